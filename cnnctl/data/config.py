@@ -37,6 +37,10 @@ class SourceConfig(StrictModel):
     """For rows without a target: stop the run, drop them, or take `NA` and the like as classes."""
     group: ColumnKey | None = None
     """A column, or an array in the .npz, whose equal values stay on one side of each split."""
+    time: ColumnKey | None = None
+    """A column of dates or times: the earliest rows are trained on, and the latest are tested."""
+    split_column: ColumnKey | None = None
+    """A column that gives each row's part, as `train`, `val` or `test`."""
     groups: str | None = None
     """A file with one group per sample, in the order of an array's rows."""
     group_pattern: str | None = None
@@ -66,6 +70,12 @@ class SourceConfig(StrictModel):
         if self.target is None:
             return []
         return self.target if isinstance(self.target, list) else [self.target]
+
+    @property
+    def marking_columns(self) -> dict[str, ColumnKey]:
+        """The columns that say where a row belongs, by their keys here."""
+        keys = {"group": self.group, "time": self.time, "split_column": self.split_column}
+        return {key: column for key, column in keys.items() if column is not None}
 
     def resolved(self, folder: Path) -> Self:
         """This source with its paths made absolute, counting from `folder`."""

@@ -2,22 +2,18 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from cnnctl.core.arrays import Array, Shape, format_shape
 from cnnctl.data.config import DataConfig
 from cnnctl.data.conversion.arrays import can_resize
-from cnnctl.data.conversion.axes import choose_order, infer_input, possible_orders
+from cnnctl.data.conversion.axes import choose_order, infer_input
 from cnnctl.data.conversion.form import SampleForm
 from cnnctl.data.conversion.pool import Pool, make_pool
-from cnnctl.data.conversion.tables import fit_columns
 from cnnctl.data.journal import Journal
 from cnnctl.data.normalization import PixelStandard, choose_normalization, find_white, measure
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.readers.arrays import ArrayFile
 from cnnctl.data.readers.folders import ImageFiles
-from cnnctl.data.sources.collection import Collection, TableRows
-from cnnctl.data.sources.tables import TableLayout
+from cnnctl.data.sources.collection import Collection
 from cnnctl.data.targets import TargetCoding
 
 
@@ -56,30 +52,6 @@ def image_pool(
         if not pool.saw_deep:
             break
     return form, pool
-
-
-def table_form(
-    inputs: TableRows,
-    layout: TableLayout,
-    config: DataConfig,
-    shape: Shape | None,
-    rows: Array,
-    journal: Journal,
-) -> SampleForm:
-    """The form of a table's rows, learnt from the training `rows`."""
-    table, training = inputs.table, np.zeros(len(inputs.lines), bool)
-    training[rows] = True
-    as_text = {table.position(key) for key in config.train.text}
-    columns = fit_columns(table, layout.features, as_text, training, journal)
-    width = sum(len(column.features) for column in columns)
-    shape, channels = shape or (width,), config.channels
-    if channels is None and len(possible_orders((width,), shape)) > 1:
-        channels = "last"
-        journal.note(
-            f"{table}: each row is read as {format_shape(shape)}, the channels side by side; "
-            'if it holds one whole channel after another, set data.channels to "first"'
-        )
-    return SampleForm(shape=list(shape), channels=channels, columns=columns)
 
 
 def fit_preprocessing(

@@ -10,8 +10,9 @@ from cnnctl.data.audit import audit
 from cnnctl.data.config import DataConfig, SourceConfig, Task
 from cnnctl.data.conversion.form import SampleForm
 from cnnctl.data.conversion.pool import Pool, cache_folder, make_pool
+from cnnctl.data.conversion.tables import table_form
 from cnnctl.data.dealing import deal, tie_rows, with_defaults
-from cnnctl.data.fitting import array_form, fit_preprocessing, image_pool, table_form
+from cnnctl.data.fitting import array_form, fit_preprocessing, image_pool
 from cnnctl.data.held_out import HeldOut, pack_rows, whole_part
 from cnnctl.data.journal import Journal, Progress
 from cnnctl.data.normalization import PixelStandard

@@ -1,7 +1,7 @@
 """Inputs to predict on, a bounded batch at a time, however large the files are."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -12,7 +12,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.conversion.arrays import ArrayInMemory, array_samples, is_one_sample
-from cnnctl.data.conversion.tables import TableEncoder
+from cnnctl.data.conversion.tables import table_batches
 from cnnctl.data.journal import Journal
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
@@ -143,26 +143,21 @@ class InputStream:
             return ArrayInMemory(next(array.chunks(array.shape[0]))[None], str(array))
         return array
 
-    def _row_names(self, origin: object, start: int, count: int) -> list[str]:
-        prefix = f"{origin}:" if len(self._inputs) > 1 else ""
-        return [f"{prefix}{row}" for row in range(start, start + count)]
+    def _row_names(self, origin: object, rows: Iterable[int | str]) -> list[str]:
+        prefix = f"{origin}:" if len(self._inputs) > 1 and self._id_column is None else ""
+        return [f"{prefix}{row}" for row in rows]
 
     def _array_batches(self, array: ArrayFile | ArrayInMemory, rows: int) -> Iterator[Batch]:
         check, start = RangeCheck(self._preprocessing, str(array), self._journal), 0
         for samples in array_samples(array, self._preprocessing, rows):
-            yield Batch(check.add(samples), self._row_names(array, start, len(samples)))
-            start += len(samples)
+            numbers = range(start, start := start + len(samples))
+            yield Batch(check.add(samples), self._row_names(array, numbers))
 
     def _table_batches(self, table: Table, rows: int) -> Iterator[Batch]:
-        check, start = RangeCheck(self._preprocessing, str(table), self._journal), 0
-        label = self._id_position(table)
-        encoder = TableEncoder(table, self._preprocessing, skipped=label)
-        for block in table.blocks(rows):
-            count = len(block.rows)
-            names = self._row_names(table, start, count) if label is None else block.text(label)
-            yield Batch(check.add(encoder.encode(block)), names)
-            start += count
-        encoder.report(self._journal)
+        form, label = self._preprocessing, self._id_position(table)
+        check = RangeCheck(form, str(table), self._journal)
+        for samples, names in table_batches(table, form, rows, label, self._journal):
+            yield Batch(check.add(samples), self._row_names(table, names))
 
     def _picture_batches(self, pictures: _Pictures, rows: int) -> Iterator[Batch]:
         from cnnctl.data.conversion.images import in_stored_units, picture_rule

@@ -15,7 +15,7 @@ from cnnctl.core.files import replace_atomically
 from cnnctl.core.machine import format_bytes, usable_memory
 from cnnctl.core.version import VERSION
 
-FORMAT = 1
+FORMAT = 2
 REMEDY = "use the model.npz that `cnnctl train` wrote"
 DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, MemoryError)
 
@@ -45,10 +45,10 @@ def read_archive(path: Path) -> Archive:
         raise InputError(f"is not a whole cnnctl model ({error}); {REMEDY}", file=path) from error
     if not isinstance(meta, dict) or (meta and "format" not in meta):
         raise InputError(f"is not a cnnctl model; {REMEDY}", file=path)
-    if meta and meta.get("format") != FORMAT:
+    if meta and meta.get("format") not in range(1, FORMAT + 1):
         raise InputError(
             f"has format {meta.get('format')} (from cnnctl {meta.get('version')}), but cnnctl "
-            f"{VERSION} reads format {FORMAT}; upgrade cnnctl",
+            f"{VERSION} reads formats up to {FORMAT}; upgrade cnnctl",
             file=path,
         )
     return Archive(meta, arrays)

@@ -5,24 +5,8 @@ from pydantic import Field
 from cnnctl.core.arrays import Shape
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.config import ChannelOrder, Resize
+from cnnctl.data.conversion.column import Column
 from cnnctl.data.sources.tables import TableLayout
-
-
-class Column(StrictModel):
-    """How one column of a table becomes features."""
-
-    name: str
-    """The column's name."""
-    categories: list[str] | None = None
-    """For text, the values that each get a feature of 0 or 1."""
-    fill: float | None = None
-    """For numbers, what a missing one is taken as."""
-
-    @property
-    def features(self) -> list[str]:
-        if self.categories is None:
-            return [self.name]
-        return [f"{self.name}={category}" for category in self.categories]
 
 
 class SampleForm(StrictModel):

@@ -31,6 +31,8 @@ class Pool:
     targets: RawTargets | None
     groups: Array | None
     origin: str
+    kept: Array | slice
+    """Which of the collection's samples these are, as images may be unreadable."""
     saw_deep: bool = False
     """Whether any image file held more than 8 bits of grey."""
 
@@ -53,6 +55,7 @@ def make_pool(
     inputs, targets, groups = collection.inputs, collection.targets, collection.groups
     names: Sequence[object] = range(len(collection))
     saw_deep = False
+    readable: Array | slice = slice(None)
     if isinstance(inputs, ArrayFile):
         store = array_store(inputs, form, cache, journal)
     elif isinstance(inputs, TableRows):
@@ -67,7 +70,7 @@ def make_pool(
         groups = None if groups is None else groups[readable]
     chunks = journal.track("comparing samples", store.chunks(), store.count)
     identities = digests(sample for chunk in chunks for sample in chunk)
-    return Pool(store, identities, names, targets, groups, str(inputs), saw_deep)
+    return Pool(store, identities, names, targets, groups, str(inputs), readable, saw_deep)
 
 
 def _table_store(rows: TableRows, form: SampleForm, spill: Path, journal: Journal) -> Store:

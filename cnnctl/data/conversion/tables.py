@@ -7,15 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cnnctl.core.arrays import Array, format_shape
+from cnnctl.core.arrays import Array, Shape, format_shape
 from cnnctl.core.errors import InputError
+from cnnctl.data.config import DataConfig
 from cnnctl.data.conversion.arrays import LARGEST_VALUE
-from cnnctl.data.conversion.axes import arrange
-from cnnctl.data.conversion.form import Column, SampleForm
+from cnnctl.data.conversion.axes import arrange, possible_orders
+from cnnctl.data.conversion.column import Column
+from cnnctl.data.conversion.form import SampleForm
 from cnnctl.data.journal import Journal, counted, listing
 from cnnctl.data.labels import in_natural_order, label_name, look_alike_key
 from cnnctl.data.readers.numbers import MISSING_LABELS, is_ambiguous
 from cnnctl.data.readers.table import Block, Table
+from cnnctl.data.sources.collection import TableRows
+from cnnctl.data.sources.tables import TableLayout
 
 MOST_CATEGORIES = 1000
 MISSING_CATEGORY = "(missing)"
@@ -190,3 +194,38 @@ class TableEncoder:
                 shown = cell or MISSING_CATEGORY
                 unseen[shown if len(unseen) < MOST_CATEGORIES else "others"] += count
         return np.fromiter(map(codes.__getitem__, cells), np.int64, len(cells))
+
+
+def table_form(
+    inputs: TableRows,
+    layout: TableLayout,
+    config: DataConfig,
+    shape: Shape | None,
+    rows: Array,
+    journal: Journal,
+) -> SampleForm:
+    """The form of a table's rows, learnt from the training `rows`."""
+    table, training = inputs.table, np.zeros(len(inputs.lines), bool)
+    training[rows] = True
+    as_text = {table.position(key) for key in config.train.text}
+    columns = fit_columns(table, layout.features, as_text, training, journal)
+    width = sum(len(column.features) for column in columns)
+    shape, channels = shape or (width,), config.channels
+    if channels is None and len(possible_orders((width,), shape)) > 1:
+        channels = "last"
+        journal.note(
+            f"{table}: each row is read as {format_shape(shape)}, the channels side by side; "
+            'if it holds one whole channel after another, set data.channels to "first"'
+        )
+    return SampleForm(shape=list(shape), channels=channels, columns=columns)
+
+
+def table_batches(
+    table: Table, form: SampleForm, rows: int, label: int | None, journal: Journal
+) -> Iterator[tuple[Array, Sequence[int] | list[str]]]:
+    """Samples to predict on, each with its row's number or its cell in the column `label`."""
+    encoder, start = TableEncoder(table, form, skipped=label), 0
+    for block in table.blocks(rows):
+        numbers = range(start, start := start + len(block.rows))
+        yield encoder.encode(block), numbers if label is None else block.text(label)
+    encoder.report(journal)

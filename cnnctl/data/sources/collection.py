@@ -1,7 +1,8 @@
 """One part's worth of a source, whatever its format."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Literal
 
 from cnnctl.core.arrays import Array
@@ -40,11 +41,30 @@ class Collection:
     inputs: ArrayFile | ImageFiles | TableRows
     targets: RawTargets | None = None
     groups: Array | None = None
+    marks: dict[str, Array] = field(default_factory=dict)
+    """The cells of a table's `time` and `split_column`, where its source names them."""
 
     def __len__(self) -> int:
         if isinstance(self.inputs, ArrayFile):
             return self.inputs.shape[0]
         return len(self.inputs.names if isinstance(self.inputs, ImageFiles) else self.inputs.lines)
+
+    def select(self, flags: Array) -> "Collection":
+        """Some of the rows of a table, or of the images that they name."""
+        inputs = self.inputs
+        assert not isinstance(inputs, ArrayFile)
+        if isinstance(inputs, ImageFiles):
+            inputs = replace(inputs, names=list(compress(inputs.names, flags)))
+        else:
+            dropped = inputs.table.dropped_lines.union(inputs.lines[~flags].tolist())
+            table = replace(inputs.table, dropped_lines=dropped)
+            inputs = TableRows(table, inputs.lines[flags], inputs.identities[flags])
+        return Collection(
+            inputs,
+            self.targets and self.targets.select(flags),
+            None if self.groups is None else self.groups[flags],
+            {key: cells[flags] for key, cells in self.marks.items()},
+        )
 
 
 def words(name: str) -> list[str]:

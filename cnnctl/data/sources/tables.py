@@ -69,7 +69,7 @@ class TableLayout(StrictModel):
 
 def open_training_table(source: SourceConfig, journal: Journal) -> tuple[Table, TableLayout]:
     """Open a table and give each column the use that `source` says."""
-    singles = [key for key in (source.file, source.group) if key is not None]
+    singles = [key for key in (source.file, *source.marking_columns.values()) if key is not None]
     keys = [*source.target_columns, *singles, *source.ignore]
     named = [key for key in keys if isinstance(key, str) and not key.isdecimal()]
     table = open_table(source, journal, Precedent(named))
@@ -102,7 +102,9 @@ def table_collection(
     keys = (source.target_columns or layout.targets) if has_targets else []
     targets = [table.position(key) for key in keys]
     file = layout.file if source.file is None else source.file
-    singles = [table.position(key) for key in (file, source.group) if key is not None]
+    singles = [
+        table.position(key) for key in (file, *source.marking_columns.values()) if key is not None
+    ]
     features = [table.position(name) for name in layout.features]
     scanned, cells, identities = _scan(table, [0, *targets, *singles], features)
     rows = slice(-1 if _ends_with_totals(cells[:, 0]) else None)
@@ -115,14 +117,18 @@ def table_collection(
         raw, missing = read_targets(table, targets, lines, cells, task, policy)
         keep = ~_settle_missing(raw, missing, policy, journal)
         raw = raw.select(keep)
-    groups = None
-    if source.group is not None:
-        groups = _filled(table, singles[-1], lines[keep], cells[keep, -1])
+    marking = cells[keep, cells.shape[1] - len(source.marking_columns) :]
+    marks = dict(zip(source.marking_columns, marking.astype(str).T, strict=True))
+    groups = marks.pop("group", None)
+    if groups is not None:
+        # A row of no known group is a group of its own. No cell ends in a space.
+        unknown = np.strings.add(lines[keep].astype(str), " ")
+        groups = np.where(np.isin(groups, list(MISSING_LABELS)), unknown, groups)
     if file is not None:
         names = _filled(table, singles[0], lines[keep], cells[keep, len(targets)])
-        return Collection(named_images(source, names.tolist(), journal), raw, groups)
+        return Collection(named_images(source, names.tolist(), journal), raw, groups, marks)
     table = replace(table, dropped_lines=frozenset(np.setdiff1d(scanned, lines[keep]).tolist()))
-    return Collection(TableRows(table, lines[keep], identities[keep]), raw, groups)
+    return Collection(TableRows(table, lines[keep], identities[keep]), raw, groups, marks)
 
 
 def named_images(source: SourceConfig, names: Sequence[str], journal: Journal) -> ImageFiles:
