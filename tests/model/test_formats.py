@@ -7,23 +7,26 @@ import numpy as np
 import pytest
 
 import cnnctl
-from cnnctl.model.archive import FORMAT
-from tests.model.write_format import RESUME
+from tests.model.write_format import RESUME, data_in
 from tests.project import arrays
 
-
-@pytest.fixture(params=range(1, FORMAT + 1))
-def stored(request):
-    return Path(__file__).parent / f"format-{request.param}"
+STORED = sorted(Path(__file__).parent.glob("format-*/*"))
 
 
-def test_a_stored_model_predicts_as_it_did(stored):
-    outputs = cnnctl.load(stored / "model.npz").predict(stored / "data.npz")
+@pytest.fixture(params=STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
+def stored(request, project):
+    return request.param
+
+
+def test_a_stored_model_answers_as_it_did(stored):
+    model = cnnctl.load(stored / "model.npz")
     with np.load(stored / "expected.npz") as expected:
-        np.testing.assert_allclose(outputs, expected["outputs"], atol=1e-5)
+        np.testing.assert_allclose(model.predict(data_in(stored)), expected["outputs"], atol=1e-5)
+        if "loss" in expected:
+            assert model.evaluate(data_in(stored))["loss"] == pytest.approx(expected["loss"], 1e-4)
 
 
-def test_a_stored_checkpoint_resumes_as_it_did(project, stored):
+def test_a_stored_checkpoint_resumes_as_it_did(stored):
     Path("run").mkdir()
     shutil.copy(stored / "checkpoint.npz", "run")
     cnnctl.train(stored / "net.json", "run", **RESUME)
