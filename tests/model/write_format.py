@@ -17,6 +17,7 @@ from tests.project import AUGMENT, CONV, MLP, NORM_NET, arrays, meta, pictures
 
 STEPS, LONGER = 7, 12
 RESUME = {"overrides": [f"training.iterations={LONGER}"], "resume": True}
+SGD = {"type": "sgd", "learning_rate": 0.01, "momentum": 0.9}
 BLOCK = {"type": "residual", "layers": [CONV | {"batch_norm": True}], "activation": "relu"}
 RESIDUAL_NET = [
     CONV | {"stride": 2, "activation": "gelu"},
@@ -50,7 +51,7 @@ def amounts(random):
     rows = [";".join(f"{value:.2f}" for value in row) for row in random.normal(9, 3, (30, 4))]
     Path("data.csv").write_text("a;b;cost;gain\n" + "\n".join(rows).replace(".", ","))
     source = {"inputs": "data.csv", "target": ["cost", "gain"]}
-    return "regression", {"train": source}, MLP, {"optimizer": {"type": "sgd", "momentum": 0.9}}
+    return "regression", {"train": source}, MLP, {"optimizer": SGD}
 
 
 def _save_pictures(random, suffix, convert):
@@ -69,7 +70,12 @@ def photos(random):
     """With near copies, which later releases keep on one side."""
     for name in _save_pictures(random, "png", _photo):
         Image.open(Path("data", name)).point(lambda value: value * 0.9).save(f"data/{name}.png")
-    return "classification", {"train": "data"}, RESIDUAL_NET, {"schedule": "plateau"}
+    return (
+        "classification",
+        {"train": "data"},
+        RESIDUAL_NET,
+        {"schedule": "plateau", "optimizer": SGD},
+    )
 
 
 def tags(random):
@@ -77,7 +83,7 @@ def tags(random):
     rows = [f"{name},{('x', 'y', 'x|y')[row % 3]}\n" for row, name in enumerate(names)]
     Path("data/tags.csv").write_text("name,tags\n" + "".join(rows))
     source = {"inputs": "data/tags.csv", "file": "name", "target": "tags"}
-    return "multilabel", {"train": source}, NORM_NET, {"optimizer": "rmsprop"}
+    return "multilabel", {"train": source}, NORM_NET, {"optimizer": SGD}
 
 
 def deep(random):
