@@ -1,0 +1,1 @@
+"""Keeping what a model has learnt from out of its scores."""

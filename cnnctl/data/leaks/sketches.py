@@ -1,0 +1,63 @@
+"""Small grey versions of pictures, by which near copies are recognised."""
+
+from collections.abc import Iterable
+from functools import cache
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+
+SIDE = 32
+SMALLEST_SIDE = 8
+LUMA = (0.299, 0.587, 0.114)
+"""The weights by which programs make a picture grey, and whose sum JPEG keeps best."""
+VALUES_AT_ONCE = 2**18
+"""Few enough to stay in the processor's cache."""
+
+
+def sketch_pictures(chunks: Iterable[Array]) -> Array:
+    """A uint8 [SIDE, SIDE] sketch for each picture of the [n, height, width, channels] chunks.
+
+    A sketch spans 0 to 255, or is all 0 if its picture is blank or tiny.
+    """
+    sketches = [np.zeros((0, SIDE, SIDE), np.uint8)]
+    for chunk in chunks:
+        sketches.append(np.zeros((len(chunk), SIDE, SIDE), np.uint8))
+        if len(chunk) and min(chunk.shape[1:3]) >= SMALLEST_SIDE:
+            step = max(1, VALUES_AT_ONCE // chunk[0].size)
+            for start in range(0, len(chunk), step):
+                sketches[-1][start : start + step] = _sketch(chunk[start : start + step])
+    return np.concatenate(sketches)
+
+
+def _sketch(pictures: Array) -> Array:
+    count, height, width, channels = pictures.shape
+    if pictures.dtype.kind == "f":
+        pictures = _unit_range(pictures)
+    weights = np.array(LUMA if channels == 3 else [1 / channels] * channels, np.float32)
+    grey = np.dot(pictures.reshape(-1, channels).astype(np.float32), weights)
+    grey = grey.reshape(count, height, width)
+    if (height, width) != (SIDE, SIDE):
+        grey = _resizing(height) @ grey @ _resizing(width).T
+    low, high = grey.min((1, 2), keepdims=True), grey.max((1, 2), keepdims=True)
+    grey -= low
+    # Stretching a blank picture would make a pattern of its rounding errors.
+    grey *= 255.5 / np.where(high - low > 1e-5 * np.abs(high), high - low, np.inf)
+    return np.asarray(grey, np.uint8)
+
+
+def _unit_range(pictures: Array) -> Array:
+    """Floats from 0 to 1, so that float32 holds their detail whatever their scale and offset."""
+    halves = np.where(np.isfinite(pictures), pictures / 2, 0)  # whose differences are finite
+    halves -= halves.min((1, 2, 3), keepdims=True)
+    high = halves.max((1, 2, 3), keepdims=True)
+    return np.asarray(halves / np.where(high > 0, high, 1))
+
+
+@cache
+def _resizing(length: int) -> Array:
+    """The [SIDE, length] matrix of antialiased linear interpolation."""
+    step = length / SIDE
+    distances = np.subtract.outer((np.arange(SIDE) + 0.5) * step, np.arange(length) + 0.5)
+    weights = np.maximum(0, 1 - np.abs(distances) / max(step, 1))
+    return np.asarray(weights / weights.sum(1, keepdims=True), np.float32)
