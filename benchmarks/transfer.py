@@ -34,6 +34,7 @@ from cnnctl.model.file import load_model
 from cnnctl.model.predictor import Predictor
 from cnnctl.model.pretrained import files
 from cnnctl.model.pretrained.architectures import FAMILIES
+from cnnctl.model.provenance import read_provenance
 
 NAMES = [family.example for family in FAMILIES.values()]
 RESNET18 = FAMILIES["resnet18"].example
@@ -121,7 +122,7 @@ def compare_onnx(photos: Path, _runs: int, folder: Path) -> None:
         model = load_model(path := cnnctl.train(config, folder / name, overrides=short).model)
         export(model, exported := path.with_suffix(".onnx"))
         onnx.checker.check_model(exported, full_check=True)
-        part, _ = load_held_out(model.blueprint.preprocessing, model.blueprint.held_out)
+        part, _ = load_held_out(model.blueprint.preprocessing, read_provenance(path).held_out)
         samples = part.take(slice(32))
         outputs = Predictor(model, select_backend()).run(samples)
         ours = Answers(model.blueprint, [], samples, outputs).values()

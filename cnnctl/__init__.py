@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-from cnnctl.core.errors import CnnctlError, InputError, RunError
+from cnnctl.core.errors import CnnctlError, CnnctlWarning, InputError, RunError
 from cnnctl.core.version import VERSION
 
 if TYPE_CHECKING:
     from cnnctl.jobs.api import load, train
 
-__all__ = ["CnnctlError", "InputError", "RunError", "load", "train"]
+__all__ = ["CnnctlError", "CnnctlWarning", "InputError", "RunError", "load", "train"]
 __version__ = VERSION
 
 

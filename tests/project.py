@@ -55,6 +55,14 @@ def meta(path):
         return json.loads(file["meta"].item())
 
 
+def flat(scores):
+    """Scores with their intervals and clean scores spelt out, as `pytest.approx` takes them."""
+    if not isinstance(scores, dict | list):
+        return {"": scores}
+    items = scores.items() if isinstance(scores, dict) else enumerate(scores)
+    return {f"{key}.{inner}": each for key, value in items for inner, each in flat(value).items()}
+
+
 def rewrite(path, **members):
     with np.load(path) as file:
         members = {**file, **members}

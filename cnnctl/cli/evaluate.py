@@ -28,10 +28,11 @@ def evaluate(
     from cnnctl.cli.console import Console
     from cnnctl.jobs import evaluate as job
     from cnnctl.model.file import load_model
+    from cnnctl.model.provenance import read_provenance
     from cnnctl.reporting.scores import format_evaluation
 
     loaded = load_model(model)
     with Console() as console:
         chosen = console.backend(backend, threads)
-        scores = job.evaluate(loaded, data, targets, chosen, console)
+        scores = job.evaluate(loaded, read_provenance(model), data, targets, chosen, console)
     print_result(scores | {"backend": chosen.name}, as_json, format_evaluation)

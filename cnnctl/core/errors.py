@@ -27,5 +27,9 @@ class InputError(CnnctlError):
     exit_code = 2
 
 
+class CnnctlWarning(UserWarning):
+    """A notice of the command line, as Python gets it."""
+
+
 class RunError(CnnctlError):
     """The input was fine but the run failed, as by divergence or a full disk."""

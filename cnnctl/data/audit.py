@@ -7,8 +7,10 @@ from itertools import combinations
 import numpy as np
 
 from cnnctl.core.arrays import Array, format_shape
-from cnnctl.data.journal import counted, listing
+from cnnctl.data.journal import Remark, counted, listing
 from cnnctl.data.labels import look_alike_key
+from cnnctl.data.leaks.census import Census
+from cnnctl.data.leaks.fingerprints import NO_GROUP
 from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.sources.collection import Role
@@ -18,27 +20,34 @@ IMBALANCE = 3
 
 
 def audit(
-    parts: dict[Role, Part], identities: dict[Role, Array], preprocessing: Preprocessing
+    parts: dict[Role, Part],
+    numbers: dict[Role, Array],
+    census: Census,
+    preprocessing: Preprocessing,
 ) -> list[str]:
-    """`identities` has a hash for each position of each part."""
+    """`numbers` says which sample of the census each position of each part is."""
+    copies = {role: census.copies[each] for role, each in numbers.items()}
     coding = preprocessing.targets
     sizes = ", ".join(f"{len(part):,} {role}" for role, part in parts.items())
     where = "" if parts["train"].pool is not None else ", read from the disk as needed"
-    lines = [f"samples: {sizes}, each {format_shape(preprocessing.input_shape)}{where}"]
+    lines: list[str] = [
+        Remark(f"samples: {sizes}, each {format_shape(preprocessing.input_shape)}{where}")
+    ]
     if coding.task == "regression":
         lines.append(_describe_targets(coding))
     elif coding.task != "autoencoder":
         lines += _describe_classes(parts, coding)
-    lines += _shared_samples(parts, identities)
+    lines += _shared_samples(parts, copies)
+    lines += _shared_groups({role: census.prints.groups[each] for role, each in numbers.items()})
     if coding.task in ("classification", "multilabel"):
-        lines += _contradictions(parts, identities)
+        lines += _contradictions(parts, copies)
     return lines
 
 
 def _describe_targets(coding: TargetCoding) -> str:
     measures = zip(coding.names, coding.mean, coding.deviation, strict=True)
     described = [f"{name} {mean:.4g} ± {deviation:.3g}" for name, mean, deviation in measures]
-    return f"training targets, mean ± deviation: {listing(described, 5)}"
+    return Remark(f"training targets, mean ± deviation: {listing(described, 5)}")
 
 
 def _counts(part: Part, outputs: int) -> Array:
@@ -53,7 +62,7 @@ def _describe_classes(parts: dict[Role, Part], coding: TargetCoding) -> Iterator
     counts = {role: _counts(part, coding.outputs) for role, part in parts.items()}
     train = counts["train"]
     pairs = [f"{name} ({count:,})" for name, count in zip(names, train, strict=True)]
-    yield f"training samples per class: {listing(pairs, 12)}"
+    yield Remark(f"training samples per class: {listing(pairs, 12)}")
     most, least = train.argmax(), np.where(train > 0, train, train.max() + 1).argmin()
     if train[most] >= IMBALANCE * train[least] > 0:
         yield (
@@ -73,20 +82,29 @@ def _name(part: Part, position: int) -> str:
     return f"row {name}" if name.isdecimal() else name
 
 
-def _shared_samples(parts: dict[Role, Part], identities: dict[Role, Array]) -> Iterator[str]:
+def _shared_samples(parts: dict[Role, Part], copies: dict[Role, Array]) -> Iterator[str]:
     for first, second in combinations(parts, 2):
-        shared = np.flatnonzero(np.isin(identities[second], identities[first]))
+        shared = np.flatnonzero(np.isin(copies[second], copies[first]))
         if len(shared):
-            twin = int((identities[first] == identities[second][shared[0]]).argmax())
+            twin = int((copies[first] == copies[second][shared[0]]).argmax())
             yield (
-                f"identical samples: {len(shared):,} of the {second} part also in the {first} "
-                f"part, which flatters scores (such as {_name(parts[second], shared[0])} and "
+                f"copies and near copies: {len(shared):,} of the {second} part also in the {first} "
+                f"part (such as {_name(parts[second], shared[0])} and "
                 f"{_name(parts[first], twin)})"
             )
 
 
-def _contradictions(parts: dict[Role, Part], identities: dict[Role, Array]) -> Iterator[str]:
-    hashes = np.concatenate([identities[role] for role in parts])
+def _shared_groups(groups: dict[Role, Array]) -> Iterator[str]:
+    for role in list(groups)[1:]:
+        if shared := len(set(np.intersect1d(groups["train"], groups[role])) - {NO_GROUP}):
+            yield (
+                f"the given split puts {counted(shared, 'group')} in both the train and the {role} "
+                "part, so the scores do not hold for new groups"
+            )
+
+
+def _contradictions(parts: dict[Role, Part], copies: dict[Role, Array]) -> Iterator[str]:
+    hashes = np.concatenate([copies[role] for role in parts])
     targets = np.concatenate([np.asarray(part.targets) for part in parts.values()])
     _, first, unit = np.unique(hashes, return_index=True, return_inverse=True)
     differs = (targets != targets[first[unit]]).reshape(len(hashes), -1).any(axis=1)
@@ -95,7 +113,7 @@ def _contradictions(parts: dict[Role, Part], identities: dict[Role, Array]) -> I
     count = np.isin(unit, unit[differs]).sum()
     pair = (int(first[unit[differs.argmax()]]), int(differs.argmax()))
     yield (
-        f"identical samples with different labels: {counted(int(count), 'sample')} "
+        f"copies with different labels: {counted(int(count), 'sample')} "
         f"(such as {' and '.join(_name_among(parts, index) for index in pair)})"
     )
 

@@ -13,6 +13,7 @@ Task = Literal["classification", "regression", "autoencoder", "multilabel"]
 Resize = Literal["stretch", "pad", "crop"]
 ChannelOrder = Literal["first", "last"]
 MissingTargets = Literal["stop", "drop", "class"]
+Leak = Literal["groups", "time", "split_column", "serial", "near_copies"]
 ColumnKey = str | int
 
 
@@ -117,6 +118,8 @@ class DataConfig(StrictModel):
     """The seed of the split, apart from training's so that variants meet the same test part."""
     folds: int | None = Field(None, ge=2, le=1000)
     """Cross-validate: train this many times, each time testing on another share of `train`."""
+    allow_leaks: list[Leak] = Field(default=[])
+    """Ways in which the test part may resemble the training part, which are otherwise prevented."""
     positive: str | int | None = None
     """Of two classes, the one that precision, recall, F1 and ROC AUC speak of. Default: rarer."""
     labels: dict[str, str | int] = Field(default={})
@@ -141,6 +144,11 @@ class DataConfig(StrictModel):
         if self.validation and self.validation_rate:
             raise ValueError("give `validation` or `validation_rate`, not both")
         return self
+
+    @property
+    def is_split(self) -> bool:
+        """Whether any part is dealt from `train`, once the defaults are filled in."""
+        return bool(self.folds or self.validation_rate or (self.train_rate or 1) < 1)
 
     def resolved(self, folder: Path) -> Self:
         """This section with its paths made absolute, counting from `folder`."""

@@ -7,11 +7,11 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.data.config import DataConfig, Task
-from cnnctl.data.journal import Journal, counted
+from cnnctl.data.journal import Journal, Remark, counted
+from cnnctl.data.leaks.census import Census
+from cnnctl.data.leaks.lineage import LEARNT, NEW, TESTED, VALIDATED
 from cnnctl.data.sources.collection import Role
-from cnnctl.data.split import Splitter, link_units
-
-FEWEST_DISTINCT = 20
+from cnnctl.data.split import Splitter
 
 
 def with_defaults(
@@ -34,8 +34,13 @@ def with_defaults(
             place="data.validation_rate",
         )
     usual_split = "stratified" if task == "classification" else "random"
+    if config.train.time is not None and config.split not in (None, "ordered"):
+        raise InputError(
+            'must be "ordered", since data.train has a "time"; remove one', place="data.split"
+        )
+    usual_split = "group" if has_groups else usual_split
     defaults = {
-        "split": "group" if has_groups else usual_split,
+        "split": usual_split if config.train.time is None else "ordered",
         "train_rate": None if config.folds else 1.0 if "test" in given else 0.8,
         "validation_rate": 0.1 if validates and "validation" not in given else 0.0,
     }
@@ -47,42 +52,62 @@ def with_defaults(
 def deal(
     config: DataConfig,
     given: Collection[Role],
-    units: Array,
+    census: Census,
     classes: Array | None,
+    times: Array | None,
     fold: int,
     journal: Journal,
 ) -> dict[Role, Array]:
-    """The int32 rows of each part that comes from the training source."""
-    dealt: dict[Role, Array] = {"train": np.arange(len(units), dtype=np.int32)}
-    rate = config.train_rate or 1
-    splitter = Splitter(
-        units,
-        classes if config.split in ("stratified", "group") else None,
-        None if config.split == "ordered" else config.split_seed,
-    )
+    """The int32 rows of each part that comes from the training source, which `census` is of."""
+    rows, rate = np.arange(len(census.sources[0]), dtype=np.int32), config.train_rate or 1
+    dealt: dict[Role, Array] = {"train": rows}
+    if not config.is_split:
+        return dealt
+    splitter = _splitter(config, census.units[rows], classes, times, journal)
+    sides = census.earlier_sides()
+    if met := int((sides != NEW).sum()):
+        journal.note(
+            Remark(f"{counted(met, 'sample')} were in earlier runs; those learnt are not tested")
+        )
+
+    def leans(held_out: int) -> Array:
+        # As time goes on, what was the future becomes the past, and is there to learn from.
+        stays_out = (sides == held_out) & (config.split != "ordered")
+        return np.where(sides < held_out, -1, stays_out)
+
     if config.folds:
-        dealt["train"], dealt["test"] = splitter.fold(dealt["train"], fold, config.folds)
+        unlearnt = rows[sides != LEARNT]
+        enough = len(np.unique(splitter.units[unlearnt])) >= config.folds
+        _, dealt["test"] = splitter.fold(unlearnt if enough else rows, fold, config.folds)
+        dealt["train"] = np.setdiff1d(rows, dealt["test"])
         if "test" in given:
             journal.note("the data's own test part is not used: each fold is the test part")
     elif rate < 1:
-        dealt["train"], rest = splitter.cut(dealt["train"], rate, "train_rate")
+        dealt["train"], rest = splitter.cut(rows, rate, "train_rate", leans(TESTED))
         if "test" in given:
             journal.note(f"train_rate leaves {counted(len(rest), 'sample')} unused")
         else:
             dealt["test"] = rest
     if config.validation_rate:
-        share = 1 - config.validation_rate
-        dealt["train"], dealt["validation"] = splitter.cut(dealt["train"], share, "validation_rate")
+        share, key = 1 - config.validation_rate, "validation_rate"
+        dealt["train"], dealt["validation"] = splitter.cut(
+            dealt["train"], share, key, leans(VALIDATED)
+        )
     return dealt
 
 
-def tie_rows(identities: Array, groups: Array | None, journal: Journal) -> Array:
-    """Equal numbers for rows that no split may part: those of a group, and identical ones."""
-    keys = [] if groups is None else [groups]
-    distinct = len(np.unique(identities))
-    if distinct < FEWEST_DISTINCT and distinct * 10 <= len(identities):
-        # Such as answers to three yes-or-no questions: repeats are the data, not a leak.
-        journal.note(f"with only {distinct} different inputs, each can occur in every part")
-    else:
-        keys.append(identities)
-    return link_units(len(identities), keys)
+def _splitter(
+    config: DataConfig, units: Array, classes: Array | None, times: Array | None, journal: Journal
+) -> Splitter:
+    if config.split != "ordered":
+        return Splitter(units, None if config.split == "random" else classes, config.split_seed)
+    if times is None or classes is None:
+        return Splitter(units, None, None, times)
+    in_order = classes[np.argsort(times, kind="stable")]
+    if np.count_nonzero(np.diff(in_order)) >= len(np.unique(classes)):
+        return Splitter(units, None, None, times)
+    journal.note(
+        "the classes were recorded one after another, so the latest rows of each are tested; "
+        "whatever drifts with time can pass for the class"
+    )
+    return Splitter(units, classes, None, times)

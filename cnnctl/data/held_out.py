@@ -2,6 +2,7 @@
 
 import base64
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,13 @@ from cnnctl.core.strict import StrictModel
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.conversion.pool import Pool, cache_folder, make_pool
 from cnnctl.data.journal import Journal, Progress
+from cnnctl.data.leaks.census import Census
+from cnnctl.data.leaks.fingerprints import take_fingerprints
+from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
-from cnnctl.data.sources.collection import Role
+from cnnctl.data.sources.collection import Collection, Role
 from cnnctl.data.sources.opening import open_source
 
 
@@ -60,11 +64,15 @@ def whole_part(pool: Pool, preprocessing: Preprocessing, journal: Journal) -> Pa
 
 
 def load_held_out(
-    preprocessing: Preprocessing, held_out: HeldOut | None, progress: Progress | None = None
+    preprocessing: Preprocessing,
+    held_out: HeldOut | None,
+    lineage: Lineage | None = None,
+    progress: Progress | None = None,
 ) -> tuple[Part, list[str]]:
     """The test part of the model's training, and notices; refused if that data has changed."""
     if held_out is None:
-        raise InputError("the model's training held out no test part; name the data to score")
+        reason = lineage and not lineage.sides.size and lineage.gap
+        raise InputError(f"{reason or 'training held out no test part'}; name the data to score")
     journal, source = Journal(progress), held_out.source
     advice = "name the data to score it on"
     if not Path(source.inputs).exists():
@@ -85,7 +93,8 @@ def load_held_out(
     rows = np.arange(pool.store.count, dtype=np.int32)
     if held_out.split is not None:
         rows = _unpack_rows(held_out.split, pool.store.count)
-    return Part(pool.store, rows, targets, pool.names), journal.notices
+    learnt = _learnt(collection, pool, lineage, journal)
+    return Part(pool.store, rows, targets, pool.names, learnt), journal.notices
 
 
 def load_labelled(
@@ -94,6 +103,7 @@ def load_labelled(
     targets: Path | None = None,
     *,
     held_out: HeldOut | None = None,
+    lineage: Lineage | None = None,
     progress: Progress | None = None,
 ) -> tuple[Part, list[str]]:
     """Data to score, or its test part if it has parts, and notices."""
@@ -108,9 +118,15 @@ def load_labelled(
     collection = opened.parts[opened.role_for("test")]
     pool = make_pool(collection, preprocessing, skip, cache_folder(cache), journal)
     part = whole_part(pool, preprocessing, journal)
-    if held_out and held_out.split and pool.fingerprint(part.pool_targets) == held_out.fingerprint:
-        journal.note(
-            f"{inputs}: the model was trained on most of this, so these scores flatter it; "
-            "evaluate without data to score the held-out part alone"
-        )
-    return part, journal.notices
+    return replace(part, pool_learnt=_learnt(collection, pool, lineage, journal)), journal.notices
+
+
+def _learnt(
+    collection: Collection, pool: Pool, lineage: Lineage | None, journal: Journal
+) -> Array | None:
+    if lineage is None:
+        return None
+    if lineage.gap:
+        journal.note(lineage.warning)
+        return None
+    return Census([take_fingerprints(collection, pool, journal)], lineage).learnt()

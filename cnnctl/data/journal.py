@@ -9,6 +9,10 @@ Progress = Callable[[str, int, int], None]
 """Called with what is being done, how many are done, and how many there are."""
 
 
+class Remark(str):
+    """A notice that only tells what is going on, and is no reason for a warning."""
+
+
 @dataclass
 class Journal:
     """Collects notices and passes progress on."""

@@ -2,29 +2,34 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 
 from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.errors import InputError
 from cnnctl.data.audit import audit
 from cnnctl.data.config import DataConfig, SourceConfig, Task
 from cnnctl.data.conversion.form import SampleForm
 from cnnctl.data.conversion.pool import Pool, cache_folder, make_pool
 from cnnctl.data.conversion.tables import table_form
-from cnnctl.data.dealing import deal, tie_rows, with_defaults
+from cnnctl.data.dealing import deal, with_defaults
 from cnnctl.data.fitting import array_form, fit_preprocessing, image_pool
 from cnnctl.data.held_out import HeldOut, pack_rows, whole_part
 from cnnctl.data.journal import Journal, Progress
+from cnnctl.data.leaks.census import Census, repeats_are_the_data
+from cnnctl.data.leaks.fingerprints import plain_fingerprints, take_fingerprints
+from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.data.leaks.refusal import refuse_leaks
+from cnnctl.data.leaks.times import parse_times
 from cnnctl.data.normalization import PixelStandard
 from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.readers.folders import ImageFiles
-from cnnctl.data.sources.collection import Collection, Role, TableRows
-from cnnctl.data.sources.opening import open_source
+from cnnctl.data.sources.collection import ROLES, Collection, Role, TableRows
+from cnnctl.data.sources.opening import Opened, open_source
 from cnnctl.data.sources.tables import TableLayout
 from cnnctl.data.targets import choose_coding
-
-ROLES: tuple[Role, ...] = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ class Dataset:
     audit: list[str]
     units: Array
     """Equal for rows of the training part's store that no further split may part."""
+    lineage: Lineage
+    """Of a model that is trained on this."""
 
 
 @dataclass(frozen=True)
@@ -63,23 +70,29 @@ def load_dataset(
     needs_validation: bool = False,
     fold: int = 0,
     pixel_standard: PixelStandard | None = None,
+    earlier: Lineage | None = None,
     progress: Progress | None = None,
 ) -> Dataset:
     """Read, check, split and measure the data.
 
     With `config.folds` the test part is fold number `fold`. A `pixel_standard` replaces
-    `config.normalize`, and has 8-bit arrays resized to `input_shape` as image files are.
+    `config.normalize`, and has 8-bit arrays resized to `input_shape` as image files are. `earlier`
+    is the lineage of the weights that training starts from.
     """
-    journal = Journal(progress)
-    given, layout = _open_sources(config, task, journal)
-    source = given["train"].collection
+    journal, earlier = Journal(progress), earlier or Lineage()
+    given, opened = _open_sources(config, task, journal)
+    source, layout = given["train"].collection, opened.layout
     config = with_defaults(config, task, given, source.groups is not None, needs_validation)
+    if opened.table and layout:
+        refuse_leaks(config, opened.table, layout, source.groups is not None)
     targets = [found.collection.targets for found in given.values() if found.collection.targets]
     coding = choose_coding(task, config, targets)
     reader = _TrainingSource(source, config, input_shape, pixel_standard is not None, journal)
     classes = coding.encode(reader.targets) if task == "classification" else None
-    units = tie_rows(reader.identities, reader.groups, journal)
-    rows = deal(config, given, units, classes, fold, journal)
+    if repeats_are_the_data(reader.prints.cells):
+        journal.note("with so few different inputs, each can occur in every part")
+    census = Census([reader.prints], earlier, near="near_copies" not in config.allow_leaks)
+    rows = deal(config, given, census, classes, reader.times(), fold, journal)
     form, pool = reader.finish(layout, rows["train"])
     method = pixel_standard or config.normalize
     preprocessing = fit_preprocessing(form, pool, rows["train"], coding, method, journal)
@@ -87,10 +100,25 @@ def load_dataset(
     coded = preprocessing.targets.encode(pool.targets)
     parts = {role: Part(pool.store, rows[role], coded, pool.names) for role in rows}
     pools = dict.fromkeys(rows, pool)
+    prints = dict.fromkeys(rows, reader.prints)
     for role in [role for role in given if role not in rows]:
         collection, cache = given[role].collection, cache_folder(config.cache)
         pools[role] = make_pool(collection, preprocessing, config.skip_unreadable, cache, journal)
         parts[role] = whole_part(pools[role], preprocessing, journal)
+        prints[role] = take_fingerprints(collection, pools[role], journal)
+    sources = list(dict.fromkeys(prints.values()))
+    if not census.near or census.sources != sources:
+        census = Census(sources, earlier)
+    starts = dict(zip(sources, accumulate(map(len, sources), initial=0), strict=False))
+    numbers = {role: starts[prints[role]] + part.rows for role, part in parts.items()}
+    if earlier.gap:
+        journal.note(earlier.warning)
+    else:
+        learnt = census.learnt(rows["train"])
+        parts = {
+            role: replace(part, pool_learnt=learnt[starts[prints[role]] :])
+            for role, part in parts.items()
+        }
     parts = _in_one_dtype({role: parts[role] for role in ROLES if role in parts})
 
     identities = {role: pools[role].identities[part.rows] for role, part in parts.items()}
@@ -105,8 +133,11 @@ def load_dataset(
         fingerprint=_fingerprint(parts, identities, coding.names),
         config=config,
         notices=journal.notices,
-        audit=audit(parts, identities, preprocessing),
-        units=units,
+        audit=audit(parts, {role: numbers[role] for role in parts}, census, preprocessing),
+        units=census.units[: len(reader.prints)],
+        lineage=earlier.followed_by(
+            {role: prints[role].select(part.rows) for role, part in parts.items()}
+        ),
     )
 
 
@@ -129,8 +160,9 @@ class _TrainingSource:
         self._journal, self._cache = journal, cache_folder(config.cache)
         inputs = collection.inputs
         if isinstance(inputs, TableRows):
-            self.identities = inputs.identities
-            self.targets, self.groups = collection.targets, collection.groups
+            self.prints = plain_fingerprints(inputs.identities, collection.groups)
+            self.targets = collection.targets
+            self._kept: Array | slice = slice(None)
             return
         if isinstance(inputs, ImageFiles):
             form, pool = image_pool(collection, inputs, config, shape, self._cache, journal)
@@ -138,20 +170,29 @@ class _TrainingSource:
             form = array_form(inputs, config, shape, resizes_arrays, journal)
             pool = make_pool(collection, form, False, self._cache, journal)
         self._form, self._pool = form, pool
-        self.identities, self.targets, self.groups = pool.identities, pool.targets, pool.groups
+        self.prints = take_fingerprints(collection, pool, journal)
+        self.targets, self._kept = pool.targets, pool.kept
+
+    def times(self) -> Array | None:
+        cells, source = self._collection.marks.get("time"), self._config.train
+        try:
+            return None if cells is None else parse_times(cells[self._kept].tolist())
+        except ValueError as error:
+            raise InputError(f"column {source.time!r}: {error}", file=source.inputs) from None
 
     def finish(self, layout: TableLayout | None, rows: Array) -> tuple[SampleForm, Pool]:
         inputs, journal = self._collection.inputs, self._journal
         if isinstance(inputs, TableRows) and layout:
             self._form = table_form(inputs, layout, self._config, self._shape, rows, journal)
             self._pool = make_pool(self._collection, self._form, False, self._cache, journal)
+            self.prints = take_fingerprints(self._collection, self._pool, journal)
             layout = layout.model_copy(update={"features": [c.name for c in self._form.columns]})
         return self._form.model_copy(update={"layout": layout}), self._pool
 
 
 def _open_sources(
     config: DataConfig, task: Task, journal: Journal
-) -> tuple[dict[Role, Given], TableLayout | None]:
+) -> tuple[dict[Role, Given], Opened]:
     opened = open_source(config.train, task, journal)
     given = {role: Given(part, config.train, role) for role, part in opened.parts.items()}
     named: dict[Role, SourceConfig | None] = {"validation": config.validation, "test": config.test}
@@ -161,7 +202,7 @@ def _open_sources(
                 journal.note(f"data.{role} takes the place of the {role} part in data.train")
             other = open_source(source, task, journal, opened.layout)
             given[role] = Given(other.parts[other.role_for(role)], source, other.role_for(role))
-    return {role: given[role] for role in ROLES if role in given}, opened.layout
+    return {role: given[role] for role in ROLES if role in given}, opened
 
 
 def _in_one_dtype(parts: dict[Role, Part]) -> dict[Role, Part]:

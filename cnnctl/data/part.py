@@ -25,6 +25,8 @@ class Part:
     """For each row, an int32 class or float32 [outputs]; None for an autoencoder."""
     pool_names: Sequence[object]
     """For each row, its file or its number."""
+    pool_learnt: Array | None = None
+    """For each row, whether the model learns from it or from a copy; None if that is not known."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -42,6 +44,11 @@ class Part:
     def targets(self) -> Array | None:
         """The target of each position."""
         return None if self.pool_targets is None else self.pool_targets[self.rows]
+
+    @property
+    def learnt(self) -> Array | None:
+        """That flag for each position."""
+        return None if self.pool_learnt is None else self.pool_learnt[self.rows]
 
     def take(self, positions: Array | slice) -> Array:
         """The samples at these positions, in stored units."""

@@ -14,8 +14,8 @@ from cnnctl.core.randomness import permutation, stream_key
 from cnnctl.data.journal import counted
 
 
-def link_units(count: int, keys: list[Array]) -> Array:
-    """Give each row the lowest row that it shares any key with, directly or through others."""
+def link_units(count: int, keys: list[Array], pairs: Array | None = None) -> Array:
+    """Give each row the lowest row that any key or pair ties it to, directly or through others."""
     units = np.arange(count)
     codings = [np.unique(key, return_inverse=True)[1] for key in keys]
     while True:
@@ -24,6 +24,9 @@ def link_units(count: int, keys: list[Array]) -> Array:
             lowest = np.full(count, count)
             np.minimum.at(lowest, codes, units)
             units = lowest[codes]
+        if pairs is not None:
+            ends = units[pairs]
+            np.minimum.at(units, ends.max(axis=1), ends.min(axis=1))
         units = units[units]
         if np.array_equal(units, before):
             return units
@@ -38,11 +41,23 @@ class Splitter:
     """Each row's class, to stratify by."""
     seed: int | None
     """None keeps the rows' order."""
+    times: Array | None = None
+    """What orders the rows, if not their place."""
 
-    def cut(self, rows: Array, share: float, key: str) -> tuple[Array, Array]:
-        """About `share` of the rows, with a sample of every class, and the rest."""
-        ordered, ends = self._arrange(rows, key, 2, lead_with_each_class=True)
-        end = ends[np.abs(ends[:-1] - share * len(rows)).argmin()]
+    def cut(
+        self, rows: Array, share: float, key: str, leans: Array | None = None
+    ) -> tuple[Array, Array]:
+        """About `share` of the rows, with a sample of every class, and the rest.
+
+        A row that `leans` below 0 is among the first and one above 0 among the rest, unless that
+        leaves one of them empty.
+        """
+        ordered, ends = self._arrange(rows, key, 2, lead_with_each_class=True, leans=leans)
+        ends = ends[:-1]
+        if leans is not None:
+            keep_sides = (leans[ordered[ends - 1]] <= 0) & (leans[ordered[ends]] >= 0)
+            ends = ends[keep_sides] if keep_sides.any() else ends
+        end = ends[np.abs(ends - share * len(rows)).argmin()]
         return np.sort(ordered[:end]), np.sort(ordered[end:])
 
     def fold(self, rows: Array, index: int, folds: int) -> tuple[Array, Array]:
@@ -57,7 +72,12 @@ class Splitter:
         return np.sort(np.delete(ordered, slice(start, end))), np.sort(ordered[start:end])
 
     def _arrange(
-        self, rows: Array, key: str, parts: int, lead_with_each_class: bool
+        self,
+        rows: Array,
+        key: str,
+        parts: int,
+        lead_with_each_class: bool,
+        leans: Array | None = None,
     ) -> tuple[Array, Array]:
         """The rows in dealing order, and the position at which each unit ends."""
         _, first, unit_of_row, sizes = np.unique(
@@ -72,9 +92,15 @@ class Splitter:
         order = np.arange(len(sizes))
         if self.seed is not None:
             order = permutation(stream_key(self.seed, f"split/{key}"), 0, len(sizes))
+        elif self.times is not None:
+            earliest = np.full(len(sizes), np.inf)
+            np.minimum.at(earliest, unit_of_row, self.times[rows])
+            order = np.argsort(earliest, kind="stable")
         if self.classes is not None:
             classes = self.classes[rows[first]][order]
             order = order[_interleave(classes, sizes[order], lead_with_each_class)]
+        if leans is not None:
+            order = order[np.argsort(leans[rows[first]][order], kind="stable")]
         rank = np.argsort(order)
         return rows[np.argsort(rank[unit_of_row], kind="stable")], np.cumsum(sizes[order])
 

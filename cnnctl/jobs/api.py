@@ -1,8 +1,10 @@
-"""What `import cnnctl` offers: the jobs of the command line, silently."""
+"""What `import cnnctl` offers: the jobs of the command line, with its notices as warnings."""
 
+import inspect
 import os
 import threading
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,18 @@ from numpy.typing import ArrayLike
 from cnnctl.backends.base import Backend
 from cnnctl.backends.select import select_backend
 from cnnctl.core.arrays import Array
-from cnnctl.core.errors import InputError
+from cnnctl.core.errors import CnnctlWarning, InputError
+from cnnctl.data.journal import Remark
 from cnnctl.data.stream import InputStream
 from cnnctl.jobs.evaluate import evaluate
 from cnnctl.jobs.predict import DEFAULT_MAX_MEMORY, Answers, predict, value_shape
 from cnnctl.jobs.reading.source import ConfigLike, read_config
 from cnnctl.jobs.train import Trainer, TrainResult
 from cnnctl.model.file import load_model
-from cnnctl.model.model import Model
 from cnnctl.model.predictor import Predictor
+from cnnctl.model.provenance import read_provenance
+from cnnctl.reporting.headline import headline_of, run_headline
+from cnnctl.reporting.scores import caveats
 from cnnctl.training.observer import Observer
 
 PathLike = str | os.PathLike[str]
@@ -41,20 +46,22 @@ def train(
     `overrides` are written as for `--set`: `["training.epochs=3"]`.
     """
     source = read_config(config, [overrides] if isinstance(overrides, str) else overrides)
-    return Trainer(select_backend(backend, threads)).train(source, _path(out), resume)
+    result = Trainer(_backend(backend, threads), _Warner()).train(source, _path(out), resume)
+    _warn(caveats(run_headline(vars(result))))
+    return result
 
 
 def load(path: PathLike, *, backend: str = "auto", threads: int | None = None) -> "LoadedModel":
     """Open a model file, or the one in a run folder."""
-    return LoadedModel(load_model(Path(path)), select_backend(backend, threads))
+    return LoadedModel(Path(path).absolute(), _backend(backend, threads))
 
 
 class LoadedModel:
     """A model, ready to predict. Inputs are an array, a path, or a list of paths."""
 
-    def __init__(self, model: Model, backend: Backend) -> None:
-        self._model, self._backend = model, backend
-        self._predictor = Predictor(model, backend)
+    def __init__(self, path: Path, backend: Backend) -> None:
+        self._path, self._model, self._backend = path, load_model(path), backend
+        self._predictor = Predictor(self._model, backend)
         # The predictor has one set of buffers, and a server may call from many threads.
         self._lock = threading.Lock()
         self.max_memory = DEFAULT_MAX_MEMORY
@@ -91,16 +98,43 @@ class LoadedModel:
         self, data: PathLike | None = None, targets: PathLike | None = None
     ) -> dict[str, Any]:
         """The scores of `cnnctl evaluate --json`."""
+        provenance = read_provenance(self._path, self._model.blueprint.lineage)
         with self._lock:
-            return evaluate(self._model, _path(data), _path(targets), self._backend, Observer())
+            scores = evaluate(
+                self._model, provenance, _path(data), _path(targets), self._backend, _Warner()
+            )
+        _warn(caveats(headline_of("", scores)))
+        return scores
 
     def _each(self, inputs: Inputs, read: Callable[[Answers], Array]) -> list[Array]:
         stream = InputStream(self._model.blueprint.preprocessing, _paths_or_array(inputs))
         with self._lock:
             results = [read(each) for each in predict(self._predictor, stream, self.max_memory)]
+        _warn(stream.notices)
         if stream.failures:
             raise stream.failures[0]
         return results
+
+
+class _Warner(Observer):
+    def notice(self, text: str) -> None:
+        _warn([text])
+
+
+def _warn(notices: Iterable[str]) -> None:
+    for notice in notices:
+        if not isinstance(notice, Remark):
+            # Blame the caller's own line, the first that lies outside this package.
+            level, frame = 1, inspect.currentframe()
+            while frame and frame.f_globals["__name__"].startswith("cnnctl."):
+                level, frame = level + 1, frame.f_back
+            warnings.warn(notice, CnnctlWarning, stacklevel=level)
+
+
+def _backend(name: str, threads: int | None) -> Backend:
+    backend = select_backend(name, threads)
+    _warn([backend.notice] if backend.notice else [])
+    return backend
 
 
 def _path(path: PathLike | None) -> Path | None:

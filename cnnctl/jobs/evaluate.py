@@ -1,6 +1,7 @@
 """`evaluate`: a saved model's scores on labelled data."""
 
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +13,35 @@ from cnnctl.data.held_out import load_held_out, load_labelled
 from cnnctl.data.part import Part
 from cnnctl.model.engine import require_memory
 from cnnctl.model.model import Model
+from cnnctl.model.provenance import Provenance
 from cnnctl.training.details import detailed_scores
+from cnnctl.training.judging import with_leaks
 from cnnctl.training.observer import Observer
 from cnnctl.training.ranks import Ranks
 from cnnctl.training.scorer import Scorer
 
 
 def evaluate(
-    model: Model, data: Path | None, targets: Path | None, backend: Backend, observer: Observer
+    model: Model,
+    provenance: Provenance,
+    data: Path | None,
+    targets: Path | None,
+    backend: Backend,
+    observer: Observer,
 ) -> dict[str, Any]:
     """Score `data` or, without it, the part that training held out."""
-    preprocessing, held_out = model.blueprint.preprocessing, model.blueprint.held_out
+    preprocessing, (lineage, held_out) = model.blueprint.preprocessing, provenance
     if data is not None:
         part, notices = load_labelled(
-            preprocessing, data, targets, held_out=held_out, progress=observer.progress
+            preprocessing,
+            data,
+            targets,
+            held_out=held_out,
+            lineage=lineage,
+            progress=observer.progress,
         )
     elif targets is None:
-        part, notices = load_held_out(preprocessing, held_out, observer.progress)
+        part, notices = load_held_out(preprocessing, held_out, lineage, observer.progress)
     else:
         raise InputError("needs DATA, the inputs that these targets belong to", place="--targets")
     for notice in notices:
@@ -45,4 +58,4 @@ def score_part(model: Model, part: Part, backend: Backend, observer: Observer) -
     scorer.progress = observer.progress
     scorer.load(model.weights)
     with np.errstate(all="ignore"):
-        return detailed_scores(scorer, part)
+        return with_leaks(partial(detailed_scores, scorer), part)

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from cnnctl.core.files import replace_atomically
+from cnnctl.reporting.scores import SCORE_NAMES
 from cnnctl.training.metrics import Scores
 
 
 def summarize_folds(scores: list[Scores]) -> dict[str, Any]:
     """Each fold's scores, their mean, and their sample standard deviation."""
-    columns = {key: [each[key] for each in scores] for key in scores[0] if key != "samples"}
+    columns = {key: [each[key] for each in scores] for key in SCORE_NAMES if key in scores[0]}
     return {
         "scores": scores,
         "mean": {key: float(np.mean(values)) for key, values in columns.items()},

@@ -11,6 +11,7 @@ from cnnctl.jobs.run_folder import CHECKPOINT, CONFIG, LOG
 from cnnctl.jobs.setup import Setup
 from cnnctl.model.file import MODEL_NAME, save_model
 from cnnctl.model.model import Model
+from cnnctl.model.provenance import Provenance, write_provenance
 from cnnctl.training.checkpoint import Checkpoint, Row, write_checkpoint
 from cnnctl.training.loop import Keeper, log_columns
 
@@ -22,7 +23,7 @@ class FolderKeeper(Keeper):
         """Starts the log again from `history`, dropping rows that a checkpoint does not cover."""
         self._folder, self._setup = folder, setup
         self._pending: list[str] = []
-        self._flush_at = 0.0
+        self._flush_at, self._has_provenance = 0.0, False
         with replace_atomically(folder / LOG) as file:
             header = ",".join(log_columns(setup.plan))
             file.write("".join([f"{header}\n", *map(_line, history)]).encode())
@@ -45,7 +46,10 @@ class FolderKeeper(Keeper):
             raise RunError(f"cannot be written: {error.strerror}", file=path) from error
 
     def checkpoint(self, checkpoint: Checkpoint) -> None:
-        setup = self._setup
+        setup, dataset = self._setup, self._setup.dataset
+        if not self._has_provenance:  # first, since a checkpoint resumes by it
+            write_provenance(self._folder, Provenance(dataset.lineage, dataset.held_out))
+            self._has_provenance = True
         write_checkpoint(
             self._folder / CHECKPOINT, checkpoint, setup.plan.blueprint, identity(setup)
         )

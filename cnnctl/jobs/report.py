@@ -6,12 +6,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cnnctl.backends.base import Backend
+from cnnctl.data.conversion.pool import cache_folder
 from cnnctl.data.part import Part
+from cnnctl.jobs.config import Config
 from cnnctl.jobs.run_folder import CONFIG, CURVES, REPORT
 from cnnctl.jobs.setup import Setup
 from cnnctl.model.archive import read_archive
 from cnnctl.model.file import MODEL_NAME
 from cnnctl.model.model import Model
+from cnnctl.reporting.report.paths import path_shortener
+from cnnctl.training.judging import without_leaks
 from cnnctl.training.plan import Plan
 from cnnctl.training.review import Review
 
@@ -34,13 +38,29 @@ def report_run(folder: Path, setup: Setup, ending: Ending, backend: Backend) -> 
         result=result,
         blueprint=setup.plan.blueprint,
         role=role,
-        part=_parts(setup.plan)[role],
-        review=Review(Model(blueprint, weights), _parts(plan)[role], backend),
+        part=without_leaks(_parts(setup.plan)[role]),
+        review=Review(Model(blueprint, weights), without_leaks(_parts(plan)[role]), backend),
         audit=[*setup.dataset.audit, *setup.dataset.notices],
         config=(folder / CONFIG).read_text("utf-8"),
         curves=(folder / CURVES).read_bytes(),
+        shorten=path_shortener(_paths(setup.config)),
     )
     write_report(folder / REPORT, run)
+
+
+def _paths(config: Config) -> list[str | None]:
+    data = config.data
+    assert data is not None
+    sources = [source for source in (data.train, data.validation, data.test) if source]
+    paths = [
+        path for each in sources for path in (each.inputs, each.targets, each.folder, each.groups)
+    ]
+    return [
+        *paths,
+        str(cache_folder(data.cache)),
+        config.network.weights,
+        config.network.pretrained,
+    ]
 
 
 def _parts(plan: Plan) -> dict[str, Part]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from pydantic import ValidationError
@@ -11,11 +11,14 @@ from pydantic import ValidationError
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.version import VERSION
+from cnnctl.data.config import Leak
 from cnnctl.data.journal import listing
+from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.jobs.config import Config
 from cnnctl.jobs.reading.places import Keys, differences, format_place, format_value
 from cnnctl.jobs.setup import Setup
 from cnnctl.model.archive import Archive, read_archive
+from cnnctl.model.provenance import read_provenance
 from cnnctl.training.checkpoint import Checkpoint, unpack_checkpoint
 from cnnctl.training.observer import Observer
 from cnnctl.training.ranks import Ranks
@@ -29,6 +32,18 @@ ADVICE = "undo that, or train in a new folder (network.weights can start from th
 def identity(setup: Setup) -> dict[str, Any]:
     """What a checkpoint must match."""
     return {"config": setup.config.written(), "fingerprint": setup.dataset.fingerprint}
+
+
+def as_first_split(config: Config, path: Path) -> tuple[Config, Lineage]:
+    """The config and the earlier runs under which the checkpoint's data was split."""
+    archive = read_archive(path, with_arrays=False)
+    saved = _saved_identity(archive, path)[0].data
+    if config.data and saved and not config.data.allow_leaks:
+        data = config.data.model_copy(update={"allow_leaks": saved.allow_leaks})
+        config = config.model_copy(update={"data": data})
+    if config.network.weights is None:
+        return config, Lineage()
+    return config, read_provenance(path).lineage.before_last_run()
 
 
 def open_checkpoint(path: Path, setup: Setup, observer: Observer) -> Checkpoint:
@@ -59,6 +74,8 @@ def _saved_identity(archive: Archive, path: Path) -> tuple[Config, str]:
     """Read as a config, so that keys which were added since then take their defaults."""
     try:
         run = archive.meta["run"]
+        if archive.meta["format"] == 1:  # it was split with no thought of these
+            run["config"]["data"]["allow_leaks"] = list(get_args(Leak))
         return Config.model_validate(run["config"]), run["fingerprint"]
     except (KeyError, TypeError, ValidationError):
         message = f"is not a checkpoint that cnnctl {VERSION} can resume; train in a new folder"

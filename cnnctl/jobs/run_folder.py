@@ -9,6 +9,7 @@ from typing import Self
 
 from cnnctl.core.errors import InputError
 from cnnctl.model.file import MODEL_NAME
+from cnnctl.model.provenance import FINGERPRINTS
 
 RUNS = Path("runs")
 CONFIG, LOG, CHECKPOINT, CURVES = "config.json", "log.csv", "checkpoint.npz", "curves.png"
@@ -19,7 +20,7 @@ def fold_name(fold: int) -> str:
     return f"fold-{fold + 1}"
 
 
-RUN_FILES = (MODEL_NAME, CHECKPOINT, LOG, CONFIG, CURVES, REPORT, FOLDS, fold_name(0))
+RUN_FILES = (MODEL_NAME, CHECKPOINT, LOG, CONFIG, CURVES, REPORT, FOLDS, FINGERPRINTS, fold_name(0))
 
 
 class RunFolder:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from cnnctl.core.errors import InputError
 from cnnctl.data.augment import Augmenter
 from cnnctl.data.journal import counted, listing
+from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.jobs.config import Config
@@ -40,7 +41,9 @@ class Setup:
     plan: Plan
 
 
-def prepare(config: Config, observer: Observer, fold: int = 0) -> Setup:
+def prepare(
+    config: Config, observer: Observer, fold: int = 0, earlier: Lineage | None = None
+) -> Setup:
     """Load the data and set the config up on it."""
     if config.data is None:
         raise InputError('is missing; add {"train": PATH} to say what to train on', place="data")
@@ -55,6 +58,7 @@ def prepare(config: Config, observer: Observer, fold: int = 0) -> Setup:
         needs_validation=config.training.needs_validation,
         fold=fold,
         pixel_standard=trunk.pixel_standard if trunk else None,
+        earlier=earlier,
         progress=observer.progress,
     )
     for notice in dataset.notices:
@@ -79,7 +83,7 @@ def set_up(config: Config, dataset: Dataset) -> Setup:
     blueprint = replace(
         blueprint,
         class_weights=training.loss.weights(blueprint.classes, dataset.train.targets),
-        held_out=dataset.held_out,
+        lineage=dataset.lineage.name,
     )
     augmenter = None
     if dataset.config.augment:

@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.data.journal import listing
+from cnnctl.data.journal import Remark, listing
+from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.model.archive import read_archive
-from cnnctl.model.file import checked_weights, model_path
+from cnnctl.model.file import checked_weights, model_path, read_meta
 from cnnctl.model.model import Blueprint
 from cnnctl.network.network import Weights
 from cnnctl.network.operator import walk
@@ -26,17 +29,46 @@ def starting_weights(blueprint: Blueprint, seed: int, observer: Observer) -> Wei
     if unused := [name for name in arrays if name.startswith("layers.") and name not in fresh]:
         observer.notice(f"{path}: this network has no place for {listing(unused, 4)}.")
     head = _head(blueprint, fresh)
-    if _has_other_outputs(blueprint, meta.get("classes"), arrays, head):
-        observer.notice(f"{path} has other outputs, so {listing(list(head))} start at random.")
-        arrays |= head
     try:
+        old = read_meta(meta).preprocessing if meta else blueprint.preprocessing
+        arrays |= _by_column_name(blueprint, old, arrays, observer)
+        if _has_other_outputs(blueprint, old.targets.names, arrays, head):
+            observer.notice(f"{path} has other outputs, so {listing(list(head))} start at random.")
+            arrays |= head
         weights = checked_weights(network, arrays)
     except InputError as error:
         error.file = path
-        error.message += "; network.weights takes a model with the same layers"
+        error.message += "; network.weights takes a model with the same layers and inputs"
         raise
-    observer.notice(f"Starting from the weights in {path}.")
+    observer.notice(Remark(f"Starting from the weights in {path}."))
     return weights
+
+
+def _by_column_name(
+    blueprint: Blueprint, old: Preprocessing, arrays: dict[str, Array], observer: Observer
+) -> dict[str, Array]:
+    """The first weight, with its rows moved to where their columns of the table are now."""
+    before, now = old.feature_names, blueprint.preprocessing.feature_names
+    if not before or not now or before == now:
+        return {}
+    had, has = ([column.name for column in form.columns] for form in (old, blueprint.preprocessing))
+    if differing := [name for name in had + has if name not in had or name not in has]:
+        raise InputError(f"its table and this one differ in the columns {listing(differing)}")
+    first = next(each for each in blueprint.network.operators if each.layer.type != "dropout")
+    name = f"{first.path}.weight"
+    is_plain = first.layer.type == "dense" and len(first.site.shape) == 1
+    if (
+        not is_plain
+        or blueprint.targets.task == "autoencoder"
+        or len(arrays.get(name, ())) != len(before)
+    ):
+        raise InputError(
+            f"was trained on {listing(before)}, in that order, but now has {listing(now)}"
+        )
+    rows = dict(zip(before, arrays[name], strict=True))
+    if new := [feature for feature in now if feature not in rows]:
+        observer.notice(f"New categories start with weights of 0: {listing(new)}.")
+    return {name: np.stack([rows.get(feature, 0 * arrays[name][0]) for feature in now])}
 
 
 def _head(blueprint: Blueprint, arrays: dict[str, Array]) -> dict[str, Array]:
@@ -46,9 +78,9 @@ def _head(blueprint: Blueprint, arrays: dict[str, Array]) -> dict[str, Array]:
 
 
 def _has_other_outputs(
-    blueprint: Blueprint, classes: object, arrays: dict[str, Array], head: dict[str, Array]
+    blueprint: Blueprint, names: list[str], arrays: dict[str, Array], head: dict[str, Array]
 ) -> bool:
     name, weight = next(iter(head.items()))
     if name not in arrays or arrays[name].shape[:-1] != weight.shape[:-1]:
         return False
-    return arrays[name].shape != weight.shape or classes not in (None, blueprint.classes)
+    return arrays[name].shape != weight.shape or names != blueprint.targets.names

@@ -8,17 +8,20 @@ from typing import Any
 
 from cnnctl.backends.base import Backend
 from cnnctl.core.errors import InputError
+from cnnctl.data.journal import Remark
+from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.jobs.config import Config
 from cnnctl.jobs.folds import summarize_folds, write_folds
 from cnnctl.jobs.keeper import FolderKeeper
 from cnnctl.jobs.pictures import draw_run
 from cnnctl.jobs.reading.source import ConfigSource
 from cnnctl.jobs.report import Ending
-from cnnctl.jobs.resume import open_checkpoint, require_agreement
+from cnnctl.jobs.resume import as_first_split, open_checkpoint, require_agreement
 from cnnctl.jobs.run_folder import CHECKPOINT, FOLDS, REPORT, RunFolder, fold_name
 from cnnctl.jobs.setup import Setup, prepare
 from cnnctl.jobs.starting_weights import starting_weights
 from cnnctl.model.file import MODEL_NAME
+from cnnctl.model.provenance import read_provenance
 from cnnctl.training.calibration import learning_norms
 from cnnctl.training.checkpoint import Row
 from cnnctl.training.finishing import Finisher
@@ -70,15 +73,23 @@ class Trainer:
         with source.blamed(), RunFolder(out, source.name, resume) as folder:
             if self.ranks.leads:
                 folder.check(has_folds=folds is not None)
+            first = folder.path / (fold_name(0) if folds else "") / CHECKPOINT
+            if resume and first.exists():
+                config, earlier = as_first_split(config, first)
+            else:
+                weights = config.network.weights
+                earlier = read_provenance(Path(weights)).lineage if weights else Lineage()
             if folds:
-                return self._cross_validate(config, folds, folder)
-            return self._run(prepare(config, self.observer), folder)
+                return self._cross_validate(config, folds, folder, earlier)
+            return self._run(prepare(config, self.observer, earlier=earlier), folder)
 
-    def _cross_validate(self, config: Config, folds: int, folder: RunFolder) -> TrainResult:
+    def _cross_validate(
+        self, config: Config, folds: int, folder: RunFolder, earlier: Lineage
+    ) -> TrainResult:
         results = []
         for fold in range(folds):
-            self.observer.notice(f"Fold {fold + 1} of {folds}")
-            setup = prepare(config, self.observer, fold)
+            self.observer.notice(Remark(f"Fold {fold + 1} of {folds}"))
+            setup = prepare(config, self.observer, fold, earlier)
             if self.ranks.leads:
                 folder.claim()
             with RunFolder(folder.path / fold_name(fold), "", folder.resume) as inner:
@@ -88,9 +99,9 @@ class Trainer:
         summary = summarize_folds([result.test for result in results if result.test])
         if self.ranks.leads:
             write_folds(folder.path / FOLDS, summary)
-        self.observer.notice("The model to keep, from all folds together")
+        self.observer.notice(Remark("The model to keep, from all folds together"))
         whole = whole.model_copy(update={"folds": None, "train_rate": 1.0})
-        setup = prepare(config.model_copy(update={"data": whole}), self.observer)
+        setup = prepare(config.model_copy(update={"data": whole}), self.observer, earlier=earlier)
         result = self._run(replace(setup, config=config), folder, summary)
         seconds = sum(each.train_seconds for each in (*results, result))
         return replace(result, train_seconds=seconds)
@@ -150,7 +161,7 @@ class Trainer:
             loop.restore(open_checkpoint(folder.path / CHECKPOINT, setup, self.observer))
             step = f"step {loop.stepper.number:,} of {plan.length.total:,}"
             notice(
-                f"The run already ended, at {step}." if loop.finished else f"Resuming at {step}."
+                Remark(f"{'The run already ended,' if loop.finished else 'Resuming'} at {step}.")
             )
         else:
             if folder.resume:

@@ -33,11 +33,12 @@ def write_archive(path: Path, meta: Mapping[str, Any], arrays: Mapping[str, Arra
         np.savez(file, **members)
 
 
-def read_archive(path: Path) -> Archive:
+def read_archive(path: Path, with_arrays: bool = True) -> Archive:
     try:
         with zipfile.ZipFile(path) as archive:
             _require_room(archive, path)
-            arrays = dict(_read_member(archive, name) for name in archive.namelist())
+            names = [name for name in archive.namelist() if with_arrays or name == "meta.npy"]
+            arrays = dict(_read_member(archive, name) for name in names)
         meta = json.loads(arrays.pop("meta").item()) if "meta" in arrays else {}
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}; {REMEDY}", file=path) from error

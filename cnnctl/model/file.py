@@ -10,7 +10,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.data.held_out import HeldOut
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.model.archive import REMEDY, read_archive, write_archive
 from cnnctl.model.model import Blueprint, Model
@@ -32,7 +31,7 @@ class Meta(BaseModel):
     objective: Objective
     class_weights: list[float] | None = None
     threshold: float | None = Field(default=None, ge=0, le=1)
-    held_out: HeldOut | None = None
+    lineage: str | None = None
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -57,18 +56,18 @@ class Meta(BaseModel):
 
 def describe(blueprint: Blueprint) -> dict[str, Any]:
     """The `meta` of a model file."""
-    held_out, config, trunk = blueprint.held_out, blueprint.config, blueprint.trunk
+    config, trunk = blueprint.config, blueprint.trunk
     if trunk:
         config = config.model_copy(update={"layers": trunk.layers(config.layers)})
     return {
         "classes": blueprint.classes,
         "network": config.model_dump(mode="json", include={"input", "layers"}),
-        "pretrained": config.pretrained,
+        "pretrained": trunk and trunk.title,
         "preprocessing": blueprint.preprocessing.model_dump(mode="json"),
         "objective": asdict(blueprint.objective),
         "class_weights": blueprint.class_weights,
         "threshold": blueprint.threshold,
-        "held_out": held_out.model_dump(mode="json") if held_out else None,
+        "lineage": blueprint.lineage,
     }
 
 
@@ -82,22 +81,27 @@ def model_path(path: Path) -> Path:
     return path / MODEL_NAME if path.is_dir() else path
 
 
+def read_meta(fields: dict[str, Any]) -> Meta:
+    try:
+        return Meta.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = first["msg"].removeprefix("Value error, ")
+        place = ".".join(map(str, ("meta", *first["loc"])))
+        raise InputError(f"is damaged ({reason}); {REMEDY}", place=place) from None
+
+
 def load_model(path: Path) -> Model:
     path = model_path(path)
     fields, arrays = read_archive(path)
     if not fields:
         raise InputError(f"has no `meta`, so it is not a cnnctl model; {REMEDY}", file=path)
     try:
-        meta = Meta.model_validate(fields)
+        meta = read_meta(fields)
         network = build_network(meta.network.layers, tuple(meta.preprocessing.input_shape))
         weights = checked_weights(network, arrays)
         if outputs := meta.preprocessing.targets.outputs:
             check_output(network, meta.objective.task, (outputs,), f"{outputs} outputs")
-    except ValidationError as error:
-        first = error.errors()[0]
-        reason = first["msg"].removeprefix("Value error, ")
-        place = ".".join(map(str, ("meta", *first["loc"])))
-        raise InputError(f"is damaged ({reason}); {REMEDY}", file=path, place=place) from None
     except InputError as error:
         error.file = path
         raise
@@ -108,7 +112,7 @@ def load_model(path: Path) -> Model:
         meta.objective,
         meta.class_weights,
         meta.threshold,
-        meta.held_out,
+        meta.lineage,
     )
     return Model(blueprint, weights)
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.held_out import HeldOut
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.targets import TargetCoding
 from cnnctl.model.pretrained.trunk import Trunk
@@ -28,7 +27,8 @@ class Blueprint:
     class_weights: list[float] | None = None
     threshold: float | None = None
     """The probability from which the positive class, or each of several labels, is chosen."""
-    held_out: HeldOut | None = None
+    lineage: str | None = None
+    """The name of the fingerprints, in the run folder, of what it has learnt from."""
     trunk: Trunk | None = None
     """The pretrained layers before those of `config`. A saved model lists them as its own."""
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cnnctl.data.journal import counted
+from cnnctl.reporting.headline import PARTS, Headline, headline_of, run_headline
 from cnnctl.reporting.tables import format_table, printable
 
 SCORE_NAMES = {
@@ -13,7 +15,6 @@ SCORE_NAMES = {
     "mae": "MAE",
     "r2": "R²",
 }
-PARTS = ("train", "validation", "test")
 MOST_SHOWN_CLASSES = 20
 """A wider confusion matrix does not fit a terminal."""
 
@@ -37,10 +38,70 @@ def format_epoch(row: Mapping[str, float], epochs: int) -> str:
     return line
 
 
+def describe_headline(headline: Headline) -> list[str]:
+    """Its interval and its baseline."""
+    key, spread, baseline = headline.key, "", format_score(headline.key, headline.baseline)
+    if headline.interval:
+        low, high = (format_score(key, end) for end in headline.interval)
+        spread = f"95% interval {low} to {high}, "
+    return [
+        f"{spread}from {counted(headline.samples, 'sample')}",
+        f"baseline {baseline}, by always giving {headline.baseline_rule}",
+    ]
+
+
+def caveats(headline: Headline) -> list[str]:
+    """What a reader must know before believing it, in plain sentences."""
+    name, sentences = SCORE_NAMES[headline.key], []
+    if headline.flatters:
+        sentences.append(
+            "The model has learnt from these very samples, or from copies of them, so this score "
+            "flatters it and says nothing of new data."
+        )
+    elif headline.whole is not None:
+        sentences.append(
+            f"That leaves out {counted(headline.leaked, 'leaked sample')}: the model has learnt "
+            f"from them or from near copies. With them the {name} is "
+            f"{format_score(headline.key, headline.whole)}."
+        )
+    if headline.title in ("train", "validation"):
+        sentences.append("No part was held out for testing, so this score flatters the model.")
+    if not headline.beats_baseline:
+        sentences.append(
+            f"By {name}, this model is no better than the baseline of always giving "
+            f"{headline.baseline_rule}, as far as {counted(headline.samples, 'sample')} can tell."
+        )
+    return sentences
+
+
+def _format_headline(headline: Headline) -> str:
+    name = f"{headline.title} {SCORE_NAMES[headline.key]}".strip()
+    value, details = format_score(headline.key, headline.value), describe_headline(headline)
+    return "\n".join(
+        [f"{name[0].upper()}{name[1:]} {value} ({'; '.join(details)})", *caveats(headline)]
+    )
+
+
+def score_rows(result: Mapping[str, Any]) -> dict[str, Any]:
+    """Each part's scores, those without its leaked samples first."""
+    rows: dict[str, Any] = {}
+    for part in PARTS:
+        if scores := result[part]:
+            rows |= (
+                {part: scores["clean"], f"{part}, with leaks": scores}
+                if scores["clean"]
+                else {part: scores}
+            )
+    return rows
+
+
 def format_training(result: Mapping[str, Any]) -> str:
     keys = [key for key in SCORE_NAMES if key in result["train"]]
-    parts = {part: result[part] for part in PARTS if result[part]}
-    lines = [_score_table("part", parts, keys)]
+    lines = [
+        _format_headline(run_headline(result)),
+        "",
+        _score_table("part", score_rows(result), keys),
+    ]
     if result["positive"] is not None:
         lines.append(_positive_line(result))
     if result["best_epoch"]:
@@ -54,8 +115,6 @@ def format_training(result: Mapping[str, Any]) -> str:
         each = {str(number): scores for number, scores in enumerate(folds["scores"], 1)}
         lines += ["", _score_table("fold", each, keys)]
         lines.append(f"Mean ± standard deviation: {', '.join(spreads)}")
-    elif not result["test"]:
-        lines.append("No part was held out for testing, so these scores flatter the model.")
     lines += ["", f"Trained in {result['train_seconds']:.1f} s. Model: {result['model']}"]
     lines.append(f"Report: {result['report']}")
     return "\n".join(lines)
@@ -77,7 +136,10 @@ def _positive_line(scores: Mapping[str, Any]) -> str:
 
 
 def format_evaluation(scores: Mapping[str, Any]) -> str:
-    remarks = _remarks(scores)
+    headline, scores = headline_of("", scores), scores["clean"] or scores
+    remarks = {} if "positive" in scores else {"f1": "mean over the classes"}
+    if "classes" in scores and "confusion" not in scores:
+        remarks["accuracy"] = "a sample counts only if all its labels are right"
     rows = [["samples", f"{scores['samples']:,}", ""]]
     names = SCORE_NAMES | {"precision": "precision", "recall": "recall", "roc_auc": "ROC AUC"}
     rows += [
@@ -85,7 +147,7 @@ def format_evaluation(scores: Mapping[str, Any]) -> str:
         for key, name in names.items()
         if scores.get(key) is not None
     ]
-    blocks = [format_table(rows, left=(0, 2))]
+    blocks = [_format_headline(headline), format_table(rows, left=(0, 2))]
     if "positive" in scores:
         blocks.append(_positive_line(scores))
     if "classes" in scores:
@@ -99,30 +161,15 @@ def format_evaluation(scores: Mapping[str, Any]) -> str:
     return "\n\n".join(blocks)
 
 
-def _remarks(scores: Mapping[str, Any]) -> dict[str, str]:
-    if "accuracy" not in scores:
-        return {
-            "rmse": f"always answering the mean: {format_score('rmse', scores['baseline_rmse'])}"
-        }
-    low, high = scores["accuracy_interval"]
-    baseline = "a sample counts only if all its labels are right"
-    if "baseline_accuracy" in scores:
-        baseline = f"always answering the commonest class: {scores['baseline_accuracy']:.2%}"
-    return {
-        "accuracy": f"95% interval {low:.2%} to {high:.2%}; {baseline}",
-        "f1": "" if "positive" in scores else "mean over the classes",
-    }
-
-
 def _detail_table(
     title: str, items: Mapping[str, Any], keys: Sequence[str], names: Mapping[str, str]
 ) -> str:
-    counted = ["samples"] if title == "class" else []
+    counts = ["samples"] if title == "class" else []
     rows = [
-        [name, *(f"{each[key]:,}" for key in counted), *(format_score(k, each[k]) for k in keys)]
+        [name, *(f"{each[key]:,}" for key in counts), *(format_score(k, each[k]) for k in keys)]
         for name, each in items.items()
     ]
-    return format_table([[title, *counted, *(names[key] for key in keys)], *rows])
+    return format_table([[title, *counts, *(names[key] for key in keys)], *rows])
 
 
 def _confusion(matrix: list[list[int]], labels: list[str]) -> str:

@@ -1,41 +1,39 @@
-"""The scores of a part in full: per class or target, with a baseline and an interval."""
+"""The scores of a part in full: per class or target."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.part import Part
-from cnnctl.training.metrics import LabelTally, ValueTally, new_tally, root_mean_square
+from cnnctl.training.judging import Judgement
+from cnnctl.training.metrics import LabelTally, ValueTally
 from cnnctl.training.scorer import Scorer
 
 MOST_CONFUSED_CLASSES = 1000
 """With more classes there is no confusion matrix."""
-Z_95 = 1.959963984540054
 
 
 def detailed_scores(scorer: Scorer, part: Part) -> dict[str, Any]:
     """One pass over the part, by a scorer that shares it with no other rank."""
     blueprint = scorer.blueprint
-    tally, positive = new_tally(blueprint), blueprint.targets.positive
+    judgement, positive = Judgement(scorer, part), blueprint.targets.positive
     exclusive = blueprint.objective.task == "classification"
     chosen, ranking = np.zeros(len(part), np.int64), np.zeros(len(part))
-    for positions, outputs, targets, losses in scorer.batches(part):
-        tally.add_loss(len(losses), losses.sum(dtype=np.float64))
-        tally.add(outputs, targets)
+    for batch in scorer.batches(part):
+        judgement.add(batch)
+        positions, outputs = batch.positions, batch.outputs
         if exclusive:
             chosen[positions] = blueprint.decide(outputs)
         if positive is not None:
             # The odds still tell apart samples whose probabilities both round to 1.
             ranking[positions] = np.arctan2(*outputs.T[[positive, 1 - positive]], dtype=np.float64)
-    scores: dict[str, Any] = tally.scores()
+    scores, tally = judgement.scores(), judgement.tally
     if isinstance(tally, ValueTally):
         return scores | _value_details(tally)
     assert isinstance(tally, LabelTally) and part.targets is not None
-    scores |= _label_details(tally, scores["accuracy"], len(part))
+    scores |= _label_details(tally)
     if exclusive:
-        scores["baseline_accuracy"] = float(tally.actual.max()) / len(part)
         scores["confusion"] = confusion_matrix(part.targets, chosen, len(blueprint.classes))
     if positive is not None:
         scores["positive"] = blueprint.classes[positive]
@@ -44,7 +42,7 @@ def detailed_scores(scorer: Scorer, part: Part) -> dict[str, Any]:
     return scores
 
 
-def _label_details(tally: LabelTally, accuracy: float, samples: int) -> dict[str, Any]:
+def _label_details(tally: LabelTally) -> dict[str, Any]:
     classes = [
         {
             "label": label,
@@ -58,7 +56,6 @@ def _label_details(tally: LabelTally, accuracy: float, samples: int) -> dict[str
         )
     ]
     return {
-        "accuracy_interval": wilson_interval(accuracy, samples),
         "threshold": tally.blueprint.threshold,
         "classes": classes,
     }
@@ -70,15 +67,7 @@ def _value_details(tally: ValueTally) -> dict[str, Any]:
         {"target": name} | {key: float(columns[key][index]) for key in ("rmse", "mae", "r2")}
         for index, name in enumerate(tally.blueprint.targets.names)
     ]
-    return {"baseline_rmse": root_mean_square(columns["baseline_rmse"]), "targets": targets}
-
-
-def wilson_interval(share: float, samples: int) -> list[float]:
-    """The 95% interval of a share, which stays honest near 0 and 1 and for few samples."""
-    spread = Z_95**2 / samples
-    centre = (share + spread / 2) / (1 + spread)
-    margin = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
-    return [max(0.0, min(centre - margin, share)), min(1.0, max(centre + margin, share))]
+    return {"targets": targets}
 
 
 def confusion_matrix(actual: Array, chosen: Array, classes: int) -> list[list[int]] | None:

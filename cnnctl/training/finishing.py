@@ -1,11 +1,13 @@
 """From a loop that has ended to the saved model and its scores."""
 
 from dataclasses import replace
+from functools import partial
 
 from cnnctl.backends.base import Backend
 from cnnctl.model.model import Model
 from cnnctl.network.network import Weights
 from cnnctl.training.calibration import learning_norms, recalibrate
+from cnnctl.training.judging import judge, with_leaks
 from cnnctl.training.loop import Keeper
 from cnnctl.training.metrics import Scores
 from cnnctl.training.observer import Observer
@@ -46,7 +48,7 @@ class Finisher:
         plan, scorer = self._plan, self._scorer
         scorer.progress = observer.progress
         scorer.load(self._weights)
-        train = scorer.scores(plan.train)
+        train = with_leaks(partial(judge, scorer), plan.train)
         suspect = train["loss"] > running_loss * SUSPECT_FACTOR + SUSPECT_MARGIN
         if suspect and learning_norms(plan.blueprint.network):
             scorer.release()
@@ -57,7 +59,7 @@ class Finisher:
                 self._weights = fresh
                 self.save()
             scorer.load(self._weights)
-            train = scorer.scores(plan.train)
+            train = with_leaks(partial(judge, scorer), plan.train)
         return {"train": train} | {
-            name: scorer.scores(part) for name, part in plan.held_out.items()
+            name: with_leaks(partial(judge, scorer), part) for name, part in plan.held_out.items()
         }

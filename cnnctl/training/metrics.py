@@ -1,13 +1,14 @@
 """Scores from sums, which batches, ranks and a resumed run can all add to."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.model.model import Blueprint
 
-Scores = dict[str, float]
+Scores = dict[str, Any]
 
 LOGGED = {
     "classification": ("loss", "accuracy", "f1"),

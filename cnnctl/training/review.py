@@ -1,6 +1,5 @@
 """A part's scores together with how the model did on each of its samples."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.data.part import Part
 from cnnctl.model.model import Model
-from cnnctl.training.details import Z_95, detailed_scores
+from cnnctl.training.details import detailed_scores
 from cnnctl.training.ranks import Ranks
 from cnnctl.training.scorer import Scored, Scorer
 
@@ -24,7 +23,6 @@ class Review(Scorer):
         self.badness = np.zeros(len(part))
         """The probability of a wrong answer and -1 for a right one. For values, the mean
         squared error in normalised units, so that each target or feature counts alike."""
-        self._errors_in_units = np.zeros(len(part))
         self.answers = np.zeros_like(part.targets if task != "autoencoder" else self.badness)
         """Shaped like the targets: classes, labels' probabilities, or standardised values."""
         self.load(model.weights)
@@ -48,14 +46,6 @@ class Review(Scorer):
         shape = self.blueprint.network.input_shape
         return self.blueprint.preprocessing.restore(outputs.reshape(-1, *shape))
 
-    def rmse_interval(self) -> list[float] | None:
-        """The 95% interval, found on a log scale since squared errors are skewed."""
-        errors, rmse = self._errors_in_units, self.details["rmse"]
-        if len(errors) < 2 or not 0 < rmse < math.inf:
-            return None
-        margin = Z_95 * errors.std(ddof=1) / errors.mean() / math.sqrt(len(errors))
-        return [rmse * math.exp(sign * margin / 2) for sign in (-1, 1)]
-
     def _note(self, batch: Scored) -> None:
         positions, outputs, targets, _ = batch
         blueprint = self.blueprint
@@ -70,12 +60,7 @@ class Review(Scorer):
             self.badness[positions] = np.where(is_wrong, abs(outputs - targets), -1).max(axis=1)
         elif task == "regression":
             self.answers[positions] = outputs
-            self._note_errors(positions, outputs - targets, np.array(blueprint.targets.deviation))
+            self.badness[positions] = np.square(outputs - targets, dtype=np.float64).mean(axis=1)
         else:
-            errors = outputs.reshape(targets.shape) - targets
-            self._note_errors(positions, errors, 1 / blueprint.preprocessing.scale_array)
-
-    def _note_errors(self, positions: slice, errors: Array, units: Array) -> None:
-        squares = np.square(errors, dtype=np.float64).reshape(len(errors), -1, len(units)).mean(1)
-        self.badness[positions] = squares.mean(axis=1)
-        self._errors_in_units[positions] = (squares * units**2).mean(axis=1)
+            errors = outputs - targets.reshape(outputs.shape)
+            self.badness[positions] = np.square(errors, dtype=np.float64).mean(axis=1)

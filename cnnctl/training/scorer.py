@@ -37,7 +37,7 @@ class Scored(NamedTuple):
 class Scorer:
     def __init__(self, blueprint: Blueprint, backend: Backend, like: Part, ranks: Ranks) -> None:
         """It scores any part whose samples have the type of those in `like`."""
-        self.blueprint, self._backend, self._ranks = blueprint, backend, ranks
+        self.blueprint, self._backend, self.ranks = blueprint, backend, ranks
         program = build_evaluation(blueprint.network, Feed(1, like.dtype.name), blueprint.objective)
         per_row = BYTES_PER_OUTPUT * program.ports["outputs"].size
         most = min(engine.useful_rows(program), len(like))
@@ -60,7 +60,7 @@ class Scorer:
         executable, capacity = self._executable, self.program.capacity
         assert executable is not None, "load the weights first"
         feeder = Feeder(executable, part)
-        first, last = self._ranks.share(len(part))
+        first, last = self.ranks.share(len(part))
         for start in range(first, last, capacity):
             rows = min(capacity, last - start)
             positions = slice(start, start + rows)
@@ -77,7 +77,7 @@ class Scorer:
             for _, outputs, targets, losses in self.batches(part):
                 tally.add_loss(len(losses), losses.sum(dtype=np.float64))
                 tally.add(outputs, targets)
-            tally.sums[:] = self._ranks.sum(tally.sums)
+            tally.sums[:] = self.ranks.sum(tally.sums)
             return tally.scores()
 
     def probabilities(self, part: Part, index: int) -> Array:
@@ -85,7 +85,7 @@ class Scorer:
         column = np.zeros(len(part), np.float32)
         for batch in self.batches(part):
             column[batch.positions] = batch.outputs[:, index]
-        return self._ranks.sum(column)
+        return self.ranks.sum(column)
 
     def _targets(self, part: Part, positions: slice) -> Array:
         if part.targets is None:

@@ -98,9 +98,3 @@ def test_the_held_out_part_is_found_again_unless_it_changed(load, pixels, change
     np.savez("pixels.npz", **arrays)
     with pytest.raises(InputError, match="has changed"):
         load_held_out(dataset.preprocessing, dataset.held_out)
-
-
-def test_scoring_the_training_data_is_pointed_out(load, pixels):
-    dataset = load("pixels.npz")
-    _, notices = load_labelled(dataset.preprocessing, Path("pixels.npz"), held_out=dataset.held_out)
-    assert "flatter" in notices[0]

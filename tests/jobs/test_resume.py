@@ -158,7 +158,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(project):
     project.train()
     before, longer = CHECKPOINT.read_bytes(), (*RESUME, "--set", "training.epochs=4")
     process = project.start(
-        *longer, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
+        *longer, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
     )
     assert process.wait() == 1
     assert "checkpoint.npz: cannot be written" in Path("err.txt").read_text()

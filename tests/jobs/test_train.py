@@ -7,7 +7,8 @@ import pytest
 
 import cnnctl
 from cnnctl.model import engine
-from tests.project import (
+from cnnctl.training.metrics import LOGGED
+from tests.project import flat, (
     AUGMENT,
     CONV,
     MLP,
@@ -35,7 +36,7 @@ def test_a_classifier_learns_and_reports_its_saved_model(project, backend):
     assert (result["train"]["samples"], result["test"]["samples"]) == (120, 30)
     assert result["test"]["accuracy"] > 0.9
     scores = project.json("evaluate", "run/model.npz")
-    assert result["test"] == pytest.approx({key: scores[key] for key in result["test"]}, rel=1e-4)
+    assert flat(result["test"]) == pytest.approx(flat({key: scores[key] for key in result["test"]}), rel=1e-4)
     assert [(row["epoch"], row["step"]) for row in log()] == [(1, 8), (2, 16), (3, 24), (4, 32)]
     assert log()[-1]["test_loss"] == pytest.approx(result["test"]["loss"], rel=1e-6)
 
@@ -47,7 +48,7 @@ def test_a_pipe_gets_a_line_per_epoch_and_stdout_only_the_result(project):
         f"epoch {epoch}/4" for epoch in (1, 2, 3, 4)
     ]
     assert "Back end: " in result.stderr and "\r" not in result.stderr
-    assert result.stdout.startswith("part") and "run/model.npz" in result.stdout
+    assert result.stdout.startswith("Test accuracy") and "run/model.npz" in result.stdout
 
 
 @pytest.mark.parametrize("task", ["classification", "regression"])
@@ -55,7 +56,7 @@ def test_running_scores_count_each_sample_once(project, monkeypatch, task):
     monkeypatch.setattr("cnnctl.training.record.RECORD_VALUES", 50)
     project.config(task=task, epochs=1, batch_size=7, optimizer={"learning_rate": 1e-30})
     scores = project.train()["train"]
-    del scores["samples"]
+    scores = {key: scores[key] for key in LOGGED[task]}
     assert {key: log()[0][f"train_{key}"] for key in scores} == pytest.approx(scores, rel=1e-5)
 
 
@@ -68,7 +69,7 @@ def test_the_seed_decides_the_weights_and_the_written_config_runs_again(project)
     project.train("training.seed=1", out="other")
     name = "layers.0.weight"
     assert not np.array_equal(arrays("run/model.npz")[name], arrays("other/model.npz")[name])
-    assert meta("run/model.npz")["held_out"] == meta("other/model.npz")["held_out"]
+    assert meta("run/model.npz")["lineage"] == meta("other/model.npz")["lineage"]
     written = json.loads(Path("run/config.json").read_text())
     assert written["network"]["input"] == [8, 8, 1] and written["data"]["train_rate"] == 0.8
     assert written["training"]["loss"]["type"] == "cross_entropy"

@@ -26,7 +26,7 @@ def test_the_file_holds_named_float32_arrays_and_needs_nothing_else(trained):
     }
     assert {array.dtype for array in found.values()} == {np.dtype("float32")}
     fields = meta(MODEL)
-    assert (fields["format"], fields["classes"]) == (1, ["0", "1"])
+    assert (fields["format"], fields["classes"]) == (2, ["0", "1"])
     assert fields["version"] == cnnctl.__version__
     MODEL.rename("moved.npz")
     Path("data.npz").unlink()
@@ -64,7 +64,7 @@ def with_objective(**fields):
         (lambda: rewrite(MODEL, meta="{"), "not a whole"),
         (lambda: rewrite(MODEL, meta=np.zeros(1)), "not a whole"),
         (lambda: np.savez(MODEL, x=np.zeros(3)), "has no `meta`"),
-        (with_meta(format=2, version="9.0"), "has format 2 (from cnnctl 9.0)"),
+        (with_meta(format=9, version="9.0"), "has format 9 (from cnnctl 9.0)"),
         (with_meta(network=None), "meta.network: is damaged"),
         (with_meta(threshold=7), "meta.threshold: is damaged"),
         (with_preprocessing(mean=[1, 2]), "is damaged"),

@@ -69,7 +69,7 @@ def test_the_page_stands_alone_and_the_users_text_stays_text(project):
     assert (
         f"{scores['accuracy']:.2%} test accuracy 95% interval {low:.2%} to {high:.2%}" in page.text
     )
-    assert f"Baseline {scores['baseline_accuracy']:.2%}" in page.text
+    assert f"baseline {scores['baseline_accuracy']:.2%}" in page.text
     for each, counts in zip(scores["classes"], scores["confusion"], strict=True):
         assert " ".join(map(str, [each["label"], *counts])) in page.text
     assert "training samples per class" in page.text and '"batch_size": 16' in page.text
@@ -81,7 +81,7 @@ def test_mistakes_are_the_most_confident_with_their_own_pictures(project, is_pre
     project.config(layers=DROPOUT_NET, data={"train": "photos", "test": "photos"}, epochs=1)
     trunk = is_pretrained and {"pretrained": write_timm_folder("timm", side=8)}
     project.train(*[f"network={json.dumps(trunk)}"] * is_pretrained)
-    rows = csv.DictReader(io.StringIO(project.run("predict", "run", Path.cwd() / "photos").stdout))
+    rows = csv.DictReader(io.StringIO(project.run("predict", "run", "photos").stdout))
     wrong = {
         row["input"]: float(row["confidence"])
         for row in rows
@@ -134,7 +134,7 @@ def test_multilabel_lists_the_labels_of_a_mistake(project):
     project.config((x, np.array(["a;b", "b", "b"])[y]), task="multilabel")
     project.train()
     text = Page().text
-    assert "the commonest set of labels" in text and " a, b b " in text
+    assert "the commonest answer" in text and " a, b b " in text
 
 
 def test_folds_give_the_headline(project):

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.project import (
+from tests.project import flat, (
     AUGMENT,
     DROPOUT_NET,
     EAGER_SAVER,
@@ -83,7 +83,7 @@ def test_ranks_train_the_model_that_one_process_does(project, launch, ranks):
     result = json.loads(Path("out.txt").read_text())
     assert_close_runs("run", "alone")
     for key in ("train", "validation", "test", "threshold"):
-        assert result[key] == pytest.approx(alone[key], abs=1e-4)
+        assert flat(result[key]) == pytest.approx(flat(alone[key]), abs=1e-4)
     assert result["ranks"] == ranks and result["threads"] == max(1, alone["threads"] // ranks)
     assert stderr().count("epoch 1/2") == 1
 

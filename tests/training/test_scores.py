@@ -4,7 +4,8 @@ import pytest
 from cnnctl.jobs.reading.source import read_config
 from cnnctl.jobs.stand_in import blueprint_without_data
 from cnnctl.training.config import TrainingConfig
-from cnnctl.training.details import roc_auc, wilson_interval
+from cnnctl.training.details import roc_auc
+from cnnctl.training.judging import wilson_interval
 from cnnctl.training.metrics import new_tally
 from cnnctl.training.schedules import Length, Rates
 from cnnctl.training.threshold import threshold_for_recall

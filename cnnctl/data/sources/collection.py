@@ -1,6 +1,7 @@
 """One part's worth of a source, whatever its format."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Literal
@@ -13,11 +14,13 @@ from cnnctl.data.targets import RawTargets
 
 Role = Literal["train", "validation", "test"]
 
+ROLES: tuple[Role, ...] = ("train", "validation", "test")
 ROLE_WORDS: dict[str, Role] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "validation"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
+FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 CAMEL_HUMP = re.compile("(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
@@ -79,3 +82,13 @@ def letter_words(name: str) -> list[str]:
 def role_of(name: str) -> Role | None:
     """The part that a name such as `x_train`, `t10k-images` or `val2017` speaks of."""
     return next((ROLE_WORDS[word] for word in letter_words(name) if word in ROLE_WORDS), None)
+
+
+def roles_in(column: str, cells: Iterable[str]) -> dict[str, Role | None]:
+    """The part that each cell names: as `train` or `PublicTest`, or by a flag under `is_test`."""
+    flagged = role_of(column)
+    flags = {True: flagged, False: flagged and ("test" if flagged == "train" else "train")}
+    return {
+        cell: flags[FLAGS[cell.lower()]] if cell.lower() in FLAGS else role_of(cell)
+        for cell in cells
+    }

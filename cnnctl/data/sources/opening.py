@@ -6,14 +6,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from cnnctl.core.errors import InputError
 from cnnctl.data.config import SourceConfig, Task
 from cnnctl.data.journal import Journal, listing
 from cnnctl.data.readers.arrays import is_array_file
 from cnnctl.data.readers.folders import ImageFiles, entries, is_image_name
-from cnnctl.data.readers.table import is_table_file
+from cnnctl.data.readers.table import Table, is_table_file
 from cnnctl.data.sources.arrays import array_files, open_arrays, read_side_array
-from cnnctl.data.sources.collection import Collection, Role, TableRows
+from cnnctl.data.sources.collection import Collection, Role, TableRows, roles_in
 from cnnctl.data.sources.images import groups_in_names, open_folders
 from cnnctl.data.sources.tables import (
     TableLayout,
@@ -25,7 +27,18 @@ from cnnctl.data.targets import RawTargets
 
 Kind = Literal["arrays", "table", "images"]
 
-TABLE_KEYS = ("target", "file", "folder", "ignore", "text", "delimiter", "header", "skip_rows")
+TABLE_KEYS = (
+    "target",
+    "file",
+    "folder",
+    "ignore",
+    "text",
+    "delimiter",
+    "header",
+    "skip_rows",
+    "time",
+    "split_column",
+)
 OTHER_FORMATS = {
     "save the sheet as CSV": (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".json", ".arff"),
     "unpack it and give the folder": (".zip", ".tar", ".tgz", ".xz", ".7z", ".rar"),
@@ -39,6 +52,7 @@ class Opened:
 
     parts: dict[Role, Collection]
     layout: TableLayout | None
+    table: Table | None
 
     def role_for(self, wanted: Role) -> Role:
         """The part to use where the source is given as `wanted`."""
@@ -78,16 +92,16 @@ def open_source(
 ) -> Opened:
     """Find a source's parts and their targets. A table's columns are matched to `like`."""
     source = _with_label_table(source, like)
-    path, layout = Path(source.inputs), None
+    path, layout, table = Path(source.inputs), None, None
     kind, with_targets = kind_of(path), task != "autoencoder" and source.targets is None
     if kind == "table":
         if like and (like.file or source.file is None):
             table, layout = like.open(source, journal), like
         else:
             table, layout = open_training_table(source, journal)
-        parts: dict[Role, Collection] = {
-            "train": table_collection(table, layout, source, task, journal)
-        }
+        parts = _by_split_column(
+            table_collection(table, layout, source, task, journal), source, table
+        )
     elif given := [key for key in TABLE_KEYS if getattr(source, key) not in (None, [])]:
         raise InputError(f"is not a table, so its source takes no {listing(given)}", file=path)
     elif kind == "arrays":
@@ -100,7 +114,7 @@ def open_source(
     if source.targets is not None and len(parts) > 1:
         raise InputError('has parts with their own targets; remove "targets"', file=path)
     parts["train"] = _with_side_files(parts["train"], source, task, journal)
-    return Opened({role: _checked(part, task) for role, part in parts.items()}, layout)
+    return Opened({role: _checked(part, task) for role, part in parts.items()}, layout, table)
 
 
 def _with_label_table(source: SourceConfig, like: TableLayout | None) -> SourceConfig:
@@ -118,6 +132,25 @@ def _with_label_table(source: SourceConfig, like: TableLayout | None) -> SourceC
         update["file"] = 0 if source.file is None else source.file
         update["target"] = -1 if source.target is None else source.target
     return source.model_copy(update=update)
+
+
+def _by_split_column(
+    rows: Collection, source: SourceConfig, table: Table
+) -> dict[Role, Collection]:
+    if source.split_column is None:
+        return {"train": rows}
+    name, cells = table.names[table.position(source.split_column)], rows.marks["split_column"]
+    roles = roles_in(name, np.unique(cells).tolist())
+    if unknown := [repr(cell) for cell, role in roles.items() if role is None]:
+        raise InputError(
+            f"column {name!r} holds {listing(unknown, 5)}; give each row train, val or test",
+            file=table.path,
+        )
+    return {
+        role: rows.select(np.isin(cells, [cell for cell in roles if roles[cell] == role]))
+        for role in roles.values()
+        if role
+    }
 
 
 def _usual_roles(parts: dict[Role, Collection]) -> dict[Role, Collection]:

@@ -8,6 +8,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.data.config import SourceConfig, Task
 from cnnctl.data.journal import Journal, counted, listing
+from cnnctl.data.leaks.columns import Suspects, find_suspects, sample_columns
 from cnnctl.data.readers.dialect import Precedent, open_table
 from cnnctl.data.readers.folders import entries, is_image_name
 from cnnctl.data.readers.numbers import MISSING_LABELS, MISSING_NUMBERS, parse_column
@@ -16,7 +17,7 @@ from cnnctl.data.sources.arrays import open_arrays
 from cnnctl.data.sources.collection import role_of
 from cnnctl.data.sources.images import open_folders
 from cnnctl.data.sources.opening import kind_of, read_side
-from cnnctl.jobs.init.columns import Uses, choose_uses, sample_columns
+from cnnctl.jobs.init.columns import Uses, choose_uses, label_columns
 from cnnctl.jobs.init.draft import Draft, Fields
 from cnnctl.jobs.init.image_names import find_file_column
 from cnnctl.jobs.init.tasks import infer_task
@@ -32,7 +33,7 @@ def choose_sources(
     source: Fields = {"inputs": str(path)}
     draft.sources["train"] = source
     if kind_of(path) == "table":
-        _describe_table(draft, source, targets, task)
+        _describe_table(draft, source, targets, task, test is not None)
     else:
         _describe_other(draft, source, targets, task)
     if test is not None:
@@ -95,7 +96,9 @@ def _describe_other(draft: Draft, source: Fields, targets: list[str], task: Task
     _settle_task(draft, task, values, values is not None and values.dtype.kind in "iu")
 
 
-def _describe_table(draft: Draft, source: Fields, typed: list[str], task: Task | None) -> None:
+def _describe_table(
+    draft: Draft, source: Fields, typed: list[str], task: Task | None, has_test: bool
+) -> None:
     named = [name for name in typed if not name.removeprefix("-").isdecimal()]
     table = open_table(SourceConfig(inputs=source["inputs"]), Journal(), Precedent(named))
     columns = sample_columns(table)
@@ -107,18 +110,61 @@ def _describe_table(draft: Draft, source: Fields, typed: list[str], task: Task |
         source["target"] = keys if len(keys) > 1 else keys[0]
     _describe_targets(draft, source, table, targets, task)
     inputs = [position for position in range(len(table.names)) if position not in targets]
+    suspects = find_suspects(table, columns, inputs, targets[0] if targets else None)
     if found := find_file_column(table, columns, inputs, "train"):
         source |= {"file": _keys(table, [found[0]])[0], "folder": str(found[1])}
         draft.explain("images", f"named by column {table.names[found[0]]}, in {found[1]}")
         inputs.remove(found[0])
+    marking = _describe_split(draft, source, table, suspects, has_test)
+    inputs = [position for position in inputs if position not in marking]
+    if found:
+        if inputs:
+            draft.explain("ignored", f"{listing(_keys(table, inputs))} (the images are the input)")
+        return
     uses = choose_uses(table, columns, inputs)
-    if not found:
-        _describe_inputs(draft, source, table, uses)
-    if uses.group is not None:
-        source["group"] = _keys(table, [uses.group])[0]
-        draft.explain("split", f"by {source['group']}, so that none is both trained and tested on")
-    if found and (unused := [position for position in inputs if position != uses.group]):
-        draft.explain("ignored", f"{listing(_keys(table, unused))} (the images are the input)")
+    unfit = {
+        *suspects.serials,
+        *suspects.groups,
+        suspects.split_column,
+        suspects.time,
+        *uses.ignore,
+    }
+    uses.ignore = [position for position in inputs if position in unfit]
+    uses.text = [position for position in uses.text if position not in unfit]
+    _describe_inputs(draft, source, table, uses)
+    usable = [position for position in inputs if position not in unfit]
+    if not targets and (labels := label_columns(table, columns, usable)):
+        source["ignore"] = [*source.get("ignore", []), *_keys(table, labels)]
+        draft.explain(
+            "labels", f"{listing(_keys(table, labels))}: not among the inputs to reconstruct"
+        )
+
+
+def _describe_split(
+    draft: Draft, source: Fields, table: Table, found: Suspects, has_test: bool
+) -> list[int]:
+    """Give the columns that it uses."""
+    marking, reasons = {}, []
+    if found.split_column is not None and not has_test:
+        marking["split_column"] = found.split_column
+        reasons.append(f"the table's own, from column {table.names[found.split_column]}")
+    if found.groups:
+        marking["group"] = found.groups[0]
+        name = table.names[found.groups[0]]
+        by_group = f"by {name}, so that none is both trained and tested on"
+        reasons.append(f"any further one by {name}" if reasons or has_test else by_group)
+    elif found.time is not None:
+        marking["time"] = found.time
+        reasons.append(
+            f"in the order of {table.names[found.time]}: the past trains, the future tests"
+        )
+    elif found.drifts:
+        draft.data["split"] = "ordered"
+        reasons.append("in the rows' order, as they follow in time: the first train, the last test")
+    source |= dict(zip(marking, _keys(table, list(marking.values())), strict=True))
+    if reasons:
+        draft.explain("split", "; ".join(reasons))
+    return list(marking.values())
 
 
 def _describe_inputs(draft: Draft, source: Fields, table: Table, uses: Uses) -> None:
@@ -126,7 +172,7 @@ def _describe_inputs(draft: Draft, source: Fields, table: Table, uses: Uses) -> 
         source["ignore"] = _keys(table, sorted([*uses.ignore, *uses.mixed]))
     if uses.ignore:
         names = listing(_keys(table, sorted(uses.ignore)))
-        draft.explain("ignored", f"{names} (identifiers or free text)")
+        draft.explain("ignored", f"{names} (identifiers, serial numbers or free text)")
     if uses.mixed:
         mixed = [f"{table.names[position]} ({cell[:20]})" for position, cell in uses.mixed.items()]
         draft.explain(

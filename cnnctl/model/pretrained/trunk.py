@@ -41,6 +41,11 @@ class Trunk:
     """Of the pictures that it was trained on; it takes other sizes too."""
     pixel_standard: PixelStandard
 
+    @property
+    def title(self) -> str:
+        """Its name without the folders of this machine."""
+        return Path(self.name).name if Path(self.name).is_absolute() else self.name
+
     def layers(self, head: Sequence[AnyLayer]) -> list[AnyLayer]:
         """All layers of the network, as its model file lists them."""
         fields = [piece.fields for piece in self.architecture.pieces]

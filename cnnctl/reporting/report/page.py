@@ -1,12 +1,11 @@
 """Filling the report's template, which escapes all text."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cnnctl.core.files import replace_atomically
@@ -15,10 +14,17 @@ from cnnctl.data.part import Part
 from cnnctl.model.model import Blueprint
 from cnnctl.network.network import Network
 from cnnctl.network.operator import Operator, walk
+from cnnctl.reporting.headline import run_headline
 from cnnctl.reporting.report import charts
 from cnnctl.reporting.report.samples import galleries
 from cnnctl.reporting.report.thumbnails import data_address
-from cnnctl.reporting.scores import PARTS, SCORE_NAMES, format_score
+from cnnctl.reporting.scores import (
+    SCORE_NAMES,
+    caveats,
+    describe_headline,
+    format_score,
+    score_rows,
+)
 from cnnctl.reporting.tables import format_count
 from cnnctl.training.review import Review
 
@@ -40,14 +46,8 @@ class Run:
     audit: list[str]
     config: str
     curves: bytes
-
-
-class Headline(NamedTuple):
-    key: str
-    value: float
-    interval: list[float] | None
-    baseline: float
-    baseline_rule: str
+    shorten: Callable[[str], str]
+    """Takes the folders of this machine out of any text."""
 
 
 class LayerRow(NamedTuple):
@@ -68,6 +68,7 @@ def write_report(path: Path, run: Run) -> None:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        finalize=lambda value: run.shorten(value) if type(value) is str else value,
     )
     environment.filters["thousands"] = "{:,}".format
     environment.globals |= {"score": format_score, "rounded": format_count, "names": SCORE_NAMES}
@@ -85,12 +86,14 @@ def _contents(run: Run) -> dict[str, Any]:
     return {
         "run": run,
         "version": VERSION,
-        "pretrained": blueprint.config.pretrained,
+        "pretrained": blueprint.trunk and blueprint.trunk.title,
         "task": task,
         "details": details,
         "labels": blueprint.classes,
-        "headline": _headline(review, run.part),
-        "parts": {part: result[part] for part in PARTS if result[part]},
+        "headline": (headline := run_headline(result)),
+        "headline_details": describe_headline(headline),
+        "caveats": caveats(headline),
+        "parts": score_rows(result),
         "keys": [key for key in SCORE_NAMES if key in result["train"]],
         "curves": data_address(run.curves, "png"),
         "confusion": charts.confusion(review, run.part) if task == "classification" else None,
@@ -101,20 +104,6 @@ def _contents(run: Run) -> dict[str, Any]:
         "galleries": galleries(review, run.part, blueprint.preprocessing),
         "layers": _layers(blueprint.network),
     }
-
-
-def _headline(review: Review, part: Part) -> Headline:
-    details = review.details
-    if "accuracy" not in details:
-        interval = review.rmse_interval()
-        return Headline("rmse", details["rmse"], interval, details["baseline_rmse"], "the mean")
-    baseline, rule = details.get("baseline_accuracy"), "the commonest class"
-    if baseline is None:
-        _, counts = np.unique(
-            np.packbits(np.asarray(part.targets) > 0, 1), axis=0, return_counts=True
-        )
-        baseline, rule = counts.max() / len(part), "the commonest set of labels"
-    return Headline("accuracy", details["accuracy"], details["accuracy_interval"], baseline, rule)
 
 
 def _parameters(operator: Operator) -> int:

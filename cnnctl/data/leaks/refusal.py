@@ -1,0 +1,57 @@
+"""Refusing a table that is set up so that its scores would flatter, with the line to add."""
+
+import json
+
+from cnnctl.core.errors import InputError
+from cnnctl.data.config import DataConfig, Leak
+from cnnctl.data.leaks.columns import find_suspects, sample_columns
+from cnnctl.data.readers.table import Table
+from cnnctl.data.sources.tables import TableLayout
+
+
+def refuse_leaks(config: DataConfig, table: Table, layout: TableLayout, has_groups: bool) -> None:
+    """`config` has its defaults filled in."""
+    source, names = config.train, table.names
+    marking = {names[table.position(key)] for key in source.marking_columns.values()}
+    taken = {*layout.targets, *marking}
+    target = table.position(layout.targets[0]) if layout.targets else None
+    candidates = [position for position, name in enumerate(names) if name not in taken]
+    found = find_suspects(table, sample_columns(table), candidates, target)
+
+    def key(position: int) -> str:
+        return json.dumps(names[position] if table.has_header else position, ensure_ascii=False)
+
+    leaks: dict[Leak, str] = {}
+    is_dealt = config.is_split and source.split_column is None
+    if found.split_column is not None and is_dealt and not config.test and not config.folds:
+        column = key(found.split_column)
+        leaks["split_column"] = (
+            f'column {column} gives the table\'s own split; add "split_column": {column}'
+        )
+    elif config.is_split and not has_groups and found.groups:
+        column = key(found.groups[0])
+        leaks["groups"] = (
+            f"rows that share a value of column {column} would be both trained and tested on; "
+            f'add "group": {column}'
+        )
+    elif config.is_split and not has_groups and found.drifts and config.split != "ordered":
+        line = '"split": "ordered" to data, or "time": COLUMN'
+        if found.time is not None:
+            line = f'"time": {key(found.time)}'
+        leaks["time"] = (
+            f"neighbours in time are alike, and would be both trained and tested on; add {line}"
+        )
+    inputs = [position for position in found.serials if names[position] in layout.features]
+    if inputs and len(inputs) < len(layout.features):
+        ignored = [*map(table.position, source.ignore), *inputs]
+        leaks["serial"] = (
+            f"column {key(inputs[0])} is a serial number, which says nothing of new rows; "
+            f'add "ignore": [{", ".join(map(key, ignored))}]'
+        )
+    if refused := {leak: text for leak, text in leaks.items() if leak not in config.allow_leaks}:
+        allowed = json.dumps([*config.allow_leaks, *refused])
+        raise InputError(
+            " to data.train. Also, ".join(refused.values())
+            + f' to data.train. If you mean it, add "allow_leaks": {allowed} to data',
+            file=table.path,
+        )

@@ -1,0 +1,62 @@
+"""What a model has learnt from and been tested on. It stays in the run folder, beside the model,
+since it holds paths and traces of the samples, and people hand models on."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from cnnctl.core.errors import InputError
+from cnnctl.data.held_out import HeldOut
+from cnnctl.data.leaks.fingerprints import Fingerprints
+from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.model.archive import read_archive, write_archive
+from cnnctl.model.file import model_path
+
+FINGERPRINTS = "fingerprints.npz"
+
+
+class Provenance(NamedTuple):
+    lineage: Lineage
+    held_out: HeldOut | None = None
+
+
+def write_provenance(folder: Path, provenance: Provenance) -> None:
+    lineage, held_out = provenance
+    meta = {
+        "held_out": held_out and held_out.model_dump(mode="json"),
+        "inherited": lineage.inherited,
+        "gap": lineage.gap,
+    }
+    write_archive(folder / FINGERPRINTS, meta, vars(lineage.prints) | {"sides": lineage.sides})
+
+
+def read_provenance(model: Path, name: str | None = None) -> Provenance:
+    """Of a model file or a run folder. Where it cannot be had, the lineage has a gap.
+
+    A model that is already loaded gives the `name` of its lineage, as its file may have changed.
+    """
+    model = model_path(model)
+    meta = {"lineage": name} if name else read_archive(model, with_arrays=False).meta
+    path = model.resolve().with_name(FINGERPRINTS)
+    try:
+        if "lineage" not in meta:  # format 1 kept the held-out part in the model
+            held_out = _held_out(meta)
+            return Provenance(Lineage(gap=f"{model.name} has no record of its samples"), held_out)
+        if path.exists() and (found := _read(path)).lineage.name == meta["lineage"]:
+            return found
+    except (InputError, ValidationError, KeyError, TypeError):
+        return Provenance(Lineage(gap=f"the record of the samples of {model.name} is damaged"))
+    gap = f"{model.name} is apart from its run folder, whose {FINGERPRINTS} records its samples"
+    return Provenance(Lineage(gap=gap))
+
+
+def _read(path: Path) -> Provenance:
+    meta, arrays = read_archive(path)
+    sides = arrays.pop("sides")
+    lineage = Lineage(Fingerprints(**arrays), sides, meta["inherited"], meta["gap"])
+    return Provenance(lineage, _held_out(meta))
+
+
+def _held_out(meta: dict[str, Any]) -> HeldOut | None:
+    return HeldOut.model_validate(meta["held_out"]) if meta.get("held_out") else None
