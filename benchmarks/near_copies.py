@@ -76,12 +76,24 @@ def shape(rng: Random) -> Picture:
 def stripe(rng: Random) -> Picture:
     values, start = rng.integers(0, 30, (16, 16), np.uint8), rng.integers(2, 12)
     values[start : start + 2] += 200
-    return Picture.transpose(Image.fromarray(values), Image.Transpose(rng.choice([0, 2])))
+    return Image.fromarray(np.rot90(values, rng.integers(2)))
 
 
 def grating(rng: Random) -> Picture:
     waves = np.sin(np.arange(32) * rng.choice([0.5, 0.8]) + rng.uniform(0, 7))
     return Image.fromarray((128 + 80 * waves + rng.normal(0, 8, (32, 32))).astype(np.uint8))
+
+
+def posed_part(rng: Random) -> Picture:
+    """Always the same patterned thing, a little moved, with a blemish and the camera's noise."""
+    pattern = Image.fromarray(np.random.default_rng(0).integers(40, 200, (20, 20), np.uint8))
+    x, y = rng.uniform(0.7, 1.3, 2)
+    picture = pattern.resize((96, 96), Image.Resampling.BICUBIC, (x, y, x + 18, y + 18))
+    ImageDraw.Draw(picture).circle(tuple(rng.uniform(0, 96, 2)), rng.uniform(1, 5), 30)
+    return Image.fromarray((picture + rng.normal(0, 3, (96, 96))).clip(0, 255).astype(np.uint8))
+
+
+LOOK_ALIKES = (digit, shape, stripe, grating, posed_part)
 
 
 def sketch(pictures: list[Picture], side: int) -> Array:
@@ -133,10 +145,10 @@ def measure_joins(folder: str, side: str) -> None:
 
 def measure_drawn() -> None:
     rng = np.random.default_rng(0)
-    for draw in (digit, shape, stripe, grating):
-        for count in (300, 3000):
+    for draw in LOOK_ALIKES:
+        for count in (60, 300, 3000):
             sketches = sketch_pictures(np.atleast_3d(draw(rng))[None] for _ in range(count))
-            print(f"{draw.__name__:8} {describe_joins(clusters(sketches))}")
+            print(f"{draw.__name__:10} {describe_joins(clusters(sketches))}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Small grey versions of pictures, by which near copies are recognised."""
 
+import math
 from collections.abc import Iterable
 from functools import cache
 
@@ -20,18 +21,18 @@ def sketch_pictures(chunks: Iterable[Array]) -> Array:
 
     A sketch spans 0 to 255, or is all 0 if its picture is blank or tiny.
     """
-    sketches = [np.zeros((0, SIDE, SIDE), np.uint8)]
+    sketches = bytearray()  # grows in place, whereas joining arrays needs twice the memory
     for chunk in chunks:
-        sketches.append(np.zeros((len(chunk), SIDE, SIDE), np.uint8))
-        if len(chunk) and min(chunk.shape[1:3]) >= SMALLEST_SIDE:
-            step = max(1, VALUES_AT_ONCE // chunk[0].size)
-            for start in range(0, len(chunk), step):
-                sketches[-1][start : start + step] = _sketch(chunk[start : start + step])
-    return np.concatenate(sketches)
+        step = max(1, VALUES_AT_ONCE // max(math.prod(chunk.shape[1:]), SIDE**2))
+        for start in range(0, len(chunk), step):
+            sketches += _sketch(chunk[start : start + step]).tobytes()
+    return np.frombuffer(sketches, np.uint8).reshape(-1, SIDE, SIDE)
 
 
 def _sketch(pictures: Array) -> Array:
     count, height, width, channels = pictures.shape
+    if min(height, width) < SMALLEST_SIDE:
+        return np.zeros((count, SIDE, SIDE), np.uint8)
     if pictures.dtype.kind == "f":
         pictures = _unit_range(pictures)
     weights = np.array(LUMA if channels == 3 else [1 / channels] * channels, np.float32)
