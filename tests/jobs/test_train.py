@@ -8,7 +8,7 @@ import pytest
 import cnnctl
 from cnnctl.model import engine
 from cnnctl.training.metrics import LOGGED
-from tests.project import flat, (
+from tests.project import (
     AUGMENT,
     CONV,
     MLP,
@@ -16,6 +16,7 @@ from tests.project import flat, (
     arrays,
     assert_same_run,
     blobs,
+    flat,
     log,
     meta,
     pictures,
@@ -36,7 +37,9 @@ def test_a_classifier_learns_and_reports_its_saved_model(project, backend):
     assert (result["train"]["samples"], result["test"]["samples"]) == (120, 30)
     assert result["test"]["accuracy"] > 0.9
     scores = project.json("evaluate", "run/model.npz")
-    assert flat(result["test"]) == pytest.approx(flat({key: scores[key] for key in result["test"]}), rel=1e-4)
+    assert flat(result["test"]) == pytest.approx(
+        flat({key: scores[key] for key in result["test"]}), rel=1e-4
+    )
     assert [(row["epoch"], row["step"]) for row in log()] == [(1, 8), (2, 16), (3, 24), (4, 32)]
     assert log()[-1]["test_loss"] == pytest.approx(result["test"]["loss"], rel=1e-6)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.project import flat, (
+from tests.project import (
     AUGMENT,
     DROPOUT_NET,
     EAGER_SAVER,
@@ -19,6 +19,7 @@ from tests.project import flat, (
     arrays,
     assert_same_run,
     blobs,
+    flat,
     log,
     meta,
     pictures,
