@@ -93,8 +93,8 @@ def load_held_out(
     rows = np.arange(pool.store.count, dtype=np.int32)
     if held_out.split is not None:
         rows = _unpack_rows(held_out.split, pool.store.count)
-    learnt = _learnt(collection, pool, lineage, journal)
-    return Part(pool.store, rows, targets, pool.names, learnt), journal.notices
+    part = Part(pool.store, rows, targets, pool.names)
+    return _with_leaks(part, collection, pool, lineage, journal), journal.notices
 
 
 def load_labelled(
@@ -118,15 +118,17 @@ def load_labelled(
     collection = opened.parts[opened.role_for("test")]
     pool = make_pool(collection, preprocessing, skip, cache_folder(cache), journal)
     part = whole_part(pool, preprocessing, journal)
-    return replace(part, pool_learnt=_learnt(collection, pool, lineage, journal)), journal.notices
+    return _with_leaks(part, collection, pool, lineage, journal), journal.notices
 
 
-def _learnt(
-    collection: Collection, pool: Pool, lineage: Lineage | None, journal: Journal
-) -> Array | None:
+def _with_leaks(
+    part: Part, collection: Collection, pool: Pool, lineage: Lineage | None, journal: Journal
+) -> Part:
     if lineage is None:
-        return None
+        return part
     if lineage.gap:
         journal.note(lineage.warning)
-        return None
-    return Census([take_fingerprints(collection, pool, journal)], lineage).learnt()
+    census = Census([take_fingerprints(collection, pool, journal)], lineage)
+    return replace(
+        part, pool_learnt=None if lineage.gap else census.learnt(), pool_units=census.units
+    )

@@ -47,8 +47,6 @@ class Dataset:
     """The config with its defaults filled in."""
     notices: list[str]
     audit: list[str]
-    units: Array
-    """Equal for rows of the training part's store that no further split may part."""
     lineage: Lineage
     """Of a model that is trained on this."""
 
@@ -111,14 +109,13 @@ def load_dataset(
         census = Census(sources, earlier)
     starts = dict(zip(sources, accumulate(map(len, sources), initial=0), strict=False))
     numbers = {role: starts[prints[role]] + part.rows for role, part in parts.items()}
+    learnt = None if earlier.gap else census.learnt(rows["train"])
     if earlier.gap:
         journal.note(earlier.warning)
-    else:
-        learnt = census.learnt(rows["train"])
-        parts = {
-            role: replace(part, pool_learnt=learnt[starts[prints[role]] :])
-            for role, part in parts.items()
-        }
+    for role, part in parts.items():
+        own = slice(starts[prints[role]], None)
+        flags = None if learnt is None else learnt[own]
+        parts[role] = replace(part, pool_learnt=flags, pool_units=census.units[own])
     parts = _in_one_dtype({role: parts[role] for role in ROLES if role in parts})
 
     identities = {role: pools[role].identities[part.rows] for role, part in parts.items()}
@@ -134,7 +131,6 @@ def load_dataset(
         config=config,
         notices=journal.notices,
         audit=audit(parts, {role: numbers[role] for role in parts}, census, preprocessing),
-        units=census.units[: len(reader.prints)],
         lineage=earlier.followed_by(
             {role: prints[role].select(part.rows) for role, part in parts.items()}
         ),

@@ -27,6 +27,8 @@ class Part:
     """For each row, its file or its number."""
     pool_learnt: Array | None = None
     """For each row, whether the model learns from it or from a copy; None if that is not known."""
+    pool_units: Array | None = None
+    """Equal for rows that belong together, as copies or by their group."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -49,6 +51,11 @@ class Part:
     def learnt(self) -> Array | None:
         """That flag for each position."""
         return None if self.pool_learnt is None else self.pool_learnt[self.rows]
+
+    @property
+    def units(self) -> Array:
+        """That number for each position."""
+        return self.rows if self.pool_units is None else self.pool_units[self.rows]
 
     def take(self, positions: Array | slice) -> Array:
         """The samples at these positions, in stored units."""

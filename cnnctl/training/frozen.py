@@ -102,7 +102,9 @@ class HeadLoop(Loop):
 
     def _as_features(self, part: Part) -> Part:
         rows = np.arange(len(part), dtype=np.int32)
-        return Part(self._features[part], rows, part.targets, part.names(rows), part.learnt)
+        return Part(
+            self._features[part], rows, part.targets, part.names(rows), part.learnt, part.units
+        )
 
     def start_from(self, weights: Weights) -> None:
         started = time.perf_counter()

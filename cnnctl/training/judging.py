@@ -47,21 +47,26 @@ class Judgement:
             self._errors[batch.positions] = (
                 np.square(errors * tally.units).reshape(len(errors), -1).mean(axis=1)
             )
+        else:
+            is_wrong = tally.blueprint.decide(batch.outputs) != batch.targets
+            self._errors[batch.positions] = is_wrong.reshape(len(is_wrong), -1).any(axis=1)
 
     def scores(self) -> dict[str, Any]:
         tally, ranks = self.tally, self._scorer.ranks
         tally.sums[:] = ranks.sum(tally.sums)
         scores: dict[str, Any] = tally.scores()
+        errors = ranks.sum(self._errors)
+        samples = effective_samples(errors, self._part.units)
         if isinstance(tally, ValueTally):
             return scores | {
-                "rmse_interval": rmse_interval(scores["rmse"], ranks.sum(self._errors)),
+                "rmse_interval": rmse_interval(scores["rmse"], errors, samples),
                 "baseline_rmse": root_mean_square(tally.by_column()["baseline_rmse"]),
             }
         targets = np.asarray(self._part.targets)
         answers = targets if targets.ndim == 1 else np.packbits(targets > 0, axis=1)
         commonest = np.unique(answers, axis=0, return_counts=True)[1].max()
         return scores | {
-            "accuracy_interval": wilson_interval(scores["accuracy"], len(targets)),
+            "accuracy_interval": wilson_interval(scores["accuracy"], samples),
             "baseline_accuracy": float(commonest) / len(targets),
         }
 
@@ -74,15 +79,23 @@ def judge(scorer: Scorer, part: Part) -> dict[str, Any]:
     return judgement.scores()
 
 
-def rmse_interval(rmse: float, errors: Array) -> list[float] | None:
+def effective_samples(errors: Array, units: Array) -> float:
+    """How many independent samples would say as much, since those of a unit err together."""
+    _, unit, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    deviations = errors - errors.mean() if np.ptp(errors) else np.ones(len(errors))
+    inflation = np.square(np.bincount(unit, deviations)).sum() / np.square(deviations).sum()
+    return float(np.clip(len(errors) / inflation, len(sizes), len(errors)))
+
+
+def rmse_interval(rmse: float, errors: Array, samples: float) -> list[float] | None:
     """The 95% interval, found on a log scale since the samples' squared `errors` are skewed."""
     if len(errors) < 2 or not 0 < rmse < math.inf:
         return None
-    margin = Z_95 * errors.std(ddof=1) / errors.mean() / math.sqrt(len(errors))
+    margin = Z_95 * errors.std(ddof=1) / errors.mean() / math.sqrt(samples)
     return [rmse * math.exp(sign * margin / 2) for sign in (-1, 1)]
 
 
-def wilson_interval(share: float, samples: int) -> list[float]:
+def wilson_interval(share: float, samples: float) -> list[float]:
     """The 95% interval of a share, which stays honest near 0 and 1 and for few samples."""
     spread = Z_95**2 / samples
     centre = (share + spread / 2) / (1 + spread)

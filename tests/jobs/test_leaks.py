@@ -296,6 +296,17 @@ def test_a_model_that_learnt_nothing_is_called_that(project, random, task, folds
         assert ("no better than the baseline" in text) == is_idle
 
 
+def test_copies_do_not_narrow_the_interval(project):
+    x, y = blobs(spread=2)
+    project.config((x, y))
+    project.train()
+    x, y = blobs(40, spread=2, seed=1)
+    np.savez("once.npz", x=x, y=y)
+    np.savez("often.npz", x=np.tile(x, (5, 1)), y=np.tile(y, 5))
+    once, often = (project.json("evaluate", "run", f"{name}.npz") for name in ("once", "often"))
+    assert often["accuracy_interval"] == pytest.approx(once["accuracy_interval"])
+
+
 def test_python_warns_of_what_the_command_line_notes(project):
     project.config()
     with warnings.catch_warnings():

@@ -33,7 +33,7 @@ def rehearse(draft: Draft, dataset: Dataset) -> Setup:
 
 
 def can_cross_validate(dataset: Dataset) -> bool:
-    return len(np.unique(dataset.units[dataset.train.rows])) >= 2 * FOLDS
+    return len(np.unique(dataset.train.units)) >= 2 * FOLDS
 
 
 def cross_validate(draft: Draft, dataset: Dataset, backend: Backend) -> float:
@@ -41,7 +41,7 @@ def cross_validate(draft: Draft, dataset: Dataset, backend: Backend) -> float:
     plan = rehearse(draft, dataset).plan
     train = plan.train
     classes = train.pool_targets if draft.task == "classification" else None
-    splitter = Splitter(dataset.units, classes, seed=0)
+    splitter = Splitter(np.asarray(train.pool_units), classes, seed=0)
     total = scored = 0.0
     for fold in range(FOLDS):
         inner, outer = splitter.fold(train.rows, fold, FOLDS)
