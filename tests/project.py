@@ -58,7 +58,7 @@ def meta(path):
 def flat(scores):
     """Scores with their intervals and clean scores spelt out, as `pytest.approx` takes them."""
     if not isinstance(scores, dict | list):
-        return {"": scores}
+        return {} if scores is None else {"": scores}
     items = scores.items() if isinstance(scores, dict) else enumerate(scores)
     return {f"{key}.{inner}": each for key, value in items for inner, each in flat(value).items()}
 
