@@ -14,6 +14,7 @@ import numpy as np
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.machine import usable_memory
+from cnnctl.data.readers.stamps import CHANGED, stamp
 
 CHUNK_BYTES = 1 << 20
 MOST_HELD_BYTES = 1 << 30
@@ -54,10 +55,16 @@ class Store:
 
     def chunks(self, rows: Array | None = None) -> Iterator[Array]:
         """These rows, or all, a few at a time."""
+        return map(self.take, self._row_chunks(rows))
+
+    def vouch(self, identities: Array) -> None:
+        """Learn the samples' digests, by which a touched file can be told from a changed one."""
+
+    def _row_chunks(self, rows: Array | None) -> Iterator[Array]:
         rows = np.arange(self.count) if rows is None else rows
         size = chunk_rows(self.shape)
         for start in range(0, len(rows), size):
-            yield self.take(rows[start : start + size])
+            yield rows[start : start + size]
 
 
 class MemoryStore(Store):
@@ -97,14 +104,34 @@ class DiskStore(Store):
         count: int,
         stored: np.dtype[Any],
         convert: Callable[[Array], Array] = np.asarray,
+        is_intact: Callable[[], bool] | None = None,
     ) -> None:
-        """`stored` is the type of a whole row, such as `dtype(("uint8", (28, 28)))`."""
+        """`stored` is the type of a whole row, such as `dtype(("uint8", (28, 28)))`.
+
+        `is_intact` tells whether a file that has been touched still holds the same rows.
+        """
+        self._is_intact, self._stamp = is_intact, stamp(file.fileno())
         self._file, self._offset, self._stored, self._convert = file, offset, stored, convert
         weakref.finalize(self, file.close)
-        first = self.take(np.arange(1))
+        first = self._read(np.arange(1))
         super().__init__(count, first.shape[1:], first.dtype)
 
     def take(self, rows: Array) -> Array:
+        samples = self._read(rows)
+        if (now := stamp(self._file.fileno())) != self._stamp:
+            if not (self._is_intact and self._is_intact()):
+                raise InputError(CHANGED, file=self._file.name)
+            self._stamp = now
+        return samples
+
+    def vouch(self, identities: Array) -> None:
+        def is_intact() -> bool:
+            chunks = map(self._read, self._row_chunks(None))
+            return np.array_equal(digests(row for chunk in chunks for row in chunk), identities)
+
+        self._is_intact = self._is_intact or is_intact
+
+    def _read(self, rows: Array) -> Array:
         # Read, not mapped: mapped pages would count against the process's memory.
         size, descriptor = self._stored.itemsize, self._file.fileno()
         data = bytearray().join(

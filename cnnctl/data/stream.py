@@ -19,6 +19,7 @@ from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.readers.arrays import ArrayFile, check_array
 from cnnctl.data.readers.dialect import Precedent, open_table
 from cnnctl.data.readers.folders import ImageFiles, find_images, is_image_name
+from cnnctl.data.readers.raster import Level
 from cnnctl.data.readers.table import Table
 from cnnctl.data.sources.arrays import open_arrays
 from cnnctl.data.sources.opening import kind_of
@@ -160,20 +161,27 @@ class InputStream:
             yield Batch(check.add(samples), self._row_names(table, names))
 
     def _picture_batches(self, pictures: _Pictures, rows: int) -> Iterator[Batch]:
-        from cnnctl.data.conversion.images import in_stored_units, picture_rule
+        from cnnctl.data.conversion.images import in_stored_units, note_gaps, picture_rule
+        from cnnctl.data.conversion.scales import scale_faults
         from cnnctl.data.readers.decoding import decode_all
 
         form = self._preprocessing
         rule = picture_rule(form, pictures.paths[0])
         check, start = RangeCheck(form, "the images", self._journal), 0
+        filled: dict[int, Level] = {}
         for decoded in decode_all(pictures.paths, rule, may_fork=False):
-            for index, fault in decoded.failures.items():
-                self.failures.append(InputError(fault, file=pictures.paths[index]))
             read = [i for i in range(start, decoded.end) if i not in decoded.failures]
-            for first in range(0, len(read), rows):
-                samples = check.add(in_stored_units(decoded.pixels[first : first + rows], form))
-                yield Batch(samples, [pictures.names[i] for i in read[first : first + rows]])
+            faults = decoded.failures | scale_faults(read, decoded.levels, form)
+            for index in sorted(faults):
+                self.failures.append(InputError(faults[index], file=pictures.paths[index]))
+            filled |= {index: level for index, level in decoded.levels.items() if level.has_gaps}
+            kept = [place for place, index in enumerate(read) if index not in faults]
+            for first in range(0, len(kept), rows):
+                places = kept[first : first + rows]
+                samples = check.add(in_stored_units(decoded.pixels[places], form))
+                yield Batch(samples, [pictures.names[read[place]] for place in places])
             start = decoded.end
+        note_gaps(pictures.paths, filled, self._journal)
 
 
 def _joined(inputs: list[_Input]) -> list[_Input]:

@@ -27,11 +27,17 @@ def original(path: str) -> Image.Image:
     facts = inspect(path)
     longer = max(facts.height, facts.width)
     shrink = min(1, LARGEST_SIDE / longer)
-    shape = (max(1, round(facts.height * shrink)), max(1, round(facts.width * shrink)), 3)
-    pixels = decode(path, PictureRule(shape, "stretch", facts.is_deep))[0]
-    if facts.is_deep:
+    size = (max(1, round(facts.height * shrink)), max(1, round(facts.width * shrink)))
+    if facts.shown and not facts.level:
+        pixels = decode(path, PictureRule((*size, 3), "stretch", deep=False))[0]
+    else:
+        shape = (*size, facts.shown or facts.bands)
+        rule = PictureRule(shape, "stretch", deep=False, measured=True, bands=not facts.shown)
+        values = decode(path, rule)[0]
         # Such files often use so little of their range that they would look black.
-        pixels = np.interp(pixels, (pixels.min(), pixels.max()), (0, 255)).astype(np.uint8)
+        values = values if values.shape[2] == 3 else values.mean(axis=2, keepdims=True)
+        pixels = np.interp(values, (values.min(), values.max()), (0, 255)).astype(np.uint8)
+        pixels = np.broadcast_to(pixels, (*size, 3))
     times = -(-SMALLEST_SIDE // longer)
     return Image.fromarray(pixels.repeat(times, axis=0).repeat(times, axis=1))
 

@@ -1,4 +1,5 @@
 import gzip
+import os
 import struct
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from cnnctl.core.errors import InputError
 from cnnctl.data.normalization import PixelStandard
 from cnnctl.data.readers.arrays import open_array
+from cnnctl.data.stream import InputStream
 
 
 def write_idx(name, array):
@@ -180,6 +182,34 @@ def test_normalisation_is_measured_on_the_training_part_alone(load, rng):
     np.testing.assert_allclose(normalized.std(axis=(0, 1)), [1, 1, 0], atol=1e-5)
     assert dataset.train.targets.mean() == pytest.approx(0, abs=1e-6)
     assert dataset.train.targets.std() == pytest.approx(1, abs=1e-6)
+
+
+def rewrite_in_place(path):
+    with Path(path).open("r+b") as file:
+        file.seek(-1, os.SEEK_END)
+        file.write(b"\7")
+
+
+def test_an_array_on_the_disk_may_be_touched_but_not_rewritten(load, monkeypatch):
+    monkeypatch.setattr("cnnctl.data.store.usable_memory", lambda: 100)
+    np.save("x.npy", np.arange(200, dtype=np.uint8).reshape(20, 10))
+    part = load("x.npy", "autoencoder", train_rate=1).train
+    os.utime("x.npy", ns=(1, 1))
+    assert part.pool is None and part.take(slice(None))[-1, -1] == 199
+    rewrite_in_place("x.npy")
+    with pytest.raises(InputError, match=r"x\.npy: was changed while in use"):
+        part.take(slice(3))
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_an_array_rewritten_during_a_prediction_is_refused(load, order):
+    np.save("x.npy", np.arange(200, dtype=np.uint8).reshape(20, 10, order=order))
+    os.utime("x.npy", ns=(1, 1))
+    batches = InputStream(load("x.npy", "autoencoder").preprocessing, [Path("x.npy")]).batches(5)
+    next(batches)
+    rewrite_in_place("x.npy")
+    with pytest.raises(InputError, match="was changed while in use"):
+        next(batches)
 
 
 def test_unit_scales_pixels_and_fills_with_black(load, pixels):

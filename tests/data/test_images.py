@@ -77,9 +77,9 @@ def test_damaged_exif_does_not_spoil_a_picture():
 
 def test_sixteen_bit_grey_keeps_its_depth_even_if_the_survey_misses_it(load, pets, monkeypatch):
     monkeypatch.setattr("cnnctl.data.conversion.images.SURVEYED_FILES", 1)
-    save("pets/dog/11.png", 694, (12, 8), "I;16")
+    save("pets/dog/11.png", 50_001, (12, 8), "I;16")
     part = load("pets", train_rate=1).train
-    assert (part.dtype, values(part)[1], values(part)[-1]) == (np.uint16, 10 * 257, 694)
+    assert (part.dtype, values(part)[1], values(part)[-1]) == (np.uint16, 10 * 257, 50_001)
 
 
 @pytest.mark.parametrize(
@@ -189,6 +189,24 @@ def test_the_cache_is_used_until_a_file_changes(load, pets):
     (entry,) = Path(".cache/cnnctl").iterdir()
     entry.write_bytes(entry.read_bytes()[:100])
     assert decoded() == (True, 77)
+    whole = entry.read_bytes()
+    for place in (0, 300, len(whole) - 30, len(whole) - 6, len(whole) - 1):
+        entry.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        assert decoded() == (True, 77)
+
+
+def test_a_cache_entry_that_is_read_as_needed_may_be_touched_but_not_damaged(
+    load, pets, monkeypatch
+):
+    monkeypatch.setattr("cnnctl.data.store.usable_memory", lambda: 100)
+    part = load("pets", train_rate=1).train
+    (entry,) = Path(".cache/cnnctl").iterdir()
+    os.utime(entry, ns=(1, 1))
+    assert values(part)[1] == 10
+    with entry.open("r+b") as file:
+        file.write(b"\7")
+    with pytest.raises(InputError, match="changed while in use"):
+        values(part)
 
 
 def test_an_unwritable_cache_is_done_without(load, pets):

@@ -12,6 +12,7 @@ from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
 from cnnctl.data.conversion.axes import arrange, choose_order, infer_input, possible_orders
 from cnnctl.data.conversion.form import SampleForm
+from cnnctl.data.conversion.scales import on_scale, scale_fault
 from cnnctl.data.journal import Journal, listing
 from cnnctl.data.readers.arrays import ArrayFile
 from cnnctl.data.store import DiskStore, Store, chunk_rows, collect, fits_in_memory
@@ -50,6 +51,11 @@ def engine_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
 
 def array_samples(array: ArrayFile | ArrayInMemory, form: SampleForm, rows: int) -> Iterator[Array]:
     """Checked samples in order, at most `rows` at a time."""
+    samples = _converted(array, form, rows)
+    return on_scale(samples, form.picture_scale, str(array)) if form.picture_scale else samples
+
+
+def _converted(array: ArrayFile | ArrayInMemory, form: SampleForm, rows: int) -> Iterator[Array]:
     convert, start = converter(array.shape[1:], array.dtype, form, str(array)), 0
     for chunk in array.chunks(rows):
         yield check_finite(convert(chunk), start, str(array))
@@ -71,7 +77,9 @@ def array_store(array: ArrayFile, form: SampleForm, spill: Path, journal: Journa
     for _ in samples:  # for the checks alone
         pass
     stored = np.dtype((array.dtype, sample))
-    return DiskStore(array.path.open("rb"), array.offset, count, stored, convert)
+    store = DiskStore(array.path.open("rb"), array.offset, count, stored, convert)
+    array.require_unchanged()
+    return store
 
 
 def converter(
@@ -102,14 +110,21 @@ def can_resize(sample: Shape, dtype: np.dtype[Any], form: SampleForm) -> bool:
     """Whether these are 8-bit pictures, for a model whose training pictures were resized."""
     has_channels = len(sample) == 3 and min(sample[0], sample[2]) <= 4
     is_picture = has_channels or (len(sample) == 2 and min(sample) > 4)
-    return form.resize is not None and dtype == np.uint8 and is_picture
+    if form.bands:
+        is_picture = len(sample) == 3 and form.shape[2] in (sample[0], sample[2])
+    return bool(form.resize and form.white) and dtype == np.uint8 and is_picture
 
 
 def _resizer(sample: Shape, form: SampleForm, origin: str) -> Callable[[Array], Array]:
     from cnnctl.data.conversion.images import picture_rule
     from cnnctl.data.readers.pictures import resize_pixels
 
-    own = (*sample, 1) if len(sample) == 2 else infer_input(sample, None, origin)
+    if form.bands:
+        own = sample if sample[2] == form.shape[2] else (*sample[1:], sample[0])
+    else:
+        own = (*sample, 1) if len(sample) == 2 else infer_input(sample, None, origin)
+    if fault := scale_fault(None, form):
+        raise InputError(fault, file=origin)
     order, rule = choose_order(sample, own, None, origin), picture_rule(form, origin)
     return lambda rows: np.stack([resize_pixels(row, rule) for row in arrange(rows, own, order)])
 

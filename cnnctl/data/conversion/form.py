@@ -6,7 +6,19 @@ from cnnctl.core.arrays import Shape
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.config import ChannelOrder, Resize
 from cnnctl.data.conversion.column import Column
+from cnnctl.data.readers.raster import Kind
 from cnnctl.data.sources.tables import TableLayout
+
+
+class PictureScale(StrictModel):
+    """What the training pictures' values are like, in the units of samples."""
+
+    kinds: list[Kind]
+    """How their files store them."""
+    low: float
+    high: float
+    dimmest: float
+    """The least peak of a picture that is not blank."""
 
 
 class SampleForm(StrictModel):
@@ -20,6 +32,10 @@ class SampleForm(StrictModel):
     """How pictures take the input's size; None if the model was not trained on resized ones."""
     white: float | None = None
     """The stored value of a white pixel; None if the samples are not pixels."""
+    bands: bool = False
+    """Whether the channels are the bands and pages of image files, and not grey or colours."""
+    picture_scale: PictureScale | None = None
+    """What new image files are held against; None if 8 bits say it all, or it is not known."""
     layout: TableLayout | None = None
     """The training table, if there was one."""
     columns: list[Column] = Field(default=[])
@@ -45,8 +61,14 @@ class SampleForm(StrictModel):
             "pad": f"scale it to fit inside {size}, centred on black",
             "crop": f"scale it to cover {size} and crop the centre",
         }
+        colours = "grey" if self.shape[2] == 1 else "RGB"
+        channels = f"put transparency on white, convert to {colours}"
+        if self.bands:
+            channels = f"take all {self.shape[2]} bands, page by page, as channels"
+        units = "in the file's own numbers" if self.white is None else f"of 0-{self.white:g}"
+        if self.white and self.picture_scale and "fractions" in self.picture_scale.kinds:
+            units += f" (floats of 0-1 times {self.white:g})"
         return (
-            "Apply the EXIF orientation, put transparency on white, convert to "
-            f"{'grey' if self.shape[2] == 1 else 'RGB'} of 0-{self.white:g}, and "
+            f"Apply the EXIF orientation, {channels} {units}, and "
             f"{sizing[self.resize]} (antialiased bilinear)."
         )

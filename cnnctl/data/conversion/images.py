@@ -2,8 +2,10 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -13,13 +15,18 @@ import numpy as np
 from cnnctl.core.arrays import Array, Shape, format_shape
 from cnnctl.core.errors import InputError
 from cnnctl.data.conversion.form import SampleForm
-from cnnctl.data.journal import Journal, counted
-from cnnctl.data.readers.cache import cached_pixels
+from cnnctl.data.conversion.scales import require_scale
+from cnnctl.data.journal import Journal, counted, listing
+from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.readers.cache import cached_pixels, is_intact
 from cnnctl.data.readers.folders import ImageFiles
-from cnnctl.data.readers.pictures import DEEP_WHITE, PictureFacts, PictureRule, inspect
+from cnnctl.data.readers.pictures import PictureFacts, PictureRule, inspect
+from cnnctl.data.readers.raster import DEEP_WHITE, Level
 from cnnctl.data.store import DiskStore, Store, collect, fits_in_memory
 
-SURVEYED_FILES = 200
+SURVEYED_FILES, FEWEST_SURVEYED = 200, 10
+SURVEYED_VALUES = 50_000_000
+"""Files of many bands or bits are decoded to be surveyed, so fewer of the large ones are."""
 LARGEST_DEFAULT_SIDE = 224
 MOST_INPUT_PIXELS = 4096 * 4096
 
@@ -37,12 +44,15 @@ class UnreadableImagesError(InputError):
 
 @dataclass(frozen=True)
 class ImageSurvey:
-    """What the headers of some files, spread over a set, say of it."""
+    """What some files, spread over a set, say of it."""
 
     shape: Shape
     """The size that most have, or else the median; one channel if all are grey."""
     is_uniform: bool
-    is_deep: bool
+    levels: list[Level]
+    """Of those that hold more than 8 bits."""
+    has_bands: bool
+    """Whether most are neither grey nor colour, so that each band is a channel."""
 
     def shape_within(self, side: int) -> Shape:
         """That shape, shrunk if its area passes a square of this side."""
@@ -53,34 +63,56 @@ class ImageSurvey:
 
 def survey_images(images: ImageFiles) -> ImageSurvey:
     facts: list[PictureFacts] = []
-    paths = images.paths()
-    for path in paths[:: math.ceil(len(paths) / SURVEYED_FILES)]:
+    paths, decoded = images.paths(), 0
+    paths = paths[:: math.ceil(len(paths) / SURVEYED_FILES)]
+    for index in np.random.default_rng(0).permutation(len(paths)):
         with suppress(InputError):  # decoding lists every such file
-            facts.append(inspect(path))
-    facts = facts or [PictureFacts(1, 1, is_grey=True, is_deep=False)]
+            facts.append(fact := inspect(paths[index]))
+            decoded += fact.height * fact.width * fact.bands * bool(fact.level or not fact.shown)
+        if decoded > SURVEYED_VALUES and len(facts) >= FEWEST_SURVEYED:
+            break
+    facts = facts or [PictureFacts(1, 1, bands=1, shown=1)]
     size, count = Counter((fact.height, fact.width) for fact in facts).most_common(1)[0]
     if count <= len(facts) // 2:
         size = (int(median(f.height for f in facts)), int(median(f.width for f in facts)))
-    channels = 1 if all(fact.is_grey for fact in facts) else 3
-    return ImageSurvey((*size, channels), count == len(facts), any(fact.is_deep for fact in facts))
+    bands = Counter(fact.bands for fact in facts).most_common(1)[0][0]
+    shown = [fact.shown for fact in facts if fact.bands == bands]
+    has_bands = shown.count(0) >= len(shown) / 2
+    channels = bands if has_bands else 3 if any(fact.shown == 3 for fact in facts) else 1
+    levels = [fact.level for fact in facts if fact.level]
+    return ImageSurvey((*size, channels), count == len(facts), levels, has_bands)
 
 
 def picture_rule(form: SampleForm, origin: str) -> PictureRule:
     """What this model needs a picture made into."""
     shape = form.input_shape
-    if len(shape) != 3 or shape[2] not in (1, 3) or shape[0] * shape[1] > MOST_INPUT_PIXELS:
+    if len(shape) != 3 or math.prod(shape[:2]) * max(3, shape[2]) > 3 * MOST_INPUT_PIXELS:
         raise InputError(
-            f"images need an input of [height, width, 1 or 3], of at most {MOST_INPUT_PIXELS:,} "
-            f"pixels, but the network's is {format_shape(shape)}",
+            f"images need an input of [height, width, channels], of at most {MOST_INPUT_PIXELS:,} "
+            f"pixels of 3 channels, but the network's is {format_shape(shape)}",
             file=origin,
         )
-    if form.white is None:
+    if form.white is None and form.resize is None:
         raise InputError(
             "the model's training data were not pixels of 0–1, 0–255 or 0–65535, so a picture "
             "cannot be put on their scale; give it arrays like them",
             file=origin,
         )
-    return PictureRule(shape, form.resize or "stretch", form.white == DEEP_WHITE)
+    return PictureRule(
+        shape,
+        form.resize or "stretch",
+        deep=form.white == DEEP_WHITE,
+        measured=form.white is None,
+        bands=form.bands or shape[2] not in (1, 3),
+    )
+
+
+def note_gaps(names: Sequence[str], levels: Mapping[int, Level], journal: Journal) -> None:
+    if filled := [names[index] for index, level in levels.items() if level.has_gaps]:
+        journal.note(
+            "pixels that are NaN, infinite or marked as no data take their band's mean in "
+            f"{counted(len(filled), 'image')}: {listing(filled, 3)}"
+        )
 
 
 def in_stored_units(pixels: Array, form: SampleForm) -> Array:
@@ -92,7 +124,9 @@ class StoredImages(NamedTuple):
     store: Store
     readable: Array
     """For each file, whether the store has it."""
-    saw_deep: bool
+    levels: dict[int, Level]
+    identities: Array | None
+    """The samples' digests, if the cache knows them."""
 
 
 def image_store(
@@ -114,9 +148,14 @@ def image_store(
             )
         journal.note(f"{images}: skipped, since {heading}:{lines}")
     stored = np.dtype((rule.dtype, rule.shape))
-    store: Store = DiskStore(entry.file, 0, count, stored, lambda x: in_stored_units(x, form))
+    convert, check = partial(in_stored_units, form=form), partial(is_intact, entry.file)
+    store: Store = DiskStore(entry.file, 0, count, stored, convert, check)
     if fits_in_memory(count, store.shape, store.dtype, MOST_HELD_PIXEL_BYTES):
         store = collect(store.chunks(), count, store.shape, store.dtype, cache)
     readable = np.ones(len(images.names), bool)
     readable[list(entry.failures)] = False
-    return StoredImages(store, readable, entry.saw_deep)
+    if isinstance(form, Preprocessing):  # any other form is still being learnt from these images
+        require_scale(images, readable, entry.levels, form)
+    note_gaps(images.names, entry.levels, journal)
+    identities = entry.identities if store.dtype == rule.dtype else None
+    return StoredImages(store, readable, entry.levels, identities)

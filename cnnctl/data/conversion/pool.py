@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from cnnctl.data.conversion.form import SampleForm
 from cnnctl.data.conversion.tables import TableEncoder
 from cnnctl.data.journal import Journal
 from cnnctl.data.readers.arrays import ArrayFile
+from cnnctl.data.readers.raster import Level
 from cnnctl.data.sources.collection import Collection, TableRows
 from cnnctl.data.store import Store, chunk_rows, collect, digests
 from cnnctl.data.targets import RawTargets
@@ -33,8 +34,8 @@ class Pool:
     origin: str
     kept: Array | slice
     """Which of the collection's samples these are, as images may be unreadable."""
-    saw_deep: bool = False
-    """Whether any image file held more than 8 bits of grey."""
+    levels: Mapping[int, Level] = field(default_factory=dict)
+    """Of the image files that hold more than 8 bits, by their place in the collection."""
 
     def fingerprint(self, targets: Array | None) -> str:
         """A hash of the samples and their coded targets, in order."""
@@ -54,7 +55,8 @@ def make_pool(
 ) -> Pool:
     inputs, targets, groups = collection.inputs, collection.targets, collection.groups
     names: Sequence[object] = range(len(collection))
-    saw_deep = False
+    levels: Mapping[int, Level] = {}
+    identities = None
     readable: Array | slice = slice(None)
     if isinstance(inputs, ArrayFile):
         store = array_store(inputs, form, cache, journal)
@@ -64,13 +66,16 @@ def make_pool(
     else:
         from cnnctl.data.conversion.images import image_store
 
-        store, readable, saw_deep = image_store(inputs, form, skip_unreadable, cache, journal)
+        stored = image_store(inputs, form, skip_unreadable, cache, journal)
+        store, readable, levels, identities = stored
         names = list(compress(inputs.paths(), readable))
         targets = targets.select(readable) if targets else None
         groups = None if groups is None else groups[readable]
-    chunks = journal.track("comparing samples", store.chunks(), store.count)
-    identities = digests(sample for chunk in chunks for sample in chunk)
-    return Pool(store, identities, names, targets, groups, str(inputs), readable, saw_deep)
+    if identities is None:
+        chunks = journal.track("comparing samples", store.chunks(), store.count)
+        identities = digests(sample for chunk in chunks for sample in chunk)
+        store.vouch(identities)
+    return Pool(store, identities, names, targets, groups, str(inputs), readable, levels)
 
 
 def _table_store(rows: TableRows, form: SampleForm, spill: Path, journal: Journal) -> Store:

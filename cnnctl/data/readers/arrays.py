@@ -14,7 +14,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
@@ -24,6 +24,7 @@ from numpy.lib import format as npy
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
+from cnnctl.data.readers.stamps import CHANGED, Stamp, stamp
 
 IDX_NAME = re.compile(r"(idx\d(-\w+)?|-ubyte|\.idx)(\.gz)?$", re.IGNORECASE)
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -45,6 +46,8 @@ class ArrayFile:
     header_bytes: int
     offset: int | None
     """Where the values start in the file; None if they are compressed."""
+    stamp: Stamp
+    """The file's, from before the header was read."""
 
     def __str__(self) -> str:
         return f"{self.path}[{self.member.removesuffix('.npy')}]" if self.member else str(self.path)
@@ -53,12 +56,19 @@ class ArrayFile:
     def row_bytes(self) -> int:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
 
+    def require_unchanged(self) -> None:
+        with suppress(OSError):
+            if stamp(self.path) == self.stamp:
+                return
+        raise InputError(CHANGED, file=self.path)
+
     def read(self) -> Array:
         """The whole array."""
         return next(self.chunks(self.shape[0]))
 
     def chunks(self, rows: int) -> Iterator[Array]:
         """The array in order, at most `rows` of its first axis at a time."""
+        self.require_unchanged()
         with _open(self.path, self.member) as stream:
             stream.read(self.header_bytes)
             if self.fortran_order:
@@ -66,8 +76,9 @@ class ArrayFile:
                 return
             for start in range(0, self.shape[0], rows):
                 count = min(rows, self.shape[0] - start)
-                values = np.frombuffer(stream.read(count * self.row_bytes), self.dtype)
-                yield values.reshape(count, *self.shape[1:])
+                data = stream.read(count * self.row_bytes)
+                self.require_unchanged()
+                yield np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
             stream.read(1)  # gzip verifies its checksum on reaching the end
 
     def _column_chunks(self, stream: IO[bytes], rows: int) -> Iterator[Array]:
@@ -82,6 +93,7 @@ class ArrayFile:
                 first = (self.offset or 0) + start * size
                 places = range(first, first + total * self.row_bytes, total * size)
                 data = b"".join(os.pread(file.fileno(), count * size, place) for place in places)
+                self.require_unchanged()
                 yield np.frombuffer(data, self.dtype).reshape((count, *self.shape[1:]), order="F")
 
 
@@ -99,12 +111,13 @@ def open_array(path: Path, name: str | None = None) -> ArrayFile:
     """Read and check the header of an .npy or idx file, or of the array `name` in an .npz."""
     member = None if name is None else f"{name}.npy"
     with _open(path, member) as stream:
+        opened = stamp(path)
         is_npy = member or path.suffix.lower() == ".npy"
         shape, fortran_order, dtype = _npy_header(stream) if is_npy else _idx_header(stream)
         header_bytes = stream.tell()
         start, capacity = _extent(path, member)
     offset = None if start is None else start + header_bytes
-    array = ArrayFile(path, member, shape, dtype, fortran_order, header_bytes, offset)
+    array = ArrayFile(path, member, shape, dtype, fortran_order, header_bytes, offset, opened)
     check_array(shape, dtype, str(array))
     needed = header_bytes + shape[0] * array.row_bytes
     if needed > capacity:

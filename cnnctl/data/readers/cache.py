@@ -1,8 +1,8 @@
 """Decoded images, kept on the disk so that each set is decoded once.
 
-An entry is one file: the pixels, a JSON note, and the note's length. Its name is two hashes: of
-which files were decoded and how, and of their sizes and times. A changed file so misses the old
-entry, which the new one then replaces.
+An entry is one file: the pixels, a hash of each picture, a JSON note, the note's length, and a
+checksum of all that. Its name is two hashes: of which files were decoded and how, and of their
+sizes and times. A changed file so misses the old entry, which the new one then replaces.
 """
 
 import hashlib
@@ -10,14 +10,16 @@ import json
 import os
 import tempfile
 import time
+import zlib
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
+from cnnctl.core.arrays import Array
 from cnnctl.core.errors import RunError
 from cnnctl.core.files import replace_atomically
 from cnnctl.core.machine import format_bytes
@@ -26,10 +28,12 @@ from cnnctl.data.journal import Journal, counted
 from cnnctl.data.readers.decoding import decode_all
 from cnnctl.data.readers.folders import ImageFiles
 from cnnctl.data.readers.pictures import PictureRule
+from cnnctl.data.readers.raster import Level
+from cnnctl.data.store import CHUNK_BYTES, digests
 
 SUFFIX = ".pixels"
 UNUSED_SECONDS = 30 * 24 * 3600
-LENGTH_BYTES = 8
+LENGTH_BYTES, CHECKSUM_BYTES, IDENTITY_BYTES = 8, 4, 8
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,18 @@ class Entry:
 
     file: IO[bytes]
     failures: dict[int, str]
-    saw_deep: bool
+    levels: dict[int, Level]
+    identities: Array
+    """A uint64 hash of each picture."""
+
+
+def is_intact(file: IO[bytes]) -> bool:
+    """Whether an entry's bytes are still those that were written."""
+    descriptor, checksum = file.fileno(), 0
+    end = max(0, os.fstat(descriptor).st_size - CHECKSUM_BYTES)
+    for start in range(0, end, CHUNK_BYTES):
+        checksum = zlib.crc32(os.pread(descriptor, min(CHUNK_BYTES, end - start), start), checksum)
+    return os.pread(descriptor, CHECKSUM_BYTES, end) == checksum.to_bytes(CHECKSUM_BYTES)
 
 
 def cached_pixels(images: ImageFiles, rule: PictureRule, folder: Path, journal: Journal) -> Entry:
@@ -50,6 +65,8 @@ def cached_pixels(images: ImageFiles, rule: PictureRule, folder: Path, journal: 
     if entry := _open_entry(path, len(paths), rule):
         journal.note(f"{what} read from the cache in {folder}")
         return entry
+    if os.path.exists(path):  # noqa: PTH110 (never raises)
+        journal.note(f"{path} is damaged, so the images are decoded again")
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         _evict(folder, subject, path)
@@ -79,32 +96,43 @@ def _uncached(paths: Sequence[str], rule: PictureRule, journal: Journal) -> Entr
 
 def _write(file: IO[bytes], paths: Sequence[str], rule: PictureRule, journal: Journal) -> Entry:
     failures: dict[int, str] = {}
-    saw_deep = False
+    levels: dict[int, Level] = {}
+    identities, checksum = bytearray(), 0
     for decoded in decode_all(paths, rule, may_fork=True):
-        file.write(decoded.pixels.tobytes())
+        pixels = decoded.pixels.tobytes()
+        file.write(pixels)
+        checksum = zlib.crc32(pixels, checksum)
+        identities += digests(decoded.pixels).tobytes()
         failures |= decoded.failures
-        saw_deep |= decoded.saw_deep
+        levels |= decoded.levels
         journal.advance("decoding images", decoded.end, len(paths))
-    note = json.dumps([list(failures.items()), saw_deep]).encode()
-    file.write(note + len(note).to_bytes(LENGTH_BYTES))
+    note = json.dumps([list(failures.items()), list(levels.items())]).encode()
+    ending = identities + note + len(note).to_bytes(LENGTH_BYTES)
+    file.write(ending + zlib.crc32(ending, checksum).to_bytes(CHECKSUM_BYTES))
     file.flush()
-    return Entry(file, failures, saw_deep)
+    return Entry(file, failures, levels, np.frombuffer(identities, "<u8"))
 
 
 def _open_entry(path: Path, count: int, rule: PictureRule) -> Entry | None:
     """The entry, if it is there and whole."""
-    try:
-        with path.open("rb") as file:
-            end = file.seek(-LENGTH_BYTES, os.SEEK_END)
-            pixel_bytes = file.seek(end - int.from_bytes(file.read()))
-            failures, saw_deep = json.loads(file.read(end - pixel_bytes))
-        if pixel_bytes != (count - len(failures)) * np.dtype((rule.dtype, rule.shape)).itemsize:
+    with suppress(OSError, ValueError, TypeError), ExitStack() as stack:
+        file = stack.enter_context(path.open("rb"))
+        if not is_intact(file):
             return None
+        end = file.seek(-LENGTH_BYTES - CHECKSUM_BYTES, os.SEEK_END)
+        start = file.seek(end - int.from_bytes(file.read(LENGTH_BYTES)))
+        failures, levels = json.loads(file.read(end - start))
+        count -= len(failures)
+        pixel_bytes = file.seek(start - count * IDENTITY_BYTES)
+        if pixel_bytes != count * np.dtype((rule.dtype, rule.shape)).itemsize:
+            return None
+        identities = np.frombuffer(file.read(count * IDENTITY_BYTES), "<u8")
+        entry = Entry(file, dict(failures), {i: Level(*level) for i, level in levels}, identities)
         with suppress(OSError):
             os.utime(path)
-        return Entry(path.open("rb"), dict(failures), saw_deep)
-    except (OSError, ValueError, TypeError):
-        return None
+        stack.pop_all()
+        return entry
+    return None
 
 
 def _evict(folder: Path, subject: str, current: Path) -> None:

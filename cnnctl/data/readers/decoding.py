@@ -23,6 +23,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.machine import usable_cores
 from cnnctl.data.readers.pictures import PictureRule, decode
+from cnnctl.data.readers.raster import Level
 
 FILES_WORTH_PROCESSES = 1000
 TASK_BYTES = 1 << 19
@@ -39,7 +40,8 @@ class Decoded:
     """What is wrong with each of the others, by its index among all files."""
     end: int
     """The index after the last of these files."""
-    saw_deep: bool
+    levels: dict[int, Level]
+    """Of the files that hold more than 8 bits, by the same index."""
 
 
 def decode_all(paths: Sequence[str], rule: PictureRule, may_fork: bool) -> Iterator[Decoded]:
@@ -64,14 +66,15 @@ def decode_all(paths: Sequence[str], rule: PictureRule, may_fork: bool) -> Itera
 def _decode_some(paths: Sequence[str], start: int, rule: PictureRule) -> Decoded:
     pixels = np.empty((len(paths), *rule.shape), rule.dtype)
     failures: dict[int, str] = {}
-    saw_deep = False
+    levels: dict[int, Level] = {}
     for index, path in enumerate(paths):
         try:
-            pixels[index - len(failures)], is_deep = decode(path, rule)
-            saw_deep |= is_deep
+            pixels[index - len(failures)], level = decode(path, rule)
+            if level:
+                levels[start + index] = level
         except InputError as error:
             failures[start + index] = error.message
-    return Decoded(pixels[: len(paths) - len(failures)], failures, start + len(paths), saw_deep)
+    return Decoded(pixels[: len(paths) - len(failures)], failures, start + len(paths), levels)
 
 
 def _executor(workers: int, fork: bool) -> Executor:

@@ -1,26 +1,28 @@
 """One image file to pixels of a given size. Training and prediction both come through here."""
 
 import io
-import struct
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
 from cnnctl.data.config import Resize
+from cnnctl.data.journal import counted
+from cnnctl.data.readers.picture_files import opened, orientation_of
+from cnnctl.data.readers.raster import (
+    DEEP_PER_SHALLOW,
+    DEEP_WHITE,
+    FIRST_SIDEWAYS,
+    Level,
+    Raster,
+    level_of,
+)
 
-MOST_PIXELS = 150_000_000
-FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF")
-DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
-GREY_MODES = ("1", "L", "LA", *DEEP_MODES)
-DEEP_WHITE = 65535
-DEEP_PER_SHALLOW = 257
+GREY_MODES = ("1", "L", "LA")
+LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -31,10 +33,6 @@ TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 """What sets a picture upright, by its EXIF orientation."""
-FIRST_SIDEWAYS = 5
-
-# Pillow warns of odd metadata and of sizes below our own limit; neither is for our users.
-warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 @dataclass(frozen=True)
@@ -42,86 +40,140 @@ class PictureRule:
     """What every picture is made into."""
 
     shape: Shape
-    """(height, width, 1 or 3)."""
+    """(height, width, channels)."""
     resize: Resize
     deep: bool
     """Whether white is 65535 instead of 255."""
+    measured: bool = False
+    """Whether values stay the numbers that the file holds, having no white."""
+    bands: bool = False
+    """Whether each channel is a band of the file, and not grey or a colour."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.uint16 if self.deep else np.uint8)
+        return np.dtype(np.float32 if self.measured else np.uint16 if self.deep else np.uint8)
 
 
 @dataclass(frozen=True)
 class PictureFacts:
-    """What a file's header says of the upright picture."""
+    """What a file says of the upright picture."""
 
     height: int
     width: int
-    is_grey: bool
-    is_deep: bool
+    bands: int
+    """As stored; but 1 or 3 for an 8-bit picture in a format that knows only colours."""
+    shown: int
+    """1 for grey, 3 for colour, and 0 for bands that are neither."""
+    level: Level | None = None
 
 
 def inspect(path: str) -> PictureFacts:
-    with _opened(path) as image:
-        width, height = image.size
-        if _orientation(image) >= FIRST_SIDEWAYS:
+    with opened(path) as picture:
+        if isinstance(picture, Raster):
+            shown = picture.shown if picture.is_plain else 0
+            level = level_of(picture.values[..., : shown or None], picture)
+            height, width = picture.values.shape[:2]
+            return PictureFacts(height, width, picture.bands, shown, level)
+        width, height = picture.size
+        if orientation_of(picture) >= FIRST_SIDEWAYS:
             width, height = height, width
-        return PictureFacts(height, width, image.mode in GREY_MODES, image.mode in DEEP_MODES)
+        shown = 1 if picture.mode in GREY_MODES else 3
+        return PictureFacts(height, width, shown, shown)
 
 
-def decode(path: str, rule: PictureRule) -> tuple[Array, bool]:
-    """The picture as `rule.shape`, and whether the file held more than 8 bits of grey."""
-    with _opened(path) as image:
+def decode(path: str, rule: PictureRule) -> tuple[Array, Level | None]:
+    """The picture as `rule.shape`, and its level if the file holds more than 8 bits."""
+    with opened(path) as picture:
+        if isinstance(picture, Raster):
+            return _from_raster(picture, rule)
+        if rule.bands:
+            _check_bands(1 if picture.mode in GREY_MODES else 3, rule)
         # A JPEG can skip detail that shrinking would lose. The side is the same either way up.
         side = 2 * max(rule.shape[:2])
-        if min(image.size) >= 2 * side:
-            image.draft(None, (side, side))
+        if min(picture.size) >= 2 * side:
+            picture.draft(None, (side, side))
         # Not ImageOps.exif_transpose, which fails on metadata that it cannot write back.
-        turn = TURNS.get(_orientation(image))
-        upright = image if turn is None else image.transpose(turn)
-        return _to_pixels(upright, rule), image.mode in DEEP_MODES
-
-
-def _orientation(image: Image.Image) -> int:
-    if image.format == "TIFF":  # Pillow turns these itself
-        return 1
-    if image.format == "PNG":  # its EXIF can follow the pixels, whose damage must not be hidden
-        image.load()
-    elif not image.info.keys() & {"exif", "xmp"}:
-        return 1
-    try:
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
-    except (SyntaxError, ValueError, OSError, struct.error):  # viewers ignore damaged EXIF too
-        return 1
-    return int(orientation) if orientation in TURNS else 1
+        turn = TURNS.get(orientation_of(picture))
+        return _to_pixels(picture if turn is None else picture.transpose(turn), rule), None
 
 
 def resize_pixels(pixels: Array, rule: PictureRule) -> Array:
     """Treat uint8 [height, width, channels] as the same picture in a file would be treated."""
+    if rule.bands:
+        return _from_raster(Raster(pixels, 0), rule)[0]
     return _to_pixels(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), rule)
 
 
+def _check_bands(bands: int, rule: PictureRule) -> None:
+    if bands != rule.shape[2]:
+        raise InputError(
+            f"has {counted(bands, 'band')}, counting pages, but the network's input has "
+            f"{counted(rule.shape[2], 'channel')}; save it with the bands that the network takes"
+        )
+
+
 def _to_pixels(image: Image.Image, rule: PictureRule) -> Array:
-    if image.mode in DEEP_MODES:
-        values = np.asarray(_resized(_deep_grey(image), rule))[..., None]
-        pixels = np.rint(values if rule.deep else values / DEEP_PER_SHALLOW).astype(rule.dtype)
-        return np.repeat(pixels, rule.shape[2], axis=2)
     image = _resized(_plain(image, "L" if rule.shape[2] == 1 else "RGB"), rule)
     pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(rule.shape)
     return pixels * np.uint16(DEEP_PER_SHALLOW) if rule.deep else pixels
 
 
-def _deep_grey(image: Image.Image) -> Image.Image:
-    """Float32 of 0–65535: Pillow's own conversions clip 16 bits, and misread big-endian ones."""
-    values = np.asarray(image).astype(np.float32)
-    white = 1 if image.mode == "F" else DEEP_WHITE
-    if not (values.min() >= 0 and values.max() <= white):
-        raise ValueError(
-            f"its values span {values.min():g} to {values.max():g}, beyond 0–{white}; "
-            "save such data as an .npy array"
+def _from_raster(raster: Raster, rule: PictureRule) -> tuple[Array, Level | None]:
+    raster = _with_wanted_bands(raster, rule)
+    values = raster.values[..., : raster.shown or None]
+    level = level_of(values, raster)
+    if raster.shown and level is None:
+        return _to_pixels(_as_image(raster.values, raster), rule), None
+    is_colour_of_16_bits = raster.shown and raster.bands > 1 and values.dtype == np.uint16
+    if is_colour_of_16_bits and rule.dtype == np.uint8 and not raster.white:
+        return _to_pixels(_as_image((raster.values >> 8).astype(np.uint8), raster), rule), level
+    values = values.astype(np.float32)
+    if level and (opacity := raster.opacity()) is not None:
+        # White would swamp values that use a sliver of their range.
+        page = DEEP_WHITE if level.kind == "counts" and level.high > DEEP_WHITE / 4 else level.high
+        values = values * (1 if raster.extra == "premultiplied" else opacity) + page * (1 - opacity)
+    if raster.shown > rule.shape[2]:
+        values = values @ LUMA
+    if not rule.measured:
+        values *= np.float32(DEEP_WHITE / _white(level, rule))
+    bands = [_resized(Image.fromarray(band), rule) for band in np.moveaxis(values, 2, 0)]
+    pixels = np.stack([np.asarray(band) for band in bands], axis=2)
+    if not rule.measured:
+        pixels = np.rint(pixels.clip(0, DEEP_WHITE) / (1 if rule.deep else DEEP_PER_SHALLOW))
+    return np.broadcast_to(pixels, rule.shape).astype(rule.dtype, order="C"), level
+
+
+def _with_wanted_bands(raster: Raster, rule: PictureRule) -> Raster:
+    """Its bands as they are, or else its grey or colours with any transparency."""
+    if rule.bands or not raster.shown:
+        if raster.bands > rule.shape[2] == raster.shown and raster.is_plain:
+            return raster
+        _check_bands(raster.bands, rule)
+        return replace(raster, shown=0)
+    if raster.extra == "unnamed" or raster.bands > raster.shown + 1:
+        return replace(raster, values=raster.values[..., : raster.shown])
+    if not raster.is_plain:
+        raise InputError(
+            "has a last band that is marked as transparency but varies as a measured one does, "
+            "and the network's input has no channel for it; save it without that band, or as a "
+            "PNG if it is transparency"
         )
-    return Image.fromarray(values * np.float32(DEEP_WHITE / white))
+    return raster
+
+
+def _white(level: Level | None, rule: PictureRule) -> int:
+    if level is None:
+        return 255
+    if level.kind == "fractions":
+        return 1
+    return DEEP_WHITE if rule.deep else level.white or DEEP_WHITE
+
+
+def _as_image(values: Array, raster: Raster) -> Image.Image:
+    mode = "L" if raster.shown == 1 else "RGB"
+    alpha = "" if raster.bands == raster.shown else "a" if raster.extra == "premultiplied" else "A"
+    image = Image.frombytes(mode + alpha, (values.shape[1], values.shape[0]), values.tobytes())
+    return image.convert(f"{mode}A") if alpha == "a" else image
 
 
 def _plain(image: Image.Image, mode: str) -> Image.Image:
@@ -151,24 +203,3 @@ def _resized(image: Image.Image, rule: PictureRule) -> Image.Image:
     corner = ((size[0] - width) // 2, (size[1] - height) // 2)
     page.paste(image.resize((width, height), method), corner)
     return page
-
-
-@contextmanager
-def _opened(path: str) -> Iterator[Image.Image]:
-    too_large = f"has more than the limit of {MOST_PIXELS:,} pixels; shrink it"
-    try:
-        with Image.open(path, formats=FORMATS) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise InputError(too_large, file=path)
-            yield image
-    except (InputError, MemoryError):
-        raise
-    except Image.DecompressionBombError as error:
-        raise InputError(too_large, file=path) from error
-    except UnidentifiedImageError as error:
-        raise InputError(
-            "is not a JPEG, PNG, TIFF, BMP, WebP, GIF, AVIF or Netpbm image", file=path
-        ) from error
-    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot be read: {reason}", file=path) from error

@@ -17,6 +17,7 @@ from cnnctl.data.readers.folders import (
     unwrap,
 )
 from cnnctl.data.sources.collection import ROLE_WORDS, Collection, Role, letter_words, role_of
+from cnnctl.data.sources.masks import MASK_FOLDER, SegmentationError, find_masks, without_masks
 from cnnctl.data.targets import RawTargets
 
 
@@ -25,7 +26,9 @@ def open_folders(folder: Path, with_targets: bool, journal: Journal) -> dict[Rol
     folder = unwrap(folder)
     parts: dict[Role, Collection] = {}
     for role, part_folder in _part_folders(folder, journal).items():
-        images = find_images(unwrap(part_folder), journal)
+        images, masks = without_masks(find_images(unwrap(part_folder), journal), journal)
+        if with_targets and role == "train":
+            _require_classes_beside_masks(folder, images, masks)
         if not images.names:
             held = [name for names in entries(part_folder) for name in names]
             raise InputError(
@@ -41,6 +44,14 @@ def open_folders(folder: Path, with_targets: bool, journal: Journal) -> dict[Rol
         else:
             parts[role] = Collection(images)
     return parts
+
+
+def _require_classes_beside_masks(folder: Path, images: ImageFiles, masks: list[str]) -> None:
+    classes = {name.partition("/")[0] for name in images.names if "/" in name}
+    if not classes and any(MASK_FOLDER.search(name.lower()) for name in entries(folder)[0]):
+        masks = masks or find_masks(find_images(folder, Journal()))  # they may lie beside the parts
+    if masks and len(classes) < 2:
+        raise SegmentationError(folder, masks)
 
 
 def _part_folders(folder: Path, journal: Journal) -> dict[Role, Path]:

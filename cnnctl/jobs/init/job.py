@@ -12,14 +12,16 @@ from cnnctl.data.config import DataConfig, Task
 from cnnctl.data.conversion.images import UnreadableImagesError, survey_images
 from cnnctl.data.journal import Journal
 from cnnctl.data.loading import Dataset, load_dataset
+from cnnctl.data.readers.arrays import ArrayFile
 from cnnctl.data.readers.folders import ImageFiles
+from cnnctl.data.sources.masks import SegmentationError
 from cnnctl.data.sources.opening import kind_of, open_source
 from cnnctl.jobs.config_text import format_config
 from cnnctl.jobs.init.draft import Draft
 from cnnctl.jobs.init.examples import write_example
 from cnnctl.jobs.init.pretrained import choose_trunk
 from cnnctl.jobs.init.recipes import choose_recipe
-from cnnctl.jobs.init.shapes import image_input, unflatten
+from cnnctl.jobs.init.shapes import as_signal, image_input, unflatten
 from cnnctl.jobs.init.sources import choose_sources
 from cnnctl.jobs.init.trials import rehearse
 from cnnctl.jobs.profile import time_steps
@@ -49,7 +51,13 @@ def init(request: Request, output: Path, backend: Backend, observer: Observer) -
     """Write a config for the data, and say what was chosen and how long it will train."""
     _require_free(output)
     draft = Draft()
-    choose_sources(draft, request.data, request.targets, request.task, request.test)
+    try:
+        choose_sources(draft, request.data, request.targets, request.task, request.test)
+    except SegmentationError:
+        if request.task != "autoencoder" or request.test:
+            raise
+        draft.task = request.task
+        draft.explain("task", "autoencoder (as asked)")
     dataset = _load_in_shape(draft, request.input_shape, observer)
     for line in (*dataset.notices, *dataset.audit):
         observer.notice(line)
@@ -85,13 +93,26 @@ def _require_free(output: Path) -> None:
 def _load_in_shape(draft: Draft, stated: Shape | None, observer: Observer) -> Dataset:
     shape, reason = (stated, "as asked") if stated else _first_shape(draft, observer)
     dataset = _load(draft, shape, observer)
-    if shape is None and (unflattened := unflatten(dataset)):
-        shape, order, evidence = unflattened
-        reason = f"{evidence}; --input {math.prod(shape)} keeps it flat"
+    found = None
+    if shape is None and (found := unflatten(dataset)):
+        reason = f"{found[2]}; --input {math.prod(found[0])} keeps it flat"
+    elif shape is None and _has_two_axes(draft) and (found := as_signal(dataset)):
+        reason = found[2]
+    if found:
+        shape, order, _ = found
         draft.data |= {"channels": order} if order else {}
         dataset = _load(draft, shape, observer)
     draft.explain("input", f"{format_shape(dataset.preprocessing.input_shape)} ({reason})")
     return dataset
+
+
+def _has_two_axes(draft: Draft) -> bool:
+    """Whether the samples are stored without an axis that says where their channels are."""
+    source = DataConfig.model_validate(draft.data_section()).train
+    if kind_of(Path(source.inputs)) != "arrays":
+        return False
+    inputs = open_source(source, draft.task, Journal()).parts["train"].inputs
+    return isinstance(inputs, ArrayFile) and len(inputs.shape) == 3
 
 
 def _first_shape(draft: Draft, observer: Observer) -> tuple[Shape | None, str]:

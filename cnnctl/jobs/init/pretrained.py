@@ -2,6 +2,7 @@
 
 from cnnctl.data.config import Task
 from cnnctl.data.conversion.images import ImageSurvey
+from cnnctl.data.conversion.scales import fill_their_range
 from cnnctl.model.pretrained import files
 from cnnctl.model.pretrained.trunk import Trunk, obtain_trunk
 from cnnctl.training.observer import Observer
@@ -17,8 +18,11 @@ def choose_trunk(found: ImageSurvey, count: int, task: Task, observer: Observer)
     are_photos = side >= PHOTO_SIDE and count <= MOST_PHOTOS
     are_thumbnails = side >= THUMBNAIL_SIDE and count <= MOST_THUMBNAILS and is_colour
     suits_task = task != "autoencoder" and (task != "regression" or (are_photos and is_colour))
-    # 16-bit pictures often use a sliver of their range, which the trunk would see as black.
-    if found.is_deep or not suits_task or not (are_photos or are_thumbnails):
+    # Other bands mean nothing to the trunk, and it would see a sliver of 16 bits as black.
+    are_ordinary = not found.has_bands and (
+        not found.levels or (is_colour and fill_their_range(found.levels))
+    )
+    if not are_ordinary or not suits_task or not (are_photos or are_thumbnails):
         return None
     if not files.find_here(TRUNK, files.WEIGHTS):
         observer.notice(f"Downloading {TRUNK} from Hugging Face; later runs find it in the cache.")

@@ -1,14 +1,18 @@
 """What shape a sample should have."""
 
+import math
+
 import numpy as np
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.data.config import ChannelOrder
+from cnnctl.data.conversion.axes import MOST_SIGNAL_CHANNELS
 from cnnctl.data.conversion.images import ImageSurvey
 from cnnctl.data.loading import Dataset
 from cnnctl.data.normalization import flat_picture
 
-SAMPLED_ROWS = 1000
+SAMPLED_ROWS, SAMPLED_VALUES = 1000, 1_000_000
+NEIGHBOURLY = 0.75
 SHORTEST_SIGNAL = 32
 SIGNAL_CORRELATION = 0.7
 PICTURE_PEAK = 0.1
@@ -64,3 +68,44 @@ def _correlation(centred: Array, distance: int) -> float:
     products = (centred[:, distance:] * centred[:, :-distance]).mean(axis=0)
     spreads = spread[distance:] * spread[:-distance]
     return float((products[spreads > 0] / spreads[spreads > 0]).mean()) if spreads.any() else 0.0
+
+
+def as_signal(dataset: Dataset) -> tuple[Shape, ChannelOrder | None, str] | None:
+    """The signal that samples of two axes hold, if their values are not a grey picture's."""
+    preprocessing = dataset.preprocessing
+    shape = preprocessing.input_shape
+    if len(shape) != 3 or shape[2] > 1:
+        return None
+    step = 1 + len(dataset.train) * math.prod(shape) // SAMPLED_VALUES
+    samples = dataset.train.take(slice(None, None, step))[..., 0].astype(np.float64)
+    (short, long), are_pixels = sorted(shape[:2]), preprocessing.white is not None
+    if short == long and are_pixels:
+        return None
+    ordered = [axis for axis in (0, 1) if _is_ordered(samples, axis)]
+    if len(ordered) == 1:
+        along, evidence = ordered[0], "neighbouring values are alike along one axis only"
+    elif not are_pixels and short <= MOST_SIGNAL_CHANNELS and long >= 2 * short:
+        along, evidence = shape.index(long), "the values are no pixels, and one axis is short"
+    elif not are_pixels and not ordered and short < long:
+        along, evidence = shape.index(long), "the values are no pixels, nor alike as in a picture"
+    else:
+        return None
+    length, channels = shape[along], shape[1 - along]
+    reason = (
+        f"a signal of {channels} channels: {evidence}; "
+        f"--input {shape[0]},{shape[1]},1 makes it a picture"
+    )
+    return (length, channels), "first" if along else None, reason
+
+
+def _is_ordered(samples: Array, axis: int) -> bool:
+    """Whether lines are more like their neighbours than like others, as sensors are not."""
+    lines = np.moveaxis(samples, axis + 1, 0).reshape(samples.shape[axis + 1], -1)
+    lines = lines - lines.mean(axis=1, keepdims=True)
+    spread = lines.std(axis=1)
+    lines = lines[spread > 0] / spread[spread > 0, None]
+    if len(lines) < 4:
+        return False
+    distances = np.unique(np.linspace(2, len(lines) - 2, 8).astype(int))
+    near, *far = (np.mean((lines[lag:] - lines[:-lag]) ** 2) for lag in (1, *distances))
+    return bool(near < NEIGHBOURLY * np.mean(far))

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +56,11 @@ def _picture(sample: Array, preprocessing: Preprocessing) -> Image.Image:
     if white and high > DIM * white:
         low, high = 0, white
     values = sample if sample.shape[2] == 3 else sample.mean(axis=2)
+    if sample.shape[2] not in (
+        1,
+        3,
+    ):  # bands differ in range, and their mean spans less than they do
+        low, high = fmean(preprocessing.low), fmean(preprocessing.high)
     image = Image.fromarray(np.interp(values, (low, high), (0, 255)).round().astype(np.uint8))
     image.thumbnail((SIDE, SIDE))
     return image
