@@ -91,6 +91,13 @@ def test_true_transparency_is_put_on_white(rng, dtype, white, extra):
     np.testing.assert_array_equal(shown(), x[..., :3])
 
 
+def test_soft_transparency_in_a_sixteen_bit_png_is_no_band():
+    x = np.zeros((HEIGHT, WIDTH, 4), np.uint16)
+    x[..., 3] = 257 * np.arange(WIDTH)
+    Path("a.png").write_bytes(imagecodecs.png_encode(x))
+    assert shown("a.png")[0, :, 0].tolist() == list(range(255, 255 - WIDTH, -1))
+
+
 def test_sixteen_bit_colour_keeps_its_depth(rng):
     x = rng.integers(0, 4096, (HEIGHT, WIDTH, 3), np.uint16)
     tifffile.imwrite("a.tif", pages(x), photometric="rgb", planarconfig="separate")

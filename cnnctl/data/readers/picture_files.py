@@ -95,7 +95,7 @@ def _open_other(file: IO[bytes], start: bytes) -> Image.Image | Raster:
     else:
         return image
     raster = Raster(
-        upright(values, orientation_of(image)), 1 if values.shape[2] < 3 else 3, "alpha"
+        upright(values, orientation_of(image)), 1 if values.shape[2] < 3 else 3, "sure alpha"
     )
     return with_gaps_filled(raster, None)
 

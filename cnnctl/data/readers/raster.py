@@ -20,7 +20,7 @@ OPAQUE = (1, 255, 4095, DEEP_WHITE)
 
 Kind = Literal["bytes", "counts", "fractions", "measures"]
 """8-bit pixels, whole numbers of 0–65535, floats of 0–1, or any other numbers."""
-Extra = Literal["alpha", "premultiplied", "unnamed"]
+Extra = Literal["alpha", "premultiplied", "sure alpha", "unnamed"]
 
 
 class Level(NamedTuple):
@@ -58,7 +58,9 @@ class Raster:
         """Whether it is grey or colour, with no more than transparency or padding beside it."""
         if self.bands != self.shown + 1 or not self.shown:
             return self.bands == self.shown
-        # Writers call any fourth band alpha, near infrared too, so the values must bear it out.
+        if self.extra == "sure alpha":
+            return True
+        # TIFF writers call any fourth band alpha, near infrared too, so its values must agree.
         band = self.values[..., -1]
         low, high = band.min(), band.max()
         if low == high or self.extra == "unnamed":
