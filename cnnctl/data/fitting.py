@@ -12,7 +12,7 @@ from cnnctl.data.conversion.axes import choose_order, infer_input
 from cnnctl.data.conversion.form import SampleForm
 from cnnctl.data.conversion.pool import Pool, make_pool
 from cnnctl.data.conversion.scales import array_scale, choose_white, learn_scale
-from cnnctl.data.journal import Journal
+from cnnctl.data.journal import Journal, Remark
 from cnnctl.data.normalization import PixelStandard, choose_normalization, find_white, measure
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.readers.arrays import ArrayFile
@@ -56,7 +56,9 @@ def image_pool(
             file=images.folder,
         )
     if len(shape) == 3 and (not found.is_uniform or found.shape != shape):
-        journal.note(f"{images}: images are made {format_shape(shape)} by {config.resize!r}")
+        journal.note(
+            Remark(f"{images}: images are made {format_shape(shape)} by {config.resize!r}")
+        )
 
     def decoded(white: float | None) -> tuple[SampleForm, Pool]:
         form = SampleForm(

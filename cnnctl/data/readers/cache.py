@@ -24,7 +24,7 @@ from cnnctl.core.errors import RunError
 from cnnctl.core.files import replace_atomically
 from cnnctl.core.machine import format_bytes
 from cnnctl.core.version import VERSION
-from cnnctl.data.journal import Journal, counted
+from cnnctl.data.journal import Journal, Remark, counted
 from cnnctl.data.readers.decoding import decode_all
 from cnnctl.data.readers.folders import ImageFiles
 from cnnctl.data.readers.pictures import PictureRule
@@ -63,7 +63,7 @@ def cached_pixels(images: ImageFiles, rule: PictureRule, folder: Path, journal: 
     path = folder / f"{subject}-{_state(paths)}{SUFFIX}"
     what = f"{images.folder}: {counted(len(paths), 'image')}"
     if entry := _open_entry(path, len(paths), rule):
-        journal.note(f"{what} read from the cache in {folder}")
+        journal.note(Remark(f"{what} read from the cache in {folder}"))
         return entry
     if os.path.exists(path):  # noqa: PTH110 (never raises)
         journal.note(f"{path} is damaged, so the images are decoded again")
@@ -73,9 +73,8 @@ def cached_pixels(images: ImageFiles, rule: PictureRule, folder: Path, journal: 
         with replace_atomically(path) as file:
             _write(file, paths, rule, journal)
         if entry := _open_entry(path, len(paths), rule):
-            journal.note(
-                f"{what} decoded into the cache in {folder} ({format_bytes(path.stat().st_size)})"
-            )
+            size = format_bytes(path.stat().st_size)
+            journal.note(Remark(f"{what} decoded into the cache in {folder} ({size})"))
             return entry
     except (OSError, RunError) as error:
         if not isinstance(error.__cause__ or error, OSError):

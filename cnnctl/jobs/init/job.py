@@ -14,7 +14,6 @@ from cnnctl.data.journal import Journal
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.readers.arrays import ArrayFile
 from cnnctl.data.readers.folders import ImageFiles
-from cnnctl.data.sources.masks import SegmentationError
 from cnnctl.data.sources.opening import kind_of, open_source
 from cnnctl.jobs.config_text import format_config
 from cnnctl.jobs.init.draft import Draft
@@ -51,13 +50,7 @@ def init(request: Request, output: Path, backend: Backend, observer: Observer) -
     """Write a config for the data, and say what was chosen and how long it will train."""
     _require_free(output)
     draft = Draft()
-    try:
-        choose_sources(draft, request.data, request.targets, request.task, request.test)
-    except SegmentationError:
-        if request.task != "autoencoder" or request.test:
-            raise
-        draft.task = request.task
-        draft.explain("task", "autoencoder (as asked)")
+    choose_sources(draft, request.data, request.targets, request.task, request.test)
     dataset = _load_in_shape(draft, request.input_shape, observer)
     for line in (*dataset.notices, *dataset.audit):
         observer.notice(line)

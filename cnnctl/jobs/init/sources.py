@@ -78,7 +78,7 @@ def _describe_other(draft: Draft, source: Fields, targets: list[str], task: Task
             raise InputError(
                 "give a folder of class folders, or a table of image names with --target", file=path
             )
-        parts = open_folders(path, True, Journal())
+        parts = open_folders(path, task != "autoencoder", Journal())
     else:
         parts = open_arrays(SourceConfig(inputs=str(path)), with_targets=not targets)
     raw = (parts.get("train") or next(iter(parts.values()))).targets
