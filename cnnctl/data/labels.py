@@ -9,6 +9,9 @@ from cnnctl.core.arrays import Array
 
 DIGITS = re.compile(r"([0-9]{1,100})")
 DECIMAL = re.compile(r"[+-]?[0-9]+\.[0-9]*([eE][+-]?[0-9]{1,2})?")
+SHORT_WORD = re.compile(r"(?<![^\W\d_])[^\W\d_]{2,4}(?![^\W\d_])")
+CASED_PAIR = re.compile(r"(.)\1|mg|[kmgt]b", re.IGNORECASE)
+"""Genotypes and units, in which even `Aa` and `aa`, or `Mb` and `MB`, differ."""
 
 
 def label_name(value: object) -> str:
@@ -24,6 +27,19 @@ def label_name(value: object) -> str:
 def look_alike_key(name: str) -> str:
     """The same for `Yes`, `yes.` and `YES`; not for one letter, where `a` and `A` may differ."""
     return unicodedata.normalize("NFKC", name).casefold().rstrip(".") if len(name) > 1 else name
+
+
+def category_key(name: str) -> str:
+    """`look_alike_key`, but with the case of symbols such as `mW`, where it has a meaning."""
+    symbols = filter(_is_symbol, SHORT_WORD.findall(unicodedata.normalize("NFKC", name)))
+    return "\0".join([look_alike_key(name), *symbols])
+
+
+def _is_symbol(word: str) -> bool:
+    if CASED_PAIR.fullmatch(word):
+        return not word.islower()
+    # No prefix K stands against the k of `kW`.
+    return word not in (word.lower(), word.upper(), word.title()) and word[0] not in "kK"
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -44,6 +45,25 @@ def stream():
         return np.concatenate([batch.samples for batch in batches]), names, source
 
     return stream
+
+
+@pytest.fixture
+def table(load):
+    def table(text, task="classification", /, shape=None, train_rate=1, **source):
+        Path("t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        source = {"inputs": "t.csv", "target": -1, **source}
+        return load(source, task, shape, train_rate=train_rate)
+
+    return table
+
+
+@pytest.fixture
+def predict(stream):
+    def predict(dataset, text, **options):
+        Path("new.csv").write_text(text)
+        return stream(dataset, [Path("new.csv")], **options)
+
+    return predict
 
 
 @pytest.fixture

@@ -20,25 +20,6 @@ EXPECTED = np.column_stack([NUMBERS, np.arange(6) % 2, 1 - np.arange(6) % 2])
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
-@pytest.fixture
-def table(load):
-    def table(text, task="classification", /, shape=None, train_rate=1, **source):
-        Path("t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-        source = {"inputs": "t.csv", "target": -1, **source}
-        return load(source, task, shape, train_rate=train_rate)
-
-    return table
-
-
-@pytest.fixture
-def predict(stream):
-    def predict(dataset, text, **options):
-        Path("new.csv").write_text(text)
-        return stream(dataset, [Path("new.csv")], **options)
-
-    return predict
-
-
 SAVED_AS = {
     "clean": CLEAN,
     "semicolons": CLEAN.replace(",", ";"),

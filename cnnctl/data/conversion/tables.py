@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -12,17 +13,16 @@ from cnnctl.core.errors import InputError
 from cnnctl.data.config import DataConfig
 from cnnctl.data.conversion.arrays import LARGEST_VALUE
 from cnnctl.data.conversion.axes import arrange, possible_orders
-from cnnctl.data.conversion.column import Column
+from cnnctl.data.conversion.column import MISSING_CATEGORY, Column, choose_categories, spelling
 from cnnctl.data.conversion.form import SampleForm
 from cnnctl.data.journal import Journal, counted, listing
-from cnnctl.data.labels import in_natural_order, label_name, look_alike_key
-from cnnctl.data.readers.numbers import MISSING_LABELS, is_ambiguous
+from cnnctl.data.readers.numbers import is_mostly_numbers
 from cnnctl.data.readers.table import Block, Table
+from cnnctl.data.readers.totals import blocks_to_answer
 from cnnctl.data.sources.collection import TableRows
 from cnnctl.data.sources.tables import TableLayout
 
 MOST_CATEGORIES = 1000
-MISSING_CATEGORY = "(missing)"
 
 
 @dataclass
@@ -35,18 +35,25 @@ class Survey:
     """For each column with text, its first line and cell."""
     means: Array
     """Over the training rows; NaN for a column with no number there."""
+    unclear: set[int] = field(default_factory=set)
+    """The columns whose first text is a number that could be read in two ways."""
+    words: dict[int, Counter[str]] = field(default_factory=dict)
+    """The training cells of the columns that start with text, by position."""
 
     def is_numeric(self, index: int) -> bool:
         """Whether at least half of the filled cells are numbers."""
-        ambiguous = index in self.first_text and is_ambiguous(self.first_text[index][1])
-        return bool(self.numbers[index] >= self.texts[index]) or ambiguous
+        return bool(self.numbers[index] >= self.texts[index]) or index in self.unclear
 
 
 def survey(table: Table, positions: Sequence[int], training: Array | None = None) -> Survey:
     """One pass over a table. `training` flags the rows that may be learnt from."""
     numbers, texts, counts, totals = np.zeros((4, len(positions)))
     first_text: dict[int, tuple[int, str]] = {}
+    words: dict[int, Counter[str]] | None = None
     for block, chosen in _with_flags(table, training):
+        if words is None:
+            words = {p: Counter() for p in positions if not is_mostly_numbers(block.cells(p))}
+        _count_words(block, chosen, words)
         values = block.numbers(positions)
         is_number, is_text = np.isfinite(values), np.isinf(values)
         for index in np.flatnonzero(is_text.any(axis=0) & (texts == 0)).tolist():
@@ -57,7 +64,12 @@ def survey(table: Table, positions: Sequence[int], training: Array | None = None
         counts += is_number[chosen].sum(axis=0)
         totals += values[chosen].sum(axis=0, where=is_number[chosen])
     means = np.divide(totals, counts, out=np.full(len(positions), np.nan), where=counts > 0)
-    return Survey(numbers, texts, first_text, means)
+    unclear = {
+        index
+        for index, (_, cell) in first_text.items()
+        if positions[index] not in (words or {}) and table.notation(positions[index]).fault(cell)
+    }
+    return Survey(numbers, texts, first_text, means, unclear, words or {})
 
 
 def fit_columns(
@@ -67,11 +79,11 @@ def fit_columns(
     positions = [table.position(name) for name in names]
     found = survey(table, positions, training)
     text = [p for i, p in enumerate(positions) if p in as_text or not found.is_numeric(i)]
-    categories = _categories(table, text, training, journal)
+    categories = _categories(table, text, found.words, training, journal)
     columns = []
     for index, (name, position) in enumerate(zip(names, positions, strict=True)):
         if position in categories:
-            columns.append(Column(name=name, categories=categories[position]))
+            columns.append(Column(name=name, categories=categories[position], as_written=True))
         elif index in found.first_text:
             line, cell = found.first_text[index]
             advice = ', or list the column under the source\'s "text" or "ignore"'
@@ -93,31 +105,42 @@ def _with_flags(table: Table, flags: Array | None) -> Iterator[tuple[Block, Arra
         start = end
 
 
-def _category(cell: str) -> str:
-    return MISSING_CATEGORY if cell in MISSING_LABELS else look_alike_key(label_name(cell))
+def _count_words(block: Block, chosen: Array, words: dict[int, Counter[str]]) -> None:
+    for position, counts in words.items():
+        # Bounded, yet with room for several spellings of each category.
+        if len(counts) <= 20 * MOST_CATEGORIES:
+            counts.update(compress(block.text(position), chosen.tolist()))
 
 
 def _categories(
-    table: Table, positions: list[int], training: Array, journal: Journal
+    table: Table,
+    positions: list[int],
+    words: dict[int, Counter[str]],
+    training: Array,
+    journal: Journal,
 ) -> dict[int, list[str]]:
-    seen: dict[int, set[str]] = {position: set() for position in positions}
-    for block, chosen in _with_flags(table, training) if positions else ():
-        for position, values in seen.items():
-            values.update(map(_category, set(np.array(block.text(position), object)[chosen])))
-            if len(values) > MOST_CATEGORIES:
-                raise InputError(
-                    f"column {table.names[position]!r} has more than {MOST_CATEGORIES:,} different "
-                    f"texts ({listing(sorted(values)[:3])}), too many for categories; list it "
-                    'under the source\'s "ignore", or make it numbers',
-                    file=table.path,
-                )
-    for position, values in seen.items():
+    uncounted: dict[int, Counter[str]] = {p: Counter() for p in positions if p not in words}
+    for block, chosen in _with_flags(table, training) if uncounted else ():
+        _count_words(block, chosen, uncounted)
+    categories = {}
+    for position in positions:
+        spellings: Counter[str] = Counter()
+        for cell, count in (words | uncounted)[position].items():
+            spellings[spelling(cell)] += count
+        categories[position] = values = choose_categories(spellings)
+        if len(values) > MOST_CATEGORIES:
+            raise InputError(
+                f"column {table.names[position]!r} has more than {MOST_CATEGORIES:,} different "
+                f"texts ({listing(values[:3])}), too many for categories; list it "
+                'under the source\'s "ignore", or make it numbers',
+                file=table.path,
+            )
         if len(values) > max(20, training.sum() // 2):
             journal.note(
                 f"{table}: column {table.names[position]!r} has {len(values)} different texts; "
                 'if it identifies rows, list it under "ignore"'
             )
-    return {position: in_natural_order(values) for position, values in seen.items()}
+    return categories
 
 
 class TableEncoder:
@@ -144,6 +167,7 @@ class TableEncoder:
         self._numeric = [i for i, column in enumerate(self._columns) if column.categories is None]
         self._fills = np.array([self._columns[i].fill for i in self._numeric], np.float64)
         self._filled = np.zeros(len(self._numeric), np.int64)
+        self._coders = {c.name: c.coder() for c in self._columns if c.categories is not None}
         self._unseen: dict[str, Counter[str]] = {}
 
     def encode(self, block: Block) -> Array:
@@ -151,7 +175,7 @@ class TableEncoder:
         features[:, self._starts[self._numeric]] = self._numbers(block)
         for column, start in zip(self._columns, self._starts, strict=False):
             if column.categories is not None:
-                codes = self._codes(block, column.name, column.categories)
+                codes = self._codes(block, column.name)
                 features[np.flatnonzero(codes >= 0), start + codes[codes >= 0]] = 1
         order = self._form.channels or "last"
         return np.ascontiguousarray(arrange(features, self._form.input_shape, order))
@@ -182,12 +206,11 @@ class TableEncoder:
             raise self._table.not_a_number(block.lines[row], position, block.rows[row][position])
         return values
 
-    def _codes(self, block: Block, name: str, categories: list[str]) -> Array:
+    def _codes(self, block: Block, name: str) -> Array:
         cells = block.text(self._positions[name])
-        known = {category: code for code, category in enumerate(categories)}
         codes = {}
         for cell, count in Counter(cells).items():
-            codes[cell] = known.get(_category(cell), -1)
+            codes[cell] = self._coders[name](cell)
             if codes[cell] < 0:
                 unseen = self._unseen.setdefault(name, Counter())
                 # Bounded, so that a column of ever new texts cannot fill the memory.
@@ -225,7 +248,7 @@ def table_batches(
 ) -> Iterator[tuple[Array, Sequence[int] | list[str]]]:
     """Samples to predict on, each with its row's number or its cell in the column `label`."""
     encoder, start = TableEncoder(table, form, skipped=label), 0
-    for block in table.blocks(rows):
+    for block in blocks_to_answer(table, rows, journal):
         numbers = range(start, start := start + len(block.rows))
         yield encoder.encode(block), numbers if label is None else block.text(label)
     encoder.report(journal)

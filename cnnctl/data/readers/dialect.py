@@ -1,34 +1,29 @@
-"""Working out from a table's first rows how it is written: delimiter, title, header, decimals."""
+"""Working out from a table's first rows how it is written: delimiter, title and header."""
 
 import codecs
 from collections import Counter
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 
 from cnnctl.core.errors import InputError
 from cnnctl.data.config import SourceConfig
-from cnnctl.data.journal import Journal, counted
+from cnnctl.data.journal import Journal, counted, listing
 from cnnctl.data.readers.folders import is_image_name
-from cnnctl.data.readers.numbers import (
-    Decimal,
-    detect_decimal,
-    is_ambiguous,
-    is_number,
-    is_text,
-    parse_number,
-)
+from cnnctl.data.readers.header import holds_numbers, is_header
+from cnnctl.data.readers.notation import with_notations
+from cnnctl.data.readers.numbers import is_number, is_text
 from cnnctl.data.readers.table import Row, Table, open_text, read_rows
 
 DELIMITERS = (",", ";", "|", "\t", " ")
+ONE_COLUMN = "\t"
+"""A delimiter that parts no number and says nothing of the decimal mark."""
 DELIMITER_LINES = 60
 DELIMITER_CHARACTERS = 20_000
 HEAD_CELLS = 20_000
 MOST_TITLE_ROWS = 30
-UNEVEN_STEP = 0.05
-"""How much rounding may change the steps between the numbers of a header."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +34,6 @@ class Precedent:
     """Names that the header has."""
     has_header: bool = True
     delimiter: str | None = None
-    decimal: Decimal | None = None
 
 
 NO_PRECEDENT = Precedent()
@@ -47,15 +41,27 @@ NO_PRECEDENT = Precedent()
 
 def open_table(source: SourceConfig, journal: Journal, known: Precedent = NO_PRECEDENT) -> Table:
     """Detect what `source` leaves open."""
+    return with_notations(find_dialect(source, journal, known), source.decimal)
+
+
+def find_dialect(source: SourceConfig, journal: Journal, known: Precedent) -> Table:
+    """A table whose cells can be read, but not yet its numbers."""
     path, encoding = Path(source.inputs), _checked_encoding(source)
     skip = source.skip_rows or 0
-    delimiter = source.delimiter or _detect_delimiter(path, encoding, skip, known.delimiter)
+    delimiter = source.delimiter or _detect_delimiter(path, encoding, skip, known)
     head = _read_head(path, encoding, delimiter, skip)
     padded_width = _usual_width(head)
     start = 0 if source.skip_rows is not None else _first_row(head, padded_width, known)
     has_header = source.header
     if has_header is None:
-        has_header = _is_header([cells for _, cells in head[start:]], known)
+        has_header = is_header([cells for _, cells in head[start:]], known.names, known.has_header)
+    if has_header is None:
+        raise InputError(
+            f"this row ({listing(head[start][1], 6)}) could be a header or a sample; give the "
+            'source "header": true or false, or name the columns with words',
+            file=path,
+            place=f"line {head[start][0]}",
+        )
     if not has_header:
         # Above bare data a short row may be damaged data, so only plain remarks are passed over.
         start = next((i for i in range(start) if not _is_remark(head[i][1], head[start][1])), start)
@@ -66,13 +72,9 @@ def open_table(source: SourceConfig, journal: Journal, known: Precedent = NO_PRE
         journal.note(f"{path}: skipped line {data.pop(0)[0]}, taken for the columns' units")
     if not data:
         raise InputError("has a header but no rows of data", file=path)
-    decimal = source.decimal or detect_decimal(cell for _, cells in data for cell in cells)
-    if decimal is None and delimiter == known.delimiter:
-        decimal = known.decimal
-    if decimal is None and delimiter == ";":
-        _refuse_ambiguous_points(path, data)
     names = _names(path, head[start] if has_header else None, data, padded_width)
-    return Table(path, encoding, delimiter, decimal, names, has_header, data[0][0], padded_width)
+    heading_line = head[-len(data) - 1][0] if len(data) < len(head) else skip
+    return Table(path, encoding, delimiter, names, has_header, padded_width, heading_line)
 
 
 def _checked_encoding(source: SourceConfig) -> str | None:
@@ -88,7 +90,7 @@ def _checked_encoding(source: SourceConfig) -> str | None:
         ) from None
 
 
-def _detect_delimiter(path: Path, encoding: str | None, skip: int, known: str | None) -> str:
+def _detect_delimiter(path: Path, encoding: str | None, skip: int, precedent: Precedent) -> str:
     from clevercsv import Detector
 
     lines: list[str] = []
@@ -100,10 +102,25 @@ def _detect_delimiter(path: Path, encoding: str | None, skip: int, known: str | 
     sample = "\n".join(lines)
     if "\0" in sample:
         raise InputError("holds NUL bytes, so it is no text table; save it as CSV UTF-8", file=path)
+    known = precedent.delimiter
     if known and known not in DELIMITERS and known in sample:
         return known
+    is_lone_name = bool(known and lines) and [lines[0].strip('"')] == list(precedent.names)
+    if is_lone_name or _is_one_column(lines, known):
+        return known if known == ";" or (known and "," not in sample) else ONE_COLUMN
     dialect = Detector().detect(sample, delimiters=DELIMITERS) if sample else None
     return (dialect and dialect.delimiter) or ","
+
+
+def _is_one_column(lines: list[str], known: str | None) -> bool:
+    """Whether the lines are lone numbers, whose commas part no cells, as the first line shows."""
+    if not lines or any(is_text(line.strip('"')) or " " in line for line in lines[1:]):
+        return False
+    if known and known != "," and is_number(lines[0]) and " " not in lines[0]:
+        return known == ";"
+    return not any(delimiter in lines[0] for delimiter in ",;|\t") and (
+        len(lines) > 1 and (known is not None or any("," in line for line in lines))
+    )
 
 
 def _read_head(path: Path, encoding: str | None, delimiter: str, skip: int) -> list[Row]:
@@ -154,21 +171,6 @@ def _is_remark(cells: list[str], data: list[str]) -> bool:
     return _extent(cells) <= len(data) // 2 and any(misfits)
 
 
-def _is_header(rows: list[list[str]], known: Precedent) -> bool:
-    first = [cell.strip() for cell in rows[0]]
-    below = [row for row in rows[1:200] if len(row) >= len(first)]
-    named = set(known.names) & set(first)
-    if any(map(is_text, named)) or 0 < len(named) == len(known.names):
-        return True
-    for position, cell in enumerate(first):
-        if is_text(cell) and _holds_numbers([row[position] for row in below[:30]]):
-            return True
-    if any(map(is_number, first)):
-        return _counts_up(first) and bool(below) and not _counts_up(below[0])
-    recurs = any(cell and cell == row[i].strip() for row in below for i, cell in enumerate(first))
-    return known.has_header and not recurs and not any(map(is_image_name, first))
-
-
 def _starts_with_units(rows: list[list[str]]) -> bool:
     """Whether the first row has no number, but a word above two or more columns of numbers."""
     if len(rows) < 2 or any(map(is_number, rows[0])):
@@ -177,33 +179,9 @@ def _starts_with_units(rows: list[list[str]]) -> bool:
     words = [
         cell
         for cell, column in zip(rows[0], below, strict=False)
-        if is_text(cell) and _holds_numbers(list(column))
+        if is_text(cell) and holds_numbers(column)
     ]
     return len(words) >= 2
-
-
-def _holds_numbers(cells: list[str]) -> bool:
-    return sum(map(is_number, cells)) > 9 * sum(map(is_text, cells))
-
-
-def _counts_up(cells: list[str]) -> bool:
-    """Whether the numbers are 0, 1, 2 or 2019, 2020, 2021, or many wavelengths in even steps."""
-    numbers = [parse_number(cell.replace(",", "."), ".") for cell in cells if is_number(cell)]
-    steps = [after - before for before, after in pairwise(numbers)]
-    if len(numbers) > 5:
-        return all(abs(step - steps[0]) < UNEVEN_STEP * abs(steps[0]) for step in steps)
-    return len(numbers) > 2 and (numbers[0] == 0 or numbers[0] > 1900) and set(steps) == {1}
-
-
-def _refuse_ambiguous_points(path: Path, data: list[Row]) -> None:
-    """Semicolons come from countries where `1.234` is a thousand and more."""
-    for line, cells in data:
-        for cell in filter(is_ambiguous, cells):
-            raise InputError(
-                f'{cell!r} has decimals or thousands; give the source "decimal": "," or "."',
-                file=path,
-                place=f"line {line}",
-            )
 
 
 def _names(path: Path, header: Row | None, data: list[Row], padded_width: int) -> list[str]:

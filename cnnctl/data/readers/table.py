@@ -4,10 +4,11 @@ import csv
 import difflib
 import gzip
 import zlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, field
+from itertools import chain, compress, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import IO
 
@@ -16,7 +17,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.data.journal import counted, listing
-from cnnctl.data.readers.numbers import Decimal, is_ambiguous, parse_column, parse_plain
+from cnnctl.data.readers.numbers import Decimal, Notation
 
 BLOCK_CELLS = 8_000
 """Larger blocks keep so many lists alive that garbage collection doubles the time."""
@@ -50,24 +51,41 @@ def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
 def read_rows(
     path: Path, encoding: str | None, delimiter: str, skip: int
 ) -> Generator[Row, None, None]:
-    """The rows below the first `skip` lines, except blank ones."""
+    """The rows below the first `skip` lines, except empty ones."""
+    for lines, rows in _read_runs(path, encoding, delimiter, skip, 1):
+        if _is_filled(rows[0]):
+            yield lines[0], rows[0]
+
+
+def _is_filled(cells: list[str]) -> bool:
+    return any(map(str.strip, cells))
+
+
+def _read_runs(
+    path: Path, encoding: str | None, delimiter: str, skip: int, size: int
+) -> Iterator[tuple[Sequence[int], list[list[str]]]]:
+    """The line on which each row starts, and its cells, for `size` rows at a time."""
     with open_text(path, encoding) as file:
         lines: Iterator[str] = islice(file, skip, None)
         if delimiter == " ":
             lines = (line.replace("\t", " ").strip() for line in lines)
         reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
-        line = skip + 1
-        try:
-            for cells in reader:
-                if any(map(str.strip, cells)):
-                    yield line, cells
-                line = skip + reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(
-                f"cannot be split into cells ({error}); check its quotation marks",
-                file=path,
-                place=f"line {line}",
-            ) from error
+        while True:
+            start, rows, starts = skip + reader.line_num + 1, [], []
+            try:
+                for cells in islice(reader, size):
+                    rows.append(cells)
+                    starts.append(start)
+                    start = skip + reader.line_num + 1
+            except csv.Error as error:
+                raise InputError(
+                    f"cannot be split into cells ({error}); check its quotation marks",
+                    file=path,
+                    place=f"line {start}",
+                ) from error
+            if not rows:
+                return
+            yield starts, rows
 
 
 @dataclass(frozen=True)
@@ -76,21 +94,57 @@ class Block:
 
     lines: Sequence[int]
     rows: Sequence[list[str]]
-    decimal: Decimal | None
+    notations: Sequence[Notation]
+    _parsed: dict[tuple[int, ...], Array] = field(default_factory=dict)
+
+    def cells(self, position: int) -> list[str]:
+        return list(map(itemgetter(position), self.rows))
 
     def text(self, position: int) -> list[str]:
-        return [row[position].strip() for row in self.rows]
+        return list(map(str.strip, self.cells(position)))
 
     def numbers(self, positions: Sequence[int]) -> Array:
         """Float64 [rows, positions]: NaN where a cell is missing, infinite where it is text."""
-        if not positions or not self.rows:
-            return np.empty((len(self.rows), len(positions)))
-        cells = list(chain.from_iterable(map(row.__getitem__, positions) for row in self.rows))
-        width = len(positions)
-        plain = parse_plain(cells, self.decimal)
-        if plain is not None:
-            return plain.reshape(-1, width)
-        return np.column_stack([parse_column(cells[i::width], self.decimal) for i in range(width)])
+        values = np.empty((len(self.rows), len(positions)))
+        unread = dict(zip(positions, range(len(positions)), strict=True))
+        if len(unread) < len(positions):
+            return np.hstack([self.numbers([position]) for position in positions])
+        for parsed, known in self._parsed.items():
+            shared = [index for index, position in enumerate(parsed) if position in unread]
+            values[:, [unread.pop(parsed[index]) for index in shared]] = known[:, shared]
+        if unread and self.rows:
+            values[:, list(unread.values())] = self._parsed[tuple(unread)] = self._parse([*unread])
+        return values
+
+    def _parse(self, positions: list[int]) -> Array:
+        # Plain numbers are parsed all at once, since a wide table has very short columns.
+        notations = list(map(self.notations.__getitem__, positions))
+        kinds = {(each.decimal, each.scale == "percent") for each in notations}
+        if len(kinds) == 1 < len(positions):
+            cells = list(chain.from_iterable(map(itemgetter(*positions), self.rows)))
+            if (plain := notations[0].parse_plain(cells)) is not None:
+                return plain.reshape(-1, len(positions))
+        columns = map(Notation.parse, notations, map(self.cells, positions))
+        return np.column_stack(list(columns))
+
+    def select(self, rows: slice) -> "Block":
+        parsed = {positions: values[rows] for positions, values in self._parsed.items()}
+        return Block(self.lines[rows], self.rows[rows], self.notations, parsed)
+
+    def split(self, most_rows: int) -> Iterator["Block"]:
+        for start in range(0, len(self.rows), most_rows):
+            yield (
+                self
+                if len(self.rows) <= most_rows
+                else self.select(slice(start, start + most_rows))
+            )
+
+    def without_empty_rows(self) -> "Block":
+        if all(self.cells(0)):
+            return self
+        flags = list(map(any, self.rows))
+        lines, rows = list(compress(self.lines, flags)), list(compress(self.rows, flags))
+        return self if all(flags) else Block(lines, rows, self.notations)
 
 
 @dataclass(frozen=True)
@@ -100,28 +154,59 @@ class Table:
     path: Path
     encoding: str | None
     delimiter: str
-    decimal: Decimal | None
     names: list[str]
     has_header: bool
-    first_line: int
-    """The line of the first row of data."""
     padded_width: int
     """The cells in a row, counting empty ones that a spreadsheet left at its end."""
+    heading_line: int
+    """The line of the last row above the data, be it the header, units or a title; or 0."""
+    decimal: Decimal | None = None
+    """The mark of all columns that show one, if they agree."""
+    notations: Sequence[Notation] = ()
     dropped_lines: frozenset[int] = frozenset()
 
     def __str__(self) -> str:
         return str(self.path)
 
-    def blocks(self, most_rows: int = BLOCK_CELLS) -> Iterator[Block]:
+    def notation(self, position: int) -> Notation:
+        return self.notations[position]
+
+    def blocks(self, most_rows: int = BLOCK_CELLS, keeps_empty: bool = False) -> Iterator[Block]:
         """All rows of data, each checked to have every column."""
-        size = min(most_rows, max(FEWEST_BLOCK_ROWS, BLOCK_CELLS // self.padded_width))
-        rows = read_rows(self.path, self.encoding, self.delimiter, self.first_line - 1)
-        kept = (row for row in rows if row[0] not in self.dropped_lines)
-        while block := list(islice(kept, size)):
-            for line, cells in block:
+        size = BLOCK_CELLS // self.padded_width
+        # Work that is done once for each column of a block needs more rows in a wide table.
+        size = min(most_rows, max(FEWEST_BLOCK_ROWS, size, min(8 * size, 8 * FEWEST_BLOCK_ROWS)))
+        skip = max(self.heading_line - 1, 0)
+        blanks_count = keeps_empty and self._has_blank_rows()
+        for lines, rows in _read_runs(self.path, self.encoding, self.delimiter, skip, size):
+            is_regular = (
+                lines[0] > self.heading_line
+                and set(map(len, rows)) == {len(self.names)}
+                and all(map(str.strip, map(itemgetter(0), rows)))
+                and self.dropped_lines.isdisjoint(lines)
+            )
+            if not is_regular:
+                kept = list(self._checked(zip(lines, rows, strict=True), keeps_empty, blanks_count))
+                lines, rows = [line for line, _ in kept], [cells for _, cells in kept]
+            if rows:
+                yield Block(lines, rows, self.notations)
+
+    def _checked(self, rows: Iterable[Row], keeps_empty: bool, blanks_count: bool) -> Iterator[Row]:
+        for line, cells in rows:
+            if line <= self.heading_line or line in self.dropped_lines:
+                continue
+            if _is_filled(cells):
                 if len(cells) != len(self.names):
                     self._check_padding(line, cells)
-            yield Block([row[0] for row in block], [row[1] for row in block], self.decimal)
+                yield line, cells
+            elif blanks_count or (keeps_empty and len(cells) >= min(2, self.padded_width)):
+                yield line, [""] * len(self.names)
+
+    def _has_blank_rows(self) -> bool:
+        """A blank line is a row only in a table of one column, where no delimiter shows it."""
+        with open_text(self.path, self.encoding) as file:
+            # Python's csv module ends lines so on Windows, unless it is told not to.
+            return self.padded_width == 1 and "\r\r\n" not in file.read(10_000)
 
     def _check_padding(self, line: int, cells: list[str]) -> None:
         if len(cells) != self.padded_width or "".join(cells[len(self.names) :]).strip():
@@ -136,9 +221,9 @@ class Table:
     def position(self, key: str | int) -> int:
         """Find a column by its name, or by its position from 0 or from the end."""
         if isinstance(key, str):
-            folded = [name.casefold() for name in self.names]
             if key in self.names:
                 return self.names.index(key)
+            folded = [name.casefold() for name in self.names]
             if folded.count(key.strip().casefold()) == 1:
                 return folded.index(key.strip().casefold())
         elif -len(self.names) <= key < len(self.names):
@@ -157,9 +242,8 @@ class Table:
 
     def not_a_number(self, line: int, position: int, cell: str, advice: str = "") -> InputError:
         """The error for text among a column's numbers."""
-        problem = f"which is not a finite number; correct it{advice}"
-        if is_ambiguous(cell):
-            problem = 'which has decimals or thousands; give the source "decimal": "," or "."'
+        problem = self.notation(position).fault(cell)
+        problem = problem or f"which is not a finite number; correct it{advice}"
         return InputError(
             f"column {self.names[position]!r} holds {cell.strip()[:60]!r}, {problem}",
             file=self.path,

@@ -1,6 +1,7 @@
 """Sources made of a table: of inputs and targets, or of image names and targets."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,16 +13,16 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.config import MissingTargets, SourceConfig, Task
 from cnnctl.data.journal import Journal, counted, listing
-from cnnctl.data.labels import label_name, look_alike_key
-from cnnctl.data.readers.dialect import Precedent, open_table
+from cnnctl.data.readers.dialect import Precedent, find_dialect, open_table
 from cnnctl.data.readers.folders import ImageFiles, entries, match_names
-from cnnctl.data.readers.numbers import MISSING_LABELS, Decimal, parse_column
-from cnnctl.data.readers.table import Block, Table
+from cnnctl.data.readers.notation import with_notations
+from cnnctl.data.readers.numbers import MISSING_LABELS, Decimal, Notation, parse_column
+from cnnctl.data.readers.table import Table
+from cnnctl.data.readers.totals import Totals
 from cnnctl.data.sources.collection import Collection, TableRows, role_of
+from cnnctl.data.sources.row_identities import row_identities
 from cnnctl.data.store import digests
 from cnnctl.data.targets import RawTargets
-
-TOTAL_WORDS = {"total", "totals", "grand total", "sum"}
 
 
 class TableLayout(StrictModel):
@@ -40,7 +41,9 @@ class TableLayout(StrictModel):
     delimiter: str = ","
     """Its delimiter."""
     decimal: Decimal | None = None
-    """Its decimal mark, for tables with that delimiter that do not show theirs."""
+    """The decimal mark of the columns that `notations` lacks."""
+    notations: dict[str, Notation] = Field(default={})
+    """How the numbers of each input and target are written."""
     encoding: str | None = None
     """Its encoding, if not UTF-8."""
     missing_targets: MissingTargets = "stop"
@@ -50,10 +53,19 @@ class TableLayout(StrictModel):
         """Open another table, whose columns then answer to this one's names."""
         source = source.model_copy(update={"encoding": source.encoding or self.encoding})
         expected = [*self.features, *filter(None, [self.file])] if self.has_header else []
-        known = Precedent(expected, self.has_header, self.delimiter, self.decimal)
-        table = open_table(source, journal, known)
-        if self.has_header:
-            return table
+        table = find_dialect(source, journal, Precedent(expected, self.has_header, self.delimiter))
+        if not self.has_header:
+            table = self._named_by_position(table)
+        usual, trained = Notation(decimal=self.decimal), {}
+        positions = {name: position for position, name in enumerate(table.names)}
+        for name in (*self.features, *self.targets):
+            # A missing column is reported where it is needed.
+            with suppress(InputError):
+                position = positions[name] if name in positions else table.position(name)
+                trained[position] = self.notations.get(name, usual)
+        return with_notations(table, source.decimal, trained, self.delimiter)
+
+    def _named_by_position(self, table: Table) -> Table:
         untargeted = [name for name in self.names if name not in self.targets]
         choices = (self.names, untargeted, [self.file] if self.file else self.features)
         for names in choices:
@@ -81,6 +93,7 @@ def open_training_table(source: SourceConfig, journal: Journal) -> tuple[Table, 
             'columns than these, give the source its "delimiter"',
             file=table.path,
         )
+    unread = used - {table.position(key) for key in source.target_columns}
     return table, TableLayout(
         names=table.names,
         has_header=table.has_header,
@@ -89,6 +102,9 @@ def open_training_table(source: SourceConfig, journal: Journal) -> tuple[Table, 
         file=None if source.file is None else table.names[table.position(source.file)],
         delimiter=table.delimiter,
         decimal=table.decimal,
+        notations={
+            name: table.notation(i) for i, name in enumerate(table.names) if i not in unread
+        },
         encoding=table.encoding,
         missing_targets=source.missing_targets,
     )
@@ -106,11 +122,10 @@ def table_collection(
         table.position(key) for key in (file, *source.marking_columns.values()) if key is not None
     ]
     features = [table.position(name) for name in layout.features]
-    scanned, cells, identities = _scan(table, [0, *targets, *singles], features)
-    rows = slice(-1 if _ends_with_totals(cells[:, 0]) else None)
-    if rows.stop:
-        journal.note(f"{table}: skipped line {scanned[-1]}, taken for the columns' totals")
-    lines, cells, identities = scanned[rows], cells[rows, 1:], identities[rows]
+    totals = Totals(table)
+    scanned, cells, identities = _scan(table, [*targets, *singles], features, totals)
+    rows = ~np.isin(scanned, totals.lines(journal))
+    lines, cells, identities = scanned[rows], cells[rows], identities[rows]
     raw, keep = None, np.ones(len(lines), bool)
     if targets:
         policy = source.missing_targets if source.target is not None else layout.missing_targets
@@ -160,12 +175,17 @@ def read_targets(
     text = cells[:, : len(positions)]
     columns = [table.names[position] for position in positions] if table.has_header else []
     if task == "regression" or len(positions) > 1:
-        values = np.column_stack([parse_column(column, table.decimal) for column in text.T])
+        values = np.column_stack(
+            [
+                table.notation(position).parse(text[:, i].tolist())
+                for i, position in enumerate(positions)
+            ]
+        )
         for row, column in np.argwhere(np.isinf(values))[:1]:
             raise table.not_a_number(lines[row], positions[column], text[row, column])
         return RawTargets(values, str(table), columns, lines), np.isnan(values).any(axis=1)
     labels = text.astype(str)
-    if task == "classification" and table.decimal == ",":
+    if task == "classification" and table.notation(positions[0]).decimal == ",":
         is_number = np.isfinite(parse_column(text[:, 0].tolist(), ","))[:, None]
         labels = np.where(is_number, np.strings.replace(labels, ",", "."), labels)
     words = {""} if policy == "class" else MISSING_LABELS
@@ -174,34 +194,20 @@ def read_targets(
     return RawTargets(labels, str(table), columns, lines), np.isin(labels[:, 0], list(words))
 
 
-def _scan(table: Table, kept: list[int], hashed: list[int]) -> tuple[Array, Array, Array]:
+def _scan(
+    table: Table, kept: list[int], hashed: list[int], totals: Totals | None = None
+) -> tuple[Array, Array, Array]:
     """Each row's line, its `kept` cells, and a hash of its `hashed` cells."""
     lines, cells, identities = [], [], []
+    salts = digests(table.names[position].casefold().encode() for position in hashed)
     for block in table.blocks():
+        if totals:
+            totals.add(block)
         lines.append(np.array(block.lines))
         columns = np.array([block.text(position) for position in kept], object)
         cells.append(columns.reshape(len(kept), len(block.rows)).T)
-        identities.append(_identities(block, hashed))
+        identities.append(row_identities(block, hashed, salts))
     return np.concatenate(lines), np.concatenate(cells), np.concatenate(identities)
-
-
-def _identities(block: Block, positions: list[int]) -> Array:
-    """Equal for rows that make the same sample, though one has `1.0` and `Red` for `1`, `red`."""
-    values = block.numbers(positions) + 0.0  # so that -0 is 0
-    for index in np.flatnonzero(np.isinf(values).any(axis=0)):
-        cells = block.text(positions[index])
-        spellings = {cell: look_alike_key(label_name(cell)).encode() for cell in set(cells)}
-        hashes = dict(zip(spellings, digests(spellings.values()).tolist(), strict=True))
-        column = values[:, index]
-        np.copyto(column, [float(hashes[cell]) for cell in cells], where=np.isinf(column))
-    return digests(values)
-
-
-def _ends_with_totals(first_cells: Array) -> bool:
-    """Whether the last row, and no other, starts with a word such as `Total`."""
-    last = first_cells[-1]
-    is_alone = len(first_cells) > 1 and last not in first_cells[:-1]
-    return is_alone and last.casefold().rstrip(":") in TOTAL_WORDS
 
 
 def _settle_missing(raw: RawTargets, missing: Array, policy: str, journal: Journal) -> Array:
