@@ -35,6 +35,8 @@ SAVED_AS = {
     "title": "Parts, as measured in May\n\n" + CLEAN,
     "spreadsheet title": "Parts;;;\nExported;2024;;\n;;;\n" + GERMAN,
     "units row": CLEAN.replace("kind\n", "kind\ncm,kg,-,-\n"),
+    "sparse units row": CLEAN.replace("kind\n", "kind\n-,$,,\n"),
+    "negative amount": CLEAN.replace("-40", "(40.00)"),
     "row of totals": CLEAN + "Total,1310,,\n",
     "other spellings": CLEAN.replace("10,red", "10,Red.").replace("30,red", "30,RED"),
     "trailing delimiter": CLEAN.replace("\n", ",\n"),

@@ -172,16 +172,14 @@ def _is_remark(cells: list[str], data: list[str]) -> bool:
 
 
 def _starts_with_units(rows: list[list[str]]) -> bool:
-    """Whether the first row has no number, but a word above two or more columns of numbers."""
+    """Whether the first row has no number and no label, but units above columns of numbers."""
     if len(rows) < 2 or any(map(is_number, rows[0])):
         return False
-    below = zip(*rows[1:30], strict=False)
-    words = [
-        cell
-        for cell, column in zip(rows[0], below, strict=False)
-        if is_text(cell) and holds_numbers(column)
-    ]
-    return len(words) >= 2
+    pairs = list(zip(rows[0], zip(*rows[1:30], strict=False), strict=False))
+    if any(is_text(cell) and cell in column for cell, column in pairs):
+        return False
+    units = [cell for cell, column in pairs if cell.strip() and holds_numbers(column)]
+    return len(units) >= 2 and any(map(is_text, units))
 
 
 def _names(path: Path, header: Row | None, data: list[Row], padded_width: int) -> list[str]:

@@ -79,6 +79,10 @@ class Evidence:
             self.lists = self.lists.union(lists) if could_be else None
 
     @property
+    def has_fractions(self) -> bool:
+        return self.is_numeric and (self.has_points or self.has_commas) and not self.is_above_one
+
+    @property
     def has_lists(self) -> bool:
         """Whether a few tags recur, as in `1,2` and `2,3`, though each cell is a number too."""
         lists = [cell.replace(" ", "").split(",") for cell in self.lists or ()]
@@ -163,17 +167,20 @@ def _scale(column: Evidence, trained: Scale | None) -> Scale | None:
         return trained
     if column.percents and column.percents >= column.bares:
         return "percent"
-    is_fraction = column.is_numeric and not (column.is_above_one or column.percents)
-    return "fraction" if is_fraction else "plain"
+    return "fraction" if column.has_fractions and not column.percents else "plain"
 
 
 def _gather(table: Table) -> list[Evidence]:
     columns: list[Evidence] = []
+    has_only_points = table.delimiter == "," and not _holds_any(table, '"%')
     for block in table.blocks():
         cells = list(zip(*block.rows, strict=False))
         columns = columns or [Evidence(is_mostly_numbers(each)) for each in cells]
         for column, each in zip(columns, cells, strict=False):
             column.add(each)
+        if has_only_points and not any(column.has_fractions for column in columns):
+            # The other rows can show nothing more.
+            return [replace(column, marks={"."}) for column in columns[: len(table.names)]]
     return columns[: len(table.names)]
 
 
@@ -188,6 +195,10 @@ def _sure_mark(
     if has_percents or not (is_usual or (marks == {mark} and table.delimiter == trained_delimiter)):
         return None
     other = "." if mark == "," else '"' if table.delimiter == "," else ","
+    return None if _holds_any(table, f"{other}%") else mark
+
+
+def _holds_any(table: Table, characters: str) -> bool:
     with open_text(table.path, table.encoding) as file:
         chunks = iter(partial(file.read, 1 << 18), "")
-        return None if any(other in chunk or "%" in chunk for chunk in chunks) else mark
+        return any(character in chunk for chunk in chunks for character in characters)

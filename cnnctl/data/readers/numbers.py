@@ -28,6 +28,8 @@ NUMBER = {
     for mark, other in (".,", ",.")
 }
 TO_PLAIN = {mark: str.maketrans(mark, ".", other + SPACERS) for mark, other in (".,", ",.")}
+ACCOUNTING = re.compile(r"\((\d[\d.,]*[.,]\d\d)\)|(\d[\d.,]*[.,]\d\d)-")
+"""Negative amounts, as in `(0.66)` and `0.66-`."""
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -140,4 +142,6 @@ def is_mostly_numbers(cells: Sequence[str]) -> bool:
 
 
 def _bare(cell: str) -> str:
-    return cell.translate(DECORATIONS).strip()
+    text = cell.translate(DECORATIONS).strip()
+    negative = ACCOUNTING.fullmatch(text)
+    return f"-{negative[1] or negative[2]}" if negative else text

@@ -97,6 +97,8 @@ def metadata(blueprint: Blueprint) -> dict[str, str]:
     preprocessing, targets = blueprint.preprocessing, blueprint.targets
     white, columns = preprocessing.white, preprocessing.columns
     units = "as in the training data" if white is None else f"from 0 to {white:g}"
+    notations = preprocessing.layout.notations if preprocessing.layout else {}
+    percents = [name for name, notation in notations.items() if notation.scale == "percent"]
     facts = {
         "task": targets.task,
         "input": f"[batch, {AXES[len(preprocessing.shape)]}], values {units}, not normalised",
@@ -107,6 +109,7 @@ def metadata(blueprint: Blueprint) -> dict[str, str]:
         "resize": preprocessing.resize,
         "resize_rule": preprocessing.resize and preprocessing.resize_rule,
         "features": preprocessing.feature_names or None,
+        "percent": percents or None,
         "fill": {each.name: each.fill for each in columns if each.fill is not None} or None,
     }
     return {
