@@ -138,6 +138,11 @@ def test_a_first_row_of_numbers(table, rng, first, is_header):
         assert len(table(written(first, rows)).train) == 21 - is_header
 
 
+def test_years_are_a_header_above_numbers_of_their_size(table, rng):
+    text = written("1990,2000,2010", rng.integers(500, 4000, (30, 3)))
+    assert table(text, "regression").preprocessing.feature_names == ["1990", "2000"]
+
+
 def test_a_model_trained_without_a_header_answers_the_first_row(table, predict):
     dataset = table("5,3,4,a\n1,7,2,b\n")
     assert predict(dataset, "0,1,2\n5,3,4\n")[1] == ["0", "1"]
@@ -156,6 +161,8 @@ CLOSINGS = {
     "unlabelled": lambda rows: [summary("", rows)],
     "foreign": lambda rows: [summary("合計", rows)],
     "one column": lambda rows: [["Summe", "", summary("", rows)[2]]],
+    "among numbers": lambda rows: [["", "Итого", summary("", rows)[2]]],
+    "out of date": lambda rows: [summary("Total", rows[1:])],
     "mean": lambda rows: [summary("Moyenne", rows, np.mean)],
     "mean and sum": lambda rows: [summary("Ø", rows, np.mean), summary("Σ", rows)],
     "several": lambda rows: [

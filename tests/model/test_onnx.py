@@ -15,8 +15,9 @@ from cnnctl.backends.select import select_backend
 from cnnctl.jobs.config import Config
 from cnnctl.jobs.reading.source import read_config
 from cnnctl.jobs.stand_in import blueprint_without_data, outline
+from cnnctl.model.file import load_model
 from cnnctl.model.model import Model
-from cnnctl.model.onnx.convert import to_onnx
+from cnnctl.model.onnx.convert import metadata, to_onnx
 from cnnctl.model.predictor import Predictor
 from cnnctl.network.layers.blocks import AnyLayer
 from cnnctl.network.network import Weights
@@ -125,6 +126,20 @@ def test_features_far_from_zero_keep_their_digits(project, offset, dtype):
     project.config((x, y))
     found = run_onnx(exported(project)[0], x)
     np.testing.assert_allclose(found, cnnctl.load("run").predict(x), atol=1e-5)
+
+
+def test_metadata_names_categories_as_written_and_percentages(project):
+    rows = "".join(f"{('mW', 'MW', 'Off')[i % 3]},{i}%,{i % 2}\n" for i in range(30))
+    Path("t.csv").write_text("unit,load,kind\n" + rows)
+    layers = [{"type": "dense"}]
+    config = {
+        "data": {"train": {"inputs": "t.csv", "target": "kind"}},
+        "network": {"layers": layers},
+    }
+    cnnctl.train({**config, "task": "classification", "training": {"epochs": 1}}, "run")
+    facts = metadata(load_model(Path("run")).blueprint)
+    assert json.loads(facts["features"]) == ["unit=MW", "unit=mW", "unit=Off", "load"]
+    assert json.loads(facts["percent"]) == ["load"]
 
 
 def test_refusals(project, monkeypatch):

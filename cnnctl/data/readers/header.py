@@ -10,6 +10,7 @@ ROWS_BELOW = 200
 FEWEST_BELOW = 4
 """Fewer rows do not show what is usual in a column."""
 MANY_NUMBERS = 6
+YEAR_STEPS = {1, 2, 3, 4, 5, 10, 15, 20, 25, 50}
 UNEVEN_STEP = 0.05
 """How much rounding may change the steps between the numbers of a header."""
 
@@ -51,7 +52,7 @@ def _names_in_order(
 ) -> bool | None:
     """Whether rising or falling numbers are years, wavelengths or positions, and not a sample."""
     numbers, others = _numbers(first), [_numbers(row) for row in below[:30]]
-    are_years = all(1800 < number < 2200 and number.is_integer() for number in numbers)
+    are_years = _are_years(numbers)
     counts_up, are_many = _counts_up(numbers), len(numbers) >= MANY_NUMBERS
     if len(numbers) < 3 and not are_years and numbers != [0, 1]:
         return False
@@ -64,6 +65,10 @@ def _names_in_order(
         is_text(cell) and len(set(column)) <= len(column) / 2
         for cell, column in zip(first, columns, strict=True)
     )
+    if are_years and 2 * sum(map(_are_years, others)) < len(others):
+        steps = {abs(after - before) for before, after in pairwise(numbers)}
+        if steps <= YEAR_STEPS:
+            return True if len(numbers) > 2 or stands_out else None
     is_rare = not any(map(_is_ordered, others))
     if stands_out or has_new_word:
         if counts_up or are_years or (are_many and (is_rare or has_new_word)):
@@ -94,6 +99,10 @@ def _stands_out(first: list[str], columns: list[list[str]]) -> bool:
         is_whole = cell.isdecimal() and not any(other.isdecimal() for other in column)
         verdicts.append(is_far or is_whole)
     return 2 * sum(verdicts) > len(verdicts)
+
+
+def _are_years(numbers: list[float]) -> bool:
+    return all(1800 < number < 2200 and number.is_integer() for number in numbers)
 
 
 def _is_ordered(numbers: list[float]) -> bool:

@@ -139,7 +139,7 @@ def with_notations(
             mark = _presumed_mark(column, table.delimiter, expected, is_resaved)
         scale = _scale(column, known.scale)
         notations.append(Notation(decimal=mark, scale=scale, has_lists=has_lists))
-    decimal = stated or _only(set(shown.values()))
+    decimal = _only({notation.decimal for notation in notations if notation.decimal})
     return replace(table, decimal=decimal, notations=notations)
 
 

@@ -79,7 +79,8 @@ class Sums:
         )
 
     def match(self, row: NumberRow) -> Match:
-        values, size, step = row.values, np.abs(row.values), row.steps
+        values = np.where(np.isinf(row.values), np.nan, row.values)
+        size, step = np.abs(values), row.steps
         mean = self.totals / self.counts
         deviation = np.sqrt(np.abs(self.squares / self.counts - mean**2))
         # The cells above a total may be shown rounded too.

@@ -161,7 +161,7 @@ class Table:
     heading_line: int
     """The line of the last row above the data, be it the header, units or a title; or 0."""
     decimal: Decimal | None = None
-    """The mark of all columns that show one, if they agree."""
+    """The columns' decimal mark, if they agree."""
     notations: Sequence[Notation] = ()
     dropped_lines: frozenset[int] = frozenset()
 

@@ -166,8 +166,8 @@ class Totals:
         if body.rows < 2:
             return False
         match, oddity, usual = body.match(row), self._oddity(row, body), self._usual_labels(row)
-        is_telling = match.beyond.any() or (match.sums < 1).any() or np.isnan(row.values).all()
-        if self._has_word(row) and is_telling and not (match.misfits & ~match.beyond).any():
+        is_telling = (match.sums < 1).any() or not np.isfinite(row.values).any()
+        if self._has_word(row) and (match.beyond.any() or (is_telling and not match.misfits.any())):
             return bool(self._numeric) or not any(map(str.strip, row.cells[1:]))
         doubt = oddity * MISFIT ** (match.misfits.sum() + usual)
         if (match.sums < 1).any() and np.prod(match.sums * match.means) * doubt < LARGEST_CHANCE:
