@@ -12,12 +12,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from PIL import Image
 
+from cnnctl.data import loading
 from cnnctl.data.config import DataConfig
+from cnnctl.data.leaks import census
+from cnnctl.data.leaks.fingerprints import plain_fingerprints
 from cnnctl.data.loading import load_dataset
 from cnnctl.data.readers.folders import is_image_name
 
@@ -32,8 +37,21 @@ def load(config: str) -> None:
     load_dataset(DataConfig.model_validate_json(config), "classification")
 
 
+def load_unchecked(config: str) -> None:
+    """Without sketches or links between samples, to show what the leak checks cost."""
+    with (
+        mock.patch.object(
+            loading,
+            "take_fingerprints",
+            lambda _, pool, journal: plain_fingerprints(pool.identities),
+        ),
+        mock.patch.object(census, "find_copies", lambda prints, near: np.arange(len(prints))),
+    ):
+        load(config)
+
+
 def measure(job: str, argument: str) -> tuple[float, float]:
-    """The seconds and peak megabytes of one of the two functions above."""
+    """The seconds and peak megabytes of one of the functions above."""
     command = [sys.executable, "-m", "benchmarks.loading", "measure", job, argument]
     seconds, megabytes = subprocess.check_output(command).split()
     return float(seconds), float(megabytes)
@@ -41,7 +59,7 @@ def measure(job: str, argument: str) -> tuple[float, float]:
 
 def run_measured(job: str, argument: str) -> None:
     start = time.perf_counter()
-    {"pillow_loop": pillow_loop, "load": load}[job](argument)
+    {"pillow_loop": pillow_loop, "load": load, "load_unchecked": load_unchecked}[job](argument)
     seconds = time.perf_counter() - start
     # Not getrusage, whose peak a new process inherits from its parent.
     peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
@@ -50,11 +68,16 @@ def run_measured(job: str, argument: str) -> None:
 
 def compare_images(folder: str) -> None:
     measure("pillow_loop", folder)  # so that all meet files that the system has cached
-    with tempfile.TemporaryDirectory() as cache:
-        config = json.dumps({"train": folder, "cache": cache})
-        print(f"plain Pillow loop   {measure('pillow_loop', folder)[0]:6.2f} s")
-        print(f"cnnctl, first time  {measure('load', config)[0]:6.2f} s")
-        print(f"cnnctl, cached      {measure('load', config)[0]:6.2f} s")
+    times = defaultdict(list)
+    for _ in range(3):
+        times["plain Pillow loop"].append(measure("pillow_loop", folder)[0])
+        for job, name in (("load", "cnnctl"), ("load_unchecked", "without leak checks")):
+            with tempfile.TemporaryDirectory() as cache:
+                config = json.dumps({"train": folder, "cache": cache})
+                for turn in ("first time", "cached"):
+                    times[f"{name}, {turn}"].append(measure(job, config)[0])
+    for name, seconds in times.items():
+        print(f"{name:32}{np.median(seconds):6.2f} s")
 
 
 def make_table(folder: Path, count: int) -> dict[str, str | int]:

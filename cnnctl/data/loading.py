@@ -77,7 +77,7 @@ def load_dataset(
     `config.normalize`, and has 8-bit arrays resized to `input_shape` as image files are. `earlier`
     is the lineage of the weights that training starts from.
     """
-    journal, earlier = Journal(progress), earlier or Lineage()
+    journal, earlier = Journal(progress), (earlier or Lineage()).without_repeats()
     given, opened = _open_sources(config, task, journal)
     source, layout = given["train"].collection, opened.layout
     config = with_defaults(config, task, given, source.groups is not None, needs_validation)
@@ -131,9 +131,7 @@ def load_dataset(
         config=config,
         notices=journal.notices,
         audit=audit(parts, {role: numbers[role] for role in parts}, census, preprocessing),
-        lineage=earlier.followed_by(
-            {role: prints[role].select(part.rows) for role, part in parts.items()}
-        ),
+        lineage=census.lineage(numbers),
     )
 
 

@@ -53,16 +53,16 @@ class Store:
         """The same samples in a dtype that holds them all."""
         return self if dtype == self.dtype else WidenedStore(self, dtype)
 
-    def chunks(self, rows: Array | None = None) -> Iterator[Array]:
+    def chunks(self, rows: Array | None = None, item_bytes: int = 8) -> Iterator[Array]:
         """These rows, or all, a few at a time."""
-        return map(self.take, self._row_chunks(rows))
+        return map(self.take, self._row_chunks(rows, item_bytes))
 
     def vouch(self, identities: Array) -> None:
         """Learn the samples' digests, by which a touched file can be told from a changed one."""
 
-    def _row_chunks(self, rows: Array | None) -> Iterator[Array]:
+    def _row_chunks(self, rows: Array | None, item_bytes: int = 8) -> Iterator[Array]:
         rows = np.arange(self.count) if rows is None else rows
-        size = chunk_rows(self.shape)
+        size = chunk_rows(self.shape, item_bytes)
         for start in range(0, len(rows), size):
             yield rows[start : start + size]
 
@@ -134,8 +134,11 @@ class DiskStore(Store):
     def _read(self, rows: Array) -> Array:
         # Read, not mapped: mapped pages would count against the process's memory.
         size, descriptor = self._stored.itemsize, self._file.fileno()
+        starts, length = rows.tolist(), size
+        if len(rows) > 1 and (np.diff(rows) == 1).all():
+            starts, length = starts[:1], size * len(rows)
         data = bytearray().join(
-            os.pread(descriptor, size, self._offset + row * size) for row in rows.tolist()
+            os.pread(descriptor, length, self._offset + row * size) for row in starts
         )
         if len(data) != len(rows) * size:
             raise InputError("was cut short while in use; start again", file=self._file.name)

@@ -20,7 +20,8 @@ from cnnctl.data.readers.arrays import ArrayFile, check_array
 from cnnctl.data.readers.dialect import Precedent, open_table
 from cnnctl.data.readers.folders import ImageFiles, find_images, is_image_name
 from cnnctl.data.readers.raster import Level
-from cnnctl.data.readers.table import Table
+from cnnctl.data.readers.table import BLOCK_CELLS, Table
+from cnnctl.data.readers.totals import blocks_to_answer
 from cnnctl.data.sources.arrays import open_arrays
 from cnnctl.data.sources.opening import kind_of
 from cnnctl.data.sources.tables import named_images
@@ -126,11 +127,17 @@ class InputStream:
         if layout.file is None:
             return table
         file, label = table.position(layout.file), self._id_position(table)
-        files = [name for block in table.blocks() for name in block.text(file)]
+        blocks = list(blocks_to_answer(table, BLOCK_CELLS, self._journal))
+        files = [name for block in blocks for name in block.text(file)]
+        if "" in files:  # the answers below it would slide up
+            line = [line for block in blocks for line in block.lines][files.index("")]
+            raise InputError(
+                "names no image; remove the row", file=table.path, place=f"line {line}"
+            )
         paths = named_images(source, files, Journal()).paths()
         if label is None:
             return _Pictures(paths, paths)
-        return _Pictures(paths, [name for block in table.blocks() for name in block.text(label)])
+        return _Pictures(paths, [name for block in blocks for name in block.text(label)])
 
     def _id_position(self, table: Table) -> int | None:
         if self._id_column is None:

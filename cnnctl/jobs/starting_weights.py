@@ -1,11 +1,13 @@
 """The weights that a new run starts from: random, pretrained, or an earlier model's."""
 
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.data.conversion.column import Column
 from cnnctl.data.journal import Remark, listing
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.model.archive import read_archive
@@ -65,10 +67,24 @@ def _by_column_name(
         raise InputError(
             f"was trained on {listing(before)}, in that order, but now has {listing(now)}"
         )
-    rows = dict(zip(before, arrays[name], strict=True))
-    if new := [feature for feature in now if feature not in rows]:
+    places = _earlier_places(old.columns, blueprint.preprocessing.columns)
+    if new := [feature for feature, place in zip(now, places, strict=True) if place < 0]:
         observer.notice(f"New categories start with weights of 0: {listing(new)}.")
-    return {name: np.stack([rows.get(feature, 0 * arrays[name][0]) for feature in now])}
+    return {name: np.where(np.array(places)[:, None] < 0, 0, arrays[name][places])}
+
+
+def _earlier_places(before: list[Column], now: list[Column]) -> list[int]:
+    """Where each feature was, or -1. A category may have been spelt another way."""
+    starts = accumulate((len(column.features) for column in before), initial=0)
+    earlier = {column.name: (column, start) for column, start in zip(before, starts, strict=False)}
+    places = []
+    for column in now:
+        old, start = earlier[column.name]
+        if (old.categories is None) != (column.categories is None):
+            raise InputError(f"column {column.name!r} has changed between numbers and categories")
+        codes = [0] if column.categories is None else map(old.coder(), column.categories)
+        places += [start + code if code >= 0 else -1 for code in codes]
+    return places
 
 
 def _head(blueprint: Blueprint, arrays: dict[str, Array]) -> dict[str, Array]:

@@ -37,7 +37,7 @@ def configure(train, task="classification", **data):
 def side(run, number):
     """The fingerprints that a run itself put on one side."""
     lineage = read_provenance(Path(run)).lineage
-    own = slice(lineage.inherited, None)
+    own = slice(len(lineage.sides) - lineage.inherited)
     return set(lineage.prints.cells[own][lineage.sides[own] == number].tolist())
 
 
@@ -320,3 +320,15 @@ def test_python_warns_of_what_the_command_line_notes(project):
         model.evaluate("data.npz")
     with pytest.warns(cnnctl.CnnctlWarning, match="unused"):
         cnnctl.train("net.json", overrides=["data.test=data.npz", "data.train_rate=0.5"])
+
+
+def test_a_row_that_names_no_image_is_refused_and_moves_no_answer(project, random):
+    photos(random, "all", 10)
+    names = [f"all/{'ab'[index % 2]}/{index}-0.jpg" for index in range(10)]
+    table(name=names, y=np.arange(10) % 2)
+    configure(TABLE | {"file": "name"})
+    project.train()
+    table("new.csv", name=[names[0], "", names[1]], y=[0, "", 1])
+    assert "line 3: names no image" in project.refusal("predict", "run", "new.csv")
+    table("new.csv", name=[*names[:2], ""], y=[0, 1, ""])
+    assert len(project.json("predict", "run", "new.csv")["predictions"]) == 2

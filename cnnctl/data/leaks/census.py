@@ -1,6 +1,6 @@
 """Which samples are copies of each other, among a run's sources and all that came before."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.data.leaks.fingerprints import Fingerprints, find_copies, joined, tie_groups
 from cnnctl.data.leaks.lineage import LEARNT, NEW, Lineage, first_sides
+from cnnctl.data.sources.collection import ROLES, Role
 
 FEWEST_DISTINCT, MANY_REPEATS = 20, 10
 
@@ -59,3 +60,11 @@ class Census:
         return np.asarray(
             first_sides(self.copies, [sides, self._lineage.sides])[: self._count] == LEARNT
         )
+
+    def lineage(self, parts: Mapping[Role, Array]) -> Lineage:
+        """That of a model whose parts hold these samples."""
+        sides, earlier = np.full(self._count, NEW, np.uint8), self._lineage
+        for role, samples in parts.items():
+            sides[samples] = ROLES.index(role)
+        sides = np.concatenate([sides, earlier.sides])
+        return Lineage(self.prints, sides, len(earlier.sides), earlier.gap)

@@ -53,7 +53,7 @@ def take_fingerprints(collection: Collection, pool: Pool, journal: Journal) -> F
         plain_fingerprints(pool.identities, pool.groups),
     )
     chunks, sketches = (
-        journal.track("looking for copies", store.chunks(), store.count),
+        journal.track("looking for copies", store.chunks(item_bytes=2), store.count),
         plain.sketches,
     )
     if len(store.shape) == 3:

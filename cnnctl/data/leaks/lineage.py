@@ -1,15 +1,14 @@
 """Every sample that a chain of runs has met, and the side that it took."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.leaks.fingerprints import Fingerprints, joined, plain_fingerprints
-from cnnctl.data.sources.collection import ROLES, Role
+from cnnctl.data.leaks.fingerprints import Fingerprints, plain_fingerprints
 
 LEARNT, VALIDATED, TESTED, NEW = range(4)
 """The sides, in the order of `ROLES`. Of several, a sample keeps the first."""
@@ -20,7 +19,7 @@ class Lineage:
     prints: Fingerprints = field(default_factory=lambda: plain_fingerprints(np.zeros(0, np.uint64)))
     sides: Array = field(default_factory=lambda: np.zeros(0, np.uint8))
     inherited: int = 0
-    """How many of the first samples come from the runs before the last."""
+    """How many of the last samples come from the runs before the last."""
     gap: str | None = None
     """Why the weights may have learnt from other samples too."""
 
@@ -34,16 +33,14 @@ class Lineage:
         return f"leaks cannot be counted, so the scores may flatter the model: {self.gap}"
 
     def before_last_run(self) -> "Lineage":
-        rows = slice(self.inherited)
+        rows = slice(len(self.sides) - self.inherited, None)
         return Lineage(self.prints.select(rows), self.sides[rows], gap=self.gap)
 
-    def followed_by(self, parts: Mapping[Role, Fingerprints]) -> "Lineage":
-        """With another run's parts. Earlier runs keep one entry for each sample."""
+    def without_repeats(self) -> "Lineage":
+        """One entry for each sample, so that a long chain of runs does not pile them up."""
         by_side = np.argsort(self.sides, kind="stable")
         kept = by_side[np.unique(self.prints.cells[by_side], return_index=True)[1]]
-        sides = [np.full(len(part), ROLES.index(role), np.uint8) for role, part in parts.items()]
-        prints = joined([self.prints.select(kept), *parts.values()])
-        return Lineage(prints, np.concatenate([self.sides[kept], *sides]), len(kept), self.gap)
+        return Lineage(self.prints.select(kept), self.sides[kept], gap=self.gap)
 
 
 def first_sides(units: Array, sides: Sequence[Array]) -> Array:

@@ -1,19 +1,20 @@
 """Small grey versions of pictures, by which near copies are recognised."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
+from cnnctl.core.parallel import map_ahead
 
 SIDE = 32
 SMALLEST_SIDE = 8
 LUMA = (0.299, 0.587, 0.114)
 """The weights by which programs make a picture grey, and whose sum JPEG keeps best."""
-VALUES_AT_ONCE = 2**18
-"""Few enough to stay in the processor's cache."""
+VALUES_AT_ONCE = 2**19
+"""Few enough to stay in the processor's cache, and enough to be worth a thread."""
 
 
 def sketch_pictures(chunks: Iterable[Array]) -> Array:
@@ -22,11 +23,15 @@ def sketch_pictures(chunks: Iterable[Array]) -> Array:
     A sketch spans 0 to 255, or is all 0 if its picture is blank or tiny.
     """
     sketches = bytearray()  # grows in place, whereas joining arrays needs twice the memory
+    for some in map_ahead(_sketch, _pieces(chunks)):
+        sketches += some.tobytes()
+    return np.frombuffer(sketches, np.uint8).reshape(-1, SIDE, SIDE)
+
+
+def _pieces(chunks: Iterable[Array]) -> Iterator[Array]:
     for chunk in chunks:
         step = max(1, VALUES_AT_ONCE // max(math.prod(chunk.shape[1:]), SIDE**2))
-        for start in range(0, len(chunk), step):
-            sketches += _sketch(chunk[start : start + step]).tobytes()
-    return np.frombuffer(sketches, np.uint8).reshape(-1, SIDE, SIDE)
+        yield from (chunk[start : start + step] for start in range(0, len(chunk), step))
 
 
 def _sketch(pictures: Array) -> Array:

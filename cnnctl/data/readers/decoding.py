@@ -6,28 +6,26 @@ import os
 import signal
 import sys
 import threading
-from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import (
     BrokenExecutor,
     Executor,
-    Future,
     ProcessPoolExecutor,
     ThreadPoolExecutor,
 )
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError, RunError
-from cnnctl.core.machine import usable_cores
+from cnnctl.core.parallel import map_ahead, worker_count
 from cnnctl.data.readers.pictures import PictureRule, decode
 from cnnctl.data.readers.raster import Level
 
 FILES_WORTH_PROCESSES = 1000
 TASK_BYTES = 1 << 19
-MOST_WORKERS = 32
 
 
 @dataclass(frozen=True)
@@ -46,24 +44,18 @@ class Decoded:
 
 def decode_all(paths: Sequence[str], rule: PictureRule, may_fork: bool) -> Iterator[Decoded]:
     """Decode ahead of the caller by a few tasks per core."""
-    workers = min(usable_cores(), MOST_WORKERS)
+    workers = worker_count()
     size = max(1, min(TASK_BYTES // math.prod(rule.shape), len(paths) // (16 * workers), 256))
     executor = _executor(workers, may_fork and len(paths) >= FILES_WORTH_PROCESSES)
-    pending: deque[Future[Decoded]] = deque()
+    tasks = ((paths[start : start + size], start) for start in range(0, len(paths), size))
     try:
-        for start in range(0, len(paths), size):
-            pending.append(executor.submit(_decode_some, paths[start : start + size], start, rule))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from map_ahead(partial(_decode_some, rule), tasks, executor)
     except BrokenExecutor as error:
         raise RunError("a process that decodes images died, perhaps for lack of memory") from error
-    finally:
-        executor.shutdown(cancel_futures=True)
 
 
-def _decode_some(paths: Sequence[str], start: int, rule: PictureRule) -> Decoded:
+def _decode_some(rule: PictureRule, task: tuple[Sequence[str], int]) -> Decoded:
+    paths, start = task
     pixels = np.empty((len(paths), *rule.shape), rule.dtype)
     failures: dict[int, str] = {}
     levels: dict[int, Level] = {}

@@ -11,8 +11,9 @@ from cnnctl.data.journal import Journal, counted, listing
 from cnnctl.data.leaks.columns import Suspects, find_suspects, sample_columns
 from cnnctl.data.readers.dialect import Precedent, open_table
 from cnnctl.data.readers.folders import entries, is_image_name
-from cnnctl.data.readers.numbers import MISSING_LABELS, MISSING_NUMBERS, parse_column
+from cnnctl.data.readers.numbers import MISSING_LABELS, MISSING_NUMBERS, Notation, parse_column
 from cnnctl.data.readers.table import Table
+from cnnctl.data.readers.totals import without_totals
 from cnnctl.data.sources.arrays import open_arrays
 from cnnctl.data.sources.collection import role_of
 from cnnctl.data.sources.images import open_folders
@@ -92,7 +93,7 @@ def _describe_other(draft: Draft, source: Fields, targets: list[str], task: Task
         draft.explain("task", "classification (a folder for each class)")
         return
     if values is not None and values.dtype.kind == "U" and targets:
-        values = _as_numbers_if_possible(values, None)
+        values = _as_numbers_if_possible(values, [Notation()] * values.shape[1])
     _settle_task(draft, task, values, values is not None and values.dtype.kind in "iu")
 
 
@@ -101,6 +102,7 @@ def _describe_table(
 ) -> None:
     named = [name for name in typed if not name.removeprefix("-").isdecimal()]
     table = open_table(SourceConfig(inputs=source["inputs"]), Journal(), Precedent(named))
+    table = without_totals(table, Journal())
     columns = sample_columns(table)
     targets = _target_positions(table, typed)
     if not targets and task != "autoencoder":
@@ -217,7 +219,8 @@ def _describe_targets(
     missing = np.isin(cells, list(MISSING_LABELS)).any(axis=1)
     if missing.all():
         raise InputError("the target is missing in every row; name another", file=table.path)
-    _settle_task(draft, task, _as_numbers_if_possible(cells[~missing], table), are_codes=False)
+    values = _as_numbers_if_possible(cells[~missing], list(map(table.notation, positions)))
+    _settle_task(draft, task, values, are_codes=False)
     if draft.task == "multilabel" and len(positions) == 1:
         missing &= cells[:, 0] != ""
     elif draft.task == "regression" or len(positions) > 1:
@@ -230,12 +233,15 @@ def _describe_targets(
         draft.explain("dropped", dropped + hint * bool(could_be_class))
 
 
-def _as_numbers_if_possible(cells: Array, table: Table | None) -> Array:
+def _as_numbers_if_possible(cells: Array, notations: list[Notation]) -> Array:
     """Numbers, if nearly all cells are; a stray text among them is for loading to report."""
     texts = cells.reshape(-1).tolist()
     if any(len(text) > 1 and text[0] == "0" and text.isdecimal() for text in set(texts)):
         return cells  # codes such as 007
-    numbers = parse_column(texts, table.decimal if table else None).reshape(cells.shape)
+    if any(notation.has_lists for notation in notations):
+        return cells
+    columns = zip(cells.T.tolist(), notations, strict=True)
+    numbers = np.column_stack([parse_column(column, each.decimal) for column, each in columns])
     is_finite = np.isfinite(numbers).all(axis=1)
     are_numbers = is_finite.sum() > 0.95 * (~np.isnan(numbers).any(axis=1)).sum()
     return numbers[is_finite] if are_numbers or cells.shape[1] > 1 else cells

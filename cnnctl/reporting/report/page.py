@@ -68,13 +68,17 @@ def write_report(path: Path, run: Run) -> None:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: run.shorten(value) if type(value) is str else value,
+        finalize=lambda value: run.shorten(value) if _is_plain_text(value) else value,
     )
     environment.filters["thousands"] = "{:,}".format
     environment.globals |= {"score": format_score, "rounded": format_count, "names": SCORE_NAMES}
     page = environment.get_template("report.html").render(_contents(run))
     with replace_atomically(path) as file:
         file.write(page.encode(errors="backslashreplace"))
+
+
+def _is_plain_text(value: object) -> bool:
+    return isinstance(value, str) and not hasattr(value, "__html__")
 
 
 def _contents(run: Run) -> dict[str, Any]:

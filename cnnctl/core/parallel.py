@@ -1,0 +1,34 @@
+"""Sharing work among the cores."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from cnnctl.core.machine import usable_cores
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+MOST_WORKERS = 32
+
+
+def worker_count() -> int:
+    return min(usable_cores(), MOST_WORKERS)
+
+
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], executor: Executor | None = None
+) -> Iterator[Result]:
+    """Results in order, a few for each core ahead of the caller, by default on threads."""
+    workers = worker_count()
+    executor = executor or ThreadPoolExecutor(workers)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(executor.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        executor.shutdown(cancel_futures=True)
