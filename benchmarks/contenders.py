@@ -17,10 +17,10 @@ import numpy as np
 
 from benchmarks.networks import NETWORKS
 from cnnctl.backends.select import select_backend
-from cnnctl.jobs.profile import Rehearsal, random_plan
-from cnnctl.jobs.reading.source import read_config
-from cnnctl.model.model import Model
+from cnnctl.commands.profile import Rehearsal, random_plan
+from cnnctl.config.source import read_config
 from cnnctl.model.predictor import Predictor
+from cnnctl.model.spec import Model
 
 TURN_SECONDS = 0.25
 # With these glibc keeps freed memory, which spares PyTorch a page fault for each fresh tensor.
@@ -41,7 +41,7 @@ def cnnctl_step(plan, backend):
 
 
 def cnnctl_predict(plan, backend, rows=None):
-    predictor = Predictor(Model(plan.blueprint, plan.blueprint.network.initialize(0)), backend)
+    predictor = Predictor(Model(plan.spec, plan.spec.network.initialize(0)), backend)
     samples = plan.train.take(slice(rows or plan.batch_size))
     return timed(lambda: predictor.run(samples))
 
@@ -52,7 +52,7 @@ def torch_parts(plan, operators):
 
     from benchmarks.torch_model import TorchTwin, channels_first
 
-    network = plan.blueprint.network
+    network = plan.spec.network
     module = TorchTwin(network, network.initialize(0), operators).module
     return module, channels_first(torch.randn(plan.batch_size, *network.input_shape)).contiguous()
 
@@ -62,11 +62,11 @@ def torch_step(plan, backend, channels_last=False, compiled=False):
 
     torch.set_num_threads(backend.threads)
     torch.set_flush_denormal(True)
-    module, batch = torch_parts(plan, plan.blueprint.network.operators[:-1])
+    module, batch = torch_parts(plan, plan.spec.network.operators[:-1])
     if channels_last and batch.dim() == 4:
         module = module.to(memory_format=torch.channels_last)
         batch = batch.contiguous(memory_format=torch.channels_last)
-    labels = torch.randint(plan.blueprint.network.output_shape[0], [len(batch)])
+    labels = torch.randint(plan.spec.network.output_shape[0], [len(batch)])
     # A rate of almost nothing keeps one batch from being learnt until its gradients vanish.
     optimizer = torch.optim.SGD(module.parameters(), lr=1e-6, momentum=0.9)
     forward = torch.compile(module) if compiled else module
@@ -83,7 +83,7 @@ def onnx_predict(plan, backend, rows=None):
     import onnxruntime
     import torch
 
-    module, batch = torch_parts(plan, plan.blueprint.network.operators)
+    module, batch = torch_parts(plan, plan.spec.network.operators)
     batch, model = batch[:rows], io.BytesIO()
     torch.onnx.export(module.eval(), batch, model, input_names=["batch"], dynamo=False)
     options = onnxruntime.SessionOptions()

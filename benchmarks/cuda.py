@@ -21,9 +21,9 @@ from benchmarks.commands import CONFIGS, train
 from benchmarks.contenders import timed, torch_parts
 from benchmarks.networks import NETWORKS
 from cnnctl.backends.select import select_backend
+from cnnctl.commands.profile import Rehearsal, random_plan
+from cnnctl.config.source import read_config
 from cnnctl.core.errors import InputError
-from cnnctl.jobs.profile import Rehearsal, random_plan
-from cnnctl.jobs.reading.source import read_config
 
 TESTS = Path(__file__).parent.parent / "tests/backends/cuda"
 DEADLINE_SECONDS = 470
@@ -36,7 +36,7 @@ ACCURACY_GOAL = 0.93
 
 def torch_step(plan, memory_format, device="cuda"):
     """A function that takes one step and returns its loss, still on the card."""
-    network = plan.blueprint.network
+    network = plan.spec.network
     module, batch = torch_parts(plan, network.operators[:-1])
     module = module.to(device, memory_format=memory_format)
     batch = batch.to(device).contiguous(memory_format=memory_format)

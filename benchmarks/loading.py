@@ -21,10 +21,10 @@ from PIL import Image
 
 from cnnctl.data import loading
 from cnnctl.data.config import DataConfig
+from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.leaks import census
 from cnnctl.data.leaks.fingerprints import plain_fingerprints
 from cnnctl.data.loading import load_dataset
-from cnnctl.data.readers.folders import is_image_name
 
 
 def pillow_loop(folder: str) -> None:
@@ -43,7 +43,7 @@ def load_unchecked(config: str) -> None:
         mock.patch.object(
             loading,
             "take_fingerprints",
-            lambda _, pool, journal: plain_fingerprints(pool.identities),
+            lambda _, pool, reporter: plain_fingerprints(pool.identities),
         ),
         mock.patch.object(census, "find_copies", lambda prints, near: np.arange(len(prints))),
     ):

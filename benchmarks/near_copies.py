@@ -17,9 +17,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 from cnnctl.core.arrays import Array
+from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.leaks.near_copies import near_pairs
 from cnnctl.data.leaks.sketches import sketch_pictures
-from cnnctl.data.readers.folders import is_image_name
 
 Picture = Image.Image
 Random = np.random.Generator

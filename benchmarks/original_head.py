@@ -6,28 +6,30 @@ from safetensors.torch import load_file
 
 from benchmarks.timm_forward import logits
 from cnnctl.backends.base import Backend
-from cnnctl.model import engine
-from cnnctl.model.pretrained import files
-from cnnctl.model.pretrained.trunk import open_trunk
+from cnnctl.model import runner as engine
 from cnnctl.network.builder import Feed, build_prediction
 from cnnctl.network.config import NetworkConfig
+from cnnctl.network.pretrained import files
+from cnnctl.network.pretrained.backbone import open_backbone
 from cnnctl.program.program import Step
 
 
 def both_logits(name: str, pixels: np.ndarray, backend: Backend):
     """`pixels` are uint8 [pictures, height, width, 3]."""
-    trunk, state = open_trunk(name), load_file(files.find(name, files.WEIGHTS))
-    head = {"type": "dense", "units": len(state[f"{trunk.architecture.classifier}.bias"])}
+    backbone, state = open_backbone(name), load_file(files.find(name, files.WEIGHTS))
+    head = {"type": "dense", "units": len(state[f"{backbone.architecture.classifier}.bias"])}
     fields = {"pretrained": name, "input": list(pixels.shape[1:]), "layers": [head]}
-    network = trunk.network(NetworkConfig.model_validate(fields))
-    mean, deviation = np.array([trunk.pixel_standard.mean, trunk.pixel_standard.deviation]) * 255
+    network = backbone.network(NetworkConfig.model_validate(fields))
+    mean, deviation = (
+        np.array([backbone.pixel_standard.mean, backbone.pixel_standard.deviation]) * 255
+    )
 
     executable = backend.compile(build_prediction(network, Feed(len(pixels), "uint8"), None))
     executable.write("mean", mean)
     executable.write("scale", 1 / deviation)
     executable.write("indices", np.arange(len(pixels), dtype=np.int32))
     executable.bind("samples", pixels)
-    engine.load_weights(executable, network.flatten(trunk.arrays(network, original_head=True)))
+    engine.load_weights(executable, network.flatten(backbone.arrays(network, original_head=True)))
     executable.run(Step(len(pixels)))
 
     normalized = torch.from_numpy((pixels - mean) / deviation).float().permute(0, 3, 1, 2)

@@ -13,10 +13,10 @@ import torch
 
 from benchmarks.commands import CONFIGS, train
 from benchmarks.torch_model import TorchTwin
-from cnnctl.jobs.reading.source import read_config
-from cnnctl.jobs.setup import prepare
+from cnnctl.config.source import read_config
+from cnnctl.core.reporter import Reporter
 from cnnctl.network.objective import without_link
-from cnnctl.training.observer import Observer
+from cnnctl.runs.setup import prepare
 from cnnctl.training.schedules import Rates
 
 SEEDS = 5
@@ -33,13 +33,13 @@ def torch_scores(logits, labels):
 
 def torch_seconds(config, threads: int) -> float:
     torch.set_num_threads(threads)
-    plan = prepare(read_config(config).config, Observer()).plan
-    network, training = plan.blueprint.network, plan.training
-    operators = without_link(network, "classification")
+    plan = prepare(read_config(config).config, Reporter()).plan
+    network, training = plan.spec.network, plan.training
+    operators = without_link(network, "softmax")
     module = TorchTwin(network, network.initialize(0), operators).module
     (x, y), (test_x, test_y) = (
         (
-            torch.from_numpy(plan.blueprint.preprocessing.normalize(part.take(slice(None)))),
+            torch.from_numpy(plan.spec.preprocessing.normalize(part.take(slice(None)))),
             torch.from_numpy(part.targets).long(),
         )
         for part in (plan.train, plan.test)

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 def features(state, pictures):
     """The pooled last map, for normalised pictures with channels first."""
-    trunk = _resnet if "conv1.weight" in state else _mobilenet
-    return trunk(state, pictures).mean((2, 3))
+    backbone = _resnet if "conv1.weight" in state else _mobilenet
+    return backbone(state, pictures).mean((2, 3))
 
 
 def logits(state, pictures):

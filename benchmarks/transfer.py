@@ -24,17 +24,17 @@ import numpy as np
 import cnnctl
 from benchmarks.commands import CNNCTL, CONFIGS, train
 from cnnctl.backends.select import select_backend
+from cnnctl.commands.export import export
+from cnnctl.commands.predict import Answers
+from cnnctl.config.source import read_config
 from cnnctl.data.held_out import load_held_out
-from cnnctl.data.readers.pictures import PictureRule, decode
-from cnnctl.jobs.export import export
-from cnnctl.jobs.predict import Answers
-from cnnctl.jobs.reading.source import read_config
-from cnnctl.jobs.stand_in import blueprint_without_data, random_part
+from cnnctl.data.images.pictures import PictureRule, decode
 from cnnctl.model.file import load_model
 from cnnctl.model.predictor import Predictor
-from cnnctl.model.pretrained import files
-from cnnctl.model.pretrained.architectures import FAMILIES
-from cnnctl.model.provenance import read_provenance
+from cnnctl.network.pretrained import files
+from cnnctl.network.pretrained.architectures import FAMILIES
+from cnnctl.runs.provenance import read_provenance
+from cnnctl.runs.without_data import random_part, spec_without_data
 
 NAMES = [family.example for family in FAMILIES.values()]
 RESNET18 = FAMILIES["resnet18"].example
@@ -105,8 +105,8 @@ def example(path: Path, folder: Path) -> dict:
     config = read_config(path).config
     if Path(config.data.train.inputs).exists():
         return config.written()
-    part = random_part(blueprint_without_data(config), 200)
-    np.savez(noise := folder / f"{path.stem}.npz", x=part.pool, y=part.targets)
+    part = random_part(spec_without_data(config), 200)
+    np.savez(noise := folder / f"{path.stem}.npz", x=part.array, y=part.targets)
     return config.written() | {"data": {"train": noise}}
 
 
@@ -122,10 +122,10 @@ def compare_onnx(photos: Path, _runs: int, folder: Path) -> None:
         model = load_model(path := cnnctl.train(config, folder / name, overrides=short).model)
         export(model, exported := path.with_suffix(".onnx"))
         onnx.checker.check_model(exported, full_check=True)
-        part, _ = load_held_out(model.blueprint.preprocessing, read_provenance(path).held_out)
+        part = load_held_out(model.spec.preprocessing, read_provenance(path).held_out)
         samples = part.take(slice(32))
         outputs = Predictor(model, select_backend()).run(samples)
-        ours = Answers(model.blueprint, [], samples, outputs).values()
+        ours = Answers(model.spec, [], samples, outputs).values()
         session = onnxruntime.InferenceSession(exported)
         error = np.abs(session.run(None, {"input": samples.astype(np.float32)})[0] - ours).max()
         print(f"{name:30} largest difference {error:.1e}, largest output {np.abs(ours).max():.3g}")

@@ -2,7 +2,7 @@
 
     python -m benchmarks.transfer_torch PHOTOS WEIGHTS
 
-Each photo passes the trunk once, channels last. Prints the accuracy on `val/`, and the seconds
+Each photo passes the backbone once, channels last. Prints the accuracy on `val/`, and the seconds
 after the imports.
 """
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cnnctl.data import synthetic
-from cnnctl.data.readers.arrays import open_array
+from cnnctl.data.arrays.files import open_array
 
 HERE = Path(__file__).parent
 IMAGES_PER_CLASS = 600

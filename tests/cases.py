@@ -15,8 +15,16 @@ def after_conv(*layers, shape=IMAGE, **fields):
     return Case(shape, [conv(4, 1), *layers], **fields)
 
 
+OUTPUTS = {
+    "classification": ("label", "softmax"),
+    "multilabel": ("values", "sigmoid"),
+    "regression": ("values", None),
+    "autoencoder": ("input", None),
+}
+
+
 def with_loss(task, loss, *closing, **fields):
-    return Case((5,), [dense(5), *closing], Objective(task, loss, **fields))
+    return Case((5,), [dense(5), *closing], Objective(loss, *OUTPUTS[task], **fields))
 
 
 LAYERS = {

@@ -11,7 +11,7 @@ from cnnctl.network.network import build_network
 from cnnctl.network.objective import Objective
 from cnnctl.program.program import Step
 
-REGRESSION = Objective("regression", "mean_squared_error")
+REGRESSION = Objective("mean_squared_error", "values")
 
 
 def layer(kind, **fields):
@@ -62,9 +62,9 @@ class Case:
         outputs = math.prod(self.network.output_shape)
         parameters, state = self.network.initialize(0)
         targets = {
-            "classification": random.integers(outputs, size=count, dtype=np.int32),
-            "multilabel": random.integers(2, size=(count, outputs)).astype(np.float32),
-        }.get(self.objective.task, random.normal(size=(count, outputs)).astype(np.float32))
+            "softmax": random.integers(outputs, size=count, dtype=np.int32),
+            "sigmoid": random.integers(2, size=(count, outputs)).astype(np.float32),
+        }.get(self.objective.link, random.normal(size=(count, outputs)).astype(np.float32))
         warps = random.normal([1, 0, 0, 0, 1, 0, 1, 1, 1, 1, 3, 4], 0.3, (self.rows, 12))
         warps[0, :6] = [1, 0, -1, 0, -1, self.shape[1 % len(self.shape)] - 2]
         return {

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
-from cnnctl.model.pretrained.architectures import FAMILIES
+from cnnctl.network.pretrained.architectures import FAMILIES
 from tests.engine import dense, layer, make_network
 
 MEAN, DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]

@@ -22,10 +22,10 @@ AUGMENT = [{"type": "pad_crop", "padding": 1}, {"type": "rotation"}, {"type": "b
 
 # The command line with a checkpoint every few milliseconds, and without the slow pictures.
 EAGER_SAVER = """
-import cnnctl.jobs.train, cnnctl.training.loop
+import cnnctl.commands.train, cnnctl.training.fit
 from cnnctl.cli.main import main
-cnnctl.training.loop.CHECKPOINT_SECONDS = 0.004
-cnnctl.jobs.train.draw_run = lambda *arguments: None
+cnnctl.training.fit.CHECKPOINT_SECONDS = 0.004
+cnnctl.commands.train.draw_run = lambda *arguments: None
 main()
 """
 

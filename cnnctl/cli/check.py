@@ -21,8 +21,8 @@ def check(
     Gradients are compared with finite differences, and the back end with the reference.
     """
     from cnnctl.cli.console import Console
-    from cnnctl.jobs import check as job
-    from cnnctl.jobs.reading.source import read_config
+    from cnnctl.commands import check as job
+    from cnnctl.config.source import read_config
     from cnnctl.reporting.networks import format_check
 
     source = read_config(config, overrides)

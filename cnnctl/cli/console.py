@@ -8,8 +8,8 @@ from typing import Any, Self
 from cnnctl.backends.base import Backend
 from cnnctl.backends.select import select_backend
 from cnnctl.cli.failures import say
+from cnnctl.core.reporter import Reporter
 from cnnctl.reporting.scores import format_epoch
-from cnnctl.training.observer import Observer
 from cnnctl.training.schedules import Length
 
 REFRESH_SECONDS = 0.1
@@ -17,8 +17,9 @@ QUIET_SECONDS = 0.3
 """Work that is done sooner shows no bar."""
 
 
-class Console(Observer):
+class Console(Reporter):
     def __init__(self) -> None:
+        super().__init__()
         self._is_terminal = sys.stderr is not None and sys.stderr.isatty()
         self._bars: dict[str, Any] = {}
         self._length = Length(1, 1)
@@ -38,14 +39,13 @@ class Console(Observer):
         self.notice(backend.notice or f"Back end: {backend.describe()}{each}")
         return backend
 
-    def notice(self, text: str) -> None:
+    def show(self, text: str) -> None:
         if self._bars:
             next(iter(self._bars.values())).write(text, file=sys.stderr)
         else:
             say(text)
 
     def progress(self, what: str, done: int, total: int) -> None:
-        """A `total` of 0 is one that is not known."""
         if not self._is_terminal:
             return
         if what not in self._bars:
@@ -54,8 +54,8 @@ class Console(Observer):
         if done == total:
             self._bars.pop(what).close()
 
-    def training_began(self, length: Length, step: int) -> None:
-        self._length = length
+    def training_began(self, step: int, total: int, per_epoch: int) -> None:
+        self._length = length = Length(total, per_epoch)
         if self._is_terminal:
             epoch, batch = divmod(step, length.per_epoch)
             self._open_bar("epochs", total=length.epochs, initial=epoch, unit="epoch", smoothing=0)
@@ -87,7 +87,7 @@ class Console(Observer):
 
     def _show_epoch(self) -> None:
         if self._unshown:
-            self.notice(format_epoch(self._unshown, self._length.epochs))
+            self.show(format_epoch(self._unshown, self._length.epochs))
         self._unshown, self._shown_at = None, time.monotonic()
 
     def _batches_in(self, epoch: int) -> int:

@@ -26,10 +26,10 @@ def evaluate(
     If DATA has parts, its test part is scored. Without DATA, the part that training held out is.
     """
     from cnnctl.cli.console import Console
-    from cnnctl.jobs import evaluate as job
+    from cnnctl.commands import evaluate as job
     from cnnctl.model.file import load_model
-    from cnnctl.model.provenance import read_provenance
     from cnnctl.reporting.scores import format_evaluation
+    from cnnctl.runs.provenance import read_provenance
 
     loaded = load_model(model)
     with Console() as console:

@@ -46,8 +46,8 @@ def explain(
     Yellow marks what speaks most for the class. Prints CSV, a row for each picture written.
     """
     from cnnctl.cli.console import Console
-    from cnnctl.jobs.answer_files import as_text
-    from cnnctl.jobs.explain import Explainer
+    from cnnctl.commands.answer_files import as_text
+    from cnnctl.commands.explain import Explainer
     from cnnctl.model.file import load_model
     from cnnctl.reporting.tables import printable
 

@@ -24,7 +24,7 @@ def export(model: Path, output: Path, as_json: bool) -> None:
     The graph takes any number of samples, channels last and in their stored units. Class names
     and the resize rule are in its metadata.
     """
-    from cnnctl.jobs import export as job
+    from cnnctl.commands import export as job
     from cnnctl.model.file import load_model
 
     print_result(job.export(load_model(model), output), as_json, _format_result)

@@ -75,7 +75,7 @@ def init(
         raise click.UsageError("--example brings its own data; give it only -o")
 
     from cnnctl.cli.console import Console
-    from cnnctl.jobs.init import job
+    from cnnctl.commands import init as job
 
     with Console() as console:
         engine = console.backend(backend, threads)

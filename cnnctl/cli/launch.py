@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 from cnnctl.cli.failures import exit_code, report_failure
 from cnnctl.core.errors import InputError
+from cnnctl.core.ranks import Ranks
 from cnnctl.training.interrupts import Interrupted
 from cnnctl.training.mpi import Launch, MpiRanks, find_launch
-from cnnctl.training.ranks import Ranks
 
 # Most failures strike every rank. The others wait for the first to report it and end the job,
 # and speak up in turn only if that does not happen.

@@ -44,9 +44,9 @@ def predict(
     Prints CSV, a row for each sample in input order. Inputs may be larger than memory.
     """
     from cnnctl.cli.console import Console
+    from cnnctl.commands import answer_files
+    from cnnctl.commands import predict as job
     from cnnctl.data.stream import InputStream
-    from cnnctl.jobs import answer_files
-    from cnnctl.jobs import predict as job
     from cnnctl.model.file import load_model
     from cnnctl.model.predictor import Predictor
     from cnnctl.training.interrupts import unwinding_on_sigterm
@@ -54,10 +54,11 @@ def predict(
     if output:
         _check_output(output, [model, *inputs])
     loaded = load_model(model)
-    if probabilities and not loaded.blueprint.classes:
+    if probabilities and not loaded.spec.classes:
         raise InputError("this model gives values, not classes", place="--probabilities")
-    stream = InputStream(loaded.blueprint.preprocessing, inputs, id_column)
-    columns, done = answer_files.Columns(loaded.blueprint, probabilities), 0
+    console = Console()
+    stream = InputStream(loaded.spec.preprocessing, inputs, id_column, console)
+    columns, done = answer_files.Columns(loaded.spec, probabilities), 0
 
     def batches() -> Iterator[job.Answers]:
         nonlocal done
@@ -67,7 +68,7 @@ def predict(
             if output or not sys.stdout.isatty():
                 console.progress("Predicting", done, stream.total or 0)
 
-    with Console() as console:
+    with console:
         predictor = Predictor(loaded, console.backend(backend, threads))
         if output is None:
             write = answer_files.write_json if as_json else answer_files.write_csv
@@ -76,12 +77,10 @@ def predict(
         else:
             with unwinding_on_sigterm(), replace_atomically(output) as file:
                 if output.suffix.lower() == ".npy":
-                    answer_files.write_npy(file, batches(), loaded.blueprint)
+                    answer_files.write_npy(file, batches(), loaded.spec)
                 else:
                     answer_files.write_csv(file, batches(), columns)
             console.notice(f"Wrote {done:,} predictions to {output}.")
-        for notice in stream.notices:
-            console.notice(notice)
     if output and as_json:
         print_result({"output": output, "samples": done}, as_json, str)
     for failure in stream.failures:

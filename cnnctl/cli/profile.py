@@ -40,9 +40,9 @@ def profile(
     A config without data is timed on random inputs. Nothing is written.
     """
     from cnnctl.cli.console import Console
+    from cnnctl.commands import profile as job
+    from cnnctl.config.source import read_config
     from cnnctl.data.labels import natural_key
-    from cnnctl.jobs import profile as job
-    from cnnctl.jobs.reading.source import read_config
     from cnnctl.reporting.networks import format_profile
 
     source = read_config(config, overrides)

@@ -19,11 +19,11 @@ def summary(
     """Show each layer's shape, parameters, FLOPs and memory."""
     from cnnctl.backends.select import select_backend
     from cnnctl.cli.console import Console
-    from cnnctl.jobs.reading.source import read_config
-    from cnnctl.jobs.stand_in import outline
-    from cnnctl.jobs.summary import is_model, summarize
+    from cnnctl.commands.summary import is_model, summarize
+    from cnnctl.config.source import read_config
     from cnnctl.model.file import load_model
     from cnnctl.reporting.networks import format_summary
+    from cnnctl.runs.without_data import outline
 
     chosen = select_backend(backend, threads)
     if not is_model(path):
@@ -33,5 +33,5 @@ def summary(
     elif overrides:
         raise InputError(f"changes a config, but {path} is a model", place="--set")
     else:
-        result = summarize(load_model(path).blueprint, None, chosen)
+        result = summarize(load_model(path).spec, None, chosen)
     print_result(result, as_json, format_summary)

@@ -33,8 +33,8 @@ def train(
     from cnnctl.backends.select import select_backend
     from cnnctl.cli.console import Console
     from cnnctl.cli.launch import joined_ranks
-    from cnnctl.jobs.reading.source import read_config
-    from cnnctl.jobs.train import Trainer
+    from cnnctl.commands.train import Trainer
+    from cnnctl.config.source import read_config
     from cnnctl.reporting.scores import format_training
 
     with joined_ranks() as ranks, Console() as console:

@@ -7,13 +7,14 @@ from itertools import combinations
 import numpy as np
 
 from cnnctl.core.arrays import Array, format_shape
-from cnnctl.data.journal import Remark, counted, listing
+from cnnctl.core.reporter import Status
+from cnnctl.core.text import counted, listing
+from cnnctl.data.collection import Role
 from cnnctl.data.labels import look_alike_key
 from cnnctl.data.leaks.census import Census
 from cnnctl.data.leaks.fingerprints import NO_GROUP
 from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
-from cnnctl.data.sources.collection import Role
 from cnnctl.data.targets import TargetCoding
 
 IMBALANCE = 3
@@ -29,9 +30,9 @@ def audit(
     copies = {role: census.copies[each] for role, each in numbers.items()}
     coding = preprocessing.targets
     sizes = ", ".join(f"{len(part):,} {role}" for role, part in parts.items())
-    where = "" if parts["train"].pool is not None else ", read from the disk as needed"
+    where = "" if parts["train"].array is not None else ", read from the disk as needed"
     lines: list[str] = [
-        Remark(f"samples: {sizes}, each {format_shape(preprocessing.input_shape)}{where}")
+        Status(f"samples: {sizes}, each {format_shape(preprocessing.input_shape)}{where}")
     ]
     if coding.task == "regression":
         lines.append(_describe_targets(coding))
@@ -47,7 +48,7 @@ def audit(
 def _describe_targets(coding: TargetCoding) -> str:
     measures = zip(coding.names, coding.mean, coding.deviation, strict=True)
     described = [f"{name} {mean:.4g} ± {deviation:.3g}" for name, mean, deviation in measures]
-    return Remark(f"training targets, mean ± deviation: {listing(described, 5)}")
+    return Status(f"training targets, mean ± deviation: {listing(described, 5)}")
 
 
 def _counts(part: Part, outputs: int) -> Array:
@@ -62,7 +63,7 @@ def _describe_classes(parts: dict[Role, Part], coding: TargetCoding) -> Iterator
     counts = {role: _counts(part, coding.outputs) for role, part in parts.items()}
     train = counts["train"]
     pairs = [f"{name} ({count:,})" for name, count in zip(names, train, strict=True)]
-    yield Remark(f"training samples per class: {listing(pairs, 12)}")
+    yield Status(f"training samples per class: {listing(pairs, 12)}")
     most, least = train.argmax(), np.where(train > 0, train, train.max() + 1).argmin()
     if train[most] >= IMBALANCE * train[least] > 0:
         yield (

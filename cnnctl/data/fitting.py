@@ -4,25 +4,25 @@ from pathlib import Path
 
 import numpy as np
 
-from cnnctl.core.arrays import Array, Shape, format_shape
+from cnnctl.core.arrays import Array, PixelStandard, Shape, format_shape
 from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.arrays.axes import choose_order, infer_input
+from cnnctl.data.arrays.files import ArrayFile
+from cnnctl.data.arrays.samples import can_resize
+from cnnctl.data.collection import Collection
 from cnnctl.data.config import DataConfig
-from cnnctl.data.conversion.arrays import can_resize
-from cnnctl.data.conversion.axes import choose_order, infer_input
-from cnnctl.data.conversion.form import SampleForm
-from cnnctl.data.conversion.pool import Pool, make_pool
-from cnnctl.data.conversion.scales import array_scale, choose_white, learn_scale
-from cnnctl.data.journal import Journal, Remark
-from cnnctl.data.normalization import PixelStandard, choose_normalization, find_white, measure
+from cnnctl.data.form import SampleForm
+from cnnctl.data.images.folders import ImageFiles
+from cnnctl.data.images.scales import array_scale, choose_white, learn_scale
+from cnnctl.data.normalization import choose_normalization, find_white, measure
 from cnnctl.data.preprocessing import Preprocessing
-from cnnctl.data.readers.arrays import ArrayFile
-from cnnctl.data.readers.folders import ImageFiles
-from cnnctl.data.sources.collection import Collection
+from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.targets import TargetCoding
 
 
 def array_form(
-    array: ArrayFile, config: DataConfig, shape: Shape | None, resizes: bool, journal: Journal
+    array: ArrayFile, config: DataConfig, shape: Shape | None, resizes: bool, reporter: Reporter
 ) -> SampleForm:
     """The form of an array's samples. With `resizes`, pictures of another size are made to fit."""
     sample, origin = array.shape[1:], str(array)
@@ -31,20 +31,20 @@ def array_form(
     if resizes and can_resize(sample, array.dtype, as_pictures):
         return as_pictures
     if choose_order(sample, shape, config.channels, origin) == "first":
-        journal.note(f"{origin}: channels first, {sample}, transposed to {format_shape(shape)}")
+        reporter.notice(f"{origin}: channels first, {sample}, transposed to {format_shape(shape)}")
     return SampleForm(shape=list(shape), channels=config.channels)
 
 
-def image_pool(
+def image_samples(
     collection: Collection,
     images: ImageFiles,
     config: DataConfig,
     shape: Shape | None,
     cache: Path,
-    journal: Journal,
-) -> tuple[SampleForm, Pool]:
+    reporter: Reporter,
+) -> tuple[SampleForm, SampleSet]:
     """The form of a set of images, and the images decoded, since only that shows their depth."""
-    from cnnctl.data.conversion.images import LARGEST_DEFAULT_SIDE, survey_images
+    from cnnctl.data.images.samples import LARGEST_DEFAULT_SIDE, survey_images
 
     found = survey_images(images)
     shape = shape or found.shape_within(LARGEST_DEFAULT_SIDE)
@@ -56,34 +56,32 @@ def image_pool(
             file=images.folder,
         )
     if len(shape) == 3 and (not found.is_uniform or found.shape != shape):
-        journal.note(
-            Remark(f"{images}: images are made {format_shape(shape)} by {config.resize!r}")
-        )
+        reporter.status(f"{images}: images are made {format_shape(shape)} by {config.resize!r}")
 
-    def decoded(white: float | None) -> tuple[SampleForm, Pool]:
+    def decoded(white: float | None) -> tuple[SampleForm, SampleSet]:
         form = SampleForm(
             shape=list(shape), resize=config.resize, white=white, bands=found.has_bands
         )
-        return form, make_pool(collection, form, config.skip_unreadable, cache, journal)
+        return form, make_sample_set(collection, form, config.skip_unreadable, cache, reporter)
 
-    form, pool = decoded(choose_white(found.levels))
-    white = choose_white(list(pool.levels.values()))
-    scale = learn_scale(images, np.asarray(pool.kept), pool.levels, white)
+    form, loaded = decoded(choose_white(found.levels))
+    white = choose_white(list(loaded.levels.values()))
+    scale = learn_scale(images, np.asarray(loaded.kept), loaded.levels, white)
     if white != form.white:
-        form, pool = decoded(white)
-    return form.model_copy(update={"picture_scale": scale}), pool
+        form, loaded = decoded(white)
+    return form.model_copy(update={"picture_scale": scale}), loaded
 
 
 def fit_preprocessing(
     form: SampleForm,
-    pool: Pool,
+    loaded: SampleSet,
     rows: Array,
     coding: TargetCoding,
     method: str | PixelStandard,
-    journal: Journal,
+    reporter: Reporter,
 ) -> Preprocessing:
     """Complete a form with what is measured on the training `rows` alone."""
-    statistics = measure(pool.store, rows, journal)
+    statistics = measure(loaded.store, rows, reporter)
     white = form.white
     if (
         white is None
@@ -93,7 +91,7 @@ def fit_preprocessing(
         white = find_white(statistics, form.input_shape)
         if len(form.shape) == 3 and white not in (1, 255):
             form = form.model_copy(
-                update={"picture_scale": array_scale(pool.store, rows, statistics)}
+                update={"picture_scale": array_scale(loaded.store, rows, statistics)}
             )
     mean, scale = choose_normalization(method, statistics, white)
     return Preprocessing(
@@ -102,5 +100,5 @@ def fit_preprocessing(
         scale=scale.tolist(),
         low=statistics.low.tolist(),
         high=statistics.high.tolist(),
-        targets=coding.standardized(pool.targets, rows),
+        targets=coding.standardized(loaded.targets, rows),
     )

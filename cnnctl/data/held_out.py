@@ -9,18 +9,18 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
+from cnnctl.data.collection import Collection, Role
 from cnnctl.data.config import SourceConfig
-from cnnctl.data.conversion.pool import Pool, cache_folder, make_pool
-from cnnctl.data.journal import Journal, Progress
 from cnnctl.data.leaks.census import Census
 from cnnctl.data.leaks.fingerprints import take_fingerprints
 from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.data.opening import open_source
 from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
-from cnnctl.data.sources.collection import Collection, Role
-from cnnctl.data.sources.opening import open_source
+from cnnctl.data.sample_set import SampleSet, cache_folder, make_sample_set
 
 
 class HeldOut(StrictModel):
@@ -54,26 +54,26 @@ def _unpack_rows(packed: str, count: int) -> Array:
     return np.flatnonzero(np.unpackbits(np.frombuffer(data, np.uint8))[:count]).astype(np.int32)
 
 
-def whole_part(pool: Pool, preprocessing: Preprocessing, journal: Journal) -> Part:
-    """All of a pool that the preprocessing was not measured on, checked against it."""
-    check = RangeCheck(preprocessing, pool.origin, journal)
-    for chunk in pool.store.chunks():
+def whole_part(loaded: SampleSet, preprocessing: Preprocessing, reporter: Reporter) -> Part:
+    """All of a loaded that the preprocessing was not measured on, checked against it."""
+    check = RangeCheck(preprocessing, loaded.origin, reporter)
+    for chunk in loaded.store.chunks():
         check.add(chunk)
-    rows = np.arange(pool.store.count, dtype=np.int32)
-    return Part(pool.store, rows, preprocessing.targets.encode(pool.targets), pool.names)
+    rows = np.arange(loaded.store.count, dtype=np.int32)
+    return Part(loaded.store, rows, preprocessing.targets.encode(loaded.targets), loaded.names)
 
 
 def load_held_out(
     preprocessing: Preprocessing,
     held_out: HeldOut | None,
     lineage: Lineage | None = None,
-    progress: Progress | None = None,
-) -> tuple[Part, list[str]]:
-    """The test part of the model's training, and notices; refused if that data has changed."""
+    reporter: Reporter | None = None,
+) -> Part:
+    """The test part of the model's training; refused if that data has changed."""
     if held_out is None:
         reason = lineage and not lineage.sides.size and lineage.gap
         raise InputError(f"{reason or 'training held out no test part'}; name the data to score")
-    journal, source = Journal(progress), held_out.source
+    reporter, source = reporter or Reporter(), held_out.source
     advice = "name the data to score it on"
     if not Path(source.inputs).exists():
         raise InputError(f"held the model's test part, but is gone; {advice}", file=source.inputs)
@@ -81,20 +81,20 @@ def load_held_out(
         f"has changed since training, so the held-out part cannot be found again; {advice}",
         file=source.inputs,
     )
-    opened = open_source(source, preprocessing.targets.task, journal, preprocessing.layout)
+    opened = open_source(source, preprocessing.targets.task, reporter, preprocessing.layout)
     if held_out.role not in opened.parts:
         raise changed
     cache = cache_folder(held_out.cache)
     collection = opened.parts[held_out.role]
-    pool = make_pool(collection, preprocessing, held_out.skip_unreadable, cache, journal)
-    targets = preprocessing.targets.encode(pool.targets)
-    if pool.fingerprint(targets) != held_out.fingerprint:
+    loaded = make_sample_set(collection, preprocessing, held_out.skip_unreadable, cache, reporter)
+    targets = preprocessing.targets.encode(loaded.targets)
+    if loaded.fingerprint(targets) != held_out.fingerprint:
         raise changed
-    rows = np.arange(pool.store.count, dtype=np.int32)
+    rows = np.arange(loaded.store.count, dtype=np.int32)
     if held_out.split is not None:
-        rows = _unpack_rows(held_out.split, pool.store.count)
-    part = Part(pool.store, rows, targets, pool.names)
-    return _with_leaks(part, collection, pool, lineage, journal), journal.notices
+        rows = _unpack_rows(held_out.split, loaded.store.count)
+    part = Part(loaded.store, rows, targets, loaded.names)
+    return _with_leaks(part, collection, loaded, lineage, reporter)
 
 
 def load_labelled(
@@ -104,31 +104,35 @@ def load_labelled(
     *,
     held_out: HeldOut | None = None,
     lineage: Lineage | None = None,
-    progress: Progress | None = None,
-) -> tuple[Part, list[str]]:
-    """Data to score, or its test part if it has parts, and notices."""
-    journal = Journal(progress)
+    reporter: Reporter | None = None,
+) -> Part:
+    """Data to score, or its test part if it has parts."""
+    reporter = reporter or Reporter()
     source = SourceConfig(inputs=str(inputs), targets=None if targets is None else str(targets))
     if held_out and targets is None and held_out.source.inputs == str(inputs.resolve()):
         source = held_out.source  # the same file needs the same options to be read
-    opened = open_source(source, preprocessing.targets.task, journal, preprocessing.layout)
+    opened = open_source(source, preprocessing.targets.task, reporter, preprocessing.layout)
     if len(opened.parts) > 1:
-        journal.note(f"{inputs}: scoring its test part")
+        reporter.notice(f"{inputs}: scoring its test part")
     skip, cache = (held_out.skip_unreadable, held_out.cache) if held_out else (False, None)
     collection = opened.parts[opened.role_for("test")]
-    pool = make_pool(collection, preprocessing, skip, cache_folder(cache), journal)
-    part = whole_part(pool, preprocessing, journal)
-    return _with_leaks(part, collection, pool, lineage, journal), journal.notices
+    loaded = make_sample_set(collection, preprocessing, skip, cache_folder(cache), reporter)
+    part = whole_part(loaded, preprocessing, reporter)
+    return _with_leaks(part, collection, loaded, lineage, reporter)
 
 
 def _with_leaks(
-    part: Part, collection: Collection, pool: Pool, lineage: Lineage | None, journal: Journal
+    part: Part,
+    collection: Collection,
+    loaded: SampleSet,
+    lineage: Lineage | None,
+    reporter: Reporter,
 ) -> Part:
     if lineage is None:
         return part
     if lineage.gap:
-        journal.note(lineage.warning)
-    census = Census([take_fingerprints(collection, pool, journal)], lineage)
+        reporter.notice(lineage.warning)
+    census = Census([take_fingerprints(collection, loaded, reporter)], lineage)
     return replace(
-        part, pool_learnt=None if lineage.gap else census.learnt(), pool_units=census.units
+        part, all_learnt=None if lineage.gap else census.learnt(), all_units=census.units
     )

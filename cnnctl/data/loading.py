@@ -6,29 +6,28 @@ from itertools import accumulate
 
 import numpy as np
 
-from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.arrays import Array, PixelStandard, Shape
 from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
 from cnnctl.data.audit import audit
+from cnnctl.data.collection import ROLES, Collection, Role, TableRows
 from cnnctl.data.config import DataConfig, SourceConfig, Task
-from cnnctl.data.conversion.form import SampleForm
-from cnnctl.data.conversion.pool import Pool, cache_folder, make_pool
-from cnnctl.data.conversion.tables import table_form
-from cnnctl.data.dealing import deal, with_defaults
-from cnnctl.data.fitting import array_form, fit_preprocessing, image_pool
+from cnnctl.data.fitting import array_form, fit_preprocessing, image_samples
+from cnnctl.data.form import SampleForm
 from cnnctl.data.held_out import HeldOut, pack_rows, whole_part
-from cnnctl.data.journal import Journal, Progress
+from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.leaks.census import Census, repeats_are_the_data
 from cnnctl.data.leaks.fingerprints import plain_fingerprints, take_fingerprints
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.leaks.refusal import refuse_leaks
-from cnnctl.data.leaks.times import parse_times
-from cnnctl.data.normalization import PixelStandard
+from cnnctl.data.opening import Opened, open_source
 from cnnctl.data.part import Part
+from cnnctl.data.partition import partition, with_defaults
 from cnnctl.data.preprocessing import Preprocessing
-from cnnctl.data.readers.folders import ImageFiles
-from cnnctl.data.sources.collection import ROLES, Collection, Role, TableRows
-from cnnctl.data.sources.opening import Opened, open_source
-from cnnctl.data.sources.tables import TableLayout
+from cnnctl.data.sample_set import SampleSet, cache_folder, make_sample_set
+from cnnctl.data.tables.samples import table_form
+from cnnctl.data.tables.source import TableLayout
+from cnnctl.data.tables.times import parse_times
 from cnnctl.data.targets import choose_coding
 
 
@@ -69,7 +68,7 @@ def load_dataset(
     fold: int = 0,
     pixel_standard: PixelStandard | None = None,
     earlier: Lineage | None = None,
-    progress: Progress | None = None,
+    reporter: Reporter | None = None,
 ) -> Dataset:
     """Read, check, split and measure the data.
 
@@ -77,33 +76,35 @@ def load_dataset(
     `config.normalize`, and has 8-bit arrays resized to `input_shape` as image files are. `earlier`
     is the lineage of the weights that training starts from.
     """
-    journal, earlier = Journal(progress), (earlier or Lineage()).without_repeats()
-    given, opened = _open_sources(config, task, journal)
+    reporter, earlier = reporter or Reporter(), (earlier or Lineage()).without_repeats()
+    given, opened = _open_sources(config, task, reporter)
     source, layout = given["train"].collection, opened.layout
     config = with_defaults(config, task, given, source.groups is not None, needs_validation)
     if opened.table and layout:
         refuse_leaks(config, opened.table, layout, source.groups is not None)
     targets = [found.collection.targets for found in given.values() if found.collection.targets]
     coding = choose_coding(task, config, targets)
-    reader = _TrainingSource(source, config, input_shape, pixel_standard is not None, journal)
+    reader = _TrainingSource(source, config, input_shape, pixel_standard is not None, reporter)
     classes = coding.encode(reader.targets) if task == "classification" else None
     if repeats_are_the_data(reader.prints.cells):
-        journal.note("with so few different inputs, each can occur in every part")
+        reporter.notice("with so few different inputs, each can occur in every part")
     census = Census([reader.prints], earlier, near="near_copies" not in config.allow_leaks)
-    rows = deal(config, given, census, classes, reader.times(), fold, journal)
-    form, pool = reader.finish(layout, rows["train"])
+    rows = partition(config, given, census, classes, reader.times(), fold, reporter)
+    form, loaded = reader.finish(layout, rows["train"])
     method = pixel_standard or config.normalize
-    preprocessing = fit_preprocessing(form, pool, rows["train"], coding, method, journal)
+    preprocessing = fit_preprocessing(form, loaded, rows["train"], coding, method, reporter)
 
-    coded = preprocessing.targets.encode(pool.targets)
-    parts = {role: Part(pool.store, rows[role], coded, pool.names) for role in rows}
-    pools = dict.fromkeys(rows, pool)
+    coded = preprocessing.targets.encode(loaded.targets)
+    parts = {role: Part(loaded.store, rows[role], coded, loaded.names) for role in rows}
+    sets = dict.fromkeys(rows, loaded)
     prints = dict.fromkeys(rows, reader.prints)
     for role in [role for role in given if role not in rows]:
         collection, cache = given[role].collection, cache_folder(config.cache)
-        pools[role] = make_pool(collection, preprocessing, config.skip_unreadable, cache, journal)
-        parts[role] = whole_part(pools[role], preprocessing, journal)
-        prints[role] = take_fingerprints(collection, pools[role], journal)
+        sets[role] = make_sample_set(
+            collection, preprocessing, config.skip_unreadable, cache, reporter
+        )
+        parts[role] = whole_part(sets[role], preprocessing, reporter)
+        prints[role] = take_fingerprints(collection, sets[role], reporter)
     sources = list(dict.fromkeys(prints.values()))
     if not census.near or census.sources != sources:
         census = Census(sources, earlier)
@@ -111,14 +112,14 @@ def load_dataset(
     numbers = {role: starts[prints[role]] + part.rows for role, part in parts.items()}
     learnt = None if earlier.gap else census.learnt(rows["train"])
     if earlier.gap:
-        journal.note(earlier.warning)
+        reporter.notice(earlier.warning)
     for role, part in parts.items():
         own = slice(starts[prints[role]], None)
         flags = None if learnt is None else learnt[own]
-        parts[role] = replace(part, pool_learnt=flags, pool_units=census.units[own])
+        parts[role] = replace(part, all_learnt=flags, all_units=census.units[own])
     parts = _in_one_dtype({role: parts[role] for role in ROLES if role in parts})
 
-    identities = {role: pools[role].identities[part.rows] for role, part in parts.items()}
+    identities = {role: sets[role].identities[part.rows] for role, part in parts.items()}
     if coding.positive is not None:
         config = config.model_copy(update={"positive": coding.names[coding.positive]})
     return Dataset(
@@ -126,10 +127,10 @@ def load_dataset(
         validation=parts.get("validation"),
         test=parts.get("test"),
         preprocessing=preprocessing,
-        held_out=_held_out(config, given, parts, pools),
+        held_out=_held_out(config, given, parts, sets),
         fingerprint=_fingerprint(parts, identities, coding.names),
         config=config,
-        notices=journal.notices,
+        notices=list(reporter.lines),
         audit=audit(parts, {role: numbers[role] for role in parts}, census, preprocessing),
         lineage=census.lineage(numbers),
     )
@@ -148,10 +149,10 @@ class _TrainingSource:
         config: DataConfig,
         shape: Shape | None,
         resizes_arrays: bool,
-        journal: Journal,
+        reporter: Reporter,
     ) -> None:
         self._collection, self._config, self._shape = collection, config, shape
-        self._journal, self._cache = journal, cache_folder(config.cache)
+        self._reporter, self._cache = reporter, cache_folder(config.cache)
         inputs = collection.inputs
         if isinstance(inputs, TableRows):
             self.prints = plain_fingerprints(inputs.identities, collection.groups)
@@ -159,13 +160,13 @@ class _TrainingSource:
             self._kept: Array | slice = slice(None)
             return
         if isinstance(inputs, ImageFiles):
-            form, pool = image_pool(collection, inputs, config, shape, self._cache, journal)
+            form, loaded = image_samples(collection, inputs, config, shape, self._cache, reporter)
         else:
-            form = array_form(inputs, config, shape, resizes_arrays, journal)
-            pool = make_pool(collection, form, False, self._cache, journal)
-        self._form, self._pool = form, pool
-        self.prints = take_fingerprints(collection, pool, journal)
-        self.targets, self._kept = pool.targets, pool.kept
+            form = array_form(inputs, config, shape, resizes_arrays, reporter)
+            loaded = make_sample_set(collection, form, False, self._cache, reporter)
+        self._form, self._pool = form, loaded
+        self.prints = take_fingerprints(collection, loaded, reporter)
+        self.targets, self._kept = loaded.targets, loaded.kept
 
     def times(self) -> Array | None:
         cells, source = self._collection.marks.get("time"), self._config.train
@@ -174,27 +175,27 @@ class _TrainingSource:
         except ValueError as error:
             raise InputError(f"column {source.time!r}: {error}", file=source.inputs) from None
 
-    def finish(self, layout: TableLayout | None, rows: Array) -> tuple[SampleForm, Pool]:
-        inputs, journal = self._collection.inputs, self._journal
+    def finish(self, layout: TableLayout | None, rows: Array) -> tuple[SampleForm, SampleSet]:
+        inputs, reporter = self._collection.inputs, self._reporter
         if isinstance(inputs, TableRows) and layout:
-            self._form = table_form(inputs, layout, self._config, self._shape, rows, journal)
-            self._pool = make_pool(self._collection, self._form, False, self._cache, journal)
-            self.prints = take_fingerprints(self._collection, self._pool, journal)
+            self._form = table_form(inputs, layout, self._config, self._shape, rows, reporter)
+            self._pool = make_sample_set(self._collection, self._form, False, self._cache, reporter)
+            self.prints = take_fingerprints(self._collection, self._pool, reporter)
             layout = layout.model_copy(update={"features": [c.name for c in self._form.columns]})
         return self._form.model_copy(update={"layout": layout}), self._pool
 
 
 def _open_sources(
-    config: DataConfig, task: Task, journal: Journal
+    config: DataConfig, task: Task, reporter: Reporter
 ) -> tuple[dict[Role, Given], Opened]:
-    opened = open_source(config.train, task, journal)
+    opened = open_source(config.train, task, reporter)
     given = {role: Given(part, config.train, role) for role, part in opened.parts.items()}
     named: dict[Role, SourceConfig | None] = {"validation": config.validation, "test": config.test}
     for role, source in named.items():
         if source is not None:
             if role in given:
-                journal.note(f"data.{role} takes the place of the {role} part in data.train")
-            other = open_source(source, task, journal, opened.layout)
+                reporter.notice(f"data.{role} takes the place of the {role} part in data.train")
+            other = open_source(source, task, reporter, opened.layout)
             given[role] = Given(other.parts[other.role_for(role)], source, other.role_for(role))
     return {role: given[role] for role in ROLES if role in given}, opened
 
@@ -206,18 +207,21 @@ def _in_one_dtype(parts: dict[Role, Part]) -> dict[Role, Part]:
 
 
 def _held_out(
-    config: DataConfig, given: dict[Role, Given], parts: dict[Role, Part], pools: dict[Role, Pool]
+    config: DataConfig,
+    given: dict[Role, Given],
+    parts: dict[Role, Part],
+    sets: dict[Role, SampleSet],
 ) -> HeldOut | None:
     if "test" not in parts:
         return None
-    part, pool = parts["test"], pools["test"]
-    was_dealt = pool is pools["train"]
+    part, loaded = parts["test"], sets["test"]
+    was_dealt = loaded is sets["train"]
     found = given["train" if was_dealt else "test"]
     return HeldOut(
         source=found.source,
         role=found.role,
-        fingerprint=pool.fingerprint(part.pool_targets),
-        split=pack_rows(part.rows, pool.store.count) if was_dealt else None,
+        fingerprint=loaded.fingerprint(part.all_targets),
+        split=pack_rows(part.rows, loaded.store.count) if was_dealt else None,
         skip_unreadable=config.skip_unreadable,
         cache=config.cache,
     )

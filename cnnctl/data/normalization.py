@@ -5,21 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.arrays import Array, PixelStandard, Shape
 from cnnctl.core.errors import InputError
-from cnnctl.data.journal import Journal
+from cnnctl.core.reporter import Reporter
 from cnnctl.data.store import Store
 
 WHITES = (1.0, 255.0, 65535.0)
 SMALLEST_FLAT_SIDE = 8
-
-
-@dataclass(frozen=True)
-class PixelStandard:
-    """The normalisation that a pretrained network expects, per channel, for pixels of 0–1."""
-
-    mean: tuple[float, ...]
-    deviation: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -34,7 +26,7 @@ class Statistics:
     """Whether all values are integers."""
 
 
-def measure(store: Store, rows: Array, journal: Journal) -> Statistics:
+def measure(store: Store, rows: Array, reporter: Reporter) -> Statistics:
     """One pass over these rows."""
     size, channels = math.prod(store.shape), store.shape[-1]
     first = store.take(rows[:1]).reshape(size)
@@ -43,7 +35,7 @@ def measure(store: Store, rows: Array, journal: Journal) -> Statistics:
     tiled_origin = np.tile(origin, size // channels)
     total, squares, low, high = np.zeros(size), np.zeros(size), first, first
     whole = True
-    for chunk in journal.track("measuring samples", store.chunks(rows), len(rows)):
+    for chunk in reporter.track("measuring samples", store.chunks(rows), len(rows)):
         flat = chunk.reshape(len(chunk), size)
         low, high = np.minimum(low, flat.min(axis=0)), np.maximum(high, flat.max(axis=0))
         whole = whole and is_whole(flat)

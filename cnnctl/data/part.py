@@ -21,13 +21,13 @@ class Part:
     store: Store
     rows: Array
     """The int32 row of each position."""
-    pool_targets: Array | None
+    all_targets: Array | None
     """For each row, an int32 class or float32 [outputs]; None for an autoencoder."""
-    pool_names: Sequence[object]
+    all_names: Sequence[object]
     """For each row, its file or its number."""
-    pool_learnt: Array | None = None
+    all_learnt: Array | None = None
     """For each row, whether the model learns from it or from a copy; None if that is not known."""
-    pool_units: Array | None = None
+    all_units: Array | None = None
     """Equal for rows that belong together, as copies or by their group."""
 
     def __len__(self) -> int:
@@ -38,24 +38,24 @@ class Part:
         return self.store.dtype
 
     @property
-    def pool(self) -> Array | None:
+    def array(self) -> Array | None:
         """The array that `rows` index, unless the samples stay on the disk."""
         return self.store.array
 
     @cached_property
     def targets(self) -> Array | None:
         """The target of each position."""
-        return None if self.pool_targets is None else self.pool_targets[self.rows]
+        return None if self.all_targets is None else self.all_targets[self.rows]
 
     @property
     def learnt(self) -> Array | None:
         """That flag for each position."""
-        return None if self.pool_learnt is None else self.pool_learnt[self.rows]
+        return None if self.all_learnt is None else self.all_learnt[self.rows]
 
     @property
     def units(self) -> Array:
         """That number for each position."""
-        return self.rows if self.pool_units is None else self.pool_units[self.rows]
+        return self.rows if self.all_units is None else self.all_units[self.rows]
 
     def take(self, positions: Array | slice) -> Array:
         """The samples at these positions, in stored units."""
@@ -63,7 +63,7 @@ class Part:
 
     def names(self, positions: Array | slice) -> list[str]:
         """The file name or row number of the samples at these positions."""
-        return [str(self.pool_names[row]) for row in self.rows[positions].tolist()]
+        return [str(self.all_names[row]) for row in self.rows[positions].tolist()]
 
     def batches(self, size: int) -> Iterator[tuple[Array, Array | None]]:
         """All samples with their targets, in order."""

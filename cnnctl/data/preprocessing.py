@@ -3,7 +3,7 @@
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.conversion.form import SampleForm
+from cnnctl.data.form import SampleForm
 from cnnctl.data.targets import TargetCoding
 
 

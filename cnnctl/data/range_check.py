@@ -6,7 +6,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.data.journal import Journal
+from cnnctl.core.reporter import Reporter
 from cnnctl.data.normalization import WHITES, is_whole
 from cnnctl.data.preprocessing import Preprocessing
 
@@ -18,8 +18,8 @@ FAINT = 8
 class RangeCheck:
     """Refuses pixels on the wrong scale, and notes any values far outside training's."""
 
-    def __init__(self, preprocessing: Preprocessing, origin: str, journal: Journal) -> None:
-        self._preprocessing, self._origin, self._journal = preprocessing, origin, journal
+    def __init__(self, preprocessing: Preprocessing, origin: str, reporter: Reporter) -> None:
+        self._preprocessing, self._origin, self._reporter = preprocessing, origin, reporter
         self._low, self._high = math.inf, -math.inf
         self._has_noted = False
         low, high = np.array(preprocessing.low), np.array(preprocessing.high)
@@ -56,7 +56,7 @@ class RangeCheck:
             name = f"{'feature' if len(trained.shape) == 1 else 'channel'} {channel}"
             if len(trained.shape) == 1 and trained.columns:
                 name = f"column {trained.feature_names[channel]!r}"
-            self._journal.note(
+            self._reporter.notice(
                 f"{self._origin}: {name} reaches {values[row, channel]:g}, far outside training's "
                 f"{trained.low[channel]:g} to {trained.high[channel]:g}; are the units the same?"
             )

@@ -11,7 +11,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.randomness import permutation, stream_key
-from cnnctl.data.journal import counted
+from cnnctl.core.text import counted
 
 
 def link_units(count: int, keys: list[Array], pairs: Array | None = None) -> Array:

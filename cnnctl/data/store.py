@@ -14,7 +14,7 @@ import numpy as np
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.machine import usable_memory
-from cnnctl.data.readers.stamps import CHANGED, stamp
+from cnnctl.data.stamps import CHANGED, stamp
 
 CHUNK_BYTES = 1 << 20
 MOST_HELD_BYTES = 1 << 30

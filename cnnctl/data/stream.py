@@ -10,21 +10,21 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.arrays.files import ArrayFile, check_array
+from cnnctl.data.arrays.samples import ArrayInMemory, array_samples, is_one_sample
+from cnnctl.data.arrays.source import open_arrays
 from cnnctl.data.config import SourceConfig
-from cnnctl.data.conversion.arrays import ArrayInMemory, array_samples, is_one_sample
-from cnnctl.data.conversion.tables import table_batches
-from cnnctl.data.journal import Journal
+from cnnctl.data.images.folders import ImageFiles, find_images, is_image_name
+from cnnctl.data.images.raster import Level
+from cnnctl.data.opening import kind_of
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
-from cnnctl.data.readers.arrays import ArrayFile, check_array
-from cnnctl.data.readers.dialect import Precedent, open_table
-from cnnctl.data.readers.folders import ImageFiles, find_images, is_image_name
-from cnnctl.data.readers.raster import Level
-from cnnctl.data.readers.table import BLOCK_CELLS, Table
-from cnnctl.data.readers.totals import blocks_to_answer
-from cnnctl.data.sources.arrays import open_arrays
-from cnnctl.data.sources.opening import kind_of
-from cnnctl.data.sources.tables import named_images
+from cnnctl.data.tables.dialect import Precedent, open_table
+from cnnctl.data.tables.samples import table_batches
+from cnnctl.data.tables.source import named_images
+from cnnctl.data.tables.table import BLOCK_CELLS, Table
+from cnnctl.data.tables.totals import blocks_to_answer
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,11 @@ class InputStream:
         preprocessing: Preprocessing,
         inputs: Sequence[Path] | Array,
         id_column: str | None = None,
+        reporter: Reporter | None = None,
     ) -> None:
-        self._preprocessing, self._id_column, self._journal = preprocessing, id_column, Journal()
-        self.notices = self._journal.notices
+        self._preprocessing, self._id_column = preprocessing, id_column
+        self._reporter = reporter or Reporter()
+        self.notices = self._reporter.lines
         self.failures: list[InputError] = []
         """One for each image that could not be read, and so is in no batch."""
         if isinstance(inputs, np.ndarray):
@@ -108,9 +110,9 @@ class InputStream:
             array = parts[role].inputs
             assert isinstance(array, ArrayFile)
             if len(parts) > 1:
-                self._journal.note(f"{path}: predicting its {role} part")
+                self._reporter.notice(f"{path}: predicting its {role} part")
             return self._batched(array)
-        images = find_images(path, self._journal) if path.is_dir() else None
+        images = find_images(path, self._reporter) if path.is_dir() else None
         paths = (images or ImageFiles(Path(), [str(path)])).paths()
         if not paths:
             raise InputError(
@@ -122,19 +124,19 @@ class InputStream:
         layout = self._preprocessing.layout
         if layout is None:
             named = [name for name in [self._id_column] if name and not name.isdecimal()]
-            return open_table(source, self._journal, Precedent(named))
-        table = layout.open(source, self._journal)
+            return open_table(source, self._reporter, Precedent(named))
+        table = layout.open(source, self._reporter)
         if layout.file is None:
             return table
         file, label = table.position(layout.file), self._id_position(table)
-        blocks = list(blocks_to_answer(table, BLOCK_CELLS, self._journal))
+        blocks = list(blocks_to_answer(table, BLOCK_CELLS, self._reporter))
         files = [name for block in blocks for name in block.text(file)]
         if "" in files:  # the answers below it would slide up
             line = [line for block in blocks for line in block.lines][files.index("")]
             raise InputError(
                 "names no image; remove the row", file=table.path, place=f"line {line}"
             )
-        paths = named_images(source, files, Journal()).paths()
+        paths = named_images(source, files, Reporter()).paths()
         if label is None:
             return _Pictures(paths, paths)
         return _Pictures(paths, [name for block in blocks for name in block.text(label)])
@@ -156,25 +158,25 @@ class InputStream:
         return [f"{prefix}{row}" for row in rows]
 
     def _array_batches(self, array: ArrayFile | ArrayInMemory, rows: int) -> Iterator[Batch]:
-        check, start = RangeCheck(self._preprocessing, str(array), self._journal), 0
+        check, start = RangeCheck(self._preprocessing, str(array), self._reporter), 0
         for samples in array_samples(array, self._preprocessing, rows):
             numbers = range(start, start := start + len(samples))
             yield Batch(check.add(samples), self._row_names(array, numbers))
 
     def _table_batches(self, table: Table, rows: int) -> Iterator[Batch]:
         form, label = self._preprocessing, self._id_position(table)
-        check = RangeCheck(form, str(table), self._journal)
-        for samples, names in table_batches(table, form, rows, label, self._journal):
+        check = RangeCheck(form, str(table), self._reporter)
+        for samples, names in table_batches(table, form, rows, label, self._reporter):
             yield Batch(check.add(samples), self._row_names(table, names))
 
     def _picture_batches(self, pictures: _Pictures, rows: int) -> Iterator[Batch]:
-        from cnnctl.data.conversion.images import in_stored_units, note_gaps, picture_rule
-        from cnnctl.data.conversion.scales import scale_faults
-        from cnnctl.data.readers.decoding import decode_all
+        from cnnctl.data.images.decoding import decode_all
+        from cnnctl.data.images.samples import in_stored_units, note_gaps, picture_rule
+        from cnnctl.data.images.scales import scale_faults
 
         form = self._preprocessing
         rule = picture_rule(form, pictures.paths[0])
-        check, start = RangeCheck(form, "the images", self._journal), 0
+        check, start = RangeCheck(form, "the images", self._reporter), 0
         filled: dict[int, Level] = {}
         for decoded in decode_all(pictures.paths, rule, may_fork=False):
             read = [i for i in range(start, decoded.end) if i not in decoded.failures]
@@ -188,7 +190,7 @@ class InputStream:
                 samples = check.add(in_stored_units(decoded.pixels[places], form))
                 yield Batch(samples, [pictures.names[read[place]] for place in places])
             start = decoded.end
-        note_gaps(pictures.paths, filled, self._journal)
+        note_gaps(pictures.paths, filled, self._reporter)
 
 
 def _joined(inputs: list[_Input]) -> list[_Input]:

@@ -11,8 +11,8 @@ from pydantic import Field
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.strict import StrictModel
+from cnnctl.core.text import listing
 from cnnctl.data.config import DataConfig, Task
-from cnnctl.data.journal import listing
 from cnnctl.data.labels import DECIMAL, factorize, in_natural_order, label_name
 
 MOST_CLASSES = 100_000

@@ -12,16 +12,17 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.model.archive import REMEDY, read_archive, write_archive
-from cnnctl.model.model import Blueprint, Model
+from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import Network, Weights, build_network
-from cnnctl.network.objective import LOSSES, Objective, check_output
+from cnnctl.network.objective import Objective, check_output
+from cnnctl.tasks import LOSSES, OUTPUTS
 
 MODEL_NAME = "model.npz"
 
 
 class Meta(BaseModel):
-    """What a blueprint is read from. Other keys, such as a checkpoint's, are passed over."""
+    """What a spec is read from. Other keys, such as a checkpoint's, are passed over."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -33,14 +34,23 @@ class Meta(BaseModel):
     threshold: float | None = Field(default=None, ge=0, le=1)
     lineage: str | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_task(cls, fields: Any) -> Any:
+        objective = dict(fields["objective"])
+        if task := objective.pop("task", None):
+            objective["target"], objective["link"] = OUTPUTS[task]
+        return fields | {"objective": objective}
+
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         form, objective, targets = self.preprocessing, self.objective, self.preprocessing.targets
         channels = {len(each) for each in (form.mean, form.scale, form.low, form.high)}
-        units = targets.outputs if objective.task == "regression" else 0
+        units = targets.outputs if targets.task == "regression" else 0
         fits = {
             "preprocessing": self.network.input == form.shape and channels == {form.shape[-1]},
-            "objective": objective.task == targets.task and objective.loss in LOSSES[targets.task],
+            "objective": objective.loss in LOSSES[targets.task]
+            and objective.link == OUTPUTS[targets.task][1],
             "classes": self.classes == (targets.names if objective.link else []),
             "class_weights": not objective.weighted
             or len(self.class_weights or ()) == targets.outputs,
@@ -54,26 +64,26 @@ class Meta(BaseModel):
         return self
 
 
-def describe(blueprint: Blueprint) -> dict[str, Any]:
+def describe(spec: ModelSpec) -> dict[str, Any]:
     """The `meta` of a model file."""
-    config, trunk = blueprint.config, blueprint.trunk
-    if trunk:
-        config = config.model_copy(update={"layers": trunk.layers(config.layers)})
+    config, backbone = spec.config, spec.backbone
+    if backbone:
+        config = config.model_copy(update={"layers": backbone.layers(config.layers)})
     return {
-        "classes": blueprint.classes,
+        "classes": spec.classes,
         "network": config.model_dump(mode="json", include={"input", "layers"}),
-        "pretrained": trunk and trunk.title,
-        "preprocessing": blueprint.preprocessing.model_dump(mode="json"),
-        "objective": asdict(blueprint.objective),
-        "class_weights": blueprint.class_weights,
-        "threshold": blueprint.threshold,
-        "lineage": blueprint.lineage,
+        "pretrained": backbone and backbone.title,
+        "preprocessing": spec.preprocessing.model_dump(mode="json"),
+        "objective": asdict(spec.objective),
+        "class_weights": spec.class_weights,
+        "threshold": spec.threshold,
+        "lineage": spec.lineage,
     }
 
 
 def save_model(model: Model, path: Path) -> None:
-    arrays = model.blueprint.network.name_arrays(model.weights)
-    write_archive(path, describe(model.blueprint), arrays)
+    arrays = model.spec.network.name_arrays(model.weights)
+    write_archive(path, describe(model.spec), arrays)
 
 
 def model_path(path: Path) -> Path:
@@ -101,11 +111,11 @@ def load_model(path: Path) -> Model:
         network = build_network(meta.network.layers, tuple(meta.preprocessing.input_shape))
         weights = checked_weights(network, arrays)
         if outputs := meta.preprocessing.targets.outputs:
-            check_output(network, meta.objective.task, (outputs,), f"{outputs} outputs")
+            check_output(network, meta.objective.link, (outputs,), f"{outputs} outputs")
     except InputError as error:
         error.file = path
         raise
-    blueprint = Blueprint(
+    spec = ModelSpec(
         meta.network,
         network,
         meta.preprocessing,
@@ -114,7 +124,7 @@ def load_model(path: Path) -> Model:
         meta.threshold,
         meta.lineage,
     )
-    return Model(blueprint, weights)
+    return Model(spec, weights)
 
 
 def checked_weights(network: Network, arrays: Mapping[str, Array]) -> Weights:

@@ -7,9 +7,9 @@ import numpy as np
 from cnnctl.backends.base import Backend, Executable
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.data.journal import listing
-from cnnctl.model import engine
-from cnnctl.model.model import Model
+from cnnctl.core.text import listing
+from cnnctl.model import runner as engine
+from cnnctl.model.spec import Model
 from cnnctl.network.builder import Builder, Feed
 from cnnctl.network.objective import without_link
 from cnnctl.network.operator import Operator, walk
@@ -45,8 +45,8 @@ class GradCam:
 
     def __init__(self, model: Model, backend: Backend, layer: str | None = None) -> None:
         self._model, self._backend = model, backend
-        blueprint = model.blueprint
-        self._operators = without_link(blueprint.network, blueprint.objective.task)
+        spec = model.spec
+        self._operators = without_link(spec.network, spec.objective.link)
         ends = feature_maps(self._operators)
         if not ends:
             raise InputError("Grad-CAM needs a network that convolves pictures; this one does not")
@@ -61,13 +61,13 @@ class GradCam:
 
     def heat(self, sample: Array, output: int) -> Array:
         """[height, width] of the map, from 0 to 1; all 0 where nothing speaks for the output."""
-        blueprint, dtype = self._model.blueprint, sample.dtype.name
+        spec, dtype = self._model.spec, sample.dtype.name
         if dtype not in self._executables:
             self._executables[dtype] = self._compile(dtype)
         executable = self._executables[dtype]
-        direction = np.zeros((1, blueprint.targets.outputs), np.float32)
+        direction = np.zeros((1, spec.targets.outputs), np.float32)
         direction[0, output] = 1
-        if blueprint.objective.link == "softmax":
+        if spec.objective.link == "softmax":
             # What raises the scores of all classes alike speaks for none of them.
             direction -= direction.mean()
         executable.write("direction", direction)
@@ -82,13 +82,13 @@ class GradCam:
     def _compile(self, dtype: str) -> Executable:
         program = self._build(dtype)
         engine.require_memory(self._backend, program)
-        executable = engine.start(self._backend, program, self._model.blueprint)
+        executable = engine.start(self._backend, program, self._model.spec)
         engine.load_weights(executable, self._model.weights)
         return executable
 
     def _build(self, dtype: str) -> Program:
         """Prediction, and a backward pass from the scores to the map that touches no weight."""
-        builder = Builder(self._model.blueprint.network, Feed(1, dtype), "predict", fused=False)
+        builder = Builder(self._model.spec.network, Feed(1, dtype), "predict", fused=False)
         before, after = self._operators[: self._cut], self._operators[self._cut :]
         features = builder.emitter.chain(before, builder.batch(), passes_back=False).output
         builder.expose("map", features)

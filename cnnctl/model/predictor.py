@@ -7,8 +7,8 @@ import numpy as np
 
 from cnnctl.backends.base import Backend, Executable
 from cnnctl.core.arrays import Array
-from cnnctl.model import engine
-from cnnctl.model.model import Model
+from cnnctl.model import runner as engine
+from cnnctl.model.spec import Model
 from cnnctl.network.builder import Feed, build_prediction
 from cnnctl.program.program import Program, Step
 
@@ -49,8 +49,8 @@ class Predictor:
         return executable.read("outputs")[:rows].copy()
 
     def _build(self) -> Program:
-        blueprint = self.model.blueprint
-        return build_prediction(blueprint.network, Feed(1, self._dtype.name), blueprint.objective)
+        spec = self.model.spec
+        return build_prediction(spec.network, Feed(1, self._dtype.name), spec.objective)
 
     def _executable(self, dtype: np.dtype, rows: int) -> Executable:
         if dtype != self._dtype:
@@ -66,7 +66,7 @@ class Predictor:
     def _compile(self, rows: int) -> Executable:
         program = replace(self._program, capacity=rows)
         engine.require_memory(self.backend, program)
-        executable = engine.start(self.backend, program, self.model.blueprint)
+        executable = engine.start(self.backend, program, self.model.spec)
         engine.load_weights(executable, self.model.weights)
         executable.write("indices", np.arange(rows, dtype=np.int32))
         return executable

@@ -133,7 +133,7 @@ class Builder:
         """The network. With `keep_logits`, a cross entropy gets raw scores, as it needs."""
         operators = self.network.operators
         if objective and objective.link:
-            operators = without_link(self.network, objective.task)
+            operators = without_link(self.network, objective.link)
             if not (keep_logits and objective.loss.endswith("cross_entropy")):
                 operators = [*operators, self._link(objective)]
         return self.emitter.chain(operators, batch, passes_back=False)
@@ -156,9 +156,9 @@ class Builder:
     def loss(
         self, scores: Buffer, batch: Buffer, objective: Objective, gradient: Buffer | None = None
     ) -> None:
-        labelled = objective.task == "classification"
+        labelled = objective.target == "label"
         target = batch
-        if objective.task != "autoencoder":
+        if objective.target != "input":
             target = Buffer(1, "int32") if labelled else Buffer(scores.size)
             dtype = "float32" if target.dtype == REAL else target.dtype
             pool = self.port("targets", Buffer(target.size, dtype, False, "caller"))

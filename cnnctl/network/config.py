@@ -13,7 +13,7 @@ from cnnctl.network.operator import Size
 PRETRAINED_DEFAULTS = {"freeze": True, "freeze_batch_norm": True, "layers": [{"type": "dense"}]}
 
 
-def _layers_or_trunk(schema: dict[str, Any]) -> None:
+def _layers_or_backbone(schema: dict[str, Any]) -> None:
     """Editors should ask for `layers` only where there is no `pretrained`."""
     schema["if"] = {"required": ["pretrained"]}
     schema["else"] = {"required": schema.pop("required")}
@@ -22,24 +22,24 @@ def _layers_or_trunk(schema: dict[str, Any]) -> None:
 class NetworkConfig(StrictModel):
     """The layers, and the shape of what goes into them."""
 
-    model_config = ConfigDict(json_schema_extra=_layers_or_trunk)
+    model_config = ConfigDict(json_schema_extra=_layers_or_backbone)
 
     input: Annotated[list[Size], Field(min_length=1, max_length=3)] | None = None
     """[features], [length, channels] or [height, width, channels]. Default: the data's shape, or
     the one that a pretrained network was trained on."""
     pretrained: str | None = Field(default=None, min_length=1)
-    """A trunk to put before `layers`: a Hugging Face name such as `timm/resnet18.a1_in1k`, or a
+    """A backbone to put before `layers`: a Hugging Face name such as `timm/resnet18.a1_in1k`, or a
     folder with such a model's config.json and model.safetensors."""
     freeze: bool | int | str | None = None
-    """What of the pretrained trunk does not learn: all (true, the default), none (false), or all
+    """What of the backbone does not learn: all (true, the default), none (false), or all
     up to and including a stage, given by its name (`"layer3"`) or its number from 1."""
     freeze_batch_norm: bool | None = None
-    """Whether the trunk's batch norms stay as they are even where it learns. Default: true."""
+    """Whether the backbone's batch norms stay as they are even where it learns. Default: true."""
     trunk_rate_scale: float | None = Field(default=None, gt=0)
-    """The pretrained trunk's learning rate, as a multiple of the head's. Default: what brings
+    """The pretrained backbone's learning rate, as a multiple of the head's. Default: what brings
     it down to 0.0001, or to 0.001 with `sgd`."""
     layers: list[AnyLayer] = Field(min_length=1)
-    """The layers, from input to output. After a pretrained trunk the default is one dense layer."""
+    """The layers, from input to output. After a backbone the default is one dense layer."""
     weights: str | None = None
     """A model file whose weights training starts from."""
 
@@ -53,9 +53,11 @@ class NetworkConfig(StrictModel):
 
     @field_validator("freeze", "freeze_batch_norm", "trunk_rate_scale")
     @classmethod
-    def _needs_trunk(cls, value: Any, info: ValidationInfo) -> Any:
+    def _needs_backbone(cls, value: Any, info: ValidationInfo) -> Any:
         if value is not None and info.data.get("pretrained") is None:
-            raise ValueError("applies only to a pretrained trunk; add `pretrained`, or remove it")
+            raise ValueError(
+                "applies only to a pretrained backbone; add `pretrained`, or remove it"
+            )
         return value
 
     def with_units(self, units: int) -> Self:

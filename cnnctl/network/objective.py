@@ -9,20 +9,7 @@ from cnnctl.network.network import Network
 from cnnctl.network.operator import Operator, walk
 from cnnctl.program.primitives import LossKind
 
-Task = Literal["classification", "regression", "autoencoder", "multilabel"]
-
-LINKS: dict[str, Literal["softmax", "sigmoid"]] = {
-    "classification": "softmax",
-    "multilabel": "sigmoid",
-}
-# The first of each is the task's default.
-DISTANCES: tuple[LossKind, ...] = ("mean_squared_error", "squared_error", "huber")
-LOSSES: dict[Task, tuple[LossKind, ...]] = {
-    "classification": ("cross_entropy", "squared_error", "mean_squared_error"),
-    "multilabel": ("binary_cross_entropy", "squared_error", "mean_squared_error"),
-    "regression": DISTANCES,
-    "autoencoder": DISTANCES,
-}
+Link = Literal["softmax", "sigmoid"]
 SQUASHING = ("relu", "relu6", "sigmoid", "tanh", "softmax", "gelu", "silu")
 POOLS = ("max_pool", "mean_pool", "global_mean_pool")
 KEEP_RANGE = ("reshape", "upsample", "dropout", *POOLS)
@@ -30,23 +17,21 @@ KEEP_RANGE = ("reshape", "upsample", "dropout", *POOLS)
 
 @dataclass(frozen=True)
 class Objective:
-    task: Task
     loss: LossKind
+    target: Literal["label", "values", "input"]
+    """What the output is compared with: a class's index, as many numbers, or the sample itself."""
+    link: Link | None = None
+    """What turns raw scores into probabilities, whether or not the config ends with it."""
     smoothing: float = 0.0
     delta: float = 1.0
     """Where the Huber loss turns from quadratic to linear."""
     weighted: bool = False
     """Whether the program has a `class_weights` port."""
 
-    @property
-    def link(self) -> Literal["softmax", "sigmoid"] | None:
-        """What turns raw scores into probabilities, whether or not the config ends with it."""
-        return LINKS.get(self.task)
 
-
-def without_link(network: Network, task: str) -> list[Operator]:
+def without_link(network: Network, link: Link | None) -> list[Operator]:
     """The operators that give the raw scores."""
-    closed = network.operators[-1].layer.type == LINKS.get(task)
+    closed = network.operators[-1].layer.type == link
     return network.operators[:-1] if closed else network.operators
 
 
@@ -55,17 +40,17 @@ def closing_operator(operators: list[Operator]) -> Operator:
     return next(each for each in reversed(operators) if each.layer.type not in KEEP_RANGE)
 
 
-def check_output(network: Network, task: str, wanted: Shape, meaning: str) -> None:
+def check_output(network: Network, link: Link | None, wanted: Shape, meaning: str) -> None:
     """Refuse a network whose output cannot be `wanted`, which the data gives as `meaning`."""
-    operators = without_link(network, task)
+    operators = without_link(network, link)
     weighted = [operator for operator in walk(operators) if "weight" in operator.parameters]
     if not weighted:
         raise network.operators[-1].site.error(
             "the network has nothing to learn; add a dense layer"
         )
     last, found = operators[-1], network.output_shape
-    if task in LINKS:
-        _check_raw_scores(operators, LINKS[task])
+    if link:
+        _check_raw_scores(operators, link)
     # A flat output may stand for a picture, but two pictures must agree on every axis.
     same_size = math.prod(found) == math.prod(wanted)
     if same_size and (found == wanted or 1 in (len(found), len(wanted))):

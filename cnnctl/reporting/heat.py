@@ -5,7 +5,7 @@ from PIL import Image
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.data.config import Resize
-from cnnctl.data.readers.pictures import PictureRule, decode, inspect
+from cnnctl.data.images.pictures import PictureRule, decode, inspect
 
 SMALLEST_SIDE, LARGEST_SIDE = 128, 2000
 """Of the longer side, so that an icon can be seen and a photo is quick to write."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cnnctl.data.journal import counted
+from cnnctl.core.text import counted
 from cnnctl.reporting.headline import PARTS, Headline, headline_of, run_headline
 from cnnctl.reporting.tables import format_table, printable
 

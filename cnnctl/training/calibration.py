@@ -2,14 +2,14 @@
 
 from cnnctl.backends.base import Backend
 from cnnctl.core.randomness import permutation, stream_key
-from cnnctl.model import engine
+from cnnctl.core.ranks import Ranks
+from cnnctl.model import runner as engine
+from cnnctl.model.feeder import Feeder
 from cnnctl.network.builder import Feed, build_calibration
 from cnnctl.network.network import Network, Weights
 from cnnctl.network.operator import Operator, walk
 from cnnctl.program.program import Step
-from cnnctl.training.feeder import Feeder
 from cnnctl.training.plan import Plan
-from cnnctl.training.ranks import Ranks
 from cnnctl.training.stepper import average_state
 
 SETTLING_STEPS = 100
@@ -27,8 +27,8 @@ def recalibrate(weights: Weights, plan: Plan, backend: Backend, ranks: Ranks) ->
     """The same parameters, with the mean statistics of some full training batches."""
     size, part = plan.batch_size, plan.train
     feed = Feed(ranks.largest_share(size), part.dtype.name)
-    program = build_calibration(plan.blueprint.network, feed)
-    executable = engine.start(backend, program, plan.blueprint)
+    program = build_calibration(plan.spec.network, feed)
+    executable = engine.start(backend, program, plan.spec)
     engine.load_weights(executable, weights)
     feeder = Feeder(executable, part, with_targets=False)
     order = permutation(stream_key(plan.training.seed, "calibrate"), 0, len(part))

@@ -8,11 +8,11 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.evaluation.metrics import new_tally
 from cnnctl.model.archive import Archive, write_archive
 from cnnctl.model.file import describe
-from cnnctl.model.model import Blueprint
+from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Weights
-from cnnctl.training.metrics import new_tally
 from cnnctl.training.plan import Plan
 
 Row = dict[str, float]
@@ -37,10 +37,10 @@ class Checkpoint:
 
 
 def write_checkpoint(
-    path: Path, checkpoint: Checkpoint, blueprint: Blueprint, identity: dict[str, Any]
+    path: Path, checkpoint: Checkpoint, spec: ModelSpec, identity: dict[str, Any]
 ) -> None:
     """`identity` says which config and data the run has."""
-    network, history = blueprint.network, checkpoint.history
+    network, history = spec.network, checkpoint.history
     arrays = network.name_arrays(checkpoint.weights)
     for moment, vector in checkpoint.moments.items():
         arrays |= _prefixed(moment, network.parameters.views(vector))
@@ -49,12 +49,12 @@ def write_checkpoint(
     arrays["rank_states"], arrays["sums"] = checkpoint.rank_states, checkpoint.sums
     arrays["history"] = np.array([list(row.values()) for row in history], np.float64)
     run = identity | {"step": checkpoint.step, "columns": list(history[0]) if history else []}
-    write_archive(path, describe(blueprint) | {"run": run}, arrays)
+    write_archive(path, describe(spec) | {"run": run}, arrays)
 
 
 def unpack_checkpoint(archive: Archive, plan: Plan, path: Path) -> Checkpoint:
     """The state in a checkpoint that is known to belong to this plan."""
-    network, arrays, run = plan.blueprint.network, archive.arrays, archive.meta["run"]
+    network, arrays, run = plan.spec.network, archive.arrays, archive.meta["run"]
     try:
         _check_shapes(arrays, plan, run["step"])
         moments = {
@@ -79,9 +79,9 @@ def unpack_checkpoint(archive: Archive, plan: Plan, path: Path) -> Checkpoint:
 
 def _check_shapes(arrays: dict[str, Array], plan: Plan, step: int) -> None:
     fits = {
-        "sums": arrays["sums"].shape == new_tally(plan.blueprint).sums.shape,
+        "sums": arrays["sums"].shape == new_tally(plan.spec).sums.shape,
         "history": len(arrays["history"]) == step // plan.length.per_epoch,
-        "rank_states": arrays["rank_states"].shape[1:] == (plan.blueprint.network.state.size,),
+        "rank_states": arrays["rank_states"].shape[1:] == (plan.spec.network.state.size,),
     }
     for name, does_fit in fits.items():
         if not does_fit:
@@ -89,7 +89,7 @@ def _check_shapes(arrays: dict[str, Array], plan: Plan, step: int) -> None:
 
 
 def _moment(plan: Plan, arrays: dict[str, Array]) -> Array:
-    layout = plan.blueprint.network.parameters
+    layout = plan.spec.network.parameters
     vector = np.zeros(layout.trainable_size, np.float32)
     for name, view in layout.views(vector).items():
         view[...] = arrays[name]

@@ -5,11 +5,11 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from cnnctl.core.strict import StrictModel
+from cnnctl.evaluation.threshold import RecallThreshold
 from cnnctl.training.losses import Loss, LossConfig
 from cnnctl.training.optimizers import Adam, AnyOptimizer
 from cnnctl.training.schedules import AnySchedule, Constant, Length, Plateau
 from cnnctl.training.stopping import EarlyStopping
-from cnnctl.training.threshold import RecallThreshold
 
 DEFAULT_EPOCHS = 10
 MAX_EPOCHS = 10**7

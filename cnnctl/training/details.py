@@ -6,9 +6,9 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.part import Part
-from cnnctl.training.judging import Judgement
-from cnnctl.training.metrics import LabelTally, ValueTally
-from cnnctl.training.scorer import Scorer
+from cnnctl.evaluation.metrics import LabelTally, ValueTally
+from cnnctl.evaluation.scorer import Scorer
+from cnnctl.evaluation.verdict import Judgement
 
 MOST_CONFUSED_CLASSES = 1000
 """With more classes there is no confusion matrix."""
@@ -16,15 +16,15 @@ MOST_CONFUSED_CLASSES = 1000
 
 def detailed_scores(scorer: Scorer, part: Part) -> dict[str, Any]:
     """One pass over the part, by a scorer that shares it with no other rank."""
-    blueprint = scorer.blueprint
-    judgement, positive = Judgement(scorer, part), blueprint.targets.positive
-    exclusive = blueprint.objective.task == "classification"
+    spec = scorer.spec
+    judgement, positive = Judgement(scorer, part), spec.targets.positive
+    exclusive = spec.targets.task == "classification"
     chosen, ranking = np.zeros(len(part), np.int64), np.zeros(len(part))
     for batch in scorer.batches(part):
         judgement.add(batch)
         positions, outputs = batch.positions, batch.outputs
         if exclusive:
-            chosen[positions] = blueprint.decide(outputs)
+            chosen[positions] = spec.decide(outputs)
         if positive is not None:
             # The odds still tell apart samples whose probabilities both round to 1.
             ranking[positions] = np.arctan2(*outputs.T[[positive, 1 - positive]], dtype=np.float64)
@@ -34,9 +34,9 @@ def detailed_scores(scorer: Scorer, part: Part) -> dict[str, Any]:
     assert isinstance(tally, LabelTally) and part.targets is not None
     scores |= _label_details(tally)
     if exclusive:
-        scores["confusion"] = confusion_matrix(part.targets, chosen, len(blueprint.classes))
+        scores["confusion"] = confusion_matrix(part.targets, chosen, len(spec.classes))
     if positive is not None:
-        scores["positive"] = blueprint.classes[positive]
+        scores["positive"] = spec.classes[positive]
         scores |= {key: scores["classes"][positive][key] for key in ("precision", "recall")}
         scores["roc_auc"] = roc_auc(ranking, part.targets == positive)
     return scores
@@ -52,11 +52,11 @@ def _label_details(tally: LabelTally) -> dict[str, Any]:
             "f1": 2 * hits / max(predicted + actual, 1),
         }
         for label, (hits, predicted, actual) in zip(
-            tally.blueprint.classes, tally.table.T.tolist(), strict=True
+            tally.spec.classes, tally.table.T.tolist(), strict=True
         )
     ]
     return {
-        "threshold": tally.blueprint.threshold,
+        "threshold": tally.spec.threshold,
         "classes": classes,
     }
 
@@ -65,7 +65,7 @@ def _value_details(tally: ValueTally) -> dict[str, Any]:
     columns = tally.by_column()
     targets = [
         {"target": name} | {key: float(columns[key][index]) for key in ("rmse", "mae", "r2")}
-        for index, name in enumerate(tally.blueprint.targets.names)
+        for index, name in enumerate(tally.spec.targets.names)
     ]
     return {"targets": targets}
 

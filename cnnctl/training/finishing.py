@@ -4,17 +4,17 @@ from dataclasses import replace
 from functools import partial
 
 from cnnctl.backends.base import Backend
-from cnnctl.model.model import Model
+from cnnctl.core.ranks import Ranks
+from cnnctl.core.reporter import Reporter
+from cnnctl.evaluation.metrics import Scores
+from cnnctl.evaluation.scorer import Scorer
+from cnnctl.evaluation.threshold import RecallThreshold, threshold_for_recall
+from cnnctl.evaluation.verdict import judge, with_leaks
+from cnnctl.model.spec import Model
 from cnnctl.network.network import Weights
 from cnnctl.training.calibration import learning_norms, recalibrate
-from cnnctl.training.judging import judge, with_leaks
-from cnnctl.training.loop import Keeper
-from cnnctl.training.metrics import Scores
-from cnnctl.training.observer import Observer
+from cnnctl.training.fit import Keeper
 from cnnctl.training.plan import Plan
-from cnnctl.training.ranks import Ranks
-from cnnctl.training.scorer import Scorer
-from cnnctl.training.threshold import RecallThreshold, threshold_for_recall
 
 # A model whose loss on the training part is this much above the loss while it trained is
 # suspected of stale statistics.
@@ -27,35 +27,35 @@ class Finisher:
 
     @property
     def threshold(self) -> float | None:
-        return self._scorer.blueprint.threshold
+        return self._scorer.spec.threshold
 
     def save(self) -> None:
         """Store the model, first finding its threshold if the config asks for a recall."""
         plan, scorer, wanted = self._plan, self._scorer, self._plan.training.threshold
         if isinstance(wanted, RecallThreshold):
-            part, positive = plan.validation, plan.blueprint.targets.positive
+            part, positive = plan.validation, plan.spec.targets.positive
             assert part is not None and part.targets is not None and positive is not None
             scorer.load(self._weights)
             probabilities = scorer.probabilities(part, positive)
             found = threshold_for_recall(probabilities, part.targets == positive, wanted.recall)
-            scorer.blueprint = replace(plan.blueprint, threshold=found)
-        self._keeper.model(Model(scorer.blueprint, self._weights))
+            scorer.spec = replace(plan.spec, threshold=found)
+        self._keeper.model(Model(scorer.spec, self._weights))
 
     def scores(
-        self, running_loss: float, backend: Backend, ranks: Ranks, observer: Observer
+        self, running_loss: float, backend: Backend, ranks: Ranks, reporter: Reporter
     ) -> dict[str, Scores]:
         """The saved model's scores on each part, mending it first if its statistics lag."""
         plan, scorer = self._plan, self._scorer
-        scorer.progress = observer.progress
+        scorer.progress = reporter.progress
         scorer.load(self._weights)
         train = with_leaks(partial(judge, scorer), plan.train)
         suspect = train["loss"] > running_loss * SUSPECT_FACTOR + SUSPECT_MARGIN
-        if suspect and learning_norms(plan.blueprint.network):
+        if suspect and learning_norms(plan.spec.network):
             scorer.release()
             fresh = recalibrate(self._weights, plan, backend, ranks)
             scorer.load(fresh)
             if scorer.scores(plan.train)["loss"] < train["loss"]:
-                observer.notice("Batch norm's statistics lagged; recomputed them for the model.")
+                reporter.notice("Batch norm's statistics lagged; recomputed them for the model.")
                 self._weights = fresh
                 self.save()
             scorer.load(self._weights)

@@ -1,4 +1,4 @@
-"""Training behind a frozen trunk, whose outputs never change and so are computed once."""
+"""Training behind a frozen backbone, whose outputs never change and so are computed once."""
 
 import time
 import timeit
@@ -8,34 +8,34 @@ import numpy as np
 
 from cnnctl.backends.base import Backend, Executable
 from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.ranks import Ranks
+from cnnctl.core.reporter import Reporter
 from cnnctl.data.part import Part
 from cnnctl.data.store import Store, fits_in_memory
-from cnnctl.model import engine
-from cnnctl.model.model import Blueprint, Model
+from cnnctl.model import runner as engine
+from cnnctl.model.feeder import Feeder
+from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.builder import Feed, build_prediction
 from cnnctl.network.network import Network, Weights
 from cnnctl.program.program import Step
 from cnnctl.training.checkpoint import Checkpoint, Row
-from cnnctl.training.feeder import Feeder
-from cnnctl.training.loop import Keeper, Loop
-from cnnctl.training.observer import Observer
+from cnnctl.training.fit import Keeper, Loop
 from cnnctl.training.plan import Plan
-from cnnctl.training.ranks import Ranks
 
 FEATURE_TYPE = np.dtype(np.float32)
 BATCH_BUDGET = 128_000_000
 TIMED_SAMPLES = 4
 
 
-def new_loop(plan: Plan, backend: Backend, ranks: Ranks, observer: Observer) -> Loop:
+def new_loop(plan: Plan, backend: Backend, ranks: Ranks, reporter: Reporter) -> Loop:
     """The loop that trains this plan with the least work."""
     kind = HeadLoop if reusable_operators(plan) else Loop
-    return kind(plan, backend, ranks, observer)
+    return kind(plan, backend, ranks, reporter)
 
 
 def reusable_operators(plan: Plan) -> int:
     """How many of the first operators need to see each sample only once."""
-    network = plan.blueprint.network
+    network = plan.spec.network
     # An autoencoder's loss needs the samples themselves.
     if plan.augmenter or plan.train.targets is None or not network.is_frozen(network.operators[0]):
         return 0
@@ -50,29 +50,31 @@ def reusable_operators(plan: Plan) -> int:
 
 def seconds_per_sample(plan: Plan, backend: Backend) -> float:
     """What those operators take. Their weights are left at 0, which takes no less time."""
-    executable, rows = _start_trunk(plan, _split(plan)[0], backend, TIMED_SAMPLES)
+    executable, rows = _start_backbone(plan, _split(plan)[0], backend, TIMED_SAMPLES)
     executable.refresh()
     Feeder(executable, plan.train, with_targets=False).load(slice(rows))
     return min(timeit.repeat(lambda: executable.run(Step(rows)), number=1, repeat=2)) / rows
 
 
 def _split(plan: Plan) -> tuple[Network, Network]:
-    network, cut = plan.blueprint.network, reusable_operators(plan)
+    network, cut = plan.spec.network, reusable_operators(plan)
     kind, operators, scales = type(network), network.operators, network.rate_scales
     return kind(operators[:cut], scales), kind(operators[cut:], scales)
 
 
-def _start_trunk(plan: Plan, trunk: Network, backend: Backend, most: int) -> tuple[Executable, int]:
-    """The trunk without its weights, and how many samples it takes at once."""
-    program = build_prediction(trunk, Feed(1, plan.train.dtype.name), None)
+def _start_backbone(
+    plan: Plan, backbone: Network, backend: Backend, most: int
+) -> tuple[Executable, int]:
+    """The backbone without its weights, and how many samples it takes at once."""
+    program = build_prediction(backbone, Feed(1, plan.train.dtype.name), None)
     rows = engine.rows_within(backend, program, min(most, len(plan.train)), BATCH_BUDGET, 0)
     program = replace(program, capacity=rows)
     engine.require_memory(backend, program)
-    return engine.start(backend, program, plan.blueprint), rows
+    return engine.start(backend, program, plan.spec), rows
 
 
 class Features(Store):
-    """The trunk's output for each sample of a part. It is filled late, so it is never lent."""
+    """The backbone's output for each sample of a part. It is filled late, so it is never lent."""
 
     def __init__(self, count: int, shape: Shape) -> None:
         super().__init__(count, shape, FEATURE_TYPE)
@@ -85,20 +87,18 @@ class Features(Store):
 class HeadLoop(Loop):
     """A loop over the layers that learn, which takes and stores weights of the whole network."""
 
-    def __init__(self, plan: Plan, backend: Backend, ranks: Ranks, observer: Observer) -> None:
-        self._whole, blueprint = plan, plan.blueprint
-        self._trunk, self._head = _split(plan)
+    def __init__(self, plan: Plan, backend: Backend, ranks: Ranks, reporter: Reporter) -> None:
+        self._whole, spec = plan, plan.spec
+        self._backbone, self._head = _split(plan)
         shape = self._head.input_shape
         unchanged = {"shape": list(shape), "mean": [0.0] * shape[-1], "scale": [1.0] * shape[-1]}
-        preprocessing = blueprint.preprocessing.model_copy(update=unchanged)
+        preprocessing = spec.preprocessing.model_copy(update=unchanged)
         parts = {"train": plan.train} | plan.held_out
         self._features = {part: Features(len(part), shape) for part in parts.values()}
         inner = {name: self._as_features(part) for name, part in parts.items()}
-        blueprint = replace(blueprint, network=self._head, preprocessing=preprocessing)
-        plan = Plan(
-            blueprint, plan.training, inner["train"], inner.get("validation"), inner.get("test")
-        )
-        super().__init__(plan, backend, ranks, observer)
+        spec = replace(spec, network=self._head, preprocessing=preprocessing)
+        plan = Plan(spec, plan.training, inner["train"], inner.get("validation"), inner.get("test"))
+        super().__init__(plan, backend, ranks, reporter)
 
     def _as_features(self, part: Part) -> Part:
         rows = np.arange(len(part), dtype=np.int32)
@@ -108,22 +108,24 @@ class HeadLoop(Loop):
 
     def start_from(self, weights: Weights) -> None:
         started = time.perf_counter()
-        self._arrays = self._whole.blueprint.network.name_arrays(weights)
+        self._arrays = self._whole.spec.network.name_arrays(weights)
         self._compute_features()
         self.earlier_seconds = time.perf_counter() - started
         super().start_from(self._head.flatten(self._arrays))
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        whole = self._whole.blueprint.network
+        whole = self._whole.spec.network
         best = checkpoint.best and self._head.flatten(whole.name_arrays(checkpoint.best))
         super().restore(replace(checkpoint, best=best))
 
     def storing(self, keeper: Keeper) -> Keeper:
-        return _WholeKeeper(keeper, self._whole.blueprint, self._head, self._arrays)
+        return _WholeKeeper(keeper, self._whole.spec, self._head, self._arrays)
 
     def _compute_features(self) -> None:
-        executable, size = _start_trunk(self._whole, self._trunk, self._backend, engine.ENOUGH_ROWS)
-        engine.load_weights(executable, self._trunk.flatten(self._arrays))
+        executable, size = _start_backbone(
+            self._whole, self._backbone, self._backend, engine.ENOUGH_ROWS
+        )
+        engine.load_weights(executable, self._backbone.flatten(self._arrays))
         done, total = 0, sum(map(len, self._features))
         for part, features in self._features.items():
             feeder = Feeder(executable, part, with_targets=False)
@@ -133,15 +135,15 @@ class HeadLoop(Loop):
                 executable.run(Step(len(batch)))
                 batch[...] = executable.read("outputs")[: len(batch)].reshape(batch.shape)
                 done += len(batch)
-                self._observer.progress("Running the frozen layers", done, total)
+                self._reporter.progress("Running the frozen layers", done, total)
 
 
 @dataclass(frozen=True)
 class _WholeKeeper(Keeper):
-    """Joins the head's arrays to the trunk's before anything is stored."""
+    """Joins the head's arrays to the backbone's before anything is stored."""
 
     keeper: Keeper
-    whole: Blueprint
+    whole: ModelSpec
     head: Network
     first_arrays: dict[str, Array]
 
@@ -164,8 +166,8 @@ class _WholeKeeper(Keeper):
         self.keeper.checkpoint(joined)
 
     def model(self, model: Model) -> None:
-        blueprint = replace(self.whole, threshold=model.blueprint.threshold)
-        self.keeper.model(Model(blueprint, self._joined(model.weights)))
+        spec = replace(self.whole, threshold=model.spec.threshold)
+        self.keeper.model(Model(spec, self._joined(model.weights)))
 
     def _joined(self, head: Weights) -> Weights:
         return self.whole.network.flatten(self.first_arrays | self.head.name_arrays(head))

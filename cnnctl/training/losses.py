@@ -8,10 +8,12 @@ from pydantic import Field
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.strict import StrictModel
-from cnnctl.data.journal import listing
+from cnnctl.core.text import listing
+from cnnctl.data.config import Task
 from cnnctl.data.labels import label_name
-from cnnctl.network.objective import LOSSES, Objective, Task
+from cnnctl.network.objective import Objective
 from cnnctl.program.primitives import LossKind
+from cnnctl.tasks import LOSSES, OUTPUTS
 from cnnctl.training.shorthand import named_or_object
 
 WEIGHTS_PLACE = "training.loss.class_weights"
@@ -50,7 +52,9 @@ class LossConfig(StrictModel):
                 raise InputError(
                     f"does not apply to {kind} for {task}; remove it", place=f"training.loss.{key}"
                 )
-        return Objective(task, kind, self.label_smoothing, self.delta, weighted)
+        return Objective(
+            kind, OUTPUTS[task][0], OUTPUTS[task][1], self.label_smoothing, self.delta, weighted
+        )
 
     def weights(self, classes: list[str], targets: Array | None) -> list[float] | None:
         """A weight for each class, given the targets of the training part."""

@@ -11,7 +11,7 @@ from cnnctl.backends.select import MAX_THREADS
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.machine import usable_cores
-from cnnctl.training.ranks import Ranks
+from cnnctl.core.ranks import Ranks
 
 # Each launcher's variables for the number of ranks and for this one. Slurm's SLURM_NTASKS will
 # not do, since a batch script has it too, where a plain `cnnctl train` runs once.

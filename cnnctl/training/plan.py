@@ -5,14 +5,14 @@ from functools import cached_property
 
 from cnnctl.data.augment import Augmenter
 from cnnctl.data.part import Part
-from cnnctl.model.model import Blueprint
+from cnnctl.model.spec import ModelSpec
 from cnnctl.training.config import TrainingConfig
 from cnnctl.training.schedules import Length
 
 
 @dataclass(frozen=True)
 class Plan:
-    blueprint: Blueprint
+    spec: ModelSpec
     training: TrainingConfig
     train: Part
     validation: Part | None = None

@@ -7,19 +7,19 @@ import numpy as np
 
 from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
+from cnnctl.core.ranks import Ranks
 from cnnctl.data.part import Part
-from cnnctl.model.model import Model
+from cnnctl.evaluation.scorer import Scored, Scorer
+from cnnctl.model.spec import Model
 from cnnctl.training.details import detailed_scores
-from cnnctl.training.ranks import Ranks
-from cnnctl.training.scorer import Scored, Scorer
 
 
 class Review(Scorer):
     """A scorer that notes what it sees on its one pass over a part."""
 
     def __init__(self, model: Model, part: Part, backend: Backend) -> None:
-        super().__init__(model.blueprint, backend, part, Ranks())
-        self._part, task = part, model.blueprint.objective.task
+        super().__init__(model.spec, backend, part, Ranks())
+        self._part, task = part, model.spec.targets.task
         self.badness = np.zeros(len(part))
         """The probability of a wrong answer and -1 for a right one. For values, the mean
         squared error in normalised units, so that each target or feature counts alike."""
@@ -43,20 +43,20 @@ class Review(Scorer):
         """What an autoencoder makes of these samples, in their stored units."""
         some = replace(self._part, rows=self._part.rows[positions])
         outputs = np.concatenate([batch.outputs.copy() for batch in super().batches(some)])
-        shape = self.blueprint.network.input_shape
-        return self.blueprint.preprocessing.restore(outputs.reshape(-1, *shape))
+        shape = self.spec.network.input_shape
+        return self.spec.preprocessing.restore(outputs.reshape(-1, *shape))
 
     def _note(self, batch: Scored) -> None:
         positions, outputs, targets, _ = batch
-        blueprint = self.blueprint
-        task = blueprint.objective.task
+        spec = self.spec
+        task = spec.targets.task
         if task == "classification":
-            chosen = self.answers[positions] = blueprint.decide(outputs)
+            chosen = self.answers[positions] = spec.decide(outputs)
             confidence = outputs[np.arange(len(chosen)), chosen]
             self.badness[positions] = np.where(chosen == targets, -1, confidence)
         elif task == "multilabel":
             self.answers[positions] = outputs
-            is_wrong = blueprint.decide(outputs) != (targets > 0)
+            is_wrong = spec.decide(outputs) != (targets > 0)
             self.badness[positions] = np.where(is_wrong, abs(outputs - targets), -1).max(axis=1)
         elif task == "regression":
             self.answers[positions] = outputs

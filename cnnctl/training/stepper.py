@@ -7,23 +7,23 @@ import numpy as np
 from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.randomness import permutation, stream_key
-from cnnctl.model import engine
-from cnnctl.model.model import Blueprint
+from cnnctl.core.ranks import Ranks
+from cnnctl.model import runner as engine
+from cnnctl.model.feeder import Feeder
+from cnnctl.model.spec import ModelSpec
 from cnnctl.network.builder import Feed, build_training
 from cnnctl.network.network import Weights
 from cnnctl.program.program import Program, Step
 from cnnctl.training.config import TrainingConfig
-from cnnctl.training.feeder import Feeder
 from cnnctl.training.optimizers import append_update
 from cnnctl.training.plan import Plan
-from cnnctl.training.ranks import Ranks
-from cnnctl.training.record import Record
+from cnnctl.training.running_scores import Record
 
 
-def build_step(blueprint: Blueprint, training: TrainingConfig, feed: Feed) -> Program:
+def build_step(spec: ModelSpec, training: TrainingConfig, feed: Feed) -> Program:
     """A whole step, from gathering the batch to the update."""
-    program = build_training(blueprint.network, feed, blueprint.objective, training.seed)
-    append_update(program, blueprint.network.parameters, training.optimizer, training.clip_norm)
+    program = build_training(spec.network, feed, spec.objective, training.seed)
+    append_update(program, spec.network.parameters, training.optimizer, training.clip_norm)
     return program
 
 
@@ -31,14 +31,14 @@ def step_program(plan: Plan, ranks: Ranks) -> Program:
     """The step for one rank's share of the plan's batches."""
     rows = ranks.largest_share(plan.batch_size)
     feed = Feed(rows, plan.train.dtype.name, augmented=plan.augmenter is not None)
-    return build_step(plan.blueprint, plan.training, feed)
+    return build_step(plan.spec, plan.training, feed)
 
 
 class Stepper:
     """A step depends on its number alone, so setting `number` resumes a run."""
 
     def __init__(self, plan: Plan, program: Program, backend: Backend, ranks: Ranks) -> None:
-        self.executable = engine.start(backend, program, plan.blueprint)
+        self.executable = engine.start(backend, program, plan.spec)
         self.number = 0
         """The steps that are done."""
         self.record = Record(plan, program.capacity)

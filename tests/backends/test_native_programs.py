@@ -30,7 +30,7 @@ STREAMED = Case(
         dense(40, activation="relu"),
         dense(10),
     ],
-    Objective("classification", "cross_entropy"),
+    Objective("cross_entropy", "label", "softmax"),
     rows=37,
     spare_rows=3,
     dtype="uint8",

@@ -20,7 +20,7 @@ def test_a_stratified_split_keeps_each_share(load, x):
     assert np.bincount(dataset.test.targets).tolist() == [30, 8, 2]
     assert [len(part) for part in parts] == [144, 16, 40]
     assert sorted(np.concatenate([part.rows for part in parts])) == list(range(200))
-    assert dataset.train.pool is dataset.test.pool and dataset.train.rows.dtype == np.int32
+    assert dataset.train.array is dataset.test.array and dataset.train.rows.dtype == np.int32
 
 
 def test_the_test_part_follows_the_split_seed_alone(load, x):

@@ -60,7 +60,7 @@ def test_settings_must_name_labels_that_fit(load, save, setting):
 def test_regression_targets_come_back_in_their_units(load, save, rng):
     y = np.asfortranarray(rng.normal([5e6, -2], [100, 0.01], (20, 2)))
     dataset = load(save(y), "regression")
-    assert dataset.train.pool_targets.flags.c_contiguous
+    assert dataset.train.all_targets.flags.c_contiguous
     restored = dataset.preprocessing.targets.restore(dataset.test.targets)
     np.testing.assert_allclose(restored, y[dataset.test.rows], rtol=1e-8)
 
@@ -92,7 +92,7 @@ def test_the_held_out_part_is_found_again_unless_it_changed(load, pixels, change
     dataset = load("pixels.npz")
     arrays = dict(zip("xy", pixels, strict=True))
     np.savez_compressed("pixels.npz", **arrays)
-    part, _ = load_held_out(dataset.preprocessing, dataset.held_out)
+    part = load_held_out(dataset.preprocessing, dataset.held_out)
     np.testing.assert_array_equal(part.rows, dataset.test.rows)
     arrays[changed].flat[5] ^= 1
     np.savez("pixels.npz", **arrays)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cnnctl.jobs.pictures import draw_run
+from cnnctl.reporting.run import draw_run
 from tests.model.write_format import data_in
 from tests.project import flat
 
@@ -39,8 +39,8 @@ def answers(project, case):
 @pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
 def test_the_commands_answer_as_they_did(project, monkeypatch, case):
     pytest.importorskip("onnx")
-    monkeypatch.setattr("cnnctl.jobs.train.draw_run", draw_run)
-    monkeypatch.setattr("cnnctl.jobs.init.trials.can_cross_validate", lambda dataset: False)
+    monkeypatch.setattr("cnnctl.commands.train.draw_run", draw_run)
+    monkeypatch.setattr("cnnctl.init.trials.can_cross_validate", lambda dataset: False)
     found = answers(project, case)
     pinned = json.loads(ANSWERS.read_text()) if ANSWERS.exists() else {}
     if case.name not in pinned:

@@ -12,16 +12,16 @@ from PIL import Image
 
 import cnnctl
 from cnnctl.backends.select import select_backend
-from cnnctl.jobs.config import Config
-from cnnctl.jobs.reading.source import read_config
-from cnnctl.jobs.stand_in import blueprint_without_data, outline
+from cnnctl.config.source import read_config
+from cnnctl.config.whole import Config
+from cnnctl.core.reporter import Reporter
 from cnnctl.model.file import load_model
-from cnnctl.model.model import Model
 from cnnctl.model.onnx.convert import metadata, to_onnx
 from cnnctl.model.predictor import Predictor
+from cnnctl.model.spec import Model
 from cnnctl.network.layers.blocks import AnyLayer
 from cnnctl.network.network import Weights
-from cnnctl.training.observer import Observer
+from cnnctl.runs.without_data import outline, spec_without_data
 from tests.cases import LAYERS, after_conv, random_cases
 from tests.engine import conv, layer
 from tests.project import DROPOUT_NET, ROOT, blobs, pictures
@@ -42,18 +42,18 @@ def run_onnx(model, samples):
     return session.run(["output"], {"input": samples})[0]
 
 
-def assert_same_outputs(blueprint):
+def assert_same_outputs(spec):
     random = np.random.default_rng(0)
-    parameters, state = blueprint.network.initialize(0)
+    parameters, state = spec.network.initialize(0)
     parameters *= random.uniform(0.5, 1.5, len(parameters))
     state += random.uniform(0.1, 0.5, len(state))
-    model, form = Model(blueprint, Weights(parameters, state)), blueprint.preprocessing
+    model, form = Model(spec, Weights(parameters, state)), spec.preprocessing
     samples = random.uniform(form.low, form.high, (3, *form.shape)).astype(np.float32)
     outputs = Predictor(model, select_backend()).run(samples)
-    if blueprint.objective.task == "autoencoder":
+    if spec.targets.task == "autoencoder":
         expected = form.restore(outputs.reshape(samples.shape))
     else:
-        expected = blueprint.targets.restore(outputs)
+        expected = spec.targets.restore(outputs)
     found = run_onnx(to_onnx(model), samples)
     assert found.shape == expected.shape
     assert np.abs(found - expected).max() <= 1e-4 * max(1, np.abs(expected).max())
@@ -63,7 +63,7 @@ def assert_case(case):
     # As regression, since a softmax would hide most of an error.
     network = {"input": list(case.shape), "layers": case.layers}
     config = Config.model_validate({"task": "regression", "network": network})
-    assert_same_outputs(blueprint_without_data(config))
+    assert_same_outputs(spec_without_data(config))
 
 
 @pytest.mark.parametrize("name", LAYERS | PADDED)
@@ -85,7 +85,7 @@ def test_random_geometry(case):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.json")), ids=lambda path: path.stem)
 def test_each_example_config(path):
-    assert_same_outputs(outline(read_config(path).config, Observer()))
+    assert_same_outputs(outline(read_config(path).config, Reporter()))
 
 
 def exported(project):
@@ -137,7 +137,7 @@ def test_metadata_names_categories_as_written_and_percentages(project):
         "network": {"layers": layers},
     }
     cnnctl.train({**config, "task": "classification", "training": {"epochs": 1}}, "run")
-    facts = metadata(load_model(Path("run")).blueprint)
+    facts = metadata(load_model(Path("run")).spec)
     assert json.loads(facts["features"]) == ["unit=MW", "unit=mW", "unit=Off", "load"]
     assert json.loads(facts["percent"]) == ["load"]
 

@@ -77,4 +77,4 @@ def test_a_layer_that_cannot_work_is_named(layers, message):
 )
 def test_a_classifier_must_end_in_a_score_per_class(layers, message):
     with pytest.raises(InputError, match=message):
-        check_output(make_network((5, 6, 4), layers), "classification", (3,), "3 classes")
+        check_output(make_network((5, 6, 4), layers), "softmax", (3,), "3 classes")

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import cnnctl
-from cnnctl.jobs.pictures import draw_run
+from cnnctl.reporting.run import draw_run
 from tests.pretrained import write_timm_folder
 from tests.project import DROPOUT_NET, MLP, blobs, pictures
 
@@ -44,7 +44,7 @@ class Page(HTMLParser):
 @pytest.fixture
 def project(project, monkeypatch):
     """With reports, but with a dot for the curves, which are slow to draw."""
-    monkeypatch.setattr("cnnctl.jobs.train.draw_run", draw_run)
+    monkeypatch.setattr("cnnctl.commands.train.draw_run", draw_run)
     dot = Image.new("L", (1, 1))
     monkeypatch.setattr("cnnctl.reporting.curves.draw_curves", lambda path, *_: dot.save(path))
     return project
@@ -79,8 +79,8 @@ def test_the_page_stands_alone_and_the_users_text_stays_text(project):
 def test_mistakes_are_the_most_confident_with_their_own_pictures(project, is_pretrained):
     write_photos("abc")
     project.config(layers=DROPOUT_NET, data={"train": "photos", "test": "photos"}, epochs=1)
-    trunk = is_pretrained and {"pretrained": write_timm_folder("timm", side=8)}
-    project.train(*[f"network={json.dumps(trunk)}"] * is_pretrained)
+    backbone = is_pretrained and {"pretrained": write_timm_folder("timm", side=8)}
+    project.train(*[f"network={json.dumps(backbone)}"] * is_pretrained)
     rows = csv.DictReader(io.StringIO(project.run("predict", "run", "photos").stdout))
     wrong = {
         row["input"]: float(row["confidence"])

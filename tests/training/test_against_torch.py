@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cnnctl.jobs.reading.source import read_config
-from cnnctl.jobs.setup import prepare
+from cnnctl.config.source import read_config
+from cnnctl.core.reporter import Reporter
+from cnnctl.runs.setup import prepare
 from cnnctl.training.config import TrainingConfig
-from cnnctl.training.observer import Observer
 from cnnctl.training.schedules import Length, Rates
 from tests.project import CONV, arrays, log, pictures
 
@@ -27,9 +27,9 @@ def train_both(project, backend, loss_of, task="classification", **training):
     settings = {"epochs": STEPS, "batch_size": 64, "optimizer": SGD} | training
     project.config(pictures(20), LAYERS, task, {"train_rate": 1}, **settings)
     project.train(options=["--backend", backend])
-    plan = prepare(read_config(Path("net.json")).config, Observer()).plan
-    twin = torch_model.TorchTwin(plan.blueprint.network, plan.blueprint.network.initialize(0))
-    samples = plan.blueprint.preprocessing.normalize(plan.train.take(slice(None)))
+    plan = prepare(read_config(Path("net.json")).config, Reporter()).plan
+    twin = torch_model.TorchTwin(plan.spec.network, plan.spec.network.initialize(0))
+    samples = plan.spec.preprocessing.normalize(plan.train.take(slice(None)))
     inputs = torch_model.channels_first(torch.from_numpy(samples))
     optimizer, losses = torch_optimizer(twin.module, settings["optimizer"]), []
     for _ in range(STEPS):

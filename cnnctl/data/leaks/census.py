@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from cnnctl.core.arrays import Array
+from cnnctl.data.collection import ROLES, Role
 from cnnctl.data.leaks.fingerprints import Fingerprints, find_copies, joined, tie_groups
 from cnnctl.data.leaks.lineage import LEARNT, NEW, Lineage, first_sides
-from cnnctl.data.sources.collection import ROLES, Role
 
 FEWEST_DISTINCT, MANY_REPEATS = 20, 10
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.conversion.pool import Pool
-from cnnctl.data.journal import Journal
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.collection import Collection, TableRows
 from cnnctl.data.leaks.near_copies import near_pairs
 from cnnctl.data.leaks.sketches import sketch_pictures
-from cnnctl.data.sources.collection import Collection, TableRows
+from cnnctl.data.sample_set import SampleSet
 from cnnctl.data.split import link_units
 from cnnctl.data.store import digests
 
@@ -46,14 +46,16 @@ def plain_fingerprints(cells: Array, groups: Array | None = None) -> Fingerprint
     return Fingerprints(cells, cells, hashes, np.zeros((len(cells), 0), np.uint8))
 
 
-def take_fingerprints(collection: Collection, pool: Pool, journal: Journal) -> Fingerprints:
+def take_fingerprints(
+    collection: Collection, loaded: SampleSet, reporter: Reporter
+) -> Fingerprints:
     store, values, plain = (
-        pool.store,
-        pool.identities,
-        plain_fingerprints(pool.identities, pool.groups),
+        loaded.store,
+        loaded.identities,
+        plain_fingerprints(loaded.identities, loaded.groups),
     )
     chunks, sketches = (
-        journal.track("looking for copies", store.chunks(item_bytes=2), store.count),
+        reporter.track("looking for copies", store.chunks(item_bytes=2), store.count),
         plain.sketches,
     )
     if len(store.shape) == 3:

@@ -4,9 +4,9 @@ import json
 
 from cnnctl.core.errors import InputError
 from cnnctl.data.config import DataConfig, Leak
-from cnnctl.data.leaks.columns import find_suspects, sample_columns
-from cnnctl.data.readers.table import Table
-from cnnctl.data.sources.tables import TableLayout
+from cnnctl.data.tables.source import TableLayout
+from cnnctl.data.tables.suspects import find_suspects, sample_columns
+from cnnctl.data.tables.table import Table
 
 
 def refuse_leaks(config: DataConfig, table: Table, layout: TableLayout, has_groups: bool) -> None:

@@ -9,9 +9,9 @@ from onnx import ModelProto, TensorProto, helper
 from cnnctl.core.arrays import Shape
 from cnnctl.core.version import VERSION
 from cnnctl.data.preprocessing import Preprocessing
-from cnnctl.model.model import Blueprint, Model
 from cnnctl.model.onnx.graph import Graph
 from cnnctl.model.onnx.layers import add_chain
+from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.objective import without_link
 
 OPSET, IR_VERSION = 17, 8
@@ -33,15 +33,15 @@ AXES = {1: "features", 2: "length, channels", 3: "height, width, channels"}
 
 def to_onnx(model: Model) -> ModelProto:
     """A graph from samples as they are stored to what `predict -o x.npy` writes."""
-    blueprint, graph = model.blueprint, Graph()
-    network = blueprint.network
-    source = graph.channels_first(_normalize(graph, blueprint.preprocessing), network.input_shape)
-    operators = without_link(network, blueprint.objective.task)
+    spec, graph = model.spec, Graph()
+    network = spec.network
+    source = graph.channels_first(_normalize(graph, spec.preprocessing), network.input_shape)
+    operators = without_link(network, spec.objective.link)
     scores = add_chain(graph, operators, network.name_arrays(model.weights), source)
     graph.scope = OUTPUT
-    shape = _finish(graph, blueprint, graph.flatten(scores, operators[-1].output_shape))
+    shape = _finish(graph, spec, graph.flatten(scores, operators[-1].output_shape))
     graph.nodes[-1].output[0] = OUTPUT
-    kind = helper.np_dtype_to_tensor_dtype(input_dtype(blueprint.preprocessing))
+    kind = helper.np_dtype_to_tensor_dtype(input_dtype(spec.preprocessing))
     inputs = [helper.make_tensor_value_info(INPUT, kind, [BATCH, *network.input_shape])]
     outputs = [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, [BATCH, *shape])]
     converted = helper.make_model(
@@ -51,7 +51,7 @@ def to_onnx(model: Model) -> ModelProto:
         producer_name="cnnctl",
         producer_version=VERSION,
     )
-    helper.set_model_props(converted, metadata(blueprint))
+    helper.set_model_props(converted, metadata(spec))
     return converted
 
 
@@ -76,15 +76,15 @@ def _normalize(graph: Graph, preprocessing: Preprocessing) -> str:
     return graph.add("Cast", values, to=TensorProto.FLOAT) if is_wide else values
 
 
-def _finish(graph: Graph, blueprint: Blueprint, scores: str) -> Shape:
+def _finish(graph: Graph, spec: ModelSpec, scores: str) -> Shape:
     """Add the last nodes, after flat raw scores, and return the shape of one sample's output."""
-    shape: Shape = (math.prod(blueprint.network.output_shape),)
-    if link := blueprint.objective.link:
+    shape: Shape = (math.prod(spec.network.output_shape),)
+    if link := spec.objective.link:
         graph.add(link.title(), scores)
         return shape
-    deviation, mean = blueprint.targets.deviation, blueprint.targets.mean
-    if blueprint.objective.task == "autoencoder":
-        shape, preprocessing = blueprint.network.input_shape, blueprint.preprocessing
+    deviation, mean = spec.targets.deviation, spec.targets.mean
+    if spec.targets.task == "autoencoder":
+        shape, preprocessing = spec.network.input_shape, spec.preprocessing
         scores = graph.reshape(scores, shape)
         deviation, mean = [1 / scale for scale in preprocessing.scale], preprocessing.mean
     scaled = graph.add("Mul", scores, graph.constant("deviation", deviation))
@@ -92,9 +92,9 @@ def _finish(graph: Graph, blueprint: Blueprint, scores: str) -> Shape:
     return shape
 
 
-def metadata(blueprint: Blueprint) -> dict[str, str]:
+def metadata(spec: ModelSpec) -> dict[str, str]:
     """What a program that runs the graph must know. Lists and objects are JSON."""
-    preprocessing, targets = blueprint.preprocessing, blueprint.targets
+    preprocessing, targets = spec.preprocessing, spec.targets
     white, columns = preprocessing.white, preprocessing.columns
     units = "as in the training data" if white is None else f"from 0 to {white:g}"
     notations = preprocessing.layout.notations if preprocessing.layout else {}
@@ -103,9 +103,9 @@ def metadata(blueprint: Blueprint) -> dict[str, str]:
         "task": targets.task,
         "input": f"[batch, {AXES[len(preprocessing.shape)]}], values {units}, not normalised",
         "output": MEANINGS[targets.task],
-        "classes" if blueprint.classes else "targets": targets.names or None,
+        "classes" if spec.classes else "targets": targets.names or None,
         "positive": None if targets.positive is None else targets.names[targets.positive],
-        "threshold": blueprint.threshold,
+        "threshold": spec.threshold,
         "resize": preprocessing.resize,
         "resize_rule": preprocessing.resize and preprocessing.resize_rule,
         "features": preprocessing.feature_names or None,

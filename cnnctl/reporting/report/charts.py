@@ -32,7 +32,7 @@ class Scatter(NamedTuple):
 def scatters(review: Review, part: Part) -> list[Scatter]:
     """For each of the first targets: predicted against true, and the residuals."""
     assert part.targets is not None
-    coding, charts = review.blueprint.targets, []
+    coding, charts = review.spec.targets, []
     # An even choice alone would drop the outliers, which are what one looks for.
     even = np.arange(0, len(part), -(-len(part) // MOST_POINTS))
     shown = np.union1d(even, review.worst(MOST_POINTS // 100))
@@ -77,7 +77,7 @@ class Confusion(NamedTuple):
 
 def confusion(review: Review, part: Part) -> Confusion:
     assert part.targets is not None
-    classes = len(review.blueprint.classes)
+    classes = len(review.spec.classes)
     totals = np.bincount(part.targets, minlength=classes).tolist()
     codes = part.targets.astype(np.int64) * classes + review.answers
     cells = {}

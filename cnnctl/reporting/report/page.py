@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from cnnctl.core.files import replace_atomically
 from cnnctl.core.version import VERSION
 from cnnctl.data.part import Part
-from cnnctl.model.model import Blueprint
+from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Network
 from cnnctl.network.operator import Operator, walk
 from cnnctl.reporting.headline import run_headline
@@ -38,7 +38,7 @@ class Run:
     name: str
     result: Mapping[str, Any]
     """As `train --json` gives it."""
-    blueprint: Blueprint
+    spec: ModelSpec
     role: str
     """Which part is reviewed: test if there is one, else validation, else train."""
     part: Part
@@ -83,17 +83,17 @@ def _is_plain_text(value: object) -> bool:
 
 def _contents(run: Run) -> dict[str, Any]:
     review, result = run.review, run.result
-    blueprint, details = run.blueprint, review.details
-    task, classes = blueprint.objective.task, details.get("classes", [])
+    spec, details = run.spec, review.details
+    task, classes = spec.targets.task, details.get("classes", [])
     if is_sorted := len(classes) > charts.MOST_TABLED_CLASSES:
         classes = sorted(classes, key=lambda each: (not each["samples"], each["f1"]))
     return {
         "run": run,
         "version": VERSION,
-        "pretrained": blueprint.trunk and blueprint.trunk.title,
+        "pretrained": spec.backbone and spec.backbone.title,
         "task": task,
         "details": details,
-        "labels": blueprint.classes,
+        "labels": spec.classes,
         "headline": (headline := run_headline(result)),
         "headline_details": describe_headline(headline),
         "caveats": caveats(headline),
@@ -105,8 +105,8 @@ def _contents(run: Run) -> dict[str, Any]:
         "classes": classes[:MOST_ROWS],
         "worst_first": is_sorted,
         "targets": details.get("targets", [])[:MOST_ROWS],
-        "galleries": galleries(review, run.part, blueprint.preprocessing),
-        "layers": _layers(blueprint.network),
+        "galleries": galleries(review, run.part, spec.preprocessing),
+        "layers": _layers(spec.network),
     }
 
 

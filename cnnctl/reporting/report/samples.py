@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.journal import listing
+from cnnctl.core.text import listing
 from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.reporting.report.thumbnails import Thumbnail, is_picture, thumbnail
@@ -30,8 +30,8 @@ class Gallery(NamedTuple):
 
 def galleries(review: Review, part: Part, preprocessing: Preprocessing) -> list[Gallery]:
     """`part` and `preprocessing` are of the samples as read; the review may have seen features."""
-    blueprint = review.blueprint
-    if blueprint.objective.task == "autoencoder":
+    spec = review.spec
+    if spec.targets.task == "autoencoder":
         return _reconstructions(review, part)
     positions = review.worst(MISTAKES)
     is_drawn = is_picture(preprocessing) or len(preprocessing.shape) == 2
@@ -39,7 +39,7 @@ def galleries(review: Review, part: Part, preprocessing: Preprocessing) -> list[
     for position, name in zip(positions, _names(part, positions), strict=True):
         pictures = [thumbnail(part.take(position[None])[0], preprocessing)] if is_drawn else []
         cards.append(Card(name, pictures, _facts(review, part, position)))
-    if not blueprint.classes:
+    if not spec.classes:
         return [Gallery("Largest errors", "", cards)]
     wrong = np.count_nonzero(review.badness >= 0)
     note = f"The model is wrong on {wrong:,} of {len(part):,} samples."
@@ -54,16 +54,16 @@ def _names(part: Part, positions: Array) -> list[str]:
 
 def _facts(review: Review, part: Part, position: int) -> dict[str, str]:
     assert part.targets is not None
-    blueprint, true, answer = review.blueprint, part.targets[position], review.answers[position]
-    names = blueprint.targets.names
-    if not blueprint.classes:
-        values = (blueprint.targets.restore(each[None])[0] for each in (true, answer))
+    spec, true, answer = review.spec, part.targets[position], review.answers[position]
+    names = spec.targets.names
+    if not spec.classes:
+        values = (spec.targets.restore(each[None])[0] for each in (true, answer))
         texts = [[format_score("value", value) for value in each] for each in values]
         return {"true": listing(texts[0], MOST_VALUES), "predicted": listing(texts[1], MOST_VALUES)}
     confidence = {"confidence": f"{review.badness[position]:.1%}"}
-    if blueprint.objective.task == "classification":
+    if spec.targets.task == "classification":
         return {"true": names[true], "predicted": names[answer]} | confidence
-    flags = {"true": true > 0, "predicted": blueprint.decide(answer[None])[0]}
+    flags = {"true": true > 0, "predicted": spec.decide(answer[None])[0]}
     return {
         key: listing([names[index] for index in np.flatnonzero(chosen)]) or "(none)"
         for key, chosen in flags.items()
@@ -71,7 +71,7 @@ def _facts(review: Review, part: Part, position: int) -> dict[str, str]:
 
 
 def _reconstructions(review: Review, part: Part) -> list[Gallery]:
-    preprocessing, order = review.blueprint.preprocessing, np.argsort(-review.badness)
+    preprocessing, order = review.spec.preprocessing, np.argsort(-review.badness)
     spread = (np.arange(RECONSTRUCTIONS)[::-1] + 0.5) * len(order) / RECONSTRUCTIONS
     usual = order[list(dict.fromkeys(spread.astype(int).tolist()))]
 

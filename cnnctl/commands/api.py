@@ -1,0 +1,153 @@
+"""What `import cnnctl` offers: the jobs of the command line, with its notices as warnings."""
+
+import inspect
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cnnctl.backends.base import Backend
+from cnnctl.backends.select import select_backend
+from cnnctl.commands.evaluate import evaluate
+from cnnctl.commands.predict import DEFAULT_MAX_MEMORY, Answers, predict, value_shape
+from cnnctl.commands.train import Trainer, TrainResult
+from cnnctl.config.source import ConfigLike, read_config
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import CnnctlWarning, InputError
+from cnnctl.core.reporter import Reporter, Status
+from cnnctl.data.stream import InputStream
+from cnnctl.model.file import load_model
+from cnnctl.model.predictor import Predictor
+from cnnctl.reporting.headline import headline_of, run_headline
+from cnnctl.reporting.scores import caveats
+from cnnctl.runs.provenance import read_provenance
+
+PathLike = str | os.PathLike[str]
+Inputs = ArrayLike | PathLike | Sequence[PathLike]
+
+
+def train(
+    config: ConfigLike,
+    out: PathLike | None = None,
+    *,
+    overrides: Sequence[str] = (),
+    resume: bool = False,
+    backend: str = "auto",
+    threads: int | None = None,
+) -> TrainResult:
+    """Train from a config file or a dictionary, and write a run folder.
+
+    `overrides` are written as for `--set`: `["training.epochs=3"]`.
+    """
+    source = read_config(config, [overrides] if isinstance(overrides, str) else overrides)
+    result = Trainer(_backend(backend, threads), _Warner()).train(source, _path(out), resume)
+    _warn(caveats(run_headline(vars(result))))
+    return result
+
+
+def load(path: PathLike, *, backend: str = "auto", threads: int | None = None) -> "LoadedModel":
+    """Open a model file, or the one in a run folder."""
+    return LoadedModel(Path(path).absolute(), _backend(backend, threads))
+
+
+class LoadedModel:
+    """A model, ready to predict. Inputs are an array, a path, or a list of paths."""
+
+    def __init__(self, path: Path, backend: Backend) -> None:
+        self._path, self._model, self._backend = path, load_model(path), backend
+        self._predictor = Predictor(self._model, backend)
+        # The predictor has one set of buffers, and a server may call from many threads.
+        self._lock = threading.Lock()
+        self.max_memory = DEFAULT_MAX_MEMORY
+        """The bytes that one batch may take."""
+
+    @property
+    def classes(self) -> list[str]:
+        """The label of each column of `predict`; empty if the model gives values."""
+        return list(self._model.spec.classes)
+
+    def predict(self, inputs: Inputs) -> Array:
+        """Float32 probabilities in the order of `classes`, or values in the target's units."""
+        shape = value_shape(self._model.spec)
+        batches = self._each(inputs, lambda answers: answers.values().astype(np.float32))
+        return np.concatenate([np.empty((0, *shape), np.float32), *batches])
+
+    def predict_labels(self, inputs: Inputs) -> list[str] | list[list[str]]:
+        """Each sample's label, by the model's threshold if it has one; a list for multilabel."""
+        spec = self._model.spec
+        if not spec.classes:
+            raise InputError("this model gives values, not labels; use predict")
+        chosen, classes = spec.decide(self.predict(inputs)), np.array(self.classes, object)
+        if chosen.ndim == 1:
+            return [str(label) for label in classes[chosen]]
+        return [list(classes[flags]) for flags in chosen]
+
+    def anomaly_scores(self, inputs: Inputs) -> Array:
+        """An autoencoder's reconstruction error for each sample."""
+        if self._model.spec.targets.task != "autoencoder":
+            raise InputError("only an autoencoder gives anomaly scores; use predict")
+        return np.concatenate([np.empty(0), *self._each(inputs, Answers.errors)])
+
+    def evaluate(
+        self, data: PathLike | None = None, targets: PathLike | None = None
+    ) -> dict[str, Any]:
+        """The scores of `cnnctl evaluate --json`."""
+        provenance = read_provenance(self._path, self._model.spec.lineage)
+        with self._lock:
+            scores = evaluate(
+                self._model, provenance, _path(data), _path(targets), self._backend, _Warner()
+            )
+        _warn(caveats(headline_of("", scores)))
+        return scores
+
+    def _each(self, inputs: Inputs, read: Callable[[Answers], Array]) -> list[Array]:
+        stream = InputStream(self._model.spec.preprocessing, _paths_or_array(inputs))
+        with self._lock:
+            results = [read(each) for each in predict(self._predictor, stream, self.max_memory)]
+        _warn(stream.notices)
+        if stream.failures:
+            raise stream.failures[0]
+        return results
+
+
+class _Warner(Reporter):
+    def show(self, text: str) -> None:
+        _warn([text])
+
+
+def _warn(notices: Iterable[str]) -> None:
+    for notice in notices:
+        if not isinstance(notice, Status):
+            # Blame the caller's own line, the first that lies outside this package.
+            level, frame = 1, inspect.currentframe()
+            while frame and frame.f_globals["__name__"].startswith("cnnctl."):
+                level, frame = level + 1, frame.f_back
+            warnings.warn(notice, CnnctlWarning, stacklevel=level)
+
+
+def _backend(name: str, threads: int | None) -> Backend:
+    backend = select_backend(name, threads)
+    _warn([backend.notice] if backend.notice else [])
+    return backend
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _paths_or_array(inputs: Any) -> list[Path] | Array:
+    if isinstance(inputs, str | os.PathLike):
+        return [Path(inputs)]
+    if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], str | os.PathLike):
+        return [Path(path) for path in inputs]
+    try:
+        array = np.asarray(inputs)
+        # Columns of mixed types, such as flags beside floats, arrive as objects.
+        return array.astype(np.float64) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the inputs do not form an array of numbers: {error}") from error

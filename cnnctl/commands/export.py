@@ -1,0 +1,39 @@
+"""`export`: a model as one ONNX file."""
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+from cnnctl.commands.predict import value_shape
+from cnnctl.core.errors import InputError
+from cnnctl.core.files import replace_atomically
+from cnnctl.core.machine import format_bytes
+from cnnctl.model.spec import Model
+
+MOST_WEIGHT_BYTES = 2_000_000_000
+"""An ONNX file ends at 2 GiB."""
+
+
+def export(model: Model, output: Path) -> dict[str, Any]:
+    """Write the file, and say what its graph takes and gives."""
+    if output.suffix.lower() != ".onnx" or output.is_dir():
+        raise InputError(f"found {output}; name an .onnx file", place="--output")
+    if not output.parent.is_dir():
+        raise InputError(f"the folder {output.parent} does not exist", place="--output")
+    if (size := sum(vector.nbytes for vector in model.weights)) > MOST_WEIGHT_BYTES:
+        raise InputError(f"the weights take {format_bytes(size)}, but an ONNX file holds 2 GB")
+    if importlib.util.find_spec("onnx") is None:
+        raise InputError("export needs the onnx package; pip install 'cnnctl[onnx]'")
+    from cnnctl.model.onnx import convert
+
+    with replace_atomically(output) as file:
+        file.write(convert.to_onnx(model).SerializeToString())
+    spec = model.spec
+    return {
+        "output": output,
+        "bytes": output.stat().st_size,
+        "input_dtype": convert.input_dtype(spec.preprocessing).name,
+        "input_shape": list(spec.network.input_shape),
+        "output_shape": list(value_shape(spec)),
+        "metadata": convert.metadata(spec),
+    }

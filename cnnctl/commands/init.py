@@ -1,0 +1,153 @@
+"""From a path to a written config that has been tried on its data."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cnnctl.backends.base import Backend
+from cnnctl.commands.profile import time_steps
+from cnnctl.config.writing import format_config
+from cnnctl.core.arrays import Shape, format_shape
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.arrays.files import ArrayFile
+from cnnctl.data.config import DataConfig, Task
+from cnnctl.data.images.folders import ImageFiles
+from cnnctl.data.images.samples import UnreadableImagesError, survey_images
+from cnnctl.data.loading import Dataset, load_dataset
+from cnnctl.data.opening import kind_of, open_source
+from cnnctl.init.draft import Draft
+from cnnctl.init.examples import write_example
+from cnnctl.init.pretrained import choose_backbone
+from cnnctl.init.recipes import choose_recipe
+from cnnctl.init.shapes import as_signal, image_input, unflatten
+from cnnctl.init.sources import choose_sources
+from cnnctl.init.trials import rehearse
+from cnnctl.runs.setup import Setup
+from cnnctl.training.frozen import reusable_operators, seconds_per_sample
+
+SCORING_COST = 0.3
+"""What scoring a sample costs, beside training on it."""
+TIMED_SECONDS = 0.3
+MOST_SKIPPED = 0.1
+"""More unreadable images than this share are a mistake to show, not a few bad files."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user has said; the rest is chosen from the data."""
+
+    data: Path
+    targets: list[str] = field(default_factory=list)
+    task: Task | None = None
+    test: Path | None = None
+    input_shape: Shape | None = None
+
+
+def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -> dict[str, Any]:
+    """Write a config for the data, and say what was chosen and how long it will train."""
+    _require_free(output)
+    draft = Draft()
+    choose_sources(draft, request.data, request.targets, request.task, request.test)
+    dataset = _load_in_shape(draft, request.input_shape, reporter)
+    for line in (*dataset.notices, *dataset.audit):
+        reporter.notice(line)
+    choose_recipe(draft, dataset, backend)
+    seconds = _estimate_seconds(rehearse(draft, dataset), backend)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    text = format_config(draft.written(output.parent)).encode(errors="backslashreplace")
+    with output.open("xb") as file:
+        file.write(text)
+    return {
+        "config": output,
+        "task": draft.task,
+        "choices": dict(draft.choices),
+        "estimated_seconds": seconds,
+    }
+
+
+def init_example(name: str, output: Path, backend: Backend, reporter: Reporter) -> dict[str, Any]:
+    """Write an example's data beside `output`, and a config for it."""
+    _require_free(output)
+    path, targets = write_example(name, output.parent)
+    reporter.notice(f"Wrote {path}")
+    return init(Request(path, targets), output, backend, reporter)
+
+
+def _require_free(output: Path) -> None:
+    if output.exists() or output.is_symlink():
+        raise InputError(
+            "exists already and is never overwritten; name another with -o", file=output
+        )
+
+
+def _load_in_shape(draft: Draft, stated: Shape | None, reporter: Reporter) -> Dataset:
+    shape, reason = (stated, "as asked") if stated else _first_shape(draft, reporter)
+    dataset = _load(draft, shape, reporter)
+    found = None
+    if shape is None and (found := unflatten(dataset)):
+        reason = f"{found[2]}; --input {math.prod(found[0])} keeps it flat"
+    elif shape is None and _has_two_axes(draft) and (found := as_signal(dataset)):
+        reason = found[2]
+    if found:
+        shape, order, _ = found
+        draft.data |= {"channels": order} if order else {}
+        dataset = _load(draft, shape, reporter)
+    draft.explain("input", f"{format_shape(dataset.preprocessing.input_shape)} ({reason})")
+    return dataset
+
+
+def _has_two_axes(draft: Draft) -> bool:
+    """Whether the samples are stored without an axis that says where their channels are."""
+    source = DataConfig.model_validate(draft.data_section()).train
+    if kind_of(Path(source.inputs)) != "arrays":
+        return False
+    inputs = open_source(source, draft.task, Reporter()).parts["train"].inputs
+    return isinstance(inputs, ArrayFile) and len(inputs.shape) == 3
+
+
+def _first_shape(draft: Draft, reporter: Reporter) -> tuple[Shape | None, str]:
+    """Images get their size before they are decoded, so that training finds them in the cache."""
+    images = _training_images(draft)
+    if images is None:
+        return None, "as in the data"
+    found, count = survey_images(images), len(images.names)
+    draft.backbone = choose_backbone(found, count, draft.task, reporter)
+    shape = draft.backbone.input_shape if draft.backbone else image_input(found, count)
+    if found.is_uniform and found.shape == shape:
+        return shape, "as in the data"
+    return shape, f"resized whole from about {found.shape[0]} × {found.shape[1]}"
+
+
+def _training_images(draft: Draft) -> ImageFiles | None:
+    source = DataConfig.model_validate(draft.data_section()).train
+    if source.file is None and kind_of(Path(source.inputs)) != "images":
+        return None
+    inputs = open_source(source, draft.task, Reporter()).parts["train"].inputs
+    return inputs if isinstance(inputs, ImageFiles) else None
+
+
+def _load(draft: Draft, shape: Shape | None, reporter: Reporter) -> Dataset:
+    config = DataConfig.model_validate(draft.data_section())
+    standard = draft.backbone.pixel_standard if draft.backbone else None
+    try:
+        return load_dataset(
+            config, draft.task, shape, pixel_standard=standard, reporter=Reporter(reporter)
+        )
+    except UnreadableImagesError as error:
+        if config.skip_unreadable or error.share > MOST_SKIPPED:
+            raise
+    draft.data["skip_unreadable"] = True
+    draft.explain("skipped", "the images that cannot be read, which each run lists")
+    return _load(draft, shape, reporter)
+
+
+def _estimate_seconds(setup: Setup, backend: Backend) -> float:
+    plan = setup.plan
+    held_out = sum(len(part) for part in (plan.validation, plan.test) if part)
+    if reusable_operators(plan):  # the backbone sees each sample once, and the head costs nothing
+        return seconds_per_sample(plan, backend) * (len(plan.train) + held_out)
+    scored = plan.length.epochs * held_out + len(plan.train)
+    steps = plan.length.total + SCORING_COST * scored / plan.batch_size
+    return steps * time_steps(setup, backend, TIMED_SECONDS)

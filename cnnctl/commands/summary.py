@@ -1,0 +1,55 @@
+"""`summary`: the shapes, parameters, arithmetic and memory of each layer."""
+
+import math
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cnnctl.backends.base import Backend
+from cnnctl.config.whole import Config
+from cnnctl.model.spec import ModelSpec
+from cnnctl.network.builder import Feed, build_prediction
+from cnnctl.network.operator import Operator, walk
+from cnnctl.runs.without_data import stored_dtype
+from cnnctl.training.stepper import build_step
+
+FLOAT_BYTES = 4
+
+
+def is_model(path: Path) -> bool:
+    return path.is_dir() or path.suffix == ".npz" or zipfile.is_zipfile(path)
+
+
+def summarize(spec: ModelSpec, config: Config | None, backend: Backend) -> dict[str, Any]:
+    """Without a config, as for a saved model, nothing is said of training."""
+    network, feed = spec.network, Feed(1, stored_dtype(spec))
+    layers = [_describe(operator) for operator in walk(network.operators)]
+    prediction = build_prediction(network, feed, spec.objective)
+    summary = {
+        "task": spec.targets.task,
+        "input": list(network.input_shape),
+        "layers": layers,
+        "parameters": sum(layer["parameters"] for layer in layers),
+        "flops": sum(layer["flops"] for layer in layers),
+        "predict_bytes": backend.footprint(prediction).total,
+    }
+    if config is None:
+        return summary | {"classes": spec.classes}
+    rows, augmented = config.training.batch_size, bool(config.data and config.data.augment)
+    feed = replace(feed, capacity=rows, augmented=augmented and len(network.input_shape) > 1)
+    step = build_step(spec, config.training, feed)
+    return summary | {"batch_size": rows, "train_bytes": backend.footprint(step).total}
+
+
+def _describe(operator: Operator) -> dict[str, Any]:
+    arrays = operator.parameters.values()
+    return {
+        "name": operator.path,
+        "type": operator.layer.type,
+        "output": list(operator.output_shape),
+        "parameters": sum(array.size for array in arrays if not array.is_state),
+        "flops": operator.flops,
+        "weight_bytes": FLOAT_BYTES * sum(array.size for array in arrays),
+        "output_bytes": FLOAT_BYTES * math.prod(operator.output_shape),
+    }

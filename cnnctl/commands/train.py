@@ -1,0 +1,219 @@
+"""`train`: one run or, with folds, one for each fold and a last one on all of the data."""
+
+import signal
+import time
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from cnnctl.backends.base import Backend
+from cnnctl.commands.folds import summarize_folds, write_folds
+from cnnctl.config.source import ConfigSource
+from cnnctl.config.whole import Config
+from cnnctl.core.errors import InputError
+from cnnctl.core.ranks import Ranks
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.evaluation.metrics import Scores
+from cnnctl.model.file import MODEL_NAME
+from cnnctl.reporting.gathering import Ending
+from cnnctl.reporting.run import draw_run
+from cnnctl.runs.folder import CHECKPOINT, FOLDS, REPORT, RunFolder, fold_name
+from cnnctl.runs.provenance import read_provenance
+from cnnctl.runs.resume import as_first_split, open_checkpoint, require_agreement
+from cnnctl.runs.setup import Setup, prepare
+from cnnctl.runs.starting_weights import starting_weights
+from cnnctl.runs.writer import FolderKeeper
+from cnnctl.training.calibration import learning_norms
+from cnnctl.training.checkpoint import Row
+from cnnctl.training.finishing import Finisher
+from cnnctl.training.fit import Keeper, Loop
+from cnnctl.training.frozen import new_loop
+from cnnctl.training.interrupts import Interrupted, Interrupts
+from cnnctl.training.plan import Plan
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """The scores are those of the saved model; None for a part that does not exist."""
+
+    run: Path
+    model: Path
+    report: Path
+    backend: str
+    threads: int
+    ranks: int
+    train_seconds: float
+    """Of the loop, with each epoch's scoring and the checkpoints."""
+    epochs: int
+    steps: int
+    best_epoch: int | None
+    """The epoch whose weights early stopping kept."""
+    positive: str | None
+    threshold: float | None
+    train: Scores
+    validation: Scores | None
+    test: Scores | None
+    folds: dict[str, Any] | None = None
+    """Each fold's test `scores`, with their `mean` and standard `deviation`."""
+
+
+@dataclass(frozen=True)
+class Trainer:
+    backend: Backend
+    reporter: Reporter = field(default_factory=Reporter)
+    ranks: Ranks = field(default_factory=Ranks)
+
+    def train(
+        self, source: ConfigSource, out: Path | None = None, resume: bool = False
+    ) -> TrainResult:
+        config = source.config
+        folds = config.data.folds if config.data else None
+        with source.blamed(), RunFolder(out, source.name, resume) as folder:
+            if self.ranks.leads:
+                folder.check(has_folds=folds is not None)
+            first = folder.path / (fold_name(0) if folds else "") / CHECKPOINT
+            if resume and first.exists():
+                config, earlier = as_first_split(config, first)
+            else:
+                weights = config.network.weights
+                earlier = read_provenance(Path(weights)).lineage if weights else Lineage()
+            if folds:
+                return self._cross_validate(config, folds, folder, earlier)
+            return self._run(prepare(config, self.reporter, earlier=earlier), folder)
+
+    def _cross_validate(
+        self, config: Config, folds: int, folder: RunFolder, earlier: Lineage
+    ) -> TrainResult:
+        results = []
+        for fold in range(folds):
+            self.reporter.status(f"Fold {fold + 1} of {folds}")
+            setup = prepare(config, self.reporter, fold, earlier)
+            if self.ranks.leads:
+                folder.claim()
+            with RunFolder(folder.path / fold_name(fold), "", folder.resume) as inner:
+                results.append(self._run(setup, inner))
+            config, whole = setup.config, setup.dataset.config
+            del setup  # so that two copies of the data are never held
+        summary = summarize_folds([result.test for result in results if result.test])
+        if self.ranks.leads:
+            write_folds(folder.path / FOLDS, summary)
+        self.reporter.status("The model to keep, from all folds together")
+        whole = whole.model_copy(update={"folds": None, "train_rate": 1.0})
+        setup = prepare(config.model_copy(update={"data": whole}), self.reporter, earlier=earlier)
+        result = self._run(replace(setup, config=config), folder, summary)
+        seconds = sum(each.train_seconds for each in (*results, result))
+        return replace(result, train_seconds=seconds)
+
+    def _run(
+        self, setup: Setup, folder: RunFolder, folds: dict[str, Any] | None = None
+    ) -> TrainResult:
+        for line in setup.dataset.audit:
+            self.reporter.notice(line)
+        _check_norms(setup.plan, self.ranks)
+        outcome, history, ran = self._fit(setup, folder)
+        ending = None
+        if isinstance(outcome, TrainResult):
+            outcome = replace(outcome, folds=folds)
+            ending = Ending(asdict(outcome), ran)
+        if self.ranks.leads:
+            # Only now, when the programs' memory is free, does matplotlib add its own.
+            draw_run(folder.path, setup, history, ending, self.backend)
+        if isinstance(outcome, Interrupted):
+            raise outcome
+        return outcome
+
+    def _fit(
+        self, setup: Setup, folder: RunFolder
+    ) -> tuple[TrainResult | Interrupted, list[Row], Plan]:
+        plan = setup.plan
+        loop = new_loop(plan, self.backend, self.ranks, self.reporter)
+        self._begin(loop, setup, folder)
+        keeper = Keeper()
+        with Interrupts() as interrupts:
+            if self.ranks.leads:
+                folder.claim()
+                keeper = loop.storing(FolderKeeper(folder.path, setup, loop.history))
+            started = time.perf_counter()
+            try:
+                finisher = self._train_and_save(loop, keeper, interrupts)
+            finally:
+                self.reporter.training_ended()
+                keeper.flush()
+            seconds = time.perf_counter() - started + loop.earlier_seconds
+        if self.ranks.total(interrupts.number)[0]:
+            message = (
+                f"Stopped after step {loop.stepper.number:,} of {plan.length.total:,}. "
+                f"The model so far is {folder.path / MODEL_NAME}; --resume continues the run."
+            )
+            return (
+                Interrupted(message, interrupts.number or signal.SIGTERM),
+                loop.history,
+                loop.plan,
+            )
+        return self._result(loop, finisher, folder.path, seconds), loop.history, loop.plan
+
+    def _begin(self, loop: Loop, setup: Setup, folder: RunFolder) -> None:
+        """Give the loop its first weights, or the state of the run that it continues."""
+        plan, notice = setup.plan, self.reporter.notice
+        if folder.resume and folder.has(CHECKPOINT):
+            loop.restore(open_checkpoint(folder.path / CHECKPOINT, setup, self.reporter))
+            step = f"step {loop.stepper.number:,} of {plan.length.total:,}"
+            self.reporter.status(
+                f"{'The run already ended,' if loop.finished else 'Resuming'} at {step}."
+            )
+        else:
+            if folder.resume:
+                notice(f"{folder.path} has no checkpoint yet, so it starts from the beginning.")
+            loop.start_from(starting_weights(plan.spec, plan.training.seed, self.reporter))
+        parameters = loop.stepper.executable.read("parameters")
+        require_agreement(self.ranks, setup, loop.stepper.number, parameters)
+
+    def _train_and_save(self, loop: Loop, keeper: Keeper, interrupts: Interrupts) -> Finisher:
+        self.reporter.training_began(loop.stepper.number, *loop.plan.length)
+        loop.run(keeper, interrupts)
+        if not loop.interrupted:
+            loop.end_partial_epoch(keeper)
+        finisher = Finisher(loop.plan, loop.scorer, keeper, loop.result())
+        finisher.save()
+        if loop.interrupted:
+            # Only now, since scoring takes time that whoever sent the signal may not grant.
+            loop.end_partial_epoch(keeper)
+        return finisher
+
+    def _result(self, loop: Loop, finisher: Finisher, run: Path, seconds: float) -> TrainResult:
+        best_epoch = loop.stopper.best_epoch if loop.stopper else None
+        running_loss = loop.history[(best_epoch or 0) - 1]["train_loss"]
+        scores = finisher.scores(running_loss, self.backend, self.ranks, self.reporter)
+        targets = loop.plan.spec.targets
+        return TrainResult(
+            run=run,
+            model=run / MODEL_NAME,
+            report=run / REPORT,
+            backend=self.backend.name,
+            threads=self.backend.threads,
+            ranks=self.ranks.size,
+            train_seconds=seconds,
+            epochs=len(loop.history),
+            steps=loop.stepper.number,
+            best_epoch=best_epoch,
+            positive=None if targets.positive is None else targets.names[targets.positive],
+            threshold=finisher.threshold,
+            train=scores["train"],
+            validation=scores.get("validation"),
+            test=scores.get("test"),
+        )
+
+
+def _check_norms(plan: Plan, ranks: Ranks) -> None:
+    """One value per channel has no spread, so batch norm would pass nothing on."""
+    if plan.batch_size >= 2 * ranks.size:
+        return
+    for norm in learning_norms(plan.spec.network):
+        if all(size == 1 for size in norm.site.shape[:-1]):
+            each = " on each rank" if ranks.size > 1 else ""
+            raise InputError(
+                f"batches of {plan.batch_size} are too small for the batch norm at "
+                f"{norm.site.place}, which needs 2 samples{each}; use {2 * ranks.size} or more",
+                place="training.batch_size",
+            )

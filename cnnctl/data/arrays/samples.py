@@ -1,0 +1,155 @@
+"""Arrays to samples."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import listing
+from cnnctl.data.arrays.axes import arrange, choose_order, infer_input, possible_orders
+from cnnctl.data.arrays.files import ArrayFile
+from cnnctl.data.form import SampleForm
+from cnnctl.data.images.scales import on_scale, scale_fault
+from cnnctl.data.store import DiskStore, Store, chunk_rows, collect, fits_in_memory
+
+FORTRAN_CHUNK_BYTES = 1 << 25
+LARGEST_VALUE = 1e38
+
+
+@dataclass(frozen=True)
+class ArrayInMemory:
+    """An array handed over in Python, read as an ArrayFile is."""
+
+    values: Array
+    origin: str = "the array"
+
+    def __str__(self) -> str:
+        return self.origin
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.values.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    def chunks(self, rows: int) -> Iterator[Array]:
+        return (self.values[start : start + rows] for start in range(0, len(self.values), rows))
+
+
+def engine_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
+    """The smallest dtype that the engine takes and that holds these values."""
+    choices = (np.uint8, np.uint16, np.float32)
+    return np.dtype(next((kind for kind in choices if np.can_cast(stored, kind)), np.float64))
+
+
+def array_samples(array: ArrayFile | ArrayInMemory, form: SampleForm, rows: int) -> Iterator[Array]:
+    """Checked samples in order, at most `rows` at a time."""
+    samples = _converted(array, form, rows)
+    return on_scale(samples, form.picture_scale, str(array)) if form.picture_scale else samples
+
+
+def _converted(array: ArrayFile | ArrayInMemory, form: SampleForm, rows: int) -> Iterator[Array]:
+    convert, start = converter(array.shape[1:], array.dtype, form, str(array)), 0
+    for chunk in array.chunks(rows):
+        yield check_finite(convert(chunk), start, str(array))
+        start += len(chunk)
+
+
+def array_store(array: ArrayFile, form: SampleForm, spill: Path, reporter: Reporter) -> Store:
+    """All samples; those too many for memory are read in place if the file allows it."""
+    count, sample = array.shape[0], array.shape[1:]
+    rows = chunk_rows(sample)
+    if array.fortran_order:  # each chunk costs a read per feature
+        rows = max(1, FORTRAN_CHUNK_BYTES // array.row_bytes)
+    convert = converter(sample, array.dtype, form, str(array))
+    dtype = convert(np.zeros((1, *sample), array.dtype)).dtype
+    samples = reporter.track("reading samples", array_samples(array, form, rows), count)
+    in_place = not array.fortran_order and possible_orders(sample, form.input_shape)
+    if fits_in_memory(count, form.input_shape, dtype) or not in_place or array.offset is None:
+        return collect(samples, count, form.input_shape, dtype, spill)
+    for _ in samples:  # for the checks alone
+        pass
+    stored = np.dtype((array.dtype, sample))
+    store = DiskStore(array.path.open("rb"), array.offset, count, stored, convert)
+    array.require_unchanged()
+    return store
+
+
+def converter(
+    sample: Shape, dtype: np.dtype[Any], form: SampleForm, origin: str
+) -> Callable[[Array], Array]:
+    """The function from stored rows of this shape and dtype to samples."""
+    if dtype.kind in "US":
+        raise InputError("holds text, but inputs must be numbers", file=origin)
+    if dtype.kind == "b" and form.white not in (None, 1):
+        raise InputError(
+            f"holds true and false, but the model's training data are pixels of 0–{form.white:g}; "
+            "scale them to that range",
+            file=origin,
+        )
+    if text := [column.name for column in form.columns if column.categories is not None]:
+        raise InputError(
+            f"the model was trained on a table with text in {listing(text)}; give it a table",
+            file=origin,
+        )
+    shape = form.input_shape
+    if not possible_orders(sample, shape) and can_resize(sample, dtype, form):
+        return _resizer(sample, form, origin)
+    order = choose_order(sample, shape, form.channels, origin)
+    return lambda rows: np.ascontiguousarray(arrange(rows, shape, order), engine_dtype(dtype))
+
+
+def can_resize(sample: Shape, dtype: np.dtype[Any], form: SampleForm) -> bool:
+    """Whether these are 8-bit pictures, for a model whose training pictures were resized."""
+    has_channels = len(sample) == 3 and min(sample[0], sample[2]) <= 4
+    is_picture = has_channels or (len(sample) == 2 and min(sample) > 4)
+    if form.bands:
+        is_picture = len(sample) == 3 and form.shape[2] in (sample[0], sample[2])
+    return bool(form.resize and form.white) and dtype == np.uint8 and is_picture
+
+
+def _resizer(sample: Shape, form: SampleForm, origin: str) -> Callable[[Array], Array]:
+    from cnnctl.data.images.pictures import resize_pixels
+    from cnnctl.data.images.samples import picture_rule
+
+    if form.bands:
+        own = sample if sample[2] == form.shape[2] else (*sample[1:], sample[0])
+    else:
+        own = (*sample, 1) if len(sample) == 2 else infer_input(sample, None, origin)
+    if fault := scale_fault(None, form):
+        raise InputError(fault, file=origin)
+    order, rule = choose_order(sample, own, None, origin), picture_rule(form, origin)
+    return lambda rows: np.stack([resize_pixels(row, rule) for row in arrange(rows, own, order)])
+
+
+def is_one_sample(array: ArrayFile | ArrayInMemory, form: SampleForm) -> bool:
+    """Whether the array is a single sample without a batch axis."""
+    if possible_orders(array.shape[1:], form.input_shape):
+        return False
+    if possible_orders(array.shape, form.input_shape):
+        return True
+    return can_resize(array.shape, array.dtype, form) and array.shape[0] > 4
+
+
+def check_finite(samples: Array, start: int, origin: str) -> Array:
+    """Refuse NaN, infinity and what float32 cannot hold, naming the row."""
+    if samples.dtype.kind != "f":
+        return samples
+    if samples.min() >= -LARGEST_VALUE and samples.max() <= LARGEST_VALUE:
+        return samples
+    first = int((np.abs(samples) <= LARGEST_VALUE).argmin())
+    value = float(samples.flat[first])
+    raise InputError(
+        f"holds {'NaN' if math.isnan(value) else value}; every input must be a finite number, so "
+        "fill it in or remove the row (rows count from 0)",
+        file=origin,
+        place=f"row {start + first // samples[0].size}",
+    )

@@ -1,0 +1,111 @@
+"""Sources made of arrays: one file, an .npz, or a folder of idx or .npy files."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.core.text import listing
+from cnnctl.data.arrays.files import ArrayFile, archive_members, is_array_file, open_array
+from cnnctl.data.collection import ROLE_WORDS, Collection, Role, role_of, words
+from cnnctl.data.config import SourceConfig
+from cnnctl.data.images.folders import entries
+from cnnctl.data.targets import RawTargets
+
+# The earlier a word, the surer its meaning: `x` beats `data` in an .npz that has both.
+INPUT_WORDS = ("x", "images", "inputs", "features", "image", "imgs", "signals", "data", "arr0")
+TARGET_WORDS = ("y", "labels", "targets", "label", "target", "arr1")
+
+
+def array_files(folder: Path) -> list[str]:
+    """The .npy and idx files in a folder, without the packed twins of unpacked ones."""
+    names = [name for name in entries(folder)[1] if is_array_file(Path(name))]
+    packed = {f"{name}.gz" for name in names}
+    return [name for name in names if name not in packed and not name.lower().endswith(".npz")]
+
+
+def open_arrays(source: SourceConfig, with_targets: bool) -> dict[Role, Collection]:
+    """The parts of an array source. Without `with_targets` its targets are never opened."""
+    path = Path(source.inputs)
+    if not path.is_dir() and path.suffix.lower() != ".npz":
+        if source.group is not None:
+            raise InputError('has no columns for "group"; name a file with "groups"', file=path)
+        return {"train": Collection(open_array(path))}
+    names = array_files(path) if path.is_dir() else archive_members(path)
+
+    def member(name: str) -> ArrayFile:
+        return open_array(path / name) if path.is_dir() else open_array(path, name)
+
+    inputs = _by_role(names, INPUT_WORDS, path)
+    if not inputs and len(names) == 1:
+        inputs = {"train": names[0]}
+    if not inputs:
+        raise InputError(
+            f"holds {listing(names) or 'no arrays'}; name the arrays x and y, or x_train, "
+            "y_train, x_test and y_test",
+            file=path,
+        )
+    targets = _by_role(names, TARGET_WORDS, path) if with_targets else {}
+    groups = _groups(source, names, member)
+    return {
+        role: Collection(
+            member(name),
+            as_targets(member(targets[role])) if role in targets else None,
+            groups if role == "train" else None,
+        )
+        for role, name in inputs.items()
+    }
+
+
+def read_side_array(path: Path) -> RawTargets:
+    """Targets or groups in an array file of their own."""
+    if path.suffix.lower() != ".npz":
+        return as_targets(open_array(path))
+    names = archive_members(path)
+    found = names if len(names) == 1 else list(_by_role(names, TARGET_WORDS, path).values())
+    if len(found) != 1:
+        raise InputError(f"holds {listing(names)}; it must hold one array, or y", file=path)
+    return as_targets(open_array(path, found[0]))
+
+
+def as_targets(array: ArrayFile) -> RawTargets:
+    if sum(size > 1 for size in array.shape[1:]) > 1:
+        raise InputError(
+            f"has shape {array.shape}, but targets are (samples,) or (samples, targets)",
+            file=str(array),
+        )
+    return RawTargets(array.read().reshape(array.shape[0], -1), str(array))
+
+
+def _groups(
+    source: SourceConfig, names: list[str], member: Callable[[str], ArrayFile]
+) -> Array | None:
+    if source.group is None:
+        return None
+    if not isinstance(source.group, str) or source.group not in names:
+        raise InputError(
+            f"has no array {source.group!r} of groups; it holds {listing(names)}",
+            file=source.inputs,
+        )
+    return member(source.group).read().reshape(-1)
+
+
+def _by_role(names: Sequence[str], kinds: Sequence[str], path: Path) -> dict[Role, str]:
+    """For each part, the name that best says it is of one of these kinds."""
+    ranked: dict[Role, list[tuple[tuple[int, int], str]]] = {}
+    for name in names:
+        said = [word for word in words(name.replace("arr_", "arr")) if word not in ROLE_WORDS]
+        ranks = [kinds.index(word) for word in said if word in kinds]
+        is_target = any(word in TARGET_WORDS for word in said)
+        if ranks and is_target == (kinds is TARGET_WORDS) and "names" not in said:
+            rank = (len(said), min(ranks))
+            ranked.setdefault(role_of(name) or "train", []).append((rank, name))
+    for candidates in ranked.values():
+        best = [name for rank, name in candidates if rank == min(candidates)[0]]
+        if len(best) > 1:
+            raise InputError(
+                f"holds {listing(best)}, and any could be meant; keep one, or give the source "
+                '"inputs" and "targets" as separate files',
+                file=path,
+            )
+    return {role: min(candidates)[1] for role, candidates in ranked.items()}

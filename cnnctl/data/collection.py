@@ -1,0 +1,94 @@
+"""One part's worth of a source, whatever its format."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Literal
+
+from cnnctl.core.arrays import Array
+from cnnctl.data.arrays.files import ArrayFile
+from cnnctl.data.images.folders import ImageFiles
+from cnnctl.data.tables.table import Table
+from cnnctl.data.targets import RawTargets
+
+Role = Literal["train", "validation", "test"]
+
+ROLES: tuple[Role, ...] = ("train", "validation", "test")
+ROLE_WORDS: dict[str, Role] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "validation"),
+    **dict.fromkeys(("test", "testing", "t10k"), "test"),
+}
+FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+CAMEL_HUMP = re.compile("(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+
+
+@dataclass(frozen=True)
+class TableRows:
+    """A table's rows as inputs."""
+
+    table: Table
+    lines: Array
+    identities: Array
+    """A hash of each row's inputs, for the split, which comes before they can be encoded."""
+
+    def __str__(self) -> str:
+        return str(self.table)
+
+
+@dataclass(frozen=True)
+class Collection:
+    """Inputs, with a target and a group for each if the source has them."""
+
+    inputs: ArrayFile | ImageFiles | TableRows
+    targets: RawTargets | None = None
+    groups: Array | None = None
+    marks: dict[str, Array] = field(default_factory=dict)
+    """The cells of a table's `time` and `split_column`, where its source names them."""
+
+    def __len__(self) -> int:
+        if isinstance(self.inputs, ArrayFile):
+            return self.inputs.shape[0]
+        return len(self.inputs.names if isinstance(self.inputs, ImageFiles) else self.inputs.lines)
+
+    def select(self, flags: Array) -> "Collection":
+        """Some of the rows of a table, or of the images that they name."""
+        inputs = self.inputs
+        assert not isinstance(inputs, ArrayFile)
+        if isinstance(inputs, ImageFiles):
+            inputs = replace(inputs, names=list(compress(inputs.names, flags)))
+        else:
+            dropped = inputs.table.dropped_lines.union(inputs.lines[~flags].tolist())
+            table = replace(inputs.table, dropped_lines=dropped)
+            inputs = TableRows(table, inputs.lines[flags], inputs.identities[flags])
+        return Collection(
+            inputs,
+            self.targets and self.targets.select(flags),
+            None if self.groups is None else self.groups[flags],
+            {key: cells[flags] for key, cells in self.marks.items()},
+        )
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name.lower())
+
+
+def letter_words(name: str) -> list[str]:
+    """The words of `TrainImages` or `val2017`, without the digits."""
+    return re.findall(r"t10k|[^\W\d_]+", CAMEL_HUMP.sub(" ", name).lower())
+
+
+def role_of(name: str) -> Role | None:
+    """The part that a name such as `x_train`, `t10k-images` or `val2017` speaks of."""
+    return next((ROLE_WORDS[word] for word in letter_words(name) if word in ROLE_WORDS), None)
+
+
+def roles_in(column: str, cells: Iterable[str]) -> dict[str, Role | None]:
+    """The part that each cell names: as `train` or `PublicTest`, or by a flag under `is_test`."""
+    flagged = role_of(column)
+    flags = {True: flagged, False: flagged and ("test" if flagged == "train" else "train")}
+    return {
+        cell: flags[FLAGS[cell.lower()]] if cell.lower() in FLAGS else role_of(cell)
+        for cell in cells
+    }

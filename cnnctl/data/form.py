@@ -1,0 +1,74 @@
+"""What a sample is for one model: the part of preprocessing that comes before normalising."""
+
+from pydantic import Field
+
+from cnnctl.core.arrays import Shape
+from cnnctl.core.strict import StrictModel
+from cnnctl.data.config import ChannelOrder, Resize
+from cnnctl.data.images.raster import Kind
+from cnnctl.data.tables.column import Column
+from cnnctl.data.tables.source import TableLayout
+
+
+class PictureScale(StrictModel):
+    """What the training pictures' values are like, in the units of samples."""
+
+    kinds: list[Kind]
+    """How their files store them."""
+    low: float
+    high: float
+    dimmest: float
+    """The least peak of a picture that is not blank."""
+
+
+class SampleForm(StrictModel):
+    """How any supported input becomes a sample."""
+
+    shape: list[int]
+    """The network's input."""
+    channels: ChannelOrder | None = None
+    """Where stored samples have their channels, if their shape cannot tell."""
+    resize: Resize | None = None
+    """How pictures take the input's size; None if the model was not trained on resized ones."""
+    white: float | None = None
+    """The stored value of a white pixel; None if the samples are not pixels."""
+    bands: bool = False
+    """Whether the channels are the bands and pages of image files, and not grey or colours."""
+    picture_scale: PictureScale | None = None
+    """What new image files are held against; None if 8 bits say it all, or it is not known."""
+    layout: TableLayout | None = None
+    """The training table, if there was one."""
+    columns: list[Column] = Field(default=[])
+    """That table's input columns."""
+
+    @property
+    def input_shape(self) -> Shape:
+        return tuple(self.shape)
+
+    @property
+    def feature_names(self) -> list[str]:
+        """A name for each input of a model trained on a table; empty for any other."""
+        return [feature for column in self.columns for feature in column.features]
+
+    @property
+    def resize_rule(self) -> str:
+        """How to prepare a picture, in words, for those who run the model elsewhere."""
+        if self.resize is None:
+            return "none"
+        size = f"{self.shape[0]} high and {self.shape[1]} wide"
+        sizing = {
+            "stretch": f"stretch it to {size}",
+            "pad": f"scale it to fit inside {size}, centred on black",
+            "crop": f"scale it to cover {size} and crop the centre",
+        }
+        colours = "grey" if self.shape[2] == 1 else "RGB"
+        channels = f"put transparency on white, convert to {colours}"
+        if self.bands:
+            channels = f"take all {self.shape[2]} bands, page by page, as channels"
+        units = "in the file's own numbers" if self.white is None else f"of 0-{self.white:g}"
+        if self.white and self.picture_scale and "fractions" in self.picture_scale.kinds:
+            units += f" (floats of 0-1 times {self.white:g})"
+        return (
+            f"Apply the EXIF orientation, {channels} {units}, and "
+            f"{sizing[self.resize]} (antialiased bilinear)."
+        )

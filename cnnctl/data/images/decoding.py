@@ -1,0 +1,91 @@
+"""Decoding many image files on all cores, in order and in bounded memory."""
+
+import math
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import (
+    BrokenExecutor,
+    Executor,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError, RunError
+from cnnctl.core.parallel import map_ahead, worker_count
+from cnnctl.data.images.pictures import PictureRule, decode
+from cnnctl.data.images.raster import Level
+
+FILES_WORTH_PROCESSES = 1000
+TASK_BYTES = 1 << 19
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """The outcome for some consecutive files."""
+
+    pixels: Array
+    """One picture for each file that could be read."""
+    failures: dict[int, str]
+    """What is wrong with each of the others, by its index among all files."""
+    end: int
+    """The index after the last of these files."""
+    levels: dict[int, Level]
+    """Of the files that hold more than 8 bits, by the same index."""
+
+
+def decode_all(paths: Sequence[str], rule: PictureRule, may_fork: bool) -> Iterator[Decoded]:
+    """Decode ahead of the caller by a few tasks per core."""
+    workers = worker_count()
+    size = max(1, min(TASK_BYTES // math.prod(rule.shape), len(paths) // (16 * workers), 256))
+    executor = _executor(workers, may_fork and len(paths) >= FILES_WORTH_PROCESSES)
+    tasks = ((paths[start : start + size], start) for start in range(0, len(paths), size))
+    try:
+        yield from map_ahead(partial(_decode_some, rule), tasks, executor)
+    except BrokenExecutor as error:
+        raise RunError("a process that decodes images died, perhaps for lack of memory") from error
+
+
+def _decode_some(rule: PictureRule, task: tuple[Sequence[str], int]) -> Decoded:
+    paths, start = task
+    pixels = np.empty((len(paths), *rule.shape), rule.dtype)
+    failures: dict[int, str] = {}
+    levels: dict[int, Level] = {}
+    for index, path in enumerate(paths):
+        try:
+            pixels[index - len(failures)], level = decode(path, rule)
+            if level:
+                levels[start + index] = level
+        except InputError as error:
+            failures[start + index] = error.message
+    return Decoded(pixels[: len(paths) - len(failures)], failures, start + len(paths), levels)
+
+
+def _executor(workers: int, fork: bool) -> Executor:
+    # Threads share out large pictures, but tiny ones spend their time holding Python's lock.
+    # Only forking starts processes without running the caller's script again, and only on Linux
+    # is it safe.
+    can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+    if fork and can_fork and workers > 1:
+        return ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _follow_parent)
+    return ThreadPoolExecutor(workers)
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and end when it does, however it ends."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait, daemon=True).start()

@@ -1,0 +1,118 @@
+"""Telling masks, which mark regions in pictures, from the pictures themselves."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted, listing
+from cnnctl.data.images.folders import ImageFiles
+
+WORDS = r"masks?|labels?|annot(?:ation)?s?|ground[ _-]?truths?|gts?|gtfine|segs?|segmentations?"
+MASK_FOLDER = re.compile(
+    rf"(?<![a-z])(?:train|test|val)?(?:{WORDS}|segmentation\w+|trimaps?)(?![a-z])"
+)
+MASK_AFFIX = re.compile(rf"[ _.-](?:{WORDS})(?:[ _-]?\d+)?$|^(?:{WORDS})[ _.-]")
+PICTURE_FOLDER = re.compile(
+    r"(?:train|test|val|jpeg)?[ _-]?(?:images?|imgs?)[ _-]?(?:train|test|val)?"
+)
+HINTS = ("mask", "label", "annot", "truth", "gt", "seg", "trimap")
+SAMPLED_FILES, SIDE = 8, 512
+FLAT_SHARE = 0.6
+
+
+class SegmentationError(InputError):
+    """The only targets of a folder's pictures are masks."""
+
+    def __init__(self, folder: Path, masks: Sequence[str]) -> None:
+        super().__init__(
+            f"holds pictures with their masks ({listing(masks, 2)}), which are not a class, and "
+            "cnnctl does not learn to segment; to classify, put the pictures in a folder per "
+            "class, or choose the task autoencoder to learn from the pictures alone",
+            file=folder,
+        )
+
+
+def without_masks(images: ImageFiles, reporter: Reporter) -> tuple[ImageFiles, list[str]]:
+    """The pictures, and the names of the masks that lay among them."""
+    masks = find_masks(images)
+    if not masks:
+        return images, []
+    reporter.notice(f"{images}: left out {counted(len(masks), 'mask')}: {listing(masks, 3)}")
+    left_out = set(masks)
+    return ImageFiles(images.folder, [name for name in images.names if name not in left_out]), masks
+
+
+def find_masks(images: ImageFiles) -> list[str]:
+    """A name alone proves nothing, as `mask` is a class beside `no_mask`."""
+    text = "\n".join(images.names).lower()
+    if not any(hint in text for hint in HINTS):
+        return []
+    folders: dict[str, list[str]] = defaultdict(list)
+    for name in images.names:
+        folders[name.rpartition("/")[0]].append(name)
+    suspects: dict[str, list[str]] = defaultdict(list)
+    pictures: dict[str, str] = {}
+    for folder, names in folders.items():
+        if root := _mask_root(folder):
+            suspects[root] += names
+            continue
+        for name in names:
+            if MASK_AFFIX.search(_stem(name)):
+                suspects[""].append(name)
+            else:
+                pictures[_stem(name)] = name
+    picture_parents = {
+        "/".join(parts[:depth])
+        for parts in (folder.split("/") for folder in folders)
+        for depth, part in enumerate(parts)
+        if PICTURE_FOLDER.fullmatch(part.lower())
+    }
+    masks: list[str] = []
+    for root, names in suspects.items():
+        is_beside_pictures = root and root.rpartition("/")[0] in picture_parents
+        if is_beside_pictures or _mark_pictures(images.folder, names, pictures):
+            masks += names
+    return masks
+
+
+def _mask_root(folder: str) -> str | None:
+    """The path down to the last folder that is named as masks are."""
+    parts = folder.split("/")
+    depths = [depth for depth, part in enumerate(parts, 1) if MASK_FOLDER.search(part.lower())]
+    return "/".join(parts[: depths[-1]]) if depths else None
+
+
+def _stem(name: str) -> str:
+    return name.rpartition("/")[2].rpartition(".")[0].lower()
+
+
+def _mark_pictures(folder: Path, names: list[str], pictures: dict[str, str]) -> bool:
+    """Whether most are named after a picture, and are flat regions where that picture is not."""
+    partners = {name: pictures.get(MASK_AFFIX.sub("", _stem(name))) for name in names}
+    pairs = [(name, partner) for name, partner in partners.items() if partner]
+    if 2 * len(pairs) <= len(names):
+        return False
+    some = pairs[:: -(-len(pairs) // SAMPLED_FILES)]
+    mask, picture = np.median(
+        [[_flatness(folder / name) for name in pair] for pair in some], axis=0
+    )
+    return bool(mask > FLAT_SHARE and 1 - mask < (1 - picture) / 2)
+
+
+def _flatness(path: Path) -> float:
+    """The share of pixels that equal their neighbour."""
+    from cnnctl.data.images.pictures import PictureRule, decode, inspect
+
+    with suppress(InputError):  # decoding lists every such file
+        facts = inspect(str(path))
+        shape = (min(facts.height, SIDE), min(facts.width, SIDE), facts.shown or facts.bands)
+        rule = PictureRule(shape, "stretch", deep=False, measured=True, bands=not facts.shown)
+        pixels = decode(str(path), rule)[0].reshape(-1, shape[2])
+        return float((pixels == np.roll(pixels, 1, axis=0)).all(axis=1).mean())
+    return 0.0

@@ -1,0 +1,112 @@
+"""Opening an image file with the library that reads it whole."""
+
+import logging
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.data.images.raster import DEEP_WHITE, Raster, upright, with_gaps_filled
+
+MOST_PIXELS = 150_000_000
+FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "AVIF")
+TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
+PNG_DEPTH_BYTE = 24
+TOO_LARGE = (
+    f"has more than the limit of {MOST_PIXELS:,} pixels, counting bands and pages; shrink it"
+)
+
+# Pillow and libpng warn of odd metadata and of sizes below our own limit; not for our users.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
+
+
+@contextmanager
+def opened(path: str) -> Iterator[Image.Image | Raster]:
+    """A picture of 8-bit grey or colour, perhaps not yet decoded or upright; or else a raster."""
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123 (a Path per file slows small pictures)
+            start = file.read(PNG_DEPTH_BYTE + 1)
+            file.seek(0)
+            yield _open_tiff(file) if start.startswith(TIFF_MARKS) else _open_other(file, start)
+    except InputError as error:
+        error.file = path
+        raise
+    except MemoryError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(TOO_LARGE, file=path) from error
+    except UnidentifiedImageError as error:
+        raise InputError(
+            "is not a JPEG, PNG, TIFF, BMP, WebP, GIF, AVIF or Netpbm image", file=path
+        ) from error
+    except Exception as error:  # decoders raise many kinds on a damaged file
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot be read: {reason}", file=path) from error
+
+
+def orientation_of(image: Image.Image) -> int:
+    if image.format == "TIFF":  # Pillow turns these itself
+        return 1
+    if image.format == "PNG":  # its EXIF can follow the pixels, whose damage must not be hidden
+        image.load()
+    elif not image.info.keys() & {"exif", "xmp"}:
+        return 1
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, OSError, struct.error):  # viewers ignore damaged EXIF too
+        return 1
+    return int(orientation) if orientation and orientation in range(1, 9) else 1
+
+
+def _check_size(pixels: int) -> None:
+    if pixels > MOST_PIXELS:
+        raise Image.DecompressionBombError
+
+
+def _open_tiff(file: IO[bytes]) -> Image.Image | Raster:
+    from cnnctl.data.images.tiff import Tiff
+
+    tiff = Tiff(file)
+    _check_size(tiff.pixels)
+    return Image.open(file, formats=["TIFF"]) if tiff.needs_libtiff else tiff.read()
+
+
+def _open_other(file: IO[bytes], start: bytes) -> Image.Image | Raster:
+    image = Image.open(file, formats=FORMATS)
+    _check_size(image.width * image.height)
+    if image.mode in DEEP_MODES:
+        values = np.asarray(image)[..., None]
+    elif image.format == "PNG" and start[PNG_DEPTH_BYTE] == 16:  # Pillow would keep 8 bits
+        from imagecodecs import png_decode
+
+        file.seek(0)
+        values = png_decode(file.read())
+    elif start.startswith(b"P6") and (white := _netpbm_white(image)) > 255:
+        values = _deep_netpbm(file, image, white)
+    else:
+        return image
+    raster = Raster(
+        upright(values, orientation_of(image)), 1 if values.shape[2] < 3 else 3, "sure alpha"
+    )
+    return with_gaps_filled(raster, None)
+
+
+def _netpbm_white(image: ImageFile) -> int:
+    arguments = image.tile[0].args
+    return int(arguments[-1]) if isinstance(arguments, tuple) else 255
+
+
+def _deep_netpbm(file: IO[bytes], image: ImageFile, white: int) -> Array:
+    file.seek(image.tile[0].offset)
+    stored = np.frombuffer(file.read(6 * image.width * image.height), ">u2")
+    values: Array = np.rint(np.minimum(stored, white) * (DEEP_WHITE / white)).astype(np.uint16)
+    return values.reshape(image.height, image.width, 3)

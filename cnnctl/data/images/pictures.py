@@ -1,0 +1,205 @@
+"""One image file to pixels of a given size. Training and prediction both come through here."""
+
+import io
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.errors import InputError
+from cnnctl.core.text import counted
+from cnnctl.data.config import Resize
+from cnnctl.data.images.picture_files import opened, orientation_of
+from cnnctl.data.images.raster import (
+    DEEP_PER_SHALLOW,
+    DEEP_WHITE,
+    FIRST_SIDEWAYS,
+    Level,
+    Raster,
+    level_of,
+)
+
+GREY_MODES = ("1", "L", "LA")
+LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+"""What sets a picture upright, by its EXIF orientation."""
+
+
+@dataclass(frozen=True)
+class PictureRule:
+    """What every picture is made into."""
+
+    shape: Shape
+    """(height, width, channels)."""
+    resize: Resize
+    deep: bool
+    """Whether white is 65535 instead of 255."""
+    measured: bool = False
+    """Whether values stay the numbers that the file holds, having no white."""
+    bands: bool = False
+    """Whether each channel is a band of the file, and not grey or a colour."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32 if self.measured else np.uint16 if self.deep else np.uint8)
+
+
+@dataclass(frozen=True)
+class PictureFacts:
+    """What a file says of the upright picture."""
+
+    height: int
+    width: int
+    bands: int
+    """As stored; but 1 or 3 for an 8-bit picture in a format that knows only colours."""
+    shown: int
+    """1 for grey, 3 for colour, and 0 for bands that are neither."""
+    level: Level | None = None
+
+
+def inspect(path: str) -> PictureFacts:
+    with opened(path) as picture:
+        if isinstance(picture, Raster):
+            shown = picture.shown if picture.is_plain else 0
+            level = level_of(picture.values[..., : shown or None], picture)
+            height, width = picture.values.shape[:2]
+            return PictureFacts(height, width, picture.bands, shown, level)
+        width, height = picture.size
+        if orientation_of(picture) >= FIRST_SIDEWAYS:
+            width, height = height, width
+        shown = 1 if picture.mode in GREY_MODES else 3
+        return PictureFacts(height, width, shown, shown)
+
+
+def decode(path: str, rule: PictureRule) -> tuple[Array, Level | None]:
+    """The picture as `rule.shape`, and its level if the file holds more than 8 bits."""
+    with opened(path) as picture:
+        if isinstance(picture, Raster):
+            return _from_raster(picture, rule)
+        if rule.bands:
+            _check_bands(1 if picture.mode in GREY_MODES else 3, rule)
+        # A JPEG can skip detail that shrinking would lose. The side is the same either way up.
+        side = 2 * max(rule.shape[:2])
+        if min(picture.size) >= 2 * side:
+            picture.draft(None, (side, side))
+        # Not ImageOps.exif_transpose, which fails on metadata that it cannot write back.
+        turn = TURNS.get(orientation_of(picture))
+        return _to_pixels(picture if turn is None else picture.transpose(turn), rule), None
+
+
+def resize_pixels(pixels: Array, rule: PictureRule) -> Array:
+    """Treat uint8 [height, width, channels] as the same picture in a file would be treated."""
+    if rule.bands:
+        return _from_raster(Raster(pixels, 0), rule)[0]
+    return _to_pixels(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), rule)
+
+
+def _check_bands(bands: int, rule: PictureRule) -> None:
+    if bands != rule.shape[2]:
+        raise InputError(
+            f"has {counted(bands, 'band')}, counting pages, but the network's input has "
+            f"{counted(rule.shape[2], 'channel')}; save it with the bands that the network takes"
+        )
+
+
+def _to_pixels(image: Image.Image, rule: PictureRule) -> Array:
+    image = _resized(_plain(image, "L" if rule.shape[2] == 1 else "RGB"), rule)
+    pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(rule.shape)
+    return pixels * np.uint16(DEEP_PER_SHALLOW) if rule.deep else pixels
+
+
+def _from_raster(raster: Raster, rule: PictureRule) -> tuple[Array, Level | None]:
+    raster = _with_wanted_bands(raster, rule)
+    values = raster.values[..., : raster.shown or None]
+    level = level_of(values, raster)
+    if raster.shown and level is None:
+        return _to_pixels(_as_image(raster.values, raster), rule), None
+    is_colour_of_16_bits = raster.shown and raster.bands > 1 and values.dtype == np.uint16
+    if is_colour_of_16_bits and rule.dtype == np.uint8 and not raster.white:
+        return _to_pixels(_as_image((raster.values >> 8).astype(np.uint8), raster), rule), level
+    values = values.astype(np.float32)
+    if level and (opacity := raster.opacity()) is not None:
+        # White would swamp values that use a sliver of their range.
+        page = DEEP_WHITE if level.kind == "counts" and level.high > DEEP_WHITE / 4 else level.high
+        values = values * (1 if raster.extra == "premultiplied" else opacity) + page * (1 - opacity)
+    if raster.shown > rule.shape[2]:
+        values = values @ LUMA
+    if not rule.measured:
+        values *= np.float32(DEEP_WHITE / _white(level, rule))
+    bands = [_resized(Image.fromarray(band), rule) for band in np.moveaxis(values, 2, 0)]
+    pixels = np.stack([np.asarray(band) for band in bands], axis=2)
+    if not rule.measured:
+        pixels = np.rint(pixels.clip(0, DEEP_WHITE) / (1 if rule.deep else DEEP_PER_SHALLOW))
+    return np.broadcast_to(pixels, rule.shape).astype(rule.dtype, order="C"), level
+
+
+def _with_wanted_bands(raster: Raster, rule: PictureRule) -> Raster:
+    """Its bands as they are, or else its grey or colours with any transparency."""
+    if rule.bands or not raster.shown:
+        if raster.bands > rule.shape[2] == raster.shown and raster.is_plain:
+            return raster
+        _check_bands(raster.bands, rule)
+        return replace(raster, shown=0)
+    if raster.extra == "unnamed" or raster.bands > raster.shown + 1:
+        return replace(raster, values=raster.values[..., : raster.shown])
+    if not raster.is_plain:
+        raise InputError(
+            "has a last band that is marked as transparency but varies as a measured one does, "
+            "and the network's input has no channel for it; save it without that band, or as a "
+            "PNG if it is transparency"
+        )
+    return raster
+
+
+def _white(level: Level | None, rule: PictureRule) -> int:
+    if level is None:
+        return 255
+    if level.kind == "fractions":
+        return 1
+    return DEEP_WHITE if rule.deep else level.white or DEEP_WHITE
+
+
+def _as_image(values: Array, raster: Raster) -> Image.Image:
+    mode = "L" if raster.shown == 1 else "RGB"
+    alpha = "" if raster.bands == raster.shown else "a" if raster.extra == "premultiplied" else "A"
+    image = Image.frombytes(mode + alpha, (values.shape[1], values.shape[0]), values.tobytes())
+    return image.convert(f"{mode}A") if alpha == "a" else image
+
+
+def _plain(image: Image.Image, mode: str) -> Image.Image:
+    """The picture as a viewer shows it on a white page."""
+    if image.has_transparency_data:
+        page = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(page, image.convert("RGBA"))
+    elif image.mode == "CMYK" and image.info.get("icc_profile"):
+        from PIL import ImageCms
+
+        inks, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
+        image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _resized(image: Image.Image, rule: PictureRule) -> Image.Image:
+    size, method = (rule.shape[1], rule.shape[0]), Image.Resampling.BILINEAR
+    if image.size == size:
+        return image
+    if rule.resize == "crop":
+        return ImageOps.fit(image, size, method)
+    if rule.resize == "stretch":
+        return image.resize(size, method)
+    factor = min(size[0] / image.width, size[1] / image.height)
+    width, height = (max(1, round(side * factor)) for side in image.size)
+    page = Image.new(image.mode, size)
+    corner = ((size[0] - width) // 2, (size[1] - height) // 2)
+    page.paste(image.resize((width, height), method), corner)
+    return page

@@ -1,0 +1,152 @@
+"""TIFF files: every band of every full-sized page, in the depth that they are stored in."""
+
+import logging
+import math
+from typing import IO, Any, Literal
+
+import numpy as np
+import tifffile
+from PIL import Image
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage, TiffPageSeries
+
+from cnnctl.core.arrays import Array
+from cnnctl.data.images.raster import Extra, Raster, upright, with_gaps_filled
+
+EXTRAS: dict[int, Extra] = {
+    EXTRASAMPLE.ASSOCALPHA: "premultiplied",
+    EXTRASAMPLE.UNASSALPHA: "alpha",
+}
+GREYS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+INKS = 4
+TRUNCATED = "it is truncated; copy it again"
+MOST_NARROW_BANDS = 16
+
+# It logs odd metadata, which is not for our users.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+class Tiff:
+    """An open file, of which only the headers have been read."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        # These flavours would open the other files that their metadata names.
+        self._file = tifffile.TiffFile(file, is_ome=False, is_mmstack=False, is_ndtiff=False)
+        if _lacks_pages(self._file):
+            raise ValueError(TRUNCATED)
+        self._stacks = _full_sized(self._file.series)
+        self._page: TiffPage = self._stacks[0].keyframe
+        orientation = self._page.tags.valueof("Orientation", 1)
+        self._orientation = int(orientation) if orientation in range(1, 9) else 1
+        self._area = math.prod(_size(self._stacks[0]))
+        self._samples = sum(stack.size for stack in self._stacks) // self._area
+        self._is_one_page = self._samples == self._page.samplesperpixel
+
+    @property
+    def pixels(self) -> int:
+        """What decoding costs. A page of colour counts once, and otherwise each band does."""
+        is_colour = self._is_one_page and self._page.photometric not in GREYS
+        layers = 1 if is_colour and self._samples <= INKS else self._samples
+        return max(self._area * layers, math.prod(self._page.chunks) // INKS)
+
+    @property
+    def needs_libtiff(self) -> bool:
+        """Whether it has one of the old colour codings that tifffile leaves undone."""
+        page = self._page
+        is_jpeg = page.compression == COMPRESSION.JPEG and page.planarconfig == 1
+        is_raw_colour = page.photometric == PHOTOMETRIC.YCBCR and not is_jpeg
+        is_lab = page.photometric == PHOTOMETRIC.CIELAB
+        return self._is_one_page and (is_raw_colour or is_lab)
+
+    def read(self) -> Raster | Image.Image:
+        page = self._page
+        stacks = [upright(self._values(stack), self._orientation) for stack in self._stacks]
+        values = stacks[0] if len(stacks) == 1 else np.concatenate(stacks, axis=2)
+        if page.photometric == PHOTOMETRIC.SEPARATED and self._samples == INKS:
+            return _inks(values, page)
+        shown = 1 if page.photometric in GREYS else 3
+        extra = EXTRAS.get(page.extrasamples[0], "unnamed") if page.extrasamples else "unnamed"
+        is_bands = not self._is_one_page or page.photometric == PHOTOMETRIC.SEPARATED
+        if is_bands or (shown == 1 and values.shape[2] > 1 + (extra != "unnamed")):
+            shown = 0
+        if values.shape[2] == 1:  # as a camera's mosaic is
+            shown = 1
+        bits = page.bitspersample
+        white = 2**bits - 1 if values.dtype.kind == "u" and 8 < bits < 16 else None
+        no_data = page.nodata if "GDAL_NODATA" in page.tags else None
+        return with_gaps_filled(Raster(values, shown, extra, white), no_data)
+
+    def _values(self, stack: TiffPageSeries) -> Array:
+        """[height, width, bands], with black as the least value."""
+        page, end = stack.keyframe, self._file.filehandle.size
+        for each in stack:
+            if each is None or np.add(each.dataoffsets, each.databytecounts).max() > end:
+                raise ValueError(TRUNCATED)
+        if page.dtype is None or page.dtype.kind not in "biuf":
+            raise ValueError("its values are not plain real numbers")
+        values = np.moveaxis(stack.asarray(maxworkers=1), _axes(stack), (0, 1))
+        values = values.reshape(*values.shape[:2], -1)
+        if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
+            colours = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
+            values = colours.astype(np.uint8)[values.astype(np.uint16)]
+            return values.reshape(*values.shape[:2], -1)
+        white = 2**page.bitspersample - 1
+        if values.dtype.kind in "bu" and white < 255:
+            values, white = np.rint(values * np.float32(255 / white)).astype(np.uint8), 255
+        if page.photometric == PHOTOMETRIC.MINISWHITE:
+            greys = values[..., :1] if page.extrasamples else values
+            greys[:] = _inverted(greys, white)
+        return values
+
+
+def _lacks_pages(file: tifffile.TiffFile) -> bool:
+    """Whether the last page points to one beyond the end, which tifffile only logs."""
+    handle, place = file.filehandle, file.pages.next_page_offset
+    if place is None:
+        return False
+    handle.seek(place)
+    order: Literal["little", "big"] = "little" if file.byteorder == "<" else "big"
+    return int.from_bytes(handle.read(file.tiff.offsetsize), order) >= handle.size
+
+
+def _full_sized(stacks: list[TiffPageSeries]) -> list[TiffPageSeries]:
+    """All but thumbnails, pyramid levels and transparency masks."""
+    pictures = [stack for stack in stacks if stack.size and not stack.keyframe.is_mask]
+    pictures = [stack for stack in pictures if not stack.keyframe.is_reduced] or pictures
+    if not pictures:
+        raise ValueError("it holds no picture")
+    size = max(map(_size, pictures), key=math.prod)
+    if any(
+        _size(each) != size and math.prod(_size(each)) > math.prod(size) / 2 for each in pictures
+    ):
+        raise ValueError("its pages differ in size, so they are not channels; save each by itself")
+    return [stack for stack in pictures if _size(stack) == size]
+
+
+def _axes(stack: TiffPageSeries) -> tuple[int, int]:
+    """Where height and width are among a stack's axes."""
+    if stack.kind == "shaped" and stack.axes == "QYX":
+        # tifffile saves an array of [height, width, bands] as a page for each line.
+        first, middle, last = stack.shape
+        if first == middle != last or (last <= MOST_NARROW_BANDS and last < min(first, middle)):
+            return 0, 1
+    return stack.axes.index("Y"), stack.axes.index("X")
+
+
+def _size(stack: TiffPageSeries) -> tuple[int, int]:
+    down, across = _axes(stack)
+    return stack.shape[down], stack.shape[across]
+
+
+def _inverted(values: Array, white: int) -> Any:
+    if values.dtype.kind == "f":
+        return 1 - values
+    return white - values if values.dtype.kind == "u" else ~values
+
+
+def _inks(values: Array, page: TiffPage) -> Image.Image:
+    if values.dtype.kind != "u":
+        raise ValueError("its inks are not whole numbers; save it as RGB")
+    shallow = (values >> max(0, page.bitspersample - 8)).astype(np.uint8)
+    image = Image.frombytes("CMYK", (values.shape[1], values.shape[0]), shallow.tobytes())
+    image.info["icc_profile"] = page.tags.valueof("InterColorProfile")
+    return image

@@ -1,0 +1,214 @@
+"""Telling what kind of source a path is, and opening it."""
+
+import difflib
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import listing
+from cnnctl.data.arrays.files import is_array_file
+from cnnctl.data.arrays.source import array_files, open_arrays, read_side_array
+from cnnctl.data.collection import Collection, Role, TableRows, roles_in
+from cnnctl.data.config import SourceConfig, Task
+from cnnctl.data.images.folders import ImageFiles, entries, is_image_name
+from cnnctl.data.images.source import groups_in_names, open_folders
+from cnnctl.data.tables.source import (
+    TableLayout,
+    open_training_table,
+    read_side_table,
+    table_collection,
+)
+from cnnctl.data.tables.table import Table, is_table_file
+from cnnctl.data.targets import RawTargets
+
+Kind = Literal["arrays", "table", "images"]
+
+TABLE_KEYS = (
+    "target",
+    "file",
+    "folder",
+    "ignore",
+    "text",
+    "delimiter",
+    "header",
+    "skip_rows",
+    "time",
+    "split_column",
+)
+OTHER_FORMATS = {
+    "save the sheet as CSV": (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".json", ".arff"),
+    "unpack it and give the folder": (".zip", ".tar", ".tgz", ".xz", ".7z", ".rar"),
+    "save its arrays with numpy.savez": (".pkl", ".pickle", ".pt", ".h5", ".hdf5", ".mat"),
+}
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A source's parts. One that has no parts of its own has just "train"."""
+
+    parts: dict[Role, Collection]
+    layout: TableLayout | None
+    table: Table | None
+
+    def role_for(self, wanted: Role) -> Role:
+        """The part to use where the source is given as `wanted`."""
+        return next(role for role in (wanted, "test", "train") if role in self.parts)
+
+
+def kind_of(path: Path) -> Kind:
+    """What a path holds, by its name. A file of an unknown kind is tried as a table."""
+    require_present(path)
+    if path.is_dir():
+        folders, files = entries(path)
+        has_images = any(map(is_image_name, files))
+        return "arrays" if len(array_files(path)) > len(folders) and not has_images else "images"
+    if is_array_file(path):
+        return "arrays"
+    for advice, suffixes in OTHER_FORMATS.items():
+        if path.name.lower().removesuffix(".gz").endswith(suffixes):
+            raise InputError(f"this format is not read; {advice}", file=path)
+    return "images" if is_image_name(path.name) else "table"
+
+
+def require_present(path: Path) -> None:
+    try:
+        path.stat()
+    except FileNotFoundError:
+        siblings = [sibling.name for sibling in islice(path.parent.glob("*"), 1000)]
+        nearest = difflib.get_close_matches(path.name, siblings, 1)
+        hint = f"; did you mean {nearest[0]}?" if nearest else ""
+        raise InputError(f"no such file or folder{hint}", file=path) from None
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"cannot be read: {reason}", file=path) from error
+
+
+def open_source(
+    source: SourceConfig, task: Task, reporter: Reporter, like: TableLayout | None = None
+) -> Opened:
+    """Find a source's parts and their targets. A table's columns are matched to `like`."""
+    source = _with_label_table(source, like)
+    path, layout, table = Path(source.inputs), None, None
+    kind, with_targets = kind_of(path), task != "autoencoder" and source.targets is None
+    if kind == "table":
+        if like and (like.file or source.file is None):
+            table, layout = like.open(source, reporter), like
+        else:
+            table, layout = open_training_table(source, reporter)
+        parts = _by_split_column(
+            table_collection(table, layout, source, task, reporter), source, table
+        )
+    elif given := [key for key in TABLE_KEYS if getattr(source, key) not in (None, [])]:
+        raise InputError(f"is not a table, so its source takes no {listing(given)}", file=path)
+    elif kind == "arrays":
+        parts = open_arrays(source, with_targets)
+    elif path.is_dir():
+        parts = open_folders(path, with_targets, reporter)
+    else:
+        raise InputError("is one image; give a folder of class folders", file=path)
+    parts = _usual_roles(parts)
+    if source.targets is not None and len(parts) > 1:
+        raise InputError('has parts with their own targets; remove "targets"', file=path)
+    parts["train"] = _with_side_files(parts["train"], source, task, reporter)
+    return Opened({role: _checked(part, task) for role, part in parts.items()}, layout, table)
+
+
+def _with_label_table(source: SourceConfig, like: TableLayout | None) -> SourceConfig:
+    """Read `targets` beside a folder of images as a table that names them."""
+    if source.targets is None or kind_of(Path(source.inputs)) != "images":
+        return source
+    if not is_table_file(Path(source.targets)):
+        raise InputError(
+            "images are joined to targets by name, never by position; give a table of file names "
+            "and targets",
+            file=source.targets,
+        )
+    update: dict[str, object] = {"inputs": source.targets, "folder": source.inputs, "targets": None}
+    if not (like and like.file):
+        update["file"] = 0 if source.file is None else source.file
+        update["target"] = -1 if source.target is None else source.target
+    return source.model_copy(update=update)
+
+
+def _by_split_column(
+    rows: Collection, source: SourceConfig, table: Table
+) -> dict[Role, Collection]:
+    if source.split_column is None:
+        return {"train": rows}
+    name, cells = table.names[table.position(source.split_column)], rows.marks["split_column"]
+    roles = roles_in(name, np.unique(cells).tolist())
+    if unknown := [repr(cell) for cell, role in roles.items() if role is None]:
+        raise InputError(
+            f"column {name!r} holds {listing(unknown, 5)}; give each row train, val or test",
+            file=table.path,
+        )
+    return {
+        role: rows.select(np.isin(cells, [cell for cell in roles if roles[cell] == role]))
+        for role in roles.values()
+        if role
+    }
+
+
+def _usual_roles(parts: dict[Role, Collection]) -> dict[Role, Collection]:
+    if "train" not in parts:
+        return {"train": parts.get("test") or parts["validation"]}
+    if "validation" in parts and "test" not in parts:
+        return {"train": parts["train"], "test": parts["validation"]}
+    return parts
+
+
+def _with_side_files(
+    part: Collection, source: SourceConfig, task: Task, reporter: Reporter
+) -> Collection:
+    if source.targets is not None and task != "autoencoder":
+        part = replace(part, targets=read_side(Path(source.targets), task, reporter))
+    if source.groups is not None:
+        if isinstance(part.inputs, ImageFiles):
+            raise InputError(
+                'images have no order; use "group_pattern", or "group" in a table',
+                file=source.groups,
+            )
+        groups = read_side(Path(source.groups), "classification", reporter)
+        return replace(part, groups=groups.values.reshape(-1))
+    if source.group_pattern is not None:
+        if not isinstance(part.inputs, ImageFiles):
+            raise InputError('has no file names for "group_pattern"', file=source.inputs)
+        return replace(part, groups=groups_in_names(part.inputs, source.group_pattern))
+    if source.group is not None and part.groups is None:
+        raise InputError('has no columns for "group"; use "group_pattern"', file=source.inputs)
+    return part
+
+
+def read_side(path: Path, task: Task, reporter: Reporter) -> RawTargets:
+    """Targets or groups in a file of their own."""
+    kind = kind_of(path)
+    if path.is_dir() or kind == "images":
+        raise InputError("must be an array file or a table, with a row per sample", file=path)
+    return read_side_array(path) if kind == "arrays" else read_side_table(path, task, reporter)
+
+
+def _checked(part: Collection, task: Task) -> Collection:
+    origin = str(part.inputs)
+    if part.targets is None and task != "autoencoder":
+        advice = 'give the source "targets" (or --targets), or use an .npz with x and y'
+        if isinstance(part.inputs, TableRows):
+            advice = f'give the source a "target" among {listing(part.inputs.table.names, 30)}'
+        elif isinstance(part.inputs, ImageFiles):
+            advice = "put the images in a folder per class, or give a table of names and targets"
+        raise InputError(f"has no targets; {advice}", file=origin)
+    if part.targets and len(part.targets.values) != len(part):
+        raise InputError(
+            f"has {len(part):,} samples, but {part.targets.origin} has "
+            f"{len(part.targets.values):,} targets; there must be one for each",
+            file=origin,
+        )
+    if part.groups is not None and len(part.groups) != len(part):
+        raise InputError(
+            f"has {len(part):,} samples, but {len(part.groups):,} groups are given", file=origin
+        )
+    return part

@@ -1,0 +1,114 @@
+"""Which rows of the training source go to which part, as the config asks."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted
+from cnnctl.data.collection import Role
+from cnnctl.data.config import DataConfig, Task
+from cnnctl.data.leaks.census import Census
+from cnnctl.data.leaks.lineage import LEARNT, NEW, TESTED, VALIDATED
+from cnnctl.data.split import Splitter
+
+
+def with_defaults(
+    config: DataConfig, task: Task, given: Collection[Role], has_groups: bool, validates: bool
+) -> DataConfig:
+    """Fill in the rates and the kind of split, knowing which parts are `given`."""
+    if config.split == "group" and not has_groups:
+        raise InputError(
+            'is "group", but data.train names none; give it "group" (a column, or an array in '
+            'its .npz), "groups" (a file) or "group_pattern" (for image names)',
+            place="data.split",
+        )
+    if config.split == "stratified" and task != "classification":
+        raise InputError(f'needs classes; for {task} use "random"', place="data.split")
+    if "validation" in given and config.validation_rate:
+        raise InputError("the data has a validation part; remove it", place="data.validation_rate")
+    if validates and "validation" not in given and config.validation_rate == 0:
+        raise InputError(
+            "is 0, but the training settings choose on a validation part; raise or remove it",
+            place="data.validation_rate",
+        )
+    usual_split = "stratified" if task == "classification" else "random"
+    if config.train.time is not None and config.split not in (None, "ordered"):
+        raise InputError(
+            'must be "ordered", since data.train has a "time"; remove one', place="data.split"
+        )
+    usual_split = "group" if has_groups else usual_split
+    defaults = {
+        "split": usual_split if config.train.time is None else "ordered",
+        "train_rate": None if config.folds else 1.0 if "test" in given else 0.8,
+        "validation_rate": 0.1 if validates and "validation" not in given else 0.0,
+    }
+    return config.model_copy(
+        update={key: value for key, value in defaults.items() if getattr(config, key) is None}
+    )
+
+
+def partition(
+    config: DataConfig,
+    given: Collection[Role],
+    census: Census,
+    classes: Array | None,
+    times: Array | None,
+    fold: int,
+    reporter: Reporter,
+) -> dict[Role, Array]:
+    """The int32 rows of each part that comes from the training source, which `census` is of."""
+    rows, rate = np.arange(len(census.sources[0]), dtype=np.int32), config.train_rate or 1
+    dealt: dict[Role, Array] = {"train": rows}
+    if not config.is_split:
+        return dealt
+    splitter = _splitter(config, census.units[rows], classes, times, reporter)
+    sides = census.earlier_sides()
+    if met := int((sides != NEW).sum()):
+        reporter.status(
+            f"{counted(met, 'sample')} were in earlier runs; those learnt are not tested"
+        )
+
+    def leans(held_out: int) -> Array:
+        # As time goes on, what was the future becomes the past, and is there to learn from.
+        stays_out = (sides == held_out) & (config.split != "ordered")
+        return np.where(sides < held_out, -1, stays_out)
+
+    if config.folds:
+        unlearnt = rows[sides != LEARNT]
+        enough = len(np.unique(splitter.units[unlearnt])) >= config.folds
+        _, dealt["test"] = splitter.fold(unlearnt if enough else rows, fold, config.folds)
+        dealt["train"] = np.setdiff1d(rows, dealt["test"])
+        if "test" in given:
+            reporter.notice("the data's own test part is not used: each fold is the test part")
+    elif rate < 1:
+        dealt["train"], rest = splitter.cut(rows, rate, "train_rate", leans(TESTED))
+        if "test" in given:
+            reporter.notice(f"train_rate leaves {counted(len(rest), 'sample')} unused")
+        else:
+            dealt["test"] = rest
+    if config.validation_rate:
+        share, key = 1 - config.validation_rate, "validation_rate"
+        dealt["train"], dealt["validation"] = splitter.cut(
+            dealt["train"], share, key, leans(VALIDATED)
+        )
+    return dealt
+
+
+def _splitter(
+    config: DataConfig, units: Array, classes: Array | None, times: Array | None, reporter: Reporter
+) -> Splitter:
+    if config.split != "ordered":
+        return Splitter(units, None if config.split == "random" else classes, config.split_seed)
+    if times is None or classes is None:
+        return Splitter(units, None, None, times)
+    in_order = classes[np.argsort(times, kind="stable")]
+    if np.count_nonzero(np.diff(in_order)) >= len(np.unique(classes)):
+        return Splitter(units, None, None, times)
+    reporter.notice(
+        "the classes were recorded one after another, so the latest rows of each are tested; "
+        "whatever drifts with time can pass for the class"
+    )
+    return Splitter(units, classes, None, times)

@@ -1,1 +1,0 @@
-"""A reader per file format. None of them knows about tasks, splits or networks."""

@@ -1,0 +1,87 @@
+"""A whole collection converted into a store, with the targets and names of what it holds."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.arrays.files import ArrayFile
+from cnnctl.data.arrays.samples import array_store
+from cnnctl.data.collection import Collection, TableRows
+from cnnctl.data.form import SampleForm
+from cnnctl.data.images.raster import Level
+from cnnctl.data.store import Store, chunk_rows, collect, digests
+from cnnctl.data.tables.samples import TableEncoder
+from cnnctl.data.targets import RawTargets
+
+
+@dataclass(frozen=True, eq=False)
+class SampleSet:
+    """Samples that parts pick their rows from."""
+
+    store: Store
+    identities: Array
+    """A uint64 per sample, equal for identical samples."""
+    names: Sequence[object]
+    targets: RawTargets | None
+    groups: Array | None
+    origin: str
+    kept: Array | slice
+    """Which of the collection's samples these are, as images may be unreadable."""
+    levels: Mapping[int, Level] = field(default_factory=dict)
+    """Of the image files that hold more than 8 bits, by their place in the collection."""
+
+    def fingerprint(self, targets: Array | None) -> str:
+        """A hash of the samples and their coded targets, in order."""
+        digest = hashlib.sha256(self.identities.tobytes())
+        if targets is not None:
+            digest.update(targets.tobytes())
+        return digest.hexdigest()[:32]
+
+
+def cache_folder(configured: str | None) -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(configured) if configured else Path(home) / "cnnctl"
+
+
+def make_sample_set(
+    collection: Collection, form: SampleForm, skip_unreadable: bool, cache: Path, reporter: Reporter
+) -> SampleSet:
+    inputs, targets, groups = collection.inputs, collection.targets, collection.groups
+    names: Sequence[object] = range(len(collection))
+    levels: Mapping[int, Level] = {}
+    identities = None
+    readable: Array | slice = slice(None)
+    if isinstance(inputs, ArrayFile):
+        store = array_store(inputs, form, cache, reporter)
+    elif isinstance(inputs, TableRows):
+        store = _table_store(inputs, form, cache, reporter)
+        names = [f"line {line}" for line in inputs.lines.tolist()]
+    else:
+        from cnnctl.data.images.samples import image_store
+
+        stored = image_store(inputs, form, skip_unreadable, cache, reporter)
+        store, readable, levels, identities = stored
+        names = list(compress(inputs.paths(), readable))
+        targets = targets.select(readable) if targets else None
+        groups = None if groups is None else groups[readable]
+    if identities is None:
+        chunks = reporter.track("comparing samples", store.chunks(), store.count)
+        identities = digests(sample for chunk in chunks for sample in chunk)
+        store.vouch(identities)
+    return SampleSet(store, identities, names, targets, groups, str(inputs), readable, levels)
+
+
+def _table_store(rows: TableRows, form: SampleForm, spill: Path, reporter: Reporter) -> Store:
+    encoder, shape, count = TableEncoder(rows.table, form), form.input_shape, len(rows.lines)
+    samples = map(encoder.encode, rows.table.blocks(chunk_rows(shape)))
+    tracked = reporter.track("reading rows", samples, count)
+    store = collect(tracked, count, shape, np.dtype(np.float64), spill)
+    encoder.report(reporter)
+    return store

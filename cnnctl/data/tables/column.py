@@ -1,0 +1,57 @@
+"""How one column of a table becomes features."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from cnnctl.core.strict import StrictModel
+from cnnctl.data.labels import category_key, in_natural_order, label_name, look_alike_key
+from cnnctl.data.tables.numbers import MISSING_LABELS
+
+MISSING_CATEGORY = "(missing)"
+
+
+class Column(StrictModel):
+    """How one column of a table becomes features."""
+
+    name: str
+    """The column's name."""
+    categories: list[str] | None = None
+    """For text, the values that each get a feature of 0 or 1."""
+    as_written: bool = False
+    """Whether the categories are spelt as in the table, and not with their case folded."""
+    fill: float | None = None
+    """For numbers, what a missing one is taken as."""
+
+    @property
+    def features(self) -> list[str]:
+        if self.categories is None:
+            return [self.name]
+        return [f"{self.name}={category}" for category in self.categories]
+
+    def coder(self) -> Callable[[str], int]:
+        """A function from a cell to the index of its category, or -1."""
+        codes = {category: code for code, category in enumerate(self.categories or [])}
+        if not self.as_written:
+            return lambda cell: codes.get(look_alike_key(spelling(cell)), -1)
+        # Beside `mW` and `MW`, a `mw` is neither.
+        alike = Counter(map(look_alike_key, codes))
+        loose = {
+            category_key(n): code for n, code in codes.items() if alike[look_alike_key(n)] == 1
+        }
+        return lambda cell: codes.get(name := spelling(cell), loose.get(category_key(name), -1))
+
+
+def spelling(cell: str) -> str:
+    return MISSING_CATEGORY if cell in MISSING_LABELS else label_name(cell)
+
+
+def choose_categories(counts: Counter[str]) -> list[str]:
+    """The commonest of each set of spellings that mean the same; all, where case has a meaning."""
+    alike: dict[str, list[str]] = {}
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+        alike.setdefault(look_alike_key(name), []).append(name)
+    categories = []
+    for key in in_natural_order(set(alike)):
+        names = alike[key]
+        categories += sorted(names) if len(set(map(category_key, names))) > 1 else names[:1]
+    return categories

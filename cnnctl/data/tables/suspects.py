@@ -1,0 +1,197 @@
+"""Finding the columns of a table through which a random split would flatter a model."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.data.collection import letter_words, roles_in
+from cnnctl.data.tables.numbers import MISSING_LABELS, is_number, parse_column
+from cnnctl.data.tables.table import Table
+from cnnctl.data.tables.times import is_sorted, parse_times
+
+SAMPLED_CELLS, FEWEST_SAMPLED_ROWS = 300_000, 1000
+FEWEST_ROWS, FEWEST_GROUPS, FEWEST_SUBJECTS, FEW_CATEGORIES = 10, 10, 5, 30
+ID_WORDS = {"id", "uid", "uuid", "guid"}
+COUNTER_WORDS = {"no", "nr", "num", "number", "code", "key", "serial", "accession"}
+COUNTER_NAME = re.compile(r"#|index|idx|row(names?)?", re.IGNORECASE)
+SAVED_INDEX = {"column 0", "Unnamed: 0"}
+"""Where pandas and R save row numbers, which start again in tables that were joined."""
+SUBJECT_WORDS = {
+    *("patient", "subject", "subj", "participant", "person", "user", "customer", "client"),
+    *("speaker", "writer", "lesion", "case", "specimen", "animal", "mouse", "donor", "household"),
+    *("session", "recording", "video", "slide", "study", "mrn", "pid"),
+}
+TIME_WORDS = {"time", "timestamp", "datetime", "date", "ts", "t", "epoch", "frame", "unixtime"}
+MEASURE_WORDS = {
+    *TIME_WORDS,
+    *("year", "age", "day", "month", "hour", "x", "y", "size", "length", "count", "of", "dose"),
+    *("temperature", "angle", "distance", "speed", "depth", "price", "wavelength", "frequency"),
+}
+BIRTH_WORDS = {"birth", "born", "dob", "birthday", "birthdate"}
+SURPRISING_COLLISIONS = 5
+"""Amounts that should coincide this often do so at least once, in over 99 of 100 tables."""
+SLIPS = 0.02
+"""The share of identifiers that may repeat by mistake."""
+ALIKE, PURE, SMOOTH = 0.2, 0.9, 0.9
+
+
+def sample_columns(table: Table) -> list[list[str]]:
+    """The cells of each column, in as many first rows as are quick to read."""
+    rows: list[list[str]] = []
+    for block in table.blocks():
+        rows += block.rows
+        if len(rows) * len(table.names) > SAMPLED_CELLS and len(rows) >= FEWEST_SAMPLED_ROWS:
+            break
+    return [list(map(str.strip, column)) for column in zip(*rows, strict=False)]
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """Columns by their positions."""
+
+    groups: list[int]
+    """The coarsest first."""
+    serials: list[int]
+    split_column: int | None
+    time: int | None
+    drifts: bool
+    """Whether neighbours in that time, or else in the file, are alike."""
+
+
+def find_suspects(
+    table: Table, columns: list[list[str]], candidates: Sequence[int], target: int | None
+) -> Suspects:
+    named = [(position, table.names[position], columns[position]) for position in candidates]
+    split = next((p for p, name, cells in named if _gives_parts(name, cells)), None)
+    if len(candidates) == 1:  # whatever it looks like, it is the input
+        return Suspects([], [], None, None, drifts=False)
+    targets = Likeness(None if target is None else columns[target])
+    timed = {p: times for p, name, cells in named if (times := _times(name, cells)) is not None}
+    drifting = [p for p, times in timed.items() if targets.drift(np.argsort(times, kind="stable"))]
+    time = next(iter(drifting + [p for p, times in timed.items() if is_sorted(times, 0.9)]), None)
+    named = [each for each in named if each[0] not in (split, *timed)]
+    groups = [p for p, name, cells in named if _holds_groups(name, cells, targets)]
+    groups.sort(key=lambda position: len(set(columns[position])))
+    serials = [p for p, name, cells in named if p not in groups and _is_serial(name, cells)]
+    others = [cells for position, _, cells in named if position not in serials]
+    drifts = bool(drifting) or (time is None and _is_log(others, targets))
+    return Suspects(groups, serials, split, time, drifts)
+
+
+class Likeness:
+    """How much more alike the targets of some pairs of rows are than chance: from 0 up to 1."""
+
+    def __init__(self, cells: list[str] | None) -> None:
+        self.codes = np.unique(cells or [""], return_inverse=True)[1]
+        self.classes = int(self.codes.max()) + 1
+        self.numbers = _numbers(cells) if cells and self.classes > FEW_CATEGORIES else None
+
+    def of(self, first: Array, second: Array, as_labels: bool = False) -> float:
+        if self.classes == 1 or len(first) < FEWEST_ROWS:
+            return 0
+        if self.numbers is not None and not as_labels:
+            return _correlation(self.numbers[first], self.numbers[second])
+        chance = np.square(np.bincount(self.codes) / len(self.codes)).sum()
+        return float(((self.codes[first] == self.codes[second]).mean() - chance) / (1 - chance))
+
+    def drift(self, order: Array) -> bool:
+        return self.of(order[1:], order[:-1]) > max(ALIKE, 4 / math.sqrt(len(order)))
+
+
+def _numbers(cells: list[str]) -> Array | None:
+    """The values if nearly all cells are numbers, with their mean for the others."""
+    for mark in (".", ","):
+        values = parse_column(cells, mark)
+        if (known := np.isfinite(values)).mean() > 0.9:
+            return np.where(known, values, values[known].mean())
+    return None
+
+
+def _correlation(first: Array, second: Array) -> float:
+    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0
+
+
+def _gives_parts(name: str, cells: list[str]) -> bool:
+    roles = roles_in(name, {*cells} - {""}) if len(set(cells)) < FEWEST_ROWS else {}
+    return "train" in roles.values() and None not in roles.values() and len(roles) > 1
+
+
+def _times(name: str, cells: list[str]) -> Array | None:
+    """Dates, or numbers that are named as a time and stand in order."""
+    words = set(letter_words(name))
+    are_numbers = is_number(cells[0])
+    if words & BIRTH_WORDS or (are_numbers and not words & TIME_WORDS):
+        return None
+    try:
+        parse_times(cells[:1])  # most columns fail at once
+        times = parse_times(cells)
+    except ValueError:
+        return None
+    is_stamp = not are_numbers or is_sorted(times) or words & {"timestamp", "datetime", "date"}
+    return times if is_stamp and len(np.unique(times)) >= FEWEST_ROWS else None
+
+
+def _holds_groups(name: str, cells: list[str], targets: Likeness) -> bool:
+    words, distinct = set(letter_words(name)), set(cells) - MISSING_LABELS
+    is_subject = words & SUBJECT_WORDS and words <= SUBJECT_WORDS | ID_WORDS | COUNTER_WORDS | {
+        "name"
+    }
+    fewest = FEWEST_SUBJECTS if is_subject else FEWEST_GROUPS
+    if (
+        name in SAVED_INDEX
+        or len(distinct) < fewest
+        or not (is_subject or words & ID_WORDS or not is_number(min(distinct)))
+    ):
+        return False
+    rows = np.flatnonzero([cell in distinct for cell in cells])
+    rows = rows[np.argsort(np.array(cells)[rows], kind="stable")]
+    repeats = np.array([cells[a] == cells[b] for a, b in zip(rows[1:], rows[:-1], strict=True)])
+    if is_subject or (words & ID_WORDS and len(distinct) > FEW_CATEGORIES):
+        return bool(repeats.mean() > (0 if is_subject else SLIPS))
+    # Under any other name, only many small sets of rows that each have one target are groups.
+    is_many = words & ID_WORDS or (len(distinct) >= 2 * FEWEST_GROUPS and repeats.mean() > ALIKE)
+    return (
+        bool(is_many) and targets.of(rows[1:][repeats], rows[:-1][repeats], as_labels=True) > PURE
+    )
+
+
+def _is_serial(name: str, cells: list[str]) -> bool:
+    """Whether the column is named as one, or its numbers behave as no amounts do."""
+    words, count = letter_words(name), len(cells)
+    distinct = set(cells)
+    if name not in SAVED_INDEX and not ID_WORDS.intersection(words) and len(distinct) < count:
+        return False
+    if not all(cell.isdecimal() and len(cell) < 19 for cell in distinct - MISSING_LABELS):
+        return False
+    if name in SAVED_INDEX or ID_WORDS.intersection(words):
+        return name in SAVED_INDEX or len(distinct) > min(FEW_CATEGORIES, max(2, count // 2))
+    # By the last word, since `number of visits` is a measure.
+    if COUNTER_NAME.fullmatch(name) or COUNTER_WORDS.intersection(words[-1:]):
+        return True
+    if count < FEWEST_ROWS or MEASURE_WORDS.intersection(words) or distinct & MISSING_LABELS:
+        return False
+    numbers = np.array(cells, np.int64)
+    span = int(np.ptp(numbers)) + 1
+    is_crowded = count**2 / 2 / span >= SURPRISING_COLLISIONS
+    is_far_from_zero = numbers.min() >= max(1000, span)
+    return span == count or is_crowded + is_sorted(numbers) + int(is_far_from_zero) >= 2
+
+
+def _is_log(columns: list[list[str]], targets: Likeness) -> bool:
+    """Whether the inputs wander from row to row as readings do, and the target with them."""
+    order = np.arange(len(targets.codes))
+    if not targets.drift(order):
+        return False
+    if targets.numbers is None:
+        is_by_target = int(np.count_nonzero(np.diff(targets.codes))) < 3 * targets.classes
+    else:
+        is_by_target = is_sorted(targets.numbers)
+    varied = (_numbers(cells) for cells in columns if len(set(cells)) > FEW_CATEGORIES)
+    readings = [values for values in varied if values is not None]
+    if is_by_target or len(readings) < 2 or any(is_sorted(values, 0.9) for values in readings):
+        return False
+    return bool(np.median([_correlation(values[1:], values[:-1]) for values in readings]) > SMOOTH)

@@ -1,0 +1,1 @@
+"""From what `data` has found to a config."""

@@ -1,0 +1,55 @@
+"""A config in the making, with the reason for each choice."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cnnctl.data.config import Task
+from cnnctl.network.pretrained.backbone import Backbone
+
+Fields = dict[str, Any]
+
+PATH_KEYS = ("inputs", "targets", "folder")
+
+
+@dataclass
+class Draft:
+    """Its paths are absolute until it is written."""
+
+    task: Task = "classification"
+    sources: dict[str, Fields] = field(default_factory=dict)
+    data: Fields = field(default_factory=dict)
+    """The keys of the `data` section other than its sources."""
+    network: Fields = field(default_factory=dict)
+    training: Fields = field(default_factory=dict)
+    backbone: Backbone | None = None
+    """The pretrained network to start from."""
+    choices: list[tuple[str, str]] = field(default_factory=list)
+
+    def explain(self, subject: str, choice: str) -> None:
+        self.choices.append((subject, choice))
+
+    def data_section(self) -> Fields:
+        return self.sources | self.data
+
+    def written(self, folder: Path) -> Fields:
+        """The config as a file in `folder` holds it."""
+        sources = {role: _written(source, folder) for role, source in self.sources.items()}
+        return {
+            "task": self.task,
+            "data": sources | self.data,
+            "network": self.network,
+            "training": self.training,
+        }
+
+
+def _written(source: Fields, folder: Path) -> Fields | str:
+    paths = {key: _nearby(source[key], folder) for key in PATH_KEYS if key in source}
+    return paths["inputs"] if len(source) == 1 else source | paths
+
+
+def _nearby(path: str, folder: Path) -> str:
+    """Relative, so that a project can move, unless the data lives far from it."""
+    relative = Path(os.path.relpath(path, folder.resolve()))
+    return relative.as_posix() if relative.parts.count("..") <= 2 else path

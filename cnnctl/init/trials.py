@@ -1,0 +1,65 @@
+"""Trying a draft on its data, which is already loaded. The test part is never looked at."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from cnnctl.backends.base import Backend
+from cnnctl.config.source import read_config
+from cnnctl.core.errors import RunError
+from cnnctl.core.ranks import Ranks
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.loading import Dataset
+from cnnctl.data.part import Part
+from cnnctl.data.split import Splitter
+from cnnctl.init.draft import Draft
+from cnnctl.runs.setup import Setup, set_up
+from cnnctl.training.fit import Keeper, Loop
+from cnnctl.training.interrupts import Interrupts
+from cnnctl.training.plan import Plan
+
+FOLDS = 5
+ENOUGH_SCORED = 1000
+
+
+def rehearse(draft: Draft, dataset: Dataset) -> Setup:
+    """Check the draft as `train` will."""
+    config = read_config(draft.written(Path())).config
+    augment = config.data.augment if config.data else []
+    data = dataset.config.model_copy(update={"augment": augment})
+    return set_up(config, replace(dataset, config=data))
+
+
+def can_cross_validate(dataset: Dataset) -> bool:
+    return len(np.unique(dataset.train.units)) >= 2 * FOLDS
+
+
+def cross_validate(draft: Draft, dataset: Dataset, backend: Backend) -> float:
+    """The mean loss on training rows that were left out; infinite if training diverges."""
+    plan = rehearse(draft, dataset).plan
+    train = plan.train
+    classes = train.all_targets if draft.task == "classification" else None
+    splitter = Splitter(np.asarray(train.all_units), classes, seed=0)
+    total = scored = 0.0
+    for fold in range(FOLDS):
+        inner, outer = splitter.fold(train.rows, fold, FOLDS)
+        trial = replace(plan, train=replace(train, rows=inner), validation=None, test=None)
+        total += len(outer) * _loss(trial, replace(train, rows=outer), backend)
+        scored += len(outer)
+        if scored >= ENOUGH_SCORED:
+            break
+    return total / scored
+
+
+def _loss(plan: Plan, left_out: Part, backend: Backend) -> float:
+    loop = Loop(plan, backend, Ranks(), Reporter())
+    loop.start_from(plan.spec.network.initialize(plan.training.seed))
+    try:
+        # Never entered, so Ctrl-C ends `init` instead of one trial.
+        loop.run(Keeper(), Interrupts())
+    except RunError:
+        return math.inf
+    loop.scorer.load(loop.result())
+    return float(loop.scorer.scores(left_out)["loss"])

@@ -1,1 +1,0 @@
-"""From a config file and `--set` values to a `Config`, or to one clear message."""

@@ -1,1 +1,0 @@
-"""Pretrained trunks: timm's weights, laid out as ordinary layers."""

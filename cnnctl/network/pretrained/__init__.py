@@ -1,0 +1,1 @@
+"""Pretrained backbones: their weights, laid out as ordinary layers."""

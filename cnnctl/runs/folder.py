@@ -1,0 +1,107 @@
+"""The folder that a run writes, which no other run may touch."""
+
+import fcntl
+import itertools
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from cnnctl.core.errors import InputError
+from cnnctl.model.file import MODEL_NAME
+from cnnctl.runs.provenance import FINGERPRINTS
+
+RUNS = Path("runs")
+CONFIG, LOG, CHECKPOINT, CURVES = "config.json", "log.csv", "checkpoint.npz", "curves.png"
+REPORT, FOLDS = "report.html", "folds.csv"
+
+
+def fold_name(fold: int) -> str:
+    return f"fold-{fold + 1}"
+
+
+RUN_FILES = (MODEL_NAME, CHECKPOINT, LOG, CONFIG, CURVES, REPORT, FOLDS, FINGERPRINTS, fold_name(0))
+
+
+class RunFolder:
+    """Nothing is created until `claim`, so that a refused config leaves no folder behind."""
+
+    def __init__(self, out: Path | None, name: str, resume: bool) -> None:
+        self.path = out or RUNS / name
+        self.resume = resume
+        self._is_chosen = out is not None
+        self._lock: int | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).exists()
+
+    def check(self, has_folds: bool) -> None:
+        """Refuse a wrong destination early, before the data is loaded."""
+        if self.resume:
+            self._require_run(has_folds)
+        elif self._is_chosen:
+            self._require_free()
+
+    def claim(self) -> None:
+        """Create the folder, and hold it against other processes."""
+        if self._lock is not None:
+            return
+        try:
+            if self._is_chosen:
+                self.path.mkdir(parents=True, exist_ok=True)
+            else:
+                self._create_numbered()
+            self._lock = os.open(self.path, os.O_RDONLY)
+        except OSError as error:
+            message = f"cannot be made a run folder: {error.strerror}; choose another with --out"
+            raise InputError(message, file=self.path) from error
+        # Some network file systems have no locks, which is no reason not to train.
+        with suppress(OSError):
+            try:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError("is in use by a run that is still going", file=self.path) from None
+        if not self.resume:
+            self._require_free()
+        for name in RUN_FILES:
+            for left_by_a_kill in self.path.glob(f".{name}.*.partial"):
+                left_by_a_kill.unlink()
+
+    def _create_numbered(self) -> None:
+        first = self.path
+        first.parent.mkdir(exist_ok=True)
+        for number in itertools.count(2):
+            with suppress(FileExistsError):
+                self.path.mkdir()
+                return
+            self.path = first.with_name(f"{first.name}-{number}")
+
+    def _require_free(self) -> None:
+        found = [name for name in RUN_FILES if self.has(name)]
+        if self.has(LOG) or self.has(fold_name(0)):
+            remedy = "choose another --out, or continue that run with --resume"
+            raise InputError(f"already holds a run; {remedy}", file=self.path)
+        if found:
+            remedy = "which a run would overwrite; choose another --out"
+            raise InputError(f"already holds {found[0]}, {remedy}", file=self.path)
+
+    def _require_run(self, has_folds: bool) -> None:
+        if not self._is_chosen:
+            raise InputError("needs --out, to name the run to continue", place="--resume")
+        if not any(self.has(name) for name in (CHECKPOINT, LOG, fold_name(0))):
+            remedy = "leave out --resume to start one"
+            raise InputError(
+                f"holds no run, so no {CHECKPOINT} to resume; {remedy}", file=self.path
+            )
+        if self.has(MODEL_NAME) and not self.has(CHECKPOINT):
+            remedy = f"to go on from its {MODEL_NAME}, name that in network.weights"
+            raise InputError(f"has no {CHECKPOINT} to resume; {remedy}", file=self.path)
+        if self.has(fold_name(0)) != has_folds:
+            raise InputError("cannot resume, since data.folds has changed", file=self.path)

@@ -1,0 +1,113 @@
+"""Making sure that a run continues, and that all ranks start, with the same config and data."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+from pydantic import ValidationError
+
+from cnnctl.config.places import Keys, differences, format_place, format_value
+from cnnctl.config.whole import Config
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.core.ranks import Ranks
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import listing
+from cnnctl.core.version import VERSION
+from cnnctl.data.config import Leak
+from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.model.archive import Archive, read_archive
+from cnnctl.runs.provenance import read_provenance
+from cnnctl.runs.setup import Setup
+from cnnctl.training.checkpoint import Checkpoint, unpack_checkpoint
+
+LENGTHS = (("training", "epochs"), ("training", "iterations"))
+SOURCES = ("train", "validation", "test")
+SOURCE_PATHS = ("inputs", "targets", "folder", "groups")
+ADVICE = "undo that, or train in a new folder (network.weights can start from this model)"
+
+
+def identity(setup: Setup) -> dict[str, Any]:
+    """What a checkpoint must match."""
+    return {"config": setup.config.written(), "fingerprint": setup.dataset.fingerprint}
+
+
+def as_first_split(config: Config, path: Path) -> tuple[Config, Lineage]:
+    """The config and the earlier runs under which the checkpoint's data was split."""
+    archive = read_archive(path, with_arrays=False)
+    saved = _saved_identity(archive, path)[0].data
+    if config.data and saved and not config.data.allow_leaks:
+        data = config.data.model_copy(update={"allow_leaks": saved.allow_leaks})
+        config = config.model_copy(update={"data": data})
+    if config.network.weights is None:
+        return config, Lineage()
+    return config, read_provenance(path).lineage.before_last_run()
+
+
+def open_checkpoint(path: Path, setup: Setup, reporter: Reporter) -> Checkpoint:
+    """The checkpoint's state, unless the config or the data has changed in more than length."""
+    archive = read_archive(path)
+    config, fingerprint = _saved_identity(archive, path)
+    extensions: list[str] = []
+    changes: list[str] = []
+    for keys, old, new in differences(config.written(), setup.config.written()):
+        if _is_data_path(keys):
+            continue  # data may move, as to another machine; the fingerprint says if it changed
+        change = f"{format_place(keys)} was {_show(old)} and is now {_show(new)}"
+        is_longer = keys in LENGTHS and None not in (old, new) and new > old
+        (extensions if is_longer else changes).append(change)
+    if fingerprint != setup.dataset.fingerprint and not changes:
+        changes.append(f"the data in {setup.dataset.config.train.inputs} or its parts has changed")
+    if changes:
+        raise InputError(f"cannot resume: {listing(changes, 5)}; {ADVICE}", file=path)
+    checkpoint = unpack_checkpoint(archive, setup.plan, path)
+    if extensions:
+        reporter.notice(
+            f"Extending the run: {extensions[0]}. The schedule is stretched to the new length."
+        )
+    return checkpoint
+
+
+def _saved_identity(archive: Archive, path: Path) -> tuple[Config, str]:
+    """Read as a config, so that keys which were added since then take their defaults."""
+    try:
+        run = archive.meta["run"]
+        if archive.meta["format"] == 1:  # it was split with no thought of these
+            run["config"]["data"]["allow_leaks"] = list(get_args(Leak))
+        return Config.model_validate(run["config"]), run["fingerprint"]
+    except (KeyError, TypeError, ValidationError):
+        message = f"is not a checkpoint that cnnctl {VERSION} can resume; train in a new folder"
+        raise InputError(message, file=path) from None
+
+
+def _is_data_path(keys: Keys) -> bool:
+    in_source = len(keys) == 3 and keys[1] in SOURCES and keys[2] in SOURCE_PATHS
+    return keys[0] == "data" and (in_source or keys[1:] == ("cache",))
+
+
+def _show(value: Any) -> str:
+    return "not set" if value is None else format_value(value, 200)
+
+
+def require_agreement(ranks: Ranks, setup: Setup, step: int, parameters: Array) -> None:
+    """Refuse ranks that would not train the same model. Their paths may differ."""
+    if ranks.size == 1:
+        return
+    paths = {"data": {*SOURCES, "cache"}, "network": {"weights", "pretrained"}}
+    config = setup.config.model_dump(mode="json", exclude=paths)
+    facts = {
+        "config": json.dumps(config, sort_keys=True).encode(),
+        "data": setup.dataset.fingerprint.encode(),
+        "checkpoint": str(step).encode(),
+        "starting weights": parameters.tobytes(),
+    }
+    digests = b"".join(hashlib.sha256(fact).digest()[:8] for fact in facts.values())
+    everyone = ranks.gather(np.frombuffer(digests, np.uint64))
+    for name, column in zip(facts, everyone.T, strict=True):
+        if (column != column[0]).any():
+            raise InputError(
+                f"rank {(column != column[0]).argmax()} and rank 0 differ in their {name}; "
+                "every machine needs the same config, data and run folder"
+            )

@@ -1,0 +1,171 @@
+"""Resolving a config against its data, and refusing what cannot work before any training."""
+
+import math
+from dataclasses import dataclass, replace
+
+from cnnctl.config.whole import Config
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted, listing
+from cnnctl.data.augment import Augmenter
+from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.data.loading import Dataset, load_dataset
+from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.evaluation.metrics import LOGGED
+from cnnctl.evaluation.threshold import RecallThreshold
+from cnnctl.model.spec import ModelSpec
+from cnnctl.network.network import Network, build_network
+from cnnctl.network.objective import check_output, closing_operator
+from cnnctl.network.pretrained.backbone import Backbone, open_backbone, with_backbone_rate
+from cnnctl.training.config import DEFAULT_EPOCHS, MAX_STEPS
+from cnnctl.training.plan import Plan
+
+REACH = {
+    "relu": (0, math.inf),
+    "relu6": (0, 6),
+    "sigmoid": (0, 1),
+    "softmax": (0, 1),
+    "tanh": (-1, 1),
+    "gelu": (-0.17, math.inf),
+    "silu": (-0.279, math.inf),
+}
+"""The values that an activation can give."""
+REACH_SLACK = 1e-5
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    """With every default filled in."""
+    dataset: Dataset
+    plan: Plan
+
+
+def prepare(
+    config: Config, reporter: Reporter, fold: int = 0, earlier: Lineage | None = None
+) -> Setup:
+    """Load the data and set the config up on it."""
+    if config.data is None:
+        raise InputError('is missing; add {"train": PATH} to say what to train on', place="data")
+    config.training.loss.objective(config.task)  # refuse it before a long load
+    shape = tuple(config.network.input) if config.network.input else None
+    if backbone := backbone_of(config):
+        shape = backbone.sized(config.network)
+    dataset = load_dataset(
+        config.data,
+        config.task,
+        shape,
+        needs_validation=config.training.needs_validation,
+        fold=fold,
+        pixel_standard=backbone.pixel_standard if backbone else None,
+        earlier=earlier,
+        reporter=reporter,
+    )
+    return set_up(config, dataset)
+
+
+def backbone_of(config: Config) -> Backbone | None:
+    """The pretrained backbone that the config names, if any."""
+    if config.network.pretrained is None:
+        return None
+    if config.data and config.data.normalize != "standard":
+        raise InputError(
+            "a pretrained network brings its own normalisation; remove it", place="data.normalize"
+        )
+    return open_backbone(config.network.pretrained)
+
+
+def set_up(config: Config, dataset: Dataset) -> Setup:
+    spec = build_spec(config, dataset.preprocessing)
+    training, network = config.training, spec.network
+    spec = replace(
+        spec,
+        class_weights=training.loss.weights(spec.classes, dataset.train.targets),
+        lineage=dataset.lineage.name,
+    )
+    augmenter = None
+    if dataset.config.augment:
+        augmenter = Augmenter(dataset.config.augment, network.input_shape, training.seed)
+    filled = {
+        "epochs": None if training.iterations else training.epochs or DEFAULT_EPOCHS,
+        "loss": training.loss.model_copy(update={"type": spec.objective.loss}),
+    }
+    training = training.model_copy(update=filled)
+    plan = Plan(spec, training, dataset.train, dataset.validation, dataset.test, augmenter)
+    if not spec.classes:
+        _check_reach(network, dataset)
+    _check_choices(plan)
+    sections = {"data": dataset.config, "network": spec.config, "training": training}
+    return Setup(config.model_copy(update=sections), dataset, plan)
+
+
+def build_spec(config: Config, preprocessing: Preprocessing) -> ModelSpec:
+    """Build the network for samples and targets of this form."""
+    shape, names = preprocessing.input_shape, preprocessing.targets.names
+    wanted, meaning = {
+        "classification": ((len(names),), f"{len(names):,} classes ({listing(names, 5)})"),
+        "multilabel": ((len(names),), counted(len(names), "label")),
+        "regression": ((len(names),), counted(len(names), "target")),
+        "autoencoder": (shape, f"inputs of {list(shape)} to reconstruct"),
+    }[config.task]
+    layers = config.network.with_units(math.prod(wanted)).model_copy(update={"input": list(shape)})
+    backbone, optimizer = backbone_of(config), config.training.optimizer
+    layers = with_backbone_rate(layers, optimizer.type, optimizer.learning_rate)
+    network = backbone.network(layers) if backbone else build_network(layers.layers, shape)
+    objective, threshold = config.training.loss.objective(config.task), config.training.threshold
+    check_output(network, objective.link, wanted, meaning)
+    fixed = None if isinstance(threshold, RecallThreshold) else threshold
+    return ModelSpec(layers, network, preprocessing, objective, threshold=fixed, backbone=backbone)
+
+
+def _check_reach(network: Network, dataset: Dataset) -> None:
+    """Refuse a last activation that cannot give the values that it must learn."""
+    last = closing_operator(network.operators)
+    if last.layer.type not in REACH:
+        return
+    if (targets := dataset.train.targets) is None:
+        low, high = dataset.preprocessing.normalized_range
+        what, remedy = "normalised inputs", 'remove it, or for pixels set data.normalize to "unit"'
+    else:
+        low, high = float(targets.min()), float(targets.max())
+        what, remedy = "standardised targets", "remove it"
+    least, most = REACH[last.layer.type]
+    if low < least - REACH_SLACK or high > most + REACH_SLACK:
+        raise last.site.error(
+            f"{last.layer.type} gives values from {least:g} to {most:g}, so it cannot reach the "
+            f"{what}, which span {low:.3g} to {high:.3g}; {remedy}"
+        )
+
+
+def _check_choices(plan: Plan) -> None:
+    training, task = plan.training, plan.spec.targets.task
+    if training.early_stopping and training.early_stopping.monitor not in LOGGED[task]:
+        raise InputError(
+            f"found {training.early_stopping.monitor}, but {task} has {listing(LOGGED[task])}",
+            place="training.early_stopping.monitor",
+        )
+    if plan.length.total > MAX_STEPS:
+        raise InputError(
+            f"comes to {plan.length.total:,} steps, past the limit of {MAX_STEPS:,}",
+            place="training.epochs",
+        )
+    if training.threshold is not None:
+        _check_threshold(plan)
+
+
+def _check_threshold(plan: Plan) -> None:
+    spec, place = plan.spec, "training.threshold"
+    positive, task = spec.targets.positive, spec.targets.task
+    by_recall = isinstance(plan.training.threshold, RecallThreshold)
+    if positive is None:
+        if task == "multilabel" and not by_recall:
+            return
+        found = f"{len(spec.classes)} classes" if task == "classification" else task
+        raise InputError(f"needs exactly two classes, but this has {found}; remove it", place=place)
+    targets = plan.validation.targets if plan.validation else None
+    if by_recall and (targets is None or positive not in targets):
+        raise InputError(
+            f"the validation part has no sample of {spec.classes[positive]} to measure "
+            "recall on; raise data.validation_rate",
+            place=place,
+        )

@@ -1,0 +1,102 @@
+"""The weights that a new run starts from: random, pretrained, or an earlier model's."""
+
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import listing
+from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.tables.column import Column
+from cnnctl.model.archive import read_archive
+from cnnctl.model.file import checked_weights, model_path, read_meta
+from cnnctl.model.spec import ModelSpec
+from cnnctl.network.network import Weights
+from cnnctl.network.operator import walk
+
+
+def starting_weights(spec: ModelSpec, seed: int, reporter: Reporter) -> Weights:
+    network = spec.network
+    if spec.backbone and spec.config.weights is None:
+        return spec.backbone.weights(network, seed, reporter.notice)
+    random = network.initialize(seed)
+    if spec.config.weights is None:
+        return random
+    path = model_path(Path(spec.config.weights))
+    meta, arrays = read_archive(path)
+    fresh = network.name_arrays(random)
+    if unused := [name for name in arrays if name.startswith("layers.") and name not in fresh]:
+        reporter.notice(f"{path}: this network has no place for {listing(unused, 4)}.")
+    head = _head(spec, fresh)
+    try:
+        old = read_meta(meta).preprocessing if meta else spec.preprocessing
+        arrays |= _by_column_name(spec, old, arrays, reporter)
+        if _has_other_outputs(spec, old.targets.names, arrays, head):
+            reporter.notice(f"{path} has other outputs, so {listing(list(head))} start at random.")
+            arrays |= head
+        weights = checked_weights(network, arrays)
+    except InputError as error:
+        error.file = path
+        error.message += "; network.weights takes a model with the same layers and inputs"
+        raise
+    reporter.status(f"Starting from the weights in {path}.")
+    return weights
+
+
+def _by_column_name(
+    spec: ModelSpec, old: Preprocessing, arrays: dict[str, Array], reporter: Reporter
+) -> dict[str, Array]:
+    """The first weight, with its rows moved to where their columns of the table are now."""
+    before, now = old.feature_names, spec.preprocessing.feature_names
+    if not before or not now or before == now:
+        return {}
+    had, has = ([column.name for column in form.columns] for form in (old, spec.preprocessing))
+    if differing := [name for name in had + has if name not in had or name not in has]:
+        raise InputError(f"its table and this one differ in the columns {listing(differing)}")
+    first = next(each for each in spec.network.operators if each.layer.type != "dropout")
+    name = f"{first.path}.weight"
+    is_plain = first.layer.type == "dense" and len(first.site.shape) == 1
+    if (
+        not is_plain
+        or spec.targets.task == "autoencoder"
+        or len(arrays.get(name, ())) != len(before)
+    ):
+        raise InputError(
+            f"was trained on {listing(before)}, in that order, but now has {listing(now)}"
+        )
+    places = _earlier_places(old.columns, spec.preprocessing.columns)
+    if new := [feature for feature, place in zip(now, places, strict=True) if place < 0]:
+        reporter.notice(f"New categories start with weights of 0: {listing(new)}.")
+    return {name: np.where(np.array(places)[:, None] < 0, 0, arrays[name][places])}
+
+
+def _earlier_places(before: list[Column], now: list[Column]) -> list[int]:
+    """Where each feature was, or -1. A category may have been spelt another way."""
+    starts = accumulate((len(column.features) for column in before), initial=0)
+    earlier = {column.name: (column, start) for column, start in zip(before, starts, strict=False)}
+    places = []
+    for column in now:
+        old, start = earlier[column.name]
+        if (old.categories is None) != (column.categories is None):
+            raise InputError(f"column {column.name!r} has changed between numbers and categories")
+        codes = [0] if column.categories is None else map(old.coder(), column.categories)
+        places += [start + code if code >= 0 else -1 for code in codes]
+    return places
+
+
+def _head(spec: ModelSpec, arrays: dict[str, Array]) -> dict[str, Array]:
+    """The arrays of the last layer that has a weight."""
+    last = [each for each in walk(spec.network.operators) if "weight" in each.parameters][-1]
+    return {f"{last.path}.{name}": arrays[f"{last.path}.{name}"] for name in last.parameters}
+
+
+def _has_other_outputs(
+    spec: ModelSpec, names: list[str], arrays: dict[str, Array], head: dict[str, Array]
+) -> bool:
+    name, weight = next(iter(head.items()))
+    if name not in arrays or arrays[name].shape[:-1] != weight.shape[:-1]:
+        return False
+    return arrays[name].shape != weight.shape or names != spec.targets.names

@@ -1,0 +1,87 @@
+"""Stand-ins for the data, for the jobs that need only its shape."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from cnnctl.config.whole import Config
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted
+from cnnctl.data.part import Part
+from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.store import MemoryStore
+from cnnctl.data.targets import MOST_CLASSES, TargetCoding
+from cnnctl.model.spec import ModelSpec
+from cnnctl.network.layers.linear import Dense
+from cnnctl.network.network import build_network
+from cnnctl.runs.setup import backbone_of, build_spec, prepare
+
+
+def outline(config: Config, reporter: Reporter) -> ModelSpec:
+    """The config's spec. The data is read only if the network leaves a size to it."""
+    network = config.network
+    is_open = any(isinstance(each, Dense) and each.units is None for each in network.layers)
+    if config.data and (is_open or network.input is None):
+        return prepare(config, reporter).plan.spec
+    return spec_without_data(config)
+
+
+def spec_without_data(config: Config) -> ModelSpec:
+    """A spec for the inputs of `random_part`."""
+    layers, task = config.network, config.task
+    if backbone := backbone_of(config):
+        layers = layers.model_copy(update={"input": list(backbone.sized(layers))})
+        config = config.model_copy(update={"network": layers})
+    if layers.input is None:
+        raise InputError(
+            "is missing; without data to take it from, give it, as in [28, 28, 1]",
+            place="network.input",
+        )
+    shape = tuple(layers.input)
+    if task == "autoencoder":
+        layers = layers.with_units(math.prod(shape))
+    network = backbone.network(layers) if backbone else build_network(layers.layers, shape)
+    outputs = 0 if task == "autoencoder" else math.prod(network.output_shape)
+    if outputs > MOST_CLASSES:
+        raise network.operators[-1].site.error(
+            f"the network ends in {counted(outputs, 'value')}, past the limit of {MOST_CLASSES:,} "
+            "classes or targets; end it with a dense layer"
+        )
+    targets = TargetCoding(
+        task=task,
+        names=[str(index) for index in range(outputs)],
+        mean=[0.0] * outputs,
+        deviation=[1.0] * outputs,
+    )
+    channels = shape[-1]
+    preprocessing = Preprocessing(
+        shape=list(shape),
+        mean=[127.5] * channels,
+        scale=[1 / 74] * channels,
+        low=[0.0] * channels,
+        high=[255.0] * channels,
+        targets=targets,
+    )
+    spec = build_spec(config, preprocessing)
+    return replace(spec, class_weights=[1.0] * outputs)
+
+
+def stored_dtype(spec: ModelSpec) -> str:
+    """The type that such samples usually have: bytes for pictures."""
+    return "uint8" if len(spec.network.input_shape) == 3 else "float32"
+
+
+def random_part(spec: ModelSpec, count: int, seed: int = 0) -> Part:
+    """Noise from 0 to 255, with random targets."""
+    random, outputs = np.random.default_rng(seed), spec.targets.outputs
+    noise = random.integers(256, size=(count, *spec.network.input_shape), dtype=np.uint8)
+    targets: Array | None = None
+    if spec.targets.task == "classification":
+        targets = random.integers(outputs, size=count, dtype=np.int32)
+    elif outputs:
+        targets = random.integers(2, size=(count, outputs)).astype(np.float32)
+    store = MemoryStore(noise.astype(stored_dtype(spec), copy=False))
+    return Part(store, np.arange(count, dtype=np.int32), targets, range(count))

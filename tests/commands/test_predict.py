@@ -1,0 +1,178 @@
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cnnctl
+from cnnctl.backends.select import select_backend
+from cnnctl.model.file import load_model
+from cnnctl.model.predictor import Predictor
+from tests.project import CONV, DROPOUT_NET, MLP, arrays, blobs, pictures, rewrite, wait_for
+
+
+def table(result):
+    return list(csv.reader(io.StringIO(result.stdout)))
+
+
+@pytest.fixture
+def points(project):
+    x, y = blobs()
+    project.config((x, np.array([10, 2, -1])[y]))
+    project.train()
+    np.save("x.npy", x)
+    return x
+
+
+def test_rows_hold_the_users_labels_and_the_networks_probabilities(project, points):
+    header, *rows = table(project.run("predict", "run/model.npz", "x.npy", "--probabilities"))
+    assert header == ["input", "label", "confidence", "-1", "2", "10"]
+    assert [row[:2] for row in rows[:3]] == [["0", "10"], ["1", "2"], ["2", "-1"]]
+    weights, preprocessing = (
+        arrays("run/model.npz"),
+        load_model(Path("run")).spec.preprocessing,
+    )
+    hidden = preprocessing.normalize(points) @ weights["layers.0.weight"] + weights["layers.0.bias"]
+    odds = np.exp(np.maximum(hidden, 0) @ weights["layers.1.weight"] + weights["layers.1.bias"])
+    expected = odds / odds.sum(axis=1, keepdims=True)
+    numbers = np.array([row[2:] for row in rows], float)
+    np.testing.assert_allclose(numbers[:, 1:], expected, atol=1e-5)
+    np.testing.assert_allclose(numbers[:, 0], expected.max(axis=1), atol=1e-5)
+
+
+def test_every_kind_of_output_says_the_same_at_any_batch_size(project, points):
+    printed = project.run("predict", "run", "x.npy")
+    project.run("predict", "run", "x.npy", "-o", "out.csv")
+    assert Path("out.csv").read_text() == printed.stdout
+    project.run("predict", "run", "x.npy", "-o", "out.npy", "--max-memory", "1")
+    saved = np.load("out.npy")
+    assert saved.dtype == np.float32
+    np.testing.assert_allclose(saved, cnnctl.load("run").predict(points), atol=1e-6)
+    rows = project.json("predict", "run", "x.npy", "--max-memory", "10kB")["predictions"]
+    assert [row["label"] for row in rows] == [row[1] for row in table(printed)[1:]]
+
+
+def test_a_batch_stays_within_its_memory(project):
+    project.config(pictures(), [CONV | {"filters": 64}, {"type": "dense"}], epochs=1)
+    project.train()
+    predictor = Predictor(load_model(Path("run")), select_backend("reference"))
+    one_map = 8 * 8 * 64 * 4
+    assert predictor.rows_within(1, 0) == 1
+    assert 1 < predictor.rows_within(100 * one_map, 0) < 100
+    assert predictor.rows_within(10**9, 10**8) < 10
+
+
+def test_labels_that_look_like_formulas_stay_text(project):
+    x, y = blobs()
+    project.config((x, np.array(["=1+1", 'a,"b"', "label"])[y]))
+    project.train()
+    header, *rows = table(project.run("predict", "run", "data.npz", "--probabilities"))
+    assert [row[1] for row in rows[:3]] == ["'=1+1", 'a,"b"', "label"]
+    assert len(set(header)) == 6 and not any(name.startswith("=") for name in header)
+
+
+def test_a_large_target_keeps_its_digits(project):
+    x = blobs()[0]
+    project.config((x, 1.7e9 + x[:, 0]), task="regression", epochs=20)
+    project.train()
+    header, *rows = table(project.run("predict", "run", "data.npz"))
+    assert header == ["input", "target"]
+    np.testing.assert_allclose([float(row[1]) - 1.7e9 for row in rows], x[:, 0], atol=0.3)
+    assert "values, not classes" in project.refusal("predict", "run", "data.npz", "--probabilities")
+
+
+def test_an_autoencoders_errors_average_to_its_loss(project):
+    project.config((pictures()[0], None), MLP, "autoencoder")
+    project.train()
+    header, *rows = table(project.run("predict", "run", "data.npz"))
+    loss = project.json("evaluate", "run", "data.npz")["loss"]
+    assert header == ["input", "error"]
+    assert np.mean([float(row[1]) for row in rows]) == pytest.approx(loss, rel=1e-5)
+
+
+def test_one_bad_image_is_reported_and_the_rest_are_answered(project):
+    images, labels = pictures()
+    project.config((images, labels), DROPOUT_NET)
+    project.train()
+    Path("new").mkdir()
+    Image.fromarray(images[0]).save("new/2.png")
+    Image.fromarray(images[1]).save("new/10.png")
+    Path("new/3.png").write_text("not a picture")
+    result = project.run("predict", "run", "new", code=2)
+    assert [row[:2] for row in table(result)[1:]] == [["new/2.png", "0"], ["new/10.png", "1"]]
+    assert "new/3.png" in result.stderr
+    with pytest.raises(cnnctl.InputError, match=r"3\.png"):
+        cnnctl.load("run").predict("new")
+    np.save("floats.npy", images / 255)
+    message = project.refusal("predict", "run", "floats.npy", "-o", "out.csv")
+    assert "0–1" in message and "0–255" in message and not Path("out.csv").exists()
+
+
+def test_inputs_that_overflow_get_no_label(project, points):
+    weights = arrays("run/model.npz")
+    rewrite("run/model.npz", **{name: array * 1e15 for name, array in weights.items()})
+    np.save("huge.npy", np.array([[0, 0], [1e12, -1e12]]))
+    assert "input 1" in project.refusal("predict", "run", "huge.npy")
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (["-o", "x.npy"], "is also an input"),
+        (["-o", "out.txt"], "name a .csv or an .npy"),
+        (["-o", "nowhere/out.csv"], "does not exist"),
+        (["--max-memory", "lots"], "such as 64MB"),
+        (["--threads", "0"], "--threads"),
+    ],
+)
+def test_bad_options_are_refused(project, points, options, expected):
+    assert expected in project.refusal("predict", "run", "x.npy", *options)
+
+
+def test_evaluate_gives_details_that_agree_with_the_predictions(project):
+    x, y = blobs(200, 2, spread=2)
+    project.config((x, y))
+    project.train()
+    np.save("x.npy", x[:-1])
+    np.save("y.npy", y[:-1])
+    scores = project.json("evaluate", "run", "x.npy", "--targets", "y.npy")
+    probabilities, y = cnnctl.load("run").predict(x[:-1])[:, 1], y[:-1]
+    chosen = probabilities > 0.5
+    (_, false_alarms), (misses, hits) = scores["confusion"]
+    assert (hits, false_alarms) == (chosen[y == 1].sum(), chosen[y == 0].sum())
+    assert scores["precision"] == pytest.approx(hits / (hits + false_alarms))
+    assert scores["f1"] == pytest.approx(2 * hits / (2 * hits + false_alarms + misses))
+    pairs = probabilities[y == 1, None] > probabilities[y == 0]
+    assert scores["roc_auc"] == pytest.approx(pairs.mean())
+    assert scores["baseline_accuracy"] == pytest.approx(100 / 199)
+    text = project.run("evaluate", "run").stdout
+    assert all(part in text for part in ("95% interval", "ROC AUC", "positive class is 1", "Conf"))
+    project.config(blobs(200, 2, seed=1))
+    assert "has changed" in project.refusal("evaluate", "run")
+
+
+def test_python_takes_one_override_alone_and_numbers_held_as_objects(project):
+    project.config()
+    result = cnnctl.train("net.json", overrides="training.epochs=1")
+    model = cnnctl.load(result.model)
+    assert result.epochs == 1
+    mixed = np.array([[0.5, True]], object)
+    np.testing.assert_array_equal(model.predict(mixed), model.predict([[0.5, 1.0]]))
+    with pytest.raises(cnnctl.InputError, match="array of numbers"):
+        model.predict({"x": 1})
+
+
+def test_sigterm_leaves_no_part_of_the_output(project, points):
+    np.save("many.npy", np.tile(points, (5000, 1)))
+    process = project.start("predict", "run", "many.npy", "-o", "out.csv", "--max-memory", "1")
+    wait_for(lambda: any(Path().glob(".out.csv*")))
+    process.terminate()
+    assert process.wait() == 143
+    assert not any(Path().glob("*out.csv*"))
+
+
+def test_an_empty_path_is_not_the_working_directory(project, points):
+    assert "path is empty" in project.refusal("predict", "run", "")
+    assert "path is empty" in project.refusal("train", "net.json", "--out", "")
