@@ -79,6 +79,31 @@ class Pointwise(Producer):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Multiply(Producer):
+    """input * second, which has input's size, or in each row one value per channel."""
+
+    second: Buffer
+
+    in_place = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Join(Producer):
+    """Each pixel's `input_channels` of `input`, then its channels of `second`."""
+
+    second: Buffer
+    input_channels: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slice(Producer):
+    """Of each pixel's `input_channels`, the `channels` from `first_channel` on."""
+
+    input_channels: int
+    first_channel: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Convolution(Primitive):
     """What the three passes of a convolution share. A dense layer is a 1×1 one on a 1×1 map."""
 
@@ -130,10 +155,11 @@ class MaxPool(Producer):
 
 @dataclass(frozen=True, kw_only=True)
 class SumPool(Producer):
-    """The sum over each window, times `factor`."""
+    """The sum over each window of input, or of input * second, times `factor`."""
 
     window: Window
     factor: float
+    second: Buffer | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

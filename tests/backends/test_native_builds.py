@@ -17,6 +17,7 @@ from hypothesis import given, settings
 from cnnctl.backends.native import _engine
 from cnnctl.backends.native.layout import dtype_of
 from cnnctl.backends.native.lowering import describe
+from tests.backends.branches import branch_trials
 from tests.backends.isolation import case_trials, update_trials
 from tests.cases import FEEDS, LARGE, LAYERS, LOSSES, random_cases
 
@@ -42,7 +43,8 @@ def trials():
         cases.append(case)
 
     collect()
-    return [*update_trials(), *(trial for case in cases for trial in case_trials(case))]
+    of_cases = (trial for case in cases for trial in case_trials(case))
+    return [*update_trials(), *branch_trials(), *of_cases]
 
 
 def build(folder, compiler, *flags):

@@ -27,8 +27,11 @@ THREAD_PER_OUTPUT = {
     primitives.Augment: "augment",
     primitives.Dropout: "dropout",
     primitives.Gather: "gather",
+    primitives.Join: "join",
     primitives.MaxPool: "max_pool",
+    primitives.Multiply: "multiply",
     primitives.Pointwise: "pointwise",
+    primitives.Slice: "slice",
     primitives.Spread: "spread",
     primitives.SumPool: "sum_pool",
 }
@@ -78,6 +81,8 @@ def _parts(blocks: int, terms: int, fewest: int) -> int:
 
 def _each_output(primitive: Any, batch: Batch) -> list[Launch]:
     fields = batch.extent(primitive.output)
+    if isinstance(primitive, primitives.Multiply):
+        fields["second_size"] = primitive.second.size
     kernel = THREAD_PER_OUTPUT[type(primitive)]
     return [Launch(kernel, _divide_up(fields["count"]), primitive, fields)]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cnnctl.backends.native import _engine
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import Convolve, ConvolveBack, Gather, Primitive, Producer
+from cnnctl.program.primitives import Convolve, ConvolveBack, Gather, Multiply, Primitive, Producer
 from cnnctl.program.window import Window
 
 
@@ -39,6 +39,8 @@ def describe(primitive: Primitive, rows: int, threads: int) -> dict[str, float |
     )
     if isinstance(primitive, Gather):
         settings["dtype"] = primitive.pool.dtype
+    if isinstance(primitive, Multiply):
+        settings["second_size"] = primitive.second.size
     return settings
 
 

@@ -79,6 +79,24 @@ def pointwise(call: Any, step: Step) -> Array:
     return scale_and_shift(call, call.input.reshape(-1, call.channels))
 
 
+def multiply(call: Any, step: Step) -> Array:
+    values, factors = (
+        each.reshape(len(each), each.shape[1] // call.channels, call.channels)
+        for each in (call.input, call.second)
+    )
+    return np.asarray(values * factors)
+
+
+def join(call: Any, step: Step) -> Array:
+    rest = call.second.reshape(-1, call.channels - call.input_channels)
+    return np.hstack([call.input.reshape(-1, call.input_channels), rest])
+
+
+def slice_channels(call: Any, step: Step) -> Array:
+    values: Array = call.input.reshape(-1, call.input_channels)
+    return values[:, call.first_channel : call.first_channel + call.channels]
+
+
 def dropout(call: Any, step: Step) -> Array:
     values: Array = call.input.ravel()
     first = step.position * call.input.shape[1]

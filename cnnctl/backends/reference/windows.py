@@ -97,7 +97,8 @@ def max_pool(call: Any, step: Step) -> Array:
 
 
 def sum_pool(call: Any, step: Step) -> Array:
-    source = _input_map(call.input, call.window)
+    terms = call.input if call.second is None else call.input * call.second
+    source = _input_map(terms, call.window)
     result = np.zeros_like(_output_map(call.output, call.window))
     for _, inputs, outputs in _taps(call.window):
         result[outputs] += source[inputs]

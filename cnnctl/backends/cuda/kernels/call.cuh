@@ -40,7 +40,7 @@ struct Call {
     float slope, factor, smoothing, delta, limit, rate_scale, epsilon, weight_decay;
     unsigned key;
     int activation, kind, rule, dtype, decoupled, nesterov;
-    int channels, input_channels, filters, groups, pixels;
+    int channels, input_channels, filters, groups, pixels, first_channel, second_size;
     int input_height, input_width, output_height, output_width, kernel_height, kernel_width;
     int stride_y, stride_x, pad_top, pad_left, dilation_y, dilation_x;
 

@@ -9,6 +9,31 @@ KERNEL pointwise(const Call call) {
         produce(call, index, scale_and_shift(call, index % call.channels, call.input[index]));
 }
 
+KERNEL multiply(const Call call) {
+    int index = thread_index();
+    if (index >= call.count)
+        return;
+    int place = index / call.size * call.second_size + index % call.second_size;
+    produce(call, index, call.input[index] * call.second[place]);
+}
+
+KERNEL join(const Call call) {
+    int index = thread_index(), pixel = index / call.channels, channel = index % call.channels;
+    if (index >= call.count)
+        return;
+    int front = call.input_channels, back = call.channels - front;
+    produce(call, index,
+            channel < front ? call.input[pixel * front + channel]
+                            : call.second[pixel * back + channel - front]);
+}
+
+KERNEL slice(const Call call) {
+    int index = thread_index(), pixel = index / call.channels, channel = index % call.channels;
+    if (index < call.count)
+        produce(call, index,
+                call.input[pixel * call.input_channels + call.first_channel + channel]);
+}
+
 // As in core/randomness.py.
 INLINE unsigned scramble(unsigned value) {
     value = (value ^ value >> 16) * 0x7FEB352Du;

@@ -21,7 +21,8 @@ template <typename Visit> INLINE void each_tap(const Call &call, int index, Visi
             if (y < 0 || y >= call.input_height || x < 0 || x >= call.input_width)
                 continue;
             int pixel = (at.sample * call.input_height + y) * call.input_width + x;
-            float value = call.input[pixel * call.channels + at.channel];
+            int place = pixel * call.channels + at.channel;
+            float value = call.second ? call.input[place] * call.second[place] : call.input[place];
             visit(i * call.kernel_width + j, scale_and_shift(call, at.channel, value));
         }
 }

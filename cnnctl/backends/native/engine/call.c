@@ -59,6 +59,8 @@ static const Field integers[] = {
     {FIELD(filters)},
     {FIELD(groups)},
     {FIELD(pixels)},
+    {FIELD(first_channel)},
+    {FIELD(second_size)},
     {FIELD(key)},
     {FIELD(decoupled)},
     {FIELD(nesterov)},

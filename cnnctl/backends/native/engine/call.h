@@ -75,7 +75,7 @@ typedef struct {
     long constant; // whether the weights stay packed between steps
     long size;     // elements per row of the main operand
     Window window;
-    long channels, input_channels, filters, groups, pixels;
+    long channels, input_channels, filters, groups, pixels, first_channel, second_size;
     long activation, kind, rule, dtype, key, decoupled, nesterov;
     double slope, factor, rate, momentum, smoothing, delta, limit;
     double rate_scale, square_decay, epsilon, weight_decay;

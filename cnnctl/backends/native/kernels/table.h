@@ -4,6 +4,7 @@
 #include "convolution/depthwise_three.h"
 #include "convolution/direct.h"
 #include "convolution/winograd_wide.h"
+#include "layers/branches.h"
 #include "layers/loss.h"
 #include "layers/norm.h"
 #include "layers/pooling.h"
@@ -36,13 +37,17 @@ static const Algorithm algorithms[] = {
     {"ClipFactor", "", NULL, plan_clip, run_clip, NULL},
     {"Dropout", "", NULL, plan_same_shape, run_dropout, NULL},
     {"Gather", "", NULL, plan_gather, run_gather, NULL},
+    {"Join", "", NULL, plan_join, run_join, NULL},
     {"Loss", "", NULL, plan_loss, run_loss, NULL},
     {"MaxPool", "", NULL, plan_pool, run_max_pool, NULL},
+    {"Multiply", "", NULL, plan_product, run_product, NULL},
     {"NormBack", "", NULL, plan_norm_back, run_norm_back, NULL},
     {"NormCoefficients", "", NULL, plan_norm_coefficients, run_norm_coefficients, NULL},
     {"Pointwise", "", NULL, plan_pointwise, run_pointwise, NULL},
+    {"Slice", "", NULL, plan_slice, run_slice, NULL},
     {"Softmax", "", NULL, plan_same_shape, run_softmax, NULL},
     {"Spread", "", NULL, plan_spread, run_spread, NULL},
+    {"SumPool", "", suits_product_pool, plan_product_pool, run_product_pool, NULL},
     {"SumPool", "", NULL, plan_pool, run_sum_pool, NULL},
     {"Sums", "", NULL, plan_sums, run_sums, NULL},
     {"Update", "", NULL, plan_update, run_update, NULL},

@@ -74,7 +74,42 @@ INLINE void sum_pixel(const Call *call, const float *from, long at, long rows, l
     }
 }
 
-INLINE void pool_block(const Job *job, long task, const bool maximum) {
+// Adds the products of `count` neighbouring pixels from `first` on.
+INLINE void add_products(const Call *call, long first, const int count, float *totals) {
+    const float *input = call->operands[INPUT], *second = call->operands[SECOND];
+    for (long channel = 0; channel < call->channels; channel += LANES) {
+        Vector total = splat(0);
+        UNROLLED
+        for (int pixel = 0; pixel < count; pixel++) {
+            long at = first + pixel * call->channels + channel;
+            total += load(input + at) * load(second + at);
+        }
+        store(totals + channel, load(totals + channel) + total);
+    }
+}
+
+// The window is usually a whole map, so this reads it once, in the order of memory.
+INLINE void product_pixel(const Call *call, long first, long at, long rows, long columns,
+                          Clamp bounds, float *totals) {
+    float *output = call->operands[OUTPUT];
+    long channels = call->channels;
+    memset(totals, 0, whole_vectors(channels) * sizeof(float));
+    for (long row = 0; row < rows; row++, first += call->window.input_width * channels) {
+        long column = 0;
+        for (; column + 4 <= columns; column += 4)
+            add_products(call, first + column * channels, 4, totals);
+        for (; column < columns; column++)
+            add_products(call, first + column * channels, 1, totals);
+    }
+    for (long channel = 0; channel < channels; channel += LANES)
+        store_up_to(output + at + channel,
+                    clamp(bounds, load(totals + channel) * (float)call->factor),
+                    channels - channel);
+}
+
+typedef enum { MAXIMUM, SUM, SUM_OF_PRODUCTS } Pooling;
+
+INLINE void pool_block(const Job *job, long task, int thread, const Pooling pooling) {
     // A copy that no store can alias stays in registers.
     const Call copy = *job->call, *call = &copy;
     const Window *window = &call->window;
@@ -93,7 +128,10 @@ INLINE void pool_block(const Job *job, long task, const bool maximum) {
                                           window->kernel_width, window->input_width);
             const float *from = row + across.input * call->channels;
             long tap = down.tap * window->kernel_width + across.tap;
-            if (!maximum)
+            if (pooling == SUM_OF_PRODUCTS)
+                product_pixel(call, from - (float *)call->operands[INPUT], at, down.count,
+                              across.count, bounds, local_memory(call, thread));
+            else if (pooling == SUM)
                 sum_pixel(call, from, at, down.count, across.count, bounds);
             else if (down.count == 2 && across.count == 2)
                 max_pixel(call, from, at, tap, 2, 2, bounds);
@@ -107,13 +145,15 @@ INLINE void pool_block(const Job *job, long task, const bool maximum) {
 }
 
 static void max_pool_task(const void *context, long task, int thread) {
-    (void)thread;
-    pool_block(context, task, true);
+    pool_block(context, task, thread, MAXIMUM);
 }
 
 static void sum_pool_task(const void *context, long task, int thread) {
-    (void)thread;
-    pool_block(context, task, false);
+    pool_block(context, task, thread, SUM);
+}
+
+static void product_pool_task(const void *context, long task, int thread) {
+    pool_block(context, task, thread, SUM_OF_PRODUCTS);
 }
 
 static void run_max_pool(const Call *call, const Step *step) {
@@ -122,6 +162,18 @@ static void run_max_pool(const Call *call, const Step *step) {
 
 static void run_sum_pool(const Call *call, const Step *step) {
     run_blocks(&(Job){call, step, cut_pool(call), step->rows}, sum_pool_task);
+}
+
+static bool suits_product_pool(const Call *call) { return call->operands[SECOND]; }
+
+static void plan_product_pool(Call *call) {
+    plan_pool(call);
+    need(call, SECOND, call->capacity * input_pixels(&call->window) * call->channels);
+    need_local(call, call->channels);
+}
+
+static void run_product_pool(const Call *call, const Step *step) {
+    run_blocks(&(Job){call, step, cut_pool(call), step->rows}, product_pool_task);
 }
 
 // Spreading is done from the receiving side: each pixel collects from the windows that cover it,
