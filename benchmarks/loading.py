@@ -25,6 +25,7 @@ from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.leaks import census
 from cnnctl.data.leaks.fingerprints import plain_fingerprints
 from cnnctl.data.loading import load_dataset
+from cnnctl.tasks import task_named
 
 
 def pillow_loop(folder: str) -> None:
@@ -34,7 +35,7 @@ def pillow_loop(folder: str) -> None:
 
 
 def load(config: str) -> None:
-    load_dataset(DataConfig.model_validate_json(config), "classification")
+    load_dataset(DataConfig.model_validate_json(config), task_named("classification"))
 
 
 def load_unchecked(config: str) -> None:

@@ -6,7 +6,6 @@ from safetensors.torch import load_file
 
 from benchmarks.timm_forward import logits
 from cnnctl.backends.base import Backend
-from cnnctl.model import runner as engine
 from cnnctl.network.builder import Feed, build_prediction
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.pretrained import files
@@ -29,7 +28,10 @@ def both_logits(name: str, pixels: np.ndarray, backend: Backend):
     executable.write("scale", 1 / deviation)
     executable.write("indices", np.arange(len(pixels), dtype=np.int32))
     executable.bind("samples", pixels)
-    engine.load_weights(executable, network.flatten(backbone.arrays(network, original_head=True)))
+    weights = network.flatten(backbone.arrays(network, original_head=True))
+    executable.write("parameters", weights.parameters)
+    executable.write("state", weights.state)
+    executable.refresh()
     executable.run(Step(len(pixels)))
 
     normalized = torch.from_numpy((pixels - mean) / deviation).float().permute(0, 3, 1, 2)

@@ -25,7 +25,6 @@ import cnnctl
 from benchmarks.commands import CNNCTL, CONFIGS, train
 from cnnctl.backends.select import select_backend
 from cnnctl.commands.export import export
-from cnnctl.commands.predict import Answers
 from cnnctl.config.source import read_config
 from cnnctl.data.held_out import load_held_out
 from cnnctl.data.images.pictures import PictureRule, decode
@@ -122,10 +121,12 @@ def compare_onnx(photos: Path, _runs: int, folder: Path) -> None:
         model = load_model(path := cnnctl.train(config, folder / name, overrides=short).model)
         export(model, exported := path.with_suffix(".onnx"))
         onnx.checker.check_model(exported, full_check=True)
-        part = load_held_out(model.spec.preprocessing, read_provenance(path).held_out)
+        part = load_held_out(
+            type(model.spec.task), model.spec.preprocessing, read_provenance(path).held_out
+        )
         samples = part.take(slice(32))
         outputs = Predictor(model, select_backend()).run(samples)
-        ours = Answers(model.spec, [], samples, outputs).values()
+        ours = model.spec.task.values(outputs)
         session = onnxruntime.InferenceSession(exported)
         error = np.abs(session.run(None, {"input": samples.astype(np.float32)})[0] - ours).max()
         print(f"{name:30} largest difference {error:.1e}, largest output {np.abs(ours).max():.3g}")

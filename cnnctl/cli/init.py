@@ -4,14 +4,12 @@ import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, get_args
 
 import click
 
 from cnnctl.cli.options import PATH, backend_options, json_option, print_result
-
-if TYPE_CHECKING:
-    from cnnctl.data.config import Task
+from cnnctl.tasks import TaskName
 
 SIZE = r"[1-9][0-9]{0,7}"
 
@@ -39,7 +37,7 @@ def _parse_shape(_context: object, _option: object, text: str | None) -> tuple[i
 )
 @click.option(
     "--task",
-    type=click.Choice(["classification", "regression", "multilabel", "autoencoder"]),
+    type=click.Choice(get_args(TaskName)),
     help="What to learn.  [default: told from the targets]",
 )
 @click.option("--test", type=PATH, metavar="DATA", help="Data to test on.  [default: a fifth]")
@@ -57,7 +55,7 @@ def init(
     data: Path | None,
     output: Path,
     targets: tuple[str, ...],
-    task: "Task | None",
+    task: TaskName | None,
     test: Path | None,
     shape: tuple[int, ...] | None,
     example: str | None,

@@ -54,7 +54,7 @@ def predict(
     if output:
         _check_output(output, [model, *inputs])
     loaded = load_model(model)
-    if probabilities and not loaded.spec.classes:
+    if probabilities and not loaded.spec.task.classes:
         raise InputError("this model gives values, not classes", place="--probabilities")
     console = Console()
     stream = InputStream(loaded.spec.preprocessing, inputs, id_column, console)

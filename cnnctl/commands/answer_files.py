@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from cnnctl.commands.predict import Answers, value_shape
+from cnnctl.commands.predict import Answers
 from cnnctl.model.spec import ModelSpec
 
 FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r")
@@ -19,15 +19,13 @@ FLOAT32_DIGITS = 7
 
 
 class Columns:
-    """The table of a model's answers. Its first columns are text and the rest are numbers."""
+    """The table of a model's answers."""
 
     def __init__(self, spec: ModelSpec, probabilities: bool) -> None:
-        self._spec, self._probabilities = spec, probabilities
-        task, outputs = spec.targets.task, spec.targets.names
-        fixed = {"classification": ["label", "confidence"], "autoencoder": ["error"]}.get(task, [])
-        fixed = ["input", *fixed]
-        if task == "classification" and not probabilities:
-            outputs = []
+        self._task = task = spec.task
+        fixed = ["input", *task.answer_columns]
+        self._has_outputs = bool(task.names) and (probabilities or not task.answer_columns)
+        outputs = task.names if self._has_outputs else []
         prefix = "output_" if set(fixed) & set(outputs) else ""
         self.header = fixed + [prefix + name for name in outputs]
         # A target far from zero, such as a timestamp, needs more digits than the network gives.
@@ -35,18 +33,11 @@ class Columns:
         ratio = max((abs(mean) / deviation for mean, deviation in offsets), default=0)
         self.number_format = f".{FLOAT32_DIGITS + int(math.log10(max(ratio, 1)))}g"
 
-    def split(self, answers: Answers) -> tuple[list[list[str]], list[list[float]]]:
-        """The columns of text, then those of numbers."""
-        spec, outputs = self._spec, answers.outputs
-        if spec.targets.task == "autoencoder":
-            return [answers.names], [answers.errors().tolist()]
-        if spec.targets.task != "classification":
-            return [answers.names], answers.values().T.tolist()
-        chosen, classes = spec.decide(outputs), spec.classes
-        confidence = outputs[np.arange(len(chosen)), chosen].tolist()
-        labels = [classes[index] for index in chosen.tolist()]
-        each_class = outputs.T.tolist() if self._probabilities else []
-        return [answers.names, labels], [confidence, *each_class]
+    def cells(self, answers: Answers) -> list[list[Any]]:
+        """Each column's text or numbers."""
+        names, samples, outputs = answers
+        each = self._task.values(outputs).T.tolist() if self._has_outputs else []
+        return [names, *self._task.answer(samples, outputs), *each]
 
 
 def as_text(cell: str) -> str:
@@ -60,9 +51,12 @@ def write_csv(file: BinaryIO, batches: Iterable[Answers], columns: Columns) -> N
     # The header waits for the first batch, so that a refused input prints nothing.
     header = _csv([[as_text(name) for name in columns.header]])
     for answers in batches:
-        texts, numbers = columns.split(answers)
-        cells = [[as_text(cell) for cell in column] for column in texts]
-        cells += [[format(cell, columns.number_format) for cell in column] for column in numbers]
+        cells = [
+            [as_text(cell) for cell in column]
+            if isinstance(column[0], str)
+            else [format(cell, columns.number_format) for cell in column]
+            for column in columns.cells(answers)
+        ]
         file.write(header + _csv(zip(*cells, strict=True)))
         header = b""
     file.write(header)
@@ -77,8 +71,7 @@ def _csv(rows: Iterable[Sequence[str]]) -> bytes:
 def write_json(file: BinaryIO, batches: Iterable[Answers], columns: Columns) -> None:
     opening, separator = b'{"predictions": [', b"\n"
     for answers in batches:
-        texts, numbers = columns.split(answers)
-        rows = zip(*texts, *numbers, strict=True)
+        rows = zip(*columns.cells(answers), strict=True)
         lines = [json.dumps(dict(zip(columns.header, row, strict=True))) for row in rows]
         file.write(opening + separator + ",\n".join(lines).encode())
         opening, separator = b"", b",\n"
@@ -89,13 +82,13 @@ def write_npy(file: BinaryIO, batches: Iterable[Answers], spec: ModelSpec) -> No
     """NumPy pads the header so that the number of rows, known only at the end, always fits."""
 
     def write_header(rows: int) -> None:
-        shape = (rows, *value_shape(spec))
+        shape = (rows, *spec.task.output_shape)
         header: dict[str, Any] = {"descr": "<f4", "fortran_order": False, "shape": shape}
         file.seek(0)
         np.lib.format.write_array_header_1_0(file, header)
 
     write_header(rows := 0)
     for answers in batches:
-        file.write(np.ascontiguousarray(answers.values(), "<f4").data)
+        file.write(np.ascontiguousarray(spec.task.values(answers.outputs), "<f4").data)
         rows += len(answers.names)
     write_header(rows)

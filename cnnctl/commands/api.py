@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from cnnctl.backends.base import Backend
 from cnnctl.backends.select import select_backend
 from cnnctl.commands.evaluate import evaluate
-from cnnctl.commands.predict import DEFAULT_MAX_MEMORY, Answers, predict, value_shape
+from cnnctl.commands.predict import DEFAULT_MAX_MEMORY, Answers, predict
 from cnnctl.commands.train import Trainer, TrainResult
 from cnnctl.config.source import ConfigLike, read_config
 from cnnctl.core.arrays import Array
@@ -60,6 +60,7 @@ class LoadedModel:
 
     def __init__(self, path: Path, backend: Backend) -> None:
         self._path, self._model, self._backend = path, load_model(path), backend
+        self._task = self._model.spec.task
         self._predictor = Predictor(self._model, backend)
         # The predictor has one set of buffers, and a server may call from many threads.
         self._lock = threading.Lock()
@@ -69,29 +70,31 @@ class LoadedModel:
     @property
     def classes(self) -> list[str]:
         """The label of each column of `predict`; empty if the model gives values."""
-        return list(self._model.spec.classes)
+        return list(self._task.classes)
 
     def predict(self, inputs: Inputs) -> Array:
         """Float32 probabilities in the order of `classes`, or values in the target's units."""
-        shape = value_shape(self._model.spec)
-        batches = self._each(inputs, lambda answers: answers.values().astype(np.float32))
+        shape = self._task.output_shape
+        batches = self._each(
+            inputs, lambda answers: self._task.values(answers.outputs).astype(np.float32)
+        )
         return np.concatenate([np.empty((0, *shape), np.float32), *batches])
 
     def predict_labels(self, inputs: Inputs) -> list[str] | list[list[str]]:
         """Each sample's label, by the model's threshold if it has one; a list for multilabel."""
-        spec = self._model.spec
-        if not spec.classes:
+        if not self._task.classes:
             raise InputError("this model gives values, not labels; use predict")
-        chosen, classes = spec.decide(self.predict(inputs)), np.array(self.classes, object)
+        chosen, classes = self._task.decide(self.predict(inputs)), np.array(self.classes, object)
         if chosen.ndim == 1:
             return [str(label) for label in classes[chosen]]
         return [list(classes[flags]) for flags in chosen]
 
     def anomaly_scores(self, inputs: Inputs) -> Array:
         """An autoencoder's reconstruction error for each sample."""
-        if self._model.spec.targets.task != "autoencoder":
+        if "error" not in self._task.answer_columns:
             raise InputError("only an autoencoder gives anomaly scores; use predict")
-        return np.concatenate([np.empty(0), *self._each(inputs, Answers.errors)])
+        errors = self._each(inputs, lambda each: self._task.answer(each.samples, each.outputs)[0])
+        return np.concatenate([np.empty(0), *errors])
 
     def evaluate(
         self, data: PathLike | None = None, targets: PathLike | None = None
@@ -105,11 +108,12 @@ class LoadedModel:
         _warn(caveats(headline_of("", scores)))
         return scores
 
-    def _each(self, inputs: Inputs, read: Callable[[Answers], Array]) -> list[Array]:
-        stream = InputStream(self._model.spec.preprocessing, _paths_or_array(inputs))
+    def _each(self, inputs: Inputs, read: Callable[[Answers], Any]) -> list[Any]:
+        stream = InputStream(
+            self._model.spec.preprocessing, _paths_or_array(inputs), None, _Warner()
+        )
         with self._lock:
             results = [read(each) for each in predict(self._predictor, stream, self.max_memory)]
-        _warn(stream.notices)
         if stream.failures:
             raise stream.failures[0]
         return results

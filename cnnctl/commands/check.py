@@ -4,15 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cnnctl.backends.base import Backend, Executable
+from cnnctl.backends.base import Backend
 from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.config.whole import Config
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.part import Part
-from cnnctl.model import runner as engine
-from cnnctl.model.feeder import Feeder
 from cnnctl.model.predictor import Predictor
+from cnnctl.model.runner import Runner, require_memory
 from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.builder import Feed, build_training
 from cnnctl.network.network import Weights
@@ -67,21 +66,20 @@ class Trial:
         self.spec, self.step = spec, Step(rows)
         feed = Feed(rows, stored_dtype(spec))
         self.program = build_training(spec.network, feed, spec.objective, seed)
-        engine.require_memory(ReferenceBackend("float64"), self.program)
+        require_memory(ReferenceBackend("float64"), self.program)
         self.weights: Weights = spec.network.initialize(seed)
 
     def batch(self, number: int) -> Part:
         return random_part(self.spec, self.step.rows, number)
 
-    def run(self, backend: Backend, batch: Part) -> Executable:
-        executable = engine.start(backend, self.program, self.spec)
-        engine.load_weights(executable, self.weights)
-        Feeder(executable, batch).load(slice(None))
-        executable.run(self.step)
-        return executable
+    def run(self, backend: Backend, batch: Part) -> Runner:
+        runner = Runner(self.program, self.spec, backend).load(self.weights)
+        runner.feed(batch)(slice(None))
+        runner.run(self.step)
+        return runner
 
-    def gradients(self, executable: Executable) -> dict[str, Array]:
-        vector = executable.read("gradients").astype(np.float64)
+    def gradients(self, runner: Runner) -> dict[str, Array]:
+        vector = runner.read("gradients").astype(np.float64)
         return self.spec.network.parameters.views(vector)
 
 
@@ -90,8 +88,8 @@ class Slopes:
 
     def __init__(self, trial: Trial) -> None:
         self._step, self._random = trial.step, np.random.default_rng(0)
-        self._executable = trial.run(ReferenceBackend("float64"), trial.batch(0))
-        self.gradients = trial.gradients(self._executable)
+        self._runner = trial.run(ReferenceBackend("float64"), trial.batch(0))
+        self.gradients = trial.gradients(self._runner)
         self._floor = _floor(self.gradients)
         self._parameters = trial.weights.parameters.astype(np.float64)
         self._views = trial.spec.network.parameters.views
@@ -116,9 +114,9 @@ class Slopes:
         return error
 
     def _loss_at(self, change: Array) -> float:
-        self._executable.write("parameters", self._parameters + change)
-        self._executable.run(self._step, last="forward")
-        return float(self._executable.read("loss")[0])
+        self._runner.write("parameters", self._parameters + change)
+        self._runner.run(self._step, last="forward")
+        return float(self._runner.read("loss")[0])
 
 
 def _finite_differences(trial: Trial, reporter: Reporter) -> list[Finding]:

@@ -1,24 +1,18 @@
 """`evaluate`: a saved model's scores on labelled data."""
 
 import math
-from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from cnnctl.backends.base import Backend
 from cnnctl.core.errors import InputError
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.held_out import load_held_out, load_labelled
-from cnnctl.data.part import Part
 from cnnctl.evaluation.scorer import Scorer
-from cnnctl.evaluation.verdict import with_leaks
-from cnnctl.model.runner import require_memory
+from cnnctl.evaluation.verdict import judge
 from cnnctl.model.spec import Model
 from cnnctl.runs.provenance import Provenance
-from cnnctl.training.details import detailed_scores
 
 
 def evaluate(
@@ -31,8 +25,10 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score `data` or, without it, the part that training held out."""
     preprocessing, (lineage, held_out) = model.spec.preprocessing, provenance
+    task = type(model.spec.task)
     if data is not None:
         part = load_labelled(
+            task,
             preprocessing,
             data,
             targets,
@@ -41,19 +37,12 @@ def evaluate(
             reporter=reporter,
         )
     elif targets is None:
-        part = load_held_out(preprocessing, held_out, lineage, reporter)
+        part = load_held_out(task, preprocessing, held_out, lineage, reporter)
     else:
         raise InputError("needs DATA, the inputs that these targets belong to", place="--targets")
-    scores = score_part(model, part, backend, reporter)
+    scorer = Scorer(model.spec, backend, part, Ranks())
+    scorer.load(model)
+    scores = judge(scorer, part, reporter, detailed=True).scores
     if math.isnan(scores["loss"]):
         raise InputError("holds values so large that the model's outputs overflow", file=data)
     return scores
-
-
-def score_part(model: Model, part: Part, backend: Backend, reporter: Reporter) -> dict[str, Any]:
-    scorer = Scorer(model.spec, backend, part, Ranks())
-    require_memory(backend, scorer.program)
-    scorer.progress = reporter.progress
-    scorer.load(model.weights)
-    with np.errstate(all="ignore"):
-        return with_leaks(partial(detailed_scores, scorer), part)

@@ -59,7 +59,7 @@ class Explainer:
         shape, resize = spec.network.input_shape, spec.preprocessing.resize or "stretch"
         for answers in predict(self._predictor, stream):
             for name, sample, values in zip(
-                answers.names, answers.samples, answers.values(), strict=True
+                answers.names, answers.samples, spec.task.values(answers.outputs), strict=True
             ):
                 index = self._explained(values)
                 label, heat = spec.targets.names[index], self.grad_cam.heat(sample, index)
@@ -72,15 +72,15 @@ class Explainer:
     def _explained(self, values: Array) -> int:
         if self._named is not None:
             return self._named
-        if self._spec.targets.task == "classification":
-            return int(self._spec.decide(values[None])[0])
+        if self._spec.task.has_classes:
+            return int(self._spec.task.decide(values[None])[0])
         return int(values.argmax())
 
 
 def _output_named(spec: ModelSpec, label: str | None) -> int | None:
     names = spec.targets.names
     if label is None:
-        if spec.classes or len(names) == 1:
+        if spec.task.classes or len(names) == 1:
             return None
         raise InputError(f"is needed to choose a target: {listing(names, 20)}", place="--class")
     for spelling in (label, label_name(label)):

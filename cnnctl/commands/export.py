@@ -4,7 +4,6 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
-from cnnctl.commands.predict import value_shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import replace_atomically
 from cnnctl.core.machine import format_bytes
@@ -34,6 +33,6 @@ def export(model: Model, output: Path) -> dict[str, Any]:
         "bytes": output.stat().st_size,
         "input_dtype": convert.input_dtype(spec.preprocessing).name,
         "input_shape": list(spec.network.input_shape),
-        "output_shape": list(value_shape(spec)),
+        "output_shape": list(spec.task.output_shape),
         "metadata": convert.metadata(spec),
     }

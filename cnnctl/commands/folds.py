@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from cnnctl.core.files import replace_atomically
-from cnnctl.evaluation.metrics import Scores
 from cnnctl.reporting.scores import SCORE_NAMES
+from cnnctl.tasks.base import Scores
 
 
 def summarize_folds(scores: list[Scores]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from cnnctl.core.arrays import Shape, format_shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.files import ArrayFile
-from cnnctl.data.config import DataConfig, Task
+from cnnctl.data.config import DataConfig
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.samples import UnreadableImagesError, survey_images
 from cnnctl.data.loading import Dataset, load_dataset
@@ -25,6 +25,7 @@ from cnnctl.init.shapes import as_signal, image_input, unflatten
 from cnnctl.init.sources import choose_sources
 from cnnctl.init.trials import rehearse
 from cnnctl.runs.setup import Setup
+from cnnctl.tasks import TaskName
 from cnnctl.training.frozen import reusable_operators, seconds_per_sample
 
 SCORING_COST = 0.3
@@ -40,7 +41,7 @@ class Request:
 
     data: Path
     targets: list[str] = field(default_factory=list)
-    task: Task | None = None
+    task: TaskName | None = None
     test: Path | None = None
     input_shape: Shape | None = None
 
@@ -103,7 +104,7 @@ def _has_two_axes(draft: Draft) -> bool:
     source = DataConfig.model_validate(draft.data_section()).train
     if kind_of(Path(source.inputs)) != "arrays":
         return False
-    inputs = open_source(source, draft.task, Reporter()).parts["train"].inputs
+    inputs = open_source(source, draft.kind, Reporter()).parts["train"].inputs
     return isinstance(inputs, ArrayFile) and len(inputs.shape) == 3
 
 
@@ -113,7 +114,7 @@ def _first_shape(draft: Draft, reporter: Reporter) -> tuple[Shape | None, str]:
     if images is None:
         return None, "as in the data"
     found, count = survey_images(images), len(images.names)
-    draft.backbone = choose_backbone(found, count, draft.task, reporter)
+    draft.backbone = choose_backbone(found, count, draft.kind, reporter)
     shape = draft.backbone.input_shape if draft.backbone else image_input(found, count)
     if found.is_uniform and found.shape == shape:
         return shape, "as in the data"
@@ -124,7 +125,7 @@ def _training_images(draft: Draft) -> ImageFiles | None:
     source = DataConfig.model_validate(draft.data_section()).train
     if source.file is None and kind_of(Path(source.inputs)) != "images":
         return None
-    inputs = open_source(source, draft.task, Reporter()).parts["train"].inputs
+    inputs = open_source(source, draft.kind, Reporter()).parts["train"].inputs
     return inputs if isinstance(inputs, ImageFiles) else None
 
 
@@ -133,7 +134,7 @@ def _load(draft: Draft, shape: Shape | None, reporter: Reporter) -> Dataset:
     standard = draft.backbone.pixel_standard if draft.backbone else None
     try:
         return load_dataset(
-            config, draft.task, shape, pixel_standard=standard, reporter=Reporter(reporter)
+            config, draft.kind, shape, pixel_standard=standard, reporter=Reporter(reporter)
         )
     except UnreadableImagesError as error:
         if config.skip_unreadable or error.share > MOST_SKIPPED:

@@ -15,16 +15,15 @@ from cnnctl.commands.layer_times import bottleneck, layer_rows
 from cnnctl.config.whole import Config
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
-from cnnctl.model import runner as engine
 from cnnctl.model.predictor import Predictor
+from cnnctl.model.runner import require_memory
 from cnnctl.model.spec import Model
 from cnnctl.network.builder import Feed
-from cnnctl.program.program import Program
 from cnnctl.runs.setup import Setup, prepare
 from cnnctl.runs.without_data import random_part, spec_without_data, stored_dtype
 from cnnctl.training.plan import Plan
 from cnnctl.training.schedules import Rates
-from cnnctl.training.stepper import Stepper, build_step, step_program
+from cnnctl.training.stepper import Stepper, build_step
 
 DEFAULT_SECONDS = 1.0
 WARM_UP_SHARE = 0.2
@@ -71,10 +70,8 @@ class Rehearsal:
 
     def __init__(self, plan: Plan, backend: Backend) -> None:
         self._plan, training = plan, plan.training
-        self.program: Program = step_program(plan, Ranks())
-        engine.require_memory(backend, self.program)
-        self.stepper = Stepper(plan, self.program, backend, Ranks())
-        engine.load_weights(self.stepper.executable, plan.spec.network.initialize(training.seed))
+        self.stepper = Stepper(plan, backend, Ranks())
+        self.stepper.runner.load(plan.spec.network.initialize(training.seed))
         self._rates = Rates(training.optimizer.learning_rate, training.schedule, plan.length)
 
     def time_step(self) -> float:
@@ -89,7 +86,7 @@ class Rehearsal:
         start = time.perf_counter()
         step = self.stepper.stage(self._rate())
         staging = time.perf_counter() - start
-        seconds = self.stepper.executable.time(step)
+        seconds = self.stepper.runner.executable.time(step)
         self.stepper.account(step)
         return [*seconds, staging]
 
@@ -106,7 +103,7 @@ def random_plan(config: Config, backend: Backend) -> Plan:
     spec, rows = spec_without_data(config), config.training.batch_size
     step = build_step(spec, config.training, Feed(rows, stored_dtype(spec)))
     count, samples = RANDOM_BATCHES * rows, step.ports["samples"]
-    engine.require_memory(backend, step, count * samples.size * np.dtype(samples.dtype).itemsize)
+    require_memory(backend, step, count * samples.size * np.dtype(samples.dtype).itemsize)
     return Plan(spec, config.training, random_part(spec, count))
 
 
@@ -116,8 +113,10 @@ def _time_training(
     rehearsal = Rehearsal(plan, backend)
     steps = _sample(rehearsal.time_step, seconds)
     *primitives, staging = np.median(_sample(rehearsal.time_primitives, seconds / 2), axis=0)
-    algorithms = rehearsal.stepper.executable.algorithms()
-    rows = layer_rows(plan.spec.network, rehearsal.program, primitives, algorithms, staging)
+    algorithms = rehearsal.stepper.runner.executable.algorithms()
+    rows = layer_rows(
+        plan.spec.network, rehearsal.stepper.runner.program, primitives, algorithms, staging
+    )
     return statistics.median(steps), len(steps), rows
 
 

@@ -35,7 +35,7 @@ def summarize(spec: ModelSpec, config: Config | None, backend: Backend) -> dict[
         "predict_bytes": backend.footprint(prediction).total,
     }
     if config is None:
-        return summary | {"classes": spec.classes}
+        return summary | {"classes": spec.task.classes}
     rows, augmented = config.training.batch_size, bool(config.data and config.data.augment)
     feed = replace(feed, capacity=rows, augmented=augmented and len(network.input_shape) > 1)
     step = build_step(spec, config.training, feed)

@@ -1,8 +1,6 @@
 """`train`: one run or, with folds, one for each fold and a last one on all of the data."""
 
-import signal
-import time
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +12,22 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.leaks.lineage import Lineage
-from cnnctl.evaluation.metrics import Scores
+from cnnctl.evaluation.verdict import Verdict
 from cnnctl.model.file import MODEL_NAME
-from cnnctl.reporting.gathering import Ending
 from cnnctl.reporting.run import draw_run
 from cnnctl.runs.folder import CHECKPOINT, FOLDS, REPORT, RunFolder, fold_name
 from cnnctl.runs.provenance import read_provenance
 from cnnctl.runs.resume import as_first_split, open_checkpoint, require_agreement
 from cnnctl.runs.setup import Setup, prepare
 from cnnctl.runs.starting_weights import starting_weights
-from cnnctl.runs.writer import FolderKeeper
+from cnnctl.runs.writer import RunWriter
+from cnnctl.tasks.base import Scores
 from cnnctl.training.calibration import learning_norms
-from cnnctl.training.checkpoint import Row
-from cnnctl.training.finishing import Finisher
-from cnnctl.training.fit import Keeper, Loop
-from cnnctl.training.frozen import new_loop
-from cnnctl.training.interrupts import Interrupted, Interrupts
+from cnnctl.training.finishing import conclude
+from cnnctl.training.fit import fit
+from cnnctl.training.interrupts import Interrupted
 from cnnctl.training.plan import Plan
+from cnnctl.training.state import Row, TrainState, Writer
 
 
 @dataclass(frozen=True)
@@ -111,13 +108,12 @@ class Trainer:
         for line in setup.dataset.audit:
             self.reporter.notice(line)
         _check_norms(setup.plan, self.ranks)
-        outcome, history, ran = self._fit(setup, folder)
-        ending = None
+        outcome, history, verdicts = self._fit(setup, folder)
         if isinstance(outcome, TrainResult):
             outcome = replace(outcome, folds=folds)
-            ending = Ending(asdict(outcome), ran)
         if self.ranks.leads:
             # Only now, when the programs' memory is free, does matplotlib add its own.
+            ending = None if isinstance(outcome, Interrupted) else (vars(outcome), verdicts)
             draw_run(folder.path, setup, history, ending, self.backend)
         if isinstance(outcome, Interrupted):
             raise outcome
@@ -125,84 +121,49 @@ class Trainer:
 
     def _fit(
         self, setup: Setup, folder: RunFolder
-    ) -> tuple[TrainResult | Interrupted, list[Row], Plan]:
-        plan = setup.plan
-        loop = new_loop(plan, self.backend, self.ranks, self.reporter)
-        self._begin(loop, setup, folder)
-        keeper = Keeper()
-        with Interrupts() as interrupts:
-            if self.ranks.leads:
-                folder.claim()
-                keeper = loop.storing(FolderKeeper(folder.path, setup, loop.history))
-            started = time.perf_counter()
-            try:
-                finisher = self._train_and_save(loop, keeper, interrupts)
-            finally:
-                self.reporter.training_ended()
-                keeper.flush()
-            seconds = time.perf_counter() - started + loop.earlier_seconds
-        if self.ranks.total(interrupts.number)[0]:
+    ) -> tuple[TrainResult | Interrupted, list[Row], dict[str, Verdict]]:
+        plan, state = setup.plan, self._first_state(setup, folder)
+        require_agreement(self.ranks, setup, state.step, state.weights.parameters)
+        writer = RunWriter(folder, setup) if self.ranks.leads else Writer()
+        fitted = fit(state, plan, self.reporter, self.backend, self.ranks, writer)
+        if fitted.signal:
             message = (
-                f"Stopped after step {loop.stepper.number:,} of {plan.length.total:,}. "
+                f"Stopped after step {fitted.steps:,} of {plan.length.total:,}. "
                 f"The model so far is {folder.path / MODEL_NAME}; --resume continues the run."
             )
-            return (
-                Interrupted(message, interrupts.number or signal.SIGTERM),
-                loop.history,
-                loop.plan,
-            )
-        return self._result(loop, finisher, folder.path, seconds), loop.history, loop.plan
-
-    def _begin(self, loop: Loop, setup: Setup, folder: RunFolder) -> None:
-        """Give the loop its first weights, or the state of the run that it continues."""
-        plan, notice = setup.plan, self.reporter.notice
-        if folder.resume and folder.has(CHECKPOINT):
-            loop.restore(open_checkpoint(folder.path / CHECKPOINT, setup, self.reporter))
-            step = f"step {loop.stepper.number:,} of {plan.length.total:,}"
-            self.reporter.status(
-                f"{'The run already ended,' if loop.finished else 'Resuming'} at {step}."
-            )
-        else:
-            if folder.resume:
-                notice(f"{folder.path} has no checkpoint yet, so it starts from the beginning.")
-            loop.start_from(starting_weights(plan.spec, plan.training.seed, self.reporter))
-        parameters = loop.stepper.executable.read("parameters")
-        require_agreement(self.ranks, setup, loop.stepper.number, parameters)
-
-    def _train_and_save(self, loop: Loop, keeper: Keeper, interrupts: Interrupts) -> Finisher:
-        self.reporter.training_began(loop.stepper.number, *loop.plan.length)
-        loop.run(keeper, interrupts)
-        if not loop.interrupted:
-            loop.end_partial_epoch(keeper)
-        finisher = Finisher(loop.plan, loop.scorer, keeper, loop.result())
-        finisher.save()
-        if loop.interrupted:
-            # Only now, since scoring takes time that whoever sent the signal may not grant.
-            loop.end_partial_epoch(keeper)
-        return finisher
-
-    def _result(self, loop: Loop, finisher: Finisher, run: Path, seconds: float) -> TrainResult:
-        best_epoch = loop.stopper.best_epoch if loop.stopper else None
-        running_loss = loop.history[(best_epoch or 0) - 1]["train_loss"]
-        scores = finisher.scores(running_loss, self.backend, self.ranks, self.reporter)
-        targets = loop.plan.spec.targets
-        return TrainResult(
-            run=run,
-            model=run / MODEL_NAME,
-            report=run / REPORT,
+            return Interrupted(message, fitted.signal), fitted.history, {}
+        model, verdicts = conclude(fitted, self.reporter, self.backend, self.ranks)
+        if model is not fitted.model:
+            writer.model(fitted.head.whole_model(model))
+        scores, targets = {role: each.scores for role, each in verdicts.items()}, plan.spec.targets
+        result = TrainResult(
+            run=folder.path,
+            model=folder.path / MODEL_NAME,
+            report=folder.path / REPORT,
             backend=self.backend.name,
             threads=self.backend.threads,
             ranks=self.ranks.size,
-            train_seconds=seconds,
-            epochs=len(loop.history),
-            steps=loop.stepper.number,
-            best_epoch=best_epoch,
+            train_seconds=fitted.seconds,
+            epochs=len(fitted.history),
+            steps=fitted.steps,
+            best_epoch=fitted.best_epoch,
             positive=None if targets.positive is None else targets.names[targets.positive],
-            threshold=finisher.threshold,
+            threshold=model.spec.threshold,
             train=scores["train"],
             validation=scores.get("validation"),
             test=scores.get("test"),
         )
+        return result, fitted.history, verdicts
+
+    def _first_state(self, setup: Setup, folder: RunFolder) -> TrainState:
+        if folder.resume and folder.has(CHECKPOINT):
+            return open_checkpoint(folder.path / CHECKPOINT, setup, self.reporter)
+        if folder.resume:
+            self.reporter.notice(
+                f"{folder.path} has no checkpoint yet, so it starts from the beginning."
+            )
+        plan = setup.plan
+        return TrainState(starting_weights(plan.spec, plan.training.seed, self.reporter))
 
 
 def _check_norms(plan: Plan, ranks: Ranks) -> None:

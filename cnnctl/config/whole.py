@@ -6,8 +6,10 @@ from typing import Any, Self
 from pydantic import Field
 
 from cnnctl.core.strict import StrictModel
-from cnnctl.data.config import DataConfig, Task
+from cnnctl.data.config import DataConfig
 from cnnctl.network.config import NetworkConfig
+from cnnctl.tasks import TaskName, task_named
+from cnnctl.tasks.base import Task
 from cnnctl.training.config import TrainingConfig
 
 
@@ -16,7 +18,7 @@ class Config(StrictModel):
 
     schema_address: str | None = Field(default=None, alias="$schema", exclude=True)
     """Where an editor finds this schema; cnnctl ignores it."""
-    task: Task = "classification"
+    task: TaskName = "classification"
     """One class per sample, numbers, the input itself, or any number of labels per sample."""
     data: DataConfig | None = None
     """The data. Only `profile`, `summary` and `check` can do without."""
@@ -24,6 +26,10 @@ class Config(StrictModel):
     """The network."""
     training: TrainingConfig = Field(default_factory=TrainingConfig)
     """How long, in what steps and to what end the network learns. All of it has defaults."""
+
+    @property
+    def kind(self) -> type[Task]:
+        return task_named(self.task)
 
     def resolved(self, folder: Path) -> Self:
         """This config with its paths made absolute, counting from `folder`."""

@@ -36,3 +36,6 @@ class Ranks:
     def cores(self) -> int | None:
         """The cores that are this rank's to use; None for all."""
         return None
+
+
+ALONE = Ranks()

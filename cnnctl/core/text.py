@@ -12,3 +12,8 @@ def listing(items: Sequence[object], limit: int = 10) -> str:
 def counted(count: int, noun: str) -> str:
     """`1 row`, `1,200 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def format_number(value: float) -> str:
+    """To four digits, or all that stand before the point."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.4g}"

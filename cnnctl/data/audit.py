@@ -1,6 +1,5 @@
 """A few lines on what is about to be trained on, and on what could make its scores mislead."""
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations
 
@@ -8,22 +7,20 @@ import numpy as np
 
 from cnnctl.core.arrays import Array, format_shape
 from cnnctl.core.reporter import Status
-from cnnctl.core.text import counted, listing
+from cnnctl.core.text import counted
 from cnnctl.data.collection import Role
-from cnnctl.data.labels import look_alike_key
 from cnnctl.data.leaks.census import Census
 from cnnctl.data.leaks.fingerprints import NO_GROUP
 from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
-from cnnctl.data.targets import TargetCoding
-
-IMBALANCE = 3
+from cnnctl.data.targets import TargetReader
 
 
 def audit(
     parts: dict[Role, Part],
     numbers: dict[Role, Array],
     census: Census,
+    task: type[TargetReader],
     preprocessing: Preprocessing,
 ) -> list[str]:
     """`numbers` says which sample of the census each position of each part is."""
@@ -34,48 +31,15 @@ def audit(
     lines: list[str] = [
         Status(f"samples: {sizes}, each {format_shape(preprocessing.input_shape)}{where}")
     ]
-    if coding.task == "regression":
-        lines.append(_describe_targets(coding))
-    elif coding.task != "autoencoder":
-        lines += _describe_classes(parts, coding)
+    targets: dict[str, Array] = {
+        role: part.targets for role, part in parts.items() if part.targets is not None
+    }
+    lines += task.audit(coding, targets)
     lines += _shared_samples(parts, copies)
     lines += _shared_groups({role: census.prints.groups[each] for role, each in numbers.items()})
-    if coding.task in ("classification", "multilabel"):
+    if task.has_targets and not task.takes_numbers:
         lines += _contradictions(parts, copies)
     return lines
-
-
-def _describe_targets(coding: TargetCoding) -> str:
-    measures = zip(coding.names, coding.mean, coding.deviation, strict=True)
-    described = [f"{name} {mean:.4g} ± {deviation:.3g}" for name, mean, deviation in measures]
-    return Status(f"training targets, mean ± deviation: {listing(described, 5)}")
-
-
-def _counts(part: Part, outputs: int) -> Array:
-    targets = np.asarray(part.targets)
-    if targets.ndim == 1:
-        return np.bincount(targets, minlength=outputs)
-    return np.asarray(np.count_nonzero(targets, axis=0))
-
-
-def _describe_classes(parts: dict[Role, Part], coding: TargetCoding) -> Iterator[str]:
-    names = coding.names
-    counts = {role: _counts(part, coding.outputs) for role, part in parts.items()}
-    train = counts["train"]
-    pairs = [f"{name} ({count:,})" for name, count in zip(names, train, strict=True)]
-    yield Status(f"training samples per class: {listing(pairs, 12)}")
-    most, least = train.argmax(), np.where(train > 0, train, train.max() + 1).argmin()
-    if train[most] >= IMBALANCE * train[least] > 0:
-        yield (
-            f"imbalance: {names[most]} has {train[most] / train[least]:.1f} times the samples of "
-            f"{names[least]}, so judge by F1 more than by accuracy"
-        )
-    for role, found in counts.items():
-        if absent := [name for name, count in zip(names, found, strict=True) if not count]:
-            yield f"classes missing from the {role} part: {listing(absent)}"
-    spellings = Counter(look_alike_key(name) for name in names)
-    if alike := [name for name in names if spellings[look_alike_key(name)] > 1]:
-        yield f"classes that look alike: {listing(alike)}; data.labels can merge them"
 
 
 def _name(part: Part, position: int) -> str:

@@ -9,7 +9,6 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.augment import Augmentation
 
-Task = Literal["classification", "regression", "autoencoder", "multilabel"]
 Resize = Literal["stretch", "pad", "crop"]
 ChannelOrder = Literal["first", "last"]
 MissingTargets = Literal["stop", "drop", "class"]

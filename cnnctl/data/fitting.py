@@ -100,5 +100,5 @@ def fit_preprocessing(
         scale=scale.tolist(),
         low=statistics.low.tolist(),
         high=statistics.high.tolist(),
-        targets=coding.standardized(loaded.targets, rows),
+        targets=coding,
     )

@@ -21,6 +21,7 @@ from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.sample_set import SampleSet, cache_folder, make_sample_set
+from cnnctl.data.targets import TargetReader
 
 
 class HeldOut(StrictModel):
@@ -54,16 +55,24 @@ def _unpack_rows(packed: str, count: int) -> Array:
     return np.flatnonzero(np.unpackbits(np.frombuffer(data, np.uint8))[:count]).astype(np.int32)
 
 
-def whole_part(loaded: SampleSet, preprocessing: Preprocessing, reporter: Reporter) -> Part:
+def whole_part(
+    loaded: SampleSet, task: type[TargetReader], preprocessing: Preprocessing, reporter: Reporter
+) -> Part:
     """All of a loaded that the preprocessing was not measured on, checked against it."""
     check = RangeCheck(preprocessing, loaded.origin, reporter)
     for chunk in loaded.store.chunks():
         check.add(chunk)
     rows = np.arange(loaded.store.count, dtype=np.int32)
-    return Part(loaded.store, rows, preprocessing.targets.encode(loaded.targets), loaded.names)
+    return Part(
+        loaded.store,
+        rows,
+        loaded.coded(task, preprocessing.targets),
+        loaded.names,
+    )
 
 
 def load_held_out(
+    task: type[TargetReader],
     preprocessing: Preprocessing,
     held_out: HeldOut | None,
     lineage: Lineage | None = None,
@@ -81,13 +90,13 @@ def load_held_out(
         f"has changed since training, so the held-out part cannot be found again; {advice}",
         file=source.inputs,
     )
-    opened = open_source(source, preprocessing.targets.task, reporter, preprocessing.layout)
+    opened = open_source(source, task, reporter, preprocessing.layout)
     if held_out.role not in opened.parts:
         raise changed
     cache = cache_folder(held_out.cache)
     collection = opened.parts[held_out.role]
     loaded = make_sample_set(collection, preprocessing, held_out.skip_unreadable, cache, reporter)
-    targets = preprocessing.targets.encode(loaded.targets)
+    targets = loaded.coded(task, preprocessing.targets)
     if loaded.fingerprint(targets) != held_out.fingerprint:
         raise changed
     rows = np.arange(loaded.store.count, dtype=np.int32)
@@ -98,6 +107,7 @@ def load_held_out(
 
 
 def load_labelled(
+    task: type[TargetReader],
     preprocessing: Preprocessing,
     inputs: Path,
     targets: Path | None = None,
@@ -111,13 +121,13 @@ def load_labelled(
     source = SourceConfig(inputs=str(inputs), targets=None if targets is None else str(targets))
     if held_out and targets is None and held_out.source.inputs == str(inputs.resolve()):
         source = held_out.source  # the same file needs the same options to be read
-    opened = open_source(source, preprocessing.targets.task, reporter, preprocessing.layout)
+    opened = open_source(source, task, reporter, preprocessing.layout)
     if len(opened.parts) > 1:
         reporter.notice(f"{inputs}: scoring its test part")
     skip, cache = (held_out.skip_unreadable, held_out.cache) if held_out else (False, None)
     collection = opened.parts[opened.role_for("test")]
     loaded = make_sample_set(collection, preprocessing, skip, cache_folder(cache), reporter)
-    part = whole_part(loaded, preprocessing, reporter)
+    part = whole_part(loaded, task, preprocessing, reporter)
     return _with_leaks(part, collection, loaded, lineage, reporter)
 
 

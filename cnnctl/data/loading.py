@@ -11,7 +11,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.audit import audit
 from cnnctl.data.collection import ROLES, Collection, Role, TableRows
-from cnnctl.data.config import DataConfig, SourceConfig, Task
+from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.fitting import array_form, fit_preprocessing, image_samples
 from cnnctl.data.form import SampleForm
 from cnnctl.data.held_out import HeldOut, pack_rows, whole_part
@@ -28,7 +28,7 @@ from cnnctl.data.sample_set import SampleSet, cache_folder, make_sample_set
 from cnnctl.data.tables.samples import table_form
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.tables.times import parse_times
-from cnnctl.data.targets import choose_coding
+from cnnctl.data.targets import TargetReader
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Given:
 
 def load_dataset(
     config: DataConfig,
-    task: Task,
+    task: type[TargetReader],
     input_shape: Shape | None = None,
     *,
     needs_validation: bool = False,
@@ -83,18 +83,20 @@ def load_dataset(
     if opened.table and layout:
         refuse_leaks(config, opened.table, layout, source.groups is not None)
     targets = [found.collection.targets for found in given.values() if found.collection.targets]
-    coding = choose_coding(task, config, targets)
+    coding = task.name_outputs(config, targets)
     reader = _TrainingSource(source, config, input_shape, pixel_standard is not None, reporter)
-    classes = coding.encode(reader.targets) if task == "classification" else None
+    classes = task.encode(coding, reader.targets) if task.has_classes and reader.targets else None
     if repeats_are_the_data(reader.prints.cells):
         reporter.notice("with so few different inputs, each can occur in every part")
     census = Census([reader.prints], earlier, near="near_copies" not in config.allow_leaks)
     rows = partition(config, given, census, classes, reader.times(), fold, reporter)
     form, loaded = reader.finish(layout, rows["train"])
     method = pixel_standard or config.normalize
+    if loaded.targets:
+        coding = task.measure(coding, loaded.targets, rows["train"])
     preprocessing = fit_preprocessing(form, loaded, rows["train"], coding, method, reporter)
 
-    coded = preprocessing.targets.encode(loaded.targets)
+    coded = loaded.coded(task, coding)
     parts = {role: Part(loaded.store, rows[role], coded, loaded.names) for role in rows}
     sets = dict.fromkeys(rows, loaded)
     prints = dict.fromkeys(rows, reader.prints)
@@ -103,7 +105,7 @@ def load_dataset(
         sets[role] = make_sample_set(
             collection, preprocessing, config.skip_unreadable, cache, reporter
         )
-        parts[role] = whole_part(sets[role], preprocessing, reporter)
+        parts[role] = whole_part(sets[role], task, preprocessing, reporter)
         prints[role] = take_fingerprints(collection, sets[role], reporter)
     sources = list(dict.fromkeys(prints.values()))
     if not census.near or census.sources != sources:
@@ -131,7 +133,7 @@ def load_dataset(
         fingerprint=_fingerprint(parts, identities, coding.names),
         config=config,
         notices=list(reporter.lines),
-        audit=audit(parts, {role: numbers[role] for role in parts}, census, preprocessing),
+        audit=audit(parts, {role: numbers[role] for role in parts}, census, task, preprocessing),
         lineage=census.lineage(numbers),
     )
 
@@ -186,7 +188,7 @@ class _TrainingSource:
 
 
 def _open_sources(
-    config: DataConfig, task: Task, reporter: Reporter
+    config: DataConfig, task: type[TargetReader], reporter: Reporter
 ) -> tuple[dict[Role, Given], Opened]:
     opened = open_source(config.train, task, reporter)
     given = {role: Given(part, config.train, role) for role, part in opened.parts.items()}

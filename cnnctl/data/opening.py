@@ -14,7 +14,7 @@ from cnnctl.core.text import listing
 from cnnctl.data.arrays.files import is_array_file
 from cnnctl.data.arrays.source import array_files, open_arrays, read_side_array
 from cnnctl.data.collection import Collection, Role, TableRows, roles_in
-from cnnctl.data.config import SourceConfig, Task
+from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import ImageFiles, entries, is_image_name
 from cnnctl.data.images.source import groups_in_names, open_folders
 from cnnctl.data.tables.source import (
@@ -24,7 +24,7 @@ from cnnctl.data.tables.source import (
     table_collection,
 )
 from cnnctl.data.tables.table import Table, is_table_file
-from cnnctl.data.targets import RawTargets
+from cnnctl.data.targets import RawTargets, TargetReader
 
 Kind = Literal["arrays", "table", "images"]
 
@@ -89,12 +89,15 @@ def require_present(path: Path) -> None:
 
 
 def open_source(
-    source: SourceConfig, task: Task, reporter: Reporter, like: TableLayout | None = None
+    source: SourceConfig,
+    task: type[TargetReader],
+    reporter: Reporter,
+    like: TableLayout | None = None,
 ) -> Opened:
     """Find a source's parts and their targets. A table's columns are matched to `like`."""
     source = _with_label_table(source, like)
     path, layout, table = Path(source.inputs), None, None
-    kind, with_targets = kind_of(path), task != "autoencoder" and source.targets is None
+    kind, with_targets = kind_of(path), task.has_targets and source.targets is None
     if kind == "table":
         if like and (like.file or source.file is None):
             table, layout = like.open(source, reporter), like
@@ -163,9 +166,9 @@ def _usual_roles(parts: dict[Role, Collection]) -> dict[Role, Collection]:
 
 
 def _with_side_files(
-    part: Collection, source: SourceConfig, task: Task, reporter: Reporter
+    part: Collection, source: SourceConfig, task: type[TargetReader], reporter: Reporter
 ) -> Collection:
-    if source.targets is not None and task != "autoencoder":
+    if source.targets is not None and task.has_targets:
         part = replace(part, targets=read_side(Path(source.targets), task, reporter))
     if source.groups is not None:
         if isinstance(part.inputs, ImageFiles):
@@ -173,7 +176,7 @@ def _with_side_files(
                 'images have no order; use "group_pattern", or "group" in a table',
                 file=source.groups,
             )
-        groups = read_side(Path(source.groups), "classification", reporter)
+        groups = read_side(Path(source.groups), TargetReader, reporter)
         return replace(part, groups=groups.values.reshape(-1))
     if source.group_pattern is not None:
         if not isinstance(part.inputs, ImageFiles):
@@ -184,7 +187,7 @@ def _with_side_files(
     return part
 
 
-def read_side(path: Path, task: Task, reporter: Reporter) -> RawTargets:
+def read_side(path: Path, task: type[TargetReader], reporter: Reporter) -> RawTargets:
     """Targets or groups in a file of their own."""
     kind = kind_of(path)
     if path.is_dir() or kind == "images":
@@ -192,9 +195,9 @@ def read_side(path: Path, task: Task, reporter: Reporter) -> RawTargets:
     return read_side_array(path) if kind == "arrays" else read_side_table(path, task, reporter)
 
 
-def _checked(part: Collection, task: Task) -> Collection:
+def _checked(part: Collection, task: type[TargetReader]) -> Collection:
     origin = str(part.inputs)
-    if part.targets is None and task != "autoencoder":
+    if part.targets is None and task.has_targets:
         advice = 'give the source "targets" (or --targets), or use an .npz with x and y'
         if isinstance(part.inputs, TableRows):
             advice = f'give the source a "target" among {listing(part.inputs.table.names, 30)}'

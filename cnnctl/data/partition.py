@@ -9,14 +9,19 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
 from cnnctl.data.collection import Role
-from cnnctl.data.config import DataConfig, Task
+from cnnctl.data.config import DataConfig
 from cnnctl.data.leaks.census import Census
 from cnnctl.data.leaks.lineage import LEARNT, NEW, TESTED, VALIDATED
 from cnnctl.data.split import Splitter
+from cnnctl.data.targets import TargetReader
 
 
 def with_defaults(
-    config: DataConfig, task: Task, given: Collection[Role], has_groups: bool, validates: bool
+    config: DataConfig,
+    task: type[TargetReader],
+    given: Collection[Role],
+    has_groups: bool,
+    validates: bool,
 ) -> DataConfig:
     """Fill in the rates and the kind of split, knowing which parts are `given`."""
     if config.split == "group" and not has_groups:
@@ -25,8 +30,8 @@ def with_defaults(
             'its .npz), "groups" (a file) or "group_pattern" (for image names)',
             place="data.split",
         )
-    if config.split == "stratified" and task != "classification":
-        raise InputError(f'needs classes; for {task} use "random"', place="data.split")
+    if config.split == "stratified" and not task.has_classes:
+        raise InputError(f'needs classes; for {task.name} use "random"', place="data.split")
     if "validation" in given and config.validation_rate:
         raise InputError("the data has a validation part; remove it", place="data.validation_rate")
     if validates and "validation" not in given and config.validation_rate == 0:
@@ -34,7 +39,7 @@ def with_defaults(
             "is 0, but the training settings choose on a validation part; raise or remove it",
             place="data.validation_rate",
         )
-    usual_split = "stratified" if task == "classification" else "random"
+    usual_split = "stratified" if task.has_classes else "random"
     if config.train.time is not None and config.split not in (None, "ordered"):
         raise InputError(
             'must be "ordered", since data.train has a "time"; remove one', place="data.split"

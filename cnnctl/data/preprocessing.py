@@ -45,8 +45,3 @@ class Preprocessing(SampleForm):
         """Float32 samples as the first layer sees them."""
         normalized: Array = (samples - self.mean_array) * self.scale_array
         return normalized.astype(np.float32)
-
-    def restore(self, normalized: Array) -> Array:
-        """Normalised samples, such as reconstructions, back in stored units."""
-        restored: Array = normalized / self.scale_array + self.mean_array
-        return restored

@@ -18,7 +18,7 @@ from cnnctl.data.form import SampleForm
 from cnnctl.data.images.raster import Level
 from cnnctl.data.store import Store, chunk_rows, collect, digests
 from cnnctl.data.tables.samples import TableEncoder
-from cnnctl.data.targets import RawTargets
+from cnnctl.data.targets import RawTargets, TargetCoding, TargetReader
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,9 @@ class SampleSet:
     """Which of the collection's samples these are, as images may be unreadable."""
     levels: Mapping[int, Level] = field(default_factory=dict)
     """Of the image files that hold more than 8 bits, by their place in the collection."""
+
+    def coded(self, task: type[TargetReader], coding: TargetCoding) -> Array | None:
+        return None if self.targets is None else task.encode(coding, self.targets)
 
     def fingerprint(self, targets: Array | None) -> str:
         """A hash of the samples and their coded targets, in order."""

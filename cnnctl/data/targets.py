@@ -1,9 +1,9 @@
-"""From the targets in a user's file to the numbers that a loss compares, and back."""
+"""Targets as a user's file holds them, and how a task is asked to code them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import Field
@@ -12,8 +12,8 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import listing
-from cnnctl.data.config import DataConfig, Task
-from cnnctl.data.labels import DECIMAL, factorize, in_natural_order, label_name
+from cnnctl.data.config import DataConfig
+from cnnctl.data.labels import factorize, in_natural_order, label_name
 
 MOST_CLASSES = 100_000
 LABEL_SEPARATORS = re.compile(r"[;|,]")
@@ -93,7 +93,7 @@ class RawTargets:
 class TargetCoding(StrictModel):
     """What a model's outputs mean."""
 
-    task: Task
+    task: str
     """What the model does."""
     names: list[str] = Field(default=[])
     """The class or target of each output."""
@@ -110,115 +110,34 @@ class TargetCoding(StrictModel):
     def outputs(self) -> int:
         return len(self.names)
 
-    def restore(self, outputs: Array) -> Array:
-        """Outputs or coded targets in the user's units; regression's come as float64."""
-        if self.task != "regression":
-            return outputs
-        restored: Array = outputs * np.array(self.deviation) + np.array(self.mean)
-        return restored
 
-    def encode(self, raw: RawTargets | None) -> Array | None:
-        """Int32 class indices, float32 [samples, outputs], or nothing for an autoencoder."""
-        if raw is None or self.task == "autoencoder":
-            return None
-        if self.task == "classification":
-            names, codes = raw.labels(self.renames)
-            return self._indices(names, raw)[codes]
-        if self.task == "multilabel":
-            names, flags = raw.label_sets(self.renames)
-            if raw.values.shape[1] > 1 and set(self.names) - set(names):
-                raise raw.fault(f"has the labels {listing(names)}, not {listing(self.names)}")
-            targets = np.zeros((len(flags), self.outputs), np.float32)
-            for column, index in enumerate(self._indices(names, raw)):
-                targets[:, index] = np.maximum(targets[:, index], flags[:, column])
-            return targets
-        if raw.values.shape[1] != self.outputs:
-            raise raw.fault(f"has {raw.values.shape[1]} targets per sample, not {self.outputs}")
-        return np.ascontiguousarray((raw.numbers() - self.mean) / self.deviation, np.float32)
+class TargetReader:
+    """What loading needs of a task, before there is a model. This one reads no targets."""
 
-    def standardized(self, raw: RawTargets | None, rows: Array) -> Self:
-        """This coding with regression's mean and deviation measured on `rows`."""
-        if raw is None or self.task != "regression":
-            return self
-        numbers = raw.numbers()[rows]
-        deviation = np.where(np.ptp(numbers, axis=0) > 0, numbers.std(axis=0), 1.0)
-        update = {"mean": numbers.mean(axis=0).tolist(), "deviation": deviation.tolist()}
-        return self.model_copy(update=update)
+    name: ClassVar[str]
+    has_targets: ClassVar[bool] = False
+    has_classes: ClassVar[bool] = False
+    """Whether each sample has one label, by which a split can stratify."""
+    takes_numbers: ClassVar[bool] = False
+    takes_empty: ClassVar[bool] = False
+    """Whether an empty cell is a target like any other, and not a missing one."""
 
-    def _indices(self, names: list[str], raw: RawTargets) -> Array:
-        index = {name: position for position, name in enumerate(self.names)}
-        if unknown := set(names) - set(index):
-            raise raw.fault(
-                f"has labels that the model does not know: {listing(in_natural_order(unknown))}. "
-                f"The data has {listing(in_natural_order(set(names)), 30)}; "
-                f"the model has {listing(self.names, 30)}"
-            )
-        return np.array([index[name] for name in names], np.int32)
+    @classmethod
+    def name_outputs(cls, config: DataConfig, sources: Sequence[RawTargets]) -> TargetCoding:
+        """Given the targets of every source, the training source first."""
+        return TargetCoding(task=cls.name)
 
+    @classmethod
+    def measure(cls, coding: TargetCoding, raw: RawTargets, training: Array) -> TargetCoding:
+        """The coding, completed from the `training` rows alone."""
+        return coding
 
-def choose_coding(task: Task, config: DataConfig, sources: Sequence[RawTargets]) -> TargetCoding:
-    """Name the outputs, given the targets of every source, the training source first."""
-    if task == "autoencoder":
-        return TargetCoding(task=task)
-    train = sources[0]
-    if task == "regression":
-        width = train.values.shape[1]
-        unnamed = ["target"] if width == 1 else [f"target_{index}" for index in range(width)]
-        return TargetCoding(task=task, names=train.columns or unnamed)
-    read = RawTargets.labels if task == "classification" else RawTargets.label_sets
-    found = [set(read(raw, {})[0]) for raw in sources]
-    renames = _checked_renames(config, set().union(*found))
-    found = [{renames.get(name, name) for name in names} for names in found]
-    for raw, names in zip(sources[1:], found[1:], strict=True):
-        if names and not names & found[0]:
-            raise raw.fault(
-                f"has the labels {listing(in_natural_order(names))}, but the training data has "
-                f"{listing(in_natural_order(found[0]))}; match them with data.labels"
-            )
-    classes = in_natural_order(set().union(*found))
-    if task == "multilabel":
-        if not classes:
-            raise train.fault("holds no label at all")
-        if train.columns and train.values.shape[1] > 1:
-            classes = list(dict.fromkeys(renames.get(name, name) for name in train.columns))
-        return TargetCoding(task=task, names=classes, renames=renames)
-    _check_classes(in_natural_order(found[0]), train)
-    coding = TargetCoding(task=task, names=classes, renames=renames)
-    return coding.model_copy(update={"positive": _positive(config, coding, train)})
+    @classmethod
+    def encode(cls, coding: TargetCoding, raw: RawTargets) -> Array:
+        """Int32 class indices, or float32 [samples, outputs]."""
+        raise NotImplementedError
 
-
-def _checked_renames(config: DataConfig, labels: set[str]) -> dict[str, str]:
-    renames = {label_name(old): label_name(new) for old, new in config.labels.items()}
-    if absent := set(renames) - labels:
-        raise InputError(
-            f"renames {listing(in_natural_order(absent))}, but the data's labels are "
-            f"{listing(in_natural_order(labels), 30)}",
-            place="data.labels",
-        )
-    return renames
-
-
-def _check_classes(classes: list[str], raw: RawTargets) -> None:
-    if len(classes) < 2:
-        raise raw.fault(f"every sample has the label {classes[0]}; a classifier needs two or more")
-    fractional = len(classes) > 20 and any(DECIMAL.fullmatch(name) for name in classes)
-    if fractional or len(classes) > min(MOST_CLASSES, max(20, len(raw.values) // 2)):
-        raise raw.fault(
-            f"{len(raw.values):,} samples have {len(classes):,} different labels "
-            f'({listing(classes, 3)}); to predict a number, set "task": "regression"'
-        )
-
-
-def _positive(config: DataConfig, coding: TargetCoding, train: RawTargets) -> int | None:
-    if config.positive is not None:
-        name = label_name(config.positive)
-        if coding.outputs != 2 or name not in coding.names:
-            raise InputError(
-                f"is {name}, but must be one of exactly two classes; the data has "
-                f"{listing(coding.names)}",
-                place="data.positive",
-            )
-        return coding.names.index(name)
-    if coding.outputs != 2:
-        return None
-    return int(np.mean(np.asarray(coding.encode(train))) <= 0.5)
+    @classmethod
+    def audit(cls, coding: TargetCoding, parts: Mapping[str, Array]) -> Iterable[str]:
+        """Lines on the coded targets of each part."""
+        return ()

@@ -1,22 +1,19 @@
-"""Runs a set of weights over whole parts of the data, each rank over its share."""
+"""Runs a model over whole parts of the data, each rank over its share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from cnnctl.backends.base import Backend, Executable
+from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.ranks import Ranks
+from cnnctl.core.reporter import Reporter
 from cnnctl.data.part import Part
-from cnnctl.evaluation.metrics import Scores, new_tally
-from cnnctl.model import runner as engine
-from cnnctl.model.feeder import Feeder
-from cnnctl.model.spec import ModelSpec
+from cnnctl.model.runner import Runner, rows_within, useful_rows
+from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.builder import Feed, build_evaluation
-from cnnctl.network.network import Weights
-from cnnctl.program.program import Step
+from cnnctl.tasks.base import Outcome, Scores, Tally
 
 BATCH_BUDGET = 24_000_000
 """In bytes; modest, since the training program is in memory at the same time."""
@@ -24,69 +21,61 @@ BYTES_PER_OUTPUT = 40
 """What scoring makes of each output value in float64."""
 
 
-class Scored(NamedTuple):
-    """One batch. `outputs` and `losses` last until the next."""
-
-    positions: slice
-    outputs: Array
-    targets: Array
-    losses: Array
-
-
 class Scorer:
     def __init__(self, spec: ModelSpec, backend: Backend, like: Part, ranks: Ranks) -> None:
         """It scores any part whose samples have the type of those in `like`."""
-        self.spec, self._backend, self.ranks = spec, backend, ranks
+        self.task, self._backend, self._ranks = spec.task, backend, ranks
         program = build_evaluation(spec.network, Feed(1, like.dtype.name), spec.objective)
         per_row = BYTES_PER_OUTPUT * program.ports["outputs"].size
-        most = min(engine.useful_rows(program), len(like))
-        rows = engine.rows_within(backend, program, most, BATCH_BUDGET, per_row)
-        self.program = replace(program, capacity=rows)
-        self.progress: Callable[[str, int, int], None] | None = None
-        self._executable: Executable | None = None
+        most = min(useful_rows(program), len(like))
+        self.program = replace(
+            program, capacity=rows_within(backend, program, most, BATCH_BUDGET, per_row)
+        )
+        self._runner: Runner | None = None
 
-    def load(self, weights: Weights) -> None:
-        if self._executable is None:
-            self._executable = engine.start(self._backend, self.program, self.spec)
-        engine.load_weights(self._executable, weights)
+    def load(self, model: Model) -> None:
+        self._runner = self._runner or Runner(self.program, model.spec, self._backend)
+        self._runner.load(model.weights)
+        self.task = model.spec.task
 
     def release(self) -> None:
         """Free its memory until the next `load`."""
-        self._executable = None
+        self._runner = None
 
-    def batches(self, part: Part) -> Iterator[Scored]:
-        """This rank's share of the part, in order."""
-        executable, capacity = self._executable, self.program.capacity
-        assert executable is not None, "load the weights first"
-        feeder = Feeder(executable, part)
-        first, last = self.ranks.share(len(part))
-        for start in range(first, last, capacity):
-            rows = min(capacity, last - start)
-            positions = slice(start, start + rows)
-            feeder.load(positions)
-            executable.run(Step(rows))
-            outputs, losses = executable.read("outputs")[:rows], executable.read("losses")[:rows]
-            yield Scored(positions, outputs, self._targets(part, positions), losses)
-            if self.progress:
-                self.progress("Scoring", positions.stop - first, last - first)
-
+    @np.errstate(all="ignore")
     def scores(self, part: Part) -> Scores:
-        tally = new_tally(self.spec)
-        with np.errstate(all="ignore"):
-            for _, outputs, targets, losses in self.batches(part):
-                tally.add_loss(len(losses), losses.sum(dtype=np.float64))
-                tally.add(outputs, targets)
-            tally.sums[:] = self.ranks.sum(tally.sums)
-            return tally.scores()
+        """Those that sums give, as each epoch needs."""
+        tally = self.task.new_tally()
+        for _ in self._tally_batches(part, tally):
+            pass
+        return self.task.scores(tally)
 
-    def probabilities(self, part: Part, index: int) -> Array:
-        """One class's probability for every sample, on every rank."""
-        column = np.zeros(len(part), np.float32)
-        for batch in self.batches(part):
-            column[batch.positions] = batch.outputs[:, index]
-        return self.ranks.sum(column)
+    @np.errstate(all="ignore")
+    def outcome(self, part: Part, reporter: Reporter | None = None) -> Outcome:
+        """How the model does on each sample, on every rank."""
+        count, (first, last) = len(part), self._ranks.share(len(part))
+        answers = np.zeros(0) if part.targets is None else np.zeros_like(part.targets)
+        arrays = (np.zeros(count), np.zeros(count), answers, np.zeros((count, 2), np.float32))
+        outcome = Outcome(part, self.task.new_tally(), *arrays)
+        for batch in self._tally_batches(part, outcome.tally):
+            self.task.observe(outcome, *batch)
+            if reporter:
+                reporter.progress("Scoring", batch[0].stop - first, last - first)
+        return Outcome(part, outcome.tally, *map(self._ranks.sum, arrays))
 
-    def _targets(self, part: Part, positions: slice) -> Array:
-        if part.targets is None:
-            return self.spec.preprocessing.normalize(part.take(positions))
-        return part.targets[positions]
+    def _tally_batches(self, part: Part, tally: Tally) -> Iterator[tuple[slice, Array, Array]]:
+        """Each batch's positions, outputs and targets. The tally ends as that of all ranks."""
+        runner, task = self._runner, self.task
+        assert runner is not None, "load a model first"
+        for positions in runner.sweep(part, *self._ranks.share(len(part))):
+            outputs = runner.outputs(positions)
+            if part.targets is None:
+                targets = task.preprocessing.normalize(part.take(positions))
+            else:
+                targets = part.targets[positions]
+            tally.add_loss(
+                len(outputs), runner.read("losses")[: len(outputs)].sum(dtype=np.float64)
+            )
+            task.count(tally, outputs, targets)
+            yield positions, outputs, targets
+        tally.sums[:] = self._ranks.sum(tally.sums)

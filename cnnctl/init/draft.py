@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cnnctl.data.config import Task
 from cnnctl.network.pretrained.backbone import Backbone
+from cnnctl.tasks import TaskName, task_named
+from cnnctl.tasks.base import Task
 
 Fields = dict[str, Any]
 
@@ -17,7 +18,7 @@ PATH_KEYS = ("inputs", "targets", "folder")
 class Draft:
     """Its paths are absolute until it is written."""
 
-    task: Task = "classification"
+    task: TaskName = "classification"
     sources: dict[str, Fields] = field(default_factory=dict)
     data: Fields = field(default_factory=dict)
     """The keys of the `data` section other than its sources."""
@@ -26,6 +27,10 @@ class Draft:
     backbone: Backbone | None = None
     """The pretrained network to start from."""
     choices: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def kind(self) -> type[Task]:
+        return task_named(self.task)
 
     def explain(self, subject: str, choice: str) -> None:
         self.choices.append((subject, choice))

@@ -13,7 +13,7 @@ import numpy as np
 from cnnctl.backends.base import Backend
 from cnnctl.core.text import counted
 from cnnctl.data.loading import Dataset
-from cnnctl.init import networks, trials
+from cnnctl.init import trials
 from cnnctl.init.draft import Draft, Fields
 from cnnctl.network.pretrained.backbone import Backbone
 
@@ -53,9 +53,9 @@ def choose_recipe(draft: Draft, dataset: Dataset, backend: Backend) -> None:
         _start_from_backbone(draft, draft.backbone, dataset)
         return
     cost = _choose_network(draft, dataset)
-    if len(shape) == 3 and draft.task in ("classification", "multilabel"):
+    if len(shape) == 3 and draft.kind.bears_shifts:
         choose_augmentation(draft, min(shape[:2]))
-    if len(shape) > 1 or draft.task == "autoencoder":
+    if len(shape) > 1 or not draft.kind.has_targets:
         draft.training = _settings(FOR_MAPS, count, cost) | draft.training
         reason = "on a one-cycle schedule"
     elif count > MOST_ROWS_TO_TRY:
@@ -82,16 +82,7 @@ def _choose_network(draft: Draft, dataset: Dataset) -> int:
     """Give the multiplications that it takes for one sample."""
     preprocessing = dataset.preprocessing
     shape, outputs = preprocessing.input_shape, preprocessing.targets.outputs
-    if draft.task == "autoencoder":
-        stack, kind = networks.autoencoder(shape), "an encoder and a decoder around a narrow code"
-    elif len(shape) == 1:
-        stack = networks.perceptron(shape, outputs, len(dataset.train))
-        kind = "two hidden dense layers"
-    else:
-        build = networks.signal_network if len(shape) == 2 else networks.image_network
-        stack = build(shape, outputs, draft.task == "regression")
-        convolutions = sum(layer["type"] == "conv" for layer in stack.layers)
-        kind = f"{counted(convolutions, 'convolution')} with batch norm"
+    stack, kind = draft.kind.draft_network(shape, outputs, len(dataset.train))
     # A table's width is left to the data: another split can meet other categories.
     is_table_row = len(shape) == 1 and preprocessing.columns
     draft.network = ({} if is_table_row else {"input": list(shape)}) | {"layers": stack.layers}
@@ -147,7 +138,7 @@ def _settings(recipe: Recipe, count: int, cost: int) -> Fields:
 
 def weigh_classes(draft: Draft, dataset: Dataset) -> None:
     """Where one class swamps all others, go half way to balance, which would cost precision."""
-    if draft.task != "classification":
+    if not draft.kind.has_classes:
         return
     names = dataset.preprocessing.targets.names
     counts = np.bincount(np.asarray(dataset.train.targets), minlength=len(names))

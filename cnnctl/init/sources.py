@@ -10,7 +10,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.arrays.source import open_arrays
 from cnnctl.data.collection import role_of
-from cnnctl.data.config import SourceConfig, Task
+from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import entries, is_image_name
 from cnnctl.data.images.source import open_folders
 from cnnctl.data.opening import kind_of, read_side
@@ -23,12 +23,13 @@ from cnnctl.data.tables.totals import without_totals
 from cnnctl.data.tables.uses import Uses, choose_uses, label_columns
 from cnnctl.init.draft import Draft, Fields
 from cnnctl.init.tasks import infer_task
+from cnnctl.tasks import TaskName, task_named
 
 LABEL_TABLES = (".csv", ".tsv")
 
 
 def choose_sources(
-    draft: Draft, path: Path, targets: list[str], task: Task | None, test: Path | None
+    draft: Draft, path: Path, targets: list[str], task: TaskName | None, test: Path | None
 ) -> None:
     """Fill in the draft's task and sources."""
     path = _label_table(path.resolve(), bool(targets))
@@ -62,7 +63,13 @@ def _has_class_folders(path: Path, folders: list[str]) -> bool:
     return sum(role_of(name) is None for name in folders) > 1
 
 
-def _settle_task(draft: Draft, stated: Task | None, values: Array | None, are_codes: bool) -> None:
+def _wants_targets(stated: TaskName | None) -> bool:
+    return stated is None or task_named(stated).has_targets
+
+
+def _settle_task(
+    draft: Draft, stated: TaskName | None, values: Array | None, are_codes: bool
+) -> None:
     if stated:
         draft.task, reason = stated, "as asked"
     elif values is None:
@@ -72,7 +79,9 @@ def _settle_task(draft: Draft, stated: Task | None, values: Array | None, are_co
     draft.explain("task", f"{draft.task} ({reason})")
 
 
-def _describe_other(draft: Draft, source: Fields, targets: list[str], task: Task | None) -> None:
+def _describe_other(
+    draft: Draft, source: Fields, targets: list[str], task: TaskName | None
+) -> None:
     """Arrays, for which `--target` names a file, and folders of images."""
     path = Path(source["inputs"])
     if kind_of(path) == "images":
@@ -80,7 +89,7 @@ def _describe_other(draft: Draft, source: Fields, targets: list[str], task: Task
             raise InputError(
                 "give a folder of class folders, or a table of image names with --target", file=path
             )
-        parts = open_folders(path, task != "autoencoder", Reporter())
+        parts = open_folders(path, _wants_targets(task), Reporter())
     else:
         parts = open_arrays(SourceConfig(inputs=str(path)), with_targets=not targets)
     raw = (parts.get("train") or next(iter(parts.values()))).targets
@@ -88,7 +97,7 @@ def _describe_other(draft: Draft, source: Fields, targets: list[str], task: Task
         if len(targets) > 1 or not Path(targets[0]).is_file():
             raise InputError("has no columns; for arrays, --target names a file", file=path)
         source["targets"] = str(Path(targets[0]).resolve())
-        raw = read_side(Path(targets[0]), "classification", Reporter())
+        raw = read_side(Path(targets[0]), task_named("classification"), Reporter())
     values = None if raw is None else raw.values
     if values is not None and kind_of(path) == "images" and not task:
         draft.explain("task", "classification (a folder for each class)")
@@ -99,14 +108,14 @@ def _describe_other(draft: Draft, source: Fields, targets: list[str], task: Task
 
 
 def _describe_table(
-    draft: Draft, source: Fields, typed: list[str], task: Task | None, has_test: bool
+    draft: Draft, source: Fields, typed: list[str], task: TaskName | None, has_test: bool
 ) -> None:
     named = [name for name in typed if not name.removeprefix("-").isdecimal()]
     table = open_table(SourceConfig(inputs=source["inputs"]), Reporter(), Precedent(named))
     table = without_totals(table, Reporter())
     columns = sample_columns(table)
     targets = _target_positions(table, typed)
-    if not targets and task != "autoencoder":
+    if not targets and _wants_targets(task):
         raise InputError(_ask_for_target(table, columns), file=table.path)
     if targets:
         keys = _keys(table, targets)
@@ -211,9 +220,9 @@ def _ask_for_target(table: Table, columns: list[list[str]]) -> str:
 
 
 def _describe_targets(
-    draft: Draft, source: Fields, table: Table, positions: list[int], task: Task | None
+    draft: Draft, source: Fields, table: Table, positions: list[int], task: TaskName | None
 ) -> None:
-    if task == "autoencoder":
+    if not _wants_targets(task):
         _settle_task(draft, task, None, are_codes=False)
         return
     cells = np.concatenate([np.array([b.text(p) for p in positions]).T for b in table.blocks()])
@@ -222,13 +231,13 @@ def _describe_targets(
         raise InputError("the target is missing in every row; name another", file=table.path)
     values = _as_numbers_if_possible(cells[~missing], list(map(table.notation, positions)))
     _settle_task(draft, task, values, are_codes=False)
-    if draft.task == "multilabel" and len(positions) == 1:
+    if draft.kind.takes_empty and len(positions) == 1:
         missing &= cells[:, 0] != ""
-    elif draft.task == "regression" or len(positions) > 1:
+    elif draft.kind.takes_numbers or len(positions) > 1:
         missing = np.isin(np.strings.lower(cells), list(MISSING_NUMBERS)).any(axis=1)
     if missing.any():
         source["missing_targets"] = "drop"
-        could_be_class = draft.task == "classification" and (cells[missing] != "").any()
+        could_be_class = draft.kind.has_classes and (cells[missing] != "").any()
         hint = f'; if {max(cells[missing, 0])} is a class, set "missing_targets": "class"'
         dropped = f"{counted(int(missing.sum()), 'row')} without a target"
         draft.explain("dropped", dropped + hint * bool(could_be_class))

@@ -6,15 +6,15 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.text import counted
-from cnnctl.data.config import Task
 from cnnctl.data.labels import factorize
 from cnnctl.data.targets import LABEL_SEPARATORS
+from cnnctl.tasks import TaskName
 
 FEW_VALUES = 20
 FEWEST_PER_CLASS = 3
 
 
-def infer_task(targets: Array, are_codes: bool) -> tuple[Task, str]:
+def infer_task(targets: Array, are_codes: bool) -> tuple[TaskName, str]:
     """The task for targets of [samples, columns], and why.
 
     `are_codes` says that whole numbers are likelier to be classes than amounts, as in an array of
@@ -41,7 +41,7 @@ def infer_task(targets: Array, are_codes: bool) -> tuple[Task, str]:
     return "regression", f"{found}, from {values[0]:g} to {values[-1]:g}"
 
 
-def _task_for_text(targets: Array) -> tuple[Task, str]:
+def _task_for_text(targets: Array) -> tuple[TaskName, str]:
     cells = set(factorize(targets)[0])
     lists = [{word.strip() for word in LABEL_SEPARATORS.split(cell)} for cell in cells]
     # `red,round` is a list if both also come in other cells; `Yes, often` is just a name.

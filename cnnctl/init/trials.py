@@ -9,16 +9,15 @@ import numpy as np
 from cnnctl.backends.base import Backend
 from cnnctl.config.source import read_config
 from cnnctl.core.errors import RunError
-from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.loading import Dataset
 from cnnctl.data.part import Part
 from cnnctl.data.split import Splitter
 from cnnctl.init.draft import Draft
 from cnnctl.runs.setup import Setup, set_up
-from cnnctl.training.fit import Keeper, Loop
-from cnnctl.training.interrupts import Interrupts
+from cnnctl.training.fit import fit
 from cnnctl.training.plan import Plan
+from cnnctl.training.state import TrainState
 
 FOLDS = 5
 ENOUGH_SCORED = 1000
@@ -40,7 +39,7 @@ def cross_validate(draft: Draft, dataset: Dataset, backend: Backend) -> float:
     """The mean loss on training rows that were left out; infinite if training diverges."""
     plan = rehearse(draft, dataset).plan
     train = plan.train
-    classes = train.all_targets if draft.task == "classification" else None
+    classes = train.all_targets if draft.kind.has_classes else None
     splitter = Splitter(np.asarray(train.all_units), classes, seed=0)
     total = scored = 0.0
     for fold in range(FOLDS):
@@ -54,12 +53,10 @@ def cross_validate(draft: Draft, dataset: Dataset, backend: Backend) -> float:
 
 
 def _loss(plan: Plan, left_out: Part, backend: Backend) -> float:
-    loop = Loop(plan, backend, Ranks(), Reporter())
-    loop.start_from(plan.spec.network.initialize(plan.training.seed))
+    state = TrainState(plan.spec.network.initialize(plan.training.seed))
     try:
-        # Never entered, so Ctrl-C ends `init` instead of one trial.
-        loop.run(Keeper(), Interrupts())
+        fitted = fit(state, plan, Reporter(), backend)
     except RunError:
         return math.inf
-    loop.scorer.load(loop.result())
-    return float(loop.scorer.scores(left_out)["loss"])
+    fitted.scorer.load(fitted.model)
+    return float(fitted.scorer.scores(left_out)["loss"])

@@ -1,7 +1,6 @@
 """The model file."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,9 +15,21 @@ from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import Network, Weights, build_network
 from cnnctl.network.objective import Objective, check_output
-from cnnctl.tasks import LOSSES, OUTPUTS
+from cnnctl.program.primitives import LossKind
+from cnnctl.tasks import TaskName, task_named
+from cnnctl.tasks.base import Task
 
 MODEL_NAME = "model.npz"
+
+
+class StoredObjective(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    task: TaskName
+    loss: LossKind
+    smoothing: float = 0.0
+    delta: float = 1.0
+    weighted: bool = False
 
 
 class Meta(BaseModel):
@@ -29,29 +40,24 @@ class Meta(BaseModel):
     classes: list[str]
     network: NetworkConfig
     preprocessing: Preprocessing
-    objective: Objective
+    objective: StoredObjective
     class_weights: list[float] | None = None
     threshold: float | None = Field(default=None, ge=0, le=1)
     lineage: str | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_task(cls, fields: Any) -> Any:
-        objective = dict(fields["objective"])
-        if task := objective.pop("task", None):
-            objective["target"], objective["link"] = OUTPUTS[task]
-        return fields | {"objective": objective}
+    @property
+    def task(self) -> type[Task]:
+        return task_named(self.objective.task)
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         form, objective, targets = self.preprocessing, self.objective, self.preprocessing.targets
         channels = {len(each) for each in (form.mean, form.scale, form.low, form.high)}
-        units = targets.outputs if targets.task == "regression" else 0
+        units = targets.outputs if self.task.takes_numbers else 0
         fits = {
             "preprocessing": self.network.input == form.shape and channels == {form.shape[-1]},
-            "objective": objective.loss in LOSSES[targets.task]
-            and objective.link == OUTPUTS[targets.task][1],
-            "classes": self.classes == (targets.names if objective.link else []),
+            "objective": objective.task == targets.task and objective.loss in self.task.losses,
+            "classes": self.classes == (targets.names if self.task.link else []),
             "class_weights": not objective.weighted
             or len(self.class_weights or ()) == targets.outputs,
             "preprocessing.targets": len(targets.mean) == len(targets.deviation) == units
@@ -70,11 +76,13 @@ def describe(spec: ModelSpec) -> dict[str, Any]:
     if backbone:
         config = config.model_copy(update={"layers": backbone.layers(config.layers)})
     return {
-        "classes": spec.classes,
+        "classes": spec.task.classes,
         "network": config.model_dump(mode="json", include={"input", "layers"}),
         "pretrained": backbone and backbone.title,
         "preprocessing": spec.preprocessing.model_dump(mode="json"),
-        "objective": asdict(spec.objective),
+        "objective": StoredObjective.model_validate(
+            vars(spec.objective) | {"task": spec.task.name}
+        ).model_dump(),
         "class_weights": spec.class_weights,
         "threshold": spec.threshold,
         "lineage": spec.lineage,
@@ -111,7 +119,7 @@ def load_model(path: Path) -> Model:
         network = build_network(meta.network.layers, tuple(meta.preprocessing.input_shape))
         weights = checked_weights(network, arrays)
         if outputs := meta.preprocessing.targets.outputs:
-            check_output(network, meta.objective.link, (outputs,), f"{outputs} outputs")
+            check_output(network, meta.task.link, (outputs,), f"{outputs} outputs")
     except InputError as error:
         error.file = path
         raise
@@ -119,7 +127,11 @@ def load_model(path: Path) -> Model:
         meta.network,
         network,
         meta.preprocessing,
-        meta.objective,
+        Objective(
+            target=meta.task.target,
+            link=meta.task.link,
+            **meta.objective.model_dump(exclude={"task"}),
+        ),
         meta.class_weights,
         meta.threshold,
         meta.lineage,

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from cnnctl.backends.base import Backend, Executable
+from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
-from cnnctl.model import runner as engine
+from cnnctl.model.runner import Runner
 from cnnctl.model.spec import Model
 from cnnctl.network.builder import Builder, Feed
 from cnnctl.network.objective import without_link
@@ -57,34 +57,26 @@ class GradCam:
             choices = listing(list(reversed(ends)), 12)
             raise InputError(f"found {layer}; use one that convolves: {choices}", place="--layer")
         self.shape, self._cut = shapes[self.layer], ends[self.layer]
-        self._executables: dict[str, Executable] = {}
+        self._runners: dict[str, Runner] = {}
 
     def heat(self, sample: Array, output: int) -> Array:
         """[height, width] of the map, from 0 to 1; all 0 where nothing speaks for the output."""
         spec, dtype = self._model.spec, sample.dtype.name
-        if dtype not in self._executables:
-            self._executables[dtype] = self._compile(dtype)
-        executable = self._executables[dtype]
+        if dtype not in self._runners:
+            runner = Runner(self._build(dtype), spec, self._backend)
+            self._runners[dtype] = runner.load(self._model.weights)
+        runner = self._runners[dtype]
         direction = np.zeros((1, spec.targets.outputs), np.float32)
         direction[0, output] = 1
         if spec.objective.link == "softmax":
             # What raises the scores of all classes alike speaks for none of them.
             direction -= direction.mean()
-        executable.write("direction", direction)
-        executable.bind("samples", np.ascontiguousarray(sample[None]))
-        executable.run(Step(1))
-        features, gradient = (
-            executable.read(port).reshape(self.shape) for port in ("map", "slope")
-        )
+        runner.write("direction", direction)
+        runner.lend(sample[None])
+        runner.run(Step(1))
+        features, gradient = (runner.read(port).reshape(self.shape) for port in ("map", "slope"))
         heat: Array = np.maximum(features @ gradient.mean(axis=(0, 1), dtype=np.float64), 0)
         return heat / (float(heat.max()) or 1)
-
-    def _compile(self, dtype: str) -> Executable:
-        program = self._build(dtype)
-        engine.require_memory(self._backend, program)
-        executable = engine.start(self._backend, program, self._model.spec)
-        engine.load_weights(executable, self._model.weights)
-        return executable
 
     def _build(self, dtype: str) -> Program:
         """Prediction, and a backward pass from the scores to the map that touches no weight."""

@@ -1,15 +1,19 @@
-"""Putting a spec's programs on a back end, within the memory at hand."""
+"""Putting a model's programs on a back end and feeding them, within the memory at hand."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
-from cnnctl.backends.base import Backend, Executable
+from cnnctl.backends.base import Backend
+from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.machine import format_bytes, usable_memory
+from cnnctl.data.part import Part
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Weights
-from cnnctl.program.program import Program
+from cnnctl.program.program import Program, Step
 
 ENOUGH_ROWS = 256
 """A larger batch makes no prediction faster, unless samples are tiny."""
@@ -17,22 +21,63 @@ MOST_ROWS = 4096
 ENOUGH_VALUES = 2**16
 
 
-def start(backend: Backend, program: Program, spec: ModelSpec) -> Executable:
-    """Compile a program and write all its constants but the weights."""
-    executable = backend.compile(program)
-    executable.write("mean", spec.preprocessing.mean_array)
-    executable.write("scale", spec.preprocessing.scale_array)
-    if "fill" in program.ports:
-        executable.write("fill", spec.preprocessing.fill)
-    if "class_weights" in program.ports:
-        executable.write("class_weights", np.array(spec.class_weights, np.float32))
-    return executable
+class Runner:
+    """One program on its back end, with everything written that the weights do not decide."""
 
+    def __init__(
+        self, program: Program, spec: ModelSpec, backend: Backend, besides: int = 0
+    ) -> None:
+        """It must fit beside the other bytes that the job will hold."""
+        require_memory(backend, program, besides)
+        self.program, self.executable = program, backend.compile(program)
+        self.run, self.read = self.executable.run, self.executable.read
+        self.write, form = self.executable.write, spec.preprocessing
+        self.write("mean", form.mean_array)
+        self.write("scale", form.scale_array)
+        if "fill" in program.ports:
+            self.write("fill", form.fill)
+        if "class_weights" in program.ports:
+            self.write("class_weights", np.array(spec.class_weights, np.float32))
 
-def load_weights(executable: Executable, weights: Weights) -> None:
-    executable.write("parameters", weights.parameters)
-    executable.write("state", weights.state)
-    executable.refresh()
+    def load(self, weights: Weights) -> Self:
+        self.write("parameters", weights.parameters)
+        self.write("state", weights.state)
+        self.executable.refresh()
+        return self
+
+    def lend(self, samples: Array, targets: Array | None = None) -> None:
+        """Make these the next batch, or as many of the first as fit."""
+        self.executable.bind("samples", np.ascontiguousarray(samples))
+        if targets is not None and "targets" in self.program.ports:
+            self.executable.bind("targets", targets)
+        self.write("indices", np.arange(min(len(samples), self.program.capacity), dtype=np.int32))
+
+    def feed(self, part: Part) -> Callable[[Array | slice], None]:
+        """A function that makes the samples at some positions of the part the next batch."""
+        write, rows, targets = self.write, part.rows, part.all_targets
+        if part.array is not None:  # lent once, so that a batch is only its row numbers
+            self.lend(part.array, targets)
+            return lambda positions: write("indices", rows[positions])
+
+        def read(positions: Array | slice) -> None:
+            if len(chosen := rows[positions]):
+                self.lend(part.take(positions), None if targets is None else targets[chosen])
+
+        read(slice(1))  # a rank whose share is empty must have something bound too
+        return read
+
+    def sweep(self, part: Part, first: int, last: int) -> Iterator[slice]:
+        """Run over these positions in order, giving those of each batch once it has run."""
+        stage, capacity = self.feed(part), self.program.capacity
+        for start in range(first, last, capacity):
+            positions = slice(start, min(start + capacity, last))
+            stage(positions)
+            self.run(Step(positions.stop - start))
+            yield positions
+
+    def outputs(self, rows: slice) -> Array:
+        """Of the batch that has just run; they last until the next."""
+        return self.read("outputs")[: rows.stop - rows.start]
 
 
 def useful_rows(program: Program) -> int:

@@ -1,18 +1,16 @@
 """A model is a spec, which says everything but the numbers, and its weights."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
-import numpy as np
-
-from cnnctl.core.arrays import Array
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.targets import TargetCoding
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import Network, Weights
 from cnnctl.network.objective import Objective
 from cnnctl.network.pretrained.backbone import Backbone
-
-EVEN_ODDS = 0.5
+from cnnctl.tasks import task_named
+from cnnctl.tasks.base import Task
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,6 @@ class ModelSpec:
     objective: Objective
     class_weights: list[float] | None = None
     threshold: float | None = None
-    """The probability from which the positive class, or each of several labels, is chosen."""
     lineage: str | None = None
     """The name of the fingerprints, in the run folder, of what it has learnt from."""
     backbone: Backbone | None = None
@@ -36,19 +33,9 @@ class ModelSpec:
     def targets(self) -> TargetCoding:
         return self.preprocessing.targets
 
-    @property
-    def classes(self) -> list[str]:
-        """The label of each output; empty where outputs are values."""
-        return self.targets.names if self.objective.link else []
-
-    def decide(self, probabilities: Array) -> Array:
-        """Each row's class or, if it may have several labels, a flag for each."""
-        positive = self.targets.positive
-        if self.targets.task == "multilabel":
-            return probabilities >= (self.threshold or EVEN_ODDS)
-        if self.threshold is None or positive is None:
-            return np.asarray(probabilities.argmax(axis=1))
-        return np.where(probabilities[:, positive] >= self.threshold, positive, 1 - positive)
+    @cached_property
+    def task(self) -> Task:
+        return task_named(self.targets.task)(self.preprocessing, self.threshold)
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,33 @@
-"""The pictures of a run, drawn from its saved model once training has let go of its memory."""
+"""The pictures and the report of a run, drawn once training has let go of its memory."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cnnctl.backends.base import Backend
+from cnnctl.config.whole import Config
+from cnnctl.data.sample_set import cache_folder
+from cnnctl.evaluation.verdict import Verdict
 from cnnctl.model.file import load_model
 from cnnctl.model.predictor import Predictor
 from cnnctl.model.runner import MOST_ROWS
-from cnnctl.reporting.gathering import Ending, report_run
 from cnnctl.reporting.regions import Points, Regions
-from cnnctl.runs.folder import CURVES, REPORT
+from cnnctl.reporting.report.paths import path_shortener
+from cnnctl.runs.folder import CONFIG, CURVES, REPORT
 from cnnctl.runs.setup import Setup
-from cnnctl.training.checkpoint import Row
+from cnnctl.training.state import Row
 
 GRID = 256
 MOST_POINTS = 2000
 MARGIN = 0.08
+
+
+Ending = tuple[Mapping[str, Any], dict[str, Verdict]]
+"""The result as `train --json` gives it, and the verdict on each part."""
 
 
 def draw_run(
@@ -24,15 +35,48 @@ def draw_run(
 ) -> None:
     """A run that was interrupted has no `ending`, and no time to spare for a report."""
     from cnnctl.reporting.curves import draw_curves
+    from cnnctl.reporting.report.page import Run, write_report
 
-    spec = setup.plan.spec
-    is_plane = spec.network.input_shape == (2,) and setup.config.task == "classification"
-    regions = _regions(Predictor(load_model(folder), backend), setup) if is_plane else None
-    draw_curves(folder / CURVES, history, regions)
-    if ending:
-        report_run(folder, setup, ending, backend)
-    else:
+    plan, predictor = setup.plan, cache(lambda: Predictor(load_model(folder), backend))
+    is_plane = plan.spec.network.input_shape == (2,) and plan.spec.task.has_classes
+    draw_curves(folder / CURVES, history, _regions(predictor(), setup) if is_plane else None)
+    if ending is None:
         (folder / REPORT).unlink(missing_ok=True)  # it would tell of an earlier model
+        return
+    result, verdicts = ending
+    role, part = ({"train": plan.train} | plan.held_out).popitem()
+    # Behind a frozen backbone the outcome is of features, but the page shows the samples.
+    outcome = verdicts[role].outcome
+    if outcome.part.store is not part.store:
+        outcome = outcome._replace(part=replace(part, rows=part.rows[outcome.part.rows]))
+    run = Run(
+        name=folder.resolve().name,
+        result=result,
+        spec=replace(plan.spec, threshold=result["threshold"]),
+        role=role,
+        outcome=outcome,
+        predict=lambda samples: predictor().run(samples),
+        audit=[*setup.dataset.audit, *setup.dataset.notices],
+        config=(folder / CONFIG).read_text("utf-8"),
+        curves=(folder / CURVES).read_bytes(),
+        shorten=path_shortener(_paths(setup.config)),
+    )
+    write_report(folder / REPORT, run)
+
+
+def _paths(config: Config) -> list[str | None]:
+    data = config.data
+    assert data is not None
+    sources = [source for source in (data.train, data.validation, data.test) if source]
+    paths = [
+        path for each in sources for path in (each.inputs, each.targets, each.folder, each.groups)
+    ]
+    return [
+        *paths,
+        str(cache_folder(data.cache)),
+        config.network.weights,
+        config.network.pretrained,
+    ]
 
 
 def _regions(predictor: Predictor, setup: Setup) -> Regions:
@@ -46,11 +90,11 @@ def _regions(predictor: Predictor, setup: Setup) -> Regions:
     x, y = np.linspace(low - margin, high + margin, GRID).T
     grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
     batches = np.array_split(grid, len(grid) // MOST_ROWS)
-    chosen = np.concatenate([spec.decide(predictor.run(batch)) for batch in batches])
+    chosen = np.concatenate([spec.task.decide(predictor.run(batch)) for batch in batches])
     return Regions(
         extent=(x[0], x[-1], y[0], y[-1]),
         chosen=chosen.reshape(GRID, GRID),
         points=points,
-        classes=spec.classes,
+        classes=spec.task.classes,
         features=spec.preprocessing.feature_names or ["feature 0", "feature 1"],
     )

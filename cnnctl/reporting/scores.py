@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cnnctl.core.text import counted
+from cnnctl.core.text import counted, format_number
 from cnnctl.reporting.headline import PARTS, Headline, headline_of, run_headline
 from cnnctl.reporting.tables import format_table, printable
 
@@ -24,7 +24,7 @@ def format_score(key: str, value: float) -> str:
         return f"{value:.2%}"
     if key in ("f1", "precision", "recall", "r2"):
         return f"{value:.4f}"
-    return f"{value:,.0f}" if abs(value) >= 1000 and abs(value) < 1e12 else f"{value:#.4g}"
+    return format_number(value)
 
 
 def format_epoch(row: Mapping[str, float], epochs: int) -> str:

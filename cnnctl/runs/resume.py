@@ -19,9 +19,10 @@ from cnnctl.core.version import VERSION
 from cnnctl.data.config import Leak
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.model.archive import Archive, read_archive
+from cnnctl.runs.checkpoint import unpack_checkpoint
 from cnnctl.runs.provenance import read_provenance
 from cnnctl.runs.setup import Setup
-from cnnctl.training.checkpoint import Checkpoint, unpack_checkpoint
+from cnnctl.training.state import TrainState
 
 LENGTHS = (("training", "epochs"), ("training", "iterations"))
 SOURCES = ("train", "validation", "test")
@@ -46,7 +47,7 @@ def as_first_split(config: Config, path: Path) -> tuple[Config, Lineage]:
     return config, read_provenance(path).lineage.before_last_run()
 
 
-def open_checkpoint(path: Path, setup: Setup, reporter: Reporter) -> Checkpoint:
+def open_checkpoint(path: Path, setup: Setup, reporter: Reporter) -> TrainState:
     """The checkpoint's state, unless the config or the data has changed in more than length."""
     archive = read_archive(path)
     config, fingerprint = _saved_identity(archive, path)
@@ -62,12 +63,12 @@ def open_checkpoint(path: Path, setup: Setup, reporter: Reporter) -> Checkpoint:
         changes.append(f"the data in {setup.dataset.config.train.inputs} or its parts has changed")
     if changes:
         raise InputError(f"cannot resume: {listing(changes, 5)}; {ADVICE}", file=path)
-    checkpoint = unpack_checkpoint(archive, setup.plan, path)
+    state = unpack_checkpoint(archive, setup.plan, path)
     if extensions:
         reporter.notice(
             f"Extending the run: {extensions[0]}. The schedule is stretched to the new length."
         )
-    return checkpoint
+    return state
 
 
 def _saved_identity(archive: Archive, path: Path) -> tuple[Config, str]:

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from cnnctl.config.whole import Config
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.core.text import counted, listing
+from cnnctl.core.text import listing
 from cnnctl.data.augment import Augmenter
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.preprocessing import Preprocessing
-from cnnctl.evaluation.metrics import LOGGED
 from cnnctl.evaluation.threshold import RecallThreshold
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Network, build_network
@@ -47,13 +46,13 @@ def prepare(
     """Load the data and set the config up on it."""
     if config.data is None:
         raise InputError('is missing; add {"train": PATH} to say what to train on', place="data")
-    config.training.loss.objective(config.task)  # refuse it before a long load
+    config.training.loss.objective(config.kind)  # refuse it before a long load
     shape = tuple(config.network.input) if config.network.input else None
     if backbone := backbone_of(config):
         shape = backbone.sized(config.network)
     dataset = load_dataset(
         config.data,
-        config.task,
+        config.kind,
         shape,
         needs_validation=config.training.needs_validation,
         fold=fold,
@@ -80,7 +79,7 @@ def set_up(config: Config, dataset: Dataset) -> Setup:
     training, network = config.training, spec.network
     spec = replace(
         spec,
-        class_weights=training.loss.weights(spec.classes, dataset.train.targets),
+        class_weights=training.loss.weights(spec.task.classes, dataset.train.targets),
         lineage=dataset.lineage.name,
     )
     augmenter = None
@@ -92,7 +91,7 @@ def set_up(config: Config, dataset: Dataset) -> Setup:
     }
     training = training.model_copy(update=filled)
     plan = Plan(spec, training, dataset.train, dataset.validation, dataset.test, augmenter)
-    if not spec.classes:
+    if not spec.task.classes:
         _check_reach(network, dataset)
     _check_choices(plan)
     sections = {"data": dataset.config, "network": spec.config, "training": training}
@@ -101,19 +100,14 @@ def set_up(config: Config, dataset: Dataset) -> Setup:
 
 def build_spec(config: Config, preprocessing: Preprocessing) -> ModelSpec:
     """Build the network for samples and targets of this form."""
-    shape, names = preprocessing.input_shape, preprocessing.targets.names
-    wanted, meaning = {
-        "classification": ((len(names),), f"{len(names):,} classes ({listing(names, 5)})"),
-        "multilabel": ((len(names),), counted(len(names), "label")),
-        "regression": ((len(names),), counted(len(names), "target")),
-        "autoencoder": (shape, f"inputs of {list(shape)} to reconstruct"),
-    }[config.task]
+    shape, task = preprocessing.input_shape, config.kind(preprocessing)
+    wanted = task.output_shape
     layers = config.network.with_units(math.prod(wanted)).model_copy(update={"input": list(shape)})
     backbone, optimizer = backbone_of(config), config.training.optimizer
     layers = with_backbone_rate(layers, optimizer.type, optimizer.learning_rate)
     network = backbone.network(layers) if backbone else build_network(layers.layers, shape)
-    objective, threshold = config.training.loss.objective(config.task), config.training.threshold
-    check_output(network, objective.link, wanted, meaning)
+    objective, threshold = config.training.loss.objective(config.kind), config.training.threshold
+    check_output(network, objective.link, wanted, task.describe_outputs())
     fixed = None if isinstance(threshold, RecallThreshold) else threshold
     return ModelSpec(layers, network, preprocessing, objective, threshold=fixed, backbone=backbone)
 
@@ -138,10 +132,10 @@ def _check_reach(network: Network, dataset: Dataset) -> None:
 
 
 def _check_choices(plan: Plan) -> None:
-    training, task = plan.training, plan.spec.targets.task
-    if training.early_stopping and training.early_stopping.monitor not in LOGGED[task]:
+    training, task = plan.training, plan.spec.task
+    if training.early_stopping and training.early_stopping.monitor not in task.logged:
         raise InputError(
-            f"found {training.early_stopping.monitor}, but {task} has {listing(LOGGED[task])}",
+            f"found {training.early_stopping.monitor}, but {task.name} has {listing(task.logged)}",
             place="training.early_stopping.monitor",
         )
     if plan.length.total > MAX_STEPS:
@@ -155,17 +149,17 @@ def _check_choices(plan: Plan) -> None:
 
 def _check_threshold(plan: Plan) -> None:
     spec, place = plan.spec, "training.threshold"
-    positive, task = spec.targets.positive, spec.targets.task
+    positive, task = spec.targets.positive, spec.task
     by_recall = isinstance(plan.training.threshold, RecallThreshold)
     if positive is None:
-        if task == "multilabel" and not by_recall:
+        if task.classes and not task.has_classes and not by_recall:
             return
-        found = f"{len(spec.classes)} classes" if task == "classification" else task
+        found = f"{len(spec.task.classes)} classes" if task.has_classes else task.name
         raise InputError(f"needs exactly two classes, but this has {found}; remove it", place=place)
     targets = plan.validation.targets if plan.validation else None
     if by_recall and (targets is None or positive not in targets):
         raise InputError(
-            f"the validation part has no sample of {spec.classes[positive]} to measure "
+            f"the validation part has no sample of {spec.task.classes[positive]} to measure "
             "recall on; raise data.validation_rate",
             place=place,
         )

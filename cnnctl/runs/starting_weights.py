@@ -7,6 +7,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.core.machine import format_bytes, usable_memory
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.preprocessing import Preprocessing
@@ -20,6 +21,12 @@ from cnnctl.network.operator import walk
 
 def starting_weights(spec: ModelSpec, seed: int, reporter: Reporter) -> Weights:
     network = spec.network
+    if (needed := 2 * np.float32().nbytes * network.parameters.size) > usable_memory():
+        raise InputError(  # before they are drawn, which would take long
+            f"needs over {format_bytes(needed)} of memory, but this machine has "
+            f"{format_bytes(usable_memory())}; use smaller layers or a smaller input",
+            place="network",
+        )
     if spec.backbone and spec.config.weights is None:
         return spec.backbone.weights(network, seed, reporter.notice)
     random = network.initialize(seed)
@@ -59,11 +66,7 @@ def _by_column_name(
     first = next(each for each in spec.network.operators if each.layer.type != "dropout")
     name = f"{first.path}.weight"
     is_plain = first.layer.type == "dense" and len(first.site.shape) == 1
-    if (
-        not is_plain
-        or spec.targets.task == "autoencoder"
-        or len(arrays.get(name, ())) != len(before)
-    ):
+    if not is_plain or not spec.task.has_targets or len(arrays.get(name, ())) != len(before):
         raise InputError(
             f"was trained on {listing(before)}, in that order, but now has {listing(now)}"
         )

@@ -31,7 +31,7 @@ def outline(config: Config, reporter: Reporter) -> ModelSpec:
 
 def spec_without_data(config: Config) -> ModelSpec:
     """A spec for the inputs of `random_part`."""
-    layers, task = config.network, config.task
+    layers, task = config.network, config.kind
     if backbone := backbone_of(config):
         layers = layers.model_copy(update={"input": list(backbone.sized(layers))})
         config = config.model_copy(update={"network": layers})
@@ -41,17 +41,17 @@ def spec_without_data(config: Config) -> ModelSpec:
             place="network.input",
         )
     shape = tuple(layers.input)
-    if task == "autoencoder":
+    if not task.has_targets:
         layers = layers.with_units(math.prod(shape))
     network = backbone.network(layers) if backbone else build_network(layers.layers, shape)
-    outputs = 0 if task == "autoencoder" else math.prod(network.output_shape)
+    outputs = 0 if not task.has_targets else math.prod(network.output_shape)
     if outputs > MOST_CLASSES:
         raise network.operators[-1].site.error(
             f"the network ends in {counted(outputs, 'value')}, past the limit of {MOST_CLASSES:,} "
             "classes or targets; end it with a dense layer"
         )
     targets = TargetCoding(
-        task=task,
+        task=task.name,
         names=[str(index) for index in range(outputs)],
         mean=[0.0] * outputs,
         deviation=[1.0] * outputs,
@@ -79,7 +79,7 @@ def random_part(spec: ModelSpec, count: int, seed: int = 0) -> Part:
     random, outputs = np.random.default_rng(seed), spec.targets.outputs
     noise = random.integers(256, size=(count, *spec.network.input_shape), dtype=np.uint8)
     targets: Array | None = None
-    if spec.targets.task == "classification":
+    if spec.task.has_classes:
         targets = random.integers(outputs, size=count, dtype=np.int32)
     elif outputs:
         targets = random.integers(2, size=(count, outputs)).astype(np.float32)

@@ -1,34 +1,42 @@
 """Writes a run's config, log, checkpoint and model into its folder."""
 
 import time
-from pathlib import Path
 
 from cnnctl.config.writing import format_config
 from cnnctl.core.errors import RunError
 from cnnctl.core.files import replace_atomically
 from cnnctl.model.file import MODEL_NAME, save_model
 from cnnctl.model.spec import Model
-from cnnctl.runs.folder import CHECKPOINT, CONFIG, LOG
+from cnnctl.runs.checkpoint import write_checkpoint
+from cnnctl.runs.folder import CHECKPOINT, CONFIG, LOG, RunFolder
 from cnnctl.runs.provenance import Provenance, write_provenance
 from cnnctl.runs.resume import identity
 from cnnctl.runs.setup import Setup
-from cnnctl.training.checkpoint import Checkpoint, Row, write_checkpoint
-from cnnctl.training.fit import Keeper, log_columns
+from cnnctl.training.state import Row, TrainState, Writer
 
 FLUSH_SECONDS = 0.25
 
 
-class FolderKeeper(Keeper):
-    def __init__(self, folder: Path, setup: Setup, history: list[Row]) -> None:
-        """Starts the log again from `history`, dropping rows that a checkpoint does not cover."""
+class RunWriter(Writer):
+    def __init__(self, folder: RunFolder, setup: Setup) -> None:
         self._folder, self._setup = folder, setup
         self._pending: list[str] = []
         self._flush_at, self._has_provenance = 0.0, False
-        with replace_atomically(folder / LOG) as file:
-            header = ",".join(log_columns(setup.plan))
+
+    def begin(self, history: list[Row]) -> None:
+        """Starts the log again from `history`, dropping rows that a checkpoint does not cover."""
+        self._folder.claim()
+        plan = self._setup.plan
+        scores = [
+            f"{part}_{key}" for part in ("train", *plan.held_out) for key in plan.spec.task.logged
+        ]
+        header = ",".join(["epoch", "step", "learning_rate", *scores])
+        with replace_atomically(self._folder.path / LOG) as file:
             file.write("".join([f"{header}\n", *map(_line, history)]).encode())
-        with replace_atomically(folder / CONFIG) as file:
-            file.write(format_config(setup.config.written()).encode(errors="backslashreplace"))
+        with replace_atomically(self._folder.path / CONFIG) as file:
+            file.write(
+                format_config(self._setup.config.written()).encode(errors="backslashreplace")
+            )
 
     def log(self, row: Row) -> None:
         self._pending.append(_line(row))
@@ -37,7 +45,7 @@ class FolderKeeper(Keeper):
 
     def flush(self) -> None:
         self._flush_at = time.monotonic() + FLUSH_SECONDS
-        text, path = "".join(self._pending), self._folder / LOG
+        text, path = "".join(self._pending), self._folder.path / LOG
         self._pending.clear()
         try:
             with path.open("a") as file:
@@ -45,15 +53,15 @@ class FolderKeeper(Keeper):
         except OSError as error:
             raise RunError(f"cannot be written: {error.strerror}", file=path) from error
 
-    def checkpoint(self, checkpoint: Checkpoint) -> None:
+    def checkpoint(self, state: TrainState) -> None:
         setup, dataset = self._setup, self._setup.dataset
         if not self._has_provenance:  # first, since a checkpoint resumes by it
-            write_provenance(self._folder, Provenance(dataset.lineage, dataset.held_out))
+            write_provenance(self._folder.path, Provenance(dataset.lineage, dataset.held_out))
             self._has_provenance = True
-        write_checkpoint(self._folder / CHECKPOINT, checkpoint, setup.plan.spec, identity(setup))
+        write_checkpoint(self._folder.path / CHECKPOINT, state, setup.plan.spec, identity(setup))
 
     def model(self, model: Model) -> None:
-        save_model(model, self._folder / MODEL_NAME)
+        save_model(model, self._folder.path / MODEL_NAME)
 
 
 def _line(row: Row) -> str:

@@ -1,17 +1,15 @@
-"""A module for each task."""
+"""A module for each task. A new one is that module and its name here."""
 
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Literal
 
-DISTANCES = ("mean_squared_error", "squared_error", "huber")
-LOSSES: Any = {
-    "classification": ("cross_entropy", "squared_error", "mean_squared_error"),
-    "multilabel": ("binary_cross_entropy", "squared_error", "mean_squared_error"),
-    "regression": DISTANCES,
-    "autoencoder": DISTANCES,
-}
-OUTPUTS: Any = {
-    "classification": ("label", "softmax"),
-    "multilabel": ("values", "sigmoid"),
-    "regression": ("values", None),
-    "autoencoder": ("input", None),
-}
+if TYPE_CHECKING:  # the command line lists the names without waiting for NumPy
+    from cnnctl.tasks.base import Task
+
+TaskName = Literal["classification", "regression", "autoencoder", "multilabel"]
+
+
+def task_named(name: str) -> "type[Task]":
+    """The class `Name` in the module `name`."""
+    kind: type[Task] = getattr(import_module(f"{__name__}.{name}"), name.title())
+    return kind

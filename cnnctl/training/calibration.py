@@ -3,8 +3,7 @@
 from cnnctl.backends.base import Backend
 from cnnctl.core.randomness import permutation, stream_key
 from cnnctl.core.ranks import Ranks
-from cnnctl.model import runner as engine
-from cnnctl.model.feeder import Feeder
+from cnnctl.model.runner import Runner
 from cnnctl.network.builder import Feed, build_calibration
 from cnnctl.network.network import Network, Weights
 from cnnctl.network.operator import Operator, walk
@@ -27,13 +26,11 @@ def recalibrate(weights: Weights, plan: Plan, backend: Backend, ranks: Ranks) ->
     """The same parameters, with the mean statistics of some full training batches."""
     size, part = plan.batch_size, plan.train
     feed = Feed(ranks.largest_share(size), part.dtype.name)
-    program = build_calibration(plan.spec.network, feed)
-    executable = engine.start(backend, program, plan.spec)
-    engine.load_weights(executable, weights)
-    feeder = Feeder(executable, part, with_targets=False)
+    runner = Runner(build_calibration(plan.spec.network, feed), plan.spec, backend).load(weights)
+    stage = runner.feed(part)
     order = permutation(stream_key(plan.training.seed, "calibrate"), 0, len(part))
     first, last = ranks.share(size)
     for number in range(min(BATCHES, len(part) // size)):
-        feeder.load(order[number * size + first : number * size + last])
-        executable.run(Step(last - first, number))
-    return Weights(weights.parameters, average_state(executable.read("state").copy(), plan, ranks))
+        stage(order[number * size + first : number * size + last])
+        runner.run(Step(last - first, number))
+    return Weights(weights.parameters, average_state(runner.read("state").copy(), plan, ranks))

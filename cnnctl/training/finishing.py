@@ -1,65 +1,69 @@
-"""From a loop that has ended to the saved model and its scores."""
+"""From a loop that has ended to the final model and its scores."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from cnnctl.backends.base import Backend
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
-from cnnctl.evaluation.metrics import Scores
 from cnnctl.evaluation.scorer import Scorer
 from cnnctl.evaluation.threshold import RecallThreshold, threshold_for_recall
-from cnnctl.evaluation.verdict import judge, with_leaks
+from cnnctl.evaluation.verdict import Verdict, judge
 from cnnctl.model.spec import Model
-from cnnctl.network.network import Weights
 from cnnctl.training.calibration import learning_norms, recalibrate
-from cnnctl.training.fit import Keeper
+from cnnctl.training.frozen import Head
 from cnnctl.training.plan import Plan
+from cnnctl.training.state import Row
 
 # A model whose loss on the training part is this much above the loss while it trained is
 # suspected of stale statistics.
 SUSPECT_FACTOR, SUSPECT_MARGIN = 1.25, 0.02
 
 
-class Finisher:
-    def __init__(self, plan: Plan, scorer: Scorer, keeper: Keeper, weights: Weights) -> None:
-        self._plan, self._scorer, self._keeper, self._weights = plan, scorer, keeper, weights
+@dataclass(frozen=True)
+class Fitted:
+    model: Model
+    """Of the head, whose plan has the samples as this model takes them."""
+    head: Head
+    scorer: Scorer
+    history: list[Row]
+    steps: int
+    best_epoch: int | None
+    """The epoch whose weights early stopping kept."""
+    seconds: float
+    signal: int
+    """What stopped it, on any rank; else 0."""
 
-    @property
-    def threshold(self) -> float | None:
-        return self._scorer.spec.threshold
 
-    def save(self) -> None:
-        """Store the model, first finding its threshold if the config asks for a recall."""
-        plan, scorer, wanted = self._plan, self._scorer, self._plan.training.threshold
-        if isinstance(wanted, RecallThreshold):
-            part, positive = plan.validation, plan.spec.targets.positive
-            assert part is not None and part.targets is not None and positive is not None
-            scorer.load(self._weights)
-            probabilities = scorer.probabilities(part, positive)
-            found = threshold_for_recall(probabilities, part.targets == positive, wanted.recall)
-            scorer.spec = replace(plan.spec, threshold=found)
-        self._keeper.model(Model(scorer.spec, self._weights))
+def with_threshold(model: Model, plan: Plan, scorer: Scorer) -> Model:
+    """With the threshold that reaches the recall, if the config asks for one."""
+    wanted, part, positive = plan.training.threshold, plan.validation, plan.spec.targets.positive
+    if not isinstance(wanted, RecallThreshold):
+        return model
+    assert part is not None and positive is not None
+    scorer.load(model)
+    probabilities = scorer.outcome(part).odds[:, positive]
+    found = threshold_for_recall(probabilities, np.asarray(part.targets) == positive, wanted.recall)
+    return Model(replace(model.spec, threshold=found), model.weights)
 
-    def scores(
-        self, running_loss: float, backend: Backend, ranks: Ranks, reporter: Reporter
-    ) -> dict[str, Scores]:
-        """The saved model's scores on each part, mending it first if its statistics lag."""
-        plan, scorer = self._plan, self._scorer
-        scorer.progress = reporter.progress
-        scorer.load(self._weights)
-        train = with_leaks(partial(judge, scorer), plan.train)
-        suspect = train["loss"] > running_loss * SUSPECT_FACTOR + SUSPECT_MARGIN
-        if suspect and learning_norms(plan.spec.network):
-            scorer.release()
-            fresh = recalibrate(self._weights, plan, backend, ranks)
-            scorer.load(fresh)
-            if scorer.scores(plan.train)["loss"] < train["loss"]:
-                reporter.notice("Batch norm's statistics lagged; recomputed them for the model.")
-                self._weights = fresh
-                self.save()
-            scorer.load(self._weights)
-            train = with_leaks(partial(judge, scorer), plan.train)
-        return {"train": train} | {
-            name: with_leaks(partial(judge, scorer), part) for name, part in plan.held_out.items()
-        }
+
+def conclude(
+    fitted: Fitted, reporter: Reporter, backend: Backend, ranks: Ranks
+) -> tuple[Model, dict[str, Verdict]]:
+    """The model, mended if its batch statistics lag, and how it does on each part."""
+    model, plan, scorer = fitted.model, fitted.head.plan, fitted.scorer
+    scorer.load(model)
+    train = judge(scorer, plan.train, reporter)
+    running_loss = fitted.history[(fitted.best_epoch or 0) - 1]["train_loss"]
+    is_suspect = train.scores["loss"] > running_loss * SUSPECT_FACTOR + SUSPECT_MARGIN
+    if is_suspect and learning_norms(plan.spec.network):
+        scorer.release()
+        fresh = Model(plan.spec, recalibrate(model.weights, plan, backend, ranks))
+        scorer.load(fresh := with_threshold(fresh, plan, scorer))
+        if (again := judge(scorer, plan.train, reporter)).scores["loss"] < train.scores["loss"]:
+            reporter.status("Batch norm's statistics lagged; recomputed them for the model.")
+            model, train = fresh, again
+        scorer.load(model)
+    held_out = {role: judge(scorer, part, reporter) for role, part in plan.held_out.items()}
+    return model, {"train": train} | held_out

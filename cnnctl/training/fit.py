@@ -2,102 +2,123 @@
 
 import math
 import time
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
 
 from cnnctl.backends.base import Backend
 from cnnctl.core.errors import RunError
-from cnnctl.core.ranks import Ranks
+from cnnctl.core.ranks import ALONE, Ranks
 from cnnctl.core.reporter import Reporter
-from cnnctl.evaluation.metrics import LOGGED
 from cnnctl.evaluation.scorer import Scorer
-from cnnctl.model import runner as engine
 from cnnctl.model.spec import Model
 from cnnctl.network.network import Weights
 from cnnctl.training.calibration import SETTLING_STEPS, learning_norms, recalibrate
-from cnnctl.training.checkpoint import Checkpoint, Row
+from cnnctl.training.finishing import Fitted, with_threshold
+from cnnctl.training.frozen import Head
 from cnnctl.training.interrupts import Interrupts
 from cnnctl.training.plan import Plan
 from cnnctl.training.schedules import Rates
-from cnnctl.training.stepper import Stepper, step_program
+from cnnctl.training.state import Row, TrainState, Writer
+from cnnctl.training.stepper import Stepper
 from cnnctl.training.stopping import Stopper
 
 CHECKPOINT_SECONDS = 30.0
 REPORT_SECONDS = 0.1
 
 
-class Keeper:
-    """Stores a run's progress. This one stores nothing, as all ranks but the first must."""
+def fit(
+    state: TrainState,
+    data: Plan,
+    reporter: Reporter,
+    backend: Backend,
+    ranks: Ranks = ALONE,
+    writer: Writer | None = None,
+) -> Fitted:
+    """Train from `state`, which is used up, to the end of the plan.
 
-    def log(self, row: Row) -> None:
-        """An epoch has ended."""
+    With a writer, a signal stops training in good order and leaves a checkpoint and a model.
+    Every rank makes the same calls in the same order, since many of them sum over the ranks.
+    """
+    started = time.perf_counter()
+    head = Head(data, state.weights, backend, reporter)
+    seconds, interrupts = time.perf_counter() - started, Interrupts()
+    loop = _Loop(head.narrowed(state), head, reporter, backend, ranks, writer or Writer())
+    with interrupts if writer else nullcontext():
+        started = time.perf_counter()
+        model = loop.train(interrupts)
+        seconds += time.perf_counter() - started
+    signal = max(ranks.gather(np.array([interrupts.number])).ravel().tolist())
+    best_epoch = loop.stopper.best_epoch if loop.stopper else None
+    return Fitted(
+        model, head, loop.scorer, loop.history, loop.stepper.number, best_epoch, seconds, signal
+    )
 
-    def flush(self) -> None:
-        """Rows of the log must wait no longer."""
 
-    def checkpoint(self, checkpoint: Checkpoint) -> None:
-        """Its arrays last until the next step."""
-
-    def model(self, model: Model) -> None:
-        """The result of the run, or of as much as was done."""
-
-
-def log_columns(plan: Plan) -> list[str]:
-    scores = LOGGED[plan.spec.targets.task]
-    named = [f"{part}_{score}" for part in ("train", *plan.held_out) for score in scores]
-    return ["epoch", "step", "learning_rate", *named]
-
-
-class Loop:
-    """Every rank runs the same calls in the same order, since many of them sum over the ranks."""
-
-    def __init__(self, plan: Plan, backend: Backend, ranks: Ranks, reporter: Reporter) -> None:
-        self.plan, self._backend, self._ranks, self._reporter = plan, backend, ranks, reporter
-        training = plan.training
+class _Loop:
+    def __init__(
+        self,
+        state: TrainState,
+        head: Head,
+        reporter: Reporter,
+        backend: Backend,
+        ranks: Ranks,
+        writer: Writer,
+    ) -> None:
+        self._head, self._plan, self._reporter = head, head.plan, reporter
+        self._backend, self._ranks, self._writer = backend, ranks, writer
+        plan, training = head.plan, head.plan.training
         self.scorer = Scorer(plan.spec, backend, plan.train, ranks)
-        program = step_program(plan, ranks)
         data_bytes = 0 if plan.train.array is None else plan.train.array.nbytes
-        scoring_bytes = backend.footprint(self.scorer.program).total
-        engine.require_memory(backend, program, besides=data_bytes + scoring_bytes)
-        self.stepper = Stepper(plan, program, backend, ranks)
+        self.stepper = Stepper(
+            plan, backend, ranks, data_bytes + backend.footprint(self.scorer.program).total
+        )
+        self.stepper.restore(state)
         self.stopper = Stopper(training.early_stopping) if training.early_stopping else None
         self.history: list[Row] = []
-        self.interrupted = False
-        self.earlier_seconds = 0.0
-        """Of training work that was done before `run`."""
         self._rates = Rates(training.optimizer.learning_rate, training.schedule, plan.length)
-        self._best: Weights | None = None
         self._has_norms = bool(learning_norms(plan.spec.network))
         self._calibrated: tuple[int, Weights] | None = None
-
-    def start_from(self, weights: Weights) -> None:
-        engine.load_weights(self.stepper.executable, weights)
-
-    def restore(self, checkpoint: Checkpoint) -> None:
-        stepper, ranks, weights = self.stepper, self._ranks, checkpoint.weights
-        if len(checkpoint.rank_states) == ranks.size:
-            weights = Weights(weights.parameters, checkpoint.rank_states[ranks.rank])
-        self.start_from(weights)
-        for moment, vector in checkpoint.moments.items():
-            stepper.executable.write(moment, vector)
-        stepper.number, self._best = checkpoint.step, checkpoint.best
-        if ranks.leads:
-            stepper.record.tally().sums[:] = checkpoint.sums
-        for row in checkpoint.history:
+        self._best, state.best = state.best, None
+        for row in state.history:
             self._observe(row)
 
-    def storing(self, keeper: Keeper) -> Keeper:
-        """What to hand this loop's checkpoints and weights to, for `keeper` to store them."""
-        return keeper
+    def train(self, interrupts: Interrupts) -> Model:
+        writer, plan = self._writer, self._plan
+        writer.begin(self.history)
+        if done := self.stepper.number:
+            what = "The run already ended," if self._finished else "Resuming"
+            self._reporter.status(f"{what} at step {done:,} of {plan.length.total:,}.")
+        self._reporter.training_began(done, *plan.length)
+        try:
+            is_stopped = self._take_steps(interrupts)
+            self._save()
+            # The checkpoint takes a partial epoch up again, so it is logged only now.
+            is_partial = self.stepper.number % plan.length.per_epoch
+            if is_partial and not is_stopped:
+                self._end_epoch()
+            model = with_threshold(
+                Model(plan.spec, self._best or self._snapshot()), plan, self.scorer
+            )
+            writer.model(self._head.whole_model(model))
+            if is_partial and is_stopped:  # scoring takes time that a signal's sender may not grant
+                self._end_epoch()
+            return model
+        finally:
+            self._reporter.training_ended()
+            writer.flush()
 
     @property
-    def finished(self) -> bool:
+    def _finished(self) -> bool:
         exhausted = self.stopper is not None and self.stopper.exhausted
-        return exhausted or self.stepper.number >= self.plan.length.total
+        return exhausted or self.stepper.number >= self._plan.length.total
 
-    def run(self, keeper: Keeper, interrupts: Interrupts) -> None:
-        """Train until the end or a signal, and leave a checkpoint of that moment."""
-        stepper, per_epoch = self.stepper, self.plan.length.per_epoch
+    def _take_steps(self, interrupts: Interrupts) -> bool:
+        """Until the end or a signal; says whether it was a signal."""
+        stepper, per_epoch = self.stepper, self._plan.length.per_epoch
         report_at, save_at = 0.0, time.monotonic() + CHECKPOINT_SECONDS
-        while not self.finished:
+        while not self._finished:
             loss = stepper.advance(self._rates.at(stepper.number))
             now = time.monotonic()
             loss, stop, save = self._ranks.total(loss, interrupts.number, now >= save_at)
@@ -107,41 +128,31 @@ class Loop:
                 report_at = now + REPORT_SECONDS
                 self._reporter.stepped(stepper.number, loss)
             if stepper.number % per_epoch == 0:
-                self._end_epoch(keeper)
+                self._end_epoch()
             if stop:
-                self.interrupted = True
-                break
-            if (save or stepper.number == per_epoch) and not self.finished:
-                self._save(keeper)
+                return True
+            if (save or stepper.number == per_epoch) and not self._finished:
+                self._save()
                 save_at = time.monotonic() + CHECKPOINT_SECONDS
-        self._save(keeper)
+        return False
 
-    def end_partial_epoch(self, keeper: Keeper) -> None:
-        """Log the epoch that `run` stopped in. Its checkpoint will take that epoch up again."""
-        if self.stepper.number % self.plan.length.per_epoch:
-            self._end_epoch(keeper)
-
-    def result(self) -> Weights:
-        """The weights to save: the best under early stopping, else the last."""
-        return self._best or self._snapshot()
-
-    def _end_epoch(self, keeper: Keeper) -> None:
-        plan, number = self.plan, self.stepper.number
-        tally = self.stepper.record.tally()
+    def _end_epoch(self) -> None:
+        plan, number, task = self._plan, self.stepper.number, self._plan.spec.task
+        tally = self.stepper.running.tally()
         tally.sums[:] = self._ranks.sum(tally.sums)
-        parts = {"train": tally.scores()}
+        parts = {"train": task.scores(tally)}
         tally.sums[:] = 0
         if plan.held_out:
-            self.scorer.load(self._snapshot())
+            self.scorer.load(Model(plan.spec, self._snapshot()))
             parts |= {name: self.scorer.scores(part) for name, part in plan.held_out.items()}
         epoch = -(-number // plan.length.per_epoch)
         row = {"epoch": epoch, "step": number, "learning_rate": self._rates.at(number - 1)}
         for name, scores in parts.items():
-            row |= {f"{name}_{key}": scores[key] for key in LOGGED[plan.spec.targets.task]}
+            row |= {f"{name}_{key}": scores[key] for key in task.logged}
         if self._observe(row):
             self._best = None  # so that two copies are never held at once
             self._best = Weights(*(vector.copy() for vector in self._snapshot()))
-        keeper.log(row)
+        self._writer.log(row)
         self._reporter.epoch_ended(row)
 
     def _observe(self, row: Row) -> bool:
@@ -157,29 +168,19 @@ class Loop:
             return self.stepper.weights()
         if self._calibrated is None or self._calibrated[0] != number:
             self.scorer.release()
-            weights = recalibrate(self.stepper.weights(), self.plan, self._backend, self._ranks)
+            weights = recalibrate(self.stepper.weights(), self._plan, self._backend, self._ranks)
             self._calibrated = number, weights
         return self._calibrated[1]
 
-    def _save(self, keeper: Keeper) -> None:
-        stepper, ranks = self.stepper, self._ranks
-        if not stepper.is_sound():
+    def _save(self) -> None:
+        if not self.stepper.is_sound():
             raise self._divergence("the weights grew so large that the loss is NaN")
-        read = stepper.executable.read
-        checkpoint = Checkpoint(
-            step=stepper.number,
-            weights=stepper.weights(),
-            moments={moment: read(moment) for moment in self.plan.training.optimizer.moments},
-            rank_states=ranks.gather(read("state")),
-            sums=ranks.sum(stepper.record.tally().sums),
-            history=self.history,
-            best=self._best,
-        )
-        keeper.checkpoint(checkpoint)
+        state = replace(self.stepper.state(), history=self.history, best=self._best)
+        self._writer.checkpoint(self._head.widened(state))
 
     def _divergence(self, symptom: str) -> RunError:
-        number, rate = self.stepper.number, self.plan.training.optimizer.learning_rate
-        epoch = -(-number // self.plan.length.per_epoch)
+        number, rate = self.stepper.number, self._plan.training.optimizer.learning_rate
+        epoch = -(-number // self._plan.length.per_epoch)
         return RunError(
             f"training diverged: {symptom} at step {number:,} (epoch {epoch:,}); "
             f"try a lower learning rate than {rate:g}, such as {rate / 10:g}",

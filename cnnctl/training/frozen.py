@@ -1,36 +1,26 @@
 """Training behind a frozen backbone, whose outputs never change and so are computed once."""
 
-import time
 import timeit
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from cnnctl.backends.base import Backend, Executable
-from cnnctl.core.arrays import Array, Shape
-from cnnctl.core.ranks import Ranks
+from cnnctl.backends.base import Backend
+from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.part import Part
-from cnnctl.data.store import Store, fits_in_memory
-from cnnctl.model import runner as engine
-from cnnctl.model.feeder import Feeder
-from cnnctl.model.spec import Model, ModelSpec
+from cnnctl.data.store import MemoryStore, fits_in_memory
+from cnnctl.model.runner import ENOUGH_ROWS, Runner, rows_within
+from cnnctl.model.spec import Model
 from cnnctl.network.builder import Feed, build_prediction
 from cnnctl.network.network import Network, Weights
 from cnnctl.program.program import Step
-from cnnctl.training.checkpoint import Checkpoint, Row
-from cnnctl.training.fit import Keeper, Loop
 from cnnctl.training.plan import Plan
+from cnnctl.training.state import TrainState
 
 FEATURE_TYPE = np.dtype(np.float32)
 BATCH_BUDGET = 128_000_000
 TIMED_SAMPLES = 4
-
-
-def new_loop(plan: Plan, backend: Backend, ranks: Ranks, reporter: Reporter) -> Loop:
-    """The loop that trains this plan with the least work."""
-    kind = HeadLoop if reusable_operators(plan) else Loop
-    return kind(plan, backend, ranks, reporter)
 
 
 def reusable_operators(plan: Plan) -> int:
@@ -50,10 +40,11 @@ def reusable_operators(plan: Plan) -> int:
 
 def seconds_per_sample(plan: Plan, backend: Backend) -> float:
     """What those operators take. Their weights are left at 0, which takes no less time."""
-    executable, rows = _start_backbone(plan, _split(plan)[0], backend, TIMED_SAMPLES)
-    executable.refresh()
-    Feeder(executable, plan.train, with_targets=False).load(slice(rows))
-    return min(timeit.repeat(lambda: executable.run(Step(rows)), number=1, repeat=2)) / rows
+    runner = _backbone_runner(plan, _split(plan)[0], backend, TIMED_SAMPLES)
+    step = Step(runner.program.capacity)
+    runner.executable.refresh()
+    runner.feed(plan.train)(slice(step.rows))
+    return min(timeit.repeat(lambda: runner.run(step), number=1, repeat=2)) / step.rows
 
 
 def _split(plan: Plan) -> tuple[Network, Network]:
@@ -62,112 +53,69 @@ def _split(plan: Plan) -> tuple[Network, Network]:
     return kind(operators[:cut], scales), kind(operators[cut:], scales)
 
 
-def _start_backbone(
-    plan: Plan, backbone: Network, backend: Backend, most: int
-) -> tuple[Executable, int]:
-    """The backbone without its weights, and how many samples it takes at once."""
+def _backbone_runner(plan: Plan, backbone: Network, backend: Backend, most: int) -> Runner:
     program = build_prediction(backbone, Feed(1, plan.train.dtype.name), None)
-    rows = engine.rows_within(backend, program, min(most, len(plan.train)), BATCH_BUDGET, 0)
-    program = replace(program, capacity=rows)
-    engine.require_memory(backend, program)
-    return engine.start(backend, program, plan.spec), rows
+    rows = rows_within(backend, program, min(most, len(plan.train)), BATCH_BUDGET, 0)
+    return Runner(replace(program, capacity=rows), plan.spec, backend)
 
 
-class Features(Store):
-    """The backbone's output for each sample of a part. It is filled late, so it is never lent."""
+class Head:
+    """The layers that must run at every step, with a plan for them alone. Often that is all."""
 
-    def __init__(self, count: int, shape: Shape) -> None:
-        super().__init__(count, shape, FEATURE_TYPE)
-        self.values = np.zeros((count, *shape), FEATURE_TYPE)
-
-    def take(self, rows: Array) -> Array:
-        return self.values.take(rows, axis=0)
-
-
-class HeadLoop(Loop):
-    """A loop over the layers that learn, which takes and stores weights of the whole network."""
-
-    def __init__(self, plan: Plan, backend: Backend, ranks: Ranks, reporter: Reporter) -> None:
-        self._whole, spec = plan, plan.spec
-        self._backbone, self._head = _split(plan)
-        shape = self._head.input_shape
+    def __init__(self, plan: Plan, weights: Weights, backend: Backend, reporter: Reporter) -> None:
+        self.plan, self._whole = plan, plan.spec
+        self._fixed: dict[str, Array] = {}
+        if not reusable_operators(plan):
+            return
+        self._fixed = plan.spec.network.name_arrays(weights)
+        backbone, head = _split(plan)
+        runner = _backbone_runner(plan, backbone, backend, ENOUGH_ROWS)
+        runner.load(backbone.flatten(self._fixed))
+        parts, shape = {"train": plan.train} | plan.held_out, head.input_shape
+        done, total = 0, sum(map(len, parts.values()))
+        for role, part in parts.items():
+            features, rows = (
+                np.zeros((len(part), *shape), FEATURE_TYPE),
+                np.arange(len(part), dtype=np.int32),
+            )
+            for positions in runner.sweep(part, 0, len(part)):
+                features[positions] = runner.outputs(positions).reshape(-1, *shape)
+                reporter.progress("Running the frozen layers", done + positions.stop, total)
+            done += len(part)
+            parts[role] = Part(
+                MemoryStore(features),
+                rows,
+                part.targets,
+                part.rows.tolist(),
+                part.learnt,
+                part.units,
+            )
         unchanged = {"shape": list(shape), "mean": [0.0] * shape[-1], "scale": [1.0] * shape[-1]}
-        preprocessing = spec.preprocessing.model_copy(update=unchanged)
-        parts = {"train": plan.train} | plan.held_out
-        self._features = {part: Features(len(part), shape) for part in parts.values()}
-        inner = {name: self._as_features(part) for name, part in parts.items()}
-        spec = replace(spec, network=self._head, preprocessing=preprocessing)
-        plan = Plan(spec, plan.training, inner["train"], inner.get("validation"), inner.get("test"))
-        super().__init__(plan, backend, ranks, reporter)
-
-    def _as_features(self, part: Part) -> Part:
-        rows = np.arange(len(part), dtype=np.int32)
-        return Part(
-            self._features[part], rows, part.targets, part.names(rows), part.learnt, part.units
+        form = plan.spec.preprocessing.model_copy(update=unchanged)
+        spec = replace(plan.spec, network=head, preprocessing=form)
+        self.plan = Plan(
+            spec, plan.training, parts["train"], parts.get("validation"), parts.get("test")
         )
 
-    def start_from(self, weights: Weights) -> None:
-        started = time.perf_counter()
-        self._arrays = self._whole.spec.network.name_arrays(weights)
-        self._compute_features()
-        self.earlier_seconds = time.perf_counter() - started
-        super().start_from(self._head.flatten(self._arrays))
+    def narrowed(self, state: TrainState) -> TrainState:
+        """The head's share of a state of the whole network."""
+        return self._converted(state, self._whole.network, self.plan.spec.network)
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        whole = self._whole.spec.network
-        best = checkpoint.best and self._head.flatten(whole.name_arrays(checkpoint.best))
-        super().restore(replace(checkpoint, best=best))
+    def widened(self, state: TrainState) -> TrainState:
+        return self._converted(state, self.plan.spec.network, self._whole.network)
 
-    def storing(self, keeper: Keeper) -> Keeper:
-        return _WholeKeeper(keeper, self._whole.spec, self._head, self._arrays)
+    def whole_model(self, model: Model) -> Model:
+        weights = self.widened(TrainState(model.weights)).weights
+        return Model(replace(self._whole, threshold=model.spec.threshold), weights)
 
-    def _compute_features(self) -> None:
-        executable, size = _start_backbone(
-            self._whole, self._backbone, self._backend, engine.ENOUGH_ROWS
+    def _converted(self, state: TrainState, old: Network, new: Network) -> TrainState:
+        if old is new:
+            return state
+        return replace(
+            state,
+            weights=new.flatten(self._fixed | old.name_arrays(state.weights)),
+            best=state.best and new.flatten(self._fixed | old.name_arrays(state.best)),
+            rank_states=[
+                new.state.flatten(self._fixed | old.state.views(each)) for each in state.rank_states
+            ],
         )
-        engine.load_weights(executable, self._backbone.flatten(self._arrays))
-        done, total = 0, sum(map(len, self._features))
-        for part, features in self._features.items():
-            feeder = Feeder(executable, part, with_targets=False)
-            for start in range(0, len(part), size):
-                batch = features.values[start : start + size]
-                feeder.load(slice(start, start + size))
-                executable.run(Step(len(batch)))
-                batch[...] = executable.read("outputs")[: len(batch)].reshape(batch.shape)
-                done += len(batch)
-                self._reporter.progress("Running the frozen layers", done, total)
-
-
-@dataclass(frozen=True)
-class _WholeKeeper(Keeper):
-    """Joins the head's arrays to the backbone's before anything is stored."""
-
-    keeper: Keeper
-    whole: ModelSpec
-    head: Network
-    first_arrays: dict[str, Array]
-
-    def log(self, row: Row) -> None:
-        self.keeper.log(row)
-
-    def flush(self) -> None:
-        self.keeper.flush()
-
-    def checkpoint(self, checkpoint: Checkpoint) -> None:
-        states = [
-            self.first_arrays | self.head.state.views(each) for each in checkpoint.rank_states
-        ]
-        joined = replace(
-            checkpoint,
-            weights=self._joined(checkpoint.weights),
-            best=checkpoint.best and self._joined(checkpoint.best),
-            rank_states=np.stack([self.whole.network.state.flatten(each) for each in states]),
-        )
-        self.keeper.checkpoint(joined)
-
-    def model(self, model: Model) -> None:
-        spec = replace(self.whole, threshold=model.spec.threshold)
-        self.keeper.model(Model(spec, self._joined(model.weights)))
-
-    def _joined(self, head: Weights) -> Weights:
-        return self.whole.network.flatten(self.first_arrays | self.head.name_arrays(head))

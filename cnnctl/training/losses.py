@@ -1,5 +1,6 @@
 """The `loss` of a config, and the objective and class weights that it comes to."""
 
+import builtins
 from typing import Annotated, Literal
 
 import numpy as np
@@ -9,11 +10,10 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import listing
-from cnnctl.data.config import Task
 from cnnctl.data.labels import label_name
 from cnnctl.network.objective import Objective
 from cnnctl.program.primitives import LossKind
-from cnnctl.tasks import LOSSES, OUTPUTS
+from cnnctl.tasks.base import Task
 from cnnctl.training.shorthand import named_or_object
 
 WEIGHTS_PLACE = "training.loss.class_weights"
@@ -33,28 +33,27 @@ class LossConfig(StrictModel):
     delta: float = Field(default=1, gt=0)
     """For `huber`: the error, in deviations of the target, past which the loss is linear."""
 
-    def objective(self, task: Task) -> Objective:
+    def objective(self, task: builtins.type[Task]) -> Objective:
         """Refuses settings that would have no effect or no meaning for the task."""
-        kind = self.type or LOSSES[task][0]
-        if kind not in LOSSES[task]:
+        kind = self.type or task.losses[0]
+        if kind not in task.losses:
             raise InputError(
-                f"found {kind}, which does not suit the task {task}; use {listing(LOSSES[task])}",
+                f"found {kind}, which does not suit {task.name}; use {listing(task.losses)}",
                 place="training.loss",
             )
         is_entropy, weighted = kind.endswith("cross_entropy"), self.class_weights is not None
         unsuited = {
             "label_smoothing": self.label_smoothing > 0 and not is_entropy,
-            "class_weights": weighted and not (is_entropy or task == "classification"),
+            "class_weights": weighted and not (is_entropy or task.has_classes),
             "delta": self.delta != 1 and kind != "huber",
         }
         for key, is_unsuited in unsuited.items():
             if is_unsuited:
                 raise InputError(
-                    f"does not apply to {kind} for {task}; remove it", place=f"training.loss.{key}"
+                    f"does not apply to {kind} for {task.name}; remove it",
+                    place=f"training.loss.{key}",
                 )
-        return Objective(
-            kind, OUTPUTS[task][0], OUTPUTS[task][1], self.label_smoothing, self.delta, weighted
-        )
+        return Objective(kind, task.target, task.link, self.label_smoothing, self.delta, weighted)
 
     def weights(self, classes: list[str], targets: Array | None) -> list[float] | None:
         """A weight for each class, given the targets of the training part."""

@@ -8,8 +8,7 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.randomness import permutation, stream_key
 from cnnctl.core.ranks import Ranks
-from cnnctl.model import runner as engine
-from cnnctl.model.feeder import Feeder
+from cnnctl.model.runner import Runner
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.builder import Feed, build_training
 from cnnctl.network.network import Weights
@@ -17,7 +16,8 @@ from cnnctl.program.program import Program, Step
 from cnnctl.training.config import TrainingConfig
 from cnnctl.training.optimizers import append_update
 from cnnctl.training.plan import Plan
-from cnnctl.training.running_scores import Record
+from cnnctl.training.running_scores import RunningScores
+from cnnctl.training.state import TrainState
 
 
 def build_step(spec: ModelSpec, training: TrainingConfig, feed: Feed) -> Program:
@@ -27,40 +27,57 @@ def build_step(spec: ModelSpec, training: TrainingConfig, feed: Feed) -> Program
     return program
 
 
-def step_program(plan: Plan, ranks: Ranks) -> Program:
-    """The step for one rank's share of the plan's batches."""
-    rows = ranks.largest_share(plan.batch_size)
-    feed = Feed(rows, plan.train.dtype.name, augmented=plan.augmenter is not None)
-    return build_step(plan.spec, plan.training, feed)
-
-
 class Stepper:
     """A step depends on its number alone, so setting `number` resumes a run."""
 
-    def __init__(self, plan: Plan, program: Program, backend: Backend, ranks: Ranks) -> None:
-        self.executable = engine.start(backend, program, plan.spec)
+    def __init__(self, plan: Plan, backend: Backend, ranks: Ranks, besides: int = 0) -> None:
+        rows, dtype = ranks.largest_share(plan.batch_size), plan.train.dtype.name
+        program = build_step(
+            plan.spec, plan.training, Feed(rows, dtype, plan.augmenter is not None)
+        )
+        self.runner = Runner(program, plan.spec, backend, besides)
         self.number = 0
         """The steps that are done."""
-        self.record = Record(plan, program.capacity)
+        self.running = RunningScores(plan, program.capacity)
         self._plan, self._ranks = plan, ranks
-        self._feeder = Feeder(self.executable, plan.train)
+        self._feed = self.runner.feed(plan.train)
         self._shuffle_key = stream_key(plan.training.seed, "shuffle")
         self._samples = len(plan.train)
         self._summed: Array | None = None
         self._epoch = -1
         self._order = self._positions = np.empty(0, np.int64)
 
+    def restore(self, state: TrainState) -> None:
+        """Take the state over, leaving it views of this stepper's arrays and no second copy."""
+        runner, ranks, weights = self.runner, self._ranks, state.weights
+        if len(state.rank_states) == ranks.size:
+            weights = Weights(weights.parameters, state.rank_states[ranks.rank])
+        runner.load(weights)
+        for moment, vector in state.moments.items():
+            runner.write(moment, vector)
+        self.number = state.step
+        if ranks.leads and state.sums is not None:
+            self.running.tally().sums[:] = state.sums
+        state.weights, state.moments = Weights(runner.read("parameters"), runner.read("state")), {}
+
+    def state(self) -> TrainState:
+        """Valid until the next step."""
+        read, ranks = self.runner.read, self._ranks
+        moments = {moment: read(moment) for moment in self._plan.training.optimizer.moments}
+        rank_states, sums = list(ranks.gather(read("state"))), ranks.sum(self.running.tally().sums)
+        return TrainState(self.weights(), self.number, moments, rank_states, sums)
+
     def advance(self, rate: float) -> float:
         """Take the next step. Returns this rank's part of the batch's mean loss."""
-        step, executable = self.stage(rate), self.executable
+        step, runner = self.stage(rate), self.runner
         if self._ranks.size == 1:
-            executable.run(step)
+            runner.run(step)
         else:
             # Each rank's loss is divided by the whole batch's rows, so a plain sum weighs rightly.
-            executable.run(step, last="backward")
-            self._summed = self._ranks.sum(executable.read("gradients"), self._summed)
-            executable.write("gradients", self._summed)
-            executable.run(step, first="update")
+            runner.run(step, last="backward")
+            self._summed = self._ranks.sum(runner.read("gradients"), self._summed)
+            runner.write("gradients", self._summed)
+            runner.run(step, first="update")
         return self.account(step)
 
     def stage(self, rate: float) -> Step:
@@ -73,33 +90,33 @@ class Stepper:
         rows = min(plan.batch_size, self._samples - start)
         first, last = self._ranks.share(rows)
         self._positions = self._order[start + first : start + last]
-        self._feeder.load(self._positions)
+        self._feed(self._positions)
         if plan.augmenter:
             settings = plan.augmenter.parameters(self.number, rows)
-            self.executable.write("augmentation", settings[first:last])
+            self.runner.write("augmentation", settings[first:last])
         return Step(last - first, self.number, rate, first, rows)
 
     def account(self, step: Step) -> float:
-        """Record a step that has run."""
-        loss: float = self.executable.read("loss").item()
-        self.record.add(self.executable, self._positions, loss * step.global_rows)
+        """RunningScores a step that has run."""
+        loss: float = self.runner.read("loss").item()
+        self.running.add(self.runner, self._positions, loss * step.global_rows)
         self.number += 1
         return loss
 
     def is_sound(self) -> bool:
         """Whether the weights are finite and still give a finite loss, on every rank."""
-        executable = self.executable
-        state = executable.read("state").copy()
-        executable.run(self.stage(0.0), last="forward")
-        executable.write("state", state)
+        runner = self.runner
+        state = runner.read("state").copy()
+        runner.run(self.stage(0.0), last="forward")
+        runner.write("state", state)
         vectors = ("loss", "state", "parameters", *self._plan.training.optimizer.moments)
-        sound = all(_is_finite(executable.read(name)) for name in vectors)
+        sound = all(_is_finite(runner.read(name)) for name in vectors)
         return not self._ranks.total(not sound)[0]
 
     def weights(self) -> Weights:
         """The weights, valid until the next step, with all ranks' running statistics averaged."""
-        state = average_state(self.executable.read("state"), self._plan, self._ranks)
-        return Weights(self.executable.read("parameters"), state)
+        state = average_state(self.runner.read("state"), self._plan, self._ranks)
+        return Weights(self.runner.read("parameters"), state)
 
 
 def average_state(state: Array, plan: Plan, ranks: Ranks) -> Array:

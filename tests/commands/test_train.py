@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import cnnctl
-from cnnctl.evaluation.metrics import LOGGED
-from cnnctl.model import runner as engine
+from cnnctl.model.runner import Runner
+from cnnctl.tasks import task_named
 from tests.project import (
     AUGMENT,
     CONV,
@@ -59,7 +59,7 @@ def test_running_scores_count_each_sample_once(project, monkeypatch, task):
     monkeypatch.setattr("cnnctl.training.running_scores.RECORD_VALUES", 50)
     project.config(task=task, epochs=1, batch_size=7, optimizer={"learning_rate": 1e-30})
     scores = project.train()["train"]
-    scores = {key: scores[key] for key in LOGGED[task]}
+    scores = {key: scores[key] for key in task_named(task).logged}
     assert {key: log()[0][f"train_{key}"] for key in scores} == pytest.approx(scores, rel=1e-5)
 
 
@@ -210,13 +210,13 @@ def test_divergence_names_the_step_and_saves_no_model(project, steps):
 
 
 def test_the_programs_are_freed_before_the_pictures_are_drawn(project, monkeypatch):
-    executables, alive, start = weakref.WeakSet(), [], engine.start
+    executables, alive, start = weakref.WeakSet(), [], Runner.__init__
 
-    def watched_start(*arguments):
-        executables.add(executable := start(*arguments))
-        return executable
+    def watched_start(runner, *arguments):
+        start(runner, *arguments)
+        executables.add(runner.executable)
 
-    monkeypatch.setattr(engine, "start", watched_start)
+    monkeypatch.setattr(Runner, "__init__", watched_start)
     monkeypatch.setattr("cnnctl.commands.train.draw_run", lambda *_: alive.append(len(executables)))
     project.config(pictures(), NORM_NET)
     project.train()

@@ -8,6 +8,7 @@ from cnnctl.data.config import DataConfig
 from cnnctl.data.loading import load_dataset
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.stream import InputStream
+from cnnctl.tasks import task_named
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +27,7 @@ def rng():
 def load(tmp_path):
     def load(train, task="classification", shape=None, options=None, **config):
         data = DataConfig.model_validate({"train": train, **config}).resolved(tmp_path)
-        return load_dataset(data, task, shape, **(options or {}))
+        return load_dataset(data, task_named(task), shape, **(options or {}))
 
     return load
 

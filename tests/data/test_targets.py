@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from cnnctl.core.errors import InputError
-from cnnctl.data.held_out import load_held_out, load_labelled
+from cnnctl.tasks.regression import Regression
+from tests.data.held_out import load_held_out, load_labelled
 
 CODES = np.arange(12) % 3
 
@@ -61,7 +62,7 @@ def test_regression_targets_come_back_in_their_units(load, save, rng):
     y = np.asfortranarray(rng.normal([5e6, -2], [100, 0.01], (20, 2)))
     dataset = load(save(y), "regression")
     assert dataset.train.all_targets.flags.c_contiguous
-    restored = dataset.preprocessing.targets.restore(dataset.test.targets)
+    restored = Regression(dataset.preprocessing).values(dataset.test.targets)
     np.testing.assert_allclose(restored, y[dataset.test.rows], rtol=1e-8)
 
 

@@ -2,22 +2,22 @@ import numpy as np
 import pytest
 
 from cnnctl.config.source import read_config
-from cnnctl.evaluation.metrics import new_tally
 from cnnctl.evaluation.threshold import threshold_for_recall
-from cnnctl.evaluation.verdict import wilson_interval
 from cnnctl.runs.without_data import spec_without_data
+from cnnctl.tasks.classification import roc_auc
+from cnnctl.tasks.labels import wilson_interval
 from cnnctl.training.config import TrainingConfig
-from cnnctl.training.details import roc_auc
 from cnnctl.training.schedules import Length, Rates
 
 
 def scores_of(task, outputs, targets):
     network = {"input": [1], "layers": [{"type": "dense", "units": len(outputs[0])}]}
-    tally = new_tally(spec_without_data(read_config({"task": task, "network": network}).config))
+    task = spec_without_data(read_config({"task": task, "network": network}).config).task
+    tally = task.new_tally()
     for output, target in zip(outputs, targets, strict=True):
         tally.add_loss(1, 0.0)
-        tally.add(np.array([output]), np.array([target]))
-    return tally.scores()
+        task.count(tally, np.array([output]), np.array([target]))
+    return task.scores(tally)
 
 
 def test_macro_f1_leaves_out_a_class_that_nobody_mentions():

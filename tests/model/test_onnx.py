@@ -50,10 +50,7 @@ def assert_same_outputs(spec):
     model, form = Model(spec, Weights(parameters, state)), spec.preprocessing
     samples = random.uniform(form.low, form.high, (3, *form.shape)).astype(np.float32)
     outputs = Predictor(model, select_backend()).run(samples)
-    if spec.targets.task == "autoencoder":
-        expected = form.restore(outputs.reshape(samples.shape))
-    else:
-        expected = spec.targets.restore(outputs)
+    expected = spec.task.values(outputs)
     found = run_onnx(to_onnx(model), samples)
     assert found.shape == expected.shape
     assert np.abs(found - expected).max() <= 1e-4 * max(1, np.abs(expected).max())

@@ -20,7 +20,6 @@ from cnnctl.network.pretrained.backbone import (
     with_backbone_rate,
 )
 from cnnctl.training import frozen
-from cnnctl.training.fit import Loop
 from tests.engine import Case, assert_close, conv, dense
 from tests.pretrained import DEVIATION, MEAN, write_timm_folder
 from tests.project import arrays, assert_same_run, log, meta, pictures
@@ -135,12 +134,12 @@ def test_convolutions_learn_through_a_fixed_norm_that_is_folded_into_them():
 @pytest.mark.parametrize("freeze", ["true", "blocks.5"])
 def test_computing_the_frozen_layers_once_changes_no_result(photos, monkeypatch, freeze):
     head = 'network.layers=[{"type": "dropout"}, {"type": "dense"}]'
-    passes, compute = [], frozen.HeadLoop._compute_features
-    monkeypatch.setattr(frozen.HeadLoop, "_compute_features", lambda x: passes.append(compute(x)))
+    passes, start = [], frozen._backbone_runner
+    monkeypatch.setattr(frozen, "_backbone_runner", lambda *each: passes.append(1) or start(*each))
     photos.train(f"network.freeze={freeze}", head, out="once")
     photos.train(f"network.freeze={freeze}", 'data.augment=[{"type": "flip"}]', out="augmented")
     assert len(passes) == 1
-    monkeypatch.setattr("cnnctl.commands.train.new_loop", Loop)
+    monkeypatch.setattr(frozen, "fits_in_memory", lambda *each: False)
     photos.train(f"network.freeze={freeze}", head, out="always")
     for once, always in zip(log("once"), log("always"), strict=True):
         assert once == pytest.approx(always, 1e-3)

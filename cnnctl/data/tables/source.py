@@ -14,7 +14,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import counted, listing
 from cnnctl.data.collection import Collection, TableRows, role_of
-from cnnctl.data.config import MissingTargets, SourceConfig, Task
+from cnnctl.data.config import MissingTargets, SourceConfig
 from cnnctl.data.images.folders import ImageFiles, entries, match_names
 from cnnctl.data.store import digests
 from cnnctl.data.tables.dialect import Precedent, find_dialect, open_table
@@ -23,7 +23,7 @@ from cnnctl.data.tables.numbers import MISSING_LABELS, Decimal, Notation, parse_
 from cnnctl.data.tables.row_identities import row_identities
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import Totals
-from cnnctl.data.targets import RawTargets
+from cnnctl.data.targets import RawTargets, TargetReader
 
 
 class TableLayout(StrictModel):
@@ -112,10 +112,14 @@ def open_training_table(source: SourceConfig, reporter: Reporter) -> tuple[Table
 
 
 def table_collection(
-    table: Table, layout: TableLayout, source: SourceConfig, task: Task, reporter: Reporter
+    table: Table,
+    layout: TableLayout,
+    source: SourceConfig,
+    task: type[TargetReader],
+    reporter: Reporter,
 ) -> Collection:
     """Read the targets, groups and image names; inputs wait until their encoding is known."""
-    has_targets = task != "autoencoder" and source.targets is None
+    has_targets = task.has_targets and source.targets is None
     keys = (source.target_columns or layout.targets) if has_targets else []
     targets = [table.position(key) for key in keys]
     file = layout.file if source.file is None else source.file
@@ -158,7 +162,7 @@ def named_images(source: SourceConfig, names: Sequence[str], reporter: Reporter)
     return match_names(folder, names, reporter)
 
 
-def read_side_table(path: Path, task: Task, reporter: Reporter) -> RawTargets:
+def read_side_table(path: Path, task: type[TargetReader], reporter: Reporter) -> RawTargets:
     """Targets or groups in a table of their own, a row per sample."""
     table = open_table(SourceConfig(inputs=str(path)), reporter)
     positions = list(range(len(table.names)))
@@ -170,12 +174,17 @@ def read_side_table(path: Path, task: Task, reporter: Reporter) -> RawTargets:
 
 
 def read_targets(
-    table: Table, positions: list[int], lines: Array, cells: Array, task: Task, policy: str
+    table: Table,
+    positions: list[int],
+    lines: Array,
+    cells: Array,
+    task: type[TargetReader],
+    policy: str,
 ) -> tuple[RawTargets, Array]:
     """The targets in the first columns of `cells`, and whether each row lacks one."""
     text = cells[:, : len(positions)]
     columns = [table.names[position] for position in positions] if table.has_header else []
-    if task == "regression" or len(positions) > 1:
+    if task.takes_numbers or len(positions) > 1:
         values = np.column_stack(
             [
                 table.notation(position).parse(text[:, i].tolist())
@@ -186,12 +195,12 @@ def read_targets(
             raise table.not_a_number(lines[row], positions[column], text[row, column])
         return RawTargets(values, str(table), columns, lines), np.isnan(values).any(axis=1)
     labels = text.astype(str)
-    if task == "classification" and table.notation(positions[0]).decimal == ",":
+    if task.has_classes and table.notation(positions[0]).decimal == ",":
         is_number = np.isfinite(parse_column(text[:, 0].tolist(), ","))[:, None]
         labels = np.where(is_number, np.strings.replace(labels, ",", "."), labels)
     words = {""} if policy == "class" else MISSING_LABELS
     # An empty list of labels is a multilabel target like any other.
-    words = words - {""} if task == "multilabel" else words
+    words = words - {""} if task.takes_empty else words
     return RawTargets(labels, str(table), columns, lines), np.isin(labels[:, 0], list(words))
 
 

@@ -1,7 +1,6 @@
 """The whole graph: normalisation, the network, and outputs in the user's terms."""
 
 import json
-import math
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
@@ -22,12 +21,6 @@ INPUT, OUTPUT, BATCH = "input", "output", "batch"
 # for its variation. A year needs a wider subtraction; a timestamp needs a wider input too.
 OFFSET_FOR_WIDE_ARITHMETIC, OFFSET_FOR_WIDE_INPUT = 50, 5000
 
-MEANINGS = {
-    "classification": "the probability of each of `classes`",
-    "multilabel": "the probability of each of `classes`, independently",
-    "regression": "each of `targets`, in its own units",
-    "autoencoder": "the reconstruction, in the input's units",
-}
 AXES = {1: "features", 2: "length, channels", 3: "height, width, channels"}
 
 
@@ -78,18 +71,14 @@ def _normalize(graph: Graph, preprocessing: Preprocessing) -> str:
 
 def _finish(graph: Graph, spec: ModelSpec, scores: str) -> Shape:
     """Add the last nodes, after flat raw scores, and return the shape of one sample's output."""
-    shape: Shape = (math.prod(spec.network.output_shape),)
-    if link := spec.objective.link:
-        graph.add(link.title(), scores)
-        return shape
-    deviation, mean = spec.targets.deviation, spec.targets.mean
-    if spec.targets.task == "autoencoder":
-        shape, preprocessing = spec.network.input_shape, spec.preprocessing
-        scores = graph.reshape(scores, shape)
-        deviation, mean = [1 / scale for scale in preprocessing.scale], preprocessing.mean
-    scaled = graph.add("Mul", scores, graph.constant("deviation", deviation))
-    graph.add("Add", scaled, graph.constant("mean", mean))
-    return shape
+    task = spec.task
+    if task.link:
+        graph.add(task.link.title(), scores)
+    if task.units:
+        scores = graph.reshape(scores, task.output_shape) if task.output_shape[1:] else scores
+        scaled = graph.add("Mul", scores, graph.constant("deviation", task.units[0]))
+        graph.add("Add", scaled, graph.constant("mean", task.units[1]))
+    return task.output_shape
 
 
 def metadata(spec: ModelSpec) -> dict[str, str]:
@@ -102,8 +91,8 @@ def metadata(spec: ModelSpec) -> dict[str, str]:
     facts = {
         "task": targets.task,
         "input": f"[batch, {AXES[len(preprocessing.shape)]}], values {units}, not normalised",
-        "output": MEANINGS[targets.task],
-        "classes" if spec.classes else "targets": targets.names or None,
+        "output": spec.task.meaning,
+        "classes" if spec.task.classes else "targets": targets.names or None,
         "positive": None if targets.positive is None else targets.names[targets.positive],
         "threshold": spec.threshold,
         "resize": preprocessing.resize,

@@ -6,8 +6,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.part import Part
-from cnnctl.training.review import Review
+from cnnctl.tasks.base import Outcome, Task
 
 MOST_POINTS, MOST_TARGETS = 1500, 6
 MOST_TABLED_CLASSES, MOST_DRAWN_CLASSES, MOST_CONFUSIONS = 20, 250, 15
@@ -29,16 +28,17 @@ class Scatter(NamedTuple):
     """The heights, at the left and right edges, of the line that a perfect model would follow."""
 
 
-def scatters(review: Review, part: Part) -> list[Scatter]:
+def scatters(task: Task, outcome: Outcome) -> list[Scatter]:
     """For each of the first targets: predicted against true, and the residuals."""
+    part = outcome.part
     assert part.targets is not None
-    coding, charts = review.spec.targets, []
+    charts = []
     # An even choice alone would drop the outliers, which are what one looks for.
     even = np.arange(0, len(part), -(-len(part) // MOST_POINTS))
-    shown = np.union1d(even, review.worst(MOST_POINTS // 100))
-    values = np.stack([coding.restore(each[shown]) for each in (part.targets, review.answers)])
+    shown = np.union1d(even, outcome.worst(MOST_POINTS // 100))
+    values = np.stack([task.values(each[shown]) for each in (part.targets, outcome.answers)])
     values = values[:, np.isfinite(values).all(axis=(0, 2))]
-    for index, name in enumerate(coding.names[:MOST_TARGETS] if values.size else []):
+    for index, name in enumerate(task.names[:MOST_TARGETS] if values.size else []):
         true, predicted = both = values[:, :, index]
         across, up = _axis("true", true, both), _axis("predicted", predicted, both)
         residuals = predicted - true
@@ -75,11 +75,12 @@ class Confusion(NamedTuple):
     commonest: list[Cell]
 
 
-def confusion(review: Review, part: Part) -> Confusion:
+def confusion(task: Task, outcome: Outcome) -> Confusion:
+    part = outcome.part
     assert part.targets is not None
-    classes = len(review.spec.classes)
+    classes = len(task.classes)
     totals = np.bincount(part.targets, minlength=classes).tolist()
-    codes = part.targets.astype(np.int64) * classes + review.answers
+    codes = part.targets.astype(np.int64) * classes + outcome.answers
     cells = {}
     for code, count in zip(
         *map(np.ndarray.tolist, np.unique(codes, return_counts=True)), strict=True

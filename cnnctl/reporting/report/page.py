@@ -6,11 +6,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from cnnctl.core.arrays import Array
 from cnnctl.core.files import replace_atomically
 from cnnctl.core.version import VERSION
-from cnnctl.data.part import Part
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Network
 from cnnctl.network.operator import Operator, walk
@@ -26,7 +27,7 @@ from cnnctl.reporting.scores import (
     score_rows,
 )
 from cnnctl.reporting.tables import format_count
-from cnnctl.training.review import Review
+from cnnctl.tasks.base import Outcome
 
 MOST_ROWS = 500
 
@@ -41,8 +42,8 @@ class Run:
     spec: ModelSpec
     role: str
     """Which part is reviewed: test if there is one, else validation, else train."""
-    part: Part
-    review: Review
+    outcome: Outcome
+    predict: Callable[[Array], Array]
     audit: list[str]
     config: str
     curves: bytes
@@ -82,9 +83,10 @@ def _is_plain_text(value: object) -> bool:
 
 
 def _contents(run: Run) -> dict[str, Any]:
-    review, result = run.review, run.result
-    spec, details = run.spec, review.details
-    task, classes = spec.targets.task, details.get("classes", [])
+    spec, task, outcome, result = run.spec, run.spec.task, run.outcome, run.result
+    with np.errstate(all="ignore"):
+        details = task.details(outcome)
+    classes = details.get("classes", [])
     if is_sorted := len(classes) > charts.MOST_TABLED_CLASSES:
         classes = sorted(classes, key=lambda each: (not each["samples"], each["f1"]))
     return {
@@ -93,19 +95,19 @@ def _contents(run: Run) -> dict[str, Any]:
         "pretrained": spec.backbone and spec.backbone.title,
         "task": task,
         "details": details,
-        "labels": spec.classes,
+        "labels": spec.task.classes,
         "headline": (headline := run_headline(result)),
         "headline_details": describe_headline(headline),
         "caveats": caveats(headline),
         "parts": score_rows(result),
         "keys": [key for key in SCORE_NAMES if key in result["train"]],
         "curves": data_address(run.curves, "png"),
-        "confusion": charts.confusion(review, run.part) if task == "classification" else None,
-        "scatters": charts.scatters(review, run.part) if task == "regression" else [],
+        "confusion": charts.confusion(task, outcome) if "confusion" in task.sections else None,
+        "scatters": charts.scatters(task, outcome) if "scatters" in task.sections else [],
         "classes": classes[:MOST_ROWS],
         "worst_first": is_sorted,
         "targets": details.get("targets", [])[:MOST_ROWS],
-        "galleries": galleries(review, run.part, spec.preprocessing),
+        "galleries": galleries(task, outcome, run.predict),
         "layers": _layers(spec.network),
     }
 

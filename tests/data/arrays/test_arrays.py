@@ -216,7 +216,7 @@ def test_unit_scales_pixels_and_fills_with_black(load, pixels):
     assert load("pixels.npz", normalize="unit").preprocessing.normalized_range == (0, 1)
     assert load("pixels.npz", normalize="none").preprocessing.normalized_range == (0, 255)
     standard = load("pixels.npz").preprocessing
-    np.testing.assert_allclose(standard.restore(standard.fill), 0, atol=1e-4)
+    np.testing.assert_allclose(standard.fill / standard.scale + standard.mean, 0, atol=1e-4)
 
 
 def test_a_pretrained_network_imposes_size_channels_and_normalisation(load, stream, pixels):

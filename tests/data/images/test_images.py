@@ -7,8 +7,8 @@ from PIL import Image
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.held_out import load_held_out, load_labelled
 from cnnctl.data.images.pictures import PictureRule, decode, inspect
+from tests.data.held_out import load_held_out, load_labelled
 
 RGB = PictureRule((4, 6, 3), "stretch", deep=False)
 # How a camera stores the upright picture under each EXIF orientation.

@@ -7,7 +7,7 @@ import pytest
 import tifffile
 
 from cnnctl.core.errors import InputError
-from cnnctl.data.held_out import load_held_out, load_labelled
+from tests.data.held_out import load_held_out, load_labelled
 
 SCALES = {
     "8 bits": ("u1", 255),

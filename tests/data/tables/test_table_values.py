@@ -8,9 +8,10 @@ import pytest
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import SourceConfig
-from cnnctl.data.held_out import load_held_out, load_labelled
 from cnnctl.data.opening import open_source
 from cnnctl.data.tables.column import Column
+from cnnctl.tasks.regression import Regression
+from tests.data.held_out import load_held_out, load_labelled
 
 
 def written(header, rows, delimiter=","):
@@ -41,7 +42,7 @@ def test_each_column_has_its_own_mark(table, predict):
     assert predict(dataset, "b;a\n1,125;1.125\n")[0].tolist() == [[1.125, 1.125]]
     Path("new.csv").write_text("a;b;y\n1.5;2;1,125\n")
     part = load_labelled(dataset.preprocessing, Path("new.csv"))
-    assert dataset.preprocessing.targets.restore(part.targets).tolist() == [[1.125]]
+    assert Regression(dataset.preprocessing).values(part.targets).tolist() == [[1.125]]
 
 
 def test_the_mark_may_show_only_in_the_last_row(table):
@@ -228,7 +229,7 @@ def test_answers_keep_the_positions_of_their_rows(table, predict, text, expected
 def test_a_row_has_one_identity_in_any_file():
     def identities(text):
         Path("t.csv").write_text(text)
-        opened = open_source(SourceConfig(inputs="t.csv", target="y"), "regression", Reporter())
+        opened = open_source(SourceConfig(inputs="t.csv", target="y"), Regression, Reporter())
         return opened.parts["train"].inputs.identities.tolist()
 
     row, swapped = identities("a,b,c,y\n1,2.5,Red,0\n2.5,1,Red,0\n")

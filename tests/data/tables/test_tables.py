@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cnnctl.core.errors import InputError
-from cnnctl.data.held_out import load_held_out, load_labelled
+from tests.data.held_out import load_held_out, load_labelled
 
 CLEAN = """\
 size,weight,colour,kind

@@ -1,9 +1,12 @@
-"""Networks that suit a sample's shape."""
+"""The networks that `init` writes, by a sample's shape."""
 
 import math
+from typing import Any
 
 from cnnctl.core.arrays import Shape
-from cnnctl.init.draft import Fields
+from cnnctl.core.text import counted
+
+Fields = dict[str, Any]
 
 LARGEST_FULL_MAP = 48 * 48
 SMALLEST_MAP_SIDE = 4
@@ -56,6 +59,15 @@ class Stack:
         self.layers.append(layer)
         self.shape = shape
         self.multiplications += math.prod(shape) * inputs_per_output
+
+
+def by_shape(shape: Shape, outputs: int, count: int, is_regression: bool) -> tuple[Stack, str]:
+    """A network from samples to some outputs, and what it is in words."""
+    if len(shape) == 1:
+        return perceptron(shape, outputs, count), "two hidden dense layers"
+    stack = (signal_network if len(shape) == 2 else image_network)(shape, outputs, is_regression)
+    convolutions = sum(layer["type"] == "conv" for layer in stack.layers)
+    return stack, f"{counted(convolutions, 'convolution')} with batch norm"
 
 
 def perceptron(shape: Shape, outputs: int, count: int) -> Stack:

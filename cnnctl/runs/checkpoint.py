@@ -1,6 +1,5 @@
 """The checkpoint: a model file with the rest of a run's state beside the weights."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,51 +7,30 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.evaluation.metrics import new_tally
 from cnnctl.model.archive import Archive, write_archive
 from cnnctl.model.file import describe
 from cnnctl.model.spec import ModelSpec
-from cnnctl.network.network import Weights
 from cnnctl.training.plan import Plan
-
-Row = dict[str, float]
-"""An epoch's line of the log."""
-
-
-@dataclass
-class Checkpoint:
-    step: int
-    """The steps that are done."""
-    weights: Weights
-    moments: dict[str, Array]
-    """The optimizer's vectors."""
-    rank_states: Array
-    """Each rank's own running statistics, which `weights` holds the mean of."""
-    sums: Array
-    """The tally of the epoch under way."""
-    history: list[Row]
-    """Of whole epochs. The schedule and early stopping replay it."""
-    best: Weights | None
-    """What early stopping would keep."""
+from cnnctl.training.state import TrainState
 
 
 def write_checkpoint(
-    path: Path, checkpoint: Checkpoint, spec: ModelSpec, identity: dict[str, Any]
+    path: Path, state: TrainState, spec: ModelSpec, identity: dict[str, Any]
 ) -> None:
     """`identity` says which config and data the run has."""
-    network, history = spec.network, checkpoint.history
-    arrays = network.name_arrays(checkpoint.weights)
-    for moment, vector in checkpoint.moments.items():
+    network, history = spec.network, state.history
+    arrays = network.name_arrays(state.weights)
+    for moment, vector in state.moments.items():
         arrays |= _prefixed(moment, network.parameters.views(vector))
-    if checkpoint.best:
-        arrays |= _prefixed("best", network.name_arrays(checkpoint.best))
-    arrays["rank_states"], arrays["sums"] = checkpoint.rank_states, checkpoint.sums
+    if state.best:
+        arrays |= _prefixed("best", network.name_arrays(state.best))
+    arrays["rank_states"], arrays["sums"] = np.stack(state.rank_states), np.asarray(state.sums)
     arrays["history"] = np.array([list(row.values()) for row in history], np.float64)
-    run = identity | {"step": checkpoint.step, "columns": list(history[0]) if history else []}
+    run = identity | {"step": state.step, "columns": list(history[0]) if history else []}
     write_archive(path, describe(spec) | {"run": run}, arrays)
 
 
-def unpack_checkpoint(archive: Archive, plan: Plan, path: Path) -> Checkpoint:
+def unpack_checkpoint(archive: Archive, plan: Plan, path: Path) -> TrainState:
     """The state in a checkpoint that is known to belong to this plan."""
     network, arrays, run = plan.spec.network, archive.arrays, archive.meta["run"]
     try:
@@ -62,11 +40,11 @@ def unpack_checkpoint(archive: Archive, plan: Plan, path: Path) -> Checkpoint:
             for moment in plan.training.optimizer.moments
         }
         best = _under("best", arrays)
-        return Checkpoint(
+        return TrainState(
             step=run["step"],
             weights=network.flatten(arrays),
             moments=moments,
-            rank_states=arrays["rank_states"],
+            rank_states=list(arrays["rank_states"]),
             sums=arrays["sums"],
             history=[
                 dict(zip(run["columns"], row, strict=True)) for row in arrays["history"].tolist()
@@ -79,7 +57,7 @@ def unpack_checkpoint(archive: Archive, plan: Plan, path: Path) -> Checkpoint:
 
 def _check_shapes(arrays: dict[str, Array], plan: Plan, step: int) -> None:
     fits = {
-        "sums": arrays["sums"].shape == new_tally(plan.spec).sums.shape,
+        "sums": arrays["sums"].shape == plan.spec.task.new_tally().sums.shape,
         "history": len(arrays["history"]) == step // plan.length.per_epoch,
         "rank_states": arrays["rank_states"].shape[1:] == (plan.spec.network.state.size,),
     }

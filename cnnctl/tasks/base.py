@@ -1,0 +1,151 @@
+"""All that differs from one task to another."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from cnnctl.core.arrays import Array, Shape
+from cnnctl.data.part import Part
+from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.targets import TargetReader
+from cnnctl.network.objective import Link
+from cnnctl.program.primitives import LossKind
+from cnnctl.tasks import networks
+
+Scores = dict[str, Any]
+Z_95 = 1.959963984540054
+SAMPLES, LOSS, CORRECT, HEAD = range(4)
+
+
+class Tally:
+    """Scores from sums, which batches, ranks and a resumed run can all add to.
+
+    `sums` holds three totals, then a table with a column per class, target or channel.
+    """
+
+    def __init__(self, rows: int, columns: int) -> None:
+        self.sums = np.zeros(HEAD + rows * columns)
+        self.table = self.sums[HEAD:].reshape(rows, columns)
+
+    def add_loss(self, samples: int, loss: float) -> None:
+        self.sums[SAMPLES] += samples
+        self.sums[LOSS] += loss
+
+    def scores(self) -> Scores:
+        samples, loss, _ = self.sums[:HEAD].tolist()
+        return {"samples": int(samples), "loss": loss / samples}
+
+
+class Outcome(NamedTuple):
+    """How a model did on a part. Each array has an entry for each sample."""
+
+    part: Part
+    tally: Tally
+    errors: Array
+    """What the headline score is a mean of."""
+    badness: Array
+    """What ranks samples for the report; below 0 where nothing is wrong."""
+    answers: Array
+    """Shaped like the targets."""
+    odds: Array
+    """Of two classes, the probability of each."""
+
+    def worst(self, count: int) -> Array:
+        """The positions of the most confident mistakes or the largest errors, worst first."""
+        positions = np.argsort(-self.badness, kind="stable")[:count]
+        return positions[self.badness[positions] >= 0]
+
+
+@dataclass(frozen=True)
+class Task(TargetReader):
+    """The class reads targets and drafts a recipe; an instance speaks for one model."""
+
+    preprocessing: Preprocessing
+    threshold: float | None = None
+    """The probability from which the positive class, or each of several labels, is chosen."""
+
+    losses: ClassVar[tuple[LossKind, ...]]
+    """The first is the default."""
+    target: ClassVar[Literal["label", "values", "input"]] = "values"
+    link: ClassVar[Link | None] = None
+    logged: ClassVar[tuple[str, ...]]
+    """The scores that each epoch reports."""
+    meaning: ClassVar[str]
+    """Of the outputs, for those who run the model elsewhere."""
+    sections: ClassVar[tuple[str, ...]]
+    """Its part of the report."""
+    remark: ClassVar[str] = ""
+    """On how to read its scores."""
+    answer_columns: ClassVar[tuple[str, ...]] = ()
+    """What `predict` prints before the outputs."""
+    takes_backbone: ClassVar[Literal["always", "for photos", "never"]] = "always"
+    bears_shifts: ClassVar[bool] = True
+    """Whether a picture that is shifted keeps its target."""
+
+    @classmethod
+    def draft_network(cls, shape: Shape, outputs: int, count: int) -> tuple[networks.Stack, str]:
+        """What `init` trains from scratch on `count` samples, and that in words."""
+        return networks.by_shape(shape, outputs, count, is_regression=not cls.bears_shifts)
+
+    @property
+    def names(self) -> list[str]:
+        return self.preprocessing.targets.names
+
+    @property
+    def classes(self) -> list[str]:
+        """The label of each output; empty where outputs are values."""
+        return self.names if self.link else []
+
+    @property
+    def output_shape(self) -> Shape:
+        """Of one sample's `values`."""
+        return (len(self.names),)
+
+    def describe_outputs(self) -> str:
+        """For a message on a network that ends in other ones."""
+        raise NotImplementedError
+
+    @property
+    def units(self) -> tuple[Array, Array] | None:
+        """The factor and the offset that bring outputs to the user's units."""
+        return None
+
+    def values(self, outputs: Array) -> Array:
+        """Probabilities, or targets or reconstructions in the user's units."""
+        outputs = outputs.reshape(len(outputs), *self.output_shape)
+        return outputs if self.units is None else outputs * self.units[0] + self.units[1]
+
+    def decide(self, outputs: Array) -> Array:
+        """Each row's class or, if it may have several labels, a flag for each."""
+        raise NotImplementedError
+
+    def answer(self, samples: Array, outputs: Array) -> list[list[Any]]:
+        """The cells of each of `answer_columns`."""
+        return []
+
+    def new_tally(self) -> Tally:
+        raise NotImplementedError
+
+    def count(self, tally: Tally, outputs: Array, targets: Array) -> None:
+        """Add a batch to the tally."""
+        raise NotImplementedError
+
+    def scores(self, tally: Tally) -> Scores:
+        raise NotImplementedError
+
+    def observe(self, outcome: Outcome, positions: slice, outputs: Array, targets: Array) -> None:
+        """Fill in a batch's entries of the outcome."""
+        raise NotImplementedError
+
+    def verdict(self, outcome: Outcome, samples: float) -> Scores:
+        """The headline's interval and baseline, where the part is worth that many `samples`."""
+        raise NotImplementedError
+
+    def details(self, outcome: Outcome) -> Scores:
+        """What `evaluate` and the report add: the scores of each class or target."""
+        raise NotImplementedError
+
+    def facts(self, outcome: Outcome, position: int) -> dict[str, str]:
+        """What the report says beneath a sample."""
+        raise NotImplementedError
