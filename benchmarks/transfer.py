@@ -26,7 +26,8 @@ from benchmarks.commands import CNNCTL, CONFIGS, train
 from cnnctl.backends.select import select_backend
 from cnnctl.commands.export import export
 from cnnctl.config.source import read_config
-from cnnctl.data.held_out import load_held_out
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.held_out import load_to_score
 from cnnctl.data.images.pictures import PictureRule, decode
 from cnnctl.model.file import load_model
 from cnnctl.model.predictor import Predictor
@@ -121,9 +122,8 @@ def compare_onnx(photos: Path, _runs: int, folder: Path) -> None:
         model = load_model(path := cnnctl.train(config, folder / name, overrides=short).model)
         export(model, exported := path.with_suffix(".onnx"))
         onnx.checker.check_model(exported, full_check=True)
-        part = load_held_out(
-            type(model.spec.task), model.spec.preprocessing, read_provenance(path).held_out
-        )
+        task, (lineage, held_out) = model.spec.task, read_provenance(path)
+        part = load_to_score(type(task), task.preprocessing, None, held_out, lineage, Reporter())
         samples = part.take(slice(32))
         outputs = Predictor(model, select_backend()).run(samples)
         ours = model.spec.task.values(outputs)

@@ -54,15 +54,13 @@ def explain(
     loaded, explanations = load_model(model), []
     with Console() as console:
         explainer = Explainer(loaded, console.backend(backend, threads), label, layer)
-        stream, grad_cam = explainer.open(images), explainer.grad_cam
+        stream, grad_cam = explainer.open(images, console), explainer.grad_cam
         console.notice(f"Looking at {grad_cam.layer}, a map of {list(grad_cam.shape[:2])}.")
         for each in explainer.explain(stream, output):
             explanations.append(each)
             console.progress("Explaining", len(explanations), stream.total or 0)
             if each.is_blank:
                 console.notice(printable(f"{each.input}: no part of it speaks for {each.label}."))
-        for notice in stream.notices:
-            console.notice(notice)
     if as_json:
         rows = [each._asdict() for each in explanations]
         print_result({"layer": grad_cam.layer, "explanations": rows}, as_json, str)

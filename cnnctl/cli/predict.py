@@ -1,7 +1,7 @@
 """`cnnctl predict`."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -9,7 +9,7 @@ import click
 from cnnctl.cli.failures import report_failure
 from cnnctl.cli.options import PATH, backend_options, json_option, parse_size, print_result
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import replace_atomically
+from cnnctl.core.files import check_output_path, replace_atomically
 
 
 @click.command()
@@ -52,7 +52,9 @@ def predict(
     from cnnctl.training.interrupts import unwinding_on_sigterm
 
     if output:
-        _check_output(output, [model, *inputs])
+        check_output_path(output, ".csv", ".npy")
+        if output.exists() and any(p.exists() and output.samefile(p) for p in (model, *inputs)):
+            raise InputError(f"{output} is also an input; write to another file", place="--output")
     loaded = load_model(model)
     if probabilities and not loaded.spec.task.classes:
         raise InputError("this model gives values, not classes", place="--probabilities")
@@ -89,12 +91,3 @@ def predict(
         raise InputError(
             f"{len(stream.failures):,} of the inputs could not be read and have no row"
         )
-
-
-def _check_output(output: Path, sources: Sequence[Path]) -> None:
-    if output.suffix.lower() not in (".csv", ".npy") or output.is_dir():
-        raise InputError(f"found {output}; name a .csv or an .npy file", place="--output")
-    if not output.parent.is_dir():
-        raise InputError(f"the folder {output.parent} does not exist", place="--output")
-    if output.exists() and any(path.exists() and output.samefile(path) for path in sources):
-        raise InputError(f"{output} is also an input; write to another file", place="--output")

@@ -8,7 +8,8 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.errors import InputError
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.held_out import load_held_out, load_labelled
+from cnnctl.data.config import SourceConfig
+from cnnctl.data.held_out import load_to_score
 from cnnctl.evaluation.scorer import Scorer
 from cnnctl.evaluation.verdict import judge
 from cnnctl.model.spec import Model
@@ -24,22 +25,13 @@ def evaluate(
     reporter: Reporter,
 ) -> dict[str, Any]:
     """Score `data` or, without it, the part that training held out."""
-    preprocessing, (lineage, held_out) = model.spec.preprocessing, provenance
-    task = type(model.spec.task)
-    if data is not None:
-        part = load_labelled(
-            task,
-            preprocessing,
-            data,
-            targets,
-            held_out=held_out,
-            lineage=lineage,
-            reporter=reporter,
-        )
-    elif targets is None:
-        part = load_held_out(task, preprocessing, held_out, lineage, reporter)
-    else:
+    if data is None and targets is not None:
         raise InputError("needs DATA, the inputs that these targets belong to", place="--targets")
+    given = (
+        SourceConfig(inputs=str(data), targets=str(targets) if targets else None) if data else None
+    )
+    task, (lineage, held_out) = model.spec.task, provenance
+    part = load_to_score(type(task), task.preprocessing, given, held_out, lineage, reporter)
     scorer = Scorer(model.spec, backend, part, Ranks())
     scorer.load(model)
     scores = judge(scorer, part, reporter, detailed=True).scores

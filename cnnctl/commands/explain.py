@@ -10,6 +10,7 @@ from cnnctl.commands.predict import predict
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import replace_atomically
+from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.labels import label_name
@@ -47,11 +48,11 @@ class Explainer:
         self._named = _output_named(self._spec, label)
         self._predictor = Predictor(model, backend)
 
-    def open(self, images: Sequence[Path]) -> InputStream:
+    def open(self, images: Sequence[Path], reporter: Reporter) -> InputStream:
         for path in images:
             if not is_image_name(path.name) and kind_of(path) != "images":
                 raise InputError("is not an image or a folder of images", file=path)
-        return InputStream(self._spec.preprocessing, images)
+        return InputStream(self._spec.preprocessing, images, None, reporter)
 
     def explain(self, stream: InputStream, folder: Path) -> Iterator[Explanation]:
         """Write a picture into `folder` for each image."""

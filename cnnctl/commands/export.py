@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import replace_atomically
+from cnnctl.core.files import check_output_path, replace_atomically
 from cnnctl.core.machine import format_bytes
 from cnnctl.model.spec import Model
 
@@ -15,10 +15,7 @@ MOST_WEIGHT_BYTES = 2_000_000_000
 
 def export(model: Model, output: Path) -> dict[str, Any]:
     """Write the file, and say what its graph takes and gives."""
-    if output.suffix.lower() != ".onnx" or output.is_dir():
-        raise InputError(f"found {output}; name an .onnx file", place="--output")
-    if not output.parent.is_dir():
-        raise InputError(f"the folder {output.parent} does not exist", place="--output")
+    check_output_path(output, ".onnx")
     if (size := sum(vector.nbytes for vector in model.weights)) > MOST_WEIGHT_BYTES:
         raise InputError(f"the weights take {format_bytes(size)}, but an ONNX file holds 2 GB")
     if importlib.util.find_spec("onnx") is None:

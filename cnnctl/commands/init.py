@@ -12,6 +12,7 @@ from cnnctl.core.arrays import Shape, format_shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.files import ArrayFile
+from cnnctl.data.collection import TableRows
 from cnnctl.data.config import DataConfig
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.samples import UnreadableImagesError, survey_images
@@ -84,12 +85,15 @@ def _require_free(output: Path) -> None:
 
 
 def _load_in_shape(draft: Draft, stated: Shape | None, reporter: Reporter) -> Dataset:
-    shape, reason = (stated, "as asked") if stated else _first_shape(draft, reporter)
+    inputs = None if stated else _training_inputs(draft)
+    shape, reason = stated, "as asked" if stated else "as in the data"
+    if isinstance(inputs, ImageFiles):
+        shape, reason = _first_shape(draft, inputs, reporter)
     dataset = _load(draft, shape, reporter)
     found = None
     if shape is None and (found := unflatten(dataset)):
         reason = f"{found[2]}; --input {math.prod(found[0])} keeps it flat"
-    elif shape is None and _has_two_axes(draft) and (found := as_signal(dataset)):
+    elif isinstance(inputs, ArrayFile) and len(inputs.shape) == 3 and (found := as_signal(dataset)):
         reason = found[2]
     if found:
         shape, order, _ = found
@@ -99,20 +103,8 @@ def _load_in_shape(draft: Draft, stated: Shape | None, reporter: Reporter) -> Da
     return dataset
 
 
-def _has_two_axes(draft: Draft) -> bool:
-    """Whether the samples are stored without an axis that says where their channels are."""
-    source = DataConfig.model_validate(draft.data_section()).train
-    if kind_of(Path(source.inputs)) != "arrays":
-        return False
-    inputs = open_source(source, draft.kind, Reporter()).parts["train"].inputs
-    return isinstance(inputs, ArrayFile) and len(inputs.shape) == 3
-
-
-def _first_shape(draft: Draft, reporter: Reporter) -> tuple[Shape | None, str]:
+def _first_shape(draft: Draft, images: ImageFiles, reporter: Reporter) -> tuple[Shape, str]:
     """Images get their size before they are decoded, so that training finds them in the cache."""
-    images = _training_images(draft)
-    if images is None:
-        return None, "as in the data"
     found, count = survey_images(images), len(images.names)
     draft.backbone = choose_backbone(found, count, draft.kind, reporter)
     shape = draft.backbone.input_shape if draft.backbone else image_input(found, count)
@@ -121,12 +113,12 @@ def _first_shape(draft: Draft, reporter: Reporter) -> tuple[Shape | None, str]:
     return shape, f"resized whole from about {found.shape[0]} × {found.shape[1]}"
 
 
-def _training_images(draft: Draft) -> ImageFiles | None:
+def _training_inputs(draft: Draft) -> ArrayFile | ImageFiles | TableRows | None:
+    """Without reading a table of inputs, which takes long."""
     source = DataConfig.model_validate(draft.data_section()).train
-    if source.file is None and kind_of(Path(source.inputs)) != "images":
+    if source.file is None and kind_of(Path(source.inputs)) == "table":
         return None
-    inputs = open_source(source, draft.kind, Reporter()).parts["train"].inputs
-    return inputs if isinstance(inputs, ImageFiles) else None
+    return open_source(source, draft.kind, Reporter()).parts["train"].inputs
 
 
 def _load(draft: Draft, shape: Shape | None, reporter: Reporter) -> Dataset:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from cnnctl.core.errors import RunError
+from cnnctl.core.errors import InputError, RunError
 
 
 @contextmanager
@@ -23,3 +23,10 @@ def replace_atomically(path: Path) -> Iterator[BinaryIO]:
         raise RunError(f"cannot be written: {error.strerror or error}", file=path) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_output_path(path: Path, *suffixes: str) -> None:
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise InputError(f"found {path}; name a {' or '.join(suffixes)} file", place="--output")
+    if not path.parent.is_dir():
+        raise InputError(f"the folder {path.parent} does not exist", place="--output")

@@ -11,7 +11,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
-from cnnctl.data.collection import Collection, Role
+from cnnctl.data.collection import Role
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.leaks.census import Census
 from cnnctl.data.leaks.fingerprints import take_fingerprints
@@ -56,93 +56,48 @@ def _unpack_rows(packed: str, count: int) -> Array:
 
 
 def whole_part(
-    loaded: SampleSet, task: type[TargetReader], preprocessing: Preprocessing, reporter: Reporter
+    loaded: SampleSet, coded: Array | None, form: Preprocessing, reporter: Reporter
 ) -> Part:
-    """All of a loaded that the preprocessing was not measured on, checked against it."""
-    check = RangeCheck(preprocessing, loaded.origin, reporter)
+    """All of a set that the preprocessing was not measured on, checked against it."""
+    check = RangeCheck(form, loaded.origin, reporter)
     for chunk in loaded.store.chunks():
         check.add(chunk)
-    rows = np.arange(loaded.store.count, dtype=np.int32)
-    return Part(
-        loaded.store,
-        rows,
-        loaded.coded(task, preprocessing.targets),
-        loaded.names,
-    )
+    return Part(loaded.store, np.arange(loaded.store.count, dtype=np.int32), coded, loaded.names)
 
 
-def load_held_out(
+def load_to_score(
     task: type[TargetReader],
-    preprocessing: Preprocessing,
+    form: Preprocessing,
+    given: SourceConfig | None,
     held_out: HeldOut | None,
-    lineage: Lineage | None = None,
-    reporter: Reporter | None = None,
-) -> Part:
-    """The test part of the model's training; refused if that data has changed."""
-    if held_out is None:
-        reason = lineage and not lineage.sides.size and lineage.gap
-        raise InputError(f"{reason or 'training held out no test part'}; name the data to score")
-    reporter, source = reporter or Reporter(), held_out.source
-    advice = "name the data to score it on"
-    if not Path(source.inputs).exists():
-        raise InputError(f"held the model's test part, but is gone; {advice}", file=source.inputs)
-    changed = InputError(
-        f"has changed since training, so the held-out part cannot be found again; {advice}",
-        file=source.inputs,
-    )
-    opened = open_source(source, task, reporter, preprocessing.layout)
-    if held_out.role not in opened.parts:
-        raise changed
-    cache = cache_folder(held_out.cache)
-    collection = opened.parts[held_out.role]
-    loaded = make_sample_set(collection, preprocessing, held_out.skip_unreadable, cache, reporter)
-    targets = loaded.coded(task, preprocessing.targets)
-    if loaded.fingerprint(targets) != held_out.fingerprint:
-        raise changed
-    rows = np.arange(loaded.store.count, dtype=np.int32)
-    if held_out.split is not None:
-        rows = _unpack_rows(held_out.split, loaded.store.count)
-    part = Part(loaded.store, rows, targets, loaded.names)
-    return _with_leaks(part, collection, loaded, lineage, reporter)
-
-
-def load_labelled(
-    task: type[TargetReader],
-    preprocessing: Preprocessing,
-    inputs: Path,
-    targets: Path | None = None,
-    *,
-    held_out: HeldOut | None = None,
-    lineage: Lineage | None = None,
-    reporter: Reporter | None = None,
-) -> Part:
-    """Data to score, or its test part if it has parts."""
-    reporter = reporter or Reporter()
-    source = SourceConfig(inputs=str(inputs), targets=None if targets is None else str(targets))
-    if held_out and targets is None and held_out.source.inputs == str(inputs.resolve()):
-        source = held_out.source  # the same file needs the same options to be read
-    opened = open_source(source, task, reporter, preprocessing.layout)
-    if len(opened.parts) > 1:
-        reporter.notice(f"{inputs}: scoring its test part")
-    skip, cache = (held_out.skip_unreadable, held_out.cache) if held_out else (False, None)
-    collection = opened.parts[opened.role_for("test")]
-    loaded = make_sample_set(collection, preprocessing, skip, cache_folder(cache), reporter)
-    part = whole_part(loaded, task, preprocessing, reporter)
-    return _with_leaks(part, collection, loaded, lineage, reporter)
-
-
-def _with_leaks(
-    part: Part,
-    collection: Collection,
-    loaded: SampleSet,
-    lineage: Lineage | None,
+    lineage: Lineage,
     reporter: Reporter,
 ) -> Part:
-    if lineage is None:
-        return part
-    if lineage.gap:
-        reporter.notice(lineage.warning)
+    """The `given` data or its test part, or else the part that training held out, if unchanged."""
+    source, advice = given, "name the data to score"
+    if held_out and (not given or _is_same_file(given, held_out.source)):
+        source = held_out.source  # the same file needs the same options to be read
+    if source is None:
+        reason = not lineage.sides.size and lineage.gap
+        raise InputError(f"{reason or 'training held out no test part'}; {advice}")
+    if not given and not Path(source.inputs).exists():
+        raise InputError(f"held the model's test part, but is gone; {advice}", file=source.inputs)
+    opened = open_source(source, task, reporter, form.layout)
+    if given and len(opened.parts) > 1:
+        reporter.status(f"{given.inputs}: scoring its test part")
+    collection = opened.parts[opened.role_for(held_out.role if held_out and not given else "test")]
+    skip, cache = (held_out.skip_unreadable, held_out.cache) if held_out else (False, None)
+    loaded = make_sample_set(collection, form, skip, cache_folder(cache), reporter)
+    part = whole_part(loaded, loaded.coded(task, form.targets), form, reporter)
+    if held_out and not given:
+        if loaded.fingerprint(part.all_targets) != held_out.fingerprint:
+            message = f"has changed since training, so the held-out part is lost; {advice}"
+            raise InputError(message, file=source.inputs)
+        if held_out.split is not None:
+            part = replace(part, rows=_unpack_rows(held_out.split, loaded.store.count))
     census = Census([take_fingerprints(collection, loaded, reporter)], lineage)
-    return replace(
-        part, all_learnt=None if lineage.gap else census.learnt(), all_units=census.units
-    )
+    return census.marked(part, 0, np.zeros(0, int), reporter)
+
+
+def _is_same_file(given: SourceConfig, known: SourceConfig) -> bool:
+    return given.targets is None and known.inputs == str(Path(given.inputs).resolve())

@@ -102,25 +102,18 @@ def load_dataset(
     prints = dict.fromkeys(rows, reader.prints)
     for role in [role for role in given if role not in rows]:
         collection, cache = given[role].collection, cache_folder(config.cache)
-        sets[role] = make_sample_set(
-            collection, preprocessing, config.skip_unreadable, cache, reporter
-        )
-        parts[role] = whole_part(sets[role], task, preprocessing, reporter)
-        prints[role] = take_fingerprints(collection, sets[role], reporter)
+        other = make_sample_set(collection, preprocessing, config.skip_unreadable, cache, reporter)
+        parts[role] = whole_part(other, other.coded(task, coding), preprocessing, reporter)
+        sets[role], prints[role] = other, take_fingerprints(collection, other, reporter)
     sources = list(dict.fromkeys(prints.values()))
     if not census.near or census.sources != sources:
         census = Census(sources, earlier)
     starts = dict(zip(sources, accumulate(map(len, sources), initial=0), strict=False))
-    numbers = {role: starts[prints[role]] + part.rows for role, part in parts.items()}
-    learnt = None if earlier.gap else census.learnt(rows["train"])
-    if earlier.gap:
-        reporter.notice(earlier.warning)
     for role, part in parts.items():
-        own = slice(starts[prints[role]], None)
-        flags = None if learnt is None else learnt[own]
-        parts[role] = replace(part, all_learnt=flags, all_units=census.units[own])
+        parts[role] = census.marked(part, starts[prints[role]], rows["train"], reporter)
     parts = _in_one_dtype({role: parts[role] for role in ROLES if role in parts})
 
+    numbers = {role: starts[prints[role]] + part.rows for role, part in parts.items()}
     identities = {role: sets[role].identities[part.rows] for role, part in parts.items()}
     if coding.positive is not None:
         config = config.model_copy(update={"positive": coding.names[coding.positive]})
@@ -133,7 +126,7 @@ def load_dataset(
         fingerprint=_fingerprint(parts, identities, coding.names),
         config=config,
         notices=list(reporter.lines),
-        audit=audit(parts, {role: numbers[role] for role in parts}, census, task, preprocessing),
+        audit=audit(parts, numbers, census, task, preprocessing),
         lineage=census.lineage(numbers),
     )
 
@@ -166,7 +159,7 @@ class _TrainingSource:
         else:
             form = array_form(inputs, config, shape, resizes_arrays, reporter)
             loaded = make_sample_set(collection, form, False, self._cache, reporter)
-        self._form, self._pool = form, loaded
+        self._form, self._loaded = form, loaded
         self.prints = take_fingerprints(collection, loaded, reporter)
         self.targets, self._kept = loaded.targets, loaded.kept
 
@@ -181,10 +174,12 @@ class _TrainingSource:
         inputs, reporter = self._collection.inputs, self._reporter
         if isinstance(inputs, TableRows) and layout:
             self._form = table_form(inputs, layout, self._config, self._shape, rows, reporter)
-            self._pool = make_sample_set(self._collection, self._form, False, self._cache, reporter)
-            self.prints = take_fingerprints(self._collection, self._pool, reporter)
+            self._loaded = make_sample_set(
+                self._collection, self._form, False, self._cache, reporter
+            )
+            self.prints = take_fingerprints(self._collection, self._loaded, reporter)
             layout = layout.model_copy(update={"features": [c.name for c in self._form.columns]})
-        return self._form.model_copy(update={"layout": layout}), self._pool
+        return self._form.model_copy(update={"layout": layout}), self._loaded
 
 
 def _open_sources(

@@ -121,7 +121,7 @@ def test_inputs_that_overflow_get_no_label(project, points):
     ("options", "expected"),
     [
         (["-o", "x.npy"], "is also an input"),
-        (["-o", "out.txt"], "name a .csv or an .npy"),
+        (["-o", "out.txt"], "name a .csv or .npy"),
         (["-o", "nowhere/out.csv"], "does not exist"),
         (["--max-memory", "lots"], "such as 64MB"),
         (["--threads", "0"], "--threads"),

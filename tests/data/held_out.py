@@ -1,12 +1,19 @@
 """Loading data to score, by the task that the preprocessing names."""
 
-from cnnctl.data import held_out
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.config import SourceConfig
+from cnnctl.data.held_out import load_to_score
+from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.tasks import task_named
 
 
-def load_held_out(preprocessing, *arguments):
-    return held_out.load_held_out(task_named(preprocessing.targets.task), preprocessing, *arguments)
+def load_held_out(form, held_out, given=None):
+    return load_to_score(
+        task_named(form.targets.task), form, given, held_out, Lineage(), Reporter()
+    )
 
 
-def load_labelled(preprocessing, *arguments):
-    return held_out.load_labelled(task_named(preprocessing.targets.task), preprocessing, *arguments)
+def load_labelled(form, inputs, targets=None):
+    return load_held_out(
+        form, None, SourceConfig(inputs=str(inputs), targets=targets and str(targets))
+    )

@@ -142,7 +142,7 @@ def test_metadata_names_categories_as_written_and_percentages(project):
 def test_refusals(project, monkeypatch):
     project.config(epochs=1)
     project.train()
-    assert "name an .onnx file" in project.refusal("export", "run", "-o", "run/model.npz")
+    assert "name a .onnx file" in project.refusal("export", "run", "-o", "run/model.npz")
     assert "does not exist" in project.refusal("export", "run", "-o", "nowhere/net.onnx")
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert "cnnctl[onnx]" in project.refusal("export", "run")

@@ -1,14 +1,17 @@
 """Which samples are copies of each other, among a run's sources and all that came before."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
+from cnnctl.core.reporter import Reporter
 from cnnctl.data.collection import ROLES, Role
 from cnnctl.data.leaks.fingerprints import Fingerprints, find_copies, joined, tie_groups
 from cnnctl.data.leaks.lineage import LEARNT, NEW, Lineage, first_sides
+from cnnctl.data.part import Part
 
 FEWEST_DISTINCT, MANY_REPEATS = 20, 10
 
@@ -52,14 +55,15 @@ class Census:
         sides = [np.full(self._count, NEW, np.uint8), self._lineage.sides]
         return first_sides(self.units, sides)[: self._count]
 
-    def learnt(self, trained: Array | None = None) -> Array:
-        """Whether each sample of the sources is a copy of one in `trained`, or learnt before."""
-        sides = np.full(self._count, NEW, np.uint8)
-        if trained is not None:
-            sides[trained] = LEARNT
-        return np.asarray(
-            first_sides(self.copies, [sides, self._lineage.sides])[: self._count] == LEARNT
-        )
+    def marked(self, part: Part, start: int, trained: Array, reporter: Reporter) -> Part:
+        """The part, whose rows count from `start`, with its units and its leaked samples."""
+        sides, learnt = np.full(self._count, NEW, np.uint8), None
+        sides[trained] = LEARNT
+        if gap := self._lineage.gap:
+            reporter.notice(f"leaks cannot be counted, so the scores may flatter the model: {gap}")
+        else:
+            learnt = first_sides(self.copies, [sides, self._lineage.sides])[start:] == LEARNT
+        return replace(part, all_learnt=learnt, all_units=self.units[start:])
 
     def lineage(self, parts: Mapping[Role, Array]) -> Lineage:
         """That of a model whose parts hold these samples."""

@@ -28,10 +28,6 @@ class Lineage:
         """What a model knows its lineage by."""
         return hashlib.sha256(self.prints.cells.tobytes() + self.sides.tobytes()).hexdigest()[:32]
 
-    @property
-    def warning(self) -> str:
-        return f"leaks cannot be counted, so the scores may flatter the model: {self.gap}"
-
     def before_last_run(self) -> "Lineage":
         rows = slice(len(self.sides) - self.inherited, None)
         return Lineage(self.prints.select(rows), self.sides[rows], gap=self.gap)
