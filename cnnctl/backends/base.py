@@ -3,8 +3,26 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+import numpy as np
+
 from cnnctl.core.arrays import Array
+from cnnctl.program.buffers import ELEMENT, REAL, Buffer
 from cnnctl.program.program import Program, Section, Step
+
+
+def dtype_of(buffer: Buffer, real: str = ELEMENT) -> np.dtype:
+    return np.dtype(real if buffer.dtype == REAL else buffer.dtype)
+
+
+def bytes_of(buffer: Buffer, rows: int, real: str = ELEMENT) -> int:
+    return buffer.elements(rows) * dtype_of(buffer, real).itemsize
+
+
+def as_rows(buffer: Buffer, samples: Array, real: str = ELEMENT) -> Array:
+    """The samples to bind to `buffer`, as [count, size]."""
+    if samples.dtype != dtype_of(buffer, real) or samples.size != len(samples) * buffer.size:
+        raise ValueError(f"samples of {samples.dtype} {samples.shape} do not fit {buffer}")
+    return samples.reshape(len(samples), buffer.size)
 
 
 class Footprint(NamedTuple):
@@ -32,12 +50,12 @@ class Executable(ABC):
         """A port's values, [capacity, size] if batched. They may change at the next run."""
 
     @abstractmethod
-    def bind(self, port: str, pool: Array) -> None:
+    def bind(self, port: str, samples: Array) -> None:
         """Lend a C-contiguous array of samples, which must not change until bound again."""
 
-    @abstractmethod
     def refresh(self) -> None:
         """Derive what depends on constant weights. Call it after writing them."""
+        self.run(Step(0), "constants", "constants")
 
     @abstractmethod
     def run(self, step: Step, first: Section = "prepare", last: Section = "update") -> None:

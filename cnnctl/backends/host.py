@@ -25,8 +25,3 @@ def carve(memory: Array, offset: int, buffer: Buffer, dtype: np.dtype, rows: int
     """The array for `buffer`, whose root starts `offset` bytes into `memory`."""
     shape = (rows, buffer.size) if buffer.batched else (buffer.size,)
     return np.ndarray(shape, dtype, memory, offset + buffer.offset * dtype.itemsize)
-
-
-def check_pool(buffer: Buffer, pool: Array, dtype: np.dtype) -> None:
-    if pool.dtype != dtype or pool.size != len(pool) * buffer.size:
-        raise ValueError(f"a pool of {pool.dtype} {pool.shape} does not fit {buffer}")

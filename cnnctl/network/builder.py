@@ -108,7 +108,7 @@ class Builder:
         size, channels = math.prod(shape), shape[-1]
         batch = Buffer(size)
         gather = Gather(
-            pool=self.port("samples", Buffer(size, self.feed.dtype, False, "caller")),
+            samples=self.port("samples", Buffer(size, self.feed.dtype, False, "caller")),
             indices=self.indices,
             output=batch,
             channels=channels,
@@ -162,7 +162,7 @@ class Builder:
             target = Buffer(1, "int32") if labelled else Buffer(scores.size)
             dtype = "float32" if target.dtype == REAL else target.dtype
             pool = self.port("targets", Buffer(target.size, dtype, False, "caller"))
-            gather = Gather(pool=pool, indices=self.indices, output=target, channels=1)
+            gather = Gather(samples=pool, indices=self.indices, output=target, channels=1)
             self.emitter.append("prepare", gather, BATCH)
         weight = Buffer.persistent(scores.size)
         loss = Loss(

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 REAL = "real"
-"""The back end's working type: float32, or float64 when the reference checks gradients."""
+"""The back end's working type: `ELEMENT`, or float64 when the reference checks gradients."""
+ELEMENT = "float32"
 
 Lifetime = Literal["step", "program", "caller"]
 
@@ -19,7 +20,7 @@ class Buffer:
     batched: bool = True
     lifetime: Lifetime = "step"
     """`step` memory is reused after its last reader, `program` memory starts as zeros and keeps
-    its values, and `caller` memory is a pool of samples lent through `Executable.bind`."""
+    its values, and `caller` memory holds samples, lent through `Executable.bind`."""
     constant: bool = False
     """Changes only before `Executable.refresh`, so a back end may keep a packed copy."""
     base: "Buffer | None" = None

@@ -1,10 +1,10 @@
 """The operations that a back end must provide. The reference back end defines their meaning.
 
-Maps are [rows, height, width, channels]. A field has the same name in every back end.
+Maps are [rows, height, width, channels]. backends/fields.py makes C of the fields declared here.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, cast
 
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.window import Window
@@ -14,6 +14,10 @@ LossKind = Literal[
     "cross_entropy", "binary_cross_entropy", "mean_squared_error", "squared_error", "huber"
 ]
 UpdateRule = Literal["sgd", "adam", "rmsprop"]
+SampleType = Literal["uint8", "uint16", "int32", "float32", "float64"]
+
+Integers = Annotated[Buffer, "int32_t *"]
+Precise = Annotated[float, "double"]  # its distance from 1 matters
 
 NORM_EPSILON = 1e-5
 AUGMENTATION_SIZE = 12
@@ -29,6 +33,13 @@ class Primitive:
 
     def operands(self) -> dict[str, Buffer]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Buffer)}
+
+    def scalars(self) -> dict[str, float | str]:
+        """Its numbers and choices, those of its window, and its properties."""
+        derived = [name for name, each in vars(type(self)).items() if isinstance(each, property)]
+        values = vars(self) | {name: getattr(self, name) for name in derived}
+        values |= vars(values["window"]) if "window" in values else {}
+        return {name: each for name, each in values.items() if isinstance(each, int | float | str)}
 
     def flops(self) -> int:
         """Per sample, counted as a direct convolution would; 0 for what memory bounds."""
@@ -85,6 +96,10 @@ class Multiply(Producer):
     second: Buffer
 
     in_place = True
+
+    @property
+    def second_size(self) -> int:
+        return self.second.size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,7 +163,7 @@ class MaxPool(Producer):
     """The maximum of input * scale + shift; `choices` gets the first tap that reaches it."""
 
     window: Window
-    choices: Buffer | None = None
+    choices: Integers | None = None
     scale: Buffer | None = None
     shift: Buffer | None = None
 
@@ -168,15 +183,15 @@ class Spread(Producer):
 
     window: Window
     factor: float = 1.0
-    choices: Buffer | None = None
+    choices: Integers | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dropout(Producer):
     """Zeroes a share `rate` of the values and scales up the rest; its own gradient too."""
 
-    rate: float
-    key: int
+    rate: Precise
+    key: Annotated[int, "uint32_t"]
 
     in_place = True
 
@@ -209,7 +224,7 @@ class NormCoefficients(Primitive):
     shift: Buffer
     total: Buffer | None = None
     covariance: Buffer | None = None
-    momentum: float = 0.0
+    momentum: Precise = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -230,14 +245,18 @@ class NormBack(Producer):
 
 @dataclass(frozen=True, kw_only=True)
 class Gather(Primitive):
-    """Rows `indices` of `pool`, as (value - mean) * scale per channel if these are given."""
+    """Rows `indices` of `samples`, as (value - mean) * scale per channel, given these float64s."""
 
-    pool: Buffer
-    indices: Buffer
+    samples: Annotated[Buffer, "Samples *"]
+    indices: Integers
     output: Buffer
     channels: int
     mean: Buffer | None = None
     scale: Buffer | None = None
+
+    @property
+    def dtype(self) -> SampleType:
+        return cast(SampleType, self.samples.dtype)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -271,7 +290,7 @@ class Loss(Primitive):
     output: Buffer
     losses: Buffer
     mean: Buffer
-    labels: Buffer | None = None
+    labels: Integers | None = None
     target: Buffer | None = None
     weight: Buffer | None = None
     gradient: Buffer | None = None
@@ -303,8 +322,8 @@ class Update(Primitive):
     second: Buffer | None = None
     scale: Buffer | None = None
     rate_scale: float = 1.0
-    momentum: float = 0.0
-    square_decay: float = 0.0
+    momentum: Precise = 0.0
+    square_decay: Precise = 0.0
     epsilon: float = 0.0
     weight_decay: float = 0.0
     decoupled: bool = False

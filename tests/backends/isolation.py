@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cnnctl.backends.base import dtype_of
 from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import ClipFactor, Primitive, Update
@@ -28,7 +29,7 @@ class Trial:
                 each.size,
                 each.dtype,
                 each.batched,
-                "caller" if name == "pool" else "program",
+                "caller" if name == "samples" else "program",
                 each.constant,
             )
             for name, each in self.primitive.operands().items()
@@ -40,10 +41,10 @@ class Trial:
     def run(self, backend):
         executable = backend.compile(self.program())
         for name, values in self.before.items():
-            (executable.bind if name == "pool" else executable.write)(name, values)
+            (executable.bind if name == "samples" else executable.write)(name, values)
         executable.refresh()
         executable.run(self.step)
-        return {name: executable.read(name).copy() for name in self.before if name != "pool"}
+        return {name: executable.read(name).copy() for name in self.before if name != "samples"}
 
     def check(self, found, tolerance=1e-4):
         """Every operand is compared, so inputs and unused rows must also be left alone."""
@@ -62,7 +63,7 @@ class Trial:
 
 
 def as_stored(buffer, values):
-    return values.astype("float32" if buffer.dtype == "real" else buffer.dtype)
+    return values.astype(dtype_of(buffer))
 
 
 def trials(case, program):

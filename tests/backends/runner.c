@@ -1,6 +1,7 @@
 // Runs single primitives without Python, so that the kernels can be tested under sanitizers and
 // on an emulated processor. Reads the trials that test_native_builds.py writes to stdin, and
 // writes each operand's final bytes to stdout.
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +17,7 @@ static void require(bool condition, const char *what) {
     }
 }
 
-static char *allocate(long bytes) {
+static char *allocate(int64_t bytes) {
     void *memory = NULL;
     require(!posix_memalign(&memory, 64, bytes + SLACK), "allocation");
     return memset(memory, CANARY, bytes + SLACK);
@@ -30,42 +31,42 @@ static void read_settings(Call *call, int count) {
     }
 }
 
-// Returns the operand, or -1 for a pool of samples.
-static int read_operand(Call *call, long sizes[OPERAND_COUNT]) {
+// Returns the operand, or -1 for the samples.
+static int read_operand(Call *call, int64_t sizes[OPERAND_COUNT]) {
     char name[64];
-    long bytes;
-    require(scanf("%63s %ld", name, &bytes) == 2 && getchar() == '\n', "an operand");
+    int64_t bytes;
+    require(scanf("%63s %" SCNd64, name, &bytes) == 2 && getchar() == '\n', "an operand");
     int operand = find_operand(name);
     void *memory = operand < 0 ? malloc(bytes) : allocate(bytes);
-    require((long)fread(memory, 1, bytes, stdin) == bytes, name);
+    require((int64_t)fread(memory, 1, bytes, stdin) == bytes, name);
     if (operand < 0) {
         call->samples = memory;
         call->sample_bytes = bytes;
     } else {
-        call->operands[operand] = memory;
+        set_operand(call, operand, memory);
         sizes[operand] = bytes;
     }
     return operand;
 }
 
-static void release(Call *call, const long sizes[OPERAND_COUNT]) {
+static void release(Call *call, const int64_t sizes[OPERAND_COUNT]) {
     for (int each = 0; each < OPERAND_COUNT; each++) {
-        const unsigned char *memory = call->operands[each];
-        require(call->needs[each] == sizes[each], "the planned size");
+        uint8_t *memory = get_operand(call, each);
+        require(needed_bytes(call, each) == sizes[each], "the planned size");
         for (int at = 0; memory && at < SLACK; at++)
             require(memory[sizes[each] + at] == CANARY, "nothing written past the end");
-        free(call->operands[each]);
+        free(memory);
     }
     free((void *)call->samples);
 }
 
-static bool run_trial(const Variant *variant, Pool *pool) {
+static bool run_trial(const Variant *variant, ThreadPool *pool) {
     char primitive[64];
     int settings, count, order[OPERAND_COUNT];
-    long sizes[OPERAND_COUNT] = {0};
+    int64_t sizes[OPERAND_COUNT] = {0};
     Step step = {0};
-    if (scanf("%63s %d %d %ld %ld %lf", primitive, &settings, &count, &step.rows, &step.number,
-              &step.learning_rate) != 6)
+    if (scanf("%63s %d %d %" SCNd64 " %" SCNd64 " %lf", primitive, &settings, &count, &step.rows,
+              &step.number, &step.learning_rate) != 6)
         return false;
     Instruction instruction = {0};
     Call *call = &instruction.call;
@@ -73,16 +74,16 @@ static bool run_trial(const Variant *variant, Pool *pool) {
     for (int index = 0; index < count; index++)
         order[index] = read_operand(call, sizes);
     require(plan_call(call, variant, primitive), primitive);
-    for (int each = PACKED; each < OPERAND_COUNT; each++)
-        if ((sizes[each] = call->needs[each]))
-            call->operands[each] = allocate(sizes[each]);
+    for (int each = FIRST_SCRATCH; each < OPERAND_COUNT; each++)
+        if ((sizes[each] = needed_bytes(call, each)))
+            set_operand(call, each, allocate(sizes[each]));
 
     Program program = {.instructions = &instruction, .count = 1, .pool = pool};
     program_pack(&program);
     require(program_run(&program, 0, 1, step, NULL), "indices in range");
     for (int index = 0; index < count; index++)
         if (order[index] >= 0)
-            fwrite(call->operands[order[index]], 1, sizes[order[index]], stdout);
+            fwrite(get_operand(call, order[index]), 1, sizes[order[index]], stdout);
     release(call, sizes);
     return true;
 }
@@ -90,9 +91,9 @@ static bool run_trial(const Variant *variant, Pool *pool) {
 // The argument is the variant's place among those that this processor runs, best first.
 int main(int count, char **arguments) {
     require(count == 2, "one argument");
-    Pool *pool = pool_create(THREADS);
+    ThreadPool *pool = thread_pool_create(THREADS);
     while (run_trial(usable_variants()[atoi(arguments[1])], pool))
         ;
-    pool_destroy(pool);
+    thread_pool_destroy(pool);
     return 0;
 }

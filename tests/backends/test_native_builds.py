@@ -14,8 +14,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from cnnctl.backends.base import dtype_of
+from cnnctl.backends.fields import native_header
 from cnnctl.backends.native import _engine
-from cnnctl.backends.native.layout import dtype_of
 from cnnctl.backends.native.lowering import describe
 from tests.backends.branches import branch_trials
 from tests.backends.isolation import case_trials, update_trials
@@ -26,7 +27,7 @@ pytestmark = pytest.mark.builds
 NATIVE = Path(__file__).parents[2] / "cnnctl/backends/native"
 ENGINE = [
     Path(__file__).with_name("runner.c"),
-    *(NATIVE / "engine" / name for name in ("call.c", "pool.c", "program.c")),
+    *(NATIVE / "engine" / name for name in ("call.c", "thread_pool.c", "program.c")),
 ]
 VARIANTS = sorted(NATIVE.glob("variants/*.c"))
 FLAGS = ["-std=gnu11", "-pthread", "-ffp-contract=fast", "-Wall", "-Wextra", "-Werror"]
@@ -50,9 +51,10 @@ def trials():
 def build(folder, compiler, *flags):
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")
+    (folder / "fields.h").write_text(native_header())
 
     def run(*arguments):
-        subprocess.run([compiler, *FLAGS, *flags, *arguments], cwd=folder, check=True)
+        subprocess.run([compiler, *FLAGS, "-I.", *flags, *arguments], cwd=folder, check=True)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda source: run("-c", source), ENGINE + VARIANTS))

@@ -58,11 +58,8 @@ class CudaExecutable(Executable):
     def read(self, port: str) -> Array:
         return self._storage.read(self._program.ports[port], self._program.capacity)
 
-    def bind(self, port: str, pool: Array) -> None:
-        self._storage.pools[self._program.ports[port]].bind(pool)
-
-    def refresh(self) -> None:
-        self.run(Step(0), "constants", "constants")
+    def bind(self, port: str, samples: Array) -> None:
+        self._storage.samples[self._program.ports[port]].bind(samples)
 
     def run(self, step: Step, first: Section = "prepare", last: Section = "update") -> None:
         span = self._spans[first, last]

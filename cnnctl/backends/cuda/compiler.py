@@ -2,7 +2,7 @@
 
 from cuda.bindings import nvrtc
 
-from cnnctl.backends.cuda.arguments import KERNELS
+from cnnctl.backends.cuda.arguments import HEADER, KERNELS
 from cnnctl.core.errors import InputError, RunError
 
 
@@ -33,7 +33,8 @@ def known_architectures() -> list[int]:
 
 
 def _compile(target: str, product: str) -> bytes:
-    _, program = nvrtc.nvrtcCreateProgram((KERNELS / "all.cu").read_bytes(), b"all.cu", 0, [], [])
+    source = (KERNELS / "all.cu").read_bytes()
+    _, program = nvrtc.nvrtcCreateProgram(source, b"all.cu", 1, [HEADER.encode()], [b"fields.h"])
     options = ["--std=c++17", f"--gpu-architecture={target}", f"--include-path={KERNELS}"]
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [*map(str.encode, options)])

@@ -1,25 +1,14 @@
 """What a program takes of the card's memory, worked out without a card."""
 
-import numpy as np
-
-from cnnctl.backends.base import Footprint
+from cnnctl.backends.base import Footprint, bytes_of
 from cnnctl.backends.cuda.lowering import Batch, lower
 from cnnctl.core.errors import InputError
-from cnnctl.program.buffers import REAL, Buffer
 from cnnctl.program.memory import lease_buffers, place
 from cnnctl.program.primitives import Gather
 from cnnctl.program.program import Program
 
 MOST_VALUES = 2**30
 """In one buffer, since the kernels index with 32 bits."""
-
-
-def dtype_of(buffer: Buffer) -> np.dtype:
-    return np.dtype("float32" if buffer.dtype == REAL else buffer.dtype)
-
-
-def bytes_of(buffer: Buffer, rows: int) -> int:
-    return buffer.elements(rows) * dtype_of(buffer).itemsize
 
 
 class Layout:
@@ -37,7 +26,7 @@ class Layout:
     def footprint(self) -> Footprint:
         weights = sum(size for buffer, size in self.kept.items() if not buffer.batched)
         ports = sum(self.kept.values()) - weights
-        staging = sum(bytes_of(each.pool, 1) for each in self.gathers) * self.program.capacity
+        staging = sum(bytes_of(each.samples, 1) for each in self.gathers) * self.program.capacity
         return Footprint(weights, ports + staging + self.arena + self.scratch)
 
     def require_indexable(self) -> None:

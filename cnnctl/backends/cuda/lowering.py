@@ -4,6 +4,7 @@ How a sum is split depends on the program's capacity alone, not on the rows or o
 the scratch space is known ahead, and a run repeats bit for bit.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,19 +23,8 @@ TILE_VALUES = 16 * THREADS
 TILE_WIDTHS = (16, 32, 64)
 NARROW_GROUP = 8
 MOMENTS_BYTES = 24
-
-THREAD_PER_OUTPUT = {
-    primitives.Augment: "augment",
-    primitives.Dropout: "dropout",
-    primitives.Gather: "gather",
-    primitives.Join: "join",
-    primitives.MaxPool: "max_pool",
-    primitives.Multiply: "multiply",
-    primitives.Pointwise: "pointwise",
-    primitives.Slice: "slice",
-    primitives.Spread: "spread",
-    primitives.SumPool: "sum_pool",
-}
+PARTIAL_BYTES = 4
+"""A part of a convolution's sum is a float, whatever the element."""
 
 
 class Launch(NamedTuple):
@@ -57,7 +47,7 @@ class Batch(NamedTuple):
 
 
 def lower(primitive: Primitive, batch: Batch) -> list[Launch]:
-    launches = LOWERINGS[type(primitive)](primitive, batch)
+    launches = LOWERINGS.get(type(primitive), _each_output)(primitive, batch)
     if isinstance(primitive, Producer) and primitive.total:
         sums = primitives.Sums(
             input=primitive.output,
@@ -80,10 +70,9 @@ def _parts(blocks: int, terms: int, fewest: int) -> int:
 
 
 def _each_output(primitive: Any, batch: Batch) -> list[Launch]:
+    """A thread for each value, of the kernel with the primitive's name: `max_pool` for MaxPool."""
     fields = batch.extent(primitive.output)
-    if isinstance(primitive, primitives.Multiply):
-        fields["second_size"] = primitive.second.size
-    kernel = THREAD_PER_OUTPUT[type(primitive)]
+    kernel = re.sub(r"\B(?=[A-Z])", "_", type(primitive).__name__).lower()
     return [Launch(kernel, _divide_up(fields["count"]), primitive, fields)]
 
 
@@ -182,7 +171,7 @@ def _convolution(primitive: Convolve | ConvolveBack | WeightGradient, batch: Bat
     fields |= {"channels": product.groups * product.columns, "parts": parts, "lanes": lanes}
     kernel = f"{product.name}_{width or 'direct'}"
     algorithm = f"tiles {TILE_VALUES // width}×{width}" if width else "direct"
-    scratch = 4 * parts * fields["count"] if parts > 1 else 0
+    scratch = PARTIAL_BYTES * parts * fields["count"] if parts > 1 else 0
     totals = _divide_up(fields["count"], lanes) if parts > 1 else 0
     return [
         Launch(kernel, product.blocks(parts), primitive, fields, scratch, algorithm),
@@ -191,7 +180,6 @@ def _convolution(primitive: Convolve | ConvolveBack | WeightGradient, batch: Bat
 
 
 LOWERINGS: dict[type[Primitive], Callable[[Any, Batch], list[Launch]]] = {
-    **dict.fromkeys(THREAD_PER_OUTPUT, _each_output),
     **dict.fromkeys((Convolve, ConvolveBack, WeightGradient), _convolution),
     primitives.ClipFactor: _clip_factor,
     primitives.Loss: _loss,

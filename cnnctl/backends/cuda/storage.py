@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from cnnctl.backends.base import dtype_of
 from cnnctl.backends.cuda.arguments import STEP, record
 from cnnctl.backends.cuda.device import Device, Memory
-from cnnctl.backends.cuda.layout import Layout, dtype_of
-from cnnctl.backends.cuda.pools import Pool
+from cnnctl.backends.cuda.layout import Layout
+from cnnctl.backends.cuda.samples import Samples
 from cnnctl.core.arrays import Array
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.program import Step
@@ -19,13 +20,14 @@ class Storage:
         self._arena = Memory(device, layout.arena)
         self.scratch = Memory(device, layout.scratch)
         self.step = Memory(device, STEP.itemsize)
-        self.pools = {each.pool: Pool(device, each.pool, rows) for each in layout.gathers}
+        lent = [each.samples for each in layout.gathers]
+        self.samples = {buffer: Samples(device, buffer, rows) for buffer in lent}
         # The host keeps a copy, to check them and to stream by.
         self._indices = {each.indices: np.zeros(rows, np.int32) for each in layout.gathers}
 
     def address(self, buffer: Buffer) -> int:
         if buffer.lifetime == "caller":
-            return self.pools[buffer].slot.address
+            return self.samples[buffer].slot.address
         start = buffer.offset * dtype_of(buffer).itemsize
         if buffer.lifetime == "program":
             return self._kept[buffer.root].address + start
@@ -33,7 +35,7 @@ class Storage:
 
     def read(self, buffer: Buffer, rows: int) -> Array:
         if buffer.lifetime == "caller":
-            return self.pools[buffer].samples
+            return self.samples[buffer].values
         shape = (rows, buffer.size) if buffer.batched else buffer.size
         return self._device.download(self.address(buffer), shape, dtype_of(buffer))
 
@@ -48,7 +50,6 @@ class Storage:
         """Send what a graph does not hold: the step's numbers, and samples that are streamed."""
         if not 0 <= step.rows <= self._capacity:
             raise ValueError(f"{step.rows} rows do not fit a capacity of {self._capacity}")
-        numbers = {name: getattr(step, name) for name in STEP.names or ()}
-        self._device.upload(self.step.address, record(STEP, **numbers))
+        self._device.upload(self.step.address, record(STEP, **step._asdict()))
         for gather in self.layout.gathers if gathers else ():
-            self.pools[gather.pool].stage(self._indices[gather.indices][: step.rows])
+            self.samples[gather.samples].stage(self._indices[gather.indices][: step.rows])

@@ -8,11 +8,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cnnctl.backends.base import dtype_of
 from cnnctl.backends.cuda.storage import Storage
 from cnnctl.backends.reference.backend import compute
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import RunError
-from cnnctl.program.buffers import REAL, Buffer
+from cnnctl.program.buffers import ELEMENT, Buffer
 from cnnctl.program.primitives import Primitive
 from cnnctl.program.program import Step
 
@@ -56,7 +57,7 @@ def _reference(
     primitive: Primitive, step: Step, inputs: dict[str, Array], real: str
 ) -> dict[str, Array]:
     arrays = {
-        name: inputs[name].astype(real if each.dtype == REAL else each.dtype, copy=name != "pool")
+        name: inputs[name].astype(dtype_of(each, real), copy=name != "samples")
         for name, each in primitive.operands().items()
     }
     compute(primitive, arrays, step)
@@ -70,12 +71,12 @@ def _compare(
     exact = _reference(primitive, step, inputs, "float64")
     rounded: dict[str, Array] = {}
     # An input may have been overwritten in place.
-    for name in (name for name in found if name not in ("input", "pool")):
+    for name in (name for name in found if name not in ("input", "samples")):
         error, size = _largest(found[name] - exact[name]), _largest(exact[name])
         allowed = TOLERANCE * size + FLOOR
         if error <= allowed:
             continue
-        rounded = rounded or _reference(primitive, step, inputs, "float32")
+        rounded = rounded or _reference(primitive, step, inputs, ELEMENT)
         rounding = _largest(rounded[name] - exact[name])
         # What overflows in the reference too is divergence, which the training loop reports.
         if np.isfinite(rounding) and not error <= allowed + ROUNDING_MARGIN * rounding:

@@ -19,7 +19,7 @@ def build(
 ) -> object:
     """Check every operand's size and make a program; `stream` is (first, end, rows)."""
 
-def bind(program: object, position: int, pool: Array, /) -> None:
+def bind(program: object, position: int, samples: Array, /) -> None:
     """Lend samples to the Gather at `position`."""
 
 def pack(program: object, /) -> None:

@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from cnnctl.backends.base import Backend, Executable, Footprint
-from cnnctl.backends.host import HostExecutable, carve, check_pool
+from cnnctl.backends.base import Backend, Executable, Footprint, as_rows, bytes_of, dtype_of
+from cnnctl.backends.host import HostExecutable, carve
 from cnnctl.backends.native import _engine
-from cnnctl.backends.native.layout import Home, Layout, bytes_of, dtype_of
+from cnnctl.backends.native.layout import Home, Layout
 from cnnctl.core.arrays import Array
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.memory import ALIGNMENT
@@ -62,7 +62,7 @@ class NativeExecutable(HostExecutable):
         )
         self._spans = {(a, b): program.span(a, b) for a in SECTIONS for b in SECTIONS}
         self._gathers = {
-            each.pool: position
+            each.samples: position
             for position, each in enumerate(program.primitives())
             if isinstance(each, Gather)
         }
@@ -92,13 +92,13 @@ class NativeExecutable(HostExecutable):
         start = buffer.offset * dtype_of(buffer).itemsize
         return self._stretch(home, start, bytes_of(buffer, layout.program.capacity), per_row)
 
-    def bind(self, port: str, pool: Array) -> None:
+    def bind(self, port: str, samples: Array) -> None:
         buffer = self._layout.program.ports[port]
-        check_pool(buffer, pool, dtype_of(buffer))
-        _engine.bind(self._handle, self._gathers[buffer], np.require(pool, requirements=["C", "A"]))
+        rows = np.require(as_rows(buffer, samples), requirements=["C", "A"])
+        _engine.bind(self._handle, self._gathers[buffer], rows)
 
     def refresh(self) -> None:
-        self.run(Step(0), "constants", "constants")
+        super().refresh()
         _engine.pack(self._handle)
 
     def run(self, step: Step, first: Section = "prepare", last: Section = "update") -> None:

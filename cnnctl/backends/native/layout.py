@@ -6,12 +6,10 @@ arena for each thread's streamed samples.
 
 from typing import Literal, NamedTuple
 
-import numpy as np
-
-from cnnctl.backends.base import Footprint
+from cnnctl.backends.base import Footprint, bytes_of
 from cnnctl.backends.native.lowering import lower
 from cnnctl.backends.native.streaming import choose_stream
-from cnnctl.program.buffers import REAL, Buffer
+from cnnctl.program.buffers import Buffer
 from cnnctl.program.memory import Lease, aligned, lease_buffers, place
 from cnnctl.program.program import Program
 
@@ -21,14 +19,6 @@ Region = Literal["kept", "arena", "private"]
 class Home(NamedTuple):
     region: Region
     lease: Lease
-
-
-def dtype_of(buffer: Buffer) -> np.dtype:
-    return np.dtype("float32" if buffer.dtype == REAL else buffer.dtype)
-
-
-def bytes_of(buffer: Buffer, rows: int) -> int:
-    return buffer.elements(rows) * dtype_of(buffer).itemsize
 
 
 class Layout:

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from cnnctl.backends.native import _engine
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import Convolve, ConvolveBack, Gather, Multiply, Primitive, Producer
-from cnnctl.program.window import Window
+from cnnctl.program.primitives import Convolve, ConvolveBack, Gather, Primitive, Producer
 
 
 @dataclass
@@ -24,24 +23,15 @@ class Call:
 
 
 def describe(primitive: Primitive, rows: int, threads: int) -> dict[str, float | str]:
-    """A primitive's fields, other than its buffers, and what the engine must know besides."""
-    settings: dict[str, float | str] = {"capacity": rows, "threads": threads}
-    for name, value in vars(primitive).items():
-        if isinstance(value, Window):
-            settings |= vars(value)
-        elif isinstance(value, int | float | str):
-            settings[name] = value
+    """A primitive's scalars, and what the engine must know besides."""
     operands = primitive.operands()
     main = "output" if isinstance(primitive, Producer | Gather) else "input"
-    settings["size"] = (operands.get(main) or operands["weight"]).size
-    settings["constant"] = (
-        isinstance(primitive, Convolve | ConvolveBack) and primitive.weight.constant
-    )
-    if isinstance(primitive, Gather):
-        settings["dtype"] = primitive.pool.dtype
-    if isinstance(primitive, Multiply):
-        settings["second_size"] = primitive.second.size
-    return settings
+    return primitive.scalars() | {
+        "capacity": rows,
+        "threads": threads,
+        "size": (operands.get(main) or operands["weight"]).size,
+        "constant": isinstance(primitive, Convolve | ConvolveBack) and primitive.weight.constant,
+    }
 
 
 def lower(primitive: Primitive, variant: str, rows: int, threads: int) -> Call:

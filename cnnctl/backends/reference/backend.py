@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from cnnctl.backends.base import Backend, Executable, Footprint
-from cnnctl.backends.host import HostExecutable, carve, check_pool
+from cnnctl.backends.base import Backend, Executable, Footprint, as_rows, bytes_of, dtype_of
+from cnnctl.backends.host import HostExecutable, carve
 from cnnctl.backends.reference import learning, norm, pointwise, samples, windows
 from cnnctl.core.arrays import Array
 from cnnctl.program import primitives
-from cnnctl.program.buffers import REAL, Buffer
+from cnnctl.program.buffers import ELEMENT, Buffer
 from cnnctl.program.memory import lease_buffers, place
 from cnnctl.program.program import Program, Section, Step
 
@@ -49,58 +49,47 @@ class ReferenceBackend(Backend):
     name = "reference"
     threads = 1
 
-    def __init__(self, real: str = "float32") -> None:
+    def __init__(self, real: str = ELEMENT) -> None:
         self.real = real
 
     def describe(self) -> str:
         return "reference (NumPy)"
 
-    def dtype(self, buffer: Buffer) -> np.dtype:
-        return np.dtype(self.real if buffer.dtype == REAL else buffer.dtype)
-
-    def size(self, buffer: Buffer, rows: int) -> int:
-        return buffer.elements(rows) * self.dtype(buffer).itemsize
-
     def footprint(self, program: Program) -> Footprint:
-        rows = program.capacity
-        leases = lease_buffers(program.primitives(), lambda buffer: self.size(buffer, rows))
+        rows, real = program.capacity, self.real
+        leases = lease_buffers(program.primitives(), lambda buffer: bytes_of(buffer, rows, real))
         kept = program.persistent_buffers()
-        weights = sum(self.size(buffer, rows) for buffer in kept if not buffer.batched)
-        maps = [self.size(buffer, rows) for buffer in kept if buffer.batched]
+        weights = sum(bytes_of(buffer, rows, real) for buffer in kept if not buffer.batched)
+        maps = [bytes_of(buffer, rows, real) for buffer in kept if buffer.batched]
         largest = max([*maps, *(lease.size for lease in leases.values())], default=0)
         return Footprint(weights, place(list(leases.values())) + sum(maps) + TEMPORARIES * largest)
 
     def compile(self, program: Program) -> Executable:
-        return ReferenceExecutable(self, program)
+        return ReferenceExecutable(program, self.real)
 
 
 class ReferenceExecutable(HostExecutable):
-    def __init__(self, backend: ReferenceBackend, program: Program) -> None:
-        self._backend = backend
-        self._program = program
+    def __init__(self, program: Program, real: str) -> None:
+        self._program, self._real = program, real
         self._primitives = program.primitives()
-        self._pools: dict[Buffer, Array] = {}
+        self._samples: dict[Buffer, Array] = {}
         rows = program.capacity
-        leases = lease_buffers(self._primitives, lambda buffer: backend.size(buffer, rows))
+        leases = lease_buffers(self._primitives, lambda buffer: bytes_of(buffer, rows, real))
         arena = np.empty(place(list(leases.values())), np.uint8)
         self._homes = {buffer: (arena, lease.offset) for buffer, lease in leases.items()}
         for buffer in program.persistent_buffers():
-            self._homes[buffer] = (np.zeros(backend.size(buffer, rows), np.uint8), 0)
+            self._homes[buffer] = (np.zeros(bytes_of(buffer, rows, real), np.uint8), 0)
         ports = {name: port for name, port in program.ports.items() if port.lifetime != "caller"}
         super().__init__({name: self._array(port, rows) for name, port in ports.items()})
 
     def _array(self, buffer: Buffer, rows: int) -> Array:
         if buffer.lifetime == "caller":
-            return self._pools[buffer]
-        return carve(*self._homes[buffer.root], buffer, self._backend.dtype(buffer), rows)
+            return self._samples[buffer]
+        return carve(*self._homes[buffer.root], buffer, dtype_of(buffer, self._real), rows)
 
-    def bind(self, port: str, pool: Array) -> None:
+    def bind(self, port: str, samples: Array) -> None:
         buffer = self._program.ports[port]
-        check_pool(buffer, pool, self._backend.dtype(buffer))
-        self._pools[buffer] = pool.reshape(len(pool), buffer.size)
-
-    def refresh(self) -> None:
-        self.run(Step(0), "constants", "constants")
+        self._samples[buffer] = as_rows(buffer, samples, self._real)
 
     def run(self, step: Step, first: Section = "prepare", last: Section = "update") -> None:
         for position in self._program.span(first, last):

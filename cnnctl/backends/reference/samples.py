@@ -8,7 +8,7 @@ from cnnctl.program.program import Step
 
 
 def gather(call: Any, step: Step) -> None:
-    values = call.pool[call.indices[:, 0]]
+    values = call.samples[call.indices[:, 0]]
     if call.mean is not None:
         values = (values.reshape(-1, call.channels) - call.mean) * call.scale
     call.output[...] = values.reshape(call.output.shape)

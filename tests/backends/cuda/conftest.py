@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cnnctl.backends.cuda.arguments import KERNELS
+from cnnctl.backends.cuda.arguments import HEADER, KERNELS
 from cnnctl.backends.select import select_backend
 from cnnctl.core.errors import InputError
 
@@ -31,10 +31,10 @@ class Emulator:
         self._library = ctypes.CDLL(str(path))
 
     def __getitem__(self, name):
-        return ctypes.c_long.in_dll(self._library, f"emulator_{name}").value
+        return ctypes.c_int64.in_dll(self._library, f"emulator_{name}").value
 
     def __setitem__(self, name, value):
-        ctypes.c_long.in_dll(self._library, f"emulator_{name}").value = value
+        ctypes.c_int64.in_dll(self._library, f"emulator_{name}").value = value
 
     def get(self, name, default):
         """For `monkeypatch.setitem`."""
@@ -50,8 +50,10 @@ def built_emulator(tmp_path_factory):
         pytest.skip("the emulator needs a C++ compiler")
     path = tmp_path_factory.mktemp("emulator") / DRIVER
     options = ["-std=c++17", "-O2", "-shared", "-fPIC", f"-Wl,-Bsymbolic,-soname,{DRIVER}"]
+    path.with_name("fields.h").write_text(HEADER)
+    options += [f"-I{KERNELS}", f"-I{path.parent}"]
     sources = Path(__file__).with_name("emulator").glob("*.cpp")
-    subprocess.run(["c++", *options, f"-I{KERNELS}", *sources, "-o", path, "-ldl"], check=True)
+    subprocess.run(["c++", *options, *sources, "-o", path, "-ldl"], check=True)
     return Emulator(path)
 
 

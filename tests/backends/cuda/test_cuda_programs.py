@@ -37,7 +37,7 @@ def test_programs_match_the_reference(backend, name):
         assert_close(found.read(port), wanted.read(port), 1e-3)
 
 
-def test_replays_follow_the_step_the_rows_and_the_pool(backend):
+def test_replays_follow_the_step_the_rows_and_the_samples(backend):
     program, samples = whole_step(SMOOTH), SMOOTH.ports()["samples"]
     found, wanted = (SMOOTH.load(each, program) for each in (backend, ReferenceBackend()))
     for number, rows in enumerate([3, 4, 4, 2, 4, 2]):
@@ -63,7 +63,7 @@ def test_sections_and_timing_equal_a_whole_step(backend):
 
 def test_streamed_samples_give_the_same_bits(backend, monkeypatch):
     resident = SMOOTH.run(backend, SMOOTH.training())
-    monkeypatch.setattr("cnnctl.backends.cuda.pools.RESIDENT_SHARE", 0)
+    monkeypatch.setattr("cnnctl.backends.cuda.samples.RESIDENT_SHARE", 0)
     streamed = SMOOTH.run(backend, SMOOTH.training())
     assert np.array_equal(streamed.read("gradients"), resident.read("gradients"))
 

@@ -35,7 +35,7 @@ KERNEL slice(const Call call) {
 }
 
 // As in core/randomness.py.
-INLINE unsigned scramble(unsigned value) {
+INLINE uint32_t scramble(uint32_t value) {
     value = (value ^ value >> 16) * 0x7FEB352Du;
     value = (value ^ value >> 15) * 0x846CA68Bu;
     return value ^ value >> 16;
@@ -45,9 +45,9 @@ KERNEL dropout(const Call call) {
     int index = thread_index();
     if (index >= call.count)
         return;
-    unsigned key = scramble(call.key + call.step->number * 0x9E3779B9u);
-    unsigned position = unsigned(call.step->position) * call.size + index;
-    bool kept = scramble(scramble(position + key) ^ key) >= unsigned(call.rate * 4294967296.0);
+    uint32_t key = scramble(call.key + call.step->number * 0x9E3779B9u);
+    uint32_t position = uint32_t(call.step->position) * call.size + index;
+    bool kept = scramble(scramble(position + key) ^ key) >= uint32_t(call.rate * 4294967296.0);
     produce(call, index, call.input[index] * kept / float(1 - call.rate));
 }
 

@@ -3,14 +3,14 @@
 
 #include "pooling.cuh"
 
-INLINE double read_sample(const void *samples, int dtype, long long index) {
+INLINE double read_sample(const void *samples, int dtype, int64_t index) {
     switch (dtype) {
     case UINT8:
-        return static_cast<const unsigned char *>(samples)[index];
+        return static_cast<const uint8_t *>(samples)[index];
     case UINT16:
-        return static_cast<const unsigned short *>(samples)[index];
+        return static_cast<const uint16_t *>(samples)[index];
     case INT32:
-        return static_cast<const int *>(samples)[index];
+        return static_cast<const int32_t *>(samples)[index];
     case FLOAT32:
         return static_cast<const float *>(samples)[index];
     default:
@@ -23,21 +23,22 @@ KERNEL gather(const Call call) {
     int index = thread_index(), channel = index % call.channels;
     if (index >= call.count)
         return;
-    long long row = call.pool->streamed ? index / call.size : call.indices[index / call.size];
-    double value = read_sample(call.pool->samples, call.dtype, row * call.size + index % call.size);
+    int64_t row = call.samples->streamed ? index / call.size : call.indices[index / call.size];
+    double value =
+        read_sample(call.samples->values, call.dtype, row * call.size + index % call.size);
     if (call.mean)
         value = (value - reinterpret_cast<double *>(call.mean)[channel]) *
                 reinterpret_cast<double *>(call.scale)[channel];
     if (call.dtype == INT32)
-        reinterpret_cast<int *>(call.output)[index] = value;
+        reinterpret_cast<int32_t *>(call.output)[index] = value;
     else
         call.output[index] = value;
 }
 
 struct Augmentation {
-    float y_by_y, y_by_x, y_shift, x_by_y, x_by_x, x_shift;
-    float brightness, contrast;
-    float top, left, bottom, right;
+    Element y_by_y, y_by_x, y_shift, x_by_y, x_by_x, x_shift;
+    Element brightness, contrast;
+    Element top, left, bottom, right;
 };
 
 KERNEL augment(const Call call) {
@@ -46,7 +47,7 @@ KERNEL augment(const Call call) {
         return;
     Position at(index, height, width, call.channels);
     Augmentation change = reinterpret_cast<Augmentation *>(call.settings)[at.sample];
-    const float *picture = call.input + at.sample * call.size + at.channel;
+    const Element *picture = call.input + at.sample * call.size + at.channel;
     float y = change.y_by_y * at.y + change.y_by_x * at.x + change.y_shift;
     float x = change.x_by_y * at.y + change.x_by_x * at.x + change.x_shift;
     // With the fill subtracted, whatever lies outside the picture adds nothing.

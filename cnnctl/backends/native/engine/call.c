@@ -3,97 +3,48 @@
 
 #include <string.h>
 
-const char *const operand_names[OPERAND_COUNT] = {
-    [ADDEND] = "addend",
-    [BIAS] = "bias",
-    [CHOICES] = "choices",
-    [COVARIANCE] = "covariance",
-    [FILL] = "fill",
-    [FIRST] = "first",
-    [GRADIENT] = "gradient",
-    [INDICES] = "indices",
-    [INPUT] = "input",
-    [INPUT_COVARIANCE] = "input_covariance",
-    [INPUT_TOTAL] = "input_total",
-    [LABELS] = "labels",
-    [LOSSES] = "losses",
-    [MEAN] = "mean",
-    [OUTPUT] = "output",
-    [PARTNER] = "partner",
-    [RUNNING_MEAN] = "running_mean",
-    [RUNNING_VAR] = "running_var",
-    [SAVED] = "saved",
-    [SCALE] = "scale",
-    [SECOND] = "second",
-    [SETTINGS] = "settings",
-    [SHIFT] = "shift",
-    [SOURCE] = "source",
-    [SOURCE_COVARIANCE] = "source_covariance",
-    [SOURCE_TOTAL] = "source_total",
-    [TARGET] = "target",
-    [TOTAL] = "total",
-    [WEIGHT] = "weight",
-    [WEIGHT_GRADIENT] = "weight_gradient",
-    [PACKED] = "packed",
-    [SHARED] = "shared",
-    [LOCAL] = "local",
-    [PARTIALS] = "partials",
-};
+#define OPERAND_NAME(type, field) #field,
+#define OPERAND_OFFSETS(type, field) {offsetof(Call, field), offsetof(Call, needs.field)},
+
+const char *const operand_names[OPERAND_COUNT] = {ALL_OPERANDS(OPERAND_NAME)};
+
+static const struct {
+    size_t pointer, need;
+} offsets[OPERAND_COUNT] = {ALL_OPERANDS(OPERAND_OFFSETS)};
+
+// The pointers have several types, so they are copied as bytes.
+void *get_operand(const Call *call, int operand) {
+    void *memory;
+    memcpy(&memory, (const char *)call + offsets[operand].pointer, sizeof memory);
+    return memory;
+}
+
+void set_operand(Call *call, int operand, void *memory) {
+    memcpy((char *)call + offsets[operand].pointer, &memory, sizeof memory);
+}
+
+int64_t needed_bytes(const Call *call, int operand) {
+    return *(const int64_t *)((const char *)call + offsets[operand].need);
+}
 
 typedef struct {
     const char *name;
     size_t offset;
-    const char *choices[9]; // in the order of their enum
+    const char *const *choices; // in the order of their enum, ending in NULL
 } Field;
 
-#define FIELD(field) .name = #field, .offset = offsetof(Call, field)
-#define WINDOW_FIELD(field) .name = #field, .offset = offsetof(Call, window.field)
+// clang-format off
+#define FIELD(field) {#field, offsetof(Call, field), NULL},
+#define WINDOW_FIELD(field) {#field, offsetof(Call, window.field), NULL},
+#define CHOICE(field, ...) {#field, offsetof(Call, field), (const char *const[]){__VA_ARGS__, NULL}},
 
 static const Field integers[] = {
-    {FIELD(capacity)},
-    {FIELD(threads)},
-    {FIELD(constant)},
-    {FIELD(size)},
-    {FIELD(channels)},
-    {FIELD(input_channels)},
-    {FIELD(filters)},
-    {FIELD(groups)},
-    {FIELD(pixels)},
-    {FIELD(first_channel)},
-    {FIELD(second_size)},
-    {FIELD(key)},
-    {FIELD(decoupled)},
-    {FIELD(nesterov)},
-    {WINDOW_FIELD(input_height)},
-    {WINDOW_FIELD(input_width)},
-    {WINDOW_FIELD(output_height)},
-    {WINDOW_FIELD(output_width)},
-    {WINDOW_FIELD(kernel_height)},
-    {WINDOW_FIELD(kernel_width)},
-    {WINDOW_FIELD(stride_y)},
-    {WINDOW_FIELD(stride_x)},
-    {WINDOW_FIELD(pad_top)},
-    {WINDOW_FIELD(pad_left)},
-    {WINDOW_FIELD(dilation_y)},
-    {WINDOW_FIELD(dilation_x)},
-    {0},
+    FIELD(capacity) FIELD(threads) FIELD(constant) FIELD(size)
+    INTEGERS(FIELD) WINDOW_FIELDS(WINDOW_FIELD) {0},
 };
-
-static const Field reals[] = {
-    {FIELD(slope)},        {FIELD(factor)},  {FIELD(rate)},         {FIELD(momentum)},
-    {FIELD(smoothing)},    {FIELD(delta)},   {FIELD(limit)},        {FIELD(rate_scale)},
-    {FIELD(square_decay)}, {FIELD(epsilon)}, {FIELD(weight_decay)}, {0},
-};
-
-static const Field choices[] = {
-    {FIELD(activation),
-     .choices = {"identity", "relu", "leaky_relu", "relu6", "sigmoid", "tanh", "gelu", "silu"}},
-    {FIELD(kind), .choices = {"cross_entropy", "binary_cross_entropy", "mean_squared_error",
-                              "squared_error", "huber"}},
-    {FIELD(rule), .choices = {"sgd", "adam", "rmsprop"}},
-    {FIELD(dtype), .choices = {"uint8", "uint16", "int32", "float32", "float64"}},
-    {0},
-};
+static const Field reals[] = {REALS(FIELD) {0}};
+static const Field choices[] = {CHOICES(CHOICE) {0}};
+// clang-format on
 
 static const Field *find_field(const Field *fields, const char *name) {
     for (; fields->name; fields++)
@@ -112,7 +63,7 @@ int find_operand(const char *name) {
 bool set_number(Call *call, const char *name, double value) {
     const Field *integer = find_field(integers, name), *real = find_field(reals, name);
     if (integer)
-        *(long *)((char *)call + integer->offset) = (long)value;
+        *(int64_t *)((char *)call + integer->offset) = (int64_t)value;
     if (real)
         *(double *)((char *)call + real->offset) = value;
     return integer || real;
@@ -120,9 +71,9 @@ bool set_number(Call *call, const char *name, double value) {
 
 bool set_choice(Call *call, const char *name, const char *choice) {
     const Field *field = find_field(choices, name);
-    for (long index = 0; field && field->choices[index]; index++) {
+    for (int64_t index = 0; field && field->choices[index]; index++) {
         if (!strcmp(field->choices[index], choice)) {
-            *(long *)((char *)call + field->offset) = index;
+            *(int64_t *)((char *)call + field->offset) = index;
             return true;
         }
     }

@@ -6,85 +6,68 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "pool.h"
+#include "fields.h" // written at build time, by backends/fields.py
+#include "thread_pool.h"
 
 // Kernels may read this many bytes past an operand's end, so that loads need no mask. They never
 // write there, and what they read there never reaches a result.
 enum { SLACK = 64 };
 
-typedef enum {
-    ADDEND,
-    BIAS,
-    CHOICES,
-    COVARIANCE,
-    FILL,
-    FIRST,
-    GRADIENT,
-    INDICES,
-    INPUT,
-    INPUT_COVARIANCE,
-    INPUT_TOTAL,
-    LABELS,
-    LOSSES,
-    MEAN,
-    OUTPUT,
-    PARTNER,
-    RUNNING_MEAN,
-    RUNNING_VAR,
-    SAVED,
-    SCALE,
-    SECOND,
-    SETTINGS,
-    SHIFT,
-    SOURCE,
-    SOURCE_COVARIANCE,
-    SOURCE_TOTAL,
-    TARGET,
-    TOTAL,
-    WEIGHT,
-    WEIGHT_GRADIENT,
-    // The rest is scratch space that a plan asks for.
-    PACKED,   // weights, laid out for the kernel
-    SHARED,   // seen by all threads
-    LOCAL,    // one equal part per thread
-    PARTIALS, // the epilogue's sums, one slot per task
-    OPERAND_COUNT
-} Operand;
+// After the primitives' operands comes the scratch space that a plan may ask for.
+#define ALL_OPERANDS(X)                                                                            \
+    OPERANDS(X)                                                                                    \
+    X(Element, packed)   /* weights, laid out for the kernel */                                    \
+    X(Element, shared)   /* seen by all threads */                                                 \
+    X(Element, local)    /* one equal part per thread */                                           \
+    X(Element, partials) /* the epilogue's sums, one slot per task */
 
-enum { IDENTITY, RELU, LEAKY_RELU, RELU6, SIGMOID, TANH, GELU, SILU };
-enum { CROSS_ENTROPY, BINARY_CROSS_ENTROPY, MEAN_SQUARED_ERROR, SQUARED_ERROR, HUBER };
-enum { SGD, ADAM, RMSPROP };
-enum { UINT8, UINT16, INT32, FLOAT32, FLOAT64 };
+#define DECLARE_POINTER(type, name) type *name;
+#define DECLARE_BYTES(type, name) int64_t name;
+#define DECLARE_INTEGER(name) int64_t name;
+#define DECLARE_REAL(name) double name;
+#define DECLARE_CHOICE(name, ...) int64_t name;
 
 typedef struct {
-    long input_height, input_width, output_height, output_width, kernel_height, kernel_width;
-    long stride_y, stride_x, pad_top, pad_left, dilation_y, dilation_x;
+    WINDOW_FIELDS(DECLARE_INTEGER)
 } Window;
+
+typedef struct {
+    ALL_OPERANDS(DECLARE_BYTES)
+} Needs;
 
 typedef struct Algorithm Algorithm;
 
 typedef struct {
     const Algorithm *algorithm;
-    void *operands[OPERAND_COUNT];
-    long needs[OPERAND_COUNT]; // in bytes, set by the plan
-    const void *samples;       // Gather's pool, which has no slack
-    long sample_bytes;
+    ALL_OPERANDS(DECLARE_POINTER)
+    Needs needs;         // in bytes, set by the plan
+    const void *samples; // what a Gather reads, which has no slack
+    int64_t sample_bytes;
 
-    long capacity, threads;
-    bool back;     // whether this is a ConvolveBack, which shares algorithms with Convolve
-    long constant; // whether the weights stay packed between steps
-    long size;     // elements per row of the main operand
+    int64_t capacity, threads;
+    bool back;        // whether this is a ConvolveBack, which shares algorithms with Convolve
+    int64_t constant; // whether the weights stay packed between steps
+    int64_t size;     // elements per row of the main operand
     Window window;
-    long channels, input_channels, filters, groups, pixels, first_channel, second_size;
-    long activation, kind, rule, dtype, key, decoupled, nesterov;
-    double slope, factor, rate, momentum, smoothing, delta, limit;
-    double rate_scale, square_decay, epsilon, weight_decay;
+    INTEGERS(DECLARE_INTEGER)
+    CHOICES(DECLARE_CHOICE)
+    REALS(DECLARE_REAL)
 } Call;
 
+// Kernels take operands by name. The engine treats them all alike, by number.
+enum {
+    FIRST_SCRATCH = offsetof(Needs, packed) / sizeof(int64_t),
+    OPERAND_COUNT = sizeof(Needs) / sizeof(int64_t),
+};
+extern const char *const operand_names[OPERAND_COUNT];
+void *get_operand(const Call *call, int operand);
+void set_operand(Call *call, int operand, void *memory);
+int64_t needed_bytes(const Call *call, int operand);
+
 typedef struct {
-    long rows, number, position, global_rows;
+    int64_t rows, number, position, global_rows;
     double learning_rate;
-    Pool *pool; // NULL runs everything on the calling thread
+    ThreadPool *pool; // NULL runs everything on the calling thread
     atomic_bool *bad_index;
 } Step;
 
@@ -93,14 +76,14 @@ struct Algorithm {
     bool (*suits)(const Call *); // NULL suits every call
     void (*plan)(Call *);
     void (*run)(const Call *, const Step *);
-    void (*pack)(const Call *, Pool *); // NULL if it has nothing to pack
+    void (*pack)(const Call *, ThreadPool *); // NULL if it has nothing to pack
 };
 
 // The kernels, compiled for one instruction set.
 typedef struct {
     const char *name;
-    const Algorithm *algorithms;  // best first, ending in one without a name
-    double (*burn)(long repeats); // runs multiply-adds alone and returns their FLOPs
+    const Algorithm *algorithms;     // best first, ending in one without a name
+    double (*burn)(int64_t repeats); // runs multiply-adds alone and returns their FLOPs
 } Variant;
 
 // The variants that this processor can run, best first, ending in NULL.
@@ -110,7 +93,6 @@ const Variant *const *usable_variants(void);
 int find_operand(const char *name);
 bool set_number(Call *call, const char *name, double value);
 bool set_choice(Call *call, const char *name, const char *choice);
-extern const char *const operand_names[OPERAND_COUNT];
 
 // Chooses the algorithm and fills in `needs`. Only the operands' presence matters so far.
 bool plan_call(Call *call, const Variant *variant, const char *primitive);

@@ -9,7 +9,7 @@
 // A program, with the Python memory that it holds on to.
 typedef struct {
     Program program;
-    Py_buffer (*views)[OPERAND_COUNT + 1]; // per instruction; the last is a pool of samples
+    Py_buffer (*views)[OPERAND_COUNT + 1]; // per instruction; the last holds the samples
     bool busy;
 } Holder;
 
@@ -46,38 +46,38 @@ static bool read_call(Call *call, const Variant *variant, PyObject *tuple, PyObj
     for (Py_ssize_t position = 0; PyDict_Next(*operands, &position, &key, &value);) {
         if (!(name = text(key)) || find_operand(name) < 0)
             return fail("unknown operand", name);
-        call->operands[find_operand(name)] = call; // present, but not yet placed
+        set_operand(call, find_operand(name), call); // present, but not yet placed
     }
     return plan_call(call, variant, primitive) || fail("unknown primitive", primitive);
 }
 
 // Points each operand at its memory, which must cover all that the plan says it will touch.
-static bool place_operands(Holder *holder, long index, PyObject *operands) {
+static bool place_operands(Holder *holder, int64_t index, PyObject *operands) {
     const Program *program = &holder->program;
     Instruction *instruction = &program->instructions[index];
     bool streamed = index >= program->stream_first && index < program->stream_end;
-    long rows = streamed ? program->stream_rows : program->capacity;
+    int64_t rows = streamed ? program->stream_rows : program->capacity;
     if (instruction->call.capacity != rows ||
-        (!streamed && instruction->call.threads != pool_threads(program->pool)))
+        (!streamed && instruction->call.threads != thread_pool_threads(program->pool)))
         return fail("planned for other rows or threads", instruction->call.algorithm->primitive);
     for (int each = 0; each < OPERAND_COUNT; each++) {
         PyObject *tuple = PyDict_GetItemString(operands, operand_names[each]);
-        long need = instruction->call.needs[each];
+        int64_t need = needed_bytes(&instruction->call, each);
         if (!tuple != !need)
             return fail(tuple ? "unexpected operand" : "missing operand", operand_names[each]);
         if (!tuple)
             continue;
         Py_buffer *view = &holder->views[index][each];
-        long *per_row = &instruction->row_strides[each],
-             *per_thread = &instruction->thread_strides[each];
-        if (!PyArg_ParseTuple(tuple, "w*ll", view, per_row, per_thread))
+        int64_t *per_row = &instruction->row_strides[each],
+                *per_thread = &instruction->thread_strides[each];
+        if (!PyArg_ParseTuple(tuple, "w*LL", view, per_row, per_thread))
             return false;
-        long reach = need + (program->capacity - rows) * *per_row +
-                     (pool_threads(program->pool) - 1) * *per_thread;
+        int64_t reach = need + (program->capacity - rows) * *per_row +
+                        (thread_pool_threads(program->pool) - 1) * *per_thread;
         if (*per_row < 0 || *per_thread < 0 || (*per_row && *per_row * rows != need) ||
             view->len < reach + SLACK)
             return fail("operand of the wrong size", operand_names[each]);
-        instruction->call.operands[each] = view->buf;
+        set_operand(&instruction->call, each, view->buf);
     }
     return true;
 }
@@ -85,8 +85,8 @@ static bool place_operands(Holder *holder, long index, PyObject *operands) {
 static void release(PyObject *capsule) {
     Holder *holder = PyCapsule_GetPointer(capsule, "program");
     if (holder->program.pool)
-        pool_destroy(holder->program.pool);
-    for (long index = 0; holder->views && index < holder->program.count; index++)
+        thread_pool_destroy(holder->program.pool);
+    for (int64_t index = 0; holder->views && index < holder->program.count; index++)
         for (int each = 0; each <= OPERAND_COUNT; each++)
             PyBuffer_Release(&holder->views[index][each]);
     free(holder->views);
@@ -127,9 +127,9 @@ static PyObject *plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
         !(variant = find_variant(name)) || !read_call(&call, variant, tuple, &operands))
         return NULL;
     PyObject *scratch = PyList_New(0);
-    for (int each = PACKED; scratch && each < OPERAND_COUNT; each++)
-        if (call.needs[each] &&
-            !append(scratch, Py_BuildValue("sl", operand_names[each], call.needs[each])))
+    for (int each = FIRST_SCRATCH; scratch && each < OPERAND_COUNT; each++)
+        if (needed_bytes(&call, each) &&
+            !append(scratch, Py_BuildValue("sL", operand_names[each], needed_bytes(&call, each))))
             Py_CLEAR(scratch);
     return Py_BuildValue("sN", call.algorithm->name, scratch);
 }
@@ -140,7 +140,7 @@ static PyObject *build(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int threads;
     PyObject *calls, *operands;
     Program shape = {0};
-    if (!PyArg_ParseTuple(arguments, "sil(lll)O!", &name, &threads, &shape.capacity,
+    if (!PyArg_ParseTuple(arguments, "siL(LLL)O!", &name, &threads, &shape.capacity,
                           &shape.stream_first, &shape.stream_end, &shape.stream_rows, &PyList_Type,
                           &calls) ||
         !(variant = find_variant(name)))
@@ -158,10 +158,10 @@ static PyObject *build(PyObject *Py_UNUSED(module), PyObject *arguments) {
     *program = shape;
     program->count = PyList_Size(calls);
     program->instructions = calloc(program->count + 1, sizeof(Instruction));
-    program->pool = pool_create(threads);
+    program->pool = thread_pool_create(threads);
     holder->views = calloc(program->count + 1, sizeof(*holder->views));
     bool good = (program->instructions && program->pool && holder->views) || PyErr_NoMemory();
-    for (long index = 0; good && index < program->count; index++)
+    for (int64_t index = 0; good && index < program->count; index++)
         good = read_call(&program->instructions[index].call, variant, PyList_GetItem(calls, index),
                          &operands) &&
                place_operands(holder, index, operands);
@@ -172,14 +172,14 @@ static PyObject *build(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *capsule;
-    long index;
+    Py_ssize_t index;
     Py_buffer samples;
-    if (!PyArg_ParseTuple(arguments, "Oly*", &capsule, &index, &samples))
+    if (!PyArg_ParseTuple(arguments, "Ony*", &capsule, &index, &samples))
         return NULL;
     Holder *holder = idle_holder(capsule);
     if (!holder || index < 0 || index >= holder->program.count) {
         PyBuffer_Release(&samples);
-        return holder ? PyErr_Format(PyExc_ValueError, "no instruction %ld", index) : NULL;
+        return holder ? PyErr_Format(PyExc_ValueError, "no instruction %zd", index) : NULL;
     }
     PyBuffer_Release(&holder->views[index][OPERAND_COUNT]);
     holder->views[index][OPERAND_COUNT] = samples;
@@ -198,10 +198,10 @@ static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *capsule) {
 
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *capsule;
-    long first, end;
+    int64_t first, end;
     Step step = {0};
     Py_buffer seconds = {0};
-    if (!PyArg_ParseTuple(arguments, "Oll(lldll)|w*", &capsule, &first, &end, &step.rows,
+    if (!PyArg_ParseTuple(arguments, "OLL(LLdLL)|w*", &capsule, &first, &end, &step.rows,
                           &step.number, &step.learning_rate, &step.position, &step.global_rows,
                           &seconds))
         return NULL;
@@ -209,7 +209,7 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const Program *program = holder ? &holder->program : NULL;
     bool good = program && first >= 0 && end <= program->count && step.rows >= 0 &&
                 step.rows <= program->capacity &&
-                (!seconds.obj || seconds.len >= program->count * (long)sizeof(double));
+                (!seconds.obj || seconds.len >= program->count * (int64_t)sizeof(double));
     if (good) {
         holder->busy = true;
         PyThreadState *state = PyEval_SaveThread();
@@ -226,8 +226,8 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyObject *burn(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *name;
     const Variant *variant;
-    long repeats;
-    if (!PyArg_ParseTuple(arguments, "sl", &name, &repeats) || !(variant = find_variant(name)))
+    int64_t repeats;
+    if (!PyArg_ParseTuple(arguments, "sL", &name, &repeats) || !(variant = find_variant(name)))
         return NULL;
     PyThreadState *state = PyEval_SaveThread();
     double start = seconds_now(), flops = variant->burn(repeats);

@@ -5,6 +5,7 @@
 #include "grid.h"
 
 #include <chrono>
+#include <cstdint>
 #include <cstdio>
 #include <cstring>
 #include <dlfcn.h>
@@ -16,8 +17,8 @@
 #include <vector>
 
 // What tests may set or read.
-long emulator_cards = 1, emulator_version = 13000, emulator_memory = 1L << 32;
-long emulator_used, emulator_launches, emulator_graphs;
+int64_t emulator_cards = 1, emulator_version = 13000, emulator_memory = int64_t(1) << 32;
+int64_t emulator_used, emulator_launches, emulator_graphs;
 
 namespace {
 
@@ -125,7 +126,7 @@ Status cuMemGetInfo(size_t *free, size_t *total) {
 Status cuMemAlloc(char **result, size_t size) {
     if (!context || !size)
         return context ? INVALID_VALUE : INVALID_CONTEXT;
-    if (long(size) > emulator_memory - emulator_used)
+    if (int64_t(size) > emulator_memory - emulator_used)
         return OUT_OF_MEMORY;
     size_t usable = round_up(size, PAGE);
     void *pages = mmap(0, usable + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
@@ -171,7 +172,7 @@ Status cuGraphAddEventRecordNode(Node **result, Graph *graph, Node **after, size
     return append(result, graph, after, count, {nullptr, 0, 0, {}, event});
 }
 
-Status cuGraphInstantiateWithFlags(Graph **result, Graph *graph, unsigned long long) {
+Status cuGraphInstantiateWithFlags(Graph **result, Graph *graph, uint64_t) {
     emulator_graphs++;
     return give(result, new Graph(*graph));
 }
@@ -223,8 +224,7 @@ const std::map<std::string, void *> ENTRIES = {
 } // namespace
 
 // NVIDIA's bindings find every function through this one.
-extern "C" int cuGetProcAddress_v2(const char *name, void **function, int, unsigned long long,
-                                   void *) {
+extern "C" int cuGetProcAddress_v2(const char *name, void **function, int, uint64_t, void *) {
     auto entry = ENTRIES.find(name);
     return give(function, entry == ENTRIES.end() ? nullptr : entry->second);
 }

@@ -14,7 +14,7 @@
 #include <ucontext.h>
 
 Index blockIdx, threadIdx;
-long emulator_backwards;
+int64_t emulator_backwards;
 const size_t ARGUMENT_BYTES = sizeof(Call);
 
 namespace {

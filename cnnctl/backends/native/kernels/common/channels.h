@@ -6,14 +6,14 @@
 
 #include "vector.h"
 
-static long wrapped_floats(long channels) { return round_up(channels + LANES, 16); }
+static int64_t wrapped_elements(int64_t channels) { return round_up(channels + LANES, LINE); }
 
-static void wrap_around(float *numbers, long channels) {
-    for (long lane = 0; lane < LANES; lane++)
+static void wrap_around(Element *numbers, int64_t channels) {
+    for (int64_t lane = 0; lane < LANES; lane++)
         numbers[channels + lane] = numbers[lane];
 }
 
 // `advance` is LANES % channels.
-INLINE long next_phase(long phase, long advance, long channels) {
+INLINE int64_t next_phase(int64_t phase, int64_t advance, int64_t channels) {
     return phase + advance >= channels ? phase + advance - channels : phase + advance;
 }

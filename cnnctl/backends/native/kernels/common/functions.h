@@ -53,7 +53,7 @@ INLINE Vector normal_cdf(Vector x) {
     return choose(x < 0, tail, 1 - tail);
 }
 
-INLINE Vector activate(long activation, Vector x, float slope) {
+INLINE Vector activate(int64_t activation, Vector x, float slope) {
     switch (activation) {
     case RELU:
         return at_least(splat(0), x);
@@ -75,7 +75,7 @@ INLINE Vector activate(long activation, Vector x, float slope) {
 }
 
 // `saved` is the activation's input for GELU and SILU, and its output for the others.
-INLINE Vector derivative(long activation, Vector saved, float slope) {
+INLINE Vector derivative(int64_t activation, Vector saved, float slope) {
     switch (activation) {
     case RELU:
         return choose(saved > 0, splat(1), splat(0));

@@ -14,28 +14,28 @@ typedef struct {
 typedef struct {
     Span current, queue[5];
     int next, count;
-    long lines, pace;
+    int64_t lines, pace;
 } Lookahead;
 
 // Maps that small are in cache already.
 static bool outgrows_cache(const Call *call) {
-    return call->needs[INPUT] + call->needs[OUTPUT] + call->needs[GRADIENT] > 1 << 20;
+    return call->needs.input + call->needs.output + call->needs.gradient > 1 << 20;
 }
 
-static void expect(Lookahead *ahead, const Call *call, Operand operand, long first, long end) {
-    const float *map = call->operands[operand];
+static void expect(Lookahead *ahead, const Call *call, const Element *map, int64_t first,
+                   int64_t end) {
     if (map && first < end && outgrows_cache(call)) {
         ahead->queue[ahead->count++] =
             (Span){(const char *)(map + first), (const char *)(map + end)};
-        ahead->lines += divide_up(end - first, 16);
+        ahead->lines += divide_up(end - first, LINE);
     }
 }
 
 // The output from `first` to `end`, and what its epilogue reads.
-static void expect_output(Lookahead *ahead, const Call *call, long first, long end) {
-    const Operand operands[] = {OUTPUT, ADDEND, SAVED, PARTNER};
+static void expect_output(Lookahead *ahead, const Call *call, int64_t first, int64_t end) {
+    const Element *maps[] = {call->output, call->addend, call->saved, call->partner};
     for (int index = 0; index < 4; index++)
-        expect(ahead, call, operands[index], first, end);
+        expect(ahead, call, maps[index], first, end);
 }
 
 static void expect_block(Lookahead *ahead, const Call *call, const Block *block) {
@@ -43,7 +43,7 @@ static void expect_block(Lookahead *ahead, const Call *call, const Block *block)
                   (block->first_pixel + block->pixels) * call->channels);
 }
 
-static void set_pace(Lookahead *ahead, long calls) {
+static void set_pace(Lookahead *ahead, int64_t calls) {
     ahead->pace = round_up(divide_up(ahead->lines, larger(calls, 1)), 4);
 }
 

@@ -9,83 +9,88 @@
 enum {
     TASK_CYCLES = 20000, // less work than this is not worth handing to another thread
     TASKS_PER_THREAD = 6,
-    BLOCK_FLOATS = 16384, // what a task writes stays in the second-level cache for its epilogue
+    BLOCK_ELEMENTS = 16384, // what a task writes stays in the second-level cache for its epilogue
 };
 
-static void need(Call *call, Operand operand, long floats) { call->needs[operand] = 4 * floats; }
+// A plan says how many values of an operand its kernel will touch.
+#define NEED(call, operand, count)                                                                 \
+    ((call)->needs.operand = (count) * (int64_t)sizeof *(call)->operand)
+#define NEED_IF_GIVEN(call, operand, count) NEED(call, operand, (call)->operand ? (count) : 0)
 
-static void need_if_given(Call *call, Operand operand, long floats) {
-    if (call->operands[operand])
-        need(call, operand, floats);
+// The scratch space that one value of another type takes.
+#define ELEMENTS_IN(type) ((int64_t)(sizeof(type) / sizeof(Element)))
+
+static void need_local(Call *call, int64_t elements) {
+    NEED(call, local, call->threads * round_up(elements + LANES, LINE));
 }
 
-static void need_local(Call *call, long floats) {
-    need(call, LOCAL, call->threads * round_up(floats + LANES, 16));
-}
-
-static float *local_memory(const Call *call, int thread) {
-    return (float *)call->operands[LOCAL] + call->needs[LOCAL] / 4 / call->threads * thread;
+static Element *local_memory(const Call *call, int thread) {
+    return call->local + call->needs.local / (int64_t)sizeof(Element) / call->threads * thread;
 }
 
 // How many tasks to make of this much work.
-static long wanted_tasks(const Call *call, double cycles) {
-    long most = call->threads == 1 ? 1 : call->threads * TASKS_PER_THREAD;
-    long tasks = larger(1, (long)fmin((double)most, cycles / TASK_CYCLES));
+static int64_t wanted_tasks(const Call *call, double cycles) {
+    int64_t most = call->threads == 1 ? 1 : call->threads * TASKS_PER_THREAD;
+    int64_t tasks = larger(1, (int64_t)fmin((double)most, cycles / TASK_CYCLES));
     return tasks > call->threads ? tasks - tasks % call->threads : tasks;
 }
 
 // How many of `count` items one task takes, given the cycles of each and a limit.
-static long items_per_task(const Call *call, long count, double cycles, long most) {
-    long tasks = wanted_tasks(call, (double)count * cycles),
-         fitting = divide_up(count, larger(most, 1));
+static int64_t items_per_task(const Call *call, int64_t count, double cycles, int64_t most) {
+    int64_t tasks = wanted_tasks(call, (double)count * cycles),
+            fitting = divide_up(count, larger(most, 1));
     return larger(1, divide_up(count, fitting > tasks ? round_up(fitting, call->threads) : tasks));
 }
 
 // Where part `index` of `parts` nearly equal parts of `count` items starts.
-static long part_start(long count, long parts, long index) { return count * index / parts; }
+static int64_t part_start(int64_t count, int64_t parts, int64_t index) {
+    return count * index / parts;
+}
 
 // A batch of maps, cut into bands of one image's rows or into groups of whole images.
 typedef struct {
-    long height, width;
-    long images, band, bands; // images per block; rows per band; bands per image
+    int64_t height, width;
+    int64_t images, band, bands; // images per block; rows per band; bands per image
 } Cut;
 
 // One task's part of it, which is always a consecutive run of pixels.
 typedef struct {
-    long image, images, top, height;
-    long first_pixel, pixels;
+    int64_t image, images, top, height;
+    int64_t first_pixel, pixels;
 } Block;
 
 // Blocks of about `pixels`, whose bands are multiples of `unit` rows.
-static Cut cut_maps(long height, long width, long pixels, long unit) {
-    long bands = divide_up(height, round_up(larger(1, pixels / width), unit));
-    long band = smaller(height, round_up(divide_up(height, bands), unit));
+static Cut cut_maps(int64_t height, int64_t width, int64_t pixels, int64_t unit) {
+    int64_t bands = divide_up(height, round_up(larger(1, pixels / width), unit));
+    int64_t band = smaller(height, round_up(divide_up(height, bands), unit));
     return (Cut){height, width, larger(1, pixels / (height * width)), band,
                  divide_up(height, band)};
 }
 
 // The usual cut, for an output of `channels` whose pixels cost `cycles` each.
-static Cut cut_output(const Call *call, long height, long width, long channels, double cycles) {
-    long count = call->capacity * height * width;
-    return cut_maps(height, width, items_per_task(call, count, cycles, BLOCK_FLOATS / channels), 1);
+static Cut cut_output(const Call *call, int64_t height, int64_t width, int64_t channels,
+                      double cycles) {
+    int64_t count = call->capacity * height * width;
+    return cut_maps(height, width, items_per_task(call, count, cycles, BLOCK_ELEMENTS / channels),
+                    1);
 }
 
 // For work that treats all pixels alike: each counts as an image, so rows are multiplied too.
-static Cut cut_pixels(const Call *call, long pixels, long channels, double cycles) {
-    long most = larger(BLOCK_FLOATS / channels, 32);
+static Cut cut_pixels(const Call *call, int64_t pixels, int64_t channels, double cycles) {
+    int64_t most = larger(BLOCK_ELEMENTS / channels, 32);
     return cut_maps(1, 1, items_per_task(call, call->capacity * pixels, cycles, most), 1);
 }
 
-static long block_count(const Cut *cut, long images) {
+static int64_t block_count(const Cut *cut, int64_t images) {
     return divide_up(images, cut->images) * cut->bands;
 }
 
-static long block_pixels(const Cut *cut) { return cut->images * cut->band * cut->width; }
+static int64_t block_pixels(const Cut *cut) { return cut->images * cut->band * cut->width; }
 
-static Block find_block(const Cut *cut, long images, long index) {
-    long image = index / cut->bands * cut->images, top = index % cut->bands * cut->band;
-    long count = smaller(cut->images, images - image),
-         height = smaller(cut->band, cut->height - top);
+static Block find_block(const Cut *cut, int64_t images, int64_t index) {
+    int64_t image = index / cut->bands * cut->images, top = index % cut->bands * cut->band;
+    int64_t count = smaller(cut->images, images - image),
+            height = smaller(cut->band, cut->height - top);
     return (Block){image,
                    count,
                    top,
@@ -99,16 +104,16 @@ typedef struct {
     const Call *call;
     const Step *step;
     Cut cut;
-    long images;
+    int64_t images;
 } Job;
 
-static Block job_block(const Job *job, long index) {
+static Block job_block(const Job *job, int64_t index) {
     return find_block(&job->cut, job->images, index);
 }
 
 // The block that a thread will probably take after `task`, or an empty one.
-static Block likely_block(const Job *job, long task, int thread) {
-    long next = likely_next(task, thread);
+static Block likely_block(const Job *job, int64_t task, int thread) {
+    int64_t next = likely_next(task, thread);
     return next >= 0 && next < block_count(&job->cut, job->images) ? job_block(job, next)
                                                                    : (Block){0};
 }

@@ -10,26 +10,33 @@
 #define UNROLLED _Pragma("GCC unroll 32")
 #endif
 
-typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4)));
-typedef int32_t Mask __attribute__((vector_size(4 * LANES), aligned(4)));
-typedef uint32_t Bits __attribute__((vector_size(4 * LANES), aligned(4)));
+#define VECTOR_OF(type)                                                                            \
+    type __attribute__((vector_size(LANES * sizeof(type)), aligned(sizeof(type))))
+typedef VECTOR_OF(float) Vector;
+typedef VECTOR_OF(int32_t) Mask;
+typedef VECTOR_OF(uint32_t) Bits;
 
-INLINE long smaller(long a, long b) { return a < b ? a : b; }
-INLINE long larger(long a, long b) { return a > b ? a : b; }
-INLINE long divide_up(long a, long b) { return (a + b - 1) / b; }
-INLINE long round_up(long a, long b) { return divide_up(a, b) * b; }
-INLINE long whole_vectors(long floats) { return (floats + LANES - 1) & -LANES; }
+// Memory holds elements, and arithmetic is done in float.
+_Static_assert(sizeof(Element) == sizeof(float), "the loads and stores below do not convert");
+
+enum { LINE = 64 / sizeof(Element) }; // the elements in a cache line
+
+INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
+INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+INLINE int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+INLINE int64_t whole_vectors(int64_t elements) { return (elements + LANES - 1) & -LANES; }
 
 // Hides a value from the compiler, which would otherwise replace one index by a counter for each
 // address that uses it, and run out of registers.
-INLINE long opaque(long value) {
+INLINE int64_t opaque(int64_t value) {
     __asm__("" : "+r"(value));
     return value;
 }
 
 INLINE Vector splat(float value) { return value - (Vector){0}; }
-INLINE Vector load(const float *from) { return *(const Vector *)from; }
-INLINE void store(float *to, Vector value) { *(Vector *)to = value; }
+INLINE Vector load(const Element *from) { return *(const Vector *)from; }
+INLINE void store(Element *to, Vector value) { *(Vector *)to = value; }
 
 INLINE Mask lane_numbers(void) {
     static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -41,12 +48,12 @@ INLINE Vector choose(Mask mask, Vector yes, Vector no) {
 }
 
 // The first `count` lanes of `value`, and `rest` in the others.
-INLINE Vector first_lanes(Vector value, long count, float rest) {
+INLINE Vector first_lanes(Vector value, int64_t count, float rest) {
     return choose(lane_numbers() < (int32_t)smaller(count, LANES), value, splat(rest));
 }
 
 // Stores the first `count` lanes, or all of them if `count` is larger.
-INLINE void store_up_to(float *to, Vector value, long count) {
+INLINE void store_up_to(Element *to, Vector value, int64_t count) {
     if (__builtin_expect(count >= LANES, 1)) {
         store(to, value);
         return;
@@ -55,16 +62,20 @@ INLINE void store_up_to(float *to, Vector value, long count) {
     _mm512_mask_storeu_ps(to, (__mmask16)((1u << count) - 1), value);
 #else
     // AVX2 has a masked store, but on some processors it is slower than these pieces.
-    const float *from = (const float *)&value;
+    const Element *from = (const Element *)&value;
     UNROLLED
     for (int piece = LANES / 2; piece; piece /= 2) {
         if (count & piece) {
-            memcpy(to, from, piece * sizeof(float));
+            memcpy(to, from, piece * sizeof(Element));
             to += piece;
             from += piece;
         }
     }
 #endif
+}
+
+INLINE void store_integers_up_to(int32_t *to, Mask value, int64_t count) {
+    store_up_to((Element *)to, (Vector)value, count);
 }
 
 // These two return `value` when it is NaN, so that divergence stays visible.

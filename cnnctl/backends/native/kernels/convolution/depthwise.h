@@ -19,10 +19,10 @@ static Frame depthwise_frame(const Call *call) {
 
 static Cut cut_depthwise(const Call *call, const Window *window) {
     double cycles = (double)((tap_count(window) + 8) * divide_up(call->filters, LANES));
-    long count = call->capacity * output_pixels(window),
-         density = window->stride_y * window->stride_x;
+    int64_t count = call->capacity * output_pixels(window),
+            density = window->stride_y * window->stride_x;
     // Bands of a few rows at least, because each copies the rows above and below it too.
-    long most = larger(BLOCK_FLOATS / 2 / call->filters / density, 4 * window->output_width);
+    int64_t most = larger(BLOCK_ELEMENTS / 2 / call->filters / density, 4 * window->output_width);
     return cut_maps(window->output_height, window->output_width,
                     items_per_task(call, count, cycles, most), 1);
 }
@@ -30,18 +30,18 @@ static Cut cut_depthwise(const Call *call, const Window *window) {
 static void plan_depthwise(Call *call) {
     Frame frame = depthwise_frame(call);
     Cut cut = cut_depthwise(call, &frame.window);
-    (call->back ? plan_back : plan_forward)(call, matrix_floats(weight_rows(call), call->filters));
+    (call->back ? plan_back : plan_forward)(call,
+                                            matrix_elements(weight_rows(call), call->filters));
     plan_frame(call, &frame, &cut, tap_count(&frame.window));
     plan_epilogue(call, output_pixels(&frame.window), block_count(&cut, call->capacity));
 }
 
 // Panels of one vector put a channel's taps side by side. Going back, they are read last to first.
-static void pack_depthwise(const Call *call, Pool *pool) {
-    long taps = weight_rows(call);
+static void pack_depthwise(const Call *call, ThreadPool *pool) {
+    int64_t taps = weight_rows(call);
     pack_bias(call);
     pack_matrices(call, pool,
-                  (Packing){.source = (float *)call->operands[WEIGHT] +
-                                      (call->back ? (taps - 1) * call->filters : 0),
+                  (Packing){.source = call->weight + (call->back ? (taps - 1) * call->filters : 0),
                             .packed = packed_weights(call),
                             .outers = 1,
                             .inners = 1,
@@ -49,24 +49,23 @@ static void pack_depthwise(const Call *call, Pool *pool) {
                             .columns = call->filters,
                             .stride = call->back ? -call->filters : call->filters,
                             .panel = LANES,
-                            .scale = call->operands[SCALE]});
+                            .scale = call->scale});
 }
 
-INLINE void depthwise_pixels(const Call *call, const float *source, const long *pixel_offsets,
-                             const long *tap_offsets, float *output, Clamp bounds,
+INLINE void depthwise_pixels(const Call *call, const Element *source, const int64_t *pixel_offsets,
+                             const int64_t *tap_offsets, Element *output, Clamp bounds,
                              const int count) {
-    long channels = call->channels, taps = tap_count(&call->window);
-    const float *weights = packed_weights(call), *bias = call->operands[PACKED],
-                *patches[PIXEL_GROUP];
+    int64_t channels = call->channels, taps = tap_count(&call->window);
+    const Element *weights = packed_weights(call), *bias = call->packed, *patches[PIXEL_GROUP];
     UNROLLED
     for (int pixel = 0; pixel < count; pixel++)
         patches[pixel] = source + pixel_offsets[pixel];
-    for (long channel = 0; channel < channels; channel += LANES) {
+    for (int64_t channel = 0; channel < channels; channel += LANES) {
         Vector sums[PIXEL_GROUP];
         UNROLLED
         for (int pixel = 0; pixel < count; pixel++)
             sums[pixel] = load(bias + channel);
-        for (long tap = 0; tap < taps; tap++, weights += LANES) {
+        for (int64_t tap = 0; tap < taps; tap++, weights += LANES) {
             UNROLLED
             for (int pixel = 0; pixel < count; pixel++)
                 sums[pixel] += load(weights) * load(patches[pixel] + tap_offsets[tap] + channel);
@@ -78,23 +77,23 @@ INLINE void depthwise_pixels(const Call *call, const float *source, const long *
     }
 }
 
-static void depthwise_task(const void *context, long task, int thread) {
+static void depthwise_task(const void *context, int64_t task, int thread) {
     const Job *job = context;
     const Call *call = job->call;
     Block block = job_block(job, task);
     Frame frame = depthwise_frame(call);
     FrameMemory memory = frame_memory(call, thread, &job->cut, tap_count(&frame.window));
-    const float *source = load_frame(&frame, call->operands[INPUT], &block, memory.copy);
+    const Element *source = load_frame(&frame, call->input, &block, memory.copy);
     list_pixels(&frame, &block, frame.window.output_width, memory.pixel_offsets);
     list_taps(&frame, frame.window.kernel_width, memory.extra_offsets);
-    float *output = (float *)call->operands[OUTPUT] + block.first_pixel * call->channels;
+    Element *output = call->output + block.first_pixel * call->channels;
     Clamp bounds = find_clamp(call);
     Lookahead ahead = {0};
     Block next = likely_block(job, task, thread);
     expect_frame(&ahead, call, &frame, &next);
     expect_block(&ahead, call, &next);
     set_pace(&ahead, block.pixels / PIXEL_GROUP);
-    long pixel = 0;
+    int64_t pixel = 0;
     for (; pixel + PIXEL_GROUP <= block.pixels; pixel += PIXEL_GROUP, look_ahead(&ahead))
         depthwise_pixels(call, source, memory.pixel_offsets + pixel, memory.extra_offsets,
                          output + pixel * call->channels, bounds, PIXEL_GROUP);
@@ -109,13 +108,13 @@ static void run_depthwise(const Call *call, const Step *step) {
     run_blocks(&(Job){call, step, cut_depthwise(call, &frame.window), step->rows}, depthwise_task);
 }
 
-static GradientJob depthwise_gradient_job(const Call *call, const Step *step, long rows) {
+static GradientJob depthwise_gradient_job(const Call *call, const Step *step, int64_t rows) {
     Cut cut = cut_depthwise(call, &call->window);
-    long floats = weight_rows(call) * call->filters;
+    int64_t elements = weight_rows(call) * call->filters;
     double cycles =
-        (double)(call->capacity * output_pixels(&call->window)) * 2 * (double)floats / LANES;
+        (double)(call->capacity * output_pixels(&call->window)) * 2 * (double)elements / LANES;
     return (GradientJob){{call, step, cut, rows},
-                         gradient_slots(call, block_count(&cut, call->capacity), floats, cycles),
+                         gradient_slots(call, block_count(&cut, call->capacity), elements, cycles),
                          1};
 }
 
@@ -124,22 +123,22 @@ static void plan_depthwise_gradient(Call *call) {
     GradientJob work = depthwise_gradient_job(call, NULL, call->capacity);
     Frame frame = input_frame(call);
     plan_frame(call, &frame, &work.job.cut, weight_rows(call));
-    need(call, SHARED, work.slots * slot_stride(weight_rows(call) * call->filters));
+    NEED(call, shared, work.slots * slot_stride(weight_rows(call) * call->filters));
 }
 
 // Adds a block's share to `taps` rows of the gradient. A short group repeats its last tap.
-static void add_tap_group(const float *source, const float *gradient, const long *pixel_offsets,
-                          long pixels, const long *tap_offsets, long taps, long channels,
-                          float *result, Lookahead *ahead) {
-    for (long channel = 0; channel < channels; channel += LANES) {
+static void add_tap_group(const Element *source, const Element *gradient,
+                          const int64_t *pixel_offsets, int64_t pixels, const int64_t *tap_offsets,
+                          int64_t taps, int64_t channels, Element *result, Lookahead *ahead) {
+    for (int64_t channel = 0; channel < channels; channel += LANES) {
         Vector sums[TAP_GROUP];
-        const float *shifted[TAP_GROUP];
+        const Element *shifted[TAP_GROUP];
         UNROLLED
         for (int tap = 0; tap < TAP_GROUP; tap++) {
             sums[tap] = splat(0);
             shifted[tap] = source + tap_offsets[smaller(tap, taps - 1)] + channel;
         }
-        for (long pixel = 0; pixel < pixels; pixel++) {
+        for (int64_t pixel = 0; pixel < pixels; pixel++) {
             if (pixel % PIXEL_GROUP == 0)
                 look_ahead(ahead);
             Vector factor = load(gradient + pixel * channels + channel);
@@ -149,33 +148,33 @@ static void add_tap_group(const float *source, const float *gradient, const long
         }
         UNROLLED
         for (int tap = 0; tap < TAP_GROUP; tap++) {
-            long at = tap * channels + channel;
+            int64_t at = tap * channels + channel;
             if (tap < taps)
                 store_up_to(result + at, load(result + at) + sums[tap], channels - channel);
         }
     }
 }
 
-static void depthwise_gradient_task(const void *context, long slot, int thread) {
+static void depthwise_gradient_task(const void *context, int64_t slot, int thread) {
     const GradientJob *work = context;
     const Call *call = work->job.call;
-    long taps = weight_rows(call), channels = call->filters,
-         blocks = block_count(&work->job.cut, work->job.images);
+    int64_t taps = weight_rows(call), channels = call->filters,
+            blocks = block_count(&work->job.cut, work->job.images);
     Frame frame = input_frame(call);
     FrameMemory memory = frame_memory(call, thread, &work->job.cut, taps);
     list_taps(&frame, call->window.kernel_width, memory.extra_offsets);
-    float *result = (float *)call->operands[SHARED] + slot * slot_stride(taps * channels);
-    clear_floats(result, taps * channels);
-    for (long index = part_start(blocks, work->slots, slot);
+    Element *result = call->shared + slot * slot_stride(taps * channels);
+    clear_elements(result, taps * channels);
+    for (int64_t index = part_start(blocks, work->slots, slot);
          index < part_start(blocks, work->slots, slot + 1); index++) {
         Block block = job_block(&work->job, index);
-        const float *source = load_frame(&frame, call->operands[INPUT], &block, memory.copy);
-        const float *gradient = (float *)call->operands[GRADIENT] + block.first_pixel * channels;
+        const Element *source = load_frame(&frame, call->input, &block, memory.copy);
+        const Element *gradient = call->gradient + block.first_pixel * channels;
         list_pixels(&frame, &block, call->window.output_width, memory.pixel_offsets);
         Lookahead ahead = expect_following(&work->job, index);
         set_pace(&ahead, block.pixels / PIXEL_GROUP * divide_up(channels, LANES) *
                              divide_up(taps, TAP_GROUP));
-        for (long tap = 0; tap < taps; tap += TAP_GROUP)
+        for (int64_t tap = 0; tap < taps; tap += TAP_GROUP)
             add_tap_group(source, gradient, memory.pixel_offsets, block.pixels,
                           memory.extra_offsets + tap, smaller(TAP_GROUP, taps - tap), channels,
                           result + tap * channels, &ahead);
@@ -185,8 +184,7 @@ static void depthwise_gradient_task(const void *context, long slot, int thread) 
 static void add_up_depthwise(const Call *call, const Step *step, Task *task) {
     GradientJob work = depthwise_gradient_job(call, step, step->rows);
     parallel_for(step->pool, work.slots, task, &work);
-    add_slots(call, step->pool, work.slots, weight_rows(call) * call->filters,
-              call->operands[OUTPUT]);
+    add_slots(call, step->pool, work.slots, weight_rows(call) * call->filters, call->output);
 }
 
 static void run_depthwise_gradient(const Call *call, const Step *step) {

@@ -4,27 +4,27 @@
 
 #include "depthwise.h"
 
-enum { MOST_ROW_FLOATS = 1 << 17 };
+enum { MOST_ROW_ELEMENTS = 1 << 17 };
 
 static bool suits_three(const Call *call) {
     const Window *window = &call->window;
     return suits_depthwise(call) && window->kernel_height == 3 && window->kernel_width == 3 &&
            window->pad_top == 1 && window->pad_left == 1 &&
            window->dilation_y * window->dilation_x == 1 && window->stride_y == window->stride_x &&
-           window->stride_x <= 2 && window->input_width * call->filters <= MOST_ROW_FLOATS;
+           window->stride_x <= 2 && window->input_width * call->filters <= MOST_ROW_ELEMENTS;
 }
 
 // A row of a map, or zeros for a row of padding.
-INLINE const float *row_or_zeros(const float *map, long image, long y, long height,
-                                 long row_floats) {
-    static float zeros[MOST_ROW_FLOATS + LANES];
-    return y >= 0 && y < height ? map + (image * height + y) * row_floats : zeros;
+INLINE const Element *row_or_zeros(const Element *map, int64_t image, int64_t y, int64_t height,
+                                   int64_t row_elements) {
+    static Element zeros[MOST_ROW_ELEMENTS + LANES];
+    return y >= 0 && y < height ? map + (image * height + y) * row_elements : zeros;
 }
 
 // The 3×3 inputs under the kernel, as it slides along three rows.
 typedef struct {
-    const float *rows[3];
-    long at, end, step; // the next column to load
+    const Element *rows[3];
+    int64_t at, end, step; // the next column to load
     Vector values[9];
 } Slider;
 
@@ -40,33 +40,34 @@ INLINE void slide(Slider *slider) {
 }
 
 // A slider that reaches the first output after `stride` more slides.
-INLINE Slider start_slider(const Call *call, long image, long y, long channel, const int stride) {
+INLINE Slider start_slider(const Call *call, int64_t image, int64_t y, int64_t channel,
+                           const int stride) {
     const Window *window = &call->window;
-    long row_floats = window->input_width * call->filters;
-    Slider slider = {.at = channel, .end = row_floats, .step = call->filters};
+    int64_t row_elements = window->input_width * call->filters;
+    Slider slider = {.at = channel, .end = row_elements, .step = call->filters};
     UNROLLED
     for (int row = 0; row < 3; row++)
-        slider.rows[row] = row_or_zeros(call->operands[INPUT], image, y * stride - 1 + row,
-                                        window->input_height, row_floats);
+        slider.rows[row] = row_or_zeros(call->input, image, y * stride - 1 + row,
+                                        window->input_height, row_elements);
     if (stride == 1)
         slide(&slider);
     return slider;
 }
 
-INLINE void load_taps(const Call *call, long channel, Vector taps[9]) {
+INLINE void load_taps(const Call *call, int64_t channel, Vector taps[9]) {
     UNROLLED
     for (int tap = 0; tap < 9; tap++)
         taps[tap] = load(packed_weights(call) + channel * 9 + tap * LANES);
 }
 
 // Going back at stride 1 is this too, since the taps are packed in reverse.
-INLINE void three_row(const Call *call, long image, long y, long channel, float *to, Clamp bounds,
-                      const int stride) {
+INLINE void three_row(const Call *call, int64_t image, int64_t y, int64_t channel, Element *to,
+                      Clamp bounds, const int stride) {
     Slider slider = start_slider(call, image, y, channel, stride);
-    Vector taps[9], bias = load((float *)call->operands[PACKED] + channel);
+    Vector taps[9], bias = load(call->packed + channel);
     load_taps(call, channel, taps);
-    long channels = call->filters;
-    for (long x = call->window.output_width; x; x--, to += channels) {
+    int64_t channels = call->filters;
+    for (int64_t x = call->window.output_width; x; x--, to += channels) {
         for (int count = 0; count < stride; count++)
             slide(&slider);
         Vector sum = bias;
@@ -79,29 +80,28 @@ INLINE void three_row(const Call *call, long image, long y, long channel, float 
 
 // Going back at stride 2, an even row or column meets the middle tap alone, and an odd one the
 // outer two.
-INLINE void three_back_row(const Call *call, long image, long y, long channel, float *to,
+INLINE void three_back_row(const Call *call, int64_t image, int64_t y, int64_t channel, Element *to,
                            Clamp bounds) {
     const Window *window = &call->window;
-    long channels = call->filters, row_floats = window->output_width * channels,
-         width = window->input_width;
-    const float *upper =
-        row_or_zeros(call->operands[INPUT], image, y / 2, window->output_height, row_floats) +
-        channel;
-    const float *lower = row_or_zeros(call->operands[INPUT], image, y % 2 ? y / 2 + 1 : -1,
-                                      window->output_height, row_floats) +
-                         channel;
-    const float *taps = packed_weights(call) + channel * 9;
+    int64_t channels = call->filters, row_elements = window->output_width * channels,
+            width = window->input_width;
+    const Element *upper =
+        row_or_zeros(call->input, image, y / 2, window->output_height, row_elements) + channel;
+    const Element *lower = row_or_zeros(call->input, image, y % 2 ? y / 2 + 1 : -1,
+                                        window->output_height, row_elements) +
+                           channel;
+    const Element *taps = packed_weights(call) + channel * 9;
     Vector above[3], below[3], first = load(upper), second = load(lower);
     UNROLLED
     for (int tap = 0; tap < 3; tap++) {
         above[tap] = load(taps + (y % 2 ? tap : 3 + tap) * LANES);
         below[tap] = load(taps + (6 + tap) * LANES);
     }
-    for (long x = 0, at = channels; x < width; x += 2, at += channels, to += 2 * channels) {
+    for (int64_t x = 0, at = channels; x < width; x += 2, at += channels, to += 2 * channels) {
         store_up_to(to, clamp(bounds, first * above[1] + second * below[1]), channels - channel);
         Vector between = first * above[0] + second * below[0];
-        first = at < row_floats ? load(upper + at) : splat(0);
-        second = at < row_floats ? load(lower + at) : splat(0);
+        first = at < row_elements ? load(upper + at) : splat(0);
+        second = at < row_elements ? load(lower + at) : splat(0);
         if (x + 1 < width)
             store_up_to(to + channels,
                         clamp(bounds, between + first * above[2] + second * below[2]),
@@ -117,11 +117,11 @@ static Cut cut_three(const Call *call) {
 
 static void plan_three(Call *call) {
     Cut cut = cut_three(call);
-    (call->back ? plan_back : plan_forward)(call, matrix_floats(9, call->filters));
+    (call->back ? plan_back : plan_forward)(call, matrix_elements(9, call->filters));
     plan_epilogue(call, cut.height * cut.width, block_count(&cut, call->capacity));
 }
 
-static void three_task(const void *context, long task, int thread) {
+static void three_task(const void *context, int64_t task, int thread) {
     const Job *job = context;
     const Call *call = job->call;
     Block block = job_block(job, task), next = likely_block(job, task, thread);
@@ -131,11 +131,11 @@ static void three_task(const void *context, long task, int thread) {
     expect_block(&ahead, call, &next);
     set_pace(&ahead, block.images * block.height * divide_up(call->filters, LANES));
     Clamp bounds = find_clamp(call);
-    float *row = (float *)call->operands[OUTPUT] + block.first_pixel * call->filters;
-    for (long image = block.image; image < block.image + block.images; image++) {
-        for (long y = block.top; y < block.top + block.height;
+    Element *row = call->output + block.first_pixel * call->filters;
+    for (int64_t image = block.image; image < block.image + block.images; image++) {
+        for (int64_t y = block.top; y < block.top + block.height;
              y++, row += job->cut.width * call->filters) {
-            for (long channel = 0; channel < call->filters; channel += LANES) {
+            for (int64_t channel = 0; channel < call->filters; channel += LANES) {
                 look_ahead(&ahead);
                 if (call->window.stride_x == 1)
                     three_row(call, image, y, channel, row + channel, bounds, 1);
@@ -153,18 +153,17 @@ static void run_three(const Call *call, const Step *step) {
     run_blocks(&(Job){call, step, cut_three(call), step->rows}, three_task);
 }
 
-INLINE void three_gradient_block(const Call *call, const Block *block, float *result,
+INLINE void three_gradient_block(const Call *call, const Block *block, Element *result,
                                  Lookahead *ahead, const int stride) {
-    long channels = call->filters, width = call->window.output_width;
-    for (long channel = 0; channel < channels; channel += LANES) {
-        const float *gradient =
-            (float *)call->operands[GRADIENT] + block->first_pixel * channels + channel;
+    int64_t channels = call->filters, width = call->window.output_width;
+    for (int64_t channel = 0; channel < channels; channel += LANES) {
+        const Element *gradient = call->gradient + block->first_pixel * channels + channel;
         Vector sums[9] = {0};
-        for (long image = block->image; image < block->image + block->images; image++) {
-            for (long y = block->top; y < block->top + block->height; y++) {
+        for (int64_t image = block->image; image < block->image + block->images; image++) {
+            for (int64_t y = block->top; y < block->top + block->height; y++) {
                 look_ahead(ahead);
                 Slider slider = start_slider(call, image, y, channel, stride);
-                for (long x = width; x; x--, gradient += channels) {
+                for (int64_t x = width; x; x--, gradient += channels) {
                     for (int count = 0; count < stride; count++)
                         slide(&slider);
                     UNROLLED
@@ -175,20 +174,20 @@ INLINE void three_gradient_block(const Call *call, const Block *block, float *re
         }
         UNROLLED
         for (int tap = 0; tap < 9; tap++) {
-            float *to = result + tap * channels + channel;
+            Element *to = result + tap * channels + channel;
             store_up_to(to, load(to) + sums[tap], channels - channel);
         }
     }
 }
 
-static void three_gradient_task(const void *context, long slot, int thread) {
+static void three_gradient_task(const void *context, int64_t slot, int thread) {
     (void)thread;
     const GradientJob *work = context;
     const Call *call = work->job.call;
-    long blocks = block_count(&work->job.cut, work->job.images);
-    float *result = (float *)call->operands[SHARED] + slot * slot_stride(9 * call->filters);
-    clear_floats(result, 9 * call->filters);
-    for (long index = part_start(blocks, work->slots, slot);
+    int64_t blocks = block_count(&work->job.cut, work->job.images);
+    Element *result = call->shared + slot * slot_stride(9 * call->filters);
+    clear_elements(result, 9 * call->filters);
+    for (int64_t index = part_start(blocks, work->slots, slot);
          index < part_start(blocks, work->slots, slot + 1); index++) {
         Block block = job_block(&work->job, index);
         Lookahead ahead = expect_following(&work->job, index);

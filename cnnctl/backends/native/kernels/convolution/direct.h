@@ -6,16 +6,18 @@
 
 // Where the taps of a kernel row read adjacent memory they form one run, which keeps the inner
 // loop long even with 1 or 3 channels.
-static long runs_per_row(const Call *call) {
+static int64_t runs_per_row(const Call *call) {
     return call->groups == 1 && call->window.dilation_x == 1 ? 1 : call->window.kernel_width;
 }
 
-static long run_count(const Call *call) { return call->window.kernel_height * runs_per_row(call); }
+static int64_t run_count(const Call *call) {
+    return call->window.kernel_height * runs_per_row(call);
+}
 
-static SplitJob direct_job(const Call *call, const Step *step, long rows) {
+static SplitJob direct_job(const Call *call, const Step *step, int64_t rows) {
     const Window *window = &call->window;
-    long pixels = output_pixels(window),
-         panels = call->groups * divide_up(call->filters / call->groups, PANEL);
+    int64_t pixels = output_pixels(window),
+            panels = call->groups * divide_up(call->filters / call->groups, PANEL);
     Cut cut =
         cut_maps(window->output_height, window->output_width, pixels_per_block(call, pixels), 1);
     return (SplitJob){{call, step, cut, rows},
@@ -24,18 +26,18 @@ static SplitJob direct_job(const Call *call, const Step *step, long rows) {
 
 static void plan_direct(Call *call) {
     plan_forward(call,
-                 call->groups * matrix_floats(weight_rows(call), call->filters / call->groups));
+                 call->groups * matrix_elements(weight_rows(call), call->filters / call->groups));
     SplitJob split = direct_job(call, NULL, call->capacity);
     Frame frame = input_frame(call);
     plan_frame(call, &frame, &split.job.cut, run_count(call));
     plan_split_epilogue(call, &split, output_pixels(&call->window));
 }
 
-static void pack_direct(const Call *call, Pool *pool) {
-    long columns = call->filters / call->groups;
+static void pack_direct(const Call *call, ThreadPool *pool) {
+    int64_t columns = call->filters / call->groups;
     pack_bias(call);
     pack_matrices(call, pool,
-                  (Packing){.source = call->operands[WEIGHT],
+                  (Packing){.source = call->weight,
                             .packed = packed_weights(call),
                             .outers = call->groups,
                             .outer_stride = columns,
@@ -44,22 +46,22 @@ static void pack_direct(const Call *call, Pool *pool) {
                             .columns = columns,
                             .stride = call->filters,
                             .panel = PANEL,
-                            .scale = call->operands[SCALE]});
+                            .scale = call->scale});
 }
 
-static void direct_task(const void *context, long task, int thread) {
+static void direct_task(const void *context, int64_t task, int thread) {
     const SplitJob *split = context;
     const Call *call = split->job.call;
-    long blocks = block_count(&split->job.cut, split->job.images), part = task / blocks;
+    int64_t blocks = block_count(&split->job.cut, split->job.images), part = task / blocks;
     Block block = job_block(&split->job, task % blocks);
     Frame frame = input_frame(call);
     FrameMemory memory = frame_memory(call, thread, &split->job.cut, run_count(call));
-    const float *source = load_frame(&frame, call->operands[INPUT], &block, memory.copy);
+    const Element *source = load_frame(&frame, call->input, &block, memory.copy);
     list_pixels(&frame, &block, call->window.output_width, memory.pixel_offsets);
     list_taps(&frame, runs_per_row(call), memory.extra_offsets);
 
-    long depth = weight_rows(call), columns = call->filters / call->groups,
-         panels = divide_up(columns, PANEL);
+    int64_t depth = weight_rows(call), columns = call->filters / call->groups,
+            panels = divide_up(columns, PANEL);
     Lookahead ahead = {0};
     if (split->parts == 1) {
         Block next = likely_block(&split->job, task, thread);
@@ -77,18 +79,18 @@ static void direct_task(const void *context, long task, int thread) {
                        .run_length = depth / run_count(call),
                        .step = 1,
                        .bounds = &bounds};
-    long end = part_start(call->groups * panels, split->parts, part + 1);
-    for (long panel = part_start(call->groups * panels, split->parts, part); panel < end; panel++) {
-        long group = panel / panels, column = panel % panels * PANEL,
-             filter = group * columns + column;
+    int64_t end = part_start(call->groups * panels, split->parts, part + 1);
+    for (int64_t panel = part_start(call->groups * panels, split->parts, part); panel < end;
+         panel++) {
+        int64_t group = panel / panels, column = panel % panels * PANEL,
+                filter = group * columns + column;
         product.left = source + group * (call->input_channels / call->groups);
         product.columns = smaller(PANEL, columns - column);
         product.right =
-            packed_weights(call) + group * matrix_floats(depth, columns) + column * depth;
+            packed_weights(call) + group * matrix_elements(depth, columns) + column * depth;
         product.right_stride = whole_vectors(product.columns);
-        product.bias = (float *)call->operands[PACKED] + filter;
-        product.result =
-            (float *)call->operands[OUTPUT] + block.first_pixel * call->filters + filter;
+        product.bias = call->packed + filter;
+        product.result = call->output + block.first_pixel * call->filters + filter;
         multiply(&product);
     }
     if (split->parts == 1)
@@ -104,26 +106,26 @@ static void run_direct(const Call *call, const Step *step) {
 // strides or padding, but patches overlap, so a task takes whole images.
 static Cut cut_scatter(const Call *call) {
     const Window *window = &call->window;
-    long pixels = output_pixels(window),
-         wanted = items_per_task(call, call->capacity, (double)pixels * pixel_cycles(call),
-                                 256 / pixels);
+    int64_t pixels = output_pixels(window),
+            wanted = items_per_task(call, call->capacity, (double)pixels * pixel_cycles(call),
+                                    256 / pixels);
     return cut_maps(window->output_height, window->output_width, wanted * pixels, 1);
 }
 
 static void plan_scatter(Call *call) {
-    long runs = run_count(call);
+    int64_t runs = run_count(call);
     plan_back(call, call->groups * runs *
-                        matrix_floats(call->filters / call->groups, weight_rows(call) / runs));
+                        matrix_elements(call->filters / call->groups, weight_rows(call) / runs));
     Cut cut = cut_scatter(call);
     Frame frame = input_frame(call);
     plan_frame(call, &frame, &cut, runs);
     plan_epilogue(call, input_pixels(&call->window), block_count(&cut, call->capacity));
 }
 
-static void pack_scatter(const Call *call, Pool *pool) {
-    long depth = call->filters / call->groups, columns = weight_rows(call) / run_count(call);
+static void pack_scatter(const Call *call, ThreadPool *pool) {
+    int64_t depth = call->filters / call->groups, columns = weight_rows(call) / run_count(call);
     pack_matrices(call, pool,
-                  (Packing){.source = call->operands[WEIGHT],
+                  (Packing){.source = call->weight,
                             .packed = packed_weights(call),
                             .outers = call->groups,
                             .outer_stride = depth,
@@ -137,11 +139,11 @@ static void pack_scatter(const Call *call, Pool *pool) {
 }
 
 // Adds the shares of `rows` pixels, the first of which has its gradient at `gradient`.
-static void scatter_pixels(const Call *call, const float *gradient, long rows,
-                           const long *pixel_offsets, const long *run_offsets, float *target,
-                           Lookahead *ahead) {
-    long runs = run_count(call), depth = call->filters / call->groups,
-         columns = weight_rows(call) / runs;
+static void scatter_pixels(const Call *call, const Element *gradient, int64_t rows,
+                           const int64_t *pixel_offsets, const int64_t *run_offsets,
+                           Element *target, Lookahead *ahead) {
+    int64_t runs = run_count(call), depth = call->filters / call->groups,
+            columns = weight_rows(call) / runs;
     Product product = {.rows = rows,
                        .row_stride = call->filters,
                        .result_offsets = pixel_offsets,
@@ -150,13 +152,13 @@ static void scatter_pixels(const Call *call, const float *gradient, long rows,
                        .step = 1,
                        .accumulate = true,
                        .ahead = ahead};
-    for (long matrix = 0; matrix < call->groups * runs; matrix++) {
-        long group = matrix / runs;
-        for (long column = 0; column < columns; column += PANEL) {
+    for (int64_t matrix = 0; matrix < call->groups * runs; matrix++) {
+        int64_t group = matrix / runs;
+        for (int64_t column = 0; column < columns; column += PANEL) {
             product.left = gradient + group * depth;
             product.columns = smaller(PANEL, columns - column);
             product.right =
-                packed_weights(call) + matrix * matrix_floats(depth, columns) + column * depth;
+                packed_weights(call) + matrix * matrix_elements(depth, columns) + column * depth;
             product.right_stride = whole_vectors(product.columns);
             product.result = target + run_offsets[matrix % runs] + group * columns + column;
             multiply(&product);
@@ -165,27 +167,27 @@ static void scatter_pixels(const Call *call, const float *gradient, long rows,
 }
 
 // The opposite of loading a frame: drops the padding. Pixels that no patch covers get zeros.
-static void crop_frame(const Frame *frame, const float *from, long images, float *to) {
+static void crop_frame(const Frame *frame, const Element *from, int64_t images, Element *to) {
     const Window *window = &frame->window;
-    long height = rows_read(window, window->output_height),
-         row_floats = window->input_width * frame->channels;
-    long covered =
+    int64_t height = rows_read(window, window->output_height),
+            row_elements = window->input_width * frame->channels;
+    int64_t covered =
         larger(0, smaller(window->input_width, frame->width - window->pad_left)) * frame->channels;
-    for (long image = 0; image < images; image++) {
-        for (long y = window->pad_top; y < window->pad_top + window->input_height;
-             y++, to += row_floats) {
-            long count = y < height ? covered : 0;
+    for (int64_t image = 0; image < images; image++) {
+        for (int64_t y = window->pad_top; y < window->pad_top + window->input_height;
+             y++, to += row_elements) {
+            int64_t count = y < height ? covered : 0;
             if (count)
-                copy_floats(to,
-                            from + ((image * height + y) * frame->width + window->pad_left) *
-                                       frame->channels,
-                            count);
-            clear_floats(to + count, row_floats - count);
+                copy_elements(to,
+                              from + ((image * height + y) * frame->width + window->pad_left) *
+                                         frame->channels,
+                              count);
+            clear_elements(to + count, row_elements - count);
         }
     }
 }
 
-static void scatter_task(const void *context, long task, int thread) {
+static void scatter_task(const void *context, int64_t task, int thread) {
     const Job *job = context;
     const Call *call = job->call;
     Block block = job_block(job, task);
@@ -194,23 +196,22 @@ static void scatter_task(const void *context, long task, int thread) {
     list_pixels(&frame, &block, call->window.output_width, memory.pixel_offsets);
     list_taps(&frame, runs_per_row(call), memory.extra_offsets);
 
-    long pixels = input_pixels(&call->window);
+    int64_t pixels = input_pixels(&call->window);
     Block written = {.first_pixel = block.image * pixels, .pixels = block.images * pixels};
-    float *output = (float *)call->operands[OUTPUT] + written.first_pixel * call->channels;
-    float *target = frame.copied ? memory.copy : output;
-    clear_floats(target, block.images * image_floats(&frame, block.height));
+    Element *output = call->output + written.first_pixel * call->channels;
+    Element *target = frame.copied ? memory.copy : output;
+    clear_elements(target, block.images * image_elements(&frame, block.height));
     Lookahead ahead = {0};
     Block next = likely_block(job, task, thread);
     expect_block(&ahead, call, &written);
-    expect(&ahead, call, INPUT, next.first_pixel * call->filters,
+    expect(&ahead, call, call->input, next.first_pixel * call->filters,
            (next.first_pixel + next.pixels) * call->filters);
     set_pace(&ahead, call->groups * run_count(call) *
                          tile_count(block.pixels, weight_rows(call) / run_count(call),
                                     call->filters / call->groups));
-    long span = divide_up(block.pixels, divide_up(block.pixels, 256));
-    for (long first = 0; first < block.pixels; first += span)
-        scatter_pixels(call,
-                       (float *)call->operands[INPUT] + (block.first_pixel + first) * call->filters,
+    int64_t span = divide_up(block.pixels, divide_up(block.pixels, 256));
+    for (int64_t first = 0; first < block.pixels; first += span)
+        scatter_pixels(call, call->input + (block.first_pixel + first) * call->filters,
                        smaller(span, block.pixels - first), memory.pixel_offsets + first,
                        memory.extra_offsets, target, &ahead);
     if (frame.copied)

@@ -7,30 +7,30 @@
 // A task takes one slot's share of the pixels and one part of the weight's rows.
 typedef struct {
     Job job;
-    long slots, parts;
+    int64_t slots, parts;
 } GradientJob;
 
 enum { ROW_UNIT = 24 }; // a whole number of tiles, whatever their height
 
-static long row_units(const Call *call) { return divide_up(weight_rows(call), ROW_UNIT); }
+static int64_t row_units(const Call *call) { return divide_up(weight_rows(call), ROW_UNIT); }
 
-static GradientJob direct_gradient_job(const Call *call, const Step *step, long rows) {
+static GradientJob direct_gradient_job(const Call *call, const Step *step, int64_t rows) {
     const Window *window = &call->window;
-    long pixels = output_pixels(window), count = call->capacity * pixels;
+    int64_t pixels = output_pixels(window), count = call->capacity * pixels;
     bool flat = suits_matmul(call);
     Cut cut = flat ? cut_maps(1, 1, smaller(count, DEPTH_BLOCK), 1)
                    : cut_maps(window->output_height, window->output_width,
                               smaller(count, 2 * DEPTH_BLOCK), 1);
-    long blocks = block_count(&cut, flat ? count : call->capacity);
+    int64_t blocks = block_count(&cut, flat ? count : call->capacity);
     double cycles = (double)count * pixel_cycles(call);
-    long slots = gradient_slots(call, blocks, weight_rows(call) * call->filters, cycles);
-    long parts = slots % call->threads ? divide_up(wanted_tasks(call, cycles), slots) : 1;
+    int64_t slots = gradient_slots(call, blocks, weight_rows(call) * call->filters, cycles);
+    int64_t parts = slots % call->threads ? divide_up(wanted_tasks(call, cycles), slots) : 1;
     return (GradientJob){{call, step, cut, flat ? rows * pixels : rows},
                          slots,
                          smaller(parts, call->groups * row_units(call))};
 }
 
-static long gradient_offsets(const Call *call) {
+static int64_t gradient_offsets(const Call *call) {
     return tap_count(&call->window) + weight_rows(call);
 }
 
@@ -41,7 +41,7 @@ static void plan_direct_gradient(Call *call) {
     if (!suits_matmul(call))
         plan_frame(call, &frame, &work.job.cut, gradient_offsets(call));
     if (work.slots > 1)
-        need(call, SHARED, work.slots * slot_stride(weight_rows(call) * call->filters));
+        NEED(call, shared, work.slots * slot_stride(weight_rows(call) * call->filters));
 }
 
 // Makes the left side of `product` the patches of a block, with a row for each row of the weight.
@@ -50,26 +50,26 @@ static void aim_at_patches(const Job *job, const Block *block, int thread, Produ
     Frame frame = input_frame(call);
     FrameMemory memory = frame_memory(call, thread, &job->cut, gradient_offsets(call));
     if (!product->row_offsets) {
-        long taps = tap_count(&call->window), channels = call->input_channels / call->groups;
-        long *rows = memory.extra_offsets + taps;
+        int64_t taps = tap_count(&call->window), channels = call->input_channels / call->groups;
+        int64_t *rows = memory.extra_offsets + taps;
         list_taps(&frame, call->window.kernel_width, memory.extra_offsets);
-        for (long tap = 0; tap < taps; tap++)
-            for (long channel = 0; channel < channels; channel++)
+        for (int64_t tap = 0; tap < taps; tap++)
+            for (int64_t channel = 0; channel < channels; channel++)
                 rows[tap * channels + channel] = memory.extra_offsets[tap] + channel;
         product->row_offsets = rows;
     }
     list_pixels(&frame, block, 1, memory.pixel_offsets);
-    product->left = load_frame(&frame, call->operands[INPUT], block, memory.copy);
+    product->left = load_frame(&frame, call->input, block, memory.copy);
     product->run_offsets = memory.pixel_offsets;
     product->runs = block->images * block->height;
     product->run_length = call->window.output_width;
 }
 
 // Runs `whole` for the weight's row units from `unit` to `end`, counted across the groups.
-static void multiply_units(const Call *call, const Product *whole, long unit, long end) {
-    long units = row_units(call), columns = call->filters / call->groups;
-    for (long next; unit < end; unit = next) {
-        long group = unit / units, row = unit % units * ROW_UNIT;
+static void multiply_units(const Call *call, const Product *whole, int64_t unit, int64_t end) {
+    int64_t units = row_units(call), columns = call->filters / call->groups;
+    for (int64_t next; unit < end; unit = next) {
+        int64_t group = unit / units, row = unit % units * ROW_UNIT;
         next = smaller(end, (group + 1) * units);
         Product product = *whole;
         product.rows = smaller((next - unit) * ROW_UNIT, weight_rows(call) - row);
@@ -78,7 +78,7 @@ static void multiply_units(const Call *call, const Product *whole, long unit, lo
             product.row_offsets += row;
         else
             product.left += row;
-        for (long column = 0; column < columns; column += PANEL) {
+        for (int64_t column = 0; column < columns; column += PANEL) {
             product.columns = smaller(PANEL, columns - column);
             product.right = whole->right + group * columns + column;
             product.result = whole->result + row * call->filters + group * columns + column;
@@ -88,39 +88,38 @@ static void multiply_units(const Call *call, const Product *whole, long unit, lo
 }
 
 // Lists both maps of the block after `index`.
-static Lookahead expect_following(const Job *job, long index) {
+static Lookahead expect_following(const Job *job, int64_t index) {
     const Call *call = job->call;
     Lookahead ahead = {0};
     if (index + 1 == block_count(&job->cut, job->images))
         return ahead;
     Block next = job_block(job, index + 1);
     Frame frame = input_frame(call);
-    long end = next.first_pixel + next.pixels;
+    int64_t end = next.first_pixel + next.pixels;
     if (suits_matmul(call))
-        expect(&ahead, call, INPUT, next.first_pixel * call->input_channels,
+        expect(&ahead, call, call->input, next.first_pixel * call->input_channels,
                end * call->input_channels);
     else
         expect_frame(&ahead, call, &frame, &next);
-    expect(&ahead, call, GRADIENT, next.first_pixel * call->filters, end * call->filters);
+    expect(&ahead, call, call->gradient, next.first_pixel * call->filters, end * call->filters);
     return ahead;
 }
 
-static void direct_gradient_task(const void *context, long task, int thread) {
+static void direct_gradient_task(const void *context, int64_t task, int thread) {
     const GradientJob *work = context;
     const Call *call = work->job.call;
-    long slot = task / work->parts, part = task % work->parts,
-         units = call->groups * row_units(call);
-    long blocks = block_count(&work->job.cut, work->job.images);
+    int64_t slot = task / work->parts, part = task % work->parts,
+            units = call->groups * row_units(call);
+    int64_t blocks = block_count(&work->job.cut, work->job.images);
     Product product = {.row_stride = 1,
                        .right_stride = call->filters,
                        .result_stride = call->filters,
                        .runs = 1,
                        .step = call->window.stride_x * call->input_channels,
-                       .result = call->operands[OUTPUT]};
+                       .result = call->output};
     if (work->slots > 1)
-        product.result =
-            (float *)call->operands[SHARED] + slot * slot_stride(weight_rows(call) * call->filters);
-    for (long index = part_start(blocks, work->slots, slot);
+        product.result = call->shared + slot * slot_stride(weight_rows(call) * call->filters);
+    for (int64_t index = part_start(blocks, work->slots, slot);
          index < part_start(blocks, work->slots, slot + 1); index++) {
         Block block = job_block(&work->job, index);
         Lookahead ahead = expect_following(&work->job, index);
@@ -130,13 +129,12 @@ static void direct_gradient_task(const void *context, long task, int thread) {
                      work->parts);
         product.ahead = &ahead;
         if (suits_matmul(call)) {
-            product.left =
-                (float *)call->operands[INPUT] + block.first_pixel * call->input_channels;
+            product.left = call->input + block.first_pixel * call->input_channels;
             product.run_length = block.pixels;
         } else {
             aim_at_patches(&work->job, &block, thread, &product);
         }
-        product.right = (float *)call->operands[GRADIENT] + block.first_pixel * call->filters;
+        product.right = call->gradient + block.first_pixel * call->filters;
         multiply_units(call, &product, part_start(units, work->parts, part),
                        part_start(units, work->parts, part + 1));
         product.accumulate = true;
@@ -148,6 +146,5 @@ static void run_direct_gradient(const Call *call, const Step *step) {
     work.slots = smaller(work.slots, block_count(&work.job.cut, work.job.images));
     parallel_for(step->pool, work.slots * work.parts, direct_gradient_task, &work);
     if (work.slots != 1)
-        add_slots(call, step->pool, work.slots, weight_rows(call) * call->filters,
-                  call->operands[OUTPUT]);
+        add_slots(call, step->pool, work.slots, weight_rows(call) * call->filters, call->output);
 }

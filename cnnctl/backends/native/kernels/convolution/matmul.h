@@ -13,32 +13,33 @@ static bool suits_matmul(const Call *call) {
 // Tasks take blocks of pixels and, when those are too few for the threads, parts of the columns.
 typedef struct {
     Job job;
-    long parts;
+    int64_t parts;
 } SplitJob;
 
 // Blocks must have enough pixels to pay for fetching weights that outgrow the cache.
-static long pixels_per_block(const Call *call, long pixels) {
-    long fewest = weight_rows(call) * call->filters > 32768 ? 96 : 6;
-    long most = larger(BLOCK_FLOATS / call->channels, 2 * fewest), count = call->capacity * pixels;
-    long wanted = items_per_task(call, count, pixel_cycles(call), most);
+static int64_t pixels_per_block(const Call *call, int64_t pixels) {
+    int64_t fewest = weight_rows(call) * call->filters > 32768 ? 96 : 6;
+    int64_t most = larger(BLOCK_ELEMENTS / call->channels, 2 * fewest),
+            count = call->capacity * pixels;
+    int64_t wanted = items_per_task(call, count, pixel_cycles(call), most);
     return larger(wanted, divide_up(count, larger(1, count / fewest)));
 }
 
-static long column_parts(const Call *call, long pixels, long blocks, long panels) {
-    long wanted = wanted_tasks(call, (double)(call->capacity * pixels) * pixel_cycles(call));
+static int64_t column_parts(const Call *call, int64_t pixels, int64_t blocks, int64_t panels) {
+    int64_t wanted = wanted_tasks(call, (double)(call->capacity * pixels) * pixel_cycles(call));
     return 2 * blocks > wanted && blocks % call->threads == 0
                ? 1
                : smaller(panels, divide_up(wanted, blocks));
 }
 
-static void plan_split_epilogue(Call *call, const SplitJob *split, long pixels) {
+static void plan_split_epilogue(Call *call, const SplitJob *split, int64_t pixels) {
     if (split->parts > 1)
         plan_late_epilogue(call, pixels);
     else
         plan_epilogue(call, pixels, block_count(&split->job.cut, split->job.images));
 }
 
-static void run_split(const SplitJob *split, long pixels, Task *task) {
+static void run_split(const SplitJob *split, int64_t pixels, Task *task) {
     const Job *job = &split->job;
     if (split->parts == 1) {
         run_blocks(job, task);
@@ -48,29 +49,29 @@ static void run_split(const SplitJob *split, long pixels, Task *task) {
     finish_late(job->call, job->step, pixels);
 }
 
-static SplitJob matmul_job(const Call *call, const Step *step, long rows) {
-    long pixels = output_pixels(&call->window);
+static SplitJob matmul_job(const Call *call, const Step *step, int64_t rows) {
+    int64_t pixels = output_pixels(&call->window);
     Cut cut = cut_maps(1, 1, pixels_per_block(call, pixels), 1);
-    long blocks = block_count(&cut, call->capacity * pixels);
+    int64_t blocks = block_count(&cut, call->capacity * pixels);
     return (SplitJob){{call, step, cut, rows * pixels},
                       column_parts(call, pixels, blocks, divide_up(call->channels, PANEL))};
 }
 
-static long matmul_depth(const Call *call) {
+static int64_t matmul_depth(const Call *call) {
     return call->back ? call->filters : call->input_channels;
 }
 
 static void plan_matmul(Call *call) {
     (call->back ? plan_back : plan_forward)(call,
-                                            matrix_floats(matmul_depth(call), call->channels));
+                                            matrix_elements(matmul_depth(call), call->channels));
     SplitJob split = matmul_job(call, NULL, call->capacity);
     plan_split_epilogue(call, &split, output_pixels(&call->window));
 }
 
-static void pack_matmul(const Call *call, Pool *pool) {
+static void pack_matmul(const Call *call, ThreadPool *pool) {
     pack_bias(call);
     pack_matrices(call, pool,
-                  (Packing){.source = call->operands[WEIGHT],
+                  (Packing){.source = call->weight,
                             .packed = packed_weights(call),
                             .outers = 1,
                             .inners = 1,
@@ -79,26 +80,27 @@ static void pack_matmul(const Call *call, Pool *pool) {
                             .stride = call->filters,
                             .panel = PANEL,
                             .transposed = call->back,
-                            .scale = call->operands[SCALE]});
+                            .scale = call->scale});
 }
 
-static void matmul_task(const void *context, long task, int thread) {
+static void matmul_task(const void *context, int64_t task, int thread) {
     const SplitJob *split = context;
     const Call *call = split->job.call;
-    long blocks = block_count(&split->job.cut, split->job.images), part = task / blocks;
+    int64_t blocks = block_count(&split->job.cut, split->job.images), part = task / blocks;
     Block block = job_block(&split->job, task % blocks);
-    long depth = matmul_depth(call), columns = call->channels, panels = divide_up(columns, PANEL);
+    int64_t depth = matmul_depth(call), columns = call->channels,
+            panels = divide_up(columns, PANEL);
     Lookahead ahead = {0};
     if (split->parts == 1) {
         Block next = likely_block(&split->job, task, thread);
-        expect(&ahead, call, INPUT, next.first_pixel * depth,
+        expect(&ahead, call, call->input, next.first_pixel * depth,
                (next.first_pixel + next.pixels) * depth);
         expect_block(&ahead, call, &next);
         set_pace(&ahead, tile_count(block.pixels, columns, depth));
     }
     Clamp bounds = find_clamp(call);
     Product product = {.ahead = &ahead,
-                       .left = (float *)call->operands[INPUT] + block.first_pixel * depth,
+                       .left = call->input + block.first_pixel * depth,
                        .rows = block.pixels,
                        .row_stride = depth,
                        .result_stride = columns,
@@ -106,14 +108,14 @@ static void matmul_task(const void *context, long task, int thread) {
                        .run_length = depth,
                        .step = 1,
                        .bounds = &bounds};
-    long end = PANEL * part_start(panels, split->parts, part + 1);
-    for (long column = PANEL * part_start(panels, split->parts, part); column < end;
+    int64_t end = PANEL * part_start(panels, split->parts, part + 1);
+    for (int64_t column = PANEL * part_start(panels, split->parts, part); column < end;
          column += PANEL) {
         product.columns = smaller(PANEL, columns - column);
         product.right = packed_weights(call) + column * depth;
         product.right_stride = whole_vectors(product.columns);
-        product.bias = (float *)call->operands[PACKED] + column;
-        product.result = (float *)call->operands[OUTPUT] + block.first_pixel * columns + column;
+        product.bias = call->packed + column;
+        product.result = call->output + block.first_pixel * columns + column;
         multiply(&product);
     }
     if (split->parts == 1)

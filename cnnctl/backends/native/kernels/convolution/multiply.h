@@ -14,16 +14,16 @@ enum {
 // is never copied: k counts `runs` runs of `run_length` values, `step` apart, so it can be the
 // patches of an image.
 typedef struct {
-    const float *left, *right;
-    float *result;
-    long rows, columns;
-    const long *row_offsets;    // NULL: rows are a stride apart
-    const long *result_offsets; // likewise; only for accumulating
-    long row_stride, right_stride, result_stride;
-    const long *run_offsets; // NULL: one run, at 0
-    long runs, run_length, step;
+    const Element *left, *right;
+    Element *result;
+    int64_t rows, columns;
+    const int64_t *row_offsets;    // NULL: rows are a stride apart
+    const int64_t *result_offsets; // likewise; only for accumulating
+    int64_t row_stride, right_stride, result_stride;
+    const int64_t *run_offsets; // NULL: one run, at 0
+    int64_t runs, run_length, step;
     bool accumulate;     // adds to the result, one row after another, so rows may overlap
-    const float *bias;   // or NULL
+    const Element *bias; // or NULL
     const Clamp *bounds; // or NULL
     Lookahead *ahead;    // or NULL; advanced once per tile
 } Product;
@@ -31,15 +31,15 @@ typedef struct {
 typedef Vector Tile[8][PANEL_VECTORS];
 
 // `last` is the number of lanes to store of each row's last vector.
-INLINE void store_tile(const Product *product, long first, Tile sums, const int rows,
-                       const int vectors, long last, const bool accumulate, const bool plain) {
-    const long *offsets = plain ? NULL : product->result_offsets;
+INLINE void store_tile(const Product *product, int64_t first, Tile sums, const int rows,
+                       const int vectors, int64_t last, const bool accumulate, const bool plain) {
+    const int64_t *offsets = plain ? NULL : product->result_offsets;
     Clamp bounds = plain || !product->bounds ? no_clamp() : *product->bounds;
-    long stride = product->result_stride, offset = first * stride;
-    float *result = product->result;
+    int64_t stride = product->result_stride, offset = first * stride;
+    Element *result = product->result;
     UNROLLED
     for (int row = 0; row < rows; row++, offset += stride) {
-        float *to = result + opaque(accumulate && offsets ? offsets[first + row] : offset);
+        Element *to = result + opaque(accumulate && offsets ? offsets[first + row] : offset);
         UNROLLED
         for (int vector = 0; vector < vectors; vector++, to += LANES) {
             Vector value = accumulate ? sums[row][vector] + load(to) : sums[row][vector];
@@ -50,11 +50,11 @@ INLINE void store_tile(const Product *product, long first, Tile sums, const int 
 }
 
 // A `plain` product has no offsets, bias or bounds, and room for whole vectors in its result.
-INLINE void multiply_tile(const Product *product, long first, const int rows, const int vectors,
+INLINE void multiply_tile(const Product *product, int64_t first, const int rows, const int vectors,
                           const bool plain) {
     look_ahead(product->ahead);
     first = opaque(first);
-    const float *left[8], *right = product->right;
+    const Element *left[8], *right = product->right;
     if (!plain && product->row_offsets) {
         UNROLLED
         for (int row = 0; row < rows; row++)
@@ -73,10 +73,10 @@ INLINE void multiply_tile(const Product *product, long first, const int rows, co
         for (int row = 0; row < rows; row++)
             sums[row][vector] = bias;
     }
-    long step = product->step, right_stride = product->right_stride, run = 0;
+    int64_t step = product->step, right_stride = product->right_stride, run = 0;
     do {
-        long at = !plain && product->run_offsets ? product->run_offsets[run] : 0;
-        const long end = at + product->run_length * step;
+        int64_t at = !plain && product->run_offsets ? product->run_offsets[run] : 0;
+        const int64_t end = at + product->run_length * step;
         do {
             Vector columns[PANEL_VECTORS];
             UNROLLED
@@ -93,7 +93,7 @@ INLINE void multiply_tile(const Product *product, long first, const int rows, co
             right += right_stride;
         } while (at != end);
     } while (!plain && ++run < product->runs);
-    long last = plain ? LANES : product->columns - (vectors - 1) * LANES;
+    int64_t last = plain ? LANES : product->columns - (vectors - 1) * LANES;
     if (product->accumulate)
         store_tile(product, first, sums, rows, vectors, last, true, plain);
     else if (last == LANES)
@@ -104,7 +104,7 @@ INLINE void multiply_tile(const Product *product, long first, const int rows, co
 
 INLINE void multiply_rows(const Product *product, const int vectors, const bool plain) {
     const int most = vectors == PANEL_VECTORS ? 6 : 8;
-    long row = 0, rows = product->rows;
+    int64_t row = 0, rows = product->rows;
     // Two tiles of 4 rows beat one of 6 and one of 2.
     for (; rows - row >= most && (most == 8 || rows - row != 8); row += most)
         multiply_tile(product, row, most, vectors, plain);
@@ -138,7 +138,7 @@ static __attribute__((noinline)) void multiply_block(const Product *product) {
 }
 
 // About how many tiles a product takes, over all of its panels.
-static long tile_count(long rows, long columns, long depth) {
+static int64_t tile_count(int64_t rows, int64_t columns, int64_t depth) {
     return divide_up(rows, 8) * divide_up(columns, PANEL) * divide_up(depth, DEPTH_BLOCK);
 }
 
@@ -149,10 +149,10 @@ static void multiply(const Product *whole) {
         return;
     }
     Product part = *whole;
-    long length = divide_up(whole->run_length, divide_up(whole->run_length, DEPTH_BLOCK));
-    long runs = length < whole->run_length ? 1 : DEPTH_BLOCK / length;
-    for (long run = 0; run < whole->runs; run += runs) {
-        for (long start = 0; start < whole->run_length; start += length) {
+    int64_t length = divide_up(whole->run_length, divide_up(whole->run_length, DEPTH_BLOCK));
+    int64_t runs = length < whole->run_length ? 1 : DEPTH_BLOCK / length;
+    for (int64_t run = 0; run < whole->runs; run += runs) {
+        for (int64_t start = 0; start < whole->run_length; start += length) {
             part.runs = smaller(runs, whole->runs - run);
             part.run_length = smaller(length, whole->run_length - start);
             part.run_offsets = whole->run_offsets ? whole->run_offsets + run : NULL;
@@ -168,13 +168,13 @@ static void multiply(const Product *whole) {
 }
 
 // Multiply-adds with nothing to load or store: the most that this core can do.
-static double burn(long repeats) {
+static double burn(int64_t repeats) {
     enum { CHAINS = REGISTERS * 3 / 4 };
     static volatile float unknown = 0.5f;
     Vector chains[CHAINS], factor = splat(unknown), total = splat(0);
     for (int chain = 0; chain < CHAINS; chain++)
         chains[chain] = splat(unknown + (float)chain);
-    for (long repeat = 0; repeat < repeats; repeat++) {
+    for (int64_t repeat = 0; repeat < repeats; repeat++) {
         UNROLLED
         for (int chain = 0; chain < CHAINS; chain++)
             chains[chain] = chains[chain] * factor + factor;

@@ -3,16 +3,18 @@
 
 #include "packing.h"
 
-static long input_pixels(const Window *window) {
+static int64_t input_pixels(const Window *window) {
     return window->input_height * window->input_width;
 }
-static long output_pixels(const Window *window) {
+static int64_t output_pixels(const Window *window) {
     return window->output_height * window->output_width;
 }
-static long tap_count(const Window *window) { return window->kernel_height * window->kernel_width; }
+static int64_t tap_count(const Window *window) {
+    return window->kernel_height * window->kernel_width;
+}
 
 // The weight array has a row for each tap and each input channel of a group.
-static long weight_rows(const Call *call) {
+static int64_t weight_rows(const Call *call) {
     return tap_count(&call->window) * (call->input_channels / call->groups);
 }
 
@@ -22,25 +24,25 @@ static double pixel_cycles(const Call *call) {
            (double)(call->groups * divide_up(call->filters / call->groups, LANES)) / 2;
 }
 
-static void plan_forward(Call *call, long packed_floats) {
-    need(call, INPUT, call->capacity * input_pixels(&call->window) * call->input_channels);
-    need(call, WEIGHT, weight_rows(call) * call->filters);
-    need_if_given(call, BIAS, call->filters);
-    need_if_given(call, SCALE, call->filters);
-    need_if_given(call, SHIFT, call->filters);
-    need(call, PACKED, bias_floats(call) + packed_floats);
+static void plan_forward(Call *call, int64_t packed_elements) {
+    NEED(call, input, call->capacity * input_pixels(&call->window) * call->input_channels);
+    NEED(call, weight, weight_rows(call) * call->filters);
+    NEED_IF_GIVEN(call, bias, call->filters);
+    NEED_IF_GIVEN(call, scale, call->filters);
+    NEED_IF_GIVEN(call, shift, call->filters);
+    NEED(call, packed, bias_elements(call) + packed_elements);
 }
 
-static void plan_back(Call *call, long packed_floats) {
-    need(call, INPUT, call->capacity * output_pixels(&call->window) * call->filters);
-    need(call, WEIGHT, weight_rows(call) * call->filters);
-    need(call, PACKED, bias_floats(call) + packed_floats);
+static void plan_back(Call *call, int64_t packed_elements) {
+    NEED(call, input, call->capacity * output_pixels(&call->window) * call->filters);
+    NEED(call, weight, weight_rows(call) * call->filters);
+    NEED(call, packed, bias_elements(call) + packed_elements);
 }
 
 static void plan_weight_gradient(Call *call) {
-    need(call, INPUT, call->capacity * input_pixels(&call->window) * call->input_channels);
-    need(call, GRADIENT, call->capacity * output_pixels(&call->window) * call->filters);
-    need(call, OUTPUT, weight_rows(call) * call->filters);
+    NEED(call, input, call->capacity * input_pixels(&call->window) * call->input_channels);
+    NEED(call, gradient, call->capacity * output_pixels(&call->window) * call->filters);
+    NEED(call, output, weight_rows(call) * call->filters);
 }
 
 // The input gradient is itself a convolution of stride 1: with the flipped kernel, over the output
@@ -57,39 +59,41 @@ static Window reversed(const Window *window) {
     return back;
 }
 
-// A weight gradient is a sum over pixels. Tasks add their own pixels into a slot of SHARED, of
-// `floats` each; more slots balance the threads better but cost more to add up.
-static long gradient_slots(const Call *call, long blocks, long floats, double cycles) {
-    long affordable = (long)(cycles / (double)divide_up(floats, LANES) / 200);
-    long most = smaller(wanted_tasks(call, cycles), floats > 32768 ? call->threads : blocks);
-    long slots = larger(1, smaller(smaller(most, blocks), smaller(affordable, (1 << 24) / floats)));
+// A weight gradient is a sum over pixels. Tasks add their own pixels into a slot of `shared`, of
+// `elements` each; more slots balance the threads better but cost more to add up.
+static int64_t gradient_slots(const Call *call, int64_t blocks, int64_t elements, double cycles) {
+    int64_t affordable = (int64_t)(cycles / (double)divide_up(elements, LANES) / 200);
+    int64_t most = smaller(wanted_tasks(call, cycles), elements > 32768 ? call->threads : blocks);
+    int64_t slots =
+        larger(1, smaller(smaller(most, blocks), smaller(affordable, (1 << 24) / elements)));
     return slots > call->threads ? slots - slots % call->threads : slots;
 }
 
 typedef struct {
-    const float *slots;
-    float *total;
-    long count, stride, floats, span;
+    const Element *slots;
+    Element *total;
+    int64_t count, stride, elements, span;
 } Reduction;
 
-static void reduce_task(const void *context, long task, int thread) {
+static void reduce_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Reduction *reduction = context;
-    long end = smaller(reduction->floats, (task + 1) * reduction->span);
-    for (long at = task * reduction->span; at < end; at += LANES) {
+    int64_t end = smaller(reduction->elements, (task + 1) * reduction->span);
+    for (int64_t at = task * reduction->span; at < end; at += LANES) {
         Vector total = splat(0);
-        for (long slot = 0; slot < reduction->count; slot++)
+        for (int64_t slot = 0; slot < reduction->count; slot++)
             total += load(reduction->slots + slot * reduction->stride + at);
         store_up_to(reduction->total + at, total, end - at);
     }
 }
 
-static long slot_stride(long floats) { return round_up(floats, 16); }
+static int64_t slot_stride(int64_t elements) { return round_up(elements, LINE); }
 
 // Adds the first `count` slots into `total`, which may be the first of them. None gives zeros.
-static void add_slots(const Call *call, Pool *pool, long count, long floats, float *total) {
-    long lines = divide_up(floats, 16),
-         span = 16 * items_per_task(call, lines, 8.0 * (double)count, lines);
-    Reduction reduction = {call->operands[SHARED], total, count, slot_stride(floats), floats, span};
-    parallel_for(pool, divide_up(floats, span), reduce_task, &reduction);
+static void add_slots(const Call *call, ThreadPool *pool, int64_t count, int64_t elements,
+                      Element *total) {
+    int64_t lines = divide_up(elements, LINE),
+            span = LINE * items_per_task(call, lines, 8.0 * (double)count, lines);
+    Reduction reduction = {call->shared, total, count, slot_stride(elements), elements, span};
+    parallel_for(pool, divide_up(elements, span), reduce_task, &reduction);
 }

@@ -5,14 +5,15 @@
 
 // Some tiles, and some of their channels.
 typedef struct {
-    long first, count, channel, channels;
+    int64_t first, count, channel, channels;
     Lookahead *ahead; // or NULL; advanced once per tile
 } Tiles;
 
 // One vector of channels of one tile. Its columns from `first` up to `end` lie inside the map, and
 // the first of them is at `at` in each of the rows.
-INLINE void spread_tile(const float *const rows[POINTS], long at, long step, const long first,
-                        const long end, float *to, long position_stride) {
+INLINE void spread_tile(const Element *const rows[POINTS], int64_t at, int64_t step,
+                        const int64_t first, const int64_t end, Element *to,
+                        int64_t position_stride) {
     Vector grid[POSITIONS], line[POINTS];
     UNROLLED
     for (int column = 0; column < POINTS; column++) {
@@ -38,29 +39,28 @@ INLINE void spread_tile(const float *const rows[POINTS], long at, long step, con
     }
 }
 
-static void transform_inputs(const Tiling *tiling, const float *map, long piece, Tiles tiles,
+static void transform_inputs(const Tiling *tiling, const Element *map, int64_t piece, Tiles tiles,
                              Domain to) {
-    static float zeros[POINTS * MOST_CHANNELS + LANES]; // stands in for rows of padding
+    static Element zeros[POINTS * MOST_CHANNELS + LANES]; // stands in for rows of padding
     const Window *window = &tiling->window;
-    long height = window->input_height, width = window->input_width, channels = tiling->channels;
-    long gap_y = window->dilation_y, gap_x = window->dilation_x, step = gap_x * channels;
-    long shift_y = piece_top(tiling, piece) * gap_y - window->pad_top,
-         shift_x = piece_left(tiling, piece) * gap_x - window->pad_left;
+    int64_t height = window->input_height, width = window->input_width, channels = tiling->channels;
+    int64_t gap_y = window->dilation_y, gap_x = window->dilation_x, step = gap_x * channels;
+    int64_t shift_y = piece_top(tiling, piece) * gap_y - window->pad_top,
+            shift_x = piece_left(tiling, piece) * gap_x - window->pad_left;
     Corner corner = find_corner(tiling, tiles.first);
-    for (long tile = 0; tile < tiles.count; tile++, next_corner(tiling, &corner)) {
+    for (int64_t tile = 0; tile < tiles.count; tile++, next_corner(tiling, &corner)) {
         look_ahead(tiles.ahead);
-        long y = corner.y + shift_y, left = corner.x + shift_x;
-        long first = steps_within(larger(0, -left), gap_x),
-             end = smaller(POINTS, steps_within(width - left, gap_x));
-        long offset = ((corner.image * height + y) * width + left) * channels + first * step;
-        const float *rows[POINTS];
+        int64_t y = corner.y + shift_y, left = corner.x + shift_x;
+        int64_t first = steps_within(larger(0, -left), gap_x),
+                end = smaller(POINTS, steps_within(width - left, gap_x));
+        int64_t offset = ((corner.image * height + y) * width + left) * channels + first * step;
+        const Element *rows[POINTS];
         UNROLLED
         for (int row = 0; row < POINTS; row++, y += gap_y, offset += gap_y * width * channels)
-            rows[row] =
-                (unsigned long)y < (unsigned long)height && first < end ? map + offset : zeros;
-        for (long lane = 0; lane < tiles.channels; lane += LANES) {
-            float *target = to.values + opaque(tile * to.row_stride + lane);
-            long at = opaque(tiles.channel + lane);
+            rows[row] = (uint64_t)y < (uint64_t)height && first < end ? map + offset : zeros;
+        for (int64_t lane = 0; lane < tiles.channels; lane += LANES) {
+            Element *target = to.values + opaque(tile * to.row_stride + lane);
+            int64_t at = opaque(tiles.channel + lane);
             if (first == 0 && end == POINTS)
                 spread_tile(rows, at, step, 0, POINTS, target, to.position_stride);
             else
@@ -71,12 +71,12 @@ static void transform_inputs(const Tiling *tiling, const float *map, long piece,
 
 // Where a tile lies in the output map, and how much of it is inside.
 typedef struct {
-    long offset, row_step, step, rows, columns;
+    int64_t offset, row_step, step, rows, columns;
 } Extent;
 
 INLINE Extent find_extent(const Tiling *tiling, const Corner *corner) {
-    long height = tiling->window.output_height, width = tiling->window.output_width;
-    long gap_y = tiling->window.dilation_y, gap_x = tiling->window.dilation_x;
+    int64_t height = tiling->window.output_height, width = tiling->window.output_width;
+    int64_t gap_y = tiling->window.dilation_y, gap_x = tiling->window.dilation_x;
     return (Extent){((corner->image * height + corner->y) * width + corner->x) * tiling->outputs,
                     gap_y * width * tiling->outputs, gap_x * tiling->outputs,
                     steps_within(height - corner->y, gap_y),
@@ -84,11 +84,11 @@ INLINE Extent find_extent(const Tiling *tiling, const Corner *corner) {
 }
 
 // Stores `lanes` channels of the pixels of a grid that lie inside the map.
-INLINE void store_grid(const Extent *extent, const Vector *grid, const int size, const long rows,
-                       const long columns, const long lanes, float *to) {
+INLINE void store_grid(const Extent *extent, const Vector *grid, const int size, const int64_t rows,
+                       const int64_t columns, const int64_t lanes, Element *to) {
     UNROLLED
     for (int row = 0; row < size; row++) {
-        long at = opaque(row * extent->row_step);
+        int64_t at = opaque(row * extent->row_step);
         UNROLLED
         for (int column = 0; column < size; column++, at = opaque(at + extent->step))
             if (row < rows && column < columns)
@@ -98,21 +98,20 @@ INLINE void store_grid(const Extent *extent, const Vector *grid, const int size,
 
 INLINE void outputs_out(const Call *call, const Tiling *tiling, Tiles tiles, Domain from,
                         const int size) {
-    const float *biases = (float *)call->operands[PACKED] + tiles.channel;
+    const Element *biases = call->packed + tiles.channel;
     Clamp bounds = find_clamp(call);
     Corner corner = find_corner(tiling, tiles.first);
-    for (long tile = 0; tile < tiles.count; tile++, next_corner(tiling, &corner)) {
+    for (int64_t tile = 0; tile < tiles.count; tile++, next_corner(tiling, &corner)) {
         look_ahead(tiles.ahead);
         Extent extent = find_extent(tiling, &corner);
-        for (long lane = 0; lane < tiles.channels; lane += LANES) {
+        for (int64_t lane = 0; lane < tiles.channels; lane += LANES) {
             Vector grid[16], bias = load(biases + lane);
             combine_grid(from.values + opaque(tile * from.row_stride + lane), from.position_stride,
                          size, false, grid);
             UNROLLED
             for (int pixel = 0; pixel < size * size; pixel++)
                 grid[pixel] = clamp(bounds, grid[pixel] + bias);
-            float *to =
-                (float *)call->operands[OUTPUT] + opaque(extent.offset + tiles.channel + lane);
+            Element *to = call->output + opaque(extent.offset + tiles.channel + lane);
             if (extent.rows >= size && extent.columns >= size && tiles.channels - lane >= LANES)
                 store_grid(&extent, grid, size, size, size, LANES, to);
             else
@@ -131,18 +130,18 @@ static void restore_outputs(const Call *call, const Tiling *tiling, Tiles tiles,
         outputs_out(call, tiling, tiles, from, 2);
 }
 
-INLINE void gradients_in(const Tiling *tiling, const float *map, Tiles tiles, Domain to,
+INLINE void gradients_in(const Tiling *tiling, const Element *map, Tiles tiles, Domain to,
                          const int size) {
     Corner corner = find_corner(tiling, tiles.first);
-    for (long tile = 0; tile < tiles.count; tile++, next_corner(tiling, &corner)) {
+    for (int64_t tile = 0; tile < tiles.count; tile++, next_corner(tiling, &corner)) {
         look_ahead(tiles.ahead);
         Extent extent = find_extent(tiling, &corner);
-        const float *from = map + extent.offset + tiles.channel;
-        for (long lane = 0; lane < tiles.channels; lane += LANES) {
+        const Element *from = map + extent.offset + tiles.channel;
+        for (int64_t lane = 0; lane < tiles.channels; lane += LANES) {
             Vector grid[16];
             UNROLLED
             for (int row = 0; row < size; row++) {
-                long at = opaque(row * extent.row_step + lane);
+                int64_t at = opaque(row * extent.row_step + lane);
                 UNROLLED
                 for (int column = 0; column < size; column++, at = opaque(at + extent.step))
                     grid[row * size + column] =
@@ -155,7 +154,7 @@ INLINE void gradients_in(const Tiling *tiling, const float *map, Tiles tiles, Do
 }
 
 // The transpose of `restore_outputs`.
-static void transform_gradients(const Tiling *tiling, const float *map, Tiles tiles, Domain to) {
+static void transform_gradients(const Tiling *tiling, const Element *map, Tiles tiles, Domain to) {
     if (tiling->size == 4)
         gradients_in(tiling, map, tiles, to, 4);
     else if (tiling->size == 3)
@@ -165,6 +164,6 @@ static void transform_gradients(const Tiling *tiling, const float *map, Tiles ti
 }
 
 // An odd number of cache lines apart, the 36 positions of a tile fall into different cache sets.
-static long position_floats(long rows, long row_floats) {
-    return round_up(rows * row_floats, 32) + 16;
+static int64_t position_elements(int64_t rows, int64_t row_elements) {
+    return round_up(rows * row_elements, 2 * LINE) + LINE;
 }

@@ -10,27 +10,28 @@
 // Tiles are numbered through the batch, row by row.
 typedef struct {
     Window window;
-    long channels;              // of the input map
-    long inputs, outputs;       // the depth and the columns of the products
-    long kernel, size;          // taps along a piece's side, and outputs along a tile's
-    long pieces, pieces_across; // of the kernel
-    long down, across;          // tiles in an image
+    int64_t channels;              // of the input map
+    int64_t inputs, outputs;       // the depth and the columns of the products
+    int64_t kernel, size;          // taps along a piece's side, and outputs along a tile's
+    int64_t pieces, pieces_across; // of the kernel
+    int64_t down, across;          // tiles in an image
 } Tiling;
 
 // How many of 0, gap, 2 gap and so on are less than `length`, if any are.
-INLINE long steps_within(long length, long gap) {
+INLINE int64_t steps_within(int64_t length, int64_t gap) {
     return gap == 1 ? length : divide_up(length, gap);
 }
 
-static long tiles_along(long length, long size, long gap) {
+static int64_t tiles_along(int64_t length, int64_t size, int64_t gap) {
     return length / (size * gap) * gap + smaller(gap, length % (size * gap));
 }
 
-static Tiling tiling_with(const Call *call, long kernel) {
+static Tiling tiling_with(const Call *call, int64_t kernel) {
     Window window = call->back ? reversed(&call->window) : call->window;
-    long channels = call->back ? call->filters : call->input_channels, size = POINTS + 1 - kernel;
-    long pieces_across = divide_up(window.kernel_width, kernel);
-    long pieces = divide_up(window.kernel_height, kernel) * pieces_across;
+    int64_t channels = call->back ? call->filters : call->input_channels,
+            size = POINTS + 1 - kernel;
+    int64_t pieces_across = divide_up(window.kernel_width, kernel);
+    int64_t pieces = divide_up(window.kernel_height, kernel) * pieces_across;
     return (Tiling){.window = window,
                     .channels = channels,
                     .inputs = pieces * channels,
@@ -43,12 +44,12 @@ static Tiling tiling_with(const Call *call, long kernel) {
                     .across = tiles_along(window.output_width, size, window.dilation_x)};
 }
 
-static long image_tiles(const Tiling *tiling) { return tiling->down * tiling->across; }
+static int64_t image_tiles(const Tiling *tiling) { return tiling->down * tiling->across; }
 
 // Per tile, in cycles: the products, and the transforms of the tile's inputs and outputs.
 static double tile_cycles(const Tiling *tiling) {
-    long inputs = tiling->pieces * divide_up(tiling->channels, LANES),
-         outputs = divide_up(tiling->outputs, LANES);
+    int64_t inputs = tiling->pieces * divide_up(tiling->channels, LANES),
+            outputs = divide_up(tiling->outputs, LANES);
     return (double)(POSITIONS * tiling->inputs * outputs) / 2 + 130.0 * (double)(inputs + outputs);
 }
 
@@ -58,9 +59,9 @@ static double image_cycles(const Tiling *tiling) {
 
 // Smaller pieces make more weights to transform and to fetch, so they must win clearly.
 static Tiling find_tiling(const Call *call) {
-    long side = larger(call->window.kernel_height, call->window.kernel_width);
+    int64_t side = larger(call->window.kernel_height, call->window.kernel_width);
     Tiling best = tiling_with(call, larger(3, smaller(side, 5)));
-    for (long kernel = best.kernel - 1; kernel >= 3; kernel--) {
+    for (int64_t kernel = best.kernel - 1; kernel >= 3; kernel--) {
         Tiling other = tiling_with(call, kernel);
         if (image_cycles(&other) < (other.pieces > best.pieces ? 0.75 : 1) * image_cycles(&best))
             best = other;
@@ -74,23 +75,24 @@ static bool suits_winograd(const Call *call) {
     if (call->groups > 1 || window->stride_y * window->stride_x > 1)
         return false;
     Tiling tiling = find_tiling(call);
-    long most = larger(tiling.channels * window->dilation_x, larger(tiling.inputs, tiling.outputs));
+    int64_t most =
+        larger(tiling.channels * window->dilation_x, larger(tiling.inputs, tiling.outputs));
     return most <= MOST_CHANNELS &&
            image_cycles(&tiling) < 0.85 * (double)output_pixels(window) * pixel_cycles(call);
 }
 
 // The row and the column of a piece's first tap.
-static long piece_top(const Tiling *tiling, long piece) {
+static int64_t piece_top(const Tiling *tiling, int64_t piece) {
     return piece / tiling->pieces_across * tiling->kernel;
 }
-static long piece_left(const Tiling *tiling, long piece) {
+static int64_t piece_left(const Tiling *tiling, int64_t piece) {
     return piece % tiling->pieces_across * tiling->kernel;
 }
 
 // A piece of the kernel whose taps lie `stride` apart, from `first` on.
-static Taps find_taps(const Tiling *tiling, long piece, float *first, long stride) {
-    long top = piece_top(tiling, piece), left = piece_left(tiling, piece),
-         width = tiling->window.kernel_width;
+static Taps find_taps(const Tiling *tiling, int64_t piece, Element *first, int64_t stride) {
+    int64_t top = piece_top(tiling, piece), left = piece_left(tiling, piece),
+            width = tiling->window.kernel_width;
     return (Taps){.first = first + (top * width + left) * stride,
                   .row_stride = width * stride,
                   .stride = stride,
@@ -101,21 +103,21 @@ static Taps find_taps(const Tiling *tiling, long piece, float *first, long strid
 
 // Walks over tiles without dividing at each one, unless they are dilated.
 typedef struct {
-    long image, y, x; // of the tile's first output
+    int64_t image, y, x; // of the tile's first output
 } Corner;
 
-static long tile_start(long index, long size, long gap) {
+static int64_t tile_start(int64_t index, int64_t size, int64_t gap) {
     return index / gap * gap * size + index % gap;
 }
 
-static Corner find_corner(const Tiling *tiling, long tile) {
-    long row = tile / tiling->across;
+static Corner find_corner(const Tiling *tiling, int64_t tile) {
+    int64_t row = tile / tiling->across;
     return (Corner){row / tiling->down,
                     tile_start(row % tiling->down, tiling->size, tiling->window.dilation_y),
                     tile_start(tile % tiling->across, tiling->size, tiling->window.dilation_x)};
 }
 
-INLINE long next_start(long start, long size, long gap) {
+INLINE int64_t next_start(int64_t start, int64_t size, int64_t gap) {
     return gap > 1 && (start + 1) % gap ? start + 1 : start + 1 + (size - 1) * gap;
 }
 
@@ -130,26 +132,26 @@ INLINE void next_corner(const Tiling *tiling, Corner *corner) {
 }
 
 // Lists the rows of the maps that `count` tiles touch, leaving out a row of tiles already begun.
-static void expect_tiles(Lookahead *ahead, const Call *call, const Tiling *tiling, long first,
-                         long count) {
+static void expect_tiles(Lookahead *ahead, const Call *call, const Tiling *tiling, int64_t first,
+                         int64_t count) {
     const Window *window = &tiling->window;
     Corner from = find_corner(tiling, round_up(first, tiling->across));
     Corner to = find_corner(tiling, round_up(first + count, tiling->across));
     // The rows that tiles read below their own.
-    long lead = (window->kernel_height - 1) * window->dilation_y - window->pad_top;
-    long input_row = window->input_width * tiling->channels,
-         output_row = window->output_width * tiling->outputs;
-    expect(ahead, call, INPUT,
+    int64_t lead = (window->kernel_height - 1) * window->dilation_y - window->pad_top;
+    int64_t input_row = window->input_width * tiling->channels,
+            output_row = window->output_width * tiling->outputs;
+    expect(ahead, call, call->input,
            (from.image * window->input_height +
             smaller(window->input_height, larger(0, from.y - window->pad_top))) *
                input_row,
            (to.image * window->input_height +
             (to.y ? smaller(window->input_height, to.y + lead) : 0)) *
                input_row);
-    long start = (from.image * window->output_height + from.y) * output_row,
-         end = (to.image * window->output_height + to.y) * output_row;
-    if (call->operands[GRADIENT])
-        expect(ahead, call, GRADIENT, start, end);
+    int64_t start = (from.image * window->output_height + from.y) * output_row,
+            end = (to.image * window->output_height + to.y) * output_row;
+    if (call->gradient)
+        expect(ahead, call, call->gradient, start, end);
     else
         expect_output(ahead, call, start, end);
 }

@@ -64,15 +64,15 @@ INLINE float position_factor(const int row, const int column) {
 
 // Transformed values: [position][tile or weight row][channel].
 typedef struct {
-    float *values;
-    long position_stride, row_stride;
+    Element *values;
+    int64_t position_stride, row_stride;
 } Domain;
 
 // Evaluates a count × count grid along both axes, and stores its 36 positions.
-INLINE void evaluate_grid(const Vector *grid, const int count, const bool weights, float *to,
-                          long position_stride) {
+INLINE void evaluate_grid(const Vector *grid, const int count, const bool weights, Element *to,
+                          int64_t position_stride) {
     Vector columns[5][POINTS], row_values[POINTS];
-    long at = 0;
+    int64_t at = 0;
     UNROLLED
     for (int column = 0; column < count; column++)
         evaluate(grid + column, count, count, columns[column]);
@@ -87,10 +87,10 @@ INLINE void evaluate_grid(const Vector *grid, const int count, const bool weight
 }
 
 // The transpose of `evaluate_grid`.
-INLINE void combine_grid(const float *from, long position_stride, const int count,
+INLINE void combine_grid(const Element *from, int64_t position_stride, const int count,
                          const bool weights, Vector *grid) {
     Vector columns[5][POINTS], row_values[POINTS];
-    long at = 0;
+    int64_t at = 0;
     UNROLLED
     for (int row = 0; row < POINTS; row++) {
         UNROLLED
@@ -105,19 +105,19 @@ INLINE void combine_grid(const float *from, long position_stride, const int coun
 
 // A square piece of a kernel, `kernel` taps wide. Those past `rows` and `columns` count as zeros.
 typedef struct {
-    float *first;
-    long row_stride, stride;
-    long kernel, rows, columns;
+    Element *first;
+    int64_t row_stride, stride;
+    int64_t kernel, rows, columns;
 } Taps;
 
-// `count` rows of weights, each tap a packed matrix of its own and each row `width` floats.
-INLINE void weights_in(Taps taps, long count, long width, Domain to, const int kernel) {
-    for (long row = 0; row < count; row++) {
-        for (long lane = 0; lane < width; lane += LANES) {
+// `count` rows of weights, each tap a packed matrix of its own and each row `width` elements.
+INLINE void weights_in(Taps taps, int64_t count, int64_t width, Domain to, const int kernel) {
+    for (int64_t row = 0; row < count; row++) {
+        for (int64_t lane = 0; lane < width; lane += LANES) {
             Vector grid[25];
             UNROLLED
             for (int y = 0; y < kernel; y++) {
-                long at = opaque(y * taps.row_stride + row * width + lane);
+                int64_t at = opaque(y * taps.row_stride + row * width + lane);
                 UNROLLED
                 for (int x = 0; x < kernel; x++, at = opaque(at + taps.stride))
                     grid[y * kernel + x] =
@@ -129,7 +129,7 @@ INLINE void weights_in(Taps taps, long count, long width, Domain to, const int k
     }
 }
 
-static void transform_weights(Taps taps, long count, long width, Domain to) {
+static void transform_weights(Taps taps, int64_t count, int64_t width, Domain to) {
     if (taps.kernel == 3)
         weights_in(taps, count, width, to, 3);
     else if (taps.kernel == 4)
@@ -138,17 +138,17 @@ static void transform_weights(Taps taps, long count, long width, Domain to) {
         weights_in(taps, count, width, to, 5);
 }
 
-INLINE void weights_out(const Call *call, Domain from, long count, long columns, Taps taps,
+INLINE void weights_out(const Call *call, Domain from, int64_t count, int64_t columns, Taps taps,
                         bool accumulate, const int kernel) {
-    long filters = call->filters;
-    for (long row = 0; row < count; row++) {
-        for (long lane = 0; lane < columns; lane += LANES) {
+    int64_t filters = call->filters;
+    for (int64_t row = 0; row < count; row++) {
+        for (int64_t lane = 0; lane < columns; lane += LANES) {
             Vector grid[25];
             combine_grid(from.values + row * from.row_stride + lane, from.position_stride, kernel,
                          true, grid);
             UNROLLED
             for (int y = 0; y < kernel; y++) {
-                long at = opaque(y * taps.row_stride + row * filters + lane);
+                int64_t at = opaque(y * taps.row_stride + row * filters + lane);
                 UNROLLED
                 for (int x = 0; x < kernel; x++, at = opaque(at + taps.stride)) {
                     Vector value = grid[y * kernel + x];
@@ -163,8 +163,8 @@ INLINE void weights_out(const Call *call, Domain from, long count, long columns,
 }
 
 // Turns `count` rows of `columns` transformed gradients into `taps`.
-static void restore_weights(const Call *call, Domain from, long count, long columns, Taps taps,
-                            bool accumulate) {
+static void restore_weights(const Call *call, Domain from, int64_t count, int64_t columns,
+                            Taps taps, bool accumulate) {
     if (taps.kernel == 3)
         weights_out(call, from, count, columns, taps, accumulate, 3);
     else if (taps.kernel == 4)

@@ -5,19 +5,19 @@
 #include "samples.h"
 
 static void plan_loss(Call *call) {
-    long floats = call->capacity * call->size;
-    need(call, INPUT, floats);
-    need(call, OUTPUT, floats);
-    need(call, LOSSES, call->capacity);
-    need(call, MEAN, 1);
+    int64_t elements = call->capacity * call->size;
+    NEED(call, input, elements);
+    NEED(call, output, elements);
+    NEED(call, losses, call->capacity);
+    NEED(call, mean, 1);
     if (call->kind == CROSS_ENTROPY)
         need_local(call, LANES * whole_vectors(call->size));
-    if (call->kind == CROSS_ENTROPY || call->operands[LABELS])
-        need(call, LABELS, call->capacity);
+    if (call->kind == CROSS_ENTROPY || call->labels)
+        NEED(call, labels, call->capacity);
     else
-        need(call, TARGET, floats);
-    need_if_given(call, WEIGHT, call->size);
-    need_if_given(call, GRADIENT, floats);
+        NEED(call, target, elements);
+    NEED_IF_GIVEN(call, weight, call->size);
+    NEED_IF_GIVEN(call, gradient, elements);
 }
 
 // The terms of a sample's loss, their gradient, and what the network is taken to have said.
@@ -42,17 +42,17 @@ INLINE Terms error_terms(const Call *call, Vector input, Vector target) {
     return (Terms){clipped * (error - clipped * 0.5f) * share, clipped * share, input};
 }
 
-INLINE void sample_loss(const Call *call, long row, float batch_share) {
-    long size = call->size, first = row * size;
-    const float *input = (float *)call->operands[INPUT] + first, *targets = call->operands[TARGET];
-    const float *weights = call->operands[WEIGHT];
-    const int32_t *labels = call->operands[LABELS];
-    float *output = call->operands[OUTPUT], *gradient = call->operands[GRADIENT];
+INLINE void sample_loss(const Call *call, int64_t row, float batch_share) {
+    int64_t size = call->size, first = row * size;
+    const Element *input = call->input + first, *targets = call->target;
+    const Element *weights = call->weight;
+    const int32_t *labels = call->labels;
+    Element *output = call->output, *gradient = call->gradient;
     int32_t label = labels ? labels[row] : -1;
     float weight = weights && label >= 0 && label < size ? weights[label] : 1;
 
     Vector total = splat(0);
-    for (long at = 0; at < size; at += LANES) {
+    for (int64_t at = 0; at < size; at += LANES) {
         Vector value = load(input + at);
         Vector target = labels ? choose(lane_numbers() == (int32_t)(label - at), splat(1), splat(0))
                                : load(targets + first + at);
@@ -65,26 +65,25 @@ INLINE void sample_loss(const Call *call, long row, float batch_share) {
         if (gradient)
             store_up_to(gradient + first + at, terms.gradient * (weight * batch_share), size - at);
     }
-    ((float *)call->operands[LOSSES])[row] = weight * sum_of_lanes(total)[0];
+    call->losses[row] = weight * sum_of_lanes(total)[0];
 }
 
 static double batch_rows(const Step *step) {
     return (double)(step->global_rows ? step->global_rows : larger(step->rows, 1));
 }
 
-static void loss_task(const void *context, long task, int thread) {
-
+static void loss_task(const void *context, int64_t task, int thread) {
     const Job *job = context;
     const Call call = *job->call;
     Block rows = job_block(job, task);
     float batch_share = (float)(1 / batch_rows(job->step));
-    long end = rows.image + rows.images;
+    int64_t end = rows.image + rows.images;
     if (call.kind == CROSS_ENTROPY)
-        for (long row = rows.image; row < end; row += LANES)
+        for (int64_t row = rows.image; row < end; row += LANES)
             cross_entropy(&call, row, smaller(LANES, end - row), batch_share,
                           (Vector *)local_memory(&call, thread));
     else
-        for (long row = rows.image; row < end; row++)
+        for (int64_t row = rows.image; row < end; row++)
             sample_loss(&call, row, batch_share);
 }
 
@@ -92,7 +91,7 @@ static void run_loss(const Call *call, const Step *step) {
     Job job = sample_job(call, step, 2);
     run_blocks(&job, loss_task);
     double total = 0;
-    for (long row = 0; row < step->rows; row++)
-        total += ((const float *)call->operands[LOSSES])[row];
-    *(float *)call->operands[MEAN] = (float)(total / batch_rows(step));
+    for (int64_t row = 0; row < step->rows; row++)
+        total += call->losses[row];
+    *call->mean = (Element)(total / batch_rows(step));
 }

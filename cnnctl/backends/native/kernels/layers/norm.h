@@ -3,24 +3,28 @@
 
 #include "pointwise.h"
 
-static const float NORM_EPSILON = 1e-5f;
-
 static void plan_norm_coefficients(Call *call) {
-    const Operand operands[] = {WEIGHT, BIAS,  RUNNING_MEAN, RUNNING_VAR,
-                                SCALE,  SHIFT, TOTAL,        COVARIANCE};
-    for (int index = 0; index < (call->operands[TOTAL] ? 8 : 6); index++)
-        need(call, operands[index], call->channels);
+    NEED(call, weight, call->channels);
+    NEED(call, bias, call->channels);
+    NEED(call, running_mean, call->channels);
+    NEED(call, running_var, call->channels);
+    NEED(call, scale, call->channels);
+    NEED(call, shift, call->channels);
+    if (call->total) {
+        NEED(call, total, call->channels);
+        NEED(call, covariance, call->channels);
+    }
 }
 
 static void run_norm_coefficients(const Call *call, const Step *step) {
-    const float *weight = call->operands[WEIGHT], *bias = call->operands[BIAS];
-    const float *total = call->operands[TOTAL], *covariance = call->operands[COVARIANCE];
-    float *running_mean = call->operands[RUNNING_MEAN], *running_var = call->operands[RUNNING_VAR];
-    float *scales = call->operands[SCALE], *shifts = call->operands[SHIFT];
+    const Element *weight = call->weight, *bias = call->bias;
+    const Element *total = call->total, *covariance = call->covariance;
+    Element *running_mean = call->running_mean, *running_var = call->running_var;
+    Element *scales = call->scale, *shifts = call->shift;
     float count = total ? (float)(step->rows * call->pixels) : 0;
     float momentum = (float)(call->momentum ? call->momentum : 1 / (double)(step->number + 1));
-    for (long at = 0; at < call->channels; at += LANES) {
-        long left = call->channels - at;
+    for (int64_t at = 0; at < call->channels; at += LANES) {
+        int64_t left = call->channels - at;
         Vector old_mean = load(running_mean + at), old_variance = load(running_var + at);
         Vector mean = count ? load(total + at) / count : old_mean;
         Vector variance = count ? at_least(splat(0), load(covariance + at)) / count : old_variance;
@@ -40,30 +44,31 @@ static void run_norm_coefficients(const Call *call, const Step *step) {
 enum { NORM_GAIN, NORM_SLOPE, NORM_MEAN, NORM_OFFSET, NORM_TERMS };
 
 static void plan_norm_back(Call *call) {
-    const Operand operands[] = {SOURCE_TOTAL, SOURCE_COVARIANCE, INPUT_TOTAL, INPUT_COVARIANCE,
-                                WEIGHT,       WEIGHT_GRADIENT};
-    for (int index = 0; index < 6; index++)
-        need(call, operands[index], call->channels);
+    NEED(call, source_total, call->channels);
+    NEED(call, source_covariance, call->channels);
+    NEED(call, input_total, call->channels);
+    NEED(call, input_covariance, call->channels);
+    NEED(call, weight, call->channels);
+    NEED(call, weight_gradient, call->channels);
     plan_same_shape(call);
-    need(call, SOURCE, call->capacity * call->size);
-    need(call, SHARED, NORM_TERMS * wrapped_floats(call->channels));
+    NEED(call, source, call->capacity * call->size);
+    NEED(call, shared, NORM_TERMS * wrapped_elements(call->channels));
 }
 
-static void norm_back_task(const void *context, long task, int thread) {
+static void norm_back_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Job *job = context;
     const Call *call = job->call;
     Block block = job_block(job, task);
-    long channels = call->channels, first = block.first_pixel * channels,
-         end = first + block.pixels * channels;
-    long stride = wrapped_floats(channels), advance = LANES % channels;
-    const float *gradient = call->operands[INPUT], *source = call->operands[SOURCE],
-                *shared = call->operands[SHARED];
-    float *output = call->operands[OUTPUT];
+    int64_t channels = call->channels, first = block.first_pixel * channels,
+            end = first + block.pixels * channels;
+    int64_t stride = wrapped_elements(channels), advance = LANES % channels;
+    const Element *gradient = call->input, *source = call->source, *shared = call->shared;
+    Element *output = call->output;
     Clamp bounds = find_clamp(call);
-    for (long at = first, phase = 0; at < end;
+    for (int64_t at = first, phase = 0; at < end;
          at += LANES, phase = next_phase(phase, advance, channels)) {
-        const float *terms = shared + phase;
+        const Element *terms = shared + phase;
         Vector centred = load(source + at) - load(terms + NORM_MEAN * stride);
         Vector value = load(gradient + at) * load(terms + NORM_GAIN * stride) +
                        load(terms + NORM_OFFSET * stride);
@@ -74,15 +79,13 @@ static void norm_back_task(const void *context, long task, int thread) {
 }
 
 static void run_norm_back(const Call *call, const Step *step) {
-    const float *source_total = call->operands[SOURCE_TOTAL],
-                *source_covariance = call->operands[SOURCE_COVARIANCE];
-    const float *total = call->operands[INPUT_TOTAL],
-                *covariance = call->operands[INPUT_COVARIANCE];
-    const float *weight = call->operands[WEIGHT];
-    float *weight_gradient = call->operands[WEIGHT_GRADIENT], *terms = call->operands[SHARED];
+    const Element *source_total = call->source_total, *source_covariance = call->source_covariance;
+    const Element *total = call->input_total, *covariance = call->input_covariance;
+    const Element *weight = call->weight;
+    Element *weight_gradient = call->weight_gradient, *terms = call->shared;
     float count = (float)larger(1, step->rows * row_pixels(call));
-    long stride = wrapped_floats(call->channels);
-    for (long at = 0; at < call->channels; at += LANES) {
+    int64_t stride = wrapped_elements(call->channels);
+    for (int64_t at = 0; at < call->channels; at += LANES) {
         Vector inverse = 1 / square_root(at_least(splat(0), load(source_covariance + at)) / count +
                                          NORM_EPSILON);
         Vector gain = load(weight + at) * inverse, moved = load(covariance + at) * inverse;

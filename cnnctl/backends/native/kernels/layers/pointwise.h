@@ -4,42 +4,42 @@
 #include "../common/channels.h"
 #include "../common/epilogue.h"
 
-static long row_pixels(const Call *call) { return call->size / call->channels; }
+static int64_t row_pixels(const Call *call) { return call->size / call->channels; }
 
 static Job pixel_job(const Call *call, const Step *step) {
     return (Job){call, step, cut_for_finish(call, row_pixels(call)), step->rows * row_pixels(call)};
 }
 
 static void plan_same_shape(Call *call) {
-    need(call, INPUT, call->capacity * call->size);
+    NEED(call, input, call->capacity * call->size);
     plan_late_epilogue(call, row_pixels(call));
 }
 
 static void plan_pointwise(Call *call) {
     plan_same_shape(call);
-    need_if_given(call, SCALE, call->channels);
-    need_if_given(call, SHIFT, call->channels);
-    if (call->operands[SCALE])
-        need(call, SHARED, 2 * wrapped_floats(call->channels));
+    NEED_IF_GIVEN(call, scale, call->channels);
+    NEED_IF_GIVEN(call, shift, call->channels);
+    if (call->scale)
+        NEED(call, shared, 2 * wrapped_elements(call->channels));
 }
 
-static void pointwise_task(const void *context, long task, int thread) {
+static void pointwise_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Job *job = context;
     const Call *call = job->call;
     Block block = job_block(job, task);
-    long channels = call->channels, first = block.first_pixel * channels,
-         end = first + block.pixels * channels;
-    const float *input = call->operands[INPUT], *scale = call->operands[SHARED];
+    int64_t channels = call->channels, first = block.first_pixel * channels,
+            end = first + block.pixels * channels;
+    const Element *input = call->input, *scale = call->shared;
     if (!scale) {
         finish_from(call, input + first, &block, task);
         return;
     }
-    const float *shift = scale + wrapped_floats(channels);
-    float *output = call->operands[OUTPUT];
+    const Element *shift = scale + wrapped_elements(channels);
+    Element *output = call->output;
     Clamp bounds = find_clamp(call);
-    long advance = LANES % channels;
-    for (long at = first, phase = 0; at < end;
+    int64_t advance = LANES % channels;
+    for (int64_t at = first, phase = 0; at < end;
          at += LANES, phase = next_phase(phase, advance, channels))
         store_up_to(output + at,
                     clamp(bounds, load(input + at) * load(scale + phase) + load(shift + phase)),
@@ -48,10 +48,10 @@ static void pointwise_task(const void *context, long task, int thread) {
 }
 
 static void run_pointwise(const Call *call, const Step *step) {
-    const float *scale = call->operands[SCALE], *shift = call->operands[SHIFT];
+    const Element *scale = call->scale, *shift = call->shift;
     if (scale) {
-        float *scales = call->operands[SHARED], *shifts = scales + wrapped_floats(call->channels);
-        for (long channel = 0; channel < call->channels; channel++) {
+        Element *scales = call->shared, *shifts = scales + wrapped_elements(call->channels);
+        for (int64_t channel = 0; channel < call->channels; channel++) {
             scales[channel] = scale[channel];
             shifts[channel] = shift ? shift[channel] : 0;
         }
@@ -64,15 +64,15 @@ static void run_pointwise(const Call *call, const Step *step) {
 
 static void plan_sums(Call *call) {
     Cut cut = cut_for_finish(call, row_pixels(call));
-    need(call, INPUT, call->capacity * call->size);
+    NEED(call, input, call->capacity * call->size);
     plan_slots(call, row_pixels(call), block_count(&cut, call->capacity * row_pixels(call)));
 }
 
-static void sums_task(const void *context, long task, int thread) {
+static void sums_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Job *job = context;
     Block block = job_block(job, task);
-    sum_block(job->call, job->call->operands[INPUT], &block, task);
+    sum_block(job->call, job->call->input, &block, task);
 }
 
 static void run_sums(const Call *call, const Step *step) {
@@ -87,14 +87,14 @@ INLINE Bits scramble(Bits bits) {
     return bits ^ bits >> 16;
 }
 
-static void dropout_task(const void *context, long task, int thread) {
+static void dropout_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Job *job = context;
     const Call *call = job->call;
     Block block = job_block(job, task);
-    long first = block.first_pixel * call->channels, end = first + block.pixels * call->channels;
-    const float *input = call->operands[INPUT];
-    float *output = call->operands[OUTPUT];
+    int64_t first = block.first_pixel * call->channels, end = first + block.pixels * call->channels;
+    const Element *input = call->input;
+    Element *output = call->output;
     Bits key =
         scramble((Bits){0} + ((uint32_t)call->key + (uint32_t)job->step->number * 0x9E3779B9u));
     Bits positions =
@@ -102,7 +102,7 @@ static void dropout_task(const void *context, long task, int thread) {
     uint32_t threshold = (uint32_t)(call->rate * 0x1p32);
     Vector gain = splat((float)(1 / (1 - call->rate)));
     Clamp bounds = find_clamp(call);
-    for (long at = first; at < end; at += LANES, positions += LANES) {
+    for (int64_t at = first; at < end; at += LANES, positions += LANES) {
         Mask kept = scramble(scramble(positions) ^ key) >= threshold;
         store_up_to(output + at, clamp(bounds, load(input + at) * choose(kept, gain, splat(0))),
                     end - at);
@@ -115,36 +115,36 @@ static void run_dropout(const Call *call, const Step *step) {
     run_blocks(&job, dropout_task);
 }
 
-INLINE void softmax_pixel(const float *input, float *output, long count) {
+INLINE void softmax_pixel(const Element *input, Element *output, int64_t count) {
     Vector largest = splat(-INFINITY), total = splat(0);
-    for (long at = 0; at < count; at += LANES)
+    for (int64_t at = 0; at < count; at += LANES)
         largest = at_least(largest, first_lanes(load(input + at), count - at, -INFINITY));
     largest = largest_lane(largest);
-    for (long at = 0; at < count; at += LANES)
+    for (int64_t at = 0; at < count; at += LANES)
         total += first_lanes(exponential(load(input + at) - largest), count - at, 0);
     total = sum_of_lanes(total);
-    for (long at = 0; at < count; at += LANES)
+    for (int64_t at = 0; at < count; at += LANES)
         store_up_to(output + at, exponential(load(input + at) - largest) / total, count - at);
 }
 
-INLINE void softmax_gradient_pixel(const float *input, const float *saved, float *output,
-                                   long count) {
+INLINE void softmax_gradient_pixel(const Element *input, const Element *saved, Element *output,
+                                   int64_t count) {
     Vector total = splat(0);
-    for (long at = 0; at < count; at += LANES)
+    for (int64_t at = 0; at < count; at += LANES)
         total += first_lanes(load(input + at) * load(saved + at), count - at, 0);
     total = sum_of_lanes(total);
-    for (long at = 0; at < count; at += LANES)
+    for (int64_t at = 0; at < count; at += LANES)
         store_up_to(output + at, load(saved + at) * (load(input + at) - total), count - at);
 }
 
-static void softmax_task(const void *context, long task, int thread) {
+static void softmax_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Job *job = context;
     Block block = job_block(job, task);
-    const float *input = job->call->operands[INPUT], *saved = job->call->operands[SAVED];
-    float *output = job->call->operands[OUTPUT];
-    long count = job->call->channels, end = (block.first_pixel + block.pixels) * count;
-    for (long at = block.first_pixel * count; at < end; at += count) {
+    const Element *input = job->call->input, *saved = job->call->saved;
+    Element *output = job->call->output;
+    int64_t count = job->call->channels, end = (block.first_pixel + block.pixels) * count;
+    for (int64_t at = block.first_pixel * count; at < end; at += count) {
         if (saved)
             softmax_gradient_pixel(input + at, saved + at, output + at, count);
         else

@@ -5,58 +5,59 @@
 
 // Here a "pixel" of the cut is a cache line of parameters.
 static Job parameter_job(const Call *call, const Step *step) {
-    long lines = divide_up(call->size, 16);
-    return (Job){call, step, cut_maps(1, 1, items_per_task(call, lines, 12, BLOCK_FLOATS / 4), 1),
+    int64_t lines = divide_up(call->size, LINE);
+    return (Job){call, step,
+                 cut_maps(1, 1, items_per_task(call, lines, 12, 4 * BLOCK_ELEMENTS / LINE), 1),
                  lines};
 }
 
 static void plan_clip(Call *call) {
     Job job = parameter_job(call, NULL);
-    need(call, INPUT, call->size);
-    need(call, OUTPUT, 1);
-    need(call, SHARED, 2 * block_count(&job.cut, job.images)); // doubles
+    NEED(call, input, call->size);
+    NEED(call, output, 1);
+    NEED(call, shared, block_count(&job.cut, job.images) * ELEMENTS_IN(double));
 }
 
-static void square_sum_task(const void *context, long task, int thread) {
+static void square_sum_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Job *job = context;
     Block lines = job_block(job, task);
-    const float *input = job->call->operands[INPUT];
-    long end = smaller(job->call->size, 16 * (lines.image + lines.images));
+    const Element *input = job->call->input;
+    int64_t end = smaller(job->call->size, LINE * (lines.image + lines.images));
     // In double, since the gradients that need clipping are the ones whose squares overflow.
-    double totals[16] = {0}, total = 0;
-    for (long at = 16 * lines.image; at < end; at += 16)
-        for (int lane = 0; lane < 16; lane++)
+    double totals[LINE] = {0}, total = 0;
+    for (int64_t at = LINE * lines.image; at < end; at += LINE)
+        for (int lane = 0; lane < LINE; lane++)
             totals[lane] += at + lane < end ? (double)input[at + lane] * input[at + lane] : 0;
-    for (int lane = 0; lane < 16; lane++)
+    for (int lane = 0; lane < LINE; lane++)
         total += totals[lane];
-    ((double *)job->call->operands[SHARED])[task] = total;
+    ((double *)job->call->shared)[task] = total;
 }
 
 static void run_clip(const Call *call, const Step *step) {
     Job job = parameter_job(call, step);
     run_blocks(&job, square_sum_task);
     double total = 0;
-    for (long task = 0; task < block_count(&job.cut, job.images); task++)
-        total += ((const double *)call->operands[SHARED])[task];
+    for (int64_t task = 0; task < block_count(&job.cut, job.images); task++)
+        total += ((const double *)call->shared)[task];
     double factor = call->limit / (sqrt(total) + 1e-6);
-    *(float *)call->operands[OUTPUT] = factor > 1 ? 1 : (float)factor;
+    *call->output = factor > 1 ? 1 : (Element)factor;
 }
 
 static void plan_update(Call *call) {
-    need(call, WEIGHT, call->size);
-    need(call, GRADIENT, call->size);
-    need_if_given(call, SCALE, 1);
-    if (call->rule == ADAM || call->operands[FIRST])
-        need(call, FIRST, call->size);
+    NEED(call, weight, call->size);
+    NEED(call, gradient, call->size);
+    NEED_IF_GIVEN(call, scale, 1);
+    if (call->rule == ADAM || call->first)
+        NEED(call, first, call->size);
     if (call->rule != SGD)
-        need(call, SECOND, call->size);
+        NEED(call, second, call->size);
 }
 
-INLINE void update_range(const Call *call, const Step *step, long at, long end, const long rule) {
-    const float *gradients = call->operands[GRADIENT], *clip = call->operands[SCALE];
-    float *weights = call->operands[WEIGHT], *first = call->operands[FIRST],
-          *second = call->operands[SECOND];
+INLINE void update_range(const Call *call, const Step *step, int64_t at, int64_t end,
+                         const int64_t rule) {
+    const Element *gradients = call->gradient, *clip = call->scale;
+    Element *weights = call->weight, *first = call->first, *second = call->second;
     double steps = (double)step->number + 1, exact_rate = step->learning_rate * call->rate_scale;
     float rate = (float)(rule == ADAM ? exact_rate / (1 - pow(call->momentum, steps)) : exact_rate);
     float correction = rule == ADAM ? (float)(1 / sqrt(1 - pow(call->square_decay, steps))) : 1;
@@ -89,11 +90,11 @@ INLINE void update_range(const Call *call, const Step *step, long at, long end, 
     }
 }
 
-static void update_task(const void *context, long task, int thread) {
+static void update_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Job *job = context;
     Block lines = job_block(job, task);
-    long first = 16 * lines.image, end = smaller(job->call->size, first + 16 * lines.images);
+    int64_t first = LINE * lines.image, end = smaller(job->call->size, first + LINE * lines.images);
     if (job->call->rule == SGD)
         update_range(job->call, job->step, first, end, SGD);
     else if (job->call->rule == ADAM)

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from cnnctl.backends.cuda.arguments import POOL, record
+from cnnctl.backends.base import as_rows, bytes_of, dtype_of
+from cnnctl.backends.cuda.arguments import SAMPLES, record
 from cnnctl.backends.cuda.device import Device, Memory
-from cnnctl.backends.cuda.layout import bytes_of, dtype_of
-from cnnctl.backends.host import check_pool
 from cnnctl.core.arrays import Array
 from cnnctl.program.buffers import Buffer
 
@@ -13,32 +12,31 @@ RESIDENT_SHARE = 0.5
 """Of the free memory. The rest is left for the program that scores, and for other processes."""
 
 
-class Pool:
+class Samples:
     """Kernels find the samples through `slot`, so a graph outlasts a `bind`."""
 
     def __init__(self, device: Device, buffer: Buffer, capacity: int) -> None:
         self._device, self._buffer = device, buffer
-        self.slot = Memory(device, POOL.itemsize)
+        self.slot = Memory(device, SAMPLES.itemsize)
         self._memory = Memory(device, capacity * bytes_of(buffer, 1))
-        self.samples: Array = np.empty((0, buffer.size), dtype_of(buffer))
+        self.values: Array = np.empty((0, buffer.size), dtype_of(buffer))
         self.streamed = False
 
     def bind(self, samples: Array) -> None:
-        check_pool(self._buffer, samples, dtype_of(self._buffer))
+        self.values = as_rows(self._buffer, samples)
         device, size = self._device, samples.nbytes
         if self._memory.size < size <= RESIDENT_SHARE * device.free_memory():
             self._memory = Memory(device, size)
-        self.samples = samples.reshape(len(samples), self._buffer.size)
         self.streamed = size > self._memory.size
         if not self.streamed:
             device.upload(self._memory.address, samples)
-        slot = record(POOL, samples=self._memory.address, streamed=self.streamed)
+        slot = record(SAMPLES, values=self._memory.address, streamed=self.streamed)
         device.upload(self.slot.address, slot)
 
     def stage(self, indices: Array) -> None:
         """Have these rows ready for the next run."""
         # As unsigned numbers, negative ones are out of range too.
-        if len(indices) and indices.view(np.uint32).max() >= len(self.samples):
-            raise IndexError(f"an index lies outside a pool of {len(self.samples)} samples")
+        if len(indices) and indices.view(np.uint32).max() >= len(self.values):
+            raise IndexError(f"an index lies outside the {len(self.values)} samples")
         if self.streamed:
-            self._device.upload(self._memory.address, self.samples[indices])
+            self._device.upload(self._memory.address, self.values[indices])

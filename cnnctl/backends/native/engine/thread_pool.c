@@ -1,7 +1,7 @@
 // Threads claim tasks one at a time, so a slow or descheduled thread holds up only the task that
 // it has. Even threads claim from the front and odd ones from the back: each tends to meet the
 // same samples in every layer, while they are still in its cache.
-#include "pool.h"
+#include "thread_pool.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -17,50 +17,50 @@
 static const double SPIN_SECONDS = 500e-6;
 
 typedef struct {
-    Pool *pool;
+    ThreadPool *pool;
     pthread_t handle;
     int number;
 } Worker;
 
-struct Pool {
+struct ThreadPool {
     // The unclaimed tasks: the first in the high half, the end in the low half.
     _Alignas(128) _Atomic uint64_t unclaimed;
     Task *task;
     const void *context;
-    _Alignas(128) atomic_long unfinished;
+    _Alignas(128) _Atomic int64_t unfinished;
     _Alignas(128) atomic_int sleepers;
     atomic_bool stopping;
     pthread_mutex_t mutex;
     pthread_cond_t wake;
     int threads, started;
-    long process; // the value of `forks` when the workers started, or 0 before
+    int64_t process; // the value of `forks` when the workers started, or 0 before
     Worker *workers;
 };
 
-static long forks = 1;
+static int64_t forks = 1;
 static void count_fork(void) { forks++; }
 static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
 
 #if defined(__x86_64__)
-unsigned long flush_denormals(void) {
-    unsigned saved = __builtin_ia32_stmxcsr();
+uint64_t flush_denormals(void) {
+    uint32_t saved = __builtin_ia32_stmxcsr();
     __builtin_ia32_ldmxcsr(saved | 0x8040);
     return saved;
 }
-void restore_denormals(unsigned long saved) { __builtin_ia32_ldmxcsr((unsigned)saved); }
+void restore_denormals(uint64_t saved) { __builtin_ia32_ldmxcsr((uint32_t)saved); }
 static void relax(void) { __builtin_ia32_pause(); }
 #elif defined(__aarch64__)
-void restore_denormals(unsigned long saved) { __asm__ volatile("msr fpcr, %0" : : "r"(saved)); }
-unsigned long flush_denormals(void) {
-    unsigned long saved;
+void restore_denormals(uint64_t saved) { __asm__ volatile("msr fpcr, %0" : : "r"(saved)); }
+uint64_t flush_denormals(void) {
+    uint64_t saved;
     __asm__ volatile("mrs %0, fpcr" : "=r"(saved));
     restore_denormals(saved | 1 << 24);
     return saved;
 }
 static void relax(void) { __asm__ volatile("yield"); }
 #else
-unsigned long flush_denormals(void) { return 0; }
-void restore_denormals(unsigned long saved) { (void)saved; }
+uint64_t flush_denormals(void) { return 0; }
+void restore_denormals(uint64_t saved) { (void)saved; }
 static void relax(void) {}
 #endif
 
@@ -71,7 +71,7 @@ double seconds_now(void) {
 }
 
 // Yields now and then, so that waiting costs little when another program wants the core.
-static void spin(unsigned turn) {
+static void spin(uint32_t turn) {
     if (turn % 128)
         relax();
     else
@@ -80,15 +80,15 @@ static void spin(unsigned turn) {
 
 static bool any_left(uint64_t unclaimed) { return unclaimed >> 32 < (uint32_t)unclaimed; }
 
-static void work(Pool *pool, int thread) {
-    long done = 0;
+static void work(ThreadPool *pool, int thread) {
+    int64_t done = 0;
     uint64_t seen = atomic_load(&pool->unclaimed);
     while (any_left(seen)) {
         uint64_t rest = thread % 2 ? seen - 1 : seen + (UINT64_C(1) << 32);
         if (!atomic_compare_exchange_weak(&pool->unclaimed, &seen, rest))
             continue;
         // The job cannot end before this thread reports, so its fields are safe to read.
-        pool->task(pool->context, thread % 2 ? (uint32_t)rest : (long)(seen >> 32), thread);
+        pool->task(pool->context, thread % 2 ? (uint32_t)rest : (int64_t)(seen >> 32), thread);
         done++;
         seen = atomic_load(&pool->unclaimed);
     }
@@ -96,13 +96,13 @@ static void work(Pool *pool, int thread) {
         atomic_fetch_sub(&pool->unfinished, done);
 }
 
-static bool is_wanted(Pool *pool) {
+static bool is_wanted(ThreadPool *pool) {
     return any_left(atomic_load(&pool->unclaimed)) || atomic_load(&pool->stopping);
 }
 
-static void wait_until_wanted(Pool *pool) {
+static void wait_until_wanted(ThreadPool *pool) {
     double deadline = seconds_now() + SPIN_SECONDS;
-    for (unsigned turn = 1; turn % 128 || seconds_now() < deadline; turn++) {
+    for (uint32_t turn = 1; turn % 128 || seconds_now() < deadline; turn++) {
         if (is_wanted(pool))
             return;
         spin(turn);
@@ -126,7 +126,7 @@ static void *serve(void *argument) {
 }
 
 // If the system refuses some threads, the others do their tasks.
-static void start_workers(Pool *pool) {
+static void start_workers(ThreadPool *pool) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     pool->process = forks;
@@ -146,7 +146,7 @@ static void start_workers(Pool *pool) {
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
 }
 
-static void wake_sleepers(Pool *pool) {
+static void wake_sleepers(ThreadPool *pool) {
     if (atomic_load(&pool->sleepers)) {
         pthread_mutex_lock(&pool->mutex);
         pthread_cond_broadcast(&pool->wake);
@@ -154,23 +154,23 @@ static void wake_sleepers(Pool *pool) {
     }
 }
 
-Pool *pool_create(int threads) {
-    Pool *pool = aligned_alloc(_Alignof(Pool), sizeof(Pool));
+ThreadPool *thread_pool_create(int threads) {
+    ThreadPool *pool = aligned_alloc(_Alignof(ThreadPool), sizeof(ThreadPool));
     Worker *workers = calloc(threads, sizeof(Worker));
     if (!pool || !workers) {
         free(pool);
         free(workers);
         return NULL;
     }
-    memset(pool, 0, sizeof(Pool));
+    memset(pool, 0, sizeof(ThreadPool));
     pool->threads = threads;
     pool->workers = workers;
     return pool;
 }
 
-int pool_threads(const Pool *pool) { return pool->threads; }
+int thread_pool_threads(const ThreadPool *pool) { return pool->threads; }
 
-void pool_destroy(Pool *pool) {
+void thread_pool_destroy(ThreadPool *pool) {
     if (pool->process == forks) {
         atomic_store(&pool->stopping, true);
         wake_sleepers(pool);
@@ -183,9 +183,9 @@ void pool_destroy(Pool *pool) {
     free(pool);
 }
 
-void parallel_for(Pool *pool, long count, Task *task, const void *context) {
+void parallel_for(ThreadPool *pool, int64_t count, Task *task, const void *context) {
     if (!pool || pool->threads == 1 || count <= 1) {
-        for (long index = 0; index < count; index++)
+        for (int64_t index = 0; index < count; index++)
             task(context, index, 0);
         return;
     }
@@ -197,6 +197,6 @@ void parallel_for(Pool *pool, long count, Task *task, const void *context) {
     atomic_store(&pool->unclaimed, (uint64_t)count);
     wake_sleepers(pool);
     work(pool, 0);
-    for (unsigned turn = 1; atomic_load(&pool->unfinished); turn++)
+    for (uint32_t turn = 1; atomic_load(&pool->unfinished); turn++)
         spin(turn);
 }
