@@ -46,14 +46,14 @@ def cnnctl_predict(plan, backend, rows=None):
     return timed(lambda: predictor.run(samples))
 
 
-def torch_parts(plan, operators):
+def torch_parts(plan, nodes):
     """The module and a batch. Peers get the batch ready made; cnnctl prepares its own."""
     import torch
 
     from benchmarks.torch_model import TorchTwin, channels_first
 
     network = plan.spec.network
-    module = TorchTwin(network, network.initialize(0), operators).module
+    module = TorchTwin(network, network.initialize(0), nodes).module
     return module, channels_first(torch.randn(plan.batch_size, *network.input_shape)).contiguous()
 
 
@@ -62,7 +62,7 @@ def torch_step(plan, backend, channels_last=False, compiled=False):
 
     torch.set_num_threads(backend.threads)
     torch.set_flush_denormal(True)
-    module, batch = torch_parts(plan, plan.spec.network.operators[:-1])
+    module, batch = torch_parts(plan, plan.spec.network.nodes[:-1])
     if channels_last and batch.dim() == 4:
         module = module.to(memory_format=torch.channels_last)
         batch = batch.contiguous(memory_format=torch.channels_last)
@@ -83,7 +83,7 @@ def onnx_predict(plan, backend, rows=None):
     import onnxruntime
     import torch
 
-    module, batch = torch_parts(plan, plan.spec.network.operators)
+    module, batch = torch_parts(plan, plan.spec.network.nodes)
     batch, model = batch[:rows], io.BytesIO()
     torch.onnx.export(module.eval(), batch, model, input_names=["batch"], dynamo=False)
     options = onnxruntime.SessionOptions()

@@ -37,7 +37,7 @@ ACCURACY_GOAL = 0.93
 def torch_step(plan, memory_format, device="cuda"):
     """A function that takes one step and returns its loss, still on the card."""
     network = plan.spec.network
-    module, batch = torch_parts(plan, network.operators[:-1])
+    module, batch = torch_parts(plan, network.nodes[:-1])
     module = module.to(device, memory_format=memory_format)
     batch = batch.to(device).contiguous(memory_format=memory_format)
     labels = torch.randint(network.output_shape[0], [len(batch)], device=device)

@@ -35,8 +35,8 @@ def torch_seconds(config, threads: int) -> float:
     torch.set_num_threads(threads)
     plan = prepare(read_config(config).config, Reporter()).plan
     network, training = plan.spec.network, plan.training
-    operators = without_link(network, "softmax")
-    module = TorchTwin(network, network.initialize(0), operators).module
+    nodes = without_link(network, "softmax")
+    module = TorchTwin(network, network.initialize(0), nodes).module
     (x, y), (test_x, test_y) = (
         (
             torch.from_numpy(plan.spec.preprocessing.normalize(part.take(slice(None)))),

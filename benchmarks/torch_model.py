@@ -1,12 +1,14 @@
 """The PyTorch twin of a cnnctl network, for benchmarks and comparison tests."""
 
 import math
+import operator
+from functools import reduce
 
 import torch
 from torch import nn
 
+from cnnctl.network.graph import Node
 from cnnctl.network.network import Network, Weights
-from cnnctl.network.operator import Operator
 
 ACTIVATIONS = {
     "relu": nn.ReLU,
@@ -33,22 +35,50 @@ class Reshape(nn.Module):
         return channels_first(values.movedim(1, -1).reshape(-1, *self.shape))
 
 
-class Residual(nn.Module):
-    def __init__(self, main, shortcut):
+class Combine(nn.Module):
+    def __init__(self, kind):
         super().__init__()
-        self.main, self.shortcut = main, shortcut
+        self.kind = kind
 
-    def forward(self, values):
-        return self.main(values) + self.shortcut(values)
+    def forward(self, *values):
+        if self.kind == "concat":
+            return torch.cat(values, dim=1)
+        axes = max(each.dim() for each in values)
+        values = [each[(..., *[None] * (axes - each.dim()))] for each in values]
+        return reduce(operator.mul if self.kind == "multiply" else operator.add, values)
+
+
+class Graph(nn.Module):
+    """A module for each node. It drops a value after its last reader, as written code would."""
+
+    def __init__(self, nodes, steps):
+        super().__init__()
+        self.steps = nn.ModuleList(steps)
+        numbers = {node.output: number for number, node in enumerate(nodes, 1)}
+        self.reads = [[numbers.get(value, 0) for value in node.inputs] for node in nodes]
+        self.last_read = {read: index for index, reads in enumerate(self.reads) for read in reads}
+
+    def forward(self, batch):
+        values = [batch]
+        for index, (step, reads) in enumerate(zip(self.steps, self.reads, strict=True)):
+            values.append(step(*[values[read] for read in reads]))
+            for read in reads:
+                if self.last_read[read] == index:
+                    values[read] = None
+        return values[-1]
 
 
 class TorchTwin:
     """`module` takes channels first, and is what a PyTorch user would have written."""
 
-    def __init__(self, network: Network, weights: Weights, operators=None):
+    def __init__(self, network: Network, weights: Weights, nodes=None):
         self.places = {}
         """For each of cnnctl's arrays: its tensor, and a view of such a tensor in our layout."""
-        self.module = self._chain(operators or network.operators)
+        nodes = nodes or network.nodes
+        steps = [self._modules(node) for node in nodes]
+        self.module = Graph(
+            nodes, [nn.Sequential(*each) if each[1:] else each[0] for each in steps]
+        )
         with torch.no_grad():
             for name, values in network.name_arrays(weights).items():
                 tensor, as_ours = self.places[name]
@@ -59,31 +89,28 @@ class TorchTwin:
         tensor, as_ours = self.places[name]
         return as_ours(tensor.grad if gradient else tensor).detach().flatten().numpy()
 
-    def _chain(self, operators):
-        return nn.Sequential(*(module for each in operators for module in self._modules(each)))
-
-    def _modules(self, operator: Operator):
-        layer, shape = operator.layer, operator.site.shape
+    def _modules(self, node: Node):
+        layer, shape = node.layer, node.site.shape
         axes = len(shape) - 1
         match layer.type:
             case "conv":
-                return self._conv(operator, axes)
+                return self._conv(node, axes)
             case "dense":
                 module = nn.Linear(math.prod(shape), layer.units, layer.bias)
                 first = (layer.units, shape[-1], *shape[:-1])
-                self._note(operator, module, lambda w: w.view(first).movedim((1, 0), (-2, -1)))
+                self._note(node, module, lambda w: w.view(first).movedim((1, 0), (-2, -1)))
                 return [nn.Flatten(), module] if axes else [module]
             case "batch_norm":
                 module = (nn.BatchNorm2d if axes == 2 else nn.BatchNorm1d)(shape[-1])
-                self._note(operator, module, lambda weight: weight)
+                self._note(node, module, lambda weight: weight)
                 return [module]
             case "max_pool" | "mean_pool":
                 kind = getattr(nn, f"{'Max' if layer.type == 'max_pool' else 'Avg'}Pool{axes}d")
                 return [kind(layer.size, layer.stride, layer.padding)]
             case "global_mean_pool":
                 return [getattr(nn, f"AdaptiveAvgPool{axes}d")(1), nn.Flatten()]
-            case "residual":
-                return [Residual(*map(self._chain, operator.branches))]
+            case "residual" | "add" | "multiply" | "concat":
+                return [Combine(layer.type)]
             case "upsample":
                 size = layer.size
                 return [nn.Upsample(scale_factor=tuple(size) if isinstance(size, list) else size)]
@@ -95,12 +122,14 @@ class TorchTwin:
                 return [nn.Dropout(layer.rate)]
             case "leaky_relu":
                 return [nn.LeakyReLU(layer.slope)]
+        if layer.type not in ACTIVATIONS:
+            raise NotImplementedError(f"the PyTorch twin has no {layer.type}")
         return [ACTIVATIONS[layer.type]()]
 
-    def _conv(self, operator: Operator, axes: int):
-        layer, modules, padding = operator.layer, [], operator.layer.padding
+    def _conv(self, node: Node, axes: int):
+        layer, modules, padding = node.layer, [], node.layer.padding
         if padding == "same":
-            window = layer.geometry(operator.site)[0].window
+            window = layer.geometry(node.site)[0].window
             height = (window.output_height - 1) * window.stride_y + 1
             width = (window.output_width - 1) * window.stride_x + 1
             height += (window.kernel_height - 1) * window.dilation_y - window.input_height
@@ -111,7 +140,7 @@ class TorchTwin:
                 sides = [side for extra in after for side in (0, max(extra, 0))]
                 modules.append(getattr(nn, f"ZeroPad{axes}d")(sides))
         module = getattr(nn, f"Conv{axes}d")(
-            operator.site.shape[-1],
+            node.site.shape[-1],
             layer.filters,
             layer.kernel,
             layer.stride,
@@ -120,10 +149,10 @@ class TorchTwin:
             layer.groups,
             layer.bias,
         )
-        self._note(operator, module, lambda weight: weight.movedim((1, 0), (-2, -1)))
+        self._note(node, module, lambda weight: weight.movedim((1, 0), (-2, -1)))
         return [*modules, module]
 
-    def _note(self, operator: Operator, module: nn.Module, weight_as_ours) -> None:
-        for name in operator.parameters:
+    def _note(self, node: Node, module: nn.Module, weight_as_ours) -> None:
+        for name in node.parameters:
             as_ours = weight_as_ours if name == "weight" else lambda tensor: tensor
-            self.places[f"{operator.path}.{name}"] = (getattr(module, name), as_ours)
+            self.places[f"{node.path}.{name}"] = (getattr(module, name), as_ours)

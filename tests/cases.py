@@ -15,6 +15,32 @@ def after_conv(*layers, shape=IMAGE, **fields):
     return Case(shape, [conv(4, 1), *layers], **fields)
 
 
+def branched(*layers, shape=IMAGE):
+    return Case(shape, [conv(4, 1, name="map"), *layers])
+
+
+GATE = [layer("global_mean_pool"), dense(4, activation="sigmoid", name="gate")]
+
+
+def gated_u_net(width):
+    return [
+        conv(width, 3, padding=1),
+        layer("relu", name="fine"),
+        layer("max_pool", size=2),
+        conv(2 * width, 3, padding=1),
+        layer("relu"),
+        layer("upsample", size=2),
+        layer("concat", others=["fine"]),
+        conv(2 * width, 3, padding=1, name="joined"),
+        layer("global_mean_pool"),
+        dense(2 * width),
+        layer("sigmoid", name="gate"),
+        layer("multiply", reads="joined", others=["gate"]),
+        layer("global_mean_pool"),
+        dense(10),
+    ]
+
+
 OUTPUTS = {
     "classification": ("label", "softmax"),
     "multilabel": ("values", "sigmoid"),
@@ -56,6 +82,20 @@ LAYERS = {
     ),
     "residual, first": Case(IMAGE, [layer("residual", layers=[conv(3, 1)]), layer("tanh")]),
     "repeat": after_conv(layer("repeat", times=2, layers=[conv(4, 3, activation="gelu")])),
+    "concat": branched(conv(3, 3, padding=1), layer("concat", others=["map", "map"])),
+    "concat, flat": branched(*GATE, dense(3), layer("concat", others=["gate"])),
+    "add": branched(conv(4, 1, **NORMED), layer("add", others=["map", "map"])),
+    "add, flat": branched(*GATE, layer("add", others=["map"])),
+    "multiply": branched(conv(4, 1), layer("multiply", others=["map"])),
+    "multiply, square": branched(layer("multiply", others=["map"])),
+    "multiply, flat": branched(*GATE, layer("multiply", reads="map", others=["gate"])),
+    "multiply, signal": branched(*GATE, layer("multiply", others=["map"]), shape=(17, 2)),
+    "relu, read beside a max_pool": branched(
+        layer("relu", name="cut"),
+        layer("max_pool", size=3, stride=1, padding=1),
+        layer("add", others=["cut"]),
+    ),
+    "gated U-Net": Case((8, 8, 3), gated_u_net(4)),
     "frozen": after_conv(layer("batch_norm"), conv(5, 3, **NORMED), rate_scales=(0, 0)),
     **{name: after_conv(conv(4, 3), layer(name)) for name in ACTIVATIONS},
 }

@@ -15,7 +15,9 @@ REGRESSION = Objective("mean_squared_error", "values")
 
 
 def layer(kind, **fields):
-    return {"type": kind, **fields}
+    """`reads` and `others` stand for `from` and `with`, which Python keeps for itself."""
+    keys = {"reads": "from", "others": "with"}
+    return {"type": kind, **{keys.get(key, key): value for key, value in fields.items()}}
 
 
 def conv(filters, kernel, **fields):

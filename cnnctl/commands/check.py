@@ -15,7 +15,6 @@ from cnnctl.model.runner import Runner, require_memory
 from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.builder import Feed, build_training
 from cnnctl.network.network import Weights
-from cnnctl.network.operator import walk
 from cnnctl.program.program import Step
 from cnnctl.runs.without_data import outline, random_part, spec_without_data, stored_dtype
 
@@ -46,7 +45,7 @@ def check(config: Config, backend: Backend, reporter: Reporter) -> dict[str, Any
     """Both checks, on random inputs and the network's first weights."""
     sized = config.model_copy(update={"network": outline(config, reporter).config})
     spec = spec_without_data(sized)
-    flops = sum(operator.flops for operator in walk(spec.network.operators))
+    flops = sum(node.flops for node in spec.network.nodes)
     trial = Trial(spec, ROWS_IF_LARGE if flops > LARGE_FLOPS else ROWS, config.training.seed)
     groups = {"gradients": _finite_differences(trial, reporter), "agreement": []}
     if backend.name != "reference":

@@ -27,7 +27,7 @@ from cnnctl.init.sources import choose_sources
 from cnnctl.init.trials import rehearse
 from cnnctl.runs.setup import Setup
 from cnnctl.tasks import TaskName
-from cnnctl.training.frozen import reusable_operators, seconds_per_sample
+from cnnctl.training.frozen import reusable_split, seconds_per_sample
 
 SCORING_COST = 0.3
 """What scoring a sample costs, beside training on it."""
@@ -139,8 +139,9 @@ def _load(draft: Draft, shape: Shape | None, reporter: Reporter) -> Dataset:
 def _estimate_seconds(setup: Setup, backend: Backend) -> float:
     plan = setup.plan
     held_out = sum(len(part) for part in (plan.validation, plan.test) if part)
-    if reusable_operators(plan):  # the backbone sees each sample once, and the head costs nothing
-        return seconds_per_sample(plan, backend) * (len(plan.train) + held_out)
+    # The backbone sees each sample once, and the head costs nothing.
+    if split := reusable_split(plan):
+        return seconds_per_sample(plan, split[0], backend) * (len(plan.train) + held_out)
     scored = plan.length.epochs * held_out + len(plan.train)
     steps = plan.length.total + SCORING_COST * scored / plan.batch_size
     return steps * time_steps(setup, backend, TIMED_SECONDS)

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 from cnnctl.network.builder import BATCH, LOSS
 from cnnctl.network.network import Network
-from cnnctl.network.operator import walk
+from cnnctl.network.objective import Link
 from cnnctl.program.program import SECTIONS, Program
 from cnnctl.training.optimizers import UPDATE
 
@@ -34,7 +34,7 @@ def layer_rows(
     staging: float,
 ) -> list[dict[str, Any]]:
     costs = {BATCH: Cost("prepare", forward=staging)}
-    costs |= {operator.path: Cost(operator.layer.type) for operator in walk(network.operators)}
+    costs |= {node.path: Cost(node.layer.type) for node in network.listed()}
     costs |= {LOSS: Cost("loss"), UPDATE: Cost("optimizer")}
     primitives = program.primitives()
     for section in SECTIONS[1:]:
@@ -51,8 +51,8 @@ def layer_rows(
                 cost.backward += seconds[position]
             for path in fused:
                 costs[path].fused_into = costs[path].fused_into or owner
-    if network.operators[-1].layer.type in ("softmax", "sigmoid"):
-        closing = costs[network.operators[-1].path]
+    if network.nodes[-1].layer.type in get_args(Link):
+        closing = costs[network.nodes[-1].path]
         closing.fused_into = closing.fused_into or LOSS
     total = sum(cost.forward + cost.backward for cost in costs.values())
     return [_row(name, cost, total) for name, cost in costs.items()]

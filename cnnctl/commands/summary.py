@@ -1,6 +1,5 @@
 """`summary`: the shapes, parameters, arithmetic and memory of each layer."""
 
-import math
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from cnnctl.backends.base import Backend
 from cnnctl.config.whole import Config
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.builder import Feed, build_prediction
-from cnnctl.network.operator import Operator, walk
+from cnnctl.network.graph import Node
 from cnnctl.runs.without_data import stored_dtype
 from cnnctl.training.stepper import build_step
 
@@ -24,7 +23,7 @@ def is_model(path: Path) -> bool:
 def summarize(spec: ModelSpec, config: Config | None, backend: Backend) -> dict[str, Any]:
     """Without a config, as for a saved model, nothing is said of training."""
     network, feed = spec.network, Feed(1, stored_dtype(spec))
-    layers = [_describe(operator) for operator in walk(network.operators)]
+    layers = [_describe(node) for node in network.listed()]
     prediction = build_prediction(network, feed, spec.objective)
     summary = {
         "task": spec.targets.task,
@@ -42,14 +41,14 @@ def summarize(spec: ModelSpec, config: Config | None, backend: Backend) -> dict[
     return summary | {"batch_size": rows, "train_bytes": backend.footprint(step).total}
 
 
-def _describe(operator: Operator) -> dict[str, Any]:
-    arrays = operator.parameters.values()
+def _describe(node: Node) -> dict[str, Any]:
+    arrays = node.parameters.values()
     return {
-        "name": operator.path,
-        "type": operator.layer.type,
-        "output": list(operator.output_shape),
-        "parameters": sum(array.size for array in arrays if not array.is_state),
-        "flops": operator.flops,
+        "name": node.path,
+        "type": node.layer.type,
+        "output": list(node.output.shape),
+        "parameters": node.parameter_count,
+        "flops": node.flops,
         "weight_bytes": FLOAT_BYTES * sum(array.size for array in arrays),
-        "output_bytes": FLOAT_BYTES * math.prod(operator.output_shape),
+        "output_bytes": FLOAT_BYTES * node.output.size,
     }

@@ -1,6 +1,7 @@
 """Grad-CAM: where on a feature map a network found the evidence for one of its outputs."""
 
 import math
+from collections import Counter
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from cnnctl.core.text import listing
 from cnnctl.model.runner import Runner
 from cnnctl.model.spec import Model
 from cnnctl.network.builder import Builder, Feed
+from cnnctl.network.graph import Node, Value
 from cnnctl.network.objective import without_link
-from cnnctl.network.operator import Operator, walk
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.program import Program, Step
 
@@ -20,24 +21,31 @@ COARSEST_DEFAULT_SIDE = 4
 """A smaller map says too little about where, so an earlier one is taken if there is any."""
 
 
-def feature_maps(operators: list[Operator]) -> dict[str, int]:
-    """For each layer that convolves a picture, how many operators it takes to finish its map.
+def feature_maps(nodes: list[Node]) -> dict[str, Value]:
+    """The finished map of each layer that convolves a picture, or combines it with other outputs.
 
-    A map is finished by what follows without changing its shape, such as a norm or an activation.
+    A map is finished by what alone reads it and keeps its shape, such as a norm or an activation.
     """
-    ends: dict[str, int] = {}
-    current = None
-    for count, operator in enumerate(operators, 1):
-        kinds, shape = {each.layer.type for each in walk([operator])}, operator.output_shape
-        if len(shape) != 3 or math.prod(shape[:2]) == 1:
-            break
-        if "conv" in kinds:
-            current = operator.path
-        elif shape != operator.site.shape:
-            current = None
-        if current:
-            ends[current] = count
-    return ends
+    blocks: list[list[Node]] = []
+    end = len(nodes)
+    while end:
+        blocks.insert(0, nodes[end - 1 - nodes[end - 1].encloses : end])
+        end -= len(blocks[0])
+    sources = [{value for node in block for value in node.inputs} for block in blocks]
+    readers = Counter(value for values in sources for value in values)
+    pictures = {nodes[0].inputs[0]}
+    maps: dict[str, Value] = {}
+    for block, values in zip(blocks, sources, strict=True):
+        last, shape = block[-1], block[-1].output.shape
+        if len(shape) != 3 or math.prod(shape[:2]) == 1 or pictures.isdisjoint(values):
+            continue
+        pictures.add(last.output)
+        combines = maps and len(last.inputs) > 1 and not last.encloses
+        if combines or any(node.layer.convolves for node in block):
+            maps[last.path] = last.output
+        elif shape == last.site.shape and readers[last.site.input] == 1:
+            maps |= {path: last.output for path in maps if maps[path] is last.site.input}
+    return maps
 
 
 class GradCam:
@@ -46,17 +54,16 @@ class GradCam:
     def __init__(self, model: Model, backend: Backend, layer: str | None = None) -> None:
         self._model, self._backend = model, backend
         spec = model.spec
-        self._operators = without_link(spec.network, spec.objective.link)
-        ends = feature_maps(self._operators)
-        if not ends:
+        self._nodes = without_link(spec.network, spec.objective.link)
+        maps = feature_maps(self._nodes)
+        if not maps:
             raise InputError("Grad-CAM needs a network that convolves pictures; this one does not")
-        shapes = {name: self._operators[end - 1].output_shape for name, end in ends.items()}
-        fine = [name for name in ends if max(shapes[name][:2]) >= COARSEST_DEFAULT_SIDE]
-        self.layer = layer or (fine or list(ends))[-1]
-        if self.layer not in ends:
-            choices = listing(list(reversed(ends)), 12)
+        fine = [name for name in maps if max(maps[name].shape[:2]) >= COARSEST_DEFAULT_SIDE]
+        self.layer = layer or (fine or list(maps))[-1]
+        if self.layer not in maps:
+            choices = listing(list(reversed(maps)), 12)
             raise InputError(f"found {layer}; use one that convolves: {choices}", place="--layer")
-        self.shape, self._cut = shapes[self.layer], ends[self.layer]
+        self._map, self.shape = maps[self.layer], maps[self.layer].shape
         self._runners: dict[str, Runner] = {}
 
     def heat(self, sample: Array, output: int) -> Array:
@@ -81,10 +88,9 @@ class GradCam:
     def _build(self, dtype: str) -> Program:
         """Prediction, and a backward pass from the scores to the map that touches no weight."""
         builder = Builder(self._model.spec.network, Feed(1, dtype), "predict", fused=False)
-        before, after = self._operators[: self._cut], self._operators[self._cut :]
-        features = builder.emitter.chain(before, builder.batch(), passes_back=False).output
+        scores = builder.tape.forward(self._nodes, builder.batch(), watched=self._map)
+        features = builder.tape.buffers[self._map]
         builder.expose("map", features)
-        scores = builder.emitter.chain(after, features, passes_back=True)
-        direction = builder.port("direction", Buffer(scores.output.size, lifetime="program"))
-        builder.expose("slope", scores.backward(direction), backward=True)
+        direction = builder.port("direction", Buffer(scores.size, lifetime="program"))
+        builder.expose("slope", builder.tape.backward(scores, direction)[features], backward=True)
         return builder.finish()

@@ -1,1 +1,1 @@
-"""From a list of layers to an operator chain, a parameter map and programs."""
+"""From a list of layers to a graph of values, a parameter map and programs."""

@@ -16,12 +16,12 @@ Their ports:
 import math
 from dataclasses import dataclass
 
+from cnnctl.network.graph import Node, Value
 from cnnctl.network.layers.activations import Activation, Softmax
 from cnnctl.network.layers.geometry import make_window
 from cnnctl.network.network import Network
 from cnnctl.network.objective import Objective, without_link
-from cnnctl.network.operator import Operator, Site, Traced
-from cnnctl.network.scope import Emitter, Mode
+from cnnctl.network.tape import Mode, Tape, pool_first
 from cnnctl.program.buffers import REAL, Buffer
 from cnnctl.program.fusion import fuse
 from cnnctl.program.primitives import AUGMENTATION_SIZE, Augment, Gather, Loss, Pointwise
@@ -49,10 +49,10 @@ def build_training(
     builder = Builder(network, feed, "train", seed, fused)
     builder.port("gradients", Buffer.persistent(network.parameters.trainable_size))
     batch = builder.batch()
-    traced = builder.forward(batch, objective, keep_logits=True)
-    gradient = Buffer(traced.output.size)
-    builder.loss(traced.output, batch, objective, gradient)
-    traced.backward(gradient)
+    scores = builder.forward(batch, objective, keep_logits=True)
+    gradient = Buffer(scores.size)
+    builder.loss(scores, batch, objective, gradient)
+    builder.tape.backward(scores, gradient)
     return builder.finish()
 
 
@@ -62,16 +62,16 @@ def build_evaluation(
     """Predictions with their losses."""
     builder = Builder(network, feed, "predict", fused=fused)
     batch = builder.batch()
-    builder.loss(builder.forward(batch, objective, keep_logits=True).output, batch, objective)
+    builder.loss(builder.forward(batch, objective, keep_logits=True), batch, objective)
     return builder.finish()
 
 
 def build_prediction(
     network: Network, feed: Feed, objective: Objective | None, fused: bool = True
 ) -> Program:
-    """Predictions alone; without an objective, the output of the last operator as it is."""
+    """Predictions alone; without an objective, the output of the last node as it is."""
     builder = Builder(network, feed, "predict", fused=fused)
-    output = builder.forward(builder.batch(), objective, keep_logits=False).output
+    output = builder.forward(builder.batch(), objective, keep_logits=False)
     builder.expose("outputs", output)
     return builder.finish()
 
@@ -89,11 +89,9 @@ class Builder:
     def __init__(
         self, network: Network, feed: Feed, mode: Mode, seed: int = 0, fused: bool = True
     ) -> None:
-        self.network, self.feed = network, feed
+        self.network, self.feed, self.fused = network, feed, fused
         self.program = Program(feed.capacity)
-        self.emitter = Emitter(
-            self.program, network.parameters, network.state, mode, network.is_frozen, seed, fused
-        )
+        self.tape = Tape(self.program, network.parameters, network.state, mode, seed)
         self.port("parameters", Buffer.persistent(network.parameters.size))
         self.port("state", Buffer.persistent(network.state.size))
         self.indices = self.port("indices", Buffer(1, "int32", lifetime="program"))
@@ -115,7 +113,7 @@ class Builder:
             mean=self.port("mean", Buffer.persistent(channels, "float64")),
             scale=self.port("scale", Buffer.persistent(channels, "float64")),
         )
-        self.emitter.append("prepare", gather, BATCH)
+        self.tape.append("prepare", gather, BATCH)
         if not self.feed.augmented:
             return batch
         augment = Augment(
@@ -126,25 +124,26 @@ class Builder:
             window=make_window(shape[:-1], shape[:-1], (), ()),
             channels=channels,
         )
-        self.emitter.append("prepare", augment, BATCH)
+        self.tape.append("prepare", augment, BATCH)
         return augment.output
 
-    def forward(self, batch: Buffer, objective: Objective | None, keep_logits: bool) -> Traced:
+    def forward(self, batch: Buffer, objective: Objective | None, keep_logits: bool) -> Buffer:
         """The network. With `keep_logits`, a cross entropy gets raw scores, as it needs."""
-        operators = self.network.operators
-        if objective and objective.link:
-            operators = without_link(self.network, objective.link)
-            if not (keep_logits and objective.loss.endswith("cross_entropy")):
-                operators = [*operators, self._link(objective)]
-        return self.emitter.chain(operators, batch, passes_back=False)
+        nodes = without_link(self.network, objective.link if objective else None)
+        scores = self.tape.forward(pool_first(nodes) if self.fused else nodes, batch)
+        if not objective or not objective.link:
+            return scores
+        if keep_logits and objective.loss.endswith("cross_entropy"):
+            return scores
+        return self.tape.forward([self._link(objective)], scores)
 
-    def _link(self, objective: Objective) -> Operator:
+    def _link(self, objective: Objective) -> Node:
+        """Over all the scores of a sample, whatever their shape."""
         layer = (
             Softmax(type="softmax") if objective.link == "softmax" else Activation(type="sigmoid")
         )
-        shape = (math.prod(self.network.output_shape),)
-        last = self.network.operators[-1].site
-        return Operator(layer, Site(last.path, last.place, shape), shape)
+        last = self.network.nodes[-1]
+        return Node(layer, last.site, (Value((last.output.size,)),), Value((last.output.size,)))
 
     def expose(self, name: str, source: Buffer, backward: bool = False) -> None:
         """Copy a buffer to a port; fusion usually makes its producer write there directly."""
@@ -163,7 +162,7 @@ class Builder:
             dtype = "float32" if target.dtype == REAL else target.dtype
             pool = self.port("targets", Buffer(target.size, dtype, False, "caller"))
             gather = Gather(samples=pool, indices=self.indices, output=target, channels=1)
-            self.emitter.append("prepare", gather, BATCH)
+            self.tape.append("prepare", gather, BATCH)
         weight = Buffer.persistent(scores.size)
         loss = Loss(
             kind=objective.loss,
@@ -178,9 +177,9 @@ class Builder:
             smoothing=objective.smoothing,
             delta=objective.delta,
         )
-        self.emitter.append("forward", loss, LOSS)
+        self.tape.append("forward", loss, LOSS)
 
     def finish(self) -> Program:
-        if self.emitter.fused:
+        if self.fused:
             fuse(self.program)
         return self.program

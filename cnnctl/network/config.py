@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from cnnctl.core.strict import StrictModel
+from cnnctl.network.graph import Size
 from cnnctl.network.layers.blocks import AnyLayer
 from cnnctl.network.layers.linear import Dense
-from cnnctl.network.operator import Size
 
 PRETRAINED_DEFAULTS = {"freeze": True, "freeze_batch_norm": True, "layers": [{"type": "dense"}]}
 

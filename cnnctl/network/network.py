@@ -1,10 +1,12 @@
-"""A network: a chain of operators over one flat parameter vector."""
+"""A network: a graph of nodes over one flat parameter vector."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from cnnctl.core.arrays import Array, Shape
-from cnnctl.network.operator import Layer, Operator, Site, place_chain, walk
+from cnnctl.network.graph import Node, place_layers
+from cnnctl.network.layer import Layer
 from cnnctl.network.parameters import ParameterMap, Treatment
 
 
@@ -16,30 +18,41 @@ class Weights(NamedTuple):
 
 
 class Network:
-    def __init__(self, operators: Sequence[Operator], rate_scales: Sequence[float] = ()) -> None:
-        """`rate_scales` multiply the learning rate of the config's first layers; 0 freezes one."""
-        self.operators = list(operators)
-        self.rate_scales = tuple(rate_scales)
-        self.input_shape = operators[0].site.shape
-        self.output_shape = operators[-1].output_shape
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        """Each node follows those that it reads. The first reads the input; the last is output."""
+        self.nodes = list(nodes)
+        self.input_shape, self.output_shape = nodes[0].inputs[0].shape, nodes[-1].output.shape
         entries = [
-            (
-                f"{operator.path}.{name}",
-                parameter,
-                Treatment(self.is_frozen(operator), self.rate_scale(operator), parameter.decays),
-            )
-            for operator in walk(operators)
-            for name, parameter in operator.parameters.items()
+            (f"{node.path}.{name}", array, Treatment(node.is_frozen, node.rate_scale, array.decays))
+            for node in nodes
+            for name, array in node.parameters.items()
         ]
         self.parameters = ParameterMap(entry for entry in entries if not entry[1].is_state)
         self.state = ParameterMap(entry for entry in entries if entry[1].is_state)
 
-    def rate_scale(self, operator: Operator) -> float:
-        index = int(operator.path.split(".")[1])
-        return self.rate_scales[index] if index < len(self.rate_scales) else 1.0
+    def listed(self) -> list[Node]:
+        """The nodes as the config lists them, with a block before what it holds."""
+        order = {node: (index - node.encloses, -index) for index, node in enumerate(self.nodes)}
+        return sorted(self.nodes, key=order.__getitem__)
 
-    def is_frozen(self, operator: Operator) -> bool:
-        return self.rate_scale(operator) == 0
+    def split_frozen(self) -> "tuple[Network, Network] | None":
+        """The parts before and after the last single value that training never changes.
+
+        None unless the network starts with frozen layers that end in such a value.
+        """
+        last_read = {value: index for index, node in enumerate(self.nodes) for value in node.inputs}
+        cut, reach = 0, last_read[self.nodes[0].inputs[0]]
+        for index, node in enumerate(self.nodes[:-1]):
+            # A layer with nothing to learn may come along, unless that leaves more to store.
+            grows = node.output.size > sum(value.size for value in node.inputs)
+            if not node.is_frozen and (node.parameters or node.layer.is_random or grows):
+                break
+            if reach <= index:
+                cut = index + 1
+            reach = max(reach, last_read[node.output])
+        if not cut or not self.nodes[0].is_frozen:
+            return None
+        return Network(self.nodes[:cut]), Network(self.nodes[cut:])
 
     def initialize(self, seed: int) -> Weights:
         return Weights(self.parameters.initialize(seed), self.state.initialize(seed))
@@ -54,8 +67,17 @@ class Network:
 
 
 def build_network(
-    layers: Sequence[Layer], input_shape: Shape, rate_scales: Sequence[float] = ()
+    layers: Sequence[Layer],
+    input_shape: Shape,
+    rate_scales: Sequence[float] = (),
+    places: Sequence[str] = (),
 ) -> Network:
-    """Place the layers, refusing any that does not fit its input."""
-    site = Site("layers", "network.layers", tuple(input_shape))
-    return Network(place_chain(layers, site), rate_scales)
+    """Place the layers, refusing any that does not fit its input.
+
+    The first layers may have `rate_scales`, of which 0 freezes one, and `places` of their own in
+    messages, which then count the others from 0.
+    """
+    own = [f"network.layers[{index}]" for index in range(len(layers) - len(places))]
+    nodes = place_layers(layers, tuple(input_shape), [*places, *own])
+    scales = dict(enumerate(rate_scales))
+    return Network([replace(node, rate_scale=scales.get(node.site.index, 1.0)) for node in nodes])

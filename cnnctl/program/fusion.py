@@ -1,15 +1,48 @@
 """Merges neighbouring primitives, so that a map crosses the memory bus once instead of twice.
 
-Layers emit plain primitives and know nothing of this; the same rules serve both passes.
+Layers emit plain primitives and know nothing of this; the same rules serve both passes. A rule
+lists all that the two may have set, so a field that it has never heard of keeps them apart.
 """
 
 from collections import Counter
-from dataclasses import replace
-from typing import Any
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
 
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Convolve, MaxPool, Pointwise, Primitive, Producer, Sums
 from cnnctl.program.program import Program
+
+WIRING = {"layers", "input", "output", "channels"}
+EPILOGUE = {field.name for field in fields(Producer)} - WIRING
+ACTIVATION = {"activation", "slope", "saved"}
+SUMS = {"total", "covariance", "partner"}
+AFFINE = {"scale", "shift"}
+CONVOLUTION = {"window", "input_channels", "filters", "groups", "weight", "bias"}
+
+
+class Rule(NamedTuple):
+    """One of two neighbours, the keeper, takes over the work of the other."""
+
+    first: type[Producer]
+    second: type[Producer | Sums]
+    takes: set[str]
+    """All that the other may have set."""
+    allows: set[str]
+    """All that the keeper may have set; of just any `Producer`, in its epilogue."""
+    needs: set[str]
+    """What the other must have set."""
+    per_channel: bool = True
+    """Whether the two must agree on the channels."""
+    second_keeps: bool = False
+
+
+RULES = (
+    Rule(Producer, Sums, takes=SUMS, allows={"addend", *ACTIVATION}, needs={"total"}),
+    Rule(Producer, Pointwise, takes=ACTIVATION, allows={"addend"}, needs=set(), per_channel=False),
+    Rule(Producer, Pointwise, takes={"addend"}, allows=set(), needs={"addend"}, per_channel=False),
+    Rule(Convolve, Pointwise, takes=AFFINE, allows=CONVOLUTION, needs=AFFINE),
+    Rule(Pointwise, MaxPool, AFFINE, allows={"window", "choices"}, needs=AFFINE, second_keeps=True),
+)
 
 
 def fuse(program: Program) -> None:
@@ -18,38 +51,35 @@ def fuse(program: Program) -> None:
     for section, primitives in program.sections.items():
         fused: list[Primitive] = []
         for primitive in primitives:
-            if fused and (merged := _merge(fused[-1], primitive, uses)):
+            merges = (_merge(rule, fused[-1], primitive, uses) for rule in RULES)
+            if fused and (merged := next(filter(None, merges), None)):
                 fused[-1] = merged
             else:
                 fused.append(primitive)
         program.sections[section] = fused
 
 
-def _merge(first: Primitive, second: Primitive, uses: Counter[Buffer]) -> Primitive | None:
-    if not isinstance(first, Producer) or not isinstance(second, Producer | Sums):
+def _merge(
+    rule: Rule, first: Primitive, second: Primitive, uses: Counter[Buffer]
+) -> Primitive | None:
+    if not isinstance(first, rule.first) or not isinstance(second, rule.second):
         return None
-    if second.input is not first.output or first.total:
+    if second.input is not first.output or (rule.per_channel and first.channels != second.channels):
         return None
-    if isinstance(second, Sums):
-        if first.channels != second.channels:
+    keeper, other = (second, first) if rule.second_keeps else (first, second)
+    kept = _settings(keeper) & EPILOGUE if rule.first is Producer else _settings(keeper)
+    if not (kept <= rule.allows and rule.needs <= _settings(other) <= rule.takes):
+        return None
+    taken: dict[str, Any] = {name: getattr(other, name) for name in rule.takes}
+    if isinstance(second, Producer):
+        # The buffer between the two goes, so nothing else may need it.
+        if uses[first.output] > 2:
             return None
-        return _absorb(first, second, "total", "covariance", "partner")
-    # What follows removes the buffer between the two, so nothing else may need it.
-    if uses[first.output] > 2 or first.activation != "identity":
-        return None
-    if isinstance(second, Pointwise) and not second.scale:
-        if not second.addend:
-            return _absorb(first, second, "output", "activation", "slope", "saved")
-        return None if first.addend else _absorb(first, second, "output", "addend")
-    if first.addend or first.channels != second.channels:
-        return None
-    if isinstance(first, Convolve) and not first.scale and isinstance(second, Pointwise):
-        return _absorb(first, second, "output", "scale", "shift")
-    if isinstance(first, Pointwise) and first.shift and isinstance(second, MaxPool):
-        return _absorb(second, first, "input", "scale", "shift")
-    return None
-
-
-def _absorb(keeper: Primitive, other: Primitive, *fields: str) -> Primitive:
-    taken: dict[str, Any] = {name: getattr(other, name) for name in fields}
+        taken |= {"input": first.input, "output": second.output}
     return replace(keeper, layers=tuple(dict.fromkeys(keeper.layers + other.layers)), **taken)
+
+
+def _settings(primitive: Primitive) -> set[str]:
+    """The fields that are not at their defaults."""
+    changed = (each for each in fields(primitive) if getattr(primitive, each.name) != each.default)
+    return {each.name for each in changed} - WIRING

@@ -14,21 +14,11 @@ from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.evaluation.threshold import RecallThreshold
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Network, build_network
-from cnnctl.network.objective import check_output, closing_operator
+from cnnctl.network.objective import check_output, closing_node
 from cnnctl.network.pretrained.backbone import Backbone, open_backbone, with_backbone_rate
 from cnnctl.training.config import DEFAULT_EPOCHS, MAX_STEPS
 from cnnctl.training.plan import Plan
 
-REACH = {
-    "relu": (0, math.inf),
-    "relu6": (0, 6),
-    "sigmoid": (0, 1),
-    "softmax": (0, 1),
-    "tanh": (-1, 1),
-    "gelu": (-0.17, math.inf),
-    "silu": (-0.279, math.inf),
-}
-"""The values that an activation can give."""
 REACH_SLACK = 1e-5
 
 
@@ -114,8 +104,8 @@ def build_spec(config: Config, preprocessing: Preprocessing) -> ModelSpec:
 
 def _check_reach(network: Network, dataset: Dataset) -> None:
     """Refuse a last activation that cannot give the values that it must learn."""
-    last = closing_operator(network.operators)
-    if last.layer.type not in REACH:
+    last = closing_node(network.nodes)
+    if last.layer.output_range is None:
         return
     if (targets := dataset.train.targets) is None:
         low, high = dataset.preprocessing.normalized_range
@@ -123,7 +113,7 @@ def _check_reach(network: Network, dataset: Dataset) -> None:
     else:
         low, high = float(targets.min()), float(targets.max())
         what, remedy = "standardised targets", "remove it"
-    least, most = REACH[last.layer.type]
+    least, most = last.layer.output_range
     if low < least - REACH_SLACK or high > most + REACH_SLACK:
         raise last.site.error(
             f"{last.layer.type} gives values from {least:g} to {most:g}, so it cannot reach the "

@@ -1,6 +1,6 @@
 """The weights that a new run starts from: random, pretrained, or an earlier model's."""
 
-from itertools import accumulate
+from itertools import accumulate, dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +15,9 @@ from cnnctl.data.tables.column import Column
 from cnnctl.model.archive import read_archive
 from cnnctl.model.file import checked_weights, model_path, read_meta
 from cnnctl.model.spec import ModelSpec
+from cnnctl.network.layers.activations import Dropout
+from cnnctl.network.layers.linear import Dense
 from cnnctl.network.network import Weights
-from cnnctl.network.operator import walk
 
 
 def starting_weights(spec: ModelSpec, seed: int, reporter: Reporter) -> Weights:
@@ -63,9 +64,10 @@ def _by_column_name(
     had, has = ([column.name for column in form.columns] for form in (old, spec.preprocessing))
     if differing := [name for name in had + has if name not in had or name not in has]:
         raise InputError(f"its table and this one differ in the columns {listing(differing)}")
-    first = next(each for each in spec.network.operators if each.layer.type != "dropout")
-    name = f"{first.path}.weight"
-    is_plain = first.layer.type == "dense" and len(first.site.shape) == 1
+    first, *later = dropwhile(lambda node: isinstance(node.layer, Dropout), spec.network.nodes)
+    name, made = f"{first.path}.weight", {node.output for node in (first, *later)}
+    is_only_reader = all(made.issuperset(node.inputs) for node in later)
+    is_plain = isinstance(first.layer, Dense) and len(first.site.shape) == 1 and is_only_reader
     if not is_plain or not spec.task.has_targets or len(arrays.get(name, ())) != len(before):
         raise InputError(
             f"was trained on {listing(before)}, in that order, but now has {listing(now)}"
@@ -92,7 +94,7 @@ def _earlier_places(before: list[Column], now: list[Column]) -> list[int]:
 
 def _head(spec: ModelSpec, arrays: dict[str, Array]) -> dict[str, Array]:
     """The arrays of the last layer that has a weight."""
-    last = [each for each in walk(spec.network.operators) if "weight" in each.parameters][-1]
+    last = [node for node in spec.network.nodes if "weight" in node.parameters][-1]
     return {f"{last.path}.{name}": arrays[f"{last.path}.{name}"] for name in last.parameters}
 
 

@@ -46,7 +46,7 @@ def spec_without_data(config: Config) -> ModelSpec:
     network = backbone.network(layers) if backbone else build_network(layers.layers, shape)
     outputs = 0 if not task.has_targets else math.prod(network.output_shape)
     if outputs > MOST_CLASSES:
-        raise network.operators[-1].site.error(
+        raise network.nodes[-1].site.error(
             f"the network ends in {counted(outputs, 'value')}, past the limit of {MOST_CLASSES:,} "
             "classes or targets; end it with a dense layer"
         )

@@ -5,8 +5,8 @@ from cnnctl.core.randomness import permutation, stream_key
 from cnnctl.core.ranks import Ranks
 from cnnctl.model.runner import Runner
 from cnnctl.network.builder import Feed, build_calibration
+from cnnctl.network.graph import Node
 from cnnctl.network.network import Network, Weights
-from cnnctl.network.operator import Operator, walk
 from cnnctl.program.program import Step
 from cnnctl.training.plan import Plan
 from cnnctl.training.stepper import average_state
@@ -16,10 +16,9 @@ SETTLING_STEPS = 100
 BATCHES = 16
 
 
-def learning_norms(network: Network) -> list[Operator]:
+def learning_norms(network: Network) -> list[Node]:
     """The batch norms whose statistics move in training."""
-    norms = [each for each in walk(network.operators) if each.layer.type == "batch_norm"]
-    return [norm for norm in norms if not network.is_frozen(norm)]
+    return [node for node in network.nodes if node.has_statistics and not node.is_frozen]
 
 
 def recalibrate(weights: Weights, plan: Plan, backend: Backend, ranks: Ranks) -> Weights:

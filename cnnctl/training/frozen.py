@@ -23,34 +23,23 @@ BATCH_BUDGET = 128_000_000
 TIMED_SAMPLES = 4
 
 
-def reusable_operators(plan: Plan) -> int:
-    """How many of the first operators need to see each sample only once."""
-    network = plan.spec.network
+def reusable_split(plan: Plan) -> tuple[Network, Network] | None:
+    """The layers that need to see each sample only once, if there are any, and the rest."""
+    split = plan.spec.network.split_frozen()
     # An autoencoder's loss needs the samples themselves.
-    if plan.augmenter or plan.train.targets is None or not network.is_frozen(network.operators[0]):
-        return 0
-    count, first = next(
-        (index, operator)
-        for index, operator in enumerate(network.operators)
-        if not network.is_frozen(operator) and operator.layer.type != "global_mean_pool"
-    )
+    if not split or plan.augmenter or plan.train.targets is None:
+        return None
     samples = len(plan.train) + sum(map(len, plan.held_out.values()))
-    return count if fits_in_memory(samples, first.site.shape, FEATURE_TYPE) else 0
+    return split if fits_in_memory(samples, split[0].output_shape, FEATURE_TYPE) else None
 
 
-def seconds_per_sample(plan: Plan, backend: Backend) -> float:
-    """What those operators take. Their weights are left at 0, which takes no less time."""
-    runner = _backbone_runner(plan, _split(plan)[0], backend, TIMED_SAMPLES)
+def seconds_per_sample(plan: Plan, backbone: Network, backend: Backend) -> float:
+    """What the first part takes. Its weights are left at 0, which takes no less time."""
+    runner = _backbone_runner(plan, backbone, backend, TIMED_SAMPLES)
     step = Step(runner.program.capacity)
     runner.executable.refresh()
     runner.feed(plan.train)(slice(step.rows))
     return min(timeit.repeat(lambda: runner.run(step), number=1, repeat=2)) / step.rows
-
-
-def _split(plan: Plan) -> tuple[Network, Network]:
-    network, cut = plan.spec.network, reusable_operators(plan)
-    kind, operators, scales = type(network), network.operators, network.rate_scales
-    return kind(operators[:cut], scales), kind(operators[cut:], scales)
 
 
 def _backbone_runner(plan: Plan, backbone: Network, backend: Backend, most: int) -> Runner:
@@ -65,10 +54,10 @@ class Head:
     def __init__(self, plan: Plan, weights: Weights, backend: Backend, reporter: Reporter) -> None:
         self.plan, self._whole = plan, plan.spec
         self._fixed: dict[str, Array] = {}
-        if not reusable_operators(plan):
+        if not (split := reusable_split(plan)):
             return
         self._fixed = plan.spec.network.name_arrays(weights)
-        backbone, head = _split(plan)
+        backbone, head = split
         runner = _backbone_runner(plan, backbone, backend, ENOUGH_ROWS)
         runner.load(backbone.flatten(self._fixed))
         parts, shape = {"train": plan.train} | plan.held_out, head.input_shape

@@ -7,9 +7,13 @@ import pytest
 from PIL import Image
 
 from cnnctl.backends.select import select_backend
+from cnnctl.config.whole import Config
 from cnnctl.model.file import load_model
 from cnnctl.model.grad_cam import GradCam
+from cnnctl.model.spec import Model
 from cnnctl.reporting.heat import overlay
+from cnnctl.runs.without_data import spec_without_data
+from tests.cases import gated_u_net
 from tests.engine import conv, layer
 from tests.project import MLP, pictures
 
@@ -62,12 +66,34 @@ def test_it_equals_grad_cam_in_pytorch(project):
     model, sample = load_model(Path("run")), scene(np.random.default_rng(1), {"red": (3, 9)})
     module = TorchTwin(model.spec.network, model.weights).module.eval()
     pixels = torch.from_numpy(model.spec.preprocessing.normalize(sample)).permute(2, 0, 1)
-    features = module[:6](pixels[None])
-    scores = module[6:](features)[0]
+    features = torch.nn.Sequential(*module.steps[:6])(pixels[None])
+    scores = torch.nn.Sequential(*module.steps[6:])(features)[0]
     (gradient,) = torch.autograd.grad(scores[2] - scores.mean(), features)
     expected = (features * gradient.mean((2, 3), keepdim=True)).sum(1).relu()[0].detach().numpy()
     found = GradCam(model, select_backend()).heat(sample, 2)
     np.testing.assert_allclose(found, expected / expected.max(), atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "step"), [(None, 11), ("layers.0", 1), ("layers.7", 7)])
+def test_a_map_with_several_readers_gets_the_gradient_of_all(name, step):
+    torch = pytest.importorskip("torch")
+    from benchmarks.torch_model import TorchTwin
+
+    network = {"input": [SIDE, SIDE, 3], "layers": gated_u_net(4)}
+    spec = spec_without_data(Config.model_validate({"network": network}))
+    model, sample = Model(spec, spec.network.initialize(0)), scene(np.random.default_rng(1), {})
+    module, seen = TorchTwin(spec.network, model.weights).module, []
+    module.steps[step].register_forward_hook(lambda *each: seen.append(each[-1]))
+    scores = module(torch.from_numpy(spec.preprocessing.normalize(sample)).permute(2, 0, 1)[None])[
+        0
+    ]
+    grad_cam = GradCam(model, select_backend(), name)
+    for output in range(3):
+        (slope,) = torch.autograd.grad(scores[output] - scores.mean(), seen, retain_graph=True)
+        heat = (seen[0] * slope.mean((2, 3), keepdim=True)).sum(1).relu()[0].detach().numpy()
+        np.testing.assert_allclose(
+            grad_cam.heat(sample, output), heat / (heat.max() or 1), atol=1e-3
+        )
 
 
 def test_a_named_class_is_shown_on_the_upright_original(project):

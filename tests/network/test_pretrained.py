@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,18 +10,18 @@ from safetensors.numpy import load_file, save_file
 import cnnctl
 from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.backends.select import select_backend
+from cnnctl.model.file import load_model
 from cnnctl.network.config import NetworkConfig
-from cnnctl.network.operator import Site, place_chain
+from cnnctl.network.network import Network
 from cnnctl.network.pretrained import files
 from cnnctl.network.pretrained.architectures import FAMILIES
 from cnnctl.network.pretrained.backbone import (
-    FixedNormNetwork,
     obtain_backbone,
     open_backbone,
     with_backbone_rate,
 )
 from cnnctl.training import frozen
-from tests.engine import Case, assert_close, conv, dense
+from tests.engine import Case, assert_close, conv, dense, layer
 from tests.pretrained import DEVIATION, MEAN, write_timm_folder
 from tests.project import arrays, assert_same_run, log, meta, pictures
 
@@ -123,9 +124,8 @@ def test_the_backbones_default_rate_is_gentle_but_never_lowered_twice(rate, scal
 def test_convolutions_learn_through_a_fixed_norm_that_is_folded_into_them():
     normed = {"padding": 1, "batch_norm": True, "activation": "relu"}
     case = Case((12, 12, 3), [conv(32, 3, **normed), conv(32, 3, **normed), dense(2)])
-    site = Site("layers", files.PLACE, case.shape)
-    layers = NetworkConfig.model_validate({"layers": case.layers}).layers
-    case.network = FixedNormNetwork(place_chain(layers, site))
+    nodes = case.network.nodes
+    case.network = Network([replace(each, rate_scale=1 - each.has_statistics) for each in nodes])
     exact = case.run(ReferenceBackend("float64"), case.training(fused=False)).read("gradients")
     assert_close(case.run(select_backend(), case.training()).read("gradients"), exact)
     assert not any("batch_norm" in name for name in case.network.parameters.views(exact))
@@ -176,6 +176,26 @@ def test_a_head_that_works_on_maps_gets_the_map(photos):
     choices = ["--set", f"network.layers={json.dumps(head)}", "--set", "network.input=[64,96,3]"]
     layers = photos.json("summary", "net.json", *choices)["layers"]
     assert [layer["output"] for layer in layers[-3:]] == [[2, 3, 1280], [2, 3, 2], [2]]
+
+
+def test_a_head_names_its_own_outputs_and_runs_its_fixed_start_once(photos):
+    head = [
+        layer("max_pool", size=1, name="map"),
+        layer("global_mean_pool", name="mean"),
+        layer("multiply", reads="map", others=["mean"]),
+        layer("global_mean_pool"),
+        layer("concat", others=["mean"]),
+        dense(4, name="hidden"),
+        layer("add", others=["hidden"]),
+        layer("dense"),
+    ]
+    choice = f"network.layers={json.dumps(head)}"
+    photos.train(choice)
+    nodes = load_model(Path("run")).spec.network.nodes
+    frozen_nodes = [replace(node, rate_scale=node.site.index >= 32) for node in nodes]
+    assert Network(frozen_nodes).split_frozen()[1].nodes[0].path == "layers.37"
+    message = photos.refusal("summary", "net.json", "--set", choice.replace('"map"', '"x"', 1))
+    assert "network.layers[2].from" in message
 
 
 @pytest.mark.parametrize(

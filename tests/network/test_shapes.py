@@ -3,6 +3,7 @@
 import pytest
 
 from cnnctl.core.errors import InputError
+from cnnctl.network.config import NetworkConfig
 from cnnctl.network.objective import check_output
 from tests.engine import conv, dense, layer, make_network
 
@@ -33,6 +34,46 @@ def test_arrays_are_named_by_their_place():
     assert arrays["layers.1.weight"].shape == (100, 3)
 
 
+def twice(*layers, **fields):
+    return layer("repeat", times=2, layers=list(layers), **fields)
+
+
+NAMED = conv(4, 1, name="a")
+
+
+def test_a_name_in_a_repeat_means_its_latest_copy():
+    block = twice(conv(4, 1, name="b"), layer("add", others=["a", "b"]), name="c")
+    nodes = make_network((5, 6, 4), [NAMED, block, layer("concat", others=["b", "c"])]).nodes
+    numbers = {node.output: number for number, node in enumerate(nodes)}
+    reads = [[numbers[value] for value in node.inputs] for node in nodes[1:]]
+    assert reads == [[0], [1, 0, 1], [2], [3, 0, 3], [4, 3, 4]]
+
+
+def test_a_block_is_listed_before_what_it_holds():
+    inner = layer("residual", layers=[conv(4, 1)])
+    block = layer("residual", layers=[inner], shortcut=[conv(4, 1)], activation="relu")
+    paths = [node.path for node in make_network((5, 6, 4), [block]).listed()]
+    ends = ["", ".layers.0", ".layers.0.layers.0", ".shortcut.0", ".activation"]
+    assert paths == [f"layers.0{end}" for end in ends]
+
+
+@pytest.mark.parametrize(("frozen", "cut"), [(0, None), (1, 1), (2, 1), (3, 4), (5, 6)])
+def test_the_frozen_part_ends_in_a_single_value(frozen, cut):
+    layers = [NAMED, conv(4, 1), conv(4, 1), layer("add", others=["a"]), conv(4, 1)]
+    layers += [layer("global_mean_pool"), layer("dropout"), dense(2)]
+    split = make_network((5, 6, 4), layers, [0] * frozen).split_frozen()
+    assert (split and len(split[0].nodes)) == cut
+
+
+def test_layers_are_written_as_they_were_read():
+    layers = [NAMED, layer("residual", layers=[layer("add", reads="a", others=["a"])])]
+    config = NetworkConfig.model_validate({"layers": layers})
+    written = config.model_dump(mode="json")
+    assert NetworkConfig.model_validate(written) == config
+    assert written["layers"][1]["layers"] == layers[1]["layers"]
+    assert not {"name", "from"} & set(written["layers"][1])
+
+
 def repeated(depth, times):
     return (
         layer("repeat", times=times, layers=[repeated(depth - 1, times)])
@@ -56,6 +97,17 @@ def repeated(depth, times):
         ([conv(2, 1, stride=2**20, padding=2**20)], r"layers\[0\].padding: .*limit"),
         ([conv(2, 3, dilation=2**20, padding="same")], r"layers\[0\].padding: .*limit"),
         ([layer("mean_pool", size=2**20, padding="same")], r"layers\[0\].padding: .*limit"),
+        ([conv(2, 1, name="a"), conv(2, 1, reads="b")], r'\[1\].from: .*unknown name "b".*of a'),
+        ([layer("add", others=["a"]), conv(4, 1, name="a")], r"\[0\].with\[0\]: .*a later one"),
+        ([conv(4, 1, name="a", reads="a")], r"\[0\].from: .*this layer's output"),
+        ([twice(conv(4, 1, reads="a"), conv(4, 1, name="a"))], r"layers\[0\].from: .*later"),
+        ([NAMED, twice(NAMED)], r"\[1\].layers\[0\].name: .*as in network.layers\[0\];"),
+        ([NAMED, conv(3, 1), layer("add", others=["a"])], r"with\[0\]: .*6, 4\].*6, 3\]"),
+        ([NAMED, dense(3), layer("multiply", others=["a"])], r"\[2\].with\[0\]: .*flat"),
+        ([NAMED, conv(4, 3), layer("concat", others=["a"])], r"\[2\].with\[0\]: .*channels"),
+        ([NAMED, dense(4), layer("concat", others=["a"])], r"\[2\].with\[0\]: .*channels"),
+        ([NAMED, dense(2, activation="relu"), dense(2, reads="a")], r"\[1\]: nothing reads"),
+        ([NAMED, twice(conv(4, 1, reads="a"))], r"\[1\].layers\[0\]: nothing reads"),
         ([repeated(5, 2000)], "limit of 2,000 layers"),
         ([repeated(12, 1)], "limit of 8 deep"),
     ],

@@ -9,7 +9,6 @@ from cnnctl.core.arrays import Shape
 from cnnctl.core.version import VERSION
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.model.onnx.graph import Graph
-from cnnctl.model.onnx.layers import add_chain
 from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.objective import without_link
 
@@ -29,10 +28,10 @@ def to_onnx(model: Model) -> ModelProto:
     spec, graph = model.spec, Graph()
     network = spec.network
     source = graph.channels_first(_normalize(graph, spec.preprocessing), network.input_shape)
-    operators = without_link(network, spec.objective.link)
-    scores = add_chain(graph, operators, network.name_arrays(model.weights), source)
+    nodes = without_link(network, spec.objective.link)
+    scores = graph.add_nodes(nodes, network.name_arrays(model.weights), source)
     graph.scope = OUTPUT
-    shape = _finish(graph, spec, graph.flatten(scores, operators[-1].output_shape))
+    shape = _finish(graph, spec, graph.flatten(scores, network.output_shape))
     graph.nodes[-1].output[0] = OUTPUT
     kind = helper.np_dtype_to_tensor_dtype(input_dtype(spec.preprocessing))
     inputs = [helper.make_tensor_value_info(INPUT, kind, [BATCH, *network.input_shape])]

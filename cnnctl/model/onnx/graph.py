@@ -1,13 +1,15 @@
 """An ONNX graph in the making, in which maps have their channels first."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from cnnctl.core.arrays import Shape
+from cnnctl.core.arrays import Array, Shape
+from cnnctl.network.graph import Node, Value
 
 
 class Graph:
@@ -19,6 +21,22 @@ class Graph:
         self.scope = ""
         """What names start with: the path of the layer being written."""
         self._uses: Counter[str] = Counter()
+        self._arrays: Mapping[str, Array] = {}
+        self._names: dict[Value, str] = {}
+
+    def add_nodes(self, nodes: Sequence[Node], arrays: Mapping[str, Array], source: str) -> str:
+        """A network's nodes, each in the form that its layer gives."""
+        self._arrays, self._names = arrays, {nodes[0].inputs[0]: source}
+        for node in nodes:
+            self.scope = node.path
+            self._names[node.output] = node.layer.to_onnx(self, node, self.name_of(node.inputs[0]))
+        return self.name_of(nodes[-1].output)
+
+    def arrays(self, node: Node) -> dict[str, Array]:
+        return {name: self._arrays[f"{node.path}.{name}"] for name in node.parameters}
+
+    def name_of(self, value: Value) -> str:
+        return self._names[value]
 
     def add(self, kind: str, *inputs: str, **attributes: Any) -> str:
         name = self._name(kind)

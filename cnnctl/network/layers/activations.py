@@ -1,33 +1,37 @@
 """Layers without parameters that keep their input's shape."""
 
-from dataclasses import replace
+import math
 from typing import Literal
 
 from pydantic import Field
 
 from cnnctl.core.randomness import stream_key
-from cnnctl.network.operator import Layer, Operator, Site, Traced
-from cnnctl.network.scope import Scope
+from cnnctl.network.graph import Node, Site, Value
+from cnnctl.network.layer import Layer, OnnxBuilder, Range
+from cnnctl.network.tape import Scope, same_again
 from cnnctl.program import primitives
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Pointwise
 
 ActivationName = Literal["relu", "leaky_relu", "relu6", "sigmoid", "tanh", "gelu", "silu"]
+RANGES = {
+    "relu": (0, math.inf),
+    "relu6": (0, 6),
+    "sigmoid": (0, 1),
+    "tanh": (-1, 1),
+    "gelu": (-0.17, math.inf),
+    "silu": (-0.279, math.inf),
+}
 
 
-def _activate(scope: Scope, source: Buffer, name: ActivationName, slope: float = 0.0) -> Traced:
-    output, result = scope.new_output(), scope.new_input_gradient()
+def _activate(scope: Scope, source: Buffer, name: ActivationName, slope: float = 0.0) -> Buffer:
+    output = scope.new_output()
     forward = Pointwise(
-        input=source, output=output, channels=scope.input_channels, activation=name, slope=slope
+        input=source, output=output, channels=scope.channels, activation=name, slope=slope
     )
     scope.forward(forward)
-
-    def backward(gradient: Buffer) -> Buffer:
-        saved = source if name in ("gelu", "silu") else output
-        scope.backward(replace(forward, input=gradient, output=result, saved=saved))
-        return result
-
-    return Traced(output, backward)
+    saved = source if name in ("gelu", "silu") else output
+    return scope.record(output, same_again(forward, saved=saved), source)
 
 
 class Activation(Layer):
@@ -36,8 +40,30 @@ class Activation(Layer):
     type: Literal["relu", "relu6", "sigmoid", "tanh", "gelu", "silu"]
     """The function. `relu6` is `relu` capped at 6; `gelu` is the exact form."""
 
-    def emit(self, scope: Scope, source: Buffer) -> Traced:
+    @property
+    def output_range(self) -> Range:
+        return RANGES[self.type]
+
+    @property
+    def clips(self) -> bool:
+        return self.type in ("relu", "relu6")
+
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
         return _activate(scope, source, self.type)
+
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        add, constant = graph.add, graph.constant
+        match self.type:
+            case "relu6":
+                return add("Clip", source, constant("low", 0), constant("high", 6))
+            case "silu":
+                return add("Mul", source, add("Sigmoid", source))
+            case "gelu":
+                # Written out, since ONNX's own Gelu needs a far newer runtime.
+                error = add("Erf", add("Div", source, constant("root_two", math.sqrt(2))))
+                doubled = add("Mul", source, add("Add", error, constant("one", 1)))
+                return add("Mul", doubled, constant("half", 0.5))
+        return add(self.type.title(), source)
 
 
 class LeakyRelu(Layer):
@@ -48,17 +74,19 @@ class LeakyRelu(Layer):
     slope: float = Field(default=0.01, ge=0, le=1)
     """The factor on negative values."""
 
-    def emit(self, scope: Scope, source: Buffer) -> Traced:
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
         return _activate(scope, source, self.type, self.slope)
 
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        return graph.add("LeakyRelu", source, alpha=float(self.slope))
 
-def then_activate(operators: list[Operator], site: Site, name: ActivationName | None) -> None:
-    """Append the operator that the shorthand `"activation": name` stands for."""
-    if name:
-        layer = LeakyRelu(type=name) if name == "leaky_relu" else Activation(type=name)
-        operators += layer.place(
-            replace(site.inside("activation"), shape=operators[0].output_shape)
-        )
+
+def then_activate(site: Site, value: Value, name: ActivationName | None) -> Value:
+    """Add the node that the shorthand `"activation": name` stands for."""
+    if not name:
+        return value
+    layer = LeakyRelu(type=name) if name == "leaky_relu" else Activation(type=name)
+    return layer.place(site.inside("activation", value))
 
 
 class Softmax(Layer):
@@ -67,16 +95,18 @@ class Softmax(Layer):
     type: Literal["softmax"]
     """The kind of layer."""
 
-    def emit(self, scope: Scope, source: Buffer) -> Traced:
-        output, result = scope.new_output(), scope.new_input_gradient()
-        forward = primitives.Softmax(input=source, output=output, channels=scope.input_channels)
+    @property
+    def output_range(self) -> Range:
+        return 0, 1
+
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        output = scope.new_output()
+        forward = primitives.Softmax(input=source, output=output, channels=scope.channels)
         scope.forward(forward)
+        return scope.record(output, same_again(forward, saved=output), source)
 
-        def backward(gradient: Buffer) -> Buffer:
-            scope.backward(replace(forward, input=gradient, output=result, saved=output))
-            return result
-
-        return Traced(output, backward)
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        return graph.add("Softmax", source, axis=1)
 
 
 class Dropout(Layer):
@@ -87,18 +117,17 @@ class Dropout(Layer):
     rate: float = Field(default=0.5, ge=0, lt=1)
     """The share of values that are zeroed."""
 
-    def emit(self, scope: Scope, source: Buffer) -> Traced:
-        if not scope.trains or self.rate == 0:
-            return Traced(source, lambda gradient: gradient)
-        output, result = scope.new_output(), scope.new_input_gradient()
-        key = stream_key(scope.emitter.seed, scope.operator.path)
+    keeps_range = is_random = True
+
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        if scope.mode != "train" or self.rate == 0:
+            return source
+        output, key = scope.new_output(), stream_key(scope.seed, scope.node.path)
         forward = primitives.Dropout(
-            input=source, output=output, channels=scope.input_channels, rate=self.rate, key=key
+            input=source, output=output, channels=scope.channels, rate=self.rate, key=key
         )
         scope.forward(forward)
+        return scope.record(output, same_again(forward), source)
 
-        def backward(gradient: Buffer) -> Buffer:
-            scope.backward(replace(forward, input=gradient, output=result))
-            return result
-
-        return Traced(output, backward)
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        return source

@@ -3,11 +3,19 @@
 from dataclasses import replace
 from typing import Literal
 
-from cnnctl.network.operator import Layer, Operator, Site, Traced
+from cnnctl.network.graph import Node, Site, Value
+from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.parameters import Parameter
-from cnnctl.network.scope import Scope
+from cnnctl.network.tape import Scope, same_again
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import NormBack, NormCoefficients, Pointwise, Sums
+from cnnctl.program.primitives import (
+    NORM_EPSILON,
+    NormBack,
+    NormCoefficients,
+    Pointwise,
+    Primitive,
+    Sums,
+)
 
 MOMENTUM = 0.1
 
@@ -18,7 +26,7 @@ class BatchNorm(Layer):
     type: Literal["batch_norm"]
     """The kind of layer."""
 
-    def place(self, site: Site) -> list[Operator]:
+    def place(self, site: Site) -> Value:
         shape = site.shape[-1:]
         parameters = {
             "weight": Parameter(shape, start=1),
@@ -26,23 +34,23 @@ class BatchNorm(Layer):
             "running_mean": Parameter(shape, is_state=True),
             "running_var": Parameter(shape, start=1, is_state=True),
         }
-        return [Operator(self, site, site.shape, parameters)]
+        return site.add(self, site.shape, parameters)
 
-    def emit(self, scope: Scope, source: Buffer) -> Traced:
-        channels = scope.input_channels
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        channels, arrays = scope.channels, scope.arrays
         scale, shift = Buffer.persistent(channels), Buffer.persistent(channels)
         if scope.mode == "predict":
             scale, shift = replace(scale, constant=True), replace(shift, constant=True)
         coefficients = NormCoefficients(
             channels=channels,
             pixels=source.size // channels,
-            weight=scope.parameter("weight"),
-            bias=scope.parameter("bias"),
-            running_mean=scope.parameter("running_mean"),
-            running_var=scope.parameter("running_var"),
+            weight=arrays["weight"],
+            bias=arrays["bias"],
+            running_mean=arrays["running_mean"],
+            running_var=arrays["running_var"],
             scale=scale,
             shift=shift,
-            momentum=MOMENTUM if scope.trains else 0.0,
+            momentum=MOMENTUM if scope.mode == "train" else 0.0,
         )
         total, covariance = Buffer.persistent(channels), Buffer.persistent(channels)
         if scope.mode == "predict":
@@ -50,34 +58,33 @@ class BatchNorm(Layer):
         else:
             scope.forward(Sums(input=source, channels=channels, total=total, covariance=covariance))
             scope.forward(replace(coefficients, total=total, covariance=covariance))
-        output, result = scope.new_output(), scope.new_input_gradient()
+        output = scope.new_output()
         forward = Pointwise(
             input=source, output=output, channels=channels, scale=scale, shift=shift
         )
         scope.forward(forward)
+        if scope.mode == "predict":
+            return scope.record(output, same_again(forward, shift=None), source)
 
-        def backward_fixed(gradient: Buffer) -> Buffer:
-            scope.backward(replace(forward, input=gradient, output=result, shift=None))
-            return result
-
-        def backward(gradient: Buffer) -> Buffer:
-            bias_gradient, product = scope.gradient("bias"), Buffer.persistent(channels)
-            sums = Sums(input=gradient, channels=channels, total=bias_gradient)
-            scope.backward(replace(sums, partner=source, covariance=product))
-            scope.backward(
-                NormBack(
-                    input=gradient,
-                    output=result,
-                    channels=channels,
-                    source=source,
-                    source_total=total,
-                    source_covariance=covariance,
-                    input_total=bias_gradient,
-                    input_covariance=product,
-                    weight=scope.parameter("weight"),
-                    weight_gradient=scope.gradient("weight"),
-                )
+        def rule(gradient: Buffer, result: Buffer, weight: Buffer, bias: Buffer) -> list[Primitive]:
+            product = Buffer.persistent(channels)
+            sums = Sums(input=gradient, channels=channels, total=bias)
+            back = NormBack(
+                input=gradient,
+                output=result,
+                channels=channels,
+                source=source,
+                source_total=total,
+                source_covariance=covariance,
+                input_total=bias,
+                input_covariance=product,
+                weight=arrays["weight"],
+                weight_gradient=weight,
             )
-            return result
+            return [replace(sums, partner=source, covariance=product), back]
 
-        return Traced(output, backward if scope.trains else backward_fixed)
+        return scope.record(output, rule, source, arrays["weight"], arrays["bias"])
+
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        constants = [graph.constant(*each) for each in graph.arrays(node).items()]
+        return graph.add("BatchNormalization", source, *constants, epsilon=NORM_EPSILON)

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from cnnctl.core.arrays import format_shape
+from cnnctl.network.graph import MAX_NODES, Node, Site, Value
+from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.activations import (
     Activation,
     ActivationName,
@@ -14,12 +16,11 @@ from cnnctl.network.layers.activations import (
     then_activate,
 )
 from cnnctl.network.layers.batch_norm import BatchNorm
+from cnnctl.network.layers.combining import Concat, Elementwise, add
 from cnnctl.network.layers.linear import Conv, Dense
-from cnnctl.network.layers.resampling import GlobalMeanPool, Pool, Reshape, Upsample
-from cnnctl.network.operator import MAX_OPERATORS, Layer, Operator, Site, Traced, place_chain
-from cnnctl.network.scope import Scope
+from cnnctl.network.layers.resampling import GlobalMeanPool, Pooling, Reshape, Upsample
+from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import Pointwise
 
 
 class Residual(Layer):
@@ -34,43 +35,31 @@ class Residual(Layer):
     activation: ActivationName | None = None
     """Short for this activation after the sum."""
 
-    def place(self, site: Site) -> list[Operator]:
-        main = place_chain(self.layers, site.inside("layers"))
-        shortcut = place_chain(self.shortcut or [], site.inside("shortcut"))
-        shape, other = main[-1].output_shape, shortcut[-1].output_shape if shortcut else site.shape
+    @property
+    def needs_map(self) -> bool:
+        return self.layers[0].needs_map
+
+    def names(self) -> list[str]:
+        inner = [*self.layers, *(self.shortcut or [])]
+        return super().names() + [name for layer in inner for name in layer.names()]
+
+    def place(self, site: Site) -> Value:
+        main = site.inside("layers").chain(self.layers)
+        shortcut = site.inside("shortcut").chain(self.shortcut or [])
+        shape, other = main.shape, shortcut.shape
         if shape != other:
             raise site.error(
                 f"its layers give {format_shape(shape)} but its shortcut gives "
                 f"{format_shape(other)}; pad the layers to keep the size, or make the shortcut "
                 "a conv with kernel 1 and their filters and stride"
             )
-        operators = [Operator(self, site, shape, branches=(tuple(main), tuple(shortcut)))]
-        then_activate(operators, site, self.activation)
-        return operators
+        return then_activate(site, site.add(self, shape, inputs=(main, shortcut)), self.activation)
 
-    def emit(self, scope: Scope, source: Buffer) -> Traced:
-        # In both passes the main branch comes last, so that the sum fuses into its last primitive.
-        shortcut, main = (
-            scope.emitter.chain(branch, source, scope.passes_back)
-            for branch in reversed(scope.operator.branches)
-        )
-        output, result = scope.new_output(), scope.new_input_gradient()
-        channels = scope.operator.output_shape[-1]
-        scope.forward(
-            Pointwise(input=main.output, addend=shortcut.output, output=output, channels=channels)
-        )
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        return add(scope, *scope.inputs)
 
-        def backward(gradient: Buffer) -> Buffer:
-            addend, along = shortcut.backward(gradient), main.backward(gradient)
-            if scope.passes_back:
-                scope.backward(
-                    Pointwise(
-                        input=along, addend=addend, output=result, channels=scope.input_channels
-                    )
-                )
-            return result
-
-        return Traced(output, backward)
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        return graph.add("Add", *map(graph.name_of, node.inputs))
 
 
 class Repeat(Layer):
@@ -78,24 +67,33 @@ class Repeat(Layer):
 
     type: Literal["repeat"]
     """The kind of layer."""
-    times: int = Field(ge=1, le=MAX_OPERATORS)
+    times: int = Field(ge=1, le=MAX_NODES)
     """How many copies."""
     layers: list["AnyLayer"] = Field(min_length=1)
     """The layers to repeat."""
 
-    def place(self, site: Site) -> list[Operator]:
-        return place_chain(self.layers, site.inside("layers"), self.times)
+    @property
+    def needs_map(self) -> bool:
+        return self.layers[0].needs_map
+
+    def names(self) -> list[str]:
+        return super().names() + [name for layer in self.layers for name in layer.names()]
+
+    def place(self, site: Site) -> Value:
+        return site.inside("layers").chain(self.layers, self.times)
 
 
 AnyLayer = Annotated[
     Activation
     | BatchNorm
+    | Concat
     | Conv
     | Dense
     | Dropout
+    | Elementwise
     | GlobalMeanPool
     | LeakyRelu
-    | Pool
+    | Pooling
     | Repeat
     | Reshape
     | Residual

@@ -1,12 +1,12 @@
 """From the sizes in a config to a window over a signal or an image."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from cnnctl.core.arrays import Shape, format_shape
-from cnnctl.network.operator import MAX_SIZE, MAX_VALUES, Site, Size
+from cnnctl.network.graph import MAX_SIZE, MAX_VALUES, Site, Size
 from cnnctl.program.window import Window
 
 Sizes = Size | Annotated[list[Size], Field(min_length=1, max_length=2)]
@@ -53,6 +53,11 @@ def make_window(
     return Window(*sizes, *pair(padding, 0), *pair(dilation))
 
 
+def whole_window(shape: Shape) -> Window:
+    """One window over all the places of a map."""
+    return make_window(shape[:-1], (), shape[:-1], shape[:-1])
+
+
 def slide(
     site: Site, key: str, kernel: Sizes, stride: Sizes, padding: Padding, dilation: Sizes = 1
 ) -> tuple[Window, Shape]:
@@ -86,3 +91,19 @@ def slide(
         )
     window = make_window(inputs, tuple(outputs), sizes, strides, tuple(margins), dilations)
     return window, tuple(outputs)
+
+
+def onnx_window(window: Window, axes: int) -> dict[str, Any]:
+    """A window's attributes. ONNX wants the padding of the far sides too."""
+    height = (window.output_height - 1) * window.stride_y + 1 - window.input_height
+    width = (window.output_width - 1) * window.stride_x + 1 - window.input_width
+    height += (window.kernel_height - 1) * window.dilation_y
+    width += (window.kernel_width - 1) * window.dilation_x
+    near = [window.pad_top, window.pad_left]
+    # As much as on the near side gives the same outputs, and suits runtimes that need symmetry.
+    far = [max(near[0], height - near[0]), max(near[1], width - near[1])]
+    return {
+        "kernel_shape": [window.kernel_height, window.kernel_width][-axes:],
+        "strides": [window.stride_y, window.stride_x][-axes:],
+        "pads": near[-axes:] + far[-axes:],
+    }

@@ -1,18 +1,18 @@
 """Convolutions and dense layers, which run on the same three primitives."""
 
 import math
-from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import model_validator
 
 from cnnctl.core.arrays import Shape
+from cnnctl.network.graph import Node, Site, Size, Value
+from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.activations import ActivationName, then_activate
 from cnnctl.network.layers.batch_norm import BatchNorm
-from cnnctl.network.layers.geometry import Padding, Sizes, slide
-from cnnctl.network.operator import Layer, Operator, Site, Size, Traced
+from cnnctl.network.layers.geometry import Padding, Sizes, onnx_window, slide
 from cnnctl.network.parameters import Parameter
-from cnnctl.network.scope import Scope
+from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Convolution, Convolve, ConvolveBack, Sums, WeightGradient
 from cnnctl.program.window import Window
@@ -28,6 +28,8 @@ class Linear(Layer):
     activation: ActivationName | None = None
     """Short for this activation after the layer and its batch norm."""
 
+    keeps_places_apart = False
+
     @model_validator(mode="before")
     @classmethod
     def _no_bias_before_norm(cls, fields: Any) -> Any:
@@ -39,49 +41,43 @@ class Linear(Layer):
         """The layer as a convolution, the shape of its weight, and that of its output."""
         raise NotImplementedError
 
-    def place(self, site: Site) -> list[Operator]:
+    def place(self, site: Site) -> Value:
         convolution, weight_shape, shape = self.geometry(site)
         fan_in = math.prod(weight_shape[:-1])
         # LeCun's rule: an output starts with the variance of the inputs.
         parameters = {"weight": Parameter(weight_shape, spread=math.sqrt(3 / fan_in), decays=True)}
         if self.bias:
             parameters["bias"] = Parameter(shape[-1:], spread=math.sqrt(1 / fan_in))
-        operators = [Operator(self, site, shape, parameters, convolution.flops())]
+        value = site.add(self, shape, parameters, convolution.flops())
         if self.batch_norm:
-            after = replace(site.inside("batch_norm"), shape=shape)
-            operators += BatchNorm(type="batch_norm").place(after)
-        then_activate(operators, site, self.activation)
-        return operators
+            value = BatchNorm(type="batch_norm").place(site.inside("batch_norm", value))
+        return then_activate(site, value, self.activation)
 
-    def emit(self, scope: Scope, source: Buffer) -> Traced:
-        convolution = self.geometry(scope.operator.site)[0]
-        shared, filters = vars(convolution), convolution.filters
-        output, result = scope.new_output(), scope.new_input_gradient()
-        weight, bias = scope.parameter("weight"), scope.parameter("bias") if self.bias else None
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        convolution = self.geometry(scope.node.site)[0]
+        shared, filters, output = vars(convolution), convolution.filters, scope.new_output()
+        weight, bias = scope.arrays["weight"], scope.arrays.get("bias")
         scope.forward(
             Convolve(
                 input=source, output=output, channels=filters, weight=weight, bias=bias, **shared
             )
         )
 
-        def backward(gradient: Buffer) -> Buffer:
-            if scope.trains and self.bias:
-                scope.backward(Sums(input=gradient, channels=filters, total=scope.gradient("bias")))
-            if scope.trains:
-                target = scope.gradient("weight")
-                scope.backward(
-                    WeightGradient(input=source, gradient=gradient, output=target, **shared)
-                )
-            if scope.passes_back:
-                channels = convolution.input_channels
-                scope.backward(
-                    ConvolveBack(
-                        input=gradient, output=result, channels=channels, weight=weight, **shared
-                    )
-                )
-            return result
+        def to_source(gradient: Buffer, result: Buffer) -> ConvolveBack:
+            channels = convolution.input_channels
+            return ConvolveBack(
+                input=gradient, output=result, channels=channels, weight=weight, **shared
+            )
 
-        return Traced(output, backward)
+        def to_weight(gradient: Buffer, result: Buffer) -> WeightGradient:
+            return WeightGradient(input=source, gradient=gradient, output=result, **shared)
+
+        def to_bias(gradient: Buffer, result: Buffer) -> Sums:
+            return Sums(input=gradient, channels=filters, total=result)
+
+        scope.record(output, to_source, source)
+        scope.record(output, to_weight, weight)
+        return scope.record(output, to_bias, bias) if bias else output
 
 
 class Conv(Linear):
@@ -102,6 +98,12 @@ class Conv(Linear):
     groups: Size = 1
     """Splits the channels into groups that do not mix; as many as channels is depthwise."""
 
+    convolves = True
+
+    @property
+    def needs_map(self) -> bool:
+        return True
+
     def geometry(self, site: Site) -> tuple[Convolution, Shape, Shape]:
         window, outputs = slide(
             site, "kernel", self.kernel, self.stride, self.padding, self.dilation
@@ -118,6 +120,16 @@ class Conv(Linear):
         )
         weight = (window.kernel_height, window.kernel_width, channels // self.groups, self.filters)
         return convolution, weight, (*outputs, self.filters)
+
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        window, axes = self.geometry(node.site)[0].window, len(node.site.shape) - 1
+        arrays = graph.arrays(node)
+        weight = arrays["weight"].transpose(3, 2, 0, 1)
+        arrays["weight"] = weight if axes == 2 else weight[:, :, 0]
+        constants = [graph.constant(*each) for each in arrays.items()]
+        dilations = [window.dilation_y, window.dilation_x][-axes:]
+        geometry = onnx_window(window, axes) | {"dilations": dilations}
+        return graph.add("Conv", source, *constants, group=self.groups, **geometry)
 
 
 class Dense(Linear):
@@ -137,3 +149,7 @@ class Dense(Linear):
         inputs = math.prod(site.shape)
         convolution = Convolution(window=Window(), input_channels=inputs, filters=self.units)
         return convolution, (inputs, self.units), (self.units,)
+
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        constants = [graph.constant(*each) for each in graph.arrays(node).items()]
+        return graph.add("Gemm", graph.flatten(source, node.site.shape), *constants)

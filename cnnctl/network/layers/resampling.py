@@ -1,21 +1,25 @@
 """Layers that change the shape of a map and have no parameters."""
 
 import math
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from cnnctl.core.arrays import Shape, format_shape
+from cnnctl.network.graph import Node, Site, Size, Value
+from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.geometry import (
     Padding,
     Sizes,
     make_window,
+    onnx_window,
     per_axis,
     slide,
     spatial_shape,
+    whole_window,
 )
-from cnnctl.network.operator import Layer, Operator, Site, Size, Traced
-from cnnctl.network.scope import Scope
+from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import MaxPool, Spread, SumPool
 from cnnctl.program.window import Window
@@ -27,24 +31,29 @@ def _emit_pair(
     kinds: tuple[type[SumPool | Spread], type[SumPool | Spread]],
     window: Window,
     factor: float,
-) -> Traced:
+) -> Buffer:
     """Summing and spreading are each other's gradient; `kinds` says which comes first."""
-    output, result = scope.new_output(), scope.new_input_gradient()
-    channels = scope.input_channels
-    scope.forward(
-        kinds[0](input=source, output=output, channels=channels, window=window, factor=factor)
-    )
 
-    def backward(gradient: Buffer) -> Buffer:
-        scope.backward(
-            kinds[1](input=gradient, output=result, channels=channels, window=window, factor=factor)
-        )
-        return result
+    def run(kind: type[SumPool | Spread], values: Buffer, output: Buffer) -> SumPool | Spread:
+        channels = scope.channels
+        return kind(input=values, output=output, channels=channels, window=window, factor=factor)
 
-    return Traced(output, backward)
+    output = scope.new_output()
+    scope.forward(run(kinds[0], source, output))
+    return scope.record(output, partial(run, kinds[1]), source)
 
 
-class Pool(Layer):
+class Resampling(Layer):
+    """Makes the places of a map fewer or more."""
+
+    keeps_range = True
+
+    @property
+    def needs_map(self) -> bool:
+        return True
+
+
+class Pooling(Resampling):
     """The maximum or the mean of each window. The output's size rounds down."""
 
     type: Literal["max_pool", "mean_pool"]
@@ -56,6 +65,12 @@ class Pool(Layer):
     padding: Padding = 0
     """Added on each side, or "same". A maximum ignores it; a mean counts it as zeros."""
 
+    keeps_places_apart = False
+
+    @property
+    def takes_maximum(self) -> bool:
+        return self.type == "max_pool"
+
     def geometry(self, site: Site) -> tuple[Window, Shape]:
         window, outputs = slide(site, "size", self.size, self.stride or self.size, self.padding)
         if window.pad_top >= window.kernel_height or window.pad_left >= window.kernel_width:
@@ -64,47 +79,54 @@ class Pool(Layer):
             )
         return window, (*outputs, site.shape[-1])
 
-    def place(self, site: Site) -> list[Operator]:
-        return [Operator(self, site, self.geometry(site)[1])]
+    def place(self, site: Site) -> Value:
+        return site.add(self, self.geometry(site)[1])
 
-    def emit(self, scope: Scope, source: Buffer) -> Traced:
-        window, channels = self.geometry(scope.operator.site)[0], scope.input_channels
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        window, channels = self.geometry(scope.node.site)[0], scope.channels
         if self.type == "mean_pool":
             return _emit_pair(scope, source, (SumPool, Spread), window, 1 / window.taps)
-        output, result = scope.new_output(), scope.new_input_gradient()
-        choices = Buffer(output.size, "int32") if scope.passes_back else None
+        output = scope.new_output()
+        choices = scope.memo(Buffer(output.size, "int32"))
         scope.forward(
             MaxPool(input=source, output=output, channels=channels, window=window, choices=choices)
         )
 
-        def backward(gradient: Buffer) -> Buffer:
-            scope.backward(
-                Spread(
-                    input=gradient, output=result, channels=channels, window=window, choices=choices
-                )
+        def rule(gradient: Buffer, result: Buffer) -> Spread:
+            return Spread(
+                input=gradient, output=result, channels=channels, window=window, choices=choices
             )
-            return result
 
-        return Traced(output, backward)
+        return scope.record(output, rule, source)
+
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        geometry = onnx_window(self.geometry(node.site)[0], len(node.site.shape) - 1)
+        if self.type == "max_pool":
+            return graph.add("MaxPool", source, **geometry)
+        return graph.add("AveragePool", source, count_include_pad=1, **geometry)
 
 
-class GlobalMeanPool(Layer):
+class GlobalMeanPool(Resampling):
     """The mean of each channel over the whole signal or image."""
 
     type: Literal["global_mean_pool"]
     """The kind of layer."""
 
-    def place(self, site: Site) -> list[Operator]:
-        spatial_shape(site)
-        return [Operator(self, site, site.shape[-1:])]
+    keeps_places_apart = False
 
-    def emit(self, scope: Scope, source: Buffer) -> Traced:
-        inputs = spatial_shape(scope.operator.site)
-        window = make_window(inputs, (), inputs, inputs)
+    def place(self, site: Site) -> Value:
+        spatial_shape(site)
+        return site.add(self, site.shape[-1:])
+
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        window = whole_window(scope.node.site.shape)
         return _emit_pair(scope, source, (SumPool, Spread), window, 1 / window.taps)
 
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        return graph.add("Flatten", graph.add("GlobalAveragePool", source))
 
-class Upsample(Layer):
+
+class Upsample(Resampling):
     """Enlarges a signal or an image by repeating each value."""
 
     type: Literal["upsample"]
@@ -112,16 +134,20 @@ class Upsample(Layer):
     size: Sizes = 2
     """The factor: one number, or one per axis."""
 
-    def place(self, site: Site) -> list[Operator]:
+    def place(self, site: Site) -> Value:
         factors = (*per_axis(site, self.size, "size"), 1)
         shape = tuple(size * factor for size, factor in zip(site.shape, factors, strict=True))
-        return [Operator(self, site, shape)]
+        return site.add(self, shape)
 
-    def emit(self, scope: Scope, source: Buffer) -> Traced:
-        site = scope.operator.site
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        site = scope.node.site
         factors = per_axis(site, self.size, "size")
-        window = make_window(scope.operator.output_shape[:-1], site.shape[:-1], factors, factors)
+        window = make_window(scope.node.output.shape[:-1], site.shape[:-1], factors, factors)
         return _emit_pair(scope, source, (Spread, SumPool), window, 1.0)
+
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        scales = graph.constant("scales", [1, 1, *per_axis(node.site, self.size, "size")])
+        return graph.add("Resize", source, "", scales, mode="nearest")
 
 
 class Reshape(Layer):
@@ -132,14 +158,20 @@ class Reshape(Layer):
     shape: Annotated[list[Size], Field(min_length=1, max_length=3)]
     """[features], [length, channels] or [height, width, channels]."""
 
-    def place(self, site: Site) -> list[Operator]:
+    keeps_range = True
+
+    def place(self, site: Site) -> Value:
         if math.prod(self.shape) != math.prod(site.shape):
             raise site.error(
                 f"{self.shape} holds {math.prod(self.shape)} values, but its input of "
                 f"{format_shape(site.shape)} holds {math.prod(site.shape)}",
                 "shape",
             )
-        return [Operator(self, site, tuple(self.shape))]
+        return site.add(self, tuple(self.shape))
 
-    def emit(self, scope: Scope, source: Buffer) -> Traced:
-        return Traced(source, lambda gradient: gradient)
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        return source
+
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        reshaped = graph.reshape(graph.channels_last(source, node.site.shape), node.output.shape)
+        return graph.channels_first(reshaped, node.output.shape)

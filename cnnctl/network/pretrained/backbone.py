@@ -1,7 +1,7 @@
 """A pretrained backbone, and the network that it makes with a new head."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,22 +13,10 @@ from cnnctl.network.config import NetworkConfig
 from cnnctl.network.layers.blocks import AnyLayer
 from cnnctl.network.layers.resampling import GlobalMeanPool
 from cnnctl.network.network import Network, Weights, build_network
-from cnnctl.network.operator import Operator, Site
 from cnnctl.network.pretrained import files
 from cnnctl.network.pretrained.architectures import FAMILIES, Architecture
 
 GENTLE_RATE, GENTLE_SGD_RATE = 1e-4, 1e-3
-HEAD = "network.layers"
-TAKE_MAPS = ("conv", "max_pool", "mean_pool", "global_mean_pool", "upsample")
-"""A head with one of these gets the backbone's last map; any other gets each channel's mean."""
-
-
-class FixedNormNetwork(Network):
-    """Its backbone's batch norms never learn: a few photos make worse statistics than ImageNet."""
-
-    def rate_scale(self, operator: Operator) -> float:
-        is_fixed = operator.layer.type == "batch_norm" and not operator.site.place.startswith(HEAD)
-        return 0.0 if is_fixed else super().rate_scale(operator)
 
 
 @dataclass(frozen=True)
@@ -49,7 +37,8 @@ class Backbone:
         """All layers of the network, as its model file lists them."""
         fields = [piece.fields for piece in self.architecture.pieces]
         layers = NetworkConfig.model_validate({"layers": fields}).layers
-        if not any(layer.type in TAKE_MAPS for layer in head):
+        # A head that works on maps gets the last one; any other gets each channel's mean.
+        if not any(layer.needs_map for layer in head):
             layers.append(GlobalMeanPool(type="global_mean_pool"))
         return [*layers, *head]
 
@@ -68,17 +57,13 @@ class Backbone:
         """The backbone and the head. Messages still count the head's layers from 0."""
         layers, frozen = self.layers(config.layers), self._frozen_layers(config.freeze)
         count = len(layers) - len(config.layers)
-        places = [files.PLACE] * count
-        places += [f"{HEAD}[{index}]" for index in range(len(config.layers))]
-        operators: list[Operator] = []
-        shape = self.sized(config)
-        for index, (layer, place) in enumerate(zip(layers, places, strict=True)):
-            operators += layer.place(Site(f"layers.{index}", place, shape))
-            shape = operators[-1].output_shape
-        build_network(layers, self.sized(config))  # as loading will, with its limits on the whole
         scale = config.trunk_rate_scale or 1.0
-        kind = FixedNormNetwork if config.freeze_batch_norm else Network
-        return kind(operators, [0.0 if index < frozen else scale for index in range(count)])
+        scales = [0.0 if index < frozen else scale for index in range(count)]
+        nodes = build_network(layers, self.sized(config), scales, [files.PLACE] * count).nodes
+        # A few photos make worse statistics than ImageNet.
+        norms = {node for node in nodes if node.has_statistics and node.site.index < count}
+        fixed = norms if config.freeze_batch_norm else set()
+        return Network([replace(node, rate_scale=0.0) if node in fixed else node for node in nodes])
 
     def _frozen_layers(self, freeze: bool | int | str | None) -> int:
         stages = self.architecture.stages
@@ -99,7 +84,8 @@ class Backbone:
         """The pretrained weights, and random ones for the head."""
         if not Path(self.name).is_absolute() and not files.find_here(self.name, files.WEIGHTS):
             notice(f"Downloading {self.name} from Hugging Face; later runs find it in the cache.")
-        head = Network([each for each in network.operators if each.site.place.startswith(HEAD)])
+        count = len(self.architecture.pieces)
+        head = Network([node for node in network.nodes if node.site.index >= count])
         return network.flatten(head.name_arrays(head.initialize(seed)) | self.arrays(network))
 
     def arrays(self, network: Network, original_head: bool = False) -> dict[str, Array]:
@@ -111,7 +97,7 @@ class Backbone:
         }
         head = {name: f"{self.architecture.classifier}.{name}" for name in ("weight", "bias")}
         if original_head:
-            last = network.operators[-1].path
+            last = network.nodes[-1].path
             sources |= {f"{last}.{ours}": theirs for ours, theirs in head.items()}
         path = files.find(self.name, files.WEIGHTS)
         tensors = files.read_tensors(path)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.network.operator import Size
+from cnnctl.network.graph import Size
 from cnnctl.network.pretrained.architectures import FAMILIES, SUPPORTED
 
 CARD, WEIGHTS = "config.json", "model.safetensors"

@@ -14,7 +14,6 @@ from cnnctl.core.files import replace_atomically
 from cnnctl.core.version import VERSION
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Network
-from cnnctl.network.operator import Operator, walk
 from cnnctl.reporting.headline import run_headline
 from cnnctl.reporting.report import charts
 from cnnctl.reporting.report.samples import galleries
@@ -112,24 +111,19 @@ def _contents(run: Run) -> dict[str, Any]:
     }
 
 
-def _parameters(operator: Operator) -> int:
-    return sum(array.size for array in operator.parameters.values() if not array.is_state)
-
-
 def _layers(network: Network) -> list[LayerRow]:
     """A row for each layer of the config, with all that it holds."""
-    rows = []
-    for index, group in groupby(network.operators, lambda each: each.path.split(".")[1]):
-        operators = list(group)
-        within = list(walk(operators))
+    rows, outputs = [], {node.site.index: node.output for node in network.nodes}
+    for index, group in groupby(network.listed(), lambda node: node.site.index):
+        nodes = list(group)
         row = LayerRow(
             name=f"layers.{index}",
-            kinds=", ".join(dict.fromkeys(each.layer.type for each in within)),
-            output=list(operators[-1].output_shape),
-            parameters=sum(map(_parameters, within)),
-            learning=sum(_parameters(each) for each in within if not network.is_frozen(each)),
-            flops=sum(each.flops for each in within),
-            rate_scale=network.rate_scale(operators[0]),
+            kinds=", ".join(dict.fromkeys(node.layer.type for node in nodes)),
+            output=list(outputs[index].shape),
+            parameters=sum(node.parameter_count for node in nodes),
+            learning=sum(node.parameter_count for node in nodes if not node.is_frozen),
+            flops=sum(node.flops for node in nodes),
+            rate_scale=nodes[0].rate_scale,
         )
         rows.append(row)
     return rows

@@ -1,0 +1,193 @@
+"""The graph: a layer is a piece of the config, and a node is a layer placed between values."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from cnnctl.core.arrays import Shape, format_shape
+from cnnctl.core.errors import InputError
+from cnnctl.core.text import listing
+from cnnctl.network.parameters import Parameter
+
+if TYPE_CHECKING:
+    from cnnctl.network.layer import Layer
+
+MAX_NODES = 2000
+MAX_NESTING = 8
+MAX_SIZE = 2**20
+MAX_VALUES = 2**28
+"""In one sample's map, and in one array of weights."""
+
+Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A symbolic tensor of real numbers. Each program's tape knows if it needs a gradient."""
+
+    shape: Shape
+    """Of one sample."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    layer: "Layer"
+    site: "Site"
+    inputs: tuple[Value, ...]
+    output: Value
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+    flops: int = 0
+    """Of the forward pass of one sample; only convolutions and dense layers count."""
+    encloses: int = 0
+    """How many of the nodes just before it make up the block that it ends."""
+    rate_scale: float = 1.0
+    """Multiplies the learning rate."""
+
+    @property
+    def path(self) -> str:
+        return self.site.path
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.rate_scale == 0
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(each.size for each in self.parameters.values() if not each.is_state)
+
+    @property
+    def has_statistics(self) -> bool:
+        return any(each.is_state for each in self.parameters.values())
+
+
+@dataclass
+class Draft:
+    """A graph in the making."""
+
+    declared: set[str]
+    """All the names in the config, also those still to come."""
+    nodes: list[Node] = field(default_factory=list)
+    named: dict[str, tuple[Value, str]] = field(default_factory=dict)
+    """With the place that gave each name."""
+    places: dict[Value, str] = field(default_factory=dict)
+    """Of the output of each layer of the config."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a layer stands."""
+
+    draft: Draft = field(repr=False)
+    input: Value
+    path: str
+    """As the model file names it: `layers.4.shortcut.0`."""
+    place: str
+    """As messages name it: `network.layers[4].shortcut[0]`."""
+    index: int
+    """Of the outermost layer that holds it: 4."""
+    depth: int = 0
+    start: int = 0
+    """How many nodes come before all that is placed here."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.input.shape
+
+    def inside(self, key: str, source: Value | None = None) -> "Site":
+        """The site of a part of this layer, which reads `source` or else the layer's input."""
+        path, place, start = f"{self.path}.{key}", f"{self.place}.{key}", len(self.draft.nodes)
+        source = source or self.input
+        return Site(self.draft, source, path, place, self.index, self.depth + 1, start)
+
+    def error(self, message: str, key: str = "") -> InputError:
+        return InputError(message, place=f"{self.place}.{key}" if key else self.place)
+
+    def add(
+        self,
+        layer: "Layer",
+        shape: Shape,
+        parameters: dict[str, Parameter] | None = None,
+        flops: int = 0,
+        inputs: Sequence[Value] = (),
+    ) -> Value:
+        """Append a node that reads `inputs`, or else this site's input, and return its output."""
+        parameters, nodes = parameters or {}, self.draft.nodes
+        for array in (shape, *(each.shape for each in parameters.values())):
+            if math.prod(array) > MAX_VALUES:
+                raise self.error(
+                    f"needs an array of {format_shape(array)}, past the limit of "
+                    f"{MAX_VALUES:,} values; make the layer or its input smaller"
+                )
+        inputs, encloses = tuple(inputs) or (self.input,), len(nodes) - self.start
+        nodes.append(Node(layer, self, inputs, Value(shape), parameters, flops, encloses))
+        return nodes[-1].output
+
+    def find(self, name: str, key: str) -> Value:
+        """The output that the layer's `key` asks for."""
+        named = self.draft.named
+        if name in named:
+            return named[name][0]
+        if name in self.draft.declared:
+            raise self.error(
+                f'found "{name}", which names this layer\'s output or a later one; '
+                "a layer can read only outputs before it",
+                key,
+            )
+        choices = f", or use one of {listing(list(named))}" if named else ""
+        raise self.error(
+            f'found the unknown name "{name}"; give an earlier layer "name": "{name}"{choices}', key
+        )
+
+    def put(self, layer: "Layer") -> Value:
+        """Place a layer of the config here, minding its `from` and its `name`."""
+        source = self.find(layer.source, "from") if layer.source else self.input
+        output = layer.place(replace(self, input=source, start=len(self.draft.nodes)))
+        self.draft.places.setdefault(output, self.place)
+        if layer.name:
+            # The copies of a `repeat` share their place, and each takes the name over.
+            _, first = self.draft.named.get(layer.name, (output, self.place))
+            if first != self.place:
+                raise self.error(f'found "{layer.name}", as in {first}; use another name', "name")
+            self.draft.named[layer.name] = output, self.place
+        return output
+
+    def chain(self, layers: Sequence["Layer"], times: int = 1) -> Value:
+        """Place a list of layers here, as if it were written out `times` times."""
+        if self.depth > MAX_NESTING:
+            raise self.error(f"blocks are nested past the limit of {MAX_NESTING} deep")
+        value = self.input
+        for position in range(times * len(layers)):
+            index = position % len(layers)
+            path, place = f"{self.path}.{position}", f"{self.place}[{index}]"
+            value = replace(self, input=value, path=path, place=place).put(layers[index])
+            _check_count(len(self.draft.nodes) - self.start, self.place)
+        return value
+
+
+def _check_count(nodes: int, place: str) -> None:
+    if nodes > MAX_NODES:
+        raise InputError(f"holds more than the limit of {MAX_NODES:,} layers", place=place)
+
+
+def place_layers(layers: Sequence["Layer"], shape: Shape, places: Iterable[str]) -> list[Node]:
+    """The nodes of a network, each after those that it reads. The last gives its output."""
+    draft, value = Draft({name for layer in layers for name in layer.names()}), Value(shape)
+    for index, (layer, place) in enumerate(zip(layers, places, strict=True)):
+        value = Site(draft, value, f"layers.{index}", place, index).put(layer)
+        _check_count(len(draft.nodes), "network.layers")
+    read = {value, *(each for node in draft.nodes for each in node.inputs)}
+    for output, place in draft.places.items():
+        if output not in read:
+            raise InputError(
+                'nothing reads its output, since what follows has "from"; remove the layer, '
+                'or give it a "name" that a later layer takes in "from" or "with"',
+                place=place,
+            )
+    return draft.nodes
