@@ -1,5 +1,6 @@
 """The primitives' fields as C. setup.py imports this, so it needs the standard library alone."""
 
+import re
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from cnnctl.program import primitives
@@ -8,6 +9,11 @@ from cnnctl.program.window import Window
 
 C_TYPES = {Buffer: "Element *", int: "int32_t", bool: "int32_t", float: "float"}
 ELEMENT_TYPES = {"float32": "float"}
+KERNEL_NAMES = {
+    kind: re.sub(r"\B(?=[A-Z])", "_", name).lower()  # max_pool for MaxPool
+    for name, kind in vars(primitives).items()
+    if primitives.Primitive in getattr(kind, "__mro__", ())[1:]
+}
 
 
 def c_type(hint: Any) -> str:
@@ -21,9 +27,7 @@ def c_type(hint: Any) -> str:
 def _hints() -> dict[str, Any]:
     """The fields and properties of all primitives. Those with one name share a place in a call."""
     hints: dict[str, Any] = {}
-    for kind in vars(primitives).values():
-        if primitives.Primitive not in getattr(kind, "__mro__", ())[1:]:
-            continue
+    for kind in KERNEL_NAMES:
         getters = {name: each.fget for name, each in vars(kind).items() if hasattr(each, "fget")}
         derived = {name: getter.__annotations__["return"] for name, getter in getters.items()}
         for name, hint in (kind.__annotations__ | derived).items():

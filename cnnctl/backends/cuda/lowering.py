@@ -4,11 +4,11 @@ How a sum is split depends on the program's capacity alone, not on the rows or o
 the scratch space is known ahead, and a run repeats bit for bit.
 """
 
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cnnctl.backends.cuda.arguments import THREADS
+from cnnctl.backends.fields import KERNEL_NAMES
 from cnnctl.program import primitives
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Convolve, ConvolveBack, Primitive, Producer, WeightGradient
@@ -47,7 +47,7 @@ class Batch(NamedTuple):
 
 
 def lower(primitive: Primitive, batch: Batch) -> list[Launch]:
-    launches = LOWERINGS.get(type(primitive), _each_output)(primitive, batch)
+    launches = LOWERINGS[type(primitive)](primitive, batch)
     if isinstance(primitive, Producer) and primitive.total:
         sums = primitives.Sums(
             input=primitive.output,
@@ -69,27 +69,15 @@ def _parts(blocks: int, terms: int, fewest: int) -> int:
     return max(1, min(ENOUGH_BLOCKS // blocks, terms // fewest))
 
 
-def _each_output(primitive: Any, batch: Batch) -> list[Launch]:
-    """A thread for each value, of the kernel with the primitive's name: `max_pool` for MaxPool."""
-    fields = batch.extent(primitive.output)
-    kernel = re.sub(r"\B(?=[A-Z])", "_", type(primitive).__name__).lower()
-    return [Launch(kernel, _divide_up(fields["count"]), primitive, fields)]
-
-
-def _softmax(primitive: primitives.Softmax, batch: Batch) -> list[Launch]:
-    fields = batch.extent(primitive.output)
-    return [Launch("softmax", _divide_up(fields["count"] // primitive.channels), primitive, fields)]
-
-
-def _norm_coefficients(primitive: primitives.NormCoefficients, batch: Batch) -> list[Launch]:
-    blocks = _divide_up(primitive.channels)
-    return [Launch("norm_coefficients", blocks, primitive, {"rows": batch.rows})]
-
-
-def _norm_back(primitive: primitives.NormBack, batch: Batch) -> list[Launch]:
-    fields = batch.extent(primitive.output)
-    blocks = _divide_up(max(fields["count"], primitive.channels))
-    return [Launch("norm_back", blocks, primitive, fields)]
+def _one_launch(primitive: Any, batch: Batch) -> list[Launch]:
+    """A thread for each value that is written, or for each weight."""
+    fields = batch.extent(primitive.operands().get("output") or primitive.weight)
+    threads = fields["count"]
+    if isinstance(primitive, primitives.Softmax):
+        threads //= primitive.channels
+    if isinstance(primitive, primitives.NormBack):
+        threads = max(threads, primitive.channels)
+    return [Launch(KERNEL_NAMES[type(primitive)], _divide_up(threads), primitive, fields)]
 
 
 def _loss(primitive: primitives.Loss, batch: Batch) -> list[Launch]:
@@ -98,11 +86,6 @@ def _loss(primitive: primitives.Loss, batch: Batch) -> list[Launch]:
         Launch("loss_rows", batch.rows, primitive, fields),
         Launch("loss_mean", 1, primitive, fields),
     ]
-
-
-def _update(primitive: primitives.Update, batch: Batch) -> list[Launch]:
-    count = primitive.weight.size
-    return [Launch("update", _divide_up(count), primitive, {"count": count})]
 
 
 def _clip_factor(primitive: primitives.ClipFactor, batch: Batch) -> list[Launch]:
@@ -180,12 +163,9 @@ def _convolution(primitive: Convolve | ConvolveBack | WeightGradient, batch: Bat
 
 
 LOWERINGS: dict[type[Primitive], Callable[[Any, Batch], list[Launch]]] = {
+    **dict.fromkeys(KERNEL_NAMES, _one_launch),
     **dict.fromkeys((Convolve, ConvolveBack, WeightGradient), _convolution),
     primitives.ClipFactor: _clip_factor,
     primitives.Loss: _loss,
-    primitives.NormBack: _norm_back,
-    primitives.NormCoefficients: _norm_coefficients,
-    primitives.Softmax: _softmax,
     primitives.Sums: _sums,
-    primitives.Update: _update,
 }

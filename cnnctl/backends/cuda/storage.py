@@ -20,8 +20,7 @@ class Storage:
         self._arena = Memory(device, layout.arena)
         self.scratch = Memory(device, layout.scratch)
         self.step = Memory(device, STEP.itemsize)
-        lent = [each.samples for each in layout.gathers]
-        self.samples = {buffer: Samples(device, buffer, rows) for buffer in lent}
+        self.samples = {one.samples: Samples(device, one.samples, rows) for one in layout.gathers}
         # The host keeps a copy, to check them and to stream by.
         self._indices = {each.indices: np.zeros(rows, np.int32) for each in layout.gathers}
 

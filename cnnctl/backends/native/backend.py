@@ -48,8 +48,7 @@ def _allocate(size: int) -> Array:
 
 class NativeExecutable(HostExecutable):
     def __init__(self, layout: Layout, variant: str) -> None:
-        self._layout = layout
-        program = layout.program
+        self._layout, program = layout, layout.program
         self._memory = {region: _allocate(layout.region_bytes(region)) for region in layout.sizes}
         calls = []
         for position, call in enumerate(layout.calls):

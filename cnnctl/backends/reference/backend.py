@@ -1,13 +1,12 @@
 """Runs a program one NumPy function at a time."""
 
 import time
-from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
 from cnnctl.backends.base import Backend, Executable, Footprint, as_rows, bytes_of, dtype_of
+from cnnctl.backends.fields import KERNEL_NAMES
 from cnnctl.backends.host import HostExecutable, carve
 from cnnctl.backends.reference import learning, norm, pointwise, samples, windows
 from cnnctl.core.arrays import Array
@@ -16,30 +15,10 @@ from cnnctl.program.buffers import ELEMENT, Buffer
 from cnnctl.program.memory import lease_buffers, place
 from cnnctl.program.program import Program, Section, Step
 
-# Each function gets its primitive's fields, with arrays in the place of buffers. A producer's
-# returns the value that the epilogue starts from.
-FUNCTIONS: dict[type[primitives.Primitive], Callable[[Any, Step], Array | None]] = {
-    primitives.Augment: samples.augment,
-    primitives.ClipFactor: learning.clip_factor,
-    primitives.Convolve: windows.convolve,
-    primitives.ConvolveBack: windows.convolve_back,
-    primitives.Dropout: pointwise.dropout,
-    primitives.Gather: samples.gather,
-    primitives.Join: pointwise.join,
-    primitives.Loss: learning.loss,
-    primitives.MaxPool: windows.max_pool,
-    primitives.Multiply: pointwise.multiply,
-    primitives.NormBack: norm.norm_back,
-    primitives.NormCoefficients: norm.norm_coefficients,
-    primitives.Pointwise: pointwise.pointwise,
-    primitives.Slice: pointwise.slice_channels,
-    primitives.Softmax: pointwise.softmax,
-    primitives.Spread: windows.spread,
-    primitives.SumPool: windows.sum_pool,
-    primitives.Sums: pointwise.sums,
-    primitives.Update: learning.update,
-    primitives.WeightGradient: windows.weight_gradient,
-}
+# Each function is named after its primitive and gets its fields, with arrays in the place of
+# buffers. A producer's returns the value that the epilogue starts from.
+_BY_NAME = vars(learning) | vars(norm) | vars(pointwise) | vars(samples) | vars(windows)
+FUNCTIONS = {kind: _BY_NAME[name] for kind, name in KERNEL_NAMES.items() if name in _BY_NAME}
 
 # NumPy's expressions make temporaries; none of the functions holds more than this many maps.
 TEMPORARIES = 6

@@ -92,7 +92,7 @@ def join(call: Any, step: Step) -> Array:
     return np.hstack([call.input.reshape(-1, call.input_channels), rest])
 
 
-def slice_channels(call: Any, step: Step) -> Array:
+def slice(call: Any, step: Step) -> Array:
     values: Array = call.input.reshape(-1, call.input_channels)
     return values[:, call.first_channel : call.first_channel + call.channels]
 
