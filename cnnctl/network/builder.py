@@ -3,8 +3,8 @@
 Their ports:
 
     parameters, state    the weights; call `refresh` after writing them
-    samples, targets     pools to bind: int32 labels or real values; an autoencoder has no targets
-    indices              the rows of the pools that make up the batch
+    samples, targets     arrays to bind: int32 labels or real values; an autoencoder has no targets
+    indices              the rows of the arrays that make up the batch
     mean, scale          float64, per channel; both must be written
     augmentation, fill   the settings of `Augment`, if the feed is augmented
     class_weights        if the objective is weighted
