@@ -18,10 +18,11 @@ from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.samples import UnreadableImagesError, survey_images
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.opening import kind_of, open_source
+from cnnctl.init import scratch, signals, tables, transfer
 from cnnctl.init.draft import Draft
 from cnnctl.init.examples import write_example
 from cnnctl.init.pretrained import choose_backbone
-from cnnctl.init.recipes import choose_recipe
+from cnnctl.init.recipes import train_plainly, weigh_classes
 from cnnctl.init.shapes import as_signal, image_input, unflatten
 from cnnctl.init.sources import choose_sources
 from cnnctl.init.trials import rehearse
@@ -55,7 +56,7 @@ def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -
     dataset = _load_in_shape(draft, request.input_shape, reporter)
     for line in (*dataset.notices, *dataset.audit):
         reporter.notice(line)
-    choose_recipe(draft, dataset, backend)
+    _choose_recipe(draft, dataset, backend)
     seconds = _estimate_seconds(rehearse(draft, dataset), backend)
     output.parent.mkdir(parents=True, exist_ok=True)
     text = format_config(draft.written(output.parent)).encode(errors="backslashreplace")
@@ -134,6 +135,17 @@ def _load(draft: Draft, shape: Shape | None, reporter: Reporter) -> Dataset:
     draft.data["skip_unreadable"] = True
     draft.explain("skipped", "the images that cannot be read, which each run lists")
     return _load(draft, shape, reporter)
+
+
+def _choose_recipe(draft: Draft, dataset: Dataset, backend: Backend) -> None:
+    weigh_classes(draft, dataset)
+    if draft.backbone:
+        transfer.choose(draft, draft.backbone, dataset)
+    elif not draft.kind.has_targets:
+        train_plainly(draft, dataset)
+    else:
+        by_axes = (tables.choose, signals.choose, scratch.choose)
+        by_axes[len(dataset.preprocessing.shape) - 1](draft, dataset, backend)
 
 
 def _estimate_seconds(setup: Setup, backend: Backend) -> float:

@@ -32,6 +32,7 @@ class Runner:
         self.program, self.executable = program, backend.compile(program)
         self.run, self.read = self.executable.run, self.executable.read
         self.write, form = self.executable.write, spec.preprocessing
+        self._is_in_order = False
         self.write("mean", form.mean_array)
         self.write("scale", form.scale_array)
         if "fill" in program.ports:
@@ -50,13 +51,16 @@ class Runner:
         self.executable.bind("samples", np.ascontiguousarray(samples))
         if targets is not None and "targets" in self.program.ports:
             self.executable.bind("targets", targets)
-        self.write("indices", np.arange(min(len(samples), self.program.capacity), dtype=np.int32))
+        if not self._is_in_order:
+            self.write("indices", np.arange(self.program.capacity, dtype=np.int32))
+            self._is_in_order = True
 
     def feed(self, part: Part) -> Callable[[Array | slice], None]:
         """A function that makes the samples at some positions of the part the next batch."""
         write, rows, targets = self.write, part.rows, part.all_targets
         if part.array is not None:  # lent once, so that a batch is only its row numbers
             self.lend(part.array, targets)
+            self._is_in_order = False
             return lambda positions: write("indices", rows[positions])
 
         def read(positions: Array | slice) -> None:

@@ -9,7 +9,7 @@ from PIL import Image
 import cnnctl
 from cnnctl.cli.main import main
 from cnnctl.commands import init as job
-from cnnctl.init import pretrained, recipes, trials
+from cnnctl.init import pretrained, tables, trials
 from cnnctl.init.tasks import infer_task
 from tests.pretrained import write_timm_folder
 
@@ -25,7 +25,7 @@ def quick(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_trials(monkeypatch):
-    monkeypatch.setattr(recipes, "MOST_MULTIPLICATIONS_TO_TRY", 0)
+    monkeypatch.setattr(tables, "MOST_MULTIPLICATIONS_TO_TRY", 0)
 
 
 @pytest.fixture
