@@ -162,8 +162,7 @@ class Trainer:
             self.reporter.notice(
                 f"{folder.path} has no checkpoint yet, so it starts from the beginning."
             )
-        plan = setup.plan
-        return TrainState(starting_weights(plan.spec, plan.training.seed, self.reporter))
+        return TrainState(starting_weights(setup.plan, self.reporter))
 
 
 def _check_norms(plan: Plan, ranks: Ranks) -> None:

@@ -1,4 +1,4 @@
-"""The weights that a new run starts from: random, pretrained, or an earlier model's."""
+"""The weights that a new run starts from: random, measured, pretrained, or an earlier model's."""
 
 from itertools import accumulate, dropwhile
 from pathlib import Path
@@ -8,6 +8,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.machine import format_bytes, usable_memory
+from cnnctl.core.randomness import permutation, stream_key
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.preprocessing import Preprocessing
@@ -17,11 +18,13 @@ from cnnctl.model.file import checked_weights, model_path, read_meta
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.layers.activations import Dropout
 from cnnctl.network.layers.linear import Dense
+from cnnctl.network.measuring import Measuring
 from cnnctl.network.network import Weights
+from cnnctl.training.plan import Plan
 
 
-def starting_weights(spec: ModelSpec, seed: int, reporter: Reporter) -> Weights:
-    network = spec.network
+def starting_weights(plan: Plan, reporter: Reporter) -> Weights:
+    spec, network, seed = plan.spec, plan.spec.network, plan.training.seed
     if (needed := 2 * np.float32().nbytes * network.parameters.size) > usable_memory():
         raise InputError(  # before they are drawn, which would take long
             f"needs over {format_bytes(needed)} of memory, but this machine has "
@@ -32,7 +35,7 @@ def starting_weights(spec: ModelSpec, seed: int, reporter: Reporter) -> Weights:
         return spec.backbone.weights(network, seed, reporter.notice)
     random = network.initialize(seed)
     if spec.config.weights is None:
-        return random
+        return _measured(plan, random)
     path = model_path(Path(spec.config.weights))
     meta, arrays = read_archive(path)
     fresh = network.name_arrays(random)
@@ -51,6 +54,19 @@ def starting_weights(spec: ModelSpec, seed: int, reporter: Reporter) -> Weights:
         error.message += "; network.weights takes a model with the same layers and inputs"
         raise
     reporter.status(f"Starting from the weights in {path}.")
+    return weights
+
+
+def _measured(plan: Plan, weights: Weights) -> Weights:
+    """With the arrays of each layer that starts from the data."""
+    spec, train, seed = plan.spec, plan.train, plan.training.seed
+    arrays = spec.network.name_arrays(weights)
+    for node in spec.network.nodes:
+        if isinstance(node.layer, Measuring):
+            order = permutation(stream_key(seed, "measure"), 0, len(train))
+            samples = spec.preprocessing.normalize(train.take(order[: node.layer.most_samples]))
+            for name, array in node.layer.measure(node.site, samples, seed).items():
+                arrays[f"{node.path}.{name}"][...] = array
     return weights
 
 
