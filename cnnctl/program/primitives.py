@@ -9,7 +9,12 @@ from typing import Annotated, ClassVar, Literal, cast
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.window import Window
 
-Activation = Literal["identity", "relu", "leaky_relu", "relu6", "sigmoid", "tanh", "gelu", "silu"]
+Activation = Literal[
+    "identity", "relu", "leaky_relu", "relu6", "sigmoid", "tanh", "gelu", "silu",
+    "hard_swish", "hard_sigmoid",
+]  # fmt: skip
+SAVES_INPUT = ("gelu", "silu", "hard_swish")
+"""The activations whose derivative cannot be told from their output."""
 LossKind = Literal[
     "cross_entropy", "binary_cross_entropy", "mean_squared_error", "squared_error", "huber"
 ]
@@ -62,7 +67,7 @@ class Producer(Primitive):
     activation: Activation = "identity"
     slope: float = 0.0
     saved: Buffer | None = None
-    """The activation's input for gelu and silu, its output for the others."""
+    """The activation's input for those in `SAVES_INPUT`, its output for the others."""
     total: Buffer | None = None
     covariance: Buffer | None = None
     partner: Buffer | None = None
@@ -225,6 +230,7 @@ class NormCoefficients(Primitive):
     total: Buffer | None = None
     covariance: Buffer | None = None
     momentum: Precise = 0.0
+    epsilon: float = NORM_EPSILON
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -239,8 +245,63 @@ class NormBack(Producer):
     input_covariance: Buffer
     weight: Buffer
     weight_gradient: Buffer
+    epsilon: float = NORM_EPSILON
 
     in_place = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerNorm(Producer):
+    """(input - mean) / √(variance + epsilon) * weight + bias, over each pixel's channels."""
+
+    weight: Buffer
+    bias: Buffer
+    epsilon: float = NORM_EPSILON
+
+    in_place = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerNormBack(Producer):
+    """The gradient of a layer norm's `source`, from that of its output, which is `input`.
+
+    It also writes the gradient of the weight and of the bias, each if it is given a place for it.
+    """
+
+    source: Buffer
+    weight: Buffer
+    weight_gradient: Buffer | None = None
+    bias_gradient: Buffer | None = None
+    epsilon: float = NORM_EPSILON
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attention(Producer):
+    """softmax(q kᵀ / √(channels / heads)) v for each head, among the tokens of each row.
+
+    A row of `input` is [tokens, 3, heads, channels / heads]: q, then k, then v. A row of `output`
+    is [tokens, channels].
+    """
+
+    heads: int
+
+    def flops(self) -> int:
+        return 4 * self.output.size**2 // self.channels
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionBack(Producer):
+    """The gradient of an attention's `source`, from that of its output, which is `input`.
+
+    The probabilities are computed again. As always `channels` is the output's, so it counts q, k
+    and v: three times those of the `Attention`.
+    """
+
+    source: Buffer
+    heads: int
+
+    def flops(self) -> int:
+        return 8 * self.input.size * self.output.size // self.channels
 
 
 @dataclass(frozen=True, kw_only=True)

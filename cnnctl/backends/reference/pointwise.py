@@ -29,6 +29,8 @@ ACTIVATIONS: dict[str, Callable[[Array, float], Array]] = {
     "tanh": lambda x, slope: np.tanh(x),
     "gelu": lambda x, slope: x * normal_cdf(x),
     "silu": lambda x, slope: x * sigmoid(x),
+    "hard_swish": lambda x, slope: x * np.clip(x + 3, 0, 6) / 6,
+    "hard_sigmoid": lambda x, slope: np.clip(x + 3, 0, 6) / 6,
 }
 
 # In terms of the output y where that is enough, so that the input need not be kept.
@@ -40,6 +42,8 @@ DERIVATIVES: dict[str, Callable[[Array, float], Array]] = {
     "tanh": lambda y, slope: 1 - y * y,
     "gelu": lambda x, slope: normal_cdf(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi),
     "silu": lambda x, slope: sigmoid(x) * (1 + x * sigmoid(-x)),
+    "hard_swish": lambda x, slope: np.where(abs(x) < 3, x / 3 + 0.5, x > 0),
+    "hard_sigmoid": lambda y, slope: ((y > 0) & (y < 1)) / 6,
 }
 
 
