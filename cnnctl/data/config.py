@@ -10,6 +10,7 @@ from cnnctl.core.strict import StrictModel
 from cnnctl.data.augment import Augmentation
 
 Resize = Literal["stretch", "pad", "crop"]
+Lengths = Literal["stretch", "pad"]
 ChannelOrder = Literal["first", "last"]
 MissingTargets = Literal["stop", "drop", "class"]
 Leak = Literal["groups", "time", "split_column", "serial", "near_copies"]
@@ -129,6 +130,9 @@ class DataConfig(StrictModel):
     """Whether arrays and flat rows hold their channels first or last, where shapes cannot tell."""
     resize: Resize = "stretch"
     """How a picture takes the input's size: stretched, padded with black, or its centre cropped."""
+    lengths: Lengths = "stretch"
+    """How a short series of a .ts file takes the input's length: stretched, or padded with its
+    last value. A longer one always shrinks."""
     skip_unreadable: bool = False
     """Leave out images that cannot be read, listing them, instead of stopping."""
     cache: str | None = None

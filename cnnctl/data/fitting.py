@@ -9,7 +9,9 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.axes import choose_order, infer_input
 from cnnctl.data.arrays.files import ArrayFile
+from cnnctl.data.arrays.lengths import series_form
 from cnnctl.data.arrays.samples import can_resize
+from cnnctl.data.arrays.series import SeriesFile
 from cnnctl.data.collection import Collection
 from cnnctl.data.config import DataConfig
 from cnnctl.data.form import SampleForm
@@ -25,6 +27,8 @@ def array_form(
     array: ArrayFile, config: DataConfig, shape: Shape | None, resizes: bool, reporter: Reporter
 ) -> SampleForm:
     """The form of an array's samples. With `resizes`, pictures of another size are made to fit."""
+    if isinstance(array, SeriesFile):
+        return series_form(array, config.lengths, shape)
     sample, origin = array.shape[1:], str(array)
     shape = shape or infer_input(sample, config.channels, origin)
     as_pictures = SampleForm(shape=list(shape), resize=config.resize, white=255.0)

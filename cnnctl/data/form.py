@@ -4,7 +4,7 @@ from pydantic import Field
 
 from cnnctl.core.arrays import Shape
 from cnnctl.core.strict import StrictModel
-from cnnctl.data.config import ChannelOrder, Resize
+from cnnctl.data.config import ChannelOrder, Lengths, Resize
 from cnnctl.data.images.raster import Kind
 from cnnctl.data.tables.column import Column
 from cnnctl.data.tables.source import TableLayout
@@ -19,6 +19,17 @@ class PictureScale(StrictModel):
     high: float
     dimmest: float
     """The least peak of a picture that is not blank."""
+
+
+class SeriesRule(StrictModel):
+    """How a series of any length, and with gaps, becomes a sample."""
+
+    lengths: Lengths
+    """What happens to a short one."""
+    were_unequal: bool
+    """Whether the training series differed in length, so that another length is no mistake."""
+    means: list[float]
+    """Of each channel, to stand for one that is missing altogether."""
 
 
 class SampleForm(StrictModel):
@@ -36,6 +47,8 @@ class SampleForm(StrictModel):
     """Whether the channels are the bands and pages of image files, and not grey or colours."""
     picture_scale: PictureScale | None = None
     """What new image files are held against; None if 8 bits say it all, or it is not known."""
+    series: SeriesRule | None = None
+    """None unless the model was trained on a .ts file."""
     layout: TableLayout | None = None
     """The training table, if there was one."""
     columns: list[Column] = Field(default=[])

@@ -12,6 +12,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.arrays.files import is_array_file
+from cnnctl.data.arrays.series import SeriesFile, is_series_file
 from cnnctl.data.arrays.source import array_files, open_arrays, read_side_array
 from cnnctl.data.collection import Collection, Role, TableRows, roles_in
 from cnnctl.data.config import SourceConfig
@@ -65,9 +66,15 @@ def kind_of(path: Path) -> Kind:
     require_present(path)
     if path.is_dir():
         folders, files = entries(path)
-        has_images = any(map(is_image_name, files))
-        return "arrays" if len(array_files(path)) > len(folders) and not has_images else "images"
-    if is_array_file(path):
+        # An archive's folder has a picture of the series beside them.
+        series, images = (
+            sum(is_series_file(Path(name)) for name in files),
+            sum(map(is_image_name, files)),
+        )
+        if series > max(len(folders), images - 1):
+            return "arrays"
+        return "arrays" if len(array_files(path)) > len(folders) and not images else "images"
+    if is_array_file(path) or is_series_file(path):
         return "arrays"
     for advice, suffixes in OTHER_FORMATS.items():
         if path.name.lower().removesuffix(".gz").endswith(suffixes):
@@ -190,7 +197,7 @@ def _with_side_files(
 def read_side(path: Path, task: type[TargetReader], reporter: Reporter) -> RawTargets:
     """Targets or groups in a file of their own."""
     kind = kind_of(path)
-    if path.is_dir() or kind == "images":
+    if path.is_dir() or kind == "images" or is_series_file(path):
         raise InputError("must be an array file or a table, with a row per sample", file=path)
     return read_side_array(path) if kind == "arrays" else read_side_table(path, task, reporter)
 
@@ -201,6 +208,8 @@ def _checked(part: Collection, task: type[TargetReader]) -> Collection:
         advice = 'give the source "targets" (or --targets), or use an .npz with x and y'
         if isinstance(part.inputs, TableRows):
             advice = f'give the source a "target" among {listing(part.inputs.table.names, 30)}'
+        elif isinstance(part.inputs, SeriesFile):
+            advice = "its header needs @classLabel true or @targetLabel true"
         elif isinstance(part.inputs, ImageFiles):
             advice = "put the images in a folder per class, or give a table of names and targets"
         raise InputError(f"has no targets; {advice}", file=origin)

@@ -12,7 +12,8 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.files import ArrayFile, check_array
-from cnnctl.data.arrays.samples import ArrayInMemory, array_samples, is_one_sample
+from cnnctl.data.arrays.samples import ArrayInMemory, array_samples, from_series, is_one_sample
+from cnnctl.data.arrays.series import SeriesFile
 from cnnctl.data.arrays.source import open_arrays
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import ImageFiles, find_images, is_image_name
@@ -149,6 +150,8 @@ class InputStream:
         return table.typed_position(self._id_column)
 
     def _batched(self, array: ArrayFile | ArrayInMemory) -> ArrayFile | ArrayInMemory:
+        if isinstance(array, SeriesFile):
+            return from_series(array, self._preprocessing, self._reporter)
         if is_one_sample(array, self._preprocessing):
             return ArrayInMemory(next(array.chunks(array.shape[0]))[None], str(array))
         return array

@@ -8,7 +8,8 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
-from cnnctl.data.arrays.source import open_arrays
+from cnnctl.data.arrays.series import SeriesFile, is_series_file
+from cnnctl.data.arrays.source import open_arrays, series_parts
 from cnnctl.data.collection import role_of
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import entries, is_image_name
@@ -41,6 +42,11 @@ def choose_sources(
         _describe_other(draft, source, targets, task)
     if test is not None:
         draft.sources["test"] = _test_source(source, _label_table(test.resolve(), "file" in source))
+    elif is_series_file(path):
+        parts = series_parts(path.parent, path.stem)
+        if parts.get("train") == path and "test" in parts:
+            draft.sources["test"] = {"inputs": str(parts["test"])}
+            draft.explain("split", f"the set's own, with {parts['test'].name} to test on")
 
 
 def _label_table(path: Path, is_wanted: bool) -> Path:
@@ -92,7 +98,8 @@ def _describe_other(
         parts = open_folders(path, _wants_targets(task), Reporter())
     else:
         parts = open_arrays(SourceConfig(inputs=str(path)), with_targets=not targets)
-    raw = (parts.get("train") or next(iter(parts.values()))).targets
+    first = parts.get("train") or next(iter(parts.values()))
+    raw = first.targets
     if targets:
         if len(targets) > 1 or not Path(targets[0]).is_file():
             raise InputError("has no columns; for arrays, --target names a file", file=path)
@@ -101,6 +108,10 @@ def _describe_other(
     values = None if raw is None else raw.values
     if values is not None and kind_of(path) == "images" and not task:
         draft.explain("task", "classification (a folder for each class)")
+        return
+    if values is not None and isinstance(first.inputs, SeriesFile) and not (task or targets):
+        draft.task = "classification" if values.dtype.kind == "U" else "regression"
+        draft.explain("task", f"{draft.task} (as the file's header says)")
         return
     if values is not None and values.dtype.kind == "U" and targets:
         values = _as_numbers_if_possible(values, [Notation()] * values.shape[1])

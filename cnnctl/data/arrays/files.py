@@ -29,6 +29,7 @@ from cnnctl.data.stamps import CHANGED, Stamp, stamp
 IDX_NAME = re.compile(r"(idx\d(-\w+)?|-ubyte|\.idx)(\.gz)?$", re.IGNORECASE)
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 DEFLATE_BEST_RATIO = 1032
+LARGEST_VALUE = 1e38
 DAMAGE = (ValueError, EOFError, struct.error, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
 
 Header = tuple[Shape, bool, np.dtype[Any]]

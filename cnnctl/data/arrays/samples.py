@@ -13,13 +13,14 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.arrays.axes import arrange, choose_order, infer_input, possible_orders
-from cnnctl.data.arrays.files import ArrayFile
+from cnnctl.data.arrays.files import LARGEST_VALUE, ArrayFile
+from cnnctl.data.arrays.lengths import fit_series, series_samples
+from cnnctl.data.arrays.series import SeriesFile
 from cnnctl.data.form import SampleForm
 from cnnctl.data.images.scales import on_scale, scale_fault
-from cnnctl.data.store import DiskStore, Store, chunk_rows, collect, fits_in_memory
+from cnnctl.data.store import DiskStore, MemoryStore, Store, chunk_rows, collect, fits_in_memory
 
 FORTRAN_CHUNK_BYTES = 1 << 25
-LARGEST_VALUE = 1e38
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ def engine_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(next((kind for kind in choices if np.can_cast(stored, kind)), np.float64))
 
 
+def from_series(file: SeriesFile, form: SampleForm, reporter: Reporter) -> ArrayInMemory:
+    return ArrayInMemory(series_samples(file, form, reporter), str(file))
+
+
 def array_samples(array: ArrayFile | ArrayInMemory, form: SampleForm, rows: int) -> Iterator[Array]:
     """Checked samples in order, at most `rows` at a time."""
     samples = _converted(array, form, rows)
@@ -66,6 +71,8 @@ def _converted(array: ArrayFile | ArrayInMemory, form: SampleForm, rows: int) ->
 def array_store(array: ArrayFile, form: SampleForm, spill: Path, reporter: Reporter) -> Store:
     """All samples; those too many for memory are read in place if the file allows it."""
     count, sample = array.shape[0], array.shape[1:]
+    if isinstance(array, SeriesFile):
+        return MemoryStore(next(array_samples(from_series(array, form, reporter), form, count)))
     rows = chunk_rows(sample)
     if array.fortran_order:  # each chunk costs a read per feature
         rows = max(1, FORTRAN_CHUNK_BYTES // array.row_bytes)
@@ -103,8 +110,19 @@ def converter(
     shape = form.input_shape
     if not possible_orders(sample, shape) and can_resize(sample, dtype, form):
         return _resizer(sample, form, origin)
+    if (rule := form.series) and _has_other_length(sample, form):
+        return lambda rows: np.stack(
+            [fit_series(list(row.reshape(len(row), -1).T), shape[0], rule) for row in rows]
+        )
     order = choose_order(sample, shape, form.channels, origin)
     return lambda rows: np.ascontiguousarray(arrange(rows, shape, order), engine_dtype(dtype))
+
+
+def _has_other_length(sample: Shape, form: SampleForm) -> bool:
+    """Whether these are series, channels last, for a model that has met various lengths."""
+    is_free = bool(form.series and form.series.were_unequal) and bool(sample)
+    has_channels = is_free and (sample[1:] or (1,)) == form.input_shape[1:]
+    return has_channels and not possible_orders(sample, form.input_shape)
 
 
 def can_resize(sample: Shape, dtype: np.dtype[Any], form: SampleForm) -> bool:
@@ -134,7 +152,7 @@ def is_one_sample(array: ArrayFile | ArrayInMemory, form: SampleForm) -> bool:
     """Whether the array is a single sample without a batch axis."""
     if possible_orders(array.shape[1:], form.input_shape):
         return False
-    if possible_orders(array.shape, form.input_shape):
+    if possible_orders(array.shape, form.input_shape) or _has_other_length(array.shape, form):
         return True
     return can_resize(array.shape, array.dtype, form) and array.shape[0] > 4
 

@@ -1,4 +1,4 @@
-"""Sources made of arrays: one file, an .npz, or a folder of idx or .npy files."""
+"""Sources made of arrays: one file, an .npz, or a folder of idx, .npy or .ts files."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -7,7 +7,8 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
 from cnnctl.data.arrays.files import ArrayFile, archive_members, is_array_file, open_array
-from cnnctl.data.collection import ROLE_WORDS, Collection, Role, role_of, words
+from cnnctl.data.arrays.series import is_series_file, read_series
+from cnnctl.data.collection import CAMEL_HUMP, ROLE_WORDS, Collection, Role, role_of, words
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import entries
 from cnnctl.data.targets import RawTargets
@@ -24,12 +25,39 @@ def array_files(folder: Path) -> list[str]:
     return [name for name in names if name not in packed and not name.lower().endswith(".npz")]
 
 
+def series_parts(folder: Path, name: str | None = None) -> dict[Role, Path]:
+    """The .ts files in a folder, such as X_TRAIN.ts and X_TEST.ts; of several sets, `name`'s."""
+    sets: dict[str, dict[Role, Path]] = {}
+    for file in filter(is_series_file, map(Path, entries(folder)[1])):
+        set_name, role = _set_and_role(file.stem)
+        sets.setdefault(set_name, {})[role] = folder / file
+    if len(sets) < 2:
+        return next(iter(sets.values()), {})
+    if (wanted := _set_and_role(name or folder.resolve().name)[0]) not in sets:
+        names = [parts.get("train", min(parts.values())).name for parts in sets.values()]
+        raise InputError(f"holds the series {listing(names)}; name the file to use", file=folder)
+    return sets[wanted]
+
+
+def _set_and_role(stem: str) -> tuple[str, Role]:
+    """The last word that names a part counts, since a set's own name may hold one too."""
+    said = words(CAMEL_HUMP.sub(" ", stem))
+    last = max((place for place, word in enumerate(said) if word in ROLE_WORDS), default=None)
+    role = "train" if last is None else ROLE_WORDS[said.pop(last)]
+    return "".join(said), role
+
+
 def open_arrays(source: SourceConfig, with_targets: bool) -> dict[Role, Collection]:
     """The parts of an array source. Without `with_targets` its targets are never opened."""
     path = Path(source.inputs)
+    if path.is_dir() and not array_files(path):
+        files = series_parts(path).items()
+        return {role: Collection(*read_series(file, with_targets)) for role, file in files}
     if not path.is_dir() and path.suffix.lower() != ".npz":
         if source.group is not None:
             raise InputError('has no columns for "group"; name a file with "groups"', file=path)
+        if is_series_file(path):
+            return {"train": Collection(*read_series(path, with_targets))}
         return {"train": Collection(open_array(path))}
     names = array_files(path) if path.is_dir() else archive_members(path)
 

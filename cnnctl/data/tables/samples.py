@@ -13,7 +13,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.arrays.axes import arrange, possible_orders
-from cnnctl.data.arrays.samples import LARGEST_VALUE
+from cnnctl.data.arrays.files import LARGEST_VALUE
 from cnnctl.data.collection import TableRows
 from cnnctl.data.config import DataConfig
 from cnnctl.data.form import SampleForm

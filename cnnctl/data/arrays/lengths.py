@@ -1,0 +1,72 @@
+"""Making series of any length, and with gaps, into samples of one shape."""
+
+import numpy as np
+
+from cnnctl.core.arrays import Array, Shape, format_shape
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted
+from cnnctl.data.arrays.series import Series, SeriesFile
+from cnnctl.data.config import Lengths
+from cnnctl.data.form import SampleForm, SeriesRule
+
+
+def series_form(file: SeriesFile, lengths: Lengths, shape: Shape | None) -> SampleForm:
+    """By default the input is as long as the longest series."""
+    channels = map(np.concatenate, zip(*file.series, strict=True))
+    known = [values[~np.isnan(values)] for values in channels]
+    means = [float(values.mean()) if len(values) else 0.0 for values in known]
+    rule = SeriesRule(
+        lengths=lengths, were_unequal=_other_lengths(file, file.shape[1]) > 0, means=means
+    )
+    return SampleForm(shape=list(shape or file.shape[1:]), series=rule)
+
+
+def _other_lengths(file: SeriesFile, length: int) -> int:
+    return sum(max(map(len, series)) != length for series in file.series)
+
+
+def series_samples(file: SeriesFile, form: SampleForm, reporter: Reporter) -> Array:
+    """[series, length, channels], with the length that the form's input has."""
+    rule, channels = form.series, file.shape[2]
+    wanted = len(rule.means) if rule else form.shape[-1] if len(form.shape) == 2 else channels
+    if channels != wanted:
+        message = f"has {counted(channels, 'channel')}, but the model takes {wanted}"
+        raise InputError(message, file=file.path)
+    length = form.shape[0] if rule and form.shape[1:] == [channels] else file.shape[1]
+    others = _other_lengths(file, length)
+    gaps = sum(int(np.isnan(values).sum()) for series in file.series for values in series)
+    if rule is None:
+        if others or gaps:
+            raise InputError(
+                f"has {'gaps' if gaps else 'series of unequal lengths'}, but only a model trained "
+                "on a .ts file takes those; give it whole series of "
+                f"{format_shape(form.input_shape)}",
+                file=file.path,
+            )
+        rule = SeriesRule(lengths="stretch", were_unequal=False, means=[0.0] * channels)
+    if others and not rule.were_unequal:
+        reporter.notice(f"{file}: {others:,} series made {length:,} long by {rule.lengths!r}")
+    if gaps:
+        reporter.notice(f"{file}: {counted(gaps, 'missing value')} filled in")
+    return np.stack([fit_series(series, length, rule) for series in file.series])
+
+
+def fit_series(series: Series, length: int, rule: SeriesRule) -> Array:
+    """[length, channels]. A series that is too long shrinks under either rule, so none is cut."""
+    span = max(length, *map(len, series))
+    sample = np.empty((span, len(series)))
+    for channel, values in enumerate(series):
+        known = np.flatnonzero(~np.isnan(values))
+        places = np.linspace(0, (span if rule.lengths == "pad" else len(values)) - 1, span)
+        mean = rule.means[channel]
+        sample[:, channel] = np.interp(places, known, values[known]) if len(known) else mean
+    return sample if span == length else _shrunk(sample, length)
+
+
+def _shrunk(sample: Array, length: int) -> Array:
+    """The means of equal stretches, as picking single values would turn fast waves into slow."""
+    edges, first = np.linspace(0, len(sample), length + 1), sample[0]
+    sums = np.cumsum(np.vstack([first, sample]) - first, axis=0)
+    at_edges = np.stack([np.interp(edges, np.arange(len(sums)), each) for each in sums.T], axis=1)
+    return np.asarray(first + np.diff(at_edges, axis=0) / edges[1])

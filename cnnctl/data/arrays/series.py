@@ -1,0 +1,148 @@
+"""Time series in .ts files, the format of the UEA archive, aeon and sktime."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.core.text import counted
+from cnnctl.data.arrays.files import LARGEST_VALUE, ArrayFile
+from cnnctl.data.stamps import stamp
+from cnnctl.data.tables.times import parse_times
+from cnnctl.data.targets import RawTargets
+
+MISSING = ("", "?", "na", "nan")
+STAMPED_VALUE = re.compile(r"\(([^()]*),([^(),]*)\)")
+COLON_OUTSIDE_BRACKETS = re.compile(r":(?![^()]*\))")
+
+Series = list[Array]
+"""The values of each channel, with NaN for a missing one."""
+
+
+@dataclass(frozen=True)
+class SeriesFile(ArrayFile):
+    """Read whole. Its shape is [series, the greatest length, channels]."""
+
+    series: list[Series] = field(compare=False, repr=False)
+
+
+def is_series_file(path: Path) -> bool:
+    return path.suffix.lower() == ".ts"
+
+
+def read_series(path: Path, with_targets: bool) -> tuple[SeriesFile, RawTargets | None]:
+    """The series, and their labels or numbers if the header announces them."""
+    before, lines = stamp(path), _lines(path)
+    header = _header(lines, path)
+    has_labels, has_numbers = (header.get(key) == "true" for key in ("classlabel", "targetlabel"))
+    found: list[Series] = []
+    targets, numbers = [], []
+    for number, line in lines:
+        try:
+            fields = COLON_OUTSIDE_BRACKETS.split(line) if "(" in line else line.split(":")
+            # A file to predict on often keeps the header of the labelled one.
+            is_labelled = (has_labels or has_numbers) and len(fields) > 1 and "," not in fields[-1]
+            target = fields.pop().strip() if is_labelled else ""
+            found.append(_series(fields, len(found[0]) if found else None, header))
+            if with_targets and (has_labels or has_numbers):
+                targets.append(_target(target, has_numbers))
+        except ValueError as error:
+            raise InputError(str(error), file=path, place=f"line {number}") from None
+        numbers.append(number)
+    if not found:
+        raise InputError("has no series after @data", file=path)
+    shape = (len(found), max(len(each) for series in found for each in series), len(found[0]))
+    file = SeriesFile(path, None, shape, np.dtype(np.float64), False, 0, None, before, found)
+    if not targets:
+        return file, None
+    return file, RawTargets(np.array(targets)[:, None], str(path), lines=np.array(numbers))
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Those that are neither blank nor comments, with their numbers."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", file=path) from error
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        data = data.decode("utf-16", errors="replace").encode()
+    for number, raw in enumerate(data.splitlines(), 1):
+        try:
+            line = raw.decode("utf-8-sig").strip()
+        except UnicodeDecodeError:
+            line = raw.decode("cp1252", errors="replace").strip()
+        if line and not line.startswith(("#", "%")):
+            yield number, line
+
+
+def _header(lines: Iterator[tuple[int, str]], path: Path) -> dict[str, str]:
+    """The first word after each tag, in lower case."""
+    header: dict[str, str] = {}
+    for number, line in lines:
+        tag, value, *_ = *line.lower().split(), ""
+        if tag == "@data":
+            return header
+        # The archive's own descriptions have lines that lack their comment mark.
+        if tag.startswith("@"):
+            header[tag[1:]] = value
+        elif header:
+            message = f"found {line[:20]!r} in the header; a line @data must come before the series"
+            raise InputError(message, file=path, place=f"line {number}")
+    raise InputError("has no line @data, so it is no file of time series", file=path)
+
+
+def _series(fields: list[str], channels: int | None, header: dict[str, str]) -> Series:
+    if channels not in (None, len(fields)):
+        raise ValueError(
+            f"has {counted(len(fields), 'channel')}, but the first series has {channels}; "
+            "part channels by colons, and write ? for one that is missing"
+        )
+    series = [
+        _stamped(text) if "(" in text else _values(text.rstrip(", ").split(",")) for text in fields
+    ]
+    end = max(np.flatnonzero(~np.isnan(values)).max(initial=-1) for values in series) + 1
+    if not end:
+        raise ValueError("has no value at all; remove the line")
+    # Gaps at the end of every channel only fill a short series up, unless all are equally long.
+    return series if header.get("equallength") == "true" else [values[:end] for values in series]
+
+
+def _values(cells: Sequence[str]) -> Array:
+    try:
+        values = np.array(cells, np.float64)
+    except ValueError:
+        values = np.array([_number(cell) for cell in cells], np.float64)
+    if (too_large := np.abs(values) > LARGEST_VALUE).any():
+        raise ValueError(f"holds {values[too_large][0]}; write ? for a value that is not known")
+    return values
+
+
+def _number(cell: str) -> float:
+    try:
+        return np.nan if cell.strip().lower() in MISSING else float(cell)
+    except ValueError:
+        raise ValueError(
+            f"found {cell.strip()[:20]!r} in the place of a number; write ? for a missing one, "
+            "and announce labels with @classLabel true"
+        ) from None
+
+
+def _stamped(text: str) -> Array:
+    """Pairs of a time and a value, as so many values at even steps of time."""
+    if rest := STAMPED_VALUE.sub("", text).strip(", "):
+        raise ValueError(f"found {rest[:20]!r} among pairs such as (12,0.5)")
+    stamps, cells = zip(*STAMPED_VALUE.findall(text), strict=True)
+    times, values = parse_times([each.strip() for each in stamps]), _values(cells)
+    known = [place for place in np.argsort(times, kind="stable") if not np.isnan(values[place])]
+    steps = np.linspace(times.min(), times.max(), len(times))
+    return np.asarray(np.interp(steps, times[known], values[known])) if known else values
+
+
+def _target(text: str, is_number: bool) -> str | float:
+    if text in ("", "?"):
+        raise ValueError("has no target after its last colon; add one, or remove the line")
+    return _number(text) if is_number else text
