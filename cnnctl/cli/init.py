@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import click
 
@@ -48,6 +48,13 @@ def _parse_shape(_context: object, _option: object, text: str | None) -> tuple[i
     metavar="SHAPE",
     help="A sample's shape, as in 150,1 or 64,64,3.  [default: told from the data]",
 )
+@click.option(
+    "--effort",
+    type=click.Choice(["quick", "normal", "best"]),
+    default="normal",
+    show_default=True,
+    help="How much time trying and training may take.",
+)
 @click.option("--example", metavar="NAME", help="Make data to try: shapes, spirals or throws.")
 @backend_options
 @json_option
@@ -58,6 +65,7 @@ def init(
     task: TaskName | None,
     test: Path | None,
     shape: tuple[int, ...] | None,
+    effort: Literal["quick", "normal", "best"],
     example: str | None,
     backend: str,
     threads: int | None,
@@ -78,9 +86,9 @@ def init(
     with Console() as console:
         engine = console.backend(backend, threads)
         if data is None:
-            result = job.init_example(str(example), output, engine, console)
+            result = job.init_example(str(example), effort, output, engine, console)
         else:
-            request = job.Request(data, list(targets), task, test, shape)
+            request = job.Request(data, list(targets), task, test, shape, effort)
             result = job.init(request, output, engine, console)
     print_result(result, as_json, _format_result)
 

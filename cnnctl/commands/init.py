@@ -19,7 +19,7 @@ from cnnctl.data.images.samples import UnreadableImagesError, survey_images
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.opening import kind_of, open_source
 from cnnctl.init import scratch, signals, tables, transfer
-from cnnctl.init.draft import Draft
+from cnnctl.init.draft import Draft, Effort
 from cnnctl.init.examples import write_example
 from cnnctl.init.pretrained import choose_backbone
 from cnnctl.init.recipes import train_plainly, weigh_classes
@@ -46,17 +46,18 @@ class Request:
     task: TaskName | None = None
     test: Path | None = None
     input_shape: Shape | None = None
+    effort: Effort = "normal"
 
 
 def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -> dict[str, Any]:
     """Write a config for the data, and say what was chosen and how long it will train."""
     _require_free(output)
-    draft = Draft()
+    draft = Draft(effort=request.effort, reporter=reporter)
     choose_sources(draft, request.data, request.targets, request.task, request.test)
     dataset = _load_in_shape(draft, request.input_shape, reporter)
     for line in (*dataset.notices, *dataset.audit):
         reporter.notice(line)
-    _choose_recipe(draft, dataset, backend)
+    dataset = _choose_recipe(draft, dataset, backend)
     seconds = _estimate_seconds(rehearse(draft, dataset), backend)
     output.parent.mkdir(parents=True, exist_ok=True)
     text = format_config(draft.written(output.parent)).encode(errors="backslashreplace")
@@ -70,12 +71,14 @@ def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -
     }
 
 
-def init_example(name: str, output: Path, backend: Backend, reporter: Reporter) -> dict[str, Any]:
+def init_example(
+    name: str, effort: Effort, output: Path, backend: Backend, reporter: Reporter
+) -> dict[str, Any]:
     """Write an example's data beside `output`, and a config for it."""
     _require_free(output)
     path, targets = write_example(name, output.parent)
     reporter.notice(f"Wrote {path}")
-    return init(Request(path, targets), output, backend, reporter)
+    return init(Request(path, targets, effort=effort), output, backend, reporter)
 
 
 def _require_free(output: Path) -> None:
@@ -90,7 +93,7 @@ def _load_in_shape(draft: Draft, stated: Shape | None, reporter: Reporter) -> Da
     shape, reason = stated, "as asked" if stated else "as in the data"
     if isinstance(inputs, ImageFiles):
         shape, reason = _first_shape(draft, inputs, reporter)
-    dataset = _load(draft, shape, reporter)
+    dataset = _load(draft, shape)
     found = None
     if shape is None and (found := unflatten(dataset)):
         reason = f"{found[2]}; --input {math.prod(found[0])} keeps it flat"
@@ -99,7 +102,7 @@ def _load_in_shape(draft: Draft, stated: Shape | None, reporter: Reporter) -> Da
     if found:
         shape, order, _ = found
         draft.data |= {"channels": order} if order else {}
-        dataset = _load(draft, shape, reporter)
+        dataset = _load(draft, shape)
     draft.explain("input", f"{format_shape(dataset.preprocessing.input_shape)} ({reason})")
     return dataset
 
@@ -122,22 +125,30 @@ def _training_inputs(draft: Draft) -> ArrayFile | ImageFiles | TableRows | None:
     return open_source(source, draft.kind, Reporter()).parts["train"].inputs
 
 
-def _load(draft: Draft, shape: Shape | None, reporter: Reporter) -> Dataset:
+def _load(draft: Draft, shape: Shape | None) -> Dataset:
     config = DataConfig.model_validate(draft.data_section())
     standard = draft.backbone.pixel_standard if draft.backbone else None
     try:
         return load_dataset(
-            config, draft.kind, shape, pixel_standard=standard, reporter=Reporter(reporter)
+            config, draft.kind, shape, pixel_standard=standard, reporter=Reporter(draft.reporter)
         )
     except UnreadableImagesError as error:
         if config.skip_unreadable or error.share > MOST_SKIPPED:
             raise
     draft.data["skip_unreadable"] = True
     draft.explain("skipped", "the images that cannot be read, which each run lists")
-    return _load(draft, shape, reporter)
+    return _load(draft, shape)
 
 
-def _choose_recipe(draft: Draft, dataset: Dataset, backend: Backend) -> None:
+def _choose_recipe(draft: Draft, dataset: Dataset, backend: Backend) -> Dataset:
+    """Gives the data as the recipe last loaded it."""
+
+    def load(changed: Draft, shape: Shape | None) -> Dataset:
+        nonlocal dataset
+        dataset = _load(changed, shape)
+        return dataset
+
+    draft.loader = load
     weigh_classes(draft, dataset)
     if draft.backbone:
         transfer.choose(draft, draft.backbone, dataset)
@@ -146,6 +157,7 @@ def _choose_recipe(draft: Draft, dataset: Dataset, backend: Backend) -> None:
     else:
         by_axes = (tables.choose, signals.choose, scratch.choose)
         by_axes[len(dataset.preprocessing.shape) - 1](draft, dataset, backend)
+    return dataset
 
 
 def _estimate_seconds(setup: Setup, backend: Backend) -> float:
@@ -154,6 +166,8 @@ def _estimate_seconds(setup: Setup, backend: Backend) -> float:
     # The backbone sees each sample once, and the head costs nothing.
     if split := reusable_split(plan):
         return seconds_per_sample(plan, split[0], backend) * (len(plan.train) + held_out)
+    if plan.training.is_ridge:
+        return 0.0
     scored = plan.length.epochs * held_out + len(plan.train)
     steps = plan.length.total + SCORING_COST * scored / plan.batch_size
     return steps * time_steps(setup, backend, TIMED_SECONDS)

@@ -1,15 +1,20 @@
 """A config in the making, with the reason for each choice."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from cnnctl.core.arrays import Shape
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.loading import Dataset
 from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.tasks import TaskName, task_named
 from cnnctl.tasks.base import Task
 
 Fields = dict[str, Any]
+Effort = Literal["quick", "normal", "best"]
 
 PATH_KEYS = ("inputs", "targets", "folder")
 
@@ -27,6 +32,15 @@ class Draft:
     backbone: Backbone | None = None
     """The pretrained network to start from."""
     choices: list[tuple[str, str]] = field(default_factory=list)
+    effort: Effort = "normal"
+    """How much time the recipe may take."""
+    reporter: Reporter = field(default_factory=Reporter)
+    loader: Callable[["Draft", Shape | None], Dataset] | None = None
+
+    def reload(self, shape: Shape | None) -> Dataset:
+        """The data in this shape, as the draft's `data` and `backbone` now ask for it."""
+        assert self.loader is not None
+        return self.loader(self, shape)
 
     @property
     def kind(self) -> type[Task]:

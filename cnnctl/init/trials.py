@@ -15,8 +15,12 @@ from cnnctl.data.part import Part
 from cnnctl.data.split import Splitter
 from cnnctl.init.draft import Draft
 from cnnctl.runs.setup import Setup, set_up
+from cnnctl.runs.starting_weights import starting_weights
+from cnnctl.tasks.base import Scores
 from cnnctl.training.fit import fit
+from cnnctl.training.frozen import Head
 from cnnctl.training.plan import Plan
+from cnnctl.training.ridge import left_out_scores, solve_head
 from cnnctl.training.state import TrainState
 
 FOLDS = 5
@@ -29,6 +33,15 @@ def rehearse(draft: Draft, dataset: Dataset) -> Setup:
     augment = config.data.augment if config.data else []
     data = dataset.config.model_copy(update={"augment": augment})
     return set_up(config, replace(dataset, config=data))
+
+
+def leave_out(draft: Draft, dataset: Dataset, backend: Backend) -> Scores:
+    """The scores of a draft with the ridge solver, on training units that are left out in turn."""
+    plan = replace(rehearse(draft, dataset).plan, validation=None, test=None)
+    weights = starting_weights(plan, Reporter())
+    head = Head(plan, weights, backend, Reporter(draft.reporter))
+    _, left_out = solve_head(head.plan, head.features)
+    return left_out_scores(plan.spec, left_out, np.asarray(plan.train.targets))
 
 
 def can_cross_validate(dataset: Dataset) -> bool:

@@ -11,11 +11,13 @@ from cnnctl.data.augment import Augmenter
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.sample_set import cache_folder
 from cnnctl.evaluation.threshold import RecallThreshold
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Network, build_network
 from cnnctl.network.objective import check_output, closing_node
 from cnnctl.network.pretrained.backbone import Backbone, open_backbone, with_backbone_rate
+from cnnctl.training import ridge
 from cnnctl.training.config import DEFAULT_EPOCHS, MAX_STEPS
 from cnnctl.training.plan import Plan
 
@@ -75,12 +77,16 @@ def set_up(config: Config, dataset: Dataset) -> Setup:
     augmenter = None
     if dataset.config.augment:
         augmenter = Augmenter(dataset.config.augment, network.input_shape, training.seed)
+    usual_epochs = None if training.iterations or training.is_ridge else DEFAULT_EPOCHS
     filled = {
-        "epochs": None if training.iterations else training.epochs or DEFAULT_EPOCHS,
+        "epochs": training.epochs or usual_epochs,
         "loss": training.loss.model_copy(update={"type": spec.objective.loss}),
     }
     training = training.model_copy(update=filled)
-    plan = Plan(spec, training, dataset.train, dataset.validation, dataset.test, augmenter)
+    parts = dataset.train, dataset.validation, dataset.test
+    plan = Plan(spec, training, *parts, augmenter, cache_folder(dataset.config.cache))
+    if training.is_ridge:
+        ridge.check_plan(plan)
     if not spec.task.classes:
         _check_reach(network, dataset)
     _check_choices(plan)
@@ -98,6 +104,8 @@ def build_spec(config: Config, preprocessing: Preprocessing) -> ModelSpec:
     network = backbone.network(layers) if backbone else build_network(layers.layers, shape)
     objective, threshold = config.training.loss.objective(config.kind), config.training.threshold
     check_output(network, objective.link, wanted, task.describe_outputs())
+    if config.training.is_ridge:
+        network = ridge.frozen_but_last(network, objective.link)
     fixed = None if isinstance(threshold, RecallThreshold) else threshold
     return ModelSpec(layers, network, preprocessing, objective, threshold=fixed, backbone=backbone)
 

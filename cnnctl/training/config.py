@@ -1,6 +1,6 @@
 """The `training` section of a config."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -15,11 +15,14 @@ DEFAULT_EPOCHS = 10
 MAX_EPOCHS = 10**7
 MAX_STEPS = 2**31 - 1
 MAX_BATCH = 2**20
+FOR_GRADIENTS = ("epochs", "iterations", "optimizer", "schedule", "clip_norm", "early_stopping")
 
 
 class TrainingConfig(StrictModel):
     """How the network learns."""
 
+    solver: Literal["gradient", "ridge"] = "gradient"
+    """`ridge` solves the last dense layer in closed form, and leaves the others as they start."""
     epochs: int | None = Field(default=None, ge=1, le=MAX_EPOCHS)
     """How many times each training sample is visited. Default: 10."""
     iterations: int | None = Field(default=None, ge=1, le=MAX_STEPS)
@@ -55,6 +58,18 @@ class TrainingConfig(StrictModel):
             or isinstance(self.threshold, RecallThreshold)
         )
 
+    @property
+    def is_ridge(self) -> bool:
+        return self.solver == "ridge"
+
+    @property
+    def unused(self) -> list[str]:
+        """The keys that are set although the solver has no use for them."""
+        usual, keys = TrainingConfig(), FOR_GRADIENTS if self.is_ridge else ()
+        return [key for key in keys if getattr(self, key) != getattr(usual, key)]
+
     def length(self, samples: int) -> Length:
+        if self.is_ridge:
+            return Length(1, 1)
         per_epoch = -(-samples // self.batch_size)
         return Length(self.iterations or (self.epochs or DEFAULT_EPOCHS) * per_epoch, per_epoch)

@@ -11,14 +11,17 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.errors import RunError
 from cnnctl.core.ranks import ALONE, Ranks
 from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import listing
 from cnnctl.evaluation.scorer import Scorer
 from cnnctl.model.spec import Model
 from cnnctl.network.network import Weights
+from cnnctl.tasks.base import Scores, Task
 from cnnctl.training.calibration import SETTLING_STEPS, learning_norms, recalibrate
 from cnnctl.training.finishing import Fitted, with_threshold
 from cnnctl.training.frozen import Head
 from cnnctl.training.interrupts import Interrupts
 from cnnctl.training.plan import Plan
+from cnnctl.training.ridge import solve_head
 from cnnctl.training.schedules import Rates
 from cnnctl.training.state import Row, TrainState, Writer
 from cnnctl.training.stepper import Stepper
@@ -43,6 +46,9 @@ def fit(
     """
     started = time.perf_counter()
     head = Head(data, state.weights, backend, reporter)
+    if data.training.is_ridge:
+        fitted = _solve(head.narrowed(state), head, reporter, backend, ranks, writer or Writer())
+        return replace(fitted, seconds=time.perf_counter() - started)
     seconds, interrupts = time.perf_counter() - started, Interrupts()
     loop = _Loop(head.narrowed(state), head, reporter, backend, ranks, writer or Writer())
     with interrupts if writer else nullcontext():
@@ -54,6 +60,40 @@ def fit(
     return Fitted(
         model, head, loop.scorer, loop.history, loop.stepper.number, best_epoch, seconds, signal
     )
+
+
+def _solve(
+    state: TrainState,
+    head: Head,
+    reporter: Reporter,
+    backend: Backend,
+    ranks: Ranks,
+    writer: Writer,
+) -> Fitted:
+    """The ridge solver's run, which is one step and one epoch. Each rank solves it whole."""
+    plan, task = head.plan, head.plan.spec.task
+    if unused := plan.training.unused:
+        reporter.notice(f"The ridge solver takes no steps, so has no use for {listing(unused)}.")
+    scorer = Scorer(plan.spec, backend, plan.train, ranks)
+    if state.step:
+        reporter.status("The run already ended.")
+    else:
+        weights, left_out = solve_head(plan, head.features)
+        reporter.status(f"Solved the last layer, with a penalty of {left_out.penalty:.3g}.")
+        scorer.load(Model(plan.spec, weights))
+        parts = {"train": plan.train} | plan.held_out
+        row = _row(task, 1, 1, 0.0, {name: scorer.scores(part) for name, part in parts.items()})
+        state = TrainState(weights, 1, {}, [weights.state], task.new_tally().sums, [row])
+    writer.begin(state.history)
+    writer.checkpoint(head.widened(state))
+    model = with_threshold(Model(plan.spec, state.weights), plan, scorer)
+    writer.model(head.whole_model(model))
+    return Fitted(model, head, scorer, state.history, 1, None, 0.0, 0)
+
+
+def _row(task: Task, epoch: int, step: int, rate: float, parts: dict[str, Scores]) -> Row:
+    row = {"epoch": epoch, "step": step, "learning_rate": rate}
+    return row | {f"{name}_{key}": parts[name][key] for name in parts for key in task.logged}
 
 
 class _Loop:
@@ -146,9 +186,7 @@ class _Loop:
             self.scorer.load(Model(plan.spec, self._snapshot()))
             parts |= {name: self.scorer.scores(part) for name, part in plan.held_out.items()}
         epoch = -(-number // plan.length.per_epoch)
-        row = {"epoch": epoch, "step": number, "learning_rate": self._rates.at(number - 1)}
-        for name, scores in parts.items():
-            row |= {f"{name}_{key}": scores[key] for key in task.logged}
+        row = _row(task, epoch, number, self._rates.at(number - 1), parts)
         if self._observe(row):
             self._best = None  # so that two copies are never held at once
             self._best = Weights(*(vector.copy() for vector in self._snapshot()))

@@ -7,6 +7,8 @@ import numpy as np
 
 from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.core.machine import format_bytes, usable_memory
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.part import Part
 from cnnctl.data.store import MemoryStore, fits_in_memory
@@ -21,16 +23,33 @@ from cnnctl.training.state import TrainState
 FEATURE_TYPE = np.dtype(np.float32)
 BATCH_BUDGET = 128_000_000
 TIMED_SAMPLES = 4
+SQUARES_HELD = 5
+"""The float64 matrices of an eigendecomposition."""
 
 
 def reusable_split(plan: Plan) -> tuple[Network, Network] | None:
     """The layers that need to see each sample only once, if there are any, and the rest."""
+    samples = len(plan.train) + sum(map(len, plan.held_out.values()))
+    if plan.training.is_ridge:
+        return _before_last_layer(plan.spec.network, samples)
     split = plan.spec.network.split_frozen()
     # An autoencoder's loss needs the samples themselves.
     if not split or plan.augmenter or plan.train.targets is None:
         return None
-    samples = len(plan.train) + sum(map(len, plan.held_out.values()))
     return split if fits_in_memory(samples, split[0].output_shape, FEATURE_TYPE) else None
+
+
+def _before_last_layer(network: Network, samples: int) -> tuple[Network, Network] | None:
+    nodes, cut = network.nodes, sum(node.is_frozen for node in network.nodes)
+    width = nodes[cut].inputs[0].size
+    needed = FEATURE_TYPE.itemsize * samples * width + SQUARES_HELD * 8 * min(samples, width) ** 2
+    if needed > usable_memory():
+        raise InputError(
+            f"solving for {width:,} features of {samples:,} samples needs {format_bytes(needed)} "
+            f"of memory, but this machine has {format_bytes(usable_memory())}; use fewer features",
+            place="training.solver",
+        )
+    return (Network(nodes[:cut]), Network(nodes[cut:])) if cut else None
 
 
 def seconds_per_sample(plan: Plan, backbone: Network, backend: Backend) -> float:
@@ -54,6 +73,8 @@ class Head:
     def __init__(self, plan: Plan, weights: Weights, backend: Backend, reporter: Reporter) -> None:
         self.plan, self._whole = plan, plan.spec
         self._fixed: dict[str, Array] = {}
+        self.features: Array | None = None
+        """Of the training part, if any layers were run to make them."""
         if not (split := reusable_split(plan)):
             return
         self._fixed = plan.spec.network.name_arrays(weights)
@@ -79,6 +100,7 @@ class Head:
                 part.learnt,
                 part.units,
             )
+        self.features = parts["train"].array
         unchanged = {"shape": list(shape), "mean": [0.0] * shape[-1], "scale": [1.0] * shape[-1]}
         form = plan.spec.preprocessing.model_copy(update=unchanged)
         spec = replace(plan.spec, network=head, preprocessing=form)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from cnnctl.data.augment import Augmenter
 from cnnctl.data.part import Part
@@ -18,6 +19,8 @@ class Plan:
     validation: Part | None = None
     test: Part | None = None
     augmenter: Augmenter | None = None
+    cache: Path | None = None
+    """Where the outputs of a frozen backbone are kept between runs."""
 
     @cached_property
     def length(self) -> Length:

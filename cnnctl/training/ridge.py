@@ -1,0 +1,91 @@
+"""The ridge solver: the last dense layer in closed form, on what the layers before it give."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError, RunError
+from cnnctl.model.spec import ModelSpec
+from cnnctl.network.layers.linear import Dense
+from cnnctl.network.network import Network, Weights
+from cnnctl.network.objective import Link, without_link
+from cnnctl.tasks.base import Scores
+from cnnctl.training.confidence import as_columns, likeliest_scaling, probabilities
+from cnnctl.training.plan import Plan
+from cnnctl.training.ridge_regression import CHUNK, LeftOut, solve
+
+LEAST_WEIGHT = 1e-12
+USE_GRADIENTS = 'or set training.solver to "gradient"'
+
+
+def frozen_but_last(network: Network, link: Link | None) -> Network:
+    """The network as the solver treats it. Refuses one that does not end in a plain dense layer."""
+    last = without_link(network, link)[-1]
+    if not isinstance(last.layer, Dense) or not last.layer.bias:
+        raise last.site.error(
+            "the ridge solver needs a last dense layer with a bias, and with no batch norm or "
+            f"activation; end the network with one, {USE_GRADIENTS}"
+        )
+    cut = network.nodes.index(last)
+    fixed = [replace(node, rate_scale=0.0) for node in network.nodes[:cut]]
+    return Network([*fixed, *network.nodes[cut:]])
+
+
+def check_plan(plan: Plan) -> None:
+    """Refuse what asks for something that the solver cannot give."""
+    faults = {
+        "task": (plan.train.targets is None, "needs targets; choose a task that has them"),
+        "data.augment": (plan.augmenter, "sees each sample once, as it is; remove this"),
+        "network.freeze": (
+            plan.spec.config.freeze not in (None, True),
+            "leaves the backbone as it is; remove this",
+        ),
+    }
+    for place, (is_faulty, reason) in faults.items():
+        if is_faulty:
+            raise InputError(f"the ridge solver {reason}, {USE_GRADIENTS}", place=place)
+
+
+def solve_head(plan: Plan, features: Array | None) -> tuple[Weights, LeftOut]:
+    """For a plan whose network starts with the dense layer. `features` spares normalising."""
+    spec, part = plan.spec, plan.train
+    if features is None:
+        batches = (spec.preprocessing.normalize(samples) for samples, _ in part.batches(CHUNK))
+        features = np.concatenate([batch.astype(np.float32) for batch in batches])
+    if not np.isfinite([features.min(), features.max()]).all():
+        raise RunError("the layers before the last give values that are not finite numbers")
+    targets = as_columns(np.asarray(part.targets), spec.targets.outputs)
+    weight, bias, left_out = solve(features.reshape(len(part), -1), targets, part.units)
+    scale, offsets = _scaling(spec, left_out, np.asarray(part.targets))
+    path = spec.network.nodes[0].path
+    arrays = {f"{path}.weight": scale * weight, f"{path}.bias": scale * bias + offsets}
+    return spec.network.flatten(arrays), left_out
+
+
+def left_out_scores(spec: ModelSpec, left_out: LeftOut, targets: Array) -> Scores:
+    """The task's scores of the left-out outputs. `loss` is the default one, without weights."""
+    task, link, wanted = spec.task, spec.objective.link, targets[left_out.positions]
+    outputs, loss = left_out.outputs, left_out.error
+    if link:
+        scale, offsets = _scaling(spec, left_out, targets)
+        outputs = probabilities(scale * outputs + offsets, link)
+        if link == "softmax":
+            right = outputs[np.arange(len(wanted)), wanted]
+        else:
+            right = np.where(wanted > 0, outputs, 1 - outputs)
+        loss = -float(np.log(right.clip(LEAST_WEIGHT)).mean())
+    tally = task.new_tally()
+    tally.add_loss(len(wanted), loss * len(wanted))
+    task.count(tally, outputs, wanted)
+    return task.scores(tally)
+
+
+def _scaling(spec: ModelSpec, left_out: LeftOut, targets: Array) -> tuple[float, Array]:
+    """What turns outputs that aim at 0 and 1 into raw scores of calibrated probabilities."""
+    if (link := spec.objective.link) is None:
+        return 1.0, np.zeros(1)
+    wanted = targets[left_out.positions]
+    scale, offsets = likeliest_scaling(left_out.outputs, wanted, link, link == "sigmoid")
+    # Weighing a class in the loss multiplies its odds.
+    return scale, offsets + np.log(np.maximum(spec.class_weights or 1, LEAST_WEIGHT))
