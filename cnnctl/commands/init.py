@@ -22,7 +22,7 @@ from cnnctl.init import scratch, signals, tables, transfer
 from cnnctl.init.draft import Draft, Effort
 from cnnctl.init.examples import write_example
 from cnnctl.init.pretrained import choose_backbone
-from cnnctl.init.recipes import train_plainly, weigh_classes
+from cnnctl.init.recipes import provide_for_calibration, train_plainly, weigh_classes
 from cnnctl.init.shapes import as_signal, image_input, unflatten
 from cnnctl.init.sources import choose_sources
 from cnnctl.init.trials import rehearse
@@ -157,6 +157,7 @@ def _choose_recipe(draft: Draft, dataset: Dataset, backend: Backend) -> Dataset:
     else:
         by_axes = (tables.choose, signals.choose, scratch.choose)
         by_axes[len(dataset.preprocessing.shape) - 1](draft, dataset, backend)
+    provide_for_calibration(draft, dataset)
     return dataset
 
 

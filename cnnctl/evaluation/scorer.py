@@ -55,7 +55,8 @@ class Scorer:
         """How the model does on each sample, on every rank."""
         count, (first, last) = len(part), self._ranks.share(len(part))
         answers = np.zeros(0) if part.targets is None else np.zeros_like(part.targets)
-        arrays = (np.zeros(count), np.zeros(count), answers, np.zeros((count, 2), np.float32))
+        odds = np.zeros((count, 2), np.float32)
+        arrays = (np.zeros(count), np.zeros(count), answers, odds, np.zeros(count))
         outcome = Outcome(part, self.task.new_tally(), *arrays)
         for batch in self._tally_batches(part, outcome.tally):
             self.task.observe(outcome, *batch)

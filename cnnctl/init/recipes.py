@@ -10,11 +10,13 @@ import numpy as np
 
 from cnnctl.data.loading import Dataset
 from cnnctl.init.draft import Draft, Fields
+from cnnctl.training.confidence import FEWEST_TO_CALIBRATE
 
 TRAINING_MULTIPLICATIONS = 12e12
 """What the forward passes of a whole run may cost: a few minutes on two cores."""
 FEWEST_EPOCHS, USUAL_EPOCHS, MOST_EPOCHS = 3, 30, 2000
 IMBALANCE_TO_WEIGH = 10
+CALIBRATION_RATE, ENOUGH_TO_CALIBRATE = 0.1, 500
 
 
 class Recipe(NamedTuple):
@@ -63,6 +65,22 @@ def settings(recipe: Recipe, count: int, cost: int) -> Fields:
         "optimizer": {"type": "adamw", **rates},
         "schedule": recipe.schedule,
     }
+
+
+def provide_for_calibration(draft: Draft, dataset: Dataset) -> None:
+    """Set a few samples aside, unless the recipe has its own way to ones that it has not seen."""
+    is_provided = (
+        dataset.validation
+        or "validation_rate" in draft.data
+        or "early_stopping" in draft.training
+        or draft.training.get("solver") == "ridge"
+    )
+    units = len(np.unique(dataset.train.units))
+    if is_provided or not draft.kind.link or units * CALIBRATION_RATE <= FEWEST_TO_CALIBRATE:
+        return
+    rate = float(f"{min(CALIBRATION_RATE, ENOUGH_TO_CALIBRATE / units):.1g}")
+    draft.data["validation_rate"] = rate
+    draft.explain("confidence", f"calibrated on {100 * rate:g}% of the training part, set aside")
 
 
 def weigh_classes(draft: Draft, dataset: Dataset) -> None:

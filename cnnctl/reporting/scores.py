@@ -14,13 +14,15 @@ SCORE_NAMES = {
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
+    "mean_confidence": "confidence",
+    "calibration_error": "calibration error",
 }
 MOST_SHOWN_CLASSES = 20
 """A wider confusion matrix does not fit a terminal."""
 
 
 def format_score(key: str, value: float) -> str:
-    if key == "accuracy":
+    if key in ("accuracy", "mean_confidence", "calibration_error"):
         return f"{value:.2%}"
     if key in ("f1", "precision", "recall", "r2"):
         return f"{value:.4f}"

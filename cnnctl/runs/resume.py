@@ -36,9 +36,13 @@ def identity(setup: Setup) -> dict[str, Any]:
 
 
 def as_first_split(config: Config, path: Path) -> tuple[Config, Lineage]:
-    """The config and the earlier runs under which the checkpoint's data was split."""
+    """The config and the earlier runs under which the checkpoint's run began."""
     archive = read_archive(path, with_arrays=False)
-    saved = _saved_identity(archive, path)[0].data
+    first = _saved_identity(archive, path)[0]
+    saved = first.data
+    if not first.training.calibrate:
+        training = config.training.model_copy(update={"calibrate": False})
+        config = config.model_copy(update={"training": training})
     if config.data and saved and not config.data.allow_leaks:
         data = config.data.model_copy(update={"allow_leaks": saved.allow_leaks})
         config = config.model_copy(update={"data": data})
@@ -77,6 +81,7 @@ def _saved_identity(archive: Archive, path: Path) -> tuple[Config, str]:
         run = archive.meta["run"]
         if archive.meta["format"] == 1:  # it was split with no thought of these
             run["config"]["data"]["allow_leaks"] = list(get_args(Leak))
+            run["config"]["training"]["calibrate"] = False
         return Config.model_validate(run["config"]), run["fingerprint"]
     except (KeyError, TypeError, ValidationError):
         message = f"is not a checkpoint that cnnctl {VERSION} can resume; train in a new folder"

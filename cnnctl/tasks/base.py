@@ -50,6 +50,8 @@ class Outcome(NamedTuple):
     """Shaped like the targets."""
     odds: Array
     """Of two classes, the probability of each."""
+    confidence: Array
+    """The probability that the model gives its own answer."""
 
     def worst(self, count: int) -> Array:
         """The positions of the most confident mistakes or the largest errors, worst first."""

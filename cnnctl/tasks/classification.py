@@ -68,7 +68,7 @@ class Classification(LabelTask):
     def observe(self, outcome: Outcome, positions: slice, outputs: Array, targets: Array) -> None:
         chosen = outcome.answers[positions] = self.decide(outputs)
         outcome.errors[positions] = chosen != targets
-        confidence = outputs[np.arange(len(chosen)), chosen]
+        confidence = outcome.confidence[positions] = outputs[np.arange(len(chosen)), chosen]
         outcome.badness[positions] = np.where(chosen == targets, -1, confidence)
         outcome.odds[positions] = outputs[:, :2]
 

@@ -16,6 +16,7 @@ from cnnctl.data.targets import RawTargets, TargetCoding
 from cnnctl.tasks.base import CORRECT, Z_95, Outcome, Scores, Tally, Task
 
 IMBALANCE = 3
+CONFIDENCE_BINS = 15
 
 
 class LabelTask(Task):
@@ -68,6 +69,8 @@ class LabelTask(Task):
         return {
             "accuracy_interval": wilson_interval(1 - float(outcome.errors.mean()), samples),
             "baseline_accuracy": float(commonest) / len(targets),
+            "mean_confidence": float(outcome.confidence.mean()),
+            "calibration_error": calibration_error(outcome.confidence, 1 - outcome.errors),
         }
 
     def details(self, outcome: Outcome) -> Scores:
@@ -118,6 +121,12 @@ def label_indices(coding: TargetCoding, names: list[str], raw: RawTargets) -> Ar
             f"the model has {listing(coding.names, 30)}"
         )
     return np.array([index[name] for name in names], np.int32)
+
+
+def calibration_error(confidence: Array, is_right: Array) -> float:
+    """How far confidence is from accuracy, in the mean over samples of like confidence."""
+    bins = np.digitize(confidence, np.arange(1, CONFIDENCE_BINS) / CONFIDENCE_BINS)
+    return float(abs(np.bincount(bins, confidence - is_right)).sum() / len(bins))
 
 
 def wilson_interval(share: float, samples: float) -> list[float]:

@@ -60,7 +60,9 @@ class Multilabel(LabelTask):
         tally.table += [flags.sum(axis=0) for flags in (chosen & true, chosen, true)]
 
     def observe(self, outcome: Outcome, positions: slice, outputs: Array, targets: Array) -> None:
-        is_wrong = self.decide(outputs) != (targets > 0)
+        chosen = self.decide(outputs)
+        is_wrong = chosen != (targets > 0)
+        outcome.confidence[positions] = np.where(chosen, outputs, 1 - outputs).prod(axis=1)
         outcome.answers[positions], outcome.errors[positions] = outputs, is_wrong.any(axis=1)
         outcome.badness[positions] = np.where(is_wrong, abs(outputs - targets), -1).max(axis=1)
 

@@ -4,12 +4,59 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
-from cnnctl.network.objective import Link
+from cnnctl.core.ranks import Ranks
+from cnnctl.model.spec import Model
+from cnnctl.network.graph import Node
+from cnnctl.network.network import Network, Weights
+from cnnctl.network.objective import Link, without_link
+from cnnctl.training.frozen import outputs_of
+from cnnctl.training.plan import Plan
 
+FEWEST_TO_CALIBRATE = 20
 LOG_SCALE_RANGE = 6.0
 OFFSET_RANGE = 500.0
 HALVINGS = 20
+SCALED = ("dense", "conv", "batch_norm", "layer_norm", "scale")
+"""Layers whose output grows as their weight and bias do."""
+PASSING = ("dropout", "flatten", "relu", "leaky_relu")
+"""With the pools, layers whose output grows as their input does."""
+
+
+def is_calibrated(plan: Plan) -> bool:
+    """Whether gradient training ends by calibrating."""
+    return bool(
+        plan.training.calibrate
+        and plan.spec.objective.link
+        and len(plan.validation or ()) >= FEWEST_TO_CALIBRATE
+        and _scaled_node(plan)
+    )
+
+
+def calibrated(weights: Weights, plan: Plan, backend: Backend, ranks: Ranks) -> Model:
+    """With the last layer scaled to suit the validation part, which changes no ranking."""
+    if not is_calibrated(plan):
+        return Model(plan.spec, weights)
+    network, link, part = plan.spec.network, plan.spec.objective.link, plan.validation
+    node = _scaled_node(plan)
+    assert link and part and node
+    raw = Network(without_link(network, link))
+    scores = outputs_of(raw, weights, plan.spec, part, backend, ranks)
+    scale, _ = likeliest_scaling(scores.reshape(len(part), -1), np.asarray(part.targets), link)
+    arrays = network.name_arrays(weights)
+    for name in {"weight", "bias"} & set(node.parameters):
+        arrays[f"{node.path}.{name}"] = scale * arrays[f"{node.path}.{name}"]
+    return Model(plan.spec, network.flatten(arrays))
+
+
+def _scaled_node(plan: Plan) -> Node | None:
+    """The node whose weights scale all raw scores, if one does."""
+    for node in reversed(without_link(plan.spec.network, plan.spec.objective.link)):
+        kind = node.layer.type
+        if len(node.inputs) > 1 or not (kind in PASSING or kind.endswith("pool")):
+            return node if kind in SCALED and node.parameters else None
+    return None
 
 
 def as_columns(targets: Array, outputs: int) -> Array:

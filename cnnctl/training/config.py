@@ -41,6 +41,8 @@ class TrainingConfig(StrictModel):
     """Scales down a gradient whose norm, over all parameters, is larger than this."""
     early_stopping: EarlyStopping | None = None
     """Stop when the validation score no longer improves, as in `{"patience": 5}`."""
+    calibrate: bool = True
+    """Whether to scale the last layer so that confidence matches the validation part's accuracy."""
     threshold: Annotated[float, Field(gt=0, lt=1)] | RecallThreshold | None = None
     """The probability from which the positive class is chosen, or `{"recall": 0.95}`."""
 

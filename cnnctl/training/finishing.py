@@ -12,6 +12,7 @@ from cnnctl.evaluation.threshold import RecallThreshold, threshold_for_recall
 from cnnctl.evaluation.verdict import Verdict, judge
 from cnnctl.model.spec import Model
 from cnnctl.training.calibration import learning_norms, recalibrate
+from cnnctl.training.confidence import calibrated, is_calibrated
 from cnnctl.training.frozen import Head
 from cnnctl.training.plan import Plan
 from cnnctl.training.state import Row
@@ -55,11 +56,14 @@ def conclude(
     model, plan, scorer = fitted.model, fitted.head.plan, fitted.scorer
     scorer.load(model)
     train = judge(scorer, plan.train, reporter)
-    running_loss = fitted.history[(fitted.best_epoch or 0) - 1]["train_loss"]
-    is_suspect = train.scores["loss"] > running_loss * SUSPECT_FACTOR + SUSPECT_MARGIN
+    running = fitted.history[(fitted.best_epoch or 0) - 1]
+    now, then = train.scores["loss"], running["train_loss"]
+    if is_calibrated(plan):  # which moves the loss, but not the errors
+        now, then = 1 - train.scores["accuracy"], 1 - running["train_accuracy"]
+    is_suspect = now > then * SUSPECT_FACTOR + SUSPECT_MARGIN
     if is_suspect and learning_norms(plan.spec.network):
         scorer.release()
-        fresh = Model(plan.spec, recalibrate(model.weights, plan, backend, ranks))
+        fresh = calibrated(recalibrate(model.weights, plan, backend, ranks), plan, backend, ranks)
         scorer.load(fresh := with_threshold(fresh, plan, scorer))
         if (again := judge(scorer, plan.train, reporter)).scores["loss"] < train.scores["loss"]:
             reporter.status("Batch norm's statistics lagged; recomputed them for the model.")

@@ -17,6 +17,7 @@ from cnnctl.model.spec import Model
 from cnnctl.network.network import Weights
 from cnnctl.tasks.base import Scores, Task
 from cnnctl.training.calibration import SETTLING_STEPS, learning_norms, recalibrate
+from cnnctl.training.confidence import calibrated, is_calibrated
 from cnnctl.training.finishing import Fitted, with_threshold
 from cnnctl.training.frozen import Head
 from cnnctl.training.interrupts import Interrupts
@@ -138,9 +139,11 @@ class _Loop:
             is_partial = self.stepper.number % plan.length.per_epoch
             if is_partial and not is_stopped:
                 self._end_epoch()
-            model = with_threshold(
-                Model(plan.spec, self._best or self._snapshot()), plan, self.scorer
-            )
+            model = Model(plan.spec, self._best or self._snapshot())
+            if is_calibrated(plan) and not is_stopped:
+                self.scorer.release()
+                model = calibrated(model.weights, plan, self._backend, self._ranks)
+            model = with_threshold(model, plan, self.scorer)
             writer.model(self._head.whole_model(model))
             if is_partial and is_stopped:  # scoring takes time that a signal's sender may not grant
                 self._end_epoch()

@@ -9,11 +9,12 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.machine import format_bytes, usable_memory
+from cnnctl.core.ranks import ALONE, Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.part import Part
 from cnnctl.data.store import MemoryStore, fits_in_memory
 from cnnctl.model.runner import ENOUGH_ROWS, Runner, rows_within
-from cnnctl.model.spec import Model
+from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.builder import Feed, build_prediction
 from cnnctl.network.network import Network, Weights
 from cnnctl.program.program import Step
@@ -54,17 +55,33 @@ def _before_last_layer(network: Network, samples: int) -> tuple[Network, Network
 
 def seconds_per_sample(plan: Plan, backbone: Network, backend: Backend) -> float:
     """What the first part takes. Its weights are left at 0, which takes no less time."""
-    runner = _backbone_runner(plan, backbone, backend, TIMED_SAMPLES)
+    runner = _runner(backbone, plan.spec, plan.train, backend, TIMED_SAMPLES)
     step = Step(runner.program.capacity)
     runner.executable.refresh()
     runner.feed(plan.train)(slice(step.rows))
     return min(timeit.repeat(lambda: runner.run(step), number=1, repeat=2)) / step.rows
 
 
-def _backbone_runner(plan: Plan, backbone: Network, backend: Backend, most: int) -> Runner:
-    program = build_prediction(backbone, Feed(1, plan.train.dtype.name), None)
-    rows = rows_within(backend, program, min(most, len(plan.train)), BATCH_BUDGET, 0)
-    return Runner(replace(program, capacity=rows), plan.spec, backend)
+def outputs_of(
+    network: Network,
+    weights: Weights,
+    spec: ModelSpec,
+    part: Part,
+    backend: Backend,
+    ranks: Ranks = ALONE,
+) -> Array:
+    """What the last node gives for each sample, on every rank."""
+    runner = _runner(network, spec, part, backend, ENOUGH_ROWS).load(weights)
+    outputs = np.zeros((len(part), network.nodes[-1].output.size), FEATURE_TYPE)
+    for positions in runner.sweep(part, *ranks.share(len(part))):
+        outputs[positions] = runner.outputs(positions)
+    return ranks.sum(outputs)
+
+
+def _runner(network: Network, spec: ModelSpec, part: Part, backend: Backend, most: int) -> Runner:
+    program = build_prediction(network, Feed(1, part.dtype.name), None)
+    rows = rows_within(backend, program, min(most, len(part)), BATCH_BUDGET, 0)
+    return Runner(replace(program, capacity=rows), spec, backend)
 
 
 class Head:
@@ -79,7 +96,7 @@ class Head:
             return
         self._fixed = plan.spec.network.name_arrays(weights)
         backbone, head = split
-        runner = _backbone_runner(plan, backbone, backend, ENOUGH_ROWS)
+        runner = _runner(backbone, plan.spec, plan.train, backend, ENOUGH_ROWS)
         runner.load(backbone.flatten(self._fixed))
         parts, shape = {"train": plan.train} | plan.held_out, head.input_shape
         done, total = 0, sum(map(len, parts.values()))
