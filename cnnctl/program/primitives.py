@@ -26,6 +26,8 @@ Precise = Annotated[float, "double"]  # its distance from 1 matters
 
 NORM_EPSILON = 1e-5
 AUGMENTATION_SIZE = 12
+MIXING_SIZE = 7
+QUINTIC = (3.4445, -4.775, 2.0315)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -338,12 +340,32 @@ class Augment(Primitive):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Mix(Primitive):
+    """Mixup and cutmix: blends each sample with another of the step, by its row of `mixing`.
+
+    Column 0 is the other's row; one that the step lacks means the sample itself. The output is
+    s1 own + (1 - s1) other, but in the box from (s2, s3) up to (s4, s5) it is the other alone.
+    Column 6 is the share of its own target that the sample keeps: give `Loss` the same table.
+    Only the window's input height and width count, so 1×1 serves flat values.
+    """
+
+    input: Buffer
+    mixing: Buffer
+    output: Buffer
+    window: Window
+    channels: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Loss(Primitive):
     """Each sample's loss, the batch's share of the mean, and that mean's `gradient`.
 
     The cross entropies take logits and write probabilities to `output`; the others copy their
     input there. The target is `labels`, as one-hot rows, or `target`. `weight` scales a sample by
     its label or, for binary cross entropy, each label's positive term.
+
+    Given a `Mix`'s table, it blends the two samples' targets and weights itself. A weighted and
+    smoothed cross entropy is then exactly s6 loss(own label) + (1 - s6) loss(other label).
     """
 
     kind: LossKind
@@ -355,6 +377,7 @@ class Loss(Primitive):
     target: Buffer | None = None
     weight: Buffer | None = None
     gradient: Buffer | None = None
+    mixing: Buffer | None = None
     smoothing: float = 0.0
     delta: float = 1.0
 
@@ -369,11 +392,35 @@ class ClipFactor(Primitive):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Orthogonalize(Primitive):
+    """Muon's direction for one weight, seen as a matrix with `channels` (its filters) columns.
+
+    `input` is the gradient and `scale` a `ClipFactor`. Given `first`, it moves that velocity as
+    Nesterov's SGD does. It divides the result X by its norm, and `iterations` times takes
+    X = a X + b X XᵀX + c X (XᵀX)² with `QUINTIC`, which brings the singular values near 1.
+
+    Apply `output`, a persistent buffer that all weights may take in turn, as the gradient of an
+    `Update(rule="sgd", decoupled=True)` without `first` or `scale`.
+    """
+
+    input: Buffer
+    output: Buffer
+    channels: int
+    first: Buffer | None = None
+    scale: Buffer | None = None
+    momentum: Precise = 0.0
+    iterations: int = 5
+
+
+@dataclass(frozen=True, kw_only=True)
 class Update(Primitive):
     """One optimizer step on `weight`, as PyTorch defines `rule`.
 
     `first` is the velocity or first moment and decays by `momentum`; `second` is the mean square
     and decays by `square_decay`. `scale` holds a `ClipFactor`.
+
+    `average` becomes the mean of the weights after each step so far, each counting `average_decay`
+    times as much as the next. Step 0 overwrites it, so it may start as zeros.
     """
 
     rule: UpdateRule
@@ -389,3 +436,5 @@ class Update(Primitive):
     weight_decay: float = 0.0
     decoupled: bool = False
     nesterov: bool = False
+    average: Buffer | None = None
+    average_decay: Precise = 0.0

@@ -8,7 +8,7 @@ from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Join, Multiply, Slice, SumPool
 from cnnctl.program.program import Step
 from cnnctl.program.window import Window
-from tests.backends.isolation import EXACT, Trial
+from tests.backends.isolation import random_trial
 
 # Height, width, channels, the channels of another branch, and rows.
 SHAPES = [(1, 1, 5, 1, 3), (3, 5, 1, 2, 2), (4, 7, 19, 3, 4), (3, 3, 32, 16, 0), (21, 22, 37, 8, 5)]
@@ -42,15 +42,9 @@ def _primitives(shape):
 
 @cache
 def branch_trials():
-    random, trials = np.random.default_rng(0), []
-    for *shape, rows in SHAPES:
-        for primitive in _primitives(shape):
-            before = {
-                name: random.standard_normal(
-                    (rows + 1, each.size) if each.batched else each.size, np.float32
-                )
-                for name, each in primitive.operands().items()
-            }
-            trials.append(Trial(primitive, rows + 1, Step(rows), before))
-            trials[-1].after = trials[-1].run(EXACT)
-    return trials
+    random = np.random.default_rng(0)
+    return [
+        random_trial(primitive, Step(rows), random)
+        for *shape, rows in SHAPES
+        for primitive in _primitives(shape)
+    ]

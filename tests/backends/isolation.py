@@ -62,6 +62,17 @@ class Trial:
         return 1e-7 + tolerance * np.linalg.norm(terms) / self.primitive.channels**0.5
 
 
+def random_trial(primitive, step, random, given=None):
+    """With a row to spare, and normal numbers in each operand that is not `given`."""
+    before, capacity = {}, step.rows + 1
+    for name, each in primitive.operands().items():
+        shape = (capacity, each.size) if each.batched else each.size
+        before[name] = (given or {}).get(name, random.standard_normal(shape, np.float32))
+    trial = Trial(primitive, capacity, step, before)
+    trial.after = trial.run(EXACT)
+    return trial
+
+
 def as_stored(buffer, values):
     return values.astype(dtype_of(buffer))
 

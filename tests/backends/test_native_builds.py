@@ -20,6 +20,7 @@ from cnnctl.backends.native import _engine
 from cnnctl.backends.native.lowering import describe
 from tests.backends.branches import branch_trials
 from tests.backends.isolation import case_trials, update_trials
+from tests.backends.lone import lone_trials
 from tests.cases import FEEDS, LARGE, LAYERS, LOSSES, random_cases
 
 pytestmark = pytest.mark.builds
@@ -45,7 +46,7 @@ def trials():
 
     collect()
     of_cases = (trial for case in cases for trial in case_trials(case))
-    return [*update_trials(), *branch_trials(), *of_cases]
+    return [*update_trials(), *branch_trials(), *lone_trials(), *of_cases]
 
 
 def build(folder, compiler, *flags):

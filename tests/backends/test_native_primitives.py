@@ -12,6 +12,7 @@ from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Sums
 from cnnctl.program.program import Step
 from tests.backends.isolation import EXACT, Trial, case_trials, trials, update_trials
+from tests.backends.lone import lone_trials
 from tests.cases import ACTIVATIONS, FEEDS, LARGE, LAYERS, LOSSES, random_cases, random_tilings
 from tests.engine import Case, assert_close, dense, layer
 
@@ -44,6 +45,10 @@ def test_matches_the_reference_on_random_tilings(case):
 
 def test_optimizers_match_the_reference():
     check(update_trials())
+
+
+def test_lone_primitives_match_the_reference():
+    check(lone_trials())
 
 
 @pytest.mark.parametrize("name", ["winograd", "wide winograd", "stem", "depthwise", "pools"])

@@ -23,6 +23,7 @@ TILE_VALUES = 16 * THREADS
 TILE_WIDTHS = (16, 32, 64)
 NARROW_GROUP = 8
 MOMENTS_BYTES = 24
+PIXEL_BYTES = 16
 PARTIAL_BYTES = 4
 """A part of a convolution's sum is a float, whatever the element."""
 
@@ -110,6 +111,45 @@ def _sums(primitive: primitives.Sums, batch: Batch) -> list[Launch]:
     ]
 
 
+def _layer_norm(
+    primitive: primitives.LayerNorm | primitives.LayerNormBack, batch: Batch
+) -> list[Launch]:
+    fields = batch.extent(primitive.output) | {"lanes": WARP}
+    pixels = fields["count"] // primitive.channels
+    sums = Launch("layer_norm_sums", _divide_up(pixels), primitive, fields, PIXEL_BYTES * pixels)
+    learns = {"weight_gradient", "bias_gradient"} & set(primitive.operands())
+    blocks = _divide_up(primitive.channels, WARP) if learns else 0
+    parameters = Launch("layer_norm_parameters", blocks, primitive, fields)
+    return [sums, parameters, *_one_launch(primitive, batch)]
+
+
+def _attention(
+    primitive: primitives.Attention | primitives.AttentionBack, batch: Batch
+) -> list[Launch]:
+    fields, tokens = batch.extent(primitive.output), primitive.output.size // primitive.channels
+    queries = batch.rows * primitive.heads * tokens
+    scratch = (
+        PARTIAL_BYTES
+        * queries
+        * tokens
+        * (2 if isinstance(primitive, primitives.AttentionBack) else 1)
+    )
+    shares = Launch("attention_shares", _divide_up(queries), primitive, fields, scratch)
+    return [shares, *_one_launch(primitive, batch)]
+
+
+def _orthogonalize(primitive: primitives.Orthogonalize, batch: Batch) -> list[Launch]:
+    size = primitive.input.size
+    square = min(size // primitive.channels, primitive.channels) ** 2
+    fields, scratch = {"count": size}, PARTIAL_BYTES * (size + 2 * square)
+    threads = {"square": square, "polynomial": square, "product": size, "keep": size}
+    iteration = [
+        Launch(f"orthogonal_{name}", _divide_up(count), primitive, fields, scratch)
+        for name, count in threads.items()
+    ]
+    return [Launch("orthogonal_start", 1, primitive, fields), *iteration * primitive.iterations]
+
+
 class Product(NamedTuple):
     """One group's matrices in a pass of a convolution, as kernels/passes.cuh has them."""
 
@@ -165,7 +205,10 @@ def _convolution(primitive: Convolve | ConvolveBack | WeightGradient, batch: Bat
 LOWERINGS: dict[type[Primitive], Callable[[Any, Batch], list[Launch]]] = {
     **dict.fromkeys(KERNEL_NAMES, _one_launch),
     **dict.fromkeys((Convolve, ConvolveBack, WeightGradient), _convolution),
+    **dict.fromkeys((primitives.LayerNorm, primitives.LayerNormBack), _layer_norm),
+    **dict.fromkeys((primitives.Attention, primitives.AttentionBack), _attention),
     primitives.ClipFactor: _clip_factor,
     primitives.Loss: _loss,
+    primitives.Orthogonalize: _orthogonalize,
     primitives.Sums: _sums,
 }

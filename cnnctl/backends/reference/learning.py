@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from cnnctl.backends.reference.pointwise import probabilities, sigmoid
+from cnnctl.backends.reference.samples import partners
 from cnnctl.core.arrays import Array
+from cnnctl.program.primitives import QUINTIC
 from cnnctl.program.program import Step
 
 # What a loss returns: the outputs, the terms that sum to each sample's loss, and their gradient.
@@ -55,11 +57,16 @@ LOSSES: dict[str, Callable[[Any, Array], Terms]] = {
 
 
 def loss(call: Any, step: Step) -> None:
-    target, weight = call.target, 1
+    target, weight = call.target, np.ones_like(call.losses)
     if call.labels is not None:
         target = (call.labels == np.arange(call.input.shape[1])).astype(call.input.dtype)
         if call.weight is not None:
             weight = call.weight[call.labels]
+    if call.mixing is not None:
+        others, share = partners(call.mixing), call.mixing[:, 6:]
+        own, weight = share * weight, share * weight + (1 - share) * weight[others]
+        share = np.where(weight > 0, own / weight, 1)
+        target = share * target + (1 - share) * target[others]
     call.output[...], terms, gradient = LOSSES[call.kind](call, target)
     count = step.global_rows or max(step.rows, 1)
     call.losses[...] = weight * terms.sum(axis=1, keepdims=True)
@@ -73,7 +80,29 @@ def clip_factor(call: Any, step: Step) -> None:
     call.output[...] = np.minimum(1, call.limit / (norm + 1e-6))
 
 
+def orthogonalize(call: Any, step: Step) -> None:
+    change = call.input if call.scale is None else call.input * call.scale
+    if call.first is not None:
+        call.first[...] = call.momentum * call.first + change
+        change = change + call.momentum * call.first
+    matrix = change.reshape(-1, call.channels) / (np.linalg.norm(change) + 1e-7)
+    a, b, c = QUINTIC
+    wide = len(matrix) < call.channels  # the same either way round, and the smaller square is cheap
+    matrix = matrix.T if wide else matrix
+    for _ in range(call.iterations):
+        square = matrix.T @ matrix
+        matrix = a * matrix + matrix @ (b * square + c * square @ square)
+    call.output[...] = (matrix.T if wide else matrix).ravel()
+
+
 def update(call: Any, step: Step) -> None:
+    _move_weight(call, step)
+    if call.average is not None:
+        share = (1 - call.average_decay) / (1 - call.average_decay ** (step.number + 1))
+        call.average += share * (call.weight - call.average)
+
+
+def _move_weight(call: Any, step: Step) -> None:
     rate = step.learning_rate * call.rate_scale
     change = call.gradient if call.scale is None else call.gradient * call.scale
     if call.decoupled:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from cnnctl.core.arrays import Array
 from cnnctl.program.program import Step
 
 
@@ -33,3 +34,19 @@ def augment(call: Any, step: Step) -> None:
         result = contrast * (brightness * warped + call.fill)
         result[(y >= top) & (y < bottom) & (x >= left) & (x < right)] = 0
         output[...] = result.ravel()
+
+
+def partners(mixing: Array) -> Array:
+    """The row that each sample is mixed with."""
+    wanted, rows = mixing[:, 0], len(mixing)
+    return np.where((wanted >= 0) & (wanted < rows), wanted, np.arange(rows)).astype(int)
+
+
+def mix(call: Any, step: Step) -> None:
+    height, width = call.window.input_height, call.window.input_width
+    y, x, _ = np.indices((height, width, 1))
+    share, top, left, bottom, right = call.mixing.T[1:6].reshape(5, step.rows, 1, 1, 1)
+    share = np.where((y >= top) & (y < bottom) & (x >= left) & (x < right), 0, share)
+    own = call.input.reshape(step.rows, height, width, call.channels)
+    mixed = share * own + (1 - share) * own[partners(call.mixing)]
+    call.output[...] = mixed.reshape(call.output.shape)

@@ -14,6 +14,7 @@ from cnnctl.program.primitives import Sums
 from cnnctl.program.program import Step
 from tests.backends.branches import branch_trials
 from tests.backends.isolation import EXACT, Trial, case_trials, trials, update_trials
+from tests.backends.lone import lone_trials
 from tests.cases import ACTIVATIONS, FEEDS, LARGE, LAYERS, LOSSES, random_cases
 from tests.engine import Case, assert_close, dense, layer
 
@@ -58,10 +59,15 @@ def test_branches_match_the_reference(bare):
     check(branch_trials(), bare)
 
 
+def test_lone_primitives_match_the_reference(bare):
+    check(lone_trials(), bare)
+
+
 def test_the_cases_reach_every_kernel():
     primitives = [
         *((each, case.rows) for case in CASES.values() for each in case.training().primitives()),
         *((trial.primitive, 1) for trial in (*update_trials(size=1), *branch_trials())),
+        *((trial.primitive, 1) for trial in lone_trials()),
     ]
     reached = {one.kernel for each, rows in primitives for one in lower(each, Batch(rows, rows))}
     lines = [line for path in KERNELS.iterdir() for line in path.read_text().splitlines()]

@@ -1,6 +1,9 @@
 // Every kernel, as one unit for NVRTC. No toolkit header is used, since its wheel has none.
+#include "attention.cuh"
 #include "convolution.cuh"
+#include "layer_norm.cuh"
 #include "learning.cuh"
+#include "orthogonalize.cuh"
 #include "pointwise.cuh"
 #include "pooling.cuh"
 #include "samples.cuh"

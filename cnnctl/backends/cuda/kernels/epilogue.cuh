@@ -10,6 +10,7 @@ INLINE float larger(float a, float b) { return b > a || b != b ? b : a; }
 INLINE float clip(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
 
 INLINE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+INLINE float hard_sigmoid(float x) { return clip(x + 3, 0, 6) / 6; }
 INLINE float normal_cdf(float x) { return erfcf(x * -0.70710678f) / 2; }
 
 // These two are not inlined, since most kernels would hold a copy of each.
@@ -25,6 +26,10 @@ __device__ __noinline__ float activate(int activation, float slope, float x) {
         return tanhf(x);
     case GELU:
         return x * normal_cdf(x);
+    case HARD_SWISH:
+        return x * hard_sigmoid(x);
+    case HARD_SIGMOID:
+        return hard_sigmoid(x);
     default:
         return x * sigmoid(x);
     }
@@ -42,6 +47,10 @@ __device__ __noinline__ float derivative(int activation, float slope, float save
         return 1 - saved * saved;
     case GELU:
         return normal_cdf(saved) + saved * expf(-saved * saved / 2) * 0.39894228f;
+    case HARD_SWISH:
+        return fabsf(saved) < 3 ? saved / 3 + 0.5f : saved > 0;
+    case HARD_SIGMOID:
+        return (saved > 0 && saved < 1) / 6.f;
     default:
         return sigmoid(saved) * (1 + saved * sigmoid(-saved));
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "reduce.cuh"
+#include "samples.cuh"
 
 // What one score comes to: its output, its share of the sample's loss, and that share's gradient.
 struct Term {
@@ -39,6 +40,14 @@ INLINE int rows_in_mean(const Call &call) {
     return call.step->global_rows ? call.step->global_rows : max(call.rows, 1);
 }
 
+INLINE float class_weight(const Call &call, int row) {
+    return call.labels && call.weight ? call.weight[call.labels[row]] : 1;
+}
+
+INLINE float row_target(const Call &call, int row, int column) {
+    return call.labels ? call.labels[row] == column : call.target[row * call.size + column];
+}
+
 // A block for each sample.
 KERNEL loss_rows(const Call call) {
     int row = blockIdx.x, start = row * call.size;
@@ -51,10 +60,19 @@ KERNEL loss_rows(const Call call) {
             powers += expf(call.input[start + column] - largest);
         powers = reduce<Add>(powers);
     }
-    float weight = call.labels && call.weight ? call.weight[call.labels[row]] : 1;
+    float weight = class_weight(call, row), share = 1;
+    int other = row;
+    if (call.mixing) {
+        Mixing how = reinterpret_cast<Mixing *>(call.mixing)[row];
+        float own = how.target_share * weight;
+        other = how.other(row, call.rows);
+        weight = own + (1 - how.target_share) * class_weight(call, other);
+        share = weight > 0 ? own / weight : 1;
+    }
     for (int column = threadIdx.x; column < call.size; column += THREADS) {
         float score = call.input[start + column];
-        float target = call.labels ? call.labels[row] == column : call.target[start + column];
+        float target =
+            share * row_target(call, row, column) + (1 - share) * row_target(call, other, column);
         Term term;
         if (call.kind == CROSS_ENTROPY)
             term = cross_entropy(call, score - largest - logf(powers), target);
@@ -117,5 +135,10 @@ KERNEL update(const Call call) {
         weight *= 1 - rate * call.weight_decay;
     else
         change += call.weight_decay * weight;
-    call.weight[index] = weight - rate * direction(call, index, change);
+    call.weight[index] = weight -= rate * direction(call, index, change);
+    if (call.average) {
+        float share = 1 - call.average_decay;
+        float newest = share / bias_correction(call, share);
+        call.average[index] += newest * (weight - call.average[index]);
+    }
 }

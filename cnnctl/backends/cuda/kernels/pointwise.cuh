@@ -87,7 +87,7 @@ KERNEL norm_coefficients(const Call call) {
         call.running_mean[channel] += momentum * (mean - call.running_mean[channel]);
         call.running_var[channel] += momentum * (unbiased - call.running_var[channel]);
     }
-    float scale = call.weight[channel] / sqrtf(variance + NORM_EPSILON);
+    float scale = call.weight[channel] / sqrtf(variance + call.epsilon);
     call.scale[channel] = scale;
     call.shift[channel] = call.bias[channel] - mean * scale;
 }
@@ -96,7 +96,7 @@ KERNEL norm_coefficients(const Call call) {
 KERNEL norm_back(const Call call) {
     int index = thread_index(), channel = index % call.channels;
     float count = max(call.count / call.channels, 1);
-    float inverse = 1 / sqrtf(larger(call.source_covariance[channel], 0) / count + NORM_EPSILON);
+    float inverse = 1 / sqrtf(larger(call.source_covariance[channel], 0) / count + call.epsilon);
     float weight_gradient = call.input_covariance[channel] * inverse;
     if (index < call.channels)
         call.weight_gradient[channel] = weight_gradient;

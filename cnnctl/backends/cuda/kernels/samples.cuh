@@ -62,3 +62,23 @@ KERNEL augment(const Call call) {
         at.y >= change.top && at.y < change.bottom && at.x >= change.left && at.x < change.right;
     call.output[index] = cut ? 0 : change.contrast * (change.brightness * warped + fill);
 }
+
+// A row of `mixing`.
+struct Mixing {
+    Element partner, share, top, left, bottom, right, target_share;
+
+    INLINE int other(int row, int rows) const {
+        return partner >= 0 && partner < rows ? int(partner) : row;
+    }
+};
+
+KERNEL mix(const Call call) {
+    int index = thread_index();
+    if (index >= call.count)
+        return;
+    Position at(index, call.input_height, call.input_width, call.channels);
+    Mixing how = reinterpret_cast<Mixing *>(call.mixing)[at.sample];
+    bool boxed = at.y >= how.top && at.y < how.bottom && at.x >= how.left && at.x < how.right;
+    float other = call.input[how.other(at.sample, call.rows) * call.size + index % call.size];
+    call.output[index] = boxed ? other : how.share * call.input[index] + (1 - how.share) * other;
+}

@@ -4,9 +4,12 @@
 #include "convolution/depthwise_three.h"
 #include "convolution/direct.h"
 #include "convolution/winograd_wide.h"
+#include "layers/attention.h"
 #include "layers/branches.h"
+#include "layers/layer_norm.h"
 #include "layers/loss.h"
 #include "layers/norm.h"
+#include "layers/orthogonalize.h"
 #include "layers/pooling.h"
 #include "layers/update.h"
 
@@ -33,16 +36,22 @@ static const Algorithm algorithms[] = {
     {"WeightGradient", "winograd", suits_winograd, plan_winograd_gradient, run_winograd_gradient, NULL},
     {"WeightGradient", "direct", NULL, plan_direct_gradient, run_direct_gradient, NULL},
 
+    {"Attention", "", NULL, plan_attention, run_attention, NULL},
+    {"AttentionBack", "", NULL, plan_attention, run_attention, NULL},
     {"Augment", "", NULL, plan_augment, run_augment, NULL},
     {"ClipFactor", "", NULL, plan_clip, run_clip, NULL},
     {"Dropout", "", NULL, plan_same_shape, run_dropout, NULL},
     {"Gather", "", NULL, plan_gather, run_gather, NULL},
     {"Join", "", NULL, plan_join, run_join, NULL},
+    {"LayerNorm", "", NULL, plan_layer_norm, run_layer_norm, NULL},
+    {"LayerNormBack", "", NULL, plan_layer_norm_back, run_layer_norm_back, NULL},
     {"Loss", "", NULL, plan_loss, run_loss, NULL},
     {"MaxPool", "", NULL, plan_pool, run_max_pool, NULL},
+    {"Mix", "", NULL, plan_mix, run_mix, NULL},
     {"Multiply", "", NULL, plan_product, run_product, NULL},
     {"NormBack", "", NULL, plan_norm_back, run_norm_back, NULL},
     {"NormCoefficients", "", NULL, plan_norm_coefficients, run_norm_coefficients, NULL},
+    {"Orthogonalize", "", NULL, plan_orthogonalize, run_orthogonalize, NULL},
     {"Pointwise", "", NULL, plan_pointwise, run_pointwise, NULL},
     {"Slice", "", NULL, plan_slice, run_slice, NULL},
     {"Softmax", "", NULL, plan_same_shape, run_softmax, NULL},

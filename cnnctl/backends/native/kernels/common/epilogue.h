@@ -57,6 +57,12 @@ static void finish_from(const Call *call, const Element *values, const Block *bl
         activate_range(call, values, first, end, RELU);
     else if (call->activation == IDENTITY)
         activate_range(call, values, first, end, IDENTITY);
+    else if (call->activation == GELU)
+        activate_range(call, values, first, end, GELU);
+    else if (call->activation == SILU)
+        activate_range(call, values, first, end, SILU);
+    else if (call->activation == HARD_SWISH)
+        activate_range(call, values, first, end, HARD_SWISH);
     else
         activate_range(call, values, first, end, call->activation);
     if (call->total)

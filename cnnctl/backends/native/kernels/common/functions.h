@@ -53,6 +53,10 @@ INLINE Vector normal_cdf(Vector x) {
     return choose(x < 0, tail, 1 - tail);
 }
 
+INLINE Vector hard_sigmoid(Vector x) {
+    return at_most(splat(1), at_least(splat(0), (x + 3) * (1.f / 6)));
+}
+
 INLINE Vector activate(int64_t activation, Vector x, float slope) {
     switch (activation) {
     case RELU:
@@ -69,12 +73,16 @@ INLINE Vector activate(int64_t activation, Vector x, float slope) {
         return x * normal_cdf(x);
     case SILU:
         return x * sigmoid(x);
+    case HARD_SWISH:
+        return x * hard_sigmoid(x);
+    case HARD_SIGMOID:
+        return hard_sigmoid(x);
     default:
         return x;
     }
 }
 
-// `saved` is the activation's input for GELU and SILU, and its output for the others.
+// `saved` is the activation's input for GELU, SILU and HARD_SWISH, and its output for the others.
 INLINE Vector derivative(int64_t activation, Vector saved, float slope) {
     switch (activation) {
     case RELU:
@@ -90,7 +98,12 @@ INLINE Vector derivative(int64_t activation, Vector saved, float slope) {
     case GELU:
         return normal_cdf(saved) + saved * normal_density(saved);
     case SILU:
-        return sigmoid(saved) * (1 + saved * sigmoid(-saved));
+        return sigmoid(saved) * (1 + saved * (1 - sigmoid(saved)));
+    case HARD_SWISH:
+        return choose(absolute(saved) < 3, saved * (1.f / 3) + 0.5f,
+                      choose(saved > 0, splat(1), splat(0)));
+    case HARD_SIGMOID:
+        return choose((saved > 0) & (saved < 1), splat(1.f / 6), splat(0));
     default:
         return splat(1);
     }

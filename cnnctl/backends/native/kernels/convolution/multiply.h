@@ -167,6 +167,17 @@ static void multiply(const Product *whole) {
     }
 }
 
+// A product of any width, whose right side lies in plain rows instead of panels.
+static void multiply_unpacked(Product product) {
+    product.runs = 1;
+    for (int64_t left = product.columns; left > 0; left -= PANEL) {
+        product.columns = smaller(PANEL, left);
+        multiply(&product);
+        product.right += product.columns;
+        product.result += product.columns;
+    }
+}
+
 // Multiply-adds with nothing to load or store: the most that this core can do.
 static double burn(int64_t repeats) {
     enum { CHAINS = REGISTERS * 3 / 4 };

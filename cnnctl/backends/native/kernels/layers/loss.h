@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cross_entropy.h"
-#include "samples.h"
 
 static void plan_loss(Call *call) {
     int64_t elements = call->capacity * call->size;
@@ -18,6 +17,7 @@ static void plan_loss(Call *call) {
         NEED(call, target, elements);
     NEED_IF_GIVEN(call, weight, call->size);
     NEED_IF_GIVEN(call, gradient, elements);
+    NEED_IF_GIVEN(call, mixing, call->capacity * ELEMENTS_IN(Mixing));
 }
 
 // The terms of a sample's loss, their gradient, and what the network is taken to have said.
@@ -42,20 +42,24 @@ INLINE Terms error_terms(const Call *call, Vector input, Vector target) {
     return (Terms){clipped * (error - clipped * 0.5f) * share, clipped * share, input};
 }
 
-INLINE void sample_loss(const Call *call, int64_t row, float batch_share) {
+INLINE Vector row_target(const Call *call, int64_t row, int64_t at) {
+    if (!call->labels)
+        return load(call->target + row * call->size + at);
+    return choose(lane_numbers() == (int32_t)(call->labels[row] - at), splat(1), splat(0));
+}
+
+INLINE void sample_loss(const Call *call, const Step *step, int64_t row, float batch_share) {
     int64_t size = call->size, first = row * size;
-    const Element *input = call->input + first, *targets = call->target;
-    const Element *weights = call->weight;
-    const int32_t *labels = call->labels;
+    const Element *input = call->input + first, *weights = call->weight;
     Element *output = call->output, *gradient = call->gradient;
-    int32_t label = labels ? labels[row] : -1;
-    float weight = weights && label >= 0 && label < size ? weights[label] : 1;
+    Blend blend = blend_targets(call, row, step->rows);
+    float weight = blend.weight;
 
     Vector total = splat(0);
     for (int64_t at = 0; at < size; at += LANES) {
-        Vector value = load(input + at);
-        Vector target = labels ? choose(lane_numbers() == (int32_t)(label - at), splat(1), splat(0))
-                               : load(targets + first + at);
+        Vector value = load(input + at), target = row_target(call, row, at);
+        if (call->mixing)
+            target = blend.share * target + (1 - blend.share) * row_target(call, blend.other, at);
         Terms terms =
             call->kind == BINARY_CROSS_ENTROPY
                 ? binary_terms(call, value, target, weights ? load(weights + at) : splat(1))
@@ -80,11 +84,11 @@ static void loss_task(const void *context, int64_t task, int thread) {
     int64_t end = rows.image + rows.images;
     if (call.kind == CROSS_ENTROPY)
         for (int64_t row = rows.image; row < end; row += LANES)
-            cross_entropy(&call, row, smaller(LANES, end - row), batch_share,
+            cross_entropy(&call, job->step, row, smaller(LANES, end - row), batch_share,
                           (Vector *)local_memory(&call, thread));
     else
         for (int64_t row = rows.image; row < end; row++)
-            sample_loss(&call, row, batch_share);
+            sample_loss(&call, job->step, row, batch_share);
 }
 
 static void run_loss(const Call *call, const Step *step) {

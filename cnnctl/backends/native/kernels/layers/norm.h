@@ -34,7 +34,7 @@ static void run_norm_coefficients(const Call *call, const Step *step) {
                         old_variance + momentum * (variance * (count / (count - 1)) - old_variance),
                         left);
         }
-        Vector scale = load(weight + at) / square_root(variance + NORM_EPSILON);
+        Vector scale = load(weight + at) / square_root(variance + (float)call->epsilon);
         store_up_to(scales + at, scale, left);
         store_up_to(shifts + at, load(bias + at) - mean * scale, left);
     }
@@ -87,7 +87,7 @@ static void run_norm_back(const Call *call, const Step *step) {
     int64_t stride = wrapped_elements(call->channels);
     for (int64_t at = 0; at < call->channels; at += LANES) {
         Vector inverse = 1 / square_root(at_least(splat(0), load(source_covariance + at)) / count +
-                                         NORM_EPSILON);
+                                         (float)call->epsilon);
         Vector gain = load(weight + at) * inverse, moved = load(covariance + at) * inverse;
         store_up_to(weight_gradient + at, moved, call->channels - at);
         store(terms + NORM_GAIN * stride + at, gain);

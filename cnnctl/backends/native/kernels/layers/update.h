@@ -48,6 +48,7 @@ static void plan_update(Call *call) {
     NEED(call, weight, call->size);
     NEED(call, gradient, call->size);
     NEED_IF_GIVEN(call, scale, 1);
+    NEED_IF_GIVEN(call, average, call->size);
     if (call->rule == ADAM || call->first)
         NEED(call, first, call->size);
     if (call->rule != SGD)
@@ -66,6 +67,9 @@ INLINE void update_range(const Call *call, const Step *step, int64_t at, int64_t
     float momentum = (float)call->momentum, first_share = (float)(1 - call->momentum);
     float second_share = (float)(1 - call->square_decay), epsilon = (float)call->epsilon;
     bool nesterov = call->nesterov;
+    Element *average = call->average;
+    float newest =
+        average ? (float)((1 - call->average_decay) / (1 - pow(call->average_decay, steps))) : 0;
     for (; at < end; at += LANES) {
         Vector weight = load(weights + at), change = load(gradients + at) * factor + decay * weight;
         Vector divisor = splat(1);
@@ -86,7 +90,11 @@ INLINE void update_range(const Call *call, const Step *step, int64_t at, int64_t
             store_up_to(first + at, velocity, end - at);
             change = nesterov ? change + momentum * velocity : velocity;
         }
-        store_up_to(weights + at, weight * shrink - rate * change, end - at);
+        weight = weight * shrink - rate * change;
+        store_up_to(weights + at, weight, end - at);
+        if (average)
+            store_up_to(average + at, load(average + at) + newest * (weight - load(average + at)),
+                        end - at);
     }
 }
 

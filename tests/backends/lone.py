@@ -1,0 +1,115 @@
+"""Trials of single primitives on random numbers, at sizes that the cases of layers do not reach."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from cnnctl.program import primitives
+from cnnctl.program.buffers import Buffer
+from cnnctl.program.program import Step
+from cnnctl.program.window import Window
+from tests.backends.isolation import random_trial
+
+ROWS = 3
+vector = Buffer.persistent
+
+
+def _maps(size, *names):
+    return {name: Buffer(size) for name in names}
+
+
+def _with_epilogues(primitive):
+    yield primitive
+    yield replace(primitive, activation="relu")
+    sums = {"total": vector(primitive.channels), "addend": Buffer(primitive.output.size)}
+    yield replace(primitive, activation="hard_swish", **sums)
+
+
+def _layer_norms():
+    for pixels, channels in (1, 1), (5, 3), (7, 32), (300, 37):
+        fields = _maps(pixels * channels, "input", "output")
+        fields |= {"channels": channels, "weight": vector(channels), "epsilon": 0.01}
+        yield from _with_epilogues(primitives.LayerNorm(bias=vector(channels), **fields))
+        back = primitives.LayerNormBack(source=Buffer(pixels * channels), **fields)
+        yield from _with_epilogues(back)
+        yield replace(back, weight_gradient=vector(channels))
+        yield replace(back, weight_gradient=vector(channels), bias_gradient=vector(channels))
+
+
+def _attentions():
+    for tokens, heads, depth in (1, 1, 1), (5, 3, 7), (65, 2, 16), (19, 1, 70), (259, 1, 3):
+        channels = heads * depth
+        one, three = Buffer(tokens * channels), Buffer(3 * tokens * channels)
+        both = (
+            primitives.Attention(input=three, output=one, channels=channels, heads=heads),
+            primitives.AttentionBack(
+                input=one, source=three, output=three, channels=3 * channels, heads=heads
+            ),
+        )
+        for each in both:
+            yield from _with_epilogues(each) if tokens == 5 else [each]
+
+
+def _hard_activations():
+    for name in "hard_swish", "hard_sigmoid":
+        forward = primitives.Pointwise(**_maps(99, "input", "output"), channels=3, activation=name)
+        yield from (forward, replace(forward, saved=Buffer(99)))
+
+
+def _optimizers():
+    for rows, columns in (1, 1), (27, 40), (150, 70), (300, 5):
+        size = rows * columns
+        plain = primitives.Orthogonalize(input=vector(size), output=vector(size), channels=columns)
+        yield replace(plain, iterations=3)
+        yield replace(plain, first=vector(size), scale=vector(1), momentum=0.9)
+    vectors = {name: vector(999) for name in ("weight", "gradient", "average")}
+    for decay in 0.0, 0.999:
+        yield primitives.Update(rule="sgd", average_decay=decay, **vectors)
+
+
+def _mixes():
+    table = Buffer(primitives.MIXING_SIZE)
+    for height, width, channels in (1, 1, 5), (1, 9, 1), (6, 7, 3):
+        maps = _maps(height * width * channels, "input", "output")
+        window = Window(height, width, height, width)
+        yield primitives.Mix(mixing=table, window=window, channels=channels, **maps)
+    fields = _maps(5, "input", "output", "gradient") | {"losses": Buffer(1), "mean": vector(1)}
+    fields |= {"mixing": table, "smoothing": 0.1}
+    for kind in "cross_entropy", "squared_error":
+        labelled = primitives.Loss(kind=kind, labels=Buffer(1, "int32"), **fields)
+        yield from (labelled, replace(labelled, weight=vector(5)))
+    for kind in "binary_cross_entropy", "huber":
+        yield primitives.Loss(kind=kind, target=Buffer(5), weight=vector(5), **fields)
+
+
+MIXED = {
+    # The last sample's partner lies beyond the step.
+    "mixing": np.float32(
+        [
+            [2, 0.3, 0, 0, 0, 0, 0.3],
+            [0, 1, -1, 1.5, 4, 99, 0.6],
+            [3, 0.5, 1, 1, 2, 2, 0.5],
+            [0, 0, 0, 0, 9, 9, 0],
+        ]
+    ),
+    "labels": np.int32([[1], [4], [0], [2]]),
+    "target": np.linspace(0, 1, 20, dtype=np.float32).reshape(4, 5),
+    "weight": np.float32([0, 1, 2, 3, 0.5]),
+}
+
+
+@cache
+def lone_trials():
+    random, step = np.random.default_rng(0), Step(ROWS, number=4, learning_rate=0.2)
+    plain = [*_layer_norms(), *_attentions(), *_optimizers()]
+    spread = np.linspace(-4, 4, 99 * (ROWS + 1), dtype=np.float32).reshape(-1, 99)
+    return [
+        *(random_trial(each, step, random) for each in plain),
+        *(random_trial(each, Step(0), random) for each in [*_layer_norms()][8:16]),
+        *(
+            random_trial(each, step, random, {"input": spread, "saved": spread})
+            for each in _hard_activations()
+        ),
+        *(random_trial(each, step, random, MIXED) for each in _mixes()),
+    ]
