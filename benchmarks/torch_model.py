@@ -101,7 +101,9 @@ class TorchTwin:
                 self._note(node, module, lambda w: w.view(first).movedim((1, 0), (-2, -1)))
                 return [nn.Flatten(), module] if axes else [module]
             case "batch_norm":
-                module = (nn.BatchNorm2d if axes == 2 else nn.BatchNorm1d)(shape[-1])
+                module = (nn.BatchNorm2d if axes == 2 else nn.BatchNorm1d)(
+                    shape[-1], layer.epsilon, layer.momentum
+                )
                 self._note(node, module, lambda weight: weight)
                 return [module]
             case "max_pool" | "mean_pool":

@@ -32,12 +32,11 @@ from cnnctl.data.images.pictures import PictureRule, decode
 from cnnctl.model.file import load_model
 from cnnctl.model.predictor import Predictor
 from cnnctl.network.pretrained import files
-from cnnctl.network.pretrained.architectures import FAMILIES
 from cnnctl.runs.provenance import read_provenance
 from cnnctl.runs.without_data import random_part, spec_without_data
 
-NAMES = [family.example for family in FAMILIES.values()]
-RESNET18 = FAMILIES["resnet18"].example
+NAMES = ["timm/resnet18.a1_in1k"]
+RESNET18 = NAMES[0]
 KEEP_FREED_MEMORY = {f"MALLOC_{kind}_THRESHOLD_": "4000000000" for kind in ("MMAP", "TRIM")}
 """PyTorch's fastest setting on a CPU."""
 FINE_TUNING = ("network.freeze=false", "training.epochs=5")

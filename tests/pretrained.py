@@ -13,11 +13,11 @@ MEAN, DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
 def timm_tensors(architecture):
-    family, random = FAMILIES[architecture].build(), np.random.default_rng(0)
+    family, random = FAMILIES[architecture](), np.random.default_rng(0)
     layers = [piece.fields for piece in family.pieces]
     network = make_network((64, 64, 3), [*layers, layer("global_mean_pool"), dense(10)])
     names = {
-        f"layers.{index}.{ours}": theirs
+        f"layers.{index}.{ours}": theirs[0]
         for index, piece in enumerate(family.pieces)
         for ours, theirs in piece.sources.items()
     }

@@ -1,7 +1,7 @@
 """The `network` section of a config."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
@@ -10,6 +10,7 @@ from cnnctl.network.graph import Size
 from cnnctl.network.layers.blocks import AnyLayer
 from cnnctl.network.layers.linear import Dense
 
+PoolingName = Literal["token", "mean", "max", "grid"]
 PRETRAINED_DEFAULTS = {"freeze": True, "freeze_batch_norm": True, "layers": [{"type": "dense"}]}
 
 
@@ -30,6 +31,11 @@ class NetworkConfig(StrictModel):
     pretrained: str | None = Field(default=None, min_length=1)
     """A backbone to put before `layers`: a Hugging Face name such as `timm/resnet18.a1_in1k`, or a
     folder with such a model's config.json and model.safetensors."""
+    features: list[str] | None = Field(default=None, min_length=1, max_length=25)
+    """The backbone's stages that the head gets, pooled and joined. Default: the last."""
+    pooling: list[PoolingName] | None = Field(default=None, min_length=1)
+    """How each of them becomes flat: a transformer's class `token`, each channel's `mean` or `max`,
+    or a `grid` of 3×3 means. Default: the token if there is one, or else the mean."""
     freeze: bool | int | str | None = None
     """What of the backbone does not learn: all (true, the default), none (false), or all
     up to and including a stage, given by its name (`"layer3"`) or its number from 1."""
@@ -51,7 +57,7 @@ class NetworkConfig(StrictModel):
             return PRETRAINED_DEFAULTS | given
         return fields
 
-    @field_validator("freeze", "freeze_batch_norm", "trunk_rate_scale")
+    @field_validator("features", "pooling", "freeze", "freeze_batch_norm", "trunk_rate_scale")
     @classmethod
     def _needs_backbone(cls, value: Any, info: ValidationInfo) -> Any:
         if value is not None and info.data.get("pretrained") is None:
@@ -59,6 +65,13 @@ class NetworkConfig(StrictModel):
                 "applies only to a pretrained backbone; add `pretrained`, or remove it"
             )
         return value
+
+    @field_validator("features", "pooling")
+    @classmethod
+    def _each_once(cls, names: list[str] | None) -> list[str] | None:
+        if twice := [name for name in names or [] if names and names.count(name) > 1]:
+            raise ValueError(f'has "{twice[0]}" twice; remove one')
+        return names
 
     def with_units(self, units: int) -> Self:
         """A copy whose last dense layer has `units`, if it left them to the data."""

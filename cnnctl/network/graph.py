@@ -176,7 +176,9 @@ def _check_count(nodes: int, place: str) -> None:
         raise InputError(f"holds more than the limit of {MAX_NODES:,} layers", place=place)
 
 
-def place_layers(layers: Sequence["Layer"], shape: Shape, places: Iterable[str]) -> list[Node]:
+def place_layers(
+    layers: Sequence["Layer"], shape: Shape, places: Iterable[str], is_whole: bool = True
+) -> list[Node]:
     """The nodes of a network, each after those that it reads. The last gives its output."""
     draft, value = Draft({name for layer in layers for name in layer.names()}), Value(shape)
     for index, (layer, place) in enumerate(zip(layers, places, strict=True)):
@@ -184,7 +186,7 @@ def place_layers(layers: Sequence["Layer"], shape: Shape, places: Iterable[str])
         _check_count(len(draft.nodes), "network.layers")
     read = {value, *(each for node in draft.nodes for each in node.inputs)}
     for output, place in draft.places.items():
-        if output not in read:
+        if is_whole and output not in read:
             raise InputError(
                 'nothing reads its output, since what follows has "from"; remove the layer, '
                 'or give it a "name" that a later layer takes in "from" or "with"',

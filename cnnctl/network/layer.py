@@ -1,9 +1,9 @@
 """What every layer provides: its place in a graph, its primitives, its ONNX form and its traits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ClassVar, Protocol
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 from pydantic import Field, model_serializer
 
 from cnnctl.core.arrays import Array, Shape
@@ -20,7 +20,7 @@ class OnnxBuilder(Protocol):
     """Takes and returns the names of tensors. Its maps have channels first; shapes have not."""
 
     def add(self, kind: str, *inputs: str, **attributes: Any) -> str: ...
-    def constant(self, name: str, values: ArrayLike) -> str: ...
+    def constant(self, name: str, values: ArrayLike, dtype: DTypeLike = ...) -> str: ...
     def arrays(self, node: Node) -> dict[str, Array]: ...
     def name_of(self, value: Value) -> str: ...
     def channels_first(self, source: str, shape: Shape) -> str: ...
@@ -64,9 +64,20 @@ class Layer(StrictModel):
     def takes_maximum(self) -> bool:
         return False
 
+    @property
+    def held(self) -> "Sequence[Layer]":
+        """The layers of the config inside it."""
+        return ()
+
     def names(self) -> list[str]:
         """Its own name, and those of the layers that it holds."""
-        return [self.name] if self.name else []
+        own = [self.name] if self.name else []
+        return own + [name for layer in self.held for name in layer.names()]
+
+    def reads(self) -> list[str]:
+        """The names that it and the layers that it holds ask for."""
+        own = [self.source] if self.source else []
+        return own + [name for layer in self.held for name in layer.reads()]
 
     def place(self, site: Site) -> Value:
         """Check the layer against its input and add its node; a shorthand adds several."""

@@ -27,6 +27,10 @@ class Parameter:
     """Whether weight decay applies by default."""
     is_state: bool = False
     """A running statistic, which no gradient moves."""
+    identity_groups: int = 0
+    """For a conv's weight that starts as the identity as far as it can, the conv's groups."""
+    sources: tuple[str, ...] = ()
+    """The tensors of a pretrained backbone that it starts from instead."""
 
     @property
     def size(self) -> int:
@@ -95,4 +99,16 @@ class ParameterMap:
             if parameter.spread:
                 draws = uniform(stream_key(seed, name), 0, view.size).reshape(view.shape)
                 view += (2 * draws - 1) * parameter.spread
+            if parameter.identity_groups:
+                _pass_inputs_on(view, parameter.identity_groups)
         return vector
+
+
+def _pass_inputs_on(weight: Array, groups: int) -> None:
+    height, width, inputs, filters = weight.shape
+    grouped, count = (
+        weight.reshape(height, width, inputs, groups, -1),
+        min(inputs, filters // groups),
+    )
+    grouped[..., :count] = 0
+    grouped[(height - 1) // 2, (width - 1) // 2, range(count), :, range(count)] = 1

@@ -14,7 +14,6 @@ from cnnctl.model.file import load_model
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import Network
 from cnnctl.network.pretrained import files
-from cnnctl.network.pretrained.architectures import FAMILIES
 from cnnctl.network.pretrained.backbone import (
     obtain_backbone,
     open_backbone,
@@ -61,12 +60,12 @@ def assert_logits_as_in_pytorch(name):
     np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
-@pytest.mark.parametrize("architecture", FAMILIES)
+@pytest.mark.parametrize("architecture", ["resnet18", "resnet50", "mobilenetv2_100"])
 def test_logits_with_random_weights(tmp_path, architecture):
     assert_logits_as_in_pytorch(write_timm_folder(tmp_path, architecture))
 
 
-@pytest.mark.parametrize("name", [family.example for family in FAMILIES.values()])
+@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k"])
 def test_logits_with_real_weights(name):
     if not all(files.find_here(name, file) for file in (files.CARD, files.WEIGHTS)):
         pytest.skip(f"{name} is not in the Hugging Face cache")
@@ -229,7 +228,7 @@ def test_freeze_needs_a_backbone(project):
         (
             {"architecture": "vit_base_patch16_224"},
             {},
-            "are resnet18 (as in timm/resnet18.a1_in1k)",
+            "timm's resnet18, resnet34",
         ),
         ({"architecture": None}, {}, "is not a timm model"),
         ({"model_args": {"output_stride": 8}}, {}, "changed by"),

@@ -11,9 +11,11 @@ from cnnctl.network.layer import Layer, OnnxBuilder, Range
 from cnnctl.network.tape import Scope, same_again
 from cnnctl.program import primitives
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import Pointwise
+from cnnctl.program.primitives import SAVES_INPUT, Pointwise
 
-ActivationName = Literal["relu", "leaky_relu", "relu6", "sigmoid", "tanh", "gelu", "silu"]
+ActivationName = Literal[
+    "relu", "leaky_relu", "relu6", "sigmoid", "tanh", "gelu", "silu", "hard_swish", "hard_sigmoid"
+]
 RANGES = {
     "relu": (0, math.inf),
     "relu6": (0, 6),
@@ -21,6 +23,8 @@ RANGES = {
     "tanh": (-1, 1),
     "gelu": (-0.17, math.inf),
     "silu": (-0.279, math.inf),
+    "hard_swish": (-0.375, math.inf),
+    "hard_sigmoid": (0, 1),
 }
 
 
@@ -30,14 +34,14 @@ def _activate(scope: Scope, source: Buffer, name: ActivationName, slope: float =
         input=source, output=output, channels=scope.channels, activation=name, slope=slope
     )
     scope.forward(forward)
-    saved = source if name in ("gelu", "silu") else output
+    saved = source if name in SAVES_INPUT else output
     return scope.record(output, same_again(forward, saved=saved), source)
 
 
 class Activation(Layer):
     """A function of each value."""
 
-    type: Literal["relu", "relu6", "sigmoid", "tanh", "gelu", "silu"]
+    type: Literal["relu", "relu6", "sigmoid", "tanh", "gelu", "silu", "hard_swish", "hard_sigmoid"]
     """The function. `relu6` is `relu` capped at 6; `gelu` is the exact form."""
 
     @property
@@ -58,6 +62,10 @@ class Activation(Layer):
                 return add("Clip", source, constant("low", 0), constant("high", 6))
             case "silu":
                 return add("Mul", source, add("Sigmoid", source))
+            case "hard_sigmoid":
+                return add("HardSigmoid", source, alpha=1 / 6, beta=0.5)
+            case "hard_swish":
+                return add("HardSwish", source)
             case "gelu":
                 # Written out, since ONNX's own Gelu needs a far newer runtime.
                 error = add("Erf", add("Div", source, constant("root_two", math.sqrt(2))))

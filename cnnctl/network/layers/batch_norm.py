@@ -3,6 +3,9 @@
 from dataclasses import replace
 from typing import Literal
 
+from pydantic import Field
+
+from cnnctl.core.strict import StrictModel
 from cnnctl.network.graph import Node, Site, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.parameters import Parameter
@@ -17,10 +20,19 @@ from cnnctl.program.primitives import (
     Sums,
 )
 
-MOMENTUM = 0.1
+
+class NormSettings(StrictModel):
+    """How a batch norm works."""
+
+    epsilon: float = Field(default=NORM_EPSILON, ge=1e-30)
+    """Added to the variance."""
+    momentum: float = Field(default=0.1, gt=0, le=1)
+    """The share of each batch in the running statistics."""
+    scale: bool = True
+    """Whether it learns a scale as well as a shift."""
 
 
-class BatchNorm(Layer):
+class BatchNorm(NormSettings, Layer):
     """Standardises each channel over the batch, then applies a learned scale and shift."""
 
     type: Literal["batch_norm"]
@@ -29,7 +41,7 @@ class BatchNorm(Layer):
     def place(self, site: Site) -> Value:
         shape = site.shape[-1:]
         parameters = {
-            "weight": Parameter(shape, start=1),
+            "weight": Parameter(shape, start=1, is_state=not self.scale),
             "bias": Parameter(shape),
             "running_mean": Parameter(shape, is_state=True),
             "running_var": Parameter(shape, start=1, is_state=True),
@@ -50,7 +62,8 @@ class BatchNorm(Layer):
             running_var=arrays["running_var"],
             scale=scale,
             shift=shift,
-            momentum=MOMENTUM if scope.mode == "train" else 0.0,
+            momentum=self.momentum if scope.mode == "train" else 0.0,
+            epsilon=self.epsilon,
         )
         total, covariance = Buffer.persistent(channels), Buffer.persistent(channels)
         if scope.mode == "predict":
@@ -79,7 +92,8 @@ class BatchNorm(Layer):
                 input_total=bias,
                 input_covariance=product,
                 weight=arrays["weight"],
-                weight_gradient=weight,
+                weight_gradient=weight if self.scale else Buffer.persistent(channels),
+                epsilon=self.epsilon,
             )
             return [replace(sums, partner=source, covariance=product), back]
 
@@ -87,4 +101,4 @@ class BatchNorm(Layer):
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
         constants = [graph.constant(*each) for each in graph.arrays(node).items()]
-        return graph.add("BatchNormalization", source, *constants, epsilon=NORM_EPSILON)
+        return graph.add("BatchNormalization", source, *constants, epsilon=self.epsilon)

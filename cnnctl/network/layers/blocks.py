@@ -1,5 +1,6 @@
 """Layers that hold other layers, and so also the list of all layers."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -15,10 +16,14 @@ from cnnctl.network.layers.activations import (
     Softmax,
     then_activate,
 )
+from cnnctl.network.layers.attention import Attention
 from cnnctl.network.layers.batch_norm import BatchNorm
 from cnnctl.network.layers.combining import Concat, Elementwise, add
+from cnnctl.network.layers.gates import Scale, SqueezeExcite
+from cnnctl.network.layers.layer_norm import LayerNorm
 from cnnctl.network.layers.linear import Conv, Dense
 from cnnctl.network.layers.resampling import GlobalMeanPool, Pooling, Reshape, Upsample
+from cnnctl.network.layers.tokens import FromTokens, Tokens
 from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
 
@@ -39,9 +44,9 @@ class Residual(Layer):
     def needs_map(self) -> bool:
         return self.layers[0].needs_map
 
-    def names(self) -> list[str]:
-        inner = [*self.layers, *(self.shortcut or [])]
-        return super().names() + [name for layer in inner for name in layer.names()]
+    @property
+    def held(self) -> Sequence[Layer]:
+        return [*self.layers, *(self.shortcut or [])]
 
     def place(self, site: Site) -> Value:
         main = site.inside("layers").chain(self.layers)
@@ -76,8 +81,9 @@ class Repeat(Layer):
     def needs_map(self) -> bool:
         return self.layers[0].needs_map
 
-    def names(self) -> list[str]:
-        return super().names() + [name for layer in self.layers for name in layer.names()]
+    @property
+    def held(self) -> Sequence[Layer]:
+        return self.layers
 
     def place(self, site: Site) -> Value:
         return site.inside("layers").chain(self.layers, self.times)
@@ -85,19 +91,25 @@ class Repeat(Layer):
 
 AnyLayer = Annotated[
     Activation
+    | Attention
     | BatchNorm
     | Concat
     | Conv
     | Dense
     | Dropout
     | Elementwise
+    | FromTokens
     | GlobalMeanPool
+    | LayerNorm
     | LeakyRelu
     | Pooling
     | Repeat
     | Reshape
     | Residual
+    | Scale
     | Softmax
+    | SqueezeExcite
+    | Tokens
     | Upsample,
     Field(discriminator="type"),
 ]

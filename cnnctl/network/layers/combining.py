@@ -23,6 +23,9 @@ class Combining(Layer):
     others: list[Name] = Field(alias="with", min_length=1, max_length=MAX_OTHERS)
     """The names of the other outputs that it reads."""
 
+    def reads(self) -> list[str]:
+        return super().reads() + self.others
+
     def combined(self, shape: Shape, other: Shape) -> Shape | str:
         """The shape that these two give or, if they do not fit, the remedy."""
         raise NotImplementedError
@@ -100,15 +103,19 @@ class Elementwise(Combining):
         return reduce(lambda first, second: combine(scope, first, second), maps_first)
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
-        shape, kind = node.output.shape, "Add" if self.type == "add" else "Mul"
-        one_place = (shape[-1], *[1] * (len(shape) - 1))
-        names = [
-            graph.name_of(value)
-            if value.shape == shape
-            else graph.reshape(graph.name_of(value), one_place)
-            for value in node.inputs
-        ]
-        return reduce(lambda first, second: graph.add(kind, first, second), names)
+        return onnx_elementwise(graph, node, "Add" if self.type == "add" else "Mul")
+
+
+def onnx_elementwise(graph: OnnxBuilder, node: Node, kind: str) -> str:
+    shape = node.output.shape
+    one_place = (shape[-1], *[1] * (len(shape) - 1))
+    names = [
+        graph.name_of(value)
+        if value.shape == shape
+        else graph.reshape(graph.name_of(value), one_place)
+        for value in node.inputs
+    ]
+    return reduce(lambda first, second: graph.add(kind, first, second), names)
 
 
 def _over_places(scope: Scope, gradient: Buffer, result: Buffer) -> SumPool:

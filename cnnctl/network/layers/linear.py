@@ -9,7 +9,7 @@ from cnnctl.core.arrays import Shape
 from cnnctl.network.graph import Node, Site, Size, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.activations import ActivationName, then_activate
-from cnnctl.network.layers.batch_norm import BatchNorm
+from cnnctl.network.layers.batch_norm import BatchNorm, NormSettings
 from cnnctl.network.layers.geometry import Padding, Sizes, onnx_window, slide
 from cnnctl.network.parameters import Parameter
 from cnnctl.network.tape import Scope
@@ -23,8 +23,8 @@ class Linear(Layer):
 
     bias: bool = True
     """Whether to add a learned number to each output channel. Default: unless `batch_norm`."""
-    batch_norm: bool = False
-    """Short for a `batch_norm` layer after this one."""
+    batch_norm: bool | NormSettings = False
+    """Short for a `batch_norm` layer after this one: true, or that layer's settings."""
     activation: ActivationName | None = None
     """Short for this activation after the layer and its batch norm."""
 
@@ -33,9 +33,13 @@ class Linear(Layer):
     @model_validator(mode="before")
     @classmethod
     def _no_bias_before_norm(cls, fields: Any) -> Any:
-        if isinstance(fields, dict) and fields.get("batch_norm") is True:
+        if isinstance(fields, dict) and fields.get("batch_norm", False) is not False:
             return {"bias": False} | fields
         return fields
+
+    @property
+    def identity_groups(self) -> int:
+        return 0
 
     def geometry(self, site: Site) -> tuple[Convolution, Shape, Shape]:
         """The layer as a convolution, the shape of its weight, and that of its output."""
@@ -43,14 +47,19 @@ class Linear(Layer):
 
     def place(self, site: Site) -> Value:
         convolution, weight_shape, shape = self.geometry(site)
-        fan_in = math.prod(weight_shape[:-1])
+        fan_in, groups = math.prod(weight_shape[:-1]), self.identity_groups
         # LeCun's rule: an output starts with the variance of the inputs.
-        parameters = {"weight": Parameter(weight_shape, spread=math.sqrt(3 / fan_in), decays=True)}
+        spread = math.sqrt(3 / fan_in)
+        weight = Parameter(weight_shape, spread=spread, decays=True, identity_groups=groups)
+        parameters = {"weight": weight}
         if self.bias:
-            parameters["bias"] = Parameter(shape[-1:], spread=math.sqrt(1 / fan_in))
+            parameters["bias"] = Parameter(
+                shape[-1:], spread=0 if groups else math.sqrt(1 / fan_in)
+            )
         value = site.add(self, shape, parameters, convolution.flops())
         if self.batch_norm:
-            value = BatchNorm(type="batch_norm").place(site.inside("batch_norm", value))
+            settings = {} if self.batch_norm is True else self.batch_norm.model_dump()
+            value = BatchNorm(type="batch_norm", **settings).place(site.inside("batch_norm", value))
         return then_activate(site, value, self.activation)
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
@@ -97,8 +106,14 @@ class Conv(Linear):
     """The step between the kernel's taps."""
     groups: Size = 1
     """Splits the channels into groups that do not mix; as many as channels is depthwise."""
+    initial: Literal["random", "identity"] = "random"
+    """With `identity`, the first filters start by passing their own input channel on."""
 
     convolves = True
+
+    @property
+    def identity_groups(self) -> int:
+        return self.groups if self.initial == "identity" else 0
 
     @property
     def needs_map(self) -> bool:

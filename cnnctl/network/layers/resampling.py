@@ -25,7 +25,7 @@ from cnnctl.program.primitives import MaxPool, Spread, SumPool
 from cnnctl.program.window import Window
 
 
-def _emit_pair(
+def emit_pair(
     scope: Scope,
     source: Buffer,
     kinds: tuple[type[SumPool | Spread], type[SumPool | Spread]],
@@ -85,7 +85,7 @@ class Pooling(Resampling):
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
         window, channels = self.geometry(scope.node.site)[0], scope.channels
         if self.type == "mean_pool":
-            return _emit_pair(scope, source, (SumPool, Spread), window, 1 / window.taps)
+            return emit_pair(scope, source, (SumPool, Spread), window, 1 / window.taps)
         output = scope.new_output()
         choices = scope.memo(Buffer(output.size, "int32"))
         scope.forward(
@@ -120,7 +120,7 @@ class GlobalMeanPool(Resampling):
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
         window = whole_window(scope.node.site.shape)
-        return _emit_pair(scope, source, (SumPool, Spread), window, 1 / window.taps)
+        return emit_pair(scope, source, (SumPool, Spread), window, 1 / window.taps)
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
         return graph.add("Flatten", graph.add("GlobalAveragePool", source))
@@ -143,7 +143,7 @@ class Upsample(Resampling):
         site = scope.node.site
         factors = per_axis(site, self.size, "size")
         window = make_window(scope.node.output.shape[:-1], site.shape[:-1], factors, factors)
-        return _emit_pair(scope, source, (Spread, SumPool), window, 1.0)
+        return emit_pair(scope, source, (Spread, SumPool), window, 1.0)
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
         scales = graph.constant("scales", [1, 1, *per_axis(node.site, self.size, "size")])

@@ -1,69 +1,26 @@
-"""The supported timm architectures as layers, with the name of each array in timm's files."""
+"""The supported architectures."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
 
-NORM_ARRAYS = ("weight", "bias", "running_mean", "running_var")
-
-
-class Piece(NamedTuple):
-    """One layer."""
-
-    fields: dict[str, Any]
-    """As a config writes it."""
-    sources: dict[str, str]
-    """For each of its arrays, named from the layer's own path on, the name that timm gives it."""
-
-
-@dataclass
-class Architecture:
-    classifier: str
-    """What timm calls the original head."""
-    pieces: list[Piece]
-    stages: dict[str, int] = field(default_factory=dict)
-    """For each stage, how many of the pieces lie before its end."""
-
-    def add_stage(self, name: str, pieces: list[Piece]) -> None:
-        self.pieces += pieces
-        self.stages[name] = len(self.pieces)
-
-
-def _conv(
-    conv: str,
-    norm: str,
-    filters: int,
-    kernel: int,
-    activation: str | None = None,
-    stride: int = 1,
-    groups: int = 1,
-) -> Piece:
-    """A convolution and the batch norm after it."""
-    geometry = {"kernel": kernel, "stride": stride, "padding": kernel // 2, "groups": groups}
-    after = {"batch_norm": True, "activation": activation}
-    sources = {f"batch_norm.{name}": f"{norm}.{name}" for name in NORM_ARRAYS}
-    return Piece(
-        {"type": "conv", "filters": filters, **geometry, **after},
-        {"weight": f"{conv}.weight", **sources},
-    )
-
-
-def _residual(main: list[Piece], shortcut: list[Piece], activation: str | None = None) -> Piece:
-    branches = {"layers": main, "shortcut": shortcut}
-    fields = {key: [piece.fields for piece in pieces] for key, pieces in branches.items() if pieces}
-    sources = {
-        f"{key}.{index}.{ours}": theirs
-        for key, pieces in branches.items()
-        for index, piece in enumerate(pieces)
-        for ours, theirs in piece.sources.items()
-    }
-    return Piece({"type": "residual", **fields, "activation": activation}, sources)
+from cnnctl.network.pretrained import mobile
+from cnnctl.network.pretrained.pieces import (
+    Architecture,
+    Piece,
+    affine,
+    conv,
+    layer_norm,
+    normed_conv,
+    perceptron,
+    plain,
+    residual,
+    scale,
+)
 
 
 def _resnet(depths: tuple[int, ...], bottleneck: bool) -> Architecture:
-    pool = Piece({"type": "max_pool", "size": 3, "stride": 2, "padding": 1}, {})
-    architecture = Architecture("fc", [_conv("conv1", "bn1", 64, 7, "relu", stride=2), pool])
+    pool = plain("max_pool", size=3, stride=2, padding=1)
+    architecture = Architecture([normed_conv("conv1", "bn1", 64, 7, "relu", stride=2), pool], "fc")
     for number, depth in enumerate(depths, 1):
         stage, width = f"layer{number}", 32 << number
         blocks = []
@@ -81,56 +38,81 @@ def _resnet_block(name: str, width: int, stride: int, bottleneck: bool, projects
     if bottleneck:
         convs = [(width, 1, "relu", 1), (width, 3, "relu", stride), (4 * width, 1, None, 1)]
     main = [
-        _conv(f"{name}.conv{number}", f"{name}.bn{number}", *conv)
-        for number, conv in enumerate(convs, 1)
+        normed_conv(f"{name}.conv{number}", f"{name}.bn{number}", *each)
+        for number, each in enumerate(convs, 1)
     ]
-    shortcut = _conv(f"{name}.downsample.0", f"{name}.downsample.1", convs[-1][0], 1, None, stride)
-    return _residual(main, [shortcut] if projects else [], "relu")
+    modules = f"{name}.downsample.0", f"{name}.downsample.1"
+    shortcut = normed_conv(*modules, convs[-1][0], 1, None, stride)
+    return residual(main, [shortcut] if projects else [], "relu")
 
 
-def _mobilenet_v2() -> Architecture:
-    architecture = Architecture("classifier", [_conv("conv_stem", "bn1", 32, 3, "relu6", stride=2)])
-    separable = [
-        _conv("blocks.0.0.conv_dw", "blocks.0.0.bn1", 32, 3, "relu6", groups=32),
-        _conv("blocks.0.0.conv_pw", "blocks.0.0.bn2", 16, 1),
-    ]
-    architecture.add_stage("blocks.0", separable)
-    # Filters, blocks, and the stride of the first block.
-    stages = ((24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1))
-    channels = 16
-    for number, (filters, depth, stride) in enumerate(stages, 1):
-        stage = f"blocks.{number}"
-        pieces = _inverted_block(f"{stage}.0", channels, filters, stride)
-        for index in range(1, depth):
-            pieces.append(_residual(_inverted_block(f"{stage}.{index}", filters, filters, 1), []))
-        if number == len(stages):
-            pieces.append(_conv("conv_head", "bn2", 1280, 1, "relu6"))
-        architecture.add_stage(stage, pieces)
-        channels = filters
+def _convnext(width: int, depths: tuple[int, ...]) -> Architecture:
+    stem = [conv("stem.0", width, 4, stride=4), layer_norm("stem.1")]
+    architecture = Architecture(stem, "head.fc", after_mean=[layer_norm("head.norm")])
+    for number, depth in enumerate(depths):
+        stage, channels = f"stages.{number}", width << number
+        halving = [
+            layer_norm(f"{stage}.downsample.0"),
+            conv(f"{stage}.downsample.1", channels, 2, stride=2),
+        ]
+        blocks = [_convnext_block(f"{stage}.blocks.{index}", channels) for index in range(depth)]
+        architecture.add_stage(stage, halving + blocks if number else blocks)
     return architecture
 
 
-def _inverted_block(name: str, channels: int, filters: int, stride: int) -> list[Piece]:
-    wide = 6 * channels
-    return [
-        _conv(f"{name}.conv_pw", f"{name}.bn1", wide, 1, "relu6"),
-        _conv(f"{name}.conv_dw", f"{name}.bn2", wide, 3, "relu6", stride, groups=wide),
-        _conv(f"{name}.conv_pwl", f"{name}.bn3", filters, 1),
-    ]
+def _convnext_block(name: str, channels: int) -> Piece:
+    spatial = conv(f"{name}.conv_dw", channels, 7, padding=3, groups=channels)
+    mixing = perceptron(f"{name}.mlp", 4 * channels, channels)
+    return residual([spatial, layer_norm(f"{name}.norm"), *mixing, scale(f"{name}.gamma")])
 
 
-class Family(NamedTuple):
-    example: str
-    """Its usual weights on Hugging Face."""
-    build: Callable[[], Architecture]
+def dinov2(
+    channels: int, depth: int, heads: int, hidden: int, patch: int, epsilon: float
+) -> Architecture:
+    positions = "embeddings.cls_token", "embeddings.position_embeddings"
+    patches = conv("embeddings.patch_embeddings.projection", channels, patch, stride=patch)
+    architecture = Architecture(
+        [patches, Piece({"type": "tokens"}, {"positions": positions})],
+        token_norm=layer_norm("layernorm", epsilon),
+        unused=("embeddings.mask_token",),
+    )
+    for index in range(depth):
+        name = f"encoder.layer.{index}"
+        thirds = [f"{name}.attention.attention.{third}" for third in ("query", "key", "value")]
+        sources = affine(*thirds, inside="qkv.")
+        sources |= affine(f"{name}.attention.output.dense", inside="projection.")
+        attention = Piece({"type": "attention", "heads": heads}, sources)
+        halves = [attention], perceptron(f"{name}.mlp", hidden, channels)
+        blocks = []
+        for number, half in enumerate(halves, 1):
+            norm = layer_norm(f"{name}.norm{number}", epsilon)
+            blocks.append(residual([norm, *half, scale(f"{name}.layer_scale{number}.lambda1")]))
+        architecture.add_stage(f"blocks.{index}", blocks)
+    return architecture
 
 
-FAMILIES = {
-    "resnet18": Family("timm/resnet18.a1_in1k", partial(_resnet, (2, 2, 2, 2), False)),
-    "resnet34": Family("timm/resnet34.a1_in1k", partial(_resnet, (3, 4, 6, 3), False)),
-    "resnet50": Family("timm/resnet50.a1_in1k", partial(_resnet, (3, 4, 6, 3), True)),
-    "mobilenetv2_100": Family("timm/mobilenetv2_100.ra_in1k", _mobilenet_v2),
+FAMILIES: dict[str, Callable[[], Architecture]] = {
+    "resnet18": partial(_resnet, (2, 2, 2, 2), False),
+    "resnet34": partial(_resnet, (3, 4, 6, 3), False),
+    "resnet50": partial(_resnet, (3, 4, 6, 3), True),
+    "mobilenetv2_100": mobile.mobilenet_v2,
+    "mobilenetv3_small_100": partial(mobile.mobilenet_v3, mobile.MOBILENET_V3_SMALL, 1024),
+    "mobilenetv3_large_100": partial(mobile.mobilenet_v3, mobile.MOBILENET_V3_LARGE, 1280),
+    "efficientnet_b0": partial(mobile.efficientnet, 1.0, 1.0),
+    "efficientnet_b1": partial(mobile.efficientnet, 1.0, 1.1),
+    "efficientnet_b2": partial(mobile.efficientnet, 1.1, 1.2),
+    "efficientnet_b3": partial(mobile.efficientnet, 1.2, 1.4),
+    "efficientnet_b4": partial(mobile.efficientnet, 1.4, 1.8),
+    "convnext_atto": partial(_convnext, 40, (2, 2, 6, 2)),
+    "convnext_femto": partial(_convnext, 48, (2, 2, 6, 2)),
+    "convnext_pico": partial(_convnext, 64, (2, 2, 6, 2)),
+    "convnext_nano": partial(_convnext, 80, (2, 2, 8, 2)),
+    "convnext_tiny": partial(_convnext, 96, (3, 3, 9, 3)),
+    "convnext_small": partial(_convnext, 96, (3, 3, 27, 3)),
+    "convnext_base": partial(_convnext, 128, (3, 3, 27, 3)),
 }
-SUPPORTED = "the supported architectures are " + ", ".join(
-    f"{name} (as in {family.example})" for name, family in FAMILIES.items()
+"""By timm's names. DINOv2's sizes are in its own config.json."""
+SUPPORTED = (
+    f"the supported architectures are DINOv2 (as in facebook/dinov2-small) and timm's "
+    f"{', '.join(FAMILIES)} (as in timm/resnet18.a1_in1k)"
 )

@@ -1,7 +1,7 @@
 """A pretrained backbone, and the network that it makes with a new head."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +10,13 @@ from cnnctl.core.arrays import Array, PixelStandard, Shape, format_shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
 from cnnctl.network.config import NetworkConfig
+from cnnctl.network.graph import Node
 from cnnctl.network.layers.blocks import AnyLayer
-from cnnctl.network.layers.resampling import GlobalMeanPool
 from cnnctl.network.network import Network, Weights, build_network
 from cnnctl.network.pretrained import files
-from cnnctl.network.pretrained.architectures import FAMILIES, Architecture
+from cnnctl.network.pretrained.pieces import Architecture, Piece, affine
+from cnnctl.network.pretrained.tensors import converted
+from cnnctl.network.pretrained.trunk import as_layers, lay_out
 
 GENTLE_RATE, GENTLE_SGD_RATE = 1e-4, 1e-3
 
@@ -27,6 +29,7 @@ class Backbone:
     input_shape: Shape
     """Of the pictures that it was trained on; it takes other sizes too."""
     pixel_standard: PixelStandard
+    _trunk: list[AnyLayer] = field(default_factory=list, repr=False, compare=False)
 
     @property
     def title(self) -> str:
@@ -34,13 +37,8 @@ class Backbone:
         return Path(self.name).name if Path(self.name).is_absolute() else self.name
 
     def layers(self, head: Sequence[AnyLayer]) -> list[AnyLayer]:
-        """All layers of the network, as its model file lists them."""
-        fields = [piece.fields for piece in self.architecture.pieces]
-        layers = NetworkConfig.model_validate({"layers": fields}).layers
-        # A head that works on maps gets the last one; any other gets each channel's mean.
-        if not any(layer.needs_map for layer in head):
-            layers.append(GlobalMeanPool(type="global_mean_pool"))
-        return [*layers, *head]
+        """All layers of the network that it last made, as the model file lists them."""
+        return [*self._trunk, *head]
 
     def sized(self, config: NetworkConfig) -> Shape:
         """The input that `config` asks for, which must be a colour picture."""
@@ -55,15 +53,24 @@ class Backbone:
 
     def network(self, config: NetworkConfig) -> Network:
         """The backbone and the head. Messages still count the head's layers from 0."""
-        layers, frozen = self.layers(config.layers), self._frozen_layers(config.freeze)
-        count = len(layers) - len(config.layers)
-        scale = config.trunk_rate_scale or 1.0
+        shape, frozen = self.sized(config), self._frozen_layers(config.freeze)
+        body, exits = lay_out(self.architecture, config, shape)
+        pieces = [*body, *exits]
+        self._trunk[:] = as_layers(pieces)
+        count, scale = len(pieces), config.trunk_rate_scale or 1.0
+        frozen = count if frozen >= len(body) else frozen
         scales = [0.0 if index < frozen else scale for index in range(count)]
-        nodes = build_network(layers, self.sized(config), scales, [files.PLACE] * count).nodes
+        network = build_network(self.layers(config.layers), shape, scales, [files.PLACE] * count)
         # A few photos make worse statistics than ImageNet.
-        norms = {node for node in nodes if node.has_statistics and node.site.index < count}
-        fixed = norms if config.freeze_batch_norm else set()
-        return Network([replace(node, rate_scale=0.0) if node in fixed else node for node in nodes])
+        fixes_norms = bool(config.freeze_batch_norm)
+        return Network(
+            [
+                _pretrained(node, pieces[node.site.index], fixes_norms)
+                if node.site.index < count
+                else node
+                for node in network.nodes
+            ]
+        )
 
     def _frozen_layers(self, freeze: bool | int | str | None) -> int:
         stages = self.architecture.stages
@@ -84,28 +91,30 @@ class Backbone:
         """The pretrained weights, and random ones for the head."""
         if not Path(self.name).is_absolute() and not files.find_here(self.name, files.WEIGHTS):
             notice(f"Downloading {self.name} from Hugging Face; later runs find it in the cache.")
-        count = len(self.architecture.pieces)
-        head = Network([node for node in network.nodes if node.site.index >= count])
-        return network.flatten(head.name_arrays(head.initialize(seed)) | self.arrays(network))
+        arrays = self.arrays(network)
+        new = [
+            node for node in network.nodes if not any(p.sources for p in node.parameters.values())
+        ]
+        head = Network(new or network.nodes[-1:])
+        return network.flatten(head.name_arrays(head.initialize(seed)) | arrays)
 
     def arrays(self, network: Network, original_head: bool = False) -> dict[str, Array]:
         """The pretrained arrays, named and laid out as `network` has them."""
-        sources = {
-            f"layers.{index}.{ours}": theirs
-            for index, piece in enumerate(self.architecture.pieces)
-            for ours, theirs in piece.sources.items()
-        }
-        head = {name: f"{self.architecture.classifier}.{name}" for name in ("weight", "bias")}
+        nodes = network.nodes
         if original_head:
-            last = network.nodes[-1].path
-            sources |= {f"{last}.{ours}": theirs for ours, theirs in head.items()}
+            head = Piece({}, affine(self.architecture.classifier))
+            nodes = [*nodes[:-1], _pretrained(nodes[-1], head, False)]
         path = files.find(self.name, files.WEIGHTS)
-        tensors = files.read_tensors(path)
-        known = {*sources.values(), *head.values()}
+        tensors, known = files.read_tensors(path), self.architecture.tensor_names()
         extra = [name for name in tensors if name not in known and "num_batches" not in name]
-        needed = network.parameters.parameters | network.state.parameters
-        arrays = {ours: _channels_last(tensors.get(theirs)) for ours, theirs in sources.items()}
-        wrong = [sources[name] for name in arrays if arrays[name].shape != needed[name].shape]
+        arrays, wrong = {}, list[str]()
+        for node in nodes:
+            for name, parameter in node.parameters.items():
+                found = [tensors.get(source, np.empty(0)) for source in parameter.sources]
+                if found and (array := converted(found, node, parameter.shape)) is not None:
+                    arrays[f"{node.path}.{name}"] = array
+                else:
+                    wrong += parameter.sources
         if wrong or extra:
             raise InputError(
                 f"does not fit the architecture in {files.CARD}: {listing(wrong or extra, 3)} "
@@ -117,11 +126,15 @@ class Backbone:
         return arrays
 
 
-def _channels_last(tensor: Array | None) -> Array:
-    """From PyTorch's [out, in, height, width] or [out, in] to [height, width, in, out]."""
-    if tensor is None:
-        return np.empty(0)
-    return tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
+def _pretrained(node: Node, piece: Piece, fixes_norms: bool) -> Node:
+    """A node of the piece, with each of its arrays knowing where it comes from."""
+    outermost = f"layers.{node.site.index}."
+    parameters = {
+        name: replace(each, sources=piece.sources[f"{node.path}.{name}".removeprefix(outermost)])
+        for name, each in node.parameters.items()
+    }
+    scale = 0.0 if fixes_norms and node.has_statistics else node.rate_scale
+    return replace(node, parameters=parameters, rate_scale=scale)
 
 
 def with_backbone_rate(config: NetworkConfig, optimizer: str, rate: float) -> NetworkConfig:
@@ -135,14 +148,9 @@ def with_backbone_rate(config: NetworkConfig, optimizer: str, rate: float) -> Ne
 
 def open_backbone(name: str) -> Backbone:
     """Read what the model says of itself; its weights are fetched only when needed."""
-    card = files.read_card(name)
-    expected = card.pretrained_cfg
-    return Backbone(
-        name,
-        FAMILIES[card.architecture].build(),
-        (*expected.input_size[1:], 3),
-        PixelStandard(expected.mean, expected.std),
-    )
+    architecture, expected = files.read_card(name)
+    standard = PixelStandard(expected.mean, expected.std)
+    return Backbone(name, architecture, (*expected.input_size[1:], 3), standard)
 
 
 def obtain_backbone(name: str) -> Backbone | None:

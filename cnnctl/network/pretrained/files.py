@@ -1,6 +1,8 @@
-"""A timm model's two files, from a folder, from the Hugging Face cache, or by download."""
+"""A model's files, from a folder, from the Hugging Face cache, or by download."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,9 +11,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.network.graph import Size
-from cnnctl.network.pretrained.architectures import FAMILIES, SUPPORTED
+from cnnctl.network.pretrained.architectures import FAMILIES, SUPPORTED, dinov2
+from cnnctl.network.pretrained.pieces import Architecture
 
-CARD, WEIGHTS = "config.json", "model.safetensors"
+CARD, WEIGHTS, PROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
 PLACE = "network.pretrained"
 
 Deviation = Annotated[float, Field(gt=0)]
@@ -36,27 +39,81 @@ class Card(BaseModel):
     pretrained_cfg: Expectations
 
 
-def read_card(name: str) -> Card:
+class Dinov2Card(BaseModel):
+    """What cnnctl needs of transformers' config.json, and what it cannot run otherwise."""
+
+    model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
+
+    hidden_size: Size
+    num_hidden_layers: int = Field(ge=1, le=100)
+    num_attention_heads: Size
+    patch_size: Size
+    mlp_ratio: float = Field(default=4, ge=1, le=100)
+    layer_norm_eps: Deviation = 1e-6
+    hidden_act: Literal["gelu"] = "gelu"
+    qkv_bias: Literal[True] = True
+    use_swiglu_ffn: Literal[False] = False
+
+    def build(self) -> Architecture:
+        sizes = self.hidden_size, self.num_hidden_layers, self.num_attention_heads
+        hidden = int(self.hidden_size * self.mlp_ratio)
+        return dinov2(*sizes, hidden, self.patch_size, self.layer_norm_eps)
+
+
+class Processor(BaseModel):
+    """Of transformers' preprocessor_config.json. The defaults are those of every DINOv2."""
+
+    model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
+
+    crop_size: Size | dict[Literal["height", "width"], Size] = 224
+    image_mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    image_std: tuple[Deviation, Deviation, Deviation] = (0.229, 0.224, 0.225)
+
+    def expectations(self) -> Expectations:
+        crop = self.crop_size
+        height, width = (
+            crop if isinstance(crop, int) else crop.get(side, 224) for side in ("height", "width")
+        )
+        return Expectations(input_size=(3, height, width), mean=self.image_mean, std=self.image_std)
+
+
+def read_card(name: str) -> tuple[Architecture, Expectations]:
     """`name` is an absolute path or a name on Hugging Face."""
-    path = find(name, CARD)
+    with _reading(find(name, CARD)) as fields:
+        if fields.get("model_type") != "dinov2":
+            _require_supported(name, fields)
+            card = Card.model_validate(fields)
+            return FAMILIES[card.architecture](), card.pretrained_cfg
+        architecture = Dinov2Card.model_validate(fields).build()
+    try:
+        path = find(name, PROCESSOR)
+    except InputError:  # a model is often saved without it
+        return architecture, Processor().expectations()
+    with _reading(path) as fields:
+        return architecture, Processor.model_validate(fields).expectations()
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[dict[str, Any]]:
+    """The fields of a JSON file, which is blamed for any that do not validate."""
     try:
         fields = json.loads(path.read_bytes())
-        _require_supported(name, fields if isinstance(fields, dict) else {})
-        return Card.model_validate(fields)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"is not JSON ({error}); download it again", file=path) from error
+    try:
+        yield fields if isinstance(fields, dict) else {}
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise InputError(
-            f"is not as timm writes it ({first['msg']})", file=path, place=place
+            f"is not as a supported model has it ({first['msg']})", file=path, place=place
         ) from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"is not JSON ({error}); download it again", file=path) from error
 
 
 def _require_supported(name: str, fields: dict[str, Any]) -> None:
     architecture = fields.get("architecture")
     if not isinstance(architecture, str):
-        found = "is not a timm model"
+        found = "is not a timm model or a DINOv2"
     elif architecture not in FAMILIES:
         found = f"is a {architecture}"
     elif changes := fields.get("model_args"):

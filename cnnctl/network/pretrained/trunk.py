@@ -1,0 +1,107 @@
+"""What stands before a head: a backbone up to the last stage that is read, and its ways out."""
+
+import math
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from cnnctl.core.arrays import Shape
+from cnnctl.core.errors import InputError
+from cnnctl.network.config import NetworkConfig, PoolingName
+from cnnctl.network.graph import place_layers
+from cnnctl.network.layers.blocks import AnyLayer
+from cnnctl.network.pretrained.files import PLACE
+from cnnctl.network.pretrained.pieces import Architecture, Piece, plain
+
+GRID = 3
+
+
+class Trunk(NamedTuple):
+    body: list[Piece]
+    exits: list[Piece]
+    """They bring the stages into the form that the head reads."""
+
+
+def as_layers(pieces: Sequence[Piece]) -> list[AnyLayer]:
+    return NetworkConfig.model_validate({"layers": [piece.fields for piece in pieces]}).layers
+
+
+def lay_out(architecture: Architecture, config: NetworkConfig, shape: Shape) -> Trunk:
+    stages, head, norm = architecture.stages, config.layers, architecture.token_norm
+    own = {name for layer in head for name in layer.names()}
+    read = [name for layer in head for name in layer.reads() if name in stages and name not in own]
+    fed = list(takewhile(lambda layer: layer.source not in read, head))
+    _check_choices(architecture, config, is_read=bool(fed))
+    features = (config.features or list(stages)[-1:]) if fed else []
+    pooling = config.pooling or ["token" if norm else "mean"]
+    # A head that works on maps gets the one map as it is.
+    if len(features) == 1 and not config.pooling and any(layer.needs_map for layer in fed):
+        pooling = []
+    is_usual = bool(fed and pooling) and not (config.features or config.pooling)
+    after = architecture.after_mean if is_usual else []
+    if not (norm or read or config.features or config.pooling):
+        return Trunk(architecture.pieces, [plain("global_mean_pool"), *after] if pooling else [])
+
+    wanted = sorted({*read, *features}, key=stages.__getitem__)
+    body, exits = architecture.pieces[: stages[wanted[-1]]], []
+    for stage in wanted:
+        end = stages[stage] - 1
+        body[end] = body[end].having({"name": f"{stage}/raw" if norm else stage})
+        if norm:
+            exits.append(norm.having({"from": f"{stage}/raw", "name": f"{stage}/tokens"}))
+            if stage in read or pooling != ["token"]:
+                exits.append(plain("token_map", name=stage))
+    if not features:
+        return Trunk(body, exits)
+    shapes = _named_shapes([*body, *exits], shape)
+    if not pooling:
+        unchanged = plain("reshape", shape=list(shapes[features[0]]))
+        return Trunk(body, [*exits, unchanged.having({"from": features[0]})])
+    names = []
+    for stage in features:
+        for way in pooling:
+            *first, last = _pool(way, stage, shapes)
+            names.append(f"{stage}/{way}")
+            exits += [*first, last.having({"name": names[-1]})]
+    if names[1:]:
+        exits.append(plain("concat").having({"from": names[0], "with": names[1:]}))
+    return Trunk(body, [*exits, *after])
+
+
+def _check_choices(architecture: Architecture, config: NetworkConfig, is_read: bool) -> None:
+    for index, stage in enumerate(config.features or []):
+        if stage not in architecture.stages:
+            raise InputError(
+                f'found "{stage}"; use one of {", ".join(architecture.stages)}',
+                place=f"network.features[{index}]",
+            )
+    if "token" in (config.pooling or []) and not architecture.token_norm:
+        raise InputError(
+            'found "token", but only a transformer has one; use "mean", "max" or "grid"',
+            place="network.pooling",
+        )
+    if (config.features or config.pooling) and not is_read:
+        raise InputError(
+            "leaves `features` and `pooling` without a reader; remove it, or them",
+            place="network.layers[0].from",
+        )
+
+
+def _named_shapes(pieces: list[Piece], shape: Shape) -> dict[str, Shape]:
+    nodes = place_layers(as_layers(pieces), shape, [PLACE] * len(pieces), is_whole=False)
+    return {name: value.shape for name, (value, _) in nodes[0].site.draft.named.items()}
+
+
+def _pool(way: PoolingName, stage: str, shapes: dict[str, Shape]) -> list[Piece]:
+    """The layers from a stage to a flat value."""
+    if way == "token":
+        return [plain("class_token").having({"from": f"{stage}/tokens"})]
+    if way == "mean":
+        return [plain("global_mean_pool").having({"from": stage})]
+    *sides, channels = shapes[stage]
+    cells = [min(side, GRID if way == "grid" else 1) for side in sides]
+    # Cells of one size that cover the map; they overlap where it does not divide.
+    strides = [side // count for side, count in zip(sides, cells, strict=True)]
+    sizes = [side // count + side % count for side, count in zip(sides, cells, strict=True)]
+    pool = plain("mean_pool" if way == "grid" else "max_pool", size=sizes, stride=strides)
+    return [pool.having({"from": stage}), plain("reshape", shape=[math.prod(cells) * channels])]
