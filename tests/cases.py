@@ -74,6 +74,16 @@ LAYERS = {
     "batch_norm": after_conv(layer("batch_norm")),
     "batch_norm, flat": Case((5,), [dense(6, **NORMED), dense(2)], rows=5),
     "batch_norm, pooled": after_conv(conv(5, 3, **NORMED), layer("max_pool", size=2)),
+    "batch_norm, settings": after_conv(
+        conv(5, 3, batch_norm={"epsilon": 0.1, "momentum": 0.4, "scale": False})
+    ),
+    "layer_norm": after_conv(layer("layer_norm", epsilon=0.01)),
+    "layer_norm, flat": Case((5,), [layer("layer_norm"), dense(6), layer("layer_norm")]),
+    "scale": after_conv(layer("scale", initial=0.5)),
+    "squeeze_excite": after_conv(layer("squeeze_excite", gate="hard_sigmoid")),
+    "attention": after_conv(layer("attention", heads=2)),
+    "class_token": after_conv(layer("tokens"), layer("attention", heads=1), layer("class_token")),
+    "token_map": after_conv(layer("tokens"), layer("token_map")),
     "residual": after_conv(
         layer("residual", layers=[conv(4, 3, padding=1, **NORMED)], activation="relu")
     ),
@@ -98,6 +108,10 @@ LAYERS = {
     "gated U-Net": Case((8, 8, 3), gated_u_net(4)),
     "frozen": after_conv(layer("batch_norm"), conv(5, 3, **NORMED), rate_scales=(0, 0)),
     **{name: after_conv(conv(4, 3), layer(name)) for name in ACTIVATIONS},
+    **{
+        name: after_conv(layer("scale", initial=4.0), layer(name))  # to reach all three parts
+        for name in ("hard_swish", "hard_sigmoid")
+    },
 }
 
 LOSSES = {

@@ -1,6 +1,7 @@
 """A transformer's way from a map to a sequence with a class token, and its ways back."""
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 from cnnctl.core.arrays import Shape, format_shape
@@ -46,7 +47,9 @@ class Tokens(Layer):
         window = _one_later(scope.node.output.shape[0])
         moved = emit_pair(scope, source, (SumPool, Spread), window, 1.0)
         output, positions = scope.new_output(), scope.arrays["positions"]
-        scope.forward(Pointwise(input=moved, output=output, channels=output.size, shift=positions))
+        # Kernels take a shift only with a scale: this is moved * 0 + positions + moved.
+        spread = Pointwise(input=moved, output=output, channels=output.size, shift=positions)
+        scope.forward(replace(spread, scale=Buffer.persistent(output.size), addend=moved))
 
         def to_positions(gradient: Buffer, result: Buffer) -> Sums:
             return Sums(input=gradient, channels=result.size, total=result)
