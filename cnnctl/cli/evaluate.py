@@ -11,12 +11,14 @@ from cnnctl.cli.options import PATH, backend_options, json_option, print_result
 @click.argument("model", type=PATH)
 @click.argument("data", type=PATH, required=False)
 @click.option("--targets", type=PATH, help="The targets, if DATA holds only inputs.")
+@click.option("--tta", is_flag=True, help="Average over the flips and shifts that training used.")
 @backend_options
 @json_option
 def evaluate(
     model: Path,
     data: Path | None,
     targets: Path | None,
+    tta: bool,
     backend: str,
     threads: int | None,
     as_json: bool,
@@ -34,5 +36,5 @@ def evaluate(
     loaded = load_model(model)
     with Console() as console:
         chosen = console.backend(backend, threads)
-        scores = job.evaluate(loaded, read_provenance(model), data, targets, chosen, console)
+        scores = job.evaluate(loaded, read_provenance(model), data, targets, chosen, console, tta)
     print_result(scores | {"backend": chosen.name}, as_json, format_evaluation)

@@ -26,6 +26,7 @@ from cnnctl.core.files import check_output_path, replace_atomically
     show_default=True,
     help="The most that one batch may take.",
 )
+@click.option("--tta", is_flag=True, help="Average over the flips and shifts that training used.")
 @backend_options
 @json_option
 def predict(
@@ -35,6 +36,7 @@ def predict(
     probabilities: bool,
     id_column: str | None,
     max_memory: int,
+    tta: bool,
     backend: str,
     threads: int | None,
     as_json: bool,
@@ -71,7 +73,7 @@ def predict(
                 console.progress("Predicting", done, stream.total or 0)
 
     with console:
-        predictor = Predictor(loaded, console.backend(backend, threads))
+        predictor = Predictor(loaded, console.backend(backend, threads), tta)
         if output is None:
             write = answer_files.write_json if as_json else answer_files.write_csv
             write(sys.stdout.buffer, batches(), columns)

@@ -50,18 +50,23 @@ def train(
     return result
 
 
-def load(path: PathLike, *, backend: str = "auto", threads: int | None = None) -> "LoadedModel":
-    """Open a model file, or the one in a run folder."""
-    return LoadedModel(Path(path).absolute(), _backend(backend, threads))
+def load(
+    path: PathLike, *, tta: bool = False, backend: str = "auto", threads: int | None = None
+) -> "LoadedModel":
+    """Open a model file, or the one in a run folder.
+
+    With `tta`, all its answers are means over the flips and shifts that training used.
+    """
+    return LoadedModel(Path(path).absolute(), _backend(backend, threads), tta)
 
 
 class LoadedModel:
     """A model, ready to predict. Inputs are an array, a path, or a list of paths."""
 
-    def __init__(self, path: Path, backend: Backend) -> None:
+    def __init__(self, path: Path, backend: Backend, tta: bool = False) -> None:
         self._path, self._model, self._backend = path, load_model(path), backend
-        self._task = self._model.spec.task
-        self._predictor = Predictor(self._model, backend)
+        self._task, self._tta = self._model.spec.task, tta
+        self._predictor = Predictor(self._model, backend, tta)
         # The predictor has one set of buffers, and a server may call from many threads.
         self._lock = threading.Lock()
         self.max_memory = DEFAULT_MAX_MEMORY
@@ -103,7 +108,13 @@ class LoadedModel:
         provenance = read_provenance(self._path, self._model.spec.lineage)
         with self._lock:
             scores = evaluate(
-                self._model, provenance, _path(data), _path(targets), self._backend, _Warner()
+                self._model,
+                provenance,
+                _path(data),
+                _path(targets),
+                self._backend,
+                _Warner(),
+                self._tta,
             )
         _warn(caveats(headline_of("", scores)))
         return scores

@@ -23,6 +23,7 @@ def evaluate(
     targets: Path | None,
     backend: Backend,
     reporter: Reporter,
+    tta: bool = False,
 ) -> dict[str, Any]:
     """Score `data` or, without it, the part that training held out."""
     if data is None and targets is not None:
@@ -32,7 +33,7 @@ def evaluate(
     )
     task, (lineage, held_out) = model.spec.task, provenance
     part = load_to_score(type(task), task.preprocessing, given, held_out, lineage, reporter)
-    scorer = Scorer(model.spec, backend, part, Ranks())
+    scorer = Scorer(model.spec, backend, part, Ranks(), tta)
     scorer.load(model)
     scores = judge(scorer, part, reporter, detailed=True).scores
     if math.isnan(scores["loss"]):

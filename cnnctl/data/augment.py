@@ -6,6 +6,7 @@ However many steps a config lists, each picture is resampled once.
 """
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from pydantic import Field, model_validator
 
 from cnnctl.core.arrays import Array, Shape, format_shape
 from cnnctl.core.errors import InputError
-from cnnctl.core.randomness import stream_key, uniform
+from cnnctl.core.randomness import random_bits, stream_key, uniform
 from cnnctl.core.strict import StrictModel
 
 IDENTITY = np.array([1, 0, 0, 0, 1, 0, 1, 1, 0, 0, 0, 0], np.float64)
@@ -69,6 +70,8 @@ class Flip(Step):
     """The kind of augmentation."""
     direction: Literal["horizontal", "vertical", "both"] = "horizontal"
     """Left to right (a signal runs backwards), top to bottom, or each of them independently."""
+    alternate: bool = False
+    """Whether each sample takes its mirror images in turn, epoch by epoch, and not by chance."""
 
     @property
     def needs_image(self) -> bool:
@@ -188,7 +191,7 @@ Augmentation = Annotated[
 
 
 class Augmenter:
-    """Draws each sample's changes from (seed, step, position in the batch) alone."""
+    """Draws a batch's changes from the seed, the step and the samples in it alone."""
 
     def __init__(self, steps: Sequence[Step], shape: Shape, seed: int) -> None:
         _check_steps(steps, shape)
@@ -196,14 +199,33 @@ class Augmenter:
         self._height, self._width = (1, *shape[:-1])[-2:]
         self._key = stream_key(seed, "augment")
 
-    def parameters(self, step: int, count: int) -> Array:
-        """Float32 [count, 12] for the first `count` samples of a training step's batch."""
+    def parameters(self, step: int, epoch: int, positions: Array) -> Array:
+        """Float32 [samples, 12] for a step's batch, which has these positions in its part."""
+        count = len(positions)
         shape = (count, len(self._steps), DRAWS_PER_STEP)
         draws = uniform(self._key, step, count * shape[1] * shape[2]).reshape(shape)
         changes = Changes(count, self._height, self._width)
         for index, augmentation in enumerate(self._steps):
+            if isinstance(augmentation, Flip) and augmentation.alternate:
+                turns = random_bits(self._key + index, 0, positions) + np.uint32(epoch)
+                draws[:, index, 0] = turns % 2
+                draws[:, index, 1] = turns // (2 if augmentation.direction == "both" else 1) % 2
             augmentation.apply(changes, draws[:, index].T)
         return changes.finish()
+
+
+def views(steps: Sequence[Flip | PadCrop], shape: Shape) -> Array:
+    """Float32 [views, 12]: each mirror image, in place and shifted either way along a diagonal."""
+    directions = {step.direction for step in steps if isinstance(step, Flip)}
+    ys = (1, -1) if directions - {"horizontal"} else (1,)
+    xs = (1, -1) if directions - {"vertical"} else (1,)
+    # Half as far as training went, which it saw often and which hides little.
+    reach = -(-max((step.padding for step in steps if isinstance(step, PadCrop)), default=0) // 2)
+    y, x, shift = np.array(list(product(ys, xs, sorted({-reach, 0, reach}))), np.float64).T
+    changes = Changes(len(shift), *(1, *shape[:-1])[-2:])
+    changes.stretch(y, x)
+    changes.shift(shift if changes.height > 1 else 0.0, shift)
+    return changes.finish()
 
 
 def _check_steps(steps: Sequence[Step], shape: Shape) -> None:

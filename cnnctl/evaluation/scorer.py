@@ -12,6 +12,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.part import Part
 from cnnctl.model.runner import Runner, rows_within, useful_rows
 from cnnctl.model.spec import Model, ModelSpec
+from cnnctl.model.views import runner_class
 from cnnctl.network.builder import Feed, build_evaluation
 from cnnctl.tasks.base import Outcome, Scores, Tally
 
@@ -22,10 +23,13 @@ BYTES_PER_OUTPUT = 40
 
 
 class Scorer:
-    def __init__(self, spec: ModelSpec, backend: Backend, like: Part, ranks: Ranks) -> None:
+    def __init__(
+        self, spec: ModelSpec, backend: Backend, like: Part, ranks: Ranks, tta: bool = False
+    ) -> None:
         """It scores any part whose samples have the type of those in `like`."""
         self.task, self._backend, self._ranks = spec.task, backend, ranks
-        program = build_evaluation(spec.network, Feed(1, like.dtype.name), spec.objective)
+        self._runner_class = runner_class(spec, tta)
+        program = build_evaluation(spec.network, Feed(1, like.dtype.name, tta), spec.objective)
         per_row = BYTES_PER_OUTPUT * program.ports["outputs"].size
         most = min(useful_rows(program), len(like))
         self.program = replace(
@@ -34,7 +38,7 @@ class Scorer:
         self._runner: Runner | None = None
 
     def load(self, model: Model) -> None:
-        self._runner = self._runner or Runner(self.program, model.spec, self._backend)
+        self._runner = self._runner or self._runner_class(self.program, model.spec, self._backend)
         self._runner.load(model.weights)
         self.task = model.spec.task
 

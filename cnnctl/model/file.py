@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.data.augment import Flip, PadCrop
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.model.archive import REMEDY, read_archive, write_archive
 from cnnctl.model.spec import Model, ModelSpec
@@ -44,6 +45,7 @@ class Meta(BaseModel):
     class_weights: list[float] | None = None
     threshold: float | None = Field(default=None, ge=0, le=1)
     lineage: str | None = None
+    augment: list[Flip | PadCrop] = []
 
     @property
     def task(self) -> type[Task]:
@@ -57,6 +59,7 @@ class Meta(BaseModel):
         fits = {
             "preprocessing": self.network.input == form.shape and channels == {form.shape[-1]},
             "objective": objective.task == targets.task and objective.loss in self.task.losses,
+            "augment": not self.augment or len(form.shape) > 1,
             "classes": self.classes == (targets.names if self.task.link else []),
             "class_weights": not objective.weighted
             or len(self.class_weights or ()) == targets.outputs,
@@ -86,6 +89,7 @@ def describe(spec: ModelSpec) -> dict[str, Any]:
         "class_weights": spec.class_weights,
         "threshold": spec.threshold,
         "lineage": spec.lineage,
+        "augment": [step.model_dump() for step in spec.augment],
     }
 
 
@@ -135,6 +139,7 @@ def load_model(path: Path) -> Model:
         meta.class_weights,
         meta.threshold,
         meta.lineage,
+        augment=tuple(meta.augment),
     )
     return Model(spec, weights)
 

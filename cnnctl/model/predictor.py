@@ -8,6 +8,7 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.model.runner import Runner, rows_within, useful_rows
 from cnnctl.model.spec import Model
+from cnnctl.model.views import runner_class
 from cnnctl.network.builder import Feed, build_prediction
 from cnnctl.program.program import Program, Step
 
@@ -16,8 +17,9 @@ BYTES_PER_OUTPUT = 64
 
 
 class Predictor:
-    def __init__(self, model: Model, backend: Backend) -> None:
+    def __init__(self, model: Model, backend: Backend, tta: bool = False) -> None:
         self.model, self.backend = model, backend
+        self._tta, self._runner_class = tta, runner_class(model.spec, tta)
         self._dtype = np.dtype(np.float32)
         self._program = self._build()
         # One for a single sample, whose work a back end divides differently, and one for more.
@@ -43,7 +45,8 @@ class Predictor:
             self._program = self._build()
         if single not in self._runners or self._runners[single].program.capacity < rows:
             self._runners.pop(single, None)
-            runner = Runner(replace(self._program, capacity=rows), self.model.spec, self.backend)
+            program = replace(self._program, capacity=rows)
+            runner = self._runner_class(program, self.model.spec, self.backend)
             self._runners[single] = runner.load(self.model.weights)
         runner = self._runners[single]
         runner.lend(samples)
@@ -52,4 +55,4 @@ class Predictor:
 
     def _build(self) -> Program:
         spec = self.model.spec
-        return build_prediction(spec.network, Feed(1, self._dtype.name), spec.objective)
+        return build_prediction(spec.network, Feed(1, self._dtype.name, self._tta), spec.objective)

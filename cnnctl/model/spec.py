@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from cnnctl.data.augment import Flip, PadCrop
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.targets import TargetCoding
 from cnnctl.network.config import NetworkConfig
@@ -28,6 +29,8 @@ class ModelSpec:
     """The name of the fingerprints, in the run folder, of what it has learnt from."""
     backbone: Backbone | None = None
     """The pretrained layers before those of `config`. A saved model lists them as its own."""
+    augment: tuple[Flip | PadCrop, ...] = ()
+    """The flips and shifts that it was trained with."""
 
     @property
     def targets(self) -> TargetCoding:

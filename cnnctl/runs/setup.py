@@ -7,7 +7,7 @@ from cnnctl.config.whole import Config
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
-from cnnctl.data.augment import Augmenter
+from cnnctl.data.augment import Augmenter, Flip, PadCrop
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.preprocessing import Preprocessing
@@ -73,6 +73,7 @@ def set_up(config: Config, dataset: Dataset) -> Setup:
         spec,
         class_weights=training.loss.weights(spec.task.classes, dataset.train.targets),
         lineage=dataset.lineage.name,
+        augment=tuple(each for each in dataset.config.augment if isinstance(each, Flip | PadCrop)),
     )
     augmenter = None
     if dataset.config.augment:

@@ -92,7 +92,8 @@ class Stepper:
         self._positions = self._order[start + first : start + last]
         self._feed(self._positions)
         if plan.augmenter:
-            settings = plan.augmenter.parameters(self.number, rows)
+            batch = self._order[start : start + rows]
+            settings = plan.augmenter.parameters(self.number, epoch, batch)
             self.runner.write("augmentation", settings[first:last])
         return Step(last - first, self.number, rate, first, rows)
 

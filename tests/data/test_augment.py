@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cnnctl.core.errors import InputError
-from cnnctl.data.augment import IDENTITY, Augmenter
+from cnnctl.data.augment import IDENTITY, Augmenter, Flip
 from cnnctl.data.config import DataConfig
 
 HEIGHT, WIDTH = 6, 9
@@ -10,7 +10,7 @@ HEIGHT, WIDTH = 6, 9
 
 def draw(*steps, shape=(HEIGHT, WIDTH, 3), count=500, step=0, seed=0):
     config = DataConfig.model_validate({"train": "x", "augment": list(steps)})
-    return Augmenter(config.augment, shape, seed).parameters(step, count)
+    return Augmenter(config.augment, shape, seed).parameters(step, 0, np.arange(count))
 
 
 def sources(parameters, y, x):
@@ -74,3 +74,16 @@ def test_gains_and_cutout_keep_their_bounds():
 def test_steps_without_meaning_are_refused(kind, shape):
     with pytest.raises(InputError, match=r"data\.augment.*needs images"):
         draw({"type": kind}, shape=shape)
+
+
+@pytest.mark.parametrize(("direction", "turns"), [("horizontal", 2), ("vertical", 2), ("both", 4)])
+def test_alternating_flips_show_each_sample_every_way_in_turn(direction, turns):
+    flip = Flip(type="flip", direction=direction, alternate=True)
+    augmenter, seen = Augmenter([flip], (HEIGHT, WIDTH, 3), 0), [set() for _ in range(100)]
+    for epoch in range(3, 3 + turns):
+        order = np.random.default_rng(epoch).permutation(100)
+        parameters = augmenter.parameters(7 * epoch, epoch, order)
+        assert len(np.unique(parameters, axis=0)) == turns
+        for position, row in zip(order, parameters, strict=True):
+            seen[position].add(tuple(row))
+    assert {len(each) for each in seen} == {turns}
