@@ -6,19 +6,25 @@ from collections import Counter
 import numpy as np
 
 from cnnctl.backends.base import Backend
-from cnnctl.core.arrays import Array
+from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
 from cnnctl.model.runner import Runner
 from cnnctl.model.spec import Model
 from cnnctl.network.builder import Builder, Feed
 from cnnctl.network.graph import Node, Value
+from cnnctl.network.layers.tokens import grid_of
 from cnnctl.network.objective import without_link
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.program import Program, Step
 
 COARSEST_DEFAULT_SIDE = 4
 """A smaller map says too little about where, so an earlier one is taken if there is any."""
+
+
+def map_shape(nodes: list[Node], value: Value) -> Shape:
+    """A transformer's tokens count as the map that they were made from."""
+    return (*(grid_of(nodes, value.shape) or value.shape[:-1]), value.shape[-1])
 
 
 def feature_maps(nodes: list[Node]) -> dict[str, Value]:
@@ -36,14 +42,14 @@ def feature_maps(nodes: list[Node]) -> dict[str, Value]:
     pictures = {nodes[0].inputs[0]}
     maps: dict[str, Value] = {}
     for block, values in zip(blocks, sources, strict=True):
-        last, shape = block[-1], block[-1].output.shape
+        last, shape = block[-1], map_shape(nodes, block[-1].output)
         if len(shape) != 3 or math.prod(shape[:2]) == 1 or pictures.isdisjoint(values):
             continue
         pictures.add(last.output)
         combines = maps and len(last.inputs) > 1 and not last.encloses
         if combines or any(node.layer.convolves for node in block):
             maps[last.path] = last.output
-        elif shape == last.site.shape and readers[last.site.input] == 1:
+        elif last.output.shape == last.site.shape and readers[last.site.input] == 1:
             maps |= {path: last.output for path in maps if maps[path] is last.site.input}
     return maps
 
@@ -58,12 +64,13 @@ class GradCam:
         maps = feature_maps(self._nodes)
         if not maps:
             raise InputError("Grad-CAM needs a network that convolves pictures; this one does not")
-        fine = [name for name in maps if max(maps[name].shape[:2]) >= COARSEST_DEFAULT_SIDE]
+        shapes = {name: map_shape(self._nodes, value) for name, value in maps.items()}
+        fine = [name for name in maps if max(shapes[name][:2]) >= COARSEST_DEFAULT_SIDE]
         self.layer = layer or (fine or list(maps))[-1]
         if self.layer not in maps:
             choices = listing(list(reversed(maps)), 12)
             raise InputError(f"found {layer}; use one that convolves: {choices}", place="--layer")
-        self._map, self.shape = maps[self.layer], maps[self.layer].shape
+        self._map, self.shape = maps[self.layer], shapes[self.layer]
         self._runners: dict[str, Runner] = {}
 
     def heat(self, sample: Array, output: int) -> Array:
@@ -81,8 +88,14 @@ class GradCam:
         runner.write("direction", direction)
         runner.lend(sample[None])
         runner.run(Step(1))
-        features, gradient = (runner.read(port).reshape(self.shape) for port in ("map", "slope"))
-        heat: Array = np.maximum(features @ gradient.mean(axis=(0, 1), dtype=np.float64), 0)
+        features, gradient = (
+            runner.read(port).reshape(-1, self.shape[-1]) for port in ("map", "slope")
+        )
+        evidence = features @ gradient.mean(axis=0, dtype=np.float64)
+        if self._map.shape != self.shape:
+            # Attention tells every token of the whole picture, so only their differences say where.
+            evidence = evidence[1:] - evidence[1:].mean()
+        heat: Array = np.maximum(evidence, 0).reshape(self.shape[:2])
         return heat / (float(heat.max()) or 1)
 
     def _build(self, dtype: str) -> Program:
