@@ -1,6 +1,5 @@
 """Pretrained networks and ONNX against their peers.
 
-    python -m benchmarks.transfer logits PHOTOS      the original heads, against PyTorch
     python -m benchmarks.transfer frozen PHOTOS      init and train, against a PyTorch script
     python -m benchmarks.transfer fine-tune PHOTOS   every layer learns
     python -m benchmarks.transfer onnx PHOTOS        ONNX Runtime against predict
@@ -22,38 +21,23 @@ import matplotlib
 import numpy as np
 
 import cnnctl
+from benchmarks.backbones import NAMES
 from benchmarks.commands import CNNCTL, CONFIGS, train
 from cnnctl.backends.select import select_backend
 from cnnctl.commands.export import export
 from cnnctl.config.source import read_config
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.held_out import load_to_score
-from cnnctl.data.images.pictures import PictureRule, decode
 from cnnctl.model.file import load_model
 from cnnctl.model.predictor import Predictor
 from cnnctl.network.pretrained import files
 from cnnctl.runs.provenance import read_provenance
 from cnnctl.runs.without_data import random_part, spec_without_data
 
-NAMES = ["timm/resnet18.a1_in1k"]
 RESNET18 = NAMES[0]
 KEEP_FREED_MEMORY = {f"MALLOC_{kind}_THRESHOLD_": "4000000000" for kind in ("MMAP", "TRIM")}
 """PyTorch's fastest setting on a CPU."""
 FINE_TUNING = ("network.freeze=false", "training.epochs=5")
-
-
-def some_pixels(photos: Path) -> np.ndarray:
-    paths, rule = sorted(photos.glob("val/*/*")), PictureRule((224, 224, 3), "stretch", False)
-    return np.stack([decode(str(path), rule)[0] for path in paths[:: -(-len(paths) // 8)]])
-
-
-def compare_logits(photos: Path, _runs: int, _folder: Path) -> None:
-    from benchmarks.original_head import both_logits
-
-    for name in NAMES:
-        ours, theirs = both_logits(name, some_pixels(photos), select_backend())
-        error = np.abs(ours - theirs).max()
-        print(f"{name:30} largest difference {error:.1e}, ImageNet classes {ours.argmax(1)}")
 
 
 def timed(command, environment) -> tuple[dict, float]:
@@ -66,10 +50,10 @@ def timed(command, environment) -> tuple[dict, float]:
 
 def time_frozen(photos: Path, runs: int, folder: Path) -> None:
     files.find(RESNET18, files.CARD)
-    script = [sys.executable, "-m", "benchmarks.transfer_torch", photos]
-    script.append(files.find(RESNET18, files.WEIGHTS))
+    script = [sys.executable, "-m", "benchmarks.transfer_torch", photos, RESNET18]
+    weights = files.find(RESNET18, files.WEIGHTS)
     # Decoded photos go to a new cache in each run, while the weights and the font list stay.
-    kept = {"HF_HUB_CACHE": str(script[-1].parents[3]), "MPLCONFIGDIR": matplotlib.get_cachedir()}
+    kept = {"HF_HUB_CACHE": str(weights.parents[3]), "MPLCONFIGDIR": matplotlib.get_cachedir()}
     rows = []
     for run in range(runs):
         config, cold = (
@@ -132,7 +116,6 @@ def compare_onnx(photos: Path, _runs: int, folder: Path) -> None:
 
 
 MEASURES = {
-    "logits": compare_logits,
     "frozen": time_frozen,
     "fine-tune": fine_tune,
     "onnx": compare_onnx,

@@ -1,6 +1,6 @@
 """What a careful PyTorch user would write for a frozen ResNet-18 under a linear head.
 
-    python -m benchmarks.transfer_torch PHOTOS WEIGHTS
+    python -m benchmarks.transfer_torch PHOTOS NAME
 
 Each photo passes the backbone once, channels last. Prints the accuracy on `val/`, and the seconds
 after the imports.
@@ -13,11 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import timm
 import torch
 from PIL import Image
-from safetensors.torch import load_file
-
-from benchmarks.timm_forward import features
 
 MEAN, DEVIATION = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
 BATCH, EPOCHS = 16, 30
@@ -28,7 +26,8 @@ def read(path):
         return np.asarray(image.convert("RGB").resize((224, 224), Image.Resampling.BILINEAR))
 
 
-def extract(state, folder):
+@torch.no_grad()
+def extract(model, folder):
     classes = sorted(path.name for path in folder.iterdir())
     paths = sorted(folder.glob("*/*"))
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
@@ -36,18 +35,16 @@ def extract(state, folder):
     batches = (
         ((batch / 255 - MEAN) / DEVIATION).permute(0, 3, 1, 2) for batch in pixels.split(BATCH)
     )
-    outputs = torch.cat([features(state, batch) for batch in batches])
+    outputs = torch.cat([model(batch) for batch in batches])
     return outputs, torch.tensor([classes.index(path.parent.name) for path in paths])
 
 
-def main(photos, weights):
+def main(photos, name):
     started = time.perf_counter()
     torch.manual_seed(0)
-    state = {
-        name: tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
-        for name, tensor in load_file(weights).items()
-    }
-    (x, y), (test_x, test_y) = (extract(state, Path(photos, part)) for part in ("train", "val"))
+    model = timm.create_model(f"hf-hub:{name}", pretrained=True, num_classes=0).eval()
+    model.to(memory_format=torch.channels_last)
+    (x, y), (test_x, test_y) = (extract(model, Path(photos, part)) for part in ("train", "val"))
     head = torch.nn.Linear(x.shape[1], int(y.max()) + 1)
     optimizer = torch.optim.AdamW(head.parameters(), 0.003)
     for _ in range(EPOCHS):

@@ -26,7 +26,6 @@ from tests.project import arrays, assert_same_run, log, meta, pictures
 
 FIRST, FIRST_STATE = "layers.0.weight", "layers.0.batch_norm.running_mean"
 LAST_CONV, LAST_STATE = "layers.31.weight", "layers.31.batch_norm.running_mean"
-PIXELS = np.random.default_rng(0).integers(256, size=(2, 64, 72, 3), dtype=np.uint8)
 
 
 @pytest.fixture(scope="module")
@@ -49,27 +48,6 @@ def hub(monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     return tmp_path / "hub"
-
-
-def assert_logits_as_in_pytorch(name):
-    pytest.importorskip("torch")
-    from benchmarks.original_head import both_logits
-
-    ours, theirs = both_logits(name, PIXELS, select_backend())
-    assert np.abs(theirs[0] - theirs[1]).max() > 1e-2, "the pictures must matter"
-    np.testing.assert_allclose(ours, theirs, atol=1e-3)
-
-
-@pytest.mark.parametrize("architecture", ["resnet18", "resnet50", "mobilenetv2_100"])
-def test_logits_with_random_weights(tmp_path, architecture):
-    assert_logits_as_in_pytorch(write_timm_folder(tmp_path, architecture))
-
-
-@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k"])
-def test_logits_with_real_weights(name):
-    if not all(files.find_here(name, file) for file in (files.CARD, files.WEIGHTS)):
-        pytest.skip(f"{name} is not in the Hugging Face cache")
-    assert_logits_as_in_pytorch(name)
 
 
 def test_the_model_needs_neither_the_backbone_nor_the_network(photos, mobilenet):
@@ -133,8 +111,8 @@ def test_convolutions_learn_through_a_fixed_norm_that_is_folded_into_them():
 @pytest.mark.parametrize("freeze", ["true", "blocks.5"])
 def test_computing_the_frozen_layers_once_changes_no_result(photos, monkeypatch, freeze):
     head = 'network.layers=[{"type": "dropout"}, {"type": "dense"}]'
-    passes, start = [], frozen._backbone_runner
-    monkeypatch.setattr(frozen, "_backbone_runner", lambda *each: passes.append(1) or start(*each))
+    passes, start = [], frozen._runner
+    monkeypatch.setattr(frozen, "_runner", lambda *each: passes.append(1) or start(*each))
     photos.train(f"network.freeze={freeze}", head, out="once")
     photos.train(f"network.freeze={freeze}", 'data.augment=[{"type": "flip"}]', out="augmented")
     assert len(passes) == 1

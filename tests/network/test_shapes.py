@@ -2,10 +2,11 @@
 
 import pytest
 
+from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.core.errors import InputError
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.objective import check_output
-from tests.engine import conv, dense, layer, make_network
+from tests.engine import Case, assert_close, conv, dense, layer, make_network
 
 
 @pytest.mark.parametrize(
@@ -32,6 +33,17 @@ def test_arrays_are_named_by_their_place():
     assert arrays["layers.0.layers.0.shortcut.0.batch_norm.running_var"].tolist() == [1] * 4
     assert "layers.0.layers.0.shortcut.0.bias" not in arrays
     assert arrays["layers.1.weight"].shape == (100, 3)
+
+
+@pytest.mark.parametrize(("groups", "passed"), [(1, [0, 1, 2, 3]), (2, [0, 1, 3, 4])])
+def test_a_conv_can_start_as_the_identity(groups, passed):
+    case = Case((5, 6, 4), [conv(6, [3, 4], padding="same", groups=groups, initial="identity")])
+    ports = case.ports() | {"parameters": case.network.initialize(0).parameters}
+    case.ports = lambda: ports
+    outputs = case.run(ReferenceBackend(), case.prediction()).read("outputs").reshape(3, 5, 6, 6)
+    inputs = (ports["samples"][ports["indices"]] - ports["mean"]) * ports["scale"]
+    assert_close(outputs[..., passed], inputs)
+    assert outputs[..., -1].any()
 
 
 def twice(*layers, **fields):

@@ -14,7 +14,7 @@ from cnnctl.network.graph import Node
 from cnnctl.network.layers.blocks import AnyLayer
 from cnnctl.network.network import Network, Weights, build_network
 from cnnctl.network.pretrained import files
-from cnnctl.network.pretrained.pieces import Architecture, Piece, affine
+from cnnctl.network.pretrained.pieces import Architecture, Piece
 from cnnctl.network.pretrained.tensors import converted
 from cnnctl.network.pretrained.trunk import as_layers, lay_out
 
@@ -91,24 +91,18 @@ class Backbone:
         """The pretrained weights, and random ones for the head."""
         if not Path(self.name).is_absolute() and not files.find_here(self.name, files.WEIGHTS):
             notice(f"Downloading {self.name} from Hugging Face; later runs find it in the cache.")
-        arrays = self.arrays(network)
-        new = [
-            node for node in network.nodes if not any(p.sources for p in node.parameters.values())
-        ]
-        head = Network(new or network.nodes[-1:])
-        return network.flatten(head.name_arrays(head.initialize(seed)) | arrays)
+        head = Network(
+            [node for node in network.nodes if not node.site.place.startswith(files.PLACE)]
+        )
+        return network.flatten(head.name_arrays(head.initialize(seed)) | self.arrays(network))
 
-    def arrays(self, network: Network, original_head: bool = False) -> dict[str, Array]:
+    def arrays(self, network: Network) -> dict[str, Array]:
         """The pretrained arrays, named and laid out as `network` has them."""
-        nodes = network.nodes
-        if original_head:
-            head = Piece({}, affine(self.architecture.classifier))
-            nodes = [*nodes[:-1], _pretrained(nodes[-1], head, False)]
         path = files.find(self.name, files.WEIGHTS)
         tensors, known = files.read_tensors(path), self.architecture.tensor_names()
         extra = [name for name in tensors if name not in known and "num_batches" not in name]
         arrays, wrong = {}, list[str]()
-        for node in nodes:
+        for node in network.nodes:
             for name, parameter in node.parameters.items():
                 found = [tensors.get(source, np.empty(0)) for source in parameter.sources]
                 if found and (array := converted(found, node, parameter.shape)) is not None:
