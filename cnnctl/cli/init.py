@@ -96,7 +96,11 @@ def init(
 def _format_result(result: Mapping[str, Any]) -> str:
     from cnnctl.reporting.tables import printable
 
-    choices = [f"  {subject:13}{printable(text)}" for subject, text in result["choices"].items()]
+    choices = [
+        f"  {'' if index else subject:13}{printable(line)}"
+        for subject, text in result["choices"].items()
+        for index, line in enumerate(text.split("\n"))
+    ]
     return "\n".join(
         [
             f"Wrote {result['config']}",

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,15 @@ from cnnctl.data.images.samples import UnreadableImagesError, survey_images
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.opening import kind_of, open_source
 from cnnctl.init import scratch, signals, tables, transfer
-from cnnctl.init.draft import Draft, Effort
+from cnnctl.init.draft import Draft, Effort, Start
 from cnnctl.init.examples import write_example
 from cnnctl.init.pretrained import choose_backbone
 from cnnctl.init.recipes import provide_for_calibration, train_plainly, weigh_classes
 from cnnctl.init.shapes import as_signal, image_input, unflatten
 from cnnctl.init.sources import choose_sources
 from cnnctl.init.trials import rehearse
+from cnnctl.model.file import MODEL_NAME, save_model
+from cnnctl.runs.provenance import Provenance, write_provenance
 from cnnctl.runs.setup import Setup
 from cnnctl.tasks import TaskName
 from cnnctl.training.frozen import reusable_split, seconds_per_sample
@@ -58,15 +61,19 @@ def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -
     for line in (*dataset.notices, *dataset.audit):
         reporter.notice(line)
     dataset = _choose_recipe(draft, dataset, backend)
-    seconds = _estimate_seconds(rehearse(draft, dataset), backend)
+    setup = rehearse(draft, dataset)
+    seconds = _estimate_seconds(setup, backend) if draft.seconds is None else draft.seconds
     output.parent.mkdir(parents=True, exist_ok=True)
+    if draft.start:
+        draft.network["weights"] = name = _write_start(draft.start, output)
+        draft.explain("weights", f"the trial's, in {output.with_name(name)}")
     text = format_config(draft.written(output.parent)).encode(errors="backslashreplace")
     with output.open("xb") as file:
         file.write(text)
     return {
         "config": output,
         "task": draft.task,
-        "choices": dict(draft.choices),
+        "choices": draft.explained(),
         "estimated_seconds": seconds,
     }
 
@@ -86,6 +93,16 @@ def _require_free(output: Path) -> None:
         raise InputError(
             "exists already and is never overwritten; name another with -o", file=output
         )
+
+
+def _write_start(start: Start, output: Path) -> str:
+    """Into a new folder beside the config, whose name it gives."""
+    names = (f"{output.stem}-trial{number if number > 1 else ''}" for number in count(1))
+    folder = output.with_name(next(name for name in names if not output.with_name(name).exists()))
+    folder.mkdir()
+    write_provenance(folder, Provenance(start.lineage))
+    save_model(start.model, folder / MODEL_NAME)
+    return folder.name
 
 
 def _load_in_shape(draft: Draft, stated: Shape | None, reporter: Reporter) -> Dataset:
@@ -109,9 +126,9 @@ def _load_in_shape(draft: Draft, stated: Shape | None, reporter: Reporter) -> Da
 
 def _first_shape(draft: Draft, images: ImageFiles, reporter: Reporter) -> tuple[Shape, str]:
     """Images get their size before they are decoded, so that training finds them in the cache."""
-    found, count = survey_images(images), len(images.names)
-    draft.backbone = choose_backbone(found, count, draft.kind, reporter)
-    shape = draft.backbone.input_shape if draft.backbone else image_input(found, count)
+    found, samples = survey_images(images), len(images.names)
+    draft.backbone = choose_backbone(found, samples, draft.kind, reporter)
+    shape = draft.backbone.input_shape if draft.backbone else image_input(found, samples)
     if found.is_uniform and found.shape == shape:
         return shape, "as in the data"
     return shape, f"resized whole from about {found.shape[0]} × {found.shape[1]}"
@@ -151,7 +168,7 @@ def _choose_recipe(draft: Draft, dataset: Dataset, backend: Backend) -> Dataset:
     draft.loader = load
     weigh_classes(draft, dataset)
     if draft.backbone:
-        transfer.choose(draft, draft.backbone, dataset)
+        transfer.choose(draft, draft.backbone, dataset, backend)
     elif not draft.kind.has_targets:
         train_plainly(draft, dataset)
     else:

@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from cnnctl.core.arrays import Shape
 from cnnctl.core.reporter import Reporter
+from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.loading import Dataset
+from cnnctl.model.spec import Model
 from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.tasks import TaskName, task_named
 from cnnctl.tasks.base import Task
@@ -17,6 +19,13 @@ Fields = dict[str, Any]
 Effort = Literal["quick", "normal", "best"]
 
 PATH_KEYS = ("inputs", "targets", "folder")
+
+
+class Start(NamedTuple):
+    """A trial's model, which training goes on from, and what it has learnt from."""
+
+    model: Model
+    lineage: Lineage
 
 
 @dataclass
@@ -34,6 +43,9 @@ class Draft:
     choices: list[tuple[str, str]] = field(default_factory=list)
     effort: Effort = "normal"
     """How much time the recipe may take."""
+    start: Start | None = None
+    seconds: float | None = None
+    """What training will take, where the recipe has measured it."""
     reporter: Reporter = field(default_factory=Reporter)
     loader: Callable[["Draft", Shape | None], Dataset] | None = None
 
@@ -47,7 +59,15 @@ class Draft:
         return task_named(self.task)
 
     def explain(self, subject: str, choice: str) -> None:
+        """A later choice replaces an earlier one, except that trials add a line each."""
         self.choices.append((subject, choice))
+
+    def explained(self) -> dict[str, str]:
+        texts: dict[str, str] = {}
+        for subject, choice in self.choices:
+            adds = subject in texts and subject in ("tried", "not tried")
+            texts[subject] = f"{texts[subject]}\n{choice}" if adds else choice
+        return texts
 
     def data_section(self) -> Fields:
         return self.sources | self.data

@@ -7,7 +7,15 @@ from cnnctl.network.pretrained import files
 from cnnctl.network.pretrained.backbone import Backbone, obtain_backbone
 from cnnctl.tasks.base import Task
 
-BACKBONE = "timm/resnet18.a1_in1k"
+BACKBONES = (
+    "timm/efficientnet_b0.ra_in1k",
+    "facebook/dinov2-small",
+    "timm/convnext_tiny.in12k_ft_in1k",
+)
+"""Tried frozen, in this order. The first is cheap enough for any set."""
+TUNED = "timm/mobilenetv3_large_100.ra_in1k"
+SPARE = "timm/resnet18.a1_in1k"
+"""For a machine that is offline and has no other."""
 PHOTO_SIDE, MOST_PHOTOS = 100, 30_000
 THUMBNAIL_SIDE, MOST_THUMBNAILS = 32, 5000
 
@@ -15,7 +23,7 @@ THUMBNAIL_SIDE, MOST_THUMBNAILS = 32, 5000
 def choose_backbone(
     found: ImageSurvey, count: int, task: type[Task], reporter: Reporter
 ) -> Backbone | None:
-    """The backbone for these images, if they are too few to learn from alone and it can be had."""
+    """The first backbone to try, if these images are too few to learn from alone."""
     side, is_colour = min(found.shape[:2]), found.shape[2] == 3
     are_photos = side >= PHOTO_SIDE and count <= MOST_PHOTOS
     are_thumbnails = side >= THUMBNAIL_SIDE and count <= MOST_THUMBNAILS and is_colour
@@ -26,14 +34,26 @@ def choose_backbone(
     )
     if not are_ordinary or not suits_task or not (are_photos or are_thumbnails):
         return None
-    if not files.find_here(BACKBONE, files.WEIGHTS):
-        reporter.notice(
-            f"Downloading {BACKBONE} from Hugging Face; later runs find it in the cache."
-        )
-    backbone = obtain_backbone(BACKBONE)
-    if backbone is None:
-        reporter.notice(
-            f"{BACKBONE} cannot be downloaded, so the network starts from nothing and will score "
-            "lower; run init again when online."
-        )
+    for name in BACKBONES:
+        if backbone := fetch(name, reporter):
+            return backbone
+    if files.find_here(SPARE, files.WEIGHTS) and (backbone := obtain_backbone(SPARE)):
+        return backbone
+    reporter.notice(
+        "With no pretrained network, this one starts from nothing and will score far lower; "
+        "run init again when online."
+    )
+    return None
+
+
+def fetch(name: str, reporter: Reporter) -> Backbone | None:
+    """The backbone, if it is on this machine or can be downloaded."""
+    loss = "pictures unlike everyday photos may score" if name == TUNED else "the model may score"
+    failure = f"{name} cannot be downloaded, so is not tried; {loss} a few points lower."
+    if failure in reporter.lines:  # asking again would wait again
+        return None
+    if not files.find_here(name, files.WEIGHTS):
+        reporter.notice(f"Downloading {name} from Hugging Face; later runs find it in the cache.")
+    if not (backbone := obtain_backbone(name)):
+        reporter.notice(failure)
     return backbone

@@ -1,18 +1,142 @@
-"""The recipe for pictures behind a pretrained backbone."""
+"""The recipe for pictures behind a pretrained backbone: try what the time allows, keep the best."""
 
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from cnnctl.backends.base import Backend
+from cnnctl.core.arrays import format_shape
+from cnnctl.core.text import counted
 from cnnctl.data.loading import Dataset
+from cnnctl.init import pretrained
 from cnnctl.init.draft import Draft
-from cnnctl.init.recipes import Recipe, settings
+from cnnctl.init.fine_tuning import FEWEST_UNITS, fine_tune
+from cnnctl.init.probing import Probe, probe, sample_count, sample_seconds
 from cnnctl.network.pretrained.backbone import Backbone
 
-FOR_HEADS = Recipe(300, 0.01, 0.1)
+SECONDS = {"quick": 14.0, "normal": 155.0, "best": 900.0}
+"""For the trials and training together, without loading, downloads and the report."""
+BACKBONE_SHARE = 0.7
+"""Of the time that is left, what one more backbone may take."""
+TUNING_SHARE = 0.45
+"""Of all the time, what further backbones must leave where fine-tuning has a chance."""
+SMALLER_SIDES = (196, 168, 140, 112, 98, 84)
+"""For a transformer, which loses little by them. Multiples of its patch."""
+GOOD_ENOUGH = 0.96
+WITHIN_REACH = 1.4
+"""How many times the best error a small frozen network may have, for learning to close the gap."""
 
 
-def choose(draft: Draft, backbone: Backbone, dataset: Dataset) -> None:
-    """Without augmentation, so that the frozen backbone runs once for each picture."""
-    draft.network = {"pretrained": backbone.name, "freeze": True}
+def choose(draft: Draft, backbone: Backbone, dataset: Dataset, backend: Backend) -> None:
+    """`dataset` is loaded for `backbone`, which is tried whatever time that takes."""
+    search = _Search(draft, backbone, dataset, backend)
+    for name in pretrained.BACKBONES[: 2 if draft.effort == "quick" else None]:
+        if name != backbone.name:
+            search.try_frozen(name)
+    reason = search.against_tuning() or search.try_tuning()
+    if not reason:
+        return
+    draft.explain("not tried" if reason.startswith("fine-tuning,") else "tried", reason)
+    best = search.best
+    draft.backbone, draft.network, draft.seconds = best.backbone, best.network, best.seconds_left
+    draft.training["solver"] = "ridge"
+    if best.dataset is not dataset:
+        draft.explain("input", f"{format_shape(best.network['input'])} (shrunk to fit the time)")
     draft.explain(
-        "network", f"a new last layer on the pretrained {backbone.name}, which stays frozen"
+        "network",
+        f"{best.backbone.title}, frozen, which had the least error: stages "
+        f"{', '.join(best.network['features'])}, by {', '.join(best.network['pooling'])}",
     )
-    draft.training = settings(FOR_HEADS, len(dataset.train), cost=1) | draft.training
-    draft.explain("training", f"{draft.training['epochs']} epochs of AdamW on a cosine schedule")
+    draft.explain("training", "a last layer by ridge regression, calibrated on left-out samples")
+
+
+class _Search:
+    def __init__(
+        self, draft: Draft, backbone: Backbone, dataset: Dataset, backend: Backend
+    ) -> None:
+        self._draft, self._dataset, self._backend = draft, dataset, backend
+        self._end = time.monotonic() + SECONDS[draft.effort]
+        self._probes: list[Probe] = []
+        self._probe(backbone, dataset, sample_seconds(draft, backbone, dataset, backend))
+
+    @property
+    def best(self) -> Probe:
+        return min(self._probes, key=lambda each: each.answers.error)
+
+    @property
+    def _left(self) -> float:
+        return self._end - time.monotonic()
+
+    def try_frozen(self, name: str) -> None:
+        draft, dataset = self._draft, self._dataset
+        allowed = BACKBONE_SHARE * self._left
+        if len(self._probes) > 1 and not self.against_tuning():
+            allowed = min(allowed, self._left - TUNING_SHARE * SECONDS[draft.effort])
+        if not (backbone := self._fetch(name)):
+            return
+        full = shape = dataset.preprocessing.input_shape
+        seconds = sample_seconds(draft, backbone, dataset, self._backend)
+        sides = [full[0], *(SMALLER_SIDES if backbone.architecture.token_norm else ())]
+        for side in sides:
+            if seconds * (side / full[0]) ** 2 * sample_count(dataset) <= allowed:
+                seconds, shape = seconds * (side / full[0]) ** 2, (side, side, 3)
+                break
+        else:
+            draft.explain("not tried", f"{backbone.title}, for lack of time")
+            return
+        if shape != full or backbone.pixel_standard != self._probes[0].backbone.pixel_standard:
+            dataset = replace(draft, backbone=backbone).reload(shape)
+        # Near copies can differ with the size, and a test sample of one split must not choose.
+        if np.array_equal(dataset.train.rows, self._dataset.train.rows):
+            self._probe(backbone, dataset, seconds)
+        else:
+            draft.explain("not tried", f"{backbone.title}, at whose size the data splits otherwise")
+
+    def against_tuning(self) -> str | None:
+        """Why a trial would be a waste of time, if it would."""
+        best, first, effort = self.best.answers, self._probes[0].answers, self._draft.effort
+        reasons = {
+            "which --effort normal may try": effort == "quick",
+            "with so few samples": len(np.unique(self._dataset.train.units)) < FEWEST_UNITS,
+            "as little is left to gain": best.score >= GOOD_ENOUGH,
+            "as small networks are far behind": effort != "best"
+            and first.error > WITHIN_REACH * best.error,
+        }
+        return next((f"fine-tuning, {text}" for text, holds in reasons.items() if holds), None)
+
+    def try_tuning(self) -> str | None:
+        """Make fine-tuning the draft's recipe, or say why not."""
+        draft, best = self._draft, self.best
+        if not (backbone := self._fetch(pretrained.TUNED)):
+            return "fine-tuning, without its network"
+        time_left = self._left, best.seconds_left
+        if not (tuned := fine_tune(draft, backbone, self._dataset, self._backend, *time_left)):
+            return "fine-tuning, for lack of time"
+        ours, theirs = tuned.answers, best.answers
+        ours, theirs = ours.among(theirs.part.rows), theirs.among(ours.part.rows)
+        outcome = (
+            f"{backbone.title}, fine-tuned for {counted(tuned.epochs, 'epoch')}: {ours} on "
+            f"{counted(len(ours.part), 'held-out sample')}, where the best frozen has {theirs}"
+        )
+        if not ours.error < theirs.error:
+            return outcome
+        vars(draft).update(vars(tuned.draft))
+        draft.explain("tried", outcome)
+        draft.explain("network", f"{backbone.title}, fine-tuned, which had the least error")
+        epochs = counted(draft.training["epochs"], "epoch")
+        draft.explain("training", f"{epochs} of AdamW, going on from the trial with more samples")
+        return None
+
+    def _probe(self, backbone: Backbone, dataset: Dataset, seconds: float) -> None:
+        self._probes.append(found := probe(self._draft, backbone, dataset, self._backend, seconds))
+        side, count = found.network["input"][0], counted(len(found.answers.part), "left-out sample")
+        self._draft.explain(
+            "tried", f"{backbone.title}, frozen, at {side} pixels: {found.answers} on {count}"
+        )
+
+    def _fetch(self, name: str) -> Backbone | None:
+        started = time.monotonic()
+        backbone = pretrained.fetch(name, self._draft.reporter)
+        self._end += time.monotonic() - started
+        return backbone

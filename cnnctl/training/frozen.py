@@ -2,6 +2,7 @@
 
 import timeit
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from cnnctl.core.machine import format_bytes, usable_memory
 from cnnctl.core.ranks import ALONE, Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.part import Part
-from cnnctl.data.store import MemoryStore, fits_in_memory
+from cnnctl.data.store import MemoryStore, digests, fits_in_memory
 from cnnctl.model.runner import ENOUGH_ROWS, Runner, rows_within
 from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.builder import Feed, build_prediction
 from cnnctl.network.network import Network, Weights
 from cnnctl.program.program import Step
+from cnnctl.training.feature_cache import FeatureCache
 from cnnctl.training.plan import Plan
 from cnnctl.training.state import TrainState
 
@@ -84,6 +86,49 @@ def _runner(network: Network, spec: ModelSpec, part: Part, backend: Backend, mos
     return Runner(replace(program, capacity=rows), spec, backend)
 
 
+class Extractor:
+    """Runs the frozen layers on the samples whose features the cache does not have."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        network: Network,
+        arrays: dict[str, Array],
+        backend: Backend,
+        reporter: Reporter,
+    ) -> None:
+        self._plan, self._network, self._backend, self._reporter = plan, network, backend, reporter
+        self._weights, self._cache = network.flatten(arrays), None
+        if plan.cache and plan.spec.backbone:
+            form = plan.spec.preprocessing
+            setting = f"{backend.name} {plan.train.dtype} {form.mean} {form.scale}"
+            self._cache = FeatureCache(plan.cache, network, self._weights, setting, reporter)
+
+    @cached_property
+    def _runner(self) -> Runner:
+        plan = self._plan
+        runner = _runner(self._network, plan.spec, plan.train, self._backend, ENOUGH_ROWS)
+        return runner.load(self._weights)
+
+    def features(self, part: Part) -> Array:
+        """A flat row for each sample."""
+        features = np.zeros((len(part), self._network.nodes[-1].output.size), FEATURE_TYPE)
+        if not self._cache:
+            self._run(part, np.arange(len(part)), features)
+            return features
+        identities = digests(sample for chunk in part.store.chunks(part.rows) for sample in chunk)
+        if len(missing := self._cache.read(identities, features)):
+            self._run(part, missing, features)
+            self._cache.write(identities[missing], features[missing])
+        return features
+
+    def _run(self, part: Part, positions: Array, features: Array) -> None:
+        runner, count = self._runner, len(positions)
+        for batch in runner.sweep(replace(part, rows=part.rows[positions]), 0, count):
+            features[positions[batch]] = runner.outputs(batch)
+            self._reporter.progress("Running the frozen layers", batch.stop, count)
+
+
 class Head:
     """The layers that must run at every step, with a plan for them alone. Often that is all."""
 
@@ -96,19 +141,11 @@ class Head:
             return
         self._fixed = plan.spec.network.name_arrays(weights)
         backbone, head = split
-        runner = _runner(backbone, plan.spec, plan.train, backend, ENOUGH_ROWS)
-        runner.load(backbone.flatten(self._fixed))
+        extractor = Extractor(plan, backbone, self._fixed, backend, reporter)
         parts, shape = {"train": plan.train} | plan.held_out, head.input_shape
-        done, total = 0, sum(map(len, parts.values()))
         for role, part in parts.items():
-            features, rows = (
-                np.zeros((len(part), *shape), FEATURE_TYPE),
-                np.arange(len(part), dtype=np.int32),
-            )
-            for positions in runner.sweep(part, 0, len(part)):
-                features[positions] = runner.outputs(positions).reshape(-1, *shape)
-                reporter.progress("Running the frozen layers", done + positions.stop, total)
-            done += len(part)
+            features = extractor.features(part).reshape(-1, *shape)
+            rows = np.arange(len(part), dtype=np.int32)
             parts[role] = Part(
                 MemoryStore(features),
                 rows,

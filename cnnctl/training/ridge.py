@@ -63,13 +63,17 @@ def solve_head(plan: Plan, features: Array | None) -> tuple[Weights, LeftOut]:
     return spec.network.flatten(arrays), left_out
 
 
+def left_out_answers(spec: ModelSpec, left_out: LeftOut, targets: Array) -> Array:
+    """The left-out outputs as the model would give them."""
+    (scale, offsets), link = _scaling(spec, left_out, targets), spec.objective.link
+    return probabilities(scale * left_out.outputs + offsets, link) if link else left_out.outputs
+
+
 def left_out_scores(spec: ModelSpec, left_out: LeftOut, targets: Array) -> Scores:
     """The task's scores of the left-out outputs. `loss` is the default one, without weights."""
     task, link, wanted = spec.task, spec.objective.link, targets[left_out.positions]
-    outputs, loss = left_out.outputs, left_out.error
+    outputs, loss = left_out_answers(spec, left_out, targets), left_out.error
     if link:
-        scale, offsets = _scaling(spec, left_out, targets)
-        outputs = probabilities(scale * outputs + offsets, link)
         if link == "softmax":
             right = outputs[np.arange(len(wanted)), wanted]
         else:

@@ -75,7 +75,10 @@ def solve(features: Array, targets: Array, units: Array) -> tuple[Array, Array, 
         weight = standard.correlate(shares)
     else:
         values, vectors = np.linalg.eigh(standard.feature_products())
-        loads, positions = vectors.T @ standard.correlate(centred), _some_units(units)
+        loads, positions = (
+            vectors.T @ standard.correlate(centred),
+            some_units(units, ENOUGH_LEFT_OUT),
+        )
         basis = standard.take(positions) @ vectors.astype(standard.dtype)
         spectrum = _Spectrum(values, basis.astype(np.float64), np.ones(len(values)), loads)
         left_out = _best(spectrum, targets, units, positions, precision)
@@ -146,10 +149,10 @@ def _shared_units(units: Array) -> list[Array]:
     return [members for members in each if len(members) > 1]
 
 
-def _some_units(units: Array) -> Array:
-    """The positions in an even share of the units: enough samples, and 20 units if there are."""
+def some_units(units: Array, samples: int) -> Array:
+    """The positions in a share of the units that has about so many samples, or else 20 units."""
     distinct = np.unique(units)
-    wanted = max(20, len(distinct) * ENOUGH_LEFT_OUT // len(units))
+    wanted = max(20, len(distinct) * samples // len(units))
     return np.flatnonzero(np.isin(units, np.random.default_rng(0).permutation(distinct)[:wanted]))
 
 

@@ -11,7 +11,6 @@ from cnnctl.cli.main import main
 from cnnctl.commands import init as job
 from cnnctl.init import pretrained, tables, trials
 from cnnctl.init.tasks import infer_task
-from tests.pretrained import write_timm_folder
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +18,7 @@ def quick(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
     monkeypatch.setattr(job, "TIMED_SECONDS", 0)
-    monkeypatch.setattr(pretrained, "BACKBONE", str(tmp_path / "backbone"))  # never a download
+    monkeypatch.setattr(pretrained, "fetch", lambda *arguments: None)  # never a download
     monkeypatch.setattr(trials, "ENOUGH_SCORED", 30)
 
 
@@ -177,16 +176,6 @@ def test_images_are_found_by_the_table_beside_them(rng):
         "file": "id",
         "folder": "set/train",
     }
-
-
-def test_a_few_photos_get_a_pretrained_network_if_it_can_be_had(rng):
-    write_images(rng, [f"set/{index % 2}/{index}.jpg" for index in range(10)], (120, 160))
-    assert init("set", output="offline.json")["network"]["input"] == [80, 112, 3]
-    backbone = write_timm_folder("backbone")
-    config = init("set")
-    assert config["network"] == {"pretrained": backbone, "freeze": True}
-    assert "augment" not in config["data"]
-    assert cnnctl.train("config.json").test["samples"] == 2
 
 
 def test_a_few_unreadable_images_are_named_and_skipped(rng):

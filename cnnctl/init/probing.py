@@ -1,0 +1,137 @@
+"""Trying a frozen backbone under a ridge head: which of its stages and poolings serve best."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from cnnctl.backends.base import Backend
+from cnnctl.core.arrays import Array
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.loading import Dataset
+from cnnctl.data.part import Part
+from cnnctl.init.draft import Draft, Fields
+from cnnctl.init.trials import rehearse
+from cnnctl.network.network import Network
+from cnnctl.network.pretrained.backbone import Backbone
+from cnnctl.runs.starting_weights import starting_weights
+from cnnctl.tasks.base import Task
+from cnnctl.training.confidence import as_columns
+from cnnctl.training.feature_cache import piece_columns
+from cnnctl.training.frozen import Extractor, seconds_per_sample
+from cnnctl.training.plan import Plan
+from cnnctl.training.ridge import left_out_answers
+from cnnctl.training.ridge_regression import Standardized, solve_dual, some_units
+
+MOST_SCORED = {"quick": 600, "normal": 1000, "best": 2000}
+LARGEST_SYSTEM = {"quick": 2000, "normal": 3200, "best": 6000}
+"""The samples or the features, whichever are fewer, that training can solve for in its time."""
+MOST_STAGES, TRANSFORMER_STAGES = 6, 4
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What a model says of training samples that it has not learnt from."""
+
+    task: Task
+    part: Part
+    outputs: Array
+
+    @property
+    def error(self) -> float:
+        """Squared, as that of probabilities tells more than a count of mistakes does."""
+        wanted = as_columns(np.asarray(self.part.targets), self.outputs.shape[1])
+        return float(np.square(self.outputs - wanted).sum(axis=1).mean())
+
+    @property
+    def score(self) -> float:
+        """Accuracy or R²."""
+        tally = self.task.new_tally()
+        tally.add_loss(len(self.part), 0)
+        self.task.count(tally, self.outputs, np.asarray(self.part.targets))
+        return float(self.task.scores(tally)["accuracy" if self.task.link else "r2"])
+
+    def among(self, rows: Array) -> "Answers":
+        kept = np.isin(self.part.rows, rows)
+        return Answers(self.task, replace(self.part, rows=self.part.rows[kept]), self.outputs[kept])
+
+    def __str__(self) -> str:
+        score = f"accuracy {self.score:.1%}" if self.task.link else f"R² {self.score:.3f}"
+        return f"{score}, squared error {self.error:.3f}"
+
+
+@dataclass(frozen=True)
+class Probe:
+    backbone: Backbone
+    network: Fields
+    dataset: Dataset
+    answers: Answers
+    seconds_left: float
+    """What training will take for the samples whose features are not in the cache yet."""
+
+
+def sample_seconds(draft: Draft, backbone: Backbone, dataset: Dataset, backend: Backend) -> float:
+    """What the backbone takes for one sample on this machine."""
+    plan = _plan(draft, backbone, dataset)
+    return seconds_per_sample(plan, Network(plan.spec.network.nodes[:-1]), backend)
+
+
+def probe(
+    draft: Draft, backbone: Backbone, dataset: Dataset, backend: Backend, seconds: float
+) -> Probe:
+    """The backbone runs once, and each choice of its features is a sum of their products."""
+    plan, train = _plan(draft, backbone, dataset), dataset.train
+    part = replace(train, rows=train.rows[some_units(train.units, MOST_SCORED[draft.effort])])
+    arrays = plan.spec.network.name_arrays(starting_weights(plan, Reporter()))
+    trunk, reporter = Network(plan.spec.network.nodes[:-1]), draft.reporter
+    features = Extractor(plan, trunk, arrays, backend, reporter).features(part)
+    stages, poolings = _stages(backbone), _poolings(backbone)
+    columns = dict(zip(product(stages, poolings), piece_columns(trunk).values(), strict=True))
+    pieces = {key: features[:, at] for key, at in columns.items()}
+    products = {key: Standardized(piece).sample_products() for key, piece in pieces.items()}
+
+    def answers(choice: tuple[list[str], list[str]]) -> Answers:
+        total = np.sum([products[key] for key in product(*choice)], axis=0)
+        targets = np.asarray(part.targets)
+        left_out, _ = solve_dual(total, as_columns(targets, plan.spec.targets.outputs), part.units)
+        return Answers(plan.spec.task, part, left_out_answers(plan.spec, left_out, targets))
+
+    def size(choice: tuple[list[str], list[str]]) -> int:
+        return min(len(train), sum(pieces[key].shape[1] for key in product(*choice)))
+
+    depths = [stages, stages[-1:]]
+    if draft.effort != "quick":
+        depths += [stages[len(stages) // 2 :], stages[:-1]]
+    choices = list(product(depths, [poolings, poolings[:-1], poolings[:1]]))
+    largest = max(LARGEST_SYSTEM[draft.effort], min(map(size, choices)))
+    tried = [(choice, answers(choice)) for choice in choices if size(choice) <= largest]
+    choice, best = min(tried, key=lambda pair: pair[1].error)
+    unseen = sample_count(dataset) - len(part)
+    return Probe(backbone, _network(backbone, dataset, *choice), dataset, best, seconds * unseen)
+
+
+def sample_count(dataset: Dataset) -> int:
+    return sum(len(part) for part in (dataset.train, dataset.validation, dataset.test) if part)
+
+
+def _plan(draft: Draft, backbone: Backbone, dataset: Dataset) -> Plan:
+    network = _network(backbone, dataset, _stages(backbone), _poolings(backbone))
+    training = draft.training | {"solver": "ridge"}
+    return rehearse(replace(draft, network=network, training=training), dataset).plan
+
+
+def _network(backbone: Backbone, dataset: Dataset, stages: list[str], ways: list[str]) -> Fields:
+    shape = list(dataset.preprocessing.input_shape)
+    return {"input": shape, "pretrained": backbone.name, "features": stages, "pooling": ways}
+
+
+def _stages(backbone: Backbone) -> list[str]:
+    """Early ones hold the textures that pictures unlike photos are told apart by."""
+    stages = [stage for stage in backbone.architecture.stages if stage != "stem"]
+    if backbone.architecture.token_norm:
+        return stages[:: -max(1, len(stages) // TRANSFORMER_STAGES)][:TRANSFORMER_STAGES][::-1]
+    return stages[-MOST_STAGES:]
+
+
+def _poolings(backbone: Backbone) -> list[str]:
+    return [*(["token"] if backbone.architecture.token_norm else []), "mean", "max", "grid"]

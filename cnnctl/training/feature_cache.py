@@ -1,0 +1,118 @@
+"""What a frozen backbone gave for each sample, kept on the disk so that it runs once.
+
+An entry is a zip of arrays, whose checksums show damage: the samples' hashes, and each piece of
+the features under a hash of the layers and weights that make it. So a network that joins only
+some of the pieces, or meets only some of the samples, still finds them.
+"""
+
+import hashlib
+import os
+import time
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import RunError
+from cnnctl.core.files import replace_atomically
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.version import VERSION
+from cnnctl.data.images.cache import UNUSED_SECONDS
+from cnnctl.network.graph import Value
+from cnnctl.network.network import Network, Weights
+
+SUFFIX = ".features"
+MOST_BYTES = 4 << 30
+"""Of all entries together."""
+WIRING = {"name", "source", "others"}
+"""A layer's fields that say what it reads, which the hashes of its inputs say better."""
+
+
+def piece_columns(network: Network) -> dict[Value, slice]:
+    """The flat values that the last node joins, or else its output, and where each lies in it."""
+    last, start, columns = network.nodes[-1], 0, {}
+    is_joint = last.layer.type == "concat" and len(last.output.shape) == 1
+    is_joint = is_joint and len(set(last.inputs)) == len(last.inputs)
+    for value in last.inputs if is_joint else [last.output]:
+        columns[value] = slice(start, start := start + value.size)
+    return columns
+
+
+class FeatureCache:
+    def __init__(
+        self, folder: Path, network: Network, weights: Weights, setting: str, reporter: Reporter
+    ) -> None:
+        """`setting` says all else that decides the features, as how samples are normalised."""
+        self._folder, self._reporter = folder, reporter
+        arrays, first = network.name_arrays(weights), network.nodes[0]
+        hashes = {first.inputs[0]: _hash(f"{VERSION} {network.input_shape} {setting}".encode())}
+        for node in network.nodes:
+            layer = node.layer.model_dump_json(exclude=WIRING)
+            text = " ".join([layer, *(hashes[value] for value in node.inputs)])
+            own = [arrays[f"{node.path}.{name}"].data for name in node.parameters]
+            hashes[node.output] = _hash(text.encode(), *own)
+        self._subject = hashes[first.output]
+        self._pieces = [(hashes[value], at) for value, at in piece_columns(network).items()]
+
+    def read(self, identities: Array, features: Array) -> Array:
+        """Fill in the rows of the samples that are known, and give the positions of the others."""
+        missing = np.arange(len(identities))
+        for path in sorted(self._folder.glob(f"{self._subject}-*{SUFFIX}")):
+            try:
+                missing = self._read_entry(path, identities, features, missing)
+            except OSError:
+                continue
+            except Exception:  # zip and NumPy each have several errors for a broken file
+                self._reporter.notice(f"{path} is damaged, so the backbone runs again")
+                with suppress(OSError):
+                    path.unlink()
+        return missing
+
+    def write(self, identities: Array, features: Array) -> None:
+        if features.nbytes > MOST_BYTES // 2:
+            return
+        pieces = {key: features[:, columns] for key, columns in self._pieces}
+        name = _hash(identities.tobytes(), *map(str.encode, pieces))
+        with suppress(OSError, RunError):  # without the cache, a later run is only slower
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._evict(MOST_BYTES - features.nbytes)
+            with replace_atomically(self._folder / f"{self._subject}-{name}{SUFFIX}") as file:
+                np.savez(file, identities=identities, **pieces)  # type: ignore[arg-type]
+
+    def _read_entry(self, path: Path, identities: Array, features: Array, missing: Array) -> Array:
+        with zipfile.ZipFile(path) as entry:
+
+            def member(name: str) -> Array:
+                with entry.open(f"{name}.npy") as file:
+                    return np.lib.format.read_array(file)
+
+            if any(f"{key}.npy" not in entry.namelist() for key, _ in self._pieces):
+                return missing
+            row_of = {each: row for row, each in enumerate(member("identities").tolist())}
+            rows = np.array([row_of.get(each, -1) for each in identities[missing].tolist()], int)
+            if (found := rows >= 0).any():
+                for key, columns in self._pieces:
+                    features[missing[found], columns] = member(key)[rows[found]]
+                with suppress(OSError):
+                    os.utime(path)
+        return np.asarray(missing[~found])
+
+    def _evict(self, room: int) -> None:
+        """Keep the entries that were used last, within the room and within a month."""
+        paths = self._folder.glob(f"*{'[0-9a-f]' * 16}-{'[0-9a-f]' * 16}{SUFFIX}*")
+        for used, size, path in sorted(
+            [(status.st_mtime, status.st_size, path) for path in paths if (status := path.stat())],
+            reverse=True,
+        ):
+            room -= size
+            if room < 0 or time.time() - used > UNUSED_SECONDS:
+                path.unlink(missing_ok=True)
+
+
+def _hash(*buffers: bytes | memoryview) -> str:
+    digest = hashlib.sha256()
+    for buffer in buffers:
+        digest.update(buffer)
+    return digest.hexdigest()[:16]

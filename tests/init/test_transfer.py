@@ -1,0 +1,121 @@
+"""`init` on photos, with small backbones of random weights, and the cache of their features."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from cnnctl.init import fine_tuning, pretrained, probing, transfer
+from cnnctl.training import feature_cache
+from cnnctl.training.frozen import Extractor
+from tests.pretrained import write_timm_folder
+from tests.project import arrays
+
+
+@pytest.fixture(scope="module")
+def backbone(tmp_path_factory):
+    return write_timm_folder(tmp_path_factory.mktemp("backbone"), side=32)
+
+
+@pytest.fixture(autouse=True)
+def offline(project, backbone, monkeypatch):
+    """One backbone can be had, and no other. Every sample takes a millisecond."""
+    monkeypatch.setattr(pretrained, "BACKBONES", (backbone, str(Path("absent").resolve())))
+    monkeypatch.setattr(pretrained, "TUNED", backbone)
+    monkeypatch.setattr(pretrained, "SPARE", str(Path("spare").resolve()))
+    for module in (probing, fine_tuning):
+        monkeypatch.setattr(module, "seconds_per_sample", lambda *arguments: 0.001)
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """How many samples each pass of a backbone took."""
+    counts, run = [], Extractor._run
+
+    def counting(self, part, positions, features):
+        counts.append(len(positions))
+        run(self, part, positions, features)
+
+    monkeypatch.setattr(Extractor, "_run", counting)
+    return counts
+
+
+def write_photos(count=30, side=32):
+    """Noise, which is redder in one class."""
+    random = np.random.default_rng(0)
+    for index in range(count):
+        pixels = random.integers(150, size=(side, side, 3), dtype=np.uint8)
+        pixels[..., 0] += 100 * (index % 2)
+        Path(f"set/{index % 2}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(f"set/{index % 2}/{index}.png")
+
+
+def written(name="config.json"):
+    return json.loads(Path(name).read_text())
+
+
+def test_init_reads_only_the_training_part_and_train_only_the_rest(project, backbone, computed):
+    write_photos()
+    result = project.run("init", "set")
+    assert "on 24 left-out samples" in result.stdout
+    assert "absent cannot be downloaded" in result.stderr
+    assert written()["network"]["pretrained"] == backbone
+    assert project.json("train", "config.json")["test"]["accuracy"] == 1
+    assert computed == [24, 6]
+
+    for path in Path(".cache").rglob(f"*{feature_cache.SUFFIX}"):
+        content = np.fromfile(path, np.uint8)
+        content[2000:-4000:499] ^= 1
+        content.tofile(path)
+    assert "is damaged" in project.run("train", "config.json", "--out", "again").stderr
+    assert computed[2:] == [24, 6]
+    first, again = arrays("runs/config/model.npz"), arrays("again/model.npz")
+    assert all(np.allclose(first[name], again[name], atol=1e-3) for name in first)
+
+
+def test_other_weights_miss_the_cache_and_old_entries_make_room(project, computed, monkeypatch):
+    write_photos(10)
+    network = {"pretrained": pretrained.TUNED}
+    config = {"data": {"train": "set", "train_rate": 1}, "network": network}
+    Path("net.json").write_text(json.dumps(config | {"training": {"solver": "ridge"}}))
+    project.train()
+    [entry] = Path(".cache").rglob(f"*{feature_cache.SUFFIX}")
+    monkeypatch.setattr(feature_cache, "MOST_BYTES", 2 * 10 * 1280 * 4)
+    weights = arrays("run/model.npz")
+    weights["layers.1.weight"] *= 2
+    np.savez("other.npz", **weights)
+    project.train("network.weights=other.npz", out="other")
+    assert computed == [10, 10] and not entry.exists()
+
+
+def test_with_no_backbone_the_network_starts_from_nothing(project, monkeypatch):
+    monkeypatch.setattr(pretrained, "BACKBONES", pretrained.BACKBONES[1:])
+    write_photos(10, side=100)
+    assert "starts from nothing" in project.run("init", "set", "--effort", "quick").stderr
+    assert "pretrained" not in written()["network"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "task"), [(["0.5", "7.25"], "regression"), (["a", "a;b"], "multilabel")]
+)
+def test_photos_with_other_targets(project, cells, task):
+    write_photos(20, side=100)
+    rows = [f"set/{index % 2}/{index}.png,{cells[index % 2]}\n" for index in range(20)]
+    Path("labels.csv").write_text("".join(["file,target\n", *rows]))
+    project.run("init", "labels.csv", "--target", "target", "--task", task, "--effort", "quick")
+    scores = project.json("train", "config.json")["test"]
+    assert scores.get("r2", scores.get("accuracy")) > 0.9
+
+
+def test_training_goes_on_from_a_winning_trial_and_knows_what_that_learnt(project, monkeypatch):
+    write_photos(50)
+    monkeypatch.setattr(transfer._Search, "against_tuning", lambda self: None)
+    monkeypatch.setattr(probing, "left_out_answers", lambda _, found, __: 3 + 0 * found.outputs)
+    monkeypatch.setattr(fine_tuning, "MOST_EPOCHS", 1)
+    monkeypatch.setattr(fine_tuning, "FEWEST_EPOCHS", 1)
+    assert "fine-tuned for 1 epoch" in project.run("init", "set", "-o", "new/config.json").stdout
+    assert written("new/config.json")["network"]["weights"] == "config-trial"
+    result = project.json("train", "new/config.json", "--set", "data.split_seed=5")
+    assert result["test"]["leaked"] == result["validation"]["leaked"] == 0
