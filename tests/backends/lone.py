@@ -51,6 +51,29 @@ def _attentions():
             yield from _with_epilogues(each) if tokens == 5 else [each]
 
 
+def _depthwise():
+    """Rows of whole runs of pixels, and of runs that overlap."""
+    for window in (
+        Window(9, 7, 9, 7, 7, 7, 1, 1, 3, 3),
+        Window(5, 20, 3, 16, 3, 5),
+        Window(9, 9, 5, 5, 5, 5, 2, 2, 2, 2),
+        Window(6, 8, 6, 8, 3, 7, 1, 1, 2, 3, dilation_y=2),
+    ):
+        fields = dict.fromkeys(("channels", "input_channels", "filters", "groups"), 19)
+        fields |= {"window": window, "weight": vector(window.taps * 19), "activation": "relu"}
+        source, result = Buffer(window.input_pixels * 19), Buffer(window.output_pixels * 19)
+        yield primitives.Convolve(input=source, output=result, bias=vector(19), **fields)
+        yield primitives.ConvolveBack(input=result, output=source, **fields)
+
+
+def _others():
+    yield primitives.Pointwise(**_maps(21, "input", "output"), channels=3, shift=vector(3))
+    # Maps that outgrow the cache.
+    maps = {"input": Buffer(1999 * 24), "gradient": Buffer(1999 * 10), "output": vector(240)}
+    window = Window(1, 1999, 1, 1999)
+    yield primitives.WeightGradient(window=window, input_channels=24, filters=10, **maps)
+
+
 def _hard_activations():
     for name in "hard_swish", "hard_sigmoid":
         forward = primitives.Pointwise(**_maps(99, "input", "output"), channels=3, activation=name)
@@ -102,7 +125,7 @@ MIXED = {
 @cache
 def lone_trials():
     random, step = np.random.default_rng(0), Step(ROWS, number=4, learning_rate=0.2)
-    plain = [*_layer_norms(), *_attentions(), *_optimizers()]
+    plain = [*_layer_norms(), *_attentions(), *_depthwise(), *_others(), *_optimizers()]
     spread = np.linspace(-4, 4, 99 * (ROWS + 1), dtype=np.float32).reshape(-1, 99)
     return [
         *(random_trial(each, step, random) for each in plain),

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from cnnctl.backends.native import _engine
 from cnnctl.backends.native.backend import NativeBackend
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import Sums
+from cnnctl.program.primitives import Pointwise, Sums
 from cnnctl.program.program import Step
-from tests.backends.isolation import EXACT, Trial, case_trials, trials, update_trials
+from tests.backends.isolation import EXACT, Trial, case_trials, random_trial, trials, update_trials
 from tests.backends.lone import lone_trials
 from tests.cases import ACTIVATIONS, FEEDS, LARGE, LAYERS, LOSSES, random_cases, random_tilings
 from tests.engine import Case, assert_close, dense, layer
@@ -92,6 +92,18 @@ def test_functions_hold_for_tiny_and_huge_values(name, size):
     trial = list(trials(case, case.prediction(fused=False)))[2]
     trial.before["input"] *= size
     assert_close(trial.run(NativeBackend(1))["output"], trial.run(EXACT)["output"], 1e-5, 0)
+
+
+@pytest.mark.parametrize("variant", _engine.variants())
+@pytest.mark.parametrize("back", [False, True])
+def test_gelu_is_exact_to_float32(variant, back):
+    values, buffer = np.linspace(-9, 9, 9999, dtype=np.float32)[None], Buffer(9999)
+    saved = buffer if back else None
+    gelu = Pointwise(input=buffer, output=buffer, saved=saved, channels=1, activation="gelu")
+    given = {"input": np.ones_like(values) if back else values, "saved": values}
+    trial = random_trial(gelu, Step(1), np.random.default_rng(0), given)
+    found = trial.run(NativeBackend(1, variant))["output"]
+    np.testing.assert_allclose(found, trial.after["output"], rtol=2e-7, atol=3e-7)
 
 
 def test_variance_survives_a_mean_that_dwarfs_the_spread():

@@ -14,6 +14,14 @@ INLINE Vector exponential(Vector x) {
     return ((series * r + 1) * r + 1) * (Vector)(((Bits)biased + 127) << 23);
 }
 
+// Cheaper than the exponential, for x from -126 to 126. The polynomial is a minimax fit.
+INLINE Vector power_of_two(Vector x) {
+    const float rounder = 0x1.8p23f + 127; // also adds the exponent's bias
+    Vector biased = x + rounder, r = x - (biased - rounder);
+    Vector fit = (1.32647425e-3f * r + 9.671518e-3f) * r + 0.0555073376f;
+    return (((fit * r + 0.24022242f) * r + 0.693146978f) * r + 1) * (Vector)((Bits)biased << 23);
+}
+
 INLINE Vector sigmoid(Vector x) { return 1 / (1 + exponential(-x)); }
 
 INLINE Vector hyperbolic_tangent(Vector x) {
@@ -43,14 +51,24 @@ INLINE Vector softplus(Vector x) {
     return at_least(splat(0), x) + log_one_plus(exponential(-absolute(x)));
 }
 
-INLINE Vector normal_density(Vector x) { return exponential(x * x * -0.5f) * 0.39894228f; }
+// Beyond this distance from 0, the normal distribution has less than 1e-9 left.
+INLINE Vector normal_distance(Vector x) { return at_most(splat(6), absolute(x)); }
 
-// Abramowitz and Stegun, formula 26.2.17.
-INLINE Vector normal_cdf(Vector x) {
-    Vector t = 1 / (1 + 0.2316419f * absolute(x));
-    Vector series = ((1.330274429f * t - 1.821255978f) * t + 1.781477937f) * t - 0.356563782f;
-    Vector tail = normal_density(x) * (series * t + 0.319381530f) * t;
-    return choose(x < 0, tail, 1 - tail);
+INLINE Vector normal_density(Vector distance) {
+    return power_of_two(distance * distance * -0.72134752f - 1.32574806f);
+}
+
+// The probability beyond `distance`. Its logarithm is nearly a parabola; this is a minimax fit.
+INLINE Vector normal_tail(Vector distance) {
+    Vector fit = (6.46713116e-6f * distance - 3.61820825e-5f) * distance - 4.79471837e-4f;
+    fit = ((fit * distance + 7.47755605e-3f) * distance - 0.0527529427f) * distance - 0.459136259f;
+    return power_of_two((fit * distance - 1.15111166f) * distance - 1);
+}
+
+INLINE Vector gelu_derivative(Vector x) {
+    Vector distance = normal_distance(x);
+    Vector below = normal_tail(distance) - distance * normal_density(distance);
+    return choose(x < 0, below, 1 - below);
 }
 
 INLINE Vector hard_sigmoid(Vector x) {
@@ -70,7 +88,7 @@ INLINE Vector activate(int64_t activation, Vector x, float slope) {
     case TANH:
         return hyperbolic_tangent(x);
     case GELU:
-        return x * normal_cdf(x);
+        return at_least(splat(0), x) - normal_distance(x) * normal_tail(normal_distance(x));
     case SILU:
         return x * sigmoid(x);
     case HARD_SWISH:
@@ -96,7 +114,7 @@ INLINE Vector derivative(int64_t activation, Vector saved, float slope) {
     case TANH:
         return 1 - saved * saved;
     case GELU:
-        return normal_cdf(saved) + saved * normal_density(saved);
+        return gelu_derivative(saved);
     case SILU:
         return sigmoid(saved) * (1 + saved * (1 - sigmoid(saved)));
     case HARD_SWISH:

@@ -4,6 +4,7 @@
 #include "direct_gradient.h"
 
 enum { PIXEL_GROUP = 8, TAP_GROUP = 9 }; // sums that are kept in registers at once
+enum { PIXEL_RUN = 7 };                  // with a row of 7 taps, it fits 16 registers
 
 static bool suits_depthwise(const Call *call) {
     return call->groups > 1 && call->groups == call->input_channels &&
@@ -17,12 +18,18 @@ static Frame depthwise_frame(const Call *call) {
                : input_frame(call);
 }
 
+static bool suits_runs(const Window *window) {
+    return (window->kernel_width == 5 || window->kernel_width == 7) &&
+           window->stride_x * window->dilation_x == 1 && window->output_width >= PIXEL_RUN;
+}
+
 static Cut cut_depthwise(const Call *call, const Window *window) {
     double cycles = (double)((tap_count(window) + 8) * divide_up(call->filters, LANES));
     int64_t count = call->capacity * output_pixels(window),
             density = window->stride_y * window->stride_x;
     // Bands of a few rows at least, because each copies the rows above and below it too.
-    int64_t most = larger(BLOCK_ELEMENTS / 2 / call->filters / density, 4 * window->output_width);
+    int64_t most = larger(BLOCK_ELEMENTS / 2 / call->filters / density,
+                          (suits_runs(window) ? 7 : 4) * window->output_width);
     return cut_maps(window->output_height, window->output_width,
                     items_per_task(call, count, cycles, most), 1);
 }
@@ -77,6 +84,73 @@ INLINE void depthwise_pixels(const Call *call, const Element *source, const int6
     }
 }
 
+// Neighbours in a row read mostly the same inputs, so a run of them loads each only once.
+INLINE void depthwise_run(const Call *call, const Element *patch, int64_t row_elements,
+                          int64_t channel, Element *output, Clamp bounds, const int width) {
+    int64_t channels = call->channels, height = call->window.kernel_height;
+    const Element *weights = packed_weights(call) + channel * height * width;
+    Vector sums[PIXEL_RUN], taps[7];
+    UNROLLED
+    for (int pixel = 0; pixel < PIXEL_RUN; pixel++)
+        sums[pixel] = load(call->packed + channel);
+    for (; height; height--, patch += row_elements, weights += width * LANES) {
+        UNROLLED
+        for (int tap = 0; tap < width; tap++)
+            taps[tap] = load(weights + tap * LANES);
+        int64_t at = channel;
+        UNROLLED
+        for (int x = 0; x < PIXEL_RUN + width - 1; x++, at = opaque(at + channels)) {
+            Vector value = load(patch + at);
+            UNROLLED
+            for (int tap = 0; tap < width; tap++)
+                if (x - tap >= 0 && x - tap < PIXEL_RUN)
+                    sums[x - tap] += taps[tap] * value;
+        }
+    }
+    UNROLLED
+    for (int pixel = 0; pixel < PIXEL_RUN; pixel++)
+        store_up_to(output + pixel * channels + channel, clamp(bounds, sums[pixel]),
+                    channels - channel);
+}
+
+// A row's last run overlaps the one before it.
+static void depthwise_runs(const Call *call, const Frame *frame, const Element *source,
+                           const int64_t *pixel_offsets, int64_t pixels, Element *output,
+                           Lookahead *ahead) {
+    int64_t channels = call->channels, width = frame->window.output_width,
+            row_elements = frame->window.dilation_y * frame->width * channels;
+    Clamp bounds = find_clamp(call);
+    set_pace(ahead, pixels / width * divide_up(channels, LANES));
+    for (int64_t channel = 0; channel < channels; channel += LANES) {
+        for (int64_t row = 0; row < pixels; row += width, look_ahead(ahead)) {
+            for (int64_t x = 0; x < width; x += PIXEL_RUN) {
+                int64_t pixel = row + smaller(x, width - PIXEL_RUN);
+                const Element *patch = source + pixel_offsets[pixel];
+                Element *to = output + pixel * channels;
+                if (frame->window.kernel_width == 5)
+                    depthwise_run(call, patch, row_elements, channel, to, bounds, 5);
+                else
+                    depthwise_run(call, patch, row_elements, channel, to, bounds, 7);
+            }
+        }
+    }
+}
+
+static void depthwise_groups(const Call *call, const Frame *frame, const Element *source,
+                             FrameMemory memory, int64_t pixels, Element *output,
+                             Lookahead *ahead) {
+    list_taps(frame, frame->window.kernel_width, memory.extra_offsets);
+    Clamp bounds = find_clamp(call);
+    set_pace(ahead, pixels / PIXEL_GROUP);
+    int64_t pixel = 0;
+    for (; pixel + PIXEL_GROUP <= pixels; pixel += PIXEL_GROUP, look_ahead(ahead))
+        depthwise_pixels(call, source, memory.pixel_offsets + pixel, memory.extra_offsets,
+                         output + pixel * call->channels, bounds, PIXEL_GROUP);
+    for (; pixel < pixels; pixel++)
+        depthwise_pixels(call, source, memory.pixel_offsets + pixel, memory.extra_offsets,
+                         output + pixel * call->channels, bounds, 1);
+}
+
 static void depthwise_task(const void *context, int64_t task, int thread) {
     const Job *job = context;
     const Call *call = job->call;
@@ -85,21 +159,15 @@ static void depthwise_task(const void *context, int64_t task, int thread) {
     FrameMemory memory = frame_memory(call, thread, &job->cut, tap_count(&frame.window));
     const Element *source = load_frame(&frame, call->input, &block, memory.copy);
     list_pixels(&frame, &block, frame.window.output_width, memory.pixel_offsets);
-    list_taps(&frame, frame.window.kernel_width, memory.extra_offsets);
     Element *output = call->output + block.first_pixel * call->channels;
-    Clamp bounds = find_clamp(call);
     Lookahead ahead = {0};
     Block next = likely_block(job, task, thread);
     expect_frame(&ahead, call, &frame, &next);
     expect_block(&ahead, call, &next);
-    set_pace(&ahead, block.pixels / PIXEL_GROUP);
-    int64_t pixel = 0;
-    for (; pixel + PIXEL_GROUP <= block.pixels; pixel += PIXEL_GROUP, look_ahead(&ahead))
-        depthwise_pixels(call, source, memory.pixel_offsets + pixel, memory.extra_offsets,
-                         output + pixel * call->channels, bounds, PIXEL_GROUP);
-    for (; pixel < block.pixels; pixel++)
-        depthwise_pixels(call, source, memory.pixel_offsets + pixel, memory.extra_offsets,
-                         output + pixel * call->channels, bounds, 1);
+    if (suits_runs(&frame.window))
+        depthwise_runs(call, &frame, source, memory.pixel_offsets, block.pixels, output, &ahead);
+    else
+        depthwise_groups(call, &frame, source, memory, block.pixels, output, &ahead);
     finish(call, &block, task);
 }
 

@@ -14,11 +14,17 @@ enum { ROW_UNIT = 24 }; // a whole number of tiles, whatever their height
 
 static int64_t row_units(const Call *call) { return divide_up(weight_rows(call), ROW_UNIT); }
 
+// Maps that come from memory are best taken in small pieces, which stay in the first-level cache
+// while the next is fetched. That pays while the sums, read again for each, stay in the second.
+static int64_t matmul_gradient_pixels(const Call *call) {
+    return outgrows_cache(call) && call->needs.output <= 1 << 20 ? 32 : DEPTH_BLOCK;
+}
+
 static GradientJob direct_gradient_job(const Call *call, const Step *step, int64_t rows) {
     const Window *window = &call->window;
     int64_t pixels = output_pixels(window), count = call->capacity * pixels;
     bool flat = suits_matmul(call);
-    Cut cut = flat ? cut_maps(1, 1, smaller(count, DEPTH_BLOCK), 1)
+    Cut cut = flat ? cut_maps(1, 1, smaller(count, matmul_gradient_pixels(call)), 1)
                    : cut_maps(window->output_height, window->output_width,
                               smaller(count, 2 * DEPTH_BLOCK), 1);
     int64_t blocks = block_count(&cut, flat ? count : call->capacity);

@@ -6,10 +6,10 @@
 #include "winograd_tiles.h"
 
 // Enough tiles to reuse each weight well, and few enough for the transforms to stay in cache.
-enum { GRADIENT_TILES = 32 };
+enum { TILES_AT_ONCE = 24 };
 
-static int64_t tiles_at_once(const Tiling *tiling) {
-    return tiling->inputs * tiling->outputs > 64 * 64 ? 48 : 24;
+static int64_t gradient_tiles(const Tiling *tiling) {
+    return tiling->inputs * tiling->outputs > 64 * 64 ? 16 : 32;
 }
 
 typedef struct {
@@ -19,10 +19,11 @@ typedef struct {
 
 static TileJob winograd_job(const Call *call, const Step *step, int64_t rows) {
     Tiling tiling = find_tiling(call);
-    int64_t tiles = call->capacity * image_tiles(&tiling), at_once = tiles_at_once(&tiling);
-    int64_t most = larger(at_once, BLOCK_ELEMENTS / (tiling.size * tiling.size * tiling.outputs));
+    int64_t tiles = call->capacity * image_tiles(&tiling);
+    int64_t most =
+        larger(TILES_AT_ONCE, BLOCK_ELEMENTS / (tiling.size * tiling.size * tiling.outputs));
     int64_t wanted = larger(items_per_task(call, tiles, tile_cycles(&tiling), most),
-                            smaller(at_once, divide_up(tiles, call->threads)));
+                            smaller(TILES_AT_ONCE, divide_up(tiles, call->threads)));
     Cut cut = cut_maps(tiling.down, tiling.across, wanted, tiling.window.dilation_y);
     cut = (Cut){tiling.window.output_height, tiling.window.output_width, cut.images,
                 cut.band * tiling.size, cut.bands};
@@ -62,8 +63,7 @@ static void plan_winograd(Call *call) {
     const Tiling *tiling = &work.tiling;
     (call->back ? plan_back : plan_forward)(call, POSITIONS * weight_position_elements(tiling));
     NEED(call, shared, kernel_elements(tiling));
-    need_local(call,
-               (POSITIONS + 1) * position_elements(tiles_at_once(tiling), widest_row(tiling)));
+    need_local(call, (POSITIONS + 1) * position_elements(TILES_AT_ONCE, widest_row(tiling)));
     plan_epilogue(call, output_pixels(&tiling->window), block_count(&work.job.cut, call->capacity));
 }
 
@@ -159,7 +159,7 @@ static TileRange block_tiles(const TileJob *work, const Block *block) {
     int64_t count = block->images *
                     tiles_along(block->height, tiling->size, tiling->window.dilation_y) *
                     tiling->across,
-            most = tiles_at_once(tiling);
+            most = TILES_AT_ONCE;
     return (TileRange){first, first + count,
                        smaller(most, round_up(divide_up(count, divide_up(count, most)), 4))};
 }
@@ -193,7 +193,7 @@ static void run_winograd(const Call *call, const Step *step) {
 static GradientJob winograd_gradient_job(const Call *call, const Step *step, int64_t rows) {
     Tiling tiling = find_tiling(call);
     int64_t tiles = call->capacity * image_tiles(&tiling);
-    Cut cut = cut_maps(1, 1, smaller(GRADIENT_TILES, divide_up(tiles, call->threads)), 1);
+    Cut cut = cut_maps(1, 1, smaller(gradient_tiles(&tiling), divide_up(tiles, call->threads)), 1);
     int64_t slots = gradient_slots(call, block_count(&cut, tiles),
                                    POSITIONS * weight_position_elements(&tiling),
                                    10 * (double)tiles * tile_cycles(&tiling));

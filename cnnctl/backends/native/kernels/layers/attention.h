@@ -106,7 +106,8 @@ INLINE void softmax_over_keys(Element *panel, int64_t tokens, float factor, cons
     for (Element *at = panel; at < end; at += PANEL) {
         UNROLLED
         for (int each = 0; each < vectors; each++) {
-            Vector power = exponential((load(at + each * LANES) - largest[each]) * factor);
+            Vector exponent = (load(at + each * LANES) - largest[each]) * (factor * 1.44269504f);
+            Vector power = power_of_two(at_least(splat(-126), exponent));
             store(at + each * LANES, power);
             total[each] += power;
         }

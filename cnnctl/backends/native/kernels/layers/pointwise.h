@@ -19,7 +19,7 @@ static void plan_pointwise(Call *call) {
     plan_same_shape(call);
     NEED_IF_GIVEN(call, scale, call->channels);
     NEED_IF_GIVEN(call, shift, call->channels);
-    if (call->scale)
+    if (call->scale || call->shift)
         NEED(call, shared, 2 * wrapped_elements(call->channels));
 }
 
@@ -49,10 +49,10 @@ static void pointwise_task(const void *context, int64_t task, int thread) {
 
 static void run_pointwise(const Call *call, const Step *step) {
     const Element *scale = call->scale, *shift = call->shift;
-    if (scale) {
+    if (scale || shift) {
         Element *scales = call->shared, *shifts = scales + wrapped_elements(call->channels);
         for (int64_t channel = 0; channel < call->channels; channel++) {
-            scales[channel] = scale[channel];
+            scales[channel] = scale ? scale[channel] : 1;
             shifts[channel] = shift ? shift[channel] : 0;
         }
         wrap_around(scales, call->channels);
