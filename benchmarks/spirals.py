@@ -44,7 +44,11 @@ def torch_seconds(config, threads: int) -> float:
         )
         for part in (plan.train, plan.test)
     )
-    optimizer = torch.optim.Adam(module.parameters(), betas=tuple(training.optimizer.betas))
+    settings, smoothing = training.optimizer, plan.spec.objective.smoothing
+    kind = torch.optim.AdamW if settings.type == "adamw" else torch.optim.Adam
+    optimizer = kind(
+        module.parameters(), betas=tuple(settings.betas), weight_decay=settings.weight_decay
+    )
     rates = Rates(training.optimizer.learning_rate, training.schedule, plan.length)
     step, start = 0, time.perf_counter()
     for _ in range(training.epochs):
@@ -53,7 +57,9 @@ def torch_seconds(config, threads: int) -> float:
             optimizer.param_groups[0]["lr"], step = rates.at(step), step + 1
             optimizer.zero_grad()
             logits = module(x[batch])
-            torch.nn.functional.cross_entropy(logits, y[batch]).backward()
+            torch.nn.functional.cross_entropy(
+                logits, y[batch], label_smoothing=smoothing
+            ).backward()
             optimizer.step()
             outputs.append(logits.detach())
         with torch.no_grad():

@@ -108,6 +108,10 @@ class TorchTwin:
                 )
                 self._note(node, module, lambda weight: weight)
                 return [module]
+            case "layer_norm" if not axes:
+                module = nn.LayerNorm(shape[-1], layer.epsilon)
+                self._note(node, module, lambda weight: weight)
+                return [module]
             case "max_pool" | "mean_pool":
                 kind = getattr(nn, f"{'Max' if layer.type == 'max_pool' else 'Avg'}Pool{axes}d")
                 return [kind(layer.size, layer.stride, layer.padding)]
