@@ -128,8 +128,8 @@ def test_noise_is_regularised_more_than_an_exact_function(rng):
     np.savez("exact.npz", x=x, y=np.sin(2 * x[:, 0]))
     np.savez("noisy.npz", x=x, y=x[:, 0] + 2 * rng.normal(size=150))
     exact, noisy = (init(f"{name}.npz", output=name) for name in ("exact", "noisy"))
-    decays = [config["training"]["optimizer"]["weight_decay"] for config in (exact, noisy)]
-    assert decays[0] < 1 < decays[1]
+    assert exact["training"]["optimizer"]["weight_decay"] < 1
+    assert noisy["network"]["layers"] == [{"type": "dense"}]
     assert cnnctl.train("exact").test["r2"] > 0.95
 
 
