@@ -84,6 +84,7 @@ LAYERS = {
     "attention": after_conv(layer("attention", heads=2)),
     "class_token": after_conv(layer("tokens"), layer("attention", heads=1), layer("class_token")),
     "token_map": after_conv(layer("tokens"), layer("token_map")),
+    "random_convolutions": Case((30, 2), [layer("random_convolutions", features=5), dense(3)]),
     "residual": after_conv(
         layer("residual", layers=[conv(4, 3, padding=1, **NORMED)], activation="relu")
     ),

@@ -54,6 +54,8 @@ def series_samples(file: SeriesFile, form: SampleForm, reporter: Reporter) -> Ar
 
 def fit_series(series: Series, length: int, rule: SeriesRule) -> Array:
     """[length, channels]. A series that is too long shrinks under either rule, so none is cut."""
+    if set(map(len, series)) == {length} and not np.isnan(whole := np.array(series).T).any():
+        return whole
     span = max(length, *map(len, series))
     sample = np.empty((span, len(series)))
     for channel, values in enumerate(series):

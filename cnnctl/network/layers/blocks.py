@@ -22,6 +22,7 @@ from cnnctl.network.layers.combining import Concat, Elementwise, add
 from cnnctl.network.layers.gates import Scale, SqueezeExcite
 from cnnctl.network.layers.layer_norm import LayerNorm
 from cnnctl.network.layers.linear import Conv, Dense
+from cnnctl.network.layers.random_convolutions import RandomConvolutions
 from cnnctl.network.layers.resampling import GlobalMeanPool, Pooling, Reshape, Upsample
 from cnnctl.network.layers.tokens import FromTokens, Tokens
 from cnnctl.network.tape import Scope
@@ -103,6 +104,7 @@ AnyLayer = Annotated[
     | LayerNorm
     | LeakyRelu
     | Pooling
+    | RandomConvolutions
     | Repeat
     | Reshape
     | Residual

@@ -1,0 +1,141 @@
+"""Features of a signal that need no training, after MiniRocket (Dempster, Schmidt and Webb)."""
+
+from functools import reduce
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from cnnctl.core.arrays import Array, format_shape
+from cnnctl.core.randomness import stream_key, uniform
+from cnnctl.network.graph import MAX_SIZE, Node, Site, Value
+from cnnctl.network.layer import OnnxBuilder
+from cnnctl.network.layers.geometry import onnx_window, slide, whole_window
+from cnnctl.network.measuring import Measuring
+from cnnctl.network.parameters import Parameter
+from cnnctl.network.tape import Scope
+from cnnctl.program.buffers import Buffer
+from cnnctl.program.primitives import Convolution, Convolve, Join, SumPool
+
+TAPS = 9
+BANKS = 32
+MOST_MIXED_CHANNELS = 9
+STEEPNESS = 1000
+"""Makes a hard sigmoid a threshold, yet one that rounding errors cannot flip."""
+
+
+class RandomConvolutions(Measuring):
+    """For each of many fixed kernels, the share of a signal where it exceeds a threshold."""
+
+    type: Literal["random_convolutions"]
+    """The kind of layer."""
+    features: int = Field(default=10_000, ge=1, le=MAX_SIZE)
+    """The number of outputs."""
+
+    keeps_places_apart = False
+    most_samples = 256
+
+    @property
+    def needs_map(self) -> bool:
+        return True
+
+    def banks(self, site: Site) -> list[Convolution]:
+        """Dilations rise evenly in their logarithm until a kernel spans the whole signal."""
+        (length, channels), count = site.shape, min(BANKS, self.features)
+        widest, banks = max(1, (length - 1) // (TAPS - 1)), []
+        for index in range(count):
+            dilation = int(widest ** (index / max(1, count - 1)))
+            padding = 0 if index % 2 and length >= TAPS else TAPS // 2 * dilation
+            window = slide(site, "features", TAPS, 1, padding, dilation)[0]
+            filters = (self.features + index) // count
+            banks.append(Convolution(window=window, input_channels=channels, filters=filters))
+        return banks
+
+    def place(self, site: Site) -> Value:
+        self.require_input(site)
+        if len(site.shape) != 2:
+            found = format_shape(site.shape)
+            raise site.error(f"needs a signal [length, channels], but its input is {found}")
+        banks, arrays = self.banks(site), {}
+        for index, bank in enumerate(banks):
+            shape = (TAPS, bank.input_channels, bank.filters)
+            # They start at random for the commands that run a network without its data.
+            arrays[f"weight_{index}"] = Parameter(shape, spread=1, is_state=True)
+            arrays[f"bias_{index}"] = Parameter(shape[-1:], is_state=True)
+        return site.add(self, (self.features,), arrays, sum(bank.flops() for bank in banks))
+
+    def measure(self, site: Site, samples: Array, seed: int) -> dict[str, Array]:
+        """Each threshold is a random quantile of its kernel's response to a random sample."""
+        key, arrays = stream_key(seed, site.path), {}
+        kernels = np.array([np.isin(range(TAPS), high) for high in combinations(range(TAPS), 3)])
+        for index, bank in enumerate(self.banks(site)):
+            draws = uniform(key, index, (4 + bank.input_channels) * bank.filters)
+            kernel, sample, quantile, width, *ranks = draws.reshape(-1, bank.filters)
+            taps = 3.0 * kernels[(kernel * len(kernels)).astype(int)].T - 1  # they sum to 0
+            widths = (min(len(ranks), MOST_MIXED_CHANNELS) + 1) ** width
+            mixed = np.argsort(ranks, axis=0) < widths.astype(int)
+            chosen = samples[(sample * len(samples)).astype(int)]
+            responses = _responses(np.einsum("flc,cf->lf", chosen, mixed), taps, bank)
+            places = (quantile * len(responses)).astype(int)
+            thresholds = np.sort(responses, axis=0)[places, np.arange(bank.filters)]
+            arrays[f"weight_{index}"] = STEEPNESS * taps[:, None] * mixed
+            arrays[f"bias_{index}"] = -STEEPNESS * thresholds
+        return arrays
+
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        def shares(index: int, bank: Convolution) -> Buffer:
+            length, filters = bank.window.output_width, bank.filters
+            above, means = Buffer(length * filters), Buffer(filters)
+            threshold = Convolve(
+                input=source,
+                output=above,
+                channels=filters,
+                weight=scope.arrays[f"weight_{index}"],
+                bias=scope.arrays[f"bias_{index}"],
+                activation="hard_sigmoid",
+                **vars(bank),
+            )
+            window = whole_window((length, filters))
+            scope.forward(threshold)
+            scope.forward(
+                SumPool(
+                    input=above, output=means, channels=filters, window=window, factor=1 / length
+                )
+            )
+            return means
+
+        def join(first: Buffer, second: Buffer) -> Buffer:
+            both = Buffer(first.size + second.size)
+            scope.forward(
+                Join(
+                    input=first,
+                    second=second,
+                    output=both,
+                    channels=both.size,
+                    input_channels=first.size,
+                )
+            )
+            return both
+
+        return reduce(join, [shares(*each) for each in enumerate(self.banks(scope.node.site))])
+
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        arrays, means = graph.arrays(node), []
+        for index, bank in enumerate(self.banks(node.site)):
+            weight = graph.constant("weight", arrays[f"weight_{index}"].T)
+            bias = graph.constant("bias", arrays[f"bias_{index}"])
+            geometry = onnx_window(bank.window, 1) | {"dilations": [bank.window.dilation_x]}
+            response = graph.add("Conv", source, weight, bias, **geometry)
+            above = graph.add("HardSigmoid", response, alpha=1 / 6, beta=0.5)
+            means.append(graph.add("GlobalAveragePool", above))
+        return graph.add("Flatten", graph.add("Concat", *means, axis=1))
+
+
+def _responses(signals: Array, taps: Array, bank: Convolution) -> Array:
+    """Each filter on a signal of its own, as [length, filters]."""
+    window = bank.window
+    padded = np.pad(signals, ((window.pad_left, window.pad_left), (0, 0)))
+    starts = range(0, TAPS * window.dilation_x, window.dilation_x)
+    shifted = (padded[start : start + window.output_width] for start in starts)
+    return np.asarray(sum(map(np.multiply, shifted, taps)))

@@ -1,0 +1,80 @@
+"""What `init` chooses for signals and tables."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cnnctl.commands import init as job
+from cnnctl.init import signals, trials
+from tests.project import arrays
+from tests.waves import write_waves
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(job, "TIMED_SECONDS", 0)
+    monkeypatch.setattr(trials, "ENOUGH_SCORED", 30)
+    monkeypatch.setattr(signals, "USUAL_FEATURES", 100)
+    monkeypatch.setattr(signals, "FEWEST_FEATURES", 100)
+
+
+def init(project, *arguments):
+    project.run("init", *arguments, "-o", "net.json")
+    return json.loads(Path("net.json").read_text())
+
+
+def kinds(config):
+    return [layer["type"] for layer in config["network"]["layers"]]
+
+
+@pytest.mark.parametrize(("as_numbers", "score"), [(False, "accuracy"), (True, "r2")])
+def test_a_few_series_get_random_convolutions_and_their_own_test_file(project, as_numbers, score):
+    write_waves("w_TRAIN.ts", 40, (30, 50), as_numbers=as_numbers)
+    write_waves("w_TEST.ts", 14, (30, 60), seed=1, as_numbers=as_numbers)
+    Path("w_TEST.ts").write_text(Path("w_TEST.ts").read_text().replace(",", ",?,", 1))
+    config = init(project, "w_TRAIN.ts")
+    assert config["task"] == ("regression" if as_numbers else "classification")
+    assert config["data"]["test"] == "w_TEST.ts" and "lengths" in config["data"]
+    assert as_numbers or kinds(config) == ["random_convolutions", "dense"]
+    test = project.train()["test"]
+    assert test["samples"] == 14 and test[score] > 0.9
+
+
+def test_a_linear_model_wins_where_one_place_holds_the_answer(project):
+    x = np.random.default_rng(0).normal(size=(90, 20, 1))
+    np.savez("a.npz", x=x, y=x[:, 7, 0])
+    assert kinds(init(project, "a.npz", "--input", "20,1")) == ["dense"]
+
+
+def test_many_series_get_learnt_convolutions(project, monkeypatch):
+    monkeypatch.setattr(signals, "MOST_SIGNALS_TO_SOLVE", 10)
+    write_waves("set/w.ts", 30, (30, 31))
+    assert kinds(init(project, "set"))[0] == "conv"
+
+
+def test_random_convolutions_start_from_the_data_and_never_learn(project):
+    write_waves("w.ts", 40, (40, 41))
+    layers = [{"type": "random_convolutions", "features": 64}, {"type": "dense"}]
+    project.config(layers=layers, data={"train": "w.ts"})
+    project.train("training.epochs=1")
+    project.train("training.epochs=3", out="longer")
+    first, later = arrays("run/model.npz"), arrays("longer/model.npz")
+    fixed = [name for name in first if name.startswith("layers.0.")]
+    assert all(np.array_equal(first[name], later[name]) for name in fixed)
+    assert first["layers.0.bias_0"].all() and not first["layers.0.weight_0"].sum(axis=0).any()
+
+
+def test_random_convolutions_must_read_the_input(project):
+    layers = [{"type": "relu"}, {"type": "random_convolutions"}, {"type": "dense"}]
+    project.config((np.random.default_rng(0).normal(size=(20, 30, 1)), np.arange(20) % 2), layers)
+    assert "make it the first layer" in project.refusal("train", "net.json")
+
+
+def test_linear_classes_get_logistic_regression_on_all_rows(project):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(400, 8))
+    np.savez("a.npz", x=x, y=x.sum(axis=1) + random.logistic(size=400) > 0)
+    config = init(project, "a.npz")
+    assert kinds(config) == ["dense"] and not config["data"].get("validation_rate")
