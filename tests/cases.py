@@ -61,6 +61,7 @@ LAYERS = {
     "conv, grouped": after_conv(conv(6, 3, groups=2)),
     "conv, depthwise": after_conv(conv(4, 3, groups=4, stride=2, padding=1)),
     "conv, signal": after_conv(conv(5, 5, stride=2, padding=2), shape=(17, 2)),
+    "whiten": Case(IMAGE, [layer("whiten"), layer("relu"), conv(4, 3)]),
     "dense": after_conv(dense(5)),
     "max_pool": after_conv(layer("max_pool", size=2)),
     "max_pool, overlapping": after_conv(layer("max_pool", size=3, stride=2, padding=1)),

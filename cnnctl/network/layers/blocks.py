@@ -25,6 +25,7 @@ from cnnctl.network.layers.linear import Conv, Dense
 from cnnctl.network.layers.random_convolutions import RandomConvolutions
 from cnnctl.network.layers.resampling import GlobalMeanPool, Pooling, Reshape, Upsample
 from cnnctl.network.layers.tokens import FromTokens, Tokens
+from cnnctl.network.layers.whitening import Whiten
 from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
 
@@ -112,6 +113,7 @@ AnyLayer = Annotated[
     | Softmax
     | SqueezeExcite
     | Tokens
-    | Upsample,
+    | Upsample
+    | Whiten,
     Field(discriminator="type"),
 ]
