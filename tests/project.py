@@ -19,6 +19,8 @@ CONV = {"type": "conv", "filters": 4, "kernel": 3, "padding": 1}
 DROPOUT_NET = [CONV | {"activation": "relu"}, {"type": "dropout", "rate": 0.2}, {"type": "dense"}]
 NORM_NET = [CONV | {"batch_norm": True, "activation": "relu"}, *DROPOUT_NET[1:]]
 AUGMENT = [{"type": "pad_crop", "padding": 1}, {"type": "rotation"}, {"type": "brightness"}]
+WHITE_NET = [{"type": "whiten"}, CONV | {"filters": 8, "activation": "tanh"}, {"type": "dense"}]
+ALTERNATE = {"type": "flip", "alternate": True}
 
 # The command line with a checkpoint every few milliseconds, and without the slow pictures.
 EAGER_SAVER = """

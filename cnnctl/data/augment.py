@@ -16,6 +16,7 @@ from cnnctl.core.arrays import Array, Shape, format_shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.randomness import random_bits, stream_key, uniform
 from cnnctl.core.strict import StrictModel
+from cnnctl.data.mixing import Blend, Cutmix, Mixup, mixing_table
 
 IDENTITY = np.array([1, 0, 0, 0, 1, 0, 1, 1, 0, 0, 0, 0], np.float64)
 DRAWS_PER_STEP = 4
@@ -185,7 +186,7 @@ class Cutout(Step):
 
 
 Augmentation = Annotated[
-    Flip | PadCrop | ResizedCrop | Rotation | Brightness | Contrast | Cutout,
+    Flip | PadCrop | ResizedCrop | Rotation | Brightness | Contrast | Cutout | Mixup | Cutmix,
     Field(discriminator="type"),
 ]
 
@@ -193,11 +194,13 @@ Augmentation = Annotated[
 class Augmenter:
     """Draws a batch's changes from the seed, the step and the samples in it alone."""
 
-    def __init__(self, steps: Sequence[Step], shape: Shape, seed: int) -> None:
+    def __init__(self, steps: Sequence[Step | Blend], shape: Shape, seed: int) -> None:
         _check_steps(steps, shape)
-        self._steps = steps
-        self._height, self._width = (1, *shape[:-1])[-2:]
-        self._key = stream_key(seed, "augment")
+        self._steps = [step for step in steps if isinstance(step, Step)]
+        self._blends = [step for step in steps if isinstance(step, Blend)]
+        self.changes, self.mixes = bool(self._steps), bool(self._blends)
+        self._height, self._width = (1, 1, *shape[:-1])[-2:]
+        self._key, self._mixing_key = stream_key(seed, "augment"), stream_key(seed, "mix")
 
     def parameters(self, step: int, epoch: int, positions: Array) -> Array:
         """Float32 [samples, 12] for a step's batch, which has these positions in its part."""
@@ -212,6 +215,11 @@ class Augmenter:
                 draws[:, index, 1] = turns // (2 if augmentation.direction == "both" else 1) % 2
             augmentation.apply(changes, draws[:, index].T)
         return changes.finish()
+
+    def mixing(self, step: int, rows: range) -> Array:
+        """Float32 [rows, 7] for one rank's rows of a step's batch."""
+        extent = np.array([self._height, self._width])
+        return mixing_table(self._blends, extent, self._mixing_key, step, rows)
 
 
 def views(steps: Sequence[Flip | PadCrop], shape: Shape) -> Array:
@@ -228,16 +236,16 @@ def views(steps: Sequence[Flip | PadCrop], shape: Shape) -> Array:
     return changes.finish()
 
 
-def _check_steps(steps: Sequence[Step], shape: Shape) -> None:
+def _check_steps(steps: Sequence[Step | Blend], shape: Shape) -> None:
     found = f"the input is {format_shape(shape)}"
-    if len(shape) == 1:
+    if len(shape) == 1 and not all(isinstance(step, Mixup) for step in steps):
         raise InputError(
             f"needs images or signals, but {found}; remove it or give `network.input` their shape",
             place="data.augment",
         )
     for index, step in enumerate(steps):
         place = f"data.augment[{index}]"
-        if step.needs_image and len(shape) < 3:
+        if isinstance(step, Step) and step.needs_image and len(shape) < 3:
             raise InputError(f"needs images, but {found}, a signal; remove it", place=place)
         if isinstance(step, Cutout) and any(isinstance(other, Cutout) for other in steps[:index]):
             raise InputError("is a second cutout; keep one, with a larger `size`", place=place)

@@ -7,6 +7,7 @@ Their ports:
     indices              the rows of the arrays that make up the batch
     mean, scale          float64, per channel; both must be written
     augmentation, fill   the settings of `Augment`, if the feed is augmented
+    mixing               the table of `Mix`, if the feed is mixed
     class_weights        if the objective is weighted
     outputs              probabilities or values, per row
     losses, loss         per row, and their sum divided by the global number of rows
@@ -24,7 +25,15 @@ from cnnctl.network.objective import Objective, without_link
 from cnnctl.network.tape import Mode, Tape, pool_first
 from cnnctl.program.buffers import REAL, Buffer
 from cnnctl.program.fusion import fuse
-from cnnctl.program.primitives import AUGMENTATION_SIZE, Augment, Gather, Loss, Pointwise
+from cnnctl.program.primitives import (
+    AUGMENTATION_SIZE,
+    MIXING_SIZE,
+    Augment,
+    Gather,
+    Loss,
+    Mix,
+    Pointwise,
+)
 from cnnctl.program.program import Program
 
 BATCH = "batch"
@@ -40,6 +49,7 @@ class Feed:
     dtype: str = "float32"
     """Of the stored samples: uint8, uint16, float32 or float64."""
     augmented: bool = False
+    mixed: bool = False
 
 
 def build_training(
@@ -48,7 +58,7 @@ def build_training(
     """The loss and its gradients. The caller appends the `update` section."""
     builder = Builder(network, feed, "train", seed, fused)
     builder.port("gradients", Buffer.persistent(network.parameters.trainable_size))
-    batch = builder.batch()
+    batch = builder.mix(builder.batch()) if feed.mixed else builder.batch()
     scores = builder.forward(batch, objective, keep_logits=True)
     gradient = Buffer(scores.size)
     builder.loss(scores, batch, objective, gradient)
@@ -127,6 +137,18 @@ class Builder:
         self.tape.append("prepare", augment, BATCH)
         return augment.output
 
+    def mix(self, batch: Buffer) -> Buffer:
+        shape = self.network.input_shape
+        mix = Mix(
+            input=batch,
+            mixing=self.port("mixing", Buffer(MIXING_SIZE, lifetime="program")),
+            output=Buffer(batch.size),
+            window=make_window(shape[:-1], shape[:-1], (), ()),
+            channels=shape[-1],
+        )
+        self.tape.append("prepare", mix, BATCH)
+        return mix.output
+
     def forward(self, batch: Buffer, objective: Objective | None, keep_logits: bool) -> Buffer:
         """The network. With `keep_logits`, a cross entropy gets raw scores, as it needs."""
         nodes = without_link(self.network, objective.link if objective else None)
@@ -174,6 +196,7 @@ class Builder:
             target=None if labelled else target,
             weight=self.port("class_weights", weight) if objective.weighted else None,
             gradient=gradient,
+            mixing=None if target is batch else self.program.ports.get("mixing"),
             smoothing=objective.smoothing,
             delta=objective.delta,
         )

@@ -35,7 +35,7 @@ def unpack_checkpoint(archive: Archive, plan: Plan, path: Path) -> TrainState:
     network, arrays, run = plan.spec.network, archive.arrays, archive.meta["run"]
     try:
         _check_shapes(arrays, plan, run["step"])
-        kept = () if plan.training.is_ridge else plan.training.optimizer.moments
+        kept = () if plan.training.is_ridge else plan.training.moments
         moments = {moment: _moment(plan, _under(moment, arrays)) for moment in kept}
         best = _under("best", arrays)
         return TrainState(

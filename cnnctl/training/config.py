@@ -15,7 +15,16 @@ DEFAULT_EPOCHS = 10
 MAX_EPOCHS = 10**7
 MAX_STEPS = 2**31 - 1
 MAX_BATCH = 2**20
-FOR_GRADIENTS = ("epochs", "iterations", "optimizer", "schedule", "clip_norm", "early_stopping")
+DEFAULT_AVERAGE = 0.99
+FOR_GRADIENTS = (
+    "epochs",
+    "iterations",
+    "optimizer",
+    "schedule",
+    "clip_norm",
+    "average",
+    "early_stopping",
+)
 
 
 class TrainingConfig(StrictModel):
@@ -39,6 +48,9 @@ class TrainingConfig(StrictModel):
     """How the learning rate changes: a name, or an object with `type` and more."""
     clip_norm: float | None = Field(default=None, gt=0)
     """Scales down a gradient whose norm, over all parameters, is larger than this."""
+    average: bool | Annotated[float, Field(gt=0, lt=1)] = False
+    """Score and save a moving average of the weights: the share of it that each step keeps, or
+    true for 0.99."""
     early_stopping: EarlyStopping | None = None
     """Stop when the validation score no longer improves, as in `{"patience": 5}`."""
     calibrate: bool = True
@@ -59,6 +71,15 @@ class TrainingConfig(StrictModel):
             or isinstance(self.schedule, Plateau)
             or isinstance(self.threshold, RecallThreshold)
         )
+
+    @property
+    def average_decay(self) -> float:
+        return DEFAULT_AVERAGE if self.average is True else float(self.average)
+
+    @property
+    def moments(self) -> tuple[str, ...]:
+        """The vectors beside the weights that pass from step to step, named as their ports."""
+        return (*self.optimizer.moments, *(("average",) if self.average else ()))
 
     @property
     def is_ridge(self) -> bool:

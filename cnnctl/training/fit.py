@@ -204,12 +204,14 @@ class _Loop:
 
     def _snapshot(self) -> Weights:
         """The weights as they would be saved now. Training keeps its own running statistics."""
-        number = self.stepper.number
-        if not self._has_norms or number >= SETTLING_STEPS:
-            return self.stepper.weights()
+        number, plan = self.stepper.number, self._plan
+        # Running statistics suit neither other weights nor samples that are not blends.
+        do_differ = plan.training.average or (plan.augmenter and plan.augmenter.mixes)
+        if not self._has_norms or (number >= SETTLING_STEPS and not do_differ):
+            return self.stepper.averaged()
         if self._calibrated is None or self._calibrated[0] != number:
             self.scorer.release()
-            weights = recalibrate(self.stepper.weights(), self._plan, self._backend, self._ranks)
+            weights = recalibrate(self.stepper.averaged(), plan, self._backend, self._ranks)
             self._calibrated = number, weights
         return self._calibrated[1]
 

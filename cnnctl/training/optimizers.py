@@ -1,18 +1,26 @@
 """Optimizers, as PyTorch defines them. Each is a setting of the `Update` primitive."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from cnnctl.core.strict import StrictModel
-from cnnctl.network.parameters import ParameterMap
+from cnnctl.network.parameters import Group, Parameter, ParameterMap
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import ClipFactor, Update
+from cnnctl.program.primitives import ClipFactor, Orthogonalize, Primitive, Update
 from cnnctl.program.program import Program
 from cnnctl.training.shorthand import named_or_object
 
 UPDATE = "update"
 """What the optimizer's primitives carry in the place of a layer's path."""
+FEWEST_CHANNELS = 8
+"""A weight with fewer on either side, as in a first or depthwise conv, is not for Muon."""
+ADAM_STEP = 0.2
+"""The usual root mean square of AdamW's step, which Muon's is scaled to so that one rate serves."""
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
@@ -63,7 +71,7 @@ class Sgd(Optimizer):
 
 
 class AdamFamily(Optimizer):
-    """What Adam and AdamW share."""
+    """What Adam, AdamW and Muon share."""
 
     betas: list[Decay] = Field(default=[0.9, 0.999], min_length=2, max_length=2)
     """How slowly the mean of the gradient, and of its square, forget."""
@@ -80,7 +88,7 @@ class AdamFamily(Optimizer):
             "momentum": self.betas[0],
             "square_decay": self.betas[1],
             "epsilon": self.epsilon,
-            "decoupled": self.type == "adamw",
+            "decoupled": self.type != "adam",
         }
 
 
@@ -98,6 +106,19 @@ class AdamW(AdamFamily):
     """The kind of optimizer."""
     weight_decay: float = Field(default=0.01, ge=0)
     """Shrinks conv and dense weights by this share of the learning rate at each step."""
+
+
+class Muon(AdamFamily):
+    """Steps along each hidden weight's orthogonalised momentum; the rest learns by AdamW."""
+
+    type: Literal["muon"]
+    """The kind of optimizer."""
+    learning_rate: float = Field(default=0.005, gt=0)
+    """The size of a step, as AdamW counts it; under a schedule, its peak."""
+    weight_decay: float = Field(default=0.01, ge=0)
+    """Shrinks conv and dense weights by this share of the learning rate at each step."""
+    momentum: Decay = 0.9
+    """The share of a hidden weight's last velocity that carries over."""
 
 
 class RmsProp(Optimizer):
@@ -127,37 +148,81 @@ class RmsProp(Optimizer):
         }
 
 
-_Optimizers = Annotated[Adam | AdamW | RmsProp | Sgd, Field(discriminator="type")]
+_Optimizers = Annotated[Adam | AdamW | Muon | RmsProp | Sgd, Field(discriminator="type")]
 AnyOptimizer = Annotated[
     _Optimizers,
-    named_or_object(Literal["adam", "adamw", "rmsprop", "sgd"] | _Optimizers, "adam"),
+    named_or_object(Literal["adam", "adamw", "muon", "rmsprop", "sgd"] | _Optimizers, "adam"),
 ]
 
 
 def append_update(
-    program: Program, layout: ParameterMap, optimizer: Optimizer, clip_norm: float | None = None
+    program: Program,
+    layout: ParameterMap,
+    optimizer: Optimizer,
+    clip_norm: float | None = None,
+    average_decay: float = 0.0,
 ) -> None:
-    """Give a training program its `update` section, and a port for each moment."""
-    ports, section = program.ports, program.sections["update"]
-    for moment in optimizer.moments:
-        ports[moment] = Buffer.persistent(layout.trainable_size)
+    """Give a training program its `update` section, and a port for each moment and the average."""
+    ports, section = program.ports, list[Primitive]()
+    moments = (*optimizer.moments, *(("average",) if average_decay else ()))
+    ports.update((moment, Buffer.persistent(layout.trainable_size)) for moment in moments)
     factor = None
     if clip_norm is not None:
         factor = Buffer.persistent(1)
-        section.append(
-            ClipFactor(input=ports["gradients"], output=factor, limit=clip_norm, layers=(UPDATE,))
-        )
-    for offset, size, treatment in layout.groups:
+        section.append(ClipFactor(input=ports["gradients"], output=factor, limit=clip_norm))
+    matrices = _hidden_weights(layout) if isinstance(optimizer, Muon) else {}
+    direction = Buffer.persistent(max((each.size for each in matrices.values()), default=0))
+    for offset, size, treatment in _stretches(layout, matrices):
         decays = treatment.decays or optimizer.decay_all
         settings = optimizer.settings()
-        settings.update((name, ports[name].view(offset, size)) for name in optimizer.moments)
+        settings.update((name, ports[name].view(offset, size)) for name in moments)
         update = Update(
             weight=ports["parameters"].view(offset, size),
             gradient=ports["gradients"].view(offset, size),
             scale=factor,
             rate_scale=treatment.rate_scale,
             weight_decay=optimizer.weight_decay if decays else 0.0,
-            layers=(UPDATE,),
+            average_decay=average_decay,
             **settings,
         )
-        section.append(update)
+        if isinstance(optimizer, Muon) and offset in matrices:
+            filters = matrices[offset].shape[-1]
+            section += _as_muon(update, optimizer, filters, direction.view(0, size))
+        else:
+            section.append(update)
+    program.sections["update"] += [replace(each, layers=(UPDATE,)) for each in section]
+
+
+def _hidden_weights(layout: ParameterMap) -> dict[int, Parameter]:
+    """By their offsets. The last weight gives the outputs, so it is not among them."""
+    weights = [(layout.offsets[name], each) for name, each in layout.parameters.items()]
+    weights = [(offset, each) for offset, each in weights if each.decays and len(each.shape) > 1]
+    return {
+        offset: each
+        for offset, each in weights[:-1]
+        if min(each.shape[-2:]) >= FEWEST_CHANNELS and offset < layout.trainable_size
+    }
+
+
+def _stretches(layout: ParameterMap, matrices: dict[int, Parameter]) -> Iterator[Group]:
+    """The layout's groups, cut so that each of the matrices is a stretch of its own."""
+    edges = {edge for offset, each in matrices.items() for edge in (offset, offset + each.size)}
+    for offset, size, treatment in layout.groups:
+        inner = sorted(edge for edge in edges if offset < edge < offset + size)
+        for start, end in pairwise([offset, *inner, offset + size]):
+            yield Group(start, end - start, treatment)
+
+
+def _as_muon(update: Update, muon: Muon, filters: int, direction: Buffer) -> list[Primitive]:
+    gain = ADAM_STEP * math.sqrt(max(filters, direction.size // filters))
+    turn = Orthogonalize(
+        input=update.gradient,
+        output=direction,
+        channels=filters,
+        first=update.first,
+        scale=update.scale,
+        momentum=muon.momentum,
+    )
+    plain = replace(update, rule="sgd", gradient=direction, first=None, second=None, scale=None)
+    decay = update.weight_decay / gain
+    return [turn, replace(plain, rate_scale=update.rate_scale * gain, weight_decay=decay)]

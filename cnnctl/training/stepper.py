@@ -1,6 +1,7 @@
 """The training program on its back end, taking one step at a time."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,7 +24,8 @@ from cnnctl.training.state import TrainState
 def build_step(spec: ModelSpec, training: TrainingConfig, feed: Feed) -> Program:
     """A whole step, from gathering the batch to the update."""
     program = build_training(spec.network, feed, spec.objective, training.seed)
-    append_update(program, spec.network.parameters, training.optimizer, training.clip_norm)
+    layout, optimizer = spec.network.parameters, training.optimizer
+    append_update(program, layout, optimizer, training.clip_norm, training.average_decay)
     return program
 
 
@@ -32,9 +34,10 @@ class Stepper:
 
     def __init__(self, plan: Plan, backend: Backend, ranks: Ranks, besides: int = 0) -> None:
         rows, dtype = ranks.largest_share(plan.batch_size), plan.train.dtype.name
-        program = build_step(
-            plan.spec, plan.training, Feed(rows, dtype, plan.augmenter is not None)
-        )
+        augmenter, feed = plan.augmenter, Feed(rows, dtype)
+        if augmenter:
+            feed = replace(feed, augmented=augmenter.changes, mixed=augmenter.mixes)
+        program = build_step(plan.spec, plan.training, feed)
         self.runner = Runner(program, plan.spec, backend, besides)
         self.number = 0
         """The steps that are done."""
@@ -63,7 +66,7 @@ class Stepper:
     def state(self) -> TrainState:
         """Valid until the next step."""
         read, ranks = self.runner.read, self._ranks
-        moments = {moment: read(moment) for moment in self._plan.training.optimizer.moments}
+        moments = {moment: read(moment) for moment in self._plan.training.moments}
         rank_states, sums = list(ranks.gather(read("state"))), ranks.sum(self.running.tally().sums)
         return TrainState(self.weights(), self.number, moments, rank_states, sums)
 
@@ -91,7 +94,9 @@ class Stepper:
         first, last = self._ranks.share(rows)
         self._positions = self._order[start + first : start + last]
         self._feed(self._positions)
-        if plan.augmenter:
+        if plan.augmenter and plan.augmenter.mixes:
+            self.runner.write("mixing", plan.augmenter.mixing(self.number, range(first, last)))
+        if plan.augmenter and plan.augmenter.changes:
             batch = self._order[start : start + rows]
             settings = plan.augmenter.parameters(self.number, epoch, batch)
             self.runner.write("augmentation", settings[first:last])
@@ -110,7 +115,7 @@ class Stepper:
         state = runner.read("state").copy()
         runner.run(self.stage(0.0), last="forward")
         runner.write("state", state)
-        vectors = ("loss", "state", "parameters", *self._plan.training.optimizer.moments)
+        vectors = ("loss", "state", "parameters", *self._plan.training.moments)
         sound = all(_is_finite(runner.read(name)) for name in vectors)
         return not self._ranks.total(not sound)[0]
 
@@ -118,6 +123,14 @@ class Stepper:
         """The weights, valid until the next step, with all ranks' running statistics averaged."""
         state = average_state(self.runner.read("state"), self._plan, self._ranks)
         return Weights(self.runner.read("parameters"), state)
+
+    def averaged(self) -> Weights:
+        """The same, with the moving average in the place of what learns, if one is kept."""
+        weights = self.weights()
+        if not self._plan.training.average or not self.number:
+            return weights
+        average = self.runner.read("average")
+        return Weights(np.append(average, weights.parameters[len(average) :]), weights.state)
 
 
 def average_state(state: Array, plan: Plan, ranks: Ranks) -> Array:

@@ -11,8 +11,10 @@ import pytest
 from cnnctl.runs.folder import RunFolder
 from cnnctl.training.stepper import Stepper
 from tests.project import (
+    ALTERNATE,
     AUGMENT,
     NORM_NET,
+    WHITE_NET,
     arrays,
     assert_same_run,
     blobs,
@@ -68,6 +70,17 @@ def test_a_run_that_signals_stopped_resumes_exactly(project, signal_at, training
     project.run(*RESUME, code=143)
     project.run(*RESUME, code=130)
     assert saved_step() == 16
+    project.run(*RESUME)
+    assert_same_run("run", "unbroken")
+
+
+def test_muon_an_average_and_blends_resume_exactly(project, signal_at):
+    data = {"augment": [ALTERNATE, {"type": "mixup"}, {"type": "cutmix"}]}
+    layers = [*WHITE_NET[:-1], *NORM_NET]
+    project.config(pictures(), layers, data=data, optimizer="muon", average=True, clip_norm=1)
+    project.train(out="unbroken")
+    signal_at[5] = signal.SIGINT
+    project.run(*TRAIN, code=130)
     project.run(*RESUME)
     assert_same_run("run", "unbroken")
 

@@ -12,10 +12,12 @@ import numpy as np
 import pytest
 
 from tests.project import (
+    ALTERNATE,
     AUGMENT,
     DROPOUT_NET,
     EAGER_SAVER,
     NORM_NET,
+    WHITE_NET,
     arrays,
     assert_same_run,
     blobs,
@@ -70,6 +72,15 @@ def assert_close_runs(first, second):
         np.testing.assert_allclose(array, wanted[name], atol=1e-4, rtol=0)
     for row, other in zip(log(first), log(second), strict=True):
         assert row == pytest.approx(other, abs=1e-4)
+
+
+@needs_mpi
+def test_ranks_agree_under_muon_an_average_and_alternating_flips(project, launch):
+    data = {"augment": [ALTERNATE]}
+    project.config(pictures(), WHITE_NET, data=data, optimizer="muon", average=0.7, epochs=2)
+    project.train(out="alone")
+    assert launch(2, *TRAIN).wait(60) == 0
+    assert_close_runs("run", "alone")
 
 
 @needs_mpi

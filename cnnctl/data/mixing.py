@@ -1,0 +1,83 @@
+"""Augmentation that blends two samples and their targets, as seven numbers per sample.
+
+Column 0 is the other sample's row, 1 the share of its own values that a sample keeps, 2-5 a box
+(top, left, bottom, right) that is the other's alone, and 6 the share of its own target.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.randomness import uniform
+from cnnctl.core.strict import StrictModel
+
+UNMIXED = np.array([0, 1, 0, 0, 0, 0, 1], np.float32)
+
+
+class Blend(StrictModel):
+    """Takes a share of each sample, and of its target, from another one in the batch."""
+
+    alpha: float = Field(ge=0.01, le=100)
+
+    def apply(self, table: Array, share: Array, draws: Array, extent: Array) -> None:
+        """Fill the columns, given the other's share, two uniform draws and the sample's sides."""
+        raise NotImplementedError
+
+
+class Mixup(Blend):
+    """Blend each sample, and its target, with another one in the batch."""
+
+    type: Literal["mixup"]
+    """The kind of augmentation."""
+    alpha: float = Field(0.2, ge=0.01, le=100)
+    """The shares follow Beta(alpha, alpha): small values mix little, and 1 mixes evenly."""
+
+    def apply(self, table: Array, share: Array, draws: Array, extent: Array) -> None:
+        table[:, 1] = table[:, 6] = 1 - share
+
+
+class Cutmix(Blend):
+    """Paste in a box from another sample in the batch, and blend the targets by area."""
+
+    type: Literal["cutmix"]
+    """The kind of augmentation."""
+    alpha: float = Field(1.0, ge=0.01, le=100)
+    """The areas follow Beta(alpha, alpha): small values mix little, and 1 mixes evenly."""
+
+    def apply(self, table: Array, share: Array, draws: Array, extent: Array) -> None:
+        is_long = extent > 1
+        sides = np.round(extent * share[:, None] ** (is_long / max(is_long.sum(), 1)))
+        table[:, 2:4] = np.floor(draws * (extent - sides + 1))
+        table[:, 4:6] = table[:, 2:4] + sides
+        table[:, 6] = 1 - sides.prod(axis=1) / extent.prod()
+
+
+def mixing_table(blends: Sequence[Blend], extent: Array, key: int, step: int, rows: range) -> Array:
+    """Float32 [rows, 7] for one rank's rows of a batch. Each takes one blend, with the next row."""
+    draws = uniform(key, step, 4 * rows.stop).reshape(-1, 4)[rows.start :]
+    table = np.tile(UNMIXED, (len(rows), 1))
+    for index, blend in enumerate(blends):
+        chosen = np.floor(draws[:, 0] * len(blends)) == index
+        part, share = table[chosen], np.interp(draws[chosen, 1], *_lesser_shares(blend.alpha))
+        blend.apply(part, share, draws[chosen, 2:], extent)
+        table[chosen] = part
+    table[:, 0] = np.roll(np.arange(len(rows)), -1)
+    return table
+
+
+@cache
+def _lesser_shares(alpha: float) -> tuple[Array, Array]:
+    """Probabilities and their quantiles of the lesser of x and 1 - x, for x from the Beta.
+
+    A sample then stays mostly itself, so that its label still serves the running accuracy.
+    """
+    # Over the log-odds the density is smooth, and has no pole.
+    log_odds = -(np.linspace(np.sqrt(3 + 12 / alpha), 0, 2000) ** 2)
+    logarithms = -np.logaddexp(0, -log_odds)
+    density = np.exp(alpha * (2 * logarithms - log_odds))
+    mass = np.append(0, np.cumsum(np.diff(log_odds) * (density[1:] + density[:-1])))
+    return mass / mass[-1], np.exp(logarithms)
