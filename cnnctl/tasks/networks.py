@@ -1,6 +1,7 @@
 """The networks that `init` writes, by a sample's shape."""
 
 import math
+from itertools import chain, repeat
 from typing import Any
 
 from cnnctl.core.arrays import Shape
@@ -11,6 +12,7 @@ Fields = dict[str, Any]
 LARGEST_FULL_MAP = 48 * 48
 SMALLEST_MAP_SIDE = 4
 LONGEST_FULL_SIGNAL = 256
+MOST_WHITENED_CHANNELS = 4
 
 
 class Stack:
@@ -24,17 +26,40 @@ class Stack:
     def sides(self) -> Shape:
         return self.shape[:-1]
 
-    def conv(self, filters: int, kernel: int, stride: int = 1, plain: bool = False) -> None:
+    def conv(
+        self, filters: int, kernel: int, stride: int = 1, plain: bool = False, **fields: Any
+    ) -> None:
         layer: Fields = {"type": "conv", "filters": filters, "kernel": kernel}
         layer |= {"stride": stride} if stride > 1 else {}
         layer |= {"padding": "same"} | ({} if plain else {"batch_norm": True, "activation": "relu"})
         inputs = self.shape[-1] * kernel ** len(self.sides)
-        self._add(layer, (*(math.ceil(side / stride) for side in self.sides), filters), inputs)
+        self._add(
+            layer | fields, (*(math.ceil(side / stride) for side in self.sides), filters), inputs
+        )
+
+    def describe(self) -> str:
+        convolutions = sum(layer["type"] == "conv" for layer in self.layers)
+        return f"{counted(convolutions, 'convolution')} with batch norm"
+
+    def whiten(self) -> None:
+        patch = 4 * self.shape[-1]
+        self._add({"type": "whiten"}, (*self.sides, 2 * patch), patch)
+        self.then("relu")
+
+    def then(self, *kinds: str) -> None:
+        """Layers that keep the shape."""
+        self.layers += [{"type": kind} for kind in kinds]
 
     def max_pool(self, sizes: list[int]) -> None:
         sides = (side // size for side, size in zip(self.sides, sizes, strict=True))
         size = sizes if len(set(sizes)) > 1 else sizes[0]
         self._add({"type": "max_pool", "size": size}, (*sides, self.shape[-1]))
+
+    def halve(self) -> bool:
+        """Pool the sides that are still long, and say whether there were any."""
+        if is_long := max(self.sides) > SMALLEST_MAP_SIDE:
+            self.max_pool([2 if side > SMALLEST_MAP_SIDE else 1 for side in self.sides])
+        return is_long
 
     def global_mean_pool(self) -> None:
         self._add({"type": "global_mean_pool"}, self.shape[-1:])
@@ -66,8 +91,7 @@ def by_shape(shape: Shape, outputs: int, count: int, is_regression: bool) -> tup
     if len(shape) == 1:
         return perceptron(shape, outputs, count), "two hidden dense layers"
     stack = (signal_network if len(shape) == 2 else image_network)(shape, outputs, is_regression)
-    convolutions = sum(layer["type"] == "conv" for layer in stack.layers)
-    return stack, f"{counted(convolutions, 'convolution')} with batch norm"
+    return stack, stack.describe()
 
 
 def perceptron(shape: Shape, outputs: int, count: int) -> Stack:
@@ -87,8 +111,7 @@ def image_network(shape: Shape, outputs: int, is_regression: bool) -> Stack:
     while True:
         stack.conv(filters, 3)
         stack.conv(filters, 3)
-        if max(stack.sides) > SMALLEST_MAP_SIDE:
-            stack.max_pool([2 if side > SMALLEST_MAP_SIDE else 1 for side in stack.sides])
+        stack.halve()
         if max(stack.sides) <= SMALLEST_MAP_SIDE:
             break
         filters = min(2 * filters, 256 if outputs > 50 else 128)
@@ -97,6 +120,41 @@ def image_network(shape: Shape, outputs: int, is_regression: bool) -> Stack:
         stack.global_mean_pool()
     if not is_regression:
         stack.dropout(0.2)
+    stack.dense(outputs)
+    return stack
+
+
+def whitened_network(shape: Shape, outputs: int, widening: int = 1) -> Stack:
+    """For many pictures to classify. It pools early, so that more of its work is on small maps."""
+    stack = Stack(shape)
+    if shape[-1] <= MOST_WHITENED_CHANNELS:
+        stack.whiten()
+    while math.prod(stack.sides) > LARGEST_FULL_MAP:
+        stack.conv(32, 3, stride=2)
+    for width in chain((32, 80), repeat(256 if outputs > 50 else 128)):
+        stack.conv(widening * width, 3, plain=True, bias=False, initial="identity")
+        stack.halve()
+        stack.then("batch_norm", "relu")
+        for _ in range(2):
+            stack.conv(widening * width, 3, initial="identity")
+        if max(stack.sides) <= SMALLEST_MAP_SIDE:
+            break
+    if max(shape[:2]) > 32:
+        stack.global_mean_pool()
+    stack.dropout(0.2)
+    stack.dense(outputs)
+    return stack
+
+
+def small_image_network(shape: Shape, outputs: int) -> Stack:
+    """One that learns the obvious within a second or two."""
+    stack, filters = Stack(shape), 16
+    while math.prod(stack.sides) > LARGEST_FULL_MAP:
+        stack.conv(filters, 3, stride=2)
+    stack.conv(filters, 3)
+    while stack.halve():
+        stack.conv(filters := min(2 * filters, 64), 3)
+    stack.global_mean_pool()
     stack.dense(outputs)
     return stack
 

@@ -1,0 +1,77 @@
+"""What `init` chooses for pictures whose whole network learns."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+from cnnctl.commands import init as job
+from cnnctl.init import flips, scratch, thumbnails
+from tests.pretrained import write_timm_folder
+
+
+@pytest.fixture(autouse=True)
+def quick(project, monkeypatch):
+    monkeypatch.setattr(job, "TIMED_SECONDS", 0)
+    monkeypatch.setattr(flips, "MOST_STEPS", 100)
+    monkeypatch.setattr(scratch, "PLENTY", 20)
+    monkeypatch.setattr(thumbnails, "FEWEST_PICTURES", 20)
+    monkeypatch.setattr(thumbnails, "BACKBONE", str(Path("backbone").resolve()))
+
+
+def init(project, x, y, *options):
+    np.savez("set.npz", x=x, y=y)
+    Path("config.json").unlink(missing_ok=True)
+    project.run("init", "set.npz", *options)
+    return json.loads(Path("config.json").read_text())
+
+
+def noise(*shape):
+    return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+
+
+def glyphs(letters, count=600):
+    x, y = noise(count, 16, 16, 1) // 4, np.arange(count) % len(letters)
+    for sample, label, place in zip(x, y, noise(count, 2) % 4, strict=True):
+        picture = Image.fromarray(sample[..., 0].copy())
+        ImageDraw.Draw(picture).text((3 + place[0], place[1]), letters[label], 255)
+        sample[..., 0] = picture
+    return x, y
+
+
+@pytest.mark.parametrize("kind", ["digits", "facing either way", "one mirror pair", "noise"])
+def test_flips_are_chosen_only_where_mirror_images_keep_their_labels(project, kind):
+    x, y = glyphs("0123456789" if kind == "digits" else "b7Lk")
+    if kind != "digits":
+        is_turned = noise(len(x)) < 128
+        x[is_turned] = x[is_turned, :, ::-1]
+        y = np.where(is_turned & (y == 0) & (kind == "one mirror pair"), 4, y)
+    config = init(project, noise(*x.shape) if kind == "noise" else x, y)
+    kinds = [step["type"] for step in config["data"]["augment"]]
+    assert ("flip" in kinds) == (kind == "facing either way")
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 1), (9, 70, 6), (50, 50, 3)])
+def test_plenty_of_pictures_of_any_shape_get_muon(project, shape):
+    stated = ("--input", ",".join(map(str, shape)))
+    config = init(project, noise(30, *shape), np.arange(30) % 2, *stated)
+    assert config["training"]["optimizer"]["type"] == "muon"
+    assert (config["network"]["layers"][0]["type"] == "whiten") == (shape[2] < 6)
+
+
+def test_colour_thumbnails_are_fine_tuned_if_a_backbone_can_be_had(project):
+    data = noise(30, 32, 32, 3), np.arange(30) % 2
+    assert "pretrained" not in init(project, *data)["network"]
+    write_timm_folder("backbone")
+    for options in (("--input", "32,32,3"), ("--effort", "quick")):
+        assert "pretrained" not in init(project, *data, *options)["network"]
+    rows = np.sin(noise(30, 1, 1, 3) + np.indices((32, 32, 3))[:2].sum(axis=0) / 3) * 99 + 128
+    flat = init(project, rows.astype(np.uint8).reshape(30, -1), data[1])["network"]
+    assert flat["input"] == [32, 32, 3]
+    network = init(project, *data)["network"]
+    assert (network["input"], network["freeze"]) == ([64, 64, 3], False)
+    assert (
+        project.json("train", "config.json", "--set", "training.epochs=1")["test"]["samples"] == 6
+    )
