@@ -77,6 +77,7 @@ def load_dataset(
     is the lineage of the weights that training starts from.
     """
     reporter, earlier = reporter or Reporter(), (earlier or Lineage()).without_repeats()
+    said_before = len(reporter.lines)
     given, opened = _open_sources(config, task, reporter)
     source, layout = given["train"].collection, opened.layout
     config = with_defaults(config, task, given, source.groups is not None, needs_validation)
@@ -125,7 +126,7 @@ def load_dataset(
         held_out=_held_out(config, given, parts, sets),
         fingerprint=_fingerprint(parts, identities, coding.names),
         config=config,
-        notices=list(reporter.lines),
+        notices=reporter.lines[said_before:],
         audit=audit(parts, numbers, census, task, preprocessing),
         lineage=census.lineage(numbers),
     )

@@ -77,7 +77,7 @@ def describe(spec: ModelSpec) -> dict[str, Any]:
     """The `meta` of a model file."""
     config, backbone = spec.config, spec.backbone
     if backbone:
-        config = config.model_copy(update={"layers": backbone.layers(config.layers)})
+        config = config.model_copy(update={"layers": backbone.layers(config)})
     return {
         "classes": spec.task.classes,
         "network": config.model_dump(mode="json", include={"input", "layers"}),

@@ -64,7 +64,7 @@ class Node:
 
     @property
     def has_statistics(self) -> bool:
-        return any(each.is_state for each in self.parameters.values())
+        return "running_mean" in self.parameters
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """A pretrained backbone, and the network that it makes with a new head."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -29,16 +29,16 @@ class Backbone:
     input_shape: Shape
     """Of the pictures that it was trained on; it takes other sizes too."""
     pixel_standard: PixelStandard
-    _trunk: list[AnyLayer] = field(default_factory=list, repr=False, compare=False)
 
     @property
     def title(self) -> str:
         """Its name without the folders of this machine."""
         return Path(self.name).name if Path(self.name).is_absolute() else self.name
 
-    def layers(self, head: Sequence[AnyLayer]) -> list[AnyLayer]:
-        """All layers of the network that it last made, as the model file lists them."""
-        return [*self._trunk, *head]
+    def layers(self, config: NetworkConfig) -> list[AnyLayer]:
+        """All layers of the network, as its model file lists them."""
+        body, exits = lay_out(self.architecture, config, self.sized(config))
+        return [*as_layers([*body, *exits]), *config.layers]
 
     def sized(self, config: NetworkConfig) -> Shape:
         """The input that `config` asks for, which must be a colour picture."""
@@ -56,11 +56,10 @@ class Backbone:
         shape, frozen = self.sized(config), self._frozen_layers(config.freeze)
         body, exits = lay_out(self.architecture, config, shape)
         pieces = [*body, *exits]
-        self._trunk[:] = as_layers(pieces)
         count, scale = len(pieces), config.trunk_rate_scale or 1.0
         frozen = count if frozen >= len(body) else frozen
         scales = [0.0 if index < frozen else scale for index in range(count)]
-        network = build_network(self.layers(config.layers), shape, scales, [files.PLACE] * count)
+        network = build_network(self.layers(config), shape, scales, [files.PLACE] * count)
         # A few photos make worse statistics than ImageNet.
         fixes_norms = bool(config.freeze_batch_norm)
         return Network(
