@@ -1,6 +1,6 @@
 """Pretrained networks and ONNX against their peers.
 
-    python -m benchmarks.transfer frozen PHOTOS      init and train, against a PyTorch script
+    python -m benchmarks.transfer frozen PHOTOS      a frozen ResNet-18, against a PyTorch script
     python -m benchmarks.transfer fine-tune PHOTOS   every layer learns
     python -m benchmarks.transfer onnx PHOTOS        ONNX Runtime against predict
 
@@ -48,38 +48,41 @@ def timed(command, environment) -> tuple[dict, float]:
     return json.loads(done.stdout), time.perf_counter() - started
 
 
+def write_config(photos: Path, folder: Path) -> Path:
+    """What the PyTorch script does."""
+    optimizer = {"type": "adamw", "learning_rate": 0.01, "weight_decay": 0.1}
+    training = {"epochs": 38, "batch_size": 32, "optimizer": optimizer, "schedule": "cosine"}
+    config = {"data": {"train": str(photos.resolve())}, "network": {"pretrained": RESNET18}}
+    (path := folder / "config.json").write_text(json.dumps(config | {"training": training}))
+    return path
+
+
 def time_frozen(photos: Path, runs: int, folder: Path) -> None:
     files.find(RESNET18, files.CARD)
     script = [sys.executable, "-m", "benchmarks.transfer_torch", photos, RESNET18]
     weights = files.find(RESNET18, files.WEIGHTS)
     # Decoded photos go to a new cache in each run, while the weights and the font list stay.
     kept = {"HF_HUB_CACHE": str(weights.parents[3]), "MPLCONFIGDIR": matplotlib.get_cachedir()}
-    rows = []
+    rows, config = [], write_config(photos, folder)
     for run in range(runs):
-        config, cold = (
-            folder / f"{run}.json",
-            kept | {"XDG_CACHE_HOME": str(folder / f"cache{run}")},
-        )
-        _, init_seconds = timed([*CNNCTL, "init", photos, "-o", config, "--json"], cold)
+        cold = kept | {"XDG_CACHE_HOME": str(folder / f"cache{run}")}
         ours, seconds = timed(
             [*CNNCTL, "train", config, "--out", folder / str(run), "--json"], cold
         )
         theirs, process_seconds = timed(script, KEEP_FREED_MEMORY)
-        rows.append(
-            (init_seconds, seconds, init_seconds + seconds, process_seconds, theirs["seconds"])
-        )
-    init, training, both, process, after_imports = map(statistics.median, zip(*rows, strict=True))
+        rows.append((seconds, process_seconds, theirs["seconds"]))
+    training, process, after_imports = map(statistics.median, zip(*rows, strict=True))
     accuracy = ours["test"]["accuracy"]
-    print(f"cnnctl   {accuracy:.1%} in {both:.1f} s (init {init:.1f}, train {training:.1f})")
+    print(f"cnnctl   {accuracy:.1%} in {training:.1f} s")
     print(
         f"PyTorch  {theirs['accuracy']:.1%} in {process:.1f} s ({after_imports:.1f} after imports)"
     )
 
 
 def fine_tune(photos: Path, runs: int, folder: Path) -> None:
-    timed([*CNNCTL, "init", photos, "-o", folder / "config.json", "--json"], {})
+    config = write_config(photos, folder)
     for seed in range(runs):
-        result = train(folder / "config.json", *FINE_TUNING, f"training.seed={seed}")
+        result = train(config, *FINE_TUNING, f"training.seed={seed}")
         print(f"seed {seed}: {result['test']['accuracy']:.1%} in {result['train_seconds']:.0f} s")
 
 

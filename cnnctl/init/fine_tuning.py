@@ -1,11 +1,13 @@
 """A trial in which the whole backbone learns, and the run that goes on from its weights."""
 
+import timeit
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cnnctl.backends.base import Backend
 from cnnctl.core.errors import RunError
+from cnnctl.core.ranks import ALONE
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.loading import Dataset
 from cnnctl.data.split import Splitter
@@ -16,16 +18,18 @@ from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.training.confidence import probabilities
 from cnnctl.training.fit import fit
-from cnnctl.training.frozen import outputs_of, seconds_per_sample
+from cnnctl.training.frozen import outputs_of
+from cnnctl.training.plan import Plan
 from cnnctl.training.state import TrainState
+from cnnctl.training.stepper import Stepper
 
 FEWEST_UNITS = 120
 """With fewer, those that are held out cannot tell two models apart."""
 FEWEST_EPOCHS, MOST_EPOCHS = 5, 30
 TRIAL_SHARE = 0.7
 """Of the time; the rest is for going on with more of the samples."""
-STEP_COST = 4.5
-"""Of training on a sample and of the scoring that goes with it, in forward passes."""
+OVERHEAD = 1.15
+"""Of an epoch with its scoring, over its steps alone."""
 RATE, LATER_RATE, BATCH = 0.001, 0.0003, 16
 AUGMENT = [{"type": "resized_crop", "scale": [0.7, 1.0]}, {"type": "flip"}]
 
@@ -48,8 +52,9 @@ def fine_tune(
 ) -> Tuned | None:
     """None if the time is too short. `reserve` is what must be left of it should the trial lose."""
     trial = _drafted(draft, backbone, dataset)
+    trial.training = _settings(draft, 1, RATE)
     plan = rehearse(trial, dataset).plan
-    epoch = STEP_COST * len(plan.train) * seconds_per_sample(plan, plan.spec.network, backend)
+    epoch = OVERHEAD * plan.length.per_epoch * step_seconds(plan, backend)
     affordable = min(TRIAL_SHARE * seconds, seconds - reserve) / (epoch * (1 - 1 / FOLDS))
     if (epochs := min(MOST_EPOCHS, int(affordable))) < FEWEST_EPOCHS:
         return None
@@ -80,6 +85,12 @@ def fine_tune(
     if not has_own:
         trial.data["validation_rate"] = 0.5 / FOLDS if link else 0.0
     return Tuned(trial, Answers(plan.spec.task, part, outputs), epochs)
+
+
+def step_seconds(plan: Plan, backend: Backend) -> float:
+    stepper = Stepper(plan, backend, ALONE)
+    stepper.runner.load(plan.spec.network.initialize(plan.training.seed))
+    return min(timeit.repeat(lambda: stepper.advance(0.0), number=1, repeat=3))
 
 
 def _drafted(draft: Draft, backbone: Backbone, dataset: Dataset) -> Draft:

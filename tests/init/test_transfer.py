@@ -21,12 +21,12 @@ def backbone(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def offline(project, backbone, monkeypatch):
-    """One backbone can be had, and no other. Every sample takes a millisecond."""
+    """One backbone can be had, and no other. Nothing is timed."""
     monkeypatch.setattr(pretrained, "BACKBONES", (backbone, str(Path("absent").resolve())))
     monkeypatch.setattr(pretrained, "TUNED", backbone)
     monkeypatch.setattr(pretrained, "SPARE", str(Path("spare").resolve()))
-    for module in (probing, fine_tuning):
-        monkeypatch.setattr(module, "seconds_per_sample", lambda *arguments: 0.001)
+    monkeypatch.setattr(probing, "seconds_per_sample", lambda *arguments: 0.001)
+    monkeypatch.setattr(fine_tuning, "step_seconds", lambda *arguments: 0.001)
 
 
 @pytest.fixture

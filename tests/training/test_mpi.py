@@ -101,6 +101,15 @@ def test_ranks_train_the_model_that_one_process_does(project, launch, ranks):
 
 
 @needs_mpi
+@pytest.mark.parametrize("solver", ["gradient", "ridge"])
+def test_ranks_calibrate_as_one_process_does(project, launch, solver):
+    project.config(blobs(spread=1), data={"validation_rate": 0.3}, optimizer=SGD, solver=solver)
+    project.train(out="alone")
+    assert launch(2, *TRAIN).wait(60) == 0
+    assert_close_runs("run", "alone")
+
+
+@needs_mpi
 def test_a_killed_rank_ends_the_job_and_the_run_resumes_on_fewer_ranks(project, launch):
     project.config(pictures(), DROPOUT_NET, optimizer=SGD, epochs=100_000)
     job = launch(2, *TRAIN)
