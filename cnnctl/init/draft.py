@@ -22,7 +22,7 @@ PATH_KEYS = ("inputs", "targets", "folder")
 
 
 class Start(NamedTuple):
-    """A trial's model, which training goes on from, and what it has learnt from."""
+    """A trial's model, which training starts from, and what it has learnt from."""
 
     model: Model
     lineage: Lineage

@@ -1,4 +1,7 @@
-"""A trial in which the whole backbone learns, and the run that goes on from its weights."""
+"""A trial in which a backbone learns, and is then frozen under a ridge head like any other.
+
+That head, on several stages, does better than the one that the backbone learnt with.
+"""
 
 import timeit
 from dataclasses import dataclass, replace
@@ -9,11 +12,13 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.errors import RunError
 from cnnctl.core.ranks import ALONE
 from cnnctl.core.reporter import Reporter
+from cnnctl.data.leaks.lineage import NEW
 from cnnctl.data.loading import Dataset
 from cnnctl.data.split import Splitter
 from cnnctl.init.draft import Draft, Start
-from cnnctl.init.probing import Answers
+from cnnctl.init.probing import Answers, richest_network, sample_count
 from cnnctl.init.trials import FOLDS, rehearse
+from cnnctl.model.spec import Model
 from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.training.confidence import probabilities
@@ -25,66 +30,45 @@ from cnnctl.training.stepper import Stepper
 
 FEWEST_UNITS = 120
 """With fewer, those that are held out cannot tell two models apart."""
-FEWEST_EPOCHS, MOST_EPOCHS = 5, 30
-TRIAL_SHARE = 0.7
-"""Of the time; the rest is for going on with more of the samples."""
-OVERHEAD = 1.15
-"""Of an epoch with its scoring, over its steps alone."""
-RATE, LATER_RATE, BATCH = 0.001, 0.0003, 16
-AUGMENT = [{"type": "resized_crop", "scale": [0.7, 1.0]}, {"type": "flip"}]
+FEWEST_EPOCHS, MOST_EPOCHS = 5, 20
+SOLVING_EPOCHS = 2
+"""What the ridge head costs, here and again in `train`, in epochs."""
+CALIBRATION_SAMPLES = 80
 
 
 @dataclass(frozen=True)
 class Tuned:
     draft: Draft
-    """Of the run that goes on from the trial."""
+    """Of the run that solves the head again, with the trial's weights."""
     answers: Answers
     epochs: int
 
 
 def fine_tune(
-    draft: Draft,
-    backbone: Backbone,
-    dataset: Dataset,
-    backend: Backend,
-    seconds: float,
-    reserve: float,
+    draft: Draft, backbone: Backbone, dataset: Dataset, backend: Backend, seconds: float
 ) -> Tuned | None:
-    """None if the time is too short. `reserve` is what must be left of it should the trial lose."""
-    trial = _drafted(draft, backbone, dataset)
-    trial.training = _settings(draft, 1, RATE)
-    plan = rehearse(trial, dataset).plan
-    epoch = OVERHEAD * plan.length.per_epoch * step_seconds(plan, backend)
-    affordable = min(TRIAL_SHARE * seconds, seconds - reserve) / (epoch * (1 - 1 / FOLDS))
-    if (epochs := min(MOST_EPOCHS, int(affordable))) < FEWEST_EPOCHS:
+    """None if too few epochs fit the seconds, or if training diverges."""
+    split = _with_held_out(draft, dataset)
+    plan = _learning_plan(draft, backbone, split, 1)
+    epoch = plan.length.per_epoch * step_seconds(plan, backend)
+    if (epochs := min(MOST_EPOCHS, int(seconds / epoch) - SOLVING_EPOCHS)) < FEWEST_EPOCHS:
         return None
-    trial.training = _settings(draft, epochs, RATE)
-    if has_own := dataset.validation is not None:
-        train = dataset.train
-        classes = train.all_targets if draft.kind.has_classes else None
-        inner, outer = Splitter(np.asarray(train.all_units), classes, 0).fold(train.rows, 0, FOLDS)
-        parts = replace(train, rows=inner), replace(train, rows=outer)
-        dataset = replace(dataset, train=parts[0], validation=parts[1])
-    else:  # by the loader, whose lineage then keeps the run's validation part among the unlearnt
-        trial.data["validation_rate"] = 1 / FOLDS
-        dataset = trial.reload(dataset.preprocessing.input_shape)
-    plan, part = rehearse(trial, dataset).plan, dataset.validation
-    assert part is not None
-    plan = replace(plan, test=None)
+    plan, reporter = _learning_plan(draft, backbone, split, epochs), _Progress(draft.reporter)
+    network = richest_network(draft, backbone, dataset) | {"weights": "trial"}
+    training = draft.training | {"solver": "ridge"}
+    draft = replace(draft, backbone=backbone, network=network, training=training)
     try:
-        state = TrainState(starting_weights(plan, Reporter()))
-        model = fit(state, plan, _Progress(draft.reporter), backend).model
-    except RunError:  # it diverged
+        learnt = fit(TrainState(starting_weights(plan, Reporter())), plan, reporter, backend)
+        model, answers = _solve(draft, learnt.head.whole_model(learnt.model), split, backend)
+    except RunError:
         return None
-    outputs = outputs_of(plan.spec.network, model.weights, plan.spec, part, backend)
-    if link := plan.spec.objective.link:
-        outputs = probabilities(outputs, link)
-    later = max(1, int(epochs * (1 - 1 / FOLDS) * (1 - TRIAL_SHARE) / TRIAL_SHARE))
-    trial.training, trial.seconds = _settings(draft, later, LATER_RATE), later * epoch
-    trial.start = Start(model, dataset.lineage)
-    if not has_own:
-        trial.data["validation_rate"] = 0.5 / FOLDS if link else 0.0
-    return Tuned(trial, Answers(plan.spec.task, part, outputs), epochs)
+    draft.start = Start(model, split.lineage)
+    draft.seconds = epoch * (1 - len(dataset.train) / sample_count(dataset))
+    if draft.kind.link and not dataset.validation:
+        # The lineage makes the split take these from among the samples that were held out here.
+        rate = min(1 / FOLDS, CALIBRATION_SAMPLES / len(dataset.train))
+        draft.data = draft.data | {"validation_rate": float(f"{rate:.2g}")}
+    return Tuned(draft, answers, epochs)
 
 
 def step_seconds(plan: Plan, backend: Backend) -> float:
@@ -93,27 +77,52 @@ def step_seconds(plan: Plan, backend: Backend) -> float:
     return min(timeit.repeat(lambda: stepper.advance(0.0), number=1, repeat=3))
 
 
-def _drafted(draft: Draft, backbone: Backbone, dataset: Dataset) -> Draft:
-    network = {
-        "input": list(dataset.preprocessing.input_shape),
-        "pretrained": backbone.name,
-        "freeze": False,
-        "freeze_batch_norm": False,
-        "trunk_rate_scale": 0.5,
-    }
-    data = draft.data | ({"augment": AUGMENT} if draft.kind.bears_shifts else {})
-    return replace(draft, network=network, data=data, backbone=backbone)
+def _with_held_out(draft: Draft, dataset: Dataset) -> Dataset:
+    """A fold of the training part as the validation part, and no test part."""
+    train, sides = dataset.train, dataset.lineage.sides.copy()
+    classes = train.all_targets if draft.kind.has_classes else None
+    inner, outer = Splitter(np.asarray(train.all_units), classes, 0).fold(train.rows, 0, FOLDS)
+    sides[outer] = NEW  # so a later run may learn from them or validate on them
+    return replace(
+        dataset,
+        train=replace(train, rows=inner),
+        validation=replace(train, rows=outer),
+        test=None,
+        lineage=replace(dataset.lineage, sides=sides),
+    )
 
 
-def _settings(draft: Draft, epochs: int, rate: float) -> dict[str, object]:
+def _learning_plan(draft: Draft, backbone: Backbone, dataset: Dataset, epochs: int) -> Plan:
+    shape = list(dataset.preprocessing.input_shape)
+    # The first stages are the dearest to train, and have the least to learn.
+    network = {"input": shape, "pretrained": backbone.name, "freeze": 2, "trunk_rate_scale": 0.2}
+    augment = [{"type": "pad_crop", "padding": shape[0] // 14}, {"type": "flip"}]
+    data = draft.data | ({"augment": augment} if draft.kind.bears_shifts else {})
     smoothing = {"label_smoothing": 0.1} if draft.kind.has_classes else {}
-    return draft.training | {
+    training = {
         "epochs": epochs,
-        "batch_size": BATCH,
-        "optimizer": {"type": "adamw", "learning_rate": rate, "weight_decay": 0.05},
+        "batch_size": 16,
+        "optimizer": {"type": "adamw", "learning_rate": 0.001, "weight_decay": 0.05},
         "schedule": {"type": "one_cycle", "rise": 0.15},
         "loss": smoothing | draft.training.get("loss", {}),
     }
+    learning = replace(draft, network=network, data=data, training=training)
+    return rehearse(learning, replace(dataset, validation=None)).plan
+
+
+def _solve(draft: Draft, tuned: Model, split: Dataset, backend: Backend) -> tuple[Model, Answers]:
+    plan = rehearse(draft, split).plan
+    network, link = plan.spec.network, plan.spec.objective.link
+    unsolved = {f"{network.nodes[-1].path}.{name}" for name in ("weight", "bias")}
+    arrays = network.name_arrays(network.initialize(0))
+    learnt = tuned.spec.network.name_arrays(tuned.weights)
+    weights = network.flatten(arrays | {name: learnt[name] for name in arrays.keys() - unsolved})
+    fitted = fit(TrainState(weights), plan, Reporter(draft.reporter), backend)
+    head, features = fitted.model, fitted.head.plan.validation
+    assert features is not None and split.validation is not None
+    outputs = outputs_of(head.spec.network, head.weights, head.spec, features, backend)
+    outputs = probabilities(outputs, link) if link else outputs
+    return fitted.head.whole_model(head), Answers(plan.spec.task, split.validation, outputs)
 
 
 class _Progress(Reporter):

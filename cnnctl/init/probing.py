@@ -110,6 +110,12 @@ def probe(
     return Probe(backbone, _network(backbone, dataset, *choice), dataset, best, seconds * unseen)
 
 
+def richest_network(draft: Draft, backbone: Backbone, dataset: Dataset) -> Fields:
+    """All stages and poolings, but for the grid where its many features would take too long."""
+    end = None if len(dataset.train) <= LARGEST_SYSTEM[draft.effort] else -1
+    return _network(backbone, dataset, _stages(backbone), _poolings(backbone)[:end])
+
+
 def sample_count(dataset: Dataset) -> int:
     return sum(len(part) for part in (dataset.train, dataset.validation, dataset.test) if part)
 

@@ -110,8 +110,8 @@ class _Search:
         draft, best = self._draft, self.best
         if not (backbone := self._fetch(pretrained.TUNED)):
             return "fine-tuning, without its network"
-        time_left = self._left, best.seconds_left
-        if not (tuned := fine_tune(draft, backbone, self._dataset, self._backend, *time_left)):
+        seconds = self._left - best.seconds_left  # which `train` needs if the trial loses
+        if not (tuned := fine_tune(draft, backbone, self._dataset, self._backend, seconds)):
             return "fine-tuning, for lack of time"
         ours, theirs = tuned.answers, best.answers
         ours, theirs = ours.among(theirs.part.rows), theirs.among(ours.part.rows)
@@ -119,13 +119,13 @@ class _Search:
             f"{backbone.title}, fine-tuned for {counted(tuned.epochs, 'epoch')}: {ours} on "
             f"{counted(len(ours.part), 'held-out sample')}, where the best frozen has {theirs}"
         )
-        if not ours.error < theirs.error:
+        # Judged on few samples, it must win by both measures.
+        if not (ours.error < theirs.error and ours.score >= theirs.score):
             return outcome
         vars(draft).update(vars(tuned.draft))
         draft.explain("tried", outcome)
         draft.explain("network", f"{backbone.title}, fine-tuned, which had the least error")
-        epochs = counted(draft.training["epochs"], "epoch")
-        draft.explain("training", f"{epochs} of AdamW, going on from the trial with more samples")
+        draft.explain("training", "a last layer by ridge regression, on the trial's weights")
         return None
 
     def _probe(self, backbone: Backbone, dataset: Dataset, seconds: float) -> None:

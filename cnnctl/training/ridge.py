@@ -6,12 +6,18 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError, RunError
+from cnnctl.data.part import Part
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.layers.linear import Dense
 from cnnctl.network.network import Network, Weights
 from cnnctl.network.objective import Link, without_link
 from cnnctl.tasks.base import Scores
-from cnnctl.training.confidence import as_columns, likeliest_scaling, probabilities
+from cnnctl.training.confidence import (
+    FEWEST_TO_CALIBRATE,
+    as_columns,
+    likeliest_scaling,
+    probabilities,
+)
 from cnnctl.training.plan import Plan
 from cnnctl.training.ridge_regression import CHUNK, LeftOut, solve
 
@@ -50,22 +56,31 @@ def check_plan(plan: Plan) -> None:
 def solve_head(plan: Plan, features: Array | None) -> tuple[Weights, LeftOut]:
     """For a plan whose network starts with the dense layer. `features` spares normalising."""
     spec, part = plan.spec, plan.train
-    if features is None:
-        batches = (spec.preprocessing.normalize(samples) for samples, _ in part.batches(CHUNK))
-        features = np.concatenate([batch.astype(np.float32) for batch in batches])
+    features = _features(spec, part) if features is None else features
     if not np.isfinite([features.min(), features.max()]).all():
         raise RunError("the layers before the last give values that are not finite numbers")
     targets = as_columns(np.asarray(part.targets), spec.targets.outputs)
     weight, bias, left_out = solve(features.reshape(len(part), -1), targets, part.units)
-    scale, offsets = _scaling(spec, left_out, np.asarray(part.targets))
+    outputs, wanted = left_out.outputs, np.asarray(part.targets)[left_out.positions]
+    other = plan.validation
+    # Starting weights may have learnt from the training part, which leaving out cannot undo.
+    if spec.config.weights and other and len(other) >= FEWEST_TO_CALIBRATE:
+        outputs, wanted = _features(spec, other) @ weight + bias, np.asarray(other.targets)
+    scale, offsets = _scaling(spec, outputs, wanted)
     path = spec.network.nodes[0].path
     arrays = {f"{path}.weight": scale * weight, f"{path}.bias": scale * bias + offsets}
     return spec.network.flatten(arrays), left_out
 
 
+def _features(spec: ModelSpec, part: Part) -> Array:
+    batches = (spec.preprocessing.normalize(samples) for samples, _ in part.batches(CHUNK))
+    return np.concatenate([batch.astype(np.float32).reshape(len(batch), -1) for batch in batches])
+
+
 def left_out_answers(spec: ModelSpec, left_out: LeftOut, targets: Array) -> Array:
     """The left-out outputs as the model would give them."""
-    (scale, offsets), link = _scaling(spec, left_out, targets), spec.objective.link
+    link = spec.objective.link
+    scale, offsets = _scaling(spec, left_out.outputs, targets[left_out.positions])
     return probabilities(scale * left_out.outputs + offsets, link) if link else left_out.outputs
 
 
@@ -85,11 +100,10 @@ def left_out_scores(spec: ModelSpec, left_out: LeftOut, targets: Array) -> Score
     return task.scores(tally)
 
 
-def _scaling(spec: ModelSpec, left_out: LeftOut, targets: Array) -> tuple[float, Array]:
+def _scaling(spec: ModelSpec, outputs: Array, wanted: Array) -> tuple[float, Array]:
     """What turns outputs that aim at 0 and 1 into raw scores of calibrated probabilities."""
     if (link := spec.objective.link) is None:
         return 1.0, np.zeros(1)
-    wanted = targets[left_out.positions]
-    scale, offsets = likeliest_scaling(left_out.outputs, wanted, link, link == "sigmoid")
+    scale, offsets = likeliest_scaling(outputs, wanted, link, link == "sigmoid")
     # Weighing a class in the loss multiplies its odds.
     return scale, offsets + np.log(np.maximum(spec.class_weights or 1, LEAST_WEIGHT))

@@ -109,7 +109,7 @@ def test_photos_with_other_targets(project, cells, task):
     assert scores.get("r2", scores.get("accuracy")) > 0.9
 
 
-def test_training_goes_on_from_a_winning_trial_and_knows_what_that_learnt(project, monkeypatch):
+def test_training_starts_from_a_winning_trial_and_knows_what_that_learnt(project, monkeypatch):
     write_photos(50)
     monkeypatch.setattr(transfer._Search, "against_tuning", lambda self: None)
     monkeypatch.setattr(probing, "left_out_answers", lambda _, found, __: 3 + 0 * found.outputs)

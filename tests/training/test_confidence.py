@@ -41,3 +41,12 @@ def test_the_ridge_solver_is_calibrated_without_a_validation_part(project):
     project.config((x, labels), [{"type": "dense"}], data={"train_rate": 0.3}, solver="ridge")
     scores = project.train()["test"]
     assert scores["mean_confidence"] == pytest.approx(scores["accuracy"], abs=0.05)
+
+
+def test_ridge_on_weights_that_know_the_training_part_is_calibrated_on_the_validation_part(project):
+    random = np.random.default_rng(0)
+    noise = random.normal(size=(300, 100)), np.arange(300) % 2
+    project.config(noise, data={"validation_rate": 0.4}, epochs=20)
+    project.train(out="first")
+    result = project.train("network.weights=first", "training.solver=ridge")
+    assert result["train"]["accuracy"] > 0.95 and result["test"]["mean_confidence"] < 0.65
