@@ -7,13 +7,13 @@ import numpy as np
 
 from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
-from cnnctl.core.errors import RunError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.loading import Dataset
 from cnnctl.data.part import Part
 from cnnctl.data.split import Splitter
 from cnnctl.data.store import MemoryStore
-from cnnctl.init.draft import Draft
+from cnnctl.evaluation.scorer import Scorer
+from cnnctl.init.draft import Draft, Fields
 from cnnctl.init.trials import FOLDS, can_cross_validate, rehearse
 from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.tasks.networks import small_image_network
@@ -29,46 +29,68 @@ HARMLESS = 0.04
 """The share of the gap between those two losses that mirroring may cost."""
 SIGNIFICANT = 3.5
 """In standard errors; high, since every class is tested."""
+KEPT, MOST_CLASSES = 0.8, 0.6
+"""A class bears a change if it keeps the first share of its right answers. Under half of all
+digits or letters bear mirroring."""
 
 
 def flips_keep_targets(draft: Draft, dataset: Dataset, backend: Backend) -> bool:
-    """True only if pictures that the network was not trained on do as well mirrored."""
-    train, form = dataset.train, dataset.preprocessing
+    """True only if trials inside the training part show that mirror images mislead no one."""
+    train, shape = dataset.train, dataset.preprocessing.input_shape
     if len(train) < FEWEST_SAMPLES or not can_cross_validate(dataset):
         return False
     classes = train.all_targets if draft.kind.has_classes else None
     inner, outer = Splitter(np.asarray(train.all_units), classes, seed=0).fold(train.rows, 0, FOLDS)
-    random, room = np.random.default_rng(0), MOST_SCORED_VALUES // math.prod(form.input_shape)
+    random, room = np.random.default_rng(0), MOST_SCORED_VALUES // math.prod(shape)
     inner = random.permutation(inner)[:MOST_TRAINED]
-    outer = random.permutation(outer)[: min(MOST_SCORED, 1 + room)]
-    network = small_image_network(form.input_shape, form.targets.outputs)
-    training = {
-        "iterations": min(MOST_STEPS, MOST_EPOCHS * len(inner) // BATCH + 1),
-        "batch_size": BATCH,
-        "optimizer": {"type": "adamw", "learning_rate": 0.005},
-        "schedule": "one_cycle",
-    }
-    layers = {"input": list(form.input_shape), "layers": network.layers}
-    plan = rehearse(replace(draft, network=layers, training=training), dataset).plan
-    plan = replace(plan, train=replace(train, rows=inner), validation=None, test=None)
-    try:
-        fitted = fit(TrainState(starting_weights(plan, Reporter())), plan, Reporter(), backend)
-    except RunError:
-        return False
-    scorer, left_out = fitted.scorer, replace(train, rows=outer)
-    scorer.load(fitted.model)
+    left_out = replace(train, rows=random.permutation(outer)[: min(MOST_SCORED, 1 + room)])
     samples, targets = left_out.take(slice(None)), np.asarray(left_out.targets)
-    mirrors = samples.reshape(-1, *form.input_shape)[:, :, ::-1].reshape(samples.shape)
+    mirrors = samples.reshape(-1, *shape)[:, :, ::-1].reshape(samples.shape)
+    scorer = _train(draft, dataset, inner, backend, [])
     pairs = ((samples, targets), (mirrors, targets), (samples, np.roll(targets, 1, axis=0)))
-    outcomes = [scorer.outcome(_part(*pair)) for pair in pairs]
-    plain, mirrored, unrelated = (each.tally.scores()["loss"] for each in outcomes)
-    if not (plain < LEARNT * unrelated and mirrored - plain < HARMLESS * (unrelated - plain)):
+    plain, mirrored, unrelated = (scorer.outcome(_part(*pair)) for pair in pairs)
+    least, found, most = (each.tally.scores()["loss"] for each in (plain, mirrored, unrelated))
+    if not least < LEARNT * most:
         return False
     # Two classes that mirror each other are lost in the mean over many.
-    worse = outcomes[1].errors - outcomes[0].errors
-    groups = targets if draft.kind.has_classes else np.zeros(len(targets), int)
+    worse = mirrored.errors - plain.errors
+    groups = np.zeros(len(targets), int) if classes is None else targets
     totals, spreads = np.bincount(groups, worse), np.sqrt(np.bincount(groups, worse**2))
-    return bool((totals <= SIGNIFICANT * spreads).all())
+    if found - least < HARMLESS * (most - least) and (totals <= SIGNIFICANT * spreads).all():
+        return True
+    if classes is None:
+        return False
+    # A few classes may always face one way. That is harmless if they can be learnt both ways.
+    hits = np.bincount(targets, 1 - plain.errors)
+    faces = np.bincount(targets, 1 - mirrored.errors) < KEPT * hits
+    if not faces.any() or hits[~faces].sum() < MOST_CLASSES * hits.sum():
+        return False
+    both_ways = _train(draft, dataset, inner, backend, [{"type": "flip"}]).outcome(left_out)
+    return bool((np.bincount(targets, 1 - both_ways.errors) >= KEPT * hits)[faces].all())
+
+
+def _train(
+    draft: Draft, dataset: Dataset, rows: Array, backend: Backend, augment: list[Fields]
+) -> Scorer:
+    """A small network, briefly, on these rows of the training part."""
+    form = dataset.preprocessing
+    stack = small_image_network(form.input_shape, form.targets.outputs)
+    trial = replace(
+        draft,
+        data=draft.data | {"augment": augment},
+        network={"input": list(form.input_shape), "layers": stack.layers},
+        training={
+            "iterations": min(MOST_STEPS, MOST_EPOCHS * len(rows) // BATCH + 1),
+            "batch_size": BATCH,
+            "optimizer": {"type": "adamw", "learning_rate": 0.005},
+            "schedule": "one_cycle",
+        },
+    )
+    plan = rehearse(trial, dataset).plan
+    plan = replace(plan, train=replace(plan.train, rows=rows), validation=None, test=None)
+    fitted = fit(TrainState(starting_weights(plan, Reporter())), plan, Reporter(), backend)
+    fitted.scorer.load(fitted.model)
+    return fitted.scorer
 
 
 def _part(samples: Array, targets: Array) -> Part:

@@ -21,17 +21,19 @@ def choose(draft: Draft, dataset: Dataset, backend: Backend) -> None:
     if not draft.kind.bears_shifts:
         train_plainly(draft, dataset)
         return
+    is_plenty = len(dataset.train) >= PLENTY
     flips = flips_keep_targets(draft, dataset, backend)
     if backbone := thumbnails.backbone_for(draft, dataset):
         dataset = thumbnails.choose(draft, backbone, dataset)
-    elif len(dataset.train) >= PLENTY:
+    elif is_plenty:
         _train_briskly(draft, dataset)
     else:
         train_plainly(draft, dataset)
-    if draft.kind.has_classes and len(dataset.train) >= PLENTY:
+    if draft.kind.has_classes and is_plenty:
         draft.training["loss"] = {"label_smoothing": SMOOTHING} | draft.training.get("loss", {})
     if draft.training["epochs"] > 1:  # else nothing is seen twice
-        choose_augmentation(draft, min(dataset.preprocessing.input_shape[:2]), flips)
+        side = min(dataset.preprocessing.input_shape[:2])
+        choose_augmentation(draft, side // (16 if is_plenty else 14), flips)
 
 
 def _train_briskly(draft: Draft, dataset: Dataset) -> None:
@@ -52,15 +54,15 @@ def _train_briskly(draft: Draft, dataset: Dataset) -> None:
     draft.explain("training", f"{epochs} epochs of Muon on a one-cycle schedule")
 
 
-def choose_augmentation(draft: Draft, side: int, flips: bool) -> None:
+def choose_augmentation(draft: Draft, padding: int, flips: bool) -> None:
     steps: list[Fields] = []
     words = []
-    if padding := side // 14:
+    if padding:
         steps.append({"type": "pad_crop", "padding": padding})
         words.append(f"shifts of up to {counted(padding, 'pixel')}")
     if flips:
         steps.insert(0, {"type": "flip", "alternate": True})
-        words.append("flips, since a trial network did as well on mirror images")
+        words.append("flips, since a trial showed that a mirror image keeps its label")
     else:
         words.append("no flips, since no trial showed that a mirror image keeps its label")
     if steps:

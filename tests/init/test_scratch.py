@@ -41,16 +41,27 @@ def glyphs(letters, count=600):
     return x, y
 
 
-@pytest.mark.parametrize("kind", ["digits", "facing either way", "one mirror pair", "noise"])
-def test_flips_are_chosen_only_where_mirror_images_keep_their_labels(project, kind):
-    x, y = glyphs("0123456789" if kind == "digits" else "b7Lk")
-    if kind != "digits":
-        is_turned = noise(len(x)) < 128
-        x[is_turned] = x[is_turned, :, ::-1]
-        y = np.where(is_turned & (y == 0) & (kind == "one mirror pair"), 4, y)
-    config = init(project, noise(*x.shape) if kind == "noise" else x, y)
-    kinds = [step["type"] for step in config["data"]["augment"]]
-    assert ("flip" in kinds) == (kind == "facing either way")
+@pytest.mark.parametrize(
+    ("letters", "turned", "does_flip"),
+    [
+        ("0123456789", "", False),
+        ("b7Lk", "b7Lk", True),
+        ("b7LkF", "b7Lk", True),
+        ("b7LkFF", "b7Lk", False),
+        ("  ", "", False),
+    ],
+    ids=["digits", "all face either way", "one faces one way", "a mirror pair", "noise"],
+)
+def test_flips_are_chosen_only_where_mirror_images_keep_their_labels(
+    project, letters, turned, does_flip
+):
+    x, y = glyphs(letters)
+    is_turned = (y < len(turned)) & (noise(len(x)) < 128)
+    if letters.endswith("FF"):
+        is_turned |= y == 5
+    x[is_turned] = x[is_turned, :, ::-1]
+    kinds = [step["type"] for step in init(project, x, y)["data"]["augment"]]
+    assert ("flip" in kinds) == does_flip
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 1), (9, 70, 6), (50, 50, 3)])
