@@ -18,7 +18,7 @@ from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.tasks.base import Task
 from cnnctl.training.confidence import as_columns
 from cnnctl.training.feature_cache import piece_columns
-from cnnctl.training.frozen import Extractor, seconds_per_sample
+from cnnctl.training.frozen import Extractor, emphasis_of, seconds_per_sample
 from cnnctl.training.plan import Plan
 from cnnctl.training.ridge import left_out_answers
 from cnnctl.training.ridge_regression import Standardized, solve_dual, some_units
@@ -88,10 +88,14 @@ def probe(
     stages, poolings = _stages(backbone), _poolings(backbone)
     columns = dict(zip(product(stages, poolings), piece_columns(trunk).values(), strict=True))
     pieces = {key: features[:, at] for key, at in columns.items()}
-    products = {key: Standardized(piece).sample_products() for key, piece in pieces.items()}
+    emphasis = emphasis_of(trunk)
+    products = {
+        key: Standardized(pieces[key], emphasis[at]).sample_products()
+        for key, at in columns.items()
+    }
 
     def answers(choice: tuple[list[str], list[str]]) -> Answers:
-        total = np.sum([products[key] for key in product(*choice)], axis=0)
+        total = np.asarray(sum(products[key] for key in product(*choice)))
         targets = np.asarray(part.targets)
         left_out, _ = solve_dual(total, as_columns(targets, plan.spec.targets.outputs), part.units)
         return Answers(plan.spec.task, part, left_out_answers(plan.spec, left_out, targets))

@@ -3,6 +3,7 @@
 import timeit
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.builder import Feed, build_prediction
 from cnnctl.network.network import Network, Weights
 from cnnctl.program.program import Step
-from cnnctl.training.feature_cache import FeatureCache
+from cnnctl.training.feature_cache import FeatureCache, piece_columns
 from cnnctl.training.plan import Plan
 from cnnctl.training.state import TrainState
 
@@ -86,6 +87,17 @@ def _runner(network: Network, spec: ModelSpec, part: Part, backend: Backend, mos
     return Runner(replace(program, capacity=rows), spec, backend)
 
 
+class Features(NamedTuple):
+    values: Array
+    emphasis: Array | float = 1.0
+
+
+def emphasis_of(network: Network) -> Array:
+    """For each output: less in a large piece, or a last stage's grid would drown all the rest."""
+    sizes = [value.size for value in piece_columns(network)]
+    return np.asarray(np.repeat(np.power(sizes, -0.25), sizes))
+
+
 class Extractor:
     """Runs the frozen layers on the samples whose features the cache does not have."""
 
@@ -135,7 +147,7 @@ class Head:
     def __init__(self, plan: Plan, weights: Weights, backend: Backend, reporter: Reporter) -> None:
         self.plan, self._whole = plan, plan.spec
         self._fixed: dict[str, Array] = {}
-        self.features: Array | None = None
+        self.features: Features | None = None
         """Of the training part, if any layers were run to make them."""
         if not (split := reusable_split(plan)):
             return
@@ -154,7 +166,8 @@ class Head:
                 part.learnt,
                 part.units,
             )
-        self.features = parts["train"].array
+        emphasis = emphasis_of(backbone) if plan.spec.backbone else 1.0
+        self.features = Features(np.asarray(parts["train"].array), emphasis)
         unchanged = {"shape": list(shape), "mean": [0.0] * shape[-1], "scale": [1.0] * shape[-1]}
         form = plan.spec.preprocessing.model_copy(update=unchanged)
         spec = replace(plan.spec, network=head, preprocessing=form)

@@ -18,6 +18,7 @@ from cnnctl.training.confidence import (
     likeliest_scaling,
     probabilities,
 )
+from cnnctl.training.frozen import Features
 from cnnctl.training.plan import Plan
 from cnnctl.training.ridge_regression import CHUNK, LeftOut, solve
 
@@ -53,14 +54,14 @@ def check_plan(plan: Plan) -> None:
             raise InputError(f"the ridge solver {reason}, {USE_GRADIENTS}", place=place)
 
 
-def solve_head(plan: Plan, features: Array | None) -> tuple[Weights, LeftOut]:
-    """For a plan whose network starts with the dense layer. `features` spares normalising."""
+def solve_head(plan: Plan, made: Features | None) -> tuple[Weights, LeftOut]:
+    """For a plan whose network starts with the dense layer. `made` are those of earlier layers."""
     spec, part = plan.spec, plan.train
-    features = _features(spec, part) if features is None else features
+    features, emphasis = made or Features(_features(spec, part))
     if not np.isfinite([features.min(), features.max()]).all():
         raise RunError("the layers before the last give values that are not finite numbers")
     targets = as_columns(np.asarray(part.targets), spec.targets.outputs)
-    weight, bias, left_out = solve(features.reshape(len(part), -1), targets, part.units)
+    weight, bias, left_out = solve(features.reshape(len(part), -1), targets, part.units, emphasis)
     outputs, wanted = left_out.outputs, np.asarray(part.targets)[left_out.positions]
     other = plan.validation
     # Starting weights may have learnt from the training part, which leaving out cannot undo.

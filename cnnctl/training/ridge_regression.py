@@ -34,7 +34,8 @@ class LeftOut(NamedTuple):
 class Standardized:
     """Features with mean 0 and deviation 1, made a piece at a time to spare a copy."""
 
-    def __init__(self, features: Array) -> None:
+    def __init__(self, features: Array, emphasis: Array | float = 1.0) -> None:
+        """`emphasis` multiplies each, so that the penalty holds it back less or more."""
         count, width = features.shape
         is_cheap = count * width * min(count, width) <= CHEAP_MULTIPLICATIONS
         self._features, self.dtype = features, np.float64 if is_cheap else np.float32
@@ -43,7 +44,7 @@ class Standardized:
         deviation = np.sqrt(squares / count)
         varies = deviation > 1e-5 * abs(self.mean)  # by more than rounding
         least = LEAST_DEVIATION * np.median(deviation[varies]) if varies.any() else 1
-        self.scale = varies / np.maximum(deviation, least)
+        self.scale = emphasis * varies / np.maximum(deviation, least)
 
     def take(self, rows: Array | slice = slice(None), columns: slice = slice(None)) -> Array:
         centred = self._features[rows, columns] - self.mean[columns].astype(self.dtype)
@@ -66,9 +67,11 @@ class Standardized:
         return np.asarray(sum(self.take(rows).T @ values[rows] for rows in _pieces(len(values))))
 
 
-def solve(features: Array, targets: Array, units: Array) -> tuple[Array, Array, LeftOut]:
+def solve(
+    features: Array, targets: Array, units: Array, emphasis: Array | float = 1.0
+) -> tuple[Array, Array, LeftOut]:
     """The weight and the bias for the features as they are, and how they do on left-out units."""
-    standard, mean = Standardized(features), targets.mean(axis=0, dtype=np.float64)
+    standard, mean = Standardized(features, emphasis), targets.mean(axis=0, dtype=np.float64)
     centred, precision = targets - mean, float(np.finfo(standard.dtype).eps)
     if features.shape[1] >= len(features):
         left_out, shares = solve_dual(standard.sample_products(), targets, units, precision)
