@@ -120,6 +120,7 @@ def _load_in_shape(draft: Draft, stated: Shape | None, reporter: Reporter) -> Da
         shape, order, _ = found
         draft.data |= {"channels": order} if order else {}
         dataset = _load(draft, shape)
+    draft.may_resize = not stated and not found
     draft.explain("input", f"{format_shape(dataset.preprocessing.input_shape)} ({reason})")
     return dataset
 

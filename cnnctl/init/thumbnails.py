@@ -27,9 +27,7 @@ def backbone_for(draft: Draft, dataset: Dataset) -> Backbone | None:
     are_small = min(sides) >= SMALLEST_SIDE and math.prod(sides) <= SIDE**2
     # With more pictures than it could see, scoring them all would take longer than learning.
     is_affordable = FEWEST_PICTURES <= len(dataset.train) <= 1.2 * most
-    # A shape that the user stated stays, and flat rows cannot be resized.
-    is_free = any(why in draft.explained()["input"] for why in ("as in the data", "resized"))
-    if not (is_free and are_ordinary and are_small and is_affordable):
+    if not (draft.may_resize and are_ordinary and are_small and is_affordable):
         return None
     return fetch(BACKBONE, draft.reporter)
 

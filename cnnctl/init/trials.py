@@ -66,7 +66,7 @@ def cross_validate(draft: Draft, dataset: Dataset, backend: Backend) -> float:
 
 
 def _loss(plan: Plan, left_out: Part, backend: Backend) -> float:
-    state = TrainState(plan.spec.network.initialize(plan.training.seed))
+    state = TrainState(starting_weights(plan, Reporter()))
     try:
         fitted = fit(state, plan, Reporter(), backend)
     except RunError:

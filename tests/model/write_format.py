@@ -36,7 +36,7 @@ def pixels(random):
 
 
 def table(random):
-    """With a serial number and patients, which later releases refuse to leave as inputs."""
+    """With a serial number and patients, which format 1 took without being told to."""
     rows = [
         f"{row},P{row // 2},{'' if row == 3 else round(random.normal(), 3)},"
         f"{random.choice(['Red', 'green', 'BLUE'])},{'ab'[row // 2 % 2]}\n"
@@ -44,7 +44,8 @@ def table(random):
     ]
     Path("data.csv").write_text("id,patient,size,colour,label\n" + "".join(rows))
     source = {"inputs": "data.csv", "target": "label", "ignore": ["patient"]}
-    return "classification", {"train": source}, MLP, {"loss": {"class_weights": "balanced"}}
+    data = {"train": source, "allow_leaks": ["groups", "serial"]}
+    return "classification", data, MLP, {"loss": {"class_weights": "balanced"}}
 
 
 def amounts(random):
@@ -98,6 +99,19 @@ def signals(random):
     return "autoencoder", {"train": "data.npz"}, layers, {"clip_norm": 1}
 
 
+def graph(random):
+    x, y = pictures(30)
+    np.savez("data.npz", x=x, y=y)
+    layers = [
+        CONV | {"activation": "hard_swish", "name": "first"},
+        CONV,
+        {"type": "layer_norm"},
+        {"type": "concat", "with": ["first"]},
+        {"type": "dense"},
+    ]
+    return "classification", {"train": "data.npz"}, layers, {"optimizer": SGD, "average": 0.9}
+
+
 def data_in(folder):
     source = json.loads((folder / "net.json").read_text())["data"]["train"]
     return folder / (source if isinstance(source, str) else source["inputs"])
@@ -123,7 +137,7 @@ def store(case, formats):
 
 def main():
     formats = Path(__file__).resolve().parent
-    for case in (pixels, table, amounts, photos, tags, deep, signals):
+    for case in (pixels, table, amounts, photos, tags, deep, signals, graph):
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             store(case, formats)
 
