@@ -40,7 +40,7 @@ def our_features(name, pictures, **fields):
     head = [{"type": "dense", "units": 2}]
     fields = {"pretrained": name, "input": list(pictures.shape[1:]), "layers": head} | fields
     network = Network(backbone.network(NetworkConfig.model_validate(fields)).nodes[:-1])
-    weights = network.flatten(backbone.arrays(network))
+    weights = network.flatten(backbone.arrays(network, print))
     executable = select_backend().compile(build_prediction(network, Feed(len(pictures)), None))
     ports = {"mean": np.zeros(3), "scale": np.ones(3), "indices": np.arange(len(pictures))}
     for port, values in (ports | weights._asdict()).items():

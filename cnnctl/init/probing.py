@@ -1,5 +1,6 @@
 """Trying a frozen backbone under a ridge head: which of its stages and poolings serve best."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -12,6 +13,7 @@ from cnnctl.data.loading import Dataset
 from cnnctl.data.part import Part
 from cnnctl.init.draft import Draft, Fields
 from cnnctl.init.trials import rehearse
+from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Network
 from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.runs.starting_weights import starting_weights
@@ -68,6 +70,10 @@ class Probe:
     answers: Answers
     seconds_left: float
     """What training will take for the samples whose features are not in the cache yet."""
+    products: Array
+    """Of the chosen features, between the samples that were left out in turn."""
+    width: int
+    """How many features those are."""
 
 
 def sample_seconds(draft: Draft, backbone: Backbone, dataset: Dataset, backend: Backend) -> float:
@@ -94,24 +100,48 @@ def probe(
         for key, at in columns.items()
     }
 
-    def answers(choice: tuple[list[str], list[str]]) -> Answers:
-        total = np.asarray(sum(products[key] for key in product(*choice)))
-        targets = np.asarray(part.targets)
-        left_out, _ = solve_dual(total, as_columns(targets, plan.spec.targets.outputs), part.units)
-        return Answers(plan.spec.task, part, left_out_answers(plan.spec, left_out, targets))
+    def total(choice: tuple[list[str], list[str]]) -> Array:
+        return np.asarray(sum(products[key] for key in product(*choice)))
+
+    def width(choice: tuple[list[str], list[str]]) -> int:
+        return sum(pieces[key].shape[1] for key in product(*choice))
 
     def size(choice: tuple[list[str], list[str]]) -> int:
-        return min(len(train), sum(pieces[key].shape[1] for key in product(*choice)))
+        return min(len(train), width(choice))
 
     depths = [stages, stages[-1:]]
     if draft.effort != "quick":
         depths += [stages[len(stages) // 2 :], stages[:-1]]
     choices = list(product(depths, [poolings, poolings[:-1], poolings[:1]]))
     largest = max(LARGEST_SYSTEM[draft.effort], min(map(size, choices)))
-    tried = [(choice, answers(choice)) for choice in choices if size(choice) <= largest]
+    tried = [
+        (each, _answers(plan.spec, part, total(each))) for each in choices if size(each) <= largest
+    ]
     choice, best = min(tried, key=lambda pair: pair[1].error)
     unseen = sample_count(dataset) - len(part)
-    return Probe(backbone, _network(backbone, dataset, *choice), dataset, best, seconds * unseen)
+    network = _network(backbone, dataset, *choice)
+    return Probe(backbone, network, dataset, best, seconds * unseen, total(choice), width(choice))
+
+
+def join(draft: Draft, probes: Sequence[Probe]) -> Probe:
+    """Backbones side by side, which were probed on the same samples. None runs again."""
+    first, *others = probes
+    keys = ("pretrained", "features", "pooling")
+    network = first.network | {
+        "beside": [{key: each.network[key] for key in keys} for each in others]
+    }
+    spec = _ridge_plan(draft, network, first.dataset).spec
+    assert spec.backbone is not None
+    products = np.asarray(sum(each.products for each in probes))
+    answers = _answers(spec, first.answers.part, products)
+    seconds, width = sum(each.seconds_left for each in probes), sum(each.width for each in probes)
+    return Probe(spec.backbone, network, first.dataset, answers, seconds, products, width)
+
+
+def _answers(spec: ModelSpec, part: Part, products: Array) -> Answers:
+    targets = np.asarray(part.targets)
+    left_out, _ = solve_dual(products, as_columns(targets, spec.targets.outputs), part.units)
+    return Answers(spec.task, part, left_out_answers(spec, left_out, targets))
 
 
 def richest_network(draft: Draft, backbone: Backbone, dataset: Dataset) -> Fields:
@@ -126,6 +156,10 @@ def sample_count(dataset: Dataset) -> int:
 
 def _plan(draft: Draft, backbone: Backbone, dataset: Dataset) -> Plan:
     network = _network(backbone, dataset, _stages(backbone), _poolings(backbone))
+    return _ridge_plan(draft, network, dataset)
+
+
+def _ridge_plan(draft: Draft, network: Fields, dataset: Dataset) -> Plan:
     training = draft.training | {"solver": "ridge"}
     return rehearse(replace(draft, network=network, training=training), dataset).plan
 

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from cnnctl.data.loading import Dataset
 from cnnctl.init import pretrained
 from cnnctl.init.draft import Draft
 from cnnctl.init.fine_tuning import FEWEST_UNITS, fine_tune
-from cnnctl.init.probing import Probe, probe, sample_count, sample_seconds
+from cnnctl.init.probing import LARGEST_SYSTEM, Probe, join, probe, sample_count, sample_seconds
 from cnnctl.network.pretrained.backbone import Backbone
 
 SECONDS = {"quick": 14.0, "normal": 155.0, "best": 900.0}
@@ -23,6 +24,8 @@ TUNING_SHARE = 0.45
 """Of all the time, what further backbones must leave where fine-tuning has a chance."""
 SMALLER_SIDES = (196, 168, 140, 112, 98, 84)
 """For a transformer, which loses little by them. Multiples of its patch."""
+WORTH_JOINING = 0.97
+"""The share of the best error below which one more backbone is kept."""
 GOOD_ENOUGH = 0.96
 WITHIN_REACH = 1.4
 """How many times the best error a small frozen network may have, for learning to close the gap."""
@@ -34,6 +37,7 @@ def choose(draft: Draft, backbone: Backbone, dataset: Dataset, backend: Backend)
     for name in pretrained.BACKBONES[: 2 if draft.effort == "quick" else None]:
         if name != backbone.name:
             search.try_frozen(name)
+    search.try_joined()
     reason = search.against_tuning() or search.try_tuning()
     if not reason:
         return
@@ -43,11 +47,11 @@ def choose(draft: Draft, backbone: Backbone, dataset: Dataset, backend: Backend)
     draft.training["solver"] = "ridge"
     if best.dataset is not dataset:
         draft.explain("input", f"{format_shape(best.network['input'])} (shrunk to fit the time)")
-    draft.explain(
-        "network",
-        f"{best.backbone.title}, frozen, which had the least error: stages "
-        f"{', '.join(best.network['features'])}, by {', '.join(best.network['pooling'])}",
+    stages = "; ".join(
+        f"stages {', '.join(each['features'])}, by {', '.join(each['pooling'])}"
+        for each in (best.network, *best.network.get("beside", []))
     )
+    draft.explain("network", f"{best.backbone.title}, frozen, which had the least error: {stages}")
     draft.explain("training", "a last layer by ridge regression, calibrated on left-out samples")
 
 
@@ -92,6 +96,24 @@ class _Search:
             self._probe(backbone, dataset, seconds)
         else:
             draft.explain("not tried", f"{backbone.title}, at whose size the data splits otherwise")
+
+    def try_joined(self) -> None:
+        """Each backbone sees something that the others miss, but the model grows by its size."""
+        alike = [each for each in self._probes if each.dataset is self._dataset]
+        largest, samples = LARGEST_SYSTEM[self._draft.effort], len(self._dataset.train)
+        for count in range(2, len(alike) + 1):
+            joins = [
+                join(self._draft, probes)
+                for probes in combinations(alike, count)
+                if sum(each.seconds_left for each in probes) < self._left
+                and min(samples, sum(each.width for each in probes)) <= largest
+            ]
+            if not joins:
+                return
+            found = min(joins, key=lambda each: each.answers.error)
+            self._draft.explain("tried", f"{found.backbone.title}, side by side: {found.answers}")
+            if found.answers.error < WORTH_JOINING * self.best.answers.error:
+                self._probes.append(found)
 
     def against_tuning(self) -> str | None:
         """Why a trial would be a waste of time, if it would."""

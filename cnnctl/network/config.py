@@ -20,6 +20,17 @@ def _layers_or_backbone(schema: dict[str, Any]) -> None:
     schema["else"] = {"required": schema.pop("required")}
 
 
+class Companion(StrictModel):
+    """Another frozen backbone, which sees the same input."""
+
+    pretrained: str = Field(min_length=1)
+    """Its name or folder."""
+    features: list[str] | None = Field(default=None, min_length=1, max_length=25)
+    """Its stages that the head gets. Default: the last."""
+    pooling: list[PoolingName] | None = Field(default=None, min_length=1)
+    """How each of them becomes flat. Default: the token if there is one, or else the mean."""
+
+
 class NetworkConfig(StrictModel):
     """The layers, and the shape of what goes into them."""
 
@@ -36,6 +47,8 @@ class NetworkConfig(StrictModel):
     pooling: list[PoolingName] | None = Field(default=None, min_length=1)
     """How each of them becomes flat: a transformer's class `token`, each channel's `mean` or `max`,
     or a `grid` of 3×3 means. Default: the token if there is one, or else the mean."""
+    beside: list[Companion] | None = Field(default=None, min_length=1, max_length=4)
+    """More frozen backbones, whose features are joined to those of `pretrained`."""
     freeze: bool | int | str | None = None
     """What of the backbone does not learn: all (true, the default), none (false), or all
     up to and including a stage, given by its name (`"layer3"`) or its number from 1."""
@@ -57,7 +70,9 @@ class NetworkConfig(StrictModel):
             return PRETRAINED_DEFAULTS | given
         return fields
 
-    @field_validator("features", "pooling", "freeze", "freeze_batch_norm", "trunk_rate_scale")
+    @field_validator(
+        "features", "pooling", "beside", "freeze", "freeze_batch_norm", "trunk_rate_scale"
+    )
     @classmethod
     def _needs_backbone(cls, value: Any, info: ValidationInfo) -> Any:
         if value is not None and info.data.get("pretrained") is None:
@@ -83,13 +98,19 @@ class NetworkConfig(StrictModel):
 
     def resolved(self, folder: Path) -> Self:
         """This section with its paths made absolute, counting from `folder`."""
-        paths = {"weights": self.weights} if self.weights is not None else {}
-        name = self.pretrained
-        if name and (name.startswith((".", "~", "/")) or (folder / name).exists()):
-            paths["pretrained"] = name
-        return self.model_copy(
-            update={
-                key: str((folder / Path(path).expanduser()).resolve())
-                for key, path in paths.items()
-            }
-        )
+
+        def absolute(path: str) -> str:
+            return str((folder / Path(path).expanduser()).resolve())
+
+        def found(name: str) -> dict[str, Any]:
+            is_folder = name.startswith((".", "~", "/")) or (folder / name).exists()
+            return {"pretrained": absolute(name) if is_folder else name}
+
+        paths = found(self.pretrained) if self.pretrained else {}
+        if self.weights is not None:
+            paths["weights"] = absolute(self.weights)
+        if self.beside:
+            paths["beside"] = [
+                each.model_copy(update=found(each.pretrained)) for each in self.beside
+            ]
+        return self.model_copy(update=paths)

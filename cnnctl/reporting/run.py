@@ -76,6 +76,7 @@ def _paths(config: Config) -> list[str | None]:
         str(cache_folder(data.cache)),
         config.network.weights,
         config.network.pretrained,
+        *(each.pretrained for each in config.network.beside or []),
     ]
 
 

@@ -101,7 +101,7 @@ def require_agreement(ranks: Ranks, setup: Setup, step: int, parameters: Array) 
     """Refuse ranks that would not train the same model. Their paths may differ."""
     if ranks.size == 1:
         return
-    paths = {"data": {*SOURCES, "cache"}, "network": {"weights", "pretrained"}}
+    paths = {"data": {*SOURCES, "cache"}, "network": {"weights", "pretrained", "beside"}}
     config = setup.config.model_dump(mode="json", exclude=paths)
     facts = {
         "config": json.dumps(config, sort_keys=True).encode(),

@@ -16,7 +16,8 @@ from cnnctl.evaluation.threshold import RecallThreshold
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Network, build_network
 from cnnctl.network.objective import check_output, closing_node
-from cnnctl.network.pretrained.backbone import Backbone, open_backbone, with_backbone_rate
+from cnnctl.network.pretrained.backbone import Backbone, with_backbone_rate
+from cnnctl.network.pretrained.joined import open_backbones
 from cnnctl.training import ridge
 from cnnctl.training.config import DEFAULT_EPOCHS, MAX_STEPS
 from cnnctl.training.plan import Plan
@@ -63,7 +64,7 @@ def backbone_of(config: Config) -> Backbone | None:
         raise InputError(
             "a pretrained network brings its own normalisation; remove it", place="data.normalize"
         )
-    return open_backbone(config.network.pretrained)
+    return open_backbones(config.network.pretrained, config.network.beside)
 
 
 def set_up(config: Config, dataset: Dataset) -> Setup:

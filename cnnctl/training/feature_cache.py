@@ -2,7 +2,8 @@
 
 An entry is a zip of arrays, whose checksums show damage: the samples' hashes, and each piece of
 the features under a hash of the layers and weights that make it. So a network that joins only
-some of the pieces, or meets only some of the samples, still finds them.
+some of the pieces, or those of several entries, or meets only some of the samples, still
+finds them.
 """
 
 import hashlib
@@ -53,22 +54,24 @@ class FeatureCache:
             text = " ".join([layer, *(hashes[value] for value in node.inputs)])
             own = [arrays[f"{node.path}.{name}"].data for name in node.parameters]
             hashes[node.output] = _hash(text.encode(), *own)
-        self._subject = hashes[first.output]
+            if node is first and node.layer.type == "reshape":  # it only names the input
+                hashes[node.output] = hashes[first.inputs[0]]
+        self._subject = hashes[first.inputs[0]]
         self._pieces = [(hashes[value], at) for value, at in piece_columns(network).items()]
 
     def read(self, identities: Array, features: Array) -> Array:
         """Fill in the rows of the samples that are known, and give the positions of the others."""
-        missing = np.arange(len(identities))
+        missing = [np.arange(len(identities))] * len(self._pieces)
         for path in sorted(self._folder.glob(f"{self._subject}-*{SUFFIX}")):
             try:
-                missing = self._read_entry(path, identities, features, missing)
+                self._read_entry(path, identities, features, missing)
             except OSError:
                 continue
             except Exception:  # zip and NumPy each have several errors for a broken file
                 self._reporter.notice(f"{path} is damaged, so the backbone runs again")
                 with suppress(OSError):
                     path.unlink()
-        return missing
+        return np.unique(np.concatenate(missing))
 
     def write(self, identities: Array, features: Array) -> None:
         if features.nbytes > MOST_BYTES // 2:
@@ -81,23 +84,30 @@ class FeatureCache:
             with replace_atomically(self._folder / f"{self._subject}-{name}{SUFFIX}") as file:
                 np.savez(file, identities=identities, **pieces)  # type: ignore[arg-type]
 
-    def _read_entry(self, path: Path, identities: Array, features: Array, missing: Array) -> Array:
+    def _read_entry(
+        self, path: Path, identities: Array, features: Array, missing: list[Array]
+    ) -> None:
         with zipfile.ZipFile(path) as entry:
 
             def member(name: str) -> Array:
                 with entry.open(f"{name}.npy") as file:
                     return np.lib.format.read_array(file)
 
-            if any(f"{key}.npy" not in entry.namelist() for key, _ in self._pieces):
-                return missing
+            held = [
+                i for i, (key, _) in enumerate(self._pieces) if f"{key}.npy" in entry.namelist()
+            ]
+            if not held:
+                return
             row_of = {each: row for row, each in enumerate(member("identities").tolist())}
-            rows = np.array([row_of.get(each, -1) for each in identities[missing].tolist()], int)
-            if (found := rows >= 0).any():
-                for key, columns in self._pieces:
-                    features[missing[found], columns] = member(key)[rows[found]]
-                with suppress(OSError):
-                    os.utime(path)
-        return np.asarray(missing[~found])
+            rows = np.array([row_of.get(each, -1) for each in identities.tolist()], int)
+            for index in held:
+                key, columns = self._pieces[index]
+                if (is_found := rows[missing[index]] >= 0).any():
+                    found = missing[index][is_found]
+                    features[found, columns] = member(key)[rows[found]]
+                    missing[index] = missing[index][~is_found]
+                    with suppress(OSError):
+                        os.utime(path)
 
     def _evict(self, room: int) -> None:
         """Keep the entries that were used last, within the room and within a month."""

@@ -76,7 +76,7 @@ def test_frozen_layers_keep_their_weights_and_statistics(photos, mobilenet, free
     photos.train(*(f"network.{choice}" for choice in freeze))
     backbone, saved = open_backbone(mobilenet), arrays("run/model.npz")
     config = NetworkConfig.model_validate({"pretrained": mobilenet}).with_units(2)
-    before = backbone.arrays(backbone.network(config))
+    before = backbone.arrays(backbone.network(config), print)
     names = (FIRST, FIRST_STATE, LAST_CONV, LAST_STATE)
     assert {name for name in names if np.array_equal(saved[name], before[name])} == kept
 

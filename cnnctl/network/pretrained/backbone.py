@@ -1,6 +1,6 @@
 """A pretrained backbone, and the network that it makes with a new head."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -61,15 +61,7 @@ class Backbone:
         scales = [0.0 if index < frozen else scale for index in range(count)]
         network = build_network(self.layers(config), shape, scales, [files.PLACE] * count)
         # A few photos make worse statistics than ImageNet.
-        fixes_norms = bool(config.freeze_batch_norm)
-        return Network(
-            [
-                _pretrained(node, pieces[node.site.index], fixes_norms)
-                if node.site.index < count
-                else node
-                for node in network.nodes
-            ]
-        )
+        return with_sources(network, pieces, bool(config.freeze_batch_norm))
 
     def _frozen_layers(self, freeze: bool | int | str | None) -> int:
         stages = self.architecture.stages
@@ -88,15 +80,16 @@ class Backbone:
 
     def weights(self, network: Network, seed: int, notice: Callable[[str], None]) -> Weights:
         """The pretrained weights, and random ones for the head."""
-        if not Path(self.name).is_absolute() and not files.find_here(self.name, files.WEIGHTS):
-            notice(f"Downloading {self.name} from Hugging Face; later runs find it in the cache.")
         head = Network(
             [node for node in network.nodes if not node.site.place.startswith(files.PLACE)]
         )
-        return network.flatten(head.name_arrays(head.initialize(seed)) | self.arrays(network))
+        arrays = head.name_arrays(head.initialize(seed)) | self.arrays(network, notice)
+        return network.flatten(arrays)
 
-    def arrays(self, network: Network) -> dict[str, Array]:
+    def arrays(self, network: Network, notice: Callable[[str], None]) -> dict[str, Array]:
         """The pretrained arrays, named and laid out as `network` has them."""
+        if not Path(self.name).is_absolute() and not files.find_here(self.name, files.WEIGHTS):
+            notice(f"Downloading {self.name} from Hugging Face; later runs find it in the cache.")
         path = files.find(self.name, files.WEIGHTS)
         tensors, known = files.read_tensors(path), self.architecture.tensor_names()
         extra = [name for name in tensors if name not in known and "num_batches" not in name]
@@ -117,6 +110,18 @@ class Backbone:
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise InputError("holds values that are not finite numbers", file=path)
         return arrays
+
+
+def with_sources(network: Network, pieces: Sequence[Piece], fixes_norms: bool) -> Network:
+    """`pieces` are the network's first layers."""
+    return Network(
+        [
+            _pretrained(node, pieces[node.site.index], fixes_norms)
+            if node.site.index < len(pieces)
+            else node
+            for node in network.nodes
+        ]
+    )
 
 
 def _pretrained(node: Node, piece: Piece, fixes_norms: bool) -> Node:

@@ -1,0 +1,93 @@
+"""Several frozen backbones side by side, whose features are joined for one head."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.network.config import Companion, NetworkConfig
+from cnnctl.network.layers.blocks import AnyLayer
+from cnnctl.network.network import Network, build_network
+from cnnctl.network.pretrained import files
+from cnnctl.network.pretrained.backbone import Backbone, open_backbone, with_sources
+from cnnctl.network.pretrained.pieces import Piece, plain
+from cnnctl.network.pretrained.trunk import as_layers, lay_out
+
+INPUT = "input"
+
+
+@dataclass(frozen=True)
+class JoinedBackbones(Backbone):
+    """It has the name, the input and the normalisation of its first member."""
+
+    members: tuple[Backbone, ...]
+
+    @property
+    def title(self) -> str:
+        return " + ".join(member.title for member in self.members)
+
+    def layers(self, config: NetworkConfig) -> list[AnyLayer]:
+        return [*as_layers([piece for _, piece in self._pieces(config)]), *config.layers]
+
+    def network(self, config: NetworkConfig) -> Network:
+        if config.freeze is not True:
+            raise InputError("needs frozen backbones; remove `freeze`", place="network.beside")
+        places, pieces = zip(*self._pieces(config), strict=True)
+        network = build_network(
+            self.layers(config), self.sized(config), [0.0] * len(pieces), places
+        )
+        return with_sources(network, pieces, fixes_norms=True)
+
+    def arrays(self, network: Network, notice: Callable[[str], None]) -> dict[str, Array]:
+        arrays: dict[str, Array] = {}
+        for index, member in enumerate(self.members):
+            own = [node for node in network.nodes if node.site.place.startswith(_place(index))]
+            arrays |= member.arrays(Network(own), notice)
+        return arrays
+
+    def _pieces(self, config: NetworkConfig) -> list[tuple[str, Piece]]:
+        """Each with its place in messages."""
+        shape, ends = self.sized(config), []
+        pieces = [(files.PLACE, plain("reshape", shape=list(shape), name=INPUT))]
+        choices: list[NetworkConfig | Companion] = [config, *(config.beside or [])]
+        for index, (member, choice) in enumerate(zip(self.members, choices, strict=True)):
+            features = choice.features or list(member.architecture.stages)[-1:]
+            alone = {"pretrained": member.name, "features": features, "pooling": choice.pooling}
+            body, exits = lay_out(member.architecture, NetworkConfig.model_validate(alone), shape)
+            first, *rest, last = (_numbered(piece, index) for piece in (*body, *exits))
+            # One concat joins the pieces of all, so that the cache and the solver see each.
+            if last.fields["type"] == "concat":
+                ends += [last.fields["from"], *last.fields["with"]]
+            else:
+                ends.append(last.fields["name"])
+                rest.append(last)
+            pieces += [(_place(index), piece) for piece in (first.having({"from": INPUT}), *rest)]
+        return [*pieces, (files.PLACE, plain("concat").having({"from": ends[0], "with": ends[1:]}))]
+
+
+def _place(index: int) -> str:
+    return f"{files.PLACE} (backbone {index + 1})"
+
+
+def _numbered(piece: Piece, index: int) -> Piece:
+    """Backbones name their stages alike."""
+    fields, prefix = piece.fields, f"{index + 1}/"
+    names: dict[str, Any] = {key: prefix + fields[key] for key in ("name", "from") if key in fields}
+    if "with" in fields:
+        names["with"] = [prefix + name for name in fields["with"]]
+    return piece.having(names)
+
+
+def open_backbones(name: str, beside: list[Companion] | None) -> Backbone:
+    first = open_backbone(name)
+    if not beside:
+        return first
+    members = (first, *(open_backbone(each.pretrained) for each in beside))
+    for member in members:
+        if member.pixel_standard != first.pixel_standard:
+            message = (
+                f"{member.title} normalises its pixels otherwise than {first.title}; remove it"
+            )
+            raise InputError(message, place="network.beside")
+    return JoinedBackbones(**vars(first), members=members)
