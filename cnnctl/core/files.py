@@ -8,6 +8,9 @@ from typing import BinaryIO
 
 from cnnctl.core.errors import InputError, RunError
 
+CACHE_LIFE_SECONDS = 30 * 24 * 3600
+"""How long an unused file stays in a cache."""
+
 
 @contextmanager
 def replace_atomically(path: Path) -> Iterator[BinaryIO]:

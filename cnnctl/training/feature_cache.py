@@ -17,10 +17,9 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import RunError
-from cnnctl.core.files import replace_atomically
+from cnnctl.core.files import CACHE_LIFE_SECONDS, replace_atomically
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.version import VERSION
-from cnnctl.data.images.cache import UNUSED_SECONDS
 from cnnctl.network.graph import Value
 from cnnctl.network.network import Network, Weights
 
@@ -117,7 +116,7 @@ class FeatureCache:
             reverse=True,
         ):
             room -= size
-            if room < 0 or time.time() - used > UNUSED_SECONDS:
+            if room < 0 or time.time() - used > CACHE_LIFE_SECONDS:
                 path.unlink(missing_ok=True)
 
 

@@ -23,6 +23,12 @@ def test_help_imports_nothing_heavy():
     assert not any(name in result.stderr for name in ("numpy", "pydantic", "tqdm", "matplotlib"))
 
 
+def test_setting_up_a_run_loads_no_picture_decoder():
+    script = "import sys, cnnctl.runs.setup; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"PIL", "multiprocessing"} & set(loaded)
+
+
 def test_a_terminal_gets_nested_bars_and_ctrl_c_keeps_the_work(project):
     project.config(epochs=1_000_000)
     screen, terminal = pty.openpty()

@@ -21,7 +21,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import RunError
-from cnnctl.core.files import replace_atomically
+from cnnctl.core.files import CACHE_LIFE_SECONDS, replace_atomically
 from cnnctl.core.machine import format_bytes
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
@@ -33,7 +33,6 @@ from cnnctl.data.images.raster import Level
 from cnnctl.data.store import CHUNK_BYTES, digests
 
 SUFFIX = ".pixels"
-UNUSED_SECONDS = 30 * 24 * 3600
 LENGTH_BYTES, CHECKSUM_BYTES, IDENTITY_BYTES = 8, 4, 8
 
 
@@ -140,7 +139,7 @@ def _evict(folder: Path, subject: str, current: Path) -> None:
     for path in folder.glob(f"*{'[0-9a-f]' * 16}-{'[0-9a-f]' * 16}{SUFFIX}*"):
         with suppress(OSError):
             outdated = path.name.startswith(subject) and path != current
-            if outdated or time.time() - path.stat().st_mtime > UNUSED_SECONDS:
+            if outdated or time.time() - path.stat().st_mtime > CACHE_LIFE_SECONDS:
                 path.unlink()
 
 
