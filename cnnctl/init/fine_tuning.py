@@ -6,18 +6,15 @@ That head, on several stages, does better than the one that the backbone learnt 
 import timeit
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from cnnctl.backends.base import Backend
 from cnnctl.core.errors import RunError
 from cnnctl.core.ranks import ALONE
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.leaks.lineage import NEW
 from cnnctl.data.loading import Dataset
-from cnnctl.data.split import Splitter
 from cnnctl.init.draft import Draft, Start
 from cnnctl.init.probing import Answers, richest_network, sample_count
-from cnnctl.init.trials import FOLDS, rehearse
+from cnnctl.init.trials import FOLDS, rehearse, trial_splitter
 from cnnctl.model.spec import Model
 from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.runs.starting_weights import starting_weights
@@ -80,8 +77,7 @@ def step_seconds(plan: Plan, backend: Backend) -> float:
 def _with_held_out(draft: Draft, dataset: Dataset) -> Dataset:
     """A fold of the training part as the validation part, and no test part."""
     train, sides = dataset.train, dataset.lineage.sides.copy()
-    classes = train.all_targets if draft.kind.has_classes else None
-    inner, outer = Splitter(np.asarray(train.all_units), classes, 0).fold(train.rows, 0, FOLDS)
+    inner, outer = trial_splitter(draft, train).fold(train.rows, 0, FOLDS)
     sides[outer] = NEW  # so a later run may learn from them or validate on them
     return replace(
         dataset,

@@ -10,11 +10,10 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.loading import Dataset
 from cnnctl.data.part import Part
-from cnnctl.data.split import Splitter
 from cnnctl.data.store import MemoryStore
 from cnnctl.evaluation.scorer import Scorer
 from cnnctl.init.draft import Draft, Fields
-from cnnctl.init.trials import FOLDS, can_cross_validate, rehearse
+from cnnctl.init.trials import FOLDS, can_cross_validate, rehearse, trial_splitter
 from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.tasks.networks import small_image_network
 from cnnctl.training.fit import fit
@@ -39,8 +38,7 @@ def flips_keep_targets(draft: Draft, dataset: Dataset, backend: Backend) -> bool
     train, shape = dataset.train, dataset.preprocessing.input_shape
     if len(train) < FEWEST_SAMPLES or not can_cross_validate(dataset):
         return False
-    classes = train.all_targets if draft.kind.has_classes else None
-    inner, outer = Splitter(np.asarray(train.all_units), classes, seed=0).fold(train.rows, 0, FOLDS)
+    inner, outer = trial_splitter(draft, train).fold(train.rows, 0, FOLDS)
     random, room = np.random.default_rng(0), MOST_SCORED_VALUES // math.prod(shape)
     inner = random.permutation(inner)[:MOST_TRAINED]
     left_out = replace(train, rows=random.permutation(outer)[: min(MOST_SCORED, 1 + room)])
@@ -54,11 +52,11 @@ def flips_keep_targets(draft: Draft, dataset: Dataset, backend: Backend) -> bool
         return False
     # Two classes that mirror each other are lost in the mean over many.
     worse = mirrored.errors - plain.errors
-    groups = np.zeros(len(targets), int) if classes is None else targets
+    groups = targets if draft.kind.has_classes else np.zeros(len(targets), int)
     totals, spreads = np.bincount(groups, worse), np.sqrt(np.bincount(groups, worse**2))
     if found - least < HARMLESS * (most - least) and (totals <= SIGNIFICANT * spreads).all():
         return True
-    if classes is None:
+    if not draft.kind.has_classes:
         return False
     # A few classes may always face one way. That is harmless if they can be learnt both ways.
     hits = np.bincount(targets, 1 - plain.errors)

@@ -48,12 +48,17 @@ def can_cross_validate(dataset: Dataset) -> bool:
     return len(np.unique(dataset.train.units)) >= 2 * FOLDS
 
 
+def trial_splitter(draft: Draft, train: Part) -> Splitter:
+    """Keeps units whole and classes in proportion, and gives every trial the same folds."""
+    classes = train.all_targets if draft.kind.has_classes else None
+    return Splitter(np.asarray(train.all_units), classes, seed=0)
+
+
 def cross_validate(draft: Draft, dataset: Dataset, backend: Backend) -> float:
     """The mean loss on training rows that were left out; infinite if training diverges."""
     plan = rehearse(draft, dataset).plan
     train = plan.train
-    classes = train.all_targets if draft.kind.has_classes else None
-    splitter = Splitter(np.asarray(train.all_units), classes, seed=0)
+    splitter = trial_splitter(draft, train)
     total = scored = 0.0
     for fold in range(FOLDS):
         inner, outer = splitter.fold(train.rows, fold, FOLDS)
