@@ -1,13 +1,10 @@
 """Choosing a back end by name."""
 
-from typing import Literal
-
 from cnnctl.backends.base import Backend
 from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.core.errors import InputError
 from cnnctl.core.machine import usable_cores
 
-BackendName = Literal["auto", "reference", "native", "cuda"]
 MAX_THREADS = 256
 
 
