@@ -1,12 +1,14 @@
 """What every back end offers."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from copy import copy
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.program.buffers import ELEMENT, REAL, Buffer
+from cnnctl.program.precision import Precision, in_bfloat16
 from cnnctl.program.program import Program, Section, Step
 
 
@@ -75,6 +77,19 @@ class Backend(ABC):
     threads: int
     notice: str | None = None
     """Why this is not the back end that a user would expect."""
+    precision: Precision = "float32"
+    """Never `auto`."""
+    gains_by_bfloat16 = False
+
+    def with_precision(self, precision: Precision) -> Self:
+        changed = copy(self)
+        best: Precision = "bfloat16" if self.gains_by_bfloat16 else "float32"
+        changed.precision = best if precision == "auto" else precision
+        return changed
+
+    def rounded(self, program: Program) -> Program:
+        """The program as this back end's precision has it."""
+        return in_bfloat16(program) if self.precision == "bfloat16" else program
 
     @abstractmethod
     def describe(self) -> str:

@@ -1,15 +1,26 @@
 """Choosing a back end by name."""
 
+from typing import get_args
+
 from cnnctl.backends.base import Backend
 from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.core.errors import InputError
 from cnnctl.core.machine import usable_cores
+from cnnctl.program.precision import Precision
 
 MAX_THREADS = 256
 
 
-def select_backend(name: str = "auto", threads: int | None = None) -> Backend:
+def select_backend(
+    name: str = "auto", threads: int | None = None, precision: Precision = "float32"
+) -> Backend:
     """The named back end; `auto` takes the fastest that is proven, which `cuda` is not yet."""
+    if precision not in get_args(Precision):
+        raise InputError(f"found {precision!r}; use float32, bfloat16 or auto", place="--precision")
+    return _named_backend(name, threads).with_precision(precision)
+
+
+def _named_backend(name: str, threads: int | None) -> Backend:
     if threads is None:
         threads = min(usable_cores(), MAX_THREADS)
     if not 1 <= threads <= MAX_THREADS:

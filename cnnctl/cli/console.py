@@ -9,6 +9,7 @@ from cnnctl.backends.base import Backend
 from cnnctl.backends.select import select_backend
 from cnnctl.cli.failures import say
 from cnnctl.core.reporter import Reporter
+from cnnctl.program.precision import Precision
 from cnnctl.reporting.scores import format_epoch
 from cnnctl.training.schedules import Length
 
@@ -32,10 +33,13 @@ class Console(Reporter):
     def __exit__(self, *exception: object) -> None:
         self._close_bars()
 
-    def backend(self, name: str, threads: int | None, ranks: int = 1) -> Backend:
+    def backend(
+        self, name: str, threads: int | None, precision: Precision | None = None, ranks: int = 1
+    ) -> Backend:
         """Choose a back end, and say which."""
-        backend = select_backend(name, threads)
-        each = f", on each of {ranks} MPI ranks" if ranks > 1 else ""
+        backend = select_backend(name, threads, precision or "float32")
+        each = ", in bfloat16" if backend.precision == "bfloat16" else ""
+        each += f", on each of {ranks} MPI ranks" if ranks > 1 else ""
         self.notice(backend.notice or f"Back end: {backend.describe()}{each}")
         return backend
 

@@ -1,10 +1,14 @@
 """`cnnctl evaluate`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from cnnctl.cli.options import PATH, backend_options, json_option, print_result
+from cnnctl.cli.options import PATH, backend_options, json_option, precision_option, print_result
+
+if TYPE_CHECKING:
+    from cnnctl.program.precision import Precision
 
 
 @click.command()
@@ -12,6 +16,7 @@ from cnnctl.cli.options import PATH, backend_options, json_option, print_result
 @click.argument("data", type=PATH, required=False)
 @click.option("--targets", type=PATH, help="The targets, if DATA holds only inputs.")
 @click.option("--tta", is_flag=True, help="Average over the flips and shifts that training used.")
+@precision_option
 @backend_options
 @json_option
 def evaluate(
@@ -19,6 +24,7 @@ def evaluate(
     data: Path | None,
     targets: Path | None,
     tta: bool,
+    precision: "Precision | None",
     backend: str,
     threads: int | None,
     as_json: bool,
@@ -35,6 +41,6 @@ def evaluate(
 
     loaded = load_model(model)
     with Console() as console:
-        chosen = console.backend(backend, threads)
+        chosen = console.backend(backend, threads, precision)
         scores = job.evaluate(loaded, read_provenance(model), data, targets, chosen, console, tta)
     print_result(scores | {"backend": chosen.name}, as_json, format_evaluation)

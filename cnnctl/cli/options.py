@@ -34,6 +34,12 @@ set_option = click.option(
     metavar="KEY=VALUE",
     help="Override a config value, as in training.epochs=3. Repeatable.",
 )
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(["float32", "bfloat16", "auto"]),
+    help="What the multiplications use; auto is bfloat16 where that is faster.  "
+    "[default: float32, or a config's training.precision]",
+)
 
 
 def backend_options(command: Command) -> Command:

@@ -3,13 +3,24 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from cnnctl.cli.failures import report_failure
-from cnnctl.cli.options import PATH, backend_options, json_option, parse_size, print_result
+from cnnctl.cli.options import (
+    PATH,
+    backend_options,
+    json_option,
+    parse_size,
+    precision_option,
+    print_result,
+)
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import check_output_path, replace_atomically
+
+if TYPE_CHECKING:
+    from cnnctl.program.precision import Precision
 
 
 @click.command()
@@ -27,6 +38,7 @@ from cnnctl.core.files import check_output_path, replace_atomically
     help="The most that one batch may take.",
 )
 @click.option("--tta", is_flag=True, help="Average over the flips and shifts that training used.")
+@precision_option
 @backend_options
 @json_option
 def predict(
@@ -37,6 +49,7 @@ def predict(
     id_column: str | None,
     max_memory: int,
     tta: bool,
+    precision: "Precision | None",
     backend: str,
     threads: int | None,
     as_json: bool,
@@ -73,7 +86,7 @@ def predict(
                 console.progress("Predicting", done, stream.total or 0)
 
     with console:
-        predictor = Predictor(loaded, console.backend(backend, threads), tta)
+        predictor = Predictor(loaded, console.backend(backend, threads, precision), tta)
         if output is None:
             write = answer_files.write_json if as_json else answer_files.write_csv
             write(sys.stdout.buffer, batches(), columns)

@@ -1,10 +1,21 @@
 """`cnnctl profile`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from cnnctl.cli.options import PATH, backend_options, json_option, print_result, set_option
+from cnnctl.cli.options import (
+    PATH,
+    backend_options,
+    json_option,
+    precision_option,
+    print_result,
+    set_option,
+)
+
+if TYPE_CHECKING:
+    from cnnctl.program.precision import Precision
 
 
 @click.command()
@@ -24,6 +35,7 @@ from cnnctl.cli.options import PATH, backend_options, json_option, print_result,
     help="About how long to time steps for.",
 )
 @set_option
+@precision_option
 @backend_options
 @json_option
 def profile(
@@ -31,6 +43,7 @@ def profile(
     sort: str,
     seconds: float,
     overrides: tuple[str, ...],
+    precision: "Precision | None",
     backend: str,
     threads: int | None,
     as_json: bool,
@@ -45,9 +58,11 @@ def profile(
     from cnnctl.data.labels import natural_key
     from cnnctl.reporting.networks import format_profile
 
-    source = read_config(config, overrides)
+    asked = [f"training.precision={precision}"] if precision else []
+    source = read_config(config, [*overrides, *asked])
     with Console() as console, source.blamed():
-        report = job.profile(source.config, console.backend(backend, threads), console, seconds)
+        chosen = console.backend(backend, threads, source.config.training.precision)
+        report = job.profile(source.config, chosen, console, seconds)
     if sort == "time":
         report["layers"].sort(key=lambda row: -row["total_ms"])
     elif sort == "name":

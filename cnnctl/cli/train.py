@@ -42,7 +42,8 @@ def train(
         threads = share if threads is None else threads
         source = read_config(config, overrides)
         if ranks.leads:
-            trainer = Trainer(console.backend(backend, threads, ranks.size), console, ranks)
+            chosen = console.backend(backend, threads, source.config.training.precision, ranks.size)
+            trainer = Trainer(chosen.with_precision("float32"), console, ranks)
         else:
             trainer = Trainer(select_backend(backend, threads), ranks=ranks)
         result = trainer.train(source, out, resume)

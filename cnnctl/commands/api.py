@@ -23,6 +23,7 @@ from cnnctl.core.reporter import Reporter, Status
 from cnnctl.data.stream import InputStream
 from cnnctl.model.file import load_model
 from cnnctl.model.predictor import Predictor
+from cnnctl.program.precision import Precision
 from cnnctl.reporting.headline import headline_of, run_headline
 from cnnctl.reporting.scores import caveats
 from cnnctl.runs.provenance import read_provenance
@@ -51,13 +52,18 @@ def train(
 
 
 def load(
-    path: PathLike, *, tta: bool = False, backend: str = "auto", threads: int | None = None
+    path: PathLike,
+    *,
+    tta: bool = False,
+    precision: Precision = "float32",
+    backend: str = "auto",
+    threads: int | None = None,
 ) -> "LoadedModel":
     """Open a model file, or the one in a run folder.
 
     With `tta`, all its answers are means over the flips and shifts that training used.
     """
-    return LoadedModel(Path(path).absolute(), _backend(backend, threads), tta)
+    return LoadedModel(Path(path).absolute(), _backend(backend, threads, precision), tta)
 
 
 class LoadedModel:
@@ -145,8 +151,8 @@ def _warn(notices: Iterable[str]) -> None:
             warnings.warn(notice, CnnctlWarning, stacklevel=level)
 
 
-def _backend(name: str, threads: int | None) -> Backend:
-    backend = select_backend(name, threads)
+def _backend(name: str, threads: int | None, precision: Precision = "float32") -> Backend:
+    backend = select_backend(name, threads, precision)
     _warn([backend.notice] if backend.notice else [])
     return backend
 

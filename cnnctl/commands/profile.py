@@ -37,6 +37,7 @@ def profile(
     config: Config, backend: Backend, reporter: Reporter, seconds: float = DEFAULT_SECONDS
 ) -> dict[str, Any]:
     """Each figure is a median over about `seconds`, after a warm-up."""
+    backend = backend.with_precision(config.training.precision)
     plan = prepare(config, reporter).plan if config.data else random_plan(config, backend)
     with np.errstate(all="ignore"):
         step_seconds, steps, layers = _time_training(plan, backend, seconds)
@@ -46,6 +47,7 @@ def profile(
     return {
         "backend": backend.name,
         "threads": backend.threads,
+        "precision": backend.precision,
         "batch_size": plan.batch_size,
         "inputs": "data" if config.data else "random",
         "steps": steps,

@@ -38,6 +38,7 @@ def summarize(spec: ModelSpec, config: Config | None, backend: Backend) -> dict[
     rows, augmented = config.training.batch_size, bool(config.data and config.data.augment)
     feed = replace(feed, capacity=rows, augmented=augmented and len(network.input_shape) > 1)
     step = build_step(spec, config.training, feed)
+    backend = backend.with_precision(config.training.precision)
     return summary | {"batch_size": rows, "train_bytes": backend.footprint(step).total}
 
 

@@ -90,6 +90,7 @@ def probe(
     part = replace(train, rows=train.rows[some_units(train.units, MOST_SCORED[draft.effort])])
     arrays = plan.spec.network.name_arrays(starting_weights(plan, Reporter()))
     trunk, reporter = Network(plan.spec.network.nodes[:-1]), draft.reporter
+    backend = backend.with_precision(plan.training.precision)
     features = Extractor(plan, trunk, arrays, backend, reporter).features(part)
     stages, poolings = _stages(backbone), _poolings(backbone)
     columns = dict(zip(product(stages, poolings), piece_columns(trunk).values(), strict=True))

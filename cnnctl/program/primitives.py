@@ -133,6 +133,8 @@ class Convolution(Primitive):
     input_channels: int
     filters: int
     groups: int = 1
+    bfloat16: bool = False
+    """Whether both factors of each product are rounded to it, a weight after any `scale`."""
 
     def flops(self) -> int:
         depth = self.window.taps * self.input_channels // self.groups

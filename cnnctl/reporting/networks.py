@@ -57,7 +57,8 @@ def format_profile(report: Mapping[str, Any]) -> str:
     ]
     if peak:
         totals.append(["multiply-add peak", f"{peak:.0f} GFLOP/s", ""])
-    method = f"Medians of {report['steps']:,} steps, in batches of {size:,} of {inputs}:"
+    method = f"Medians of {report['steps']:,} steps, in batches of {size:,} of {inputs}"
+    method += f", in {report['precision']}:"
     table = format_table(rows, left=(0, 1, 9))
     return f"{table}\n\n{method}\n{format_table(totals)}\n\n{report['bottleneck']}"
 

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from cnnctl.core.strict import StrictModel
 from cnnctl.evaluation.threshold import RecallThreshold
+from cnnctl.program.precision import Precision
 from cnnctl.training.losses import Loss, LossConfig
 from cnnctl.training.optimizers import Adam, AnyOptimizer
 from cnnctl.training.schedules import AnySchedule, Constant, Length, Plateau
@@ -40,6 +41,9 @@ class TrainingConfig(StrictModel):
     """The samples in one step, over all MPI ranks."""
     seed: int = Field(default=0, ge=0)
     """Decides the first weights, the order of samples, dropout and augmentation."""
+    precision: Precision = "float32"
+    """What the multiplications use while it learns; `auto` is bfloat16 where that is faster.
+    Weights are stored, and held-out data is scored, in float32."""
     loss: Loss = Field(default_factory=LossConfig)
     """The loss: its name, or an object with `type` and more."""
     optimizer: AnyOptimizer = Field(default_factory=Adam)

@@ -58,6 +58,7 @@ def _before_last_layer(network: Network, samples: int) -> tuple[Network, Network
 
 def seconds_per_sample(plan: Plan, backbone: Network, backend: Backend) -> float:
     """What the first part takes. Its weights are left at 0, which takes no less time."""
+    backend = backend.with_precision(plan.training.precision)
     runner = _runner(backbone, plan.spec, plan.train, backend, TIMED_SAMPLES)
     step = Step(runner.program.capacity)
     runner.executable.refresh()
@@ -110,10 +111,13 @@ class Extractor:
         reporter: Reporter,
     ) -> None:
         self._plan, self._network, self._backend, self._reporter = plan, network, backend, reporter
+        self.precision = backend.precision
         self._weights, self._cache = network.flatten(arrays), None
         if plan.cache and plan.spec.backbone:
             form = plan.spec.preprocessing
-            setting = f"{backend.name} {plan.train.dtype} {form.mean} {form.scale}"
+            setting = (
+                f"{backend.name} {backend.precision} {plan.train.dtype} {form.mean} {form.scale}"
+            )
             self._cache = FeatureCache(plan.cache, network, self._weights, setting, reporter)
 
     @cached_property
@@ -153,9 +157,13 @@ class Head:
             return
         self._fixed = plan.spec.network.name_arrays(weights)
         backbone, head = split
-        extractor = Extractor(plan, backbone, self._fixed, backend, reporter)
+        learning, extractor = backend.with_precision(plan.training.precision), None
         parts, shape = {"train": plan.train} | plan.held_out, head.input_shape
         for role, part in parts.items():
+            # Held-out scores must be those that `evaluate` gives.
+            chosen = learning if role == "train" else backend
+            if not extractor or extractor.precision != chosen.precision:
+                extractor = Extractor(plan, backbone, self._fixed, chosen, reporter)
             features = extractor.features(part).reshape(-1, *shape)
             rows = np.arange(len(part), dtype=np.int32)
             parts[role] = Part(

@@ -38,6 +38,7 @@ class Stepper:
         if augmenter:
             feed = replace(feed, augmented=augmenter.changes, mixed=augmenter.mixes)
         program = build_step(plan.spec, plan.training, feed)
+        backend = backend.with_precision(plan.training.precision)
         self.runner = Runner(program, plan.spec, backend, besides)
         self.number = 0
         """The steps that are done."""

@@ -34,7 +34,7 @@ class CudaBackend(Backend):
         return max(0, self.device.free_memory() - RESERVE)
 
     def compile(self, program: Program) -> Executable:
-        layout = Layout(program)
+        layout = Layout(self.rounded(program))
         layout.require_indexable()
         return CudaExecutable(self.device, layout, self.verified)
 

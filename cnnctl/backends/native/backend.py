@@ -29,10 +29,13 @@ class NativeBackend(Backend):
         return f"native ({self.variant}), {self.threads} thread{'s' * (self.threads > 1)}"
 
     def footprint(self, program: Program) -> Footprint:
-        return Layout(program, self.variant, self.threads).footprint()
+        return self._layout(program).footprint()
 
     def compile(self, program: Program) -> Executable:
-        return NativeExecutable(Layout(program, self.variant, self.threads), self.variant)
+        return NativeExecutable(self._layout(program), self.variant)
+
+    def _layout(self, program: Program) -> Layout:
+        return Layout(self.rounded(program), self.variant, self.threads)
 
     def peak_flops(self) -> float:
         with ThreadPoolExecutor(self.threads) as pool:

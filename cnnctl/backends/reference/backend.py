@@ -45,7 +45,7 @@ class ReferenceBackend(Backend):
         return Footprint(weights, place(list(leases.values())) + sum(maps) + TEMPORARIES * largest)
 
     def compile(self, program: Program) -> Executable:
-        return ReferenceExecutable(program, self.real)
+        return ReferenceExecutable(self.rounded(program), self.real)
 
 
 class ReferenceExecutable(HostExecutable):

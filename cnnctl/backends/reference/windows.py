@@ -60,16 +60,29 @@ def _matrices(call: Any, weight: Array) -> Array:
     return weight.reshape(shape).swapaxes(1, 2)
 
 
+def _factor(call: Any, values: Array) -> Array:
+    """As a product takes it: as it is, or the nearest bfloat16, with ties going to the even one."""
+    if not call.bfloat16:
+        return values
+    bits = values.astype(np.float32).view(np.uint32)
+    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
+    return np.where(np.isnan(values), values, rounded.view(np.float32))
+
+
 def convolve(call: Any, step: Step) -> Array:
-    source, weight = _input_map(call.input, call.window), _matrices(call, call.weight)
+    scale = 1 if call.scale is None else call.scale
+    source = _input_map(_factor(call, call.input), call.window)
+    weight = _matrices(call, _factor(call, call.weight.reshape(-1, call.filters) * scale))
     result = np.zeros_like(_output_map(call.output, call.window))
     for tap, inputs, outputs in _taps(call.window):
         result[outputs] += _multiply(source[inputs], weight[tap])
-    return scale_and_shift(call, result if call.bias is None else result + call.bias)
+    bias = np.zeros(call.filters, result.dtype) if call.bias is None else call.bias
+    return result + scale_and_shift(call, bias)
 
 
 def convolve_back(call: Any, step: Step) -> Array:
-    gradient, weight = _output_map(call.input, call.window), _matrices(call, call.weight)
+    gradient = _output_map(_factor(call, call.input), call.window)
+    weight = _matrices(call, _factor(call, call.weight))
     result = np.zeros_like(_input_map(call.output, call.window))
     for tap, inputs, outputs in _taps(call.window):
         result[inputs] += _multiply(gradient[outputs], weight[tap].swapaxes(1, 2))
@@ -77,7 +90,8 @@ def convolve_back(call: Any, step: Step) -> Array:
 
 
 def weight_gradient(call: Any, step: Step) -> None:
-    source, gradient = _input_map(call.input, call.window), _output_map(call.gradient, call.window)
+    source = _input_map(_factor(call, call.input), call.window)
+    gradient = _output_map(_factor(call, call.gradient), call.window)
     result = _matrices(call, call.output)
     for tap, inputs, outputs in _taps(call.window):
         transposed = _grouped(source[inputs], call.groups).swapaxes(1, 2)

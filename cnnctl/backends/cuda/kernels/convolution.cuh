@@ -10,10 +10,17 @@ constexpr int PATCH = 4;  // a thread keeps PATCH × PATCH results
 constexpr int TILE_VALUES = THREADS * PATCH * PATCH;
 constexpr int LOADERS = THREADS / DEPTH;
 
+// A value as a product takes it: as it is, or the nearest bfloat16.
+INLINE float factor(const Call &call, float value) {
+    uint32_t bits = __float_as_uint(value);
+    bits = (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000;
+    return call.bfloat16 && value == value ? __uint_as_float(bits) : value;
+}
+
+// The scale is in the weights already.
 INLINE void finish(const Call &call, int index, int channel, float value) {
-    if (call.bias)
-        value += call.bias[channel];
-    produce(call, index, scale_and_shift(call, channel, value));
+    float bias = call.bias ? call.bias[channel] : 0;
+    produce(call, index, value + scale_and_shift(call, channel, bias));
 }
 
 INLINE void deliver(const Call &call, int part, int row, int channel, float value) {
@@ -100,11 +107,12 @@ template <typename Pass, int WIDTH> INLINE void multiply_tiles(const Call &call)
     auto load = [&](int start) {
         int term = start + next_left.term();
         Place place = term < share.end ? pass.term_place(term) : nowhere();
-        next_left.load([&](int row) { return pass.left(places[row], place); });
+        next_left.load([&](int row) { return factor(call, pass.left(places[row], place)); });
         term = start + next_right.term();
         next_right.load([&](int column) {
-            return term < share.end && side + column < columns ? pass.right(term, side + column)
-                                                               : 0;
+            return term < share.end && side + column < columns
+                       ? factor(call, pass.right(term, side + column))
+                       : 0;
         });
     };
     int y = thread / (WIDTH / PATCH) * PATCH, x = thread % (WIDTH / PATCH) * PATCH;
@@ -139,7 +147,8 @@ template <typename Pass> INLINE void multiply_directly(const Call &call) {
     Place place = pass.row_place(row);
     float sum = 0;
     for (int term = share.begin; term < share.end; term++)
-        sum += pass.left(place, pass.term_place(term)) * pass.right(term, channel % columns);
+        sum += factor(call, pass.left(place, pass.term_place(term))) *
+               factor(call, pass.right(term, channel % columns));
     deliver(call, part, row, channel, sum);
 }
 

@@ -66,7 +66,8 @@ struct Forward : Pass {
     INLINE Place row_place(int row) const { return window(row); }
     INLINE Place term_place(int term) const { return within_window(term, inputs); }
     INLINE float right(int term, int column) const {
-        return call.weight[term * call.filters + first_filter + column];
+        float weight = call.weight[term * call.filters + first_filter + column];
+        return call.scale ? weight * call.scale[first_filter + column] : weight;
     }
 };
 

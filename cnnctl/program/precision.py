@@ -1,0 +1,27 @@
+"""Which multiplications take bfloat16 when a run asks for it. Every back end rounds the same."""
+
+from dataclasses import replace
+from typing import Literal
+
+from cnnctl.program.primitives import Convolution, Primitive
+from cnnctl.program.program import Program
+
+Precision = Literal["float32", "bfloat16", "auto"]
+
+FEWEST_TERMS = 16
+FEWEST_FLOPS = 2**14
+
+
+def in_bfloat16(program: Program) -> Program:
+    sections = {name: list(map(_rounded, each)) for name, each in program.sections.items()}
+    return replace(program, sections=sections)
+
+
+def _rounded(primitive: Primitive) -> Primitive:
+    """Depthwise and small layers do not wait for the multipliers, so they keep all their bits."""
+    if not isinstance(primitive, Convolution):
+        return primitive
+    inputs = primitive.input_channels // primitive.groups
+    is_depthwise = inputs == 1 and primitive.groups > 1
+    is_small = inputs * primitive.window.taps < FEWEST_TERMS or primitive.flops() < FEWEST_FLOPS
+    return replace(primitive, bfloat16=not (is_depthwise or is_small))
