@@ -3,7 +3,6 @@
 The machine's speed drifts, so contenders take short turns and only their ratios count.
 """
 
-import io
 import json
 import os
 import statistics
@@ -11,11 +10,13 @@ import subprocess
 import sys
 import time
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import numpy as np
 
 from benchmarks.networks import NETWORKS
+from benchmarks.peers import PEERS
 from cnnctl.backends.select import select_backend
 from cnnctl.commands.profile import Rehearsal, random_plan
 from cnnctl.config.source import read_config
@@ -23,6 +24,8 @@ from cnnctl.model.predictor import Predictor
 from cnnctl.model.spec import Model
 
 TURN_SECONDS = 0.25
+# After each round, a rival is dropped if its best turn took this many times the leader's median.
+FAR_BEHIND = (1.6, 1.3)
 # With these glibc keeps freed memory, which spares PyTorch a page fault for each fresh tensor.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
@@ -36,72 +39,33 @@ def timed(function):
     return measure
 
 
+def first_weights(spec):
+    if spec.backbone:
+        return spec.backbone.weights(spec.network, 0, lambda notice: None)
+    return spec.network.initialize(0)
+
+
 def cnnctl_step(plan, backend):
-    return Rehearsal(plan, backend).time_step
+    training = plan.training.model_copy(update={"precision": backend.precision})
+    rehearsal = Rehearsal(replace(plan, training=training), backend)
+    rehearsal.stepper.runner.load(first_weights(plan.spec))
+    return rehearsal.time_step
 
 
 def cnnctl_predict(plan, backend, rows=None):
-    predictor = Predictor(Model(plan.spec, plan.spec.network.initialize(0)), backend)
+    predictor = Predictor(Model(plan.spec, first_weights(plan.spec)), backend)
     samples = plan.train.take(slice(rows or plan.batch_size))
     return timed(lambda: predictor.run(samples))
 
 
-def torch_parts(plan, nodes):
-    """The module and a batch. Peers get the batch ready made; cnnctl prepares its own."""
-    import torch
-
-    from benchmarks.torch_model import TorchTwin, channels_first
-
-    network = plan.spec.network
-    module = TorchTwin(network, network.initialize(0), nodes).module
-    return module, channels_first(torch.randn(plan.batch_size, *network.input_shape)).contiguous()
-
-
-def torch_step(plan, backend, channels_last=False, compiled=False):
-    import torch
-
-    torch.set_num_threads(backend.threads)
-    torch.set_flush_denormal(True)
-    module, batch = torch_parts(plan, plan.spec.network.nodes[:-1])
-    if channels_last and batch.dim() == 4:
-        module = module.to(memory_format=torch.channels_last)
-        batch = batch.contiguous(memory_format=torch.channels_last)
-    labels = torch.randint(plan.spec.network.output_shape[0], [len(batch)])
-    # A rate of almost nothing keeps one batch from being learnt until its gradients vanish.
-    optimizer = torch.optim.SGD(module.parameters(), lr=1e-6, momentum=0.9)
-    forward = torch.compile(module) if compiled else module
-
-    def step():
-        optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(forward(batch), labels).backward()
-        optimizer.step()
-
-    return timed(step)
-
-
-def onnx_predict(plan, backend, rows=None):
-    import onnxruntime
-    import torch
-
-    module, batch = torch_parts(plan, plan.spec.network.nodes)
-    batch, model = batch[:rows], io.BytesIO()
-    torch.onnx.export(module.eval(), batch, model, input_names=["batch"], dynamo=False)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = backend.threads
-    session, feed = (
-        onnxruntime.InferenceSession(model.getvalue(), options),
-        {"batch": batch.numpy()},
-    )
-    return timed(lambda: session.run(None, feed))
-
-
-CONTENDERS = {
-    each.__name__: each for each in (cnnctl_step, cnnctl_predict, torch_step, onnx_predict)
-}
+OURS = {each.__name__: each for each in (cnnctl_step, cnnctl_predict)}
 
 
 class Contender:
+    """It gets ready in the background; `ready` waits for that."""
+
     def __init__(self, name, network, threads, **options):
+        self._title = f"{name} on {network} with {options}"
         arguments = json.dumps([name, network, threads, options])
         self._process = subprocess.Popen(
             [sys.executable, "-m", "benchmarks.contenders", arguments],
@@ -111,16 +75,22 @@ class Contender:
             bufsize=1,
             env=os.environ | (KEEP_MEMORY if name == "torch_step" else {}),
         )
+
+    def ready(self):
         self.finish_turn()
+        return self
 
     def start_turn(self, seconds):
         print(seconds, file=self._process.stdin)
 
     def finish_turn(self):
         """The seconds of each run in the turn."""
-        return json.loads(self._process.stdout.readline())
+        if not (line := self._process.stdout.readline()):
+            raise SystemExit(f"{self._title} failed")
+        return json.loads(line)
 
     def close(self):
+        self._process.kill()
         self._process.communicate()
 
 
@@ -132,28 +102,48 @@ def take_turn(contenders, seconds=TURN_SECONDS):
     return [statistics.median(each.finish_turn()) for each in contenders]
 
 
-def race(entries, rounds):
-    """The median milliseconds of each (name, network, threads, options)."""
+def race(network, threads, ours, rivals, rounds):
+    """Our median milliseconds, those of the fastest rival, and its title.
+
+    `ours` is a (name, options), and `rivals` has such a pair for each title.
+    """
     with ExitStack() as stack:
-        contenders = []
-        for *arguments, options in entries:
-            contenders.append(Contender(*arguments, **options))
-            stack.callback(contenders[-1].close)
-        turns = [[] for _ in contenders]
-        for _ in range(rounds):
-            for contender, medians in zip(contenders, turns, strict=True):
-                medians.extend(take_turn([contender]))
-        return [1e3 * statistics.median(medians) for medians in turns]
+        running = {
+            title: stack.enter_context(closing(Contender(name, network, threads, **options)))
+            for title, (name, options) in ({"cnnctl": ours} | rivals).items()
+        }
+        for contender in running.values():
+            contender.ready()
+        turns = {title: [] for title in running}
+        for number in range(rounds):
+            for title, contender in running.items():
+                turns[title].extend(take_turn([contender]))
+            medians = {title: statistics.median(turns[title]) for title in running}
+            leader = min(running.keys() & rivals.keys(), key=medians.get)
+            limit = medians[leader] * FAR_BEHIND[min(number, len(FAR_BEHIND) - 1)]
+            running = {
+                title: contender
+                for title, contender in running.items()
+                if title not in rivals or min(turns[title]) <= limit
+            }
+        return 1e3 * medians["cnnctl"], 1e3 * medians[leader], leader
 
 
-def serve(name, network, threads, options):
+def prepare(name, network, threads, options):
+    """A function that does one batch, and gives the seconds that it took."""
+    config = read_config(NETWORKS.get(network, network)).config
+    if name in PEERS:
+        return timed(PEERS[name](random_plan(config, select_backend()), threads, **options))
+    variant = options.pop("variant", None)
+    backend = select_backend("native", threads, precision=options.pop("precision", "float32"))
+    backend.variant = variant or backend.variant
+    return OURS[name](random_plan(config, backend), backend, **options)
+
+
+def serve(*arguments):
     warnings.simplefilter("ignore")
     np.seterr(all="ignore")
-    variant = options.pop("variant", None)
-    backend = select_backend("native", threads)
-    backend.variant = variant or backend.variant
-    config = read_config(NETWORKS.get(network, network)).config
-    measure = CONTENDERS[name](random_plan(config, backend), backend, **options)
+    measure = prepare(*arguments)
     print([measure() for _ in range(2)], flush=True)
     for line in sys.stdin:
         seconds, end = [], time.perf_counter() + float(line)

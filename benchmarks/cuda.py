@@ -18,8 +18,9 @@ from pathlib import Path
 import torch
 
 from benchmarks.commands import CONFIGS, train
-from benchmarks.contenders import timed, torch_parts
+from benchmarks.contenders import timed
 from benchmarks.networks import NETWORKS
+from benchmarks.peers import torch_parts
 from cnnctl.backends.select import select_backend
 from cnnctl.commands.profile import Rehearsal, random_plan
 from cnnctl.config.source import read_config

@@ -1,5 +1,7 @@
 """The networks that the speed benchmarks run, as configs without data."""
 
+from benchmarks.backbones import NAMES
+
 
 def layer(kind, **fields):
     return {"type": kind, **fields}
@@ -49,6 +51,26 @@ def bottleneck(width, inner, groups=1):
     return residual([normed(inner, 1), normed(inner, groups=groups), normed(width, 1, None)])
 
 
+def inverted_stages(channels, steps):
+    """Expand, filter each channel, gate and project; with a shortcut where the shape stays."""
+    for width, factor, kernel, stride in steps:
+        inner = channels * factor
+        block = [
+            normed(inner, 1, "hard_swish"),
+            normed(inner, kernel, "hard_swish", groups=inner, stride=stride),
+            layer("squeeze_excite", ratio=0.25, gate="hard_sigmoid"),
+            normed(width, 1, None),
+        ]
+        yield from [layer("residual", layers=block)] if (width, stride) == (channels, 1) else block
+        channels = width
+
+
+def fine_tuning(name):
+    """A backbone at its own size, with no stage frozen."""
+    settings = config(None, 8)
+    return settings | {"network": settings["network"] | {"pretrained": name, "freeze": False}}
+
+
 def config(shape, batch_size, *layers, classes=10):
     return {
         "network": {
@@ -63,6 +85,7 @@ def config(shape, batch_size, *layers, classes=10):
 
 
 MOBILE_STEPS = [(32, 1), (64, 2), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1)]
+INVERTED_STEPS = [(24, 4, 3, 2), (24, 3, 3, 1), (40, 4, 5, 2), (40, 6, 5, 1), (80, 6, 3, 2)]
 
 MLP = {"mlp": config([2], 128, dense(24), dense(24), classes=7)}
 
@@ -141,6 +164,33 @@ OTHER_NETS = {
         conv(64, 4, activation="relu"),
         dense(256),
     ),
+    "inverted": config(
+        [112, 112, 3],
+        16,
+        normed(16, 3, "hard_swish", stride=2),
+        *inverted_stages(16, INVERTED_STEPS),
+        normed(320, 1, "hard_swish"),
+        MEAN,
+    ),
+    "graph": config(
+        [40, 40, 3],
+        48,
+        conv(24, 3, padding=1, activation="relu", name="fine"),
+        POOL,
+        normed(40, name="middle"),
+        normed(24, 1, name="narrow"),
+        normed(24, 5, **{"from": "middle"}),
+        layer("concat", **{"with": ["narrow"]}),
+        layer("upsample", size=2),
+        layer("concat", **{"with": ["fine"]}),
+        conv(32, 3, padding=1, name="joined"),
+        MEAN,
+        layer("dense", units=32, activation="sigmoid", name="gate"),
+        layer("multiply", **{"from": "joined", "with": ["gate"]}),
+        MEAN,
+    ),
 }
 
-NETWORKS = MLP | CONV_NETS | OTHER_NETS
+BACKBONES = {name: fine_tuning(name) for name in NAMES}
+
+NETWORKS = MLP | CONV_NETS | OTHER_NETS | BACKBONES

@@ -69,8 +69,8 @@ def steps_per_second(contenders):
 def threads():
     """Separate processes never wait for each other, so they show what the machine allows."""
     for network in CONV_NETS:
-        threaded = Contender("cnnctl_step", network, THREADS)
-        singles = [Contender("cnnctl_step", network, 1) for _ in range(THREADS)]
+        threaded = Contender("cnnctl_step", network, THREADS).ready()
+        singles = [Contender("cnnctl_step", network, 1).ready() for _ in range(THREADS)]
         rates = np.array(
             [list(map(steps_per_second, (singles[:1], [threaded], singles))) for _ in range(15)]
         )
@@ -87,7 +87,7 @@ def threads():
 def company():
     """Means, because a run that waits its turn has a few very slow steps."""
     for network in ("lenet", "resnet20"):
-        pair = [Contender("cnnctl_step", network, THREADS) for _ in range(2)]
+        pair = [Contender("cnnctl_step", network, THREADS).ready() for _ in range(2)]
         ratios = []
         for _ in range(5):
             pair[0].start_turn(1)

@@ -9,6 +9,7 @@ from torch import nn
 
 from cnnctl.network.graph import Node
 from cnnctl.network.network import Network, Weights
+from cnnctl.network.pretrained import files
 
 ACTIVATIONS = {
     "relu": nn.ReLU,
@@ -70,6 +71,39 @@ class Graph(nn.Module):
         return values[-1]
 
 
+class Pooled(nn.Module):
+    """A model of transformers, giving only its pooled features."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch):
+        return self.model(batch).pooler_output
+
+
+def pretrained_module(spec, ends_in_softmax: bool) -> nn.Module:
+    """timm's or transformers' own module under a new head; its batch norms learn if ours do."""
+    folder = files.find(spec.backbone.name, files.WEIGHTS).parent
+    classes = spec.network.output_shape[0]
+    if spec.backbone.architecture.token_norm:
+        from transformers import Dinov2Model
+        from transformers.utils.logging import disable_progress_bar
+
+        disable_progress_bar()
+        model = Dinov2Model.from_pretrained(folder, use_kernels=False)
+        steps = [Pooled(model), nn.Linear(model.config.hidden_size, classes)]
+    else:
+        import timm
+
+        steps = [timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=classes)]
+    module = nn.Sequential(*steps, *[nn.Softmax(dim=1)] * ends_in_softmax).train()
+    for each in module.modules():
+        if isinstance(each, nn.BatchNorm2d) and spec.config.freeze_batch_norm:
+            each.eval().requires_grad_(False)
+    return module
+
+
 class TorchTwin:
     """`module` takes channels first, and is what a PyTorch user would have written."""
 
@@ -119,6 +153,8 @@ class TorchTwin:
                 return [getattr(nn, f"AdaptiveAvgPool{axes}d")(1), nn.Flatten()]
             case "residual" | "add" | "multiply" | "concat":
                 return [Combine(layer.type)]
+            case "squeeze_excite":
+                return [Combine("multiply")]
             case "upsample":
                 size = layer.size
                 return [nn.Upsample(scale_factor=tuple(size) if isinstance(size, list) else size)]
