@@ -35,7 +35,7 @@ def pillow_loop(folder: str) -> None:
 
 
 def load(config: str) -> None:
-    load_dataset(DataConfig.model_validate_json(config), task_named("classification"))
+    load_dataset(DataConfig.model_validate(json.loads(config)), task_named("classification"))
 
 
 def load_unchecked(config: str) -> None:

@@ -9,6 +9,6 @@ import click
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 def schema() -> None:
     """Print the config's JSON Schema, for editors."""
-    from cnnctl.config.whole import config_schema
+    from cnnctl.config.json_schema import config_schema
 
     click.echo(json.dumps(config_schema(), indent=2))

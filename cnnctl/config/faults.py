@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, ValidationError
 
 from cnnctl.config.places import Keys, format_value, value_at
 from cnnctl.config.vocabulary import Vocabulary, nearest

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cnnctl.config.places import Keys
-from cnnctl.config.whole import config_schema
 
 Schema = dict[str, Any]
 
@@ -39,6 +38,8 @@ class Vocabulary:
     """The keys of the object at one place of a config."""
 
     def __init__(self, config: Any, keys: Keys) -> None:
+        from cnnctl.config.json_schema import config_schema
+
         self._root = config_schema()
         schema, node = self._root, config
         for key in keys:

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field
-
+from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.config import DataConfig
 from cnnctl.network.config import NetworkConfig
@@ -16,7 +15,7 @@ from cnnctl.training.config import TrainingConfig
 class Config(StrictModel):
     """What cnnctl trains, on which data, and how. Paths count from the config's folder."""
 
-    schema_address: str | None = Field(default=None, alias="$schema", exclude=True)
+    schema_address: str | None = Field(default=None, alias="$schema", omit_if=lambda _: True)
     """Where an editor finds this schema; cnnctl ignores it."""
     task: TaskName = "classification"
     """One class per sample, numbers, the input itself, or any number of labels per sample."""
@@ -40,9 +39,3 @@ class Config(StrictModel):
     def written(self) -> dict[str, Any]:
         """As a config file holds it."""
         return self.model_dump(mode="json", exclude_none=True)
-
-
-def config_schema() -> dict[str, Any]:
-    """The JSON Schema, for editors."""
-    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    return dialect | Config.model_json_schema() | {"title": "cnnctl config"}

@@ -7,13 +7,13 @@ However many steps a config lists, each picture is resampled once.
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field, model_validator
 
 from cnnctl.core.arrays import Array, Shape, format_shape
 from cnnctl.core.errors import InputError
+from cnnctl.core.fields import Field
 from cnnctl.core.randomness import random_bits, stream_key, uniform
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.mixing import Blend, Cutmix, Mixup, mixing_table
@@ -90,7 +90,7 @@ class PadCrop(Step):
 
     type: Literal["pad_crop"]
     """The kind of augmentation."""
-    padding: int = Field(4, ge=1, le=100_000)
+    padding: int = Field(default=4, ge=1, le=100_000)
     """The largest shift, in pixels or a signal's steps."""
 
     def apply(self, changes: Changes, draws: Array) -> None:
@@ -103,16 +103,14 @@ class ResizedCrop(Step):
 
     type: Literal["resized_crop"]
     """The kind of augmentation."""
-    scale: list[float] = Field([0.5, 1.0], min_length=2, max_length=2)
+    scale: list[float] = Field(default=[0.5, 1.0], min_length=2, max_length=2)
     """The least and the greatest share of the area that is kept."""
-    ratio: list[float] = Field([3 / 4, 4 / 3], min_length=2, max_length=2)
+    ratio: list[float] = Field(default=[3 / 4, 4 / 3], min_length=2, max_length=2)
     """The least and the greatest aspect ratio of the crop, relative to the picture's."""
 
-    @model_validator(mode="after")
-    def _ranges_rise(self) -> Self:
+    def check(self) -> None:
         if not (0 < self.scale[0] <= self.scale[1] <= 1 and 0 < self.ratio[0] <= self.ratio[1]):
             raise ValueError("`scale` and `ratio` are [low, high] above 0, `scale` at most 1")
-        return self
 
     def apply(self, changes: Changes, draws: Array) -> None:
         area = self.scale[0] + draws[0] * (self.scale[1] - self.scale[0])
@@ -132,7 +130,7 @@ class Rotation(Step):
 
     type: Literal["rotation"]
     """The kind of augmentation."""
-    degrees: float = Field(15, gt=0, le=180)
+    degrees: float = Field(default=15, gt=0, le=180)
     """The largest angle, either way."""
 
     @property
@@ -147,7 +145,7 @@ class Gain(Step):
     """A random factor on one column of the parameters."""
 
     column: ClassVar[int]
-    amount: float = Field(0.2, gt=0, le=1)
+    amount: float = Field(default=0.2, gt=0, le=1)
     """The factor lies between 1 − amount and 1 + amount."""
 
     def apply(self, changes: Changes, draws: Array) -> None:
@@ -175,7 +173,7 @@ class Cutout(Step):
 
     type: Literal["cutout"]
     """The kind of augmentation."""
-    size: int = Field(8, ge=1, le=100_000)
+    size: int = Field(default=8, ge=1, le=100_000)
     """The square's side, in pixels or a signal's steps. It may hang over the edge."""
 
     def apply(self, changes: Changes, draws: Array) -> None:

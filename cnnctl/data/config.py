@@ -4,8 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
-
+from cnnctl.core.fields import Field, Shorthand
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.augment import Augmentation
 
@@ -15,6 +14,13 @@ ChannelOrder = Literal["first", "last"]
 MissingTargets = Literal["stop", "drop", "class"]
 Leak = Literal["groups", "time", "split_column", "serial", "near_copies"]
 ColumnKey = str | int
+
+
+def _compiles(pattern: str | None, _: dict[str, Any]) -> None:
+    try:
+        re.compile(pattern or "")
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
 
 
 class SourceConfig(StrictModel):
@@ -44,27 +50,18 @@ class SourceConfig(StrictModel):
     """A column that gives each row's part, as `train`, `val` or `test`."""
     groups: str | None = None
     """A file with one group per sample, in the order of an array's rows."""
-    group_pattern: str | None = None
+    group_pattern: str | None = Field(default=None, check=_compiles)
     """A regular expression that finds an image's group in its path, such as `patient[0-9]+`."""
-    delimiter: str | None = Field(None, min_length=1, max_length=1)
+    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
     """The character between a table's cells. Default: detected."""
     header: bool | None = None
     """Whether a table's first row names its columns. Default: detected."""
-    skip_rows: int | None = Field(None, ge=0)
+    skip_rows: int | None = Field(default=None, ge=0)
     """Lines above the table, such as a title. Default: detected."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a table's numbers. Default: detected."""
     encoding: str | None = None
     """A table's text encoding, such as `cp1252` or `utf-16`. Default: UTF-8."""
-
-    @field_validator("group_pattern")
-    @classmethod
-    def _compiles(cls, pattern: str | None) -> str | None:
-        try:
-            re.compile(pattern or "")
-        except re.error as error:
-            raise ValueError(f"is not a regular expression: {error}") from None
-        return pattern
 
     @property
     def target_columns(self) -> list[ColumnKey]:
@@ -94,9 +91,7 @@ def _path_as_source(value: Any) -> Any:
     return {"inputs": str(value)} if isinstance(value, str | Path) else value
 
 
-Source = Annotated[
-    SourceConfig, BeforeValidator(_path_as_source, json_schema_input_type=str | SourceConfig)
-]
+Source = Annotated[SourceConfig, Shorthand(_path_as_source, str | SourceConfig)]
 
 
 class DataConfig(StrictModel):
@@ -108,15 +103,15 @@ class DataConfig(StrictModel):
     """Data that is only scored. Default: what `train_rate` leaves of `train`."""
     validation: Source | None = None
     """Data for choosing, as by early stopping. Default: `validation_rate` of the training part."""
-    train_rate: float | None = Field(None, gt=0, le=1)
+    train_rate: float | None = Field(default=None, gt=0, le=1)
     """The share of `train` that is trained on. Default 0.8, or 1 when a test part is given."""
-    validation_rate: float | None = Field(None, ge=0, lt=1)
+    validation_rate: float | None = Field(default=None, ge=0, lt=1)
     """The share of the training part set aside for choosing. Default 0.1 where needed, else 0."""
     split: Literal["stratified", "random", "ordered", "group"] | None = None
     """How rows are dealt to parts. Default: by group if there are any, stratified for classes."""
-    split_seed: int = Field(0, ge=0)
+    split_seed: int = Field(default=0, ge=0)
     """The seed of the split, apart from training's so that variants meet the same test part."""
-    folds: int | None = Field(None, ge=2, le=1000)
+    folds: int | None = Field(default=None, ge=2, le=1000)
     """Cross-validate: train this many times, each time testing on another share of `train`."""
     allow_leaks: list[Leak] = Field(default=[])
     """Ways in which the test part may resemble the training part, which are otherwise prevented."""
@@ -137,16 +132,14 @@ class DataConfig(StrictModel):
     """Leave out images that cannot be read, listing them, instead of stopping."""
     cache: str | None = None
     """The folder for decoded images. Default: `cnnctl` in the user's cache folder."""
-    augment: list[Augmentation] = Field([], max_length=32)
+    augment: list[Augmentation] = Field(default=[], max_length=32)
     """Random changes to each training sample, applied in order."""
 
-    @model_validator(mode="after")
-    def _one_way_to_each_part(self) -> Self:
+    def check(self) -> None:
         if self.folds and (self.train_rate is not None or self.test):
             raise ValueError("with `folds` each fold is the test part; remove `train_rate`, `test`")
         if self.validation and self.validation_rate:
             raise ValueError("give `validation` or `validation_rate`, not both")
-        return self
 
     @property
     def is_split(self) -> bool:

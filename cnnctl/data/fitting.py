@@ -99,7 +99,7 @@ def fit_preprocessing(
             )
     mean, scale = choose_normalization(method, statistics, white)
     return Preprocessing(
-        **dict(form.model_copy(update={"white": white})),
+        **vars(form.model_copy(update={"white": white})),
         mean=mean.tolist(),
         scale=scale.tolist(),
         low=statistics.low.tolist(),

@@ -1,8 +1,7 @@
 """What a sample is for one model: the part of preprocessing that comes before normalising."""
 
-from pydantic import Field
-
 from cnnctl.core.arrays import Shape
+from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.config import ChannelOrder, Lengths, Resize
 from cnnctl.data.images.raster import Kind

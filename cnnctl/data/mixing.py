@@ -9,9 +9,9 @@ from functools import cache
 from typing import Literal
 
 import numpy as np
-from pydantic import Field
 
 from cnnctl.core.arrays import Array
+from cnnctl.core.fields import Field
 from cnnctl.core.randomness import uniform
 from cnnctl.core.strict import StrictModel
 
@@ -33,7 +33,7 @@ class Mixup(Blend):
 
     type: Literal["mixup"]
     """The kind of augmentation."""
-    alpha: float = Field(0.2, ge=0.01, le=100)
+    alpha: float = Field(default=0.2, ge=0.01, le=100)
     """The shares follow Beta(alpha, alpha): small values mix little, and 1 mixes evenly."""
 
     def apply(self, table: Array, share: Array, draws: Array, extent: Array) -> None:
@@ -45,7 +45,7 @@ class Cutmix(Blend):
 
     type: Literal["cutmix"]
     """The kind of augmentation."""
-    alpha: float = Field(1.0, ge=0.01, le=100)
+    alpha: float = Field(default=1.0, ge=0.01, le=100)
     """The areas follow Beta(alpha, alpha): small values mix little, and 1 mixes evenly."""
 
     def apply(self, table: Array, share: Array, draws: Array, extent: Array) -> None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
-from pydantic import Field
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import listing
 from cnnctl.data.config import DataConfig

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ValidationError
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.core.fields import Field
+from cnnctl.core.strict import LenientModel
 from cnnctl.data.augment import Flip, PadCrop
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.model.archive import REMEDY, read_archive, write_archive
@@ -23,9 +25,7 @@ from cnnctl.tasks.base import Task
 MODEL_NAME = "model.npz"
 
 
-class StoredObjective(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class StoredObjective(LenientModel):
     task: TaskName
     loss: LossKind
     smoothing: float = 0.0
@@ -33,10 +33,8 @@ class StoredObjective(BaseModel):
     weighted: bool = False
 
 
-class Meta(BaseModel):
+class Meta(LenientModel):
     """What a spec is read from. Other keys, such as a checkpoint's, are passed over."""
-
-    model_config = ConfigDict(defer_build=True)
 
     classes: list[str]
     network: NetworkConfig
@@ -45,14 +43,13 @@ class Meta(BaseModel):
     class_weights: list[float] | None = None
     threshold: float | None = Field(default=None, ge=0, le=1)
     lineage: str | None = None
-    augment: list[Flip | PadCrop] = []
+    augment: list[Flip | PadCrop] = Field(default=[])
 
     @property
     def task(self) -> type[Task]:
         return task_named(self.objective.task)
 
-    @model_validator(mode="after")
-    def _parts_fit(self) -> Self:
+    def check(self) -> None:
         form, objective, targets = self.preprocessing, self.objective, self.preprocessing.targets
         channels = {len(each) for each in (form.mean, form.scale, form.low, form.high)}
         units = targets.outputs if self.task.takes_numbers else 0
@@ -70,7 +67,6 @@ class Meta(BaseModel):
         for name, does_fit in fits.items():
             if not does_fit:
                 raise ValueError(f"`{name}` does not fit the rest of it")
-        return self
 
 
 def describe(spec: ModelSpec) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """What every layer provides: its place in a graph, its primitives, its ONNX form and its traits."""
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Protocol
 
 from numpy.typing import ArrayLike, DTypeLike
-from pydantic import Field, model_serializer
 
 from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
 from cnnctl.network.graph import Node, Site, Value
 from cnnctl.network.tape import Scope
@@ -33,9 +34,9 @@ class Layer(StrictModel):
     """The config of a layer, with its mathematics."""
 
     type: str
-    name: Name | None = None
+    name: Name | None = Field(default=None, omit_if=operator.not_)
     """A name for its output, by which later layers can read it."""
-    source: Name | None = Field(default=None, alias="from")
+    source: Name | None = Field(default=None, alias="from", omit_if=operator.not_)
     """The name of the output that it reads. Default: that of the layer before it."""
 
     keeps_range: ClassVar[bool] = False
@@ -89,10 +90,3 @@ class Layer(StrictModel):
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
         raise NotImplementedError
-
-    @model_serializer(mode="wrap")
-    def _as_written(self, write: Callable[["Layer"], dict[str, Any]]) -> dict[str, Any]:
-        """With the keys that a config uses, and without the names that it has not."""
-        aliases = {name: each.alias for name, each in type(self).model_fields.items()}
-        fields = {aliases.get(key) or key: value for key, value in write(self).items()}
-        return {key: value for key, value in fields.items() if value or key not in ("name", "from")}

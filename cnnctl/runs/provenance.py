@@ -4,7 +4,7 @@ since it holds paths and traces of the samples, and people hand models on."""
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import ValidationError
+from pydantic_core import ValidationError
 
 from cnnctl.core.errors import InputError
 from cnnctl.data.held_out import HeldOut

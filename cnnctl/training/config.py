@@ -1,9 +1,8 @@
 """The `training` section of a config."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
-
+from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
 from cnnctl.evaluation.threshold import RecallThreshold
 from cnnctl.program.precision import Precision
@@ -62,11 +61,9 @@ class TrainingConfig(StrictModel):
     threshold: Annotated[float, Field(gt=0, lt=1)] | RecallThreshold | None = None
     """The probability from which the positive class is chosen, or `{"recall": 0.95}`."""
 
-    @model_validator(mode="after")
-    def _one_length(self) -> Self:
+    def check(self) -> None:
         if self.epochs and self.iterations:
             raise ValueError("give `epochs` or `iterations`, not both")
-        return self
 
     @property
     def needs_validation(self) -> bool:

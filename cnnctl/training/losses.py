@@ -4,10 +4,10 @@ import builtins
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import listing
 from cnnctl.data.labels import label_name

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from pydantic import BeforeValidator
+from cnnctl.core.fields import Shorthand
 
 
-def named_or_object(accepted: Any, default_type: str | None = None) -> BeforeValidator:
+def named_or_object(accepted: Any, default_type: str | None = None) -> Shorthand:
     """A validator for a section with a `type`; `accepted` is what the schema offers."""
 
     def expand(value: Any) -> Any:
@@ -15,4 +15,4 @@ def named_or_object(accepted: Any, default_type: str | None = None) -> BeforeVal
             return {"type": default_type} | value
         return value
 
-    return BeforeValidator(expand, json_schema_input_type=accepted)
+    return Shorthand(expand, accepted)

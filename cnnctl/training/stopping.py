@@ -4,8 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Literal
 
-from pydantic import Field
-
+from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
 
 RISING_SCORES = ("accuracy", "f1", "r2")

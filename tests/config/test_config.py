@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from cnnctl import InputError
+from cnnctl.config.json_schema import config_schema
 from cnnctl.config.source import read_config
-from cnnctl.config.whole import config_schema
 from cnnctl.config.writing import format_config
 from tests.project import ROOT
 

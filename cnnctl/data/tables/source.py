@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from pydantic import Field
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.core.fields import Field
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import counted, listing

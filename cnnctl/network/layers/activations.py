@@ -3,8 +3,7 @@
 import math
 from typing import Literal
 
-from pydantic import Field
-
+from cnnctl.core.fields import Field
 from cnnctl.core.randomness import stream_key
 from cnnctl.network.graph import Node, Site, Value
 from cnnctl.network.layer import Layer, OnnxBuilder, Range

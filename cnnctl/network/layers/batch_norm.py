@@ -3,8 +3,7 @@
 from dataclasses import replace
 from typing import Literal
 
-from pydantic import Field
-
+from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
 from cnnctl.network.graph import Node, Site, Value
 from cnnctl.network.layer import Layer, OnnxBuilder

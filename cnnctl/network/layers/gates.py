@@ -3,8 +3,7 @@
 from dataclasses import replace
 from typing import Literal
 
-from pydantic import Field
-
+from cnnctl.core.fields import Field
 from cnnctl.network.graph import Node, Site, Size, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.activations import ActivationName

@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
-
+from cnnctl.core.fields import Field
 from cnnctl.network.graph import Node, Site, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.parameters import Parameter

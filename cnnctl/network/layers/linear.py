@@ -3,8 +3,6 @@
 import math
 from typing import Any, Literal
 
-from pydantic import model_validator
-
 from cnnctl.core.arrays import Shape
 from cnnctl.network.graph import Node, Site, Size, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
@@ -30,9 +28,8 @@ class Linear(Layer):
 
     keeps_places_apart = False
 
-    @model_validator(mode="before")
     @classmethod
-    def _no_bias_before_norm(cls, fields: Any) -> Any:
+    def with_defaults(cls, fields: Any) -> Any:
         if isinstance(fields, dict) and fields.get("batch_norm", False) is not False:
             return {"bias": False} | fields
         return fields

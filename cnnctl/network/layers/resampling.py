@@ -4,9 +4,8 @@ import math
 from functools import partial
 from typing import Annotated, Literal
 
-from pydantic import Field
-
 from cnnctl.core.arrays import Shape, format_shape
+from cnnctl.core.fields import Field
 from cnnctl.network.graph import Node, Site, Size, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.geometry import (

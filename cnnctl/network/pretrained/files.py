@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ValidationError
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.core.fields import Field
+from cnnctl.core.strict import LenientModel
 from cnnctl.network.graph import Size
 from cnnctl.network.pretrained.architectures import FAMILIES, SUPPORTED, dinov2
 from cnnctl.network.pretrained.pieces import Architecture
@@ -20,29 +22,23 @@ PLACE = "network.pretrained"
 Deviation = Annotated[float, Field(gt=0)]
 
 
-class Expectations(BaseModel):
+class Expectations(LenientModel):
     """The pictures that the network was trained on, with pixels of 0–1."""
-
-    model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
 
     input_size: tuple[Literal[3], Size, Size]
     mean: tuple[float, float, float]
     std: tuple[Deviation, Deviation, Deviation]
 
 
-class Card(BaseModel):
+class Card(LenientModel):
     """What cnnctl needs of timm's config.json."""
-
-    model_config = ConfigDict(defer_build=True)
 
     architecture: str
     pretrained_cfg: Expectations
 
 
-class Dinov2Card(BaseModel):
+class Dinov2Card(LenientModel):
     """What cnnctl needs of transformers' config.json, and what it cannot run otherwise."""
-
-    model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
 
     hidden_size: Size
     num_hidden_layers: int = Field(ge=1, le=100)
@@ -60,10 +56,8 @@ class Dinov2Card(BaseModel):
         return dinov2(*sizes, hidden, self.patch_size, self.layer_norm_eps)
 
 
-class Processor(BaseModel):
+class Processor(LenientModel):
     """Of transformers' preprocessor_config.json. The defaults are those of every DINOv2."""
-
-    model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
 
     crop_size: Size | dict[Literal["height", "width"], Size] = 224
     image_mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
