@@ -5,7 +5,7 @@ import pytest
 
 from cnnctl.backends.native import _engine
 from cnnctl.backends.native.backend import NativeBackend
-from cnnctl.backends.native.streaming import choose_stream
+from cnnctl.backends.native.streaming import choose_streams
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Join, Multiply, Slice, SumPool
 from cnnctl.program.program import Program, Step
@@ -35,7 +35,7 @@ def test_a_gated_branch_is_right_when_a_few_rows_stream_through_it(backend):
         Multiply(input=part, second=gate, output=gated, channels=3),
         Join(input=gated, second=source, output=result, channels=8, input_channels=3),
     ]
-    assert choose_stream(program, 2) == (0, 4, 4)
+    assert choose_streams(program, 2) == [(0, 4, 4)]
     values = np.random.default_rng(0).standard_normal((rows - 1, pixels, channels), np.float32)
     executable = backend.compile(program)
     executable.write("source", values.reshape(rows - 1, -1))

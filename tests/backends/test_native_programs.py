@@ -8,13 +8,15 @@ import numpy as np
 import pytest
 
 from cnnctl.backends.native.backend import NativeBackend
-from cnnctl.backends.native.streaming import choose_stream
+from cnnctl.backends.native.recomputing import recompute
+from cnnctl.backends.native.streaming import choose_streams
 from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.network.builder import build_evaluation
 from cnnctl.network.objective import Objective
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Pointwise
 from cnnctl.program.program import Program, Step
+from tests.backends.isolation import EXACT
 from tests.cases import FEEDS, LARGE, LAYERS, LOSSES, NORMED
 from tests.engine import Case, assert_close, conv, dense, layer
 
@@ -36,6 +38,28 @@ STREAMED = Case(
     dtype="uint8",
 )
 
+SMOOTH = NORMED | {"activation": "silu"}
+INVERTED = Case(
+    (23, 21, 3),
+    [
+        conv(8, 3, padding=1, **SMOOTH),
+        layer(
+            "residual",
+            layers=[
+                conv(20, 1, **SMOOTH),
+                conv(20, 5, padding=2, groups=20, **SMOOTH),
+                layer("squeeze_excite", activation="tanh"),
+                conv(8, 1),
+            ],
+        ),
+        layer("global_mean_pool"),
+        dense(10),
+    ],
+    Objective("cross_entropy", "label", "softmax"),
+    rows=16,
+    spare_rows=0,
+)
+
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_step_matches_the_reference(name):
@@ -54,7 +78,7 @@ def test_streamed_samples_match_the_reference(threads, scored):
     program = (
         build_evaluation(case.network, case.feed, case.objective) if scored else case.prediction()
     )
-    stream = choose_stream(program, threads)
+    stream = choose_streams(program, threads)[0]
     assert stream.first + 3 < stream.end < len(program.primitives())
     found, expected = (
         case.run(NativeBackend(threads), program),
@@ -62,6 +86,23 @@ def test_streamed_samples_match_the_reference(threads, scored):
     )
     for port in ("outputs", "losses") if scored else ("outputs",):
         assert_close(found.read(port), expected.read(port), note=port)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("rows", [0, 1, 15, 16])
+def test_streamed_training_matches_the_reference(threads, rows):
+    case = INVERTED
+    program, step = case.training(), case.step._replace(rows=rows)
+    remade, _ = recompute(program, threads)
+    assert len(remade.sections["backward"]) > len(program.sections["backward"]) + 3
+    assert choose_streams(remade, threads)[-1].end == len(remade.primitives())
+    # A full step comes first, so that a short one has its leftovers to ignore.
+    found, expected = (case.run(each, program) for each in (NativeBackend(threads), EXACT))
+    for executable in found, expected:
+        executable.run(step)
+    for port in ("loss", "outputs", "gradients", "state"):
+        assert_close(found.read(port), expected.read(port), note=port)
+    assert len(found.time(step)) == len(found.algorithms()) == len(program.primitives())
 
 
 def test_new_weights_replace_the_packed_ones():

@@ -1,12 +1,16 @@
 """The C engine, defined in engine/module.c."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from cnnctl.core.arrays import Array
 from cnnctl.program.program import Step
 
 Call = tuple[str, dict[str, float | str], dict[str, Any]]
-"""A primitive's name, its settings, and its operands as (bytes, row stride, thread stride)."""
+"""A primitive's name, its settings, and its operands.
+
+Each is (bytes, row stride, thread stride, whether a stream finds it out of cache here).
+"""
 
 def variants() -> list[str]:
     """The instruction sets that this processor can run, best first."""
@@ -15,9 +19,14 @@ def plan(variant: str, call: Call, /) -> tuple[str, list[tuple[str, int]]]:
     """The algorithm for a call, and the bytes of each scratch operand that it needs."""
 
 def build(
-    variant: str, threads: int, capacity: int, stream: tuple[int, int, int], calls: list[Call], /
+    variant: str,
+    threads: int,
+    capacity: int,
+    streams: Sequence[tuple[int, int, int]],
+    calls: list[Call],
+    /,
 ) -> object:
-    """Check every operand's size and make a program; `stream` is (first, end, rows)."""
+    """Check every operand's size and make a program; each stream is (first, end, rows)."""
 
 def bind(program: object, position: int, samples: Array, /) -> None:
     """Lend samples to the Gather at `position`."""

@@ -58,9 +58,12 @@ class NativeExecutable(HostExecutable):
             operands = {name: self._operand(each, position) for name, each in call.operands.items()}
             for name, home in layout.scratch[position].items():
                 operands[name] = self._stretch(home, 0, home.lease.size)
-            calls.append((call.name, call.settings, operands))
+            marked = {
+                key: (*each, (position, key) in layout.cold) for key, each in operands.items()
+            }
+            calls.append((call.name, call.settings, marked))
         self._handle = _engine.build(
-            variant, layout.threads, program.capacity, layout.stream, calls
+            variant, layout.threads, program.capacity, layout.streams, calls
         )
         self._spans = {(a, b): program.span(a, b) for a in SECTIONS for b in SECTIONS}
         self._gathers = {
@@ -89,8 +92,8 @@ class NativeExecutable(HostExecutable):
         layout = self._layout
         home = layout.homes[buffer.root]
         if home.region == "private":
-            return self._stretch(home, 0, bytes_of(buffer, layout.stream.rows))
-        per_row = bytes_of(buffer, 1) if buffer.batched and position in layout.streamed else 0
+            return self._stretch(home, 0, bytes_of(buffer, layout.stream_at[position].rows))
+        per_row = bytes_of(buffer, 1) if buffer.batched and position in layout.stream_at else 0
         start = buffer.offset * dtype_of(buffer).itemsize
         return self._stretch(home, start, bytes_of(buffer, layout.program.capacity), per_row)
 
@@ -110,7 +113,8 @@ class NativeExecutable(HostExecutable):
     def time(self, step: Step) -> list[float]:
         span, seconds = self._spans["prepare", "update"], np.zeros(len(self._layout.calls))
         _engine.run(self._handle, span.start, span.stop, step, seconds)
-        return [float(each) for each in seconds]
+        return [float(each) for each in np.bincount(self._layout.origins, seconds)]
 
     def algorithms(self) -> list[str]:
-        return [call.algorithm for call in self._layout.calls]
+        calls = dict(zip(self._layout.origins, self._layout.calls, strict=True))
+        return [call.algorithm for call in calls.values()]

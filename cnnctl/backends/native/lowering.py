@@ -2,9 +2,17 @@
 
 from dataclasses import dataclass
 
+from cnnctl.backends.base import bytes_of
 from cnnctl.backends.native import _engine
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import Convolve, ConvolveBack, Gather, Primitive, Producer
+from cnnctl.program.primitives import (
+    Convolve,
+    ConvolveBack,
+    Gather,
+    Primitive,
+    Producer,
+    WeightGradient,
+)
 
 
 @dataclass
@@ -21,11 +29,18 @@ class Call:
         """Whether its `packed` scratch must last from step to step."""
         return bool(self.settings["constant"])
 
+    @property
+    def partial_bytes(self) -> int:
+        """Of what it adds up over its rows."""
+        if self.name == "WeightGradient":
+            return bytes_of(self.operands["output"], 1)
+        return self.scratch.get("partials", 0)
+
 
 def describe(primitive: Primitive, rows: int, threads: int) -> dict[str, float | str]:
     """A primitive's scalars, and what the engine must know besides."""
     operands = primitive.operands()
-    main = "output" if isinstance(primitive, Producer | Gather) else "input"
+    main = "output" if isinstance(primitive, Producer | Gather | WeightGradient) else "input"
     return primitive.scalars() | {
         "capacity": rows,
         "threads": threads,

@@ -1,17 +1,22 @@
-"""Chooses the layers through which each thread takes a few samples on its own.
+"""Chooses the runs of primitives through which each thread takes a few samples on its own.
 
-A whole batch of early maps outgrows the cache, but those of one or two samples do not. Late
-layers with large weights go the other way: they want the whole batch, to fetch each weight once.
+A whole batch of early maps outgrows the cache, but a piece of one or two samples does not. Late
+layers with large weights go the other way: they want many samples, to fetch each weight once.
+A run also ends where something needs a sum over the whole batch, as batch norm does.
 """
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cnnctl.program import primitives
-from cnnctl.program.primitives import Convolve, Primitive, Producer
+from cnnctl.program.buffers import Buffer
+from cnnctl.program.primitives import Convolution, Primitive, Producer, Sums, WeightGradient
 from cnnctl.program.program import Program
 
 CACHED_VALUES = 2**15
 """The size of map to aim for; a layer's input, output and scratch then fit a private cache."""
+MOST_VALUES = 2**17
+"""The largest map that a piece may grow to for the sake of its weights."""
 REUSE = 48
 """How many pixels must share a weight that does not fit that cache."""
 
@@ -19,33 +24,65 @@ REUSE = 48
 class Stream(NamedTuple):
     """The primitives from `first` up to `end` take `rows` at a time."""
 
-    first: int = 0
-    end: int = 0
-    rows: int = 1
+    first: int
+    end: int
+    rows: int
 
 
-def _streams_well(primitive: Primitive, rows: int) -> bool:
-    if isinstance(primitive, Convolve):
-        # Winograd's tiles of 16 pixels share a weight only once.
-        sharing = rows * primitive.window.output_pixels // (16 if primitive.window.taps > 1 else 1)
-        small = primitive.weight.size <= 2 * CACHED_VALUES
-        if not primitive.weight.constant or not (small or sharing >= REUSE):
-            return False
-    if isinstance(primitive, Producer):
-        return primitive.total is None
-    return isinstance(primitive, primitives.Gather | primitives.Softmax)
+def choose_streams(program: Program, threads: int) -> list[Stream]:
+    steps, streams = program.primitives(), []
+    for span in program.span("prepare", "forward"), program.span("backward", "backward"):
+        first = span.start
+        while first < span.stop:
+            choices = list(_piece_rows(steps[first : span.stop], program.capacity, threads))
+            if len(choices) > 1:
+                streams.append(Stream(first, first + len(choices), choices[-1]))
+            first += max(1, len(choices))
+    return streams
 
 
-def choose_stream(program: Program, threads: int) -> Stream:
-    if program.sections["backward"]:
-        return Stream()
-    span = program.span("prepare", "forward")
-    steps = program.primitives()[span.start : span.stop]
-    largest = max((each.output.size for each in steps if isinstance(each, Producer)), default=1)
-    rows = max(1, CACHED_VALUES // largest)
-    # With too few pieces, threads would stand idle at the end.
-    pieces = program.capacity / rows / threads
-    if pieces < 2 or (pieces < 8 and program.capacity % (rows * threads)):
-        return Stream()
-    count = next((n for n, each in enumerate(steps) if not _streams_well(each, rows)), len(steps))
-    return Stream(span.start, span.start + count, rows)
+def _piece_rows(steps: Sequence[Primitive], capacity: int, threads: int) -> Iterator[int]:
+    """The rows for a stream of the first step, of the first two, and so on while there is one."""
+    unfinished: set[Buffer | None] = set()
+    largest = fewest = 1
+    for step in steps:
+        operands = step.operands().values()
+        if not _takes_pieces(step) or not unfinished.isdisjoint(operands):
+            return
+        if isinstance(step, Producer | Sums):
+            unfinished |= {step.total, step.covariance}
+        largest = max(largest, *(each.size for each in operands if each.batched))
+        fewest = max(fewest, _fewest_rows(step, largest))
+        wanted = min(max(1, CACHED_VALUES // largest), capacity // threads)
+        choices = *range(wanted, fewest - 1, -1), *range(fewest, MOST_VALUES // largest + 1)
+        rows = next((each for each in choices if _shares_out(capacity, each, threads)), None)
+        if rows is None:
+            return
+        yield rows
+
+
+def _takes_pieces(step: Primitive) -> bool:
+    if isinstance(step, primitives.LayerNormBack):
+        return step.weight_gradient is None and step.bias_gradient is None
+    kinds = Producer, Sums, WeightGradient, primitives.Gather, primitives.Softmax
+    return isinstance(step, kinds)
+
+
+def _fewest_rows(step: Primitive, largest: int) -> int:
+    if not isinstance(step, Convolution):
+        return 1
+    # Winograd's weights are four times the size, and a tile of 16 pixels uses each only once.
+    tiled = step.window.taps > 1 and step.groups == 1
+    weights = step.window.taps * step.input_channels // step.groups * step.filters
+    if isinstance(step, WeightGradient):
+        # Each piece writes a gradient of its own, which must cost less than two maps.
+        return -(-weights * (4 if tiled else 1) // (2 * largest))
+    if weights <= 2 * CACHED_VALUES:
+        return 1
+    return -(-REUSE * (16 if tiled else 1) // step.window.output_pixels)
+
+
+def _shares_out(capacity: int, rows: int, threads: int) -> bool:
+    """With a few uneven pieces, threads would stand idle at the end."""
+    pieces = capacity / rows / threads
+    return pieces >= 8 or (pieces >= 2 and capacity % (rows * threads) == 0)

@@ -80,8 +80,14 @@ bool set_choice(Call *call, const char *name, const char *choice) {
     return false;
 }
 
+int64_t piece_elements(const Call *call) {
+    int64_t bytes = call->sums_rows ? call->needs.output : call->needs.partials;
+    return (bytes + 63) / 64 * 64 / (int64_t)sizeof(Element);
+}
+
 bool plan_call(Call *call, const Variant *variant, const char *primitive) {
     call->back = !strcmp(primitive, "ConvolveBack");
+    call->sums_rows = !strcmp(primitive, "WeightGradient");
     for (const Algorithm *each = variant->algorithms; each->primitive; each++) {
         if (!strcmp(each->primitive, primitive) && (!each->suits || each->suits(call))) {
             call->algorithm = each;

@@ -35,6 +35,19 @@ typedef struct {
     ALL_OPERANDS(DECLARE_BYTES)
 } Needs;
 
+typedef struct {
+    const char *at, *end;
+} Span;
+
+// Memory to fetch while a kernel computes; kernels/common/lookahead.h says how.
+enum { MOST_SPANS = 6 };
+typedef struct Lookahead {
+    Span current, queue[MOST_SPANS];
+    int next, count;
+    int64_t lines, pace, looks;
+    struct Lookahead *instead;
+} Lookahead;
+
 typedef struct Algorithm Algorithm;
 
 typedef struct {
@@ -43,9 +56,11 @@ typedef struct {
     Needs needs;         // in bytes, set by the plan
     const void *samples; // what a Gather reads, which has no slack
     int64_t sample_bytes;
+    Lookahead *upcoming; // in a stream, what the calls after this one will find out of cache
 
     int64_t capacity, threads;
     bool back;        // whether this is a ConvolveBack, which shares algorithms with Convolve
+    bool sums_rows;   // whether its output is a sum over the rows, as a WeightGradient's is
     int64_t constant; // whether the weights stay packed between steps
     int64_t size;     // elements per row of the main operand
     Window window;
@@ -67,6 +82,9 @@ int64_t needed_bytes(const Call *call, int operand);
 typedef struct {
     int64_t rows, number, position, global_rows;
     double learning_rate;
+    // In a stream, `rows` are only a piece of the batch, and sums over them stay in `partials`.
+    bool streamed;
+    int64_t first_row, batch_rows;
     ThreadPool *pool; // NULL runs everything on the calling thread
     atomic_bool *bad_index;
 } Step;
@@ -84,6 +102,7 @@ typedef struct {
     const char *name;
     const Algorithm *algorithms;     // best first, ending in one without a name
     double (*burn)(int64_t repeats); // runs multiply-adds alone and returns their FLOPs
+    void (*collect)(const Call *, const Step *, int64_t pieces); // adds up what a stream left
 } Variant;
 
 // The variants that this processor can run, best first, ending in NULL.
@@ -96,3 +115,6 @@ bool set_choice(Call *call, const char *name, const char *choice);
 
 // Chooses the algorithm and fills in `needs`. Only the operands' presence matters so far.
 bool plan_call(Call *call, const Variant *variant, const char *primitive);
+
+// The distance in `partials` from one piece of a stream to the next, or 0 if the call sums nothing.
+int64_t piece_elements(const Call *call);

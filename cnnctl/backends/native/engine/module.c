@@ -52,17 +52,19 @@ static bool read_call(Call *call, const Variant *variant, PyObject *tuple, PyObj
 }
 
 // Points each operand at its memory, which must cover all that the plan says it will touch.
-static bool place_operands(Holder *holder, int64_t index, PyObject *operands) {
+static bool place_operands(Holder *holder, int64_t index, int64_t rows, PyObject *operands) {
     const Program *program = &holder->program;
     Instruction *instruction = &program->instructions[index];
-    bool streamed = index >= program->stream_first && index < program->stream_end;
-    int64_t rows = streamed ? program->stream_rows : program->capacity;
+    bool streamed = instruction->stream_end;
     if (instruction->call.capacity != rows ||
-        (!streamed && instruction->call.threads != thread_pool_threads(program->pool)))
+        instruction->call.threads != (streamed ? 1 : thread_pool_threads(program->pool)))
         return fail("planned for other rows or threads", instruction->call.algorithm->primitive);
     for (int each = 0; each < OPERAND_COUNT; each++) {
         PyObject *tuple = PyDict_GetItemString(operands, operand_names[each]);
         int64_t need = needed_bytes(&instruction->call, each);
+        if (streamed && !strcmp(operand_names[each], "partials"))
+            need = (program->capacity + rows - 1) / rows * piece_elements(&instruction->call) *
+                   (int64_t)sizeof(Element);
         if (!tuple != !need)
             return fail(tuple ? "unexpected operand" : "missing operand", operand_names[each]);
         if (!tuple)
@@ -70,14 +72,34 @@ static bool place_operands(Holder *holder, int64_t index, PyObject *operands) {
         Py_buffer *view = &holder->views[index][each];
         int64_t *per_row = &instruction->row_strides[each],
                 *per_thread = &instruction->thread_strides[each];
-        if (!PyArg_ParseTuple(tuple, "w*LL", view, per_row, per_thread))
+        int cold;
+        if (!PyArg_ParseTuple(tuple, "w*LLp", view, per_row, per_thread, &cold))
             return false;
+        if (cold)
+            instruction->cold[instruction->cold_count++] = each;
         int64_t reach = need + (program->capacity - rows) * *per_row +
                         (thread_pool_threads(program->pool) - 1) * *per_thread;
         if (*per_row < 0 || *per_thread < 0 || (*per_row && *per_row * rows != need) ||
             view->len < reach + SLACK)
             return fail("operand of the wrong size", operand_names[each]);
         set_operand(&instruction->call, each, view->buf);
+    }
+    return true;
+}
+
+// Marks the instructions of each (first, end, rows), and notes their rows in `capacity`.
+static bool read_streams(Program *program, PyObject *streams) {
+    for (Py_ssize_t each = 0, earliest = 0; each < PyList_Size(streams); each++) {
+        int64_t first, end, rows;
+        if (!PyArg_Parse(PyList_GetItem(streams, each), "(LLL)", &first, &end, &rows))
+            return false;
+        if (first < earliest || end <= first || end > program->count || rows < 1 ||
+            rows > program->capacity)
+            return fail("out of range", "a stream");
+        for (earliest = end; first < end; first++) {
+            program->instructions[first].stream_end = end;
+            program->instructions[first].call.capacity = rows;
+        }
     }
     return true;
 }
@@ -138,16 +160,14 @@ static PyObject *build(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *name;
     const Variant *variant;
     int threads;
-    PyObject *calls, *operands;
+    PyObject *streams, *calls, *operands;
     Program shape = {0};
-    if (!PyArg_ParseTuple(arguments, "siL(LLL)O!", &name, &threads, &shape.capacity,
-                          &shape.stream_first, &shape.stream_end, &shape.stream_rows, &PyList_Type,
-                          &calls) ||
-        !(variant = find_variant(name)))
+    if (!PyArg_ParseTuple(arguments, "siLO!O!", &name, &threads, &shape.capacity, &PyList_Type,
+                          &streams, &PyList_Type, &calls) ||
+        !(variant = shape.variant = find_variant(name)))
         return NULL;
-    if (threads < 1 || shape.stream_rows < 1 || shape.stream_rows > shape.capacity)
-        return PyErr_Format(PyExc_ValueError,
-                            "threads and rows must be positive and fit the capacity");
+    if (threads < 1 || shape.capacity < 1)
+        return PyErr_Format(PyExc_ValueError, "threads and rows must be positive");
     Holder *holder = calloc(1, sizeof(Holder));
     PyObject *capsule = holder ? PyCapsule_New(holder, "program", release) : NULL;
     if (!capsule) {
@@ -161,10 +181,13 @@ static PyObject *build(PyObject *Py_UNUSED(module), PyObject *arguments) {
     program->pool = thread_pool_create(threads);
     holder->views = calloc(program->count + 1, sizeof(*holder->views));
     bool good = (program->instructions && program->pool && holder->views) || PyErr_NoMemory();
-    for (int64_t index = 0; good && index < program->count; index++)
-        good = read_call(&program->instructions[index].call, variant, PyList_GetItem(calls, index),
-                         &operands) &&
-               place_operands(holder, index, operands);
+    good = good && read_streams(program, streams);
+    for (int64_t index = 0; good && index < program->count; index++) {
+        Instruction *instruction = &program->instructions[index];
+        int64_t rows = instruction->stream_end ? instruction->call.capacity : program->capacity;
+        good = read_call(&instruction->call, variant, PyList_GetItem(calls, index), &operands) &&
+               place_operands(holder, index, rows, operands);
+    }
     if (!good)
         Py_CLEAR(capsule);
     return capsule;

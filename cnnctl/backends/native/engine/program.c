@@ -2,53 +2,114 @@
 
 #include <stdlib.h>
 
+enum { FASTEST_PACE = 64 }; // more lines at once than this would stall the kernel
+
 typedef struct {
-    const Program *program;
+    Instruction *instructions;
+    int64_t count;
     const Step *step;
     double *seconds; // per thread and instruction, or NULL
 } Stream;
 
-static void run_call(const Call *call, const Step *step, double *seconds) {
-    double start = seconds ? seconds_now() : 0;
-    if (call->algorithm->pack && !call->constant)
-        call->algorithm->pack(call, step->pool);
-    call->algorithm->run(call, step);
+// These two time what lies between them, if there is a place for the result.
+static void start_timing(double *seconds, int64_t index) {
     if (seconds)
-        *seconds += seconds_now() - start;
+        seconds[index] -= seconds_now();
 }
 
-static void stream_rows(const void *context, int64_t task, int thread) {
+static void stop_timing(double *seconds, int64_t index) {
+    if (seconds)
+        seconds[index] += seconds_now();
+}
+
+static void pack_changed(const Call *call, ThreadPool *pool) {
+    if (call->algorithm->pack && !call->constant)
+        call->algorithm->pack(call, pool);
+}
+
+// Convolutions compute for long enough to fetch the maps of the calls up to the next of them.
+static bool looks_ahead(const Call *call) { return call->filters; }
+
+static Lookahead list_upcoming(const Stream *stream, int64_t index, int64_t piece, int thread) {
+    Lookahead ahead = {0};
+    int64_t rows = stream->instructions->call.capacity, looks = stream->instructions[index].looks;
+    const Instruction *next;
+    do {
+        if (++index == stream->count) {
+            index = 0;
+            piece = likely_next(piece, thread);
+        }
+        next = &stream->instructions[index];
+        bool exists = piece >= 0 && (piece + 1) * rows <= stream->step->rows;
+        for (int each = 0; exists && each < next->cold_count && ahead.count < MOST_SPANS; each++) {
+            int64_t bytes = rows * next->row_strides[next->cold[each]];
+            const char *at = (char *)get_operand(&next->call, next->cold[each]) + piece * bytes;
+            ahead.queue[ahead.count++] = (Span){at, at + bytes};
+            ahead.lines += bytes / 64;
+        }
+    } while (!looks_ahead(&next->call));
+    ahead.pace = looks ? (ahead.lines / looks + 4) / 4 * 4 : 0;
+    ahead.pace = ahead.pace < FASTEST_PACE ? ahead.pace : FASTEST_PACE;
+    return ahead;
+}
+
+static void run_piece(const void *context, int64_t piece, int thread) {
     const Stream *stream = context;
-    const Program *program = stream->program;
-    int64_t first_row = task * program->stream_rows;
+    int64_t rows = stream->instructions->call.capacity;
     Step step = *stream->step;
     step.pool = NULL;
-    step.position += first_row;
-    step.rows -= first_row;
-    if (step.rows > program->stream_rows)
-        step.rows = program->stream_rows;
-    for (int64_t index = program->stream_first; index < program->stream_end; index++) {
-        const Instruction *instruction = &program->instructions[index];
+    step.streamed = true;
+    step.first_row = piece * rows;
+    step.position += step.first_row;
+    step.rows = step.rows - step.first_row < rows ? step.rows - step.first_row : rows;
+    for (int64_t index = 0; index < stream->count; index++) {
+        Instruction *instruction = &stream->instructions[index];
         Call call = instruction->call;
         for (int each = 0; each < OPERAND_COUNT; each++) {
-            int64_t distance = first_row * instruction->row_strides[each] +
+            int64_t distance = step.first_row * instruction->row_strides[each] +
                                thread * instruction->thread_strides[each];
             if (distance)
                 set_operand(&call, each, (char *)get_operand(&call, each) + distance);
         }
-        run_call(&call, &step,
-                 stream->seconds ? &stream->seconds[thread * program->count + index] : NULL);
+        if (call.partials)
+            call.partials += piece * piece_elements(&call);
+        if (call.sums_rows)
+            call.output = call.partials;
+        Lookahead upcoming;
+        if (looks_ahead(&call)) {
+            upcoming = list_upcoming(stream, index, piece, thread);
+            call.upcoming = &upcoming;
+        }
+        start_timing(stream->seconds, thread * stream->count + index);
+        call.algorithm->run(&call, &step);
+        stop_timing(stream->seconds, thread * stream->count + index);
+        if (call.upcoming && step.rows == rows && instruction->looks != upcoming.looks)
+            instruction->looks = upcoming.looks;
     }
 }
 
-static void run_stream(const Program *program, const Step *step, double *seconds) {
-    int64_t threads = thread_pool_threads(program->pool), count = program->count;
-    Stream stream = {program, step, seconds ? calloc(threads * count, sizeof(double)) : NULL};
-    int64_t tasks = (step->rows + program->stream_rows - 1) / program->stream_rows;
-    parallel_for(program->pool, tasks, stream_rows, &stream);
+static void run_stream(const Program *program, int64_t first, const Step *step, double *seconds) {
+    Instruction *instructions = program->instructions;
+    int64_t end = instructions[first].stream_end, count = end - first;
+    int64_t threads = thread_pool_threads(program->pool), rows = instructions[first].call.capacity;
+    // An empty batch is one empty piece, since a call may also write what has no rows.
+    int64_t pieces = step->rows ? (step->rows + rows - 1) / rows : 1;
+    for (int64_t index = first; index < end; index++) {
+        start_timing(seconds, index);
+        pack_changed(&instructions[index].call, step->pool);
+        stop_timing(seconds, index);
+    }
+    Stream stream = {instructions + first, count, step,
+                     seconds ? calloc(threads * count, sizeof(double)) : NULL};
+    parallel_for(step->pool, pieces, run_piece, &stream);
     for (int64_t index = 0; stream.seconds && index < threads * count; index++)
-        seconds[index % count] += stream.seconds[index] / (double)threads;
+        seconds[first + index % count] += stream.seconds[index] / (double)threads;
     free(stream.seconds);
+    for (int64_t index = first; index < end; index++) {
+        start_timing(seconds, index);
+        program->variant->collect(&instructions[index].call, step, pieces);
+        stop_timing(seconds, index);
+    }
 }
 
 void program_pack(const Program *program) {
@@ -65,12 +126,19 @@ bool program_run(const Program *program, int64_t first, int64_t end, Step step, 
     atomic_bool bad_index = false;
     step.bad_index = &bad_index;
     step.pool = program->pool;
+    step.batch_rows = step.rows;
     uint64_t flags = flush_denormals();
     for (int64_t index = first; index < end && !bad_index; index++) {
-        if (index < program->stream_first || index >= program->stream_end)
-            run_call(&program->instructions[index].call, &step, seconds ? &seconds[index] : NULL);
-        else if (index == program->stream_first)
-            run_stream(program, &step, seconds);
+        const Instruction *instruction = &program->instructions[index];
+        if (instruction->stream_end) {
+            run_stream(program, index, &step, seconds);
+            index = instruction->stream_end - 1;
+            continue;
+        }
+        start_timing(seconds, index);
+        pack_changed(&instruction->call, step.pool);
+        instruction->call.algorithm->run(&instruction->call, &step);
+        stop_timing(seconds, index);
     }
     restore_denormals(flags);
     return !bad_index;

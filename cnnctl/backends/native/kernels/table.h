@@ -1,6 +1,7 @@
 // Every algorithm, best first. A variant defines LANES and REGISTERS, then includes this file.
 #pragma once
 
+#include "common/pieces.h"
 #include "convolution/depthwise_three.h"
 #include "convolution/direct.h"
 #include "convolution/winograd_wide.h"

@@ -15,7 +15,7 @@
 #define USE_AVX2
 #include "../kernels/table.h"
 
-const Variant avx2_variant = {"avx2", algorithms, burn};
+const Variant avx2_variant = {"avx2", algorithms, burn, collect_pieces};
 
 #if defined(__clang__)
 #pragma clang attribute pop

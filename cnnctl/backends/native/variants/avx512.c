@@ -16,7 +16,7 @@
 #define USE_AVX512
 #include "../kernels/table.h"
 
-const Variant avx512_variant = {"avx512", algorithms, burn};
+const Variant avx512_variant = {"avx512", algorithms, burn, collect_pieces};
 
 #if defined(__clang__)
 #pragma clang attribute pop

@@ -17,4 +17,4 @@
 
 #include "../kernels/table.h"
 
-const Variant baseline_variant = {NAME, algorithms, burn};
+const Variant baseline_variant = {NAME, algorithms, burn, collect_pieces};

@@ -2,20 +2,11 @@
 //
 // Kernels work in phases, and without this the memory bus idles while they multiply and the
 // multipliers idle while they wait for a map. A kernel lists what it will touch next, says how
-// often it will call `look_ahead`, and each call asks for its share of the cache lines.
+// often it will call `look_ahead`, and each call asks for its share of the cache lines. In a
+// stream the maps of a call are small, and the engine lists those of the following calls instead.
 #pragma once
 
 #include "tasks.h"
-
-typedef struct {
-    const char *at, *end;
-} Span;
-
-typedef struct {
-    Span current, queue[5];
-    int next, count;
-    int64_t lines, pace;
-} Lookahead;
 
 // Maps that small are in cache already.
 static bool outgrows_cache(const Call *call) {
@@ -24,7 +15,9 @@ static bool outgrows_cache(const Call *call) {
 
 static void expect(Lookahead *ahead, const Call *call, const Element *map, int64_t first,
                    int64_t end) {
-    if (map && first < end && outgrows_cache(call)) {
+    if (!outgrows_cache(call)) {
+        ahead->instead = call->upcoming;
+    } else if (map && first < end) {
         ahead->queue[ahead->count++] =
             (Span){(const char *)(map + first), (const char *)(map + end)};
         ahead->lines += divide_up(end - first, LINE);
@@ -50,6 +43,8 @@ static void set_pace(Lookahead *ahead, int64_t calls) {
 INLINE void look_ahead(Lookahead *ahead) {
     if (!ahead)
         return;
+    if (ahead->instead)
+        (ahead = ahead->instead)->looks++;
     if (ahead->current.at >= ahead->current.end) {
         if (ahead->next == ahead->count)
             return;

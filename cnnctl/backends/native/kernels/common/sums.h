@@ -93,6 +93,8 @@ static void merge_channels(const void *context, int64_t task, int thread) {
             const Element *sums = call->partials + slot * slot_elements(call);
             const Element *means = sums + LINE + first;
             double pixels = sums[0];
+            if (!pixels)
+                continue;
             count += pixels;
             for (int lane = 0; lane < LINE; lane++) {
                 total[lane] += pixels * means[lane];
@@ -112,6 +114,13 @@ static void merge_channels(const void *context, int64_t task, int thread) {
 static void merge_slots(const Call *call, const Step *step, int64_t slots) {
     if (!call->total)
         return;
+    if (step->streamed) {
+        // They are merged after the last piece. A short piece leaves some of its slots empty.
+        for (int64_t at = slots * slot_elements(call); at < piece_elements(call);
+             at += slot_elements(call))
+            call->partials[at] = 0;
+        return;
+    }
     int64_t groups = divide_up(call->channels, LINE);
     Merge merge = {call, slots, LINE * items_per_task(call, groups, 100.0 * (double)slots, groups)};
     parallel_for(step->pool, divide_up(call->channels, merge.span), merge_channels, &merge);

@@ -97,9 +97,7 @@ static void multiply_units(const Call *call, const Product *whole, int64_t unit,
 static Lookahead expect_following(const Job *job, int64_t index) {
     const Call *call = job->call;
     Lookahead ahead = {0};
-    if (index + 1 == block_count(&job->cut, job->images))
-        return ahead;
-    Block next = job_block(job, index + 1);
+    Block next = likely_block(job, index, 0);
     Frame frame = input_frame(call);
     int64_t end = next.first_pixel + next.pixels;
     if (suits_matmul(call))

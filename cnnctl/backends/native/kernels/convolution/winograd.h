@@ -174,9 +174,8 @@ static void winograd_task(const void *context, int64_t task, int thread) {
         if (next.first >= next.end && next_block.pixels)
             next = block_tiles(work, &next_block);
         Lookahead ahead = {0};
-        if (next.first < next.end)
-            expect_tiles(&ahead, call, &work->tiling, next.first,
-                         smaller(next.span, next.end - next.first));
+        expect_tiles(&ahead, call, &work->tiling, next.first,
+                     smaller(next.span, next.end - next.first));
         convolve_tiles(call, &work->tiling, first, smaller(tiles.span, tiles.end - first),
                        local_memory(call, thread), &ahead);
     }

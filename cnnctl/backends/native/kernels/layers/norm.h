@@ -83,13 +83,14 @@ static void run_norm_back(const Call *call, const Step *step) {
     const Element *total = call->input_total, *covariance = call->input_covariance;
     const Element *weight = call->weight;
     Element *weight_gradient = call->weight_gradient, *terms = call->shared;
-    float count = (float)larger(1, step->rows * row_pixels(call));
+    float count = (float)larger(1, step->batch_rows * row_pixels(call));
     int64_t stride = wrapped_elements(call->channels);
     for (int64_t at = 0; at < call->channels; at += LANES) {
         Vector inverse = 1 / square_root(at_least(splat(0), load(source_covariance + at)) / count +
                                          (float)call->epsilon);
         Vector gain = load(weight + at) * inverse, moved = load(covariance + at) * inverse;
-        store_up_to(weight_gradient + at, moved, call->channels - at);
+        if (!step->first_row)
+            store_up_to(weight_gradient + at, moved, call->channels - at);
         store(terms + NORM_GAIN * stride + at, gain);
         store(terms + NORM_SLOPE * stride + at, -gain * inverse * moved / count);
         store(terms + NORM_MEAN * stride + at, load(source_total + at) / count);
