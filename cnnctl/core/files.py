@@ -1,8 +1,9 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,6 +11,8 @@ from cnnctl.core.errors import InputError, RunError
 
 CACHE_LIFE_SECONDS = 30 * 24 * 3600
 """How long an unused file stays in a cache."""
+ABANDONED_SECONDS = 3600
+"""A half-written file that has not grown for this long is of a run that was killed."""
 
 
 @contextmanager
@@ -26,6 +29,23 @@ def replace_atomically(path: Path) -> Iterator[BinaryIO]:
         raise RunError(f"cannot be written: {error.strerror or error}", file=path) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def sweep_cache(folder: Path, suffix: str) -> dict[Path, os.stat_result]:
+    """Remove the entries that are long unused or were never finished, and give the whole ones left.
+
+    An entry's name is two hashes and the suffix, so no file of the user's is taken for one.
+    """
+    entries = {}
+    for path in folder.glob(f"*{'[0-9a-f]' * 16}-{'[0-9a-f]' * 16}{suffix}*"):
+        with suppress(OSError):  # another run may be sweeping too
+            status, is_whole = path.stat(), path.suffix == suffix
+            life = CACHE_LIFE_SECONDS if is_whole else ABANDONED_SECONDS
+            if time.time() - status.st_mtime > life:
+                path.unlink()
+            elif is_whole:
+                entries[path] = status
+    return entries
 
 
 def check_output_path(path: Path, *suffixes: str) -> None:

@@ -177,3 +177,9 @@ def digests(items: Iterable[Any]) -> Array:
     for item in items:
         hashes += hashlib.sha256(item).digest()[:8]
     return np.frombuffer(hashes, "<u8")
+
+
+def positions_in(known: Array, wanted: Array) -> Array:
+    """Where each of the wanted hashes is among the known ones, or -1."""
+    position_of = {each: position for position, each in enumerate(known.tolist())}
+    return np.array([position_of.get(each, -1) for each in wanted.tolist()], np.intp)

@@ -8,7 +8,6 @@ finds them.
 
 import hashlib
 import os
-import time
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -17,15 +16,17 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import RunError
-from cnnctl.core.files import CACHE_LIFE_SECONDS, replace_atomically
+from cnnctl.core.files import replace_atomically, sweep_cache
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.version import VERSION
+from cnnctl.data.store import positions_in
 from cnnctl.network.graph import Value
 from cnnctl.network.network import Network, Weights
 
 SUFFIX = ".features"
 MOST_BYTES = 4 << 30
 """Of all entries together."""
+MOST_SCATTERED = 8
 WIRING = {"name", "source", "others"}
 """A layer's fields that say what it reads, which the hashes of its inputs say better."""
 
@@ -57,11 +58,16 @@ class FeatureCache:
                 hashes[node.output] = hashes[first.inputs[0]]
         self._subject = hashes[first.inputs[0]]
         self._pieces = [(hashes[value], at) for value, at in piece_columns(network).items()]
+        self._contained: list[Path] = []
+        """The entries that hold nothing but what the last `read` asked for."""
 
     def read(self, identities: Array, features: Array) -> Array:
         """Fill in the rows of the samples that are known, and give the positions of the others."""
         missing = [np.arange(len(identities))] * len(self._pieces)
-        for path in sorted(self._folder.glob(f"{self._subject}-*{SUFFIX}")):
+        self._contained = []
+        for path in self._largest_first():
+            if not any(map(len, missing)):
+                break
             try:
                 self._read_entry(path, identities, features, missing)
             except OSError:
@@ -72,7 +78,14 @@ class FeatureCache:
                     path.unlink()
         return np.unique(np.concatenate(missing))
 
-    def write(self, identities: Array, features: Array) -> None:
+    def write(self, identities: Array, features: Array, missing: Array) -> None:
+        """Add the rows that the last `read` missed, now that `features` has them."""
+        if not len(missing):
+            return
+        # Each change to a set adds a small entry, so now and then they are made into one.
+        merges = len(self._contained) >= MOST_SCATTERED and features.nbytes <= MOST_BYTES // 2
+        if not merges:
+            identities, features = identities[missing], features[missing]
         if features.nbytes > MOST_BYTES // 2:
             return
         pieces = {key: features[:, columns] for key, columns in self._pieces}
@@ -82,6 +95,16 @@ class FeatureCache:
             self._evict(MOST_BYTES - features.nbytes)
             with replace_atomically(self._folder / f"{self._subject}-{name}{SUFFIX}") as file:
                 np.savez(file, identities=identities, **pieces)  # type: ignore[arg-type]
+            for path in self._contained if merges else []:
+                path.unlink(missing_ok=True)
+
+    def _largest_first(self) -> list[Path]:
+        """So that a small entry which a larger one repeats goes unused, and in time expires."""
+        sizes = {}
+        for path in sorted(self._folder.glob(f"{self._subject}-*{SUFFIX}")):
+            with suppress(OSError):
+                sizes[path] = path.stat().st_size
+        return sorted(sizes, key=sizes.__getitem__, reverse=True)
 
     def _read_entry(
         self, path: Path, identities: Array, features: Array, missing: list[Array]
@@ -92,13 +115,11 @@ class FeatureCache:
                 with entry.open(f"{name}.npy") as file:
                     return np.lib.format.read_array(file)
 
-            held = [
-                i for i, (key, _) in enumerate(self._pieces) if f"{key}.npy" in entry.namelist()
-            ]
+            names = entry.namelist()
+            held = [i for i, (key, _) in enumerate(self._pieces) if f"{key}.npy" in names]
             if not held:
                 return
-            row_of = {each: row for row, each in enumerate(member("identities").tolist())}
-            rows = np.array([row_of.get(each, -1) for each in identities.tolist()], int)
+            rows = positions_in(known := member("identities"), identities)
             for index in held:
                 key, columns = self._pieces[index]
                 if (is_found := rows[missing[index]] >= 0).any():
@@ -107,16 +128,15 @@ class FeatureCache:
                     missing[index] = missing[index][~is_found]
                     with suppress(OSError):
                         os.utime(path)
+            if len(held) == len(names) - 1 and np.isin(known, identities).all():
+                self._contained.append(path)
 
     def _evict(self, room: int) -> None:
-        """Keep the entries that were used last, within the room and within a month."""
-        paths = self._folder.glob(f"*{'[0-9a-f]' * 16}-{'[0-9a-f]' * 16}{SUFFIX}*")
-        for used, size, path in sorted(
-            [(status.st_mtime, status.st_size, path) for path in paths if (status := path.stat())],
-            reverse=True,
-        ):
-            room -= size
-            if room < 0 or time.time() - used > CACHE_LIFE_SECONDS:
+        """Keep the entries that were used last, within the room."""
+        entries = sweep_cache(self._folder, SUFFIX)
+        for path in sorted(entries, key=lambda path: entries[path].st_mtime, reverse=True):
+            room -= entries[path].st_size
+            if room < 0:
                 path.unlink(missing_ok=True)
 
 

@@ -46,7 +46,7 @@ def fit(
     Every rank makes the same calls in the same order, since many of them sum over the ranks.
     """
     started = time.perf_counter()
-    head = Head(data, state.weights, backend, reporter)
+    head = Head(data, state.weights, backend, reporter, ranks)
     if data.training.is_ridge:
         fitted = _solve(head.narrowed(state), head, reporter, backend, ranks, writer or Writer())
         return replace(fitted, seconds=time.perf_counter() - started)
@@ -71,7 +71,7 @@ def _solve(
     ranks: Ranks,
     writer: Writer,
 ) -> Fitted:
-    """The ridge solver's run, which is one step and one epoch. Each rank solves it whole."""
+    """The ridge solver's run, which is one step and one epoch."""
     plan, task = head.plan, head.plan.spec.task
     if unused := plan.training.unused:
         reporter.notice(f"The ridge solver takes no steps, so has no use for {listing(unused)}.")
@@ -79,7 +79,7 @@ def _solve(
     if state.step:
         reporter.status("The run already ended.")
     else:
-        weights, left_out = solve_head(plan, head.features)
+        weights, left_out = solve_head(plan, head.features, ranks)
         reporter.status(f"Solved the last layer, with a penalty of {left_out.penalty:.3g}.")
         scorer.load(Model(plan.spec, weights))
         parts = {"train": plan.train} | plan.held_out

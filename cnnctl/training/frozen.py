@@ -27,6 +27,7 @@ from cnnctl.training.state import TrainState
 FEATURE_TYPE = np.dtype(np.float32)
 BATCH_BUDGET = 128_000_000
 TIMED_SAMPLES = 4
+VALUES_SENT_AT_ONCE = 1 << 22
 SQUARES_HELD = 5
 """The float64 matrices of an eigendecomposition."""
 
@@ -79,7 +80,16 @@ def outputs_of(
     outputs = np.zeros((len(part), network.nodes[-1].output.size), FEATURE_TYPE)
     for positions in runner.sweep(part, *ranks.share(len(part))):
         outputs[positions] = runner.outputs(positions)
-    return ranks.sum(outputs)
+    return _pooled(outputs, ranks)
+
+
+def _pooled(rows: Array, ranks: Ranks) -> Array:
+    """Fill in the rows that other ranks made, which are 0 here; in pieces, to spare a copy."""
+    values = rows.reshape(-1)
+    for start in range(0, values.size, VALUES_SENT_AT_ONCE):
+        piece = values[start : start + VALUES_SENT_AT_ONCE]
+        piece[:] = ranks.sum(piece)
+    return rows
 
 
 def _runner(network: Network, spec: ModelSpec, part: Part, backend: Backend, most: int) -> Runner:
@@ -100,7 +110,10 @@ def emphasis_of(network: Network) -> Array:
 
 
 class Extractor:
-    """Runs the frozen layers on the samples whose features the cache does not have."""
+    """Runs the frozen layers on the samples whose features the cache does not have.
+
+    The ranks divide those samples. Only the leader uses the cache, since each machine's may differ.
+    """
 
     def __init__(
         self,
@@ -109,11 +122,12 @@ class Extractor:
         arrays: dict[str, Array],
         backend: Backend,
         reporter: Reporter,
+        ranks: Ranks = ALONE,
     ) -> None:
         self._plan, self._network, self._backend, self._reporter = plan, network, backend, reporter
-        self.precision = backend.precision
+        self.precision, self._ranks = backend.precision, ranks
         self._weights, self._cache = network.flatten(arrays), None
-        if plan.cache and plan.spec.backbone:
+        if plan.cache and plan.spec.backbone and ranks.leads:
             form = plan.spec.preprocessing
             setting = (
                 f"{backend.name} {backend.precision} {plan.train.dtype} {form.mean} {form.scale}"
@@ -127,16 +141,24 @@ class Extractor:
         return runner.load(self._weights)
 
     def features(self, part: Part) -> Array:
-        """A flat row for each sample."""
+        """A flat row for each sample, on every rank."""
         features = np.zeros((len(part), self._network.nodes[-1].output.size), FEATURE_TYPE)
         if not self._cache:
-            self._run(part, np.arange(len(part)), features)
-            return features
+            return self._completed(part, np.arange(len(part)), features)
         identities = digests(sample for chunk in part.store.chunks(part.rows) for sample in chunk)
-        if len(missing := self._cache.read(identities, features)):
-            self._run(part, missing, features)
-            self._cache.write(identities[missing], features[missing])
+        missing = self._cache.read(identities, features)
+        self._cache.write(identities, self._completed(part, missing, features), missing)
         return features
+
+    def _completed(self, part: Part, missing: Array, features: Array) -> Array:
+        """Compute the rows that the leader misses, and give every rank all rows."""
+        ranks, is_missing = self._ranks, np.zeros(len(part), np.int32)
+        is_missing[missing] = ranks.leads
+        missing = np.flatnonzero(ranks.sum(is_missing))
+        features[missing] = 0  # the cache may have had some of their pieces
+        if len(own := missing[slice(*ranks.share(len(missing)))]):
+            self._run(part, own, features)
+        return _pooled(features, ranks)
 
     def _run(self, part: Part, positions: Array, features: Array) -> None:
         runner, count = self._runner, len(positions)
@@ -148,12 +170,21 @@ class Extractor:
 class Head:
     """The layers that must run at every step, with a plan for them alone. Often that is all."""
 
-    def __init__(self, plan: Plan, weights: Weights, backend: Backend, reporter: Reporter) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        weights: Weights,
+        backend: Backend,
+        reporter: Reporter,
+        ranks: Ranks = ALONE,
+    ) -> None:
         self.plan, self._whole = plan, plan.spec
         self._fixed: dict[str, Array] = {}
         self.features: Features | None = None
         """Of the training part, if any layers were run to make them."""
-        if not (split := reusable_split(plan)):
+        split = reusable_split(plan)
+        # The features may fit in one machine's memory and not in another's.
+        if any(ranks.total(not split)) or not split:
             return
         self._fixed = plan.spec.network.name_arrays(weights)
         backbone, head = split
@@ -163,7 +194,7 @@ class Head:
             # Held-out scores must be those that `evaluate` gives.
             chosen = learning if role == "train" else backend
             if not extractor or extractor.precision != chosen.precision:
-                extractor = Extractor(plan, backbone, self._fixed, chosen, reporter)
+                extractor = Extractor(plan, backbone, self._fixed, chosen, reporter, ranks)
             features = extractor.features(part).reshape(-1, *shape)
             rows = np.arange(len(part), dtype=np.int32)
             parts[role] = Part(

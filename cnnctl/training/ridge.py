@@ -6,6 +6,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError, RunError
+from cnnctl.core.ranks import ALONE, Ranks
 from cnnctl.data.part import Part
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.layers.linear import Dense
@@ -54,14 +55,15 @@ def check_plan(plan: Plan) -> None:
             raise InputError(f"the ridge solver {reason}, {USE_GRADIENTS}", place=place)
 
 
-def solve_head(plan: Plan, made: Features | None) -> tuple[Weights, LeftOut]:
+def solve_head(plan: Plan, made: Features | None, ranks: Ranks = ALONE) -> tuple[Weights, LeftOut]:
     """For a plan whose network starts with the dense layer. `made` are those of earlier layers."""
     spec, part = plan.spec, plan.train
     features, emphasis = made or Features(_features(spec, part))
     if not np.isfinite([features.min(), features.max()]).all():
         raise RunError("the layers before the last give values that are not finite numbers")
     targets = as_columns(np.asarray(part.targets), spec.targets.outputs)
-    weight, bias, left_out = solve(features.reshape(len(part), -1), targets, part.units, emphasis)
+    features = features.reshape(len(part), -1)
+    weight, bias, left_out = solve(features, targets, part.units, emphasis, ranks)
     outputs, wanted = left_out.outputs, np.asarray(part.targets)[left_out.positions]
     other = plan.validation
     # Starting weights may have learnt from the training part, which leaving out cannot undo.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnctl.core.arrays import Array
+from cnnctl.core.ranks import ALONE, Ranks
 
 PENALTIES = np.logspace(3, -6, 19)
 """As multiples of the mean eigenvalue."""
@@ -50,17 +51,17 @@ class Standardized:
         centred = self._features[rows, columns] - self.mean[columns].astype(self.dtype)
         return np.asarray(centred * self.scale[columns].astype(self.dtype))
 
-    def sample_products(self) -> Array:
+    def sample_products(self, ranks: Ranks = ALONE) -> Array:
         total = np.zeros((len(self._features),) * 2)
-        for columns in _pieces(len(self.mean)):
+        for columns in _pieces(len(self.mean), ranks):
             total += (piece := self.take(columns=columns)) @ piece.T
-        return total
+        return ranks.sum(total)
 
-    def feature_products(self) -> Array:
+    def feature_products(self, ranks: Ranks = ALONE) -> Array:
         total = np.zeros((len(self.mean),) * 2)
-        for rows in _pieces(len(self._features)):
+        for rows in _pieces(len(self._features), ranks):
             total += (piece := self.take(rows)).T @ piece
-        return total
+        return ranks.sum(total)
 
     def correlate(self, values: Array) -> Array:
         """Each feature's products with the columns of `values`, summed over the samples."""
@@ -68,16 +69,20 @@ class Standardized:
 
 
 def solve(
-    features: Array, targets: Array, units: Array, emphasis: Array | float = 1.0
+    features: Array,
+    targets: Array,
+    units: Array,
+    emphasis: Array | float = 1.0,
+    ranks: Ranks = ALONE,
 ) -> tuple[Array, Array, LeftOut]:
     """The weight and the bias for the features as they are, and how they do on left-out units."""
     standard, mean = Standardized(features, emphasis), targets.mean(axis=0, dtype=np.float64)
     centred, precision = targets - mean, float(np.finfo(standard.dtype).eps)
     if features.shape[1] >= len(features):
-        left_out, shares = solve_dual(standard.sample_products(), targets, units, precision)
+        left_out, shares = solve_dual(standard.sample_products(ranks), targets, units, precision)
         weight = standard.correlate(shares)
     else:
-        values, vectors = np.linalg.eigh(standard.feature_products())
+        values, vectors = np.linalg.eigh(standard.feature_products(ranks))
         loads, positions = (
             vectors.T @ standard.correlate(centred),
             some_units(units, ENOUGH_LEFT_OUT),
@@ -159,5 +164,7 @@ def some_units(units: Array, samples: int) -> Array:
     return np.flatnonzero(np.isin(units, np.random.default_rng(0).permutation(distinct)[:wanted]))
 
 
-def _pieces(count: int) -> Iterator[slice]:
-    return (slice(start, start + CHUNK) for start in range(0, count, CHUNK))
+def _pieces(count: int, ranks: Ranks = ALONE) -> Iterator[slice]:
+    """This rank's. They are the pieces that one process takes, so that they round alike."""
+    starts = range(0, count, CHUNK)[ranks.rank :: ranks.size]
+    return (slice(start, start + CHUNK) for start in starts)

@@ -52,6 +52,13 @@ def write_photos(count=30, side=32):
         Image.fromarray(pixels).save(f"set/{index % 2}/{index}.png")
 
 
+def write_ridge_project():
+    write_photos(10)
+    network = {"pretrained": pretrained.TUNED}
+    config = {"data": {"train": "set", "train_rate": 1}, "network": network}
+    Path("net.json").write_text(json.dumps(config | {"training": {"solver": "ridge"}}))
+
+
 def written(name="config.json"):
     return json.loads(Path(name).read_text())
 
@@ -76,10 +83,7 @@ def test_init_reads_only_the_training_part_and_train_only_the_rest(project, back
 
 
 def test_other_weights_miss_the_cache_and_old_entries_make_room(project, computed, monkeypatch):
-    write_photos(10)
-    network = {"pretrained": pretrained.TUNED}
-    config = {"data": {"train": "set", "train_rate": 1}, "network": network}
-    Path("net.json").write_text(json.dumps(config | {"training": {"solver": "ridge"}}))
+    write_ridge_project()
     project.train()
     [entry] = Path(".cache").rglob(f"*{feature_cache.SUFFIX}")
     monkeypatch.setattr(feature_cache, "MOST_BYTES", 2 * 10 * 1280 * 4)
@@ -88,6 +92,32 @@ def test_other_weights_miss_the_cache_and_old_entries_make_room(project, compute
     np.savez("other.npz", **weights)
     project.train("network.weights=other.npz", out="other")
     assert computed == [10, 10] and not entry.exists()
+
+
+def test_only_new_pictures_meet_the_backbone_and_their_entries_are_merged(
+    project, computed, monkeypatch
+):
+    monkeypatch.setattr(feature_cache, "MOST_SCATTERED", 3)
+    write_ridge_project()
+    entries = []
+    for number in range(4):
+        Image.new("RGB", (32, 32), (60 * number, 9, 9)).save(f"set/0/new{number}.png")
+        project.train(out=f"run{number}")
+        entries.append(len(list(Path(".cache").rglob(f"*{feature_cache.SUFFIX}"))))
+    assert entries == [1, 2, 3, 1]
+    Path("set/1/1.png").unlink()
+    project.train(out="cached")
+    assert computed == [11, 1, 1, 1]
+    project.train("data.cache=empty", out="fresh")
+    cached, fresh = arrays("cached/model.npz"), arrays("fresh/model.npz")
+    assert all(np.allclose(cached[name], fresh[name], atol=1e-3) for name in fresh)
+
+
+def test_features_of_one_precision_do_not_stand_in_for_the_other(project, computed):
+    write_ridge_project()
+    for number, precision in enumerate(["float32", "bfloat16"] * 2):
+        project.train(f"training.precision={precision}", out=f"run{number}")
+    assert computed == [10, 10]
 
 
 def test_with_no_backbone_the_network_starts_from_nothing(project, monkeypatch):

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.pretrained import write_timm_folder
 from tests.project import (
     ALTERNATE,
     AUGMENT,
@@ -46,15 +47,28 @@ if rank == 1 and os.path.isdir("elsewhere"):
     os.chdir("elsewhere")
 {EAGER_SAVER}
 """
+# Each rank notes how many samples it gave the frozen layers, and has a cache of its own.
+COUNTING_RANK = f"""
+import os
+from cnnctl.training import frozen, ridge_regression
+def counting(self, part, positions, features, run=frozen.Extractor._run):
+    with open(f"computed-{{rank}}", "a") as file:
+        print(len(positions), file=file)
+    run(self, part, positions, features)
+frozen.Extractor._run, frozen.VALUES_SENT_AT_ONCE, ridge_regression.CHUNK = counting, 1000, 16
+from cnnctl.training.mpi import find_launch
+os.environ["XDG_CACHE_HOME"] = os.path.abspath(f"cache-{{find_launch().rank}}")
+{RANK}
+"""
 
 
 @pytest.fixture
 def launch(project):
     started = []
 
-    def launch(ranks, *arguments):
+    def launch(ranks, *arguments, script=RANK):
         launcher = (MPIEXEC, "-n", str(ranks))
-        started.append(project.start(*arguments, launcher=launcher, script=RANK))
+        started.append(project.start(*arguments, launcher=launcher, script=script))
         return started[-1]
 
     yield launch
@@ -106,6 +120,37 @@ def test_ranks_calibrate_as_one_process_does(project, launch, solver):
     project.config(blobs(spread=1), data={"validation_rate": 0.3}, optimizer=SGD, solver=solver)
     project.train(out="alone")
     assert launch(2, *TRAIN).wait(60) == 0
+    assert_close_runs("run", "alone")
+
+
+@needs_mpi
+@pytest.mark.parametrize(("solver", "ranks"), [("gradient", 2), ("ridge", 3)])
+def test_ranks_divide_the_samples_whose_features_are_not_cached(project, launch, solver, ranks):
+    x = np.random.default_rng(0).integers(0, 256, (24, 32, 32, 3), np.uint8)
+    network = {"pretrained": write_timm_folder("mobile", side=32), "features": ["blocks.2"]}
+    training = {"solver": solver} | ({"optimizer": SGD, "epochs": 2} if solver != "ridge" else {})
+    config = {"data": {"train": "data.npz", "train_rate": 1}, "network": network}
+    Path("net.json").write_text(json.dumps(config | {"training": training}))
+
+    def computed(name):
+        np.savez("data.npz", x=x, y=np.arange(24) % 2)
+        project.train(out=f"{name}-alone")
+        assert launch(ranks, *TRAIN[:-1], name, script=COUNTING_RANK).wait(60) == 0
+        assert_close_runs(name, f"{name}-alone")
+        return sorted(
+            int(n) for path in Path().glob("computed-*") for n in path.read_text().split()
+        )
+
+    assert computed("first") == [24 // ranks] * ranks
+    x[5] = 255 - x[5]
+    assert computed("changed") == [1] + [24 // ranks] * ranks
+
+
+@needs_mpi
+def test_ranks_share_the_products_of_more_samples_than_features(project, launch):
+    project.config(blobs(spread=1), solver="ridge")
+    project.train(out="alone")
+    assert launch(2, *TRAIN, script=COUNTING_RANK).wait(60) == 0
     assert_close_runs("run", "alone")
 
 
