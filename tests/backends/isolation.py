@@ -7,7 +7,7 @@ import numpy as np
 from cnnctl.backends.base import dtype_of
 from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import ClipFactor, Primitive, Update
+from cnnctl.program.primitives import ClipFactor, Convolution, Primitive, Update
 from cnnctl.program.program import Program, Step
 from tests.engine import assert_close
 
@@ -51,6 +51,14 @@ class Trial:
         for name, expected in self.after.items():
             note = f"{name} of {self.primitive}"
             assert_close(found[name], expected, tolerance, self._floor(name, tolerance), note)
+
+    def check_rounded(self, found, algorithm):
+        """Winograd's method rounds transformed values, so it has errors of its own."""
+        if "winograd" not in algorithm:
+            return self.check(found)
+        self.check(found, 0.05)
+        error, expected = found["output"] - self.after["output"], self.after["output"]
+        assert np.linalg.norm(error) <= 0.02 * np.linalg.norm(expected)
 
     def _floor(self, name, tolerance):
         """Sums may cancel to nothing, so they are measured against the size of their terms."""
@@ -107,6 +115,18 @@ def trials(case, program):
 
 def case_trials(case):
     return [*trials(case, case.training()), *trials(case, case.prediction())]
+
+
+def rounded_trials(case):
+    """Its convolutions in bfloat16, small ones too. Depthwise ones never are."""
+    for trial in case_trials(case):
+        each = trial.primitive
+        if isinstance(each, Convolution) and (
+            each.groups == 1 or each.groups < each.input_channels
+        ):
+            trial.primitive = replace(each, bfloat16=True)
+            trial.after = trial.run(EXACT)
+            yield trial
 
 
 def update_trials(size=70_001):

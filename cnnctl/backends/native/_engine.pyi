@@ -15,6 +15,9 @@ Each is (bytes, row stride, thread stride, whether a stream finds it out of cach
 def variants() -> list[str]:
     """The instruction sets that this processor can run, best first."""
 
+def gains_by_bfloat16(variant: str, /) -> bool:
+    """Whether this processor multiplies faster in bfloat16 with that variant."""
+
 def plan(variant: str, call: Call, /) -> tuple[str, list[tuple[str, int]]]:
     """The algorithm for a call, and the bytes of each scratch operand that it needs."""
 

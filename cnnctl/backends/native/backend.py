@@ -24,6 +24,7 @@ class NativeBackend(Backend):
     def __init__(self, threads: int, variant: str | None = None) -> None:
         self.threads = threads
         self.variant = variant or _engine.variants()[0]
+        self.gains_by_bfloat16 = _engine.gains_by_bfloat16(self.variant)
 
     def describe(self) -> str:
         return f"native ({self.variant}), {self.threads} thread{'s' * (self.threads > 1)}"

@@ -107,6 +107,7 @@ typedef struct {
 
 // The variants that this processor can run, best first, ending in NULL.
 const Variant *const *usable_variants(void);
+bool gains_by_bfloat16(const Variant *variant);
 
 // Each returns -1 or false for a name that it does not know.
 int find_operand(const char *name);

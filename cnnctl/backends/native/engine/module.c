@@ -140,6 +140,11 @@ static PyObject *variants(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argum
     return names;
 }
 
+static PyObject *gains(PyObject *Py_UNUSED(module), PyObject *name) {
+    const Variant *variant = text(name) ? find_variant(text(name)) : NULL;
+    return variant ? PyBool_FromLong(gains_by_bfloat16(variant)) : NULL;
+}
+
 static PyObject *plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *name;
     const Variant *variant;
@@ -261,6 +266,7 @@ static PyObject *burn(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 static PyMethodDef functions[] = {
     {"variants", variants, METH_NOARGS, NULL},
+    {"gains_by_bfloat16", gains, METH_O, NULL},
     {"plan", plan, METH_VARARGS, NULL},
     {"build", build, METH_VARARGS, NULL},
     {"bind", bind, METH_VARARGS, NULL},

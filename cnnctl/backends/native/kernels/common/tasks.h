@@ -25,6 +25,8 @@ static void need_local(Call *call, int64_t elements) {
 }
 
 static Element *local_memory(const Call *call, int thread) {
+    if (!call->local)
+        return NULL;
     return call->local + call->needs.local / (int64_t)sizeof(Element) / call->threads * thread;
 }
 

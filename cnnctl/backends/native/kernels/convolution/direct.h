@@ -14,6 +14,11 @@ static int64_t run_count(const Call *call) {
     return call->window.kernel_height * runs_per_row(call);
 }
 
+// The rows of a group's packed weights.
+static int64_t direct_depth(const Call *call) {
+    return packed_rows(left_form(call), weight_rows(call), weight_rows(call) / run_count(call));
+}
+
 static SplitJob direct_job(const Call *call, const Step *step, int64_t rows) {
     const Window *window = &call->window;
     int64_t pixels = output_pixels(window),
@@ -26,9 +31,9 @@ static SplitJob direct_job(const Call *call, const Step *step, int64_t rows) {
 
 static void plan_direct(Call *call) {
     plan_forward(call,
-                 call->groups * matrix_elements(weight_rows(call), call->filters / call->groups));
+                 call->groups * matrix_elements(direct_depth(call), call->filters / call->groups));
     SplitJob split = direct_job(call, NULL, call->capacity);
-    Frame frame = input_frame(call);
+    Frame frame = factor_frame(call, HALVES);
     plan_frame(call, &frame, &split.job.cut, run_count(call));
     plan_split_epilogue(call, &split, output_pixels(&call->window));
 }
@@ -46,6 +51,8 @@ static void pack_direct(const Call *call, ThreadPool *pool) {
                             .columns = columns,
                             .stride = call->filters,
                             .panel = PANEL,
+                            .form = left_form(call),
+                            .run = weight_rows(call) / run_count(call),
                             .scale = call->scale});
 }
 
@@ -54,13 +61,13 @@ static void direct_task(const void *context, int64_t task, int thread) {
     const Call *call = split->job.call;
     int64_t blocks = block_count(&split->job.cut, split->job.images), part = task / blocks;
     Block block = job_block(&split->job, task % blocks);
-    Frame frame = input_frame(call);
+    Frame frame = factor_frame(call, HALVES);
     FrameMemory memory = frame_memory(call, thread, &split->job.cut, run_count(call));
     const Element *source = load_frame(&frame, call->input, &block, memory.copy);
     list_pixels(&frame, &block, call->window.output_width, memory.pixel_offsets);
     list_taps(&frame, runs_per_row(call), memory.extra_offsets);
 
-    int64_t depth = weight_rows(call), columns = call->filters / call->groups,
+    int64_t depth = direct_depth(call), columns = call->filters / call->groups,
             panels = divide_up(columns, PANEL);
     Lookahead ahead = {0};
     if (split->parts == 1) {
@@ -71,6 +78,7 @@ static void direct_task(const void *context, int64_t task, int thread) {
     }
     Clamp bounds = find_clamp(call);
     Product product = {.ahead = &ahead,
+                       .form = frame.form,
                        .rows = block.pixels,
                        .row_offsets = memory.pixel_offsets,
                        .result_stride = call->filters,
@@ -84,7 +92,7 @@ static void direct_task(const void *context, int64_t task, int thread) {
          panel++) {
         int64_t group = panel / panels, column = panel % panels * PANEL,
                 filter = group * columns + column;
-        product.left = source + group * (call->input_channels / call->groups);
+        product.left = value_at(frame.form, source, group * (call->input_channels / call->groups));
         product.columns = smaller(PANEL, columns - column);
         product.right =
             packed_weights(call) + group * matrix_elements(depth, columns) + column * depth;
@@ -112,13 +120,20 @@ static Cut cut_scatter(const Call *call) {
     return cut_maps(window->output_height, window->output_width, wanted * pixels, 1);
 }
 
+enum { SCATTER_PIXELS = 256 };
+
+static int64_t scatter_depth(const Call *call) {
+    return elements_of(left_form(call), call->filters / call->groups);
+}
+
 static void plan_scatter(Call *call) {
     int64_t runs = run_count(call);
-    plan_back(call, call->groups * runs *
-                        matrix_elements(call->filters / call->groups, weight_rows(call) / runs));
+    plan_back(call,
+              call->groups * runs * matrix_elements(scatter_depth(call), weight_rows(call) / runs));
     Cut cut = cut_scatter(call);
     Frame frame = input_frame(call);
-    plan_frame(call, &frame, &cut, runs);
+    int64_t rounded = call->bfloat16 ? SCATTER_PIXELS * elements_of(HALVES, call->filters) : 0;
+    need_local(call, frame_elements(&frame, &cut, runs) + rounded);
     plan_epilogue(call, input_pixels(&call->window), block_count(&cut, call->capacity));
 }
 
@@ -135,27 +150,20 @@ static void pack_scatter(const Call *call, ThreadPool *pool) {
                             .columns = columns,
                             .stride = call->filters,
                             .panel = PANEL,
-                            .transposed = true});
+                            .transposed = true,
+                            .form = left_form(call),
+                            .run = depth});
 }
 
-// Adds the shares of `rows` pixels, the first of which has its gradient at `gradient`.
-static void scatter_pixels(const Call *call, const Element *gradient, int64_t rows,
-                           const int64_t *pixel_offsets, const int64_t *run_offsets,
-                           Element *target, Lookahead *ahead) {
-    int64_t runs = run_count(call), depth = call->filters / call->groups,
-            columns = weight_rows(call) / runs;
-    Product product = {.rows = rows,
-                       .row_stride = call->filters,
-                       .result_offsets = pixel_offsets,
-                       .runs = 1,
-                       .run_length = depth,
-                       .step = 1,
-                       .accumulate = true,
-                       .ahead = ahead};
+// Adds the shares of the pixels whose gradients are the left side of `product`.
+static void scatter_pixels(const Call *call, Product product, const int64_t *run_offsets,
+                           Element *target) {
+    int64_t runs = run_count(call), depth = scatter_depth(call), columns = weight_rows(call) / runs;
+    const Element *gradient = product.left;
     for (int64_t matrix = 0; matrix < call->groups * runs; matrix++) {
         int64_t group = matrix / runs;
         for (int64_t column = 0; column < columns; column += PANEL) {
-            product.left = gradient + group * depth;
+            product.left = value_at(product.form, gradient, group * (call->filters / call->groups));
             product.columns = smaller(PANEL, columns - column);
             product.right =
                 packed_weights(call) + matrix * matrix_elements(depth, columns) + column * depth;
@@ -208,12 +216,21 @@ static void scatter_task(const void *context, int64_t task, int thread) {
            (next.first_pixel + next.pixels) * call->filters);
     set_pace(&ahead, call->groups * run_count(call) *
                          tile_count(block.pixels, weight_rows(call) / run_count(call),
-                                    call->filters / call->groups));
-    int64_t span = divide_up(block.pixels, divide_up(block.pixels, 256));
-    for (int64_t first = 0; first < block.pixels; first += span)
-        scatter_pixels(call, call->input + (block.first_pixel + first) * call->filters,
-                       smaller(span, block.pixels - first), memory.pixel_offsets + first,
-                       memory.extra_offsets, target, &ahead);
+                                    scatter_depth(call)));
+    Element *rounded =
+        local_memory(call, thread) + frame_elements(&frame, &job->cut, run_count(call));
+    Product product = {.runs = 1,
+                       .run_length = scatter_depth(call),
+                       .step = 1,
+                       .accumulate = true,
+                       .ahead = &ahead};
+    int64_t span = divide_up(block.pixels, divide_up(block.pixels, SCATTER_PIXELS));
+    for (int64_t first = 0; first < block.pixels; first += span) {
+        aim_at_rows(call, call->input + (block.first_pixel + first) * call->filters,
+                    smaller(span, block.pixels - first), call->filters, rounded, &product);
+        product.result_offsets = memory.pixel_offsets + first;
+        scatter_pixels(call, product, memory.extra_offsets, target);
+    }
     if (frame.copied)
         crop_frame(&frame, target, block.images, output);
     finish_from(call, output, &written, task);

@@ -9,7 +9,9 @@ typedef struct {
     int64_t channels;
     int64_t spacing_y, spacing_x; // the input's pixels stand this far apart, with zeros between
     bool copied;
-    int64_t width; // in pixels
+    int64_t width;           // in pixels
+    Form form;               // of the copy
+    int64_t images, partner; // for PAIRS: of all the images, each is paired with one this far on
 } Frame;
 
 static int64_t rows_read(const Window *window, int64_t output_rows) {
@@ -23,12 +25,28 @@ static Frame spaced_frame(Window window, int64_t channels, int64_t spacing_y, in
     bool copied = window.pad_top || window.pad_left || spacing_y * spacing_x > 1 ||
                   width > window.input_width ||
                   rows_read(&window, window.output_height) > window.input_height;
-    return (Frame){window,    channels, spacing_y,
-                   spacing_x, copied,   copied ? width : window.input_width};
+    return (Frame){.window = window,
+                   .channels = channels,
+                   .spacing_y = spacing_y,
+                   .spacing_x = spacing_x,
+                   .copied = copied,
+                   .width = copied ? width : window.input_width};
 }
 
 static Frame input_frame(const Call *call) {
     return spaced_frame(call->window, call->input_channels, 1, 1);
+}
+
+// The frame that a product reads: in bfloat16 always a copy, in that `form`.
+static Frame factor_frame(const Call *call, Form form) {
+    Frame frame = input_frame(call);
+    if (call->bfloat16) {
+        frame.form = form;
+        frame.copied = true;
+        // A run of odd length reads one more value, which must not be another image's.
+        frame.width += form == HALVES && call->input_channels / call->groups % 2;
+    }
+    return frame;
 }
 
 static int64_t image_elements(const Frame *frame, int64_t output_rows) {
@@ -47,9 +65,13 @@ static int64_t offset_elements(const Cut *cut, int64_t extra) {
     return round_up(ELEMENTS_IN(int64_t) * (block_pixels(cut) + extra), LINE);
 }
 
+static int64_t frame_elements(const Frame *frame, const Cut *cut, int64_t extra) {
+    int64_t values = frame->copied ? cut->images * image_elements(frame, cut->band) : 0;
+    return offset_elements(cut, extra) + round_up(elements_of(frame->form, values) + LANES, LINE);
+}
+
 static void plan_frame(Call *call, const Frame *frame, const Cut *cut, int64_t extra) {
-    need_local(call, offset_elements(cut, extra) +
-                         (frame->copied ? cut->images * image_elements(frame, cut->band) : 0));
+    need_local(call, frame_elements(frame, cut, extra));
 }
 
 static FrameMemory frame_memory(const Call *call, int thread, const Cut *cut, int64_t extra) {
@@ -68,20 +90,39 @@ INLINE void clear_elements(Element *to, int64_t count) {
         store_up_to(to + at, splat(0), count - at);
 }
 
-// `from` is a row of the input, or NULL for a row of padding.
-static void copy_row(const Frame *frame, const Element *from, Element *to) {
+// These two may spill into what is written next.
+INLINE void put_values(Form form, Element *to, int64_t at, const Element *from, int64_t distance,
+                       int64_t count) {
+    if (form == HALVES)
+        copy_as_halves(value_at(HALVES, to, at), from, count);
+    else if (form == PAIRS)
+        copy_as_pairs(to + at, from, distance ? from + distance : NULL, count);
+    else
+        copy_elements(to + at, from, count);
+}
+
+INLINE void put_zeros(Form form, Element *to, int64_t at, int64_t count) {
+    Vector zeros = splat(0);
+    for (int64_t each = 0; each < elements_of(form, count); each += LANES)
+        memcpy(value_at(form, to, at) + each, &zeros, sizeof zeros);
+}
+
+// `from` is a row of the input, or NULL for a row of padding. Its partner, if any, is `distance`
+// on.
+static void copy_row(const Frame *frame, const Element *from, int64_t distance, Element *to) {
+    Form form = frame->form;
     int64_t channels = frame->channels, pad = frame->window.pad_left, spacing = frame->spacing_x;
     int64_t first = divide_up(larger(0, -pad), spacing);
     int64_t end =
         smaller(frame->window.input_width, divide_up(larger(0, frame->width - pad), spacing));
     if (from && spacing == 1 && first < end) {
-        clear_elements(to, (first + pad) * channels);
-        copy_elements(to + (first + pad) * channels, from + first * channels,
-                      (end - first) * channels);
-        clear_elements(to + (end + pad) * channels, (frame->width - end - pad) * channels);
+        put_zeros(form, to, 0, (first + pad) * channels);
+        put_values(form, to, (first + pad) * channels, from + first * channels, distance,
+                   (end - first) * channels);
+        put_zeros(form, to, (end + pad) * channels, (frame->width - end - pad) * channels);
         return;
     }
-    clear_elements(to, frame->width * channels);
+    put_zeros(form, to, 0, frame->width * channels);
     for (int64_t x = first; from && x < end; x++)
         copy_elements(to + (x * spacing + pad) * channels, from + x * channels, channels);
 }
@@ -96,16 +137,21 @@ static const Element *load_frame(const Frame *frame, const Element *input, const
     if (!frame->copied)
         return input + top * row_elements;
     Element *to = copy;
+    int64_t skipped = window->kernel_height == 1 ? window->stride_y : 1;
     for (int64_t image = 0; image < block->images;
          image++, input += window->input_height * row_elements) {
+        bool is_paired = block->image + image + frame->partner < frame->images;
+        int64_t distance = is_paired * frame->partner * window->input_height * row_elements;
         for (int64_t y = top; y < top + rows_read(window, block->height);
-             y++, to += frame->width * frame->channels) {
+             y++, to = value_at(frame->form, to, frame->width * frame->channels)) {
+            if (skipped > 1 && (y - top) % skipped)
+                continue;
             int64_t row = frame->spacing_y == 1  ? y
                           : y % frame->spacing_y ? -1
                                                  : y / frame->spacing_y;
             copy_row(frame,
                      row >= 0 && row < window->input_height ? input + row * row_elements : NULL,
-                     to);
+                     distance, to);
         }
     }
     return copy;

@@ -62,9 +62,11 @@ static int64_t matmul_depth(const Call *call) {
 }
 
 static void plan_matmul(Call *call) {
-    (call->back ? plan_back : plan_forward)(call,
-                                            matrix_elements(matmul_depth(call), call->channels));
+    int64_t steps = elements_of(left_form(call), matmul_depth(call));
+    (call->back ? plan_back : plan_forward)(call, matrix_elements(steps, call->channels));
     SplitJob split = matmul_job(call, NULL, call->capacity);
+    if (call->bfloat16)
+        need_local(call, block_pixels(&split.job.cut) * steps);
     plan_split_epilogue(call, &split, output_pixels(&call->window));
 }
 
@@ -80,7 +82,20 @@ static void pack_matmul(const Call *call, ThreadPool *pool) {
                             .stride = call->filters,
                             .panel = PANEL,
                             .transposed = call->back,
+                            .form = left_form(call),
+                            .run = matmul_depth(call),
                             .scale = call->scale});
+}
+
+// Makes the left side of `product` some rows of a map, which for bfloat16 are rounded into `copy`.
+static void aim_at_rows(const Call *call, const Element *rows, int64_t count, int64_t length,
+                        Element *copy, Product *product) {
+    if (call->bfloat16)
+        round_rows(copy, rows, count, length);
+    product->form = left_form(call);
+    product->left = call->bfloat16 ? copy : rows;
+    product->rows = count;
+    product->row_stride = call->bfloat16 ? rounded_row(length) : length;
 }
 
 static void matmul_task(const void *context, int64_t task, int thread) {
@@ -89,30 +104,29 @@ static void matmul_task(const void *context, int64_t task, int thread) {
     int64_t blocks = block_count(&split->job.cut, split->job.images), part = task / blocks;
     Block block = job_block(&split->job, task % blocks);
     int64_t depth = matmul_depth(call), columns = call->channels,
-            panels = divide_up(columns, PANEL);
+            steps = elements_of(left_form(call), depth), panels = divide_up(columns, PANEL);
     Lookahead ahead = {0};
     if (split->parts == 1) {
         Block next = likely_block(&split->job, task, thread);
         expect(&ahead, call, call->input, next.first_pixel * depth,
                (next.first_pixel + next.pixels) * depth);
         expect_block(&ahead, call, &next);
-        set_pace(&ahead, tile_count(block.pixels, columns, depth));
+        set_pace(&ahead, tile_count(block.pixels, columns, steps));
     }
     Clamp bounds = find_clamp(call);
     Product product = {.ahead = &ahead,
-                       .left = call->input + block.first_pixel * depth,
-                       .rows = block.pixels,
-                       .row_stride = depth,
                        .result_stride = columns,
                        .runs = 1,
-                       .run_length = depth,
+                       .run_length = steps,
                        .step = 1,
                        .bounds = &bounds};
+    aim_at_rows(call, call->input + block.first_pixel * depth, block.pixels, depth,
+                local_memory(call, thread), &product);
     int64_t end = PANEL * part_start(panels, split->parts, part + 1);
     for (int64_t column = PANEL * part_start(panels, split->parts, part); column < end;
          column += PANEL) {
         product.columns = smaller(PANEL, columns - column);
-        product.right = packed_weights(call) + column * depth;
+        product.right = packed_weights(call) + column * steps;
         product.right_stride = whole_vectors(product.columns);
         product.bias = call->packed + column;
         product.result = call->output + block.first_pixel * columns + column;

@@ -1,6 +1,7 @@
 // The matrix product under every convolution, in tiles that fill the vector registers.
 #pragma once
 
+#include "../common/bfloat16.h"
 #include "../common/epilogue.h"
 #include "../common/lookahead.h"
 
@@ -13,7 +14,11 @@ enum {
 // result[row][column] = Σ left[row][k] right[k][column], over one panel of columns. The left side
 // is never copied: k counts `runs` runs of `run_length` values, `step` apart, so it can be the
 // patches of an image.
+//
+// Unless the left side is FLOATS, the right is PAIRS, and each k stands for two terms. The left
+// side's offsets and row stride count its values; `step` and `run_length` count elements.
 typedef struct {
+    Form form; // of the left side
     const Element *left, *right;
     Element *result;
     int64_t rows, columns;
@@ -49,21 +54,30 @@ INLINE void store_tile(const Product *product, int64_t first, Tile sums, const i
     }
 }
 
+// Pairs of HALVES may start between two elements.
+INLINE Vector splat_bytes(const char *from) {
+    uint32_t bits;
+    memcpy(&bits, from, sizeof bits);
+    return (Vector)(bits + (Bits){0});
+}
+
 // A `plain` product has no offsets, bias or bounds, and room for whole vectors in its result.
 INLINE void multiply_tile(const Product *product, int64_t first, const int rows, const int vectors,
-                          const bool plain) {
+                          const bool plain, const bool paired) {
     look_ahead(product->ahead);
     first = opaque(first);
-    const Element *left[8], *right = product->right;
+    const char *left[8], *start = (const char *)product->left;
+    const Element *right = product->right;
+    int64_t bytes = value_bytes(paired ? product->form : FLOATS);
     if (!plain && product->row_offsets) {
         UNROLLED
         for (int row = 0; row < rows; row++)
-            left[row] = product->left + product->row_offsets[first + row];
+            left[row] = start + product->row_offsets[first + row] * bytes;
     } else {
         UNROLLED
         for (int row = 0; row < rows; row++)
-            left[row] = row ? left[row - 1] + product->row_stride
-                            : product->left + first * product->row_stride;
+            left[row] = row ? left[row - 1] + product->row_stride * bytes
+                            : start + first * product->row_stride * bytes;
     }
     Tile sums;
     UNROLLED
@@ -73,9 +87,10 @@ INLINE void multiply_tile(const Product *product, int64_t first, const int rows,
         for (int row = 0; row < rows; row++)
             sums[row][vector] = bias;
     }
-    int64_t step = product->step, right_stride = product->right_stride, run = 0;
+    int64_t step = product->step * (int64_t)sizeof(Element), right_stride = product->right_stride,
+            run = 0;
     do {
-        int64_t at = !plain && product->run_offsets ? product->run_offsets[run] : 0;
+        int64_t at = !plain && product->run_offsets ? product->run_offsets[run] * bytes : 0;
         const int64_t end = at + product->run_length * step;
         do {
             Vector columns[PANEL_VECTORS];
@@ -84,10 +99,12 @@ INLINE void multiply_tile(const Product *product, int64_t first, const int rows,
                 columns[vector] = load(right + vector * LANES);
             UNROLLED
             for (int row = 0; row < rows; row++) {
-                Vector factor = splat(left[row][at]);
+                Vector factor = splat_bytes(left[row] + at);
                 UNROLLED
                 for (int vector = 0; vector < vectors; vector++)
-                    sums[row][vector] += factor * columns[vector];
+                    sums[row][vector] =
+                        paired ? add_pair_products(sums[row][vector], factor, columns[vector])
+                               : sums[row][vector] + factor * columns[vector];
             }
             at = opaque(at + step);
             right += right_stride;
@@ -102,39 +119,47 @@ INLINE void multiply_tile(const Product *product, int64_t first, const int rows,
         store_tile(product, first, sums, rows, vectors, last & (LANES - 1), false, plain);
 }
 
-INLINE void multiply_rows(const Product *product, const int vectors, const bool plain) {
+INLINE void multiply_rows(const Product *product, const int vectors, const bool plain,
+                          const bool paired) {
     const int most = vectors == PANEL_VECTORS ? 6 : 8;
     int64_t row = 0, rows = product->rows;
     // Two tiles of 4 rows beat one of 6 and one of 2.
     for (; rows - row >= most && (most == 8 || rows - row != 8); row += most)
-        multiply_tile(product, row, most, vectors, plain);
+        multiply_tile(product, row, most, vectors, plain, paired);
     for (; rows - row >= 4; row += 4)
-        multiply_tile(product, row, 4, vectors, plain);
+        multiply_tile(product, row, 4, vectors, plain, paired);
     if (rows - row >= 2) {
-        multiply_tile(product, row, 2, vectors, plain);
+        multiply_tile(product, row, 2, vectors, plain, paired);
         row += 2;
     }
     if (row < rows)
-        multiply_tile(product, row, 1, vectors, plain);
+        multiply_tile(product, row, 1, vectors, plain, paired);
 }
 
-INLINE void multiply_panel(const Product *product, const bool plain) {
+INLINE void multiply_panel(const Product *product, const bool plain, const bool paired) {
     if (product->columns <= LANES)
-        multiply_rows(product, 1, plain);
+        multiply_rows(product, 1, plain, paired);
     else if (PANEL_VECTORS == 2 || product->columns <= 2 * LANES)
-        multiply_rows(product, 2, plain);
+        multiply_rows(product, 2, plain, paired);
     else if (product->columns <= 3 * LANES)
-        multiply_rows(product, PANEL_VECTORS - 1, plain);
+        multiply_rows(product, PANEL_VECTORS - 1, plain, paired);
     else
-        multiply_rows(product, PANEL_VECTORS, plain);
+        multiply_rows(product, PANEL_VECTORS, plain, paired);
 }
 
+// Only where bfloat16 gains may a plain product take it.
 static __attribute__((noinline)) void multiply_plain(const Product *product) {
-    multiply_panel(product, true);
+    if (GAINS_BY_BFLOAT16 && product->form != FLOATS)
+        multiply_panel(product, true, true);
+    else
+        multiply_panel(product, true, false);
 }
 
 static __attribute__((noinline)) void multiply_block(const Product *product) {
-    multiply_panel(product, false);
+    if (product->form != FLOATS)
+        multiply_panel(product, false, true);
+    else
+        multiply_panel(product, false, false);
 }
 
 // About how many tiles a product takes, over all of its panels.

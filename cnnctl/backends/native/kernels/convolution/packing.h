@@ -12,12 +12,22 @@ typedef struct {
     int64_t outers, outer_stride, inners, inner_stride;
     int64_t depth, columns, stride, panel;
     bool transposed;
+    Form form;   // of the left side; for HALVES, two rows make one of PAIRS
+    int64_t run; // for HALVES: no pair spans two runs of this many rows. Transposed, it is `depth`
     const Element *scale;    // per column, `columns` further on for each outer; or NULL
     int64_t pieces_per_task; // a piece is LANES rows of the source
 } Packing;
 
 static int64_t matrix_elements(int64_t depth, int64_t columns) {
     return depth * whole_vectors(columns);
+}
+
+static int64_t packed_rows(Form form, int64_t depth, int64_t run) {
+    return form == HALVES ? depth / run * elements_of(HALVES, run) : depth;
+}
+
+static int64_t packed_depth(const Packing *packing) {
+    return packed_rows(packing->form, packing->depth, packing->run);
 }
 
 // The elements in each row of the panel that starts at `column`.
@@ -27,35 +37,57 @@ static int64_t panel_width(int64_t columns, int64_t column, int64_t panel) {
 
 static void pack_straight(const Packing *packing, const Element *from, const Element *scale,
                           Element *to, int64_t first, int64_t end) {
+    bool paired = packing->form == HALVES;
+    int64_t depth = packed_depth(packing), stride = packing->stride;
+    int64_t run = paired ? packing->run : depth, steps = elements_of(packing->form, run);
     for (int64_t column = 0; column < packing->columns; column += packing->panel) {
         int64_t width = panel_width(packing->columns, column, packing->panel);
-        for (int64_t k = first; k < end; k++) {
+        const Element *row =
+            from + (first / steps * run + (first % steps << paired)) * stride + column;
+        for (int64_t k = first, left = run - (first % steps << paired); k < end; k++) {
+            int64_t taken = paired && left > 1 ? 2 : 1;
             for (int64_t lane = 0; lane < width; lane += LANES) {
-                Vector value = load(from + k * packing->stride + column + lane);
-                if (scale)
-                    value *= load(scale + column + lane);
-                store(to + column * packing->depth + k * width + lane, value);
+                Vector factor = scale ? load(scale + column + lane) : splat(1);
+                Vector value = load(row + lane) * factor;
+                if (paired)
+                    value =
+                        as_pairs(value, taken > 1 ? load(row + stride + lane) * factor : splat(0));
+                store(to + column * depth + k * width + lane, value);
             }
+            row += taken * stride;
+            left = left > taken ? left - taken : run;
         }
     }
 }
 
+// The next 2 LANES values of a row that has `count` left, as HALVES.
+INLINE Vector load_as_halves(const Element *from, int64_t count) {
+    if (count >= 2 * LANES)
+        return as_halves(load(from), load(from + LANES));
+    return as_halves(first_lanes(load(from), count, 0),
+                     count > LANES ? first_lanes(load(from + LANES), count - LANES, 0) : splat(0));
+}
+
 static void pack_transposed(const Packing *packing, const Element *from, Element *to, int64_t first,
                             int64_t end) {
-    int64_t panel = packing->panel, stride = packing->stride;
+    int64_t panel = packing->panel, stride = packing->stride, depth = packed_depth(packing);
     for (int64_t column = first; column < end; column += LANES) {
         int64_t start = column - column % panel,
                 width = panel_width(packing->columns, start, panel);
-        Element *target = to + start * packing->depth + column - start;
-        for (int64_t k = 0; k < packing->depth; k += LANES) {
+        Element *target = to + start * depth + column - start;
+        for (int64_t k = 0; k < depth; k += LANES) {
             Vector square[LANES];
             UNROLLED
-            for (int lane = 0; lane < LANES; lane++)
-                square[lane] = load(from + smaller(column + lane, end - 1) * stride + k);
+            for (int lane = 0; lane < LANES; lane++) {
+                const Element *row = from + smaller(column + lane, end - 1) * stride;
+                square[lane] = packing->form == HALVES
+                                   ? load_as_halves(row + 2 * k, packing->depth - 2 * k)
+                                   : load(row + k);
+            }
             transpose(square);
             UNROLLED
             for (int lane = 0; lane < LANES; lane++)
-                if (k + lane < packing->depth)
+                if (k + lane < depth)
                     store(target + (k + lane) * width, square[lane]);
         }
     }
@@ -63,7 +95,7 @@ static void pack_transposed(const Packing *packing, const Element *from, Element
 
 // Tasks take rows of the source, so that they read it in order.
 static int64_t source_rows(const Packing *packing) {
-    return packing->transposed ? packing->columns : packing->depth;
+    return packing->transposed ? packing->columns : packed_depth(packing);
 }
 
 static void pack_task(const void *context, int64_t task, int thread) {
@@ -77,7 +109,8 @@ static void pack_task(const void *context, int64_t task, int thread) {
         int64_t first = piece % pieces * LANES, end = smaller(rows, first + LANES);
         const Element *from = packing->source + outer * packing->outer_stride +
                               matrix % packing->inners * packing->inner_stride;
-        Element *to = packing->packed + matrix * matrix_elements(packing->depth, packing->columns);
+        Element *to =
+            packing->packed + matrix * matrix_elements(packed_depth(packing), packing->columns);
         if (packing->transposed)
             pack_transposed(packing, from, to, first, end);
         else

@@ -18,10 +18,17 @@ static int64_t weight_rows(const Call *call) {
     return tap_count(&call->window) * (call->input_channels / call->groups);
 }
 
+// How a pass's left side lies, going forward or back.
+static Form left_form(const Call *call) { return call->bfloat16 ? HALVES : FLOATS; }
+
+// The multiply-adds of a vector in one cycle.
+static double product_rate(bool bfloat16) { return GAINS_BY_BFLOAT16 && bfloat16 ? 4 : 2; }
+
 // Of the direct method at full rate, for one output pixel.
 static double pixel_cycles(const Call *call) {
     return (double)weight_rows(call) *
-           (double)(call->groups * divide_up(call->filters / call->groups, LANES)) / 2;
+           (double)(call->groups * divide_up(call->filters / call->groups, LANES)) /
+           product_rate(call->bfloat16);
 }
 
 static void plan_forward(Call *call, int64_t packed_elements) {

@@ -9,7 +9,7 @@
 enum { TILES_AT_ONCE = 24 };
 
 static int64_t gradient_tiles(const Tiling *tiling) {
-    return tiling->inputs * tiling->outputs > 64 * 64 ? 16 : 32;
+    return tiling->terms * (tiling->inputs * tiling->outputs > 64 * 64 ? 16 : 32);
 }
 
 typedef struct {
@@ -37,7 +37,8 @@ static int64_t input_row(const Tiling *tiling) {
 
 static void transform_pieces(const Call *call, const Tiling *tiling, int64_t first, int64_t count,
                              Lookahead *ahead, Domain to) {
-    for (int64_t piece = 0; piece < tiling->pieces; piece++, to.values += tiling->channels)
+    for (int64_t piece = 0; piece < tiling->pieces;
+         piece++, to.values += elements_of(to.form, tiling->channels))
         transform_inputs(tiling, call->input, piece,
                          (Tiles){first, count, 0, tiling->channels, ahead}, to);
 }
@@ -48,6 +49,10 @@ static int64_t widest_row(const Tiling *tiling) {
 
 static int64_t weight_position_elements(const Tiling *tiling) {
     return position_elements(tiling->inputs, whole_vectors(tiling->outputs));
+}
+
+static int64_t packed_position_elements(const Tiling *tiling) {
+    return position_elements(tiling->inputs / tiling->terms, whole_vectors(tiling->outputs));
 }
 
 static int64_t tap_elements(const Tiling *tiling) {
@@ -61,7 +66,7 @@ static int64_t kernel_elements(const Tiling *tiling) {
 static void plan_winograd(Call *call) {
     TileJob work = winograd_job(call, NULL, call->capacity);
     const Tiling *tiling = &work.tiling;
-    (call->back ? plan_back : plan_forward)(call, POSITIONS * weight_position_elements(tiling));
+    (call->back ? plan_back : plan_forward)(call, POSITIONS * packed_position_elements(tiling));
     NEED(call, shared, kernel_elements(tiling));
     need_local(call, (POSITIONS + 1) * position_elements(TILES_AT_ONCE, widest_row(tiling)));
     plan_epilogue(call, output_pixels(&tiling->window), block_count(&work.job.cut, call->capacity));
@@ -96,10 +101,10 @@ static void weights_task(const void *context, int64_t task, int thread) {
     for (int64_t column = 0; column < tiling->outputs; column += PANEL) {
         int64_t width = panel_width(tiling->outputs, column, PANEL), at = rows.first_pixel * width;
         Element *taps = call->shared + column * tiling->channels + at;
-        Domain to = {packed_weights(call) + column * tiling->inputs + at,
-                     weight_position_elements(tiling), width};
+        Domain to = {packed_weights(call) + (column * tiling->inputs + at) / tiling->terms,
+                     packed_position_elements(tiling), width, row_pairing(tiling)};
         for (int64_t piece = 0; piece < tiling->pieces;
-             piece++, to.values += tiling->channels * width)
+             piece++, to.values += tiling->channels * width / tiling->terms)
             transform_weights(find_taps(tiling, piece, taps, tap_elements(tiling)), rows.pixels,
                               width, to);
     }
@@ -110,7 +115,8 @@ static TileJob weight_rows_job(const Call *call) {
     int64_t rows = items_per_task(
         call, tiling.channels, 200.0 * (double)(tiling.pieces * divide_up(tiling.outputs, LANES)),
         tiling.channels);
-    return (TileJob){{call, NULL, cut_maps(1, 1, rows, 1), tiling.channels}, tiling};
+    return (TileJob){{call, NULL, cut_maps(1, 1, round_up(rows, tiling.terms), 1), tiling.channels},
+                     tiling};
 }
 
 static void pack_winograd(const Call *call, ThreadPool *pool) {
@@ -125,22 +131,23 @@ static void convolve_tiles(const Call *call, const Tiling *tiling, int64_t first
              (tiling->pieces + 1) * count + POSITIONS * tile_count(count, tiling->outputs, 1));
     // Each position's products overwrite the inputs of the position before, halving the footprint.
     int64_t stride = position_elements(count, widest_row(tiling));
-    Domain inputs = {memory + stride, stride, input_row(tiling)};
-    Domain outputs = {memory, stride, whole_vectors(tiling->outputs)};
+    Domain inputs = {memory + stride, stride, input_row(tiling), tile_form(tiling)};
+    Domain outputs = {memory, stride, whole_vectors(tiling->outputs), FLOATS};
     transform_pieces(call, tiling, first, count, ahead, inputs);
-    Product product = {.rows = count,
+    Product product = {.form = inputs.form,
+                       .rows = count,
                        .row_stride = inputs.row_stride,
                        .result_stride = outputs.row_stride,
-                       .run_length = tiling->inputs,
+                       .run_length = tiling->inputs / tiling->terms,
                        .step = 1,
                        .ahead = ahead};
     const Element *weights = packed_weights(call);
     for (int64_t position = 0; position < POSITIONS;
-         position++, weights += weight_position_elements(tiling)) {
+         position++, weights += packed_position_elements(tiling)) {
         for (int64_t column = 0; column < tiling->outputs; column += PANEL) {
             product.left = inputs.values + position * stride;
             product.columns = product.right_stride = panel_width(tiling->outputs, column, PANEL);
-            product.right = weights + column * tiling->inputs;
+            product.right = weights + column * product.run_length;
             product.result = outputs.values + position * stride + column;
             multiply_plain(&product);
         }
@@ -204,17 +211,20 @@ static void plan_winograd_gradient(Call *call) {
     Tiling tiling = find_tiling(call);
     GradientJob work = winograd_gradient_job(call, NULL, call->capacity);
     NEED(call, shared, work.slots * slot_stride(POSITIONS * weight_position_elements(&tiling)));
-    need_local(call, 2 * POSITIONS * position_elements(work.job.cut.images, widest_row(&tiling)));
+    need_local(call, 2 * POSITIONS *
+                         position_elements(divide_up(work.job.cut.images, tiling.terms),
+                                           widest_row(&tiling)));
 }
 
 // sums[position] (+)= inputs[position]ᵀ gradients[position], over `tiles`.
 static void multiply_transposed(Domain inputs, Domain gradients, Domain sums, int64_t rows,
                                 int64_t columns, int64_t tiles, bool accumulate, Lookahead *ahead) {
-    Product product = {.rows = rows,
+    Product product = {.form = inputs.form,
+                       .rows = rows,
                        .row_stride = 1,
                        .right_stride = gradients.row_stride,
                        .result_stride = sums.row_stride,
-                       .run_length = tiles,
+                       .run_length = inputs.form == PAIRS ? divide_up(tiles, 2) : tiles,
                        .step = inputs.row_stride,
                        .accumulate = accumulate,
                        .ahead = ahead};
@@ -232,7 +242,7 @@ static void multiply_transposed(Domain inputs, Domain gradients, Domain sums, in
 static Domain gradient_slot(const Call *call, const Tiling *tiling, int64_t slot) {
     int64_t stride = weight_position_elements(tiling);
     return (Domain){call->shared + slot * slot_stride(POSITIONS * stride), stride,
-                    whole_vectors(tiling->outputs)};
+                    whole_vectors(tiling->outputs), FLOATS};
 }
 
 static void winograd_gradient_task(const void *context, int64_t slot, int thread) {
@@ -241,11 +251,11 @@ static void winograd_gradient_task(const void *context, int64_t slot, int thread
     Tiling tiling = find_tiling(call);
     int64_t at_once = work->job.cut.images, start = part_start(work->job.images, work->slots, slot);
     int64_t end = part_start(work->job.images, work->slots, slot + 1);
-    int64_t output_row = whole_vectors(tiling.outputs);
-    Domain inputs = {local_memory(call, thread), position_elements(at_once, input_row(&tiling)),
-                     input_row(&tiling)};
+    int64_t output_row = whole_vectors(tiling.outputs), rows = divide_up(at_once, tiling.terms);
+    Domain inputs = {local_memory(call, thread), position_elements(rows, input_row(&tiling)),
+                     input_row(&tiling), row_pairing(&tiling)};
     Domain gradients = {inputs.values + POSITIONS * inputs.position_stride,
-                        position_elements(at_once, output_row), output_row};
+                        position_elements(rows, output_row), output_row, inputs.form};
     for (int64_t first = start; first < end; first += at_once) {
         int64_t count = smaller(at_once, end - first);
         Lookahead ahead = {0};

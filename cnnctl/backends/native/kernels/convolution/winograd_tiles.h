@@ -11,8 +11,8 @@ typedef struct {
 
 // One vector of channels of one tile. Its columns from `first` up to `end` lie inside the map, and
 // the first of them is at `at` in each of the rows.
-INLINE void spread_tile(const Element *const rows[POINTS], int64_t at, int64_t step,
-                        const int64_t first, const int64_t end, Element *to,
+INLINE void spread_tile(const Form form, const Element *const rows[POINTS], int64_t at,
+                        int64_t step, const int64_t first, const int64_t end, Element *to,
                         int64_t position_stride) {
     Vector grid[POSITIONS], line[POINTS];
     UNROLLED
@@ -35,7 +35,20 @@ INLINE void spread_tile(const Element *const rows[POINTS], int64_t at, int64_t s
         spread_inputs(grid + row * POINTS, line, 1);
         UNROLLED
         for (int column = 0; column < POINTS; column++, at = opaque(at + position_stride))
-            store(to + at, line[column]);
+            store_as(form, to + at, line[column]);
+    }
+}
+
+INLINE void spread_channels(const Form form, const Element *const rows[POINTS], Tiles tiles,
+                            int64_t step, int64_t first, int64_t end, Element *to,
+                            int64_t position_stride) {
+    for (int64_t lane = 0; lane < tiles.channels; lane += LANES) {
+        Element *target = value_at(form, to, opaque(lane));
+        int64_t at = opaque(tiles.channel + lane);
+        if (first == 0 && end == POINTS)
+            spread_tile(form, rows, at, step, 0, POINTS, target, position_stride);
+        else
+            spread_tile(form, rows, at, step, first, end, target, position_stride);
     }
 }
 
@@ -58,14 +71,17 @@ static void transform_inputs(const Tiling *tiling, const Element *map, int64_t p
         UNROLLED
         for (int row = 0; row < POINTS; row++, y += gap_y, offset += gap_y * width * channels)
             rows[row] = (uint64_t)y < (uint64_t)height && first < end ? map + offset : zeros;
-        for (int64_t lane = 0; lane < tiles.channels; lane += LANES) {
-            Element *target = to.values + opaque(tile * to.row_stride + lane);
-            int64_t at = opaque(tiles.channel + lane);
-            if (first == 0 && end == POINTS)
-                spread_tile(rows, at, step, 0, POINTS, target, to.position_stride);
-            else
-                spread_tile(rows, at, step, first, end, target, to.position_stride);
-        }
+        Element *target = domain_row(to, tile);
+        Form form = row_form(to, tile);
+        if (form == HALVES)
+            spread_channels(HALVES, rows, tiles, step, first, end, target, to.position_stride);
+        else if (form == PAIRS)
+            spread_channels(PAIRS, rows, tiles, step, first, end, target, to.position_stride);
+        else if (form == PARTNERS_ONLY)
+            spread_channels(PARTNERS_ONLY, rows, tiles, step, first, end, target,
+                            to.position_stride);
+        else
+            spread_channels(FLOATS, rows, tiles, step, first, end, target, to.position_stride);
     }
 }
 
@@ -147,8 +163,7 @@ INLINE void gradients_in(const Tiling *tiling, const Element *map, Tiles tiles, 
                     grid[row * size + column] =
                         row < extent.rows && column < extent.columns ? load(from + at) : splat(0);
             }
-            evaluate_grid(grid, size, false, to.values + opaque(tile * to.row_stride + lane),
-                          to.position_stride);
+            evaluate_grid(grid, size, false, to, tile, lane);
         }
     }
 }

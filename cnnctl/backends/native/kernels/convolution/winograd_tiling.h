@@ -15,7 +15,11 @@ typedef struct {
     int64_t kernel, size;          // taps along a piece's side, and outputs along a tile's
     int64_t pieces, pieces_across; // of the kernel
     int64_t down, across;          // tiles in an image
+    int64_t terms;                 // in a factor's element: 2 if the products take bfloat16, else 1
 } Tiling;
+
+static Form tile_form(const Tiling *tiling) { return tiling->terms > 1 ? HALVES : FLOATS; }
+static Form row_pairing(const Tiling *tiling) { return tiling->terms > 1 ? PAIRS : FLOATS; }
 
 // How many of 0, gap, 2 gap and so on are less than `length`, if any are.
 INLINE int64_t steps_within(int64_t length, int64_t gap) {
@@ -32,7 +36,10 @@ static Tiling tiling_with(const Call *call, int64_t kernel) {
             size = POINTS + 1 - kernel;
     int64_t pieces_across = divide_up(window.kernel_width, kernel);
     int64_t pieces = divide_up(window.kernel_height, kernel) * pieces_across;
+    // It is the transformed values that are rounded, so where that would not gain, nothing is.
+    bool rounds = GAINS_BY_BFLOAT16 && call->bfloat16 && channels % 2 == 0;
     return (Tiling){.window = window,
+                    .terms = rounds ? 2 : 1,
                     .channels = channels,
                     .inputs = pieces * channels,
                     .outputs = call->back ? call->input_channels : call->filters,
@@ -50,7 +57,8 @@ static int64_t image_tiles(const Tiling *tiling) { return tiling->down * tiling-
 static double tile_cycles(const Tiling *tiling) {
     int64_t inputs = tiling->pieces * divide_up(tiling->channels, LANES),
             outputs = divide_up(tiling->outputs, LANES);
-    return (double)(POSITIONS * tiling->inputs * outputs) / 2 + 130.0 * (double)(inputs + outputs);
+    return (double)(POSITIONS * tiling->inputs * outputs) / product_rate(tiling->terms > 1) +
+           130.0 * (double)(inputs + outputs);
 }
 
 static double image_cycles(const Tiling *tiling) {

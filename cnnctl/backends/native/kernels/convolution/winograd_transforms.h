@@ -62,15 +62,28 @@ INLINE float position_factor(const int row, const int column) {
     return factors[row] * factors[column];
 }
 
-// Transformed values: [position][tile or weight row][channel].
+// Transformed values: [position][tile or weight row][channel]. As PAIRS, two rows share one.
 typedef struct {
     Element *values;
-    int64_t position_stride, row_stride;
+    int64_t position_stride, row_stride; // in elements, and in values
+    Form form;
 } Domain;
 
+INLINE Form domain_form(Domain domain) { return GAINS_BY_BFLOAT16 ? domain.form : FLOATS; }
+
+INLINE Element *domain_row(Domain domain, int64_t row) {
+    Form form = domain_form(domain);
+    return value_at(form, domain.values, (form == PAIRS ? row >> 1 : row) * domain.row_stride);
+}
+
+// How to store a row, once those before it are stored.
+INLINE Form row_form(Domain domain, int64_t row) {
+    return domain_form(domain) == PAIRS && row % 2 ? PARTNERS_ONLY : domain_form(domain);
+}
+
 // Evaluates a count × count grid along both axes, and stores its 36 positions.
-INLINE void evaluate_grid(const Vector *grid, const int count, const bool weights, Element *to,
-                          int64_t position_stride) {
+INLINE void evaluate_as(const Form form, const Vector *grid, const int count, const bool weights,
+                        Element *to, int64_t position_stride) {
     Vector columns[5][POINTS], row_values[POINTS];
     int64_t at = 0;
     UNROLLED
@@ -81,9 +94,21 @@ INLINE void evaluate_grid(const Vector *grid, const int count, const bool weight
         evaluate(&columns[0][0] + row, POINTS, count, row_values);
         UNROLLED
         for (int column = 0; column < POINTS; column++, at = opaque(at + position_stride))
-            store(to + at,
-                  weights ? row_values[column] * position_factor(row, column) : row_values[column]);
+            store_as(form, to + at,
+                     weights ? row_values[column] * position_factor(row, column)
+                             : row_values[column]);
     }
+}
+
+INLINE void evaluate_grid(const Vector *grid, const int count, const bool weights, Domain to,
+                          int64_t row, int64_t lane) {
+    Element *target = domain_row(to, opaque(row)) + lane;
+    if (row_form(to, row) == PARTNERS_ONLY)
+        evaluate_as(PARTNERS_ONLY, grid, count, weights, target, to.position_stride);
+    else if (row_form(to, row) == PAIRS)
+        evaluate_as(PAIRS, grid, count, weights, target, to.position_stride);
+    else
+        evaluate_as(FLOATS, grid, count, weights, target, to.position_stride);
 }
 
 // The transpose of `evaluate_grid`.
@@ -123,8 +148,7 @@ INLINE void weights_in(Taps taps, int64_t count, int64_t width, Domain to, const
                     grid[y * kernel + x] =
                         y < taps.rows && x < taps.columns ? load(taps.first + at) : splat(0);
             }
-            evaluate_grid(grid, kernel, true, to.values + row * to.row_stride + lane,
-                          to.position_stride);
+            evaluate_grid(grid, kernel, true, to, row, lane);
         }
     }
 }

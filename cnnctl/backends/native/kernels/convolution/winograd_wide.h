@@ -6,7 +6,7 @@
 #include "winograd.h"
 
 enum {
-    SLAB = 32,        // channels
+    SLAB = 32,        // elements in a row
     GROUP_TILES = 64, // the most in a task, whose sums must stay in cache
     GRADIENT_ROUND_TILES = 128,
     MOST_NARROW_WEIGHTS = 128 * 192, // per position
@@ -25,6 +25,11 @@ typedef struct {
     int64_t first, count;
 } Round;
 
+// The channels in a slab of the inputs. The weight gradient pairs tiles instead.
+static int64_t slab_depth(const Round *round) {
+    return round->call->gradient ? SLAB : SLAB * round->tiling.terms;
+}
+
 static int64_t tiles_per_round(const Call *call, const Tiling *tiling) {
     int64_t tiles = call->capacity * image_tiles(tiling);
     // Each slab is a task, so many threads need several groups of tiles in a round.
@@ -32,25 +37,37 @@ static int64_t tiles_per_round(const Call *call, const Tiling *tiling) {
     return divide_up(tiles, divide_up(tiles, most));
 }
 
-static Domain find_slab(const Round *round, int64_t slab) {
-    int64_t stride = position_elements(round->count, SLAB);
-    return (Domain){round->call->shared + slab * POSITIONS * stride, stride, SLAB};
+static int64_t slab_stride(const Round *round) {
+    int64_t paired = round->call->gradient ? round->tiling.terms : 1;
+    return position_elements(divide_up(round->count, paired), SLAB);
 }
 
-static int64_t piece_slabs(const Tiling *tiling) { return divide_up(tiling->channels, SLAB); }
-static int64_t input_slabs(const Tiling *tiling) { return tiling->pieces * piece_slabs(tiling); }
+static Domain find_slab(const Round *round, int64_t slab) {
+    int64_t stride = slab_stride(round);
+    Form form = (round->call->gradient ? row_pairing : tile_form)(&round->tiling);
+    return (Domain){round->call->shared + slab * POSITIONS * stride, stride, slab_depth(round),
+                    form};
+}
+
+static int64_t piece_slabs(const Round *round) {
+    return divide_up(round->tiling.channels, slab_depth(round));
+}
+static int64_t input_slabs(const Round *round) { return round->tiling.pieces * piece_slabs(round); }
 static int64_t output_slabs(const Tiling *tiling) { return divide_up(tiling->outputs, SLAB); }
 
 static void transform_slab(const void *context, int64_t slab, int thread) {
     (void)thread;
     const Round *round = context;
     const Tiling *tiling = &round->tiling;
-    bool is_input = slab < input_slabs(tiling);
-    int64_t channel = (is_input ? slab % piece_slabs(tiling) : slab - input_slabs(tiling)) * SLAB;
-    Tiles tiles = {round->first, round->count, channel,
-                   smaller(SLAB, (is_input ? tiling->channels : tiling->outputs) - channel), NULL};
+    bool is_input = slab < input_slabs(round);
+    int64_t channel =
+        (is_input ? slab % piece_slabs(round) : slab - input_slabs(round)) * slab_depth(round);
+    Tiles tiles = {
+        round->first, round->count, channel,
+        smaller(slab_depth(round), (is_input ? tiling->channels : tiling->outputs) - channel),
+        NULL};
     if (is_input)
-        transform_inputs(tiling, round->call->input, slab / piece_slabs(tiling), tiles,
+        transform_inputs(tiling, round->call->input, slab / piece_slabs(round), tiles,
                          find_slab(round, slab));
     else
         transform_gradients(tiling, round->call->gradient, tiles, find_slab(round, slab));
@@ -61,9 +78,8 @@ static int64_t tile_groups(int64_t tiles) { return divide_up(tiles, GROUP_TILES)
 static void plan_wide(Call *call) {
     Tiling tiling = find_tiling(call);
     (call->back ? plan_back : plan_forward)(call, kernel_elements(&tiling));
-    NEED(call, shared,
-         input_slabs(&tiling) * POSITIONS *
-             position_elements(tiles_per_round(call, &tiling), SLAB));
+    Round round = {call, tiling, 0, tiles_per_round(call, &tiling)};
+    NEED(call, shared, input_slabs(&round) * POSITIONS * slab_stride(&round));
     need_local(call,
                POSITIONS * (position_elements(SLAB, SLAB) + position_elements(GROUP_TILES, SLAB)));
     plan_late_epilogue(call, output_pixels(&tiling.window));
@@ -82,18 +98,25 @@ static void wide_task(const void *context, int64_t task, int thread) {
             first = part_start(round->count, groups, task % groups);
     int64_t count = part_start(round->count, groups, task % groups + 1) - first;
     int64_t output = task / groups * SLAB, width = panel_width(tiling->outputs, output, SLAB);
-    Domain weights = {local_memory(call, thread), position_elements(SLAB, SLAB), width};
+    Domain weights = {local_memory(call, thread), position_elements(SLAB, SLAB), width,
+                      row_pairing(tiling)};
     Domain sums = {weights.values + POSITIONS * weights.position_stride,
-                   position_elements(count, SLAB), SLAB};
-    Product product = {
-        .rows = count, .row_stride = SLAB, .right_stride = width, .result_stride = SLAB, .step = 1};
-    for (int64_t slab = 0; slab < input_slabs(tiling); slab++, product.accumulate = true) {
+                   position_elements(count, SLAB), SLAB, FLOATS};
+    Product product = {.form = tile_form(tiling),
+                       .rows = count,
+                       .row_stride = slab_depth(round),
+                       .right_stride = width,
+                       .result_stride = SLAB,
+                       .step = 1};
+    for (int64_t slab = 0; slab < input_slabs(round); slab++, product.accumulate = true) {
         Domain inputs = find_slab(round, slab);
-        int64_t piece = slab / piece_slabs(tiling), channel = slab % piece_slabs(tiling) * SLAB;
+        int64_t piece = slab / piece_slabs(round),
+                channel = slab % piece_slabs(round) * slab_depth(round);
         Element *taps = packed_weights(call) + output * tiling->channels + channel * width;
-        product.run_length = smaller(SLAB, tiling->channels - channel);
-        transform_weights(find_taps(tiling, piece, taps, tap_elements(tiling)), product.run_length,
-                          width, weights);
+        int64_t depth = smaller(slab_depth(round), tiling->channels - channel);
+        product.run_length = depth / tiling->terms;
+        transform_weights(find_taps(tiling, piece, taps, tap_elements(tiling)), depth, width,
+                          weights);
         for (int64_t position = 0; position < POSITIONS; position++) {
             for (int64_t column = 0; column < width; column += PANEL) {
                 product.left = inputs.values + position * inputs.position_stride + first * SLAB;
@@ -116,7 +139,7 @@ static void run_wide(const Call *call, const Step *step) {
             span = tiles_per_round(call, &round.tiling);
     for (; round.first < tiles; round.first += span) {
         round.count = smaller(span, tiles - round.first);
-        parallel_for(step->pool, input_slabs(&round.tiling), transform_slab, &round);
+        parallel_for(step->pool, input_slabs(&round), transform_slab, &round);
         parallel_for(step->pool, output_slabs(&round.tiling) * tile_groups(round.count), wide_task,
                      &round);
     }
@@ -125,15 +148,15 @@ static void run_wide(const Call *call, const Step *step) {
 
 static int64_t tiles_per_gradient_round(const Call *call, const Tiling *tiling) {
     int64_t tiles = call->capacity * image_tiles(tiling);
-    return divide_up(tiles, divide_up(tiles, GRADIENT_ROUND_TILES));
+    return divide_up(tiles, divide_up(tiles, GRADIENT_ROUND_TILES * tiling->terms));
 }
 
 static void plan_wide_gradient(Call *call) {
     plan_weight_gradient(call);
     Tiling tiling = find_tiling(call);
-    int64_t slabs = input_slabs(&tiling) + output_slabs(&tiling);
+    Round round = {call, tiling, 0, tiles_per_gradient_round(call, &tiling)};
     NEED(call, shared,
-         slabs * POSITIONS * position_elements(tiles_per_gradient_round(call, &tiling), SLAB));
+         (input_slabs(&round) + output_slabs(&tiling)) * POSITIONS * slab_stride(&round));
     need_local(call, POSITIONS * position_elements(SLAB, SLAB));
 }
 
@@ -142,11 +165,11 @@ static void wide_gradient_task(const void *context, int64_t task, int thread) {
     const Call *call = round->call;
     const Tiling *tiling = &round->tiling;
     int64_t input = task / output_slabs(tiling), output = task % output_slabs(tiling);
-    int64_t piece = input / piece_slabs(tiling), channel = input % piece_slabs(tiling) * SLAB;
+    int64_t piece = input / piece_slabs(round), channel = input % piece_slabs(round) * SLAB;
     int64_t rows = smaller(SLAB, tiling->channels - channel),
             columns = smaller(SLAB, tiling->outputs - output * SLAB);
-    Domain sums = {local_memory(call, thread), position_elements(SLAB, SLAB), SLAB};
-    multiply_transposed(find_slab(round, input), find_slab(round, input_slabs(tiling) + output),
+    Domain sums = {local_memory(call, thread), position_elements(SLAB, SLAB), SLAB, FLOATS};
+    multiply_transposed(find_slab(round, input), find_slab(round, input_slabs(round) + output),
                         sums, rows, columns, round->count, false, NULL);
     Element *taps = call->output + channel * call->filters + output * SLAB;
     restore_weights(call, sums, rows, columns,
@@ -158,7 +181,7 @@ static void run_wide_gradient(const Call *call, const Step *step) {
     Round round = {.call = call, .tiling = find_tiling(call)};
     int64_t tiles = step->rows * image_tiles(&round.tiling),
             span = tiles_per_gradient_round(call, &round.tiling);
-    int64_t inputs = input_slabs(&round.tiling), outputs = output_slabs(&round.tiling);
+    int64_t inputs = input_slabs(&round), outputs = output_slabs(&round.tiling);
     if (!tiles)
         clear_elements(call->output, weight_rows(call) * call->filters);
     for (; round.first < tiles; round.first += span) {
