@@ -1,5 +1,7 @@
 """The `cnnctl` command."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -23,6 +25,7 @@ from cnnctl.core.version import VERSION
 
 COMMANDS = (init, train, evaluate, predict, explain, export, summary, profile, check, schema)
 BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class Commands(click.Group):
@@ -54,5 +57,8 @@ def main() -> None:
     # Before NumPy is imported: its idle BLAS threads would spin on the cores that ours need.
     for name in BLAS_THREADS:
         os.environ.setdefault(name, "1")
+    # Imports make many objects and no garbage, and what is left at the end needs no collecting.
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -3,7 +3,8 @@
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,17 +34,53 @@ def write_archive(path: Path, meta: Mapping[str, Any], arrays: Mapping[str, Arra
         np.savez(file, **members)
 
 
-def read_archive(path: Path, with_arrays: bool = True) -> Archive:
-    try:
-        with zipfile.ZipFile(path) as archive:
+class OpenArchive(Mapping[str, Array]):
+    """Reads an array each time that it is asked for, so that they need not all be held."""
+
+    def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
+        self._archive, self._path = archive, path
+        self._members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+        with _explained(path):
             _require_room(archive, path)
-            names = [name for name in archive.namelist() if with_arrays or name == "meta.npy"]
-            arrays = dict(_read_member(archive, name) for name in names)
-        meta = json.loads(arrays.pop("meta").item()) if "meta" in arrays else {}
+            meta = json.loads(self["meta"].item()) if "meta" in self._members else {}
+        self._members.pop("meta", None)
+        self.meta = _checked_meta(meta, path)
+
+    def __getitem__(self, name: str) -> Array:
+        with _explained(self._path), self._archive.open(self._members[name]) as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator[OpenArchive]:
+    with _explained(path):
+        archive = zipfile.ZipFile(path)
+    with archive:
+        yield OpenArchive(archive, path)
+
+
+def read_archive(path: Path, with_arrays: bool = True) -> Archive:
+    with open_archive(path) as archive:
+        return Archive(archive.meta, dict(archive) if with_arrays else {})
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}; {REMEDY}", file=path) from error
     except (*DAMAGE, TypeError) as error:
         raise InputError(f"is not a whole cnnctl model ({error}); {REMEDY}", file=path) from error
+
+
+def _checked_meta(meta: Any, path: Path) -> dict[str, Any]:
     if not isinstance(meta, dict) or (meta and "format" not in meta):
         raise InputError(f"is not a cnnctl model; {REMEDY}", file=path)
     if meta and meta.get("format") not in range(1, FORMAT + 1):
@@ -52,15 +89,10 @@ def read_archive(path: Path, with_arrays: bool = True) -> Archive:
             f"{VERSION} reads formats up to {FORMAT}; upgrade cnnctl",
             file=path,
         )
-    return Archive(meta, arrays)
+    return meta
 
 
 def _require_room(archive: zipfile.ZipFile, path: Path) -> None:
     size = sum(member.file_size for member in archive.infolist())
     if size > usable_memory() // 2:
         raise InputError(f"unpacks to {format_bytes(size)}, too much for this machine", file=path)
-
-
-def _read_member(archive: zipfile.ZipFile, name: str) -> tuple[str, Array]:
-    with archive.open(name) as member:
-        return name.removesuffix(".npy"), np.lib.format.read_array(member, allow_pickle=False)

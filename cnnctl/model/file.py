@@ -13,11 +13,12 @@ from cnnctl.core.fields import Field
 from cnnctl.core.strict import LenientModel
 from cnnctl.data.augment import Flip, PadCrop
 from cnnctl.data.preprocessing import Preprocessing
-from cnnctl.model.archive import REMEDY, read_archive, write_archive
+from cnnctl.model.archive import REMEDY, open_archive, write_archive
 from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import Network, Weights, build_network
 from cnnctl.network.objective import Objective, check_output
+from cnnctl.network.parameters import copy_array
 from cnnctl.program.primitives import LossKind
 from cnnctl.tasks import TaskName, task_named
 from cnnctl.tasks.base import Task
@@ -111,19 +112,22 @@ def read_meta(fields: dict[str, Any]) -> Meta:
 
 def load_model(path: Path) -> Model:
     path = model_path(path)
-    fields, arrays = read_archive(path)
-    if not fields:
-        raise InputError(f"has no `meta`, so it is not a cnnctl model; {REMEDY}", file=path)
-    try:
-        meta = read_meta(fields)
-        network = build_network(meta.network.layers, tuple(meta.preprocessing.input_shape))
-        weights = checked_weights(network, arrays)
-        if outputs := meta.preprocessing.targets.outputs:
-            check_output(network, meta.task.link, (outputs,), f"{outputs} outputs")
-    except InputError as error:
-        error.file = path
-        raise
-    spec = ModelSpec(
+    with open_archive(path) as archive:
+        if not archive.meta:
+            raise InputError(f"has no `meta`, so it is not a cnnctl model; {REMEDY}", file=path)
+        try:
+            spec = _spec(read_meta(archive.meta))
+            return Model(spec, checked_weights(spec.network, archive))
+        except InputError as error:
+            error.file = path
+            raise
+
+
+def _spec(meta: Meta) -> ModelSpec:
+    network = build_network(meta.network.layers, tuple(meta.preprocessing.input_shape))
+    if outputs := meta.preprocessing.targets.outputs:
+        check_output(network, meta.task.link, (outputs,), f"{outputs} outputs")
+    return ModelSpec(
         meta.network,
         network,
         meta.preprocessing,
@@ -137,17 +141,25 @@ def load_model(path: Path) -> Model:
         meta.lineage,
         augment=tuple(meta.augment),
     )
-    return Model(spec, weights)
 
 
 def checked_weights(network: Network, arrays: Mapping[str, Array]) -> Weights:
     """The network's weights from named arrays, which must all be there and hold numbers."""
-    for name in (*network.parameters.offsets, *network.state.offsets):
+    weights = network.zeros()
+    for name, view in network.name_arrays(weights).items():
         array = arrays.get(name)
-        if array is None:
-            continue
-        if array.dtype.kind not in "fiu" or not (abs(array) <= np.finfo(np.float32).max).all():
-            raise InputError("holds values that are not finite numbers in float32", place=name)
-        if name.endswith("running_var") and (array < 0).any():
-            raise InputError("holds a negative variance", place=name)
-    return network.flatten(arrays)
+        if array is not None:
+            _check_values(array, name)
+        copy_array(array, view, name)
+    return weights
+
+
+def _check_values(array: Array, name: str) -> None:
+    largest = np.finfo(np.float32).max
+    is_number = array.dtype.kind in "fiu"
+    if not (
+        is_number and -largest <= (least := array.min(initial=0)) <= array.max(initial=0) <= largest
+    ):
+        raise InputError("holds values that are not finite numbers in float32", place=name)
+    if name.endswith("running_var") and least < 0:
+        raise InputError("holds a negative variance", place=name)

@@ -54,6 +54,9 @@ class Network:
             return None
         return Network(self.nodes[:cut]), Network(self.nodes[cut:])
 
+    def zeros(self) -> Weights:
+        return Weights(self.parameters.zeros(), self.state.zeros())
+
     def initialize(self, seed: int) -> Weights:
         return Weights(self.parameters.initialize(seed), self.state.initialize(seed))
 

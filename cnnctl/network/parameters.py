@@ -81,18 +81,17 @@ class ParameterMap:
             if (offset := self.offsets[name]) < len(vector)
         }
 
+    def zeros(self) -> Array:
+        return np.zeros(self.size, np.float32)
+
     def flatten(self, arrays: Mapping[str, Array]) -> Array:
-        vector = np.zeros(self.size, np.float32)
+        vector = self.zeros()
         for name, view in self.views(vector).items():
-            found = format_shape(arrays[name].shape) if name in arrays else "nothing"
-            if found != format_shape(view.shape):
-                needed = format_shape(view.shape)
-                raise InputError(f"found {found}, but the network needs {needed}", place=name)
-            view[...] = arrays[name]
+            copy_array(arrays.get(name), view, name)
         return vector
 
     def initialize(self, seed: int) -> Array:
-        vector = np.zeros(self.size, np.float32)
+        vector = self.zeros()
         for name, view in self.views(vector).items():
             parameter = self.parameters[name]
             view[...] = parameter.start
@@ -102,6 +101,15 @@ class ParameterMap:
             if parameter.identity_groups:
                 _pass_inputs_on(view, parameter.identity_groups)
         return vector
+
+
+def copy_array(array: Array | None, view: Array, name: str) -> None:
+    """Refuses a missing array or a wrong shape."""
+    if array is None or array.shape != view.shape:
+        found = "nothing" if array is None else format_shape(array.shape)
+        needed = format_shape(view.shape)
+        raise InputError(f"found {found}, but the network needs {needed}", place=name)
+    view[...] = array
 
 
 def _pass_inputs_on(weight: Array, groups: int) -> None:
