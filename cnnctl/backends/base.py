@@ -102,6 +102,12 @@ class Backend(ABC):
     @abstractmethod
     def compile(self, program: Program) -> Executable: ...
 
+    def compile_around(self, program: Program, parameters: Array) -> Executable:
+        """With parameters that nothing will change, so that they need not be copied."""
+        executable = self.compile(program)
+        executable.write("parameters", parameters)
+        return executable
+
     def free_memory(self) -> int | None:
         """The bytes left on its device, where that has a memory of its own."""
         return None

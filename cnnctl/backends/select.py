@@ -3,7 +3,6 @@
 from typing import get_args
 
 from cnnctl.backends.base import Backend
-from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.core.errors import InputError
 from cnnctl.core.machine import usable_cores
 from cnnctl.program.precision import Precision
@@ -26,7 +25,7 @@ def _named_backend(name: str, threads: int | None) -> Backend:
     if not 1 <= threads <= MAX_THREADS:
         raise InputError(f"found {threads}; use 1 to {MAX_THREADS}", place="--threads")
     if name == "reference":
-        return ReferenceBackend()
+        return _reference_backend()
     if name == "cuda":
         return _cuda_backend()
     if name not in ("auto", "native"):
@@ -39,10 +38,16 @@ def _named_backend(name: str, threads: int | None) -> Backend:
         )
         if name == "native":
             raise InputError(reason, place="--backend") from error
-        backend = ReferenceBackend()
+        backend = _reference_backend()
         backend.notice = f"Using the slow reference back end: {reason}."
         return backend
     return NativeBackend(threads)
+
+
+def _reference_backend() -> Backend:
+    from cnnctl.backends.reference.backend import ReferenceBackend
+
+    return ReferenceBackend()
 
 
 def _cuda_backend() -> Backend:

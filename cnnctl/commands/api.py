@@ -6,45 +6,50 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cnnctl.backends.base import Backend
 from cnnctl.backends.select import select_backend
-from cnnctl.commands.evaluate import evaluate
-from cnnctl.commands.predict import DEFAULT_MAX_MEMORY, Answers, predict
-from cnnctl.commands.train import Trainer, TrainResult
-from cnnctl.config.source import ConfigLike, read_config
+from cnnctl.commands.predict import DEFAULT_MAX_MEMORY, predict, predict_plain
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import CnnctlWarning, InputError
 from cnnctl.core.reporter import Reporter, Status
+from cnnctl.data.plain_arrays import PlainArrays
 from cnnctl.data.stream import InputStream
 from cnnctl.model.file import load_model
 from cnnctl.model.predictor import Predictor
 from cnnctl.program.precision import Precision
-from cnnctl.reporting.headline import headline_of, run_headline
-from cnnctl.reporting.scores import caveats
-from cnnctl.runs.provenance import read_provenance
+
+# A program that only predicts should not wait for what trains and scores.
+if TYPE_CHECKING:
+    from cnnctl.commands.train import TrainResult
+    from cnnctl.config.source import ConfigLike
 
 PathLike = str | os.PathLike[str]
 Inputs = ArrayLike | PathLike | Sequence[PathLike]
 
 
 def train(
-    config: ConfigLike,
+    config: "ConfigLike",
     out: PathLike | None = None,
     *,
     overrides: Sequence[str] = (),
     resume: bool = False,
     backend: str = "auto",
     threads: int | None = None,
-) -> TrainResult:
+) -> "TrainResult":
     """Train from a config file or a dictionary, and write a run folder.
 
     `overrides` are written as for `--set`: `["training.epochs=3"]`.
     """
+    from cnnctl.commands.train import Trainer
+    from cnnctl.config.source import read_config
+    from cnnctl.reporting.headline import run_headline
+    from cnnctl.reporting.scores import caveats
+
     source = read_config(config, [overrides] if isinstance(overrides, str) else overrides)
     result = Trainer(_backend(backend, threads), _Warner()).train(source, _path(out), resume)
     _warn(caveats(run_headline(vars(result))))
@@ -73,6 +78,7 @@ class LoadedModel:
         self._path, self._model, self._backend = path, load_model(path), backend
         self._task, self._tta = self._model.spec.task, tta
         self._predictor = Predictor(self._model, backend, tta)
+        self._plain = PlainArrays(self._model.spec.preprocessing)
         # The predictor has one set of buffers, and a server may call from many threads.
         self._lock = threading.Lock()
         self.max_memory = DEFAULT_MAX_MEMORY
@@ -85,11 +91,10 @@ class LoadedModel:
 
     def predict(self, inputs: Inputs) -> Array:
         """Float32 probabilities in the order of `classes`, or values in the target's units."""
-        shape = self._task.output_shape
-        batches = self._each(
-            inputs, lambda answers: self._task.values(answers.outputs).astype(np.float32)
-        )
-        return np.concatenate([np.empty((0, *shape), np.float32), *batches])
+        batches: list[Array] = self._each(inputs, self._values)
+        if len(batches) == 1:
+            return batches[0]
+        return np.concatenate([np.empty((0, *self._task.output_shape), np.float32), *batches])
 
     def predict_labels(self, inputs: Inputs) -> list[str] | list[list[str]]:
         """Each sample's label, by the model's threshold if it has one; a list for multilabel."""
@@ -104,13 +109,18 @@ class LoadedModel:
         """An autoencoder's reconstruction error for each sample."""
         if "error" not in self._task.answer_columns:
             raise InputError("only an autoencoder gives anomaly scores; use predict")
-        errors = self._each(inputs, lambda each: self._task.answer(each.samples, each.outputs)[0])
+        errors = self._each(inputs, lambda samples, outputs: self._task.answer(samples, outputs)[0])
         return np.concatenate([np.empty(0), *errors])
 
     def evaluate(
         self, data: PathLike | None = None, targets: PathLike | None = None
     ) -> dict[str, Any]:
         """The scores of `cnnctl evaluate --json`."""
+        from cnnctl.commands.evaluate import evaluate
+        from cnnctl.reporting.headline import headline_of
+        from cnnctl.reporting.scores import caveats
+        from cnnctl.runs.provenance import read_provenance
+
         provenance = read_provenance(self._path, self._model.spec.lineage)
         with self._lock:
             scores = evaluate(
@@ -125,12 +135,21 @@ class LoadedModel:
         _warn(caveats(headline_of("", scores)))
         return scores
 
-    def _each(self, inputs: Inputs, read: Callable[[Answers], Any]) -> list[Any]:
-        stream = InputStream(
-            self._model.spec.preprocessing, _paths_or_array(inputs), None, _Warner()
-        )
+    def _values(self, samples: Array, outputs: Array) -> Array:
+        return self._task.values(outputs).astype(np.float32, copy=False)
+
+    def _each(self, inputs: Inputs, read: Callable[[Array, Array], Any]) -> list[Any]:
+        """What `read` makes of each batch's samples and outputs."""
+        given, predictor = _paths_or_array(inputs), self._predictor
+        if isinstance(given, np.ndarray):
+            with self._lock:
+                results = predict_plain(predictor, self._plain, given, self.max_memory, read)
+            if results:
+                return results
+        stream = InputStream(self._model.spec.preprocessing, given, None, _Warner())
         with self._lock:
-            results = [read(each) for each in predict(self._predictor, stream, self.max_memory)]
+            batches = predict(predictor, stream, self.max_memory)
+            results = [read(each.samples, each.outputs) for each in batches]
         if stream.failures:
             raise stream.failures[0]
         return results
@@ -162,6 +181,8 @@ def _path(path: PathLike | None) -> Path | None:
 
 
 def _paths_or_array(inputs: Any) -> list[Path] | Array:
+    if type(inputs) is np.ndarray and not inputs.dtype.hasobject:
+        return inputs
     if isinstance(inputs, str | os.PathLike):
         return [Path(inputs)]
     if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], str | os.PathLike):

@@ -1,16 +1,19 @@
 """`predict`: inputs of any size to answers, a batch at a time."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from cnnctl.core.arrays import Array
+from cnnctl.core.arrays import Array, all_true
 from cnnctl.core.errors import InputError
+from cnnctl.data.plain_arrays import PlainArrays
 from cnnctl.data.stream import InputStream
 from cnnctl.model.predictor import Predictor
 
 DEFAULT_MAX_MEMORY = 256_000_000
+
+Result = TypeVar("Result")
 
 
 class Answers(NamedTuple):
@@ -25,7 +28,7 @@ class Answers(NamedTuple):
 def predict(
     predictor: Predictor, stream: InputStream, max_memory: int = DEFAULT_MAX_MEMORY
 ) -> Iterator[Answers]:
-    rows = predictor.rows_within(max_memory, stream.bytes_per_row)
+    rows = predictor.rows_within(max_memory, stream.bytes_per_row, stream.total)
     for batch in stream.batches(rows):
         outputs = predictor.run(batch.samples)
         if not np.isfinite(outputs).all():
@@ -35,3 +38,22 @@ def predict(
                 place=f"input {name}",
             )
         yield Answers(batch.names, batch.samples, outputs)
+
+
+def predict_plain(
+    predictor: Predictor,
+    plain: PlainArrays,
+    array: Array,
+    max_memory: int,
+    read: Callable[[Array, Array], Result],
+) -> list[Result] | None:
+    """What `read` makes of each batch's samples and outputs; None if it needs `predict`."""
+    if (samples := plain.as_samples(array)) is None:
+        return None
+    rows, results = predictor.rows_within(max_memory, plain.bytes_per_row, len(samples)), []
+    for start in range(0, len(samples), rows):
+        batch = samples[start : start + rows]
+        if not (plain.is_usual(batch) and all_true(np.isfinite(outputs := predictor.run(batch)))):
+            return None
+        results.append(read(batch, outputs))
+    return results

@@ -2,11 +2,24 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 """The shape of one sample: (features,), (length, channels) or (height, width, channels)."""
+CACHE_LINE = 64
+
+
+def aligned_bytes(size: int) -> Array:
+    """Zeros that start on a cache line."""
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :][:size]
+
+
+def all_true(flags: Array) -> bool:
+    """As `flags.all()`, whose start takes as long as a small network does for a row."""
+    return bool(flags.item(flags.argmin()))
 
 
 def format_shape(shape: Shape) -> str:

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from cnnctl.core.arrays import Array
+from cnnctl.core.arrays import Array, all_true
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
+from cnnctl.data.arrays.files import LARGEST_VALUE
 from cnnctl.data.normalization import WHITES, is_whole
 from cnnctl.data.preprocessing import Preprocessing
 
@@ -24,31 +25,37 @@ class RangeCheck:
         self._has_noted = False
         low, high = np.array(preprocessing.low), np.array(preprocessing.high)
         margin = np.where(high > low, FAR_SPANS * (high - low), np.inf)
-        self._floor, self._ceiling = low - margin, high + margin
+        self._floor = np.maximum(low - margin, -LARGEST_VALUE)[None]
+        self._ceiling = np.minimum(high + margin, LARGEST_VALUE)[None]
+
+    def is_usual(self, samples: Array) -> bool:
+        """Whether these samples alone are finite, and would meet no refusal and no notice."""
+        if (white := self._preprocessing.white) is not None:
+            low, high = float(samples.min()), float(samples.max())
+            if _is_other_scale(samples, low, high, white):
+                return False
+            if self._is_near(low, high):
+                return True
+        return all_true(samples >= self._floor) and all_true(samples <= self._ceiling)
 
     def add(self, samples: Array) -> Array:
         """Judge all samples so far, so that one dark picture among many is no fault."""
         low, high = float(samples.min()), float(samples.max())
         self._low, self._high = min(self._low, low), max(self._high, high)
         white = self._preprocessing.white
-        if white is not None and self._is_other_scale(samples, white):
+        if white is not None and _is_other_scale(samples, self._low, self._high, white):
             raise InputError(
                 f"its values span {_span(self._low, self._high)}, but the model's training data "
                 f"are pixels of 0–{white:g}; scale them to that range",
                 file=self._origin,
             )
-        if not self._has_noted and (low < self._floor.max() or high > self._ceiling.min()):
+        if not self._has_noted and not self._is_near(low, high):
             self._note_far(samples.reshape(-1, samples.shape[-1]))
         return samples
 
-    def _is_other_scale(self, samples: Array, white: float) -> bool:
-        is_image = samples.ndim == 4
-        if self._high > 4 * white or (is_image and self._low < -white / 4):
-            return True
-        if white > 255 and samples.dtype == np.uint8:
-            return True
-        is_faint = white > 1 and 0 < max(self._high, -self._low) <= FAINT
-        return is_faint and samples.dtype.kind == "f" and (self._high <= 1 or not is_whole(samples))
+    def _is_near(self, low: float, high: float) -> bool:
+        """Whether these values would be usual in every channel."""
+        return bool(self._floor.max() <= low and high <= self._ceiling.min())
 
     def _note_far(self, values: Array) -> None:
         trained = self._preprocessing
@@ -61,6 +68,16 @@ class RangeCheck:
                 f"{trained.low[channel]:g} to {trained.high[channel]:g}; are the units the same?"
             )
             self._has_noted = True
+
+
+def _is_other_scale(samples: Array, low: float, high: float, white: float) -> bool:
+    is_image = samples.ndim == 4
+    if high > 4 * white or (is_image and low < -white / 4):
+        return True
+    if white > 255 and samples.dtype == np.uint8:
+        return True
+    is_faint = white > 1 and 0 < max(high, -low) <= FAINT
+    return is_faint and samples.dtype.kind == "f" and (high <= 1 or not is_whole(samples))
 
 
 def _span(low: float, high: float) -> str:

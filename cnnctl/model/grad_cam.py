@@ -77,8 +77,9 @@ class GradCam:
         """[height, width] of the map, from 0 to 1; all 0 where nothing speaks for the output."""
         spec, dtype = self._model.spec, sample.dtype.name
         if dtype not in self._runners:
-            runner = Runner(self._build(dtype), spec, self._backend)
-            self._runners[dtype] = runner.load(self._model.weights)
+            self._runners[dtype] = Runner(
+                self._build(dtype), spec, self._backend, fixed=self._model.weights
+            )
         runner = self._runners[dtype]
         direction = np.zeros((1, spec.targets.outputs), np.float32)
         direction[0, output] = 1

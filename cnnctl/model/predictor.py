@@ -1,6 +1,7 @@
 """Prediction, one batch of bounded size at a time."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -20,17 +21,18 @@ class Predictor:
     def __init__(self, model: Model, backend: Backend, tta: bool = False) -> None:
         self.model, self.backend = model, backend
         self._tta, self._runner_class = tta, runner_class(model.spec, tta)
-        self._dtype = np.dtype(np.float32)
-        self._program = self._build()
+        self._programs: dict[np.dtype[Any], Program] = {}
         # One for a single sample, whose work a back end divides differently, and one for more.
-        self._runners: dict[bool, Runner] = {}
+        self._runners: dict[tuple[np.dtype[Any], bool], Runner] = {}
         self._rows: dict[tuple[int, int], int] = {}
 
-    def rows_within(self, budget: int, input_bytes: int) -> int:
-        """How many samples to take at once, if reading one takes `input_bytes`."""
-        program, key = self._program, (budget, input_bytes)
-        # Remembered, since planning memory can take longer than predicting one sample.
-        if key not in self._rows:
+    def rows_within(self, budget: int, input_bytes: int, total: int | None = None) -> int:
+        """How many of `total` samples to take at once, if reading one takes `input_bytes`."""
+        if total == 1:
+            return 1
+        # Remembered, since planning memory can take longer than predicting a few samples.
+        if (key := (budget, input_bytes)) not in self._rows:
+            program = self._program(np.dtype(np.float32))
             per_row = input_bytes + BYTES_PER_OUTPUT * program.ports["outputs"].size
             most = useful_rows(program)
             self._rows[key] = rows_within(self.backend, program, most, budget, per_row)
@@ -38,21 +40,26 @@ class Predictor:
 
     def run(self, samples: Array) -> Array:
         """Float32 [samples, outputs] as the network gives them, for samples in stored units."""
-        rows, single = len(samples), len(samples) == 1
-        if samples.dtype != self._dtype:
-            self._runners.clear()
-            self._dtype = samples.dtype
-            self._program = self._build()
-        if single not in self._runners or self._runners[single].program.capacity < rows:
-            self._runners.pop(single, None)
-            program = replace(self._program, capacity=rows)
-            runner = self._runner_class(program, self.model.spec, self.backend)
-            self._runners[single] = runner.load(self.model.weights)
-        runner = self._runners[single]
+        rows = len(samples)
+        key = samples.dtype, rows == 1
+        if key not in self._runners or self._runners[key].program.capacity < rows:
+            self._replace_runner(samples.dtype, rows)
+        runner = self._runners[key]
         runner.lend(samples)
         runner.run(Step(rows))
         return runner.read("outputs")[:rows].copy()
 
-    def _build(self) -> Program:
-        spec = self.model.spec
-        return build_prediction(spec.network, Feed(1, self._dtype.name, self._tta), spec.objective)
+    def _replace_runner(self, dtype: np.dtype[Any], rows: int) -> None:
+        """Those that it makes needless go first, since each holds a packed copy of the weights."""
+        self._runners = {
+            key: each for key, each in self._runners.items() if key == (dtype, rows != 1)
+        }
+        program, model = replace(self._program(dtype), capacity=rows), self.model
+        runner = self._runner_class(program, model.spec, self.backend, fixed=model.weights)
+        self._runners[dtype, rows == 1] = runner
+
+    def _program(self, dtype: np.dtype[Any]) -> Program:
+        if dtype not in self._programs:
+            spec, feed = self.model.spec, Feed(1, dtype.name, self._tta)
+            self._programs[dtype] = build_prediction(spec.network, feed, spec.objective)
+        return self._programs[dtype]

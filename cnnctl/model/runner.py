@@ -25,11 +25,22 @@ class Runner:
     """One program on its back end, with everything written that the weights do not decide."""
 
     def __init__(
-        self, program: Program, spec: ModelSpec, backend: Backend, besides: int = 0
+        self,
+        program: Program,
+        spec: ModelSpec,
+        backend: Backend,
+        besides: int = 0,
+        fixed: Weights | None = None,
     ) -> None:
-        """It must fit beside the other bytes that the job will hold."""
+        """It must fit beside the other bytes that the job will hold.
+
+        Given `fixed` weights it is ready at once, and no others may be loaded.
+        """
         require_memory(backend, program, besides)
-        self.program, self.executable = program, backend.compile(program)
+        self.program = program
+        self.executable = (
+            backend.compile_around(program, fixed.parameters) if fixed else backend.compile(program)
+        )
         self.run, self.read = self.executable.run, self.executable.read
         self.write, form = self.executable.write, spec.preprocessing
         self._is_in_order = False
@@ -39,6 +50,9 @@ class Runner:
             self.write("fill", form.fill)
         if "class_weights" in program.ports:
             self.write("class_weights", np.array(spec.class_weights, np.float32))
+        if fixed:
+            self.write("state", fixed.state)
+            self.executable.refresh()
 
     def load(self, weights: Weights) -> Self:
         self.write("parameters", weights.parameters)

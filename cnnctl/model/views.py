@@ -7,14 +7,17 @@ from cnnctl.core.errors import InputError
 from cnnctl.data.augment import views
 from cnnctl.model.runner import Runner
 from cnnctl.model.spec import ModelSpec
+from cnnctl.network.network import Weights
 from cnnctl.program.program import Program, Step
 
 
 class ViewRunner(Runner):
     """Runs an augmented program once for each view, and leaves the means in its ports."""
 
-    def __init__(self, program: Program, spec: ModelSpec, backend: Backend) -> None:
-        super().__init__(program, spec, backend)
+    def __init__(
+        self, program: Program, spec: ModelSpec, backend: Backend, fixed: Weights | None = None
+    ) -> None:
+        super().__init__(program, spec, backend, fixed=fixed)
         self._views = views(spec.augment, spec.network.input_shape)
         self._ports = [port for port in ("outputs", "losses") if port in program.ports]
         self.run = self._run_views  # type: ignore[assignment]

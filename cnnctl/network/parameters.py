@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnnctl.core.arrays import Array, Shape, format_shape
+from cnnctl.core.arrays import Array, Shape, aligned_bytes, format_shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.randomness import stream_key, uniform
 
@@ -82,7 +82,7 @@ class ParameterMap:
         }
 
     def zeros(self) -> Array:
-        return np.zeros(self.size, np.float32)
+        return aligned_bytes(self.size * np.float32().nbytes).view(np.float32)
 
     def flatten(self, arrays: Mapping[str, Array]) -> Array:
         vector = self.zeros()

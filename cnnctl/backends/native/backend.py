@@ -8,9 +8,8 @@ from cnnctl.backends.base import Backend, Executable, Footprint, as_rows, bytes_
 from cnnctl.backends.host import HostExecutable, carve
 from cnnctl.backends.native import _engine
 from cnnctl.backends.native.layout import Home, Layout
-from cnnctl.core.arrays import Array
+from cnnctl.core.arrays import Array, aligned_bytes
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.memory import ALIGNMENT
 from cnnctl.program.primitives import Gather
 from cnnctl.program.program import SECTIONS, Program, Section, Step
 
@@ -35,6 +34,9 @@ class NativeBackend(Backend):
     def compile(self, program: Program) -> Executable:
         return NativeExecutable(self._layout(program), self.variant)
 
+    def compile_around(self, program: Program, parameters: Array) -> Executable:
+        return NativeExecutable(self._layout(program), self.variant, parameters)
+
     def _layout(self, program: Program) -> Layout:
         return Layout(self.rounded(program), self.variant, self.threads)
 
@@ -44,16 +46,16 @@ class NativeBackend(Backend):
             return max(sum(pool.map(_engine.burn, *arguments)) for _ in range(3))
 
 
-def _allocate(size: int) -> Array:
-    """Zeroed bytes that start on a cache line and are followed by slack."""
-    memory = np.zeros(size + ALIGNMENT + SLACK, np.uint8)
-    return memory[-memory.ctypes.data % ALIGNMENT :]
-
-
 class NativeExecutable(HostExecutable):
-    def __init__(self, layout: Layout, variant: str) -> None:
+    def __init__(self, layout: Layout, variant: str, parameters: Array | None = None) -> None:
+        """It reads any `parameters` in their place, and not those of its port."""
         self._layout, program = layout, layout.program
-        self._memory = {region: _allocate(layout.region_bytes(region)) for region in layout.sizes}
+        self._lent = (
+            {} if parameters is None else {program.ports["parameters"]: parameters.view(np.uint8)}
+        )
+        self._memory = {
+            region: aligned_bytes(layout.region_bytes(region) + SLACK) for region in layout.sizes
+        }
         calls = []
         for position, call in enumerate(layout.calls):
             operands = {name: self._operand(each, position) for name, each in call.operands.items()}
@@ -96,12 +98,20 @@ class NativeExecutable(HostExecutable):
             return self._stretch(home, 0, bytes_of(buffer, layout.stream_at[position].rows))
         per_row = bytes_of(buffer, 1) if buffer.batched and position in layout.stream_at else 0
         start = buffer.offset * dtype_of(buffer).itemsize
-        return self._stretch(home, start, bytes_of(buffer, layout.program.capacity), per_row)
+        size = bytes_of(buffer, layout.program.capacity)
+        own = self._stretch(home, start, size, per_row)
+        if buffer.root in self._lent:
+            lent = self._lent[buffer.root][start : start + size + SLACK]
+            if len(lent) == size + SLACK:
+                return lent, 0, 0
+            own[0][: len(lent)] = lent  # the last array has no slack behind it
+        return own
 
     def bind(self, port: str, samples: Array) -> None:
         buffer = self._layout.program.ports[port]
-        rows = np.require(as_rows(buffer, samples), requirements=["C", "A"])
-        _engine.bind(self._handle, self._gathers[buffer], rows)
+        rows = as_rows(buffer, samples)
+        is_fit = rows.flags.c_contiguous and rows.flags.aligned
+        _engine.bind(self._handle, self._gathers[buffer], rows if is_fit else rows.copy())
 
     def refresh(self) -> None:
         super().refresh()

@@ -20,6 +20,7 @@ from cnnctl.data.form import SampleForm
 from cnnctl.data.images.scales import on_scale, scale_fault
 from cnnctl.data.store import DiskStore, MemoryStore, Store, chunk_rows, collect, fits_in_memory
 
+ENGINE_DTYPES = (np.uint8, np.uint16, np.float32, np.float64)
 FORTRAN_CHUNK_BYTES = 1 << 25
 
 
@@ -47,8 +48,7 @@ class ArrayInMemory:
 
 def engine_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
     """The smallest dtype that the engine takes and that holds these values."""
-    choices = (np.uint8, np.uint16, np.float32)
-    return np.dtype(next((kind for kind in choices if np.can_cast(stored, kind)), np.float64))
+    return np.dtype(next((kind for kind in ENGINE_DTYPES if np.can_cast(stored, kind)), np.float64))
 
 
 def from_series(file: SeriesFile, form: SampleForm, reporter: Reporter) -> ArrayInMemory:
