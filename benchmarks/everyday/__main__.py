@@ -22,9 +22,12 @@ from benchmarks.everyday.materials import Materials
 
 TURN_SECONDS = 0.05
 """A job that is quicker is repeated for this long."""
+PAUSE_SECONDS = 0.1
+"""For the other side's threads to stop spinning."""
 
 
 def turn(job: Job) -> float:
+    time.sleep(PAUSE_SECONDS)
     start, calls = time.perf_counter(), 0
     while (seconds := time.perf_counter() - start) < TURN_SECONDS:
         job()

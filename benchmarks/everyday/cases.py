@@ -52,10 +52,7 @@ def script(name: str, *arguments: object) -> Job:
 def open_session(made: Materials, network: str):
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    # Else its threads would go on spinning after its turn, on the cores that ours need.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(made.onnx(network), options)
+    return onnxruntime.InferenceSession(made.onnx(network))
 
 
 def show_help(made: Materials) -> Pair:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,9 @@ from cnnctl.data.tables.samples import table_batches
 from cnnctl.data.tables.source import named_images
 from cnnctl.data.tables.table import BLOCK_CELLS, Table
 from cnnctl.data.tables.totals import blocks_to_answer
+
+ENOUGH_PICTURES = 32
+"""So many share each fetch of a large weight; more would only take memory."""
 
 
 @dataclass(frozen=True)
@@ -173,13 +176,22 @@ class InputStream:
             yield Batch(check.add(samples), self._row_names(table, names))
 
     def _picture_batches(self, pictures: _Pictures, rows: int) -> Iterator[Batch]:
+        from cnnctl.data.images.samples import in_stored_units
+
+        form, readable = self._preprocessing, self._readable(pictures)
+        check = RangeCheck(form, "the images", self._reporter)
+        while batch := dict(islice(readable, min(rows, ENOUGH_PICTURES))):
+            samples = in_stored_units(np.stack(list(batch.values())), form)
+            yield Batch(check.add(samples), [pictures.names[index] for index in batch])
+
+    def _readable(self, pictures: _Pictures) -> Iterator[tuple[int, Array]]:
+        """The index and the pixels of each picture that is no failure."""
         from cnnctl.data.images.decoding import decode_all
-        from cnnctl.data.images.samples import in_stored_units, note_gaps, picture_rule
+        from cnnctl.data.images.samples import note_gaps, picture_rule
         from cnnctl.data.images.scales import scale_faults
 
         form = self._preprocessing
-        rule = picture_rule(form, pictures.paths[0])
-        check, start = RangeCheck(form, "the images", self._reporter), 0
+        rule, start = picture_rule(form, pictures.paths[0]), 0
         filled: dict[int, Level] = {}
         for decoded in decode_all(pictures.paths, rule, may_fork=False):
             read = [i for i in range(start, decoded.end) if i not in decoded.failures]
@@ -187,11 +199,9 @@ class InputStream:
             for index in sorted(faults):
                 self.failures.append(InputError(faults[index], file=pictures.paths[index]))
             filled |= {index: level for index, level in decoded.levels.items() if level.has_gaps}
-            kept = [place for place, index in enumerate(read) if index not in faults]
-            for first in range(0, len(kept), rows):
-                places = kept[first : first + rows]
-                samples = check.add(in_stored_units(decoded.pixels[places], form))
-                yield Batch(samples, [pictures.names[read[place]] for place in places])
+            yield from (
+                each for each in zip(read, decoded.pixels, strict=True) if each[0] not in faults
+            )
             start = decoded.end
         note_gaps(pictures.paths, filled, self._reporter)
 

@@ -54,7 +54,8 @@ def _piece_rows(steps: Sequence[Primitive], capacity: int, threads: int) -> Iter
         largest = max(largest, *(each.size for each in operands if each.batched))
         fewest = max(fewest, _fewest_rows(step, largest))
         wanted = min(max(1, CACHED_VALUES // largest), capacity // threads)
-        choices = *range(wanted, fewest - 1, -1), *range(fewest, MOST_VALUES // largest + 1)
+        most = min(MOST_VALUES // largest, capacity // threads)
+        choices = *range(wanted, fewest - 1, -1), *range(fewest, most + 1)
         rows = next((each for each in choices if _shares_out(capacity, each, threads)), None)
         if rows is None:
             return

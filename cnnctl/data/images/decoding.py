@@ -1,18 +1,12 @@
 """Decoding many image files on all cores, in order and in bounded memory."""
 
 import math
-import multiprocessing
 import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import (
-    BrokenExecutor,
-    Executor,
-    ProcessPoolExecutor,
-    ThreadPoolExecutor,
-)
+from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -73,17 +67,22 @@ def _executor(workers: int, fork: bool) -> Executor:
     # Threads share out large pictures, but tiny ones spend their time holding Python's lock.
     # Only forking starts processes without running the caller's script again, and only on Linux
     # is it safe.
-    can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
-    if fork and can_fork and workers > 1:
-        return ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _follow_parent)
+    if fork and sys.platform == "linux" and workers > 1:
+        from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import current_process, get_context
+
+        if not current_process().daemon:
+            return ProcessPoolExecutor(workers, get_context("fork"), _follow_parent)
     return ThreadPoolExecutor(workers)
 
 
 def _follow_parent() -> None:
     """Leave Ctrl-C to the parent, and end when it does, however it ends."""
 
+    from multiprocessing import parent_process
+
     def wait() -> None:
-        if parent := multiprocessing.parent_process():
+        if parent := parent_process():
             parent.join()
             os._exit(1)
 
