@@ -18,7 +18,7 @@
 #define USE_BFLOAT16
 #include "../kernels/table.h"
 
-const Variant avx512_bfloat16_variant = {"avx512bf16", algorithms, burn};
+const Variant avx512_bfloat16_variant = {"avx512bf16", algorithms, burn, collect_pieces};
 
 #if defined(__clang__)
 #pragma clang attribute pop
