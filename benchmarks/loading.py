@@ -1,6 +1,7 @@
 """How fast data loads, and how that grows with its size. Runs on Linux.
 
     python -m benchmarks.loading images FOLDER   # class folders, beside a plain Pillow loop
+    python -m benchmarks.loading change FOLDER   # after one picture of a copy has changed
     python -m benchmarks.loading growth          # made-up tables and images, 1x and 10x
 
 Every figure comes from a new process. Times leave out the imports; memory is the process's peak.
@@ -8,6 +9,7 @@ Every figure comes from a new process. Times leave out the imports; memory is th
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -77,6 +79,25 @@ def compare_images(folder: str) -> None:
                 config = json.dumps({"train": folder, "cache": cache})
                 for turn in ("first time", "cached"):
                     times[f"{name}, {turn}"].append(measure(job, config)[0])
+    print_medians(times)
+
+
+def compare_change(folder: str) -> None:
+    times = defaultdict(list)
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(folder, Path(scratch, "copy"))
+        pictures = sorted(path for path in copy.rglob("*") if is_image_name(path.name))
+        for turn in range(3):
+            config = json.dumps({"train": str(copy), "cache": f"{scratch}/cache{turn}"})
+            for name in ("first time", "cached"):
+                times[name].append(measure("load", config)[0])
+            changed = pictures[-1 - turn]
+            Image.open(changed).rotate(90).save(changed)
+            times["one picture changed"].append(measure("load", config)[0])
+    print_medians(times)
+
+
+def print_medians(times: dict[str, list[float]]) -> None:
     for name, seconds in times.items():
         print(f"{name:32}{np.median(seconds):6.2f} s")
 
@@ -111,7 +132,12 @@ def compare_growth() -> None:
 
 
 if __name__ == "__main__":
-    commands = {"images": compare_images, "growth": compare_growth, "measure": run_measured}
+    commands = {
+        "images": compare_images,
+        "change": compare_change,
+        "growth": compare_growth,
+        "measure": run_measured,
+    }
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])

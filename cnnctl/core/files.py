@@ -20,7 +20,7 @@ def replace_atomically(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` once it is whole and on the disk."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        with partial.open("wb") as file:
+        with partial.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

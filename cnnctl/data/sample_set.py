@@ -36,6 +36,8 @@ class SampleSet:
     """Which of the collection's samples these are, as images may be unreadable."""
     levels: Mapping[int, Level] = field(default_factory=dict)
     """Of the image files that hold more than 8 bits, by their place in the collection."""
+    sketches: Array | None = None
+    """Of pictures whose cache has them."""
 
     def coded(self, task: type[TargetReader], coding: TargetCoding) -> Array | None:
         return None if self.targets is None else task.encode(coding, self.targets)
@@ -59,7 +61,7 @@ def make_sample_set(
     inputs, targets, groups = collection.inputs, collection.targets, collection.groups
     names: Sequence[object] = range(len(collection))
     levels: Mapping[int, Level] = {}
-    identities = None
+    identities = sketches = None
     readable: Array | slice = slice(None)
     if isinstance(inputs, ArrayFile):
         store = array_store(inputs, form, cache, reporter)
@@ -70,7 +72,7 @@ def make_sample_set(
         from cnnctl.data.images.samples import image_store
 
         stored = image_store(inputs, form, skip_unreadable, cache, reporter)
-        store, readable, levels, identities = stored
+        store, readable, levels, identities, sketches = stored
         names = list(compress(inputs.paths(), readable))
         targets = targets.select(readable) if targets else None
         groups = None if groups is None else groups[readable]
@@ -78,7 +80,9 @@ def make_sample_set(
         chunks = reporter.track("comparing samples", store.chunks(), store.count)
         identities = digests(sample for chunk in chunks for sample in chunk)
         store.vouch(identities)
-    return SampleSet(store, identities, names, targets, groups, str(inputs), readable, levels)
+    return SampleSet(
+        store, identities, names, targets, groups, str(inputs), readable, levels, sketches
+    )
 
 
 def _table_store(rows: TableRows, form: SampleForm, spill: Path, reporter: Reporter) -> Store:

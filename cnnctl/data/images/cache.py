@@ -1,19 +1,17 @@
-"""Decoded images, kept on the disk so that each set is decoded once.
+"""Decoded images, kept on the disk so that each file is decoded once.
 
-An entry is one file: the pixels, a hash of each picture, a JSON note, the note's length, and a
-checksum of all that. Its name is two hashes: of which files were decoded and how, and of their
-sizes and times. A changed file so misses the old entry, which the new one then replaces.
+An entry's name is two hashes: of the folder and how it is decoded, and of its files' names, sizes
+and times. An entry is never changed. Once a file has changed, a new entry takes the other pictures
+from the old one, and then its place.
 """
 
 import hashlib
-import json
+import math
 import os
 import tempfile
-import time
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -21,142 +19,182 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import RunError
-from cnnctl.core.files import CACHE_LIFE_SECONDS, replace_atomically
+from cnnctl.core.files import replace_atomically, sweep_cache
 from cnnctl.core.machine import format_bytes
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
 from cnnctl.core.version import VERSION
+from cnnctl.data.images.cache_entry import (
+    HASH,
+    SKETCH,
+    Contents,
+    Entry,
+    finish_entry,
+    is_intact,
+    open_entry,
+    write_pixels,
+)
 from cnnctl.data.images.decoding import decode_all
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.pictures import PictureRule
-from cnnctl.data.images.raster import Level
-from cnnctl.data.store import CHUNK_BYTES, digests
+from cnnctl.data.leaks.sketches import sketch_pictures
+from cnnctl.data.store import DiskStore, Store, digests, positions_in
 
 SUFFIX = ".pixels"
-LENGTH_BYTES, CHECKSUM_BYTES, IDENTITY_BYTES = 8, 4, 8
-
-
-@dataclass(frozen=True)
-class Entry:
-    """An open file that starts with one picture for each image that could be read."""
-
-    file: IO[bytes]
-    failures: dict[int, str]
-    levels: dict[int, Level]
-    identities: Array
-    """A uint64 hash of each picture."""
-
-
-def is_intact(file: IO[bytes]) -> bool:
-    """Whether an entry's bytes are still those that were written."""
-    descriptor, checksum = file.fileno(), 0
-    end = max(0, os.fstat(descriptor).st_size - CHECKSUM_BYTES)
-    for start in range(0, end, CHUNK_BYTES):
-        checksum = zlib.crc32(os.pread(descriptor, min(CHUNK_BYTES, end - start), start), checksum)
-    return os.pread(descriptor, CHECKSUM_BYTES, end) == checksum.to_bytes(CHECKSUM_BYTES)
+NAMES_NOTED = 64
+SAME_SET = 0.9
+"""An entry is outdated if this share of its files are in the new one, or are gone."""
 
 
 def cached_pixels(images: ImageFiles, rule: PictureRule, folder: Path, reporter: Reporter) -> Entry:
-    """Open these images' entry, decoding them first if need be."""
-    paths = images.paths()
-    subject = _digest(repr((VERSION, images.folder.resolve(), rule, images.names[0])))
-    path = folder / f"{subject}-{_state(paths)}{SUFFIX}"
-    what = f"{images.folder}: {counted(len(paths), 'image')}"
-    if entry := _open_entry(path, len(paths), rule):
+    """Open these images' entry, first decoding those that no entry has."""
+    states = list(map(_state, images.names, images.paths()))
+    subject = _digest(repr((VERSION, images.folder.resolve(), rule)).encode())
+    path = folder / f"{subject}-{_digest(b''.join(states))}{SUFFIX}"
+    what = f"{images.folder}: {counted(len(states), 'image')}"
+    if entry := open_entry(path, rule):
+        with suppress(OSError):
+            os.utime(path)
         reporter.status(f"{what} read from the cache in {folder}")
         return entry
     if os.path.exists(path):  # noqa: PTH110 (never raises)
         reporter.notice(f"{path} is damaged, so the images are decoded again")
+    with ExitStack() as stack:
+        maker, outdated = _Maker(images, digests(states), rule, reporter), []
+        for other in sweep_cache(folder, SUFFIX):
+            if other.name.startswith(subject):
+                if old := open_entry(other, rule):
+                    stack.enter_context(old.file)
+                    maker.consider(old)
+                if other != path and (not old or _is_outdated(old.contents, images)):
+                    outdated.append(other)
+        entry = _write_to(path, maker, rule)
+        for other in outdated:  # also after a failure, as they may be what fills the disk
+            with suppress(OSError):
+                other.unlink()
+        if not entry:
+            reporter.notice(
+                f"{what} not cached, as {folder} cannot be written; data.cache names another"
+            )
+            return _uncached(maker)
+    size = format_bytes(os.fstat(entry.file.fileno()).st_size)
+    if kept := len(maker.kept):
+        what = f"{what}, of which {kept:,} kept and {len(states) - kept:,}"
+    reporter.status(f"{what} decoded into the cache in {folder} ({size})")
+    return entry
+
+
+class _Maker:
+    """Writes an entry, with the pictures of unchanged files from the old entry that has most."""
+
+    def __init__(
+        self, images: ImageFiles, states: Array, rule: PictureRule, reporter: Reporter
+    ) -> None:
+        self._images, self._states, self._rule, self._reporter = images, states, rule, reporter
+        self._old: tuple[Contents, Store] | None = None
+        self.kept = self._old_rows = np.zeros(0, np.intp)
+        """The files that need no decoding."""
+
+    def consider(self, old: Entry) -> None:
+        readable = old.contents.readable  # a file that failed gets another try
+        rows = positions_in(old.contents.states[readable], self._states)
+        if len(kept := np.flatnonzero(rows >= 0)) > len(self.kept):
+            stored, check = self._rule.stored, partial(is_intact, old.file)
+            self._old = old.contents, DiskStore(old.file, 0, len(readable), stored, is_intact=check)
+            self.kept, self._old_rows = kept, rows[kept]
+
+    def write(self, file: IO[bytes]) -> Entry:
+        names, count = self._images.names, len(self._states)
+        some_names = names[:: math.ceil(count / NAMES_NOTED)]
+        blanks = np.zeros(count, HASH), np.zeros(count, SKETCH)
+        new = Contents(some_names, self._states, *blanks, {}, {})
+        if self._old:
+            old = self._old[0]
+            were = old.readable[self._old_rows]
+            new.identities[self.kept] = old.identities[were]
+            new.sketches[self.kept] = old.sketches[were]
+            moves = zip(self.kept.tolist(), were.tolist(), strict=True)
+            new.levels.update({now: old.levels[was] for now, was in moves if was in old.levels})
+        checksum = write_pixels(file, self._pixels(new))
+        self._sketch_decoded(file, new)
+        return finish_entry(file, checksum, new)
+
+    def _sketch_decoded(self, file: IO[bytes], contents: Contents) -> None:
+        """Only after the decoding, whose workers would fight NumPy's threads for the cores."""
+        readable = contents.readable
+        if len(rows := np.flatnonzero(~np.isin(readable, self.kept))):
+            with os.fdopen(os.dup(file.fileno()), "rb") as copy:  # a store closes its file
+                chunks = DiskStore(copy, 0, len(readable), self._rule.stored).chunks(rows, 2)
+                tracked = self._reporter.track("sketching images", chunks, len(rows))
+                contents.sketches[readable[rows]] = sketch_pictures(tracked)
+
+    def _pixels(self, contents: Contents) -> Iterator[Array]:
+        """Kept and decoded pictures, in the order of their files."""
+        copied = 0
+        for places, pixels in self._decoded(contents):
+            kept_before = np.searchsorted(self.kept, places)
+            for count in np.unique(kept_before).tolist():
+                yield from self._kept_pixels(slice(copied, count))
+                yield pixels[kept_before == count]
+                copied = count
+        yield from self._kept_pixels(slice(copied, None))
+
+    def _kept_pixels(self, some: slice) -> Iterator[Array]:
+        if self._old:
+            yield from self._old[1].chunks(self._old_rows[some], self._rule.dtype.itemsize)
+
+    def _decoded(self, contents: Contents) -> Iterator[tuple[Array, Array]]:
+        """Some files and their pictures at a time. All else about them goes into `contents`."""
+        fresh, start = np.delete(np.arange(len(self._states)), self.kept).tolist(), 0
+        paths = self._images.paths()
+        for decoded in decode_all([paths[place] for place in fresh], self._rule, may_fork=True):
+            contents.failures.update({fresh[i]: fault for i, fault in decoded.failures.items()})
+            contents.levels.update({fresh[i]: level for i, level in decoded.levels.items()})
+            places = [
+                place for place in fresh[start : decoded.end] if place not in contents.failures
+            ]
+            contents.identities[places] = digests(decoded.pixels)
+            self._reporter.progress("decoding images", start := decoded.end, len(fresh))
+            yield np.array(places), decoded.pixels
+
+
+def _write_to(path: Path, maker: _Maker, rule: PictureRule) -> Entry | None:
+    """None if the folder cannot be written."""
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _evict(folder, subject, path)
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replace_atomically(path) as file:
-            _write(file, paths, rule, reporter)
-        if entry := _open_entry(path, len(paths), rule):
-            size = format_bytes(path.stat().st_size)
-            reporter.status(f"{what} decoded into the cache in {folder} ({size})")
-            return entry
+            maker.write(file)
     except (OSError, RunError) as error:
         if not isinstance(error.__cause__ or error, OSError):
             raise
-    reporter.notice(f"{what} not cached, as {folder} cannot be written; data.cache names another")
-    return _uncached(paths, rule, reporter)
+        return None
+    return open_entry(path, rule)
 
 
-def _uncached(paths: Sequence[str], rule: PictureRule, reporter: Reporter) -> Entry:
+def _uncached(maker: _Maker) -> Entry:
     try:
-        file = tempfile.TemporaryFile()  # noqa: SIM115 (the entry's reader closes it)
-        return _write(file, paths, rule, reporter)
+        return maker.write(tempfile.TemporaryFile())
     except OSError as error:
         raise RunError(
             f"found no room for the decoded images ({error.strerror}); set data.cache"
         ) from error
 
 
-def _write(file: IO[bytes], paths: Sequence[str], rule: PictureRule, reporter: Reporter) -> Entry:
-    failures: dict[int, str] = {}
-    levels: dict[int, Level] = {}
-    identities, checksum = bytearray(), 0
-    for decoded in decode_all(paths, rule, may_fork=True):
-        pixels = decoded.pixels.tobytes()
-        file.write(pixels)
-        checksum = zlib.crc32(pixels, checksum)
-        identities += digests(decoded.pixels).tobytes()
-        failures |= decoded.failures
-        levels |= decoded.levels
-        reporter.progress("decoding images", decoded.end, len(paths))
-    note = json.dumps([list(failures.items()), list(levels.items())]).encode()
-    ending = identities + note + len(note).to_bytes(LENGTH_BYTES)
-    file.write(ending + zlib.crc32(ending, checksum).to_bytes(CHECKSUM_BYTES))
-    file.flush()
-    return Entry(file, failures, levels, np.frombuffer(identities, "<u8"))
+def _is_outdated(old: Contents, images: ImageFiles) -> bool:
+    """Whether it is of this set, and not of another list of files in the same folder."""
+    others = ImageFiles(images.folder, list(set(old.some_names).difference(images.names)))
+    return sum(map(os.path.exists, others.paths())) <= (1 - SAME_SET) * len(old.some_names)
 
 
-def _open_entry(path: Path, count: int, rule: PictureRule) -> Entry | None:
-    """The entry, if it is there and whole."""
-    with suppress(OSError, ValueError, TypeError), ExitStack() as stack:
-        file = stack.enter_context(path.open("rb"))
-        if not is_intact(file):
-            return None
-        end = file.seek(-LENGTH_BYTES - CHECKSUM_BYTES, os.SEEK_END)
-        start = file.seek(end - int.from_bytes(file.read(LENGTH_BYTES)))
-        failures, levels = json.loads(file.read(end - start))
-        count -= len(failures)
-        pixel_bytes = file.seek(start - count * IDENTITY_BYTES)
-        if pixel_bytes != count * np.dtype((rule.dtype, rule.shape)).itemsize:
-            return None
-        identities = np.frombuffer(file.read(count * IDENTITY_BYTES), "<u8")
-        entry = Entry(file, dict(failures), {i: Level(*level) for i, level in levels}, identities)
-        with suppress(OSError):
-            os.utime(path)
-        stack.pop_all()
-        return entry
-    return None
+def _state(name: str, path: str) -> bytes:
+    try:
+        # The change time also moves when a copy keeps the size and the modification time.
+        status = os.stat(path)  # noqa: PTH116 (a Path per file would double the time)
+        text = f"{status.st_ino}/{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}"
+    except (OSError, ValueError):
+        text = ""
+    return f"{name}\0{text}\0".encode(errors="surrogatepass")
 
 
-def _evict(folder: Path, subject: str, current: Path) -> None:
-    """Remove this subject's outdated entries, and any of ours that a month has not used."""
-    for path in folder.glob(f"*{'[0-9a-f]' * 16}-{'[0-9a-f]' * 16}{SUFFIX}*"):
-        with suppress(OSError):
-            outdated = path.name.startswith(subject) and path != current
-            if outdated or time.time() - path.stat().st_mtime > CACHE_LIFE_SECONDS:
-                path.unlink()
-
-
-def _state(paths: Sequence[str]) -> str:
-    states = []
-    for path in paths:
-        try:
-            # The change time also moves when a copy keeps the size and the modification time.
-            status = os.stat(path)  # noqa: PTH116 (a Path per file would double the time)
-            name = path.rpartition("/")[2]
-            states.append(
-                f"{name}/{status.st_ino}/{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}"
-            )
-        except (OSError, ValueError):
-            states.append(path)
-    return _digest("\n".join(states))
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

@@ -53,6 +53,11 @@ class PictureRule:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.float32 if self.measured else np.uint16 if self.deep else np.uint8)
 
+    @property
+    def stored(self) -> np.dtype[Any]:
+        """The type of a whole picture."""
+        return np.dtype((self.dtype, self.shape))
+
 
 @dataclass(frozen=True)
 class PictureFacts:

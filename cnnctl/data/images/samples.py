@@ -17,7 +17,8 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.form import SampleForm
-from cnnctl.data.images.cache import cached_pixels, is_intact
+from cnnctl.data.images.cache import cached_pixels
+from cnnctl.data.images.cache_entry import is_intact
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.pictures import PictureFacts, PictureRule, inspect
 from cnnctl.data.images.raster import DEEP_WHITE, Level
@@ -127,7 +128,8 @@ class StoredImages(NamedTuple):
     """For each file, whether the store has it."""
     levels: dict[int, Level]
     identities: Array | None
-    """The samples' digests, if the cache knows them."""
+    sketches: Array | None
+    """The samples' digests and sketches, if the cache knows them."""
 
 
 def image_store(
@@ -136,27 +138,30 @@ def image_store(
     """Decode through the cache, reporting every file that cannot be read."""
     rule = picture_rule(form, str(images))
     entry = cached_pixels(images, rule, cache, reporter)
-    count = len(images.names) - len(entry.failures)
-    if entry.failures:
-        heading = f"{counted(len(entry.failures), 'image')} cannot be read"
-        lines = "".join(f"\n  {images.names[i]}: {fault}" for i, fault in entry.failures.items())
+    failures, levels = entry.contents.failures, dict(sorted(entry.contents.levels.items()))
+    count = len(images.names) - len(failures)
+    if failures:
+        heading = f"{counted(len(failures), 'image')} cannot be read"
+        lines = "".join(f"\n  {images.names[i]}: {fault}" for i, fault in failures.items())
         if not skip_unreadable or not count:
             entry.file.close()
             raise UnreadableImagesError(
                 f"{heading}; repair or remove them, or set data.skip_unreadable to true:{lines}",
                 images.folder,
-                len(entry.failures) / len(images.names),
+                len(failures) / len(images.names),
             )
         reporter.notice(f"{images}: skipped, since {heading}:{lines}")
-    stored = np.dtype((rule.dtype, rule.shape))
     convert, check = partial(in_stored_units, form=form), partial(is_intact, entry.file)
-    store: Store = DiskStore(entry.file, 0, count, stored, convert, check)
+    store: Store = DiskStore(entry.file, 0, count, rule.stored, convert, check)
     if fits_in_memory(count, store.shape, store.dtype, MOST_HELD_PIXEL_BYTES):
         store = collect(store.chunks(), count, store.shape, store.dtype, cache)
     readable = np.ones(len(images.names), bool)
-    readable[list(entry.failures)] = False
+    readable[list(failures)] = False
     if isinstance(form, Preprocessing):  # any other form is still being learnt from these images
-        require_scale(images, readable, entry.levels, form)
-    note_gaps(images.names, entry.levels, reporter)
-    identities = entry.identities if store.dtype == rule.dtype else None
-    return StoredImages(store, readable, entry.levels, identities)
+        require_scale(images, readable, levels, form)
+    note_gaps(images.names, levels, reporter)
+    if store.dtype != rule.dtype:
+        return StoredImages(store, readable, levels, None, None)
+    rows = readable if failures else slice(None)  # a slice spares a copy
+    identities, sketches = entry.contents.identities[rows], entry.contents.sketches[rows]
+    return StoredImages(store, readable, levels, identities, sketches)

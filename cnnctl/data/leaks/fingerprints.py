@@ -58,7 +58,9 @@ def take_fingerprints(
         reporter.track("looking for copies", store.chunks(item_bytes=2), store.count),
         plain.sketches,
     )
-    if len(store.shape) == 3:
+    if loaded.sketches is not None:
+        sketches = loaded.sketches
+    elif len(store.shape) == 3:
         sketches = sketch_pictures(chunks)
     elif store.dtype != np.float32:  # so that a sample is the same in whichever type it is saved
         values = digests(sample for chunk in chunks for sample in chunk.astype(np.float32))

@@ -181,20 +181,21 @@ def test_the_cache_is_used_until_a_file_changes(load, pets):
         reporter.progress = lambda *step: steps.append(step)
         dataset = load("pets", train_rate=1, options={"reporter": reporter})
         assert any(".cache/cnnctl" in notice for notice in dataset.notices)
-        return ("decoding images", 20, 20) in steps, values(dataset.train)[0]
+        totals = [total for what, _, total in steps if what == "decoding images"]
+        return max(totals, default=0), values(dataset.train)[0]
 
-    assert [decoded(), decoded()] == [(True, 0), (False, 0)]
+    assert [decoded(), decoded()] == [(20, 0), (0, 0)]
     before = Path("pets/cat/1.png").stat()
     save("pets/cat/1.png", 77)
     os.utime("pets/cat/1.png", ns=(before.st_atime_ns, before.st_mtime_ns + 1))
-    assert decoded() == (True, 77)
+    assert decoded() == (1, 77)
     (entry,) = Path(".cache/cnnctl").iterdir()
     entry.write_bytes(entry.read_bytes()[:100])
-    assert decoded() == (True, 77)
+    assert decoded() == (20, 77)
     whole = entry.read_bytes()
     for place in (0, 300, len(whole) - 30, len(whole) - 6, len(whole) - 1):
         entry.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
-        assert decoded() == (True, 77)
+        assert decoded() == (20, 77)
 
 
 def test_a_cache_entry_that_is_read_as_needed_may_be_touched_but_not_damaged(

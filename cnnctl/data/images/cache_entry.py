@@ -1,0 +1,107 @@
+"""One file of decoded images.
+
+It holds the pixels, a hash and a sketch of each picture, a hash of each file's name and state, a
+JSON note, the note's length, and a checksum of all that.
+"""
+
+import json
+import os
+import zlib
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.data.images.pictures import PictureRule
+from cnnctl.data.images.raster import Level
+from cnnctl.data.leaks.sketches import SIDE
+from cnnctl.data.store import CHUNK_BYTES
+
+LENGTH_BYTES, CHECKSUM_BYTES = 8, 4
+HASH, SKETCH = np.dtype("<u8"), np.dtype((np.uint8, (SIDE, SIDE)))
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What is known of each file. Those that could not be read have zeros in the arrays."""
+
+    some_names: list[str]
+    """Spread over the set, to tell it from other sets in its folder."""
+    states: Array
+    """A hash of each file's name, size and times."""
+    identities: Array
+    """A hash of each picture."""
+    sketches: Array
+    failures: dict[int, str]
+    levels: dict[int, Level]
+
+    @property
+    def readable(self) -> Array:
+        """The files that have a picture, in the pictures' order."""
+        return np.delete(np.arange(len(self.states)), list(self.failures))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An open file that starts with one picture for each image that could be read."""
+
+    file: IO[bytes]
+    contents: Contents
+
+
+def write_pixels(file: IO[bytes], chunks: Iterable[Array]) -> int:
+    """Begin an entry, and give the checksum so far."""
+    return _append(file, (chunk.data for chunk in chunks), 0)
+
+
+def finish_entry(file: IO[bytes], checksum: int, contents: Contents) -> Entry:
+    arrays = contents.states.data, contents.identities.data, contents.sketches.data
+    by_index = [list(each.items()) for each in (contents.failures, contents.levels)]
+    note = json.dumps([len(contents.states), contents.some_names, *by_index]).encode()
+    checksum = _append(file, [*arrays, note, len(note).to_bytes(LENGTH_BYTES)], checksum)
+    _append(file, [checksum.to_bytes(CHECKSUM_BYTES)], 0)
+    return Entry(file, contents)
+
+
+def _append(file: IO[bytes], pieces: Iterable[bytes | memoryview], checksum: int) -> int:
+    for piece in pieces:
+        file.write(piece)
+        checksum = zlib.crc32(piece, checksum)
+    file.flush()
+    return checksum
+
+
+def open_entry(path: Path, rule: PictureRule) -> Entry | None:
+    """The entry, if it is there and whole."""
+    with suppress(OSError, ValueError, TypeError), ExitStack() as stack:
+        file = stack.enter_context(path.open("rb"))
+        if not is_intact(file):
+            return None
+        end = file.seek(-LENGTH_BYTES - CHECKSUM_BYTES, os.SEEK_END)
+        start = file.seek(end - int.from_bytes(file.read(LENGTH_BYTES)))
+        count, names, failures, levels = json.loads(file.read(end - start))
+        kinds = HASH, HASH, SKETCH
+        pixel_bytes = file.seek(start - count * sum(kind.itemsize for kind in kinds))
+        if pixel_bytes != (count - len(failures)) * rule.stored.itemsize:
+            return None
+        states, identities, sketches = (
+            np.frombuffer(file.read(count * kind.itemsize), kind) for kind in kinds
+        )
+        levels = {index: Level(*level) for index, level in levels}
+        entry = Entry(file, Contents(names, states, identities, sketches, dict(failures), levels))
+        stack.pop_all()
+        return entry
+    return None
+
+
+def is_intact(file: IO[bytes]) -> bool:
+    """Whether an entry's bytes are still those that were written."""
+    descriptor, checksum = file.fileno(), 0
+    end = max(0, os.fstat(descriptor).st_size - CHECKSUM_BYTES)
+    for start in range(0, end, CHUNK_BYTES):
+        checksum = zlib.crc32(os.pread(descriptor, min(CHUNK_BYTES, end - start), start), checksum)
+    return os.pread(descriptor, CHECKSUM_BYTES, end) == checksum.to_bytes(CHECKSUM_BYTES)
