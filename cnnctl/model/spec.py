@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from cnnctl.data.augment import Flip, PadCrop
 from cnnctl.data.preprocessing import Preprocessing
@@ -9,9 +10,11 @@ from cnnctl.data.targets import TargetCoding
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import Network, Weights
 from cnnctl.network.objective import Objective
-from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.tasks import task_named
 from cnnctl.tasks.base import Task
+
+if TYPE_CHECKING:
+    from cnnctl.network.pretrained.backbone import Backbone
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class ModelSpec:
     threshold: float | None = None
     lineage: str | None = None
     """The name of the fingerprints, in the run folder, of what it has learnt from."""
-    backbone: Backbone | None = None
+    backbone: "Backbone | None" = None
     """The pretrained layers before those of `config`. A saved model lists them as its own."""
     augment: tuple[Flip | PadCrop, ...] = ()
     """The flips and shifts that it was trained with."""

@@ -11,9 +11,13 @@ import pytest
 from PIL import Image
 
 from cnnctl.cli.options import parse_size
-from tests.project import log, wait_for
+from tests.project import log, pictures, wait_for
 
 PLAIN = "from cnnctl.cli.main import main; main()"
+SLOW_TO_IMPORT = {
+    *("pydantic", "huggingface_hub", "matplotlib", "tqdm", "tifffile", "multiprocessing"),
+    *("clevercsv", "polars", "pyarrow", "numpy.random", "numpy.ma", "cnnctl.training.fit"),
+}
 
 
 def test_help_imports_nothing_heavy():
@@ -21,6 +25,17 @@ def test_help_imports_nothing_heavy():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Usage: cnnctl" in result.stdout
     assert not any(name in result.stderr for name in ("numpy", "pydantic", "tqdm", "matplotlib"))
+
+
+def test_predicting_a_picture_imports_only_what_it_needs(project):
+    images, labels = pictures()
+    project.config((images, labels))
+    project.train()
+    Image.fromarray(images[0]).save("one.png")
+    command = [sys.executable, "-X", "importtime", "-m", "cnnctl", "predict", "run", "one.png"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "PIL.Image" in loaded and not loaded & SLOW_TO_IMPORT
 
 
 def test_setting_up_a_run_loads_no_picture_decoder():

@@ -1,5 +1,7 @@
 import csv
 import io
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,8 @@ from cnnctl.backends.select import select_backend
 from cnnctl.model.file import load_model
 from cnnctl.model.predictor import Predictor
 from tests.project import CONV, DROPOUT_NET, MLP, arrays, blobs, pictures, rewrite, wait_for
+
+SPOILERS = (np.nan, np.inf, -np.inf, 1e39, 1e6, -1e6)
 
 
 def table(result):
@@ -176,3 +180,36 @@ def test_sigterm_leaves_no_part_of_the_output(project, points):
 def test_an_empty_path_is_not_the_working_directory(project, points):
     assert "path is empty" in project.refusal("predict", "run", "")
     assert "path is empty" in project.refusal("train", "net.json", "--out", "")
+
+
+def answer_and_notices(model, inputs):
+    with warnings.catch_warnings(record=True) as notices:
+        warnings.simplefilter("always")
+        try:
+            answer = model.predict(inputs).tolist()
+        except cnnctl.InputError as error:
+            answer = error.message
+    return answer, [str(each.message).partition(": ")[2] for each in notices]
+
+
+@pytest.mark.parametrize("samples", [blobs(), (pictures()[0][..., None], pictures()[1])])
+def test_an_array_gets_the_answers_notices_and_refusals_of_its_file(project, samples):
+    project.config(samples)
+    project.train()
+    model, x = cnnctl.load("run"), samples[0][:6]
+    spoilt = [np.where(np.arange(x.size).reshape(x.shape) == 3, bad, x) for bad in SPOILERS]
+    kinds = [x.astype(kind) for kind in ("f4", "f8", ">f4", "i8")]
+    scaled = [x / 255, x * 1000.0, x * 0, x - 200.0]
+    shaped = [x, x[:1], x[0], x[::2], np.asfortranarray(x), x[:, :1], x[:0]]
+    for array in (*spoilt, *kinds, *scaled, *shaped):
+        np.save("x.npy", array)
+        assert answer_and_notices(model, array) == answer_and_notices(model, "x.npy")
+
+
+def test_threads_that_share_a_model_get_their_own_answers(points):
+    model = cnnctl.load("run")
+    batches = [points[start : start + 1 + start % 3] for start in range(100)]
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(model.predict, batches))
+    for batch, answer in zip(batches, answers, strict=True):
+        np.testing.assert_allclose(answer, model.predict(batch), atol=1e-6)

@@ -53,12 +53,19 @@ def with_objective(**fields):
     return lambda: with_meta(objective=meta(MODEL)["objective"] | fields)()
 
 
+def with_one_bit_changed():
+    content = bytearray(MODEL.read_bytes())
+    content[content.index(arrays(MODEL)["layers.2.weight"].tobytes())] ^= 1
+    MODEL.write_bytes(content)
+
+
 @pytest.mark.parametrize(
     ("spoil", "expected"),
     [
         (MODEL.unlink, "No such file"),
         (lambda: MODEL.write_bytes(b""), "not a whole"),
         (lambda: MODEL.write_bytes(MODEL.read_bytes()[:2000]), "not a whole"),
+        (with_one_bit_changed, "Bad CRC"),
         (lambda: MODEL.write_bytes(pickle.dumps({})), "not a whole"),
         (lambda: rewrite(MODEL, meta=np.array([{}], object)), "not a whole"),
         (lambda: rewrite(MODEL, meta="{"), "not a whole"),
