@@ -1,11 +1,9 @@
 """Writing predictions as they come: CSV, JSON or an .npy file."""
 
-import csv
-import io
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,6 +13,7 @@ from cnnctl.model.spec import ModelSpec
 
 FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r")
 PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+NEEDS_QUOTES = (",", '"', "\n", "\r")
 FLOAT32_DIGITS = 7
 
 
@@ -31,7 +30,7 @@ class Columns:
         # A target far from zero, such as a timestamp, needs more digits than the network gives.
         offsets = zip(spec.targets.mean, spec.targets.deviation, strict=True)
         ratio = max((abs(mean) / deviation for mean, deviation in offsets), default=0)
-        self.number_format = f".{FLOAT32_DIGITS + int(math.log10(max(ratio, 1)))}g"
+        self.number_format = f"%.{FLOAT32_DIGITS + int(math.log10(max(ratio, 1)))}g"
 
     def cells(self, answers: Answers) -> list[list[Any]]:
         """Each column's text or numbers."""
@@ -49,33 +48,54 @@ def as_text(cell: str) -> str:
 
 def write_csv(file: BinaryIO, batches: Iterable[Answers], columns: Columns) -> None:
     # The header waits for the first batch, so that a refused input prints nothing.
-    header = _csv([[as_text(name) for name in columns.header]])
+    header = ",".join(_csv_cells(columns.header)) + "\n"
     for answers in batches:
-        cells = [
-            [as_text(cell) for cell in column]
-            if isinstance(column[0], str)
-            else [format(cell, columns.number_format) for cell in column]
-            for column in columns.cells(answers)
-        ]
-        file.write(header + _csv(zip(*cells, strict=True)))
-        header = b""
-    file.write(header)
+        cells = columns.cells(answers)
+        formats = ["%s" if _is_text(column) else columns.number_format for column in cells]
+        safe = [_csv_cells(column) if _is_text(column) else column for column in cells]
+        text = _rows(",".join(formats), safe, "\n")
+        file.write(f"{header}{text}\n".encode(errors="surrogateescape"))
+        header = ""
+    file.write(header.encode(errors="surrogateescape"))
 
 
-def _csv(rows: Iterable[Sequence[str]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode(errors="surrogateescape")
+def _csv_cells(texts: list[str]) -> list[str]:
+    # One look at the whole column nearly always shows that no cell needs any care.
+    joined = "\0" + "\0".join(texts)
+    has_formula = any(mark in joined and f"\0{mark}" in joined for mark in FORMULA_MARKS)
+    if not has_formula and not any(mark in joined for mark in NEEDS_QUOTES):
+        return texts
+    safe = {text: _quoted(as_text(text)) for text in set(texts)}
+    return list(map(safe.__getitem__, texts))
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"' if any(map(cell.count, NEEDS_QUOTES)) else cell
 
 
 def write_json(file: BinaryIO, batches: Iterable[Answers], columns: Columns) -> None:
-    opening, separator = b'{"predictions": [', b"\n"
+    opening, separator = '{"predictions": [', "\n"
+    keys = [json.dumps(name).replace("%", "%%") for name in columns.header]
+    row = "{" + ", ".join(f"{key}: %s" for key in keys) + "}"
     for answers in batches:
-        rows = zip(*columns.cells(answers), strict=True)
-        lines = [json.dumps(dict(zip(columns.header, row, strict=True))) for row in rows]
-        file.write(opening + separator + ",\n".join(lines).encode())
-        opening, separator = b"", b",\n"
-    file.write(opening + b"\n]}\n")
+        # JSON writes no line end within a value, so one parts them safely.
+        lists = (json.dumps(column, separators=("\n", "")) for column in columns.cells(answers))
+        text = _rows(row, [each[1:-1].split("\n") for each in lists], ",\n")
+        file.write(f"{opening}{separator}{text}".encode())
+        opening, separator = "", ",\n"
+    file.write(f"{opening}\n]}}\n".encode())
+
+
+def _is_text(column: list[Any]) -> bool:
+    return isinstance(column[0], str)
+
+
+def _rows(row: str, columns: list[list[Any]], separator: str) -> str:
+    """Fill the template of a row for a whole batch in one call."""
+    cells = [None] * (len(columns) * len(columns[0]))
+    for position, column in enumerate(columns):
+        cells[position :: len(columns)] = column
+    return separator.join([row] * len(columns[0])) % tuple(cells)
 
 
 def write_npy(file: BinaryIO, batches: Iterable[Answers], spec: ModelSpec) -> None:

@@ -59,8 +59,7 @@ class Collection:
         if isinstance(inputs, ImageFiles):
             inputs = replace(inputs, names=list(compress(inputs.names, flags)))
         else:
-            dropped = inputs.table.dropped_lines.union(inputs.lines[~flags].tolist())
-            table = replace(inputs.table, dropped_lines=dropped)
+            table = inputs.table.without(inputs.lines[~flags])
             inputs = TableRows(table, inputs.lines[flags], inputs.identities[flags])
         return Collection(
             inputs,

@@ -107,7 +107,7 @@ def open_source(
     kind, with_targets = kind_of(path), task.has_targets and source.targets is None
     if kind == "table":
         if like and (like.file or source.file is None):
-            table, layout = like.open(source, reporter), like
+            table, layout = like.open(source, reporter).in_memory(), like
         else:
             table, layout = open_training_table(source, reporter)
         parts = _by_split_column(

@@ -87,7 +87,9 @@ def make_sample_set(
 
 def _table_store(rows: TableRows, form: SampleForm, spill: Path, reporter: Reporter) -> Store:
     encoder, shape, count = TableEncoder(rows.table, form), form.input_shape, len(rows.lines)
-    samples = map(encoder.encode, rows.table.blocks(chunk_rows(shape)))
+    samples = (
+        each for block in rows.table.blocks() for each in encoder.encode(block, chunk_rows(shape))
+    )
     tracked = reporter.track("reading rows", samples, count)
     store = collect(tracked, count, shape, np.dtype(np.float64), spill)
     encoder.report(reporter)

@@ -24,7 +24,7 @@ from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.tables.dialect import Precedent, open_table
 from cnnctl.data.tables.samples import table_batches
 from cnnctl.data.tables.source import named_images
-from cnnctl.data.tables.table import BLOCK_CELLS, Table
+from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import blocks_to_answer
 
 ENOUGH_PICTURES = 32
@@ -133,7 +133,7 @@ class InputStream:
         if layout.file is None:
             return table
         file, label = table.position(layout.file), self._id_position(table)
-        blocks = list(blocks_to_answer(table, BLOCK_CELLS, self._reporter))
+        blocks = list(blocks_to_answer(table, self._reporter))
         files = [name for block in blocks for name in block.text(file)]
         if "" in files:  # the answers below it would slide up
             line = [line for block in blocks for line in block.lines][files.index("")]

@@ -122,7 +122,9 @@ def _describe_table(
     draft: Draft, source: Fields, typed: list[str], task: TaskName | None, has_test: bool
 ) -> None:
     named = [name for name in typed if not name.removeprefix("-").isdecimal()]
-    table = open_table(SourceConfig(inputs=source["inputs"]), Reporter(), Precedent(named))
+    table = open_table(
+        SourceConfig(inputs=source["inputs"]), Reporter(), Precedent(named), hold=True
+    )
     table = without_totals(table, Reporter())
     columns = sample_columns(table)
     targets = _target_positions(table, typed)

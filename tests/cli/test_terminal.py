@@ -44,6 +44,14 @@ def test_setting_up_a_run_loads_no_picture_decoder():
     assert not {"PIL", "multiprocessing"} & set(loaded)
 
 
+def test_only_tables_load_arrow(project):
+    project.config(epochs=1)
+    project.train()
+    command = [sys.executable, "-X", "importtime", "-m", "cnnctl", "predict", "run", "data.npz"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "numpy" in imports and "arro3" not in imports and "nanoarrow" not in imports
+
+
 def test_a_terminal_gets_nested_bars_and_ctrl_c_keeps_the_work(project):
     project.config(epochs=1_000_000)
     screen, terminal = pty.openpty()

@@ -77,6 +77,20 @@ def test_labels_that_look_like_formulas_stay_text(project):
     assert len(set(header)) == 6 and not any(name.startswith("=") for name in header)
 
 
+def test_any_id_stays_one_cell_of_text(project):
+    Path("t.csv").write_text("x,kind\n" + "1.5,a\n2.5,b\n" * 5)
+    config = {"data": {"train": {"inputs": "t.csv", "target": -1}}, "training": {"epochs": 1}}
+    cnnctl.train({**config, "network": {"layers": [{"type": "dense"}]}}, "run")
+    ids = ["%s", "-5", "@a", "b\nc", "d\re", 'f,"g"', "é"]
+    with Path("new.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("id", "x"), *((name, 2) for name in ids)])
+    project.run("predict", "run", "new.csv", "--id", "id", "-o", "out.csv")
+    with Path("out.csv").open(newline="") as file:
+        assert [row[0] for row in csv.reader(file)] == ["input", *ids[:2], "'@a", *ids[3:]]
+    answers = project.json("predict", "run", "new.csv", "--id", "id")
+    assert [row["input"] for row in answers["predictions"]] == ids
+
+
 def test_a_large_target_keeps_its_digits(project):
     x = blobs()[0]
     project.config((x, 1.7e9 + x[:, 0]), task="regression", epochs=20)

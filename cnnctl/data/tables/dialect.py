@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from cnnctl.core.errors import InputError
@@ -13,16 +12,13 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import is_image_name
+from cnnctl.data.tables.delimited import DelimitedFile, Row, read_rows
+from cnnctl.data.tables.delimiter import detect_delimiter
 from cnnctl.data.tables.header import holds_numbers, is_header
 from cnnctl.data.tables.notation import with_notations
 from cnnctl.data.tables.numbers import is_number, is_text
-from cnnctl.data.tables.table import Row, Table, open_text, read_rows
+from cnnctl.data.tables.table import Table
 
-DELIMITERS = (",", ";", "|", "\t", " ")
-ONE_COLUMN = "\t"
-"""A delimiter that parts no number and says nothing of the decimal mark."""
-DELIMITER_LINES = 60
-DELIMITER_CHARACTERS = 20_000
 HEAD_CELLS = 20_000
 MOST_TITLE_ROWS = 30
 
@@ -40,16 +36,21 @@ class Precedent:
 NO_PRECEDENT = Precedent()
 
 
-def open_table(source: SourceConfig, reporter: Reporter, known: Precedent = NO_PRECEDENT) -> Table:
-    """Detect what `source` leaves open."""
-    return with_notations(find_dialect(source, reporter, known), source.decimal)
+def open_table(
+    source: SourceConfig, reporter: Reporter, known: Precedent = NO_PRECEDENT, hold: bool = False
+) -> Table:
+    """Detect what `source` leaves open. With `hold`, the table is kept in memory if it fits."""
+    table = find_dialect(source, reporter, known)
+    return with_notations(table.in_memory() if hold else table, source.decimal)
 
 
 def find_dialect(source: SourceConfig, reporter: Reporter, known: Precedent) -> Table:
     """A table whose cells can be read, but not yet its numbers."""
     path, encoding = Path(source.inputs), _checked_encoding(source)
     skip = source.skip_rows or 0
-    delimiter = source.delimiter or _detect_delimiter(path, encoding, skip, known)
+    delimiter = source.delimiter or detect_delimiter(
+        path, encoding, skip, known.delimiter, list(known.names)
+    )
     head = _read_head(path, encoding, delimiter, skip)
     padded_width = _usual_width(head)
     start = 0 if source.skip_rows is not None else _first_row(head, padded_width, known)
@@ -75,7 +76,8 @@ def find_dialect(source: SourceConfig, reporter: Reporter, known: Precedent) -> 
         raise InputError("has a header but no rows of data", file=path)
     names = _names(path, head[start] if has_header else None, data, padded_width)
     heading_line = head[-len(data) - 1][0] if len(data) < len(head) else skip
-    return Table(path, encoding, delimiter, names, has_header, padded_width, heading_line)
+    file = DelimitedFile(path, encoding, delimiter, len(names), padded_width, heading_line)
+    return Table(file, names, has_header)
 
 
 def _checked_encoding(source: SourceConfig) -> str | None:
@@ -89,39 +91,6 @@ def _checked_encoding(source: SourceConfig) -> str | None:
             f'the encoding {source.encoding!r} is unknown; try "cp1252" or "utf-16"',
             file=source.inputs,
         ) from None
-
-
-def _detect_delimiter(path: Path, encoding: str | None, skip: int, precedent: Precedent) -> str:
-    from clevercsv import Detector
-
-    lines: list[str] = []
-    with open_text(path, encoding) as file:
-        for line in islice(filter(str.strip, islice(file, skip, None)), DELIMITER_LINES):
-            lines.append(line.strip("\r\n ")[:DELIMITER_CHARACTERS])
-            if len(lines) >= 5 and sum(map(len, lines)) > DELIMITER_CHARACTERS:
-                break
-    sample = "\n".join(lines)
-    if "\0" in sample:
-        raise InputError("holds NUL bytes, so it is no text table; save it as CSV UTF-8", file=path)
-    known = precedent.delimiter
-    if known and known not in DELIMITERS and known in sample:
-        return known
-    is_lone_name = bool(known and lines) and [lines[0].strip('"')] == list(precedent.names)
-    if is_lone_name or _is_one_column(lines, known):
-        return known if known == ";" or (known and "," not in sample) else ONE_COLUMN
-    dialect = Detector().detect(sample, delimiters=DELIMITERS) if sample else None
-    return (dialect and dialect.delimiter) or ","
-
-
-def _is_one_column(lines: list[str], known: str | None) -> bool:
-    """Whether the lines are lone numbers, whose commas part no cells, as the first line shows."""
-    if not lines or any(is_text(line.strip('"')) or " " in line for line in lines[1:]):
-        return False
-    if known and known != "," and is_number(lines[0]) and " " not in lines[0]:
-        return known == ";"
-    return not any(delimiter in lines[0] for delimiter in ",;|\t") and (
-        len(lines) > 1 and (known is not None or any("," in line for line in lines))
-    )
 
 
 def _read_head(path: Path, encoding: str | None, delimiter: str, skip: int) -> list[Row]:

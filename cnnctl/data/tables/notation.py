@@ -3,8 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
+import numpy as np
+
+from cnnctl.data.tables.block import Block
+from cnnctl.data.tables.cells import Cells
 from cnnctl.data.tables.numbers import (
     DECORATIONS,
     EITHER_WAY,
@@ -12,15 +15,16 @@ from cnnctl.data.tables.numbers import (
     Decimal,
     Notation,
     Scale,
-    is_mostly_numbers,
 )
-from cnnctl.data.tables.table import Table, open_text
+from cnnctl.data.tables.table import Table
 
 MARKS: tuple[Decimal, ...] = (".", ",")
 USUAL_MARKS: dict[str, Decimal] = {",": ".", ";": ","}
 """Semicolons come from countries where `1.234` is a thousand and more."""
 MOST_LISTS = 5000
 FEW_LISTS = 4
+FIRST_CELLS = 32
+"""So few settle most columns, whose other cells then need no look."""
 
 # These search a column's cells, joined by line ends.
 SHOWS = {
@@ -31,7 +35,6 @@ HINTS = {".": re.compile(r",\d\d\d,"), ",": re.compile(r"\.\d\d\d\.")}
 """Thousands separators show the mark without it."""
 PERCENT = re.compile(r"^[+−-]?[\d.,]+\s?%$|^%[\d.,]+$", re.M)
 BARE = re.compile(r"^[^%\n\w]*[0.,]*[1-9][^%\n]*$", re.M)
-ABOVE_ONE = re.compile(r"\n[+-]?(?=[1-9])(?!1([.,]0*)? *$|.*[eE]-)", re.M)
 LIST = re.compile(r"(0|[1-9][0-9]*)(, ?(0|[1-9][0-9]*))+")
 
 
@@ -52,31 +55,47 @@ class Evidence:
     """Its cells with commas, as long as each could be a list of tags."""
     listed: int = 0
 
-    def add(self, cells: Sequence[str]) -> None:
-        text = "\n".join(cells)
-        if "%" in text:
+    def add(self, cells: Cells) -> None:
+        if cells.holds("%"):
+            text = "\n".join(cells.texts())
             self.percents += len(PERCENT.findall(text))
             self.bares += len(BARE.findall(text))
-        elif self.is_numeric and text.strip("0.,\n") and BARE.search(text):
-            self.bares += len(cells)
-        has_commas = "," in text
-        self.has_commas |= has_commas
-        self.has_points |= "." in text
+        present = {mark for mark in MARKS if cells.holds(mark)}
+        self.has_points |= "." in present
+        self.has_commas |= "," in present
+        first = min(FIRST_CELLS, len(cells))
+        for piece in (cells.between(0, first), cells.between(first, len(cells))):
+            if present - self.marks:
+                self._add_marks(piece)
+            if "," in present and self.lists is not None:
+                self.lists = self._with_lists(self.lists, piece)
+
+    def add_largest(self, largest: float, cells: Cells) -> None:
+        """Take note of the greatest magnitude among these cells."""
+        has_percents = cells.holds("%")
+        self.is_above_one |= largest > (0.01 if has_percents else 1)
+        self.bares += len(cells) if largest and not has_percents else 0
+
+    def _add_marks(self, cells: Cells) -> None:
+        text = "\n".join(cells.distinct()[0])
         sought = [
             mark
             for mark in MARKS
             if mark not in self.marks
             and (mark in text or (not self.marks and HINTS[mark].search(text)))
         ]
-        if sought or (self.is_numeric and not self.is_above_one):
-            text = text.translate(DECORATIONS).replace("\n ", "\n").lstrip()
-            self.is_above_one = self.is_above_one or bool(ABOVE_ONE.search(f"\n{text}"))
-            self.marks |= {mark for mark in sought if SHOWS[mark].search(text)}
-        if has_commas and self.lists is not None:
-            lists = [cell.strip() for cell in cells if "," in cell]
-            self.listed += len(lists)
-            could_be = len(self.lists) < MOST_LISTS and all(map(_is_list, set(lists) - self.lists))
-            self.lists = self.lists.union(lists) if could_be else None
+        text = text.translate(DECORATIONS).replace("\n ", "\n").lstrip()
+        self.marks |= {mark for mark in sought if SHOWS[mark].search(text)}
+
+    def _with_lists(self, known: set[str], cells: Cells) -> set[str] | None:
+        names, codes = cells.distinct()
+        self.listed += int(np.array(["," in name for name in names], bool)[codes].sum())
+        new = {name for name in names if "," in name} - known
+        return known | new if len(known | new) <= MOST_LISTS and all(map(_is_list, new)) else None
+
+    @property
+    def likely_mark(self) -> Decimal:
+        return "," if "," in self.marks or (self.has_commas and not self.has_points) else "."
 
     @property
     def has_fractions(self) -> bool:
@@ -119,7 +138,7 @@ def with_notations(
         for position, mark in shown.items()
         if not trained or _has_changed(trained.get(position), mark)
     }
-    is_resaved = trained_delimiter not in (None, table.delimiter)
+    is_resaved = trained_delimiter not in (None, table.file.delimiter)
     notations: list[Notation] = []
     for position, column in enumerate(columns):
         known = trained.get(position, Notation())
@@ -133,10 +152,10 @@ def with_notations(
         elif witnesses:
             mark = _only(witnesses)
         elif has_lists:
-            mark = "." if table.delimiter == "," else ","
+            mark = "." if table.file.delimiter == "," else ","
         else:
             expected = known.decimal or _only(set(shown.values()))
-            mark = _presumed_mark(column, table.delimiter, expected, is_resaved)
+            mark = _presumed_mark(column, table.file.delimiter, expected, is_resaved)
         scale = _scale(column, known.scale)
         notations.append(Notation(decimal=mark, scale=scale, has_lists=has_lists))
     decimal = _only({notation.decimal for notation in notations if notation.decimal})
@@ -172,16 +191,31 @@ def _scale(column: Evidence, trained: Scale | None) -> Scale | None:
 
 def _gather(table: Table) -> list[Evidence]:
     columns: list[Evidence] = []
-    has_only_points = table.delimiter == "," and not _holds_any(table, '"%')
+    has_only_points = table.file.delimiter == "," and not table.file.holds_any('"%')
     for block in table.blocks():
-        cells = list(zip(*block.rows, strict=False))
-        columns = columns or [Evidence(is_mostly_numbers(each)) for each in cells]
-        for column, each in zip(columns, cells, strict=False):
-            column.add(each)
+        columns = columns or [
+            Evidence(is_numeric, {"."} if has_only_points else set())
+            for is_numeric in block.are_numeric()
+        ]
+        for position, column in enumerate(columns):
+            column.add(block.column(position))
+        _add_sizes(columns, block)
         if has_only_points and not any(column.has_fractions for column in columns):
-            # The other rows can show nothing more.
-            return [replace(column, marks={"."}) for column in columns[: len(table.names)]]
-    return columns[: len(table.names)]
+            break  # the other rows can show nothing more
+    return columns
+
+
+def _add_sizes(columns: Sequence[Evidence], block: Block) -> None:
+    """Read the numbers of the columns that could still be fractions or percentages."""
+    positions = [
+        position
+        for position, column in enumerate(columns)
+        if column.is_numeric and not (column.bares and column.is_above_one)
+    ]
+    sizes = np.abs(block.parse(positions, [columns[each].likely_mark for each in positions]))
+    largest = sizes.max(axis=1, where=np.isfinite(sizes), initial=0)
+    for position, size in zip(positions, largest.tolist(), strict=True):
+        columns[position].add_largest(size, block.column(position))
 
 
 def _sure_mark(
@@ -191,14 +225,10 @@ def _sure_mark(
     marks = {known.decimal for known in trained.values()}
     mark: Decimal = "," if "," in marks else "."
     has_percents = any(known.scale == "percent" for known in trained.values())
-    is_usual = mark == "." and table.delimiter != ";"
-    if has_percents or not (is_usual or (marks == {mark} and table.delimiter == trained_delimiter)):
+    is_usual = mark == "." and table.file.delimiter != ";"
+    if has_percents or not (
+        is_usual or (marks == {mark} and table.file.delimiter == trained_delimiter)
+    ):
         return None
-    other = "." if mark == "," else '"' if table.delimiter == "," else ","
-    return None if _holds_any(table, f"{other}%") else mark
-
-
-def _holds_any(table: Table, characters: str) -> bool:
-    with open_text(table.path, table.encoding) as file:
-        chunks = iter(partial(file.read, 1 << 18), "")
-        return any(character in chunk for chunk in chunks for character in characters)
+    other = "." if mark == "," else '"' if table.file.delimiter == "," else ","
+    return None if table.file.holds_any(f"{other}%") else mark

@@ -9,6 +9,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.strict import StrictModel
+from cnnctl.data.tables.cells import Cells
 
 Decimal = Literal[".", ","]
 Scale = Literal["plain", "fraction", "percent"]
@@ -28,6 +29,7 @@ NUMBER = {
     for mark, other in (".,", ",.")
 }
 TO_PLAIN = {mark: str.maketrans(mark, ".", other + SPACERS) for mark, other in (".,", ",.")}
+SWAP_MARKS = bytes.maketrans(b".,", b",.")
 ACCOUNTING = re.compile(r"\((\d[\d.,]*[.,]\d\d)\)|(\d[\d.,]*[.,]\d\d)-")
 """Negative amounts, as in `(0.66)` and `0.66-`."""
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -43,24 +45,20 @@ class Notation(StrictModel):
     has_lists: bool = False
     """Whether a cell such as `1,2` seems to be a list."""
 
-    def parse_plain(self, cells: Sequence[str]) -> Array | None:
-        """The values, quickly, if every cell is a plain number that can have no `fault`."""
-        if self.scale == "percent" or (self.decimal is None and "." in "".join(cells)):
-            return None
-        return parse_plain(cells, self.decimal)
-
-    def parse(self, cells: Sequence[str]) -> Array:
-        """`parse_column`, with NOT_A_NUMBER also for the numbers that have a `fault`."""
-        if (plain := self.parse_plain(cells)) is not None:
-            return plain
-        values = parse_column(cells, self.decimal)
-        text = "".join(cells)
-        is_open = self.decimal is None and ("." in text or "," in text)
-        signs = {"plain": 0, "percent": len(cells)}.get(self.scale or "")
-        if is_open or signs not in (None, text.count("%")):
-            faulty = {cell for cell in set(cells) if self.fault(cell)}
-            values[[cell in faulty for cell in cells]] = NOT_A_NUMBER
+    def parse(self, texts: Sequence[str]) -> Array:
+        """`parse_cells`, with the faults marked."""
+        cells = Cells.of(texts)
+        values = parse_cells(cells, self.decimal)
+        self.mark_faults(cells, values)
         return values
+
+    def mark_faults(self, cells: Cells, values: Array) -> None:
+        """Put NOT_A_NUMBER among the cells' values for those that have a `fault`."""
+        is_open = self.decimal is None and (cells.holds(".") or cells.holds(","))
+        signs = {"plain": 0, "percent": len(cells)}.get(self.scale or "")
+        if is_open or signs not in (None, cells.count("%")):
+            names, codes = cells.distinct()
+            values[np.array([bool(self.fault(name)) for name in names], bool)[codes]] = NOT_A_NUMBER
 
     def fault(self, cell: str) -> str | None:
         """Why a cell that is a number cannot be read in this column."""
@@ -95,28 +93,17 @@ def parse_number(cell: str, decimal: Decimal | None) -> float:
     return value / 100 if "%" in cell else value
 
 
-def parse_plain(cells: Sequence[str], decimal: Decimal | None) -> Array | None:
-    """The values, quickly, if every cell is a plain number."""
-    joined = "\0".join(cells)
-    # float() would read the code `1_2` as 12.
-    if "_" in joined or (decimal == "," and "." in joined):
-        return None
-    plain = joined.replace(",", ".").split("\0") if decimal == "," else cells
-    if len(plain) != len(cells):
-        return None
-    try:
-        return np.fromiter(map(float, plain), np.float64, len(cells))
-    except ValueError:
-        return None
+def parse_cells(cells: Cells, decimal: Decimal | None) -> Array:
+    """`parse_number` of each cell. Arrow reads plain numbers, and leaves the rest as infinite."""
+    values = (cells.translated(SWAP_MARKS) if decimal == "," else cells).floats()
+    if len(unread := np.flatnonzero(np.isinf(values))):
+        names, codes = cells.take(unread).distinct()
+        values[unread] = np.array([parse_number(name, decimal) for name in names])[codes]
+    return values
 
 
-def parse_column(cells: Sequence[str], decimal: Decimal | None) -> Array:
-    """`parse_number` of each cell."""
-    plain = parse_plain(cells, decimal)
-    if plain is not None:
-        return plain
-    values = {cell: parse_number(cell, decimal) for cell in set(cells)}
-    return np.fromiter(map(values.__getitem__, cells), np.float64, len(cells))
+def parse_column(texts: Sequence[str], decimal: Decimal | None) -> Array:
+    return parse_cells(Cells.of(texts), decimal)
 
 
 def is_number(cell: str) -> bool:
@@ -133,12 +120,13 @@ def is_ambiguous(cell: str) -> bool:
     return bool(EITHER_WAY.fullmatch(_bare(cell)))
 
 
-def is_mostly_numbers(cells: Sequence[str]) -> bool:
-    """Whether at most half of the filled cells are text, judged by a few."""
-    sample = cells[:: 1 + len(cells) // 32]
-    if parse_plain(sample, ".") is not None:
-        return True
-    return sum(map(is_number, sample)) >= sum(map(is_text, sample))
+def are_mostly_numbers(cells: Cells, columns: int) -> list[bool]:
+    """For equal columns, one after another: whether at most half of the filled cells are text."""
+    values = parse_cells(cells, ".")
+    unread = np.flatnonzero(np.isinf(values))
+    values[unread] = parse_cells(cells.take(unread), ",")
+    numbers, texts = (test(values).reshape(columns, -1).sum(1) for test in (np.isfinite, np.isinf))
+    return list(map(bool, numbers >= texts))
 
 
 def _bare(cell: str) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.data.labels import category_key, label_name
 from cnnctl.data.store import digests
+from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.numbers import parse_number
-from cnnctl.data.tables.table import Block
 
 
 def row_identities(block: Block, positions: list[int], salts: Array) -> Array:
@@ -19,9 +19,9 @@ def row_identities(block: Block, positions: list[int], salts: Array) -> Array:
     """
     values = block.numbers(positions)
     for index in np.flatnonzero(np.isinf(values).any(axis=0)):
-        cells, column = block.text(positions[index]), values[:, index]
-        stand_ins = {cell: _stand_in(cell) for cell in set(cells)}
-        np.copyto(column, list(map(stand_ins.__getitem__, cells)), where=np.isinf(column))
+        (names, codes), column = block.column(positions[index]).distinct(), values[:, index]
+        stand_ins = np.array([_stand_in(name) for name in names])
+        np.copyto(column, stand_ins[codes], where=np.isinf(column))
     bits = (values + 0.0).view(np.uint64)  # so that -0 is 0
     hashes = _mix(_mix(bits) ^ salts)
     return np.asarray(hashes.sum(axis=1, where=~np.isnan(values), dtype=np.uint64))

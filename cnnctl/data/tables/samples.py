@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
 
 import numpy as np
 
@@ -17,10 +16,11 @@ from cnnctl.data.arrays.files import LARGEST_VALUE
 from cnnctl.data.collection import TableRows
 from cnnctl.data.config import DataConfig
 from cnnctl.data.form import SampleForm
+from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.column import MISSING_CATEGORY, Column, choose_categories, spelling
-from cnnctl.data.tables.numbers import is_mostly_numbers
+from cnnctl.data.tables.means import Means
 from cnnctl.data.tables.source import TableLayout
-from cnnctl.data.tables.table import Block, Table
+from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import blocks_to_answer
 
 MOST_CATEGORIES = 1000
@@ -48,29 +48,29 @@ class Survey:
 
 def survey(table: Table, positions: Sequence[int], training: Array | None = None) -> Survey:
     """One pass over a table. `training` flags the rows that may be learnt from."""
-    numbers, texts, counts, totals = np.zeros((4, len(positions)))
+    numbers, texts = np.zeros((2, len(positions)))
+    means = Means(table.file, len(positions))
     first_text: dict[int, tuple[int, str]] = {}
     words: dict[int, Counter[str]] | None = None
     for block, chosen in _with_flags(table, training):
         if words is None:
-            words = {p: Counter() for p in positions if not is_mostly_numbers(block.cells(p))}
+            are_numeric = block.are_numeric()
+            words = {position: Counter() for position in positions if not are_numeric[position]}
         _count_words(block, chosen, words)
         values = block.numbers(positions)
         is_number, is_text = np.isfinite(values), np.isinf(values)
         for index in np.flatnonzero(is_text.any(axis=0) & (texts == 0)).tolist():
             row = int(is_text[:, index].argmax())
-            first_text[index] = (block.lines[row], block.rows[row][positions[index]])
+            first_text[index] = (int(block.lines[row]), block.cell(row, positions[index]))
         numbers += is_number.sum(axis=0)
         texts += is_text.sum(axis=0)
-        counts += is_number[chosen].sum(axis=0)
-        totals += values[chosen].sum(axis=0, where=is_number[chosen])
-    means = np.divide(totals, counts, out=np.full(len(positions), np.nan), where=counts > 0)
+        means.add(block.lines[chosen], values[chosen])
     unclear = {
         index
         for index, (_, cell) in first_text.items()
         if positions[index] not in (words or {}) and table.notation(positions[index]).fault(cell)
     }
-    return Survey(numbers, texts, first_text, means, unclear, words or {})
+    return Survey(numbers, texts, first_text, means.result(), unclear, words or {})
 
 
 def fit_columns(
@@ -101,7 +101,7 @@ def fit_columns(
 def _with_flags(table: Table, flags: Array | None) -> Iterator[tuple[Block, Array]]:
     start = 0
     for block in table.blocks():
-        end = start + len(block.rows)
+        end = start + len(block)
         yield block, np.ones(end - start, bool) if flags is None else flags[start:end]
         start = end
 
@@ -110,7 +110,9 @@ def _count_words(block: Block, chosen: Array, words: dict[int, Counter[str]]) ->
     for position, counts in words.items():
         # Bounded, yet with room for several spellings of each category.
         if len(counts) <= 20 * MOST_CATEGORIES:
-            counts.update(compress(block.text(position), chosen.tolist()))
+            names, codes = block.column(position).distinct()
+            for name, count in zip(names, np.bincount(codes[chosen]).tolist(), strict=False):
+                counts.update({name: count} if count else {})
 
 
 def _categories(
@@ -171,15 +173,24 @@ class TableEncoder:
         self._coders = {c.name: c.coder() for c in self._columns if c.categories is not None}
         self._unseen: dict[str, Counter[str]] = {}
 
-    def encode(self, block: Block) -> Array:
-        features = np.zeros((len(block.rows), self._starts[-1]))
-        features[:, self._starts[self._numeric]] = self._numbers(block)
-        for column, start in zip(self._columns, self._starts, strict=False):
-            if column.categories is not None:
-                codes = self._codes(block, column.name)
-                features[np.flatnonzero(codes >= 0), start + codes[codes >= 0]] = 1
-        order = self._form.channels or "last"
-        return np.ascontiguousarray(arrange(features, self._form.input_shape, order))
+    def encode(self, block: Block, most_rows: int) -> Iterator[Array]:
+        """Its samples, a few at a time, since categories can make them far larger than it is."""
+        numbers, order = self._numbers(block), self._form.channels or "last"
+        categories = [
+            (start, self._codes(block, column.name))
+            for column, start in zip(self._columns, self._starts, strict=False)
+            if column.categories is not None
+        ]
+        for first in range(0, len(block), most_rows):
+            rows = slice(first, first + most_rows)
+            features = numbers[rows]
+            if categories:
+                features = np.zeros((len(features), self._starts[-1]))
+                features[:, self._starts[self._numeric]] = numbers[rows]
+            for start, codes in categories:
+                known = np.flatnonzero(codes[rows] >= 0)
+                features[known, start + codes[rows][known]] = 1
+            yield np.ascontiguousarray(arrange(features, self._form.input_shape, order))
 
     def report(self, reporter: Reporter) -> None:
         """Say what was filled in or unknown, once all blocks are encoded."""
@@ -199,25 +210,26 @@ class TableEncoder:
     def _numbers(self, block: Block) -> Array:
         positions = [self._positions[self._columns[index].name] for index in self._numeric]
         values = block.numbers(positions)
+        if values.max(initial=0) <= LARGEST_VALUE and values.min(initial=0) >= -LARGEST_VALUE:
+            return values  # nor is any NaN
         missing = np.isnan(values)
         self._filled += missing.sum(axis=0)
-        values = np.where(missing, self._fills, values)
+        np.copyto(values, self._fills, where=missing)
         for row, index in np.argwhere(~(np.abs(values) <= LARGEST_VALUE))[:1]:
             position = positions[index]
-            raise self._table.not_a_number(block.lines[row], position, block.rows[row][position])
+            raise self._table.not_a_number(block.lines[row], position, block.cell(row, position))
         return values
 
     def _codes(self, block: Block, name: str) -> Array:
-        cells = block.text(self._positions[name])
-        codes = {}
-        for cell, count in Counter(cells).items():
-            codes[cell] = self._coders[name](cell)
-            if codes[cell] < 0:
+        cells, indices = block.column(self._positions[name]).distinct()
+        codes = list(map(self._coders[name], cells))
+        for cell, code, count in zip(cells, codes, np.bincount(indices).tolist(), strict=True):
+            if code < 0:
                 unseen = self._unseen.setdefault(name, Counter())
                 # Bounded, so that a column of ever new texts cannot fill the memory.
                 shown = cell or MISSING_CATEGORY
                 unseen[shown if len(unseen) < MOST_CATEGORIES else "others"] += count
-        return np.fromiter(map(codes.__getitem__, cells), np.int64, len(cells))
+        return np.array(codes)[indices]
 
 
 def table_form(
@@ -249,7 +261,9 @@ def table_batches(
 ) -> Iterator[tuple[Array, Sequence[int] | list[str]]]:
     """Samples to predict on, each with its row's number or its cell in the column `label`."""
     encoder, start = TableEncoder(table, form, skipped=label), 0
-    for block in blocks_to_answer(table, rows, reporter):
-        numbers = range(start, start := start + len(block.rows))
-        yield encoder.encode(block), numbers if label is None else block.text(label)
+    for block in blocks_to_answer(table, reporter):
+        numbers = range(start, start := start + len(block))
+        names = numbers if label is None else block.text(label)
+        for index, samples in enumerate(encoder.encode(block, rows)):
+            yield samples, names[index * rows : (index + 1) * rows]
     encoder.report(reporter)

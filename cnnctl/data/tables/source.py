@@ -85,7 +85,7 @@ def open_training_table(source: SourceConfig, reporter: Reporter) -> tuple[Table
     singles = [key for key in (source.file, *source.marking_columns.values()) if key is not None]
     keys = [*source.target_columns, *singles, *source.ignore]
     named = [key for key in keys if isinstance(key, str) and not key.isdecimal()]
-    table = open_table(source, reporter, Precedent(named))
+    table = open_table(source, reporter, Precedent(named), hold=True)
     used = {table.position(key) for key in keys}
     features = [name for position, name in enumerate(table.names) if position not in used]
     if source.file is None and not features:
@@ -101,12 +101,12 @@ def open_training_table(source: SourceConfig, reporter: Reporter) -> tuple[Table
         features=features if source.file is None else [],
         targets=[table.names[table.position(key)] for key in source.target_columns],
         file=None if source.file is None else table.names[table.position(source.file)],
-        delimiter=table.delimiter,
+        delimiter=table.file.delimiter,
         decimal=table.decimal,
         notations={
             name: table.notation(i) for i, name in enumerate(table.names) if i not in unread
         },
-        encoding=table.encoding,
+        encoding=table.file.encoding,
         missing_targets=source.missing_targets,
     )
 
@@ -147,7 +147,7 @@ def table_collection(
     if file is not None:
         names = _filled(table, singles[0], lines[keep], cells[keep, len(targets)])
         return Collection(named_images(source, names.tolist(), reporter), raw, groups, marks)
-    table = replace(table, dropped_lines=frozenset(np.setdiff1d(scanned, lines[keep]).tolist()))
+    table = table.without(np.concatenate([scanned[~rows], lines[~keep]]))
     return Collection(TableRows(table, lines[keep], identities[keep]), raw, groups, marks)
 
 
@@ -164,7 +164,7 @@ def named_images(source: SourceConfig, names: Sequence[str], reporter: Reporter)
 
 def read_side_table(path: Path, task: type[TargetReader], reporter: Reporter) -> RawTargets:
     """Targets or groups in a table of their own, a row per sample."""
-    table = open_table(SourceConfig(inputs=str(path)), reporter)
+    table = open_table(SourceConfig(inputs=str(path)), reporter, hold=True)
     positions = list(range(len(table.names)))
     lines, cells, _ = _scan(table, positions, [])
     raw, missing = read_targets(table, positions, lines, cells, task, "stop")
@@ -213,9 +213,9 @@ def _scan(
     for block in table.blocks():
         if totals:
             totals.add(block)
-        lines.append(np.array(block.lines))
+        lines.append(block.lines)
         columns = np.array([block.text(position) for position in kept], object)
-        cells.append(columns.reshape(len(kept), len(block.rows)).T)
+        cells.append(columns.reshape(len(kept), len(block)).T)
         identities.append(row_identities(block, hashed, salts))
     return np.concatenate(lines), np.concatenate(cells), np.concatenate(identities)
 

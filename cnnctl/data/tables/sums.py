@@ -15,6 +15,9 @@ LEAST_CHANCE = 1e-4
 """One column alone decides nothing, unless its sum is far beyond all its values."""
 FRACTION = re.compile(r"([.,])(\d+)\D*$")
 
+Marks = Sequence[tuple[int, Decimal | None]]
+"""The position and decimal mark of each numeric column."""
+
 
 @dataclass(frozen=True, eq=False)
 class NumberRow:
@@ -23,8 +26,7 @@ class NumberRow:
     line: int
     cells: list[str]
     values: Array
-    marks: Sequence[tuple[int, Decimal | None]]
-    """The position and decimal mark of each numeric column."""
+    marks: Marks
 
     @cached_property
     def steps(self) -> Array:
@@ -62,11 +64,15 @@ class Sums:
 
     @classmethod
     def of(cls, values: Array) -> Self:
-        known = np.isfinite(values)
-        gapped, filled = np.where(known, values, np.nan), np.where(known, values, 0)
+        gapped, filled, counts = values, values, np.full(values.shape[1], len(values))
+        if not (known := np.isfinite(values)).all():
+            gapped, filled = np.where(known, values, np.nan), np.where(known, values, 0)
+            counts = known.sum(0)
         low = np.fmin.reduce(gapped, initial=np.inf)
         high = np.fmax.reduce(gapped, initial=-np.inf)
-        return cls(len(values), known.sum(0), filled.sum(0), np.square(filled).sum(0), low, high)
+        return cls(
+            len(values), counts, filled.sum(0), np.einsum("ij,ij->j", filled, filled), low, high
+        )
 
     def __add__(self, more: "Sums") -> "Sums":
         return Sums(

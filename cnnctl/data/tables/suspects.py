@@ -41,12 +41,16 @@ ALIKE, PURE, SMOOTH = 0.2, 0.9, 0.9
 
 def sample_columns(table: Table) -> list[list[str]]:
     """The cells of each column, in as many first rows as are quick to read."""
-    rows: list[list[str]] = []
+    columns: list[list[str]] = [[] for _ in table.names]
+    wanted = max(FEWEST_SAMPLED_ROWS, SAMPLED_CELLS // len(columns))
     for block in table.blocks():
-        rows += block.rows
-        if len(rows) * len(table.names) > SAMPLED_CELLS and len(rows) >= FEWEST_SAMPLED_ROWS:
+        count = min(len(block), wanted)
+        texts = block.select(np.arange(len(block)) < count).cells.texts()
+        for position, column in enumerate(columns):
+            column += texts[position * count : (position + 1) * count]
+        if not (wanted := wanted - count):
             break
-    return [list(map(str.strip, column)) for column in zip(*rows, strict=False)]
+    return columns
 
 
 @dataclass(frozen=True)

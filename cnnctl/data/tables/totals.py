@@ -5,16 +5,16 @@ A row is one if the chance that a sample would match the other rows' sums or mea
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
-from cnnctl.data.tables.numbers import is_mostly_numbers, is_text
-from cnnctl.data.tables.sums import NumberRow, Sums
-from cnnctl.data.tables.table import Block, Table
+from cnnctl.data.tables.block import Block
+from cnnctl.data.tables.numbers import is_text
+from cnnctl.data.tables.sums import Marks, NumberRow, Sums
+from cnnctl.data.tables.table import Table
 
 CLOSING_ROWS = 8
 LARGEST_CHANCE = 1e-5
@@ -22,7 +22,13 @@ LABEL_CHANCE = 1e-3
 MISFIT = 4.0
 """How much a cell that sums up nothing, such as a ratio, speaks for a sample."""
 MOST_LABELS = 50
+SEARCHED_CELLS = 8000
+"""How far ahead the next subtotal is sought at once."""
 WORDS = re.compile(r"((grand |sub-?)?totals?|sum|mean|average|median|min|max|count|std)\W*", re.I)
+
+
+def _number_row(block: Block, index: int, values: Array, marks: Marks) -> NumberRow:
+    return NumberRow(int(block.lines[index]), block.row(index), values.copy(), marks)
 
 
 class _Subtotals:
@@ -37,24 +43,27 @@ class _Subtotals:
         self._open = Sums.of(first.values[None])
 
     def add(self, block: Block, values: Array, sums: Sums) -> None:
-        filled, start = np.where(np.isfinite(values), values, 0), 0
+        """`values` are those of the block's last rows."""
+        start, step = 0, max(CLOSING_ROWS, SEARCHED_CELLS // max(values.shape[1], 1))
         # Only columns of one sign count, and there a sum that has outgrown the cells stays so.
         while start < len(values) and (self._one_sign(self._open) & self._within(sums)).any():
-            rest = filled[start:]
-            above = self._open.totals + np.cumsum(rest, axis=0) - rest
-            near = (np.abs(above - rest) < 0.005 * np.abs(rest)).sum(axis=1)
-            likely = start + np.flatnonzero(4 * near > np.count_nonzero(rest, axis=1))
-            for index in likely.tolist():
-                row = NumberRow(block.lines[index], block.rows[index], values[index], self._marks)
-                if self._closes(row, self._open + Sums.of(values[start:index])):
-                    start = index + 1
-                    break
-            else:
-                break
+            start += self._search(block, values[start : start + step], len(values) - start)
         self._open += Sums.of(values[start:]) if start else sums
 
+    def _search(self, block: Block, values: Array, left: int) -> int:
+        """Take rows up to the first subtotal, and say how many. The block has `left` to go."""
+        filled = np.where(np.isfinite(values), values, 0)
+        above = self._open.totals + np.cumsum(filled, axis=0) - filled
+        near = (np.abs(above - filled) < 0.005 * np.abs(filled)).sum(axis=1)
+        for index in np.flatnonzero(4 * near > np.count_nonzero(filled, axis=1)).tolist():
+            row = _number_row(block, len(block) - left + index, values[index], self._marks)
+            if self._closes(row, self._open + Sums.of(values[:index])):
+                return index + 1
+        self._open += Sums.of(values)
+        return len(values)
+
     def _within(self, sums: Sums) -> Array:
-        return np.asarray(np.abs(self._open.totals) <= 1.01 * np.maximum(-sums.low, sums.high))
+        return np.asarray(np.abs(self._open.totals) < 1.01 * np.maximum(-sums.low, sums.high))
 
     @staticmethod
     def _one_sign(sums: Sums) -> Array:
@@ -87,18 +96,21 @@ class Totals:
 
     @np.errstate(all="ignore")
     def add(self, block: Block) -> None:
-        if block.rows and not self._is_started:
-            block = self._start(block)
-        if not block.rows:
+        if not len(block):
             return
+        start = 0 if self._is_started else self._start(block)
         for position, seen in self._labels.items():
-            if len(seen) <= MOST_LABELS and not seen.keys() >= set(cells := block.cells(position)):
-                firsts = zip(cells[::-1], block.lines[::-1], strict=True)
-                self._labels[position] = dict(firsts) | seen
-        values = block.numbers(self._numeric)
+            if len(seen) <= MOST_LABELS:
+                names, codes = block.column(position).between(start, len(block)).distinct()
+                if not seen.keys() >= set(names):
+                    lines = block.lines[start + np.unique(codes, return_index=True)[1]].tolist()
+                    self._labels[position] = dict(zip(names[::-1], lines[::-1], strict=True)) | seen
+        values = block.numbers(self._numeric)[start:]
         kept = max(0, len(values) - CLOSING_ROWS)
-        last = zip(block.lines[kept:], block.rows[kept:], values[kept:], strict=True)
-        waiting = self._last + [NumberRow(*row, self._first.marks) for row in last]
+        waiting = self._last + [
+            _number_row(block, start + index, values[index], self._first.marks)
+            for index in range(kept, len(values))
+        ]
         passed, self._last = waiting[:-CLOSING_ROWS], waiting[-CLOSING_ROWS:]
         early = Sums.of(values[:kept])
         self._body += self._sums(passed) + early
@@ -115,18 +127,19 @@ class Totals:
             )
         return found
 
-    def _start(self, block: Block) -> Block:
+    def _start(self, block: Block) -> int:
+        """Set the first row apart, and say where the others start."""
         positions = range(len(self._table.names))
-        self._numeric = [i for i in positions if is_mostly_numbers(block.cells(i))]
+        self._numeric = np.flatnonzero(block.are_numeric()).tolist()
         others = set(positions) - set(self._numeric)
         self._labels: dict[int, dict[str, int]] = {position: {} for position in others}
         """For each column of few texts, the first line of each below the first row."""
         marks = [(position, self._table.notation(position).decimal) for position in self._numeric]
         values = block.numbers(self._numeric)
-        self._first = NumberRow(block.lines[0], block.rows[0], values[0], marks)
+        self._first = _number_row(block, 0, values[0], marks)
         self._body, self._subtotals = self._sums([]), _Subtotals(self._first)
         self._is_started = True
-        return block.select(slice(1, None))
+        return 1
 
     def _sums(self, rows: list[NumberRow]) -> Sums:
         return Sums.of(np.reshape([row.values for row in rows], (len(rows), len(self._numeric))))
@@ -169,7 +182,7 @@ class Totals:
         match, oddity, usual = body.match(row), self._oddity(row, body), self._usual_labels(row)
         is_telling = (match.sums < 1).any() or not np.isfinite(row.values).any()
         if self._has_word(row) and (match.beyond.any() or (is_telling and not match.misfits.any())):
-            return bool(self._numeric) or not any(map(str.strip, row.cells[1:]))
+            return bool(self._numeric) or not any(row.cells[1:])
         doubt = oddity * MISFIT ** (match.misfits.sum() + usual)
         if (match.sums < 1).any() and np.prod(match.sums * match.means) * doubt < LARGEST_CHANCE:
             return True
@@ -182,7 +195,7 @@ class Totals:
     def _has_word(self, row: NumberRow) -> bool:
         """Whether it has a word such as `Total`, which no other row has."""
         texts = [*self._labels, *self._stray_texts(row)]
-        words = [position for position in texts if WORDS.fullmatch(row.cells[position].strip())]
+        words = [position for position in texts if WORDS.fullmatch(row.cells[position])]
         return not all(self._is_seen(row, position) for position in words)
 
     def _stray_texts(self, row: NumberRow) -> list[int]:
@@ -195,7 +208,7 @@ class Totals:
         return is_first or self._labels.get(position, {}).get(cell, row.line) != row.line
 
     def _usual_labels(self, row: NumberRow) -> int:
-        filled = [position for position in self._labels if row.cells[position].strip()]
+        filled = [position for position in self._labels if row.cells[position]]
         return sum(self._is_seen(row, position) for position in filled)
 
     def _oddity(self, row: NumberRow, body: Sums) -> float:
@@ -204,7 +217,7 @@ class Totals:
             return LABEL_CHANCE
         is_new = (np.isnan(row.values) & (body.counts == body.rows)).any() or any(
             not self._is_seen(row, position)
-            and (len(seen) <= min(MOST_LABELS, body.rows / 2) or not row.cells[position].strip())
+            and (len(seen) <= min(MOST_LABELS, body.rows / 2) or not row.cells[position])
             for position, seen in self._labels.items()
         )
         return max(1 / max(body.rows, 1), 2 * LABEL_CHANCE) if is_new else 1
@@ -215,10 +228,10 @@ def without_totals(table: Table, reporter: Reporter) -> Table:
     totals = Totals(table)
     for block in table.blocks():
         totals.add(block)
-    return replace(table, dropped_lines=table.dropped_lines.union(totals.lines(reporter)))
+    return table.without(totals.lines(reporter))
 
 
-def blocks_to_answer(table: Table, most_rows: int, reporter: Reporter) -> Iterator[Block]:
+def blocks_to_answer(table: Table, reporter: Reporter) -> Iterator[Block]:
     """Every row down to the last sample, empty or not, so that each answer keeps its position."""
     totals, last_line = Totals(table, is_predicting=True), 0
     waiting: list[tuple[Block, Block]] = []
@@ -229,11 +242,8 @@ def blocks_to_answer(table: Table, most_rows: int, reporter: Reporter) -> Iterat
         while waiting and waiting[0][0].lines[-1] < totals.undecided_line:
             ready, filled = waiting.pop(0)
             last_line = ready.lines[-1]
-            yield from ready.split(most_rows)
-    closing = set(totals.lines(reporter))
-    samples = [line for _, filled in waiting for line in filled.lines if line not in closing]
-    last_line = max(samples, default=last_line)
-    for block, _ in waiting:
-        yield from block.select(slice(sum(line <= last_line for line in block.lines))).split(
-            most_rows
-        )
+            yield ready
+    closing = totals.lines(reporter)
+    for _, filled in waiting:
+        last_line = filled.lines[~np.isin(filled.lines, closing)].max(initial=last_line)
+    yield from filter(len, (block.select(block.lines <= last_line) for block, _ in waiting))

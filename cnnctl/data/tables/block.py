@@ -1,0 +1,102 @@
+"""Some rows of a table, held by column."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.data.tables.cells import Cells
+from cnnctl.data.tables.numbers import Decimal, Notation, are_mostly_numbers, parse_cells
+
+JUDGED_ROWS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """What a reader of any format gives: every column's cells as text, and each row's line."""
+
+    lines: Array
+    width: int
+    cells: Cells
+    """One column after another, so that one call can read many short ones."""
+    notations: Sequence[Notation] = ()
+    _parsed: dict[Decimal | None, tuple[Array, set[int]]] = field(default_factory=dict)
+    """For each decimal mark, numbers as [columns, rows], and the columns that are there yet."""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @property
+    def nbytes(self) -> int:
+        """Once its numbers are read too."""
+        return len(self.cells.data) + self.cells.offsets.nbytes + 8 * len(self.cells)
+
+    def column(self, position: int, count: int = 1) -> Cells:
+        return self.cells.between(position * len(self), (position + count) * len(self))
+
+    def text(self, position: int) -> list[str]:
+        return self.column(position).texts()
+
+    def cell(self, row: int, position: int) -> str:
+        return self.cells.text(position * len(self) + row)
+
+    def row(self, index: int) -> list[str]:
+        return self._cells_of(np.array([index])).texts()
+
+    def numbers(self, positions: Sequence[int]) -> Array:
+        """Float64 [rows, positions]: NaN where a cell is missing, infinite where it is text."""
+        notations = [self.notations[position] for position in positions]
+        values = self.parse(positions, [notation.decimal for notation in notations])
+        for start, stop in _runs(positions, [(each.decimal, each.scale) for each in notations]):
+            cells = self.column(positions[start], stop - start)
+            notations[start].mark_faults(cells, values[start:stop].reshape(-1))
+        return values.T
+
+    def parse(self, positions: Sequence[int], marks: Sequence[Decimal | None]) -> Array:
+        """`parse_cells` as [positions, rows]. No column is read twice with one decimal mark."""
+        for mark in set(marks) - set(self._parsed):
+            self._parsed[mark] = np.empty((self.width, len(self))), set()
+        are_known = [p in self._parsed[mark][1] for p, mark in zip(positions, marks, strict=True)]
+        values = np.empty((len(positions), len(self)))
+        for start, stop in _runs(positions, list(zip(marks, are_known, strict=True))):
+            parsed, known = self._parsed[marks[start]]
+            first, count = positions[start], stop - start
+            if not are_known[start]:
+                numbers = parse_cells(self.column(first, count), marks[start])
+                parsed[first : first + count] = numbers.reshape(count, len(self))
+                known.update(positions[start:stop])
+            values[start:stop] = parsed[first : first + count]
+        return values
+
+    def are_numeric(self) -> list[bool]:
+        """For each column, whether at most half of its filled cells are text, judged by a few."""
+        rows = np.arange(0, len(self), 1 + len(self) // JUDGED_ROWS)
+        return are_mostly_numbers(self._cells_of(rows), self.width)
+
+    def select(self, flags: Array) -> "Block":
+        if flags.all():
+            return self
+        rows = np.flatnonzero(flags)
+        parsed = {
+            mark: (values[:, rows], {*known}) for mark, (values, known) in self._parsed.items()
+        }
+        return replace(self, lines=self.lines[rows], cells=self._cells_of(rows), _parsed=parsed)
+
+    def without_empty_rows(self) -> "Block":
+        is_filled = ~self.column(0).are_blank()
+        if len(unsure := np.flatnonzero(~is_filled)):
+            blanks = self._cells_of(unsure).are_blank().reshape(self.width, -1)
+            is_filled[unsure] = ~blanks.all(axis=0)
+        return self.select(is_filled)
+
+    def _cells_of(self, rows: Array) -> Cells:
+        return self.cells.take(np.add.outer(np.arange(self.width) * len(self), rows).reshape(-1))
+
+
+def _runs(positions: Sequence[int], kinds: Sequence[object]) -> Iterator[tuple[int, int]]:
+    """The start and stop of each stretch of `positions` that are neighbours and of one kind."""
+    gaps, start = (position - index for index, position in enumerate(positions)), 0
+    for _, run in groupby(zip(gaps, kinds, strict=True)):
+        yield start, (start := start + len(list(run)))

@@ -1,0 +1,208 @@
+"""Cutting delimited text into blocks.
+
+Arrow's reader splits text into columns, but it counts no lines, passes over broken quotes and
+knows only rows of one width. So it is given stretches with a whole row on every line. Python's
+`csv` finds the rows in the others, and in a file's head.
+"""
+
+import csv
+import gzip
+import zlib
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from io import StringIO
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from cnnctl.core.errors import InputError
+from cnnctl.core.text import counted, listing
+from cnnctl.data.tables.block import Block
+from cnnctl.data.tables.cells import Cells
+
+BLOCK_CHARACTERS = 1 << 20
+USUAL_WIDTH, LARGEST_GROWTH = 250, 8
+"""A wider table gets larger blocks, since some work is done once for each column of each."""
+QUOTE, LINE_FEED, RETURN = b'"\n\r'
+
+Row = tuple[int, list[str]]
+"""The number of the line on which a row starts, and its cells."""
+
+
+@contextmanager
+def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=encoding or "utf-8-sig", newline="") as file:
+            yield file
+    except UnicodeError as error:
+        advice = 'save it as CSV UTF-8, or train with its source\'s "encoding", such as "cp1252"'
+        if encoding:
+            advice = "save it in that encoding, which the training config names"
+        raise InputError(f"is not {encoding or 'UTF-8'} text; {advice}", file=path) from error
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot be read: {reason}", file=path) from error
+
+
+class RowReader:
+    """The rows in some lines of a file, empty ones too. It takes no line before it needs it."""
+
+    def __init__(self, lines: Iterable[str], delimiter: str, path: Path, above: int = 0) -> None:
+        if delimiter == " ":
+            lines = (line.replace("\t", " ").strip() for line in lines)
+        self._reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
+        self._path, self._above = path, above
+
+    @property
+    def last_line(self) -> int:
+        return self._above + self._reader.line_num
+
+    def __iter__(self) -> Iterator[Row]:
+        start = self.last_line + 1
+        try:
+            for cells in self._reader:
+                yield start, cells
+                start = self.last_line + 1
+        except csv.Error as error:
+            raise InputError(
+                f"cannot be split into cells ({error}); check its quotation marks",
+                file=self._path,
+                place=f"line {start}",
+            ) from error
+
+
+def read_rows(
+    path: Path, encoding: str | None, delimiter: str, skip: int
+) -> Generator[Row, None, None]:
+    """The rows below the first `skip` lines, except empty ones."""
+    with open_text(path, encoding) as file:
+        for line, cells in RowReader(islice(file, skip, None), delimiter, path, skip):
+            if _is_filled(cells):
+                yield line, cells
+
+
+@dataclass(frozen=True)
+class DelimitedFile:
+    """A file whose dialect is known."""
+
+    path: Path
+    encoding: str | None
+    delimiter: str
+    width: int
+    padded_width: int
+    """The cells in a row, counting empty ones that a spreadsheet left at its end."""
+    heading_line: int
+    """The line of the last row above the data, be it the header, units or a title; or 0."""
+
+    def holds_any(self, characters: str) -> bool:
+        with open_text(self.path, self.encoding) as file:
+            chunks = iter(partial(file.read, 1 << 18), "")
+            return any(character in chunk for chunk in chunks for character in characters)
+
+    def blocks(self) -> Iterator[Block]:
+        """All rows of data, each checked to have every column. Some may be empty."""
+        size = BLOCK_CHARACTERS * min(1 + self.width // USUAL_WIDTH, LARGEST_GROWTH)
+        with open_text(self.path, self.encoding) as file:
+            line = self._pass_heading(file)
+            while text := file.read(size) + file.readline():
+                if block := self._split_columns(text.encode(), line):
+                    line += len(block)
+                else:
+                    block, line = self._split_rows(text, file, line)
+                yield block
+
+    def _pass_heading(self, file: IO[str]) -> int:
+        """The heading's last line."""
+        if not self.heading_line:
+            return 0
+        skip = self.heading_line - 1
+        reader = RowReader(islice(file, skip, None), self.delimiter, self.path, skip)
+        next(iter(reader), None)
+        return reader.last_line
+
+    def _split_columns(self, data: bytes, above: int) -> Block | None:
+        """None unless each line is a whole row."""
+        from arro3.core import ChunkedArray, DataType, Field, Schema
+        from arro3.io import read_csv
+
+        is_spaced = self.delimiter == " "
+        if not self.delimiter.isascii() or (is_spaced and b"\t" in data):
+            return None
+        if QUOTE in data and not _quotes_enclose_cells(data, ord(self.delimiter)):
+            return None
+        count = _count_lines(data)
+        schema = Schema([Field("", DataType.string())] * max(self.width, self.padded_width))
+        if count * len(schema) > len(data) + 1:  # too few delimiters, as between blank lines
+            return None
+        try:
+            (rows,) = read_csv(data, schema, delimiter=self.delimiter, batch_size=count)
+        except Exception:  # Arrow has no narrower class for a row of another width
+            return None
+        columns = rows.columns
+        if rows.num_rows < count or any(each.null_count < count for each in columns[self.width :]):
+            return None
+        if is_spaced and any(each.null_count for each in columns):  # several spaces are one
+            return None
+        cells = Cells.from_arrow(ChunkedArray(columns[: self.width]).combine_chunks())
+        return Block(above + 1 + np.arange(count), self.width, cells.trimmed())
+
+    def _split_rows(self, text: str, rest: IO[str], above: int) -> tuple[Block, int]:
+        """The rows that start in `text`, and the line on which the last one ends."""
+        own = list(StringIO(text, newline=""))
+        reader = RowReader(chain(own, rest), self.delimiter, self.path, above)
+        blanks_count, lines, rows = self._has_blank_rows(), [], []
+        for line, cells in reader:
+            if _is_filled(cells):
+                lines.append(line)
+                rows.append(cells if len(cells) == self.width else self._unpadded(line, cells))
+            elif blanks_count or len(cells) >= min(2, self.padded_width):
+                lines.append(line)
+                rows.append([""] * self.width)
+            if reader.last_line >= above + len(own):
+                break
+        columns = Cells.of(list(chain.from_iterable(zip(*rows, strict=True))))
+        return Block(np.array(lines, np.int64), self.width, columns.trimmed()), reader.last_line
+
+    def _has_blank_rows(self) -> bool:
+        """A blank line is a row only in a table of one column, where no delimiter shows it."""
+        with open_text(self.path, self.encoding) as file:
+            # Python's csv module ends lines so on Windows, unless it is told not to.
+            return self.padded_width == 1 and "\r\r\n" not in file.read(10_000)
+
+    def _unpadded(self, line: int, cells: list[str]) -> list[str]:
+        if self.width < len(cells) == self.padded_width and not _is_filled(cells[self.width :]):
+            return cells[: self.width]
+        raise InputError(
+            f"has {counted(len(cells), 'cell')} ({listing(cells, 6)}), but the table has "
+            f"{counted(self.width, 'column')} parted by {self.delimiter!r}; "
+            "complete or remove the row, and quote cells that hold the delimiter",
+            file=self.path,
+            place=f"line {line}",
+        )
+
+
+def _is_filled(cells: list[str]) -> bool:
+    return any(map(str.strip, cells))
+
+
+def _count_lines(data: bytes) -> int:
+    codes = np.frombuffer(data, np.uint8)
+    ends = codes == LINE_FEED
+    if RETURN in data:
+        ends[:-1] |= (codes[:-1] == RETURN) & ~ends[1:]
+    return int(np.count_nonzero(ends[:-1])) + 1
+
+
+def _quotes_enclose_cells(data: bytes, delimiter: int) -> bool:
+    """Whether quotes by turns open a cell and close it, as a doubled one does too."""
+    codes = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    quotes = np.flatnonzero(codes == QUOTE)
+    outside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
+    is_edge = np.zeros(256, bool)
+    is_edge[[delimiter, QUOTE, LINE_FEED, RETURN]] = True
+    return len(quotes) % 2 == 0 and bool(is_edge[outside].all())

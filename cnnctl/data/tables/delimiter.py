@@ -1,0 +1,83 @@
+"""Telling from a table's first lines what parts its cells."""
+
+from collections import Counter
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from cnnctl.core.errors import InputError
+from cnnctl.data.images.folders import is_image_name
+from cnnctl.data.tables.delimited import RowReader, open_text
+from cnnctl.data.tables.numbers import is_number, is_text
+
+DELIMITERS = ("\t", ";", ",", "|", " ")
+"""Of two that fit alike, the earlier is taken."""
+ONE_COLUMN = "\t"
+"""A delimiter that parts no number and says nothing of the decimal mark."""
+MOST_LINES, MOST_CHARACTERS, MOST_CELLS = 60, 20_000, 100
+
+
+def detect_delimiter(
+    path: Path, encoding: str | None, skip: int, known: str | None, names: list[str]
+) -> str:
+    """`known` and `names` are the delimiter and the columns of a model's training table."""
+    lines: list[str] = []
+    with open_text(path, encoding) as file:
+        for line in islice(filter(str.strip, islice(file, skip, None)), MOST_LINES):
+            lines.append(line.strip("\r\n ")[:MOST_CHARACTERS])
+            if len(lines) >= 5 and sum(map(len, lines)) > MOST_CHARACTERS:
+                break
+    sample = "\n".join(lines)
+    if "\0" in sample:
+        raise InputError("holds NUL bytes, so it is no text table; save it as CSV UTF-8", file=path)
+    if known and known not in DELIMITERS and known in sample:
+        return known
+    is_lone_name = bool(known and lines) and [lines[0].strip('"')] == names
+    if is_lone_name or _is_one_column(lines, known):
+        return known if known == ";" or (known and "," not in sample) else ONE_COLUMN
+    fits = {each: _fit(lines, each, path) for each in DELIMITERS if each in sample}
+    return max(filter(lambda each: fits[each][0], fits), key=fits.__getitem__, default=",")
+
+
+def _is_one_column(lines: list[str], known: str | None) -> bool:
+    """Whether the lines are lone numbers, whose commas part no cells, as the first line shows."""
+    if not lines or any(is_text(line.strip('"')) or " " in line for line in lines[1:]):
+        return False
+    if known and known != "," and is_number(lines[0]) and " " not in lines[0]:
+        return known == ";"
+    return not any(delimiter in lines[0] for delimiter in ",;|\t") and (
+        len(lines) > 1 and (known is not None or any("," in line for line in lines))
+    )
+
+
+def _fit(lines: list[str], delimiter: str, path: Path) -> tuple[float, float]:
+    """How well it cuts the lines into equal rows of clean cells; then, how much is values."""
+    reader, rows, read = RowReader(lines, delimiter, path), [], 0
+    with suppress(InputError):
+        for _, cells in reader:
+            rows.append([cell.strip() for cell in cells[:MOST_CELLS]])
+            read = reader.last_line
+    widths = Counter(map(len, rows))
+    width = max(widths, key=lambda each: (widths[each], each), default=0)
+    if width < 2:
+        return 0, 0
+    usual = [row for row in rows if len(row) == width]
+    starts_alike = len(rows[0]) == width
+    agreement = (len(usual) + (not starts_alike)) / (len(rows) + len(lines) - read)
+    values = sum(len(cell) for cell in usual[-1] if is_number(cell) or is_image_name(cell))
+    if delimiter == " " and len(usual) < len(rows) and not values:
+        return 0, 0  # the words of one column
+    leftovers = sum(_leftovers(cell, delimiter) for row in usual for cell in row) / len(usual)
+    if delimiter == " " and "\t" in lines[-1]:
+        leftovers += 2  # it parts cells at tabs too, but so would the tab
+    # A row that does not agree counts for much. The first may be a title, or else the header.
+    return agreement**4 * (1 if starts_alike else 0.5) / (1 + leftovers), values
+
+
+def _leftovers(cell: str, delimiter: str) -> int:
+    """How many signs in a cell suggest that it is several."""
+    signs = sum(cell.count(sign) for sign in '\t;,|"' if sign != delimiter)
+    words = cell.split()
+    if len(words) > 1 and all(map(is_number, words)):
+        signs += len(words) - 1
+    return signs if signs and (cell.endswith(",") or not is_number(cell)) else 0

@@ -1,0 +1,109 @@
+"""Text is cut into the same cells and numbers, however it is laid out and wherever blocks end."""
+
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cnnctl.core.errors import InputError
+from cnnctl.data.tables import delimited
+from cnnctl.data.tables.delimiter import detect_delimiter
+from cnnctl.data.tables.numbers import parse_column, parse_number
+
+quick = settings(derandomize=True, deadline=None, database=None, max_examples=150)
+
+
+def read(path, delimiter=",", width=2):
+    file = delimited.DelimitedFile(path, None, delimiter, width, width, 0)
+    blocks = [block.without_empty_rows() for block in file.blocks()]
+    return [(b.lines[row], b.row(row)) for b in blocks for row in range(len(b))]
+
+
+@quick
+@given(
+    st.lists(st.lists(st.text('a1é ,;"\n\xa0', max_size=3), min_size=2, max_size=2), max_size=8),
+    st.sampled_from(",;\t"),
+    st.sampled_from(["\n", "\r\n", "\r\r\n"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from([1, 9, 1000]),
+)
+def test_rows_keep_their_cells_and_lines(tmp_path_factory, rows, delimiter, end, quoting, size):
+    text, expected = io.StringIO(newline=""), []
+    for row in rows:
+        if any(cells := [cell.strip() for cell in row]):
+            expected.append((len(text.getvalue().splitlines()) + 1, cells))
+        csv.writer(text, delimiter=delimiter, lineterminator=end, quoting=quoting).writerow(row)
+    path = tmp_path_factory.getbasetemp() / "rows.csv"
+    path.write_bytes(text.getvalue().encode())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "BLOCK_CHARACTERS", size)
+        assert read(path, delimiter) == expected
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [('1,"2', "quotation"), ('1,"2"3', "quotation"), ("1", "has 1 cell"), ("1,2,3", "has 3 cells")],
+)
+def test_a_fault_far_down_names_its_line(monkeypatch, last, message):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 50)
+    Path("t.csv").write_text('"a\nb",1\n\n' + "1,2\n" * 100 + f"{last}\n")
+    with pytest.raises(InputError, match=f"line 104: .*{message}"):
+        read(Path("t.csv"))
+
+
+def test_quotes_within_a_cell_or_after_a_space():
+    Path("t.csv").write_text('5" nail,6" nail\n1, "2"\n')
+    assert read(Path("t.csv")) == [(1, ['5" nail', '6" nail']), (2, ["1", "2"])]
+
+
+def test_two_spaces_hide_no_empty_cell():
+    Path("t.csv").write_text("1 2 3\n4  6\n")
+    with pytest.raises(InputError, match="line 2: has 2 cells"):
+        read(Path("t.csv"), " ", 3)
+
+
+@quick
+@given(st.lists(st.text("0127.,-+e% _", max_size=7)), st.sampled_from([".", ",", None]))
+def test_a_column_is_read_as_its_cells_are(cells, mark):
+    expected = [parse_number(cell, mark) for cell in cells]
+    np.testing.assert_array_equal(parse_column(cells, mark), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "delimiter"),
+    [
+        ("1,5;2,5\n3,5;4,25\n", ";"),
+        ("1,5 2,5\n3,5 4,25\n", " "),
+        ("1, 2, 3\n4, 5, 6\n", ","),
+        ("a.jpg,cat;dog\nb.jpg,cow;dog\n", ","),
+        ("a.jpg cat\nb.jpg dog\n", " "),
+        ("name;age\nDoe, Jane;31\nRoe, Rick;45\n", ";"),
+        ('"a"; "b"\n"x,y"; "2"\n', ";"),
+        ("2024-01-01 10:00,a|b,1\n2024-01-02 10:00,c|d,2\n", ","),
+        ('18.0   8   307.0\t"ford torino"\n15.0   8   350.0\t"audi 100"\n', " "),
+        ("Counts of May\na\tb\tc\n1\t2\t3\n", "\t"),
+        ("colour\ndark grey\nlight grey\n", ","),
+        ("1,25;" * 9000 + "\n" + "1,5;" * 9000, ";"),
+    ],
+    ids=range(12),
+)
+def test_the_delimiter(text, delimiter):
+    Path("t.csv").write_text(text)
+    assert detect_delimiter(Path("t.csv"), None, 0, None, []) == delimiter
+
+
+@pytest.mark.parametrize(("size", "memory"), [(1 << 20, 1 << 40), (999, 1 << 40), (999, 100)])
+def test_fingerprints_are_those_that_runs_have_stored(table, monkeypatch, size, memory):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", size)
+    monkeypatch.setattr("cnnctl.data.tables.table.usable_memory", lambda: memory)
+    rows = (
+        f"{i * 37 % 1009 / 7:.4f},{i % 11 / 3 if i % 9 else ''},{'pqR'[i % 3]},{'ab'[i % 5 > 1]}\n"
+        for i in range(5000)
+    )
+    dataset = table("x,z,c,y\n" + "".join(rows), train_rate=0.8)
+    assert dataset.fingerprint == "05c278a69b48bf7a026409e517aefc88"
+    assert dataset.lineage.prints.cells[:2].tolist() == [655364268650752824, 16658728575274674553]
