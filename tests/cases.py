@@ -164,6 +164,7 @@ LARGE = {
     "projection": two_convs((20, 20, 40), 80, 1, rows=9, stride=2),
     "grouped": two_convs((10, 10, 96), 160, 3, groups=2),
     "depthwise": two_convs((40, 41, 50), 50, 5, rows=3, groups=50, padding=2),
+    "depthwise, dilated": two_convs((23, 21, 20), 20, 3, groups=20, padding=2, dilation=2),
     "depthwise, strided": two_convs((41, 40, 36), 36, 3, groups=36, stride=2, padding=1),
     "depthwise, 3×3": two_convs((33, 40, 36), 36, 3, groups=36, padding=1),
     "depthwise, 5×5 strided": two_convs((21, 20, 16), 16, 5, groups=16, stride=2, padding=1),

@@ -52,11 +52,15 @@ def _attentions():
 
 
 def _depthwise():
-    """Rows of whole runs of pixels, and of runs that overlap."""
+    """Rows of one run of pixels and of several, with odd, even and uneven padding."""
     for window in (
         Window(9, 7, 9, 7, 7, 7, 1, 1, 3, 3),
         Window(5, 20, 3, 16, 3, 5),
         Window(9, 9, 5, 5, 5, 5, 2, 2, 2, 2),
+        Window(7, 37, 3, 19, 7, 7, 3, 2, 3, 3),
+        Window(4, 36, 2, 18, 3, 3, 2, 2, 0, 0),
+        Window(2, 35, 8, 39, 1, 5, 1, 1, 3, 4),
+        Window(3, 1, 3, 1, 7, 7, 1, 2, 3, 3),
         Window(6, 8, 6, 8, 3, 7, 1, 1, 2, 3, dilation_y=2),
     ):
         fields = dict.fromkeys(("channels", "input_channels", "filters", "groups"), 19)
@@ -64,6 +68,10 @@ def _depthwise():
         source, result = Buffer(window.input_pixels * 19), Buffer(window.output_pixels * 19)
         yield primitives.Convolve(input=source, output=result, bias=vector(19), **fields)
         yield primitives.ConvolveBack(input=result, output=source, **fields)
+        shape = {name: fields[name] for name in ("window", "input_channels", "filters", "groups")}
+        yield primitives.WeightGradient(
+            input=source, gradient=result, output=fields["weight"], **shape
+        )
 
 
 def _others():

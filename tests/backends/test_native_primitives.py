@@ -81,7 +81,7 @@ def test_the_cases_reach_every_algorithm(variant):
     assert reached >= {
         (primitive, name)
         for primitive in ("Convolve", "ConvolveBack", "WeightGradient")
-        for name in ("matmul", "depthwise", "depthwise 3x3", "direct", "winograd", "wide winograd")
+        for name in ("matmul", "depthwise", "depthwise runs", "direct", "winograd", "wide winograd")
     }
 
 

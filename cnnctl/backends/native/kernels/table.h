@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/pieces.h"
-#include "convolution/depthwise_three.h"
+#include "convolution/depthwise_runs.h"
 #include "convolution/direct.h"
 #include "convolution/winograd_wide.h"
 #include "layers/attention.h"
@@ -17,21 +17,21 @@
 // clang-format off
 static const Algorithm algorithms[] = {
     {"Convolve", "matmul", suits_matmul, plan_matmul, run_matmul, pack_matmul},
-    {"Convolve", "depthwise 3x3", suits_three, plan_three, run_three, pack_depthwise},
+    {"Convolve", "depthwise runs", suits_runs, plan_runs, run_runs, pack_depthwise},
     {"Convolve", "depthwise", suits_depthwise, plan_depthwise, run_depthwise, pack_depthwise},
     {"Convolve", "wide winograd", suits_wide, plan_wide, run_wide, pack_wide},
     {"Convolve", "winograd", suits_winograd, plan_winograd, run_winograd, pack_winograd},
     {"Convolve", "direct", NULL, plan_direct, run_direct, pack_direct},
 
     {"ConvolveBack", "matmul", suits_matmul, plan_matmul, run_matmul, pack_matmul},
-    {"ConvolveBack", "depthwise 3x3", suits_three, plan_three, run_three, pack_depthwise},
+    {"ConvolveBack", "depthwise runs", suits_runs, plan_runs, run_runs, pack_depthwise},
     {"ConvolveBack", "depthwise", suits_depthwise, plan_depthwise, run_depthwise, pack_depthwise},
     {"ConvolveBack", "wide winograd", suits_wide, plan_wide, run_wide, pack_wide},
     {"ConvolveBack", "winograd", suits_winograd, plan_winograd, run_winograd, pack_winograd},
     {"ConvolveBack", "direct", NULL, plan_scatter, run_scatter, pack_scatter},
 
     {"WeightGradient", "matmul", suits_matmul, plan_direct_gradient, run_direct_gradient, NULL},
-    {"WeightGradient", "depthwise 3x3", suits_three, plan_depthwise_gradient, run_three_gradient, NULL},
+    {"WeightGradient", "depthwise runs", suits_runs, plan_runs_gradient, run_runs_gradient, NULL},
     {"WeightGradient", "depthwise", suits_depthwise, plan_depthwise_gradient, run_depthwise_gradient, NULL},
     {"WeightGradient", "wide winograd", suits_wide, plan_wide_gradient, run_wide_gradient, NULL},
     {"WeightGradient", "winograd", suits_winograd, plan_winograd_gradient, run_winograd_gradient, NULL},

@@ -36,17 +36,26 @@ static void plan_epilogue(Call *call, int64_t pixels, int64_t slots) {
     plan_slots(call, pixels, slots);
 }
 
-INLINE void activate_range(const Call *call, const Element *from, int64_t at, int64_t end,
-                           const int64_t activation) {
+// The loop is compiled for each use, since it is as short as a test of what it should do.
+INLINE void activate_values(const Call *call, const Element *from, int64_t at, int64_t end,
+                            const int64_t activation, const bool adds, const bool derives) {
     const Element *addend = call->addend, *saved = call->saved;
     Element *output = call->output;
     float slope = (float)call->slope;
-    for (; at < end; at += LANES, from += LANES) {
-        Vector value = addend ? load(from) + load(addend + at) : load(from);
-        value = saved ? value * derivative(activation, load(saved + at), slope)
-                      : activate(activation, value, slope);
+    for (from -= at; at < end; at += LANES) {
+        Vector value = adds ? load(from + at) + load(addend + at) : load(from + at);
+        value = derives ? value * derivative(activation, load(saved + at), slope)
+                        : activate(activation, value, slope);
         store_up_to(output + at, value, end - at);
     }
+}
+
+INLINE void activate_range(const Call *call, const Element *from, int64_t at, int64_t end,
+                           const int64_t activation) {
+    if (call->saved)
+        activate_values(call, from, at, end, activation, call->addend, true);
+    else
+        activate_values(call, from, at, end, activation, call->addend, false);
 }
 
 // Finishes a block whose values are at `values`, which may be its place in the output.

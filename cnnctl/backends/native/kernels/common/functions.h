@@ -22,7 +22,12 @@ INLINE Vector power_of_two(Vector x) {
     return (((fit * r + 0.24022242f) * r + 0.693146978f) * r + 1) * (Vector)((Bits)biased << 23);
 }
 
-INLINE Vector sigmoid(Vector x) { return 1 / (1 + exponential(-x)); }
+// 1 + exp(-x), which is all that a sigmoid needs, so the cheaper power serves.
+INLINE Vector sigmoid_divisor(Vector x) {
+    return 1 + power_of_two(at_most(splat(126), at_least(splat(-126), x * -1.44269504f)));
+}
+
+INLINE Vector sigmoid(Vector x) { return 1 / sigmoid_divisor(x); }
 
 INLINE Vector hyperbolic_tangent(Vector x) {
     // Near zero the closed form cancels, and a series takes over.
@@ -72,7 +77,7 @@ INLINE Vector gelu_derivative(Vector x) {
 }
 
 INLINE Vector hard_sigmoid(Vector x) {
-    return at_most(splat(1), at_least(splat(0), (x + 3) * (1.f / 6)));
+    return at_most(splat(1), at_least(splat(0), x * (1.f / 6) + 0.5f));
 }
 
 INLINE Vector activate(int64_t activation, Vector x, float slope) {
@@ -90,7 +95,7 @@ INLINE Vector activate(int64_t activation, Vector x, float slope) {
     case GELU:
         return at_least(splat(0), x) - normal_distance(x) * normal_tail(normal_distance(x));
     case SILU:
-        return x * sigmoid(x);
+        return x / sigmoid_divisor(x);
     case HARD_SWISH:
         return x * hard_sigmoid(x);
     case HARD_SIGMOID:

@@ -7,7 +7,7 @@
 // unroll and small arrays of vectors live in registers.
 #define INLINE static inline __attribute__((always_inline))
 #ifndef UNROLLED // tests turn it off, to compile sooner
-#define UNROLLED _Pragma("GCC unroll 32")
+#define UNROLLED _Pragma("GCC unroll 40")
 #endif
 
 #define VECTOR_OF(type)                                                                            \
@@ -31,6 +31,14 @@ INLINE int64_t whole_vectors(int64_t elements) { return (elements + LANES - 1) &
 // address that uses it, and run out of registers.
 INLINE int64_t opaque(int64_t value) {
     __asm__("" : "+r"(value));
+    return value;
+}
+
+// Keeps a value that several instructions use from being loaded again by each of them.
+INLINE Vector in_register(Vector value) {
+#if defined(USE_AVX512) || defined(USE_AVX2)
+    __asm__("" : "+v"(value));
+#endif
     return value;
 }
 

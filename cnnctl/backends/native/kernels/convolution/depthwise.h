@@ -4,7 +4,6 @@
 #include "direct_gradient.h"
 
 enum { PIXEL_GROUP = 8, TAP_GROUP = 9 }; // sums that are kept in registers at once
-enum { PIXEL_RUN = 7 };                  // with a row of 7 taps, it fits 16 registers
 
 static bool suits_depthwise(const Call *call) {
     return call->groups > 1 && call->groups == call->input_channels &&
@@ -18,29 +17,30 @@ static Frame depthwise_frame(const Call *call) {
                : input_frame(call);
 }
 
-static bool suits_runs(const Window *window) {
-    return (window->kernel_width == 5 || window->kernel_width == 7) &&
-           window->stride_x * window->dilation_x == 1 && window->output_width >= PIXEL_RUN;
+static Cut cut_depthwise(const Call *call) {
+    Window window = depthwise_frame(call).window;
+    double cycles = (double)((tap_count(&window) + 8) * divide_up(call->filters, LANES)) / 2;
+    int64_t count = call->capacity * output_pixels(&window),
+            density = window.stride_y * window.stride_x;
+    // Bands of a few rows at least, because each reads the rows above and below it too.
+    int64_t rows = divide_up(window.kernel_height + 2, window.stride_y);
+    int64_t most = larger(BLOCK_ELEMENTS / call->filters / density, rows * window.output_width);
+    return cut_maps(window.output_height, window.output_width,
+                    items_per_task(call, count, cycles, most), 1);
 }
 
-static Cut cut_depthwise(const Call *call, const Window *window) {
-    double cycles = (double)((tap_count(window) + 8) * divide_up(call->filters, LANES));
-    int64_t count = call->capacity * output_pixels(window),
-            density = window->stride_y * window->stride_x;
-    // Bands of a few rows at least, because each copies the rows above and below it too.
-    int64_t most = larger(BLOCK_ELEMENTS / 2 / call->filters / density,
-                          (suits_runs(window) ? 7 : 4) * window->output_width);
-    return cut_maps(window->output_height, window->output_width,
-                    items_per_task(call, count, cycles, most), 1);
+static Cut plan_depthwise_blocks(Call *call) {
+    Cut cut = cut_depthwise(call);
+    (call->back ? plan_back : plan_forward)(call,
+                                            matrix_elements(weight_rows(call), call->filters));
+    plan_epilogue(call, cut.height * cut.width, block_count(&cut, call->capacity));
+    return cut;
 }
 
 static void plan_depthwise(Call *call) {
     Frame frame = depthwise_frame(call);
-    Cut cut = cut_depthwise(call, &frame.window);
-    (call->back ? plan_back : plan_forward)(call,
-                                            matrix_elements(weight_rows(call), call->filters));
+    Cut cut = plan_depthwise_blocks(call);
     plan_frame(call, &frame, &cut, tap_count(&frame.window));
-    plan_epilogue(call, output_pixels(&frame.window), block_count(&cut, call->capacity));
 }
 
 // Panels of one vector put a channel's taps side by side. Going back, they are read last to first.
@@ -84,58 +84,6 @@ INLINE void depthwise_pixels(const Call *call, const Element *source, const int6
     }
 }
 
-// Neighbours in a row read mostly the same inputs, so a run of them loads each only once.
-INLINE void depthwise_run(const Call *call, const Element *patch, int64_t row_elements,
-                          int64_t channel, Element *output, Clamp bounds, const int width) {
-    int64_t channels = call->channels, height = call->window.kernel_height;
-    const Element *weights = packed_weights(call) + channel * height * width;
-    Vector sums[PIXEL_RUN], taps[7];
-    UNROLLED
-    for (int pixel = 0; pixel < PIXEL_RUN; pixel++)
-        sums[pixel] = load(call->packed + channel);
-    for (; height; height--, patch += row_elements, weights += width * LANES) {
-        UNROLLED
-        for (int tap = 0; tap < width; tap++)
-            taps[tap] = load(weights + tap * LANES);
-        int64_t at = channel;
-        UNROLLED
-        for (int x = 0; x < PIXEL_RUN + width - 1; x++, at = opaque(at + channels)) {
-            Vector value = load(patch + at);
-            UNROLLED
-            for (int tap = 0; tap < width; tap++)
-                if (x - tap >= 0 && x - tap < PIXEL_RUN)
-                    sums[x - tap] += taps[tap] * value;
-        }
-    }
-    UNROLLED
-    for (int pixel = 0; pixel < PIXEL_RUN; pixel++)
-        store_up_to(output + pixel * channels + channel, clamp(bounds, sums[pixel]),
-                    channels - channel);
-}
-
-// A row's last run overlaps the one before it.
-static void depthwise_runs(const Call *call, const Frame *frame, const Element *source,
-                           const int64_t *pixel_offsets, int64_t pixels, Element *output,
-                           Lookahead *ahead) {
-    int64_t channels = call->channels, width = frame->window.output_width,
-            row_elements = frame->window.dilation_y * frame->width * channels;
-    Clamp bounds = find_clamp(call);
-    set_pace(ahead, pixels / width * divide_up(channels, LANES));
-    for (int64_t channel = 0; channel < channels; channel += LANES) {
-        for (int64_t row = 0; row < pixels; row += width, look_ahead(ahead)) {
-            for (int64_t x = 0; x < width; x += PIXEL_RUN) {
-                int64_t pixel = row + smaller(x, width - PIXEL_RUN);
-                const Element *patch = source + pixel_offsets[pixel];
-                Element *to = output + pixel * channels;
-                if (frame->window.kernel_width == 5)
-                    depthwise_run(call, patch, row_elements, channel, to, bounds, 5);
-                else
-                    depthwise_run(call, patch, row_elements, channel, to, bounds, 7);
-            }
-        }
-    }
-}
-
 static void depthwise_groups(const Call *call, const Frame *frame, const Element *source,
                              FrameMemory memory, int64_t pixels, Element *output,
                              Lookahead *ahead) {
@@ -151,6 +99,14 @@ static void depthwise_groups(const Call *call, const Frame *frame, const Element
                          output + pixel * call->channels, bounds, 1);
 }
 
+static Lookahead expect_likely(const Job *job, const Frame *frame, int64_t task, int thread) {
+    Lookahead ahead = {0};
+    Block next = likely_block(job, task, thread);
+    expect_frame(&ahead, job->call, frame, &next);
+    expect_block(&ahead, job->call, &next);
+    return ahead;
+}
+
 static void depthwise_task(const void *context, int64_t task, int thread) {
     const Job *job = context;
     const Call *call = job->call;
@@ -160,24 +116,17 @@ static void depthwise_task(const void *context, int64_t task, int thread) {
     const Element *source = load_frame(&frame, call->input, &block, memory.copy);
     list_pixels(&frame, &block, frame.window.output_width, memory.pixel_offsets);
     Element *output = call->output + block.first_pixel * call->channels;
-    Lookahead ahead = {0};
-    Block next = likely_block(job, task, thread);
-    expect_frame(&ahead, call, &frame, &next);
-    expect_block(&ahead, call, &next);
-    if (suits_runs(&frame.window))
-        depthwise_runs(call, &frame, source, memory.pixel_offsets, block.pixels, output, &ahead);
-    else
-        depthwise_groups(call, &frame, source, memory, block.pixels, output, &ahead);
+    Lookahead ahead = expect_likely(job, &frame, task, thread);
+    depthwise_groups(call, &frame, source, memory, block.pixels, output, &ahead);
     finish(call, &block, task);
 }
 
 static void run_depthwise(const Call *call, const Step *step) {
-    Frame frame = depthwise_frame(call);
-    run_blocks(&(Job){call, step, cut_depthwise(call, &frame.window), step->rows}, depthwise_task);
+    run_blocks(&(Job){call, step, cut_depthwise(call), step->rows}, depthwise_task);
 }
 
 static GradientJob depthwise_gradient_job(const Call *call, const Step *step, int64_t rows) {
-    Cut cut = cut_depthwise(call, &call->window);
+    Cut cut = cut_depthwise(call);
     int64_t elements = weight_rows(call) * call->filters;
     double cycles =
         (double)(call->capacity * output_pixels(&call->window)) * 2 * (double)elements / LANES;
@@ -186,12 +135,18 @@ static GradientJob depthwise_gradient_job(const Call *call, const Step *step, in
                          1};
 }
 
-static void plan_depthwise_gradient(Call *call) {
+static Cut plan_depthwise_slots(Call *call) {
     plan_weight_gradient(call);
     GradientJob work = depthwise_gradient_job(call, NULL, call->capacity);
+    if (work.slots > 1)
+        NEED(call, shared, work.slots * slot_stride(weight_rows(call) * call->filters));
+    return work.job.cut;
+}
+
+static void plan_depthwise_gradient(Call *call) {
+    Cut cut = plan_depthwise_slots(call);
     Frame frame = input_frame(call);
-    plan_frame(call, &frame, &work.job.cut, weight_rows(call));
-    NEED(call, shared, work.slots * slot_stride(weight_rows(call) * call->filters));
+    plan_frame(call, &frame, &cut, weight_rows(call));
 }
 
 // Adds a block's share to `taps` rows of the gradient. A short group repeats its last tap.
@@ -223,38 +178,56 @@ static void add_tap_group(const Element *source, const Element *gradient,
     }
 }
 
-static void depthwise_gradient_task(const void *context, int64_t slot, int thread) {
-    const GradientJob *work = context;
-    const Call *call = work->job.call;
-    int64_t taps = weight_rows(call), channels = call->filters,
-            blocks = block_count(&work->job.cut, work->job.images);
+static void add_tap_groups(const Job *job, const Block *block, Element *result, Lookahead *ahead,
+                           int thread) {
+    const Call *call = job->call;
+    int64_t taps = weight_rows(call), channels = call->filters;
     Frame frame = input_frame(call);
-    FrameMemory memory = frame_memory(call, thread, &work->job.cut, taps);
+    FrameMemory memory = frame_memory(call, thread, &job->cut, taps);
+    const Element *source = load_frame(&frame, call->input, block, memory.copy);
+    const Element *gradient = call->gradient + block->first_pixel * channels;
     list_taps(&frame, call->window.kernel_width, memory.extra_offsets);
-    Element *result = call->shared + slot * slot_stride(taps * channels);
-    clear_elements(result, taps * channels);
-    for (int64_t index = part_start(blocks, work->slots, slot);
-         index < part_start(blocks, work->slots, slot + 1); index++) {
-        Block block = job_block(&work->job, index);
-        const Element *source = load_frame(&frame, call->input, &block, memory.copy);
-        const Element *gradient = call->gradient + block.first_pixel * channels;
-        list_pixels(&frame, &block, call->window.output_width, memory.pixel_offsets);
-        Lookahead ahead = expect_following(&work->job, index);
-        set_pace(&ahead, block.pixels / PIXEL_GROUP * divide_up(channels, LANES) *
-                             divide_up(taps, TAP_GROUP));
-        for (int64_t tap = 0; tap < taps; tap += TAP_GROUP)
-            add_tap_group(source, gradient, memory.pixel_offsets, block.pixels,
-                          memory.extra_offsets + tap, smaller(TAP_GROUP, taps - tap), channels,
-                          result + tap * channels, &ahead);
+    list_pixels(&frame, block, call->window.output_width, memory.pixel_offsets);
+    set_pace(ahead,
+             block->pixels / PIXEL_GROUP * divide_up(channels, LANES) * divide_up(taps, TAP_GROUP));
+    for (int64_t tap = 0; tap < taps; tap += TAP_GROUP)
+        add_tap_group(source, gradient, memory.pixel_offsets, block->pixels,
+                      memory.extra_offsets + tap, smaller(TAP_GROUP, taps - tap), channels,
+                      result + tap * channels, ahead);
+}
+
+// Adds a block's share to a weight gradient.
+typedef void AddBlock(const Job *, const Block *, Element *result, Lookahead *, int thread);
+
+typedef struct {
+    GradientJob work;
+    AddBlock *add_block;
+} DepthwiseGradient;
+
+static void depthwise_gradient_task(const void *context, int64_t slot, int thread) {
+    const DepthwiseGradient *gradient = context;
+    const Job *job = &gradient->work.job;
+    const Call *call = job->call;
+    int64_t elements = weight_rows(call) * call->filters, slots = gradient->work.slots,
+            blocks = block_count(&job->cut, job->images);
+    Element *result = slots > 1 ? call->shared + slot * slot_stride(elements) : call->output;
+    clear_elements(result, elements);
+    for (int64_t index = part_start(blocks, slots, slot);
+         index < part_start(blocks, slots, slot + 1); index++) {
+        Block block = job_block(job, index);
+        Lookahead ahead = expect_following(job, index);
+        gradient->add_block(job, &block, result, &ahead, thread);
     }
 }
 
-static void add_up_depthwise(const Call *call, const Step *step, Task *task) {
+static void add_up_depthwise(const Call *call, const Step *step, AddBlock *add_block) {
     GradientJob work = depthwise_gradient_job(call, step, step->rows);
-    parallel_for(step->pool, work.slots, task, &work);
-    add_slots(call, step->pool, work.slots, weight_rows(call) * call->filters, call->output);
+    parallel_for(step->pool, work.slots, depthwise_gradient_task,
+                 &(DepthwiseGradient){work, add_block});
+    if (work.slots > 1)
+        add_slots(call, step->pool, work.slots, weight_rows(call) * call->filters, call->output);
 }
 
 static void run_depthwise_gradient(const Call *call, const Step *step) {
-    add_up_depthwise(call, step, depthwise_gradient_task);
+    add_up_depthwise(call, step, add_tap_groups);
 }
