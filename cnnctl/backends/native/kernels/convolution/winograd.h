@@ -66,9 +66,11 @@ static int64_t kernel_elements(const Tiling *tiling) {
 static void plan_winograd(Call *call) {
     TileJob work = winograd_job(call, NULL, call->capacity);
     const Tiling *tiling = &work.tiling;
-    (call->back ? plan_back : plan_forward)(call, POSITIONS * packed_position_elements(tiling));
+    (call->back ? plan_back : plan_forward)(call,
+                                            tiling->positions * packed_position_elements(tiling));
     NEED(call, shared, kernel_elements(tiling));
-    need_local(call, (POSITIONS + 1) * position_elements(TILES_AT_ONCE, widest_row(tiling)));
+    need_local(call,
+               (tiling->positions + 1) * position_elements(TILES_AT_ONCE, widest_row(tiling)));
     plan_epilogue(call, output_pixels(&tiling->window), block_count(&work.job.cut, call->capacity));
 }
 
@@ -127,8 +129,8 @@ static void pack_winograd(const Call *call, ThreadPool *pool) {
 
 static void convolve_tiles(const Call *call, const Tiling *tiling, int64_t first, int64_t count,
                            Element *memory, Lookahead *ahead) {
-    set_pace(ahead,
-             (tiling->pieces + 1) * count + POSITIONS * tile_count(count, tiling->outputs, 1));
+    set_pace(ahead, (tiling->pieces + 1) * count +
+                        tiling->positions * tile_count(count, tiling->outputs, 1));
     // Each position's products overwrite the inputs of the position before, halving the footprint.
     int64_t stride = position_elements(count, widest_row(tiling));
     Domain inputs = {memory + stride, stride, input_row(tiling), tile_form(tiling)};
@@ -142,7 +144,7 @@ static void convolve_tiles(const Call *call, const Tiling *tiling, int64_t first
                        .step = 1,
                        .ahead = ahead};
     const Element *weights = packed_weights(call);
-    for (int64_t position = 0; position < POSITIONS;
+    for (int64_t position = 0; position < tiling->positions;
          position++, weights += packed_position_elements(tiling)) {
         for (int64_t column = 0; column < tiling->outputs; column += PANEL) {
             product.left = inputs.values + position * stride;
@@ -201,7 +203,7 @@ static GradientJob winograd_gradient_job(const Call *call, const Step *step, int
     int64_t tiles = call->capacity * image_tiles(&tiling);
     Cut cut = cut_maps(1, 1, smaller(gradient_tiles(&tiling), divide_up(tiles, call->threads)), 1);
     int64_t slots = gradient_slots(call, block_count(&cut, tiles),
-                                   POSITIONS * weight_position_elements(&tiling),
+                                   tiling.positions * weight_position_elements(&tiling),
                                    10 * (double)tiles * tile_cycles(&tiling));
     return (GradientJob){{call, step, cut, rows * image_tiles(&tiling)}, slots, 1};
 }
@@ -210,15 +212,17 @@ static void plan_winograd_gradient(Call *call) {
     plan_weight_gradient(call);
     Tiling tiling = find_tiling(call);
     GradientJob work = winograd_gradient_job(call, NULL, call->capacity);
-    NEED(call, shared, work.slots * slot_stride(POSITIONS * weight_position_elements(&tiling)));
-    need_local(call, 2 * POSITIONS *
+    NEED(call, shared,
+         work.slots * slot_stride(tiling.positions * weight_position_elements(&tiling)));
+    need_local(call, 2 * tiling.positions *
                          position_elements(divide_up(work.job.cut.images, tiling.terms),
                                            widest_row(&tiling)));
 }
 
 // sums[position] (+)= inputs[position]ᵀ gradients[position], over `tiles`.
-static void multiply_transposed(Domain inputs, Domain gradients, Domain sums, int64_t rows,
-                                int64_t columns, int64_t tiles, bool accumulate, Lookahead *ahead) {
+static void multiply_transposed(const Tiling *tiling, Domain inputs, Domain gradients, Domain sums,
+                                int64_t rows, int64_t columns, int64_t tiles, bool accumulate,
+                                Lookahead *ahead) {
     Product product = {.form = inputs.form,
                        .rows = rows,
                        .row_stride = 1,
@@ -228,7 +232,7 @@ static void multiply_transposed(Domain inputs, Domain gradients, Domain sums, in
                        .step = inputs.row_stride,
                        .accumulate = accumulate,
                        .ahead = ahead};
-    for (int64_t position = 0; position < POSITIONS; position++) {
+    for (int64_t position = 0; position < tiling->positions; position++) {
         for (int64_t column = 0; column < columns; column += PANEL) {
             product.left = inputs.values + position * inputs.position_stride;
             product.columns = panel_width(columns, column, PANEL);
@@ -241,7 +245,7 @@ static void multiply_transposed(Domain inputs, Domain gradients, Domain sums, in
 
 static Domain gradient_slot(const Call *call, const Tiling *tiling, int64_t slot) {
     int64_t stride = weight_position_elements(tiling);
-    return (Domain){call->shared + slot * slot_stride(POSITIONS * stride), stride,
+    return (Domain){call->shared + slot * slot_stride(tiling->positions * stride), stride,
                     whole_vectors(tiling->outputs), FLOATS};
 }
 
@@ -254,19 +258,19 @@ static void winograd_gradient_task(const void *context, int64_t slot, int thread
     int64_t output_row = whole_vectors(tiling.outputs), rows = divide_up(at_once, tiling.terms);
     Domain inputs = {local_memory(call, thread), position_elements(rows, input_row(&tiling)),
                      input_row(&tiling), row_pairing(&tiling)};
-    Domain gradients = {inputs.values + POSITIONS * inputs.position_stride,
+    Domain gradients = {inputs.values + tiling.positions * inputs.position_stride,
                         position_elements(rows, output_row), output_row, inputs.form};
     for (int64_t first = start; first < end; first += at_once) {
         int64_t count = smaller(at_once, end - first);
         Lookahead ahead = {0};
         expect_tiles(&ahead, call, &tiling, first + count, smaller(at_once, end - first - count));
         set_pace(&ahead, (tiling.pieces + 1) * count +
-                             POSITIONS * tile_count(tiling.inputs, tiling.outputs, 1));
+                             tiling.positions * tile_count(tiling.inputs, tiling.outputs, 1));
         transform_pieces(call, &tiling, first, count, &ahead, inputs);
         transform_gradients(&tiling, call->gradient,
                             (Tiles){first, count, 0, tiling.outputs, &ahead}, gradients);
-        multiply_transposed(inputs, gradients, gradient_slot(call, &tiling, slot), tiling.inputs,
-                            tiling.outputs, count, first > start, &ahead);
+        multiply_transposed(&tiling, inputs, gradients, gradient_slot(call, &tiling, slot),
+                            tiling.inputs, tiling.outputs, count, first > start, &ahead);
     }
 }
 
@@ -291,8 +295,8 @@ static void run_winograd_gradient(const Call *call, const Step *step) {
     parallel_for(step->pool, work.slots, winograd_gradient_task, &work);
     TileJob rows = weight_rows_job(call);
     if (work.slots != 1)
-        add_slots(call, step->pool, work.slots, POSITIONS * weight_position_elements(&rows.tiling),
-                  call->shared);
+        add_slots(call, step->pool, work.slots,
+                  rows.tiling.positions * weight_position_elements(&rows.tiling), call->shared);
     parallel_for(step->pool, block_count(&rows.job.cut, rows.job.images), restore_weights_task,
                  &rows);
 }

@@ -13,6 +13,7 @@ typedef struct {
     int64_t channels;              // of the input map
     int64_t inputs, outputs;       // the depth and the columns of the products
     int64_t kernel, size;          // taps along a piece's side, and outputs along a tile's
+    int64_t positions;             // the products for each tile
     int64_t pieces, pieces_across; // of the kernel
     int64_t down, across;          // tiles in an image
     int64_t terms;                 // in a factor's element: 2 if the products take bfloat16, else 1
@@ -33,11 +34,12 @@ static int64_t tiles_along(int64_t length, int64_t size, int64_t gap) {
 static Tiling tiling_with(const Call *call, int64_t kernel) {
     Window window = call->back ? reversed(&call->window) : call->window;
     int64_t channels = call->back ? call->filters : call->input_channels,
-            size = POINTS + 1 - kernel;
+            points = points_for(kernel), size = points + 1 - kernel;
     int64_t pieces_across = divide_up(window.kernel_width, kernel);
     int64_t pieces = divide_up(window.kernel_height, kernel) * pieces_across;
     // It is the transformed values that are rounded, so where that would not gain, nothing is.
-    bool rounds = GAINS_BY_BFLOAT16 && call->bfloat16 && channels % 2 == 0;
+    // With 8 points it would lose too much.
+    bool rounds = GAINS_BY_BFLOAT16 && call->bfloat16 && channels % 2 == 0 && points == FEW_POINTS;
     return (Tiling){.window = window,
                     .terms = rounds ? 2 : 1,
                     .channels = channels,
@@ -45,6 +47,7 @@ static Tiling tiling_with(const Call *call, int64_t kernel) {
                     .outputs = call->back ? call->input_channels : call->filters,
                     .kernel = kernel,
                     .size = size,
+                    .positions = points * points,
                     .pieces = pieces,
                     .pieces_across = pieces_across,
                     .down = tiles_along(window.output_height, size, window.dilation_y),
@@ -57,8 +60,9 @@ static int64_t image_tiles(const Tiling *tiling) { return tiling->down * tiling-
 static double tile_cycles(const Tiling *tiling) {
     int64_t inputs = tiling->pieces * divide_up(tiling->channels, LANES),
             outputs = divide_up(tiling->outputs, LANES);
-    return (double)(POSITIONS * tiling->inputs * outputs) / product_rate(tiling->terms > 1) +
-           130.0 * (double)(inputs + outputs);
+    return (double)tiling->positions *
+           ((double)(tiling->inputs * outputs) / product_rate(tiling->terms > 1) +
+            3.6 * (double)(inputs + outputs));
 }
 
 static double image_cycles(const Tiling *tiling) {

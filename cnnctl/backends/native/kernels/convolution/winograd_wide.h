@@ -45,8 +45,8 @@ static int64_t slab_stride(const Round *round) {
 static Domain find_slab(const Round *round, int64_t slab) {
     int64_t stride = slab_stride(round);
     Form form = (round->call->gradient ? row_pairing : tile_form)(&round->tiling);
-    return (Domain){round->call->shared + slab * POSITIONS * stride, stride, slab_depth(round),
-                    form};
+    return (Domain){round->call->shared + slab * round->tiling.positions * stride, stride,
+                    slab_depth(round), form};
 }
 
 static int64_t piece_slabs(const Round *round) {
@@ -79,9 +79,9 @@ static void plan_wide(Call *call) {
     Tiling tiling = find_tiling(call);
     (call->back ? plan_back : plan_forward)(call, kernel_elements(&tiling));
     Round round = {call, tiling, 0, tiles_per_round(call, &tiling)};
-    NEED(call, shared, input_slabs(&round) * POSITIONS * slab_stride(&round));
-    need_local(call,
-               POSITIONS * (position_elements(SLAB, SLAB) + position_elements(GROUP_TILES, SLAB)));
+    NEED(call, shared, input_slabs(&round) * tiling.positions * slab_stride(&round));
+    need_local(call, tiling.positions *
+                         (position_elements(SLAB, SLAB) + position_elements(GROUP_TILES, SLAB)));
     plan_late_epilogue(call, output_pixels(&tiling.window));
 }
 
@@ -100,7 +100,7 @@ static void wide_task(const void *context, int64_t task, int thread) {
     int64_t output = task / groups * SLAB, width = panel_width(tiling->outputs, output, SLAB);
     Domain weights = {local_memory(call, thread), position_elements(SLAB, SLAB), width,
                       row_pairing(tiling)};
-    Domain sums = {weights.values + POSITIONS * weights.position_stride,
+    Domain sums = {weights.values + tiling->positions * weights.position_stride,
                    position_elements(count, SLAB), SLAB, FLOATS};
     Product product = {.form = tile_form(tiling),
                        .rows = count,
@@ -117,7 +117,7 @@ static void wide_task(const void *context, int64_t task, int thread) {
         product.run_length = depth / tiling->terms;
         transform_weights(find_taps(tiling, piece, taps, tap_elements(tiling)), depth, width,
                           weights);
-        for (int64_t position = 0; position < POSITIONS; position++) {
+        for (int64_t position = 0; position < tiling->positions; position++) {
             for (int64_t column = 0; column < width; column += PANEL) {
                 product.left = inputs.values + position * inputs.position_stride + first * SLAB;
                 product.columns = smaller(PANEL, width - column);
@@ -156,8 +156,8 @@ static void plan_wide_gradient(Call *call) {
     Tiling tiling = find_tiling(call);
     Round round = {call, tiling, 0, tiles_per_gradient_round(call, &tiling)};
     NEED(call, shared,
-         (input_slabs(&round) + output_slabs(&tiling)) * POSITIONS * slab_stride(&round));
-    need_local(call, POSITIONS * position_elements(SLAB, SLAB));
+         (input_slabs(&round) + output_slabs(&tiling)) * tiling.positions * slab_stride(&round));
+    need_local(call, tiling.positions * position_elements(SLAB, SLAB));
 }
 
 static void wide_gradient_task(const void *context, int64_t task, int thread) {
@@ -169,8 +169,9 @@ static void wide_gradient_task(const void *context, int64_t task, int thread) {
     int64_t rows = smaller(SLAB, tiling->channels - channel),
             columns = smaller(SLAB, tiling->outputs - output * SLAB);
     Domain sums = {local_memory(call, thread), position_elements(SLAB, SLAB), SLAB, FLOATS};
-    multiply_transposed(find_slab(round, input), find_slab(round, input_slabs(round) + output),
-                        sums, rows, columns, round->count, false, NULL);
+    multiply_transposed(tiling, find_slab(round, input),
+                        find_slab(round, input_slabs(round) + output), sums, rows, columns,
+                        round->count, false, NULL);
     Element *taps = call->output + channel * call->filters + output * SLAB;
     restore_weights(call, sums, rows, columns,
                     find_taps(tiling, piece, taps, tiling->channels * call->filters),
