@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Literal
 
-from cnnctl.program.primitives import Convolution, Primitive
+from cnnctl.program.primitives import Attention, AttentionBack, Convolution, Primitive
 from cnnctl.program.program import Program
 
 Precision = Literal["float32", "bfloat16", "auto"]
@@ -19,6 +19,8 @@ def in_bfloat16(program: Program) -> Program:
 
 def _rounded(primitive: Primitive) -> Primitive:
     """Depthwise and small layers do not wait for the multipliers, so they keep all their bits."""
+    if isinstance(primitive, Attention | AttentionBack):
+        return replace(primitive, bfloat16=True)
     if not isinstance(primitive, Convolution):
         return primitive
     inputs = primitive.input_channels // primitive.groups

@@ -288,6 +288,8 @@ class Attention(Producer):
     """
 
     heads: int
+    bfloat16: bool = False
+    """Whether a back end may round the factors of its products; the reference does not."""
 
     def flops(self) -> int:
         return 4 * self.output.size**2 // self.channels
@@ -303,6 +305,7 @@ class AttentionBack(Producer):
 
     source: Buffer
     heads: int
+    bfloat16: bool = False
 
     def flops(self) -> int:
         return 8 * self.input.size * self.output.size // self.channels

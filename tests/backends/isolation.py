@@ -53,8 +53,8 @@ class Trial:
             assert_close(found[name], expected, tolerance, self._floor(name, tolerance), note)
 
     def check_rounded(self, found, algorithm):
-        """Winograd's method rounds transformed values, so it has errors of its own."""
-        if "winograd" not in algorithm:
+        """Winograd's method and attention round values in between, so have errors of their own."""
+        if not algorithm.endswith(("winograd", "attention")):
             return self.check(found)
         self.check(found, 0.05)
         error, expected = found["output"] - self.after["output"], self.after["output"]

@@ -11,10 +11,11 @@ from cnnctl.backends.native.backend import NativeBackend
 from cnnctl.backends.select import select_backend
 from cnnctl.core.errors import InputError
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import Convolution, Convolve
+from cnnctl.program.primitives import Attention, AttentionBack, Convolution, Convolve
 from cnnctl.program.program import Step
 from cnnctl.program.window import Window
 from tests.backends.isolation import EXACT, random_trial, rounded_trials
+from tests.backends.lone import lone_trials
 from tests.cases import LARGE, LAYERS, random_cases, random_tilings
 
 CASES = LAYERS | {f"large {name}": case for name, case in LARGE.items()}
@@ -44,6 +45,14 @@ def test_matches_the_reference_on_random_shapes(case):
 @given(random_tilings())
 def test_matches_the_reference_on_random_tilings(case):
     check(case, thread_counts=[3])
+
+
+def test_attention_stays_near_the_reference():
+    for trial in lone_trials():
+        if isinstance(trial.primitive, Attention | AttentionBack) and not trial.primitive.total:
+            trial = replace(trial, primitive=replace(trial.primitive, bfloat16=True))
+            for variant in _engine.variants():
+                trial.check_rounded(trial.run(NativeBackend(2, variant)), "attention")
 
 
 def dense(inputs, units):

@@ -16,6 +16,7 @@ typedef struct {
     float factor;            // on the scores
     Element *packed;         // a panel of queries, transposed
     Element *shares, *spare; // a panel for each token; going forward, `spare` holds the values
+    Element *rounded;        // for both sides of a product in bfloat16; NULL in float
     int64_t first, count;    // the queries in hand
 } Head;
 
@@ -23,20 +24,34 @@ static int64_t head_depth(const Call *call) {
     return call->channels / (call->source ? 3 : 1) / call->heads;
 }
 
+static bool rounds_factors(const Call *call) { return GAINS_BY_BFLOAT16 && call->bfloat16; }
+
+// The most that one side of a product takes.
+static int64_t side_elements(int64_t tokens, int64_t depth) {
+    return larger(tokens, PANEL) * larger(PANEL, whole_vectors(depth));
+}
+
 static void plan_attention(Call *call) {
     int64_t tokens = row_pixels(call), depth = head_depth(call);
     int64_t elements = call->capacity * tokens * depth * call->heads;
     NEED(call, input, call->source ? elements : 3 * elements);
     NEED_IF_GIVEN(call, source, 3 * elements);
-    need_local(call, (depth + tokens) * PANEL + tokens * larger(PANEL, whole_vectors(depth)));
+    need_local(call, (depth + tokens) * PANEL +
+                         (rounds_factors(call) ? 3 : 1) * side_elements(tokens, depth));
     plan_late_epilogue(call, tokens);
 }
 
 static Head start_head(const Call *call, int thread) {
     int64_t tokens = row_pixels(call), depth = head_depth(call);
     Element *local = local_memory(call, thread), *shares = local + depth * PANEL;
-    return (Head){tokens, depth, 1 / sqrtf((float)depth), local, shares, shares + tokens * PANEL,
-                  0,      0};
+    Element *spare = shares + tokens * PANEL;
+    return (Head){.tokens = tokens,
+                  .depth = depth,
+                  .factor = 1 / sqrtf((float)depth),
+                  .packed = local,
+                  .shares = shares,
+                  .spare = spare,
+                  .rounded = rounds_factors(call) ? spare + side_elements(tokens, depth) : NULL};
 }
 
 // Of a map whose tokens have `parts` parts, such as q, k and v.
@@ -46,51 +61,95 @@ static Tokens head_part(const Call *call, int64_t task, Element *map, int parts,
     return (Tokens){map + part * channels + task % call->heads * depth, parts * channels};
 }
 
+// Pairs each even one of `count` rows with the next, and gives the elements in a row.
+static int64_t pair_rows(Element *to, const Element *from, int64_t stride, int64_t count,
+                         int64_t length) {
+    for (int64_t row = 0; row < count; row += 2, from += 2 * stride, to += whole_vectors(length))
+        copy_as_pairs(to, from, row + 1 < count ? from + stride : NULL, length);
+    return whole_vectors(length);
+}
+
+// Changes a product of floats into one whose left side is rounded into the head's scratch space.
+static void round_left(const Head *head, Product *product) {
+    int64_t terms = product->run_length;
+    if (product->row_stride == 1 && product->step > 1) {
+        product->form = PAIRS;
+        product->step =
+            pair_rows(head->rounded, product->left, product->step, terms, product->rows);
+    } else {
+        for (int64_t row = 0; row < product->rows; row++)
+            copy_as_halves(value_at(HALVES, head->rounded, row * whole_vectors(terms)),
+                           product->left + row * product->row_stride, terms);
+        product->form = HALVES;
+        product->row_stride = whole_vectors(terms);
+    }
+    product->left = head->rounded;
+    product->run_length = divide_up(terms, 2);
+}
+
+static void multiply_tokens(const Head *head, Product product) {
+    if (head->rounded) {
+        Element *right = head->rounded + side_elements(head->tokens, head->depth);
+        product.right_stride = pair_rows(right, product.right, product.right_stride,
+                                         product.run_length, product.columns);
+        product.right = right;
+        round_left(head, &product);
+    }
+    multiply_unpacked(product);
+}
+
 // panel[key][query] = keys[key] · queries[query]
 static void compare_tokens(const Head *head, Tokens keys, Tokens queries, Element *panel) {
-    Packing packing = {
-        .depth = head->depth, .columns = head->count, .stride = queries.stride, .panel = PANEL};
+    Packing packing = {.depth = head->depth,
+                       .columns = head->count,
+                       .stride = queries.stride,
+                       .panel = PANEL,
+                       .form = head->rounded ? HALVES : FLOATS,
+                       .run = head->depth};
     pack_transposed(&packing, queries.values + head->first * queries.stride, head->packed, 0,
                     head->count);
-    multiply_plain(&(Product){.left = keys.values,
-                              .row_stride = keys.stride,
-                              .step = 1,
-                              .right = head->packed,
-                              .right_stride = whole_vectors(head->count),
-                              .result = panel,
-                              .result_stride = PANEL,
-                              .rows = head->tokens,
-                              .columns = head->count,
-                              .run_length = head->depth});
+    Product product = {.left = keys.values,
+                       .row_stride = keys.stride,
+                       .step = 1,
+                       .right = head->packed,
+                       .right_stride = whole_vectors(head->count),
+                       .result = panel,
+                       .result_stride = PANEL,
+                       .rows = head->tokens,
+                       .columns = head->count,
+                       .run_length = head->depth};
+    if (head->rounded)
+        round_left(head, &product);
+    multiply_plain(&product);
 }
 
 // result[query] = Σ panel[key][query] values[key]
 static void sum_over_keys(const Head *head, const Element *panel, Tokens values, Tokens result) {
-    multiply_unpacked((Product){.left = panel,
-                                .row_stride = 1,
-                                .step = PANEL,
-                                .right = values.values,
-                                .right_stride = values.stride,
-                                .result = result.values + head->first * result.stride,
-                                .result_stride = result.stride,
-                                .rows = head->count,
-                                .columns = head->depth,
-                                .run_length = head->tokens});
+    multiply_tokens(head, (Product){.left = panel,
+                                    .row_stride = 1,
+                                    .step = PANEL,
+                                    .right = values.values,
+                                    .right_stride = values.stride,
+                                    .result = result.values + head->first * result.stride,
+                                    .result_stride = result.stride,
+                                    .rows = head->count,
+                                    .columns = head->depth,
+                                    .run_length = head->tokens});
 }
 
 // result[key] = Σ panel[key][query] values[query], over this panel and those before it.
 static void sum_over_queries(const Head *head, const Element *panel, Tokens values, Tokens result) {
-    multiply_unpacked((Product){.left = panel,
-                                .row_stride = PANEL,
-                                .step = 1,
-                                .right = values.values + head->first * values.stride,
-                                .right_stride = values.stride,
-                                .result = result.values,
-                                .result_stride = result.stride,
-                                .rows = head->tokens,
-                                .columns = head->depth,
-                                .run_length = head->count,
-                                .accumulate = head->first > 0});
+    multiply_tokens(head, (Product){.left = panel,
+                                    .row_stride = PANEL,
+                                    .step = 1,
+                                    .right = values.values + head->first * values.stride,
+                                    .right_stride = values.stride,
+                                    .result = result.values,
+                                    .result_stride = result.stride,
+                                    .rows = head->tokens,
+                                    .columns = head->depth,
+                                    .run_length = head->count,
+                                    .accumulate = head->first > 0});
 }
 
 INLINE void softmax_over_keys(Element *panel, int64_t tokens, float factor, const int vectors) {
