@@ -19,7 +19,7 @@ from cnnctl.backends.fields import native_header
 from cnnctl.backends.native import _engine
 from cnnctl.backends.native.lowering import describe
 from tests.backends.branches import branch_trials
-from tests.backends.isolation import case_trials, update_trials
+from tests.backends.isolation import case_trials, rounded_trials, update_trials
 from tests.backends.lone import lone_trials
 from tests.cases import FEEDS, LARGE, LAYERS, LOSSES, random_cases
 
@@ -46,7 +46,8 @@ def trials():
 
     collect()
     of_cases = (trial for case in cases for trial in case_trials(case))
-    return [*update_trials(), *branch_trials(), *lone_trials(), *of_cases]
+    rounded = (trial for case in LARGE.values() for trial in rounded_trials(case))
+    return [*rounded, *update_trials(), *branch_trials(), *lone_trials(), *of_cases]
 
 
 def build(folder, compiler, *flags):
@@ -86,7 +87,8 @@ def check(trials, *command):
             found[name] = np.frombuffer(
                 answers.read(expected.size * dtype.itemsize), dtype
             ).reshape(expected.shape)
-        trial.check(found)
+        # Which algorithm ran is not known here, so bfloat16 gets the loosest one's bound.
+        trial.check(found, 0.05 if getattr(trial.primitive, "bfloat16", False) else 1e-4)
 
 
 def test_clean_under_address_and_undefined_behaviour_sanitizers(tmp_path, trials):

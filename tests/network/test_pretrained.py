@@ -108,6 +108,12 @@ def test_convolutions_learn_through_a_fixed_norm_that_is_folded_into_them():
     assert not any("batch_norm" in name for name in case.network.parameters.views(exact))
 
 
+def test_held_out_features_stay_in_float32(photos):
+    result = photos.train("training.precision=bfloat16")
+    assert result["test"]["loss"] == pytest.approx(photos.json("evaluate", "run")["loss"], 1e-5)
+    assert result["train"]["loss"] != photos.train(out="plain")["train"]["loss"]
+
+
 @pytest.mark.parametrize("freeze", ["true", "blocks.5"])
 def test_computing_the_frozen_layers_once_changes_no_result(photos, monkeypatch, freeze):
     head = 'network.layers=[{"type": "dropout"}, {"type": "dense"}]'

@@ -13,7 +13,14 @@ from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Sums
 from cnnctl.program.program import Step
 from tests.backends.branches import branch_trials
-from tests.backends.isolation import EXACT, Trial, case_trials, trials, update_trials
+from tests.backends.isolation import (
+    EXACT,
+    Trial,
+    case_trials,
+    rounded_trials,
+    trials,
+    update_trials,
+)
 from tests.backends.lone import lone_trials
 from tests.cases import ACTIVATIONS, FEEDS, LARGE, LAYERS, LOSSES, random_cases
 from tests.engine import Case, assert_close, dense, layer
@@ -49,6 +56,11 @@ def test_matches_the_reference_on_random_shapes(bare):
         check(case_trials(case), bare)
 
     check_case()
+
+
+@pytest.mark.parametrize("name", ["stem", "grouped", "dense"])
+def test_bfloat16_is_rounded_alike(bare, name):
+    check(rounded_trials(LARGE[name]), bare)
 
 
 def test_optimizers_match_the_reference(bare):
