@@ -12,9 +12,11 @@ import numpy as np
 
 import cnnctl
 from benchmarks.commands import CNNCTL
-from benchmarks.everyday.materials import COLUMNS, NETWORKS, Materials
-from cnnctl.data.config import DataConfig
+from benchmarks.everyday.materials import COLUMNS, NETWORKS, TABLE_KINDS, Materials
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.loading import load_dataset
+from cnnctl.data.tables.dialect import open_table
 from cnnctl.tasks import task_named
 
 INSTEAD = Path(__file__).parent / "instead"
@@ -136,14 +138,35 @@ def python_evaluate(rows: int, made: Materials) -> Pair:
     return Pair(partial(cnnctl.load(made.model("table")).evaluate, made.table(rows)))
 
 
-def load_table(rows: int, made: Materials) -> Pair:
-    """All that `train` does with a table before its first step: checks and the split too."""
-    import pandas
+def read_table(kind: int | str, made: Materials) -> Pair:
+    """From text to the numbers of every column, with the dialect and the notations detected."""
+    path, _ = _table(kind, made)
 
-    path = made.table(rows)
+    def read() -> None:
+        table = open_table(SourceConfig(inputs=str(path)), Reporter(), hold=True)
+        for block in table.blocks():
+            block.numbers(range(len(table.names)))
+
+    return Pair(read, "pandas.read_csv", _read_csv(kind, made))
+
+
+def load_table(kind: int | str, made: Materials) -> Pair:
+    """All that `train` does with a table before its first step: checks and the split too."""
+    path, _ = _table(kind, made)
     config = DataConfig.model_validate({"train": {"inputs": str(path), "target": "kind"}})
     ours = partial(load_dataset, config, task_named("classification"))
-    return Pair(ours, "pandas.read_csv", partial(pandas.read_csv, path))
+    return Pair(ours, "pandas.read_csv", _read_csv(kind, made))
+
+
+def _table(kind: int | str, made: Materials) -> tuple[Path, dict[str, str]]:
+    return (made.table(kind), {}) if isinstance(kind, int) else made.table_of_kind(kind)
+
+
+def _read_csv(kind: int | str, made: Materials) -> Job:
+    import pandas
+
+    path, options = _table(kind, made)
+    return partial(pandas.read_csv, path, **options)
 
 
 def _samples(network: str, count: int) -> np.ndarray:
@@ -174,9 +197,11 @@ def _cases() -> dict[str, Callable[[Materials], Pair]]:
         add(f"evaluate-table-{rows}", evaluate_table, rows)
         add(f"init-table-{rows}", init_table, rows)
         add(f"train-table-{rows}", on_config, "train", "table", rows)
-        add(f"load-table-{rows}", load_table, rows)
         add(f"python-train-table-{rows}", python_train, rows)
         add(f"python-evaluate-table-{rows}", python_evaluate, rows)
+    for kind in (FEW_ROWS, MANY_ROWS, *TABLE_KINDS):
+        add(f"read-table-{kind}", read_table, kind)
+        add(f"load-table-{kind}", load_table, kind)
     for network in ("table", "resnet18"):
         add(f"python-load-{network}", python_load, network)
         for name in ("summary", "export"):

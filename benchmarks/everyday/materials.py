@@ -11,6 +11,8 @@ from benchmarks.commands import CNNCTL
 
 CLASSES = ("ash", "birch", "cedar", "elm")
 COLUMNS = 20
+TABLE_KINDS = ("mixed", "commas", "wide")
+"""With categories and blanks; the same with decimal commas; 20,000 pictures of 784 pixels."""
 PHOTO_SIZE = (500, 375)
 """As in ImageNet."""
 DINO = {"pretrained": "facebook/dinov2-small", "features": ["blocks.8", "blocks.11"]}
@@ -72,6 +74,27 @@ class Materials:
             table["kind"] = np.array(CLASSES)[values[:, : len(CLASSES)].argmax(axis=1)]
             table.to_csv(path, index=False)
         return path
+
+    def table_of_kind(self, kind: str) -> tuple[Path, dict[str, str]]:
+        """One of `TABLE_KINDS`, and what pandas must be told to read it."""
+        options = {"sep": ";", "decimal": ","} if kind == "commas" else {}
+        path = self.folder / f"table-{kind}.csv"
+        if not path.exists():
+            import pandas
+
+            random = np.random.default_rng(0)
+            if kind == "wide":
+                pixels = random.integers(-400, 256, (20_000, 784)).clip(0)
+                table = pandas.DataFrame(pixels).add_prefix("pixel")
+            else:
+                values = random.normal(size=(300_000, COLUMNS - 2)).round(4)
+                values[random.random(values.shape) < 0.05] = np.nan
+                table = pandas.DataFrame(values).add_prefix("x")
+                table["colour"] = random.choice(["red", "dark grey", "blue", ""], len(table))
+                table["town"] = random.choice([f"town {index}" for index in range(20)], len(table))
+            table["kind"] = random.choice(CLASSES, len(table))
+            table.to_csv(path, index=False, **options)
+        return path, options
 
     def config(self, network: str, samples: int) -> Path:
         """One epoch: what a model has learnt does not change its speed."""

@@ -16,7 +16,7 @@ from cnnctl.data.arrays.samples import array_store
 from cnnctl.data.collection import Collection, TableRows
 from cnnctl.data.form import SampleForm
 from cnnctl.data.images.raster import Level
-from cnnctl.data.store import Store, chunk_rows, collect, digests
+from cnnctl.data.store import Store, chunk_rows, collect, sample_digests
 from cnnctl.data.tables.samples import TableEncoder
 from cnnctl.data.targets import RawTargets, TargetCoding, TargetReader
 
@@ -78,7 +78,7 @@ def make_sample_set(
         groups = None if groups is None else groups[readable]
     if identities is None:
         chunks = reporter.track("comparing samples", store.chunks(), store.count)
-        identities = digests(sample for chunk in chunks for sample in chunk)
+        identities = sample_digests(chunks)
         store.vouch(identities)
     return SampleSet(
         store, identities, names, targets, groups, str(inputs), readable, levels, sketches

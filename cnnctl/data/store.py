@@ -127,7 +127,7 @@ class DiskStore(Store):
     def vouch(self, identities: Array) -> None:
         def is_intact() -> bool:
             chunks = map(self._read, self._row_chunks(None))
-            return np.array_equal(digests(row for chunk in chunks for row in chunk), identities)
+            return np.array_equal(sample_digests(chunks), identities)
 
         self._is_intact = self._is_intact or is_intact
 
@@ -173,10 +173,14 @@ def collect(
 
 def digests(items: Iterable[Any]) -> Array:
     """A uint64 hash of each buffer."""
-    hashes = bytearray()
-    for item in items:
-        hashes += hashlib.sha256(item).digest()[:8]
-    return np.frombuffer(hashes, "<u8")
+    hashes = b"".join([hashlib.sha256(item).digest() for item in items])
+    return np.frombuffer(hashes, "<u8")[::4].copy()
+
+
+def sample_digests(chunks: Iterable[Array]) -> Array:
+    """`digests` of each sample, from `bytes`, which are far quicker to make than arrays."""
+    pieces = (np.frombuffer(chunk, f"V{chunk[0].nbytes}").tolist() for chunk in filter(len, chunks))
+    return np.concatenate([digests([]), *map(digests, pieces)])
 
 
 def positions_in(known: Array, wanted: Array) -> Array:

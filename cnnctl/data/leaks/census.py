@@ -18,7 +18,7 @@ FEWEST_DISTINCT, MANY_REPEATS = 20, 10
 
 def repeats_are_the_data(cells: Array) -> bool:
     """As in answers to three yes-or-no questions, where every new sample repeats an old one."""
-    distinct = len(np.unique(cells))
+    distinct = int(np.count_nonzero(np.diff(np.sort(cells)))) + 1
     return distinct < FEWEST_DISTINCT and distinct * MANY_REPEATS <= len(cells)
 
 

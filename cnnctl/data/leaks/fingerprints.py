@@ -12,7 +12,7 @@ from cnnctl.data.leaks.near_copies import near_pairs
 from cnnctl.data.leaks.sketches import sketch_pictures
 from cnnctl.data.sample_set import SampleSet
 from cnnctl.data.split import link_units
-from cnnctl.data.store import digests
+from cnnctl.data.store import digests, sample_digests
 
 NO_GROUP = 0
 
@@ -63,7 +63,7 @@ def take_fingerprints(
     elif len(store.shape) == 3:
         sketches = sketch_pictures(chunks)
     elif store.dtype != np.float32:  # so that a sample is the same in whichever type it is saved
-        values = digests(sample for chunk in chunks for sample in chunk.astype(np.float32))
+        values = sample_digests(chunk.astype(np.float32) for chunk in chunks)
     inputs = collection.inputs
     cells = inputs.identities if isinstance(inputs, TableRows) else values
     return Fingerprints(cells, values, plain.groups, sketches)

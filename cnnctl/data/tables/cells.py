@@ -87,13 +87,13 @@ class Cells:
 
     def trimmed(self) -> "Cells":
         """Without the spaces that align them, with which Arrow would read no number."""
-        if not self.holds(" "):
-            return self
         data = np.frombuffer(self.data, np.uint8)
+        edges = (data.take(self.offsets - before, mode="clip") for before in (0, 1))
+        if not self.holds(" ") or not any(SPACE in edge.tobytes() for edge in edges):
+            return self
         # The pieces between these bounds are by turns a cell and the padding after it.
         bounds = np.repeat(self.offsets, 2)[1:-1]
         starts, stops = bounds[::2], bounds[1::2]
-        is_padded = False
         for edge, inside, step in ((starts, 0, 1), (stops, -1, -1)):
             padded = np.flatnonzero(data.take(edge + inside, mode="clip") == SPACE)
             for _ in range(MOST_PADDING):
@@ -101,8 +101,7 @@ class Cells:
                 if not len(padded := padded[data[edge[padded] + inside] == SPACE]):
                     break
                 edge[padded] += step
-                is_padded = True
-        return Cells(self.data, bounds).take(np.arange(0, len(bounds), 2)) if is_padded else self
+        return Cells(self.data, bounds).take(np.arange(0, len(bounds), 2))
 
     def floats(self) -> Array:
         """NaN for an empty cell, and infinity for all else but numbers such as `-1.5e3`."""

@@ -36,7 +36,9 @@ def _stand_in(cell: str) -> float:
 
 
 def _mix(bits: Array) -> Array:
-    """The finaliser of SplitMix64, after which each bit depends on all."""
+    """The finaliser of SplitMix64, in place. After it each bit depends on all."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return np.asarray(bits ^ (bits >> np.uint64(31)))
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    bits ^= bits >> np.uint64(31)
+    return bits
