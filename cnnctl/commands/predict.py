@@ -28,8 +28,9 @@ class Answers(NamedTuple):
 def predict(
     predictor: Predictor, stream: InputStream, max_memory: int = DEFAULT_MAX_MEMORY
 ) -> Iterator[Answers]:
-    rows = predictor.rows_within(max_memory, stream.bytes_per_row, stream.total)
-    for batch in stream.batches(rows):
+    reading = stream.reading_share(max_memory)
+    rows = predictor.rows_within(max_memory - reading, stream.bytes_per_row, stream.total)
+    for batch in stream.batches(rows, reading):
         outputs = predictor.run(batch.samples)
         if not np.isfinite(outputs).all():
             name = batch.names[np.isfinite(outputs).all(axis=1).argmin()]

@@ -90,13 +90,17 @@ class InputStream:
         ]
         return 3 * max([*stored, 4 * size]) + 100
 
-    def batches(self, rows: int) -> Iterator[Batch]:
+    def reading_share(self, budget: int) -> int:
+        """The bytes of a budget that go to the block of a table from which batches are cut."""
+        return budget // 2 if any(isinstance(found, Table) for found in self._inputs) else 0
+
+    def batches(self, rows: int, reading_share: int = 0) -> Iterator[Batch]:
         """All samples in the inputs' order, at most `rows` at a time."""
         for found in self._inputs:
             if isinstance(found, _Pictures):
                 yield from self._picture_batches(found, rows)
             elif isinstance(found, Table):
-                yield from self._table_batches(found, rows)
+                yield from self._table_batches(replace(found, memory=reading_share), rows)
             else:
                 yield from self._array_batches(found, rows)
 

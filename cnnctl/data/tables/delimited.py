@@ -27,6 +27,8 @@ from cnnctl.data.tables.cells import Cells
 BLOCK_CHARACTERS = 1 << 20
 USUAL_WIDTH, LARGEST_GROWTH = 250, 8
 """A wider table gets larger blocks, since some work is done once for each column of each."""
+FEWEST_CHARACTERS, BYTES_PER_CHARACTER = 1 << 15, 48
+"""What a block of one-digit numbers takes on its way to samples."""
 QUOTE, LINE_FEED, RETURN = b'"\n\r'
 
 Row = tuple[int, list[str]]
@@ -104,9 +106,10 @@ class DelimitedFile:
             chunks = iter(partial(file.read, 1 << 18), "")
             return any(character in chunk for chunk in chunks for character in characters)
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self, memory: int) -> Iterator[Block]:
         """All rows of data, each checked to have every column. Some may be empty."""
         size = BLOCK_CHARACTERS * min(1 + self.width // USUAL_WIDTH, LARGEST_GROWTH)
+        size = min(size, max(memory // BYTES_PER_CHARACTER, FEWEST_CHARACTERS))
         with open_text(self.path, self.encoding) as file:
             line = self._pass_heading(file)
             while text := file.read(size) + file.readline():
@@ -204,5 +207,7 @@ def _quotes_enclose_cells(data: bytes, delimiter: int) -> bool:
     quotes = np.flatnonzero(codes == QUOTE)
     outside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
     is_edge = np.zeros(256, bool)
-    is_edge[[delimiter, QUOTE, LINE_FEED, RETURN]] = True
+    is_edge[[delimiter, FEWEST_CHARACTERS, BYTES_PER_CHARACTER = 1 << 15, 48
+"""What a block of one-digit numbers takes on its way to samples."""
+QUOTE, LINE_FEED, RETURN]] = True
     return len(quotes) % 2 == 0 and bool(is_edge[outside].all())

@@ -34,6 +34,8 @@ class Table:
     """The columns' decimal mark, if they agree."""
     notations: Sequence[Notation] = ()
     dropped_lines: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    memory: int = 16_000_000
+    """The bytes that the work on one block may take."""
     held: Sequence[Block] = ()
     """All of the file's blocks, if they are in memory."""
 
@@ -48,20 +50,21 @@ class Table:
         return self.notations[position]
 
     def in_memory(self) -> "Table":
-        """For several passes, which then read the file once. A table too large stays as it is."""
-        held, room = [], min(usable_memory() // 8, MOST_HELD_BYTES)
-        for block in self.file.blocks():
+        """For several passes, which then read the file once. One too large is still streamed."""
+        room = min(usable_memory() // 8, MOST_HELD_BYTES)
+        held, table = [], replace(self, memory=room)
+        for block in self.file.blocks(table.memory):
             held.append(block)
             if (room := room - block.nbytes) < 0:
-                return self
-        return replace(self, held=held)
+                return table
+        return replace(table, held=held)
 
     def without(self, lines: Sequence[int] | Array) -> "Table":
         dropped = np.concatenate([self.dropped_lines, np.asarray(lines, np.int64)])
         return replace(self, dropped_lines=np.sort(dropped))
 
     def blocks(self, keeps_empty: bool = False) -> Iterator[Block]:
-        for block in filter(len, self.held or self.file.blocks()):
+        for block in filter(len, self.held or self.file.blocks(self.memory)):
             start, stop = self.dropped_lines.searchsorted([block.lines[0], block.lines[-1] + 1])
             kept = block.select(~np.isin(block.lines, self.dropped_lines[start:stop]))
             if len(kept := kept if keeps_empty else kept.without_empty_rows()):

@@ -19,7 +19,7 @@ quick = settings(derandomize=True, deadline=None, database=None, max_examples=15
 
 def read(path, delimiter=",", width=2):
     file = delimited.DelimitedFile(path, None, delimiter, width, width, 0)
-    blocks = [block.without_empty_rows() for block in file.blocks()]
+    blocks = [block.without_empty_rows() for block in file.blocks(1 << 30)]
     return [(b.lines[row], b.row(row)) for b in blocks for row in range(len(b))]
 
 
@@ -53,6 +53,13 @@ def test_a_fault_far_down_names_its_line(monkeypatch, last, message):
     Path("t.csv").write_text('"a\nb",1\n\n' + "1,2\n" * 100 + f"{last}\n")
     with pytest.raises(InputError, match=f"line 104: .*{message}"):
         read(Path("t.csv"))
+
+
+def test_a_block_shrinks_with_the_memory_that_it_may_take():
+    Path("t.csv").write_text("1,2\n" * 100_000)
+    file = delimited.DelimitedFile(Path("t.csv"), None, ",", 2, 2, 0)
+    assert [len(block) for block in file.blocks(64_000_000)] == [100_000]
+    assert max(block.nbytes for block in file.blocks(2_000_000)) < 500_000
 
 
 def test_quotes_within_a_cell_or_after_a_space():
