@@ -207,7 +207,5 @@ def _quotes_enclose_cells(data: bytes, delimiter: int) -> bool:
     quotes = np.flatnonzero(codes == QUOTE)
     outside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
     is_edge = np.zeros(256, bool)
-    is_edge[[delimiter, FEWEST_CHARACTERS, BYTES_PER_CHARACTER = 1 << 15, 48
-"""What a block of one-digit numbers takes on its way to samples."""
-QUOTE, LINE_FEED, RETURN]] = True
+    is_edge[[delimiter, QUOTE, LINE_FEED, RETURN]] = True
     return len(quotes) % 2 == 0 and bool(is_edge[outside].all())
