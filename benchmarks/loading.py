@@ -1,7 +1,6 @@
 """How fast data loads, and how that grows with its size. Runs on Linux.
 
     python -m benchmarks.loading images FOLDER   # class folders, beside a plain Pillow loop
-    python -m benchmarks.loading change FOLDER   # after one picture of a copy has changed
     python -m benchmarks.loading growth          # made-up tables and images, 1x and 10x
 
 Every figure comes from a new process. Times leave out the imports; memory is the process's peak.
@@ -48,6 +47,7 @@ def load_unchecked(config: str) -> None:
             "take_fingerprints",
             lambda _, pool, reporter: plain_fingerprints(pool.identities),
         ),
+        mock.patch("cnnctl.data.images.cache.sketch_pictures", lambda chunks: 0),
         mock.patch.object(census, "find_copies", lambda prints, near: np.arange(len(prints))),
     ):
         load(config)
@@ -69,35 +69,22 @@ def run_measured(job: str, argument: str) -> None:
     print(seconds, int(peak) * 1024 / 1e6)
 
 
-def compare_images(folder: str) -> None:
-    measure("pillow_loop", folder)  # so that all meet files that the system has cached
-    times = defaultdict(list)
-    for _ in range(3):
-        times["plain Pillow loop"].append(measure("pillow_loop", folder)[0])
-        for job, name in (("load", "cnnctl"), ("load_unchecked", "without leak checks")):
-            with tempfile.TemporaryDirectory() as cache:
-                config = json.dumps({"train": folder, "cache": cache})
-                for turn in ("first time", "cached"):
-                    times[f"{name}, {turn}"].append(measure(job, config)[0])
-    print_medians(times)
-
-
-def compare_change(folder: str) -> None:
+def compare_images(original: str) -> None:
     times = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
-        copy = shutil.copytree(folder, Path(scratch, "copy"))
-        pictures = sorted(path for path in copy.rglob("*") if is_image_name(path.name))
-        for turn in range(3):
-            config = json.dumps({"train": str(copy), "cache": f"{scratch}/cache{turn}"})
-            for name in ("first time", "cached"):
-                times[name].append(measure("load", config)[0])
-            changed = pictures[-1 - turn]
-            Image.open(changed).rotate(90).save(changed)
-            times["one picture changed"].append(measure("load", config)[0])
-    print_medians(times)
-
-
-def print_medians(times: dict[str, list[float]]) -> None:
+        # A copy may be changed, and its files are in the system's cache for all alike.
+        folder = shutil.copytree(original, f"{scratch}/copy", copy_function=shutil.copyfile)
+        last = max(path for path in Path(folder).rglob("*") if is_image_name(path.name))
+        for _ in range(3):
+            times["plain Pillow loop"].append(measure("pillow_loop", folder)[0])
+            for job, name in (("load", "cnnctl"), ("load_unchecked", "without leak checks")):
+                with tempfile.TemporaryDirectory() as cache:
+                    config = json.dumps({"train": folder, "cache": cache})
+                    for turn in ("first time", "cached"):
+                        times[f"{name}, {turn}"].append(measure(job, config)[0])
+                    if job == "load":
+                        Image.open(last).rotate(90).save(last)
+                        times[f"{name}, one file changed"].append(measure(job, config)[0])
     for name, seconds in times.items():
         print(f"{name:32}{np.median(seconds):6.2f} s")
 
@@ -132,12 +119,7 @@ def compare_growth() -> None:
 
 
 if __name__ == "__main__":
-    commands = {
-        "images": compare_images,
-        "change": compare_change,
-        "growth": compare_growth,
-        "measure": run_measured,
-    }
+    commands = {"images": compare_images, "growth": compare_growth, "measure": run_measured}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])

@@ -18,7 +18,8 @@ ABANDONED_SECONDS = 3600
 @contextmanager
 def replace_atomically(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` once it is whole and on the disk."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    # Not the process number, which runs in two containers or on two machines may share.
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:
         with partial.open("w+b") as file:
             yield file

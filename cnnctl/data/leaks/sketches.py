@@ -41,8 +41,10 @@ def _sketch(pictures: Array) -> Array:
     if pictures.dtype.kind == "f":
         pictures = _unit_range(pictures)
     weights = np.array(LUMA if channels == 3 else [1 / channels] * channels, np.float32)
-    grey = np.dot(pictures.reshape(-1, channels).astype(np.float32), weights)
-    grey = grey.reshape(count, height, width)
+    # Not a dot product, for which BLAS would start threads that fight with ours.
+    grey = np.multiply(pictures[..., 0], weights[0], dtype=np.float32)
+    for channel in range(1, channels):
+        grey += np.multiply(pictures[..., channel], weights[channel], dtype=np.float32)
     if (height, width) != (SIDE, SIDE):
         grey = _resizing(height) @ grey @ _resizing(width).T
     low, high = grey.min((1, 2), keepdims=True), grey.max((1, 2), keepdims=True)
