@@ -8,7 +8,6 @@ Every figure comes from a new process. Times leave out the imports; memory is th
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -69,22 +68,20 @@ def run_measured(job: str, argument: str) -> None:
     print(seconds, int(peak) * 1024 / 1e6)
 
 
-def compare_images(original: str) -> None:
+def compare_images(folder: str) -> None:
+    measure("pillow_loop", folder)  # so that all meet files that the system has cached
     times = defaultdict(list)
-    with tempfile.TemporaryDirectory() as scratch:
-        # A copy may be changed, and its files are in the system's cache for all alike.
-        folder = shutil.copytree(original, f"{scratch}/copy", copy_function=shutil.copyfile)
-        last = max(path for path in Path(folder).rglob("*") if is_image_name(path.name))
-        for _ in range(3):
-            times["plain Pillow loop"].append(measure("pillow_loop", folder)[0])
-            for job, name in (("load", "cnnctl"), ("load_unchecked", "without leak checks")):
-                with tempfile.TemporaryDirectory() as cache:
-                    config = json.dumps({"train": folder, "cache": cache})
-                    for turn in ("first time", "cached"):
-                        times[f"{name}, {turn}"].append(measure(job, config)[0])
-                    if job == "load":
-                        Image.open(last).rotate(90).save(last)
-                        times[f"{name}, one file changed"].append(measure(job, config)[0])
+    last = max(path for path in Path(folder).rglob("*") if is_image_name(path.name))
+    for _ in range(3):
+        times["plain Pillow loop"].append(measure("pillow_loop", folder)[0])
+        for job, name in (("load", "cnnctl"), ("load_unchecked", "without leak checks")):
+            with tempfile.TemporaryDirectory() as cache:
+                config = json.dumps({"train": folder, "cache": cache})
+                for turn in ("first time", "cached"):
+                    times[f"{name}, {turn}"].append(measure(job, config)[0])
+                if job == "load":
+                    last.chmod(last.stat().st_mode)  # moves its change time, and harms nothing
+                    times[f"{name}, one file changed"].append(measure(job, config)[0])
     for name, seconds in times.items():
         print(f"{name:32}{np.median(seconds):6.2f} s")
 
