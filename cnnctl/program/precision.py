@@ -3,12 +3,20 @@
 from dataclasses import replace
 from typing import Literal
 
-from cnnctl.program.primitives import Attention, AttentionBack, Convolution, Primitive
+from cnnctl.program.primitives import (
+    Attention,
+    AttentionBack,
+    Convolution,
+    Primitive,
+    WeightGradient,
+)
 from cnnctl.program.program import Program
 
 Precision = Literal["float32", "bfloat16", "auto"]
 
 FEWEST_TERMS = 16
+FEWEST_GRADIENT_TERMS = 48
+"""A weight's gradient has two maps to round, so it takes more to gain."""
 FEWEST_FLOPS = 2**14
 
 
@@ -25,5 +33,6 @@ def _rounded(primitive: Primitive) -> Primitive:
         return primitive
     inputs = primitive.input_channels // primitive.groups
     is_depthwise = inputs == 1 and primitive.groups > 1
-    is_small = inputs * primitive.window.taps < FEWEST_TERMS or primitive.flops() < FEWEST_FLOPS
+    fewest = FEWEST_GRADIENT_TERMS if isinstance(primitive, WeightGradient) else FEWEST_TERMS
+    is_small = inputs * primitive.window.taps < fewest or primitive.flops() < FEWEST_FLOPS
     return replace(primitive, bfloat16=not (is_depthwise or is_small))
