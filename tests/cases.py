@@ -150,6 +150,8 @@ def two_convs(shape, filters, kernel, rows=2, **fields):
 LARGE = {
     "winograd": two_convs((21, 30, 20), 50, 3, rows=5, padding=1),
     "winograd, unpadded": two_convs((14, 13, 70), 81, 3),
+    "winograd, transposed": two_convs((10, 10, 36), 44, 3, rows=7),
+    "winograd, transposed and padded": two_convs((10, 14, 20), 50, 5, rows=5, padding=1),
     "winograd, overpadded": two_convs((9, 9, 32), 32, 3, padding=3),
     "winograd, 5×5": two_convs((12, 13, 20), 50, 5, rows=7),
     "winograd, 4×4": two_convs((14, 17, 33), 40, 4, padding="same"),

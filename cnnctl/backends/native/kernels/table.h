@@ -4,7 +4,7 @@
 #include "common/pieces.h"
 #include "convolution/depthwise_runs.h"
 #include "convolution/direct.h"
-#include "convolution/winograd_wide.h"
+#include "convolution/winograd_scatter.h"
 #include "layers/attention.h"
 #include "layers/branches.h"
 #include "layers/layer_norm.h"
@@ -26,6 +26,7 @@ static const Algorithm algorithms[] = {
     {"ConvolveBack", "matmul", suits_matmul, plan_matmul, run_matmul, pack_matmul},
     {"ConvolveBack", "depthwise runs", suits_runs, plan_runs, run_runs, pack_depthwise},
     {"ConvolveBack", "depthwise", suits_depthwise, plan_depthwise, run_depthwise, pack_depthwise},
+    {"ConvolveBack", "transposed winograd", suits_tile_scatter, plan_tile_scatter, run_tile_scatter, pack_tile_scatter},
     {"ConvolveBack", "wide winograd", suits_wide, plan_wide, run_wide, pack_wide},
     {"ConvolveBack", "winograd", suits_winograd, plan_winograd, run_winograd, pack_winograd},
     {"ConvolveBack", "direct", NULL, plan_scatter, run_scatter, pack_scatter},

@@ -57,17 +57,23 @@ INLINE void combine(const int points, const Vector *from, const int count, Vecto
     to[(count - 1) * stride] += from[points - 1];
 }
 
-// Every other value from `from` on, times the coefficients of the polynomial in x² that is zero at
-// all pairs but `pair`. Without one to leave out, `pair` is -1.
+// A coefficient of the polynomial in x² that is zero at all pairs but `pair`. Without one to leave
+// out, `pair` is -1.
+INLINE float vanishing(const int points, const int pair, const int power) {
+    const float few[][4] = {{1, -2.5f, 1}, {-2, 1}, {-0.5f, 1}};
+    const float most[][4] = {
+        {-1, 5.25f, -5.25f, 1}, {1, -4.25f, 1}, {4, -5, 1}, {0.25f, -1.25f, 1}};
+    return points == FEW_POINTS ? few[pair + 1][power] : most[pair + 1][power];
+}
+
+// Every other value from `from` on, times those coefficients.
 INLINE Vector vanishing_sum(const int points, const Vector *from, const int pair) {
-    if (points == FEW_POINTS)
-        return pair < 0 ? from[0] + from[4] - from[2] * 2.5f
-                        : from[2] - from[0] * squared_point(points, 1 - pair, 1);
-    if (pair < 0)
-        return from[6] - from[0] + (from[2] - from[4]) * 5.25f;
-    float a = squared_point(points, (pair + 1) % 3, 1),
-          b = squared_point(points, (pair + 2) % 3, 1);
-    return from[4] + from[0] * (a * b) - from[2] * (a + b);
+    const int degree = opposite_pairs(points) - (pair >= 0);
+    Vector sum = from[2 * degree];
+    UNROLLED
+    for (int power = 0; power < degree; power++)
+        sum += from[2 * power] * vanishing(points, pair, power);
+    return sum;
 }
 
 // The transpose of interpolation, without its denominators.
@@ -81,6 +87,23 @@ INLINE void spread_inputs(const int points, const Vector *from, Vector *to, cons
         to[(2 * pair + 2) * stride] = even - odd * point(points, pair);
     }
     to[(points - 1) * stride] = vanishing_sum(points, from + 1, -1);
+}
+
+// The transpose of `spread_inputs`.
+INLINE void collect_inputs(const int points, const Vector *from, Vector *to, const int stride) {
+    UNROLLED
+    for (int index = 0; index < points; index++) {
+        Vector sum = from[index % 2 ? points - 1 : 0] * vanishing(points, -1, index / 2);
+        UNROLLED
+        for (int pair = 0; pair < opposite_pairs(points); pair++) {
+            Vector plus = from[2 * pair + 1], minus = from[2 * pair + 2];
+            if (index % 2 && index < points - 1)
+                sum += (plus - minus) * (point(points, pair) * vanishing(points, pair, index / 2));
+            else if (index % 2 == 0 && index > 0)
+                sum += (plus + minus) * vanishing(points, pair, index / 2 - 1);
+        }
+        to[index * stride] = sum;
+    }
 }
 
 // The denominators go with the weights, which are transformed least often.

@@ -82,15 +82,19 @@ static Tiling find_tiling(const Call *call) {
 }
 
 // A rule on the shape alone, so that a sample's result does not depend on its batch.
-static bool suits_winograd(const Call *call) {
+static bool tiles_pay(const Call *call, const Tiling *tiling) {
     const Window *window = &call->window;
     if (call->groups > 1 || window->stride_y * window->stride_x > 1)
         return false;
-    Tiling tiling = find_tiling(call);
     int64_t most =
-        larger(tiling.channels * window->dilation_x, larger(tiling.inputs, tiling.outputs));
+        larger(tiling->channels * window->dilation_x, larger(tiling->inputs, tiling->outputs));
     return most <= MOST_CHANNELS &&
-           image_cycles(&tiling) < 0.85 * (double)output_pixels(window) * pixel_cycles(call);
+           image_cycles(tiling) < 0.85 * (double)output_pixels(window) * pixel_cycles(call);
+}
+
+static bool suits_winograd(const Call *call) {
+    Tiling tiling = find_tiling(call);
+    return tiles_pay(call, &tiling);
 }
 
 // The row and the column of a piece's first tap.

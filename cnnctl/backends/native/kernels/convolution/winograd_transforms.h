@@ -52,9 +52,11 @@ INLINE void evaluate_as(const int points, const Form form, const Vector *grid, c
 
 INLINE void evaluate_grid(const int points, const Vector *grid, const int count, const bool weights,
                           Domain to, int64_t row, int64_t lane) {
-    Element *target = domain_row(to, opaque(row)) + lane;
+    Element *target = value_at(domain_form(to), domain_row(to, opaque(row)), lane);
     Form form = points == FEW_POINTS ? row_form(to, row) : FLOATS;
-    if (form == PARTNERS_ONLY)
+    if (form == HALVES && !weights)
+        evaluate_as(points, HALVES, grid, count, weights, target, to.position_stride);
+    else if (form == PARTNERS_ONLY)
         evaluate_as(points, PARTNERS_ONLY, grid, count, weights, target, to.position_stride);
     else if (form == PAIRS)
         evaluate_as(points, PAIRS, grid, count, weights, target, to.position_stride);

@@ -3,7 +3,7 @@
 // by all threads; then each task transforms a slab of weights just before it uses them.
 #pragma once
 
-#include "winograd.h"
+#include "winograd_gradient.h"
 
 enum {
     SLAB = 32,        // elements in a row
@@ -12,9 +12,13 @@ enum {
     MOST_NARROW_WEIGHTS = 128 * 192, // per position
 };
 
+static bool has_wide_weights(const Tiling *tiling) {
+    return tiling->inputs * tiling->outputs > MOST_NARROW_WEIGHTS;
+}
+
 static bool suits_wide(const Call *call) {
     Tiling tiling = find_tiling(call);
-    return tiling.inputs * tiling.outputs > MOST_NARROW_WEIGHTS && suits_winograd(call);
+    return has_wide_weights(&tiling) && suits_winograd(call);
 }
 
 // One round of tiles. `shared` holds their inputs and then, for the weight gradient, their output
@@ -87,7 +91,7 @@ static void plan_wide(Call *call) {
 
 static void pack_wide(const Call *call, ThreadPool *pool) {
     Tiling tiling = find_tiling(call);
-    pack_taps(call, pool, &tiling, SLAB, packed_weights(call));
+    pack_taps(call, pool, &tiling, SLAB, call->back, packed_weights(call));
 }
 
 static void wide_task(const void *context, int64_t task, int thread) {
