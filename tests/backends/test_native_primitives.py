@@ -78,6 +78,7 @@ def test_the_cases_reach_every_algorithm(variant):
             (type(each).__name__, name)
             for each, name in zip(program.primitives(), names, strict=True)
         }
+    assert ("ConvolveBack", "transposed winograd") in reached
     assert reached >= {
         (primitive, name)
         for primitive in ("Convolve", "ConvolveBack", "WeightGradient")
