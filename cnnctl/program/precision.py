@@ -14,6 +14,7 @@ from cnnctl.program.program import Program
 
 Precision = Literal["float32", "bfloat16", "auto"]
 
+NARROW_GROUP = 8
 FEWEST_TERMS = 16
 FEWEST_GRADIENT_TERMS = 48
 """A weight's gradient has two maps to round, so it takes more to gain."""
@@ -26,13 +27,13 @@ def in_bfloat16(program: Program) -> Program:
 
 
 def _rounded(primitive: Primitive) -> Primitive:
-    """Depthwise and small layers do not wait for the multipliers, so they keep all their bits."""
+    """Narrow groups and small layers gain nothing by it, so they keep all their bits."""
     if isinstance(primitive, Attention | AttentionBack):
         return replace(primitive, bfloat16=True)
     if not isinstance(primitive, Convolution):
         return primitive
     inputs = primitive.input_channels // primitive.groups
-    is_depthwise = inputs == 1 and primitive.groups > 1
+    is_narrow = inputs <= NARROW_GROUP and primitive.groups > 1
     fewest = FEWEST_GRADIENT_TERMS if isinstance(primitive, WeightGradient) else FEWEST_TERMS
     is_small = inputs * primitive.window.taps < fewest or primitive.flops() < FEWEST_FLOPS
-    return replace(primitive, bfloat16=not (is_depthwise or is_small))
+    return replace(primitive, bfloat16=not (is_narrow or is_small))

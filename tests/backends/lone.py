@@ -59,19 +59,24 @@ def _depthwise():
         Window(9, 9, 5, 5, 5, 5, 2, 2, 2, 2),
         Window(7, 37, 3, 19, 7, 7, 3, 2, 3, 3),
         Window(4, 36, 2, 18, 3, 3, 2, 2, 0, 0),
+        Window(5, 18, 5, 18, 3, 3, 1, 1, 1, 1),
         Window(2, 35, 8, 39, 1, 5, 1, 1, 3, 4),
         Window(3, 1, 3, 1, 7, 7, 1, 2, 3, 3),
         Window(6, 8, 6, 8, 3, 7, 1, 1, 2, 3, dilation_y=2),
     ):
-        fields = dict.fromkeys(("channels", "input_channels", "filters", "groups"), 19)
-        fields |= {"window": window, "weight": vector(window.taps * 19), "activation": "relu"}
-        source, result = Buffer(window.input_pixels * 19), Buffer(window.output_pixels * 19)
-        yield primitives.Convolve(input=source, output=result, bias=vector(19), **fields)
-        yield primitives.ConvolveBack(input=result, output=source, **fields)
-        shape = {name: fields[name] for name in ("window", "input_channels", "filters", "groups")}
-        yield primitives.WeightGradient(
-            input=source, gradient=result, output=fields["weight"], **shape
-        )
+        yield from _passes(window, 19, 19)
+        for channels, groups in [(6, 3), (20, 5), (24, 3)] if window.kernel_width == 3 else []:
+            yield from _passes(window, channels, groups)
+
+
+def _passes(window, channels, groups):
+    shape = {"window": window, "input_channels": channels, "filters": channels, "groups": groups}
+    weight = vector(window.taps * channels**2 // groups)
+    fields = shape | {"channels": channels, "weight": weight, "activation": "relu"}
+    source, result = (Buffer(n * channels) for n in (window.input_pixels, window.output_pixels))
+    yield primitives.Convolve(input=source, output=result, bias=vector(channels), **fields)
+    yield primitives.ConvolveBack(input=result, output=source, **fields)
+    yield primitives.WeightGradient(input=source, gradient=result, output=weight, **shape)
 
 
 def _others():

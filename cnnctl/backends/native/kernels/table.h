@@ -17,14 +17,14 @@
 // clang-format off
 static const Algorithm algorithms[] = {
     {"Convolve", "matmul", suits_matmul, plan_matmul, run_matmul, pack_matmul},
-    {"Convolve", "depthwise runs", suits_runs, plan_runs, run_runs, pack_depthwise},
+    {"Convolve", "depthwise runs", suits_runs, plan_runs, run_runs, pack_runs},
     {"Convolve", "depthwise", suits_depthwise, plan_depthwise, run_depthwise, pack_depthwise},
     {"Convolve", "wide winograd", suits_wide, plan_wide, run_wide, pack_wide},
     {"Convolve", "winograd", suits_winograd, plan_winograd, run_winograd, pack_winograd},
     {"Convolve", "direct", NULL, plan_direct, run_direct, pack_direct},
 
     {"ConvolveBack", "matmul", suits_matmul, plan_matmul, run_matmul, pack_matmul},
-    {"ConvolveBack", "depthwise runs", suits_runs, plan_runs, run_runs, pack_depthwise},
+    {"ConvolveBack", "depthwise runs", suits_runs, plan_runs, run_runs, pack_runs},
     {"ConvolveBack", "depthwise", suits_depthwise, plan_depthwise, run_depthwise, pack_depthwise},
     {"ConvolveBack", "transposed winograd", suits_tile_scatter, plan_tile_scatter, run_tile_scatter, pack_tile_scatter},
     {"ConvolveBack", "wide winograd", suits_wide, plan_wide, run_wide, pack_wide},

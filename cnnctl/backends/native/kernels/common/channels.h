@@ -15,5 +15,11 @@ static void wrap_around(Element *numbers, int64_t channels) {
 
 // `advance` is LANES % channels.
 INLINE int64_t next_phase(int64_t phase, int64_t advance, int64_t channels) {
-    return phase + advance >= channels ? phase + advance - channels : phase + advance;
+    // A branch, which is foreseen. A conditional move would have each vector wait for the last.
+    phase += advance;
+    if (phase >= channels) {
+        phase -= channels;
+        __asm__ volatile("");
+    }
+    return phase;
 }

@@ -9,19 +9,24 @@ typedef struct {
     Vector low, high;
 } Clamp;
 
-static bool only_clamps(const Call *call) {
-    bool simple =
-        call->activation == IDENTITY || call->activation == RELU || call->activation == RELU6;
-    return simple && !call->addend && !call->saved;
+static bool is_clamp(int64_t activation) {
+    return activation == IDENTITY || activation == RELU || activation == RELU6;
 }
 
-INLINE Clamp find_clamp(const Call *call) {
-    int64_t activation = only_clamps(call) ? call->activation : IDENTITY;
+static bool only_clamps(const Call *call) {
+    return is_clamp(call->activation) && !call->addend && !call->saved;
+}
+
+INLINE Clamp clamp_for(int64_t activation) {
     return (Clamp){splat(activation == IDENTITY ? -INFINITY : 0),
                    splat(activation == RELU6 ? 6 : INFINITY)};
 }
 
-INLINE Clamp no_clamp(void) { return (Clamp){splat(-INFINITY), splat(INFINITY)}; }
+INLINE Clamp no_clamp(void) { return clamp_for(IDENTITY); }
+
+INLINE Clamp find_clamp(const Call *call) {
+    return clamp_for(only_clamps(call) ? call->activation : IDENTITY);
+}
 
 INLINE Vector clamp(Clamp bounds, Vector value) {
     return at_most(bounds.high, at_least(bounds.low, value));
@@ -58,8 +63,30 @@ INLINE void activate_range(const Call *call, const Element *from, int64_t at, in
         activate_values(call, from, at, end, activation, call->addend, false);
 }
 
+// The way back through a ReLU and into a batch norm, on whole vectors.
+static bool sums_as_it_derives(const Call *call) {
+    return call->activation == RELU && call->saved && call->covariance && call->partner &&
+           call->channels % LANES == 0;
+}
+
+static void derive_and_sum(const Call *call, const Element *values, const Block *block,
+                           int64_t slot) {
+    int64_t first = block->first_pixel * call->channels;
+    Summands terms = {values, call->partner + first, NULL, call->saved + first, call->output + first};
+    if (call->addend) {
+        terms.addend = call->addend + first;
+        fill_slot(call, terms, block->pixels, slot, WITH_PARTNER);
+    } else {
+        fill_slot(call, terms, block->pixels, slot, WITH_PARTNER);
+    }
+}
+
 // Finishes a block whose values are at `values`, which may be its place in the output.
 static void finish_from(const Call *call, const Element *values, const Block *block, int64_t slot) {
+    if (sums_as_it_derives(call)) {
+        derive_and_sum(call, values, block, slot);
+        return;
+    }
     int64_t first = block->first_pixel * call->channels,
             end = first + block->pixels * call->channels;
     if (call->activation == RELU)

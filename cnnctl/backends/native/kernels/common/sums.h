@@ -4,6 +4,7 @@
 // covariance about those means. Centring keeps float32 exact enough when a mean dwarfs the spread.
 #pragma once
 
+#include "functions.h"
 #include "tasks.h"
 
 static int64_t slot_elements(const Call *call) { return LINE + 3 * round_up(call->channels, LINE); }
@@ -18,18 +19,35 @@ static void plan_slots(Call *call, int64_t pixels, int64_t slots) {
 
 typedef enum { TOTAL_ONLY, WITH_ITSELF, WITH_PARTNER } Pairing;
 
+// A block's maps. Given `saved`, its values are not yet final: each gets any `addend` and a ReLU's
+// derivative on its way to the sums and to `output`, which spares a pass.
+typedef struct {
+    const Element *values, *partners, *addend, *saved;
+    Element *output;
+} Summands;
+
+INLINE Vector final_value(Summands terms, int64_t at) {
+    Vector value = terms.addend ? load(terms.values + at) + load(terms.addend + at)
+                                : load(terms.values + at);
+    if (terms.saved) {
+        value *= derivative(RELU, load(terms.saved + at), 0);
+        store(terms.output + at, value);
+    }
+    return value;
+}
+
 // Adds `count` pixels from `pixel` on, measured from the block's first pixel where it matters.
-INLINE void add_pixels(const Element *values, const Element *partners, int64_t channels,
-                       int64_t pixel, Element *sums, const int count, const Pairing pairing) {
+INLINE void add_pixels(Summands terms, int64_t channels, int64_t pixel, Element *sums, const int count,
+                       const Pairing pairing) {
     int64_t stride = round_up(channels, LINE);
     for (int64_t channel = 0; channel < channels; channel += LANES) {
-        Vector origin = pairing == TOTAL_ONLY ? splat(0) : load(partners + channel);
+        Vector origin = pairing == TOTAL_ONLY ? splat(0) : load(terms.partners + channel);
         Vector total = splat(0), partner_total = splat(0), product = splat(0);
+        int64_t at = pixel * channels + channel;
         UNROLLED
-        for (int each = 0; each < count; each++) {
-            int64_t at = (pixel + each) * channels + channel;
-            Vector value = pairing == WITH_ITSELF ? load(values + at) - origin : load(values + at);
-            Vector partner = pairing == WITH_PARTNER ? load(partners + at) - origin : value;
+        for (int each = 0; each < count; each++, at = opaque(at + channels)) {
+            Vector value = pairing == WITH_ITSELF ? final_value(terms, at) - origin : final_value(terms, at);
+            Vector partner = pairing == WITH_PARTNER ? load(terms.partners + at) - origin : value;
             total += value;
             partner_total += partner;
             product += value * partner;
@@ -43,14 +61,17 @@ INLINE void add_pixels(const Element *values, const Element *partners, int64_t c
     }
 }
 
-INLINE void fill_slot(const Element *values, const Element *partners, int64_t channels,
-                      int64_t pixels, Element *sums, const Pairing pairing) {
-    int64_t stride = round_up(channels, LINE), pixel = 0;
+INLINE void fill_slot(const Call *call, Summands terms, int64_t pixels, int64_t slot,
+                      const Pairing pairing) {
+    const Element *partners = terms.partners;
+    Element *sums = call->partials + slot * slot_elements(call) + LINE;
+    sums[-LINE] = (Element)pixels;
+    int64_t channels = call->channels, stride = round_up(channels, LINE), pixel = 0;
     memset(sums, 0, 3 * stride * sizeof(Element));
     for (; pixel + 8 <= pixels; pixel += 8)
-        add_pixels(values, partners, channels, pixel, sums, 8, pairing);
+        add_pixels(terms, channels, pixel, sums, 8, pairing);
     for (; pixel < pixels; pixel++)
-        add_pixels(values, partners, channels, pixel, sums, 1, pairing);
+        add_pixels(terms, channels, pixel, sums, 1, pairing);
     float share = 1 / (float)pixels;
     for (Element *to = sums; to < sums + channels; to += LANES, partners += LANES) {
         Vector total = load(to), origin = pairing == TOTAL_ONLY ? splat(0) : load(partners);
@@ -62,16 +83,16 @@ INLINE void fill_slot(const Element *values, const Element *partners, int64_t ch
 }
 
 static void sum_block(const Call *call, const Element *map, const Block *block, int64_t slot) {
-    int64_t channels = call->channels, first = block->first_pixel * channels;
-    const Element *values = map + first, *partners = call->partner;
-    Element *sums = call->partials + slot * slot_elements(call);
-    sums[0] = (Element)block->pixels;
-    if (!call->covariance)
-        fill_slot(values, values, channels, block->pixels, sums + LINE, TOTAL_ONLY);
-    else if (!partners)
-        fill_slot(values, values, channels, block->pixels, sums + LINE, WITH_ITSELF);
-    else
-        fill_slot(values, partners + first, channels, block->pixels, sums + LINE, WITH_PARTNER);
+    int64_t first = block->first_pixel * call->channels;
+    Summands terms = {.values = map + first, .partners = map + first};
+    if (!call->covariance) {
+        fill_slot(call, terms, block->pixels, slot, TOTAL_ONLY);
+    } else if (!call->partner) {
+        fill_slot(call, terms, block->pixels, slot, WITH_ITSELF);
+    } else {
+        terms.partners = call->partner + first;
+        fill_slot(call, terms, block->pixels, slot, WITH_PARTNER);
+    }
 }
 
 typedef struct {

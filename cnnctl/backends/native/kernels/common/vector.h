@@ -135,6 +135,17 @@ INLINE Vector shuffle(Vector a, Vector b, Mask order) {
 #endif
 }
 
+// Lane i of the result is lane order[i] of `value`, for any order.
+INLINE Vector permute(Vector value, Mask order) {
+#if defined(USE_AVX512)
+    return _mm512_permutexvar_ps((__m512i)order, value);
+#elif defined(USE_AVX2)
+    return _mm256_permutevar8x32_ps(value, (__m256i)order);
+#else
+    return shuffle(value, value, order);
+#endif
+}
+
 // These two leave their result in every lane.
 INLINE Vector sum_of_lanes(Vector value) {
     UNROLLED

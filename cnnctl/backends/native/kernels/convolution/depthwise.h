@@ -19,7 +19,7 @@ static Frame depthwise_frame(const Call *call) {
 
 static Cut cut_depthwise(const Call *call) {
     Window window = depthwise_frame(call).window;
-    double cycles = (double)((tap_count(&window) + 8) * divide_up(call->filters, LANES)) / 2;
+    double cycles = (double)((weight_rows(call) + 8) * divide_up(call->filters, LANES)) / 2;
     int64_t count = call->capacity * output_pixels(&window),
             density = window.stride_y * window.stride_x;
     // Bands of a few rows at least, because each reads the rows above and below it too.

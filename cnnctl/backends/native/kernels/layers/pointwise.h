@@ -23,6 +23,19 @@ static void plan_pointwise(Call *call) {
         NEED(call, shared, 2 * wrapped_elements(call->channels));
 }
 
+INLINE void scale_range(const Call *call, int64_t at, int64_t end, const Element *addend,
+                        Clamp bounds) {
+    int64_t channels = call->channels, advance = LANES % channels;
+    const Element *input = call->input, *scale = call->shared,
+                  *shift = scale + wrapped_elements(channels);
+    Element *output = call->output;
+    for (int64_t phase = 0; at < end; at += LANES, phase = next_phase(phase, advance, channels)) {
+        Vector value = load(input + at) * load(scale + phase) + load(shift + phase);
+        store_up_to(output + at, clamp(bounds, addend ? value + load(addend + at) : value),
+                    end - at);
+    }
+}
+
 static void pointwise_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Job *job = context;
@@ -30,21 +43,19 @@ static void pointwise_task(const void *context, int64_t task, int thread) {
     Block block = job_block(job, task);
     int64_t channels = call->channels, first = block.first_pixel * channels,
             end = first + block.pixels * channels;
-    const Element *input = call->input, *scale = call->shared;
-    if (!scale) {
-        finish_from(call, input + first, &block, task);
+    if (!call->shared) {
+        finish_from(call, call->input + first, &block, task);
         return;
     }
-    const Element *shift = scale + wrapped_elements(channels);
-    Element *output = call->output;
-    Clamp bounds = find_clamp(call);
-    int64_t advance = LANES % channels;
-    for (int64_t at = first, phase = 0; at < end;
-         at += LANES, phase = next_phase(phase, advance, channels))
-        store_up_to(output + at,
-                    clamp(bounds, load(input + at) * load(scale + phase) + load(shift + phase)),
-                    end - at);
-    finish(call, &block, task);
+    if (!call->addend || call->saved || !is_clamp(call->activation)) {
+        scale_range(call, first, end, NULL, find_clamp(call));
+        finish(call, &block, task);
+        return;
+    }
+    // The end of a residual block takes one pass.
+    scale_range(call, first, end, call->addend, clamp_for(call->activation));
+    if (call->total)
+        sum_block(call, call->output, &block, task);
 }
 
 static void run_pointwise(const Call *call, const Step *step) {
