@@ -58,7 +58,7 @@ static const Algorithm algorithms[] = {
     {"Slice", "", NULL, plan_slice, run_slice, NULL},
     {"Softmax", "", NULL, plan_same_shape, run_softmax, NULL},
     {"Spread", "", NULL, plan_spread, run_spread, NULL},
-    {"SumPool", "", suits_product_pool, plan_product_pool, run_product_pool, NULL},
+    {"SumPool", "", suits_wide_pool, plan_wide_pool, run_wide_pool, NULL},
     {"SumPool", "", NULL, plan_pool, run_sum_pool, NULL},
     {"Sums", "", NULL, plan_sums, run_sums, NULL},
     {"Update", "", NULL, plan_update, run_update, NULL},

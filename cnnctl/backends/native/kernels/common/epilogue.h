@@ -72,7 +72,8 @@ static bool sums_as_it_derives(const Call *call) {
 static void derive_and_sum(const Call *call, const Element *values, const Block *block,
                            int64_t slot) {
     int64_t first = block->first_pixel * call->channels;
-    Summands terms = {values, call->partner + first, NULL, call->saved + first, call->output + first};
+    Summands terms = {values, call->partner + first, NULL, call->saved + first,
+                      call->output + first};
     if (call->addend) {
         terms.addend = call->addend + first;
         fill_slot(call, terms, block->pixels, slot, WITH_PARTNER);

@@ -27,8 +27,8 @@ typedef struct {
 } Summands;
 
 INLINE Vector final_value(Summands terms, int64_t at) {
-    Vector value = terms.addend ? load(terms.values + at) + load(terms.addend + at)
-                                : load(terms.values + at);
+    Vector value =
+        terms.addend ? load(terms.values + at) + load(terms.addend + at) : load(terms.values + at);
     if (terms.saved) {
         value *= derivative(RELU, load(terms.saved + at), 0);
         store(terms.output + at, value);
@@ -37,8 +37,8 @@ INLINE Vector final_value(Summands terms, int64_t at) {
 }
 
 // Adds `count` pixels from `pixel` on, measured from the block's first pixel where it matters.
-INLINE void add_pixels(Summands terms, int64_t channels, int64_t pixel, Element *sums, const int count,
-                       const Pairing pairing) {
+INLINE void add_pixels(Summands terms, int64_t channels, int64_t pixel, Element *sums,
+                       const int count, const Pairing pairing) {
     int64_t stride = round_up(channels, LINE);
     for (int64_t channel = 0; channel < channels; channel += LANES) {
         Vector origin = pairing == TOTAL_ONLY ? splat(0) : load(terms.partners + channel);
@@ -46,7 +46,8 @@ INLINE void add_pixels(Summands terms, int64_t channels, int64_t pixel, Element 
         int64_t at = pixel * channels + channel;
         UNROLLED
         for (int each = 0; each < count; each++, at = opaque(at + channels)) {
-            Vector value = pairing == WITH_ITSELF ? final_value(terms, at) - origin : final_value(terms, at);
+            Vector value =
+                pairing == WITH_ITSELF ? final_value(terms, at) - origin : final_value(terms, at);
             Vector partner = pairing == WITH_PARTNER ? load(terms.partners + at) - origin : value;
             total += value;
             partner_total += partner;

@@ -25,8 +25,8 @@ static bool has_narrow_groups(const Call *call) {
 static bool suits_runs(const Call *call) {
     const Window *window = &call->window;
     int64_t width = window->kernel_width;
-    bool usual = width == 3 ? has_narrow_groups(call)
-                            : (width == 5 || width == 7) && suits_depthwise(call);
+    bool usual =
+        width == 3 ? has_narrow_groups(call) : (width == 5 || width == 7) && suits_depthwise(call);
     return usual && window->pad_left < width && window->stride_x <= 2 &&
            window->dilation_y * window->dilation_x == 1;
 }
@@ -202,7 +202,8 @@ INLINE void walk_runs(const Runs *shared, int64_t channel, Element *weights, con
             if (!walk.to_taps && lanes >= LANES)
                 store_run(runs.map, first, channels, run, pixels, shared->bounds, LANES, walk);
             else if (!walk.to_taps)
-                store_run(runs.map, first, channels, run, pixels, shared->bounds, lanes & (LANES - 1), walk);
+                store_run(runs.map, first, channels, run, pixels, shared->bounds,
+                          lanes & (LANES - 1), walk);
         }
     }
 }
@@ -237,8 +238,7 @@ static __attribute__((noinline)) void take_runs(const Runs *runs, int64_t channe
 
 // `local` holds a vector for each row of the weight, then a reach for each line of a block.
 static void plan_reaches(Call *call, const Cut *cut) {
-    need_local(call,
-               weight_rows(call) * LANES + cut->images * cut->band * ELEMENTS_IN(Reach));
+    need_local(call, weight_rows(call) * LANES + cut->images * cut->band * ELEMENTS_IN(Reach));
 }
 
 static Runs start_runs(const Call *call, const Frame *frame, const Block *block, Element *map,
@@ -249,7 +249,16 @@ static Runs start_runs(const Call *call, const Frame *frame, const Block *block,
     set_pace(ahead,
              lines * divide_up(frame->window.output_width, run_length(call->window.kernel_width)) *
                  divide_up(call->filters, LANES));
-    return (Runs){.call = call, .frame = frame, .reaches = reaches, .lines = lines, .members = group_size(call), .input = call->input, .bias = call->packed, .bounds = find_clamp(call), .map = map + block->first_pixel * call->filters, .ahead = ahead};
+    return (Runs){.call = call,
+                  .frame = frame,
+                  .reaches = reaches,
+                  .lines = lines,
+                  .members = group_size(call),
+                  .input = call->input,
+                  .bias = call->packed,
+                  .bounds = find_clamp(call),
+                  .map = map + block->first_pixel * call->filters,
+                  .ahead = ahead};
 }
 
 static void plan_runs(Call *call) {

@@ -75,32 +75,32 @@ INLINE void sum_pixel(const Call *call, const Element *from, int64_t at, int64_t
     }
 }
 
-// Adds the products of `count` neighbouring pixels from `first` on.
-INLINE void add_products(const Call *call, int64_t first, const int count, Element *totals) {
+// Adds `count` neighbouring pixels from `first` on, each times that of any `second`.
+INLINE void add_terms(const Call *call, int64_t first, const int count, Element *totals) {
     const Element *input = call->input, *second = call->second;
     for (int64_t channel = 0; channel < call->channels; channel += LANES) {
         Vector total = splat(0);
         UNROLLED
         for (int pixel = 0; pixel < count; pixel++) {
             int64_t at = first + pixel * call->channels + channel;
-            total += load(input + at) * load(second + at);
+            total += second ? load(input + at) * load(second + at) : load(input + at);
         }
         store(totals + channel, load(totals + channel) + total);
     }
 }
 
 // The window is usually a whole map, so this reads it once, in the order of memory.
-INLINE void product_pixel(const Call *call, int64_t first, int64_t at, int64_t rows,
-                          int64_t columns, Clamp bounds, Element *totals) {
+INLINE void wide_pixel(const Call *call, int64_t first, int64_t at, int64_t rows, int64_t columns,
+                       Clamp bounds, Element *totals) {
     Element *output = call->output;
     int64_t channels = call->channels;
     memset(totals, 0, whole_vectors(channels) * sizeof(Element));
     for (int64_t row = 0; row < rows; row++, first += call->window.input_width * channels) {
         int64_t column = 0;
         for (; column + 4 <= columns; column += 4)
-            add_products(call, first + column * channels, 4, totals);
+            add_terms(call, first + column * channels, 4, totals);
         for (; column < columns; column++)
-            add_products(call, first + column * channels, 1, totals);
+            add_terms(call, first + column * channels, 1, totals);
     }
     for (int64_t channel = 0; channel < channels; channel += LANES)
         store_up_to(output + at + channel,
@@ -108,7 +108,7 @@ INLINE void product_pixel(const Call *call, int64_t first, int64_t at, int64_t r
                     channels - channel);
 }
 
-typedef enum { MAXIMUM, SUM, SUM_OF_PRODUCTS } Pooling;
+typedef enum { MAXIMUM, SUM, WIDE_SUM } Pooling;
 
 INLINE void pool_block(const Job *job, int64_t task, int thread, const Pooling pooling) {
     // A copy that no store can alias stays in registers.
@@ -128,9 +128,9 @@ INLINE void pool_block(const Job *job, int64_t task, int thread, const Pooling p
                                           window->kernel_width, window->input_width);
             const Element *from = row + across.input * call->channels;
             int64_t tap = down.tap * window->kernel_width + across.tap;
-            if (pooling == SUM_OF_PRODUCTS)
-                product_pixel(call, from - call->input, at, down.count, across.count, bounds,
-                              local_memory(call, thread));
+            if (pooling == WIDE_SUM)
+                wide_pixel(call, from - call->input, at, down.count, across.count, bounds,
+                           local_memory(call, thread));
             else if (pooling == SUM)
                 sum_pixel(call, from, at, down.count, across.count, bounds);
             else if (down.count == 2 && across.count == 2)
@@ -152,8 +152,8 @@ static void sum_pool_task(const void *context, int64_t task, int thread) {
     pool_block(context, task, thread, SUM);
 }
 
-static void product_pool_task(const void *context, int64_t task, int thread) {
-    pool_block(context, task, thread, SUM_OF_PRODUCTS);
+static void wide_pool_task(const void *context, int64_t task, int thread) {
+    pool_block(context, task, thread, WIDE_SUM);
 }
 
 static void run_max_pool(const Call *call, const Step *step) {
@@ -164,16 +164,18 @@ static void run_sum_pool(const Call *call, const Step *step) {
     run_blocks(&(Job){call, step, cut_pool(call), step->rows}, sum_pool_task);
 }
 
-static bool suits_product_pool(const Call *call) { return call->second; }
+static bool suits_wide_pool(const Call *call) {
+    return call->second || (tap_count(&call->window) > 16 && call->channels > 2 * LANES);
+}
 
-static void plan_product_pool(Call *call) {
+static void plan_wide_pool(Call *call) {
     plan_pool(call);
-    NEED(call, second, call->capacity * input_pixels(&call->window) * call->channels);
+    NEED_IF_GIVEN(call, second, call->capacity * input_pixels(&call->window) * call->channels);
     need_local(call, call->channels);
 }
 
-static void run_product_pool(const Call *call, const Step *step) {
-    run_blocks(&(Job){call, step, cut_pool(call), step->rows}, product_pool_task);
+static void run_wide_pool(const Call *call, const Step *step) {
+    run_blocks(&(Job){call, step, cut_pool(call), step->rows}, wide_pool_task);
 }
 
 // Spreading is done from the receiving side: each pixel collects from the windows that cover it,
