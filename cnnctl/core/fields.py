@@ -3,11 +3,20 @@
 import inspect
 from collections.abc import Callable
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, get_origin
+from typing import Any, ClassVar, NamedTuple, TypedDict, Unpack, get_origin
 
 REQUIRED: Any = object()
 Check = Callable[[Any, dict[str, Any]], None]
 """Takes a value and the fields before it, and raises a ValueError if it is wrong."""
+
+
+class Limits(TypedDict, total=False):
+    gt: float
+    ge: float
+    lt: float
+    le: float
+    min_length: int
+    max_length: int
 
 
 class Rules(NamedTuple):
@@ -20,7 +29,8 @@ class Rules(NamedTuple):
     discriminator: str | None = None
     """The key that tells the members of a union apart."""
     check: Check | None = None
-    limits: tuple[tuple[str, float], ...] = ()
+    limits: tuple[tuple[str, Any], ...] = ()
+    """Not a dictionary, since `Annotated` must be able to hash it."""
 
 
 def Field(  # noqa: N802 (as pydantic spells it)
@@ -31,9 +41,9 @@ def Field(  # noqa: N802 (as pydantic spells it)
     omit_if: Callable[[Any], bool] | None = None,
     discriminator: str | None = None,
     check: Check | None = None,
-    **limits: float,
+    **limits: Unpack[Limits],
 ) -> Any:
-    """The limits are `gt`, `ge`, `lt`, `le`, `min_length` and `max_length`."""
+    """Stands as a field's default, or in `Annotated`."""
     return Rules(default, default_factory, alias, omit_if, discriminator, check, (*limits.items(),))
 
 
