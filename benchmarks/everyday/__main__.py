@@ -20,7 +20,7 @@ import cnnctl
 from benchmarks.everyday.cases import CASES, Job
 from benchmarks.everyday.materials import Materials
 
-TURN_SECONDS = 0.05
+TURN_SECONDS = 0.1
 """A job that is quicker is repeated for this long."""
 PAUSE_SECONDS = 0.1
 """For the other side's threads to stop spinning."""

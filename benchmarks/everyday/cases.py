@@ -13,6 +13,7 @@ import numpy as np
 import cnnctl
 from benchmarks.commands import CNNCTL
 from benchmarks.everyday.materials import COLUMNS, NETWORKS, TABLE_KINDS, Materials
+from cnnctl.core.machine import usable_cores
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.loading import load_dataset
@@ -54,7 +55,10 @@ def script(name: str, *arguments: object) -> Job:
 def open_session(made: Materials, network: str):
     import onnxruntime
 
-    return onnxruntime.InferenceSession(made.onnx(network))
+    options = onnxruntime.SessionOptions()
+    # Given a number it pins no thread, which on a busy machine would slow its first calls.
+    options.intra_op_num_threads = usable_cores()
+    return onnxruntime.InferenceSession(made.onnx(network), options)
 
 
 def show_help(made: Materials) -> Pair:
