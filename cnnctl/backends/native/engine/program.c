@@ -22,8 +22,10 @@ static void stop_timing(double *seconds, int64_t index) {
         seconds[index] += seconds_now();
 }
 
+static bool packs_each_step(const Call *call) { return call->algorithm->pack && !call->constant; }
+
 static void pack_changed(const Call *call, ThreadPool *pool) {
-    if (call->algorithm->pack && !call->constant)
+    if (packs_each_step(call))
         call->algorithm->pack(call, pool);
 }
 
@@ -88,19 +90,27 @@ static void run_piece(const void *context, int64_t piece, int thread) {
     }
 }
 
+// A stream's calls are planned for one thread, so the threads share out whole calls instead.
+static void pack_in_stream(const void *context, int64_t index, int thread) {
+    const Stream *stream = context;
+    start_timing(stream->seconds, thread * stream->count + index);
+    pack_changed(&stream->instructions[index].call, NULL);
+    stop_timing(stream->seconds, thread * stream->count + index);
+}
+
 static void run_stream(const Program *program, int64_t first, const Step *step, double *seconds) {
     Instruction *instructions = program->instructions;
     int64_t end = instructions[first].stream_end, count = end - first;
     int64_t threads = thread_pool_threads(program->pool), rows = instructions[first].call.capacity;
     // An empty batch is one empty piece, since a call may also write what has no rows.
     int64_t pieces = step->rows ? (step->rows + rows - 1) / rows : 1;
-    for (int64_t index = first; index < end; index++) {
-        start_timing(seconds, index);
-        pack_changed(&instructions[index].call, step->pool);
-        stop_timing(seconds, index);
-    }
+    int changed = 0;
+    for (int64_t index = first; index < end; index++)
+        changed += packs_each_step(&instructions[index].call);
     Stream stream = {instructions + first, count, step,
                      seconds ? calloc(threads * count, sizeof(double)) : NULL};
+    if (changed)
+        parallel_for(changed > 1 ? step->pool : NULL, count, pack_in_stream, &stream);
     parallel_for(step->pool, pieces, run_piece, &stream);
     for (int64_t index = 0; stream.seconds && index < threads * count; index++)
         seconds[first + index % count] += stream.seconds[index] / (double)threads;

@@ -12,6 +12,7 @@
 #include "layers/norm.h"
 #include "layers/orthogonalize.h"
 #include "layers/pooling.h"
+#include "layers/spread.h"
 #include "layers/update.h"
 
 // clang-format off

@@ -1,4 +1,4 @@
-// Max and sum pools, and their transpose.
+// Max and sum pools.
 #pragma once
 
 #include "../convolution/shapes.h"
@@ -41,7 +41,7 @@ INLINE void max_pixel(const Call *call, const Element *from, int64_t at, int64_t
         Vector scale = scales ? load(scales + channel) : splat(1),
                shift = scales ? load(shifts + channel) : splat(0);
         Vector best = splat(-INFINITY), choice = splat(0);
-        Mask is_nan = {0};
+        Vector squares = splat(0); // NaN only if a value is, which the maximum would lose
         for (int64_t row = 0; row < rows; row++) {
             for (int64_t column = 0; column < columns; column++) {
                 Vector value =
@@ -49,10 +49,10 @@ INLINE void max_pixel(const Call *call, const Element *from, int64_t at, int64_t
                 Mask tap = (Mask){0} + (int32_t)(first_tap + row * kernel_width + column);
                 choice = choose(value > best, (Vector)tap, choice);
                 best = at_least(value, best);
-                is_nan |= value != value;
+                squares += value * value;
             }
         }
-        store_up_to(output + at + channel, clamp(bounds, (Vector)((Mask)best | is_nan)),
+        store_up_to(output + at + channel, clamp(bounds, choose(squares == squares, best, squares)),
                     channels - channel);
         if (choices)
             store_integers_up_to(choices + at + channel, (Mask)choice, channels - channel);
@@ -176,89 +176,4 @@ static void plan_wide_pool(Call *call) {
 
 static void run_wide_pool(const Call *call, const Step *step) {
     run_blocks(&(Job){call, step, cut_pool(call), step->rows}, wide_pool_task);
-}
-
-// Spreading is done from the receiving side: each pixel collects from the windows that cover it,
-// so it is written once, by one task.
-typedef struct {
-    int64_t window, tap, count; // the first window, this pixel's tap in it, and how many there are
-} Cover;
-
-static Cover find_cover(int64_t padded, int64_t size, int64_t stride, int64_t windows) {
-    int64_t first = divide_up(larger(0, padded - size + 1), stride);
-    return (Cover){first, padded - first * stride,
-                   larger(0, smaller(padded / stride + 1, windows) - first)};
-}
-
-static Cut cut_spread(const Call *call) {
-    double cycles = 10.0 * (double)divide_up(call->channels, LANES);
-    return cut_output(call, call->window.input_height, call->window.input_width, call->channels,
-                      cycles);
-}
-
-static void plan_spread(Call *call) {
-    Cut cut = cut_spread(call);
-    int64_t elements = call->capacity * output_pixels(&call->window) * call->channels;
-    NEED(call, input, elements);
-    NEED_IF_GIVEN(call, choices, elements);
-    NEED(call, shared, call->window.input_width * ELEMENTS_IN(Cover));
-    plan_epilogue(call, input_pixels(&call->window), block_count(&cut, call->capacity));
-}
-
-// `at` is the first covering window's place in the input, and `first_tap` this pixel's tap in it.
-INLINE void spread_pixel(const Call *call, int64_t at, int64_t first_tap, const int64_t rows,
-                         const int64_t columns, Element *to, Clamp bounds) {
-    const Window *window = &call->window;
-    const Element *input = call->input;
-    const int32_t *choices = call->choices;
-    int64_t channels = call->channels;
-    for (int64_t channel = 0; channel < channels; channel += LANES) {
-        Vector total = splat(0);
-        for (int64_t row = 0; row < rows; row++) {
-            for (int64_t column = 0; column < columns; column++) {
-                int64_t from = at + (row * window->output_width + column) * channels + channel;
-                int32_t tap = (int32_t)(first_tap - row * window->stride_y * window->kernel_width -
-                                        column * window->stride_x);
-                total += choices ? choose(*(const Mask *)(choices + from) == tap,
-                                          load(input + from), splat(0))
-                                 : load(input + from);
-            }
-        }
-        store_up_to(to + channel, clamp(bounds, total * (float)call->factor), channels - channel);
-    }
-}
-
-static void spread_task(const void *context, int64_t task, int thread) {
-    (void)thread;
-    const Job *job = context;
-    const Call copy = *job->call, *call = &copy;
-    const Window *window = &call->window;
-    const Cover *columns = (const Cover *)call->shared;
-    Block block = job_block(job, task);
-    Clamp bounds = find_clamp(call);
-    Element *to = call->output + block.first_pixel * call->channels;
-    for (int64_t line = 0; line < block.images * block.height; line++) {
-        int64_t image = block.image + line / block.height, y = block.top + line % block.height;
-        Cover down = find_cover(y + window->pad_top, window->kernel_height, window->stride_y,
-                                window->output_height);
-        int64_t row = (image * window->output_height + down.window) * window->output_width;
-        for (int64_t x = 0; x < window->input_width; x++, to += call->channels) {
-            int64_t at = (row + columns[x].window) * call->channels,
-                    tap = down.tap * window->kernel_width + columns[x].tap;
-            if (down.count == 1 && columns[x].count == 1)
-                spread_pixel(call, at, tap, 1, 1, to, bounds);
-            else
-                spread_pixel(call, at, tap, down.count, columns[x].count, to, bounds);
-        }
-    }
-    finish(job->call, &block, task);
-}
-
-static void run_spread(const Call *call, const Step *step) {
-    const Window *window = &call->window;
-    Cover *columns = (Cover *)call->shared;
-    for (int64_t x = 0; x < window->input_width; x++)
-        columns[x] = find_cover(x + window->pad_left, window->kernel_width, window->stride_x,
-                                window->output_width);
-    run_blocks(&(Job){call, step, cut_spread(call), step->rows}, spread_task);
 }
