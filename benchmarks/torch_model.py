@@ -156,8 +156,8 @@ class TorchTwin:
             case "squeeze_excite":
                 return [Combine("multiply")]
             case "upsample":
-                size = layer.size
-                return [nn.Upsample(scale_factor=tuple(size) if isinstance(size, list) else size)]
+                mode = "linear" if (layer.mode, axes) == ("bilinear", 1) else layer.mode
+                return [nn.Upsample(node.output.shape[:-1], mode=mode)]
             case "reshape":
                 return [Reshape(layer.shape)]
             case "softmax":

@@ -41,6 +41,22 @@ def gated_u_net(width):
     ]
 
 
+def there_and_back(mode, shape):
+    """Shrinks a map to the size of a pooled one, and enlarges the two to that of the input."""
+    return branched(
+        layer("mean_pool", size=3, name="small"),
+        layer("upsample", reads="map", like="small", mode=mode),
+        layer("concat", others=["small"]),
+        layer("upsample", like="input", mode=mode),
+        shape=shape,
+    )
+
+
+def with_masks(classes, shape=IMAGE, augmented=False, **fields):
+    objective = Objective("cross_entropy", "mask", "softmax", **fields)
+    return Case(shape, [conv(classes, 1)], objective, augmented=augmented)
+
+
 OUTPUTS = {
     "classification": ("label", "softmax"),
     "multilabel": ("values", "sigmoid"),
@@ -69,6 +85,12 @@ LAYERS = {
     "mean_pool": after_conv(layer("mean_pool", size=3, stride=2, padding=1)),
     "global_mean_pool": after_conv(layer("global_mean_pool")),
     "upsample": after_conv(layer("upsample", size=[2, 3])),
+    "upsample, bilinear": after_conv(layer("upsample", size=[3, 2], mode="bilinear")),
+    **{
+        f"upsample, {mode}, {name}": there_and_back(mode, shape)
+        for mode in ("nearest", "bilinear")
+        for name, shape in (("odd", (11, 7, 3)), ("signal", (17, 2)))
+    },
     "reshape": after_conv(layer("reshape", shape=[21, 8]), layer("batch_norm"), conv(2, 3)),
     "softmax": after_conv(layer("softmax")),
     "dropout": after_conv(layer("dropout", rate=0.3)),
@@ -128,6 +150,10 @@ LOSSES = {
     "mean_squared_error": with_loss("regression", "mean_squared_error"),
     "huber": with_loss("regression", "huber", delta=0.7),
     "autoencoder": with_loss("autoencoder", "squared_error", layer("tanh")),
+    "masks": with_masks(3),
+    "masks, with Dice": with_masks(2, dice=1.0),
+    "masks, augmented": with_masks(4, augmented=True, dice=0.5),
+    "masks, smoothed and weighted": with_masks(19, smoothing=0.1, weighted=True, dice=2.0),
 }
 
 FEEDS = {
@@ -172,6 +198,13 @@ LARGE = {
     "depthwise, 5×5 strided": two_convs((21, 20, 16), 16, 5, groups=16, stride=2, padding=1),
     "signal": two_convs((700, 9), 33, 7, rows=6, padding="same"),
     "dense": Case((700,), [dense(530, activation="relu"), dense(90)], rows=37),
+    "masks": with_masks(11, (61, 53, 3), augmented=True, dice=1.0),
+    "resized": after_conv(
+        conv(20, 3, stride=3),
+        layer("upsample", like="input", mode="bilinear"),
+        layer("batch_norm"),
+        shape=(50, 51, 3),
+    ),
     "pools": after_conv(
         conv(20, 3, **NORMED),
         layer("max_pool", size=3, stride=2, padding=1),

@@ -9,6 +9,7 @@ from cnnctl.network.builder import Feed, build_prediction, build_training
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import build_network
 from cnnctl.network.objective import Objective
+from cnnctl.program.primitives import VOID
 from cnnctl.program.program import Step
 
 REGRESSION = Objective("mean_squared_error", "values")
@@ -32,6 +33,14 @@ def make_network(shape, layers, rate_scales=()):
     return build_network(
         NetworkConfig.model_validate({"layers": layers}).layers, shape, rate_scales
     )
+
+
+def random_masks(random, count, shape):
+    """Every second one lacks the last class, and a fifth of the pixels are void."""
+    masks = random.integers(shape[-1], size=(count, math.prod(shape[:-1])), dtype=np.uint8)
+    masks[::2] %= max(shape[-1] - 1, 1)
+    masks[random.random(masks.shape) < 0.2] = VOID
+    return masks
 
 
 @dataclass
@@ -67,6 +76,9 @@ class Case:
             "softmax": random.integers(outputs, size=count, dtype=np.int32),
             "sigmoid": random.integers(2, size=(count, outputs)).astype(np.float32),
         }.get(self.objective.link, random.normal(size=(count, outputs)).astype(np.float32))
+        if self.objective.target == "mask":
+            outputs = self.network.output_shape[-1]
+            targets = random_masks(random, count, self.network.output_shape)
         warps = random.normal([1, 0, 0, 0, 1, 0, 1, 1, 1, 1, 3, 4], 0.3, (self.rows, 12))
         warps[0, :6] = [1, 0, -1, 0, -1, self.shape[1 % len(self.shape)] - 2]
         return {

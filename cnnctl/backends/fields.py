@@ -41,6 +41,7 @@ TYPES = {name: c_type(hint) for name, hint in HINTS.items()}
 CHOICES = {name: get_args(hint) for name, hint in HINTS.items() if get_origin(hint) is Literal}
 SHARED_HEADER = f"""#pragma once
 typedef {ELEMENT_TYPES[ELEMENT]} Element;
+#define VOID_PIXEL {primitives.VOID}
 #define QUINTIC {{{"f, ".join(map(str, primitives.QUINTIC))}f}}
 """ + "".join(f"enum {{ {', '.join(each).upper()} }};\n" for each in CHOICES.values())
 

@@ -32,6 +32,7 @@ class StoredObjective(LenientModel):
     smoothing: float = 0.0
     delta: float = 1.0
     weighted: bool = False
+    dice: float = Field(default=0.0, omit_if=lambda weight: not weight)
 
 
 class Meta(LenientModel):

@@ -3,13 +3,16 @@
 Their ports:
 
     parameters, state    the weights; call `refresh` after writing them
-    samples, targets     arrays to bind: int32 labels or real values; an autoencoder has no targets
+    samples, targets     arrays to bind: int32 labels, real values, or uint8 masks of [pixels]
+                         class indices or `VOID`; an autoencoder has no targets
     indices              the rows of the arrays that make up the batch
     mean, scale          float64, per channel; both must be written
     augmentation, fill   the settings of `Augment`, if the feed is augmented
     mixing               the table of `Mix`, if the feed is mixed
     class_weights        if the objective is weighted
-    outputs              probabilities or values, per row
+    outputs              probabilities or values, per row; training on masks has none
+    counts               for masks, per row int32 [3, classes]: the pixels that are rightly given
+                         each class, that are given it, and that have it; void ones are left out
     losses, loss         per row, and their sum divided by the global number of rows
     gradients            of the trainable parameters, which lie at the start of `parameters`
 """
@@ -17,13 +20,14 @@ Their ports:
 import math
 from dataclasses import dataclass
 
+from cnnctl.core.errors import InputError
 from cnnctl.network.graph import Node, Value
 from cnnctl.network.layers.activations import Activation, Softmax
 from cnnctl.network.layers.geometry import make_window
 from cnnctl.network.network import Network
 from cnnctl.network.objective import Objective, without_link
 from cnnctl.network.tape import Mode, Tape, pool_first
-from cnnctl.program.buffers import REAL, Buffer
+from cnnctl.program.buffers import Buffer
 from cnnctl.program.fusion import fuse
 from cnnctl.program.primitives import (
     AUGMENTATION_SIZE,
@@ -31,8 +35,10 @@ from cnnctl.program.primitives import (
     Augment,
     Gather,
     Loss,
+    MaskLoss,
     Mix,
     Pointwise,
+    WarpMask,
 )
 from cnnctl.program.program import Program
 
@@ -160,12 +166,13 @@ class Builder:
         return self.tape.forward([self._link(objective)], scores)
 
     def _link(self, objective: Objective) -> Node:
-        """Over all the scores of a sample, whatever their shape."""
+        """Over all the scores of a sample, whatever their shape; for a mask, of a pixel."""
         layer = (
             Softmax(type="softmax") if objective.link == "softmax" else Activation(type="sigmoid")
         )
         last = self.network.nodes[-1]
-        return Node(layer, last.site, (Value((last.output.size,)),), Value((last.output.size,)))
+        shape = last.output.shape if objective.target == "mask" else (last.output.size,)
+        return Node(layer, last.site, (Value(shape),), Value(shape))
 
     def expose(self, name: str, source: Buffer, backward: bool = False) -> None:
         """Copy a buffer to a port; fusion usually makes its producer write there directly."""
@@ -177,14 +184,14 @@ class Builder:
     def loss(
         self, scores: Buffer, batch: Buffer, objective: Objective, gradient: Buffer | None = None
     ) -> None:
+        if objective.target == "mask":
+            self._mask_loss(scores, objective, gradient)
+            return
         labelled = objective.target == "label"
         target = batch
         if objective.target != "input":
             target = Buffer(1, "int32") if labelled else Buffer(scores.size)
-            dtype = "float32" if target.dtype == REAL else target.dtype
-            pool = self.port("targets", Buffer(target.size, dtype, False, "caller"))
-            gather = Gather(samples=pool, indices=self.indices, output=target, channels=1)
-            self.tape.append("prepare", gather, BATCH)
+            self._gather_targets(target, "int32" if labelled else "float32")
         weight = Buffer.persistent(scores.size)
         loss = Loss(
             kind=objective.loss,
@@ -199,6 +206,54 @@ class Builder:
             mixing=None if target is batch else self.program.ports.get("mixing"),
             smoothing=objective.smoothing,
             delta=objective.delta,
+        )
+        self.tape.append("forward", loss, LOSS)
+
+    def _gather_targets(self, targets: Buffer, dtype: str) -> None:
+        pool = self.port("targets", Buffer(targets.size, dtype, False, "caller"))
+        gather = Gather(samples=pool, indices=self.indices, output=targets, channels=1)
+        self.tape.append("prepare", gather, BATCH)
+
+    def _masks(self) -> Buffer:
+        """The masks of the batch, moved as their pictures are."""
+        if self.feed.mixed:
+            raise InputError(
+                "mixup and cutmix do not apply to masks; remove them", place="data.augment"
+            )
+        shape = self.network.output_shape[:-1]
+        masks = Buffer(math.prod(shape))
+        self._gather_targets(masks, "uint8")
+        if not self.feed.augmented:
+            return masks
+        if shape != self.network.input_shape[:-1]:
+            raise self.network.nodes[-1].site.error(
+                "masks are augmented with their pictures, so the network must end at the size of "
+                'its input; add {"type": "upsample", "like": "input"}'
+            )
+        warp = WarpMask(
+            input=masks,
+            settings=self.program.ports["augmentation"],
+            output=Buffer(masks.size),
+            window=make_window(shape, shape, (), ()),
+        )
+        self.tape.append("prepare", warp, BATCH)
+        return warp.output
+
+    def _mask_loss(self, scores: Buffer, objective: Objective, gradient: Buffer | None) -> None:
+        classes = self.network.output_shape[-1]
+        weight, outputs = Buffer.persistent(classes), Buffer(scores.size, lifetime="program")
+        loss = MaskLoss(
+            input=scores,
+            target=self._masks(),
+            channels=classes,
+            losses=self.port("losses", Buffer(1, lifetime="program")),
+            mean=self.port("loss", Buffer.persistent(1)),
+            counts=self.port("counts", Buffer(3 * classes, "int32", lifetime="program")),
+            output=None if gradient else self.port("outputs", outputs),
+            weight=self.port("class_weights", weight) if objective.weighted else None,
+            gradient=gradient,
+            smoothing=objective.smoothing,
+            dice=objective.dice,
         )
         self.tape.append("forward", loss, LOSS)
 

@@ -99,6 +99,10 @@ class Site:
     def shape(self) -> Shape:
         return self.input.shape
 
+    @property
+    def network_input(self) -> Value:
+        return self.draft.nodes[0].inputs[0] if self.draft.nodes else self.input
+
     def inside(self, key: str, source: Value | None = None) -> "Site":
         """The site of a part of this layer, which reads `source` or else the layer's input."""
         path, place, start = f"{self.path}.{key}", f"{self.place}.{key}", len(self.draft.nodes)

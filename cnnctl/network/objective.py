@@ -16,8 +16,9 @@ Link = Literal["softmax", "sigmoid"]
 @dataclass(frozen=True)
 class Objective:
     loss: LossKind
-    target: Literal["label", "values", "input"]
-    """What the output is compared with: a class's index, as many numbers, or the sample itself."""
+    target: Literal["label", "values", "input", "mask"]
+    """What the output is compared with: a class's index, as many numbers, the sample itself, or
+    a class's index for each pixel. For a mask, the link and the loss take each pixel's channels."""
     link: Link | None = None
     """What turns raw scores into probabilities, whether or not the config ends with it."""
     smoothing: float = 0.0
@@ -25,6 +26,8 @@ class Objective:
     """Where the Huber loss turns from quadratic to linear."""
     weighted: bool = False
     """Whether the program has a `class_weights` port."""
+    dice: float = 0.0
+    """For a mask: the weight of the Dice term, which `MaskLoss` defines."""
 
 
 def without_link(network: Network, link: Link | None) -> list[Node]:

@@ -19,6 +19,7 @@ LossKind = Literal[
     "cross_entropy", "binary_cross_entropy", "mean_squared_error", "squared_error", "huber"
 ]
 UpdateRule = Literal["sgd", "adam", "rmsprop"]
+Interpolation = Literal["nearest", "bilinear"]
 SampleType = Literal["uint8", "uint16", "int32", "float32", "float64"]
 
 Integers = Annotated[Buffer, "int32_t *"]
@@ -27,6 +28,8 @@ Precise = Annotated[float, "double"]  # its distance from 1 matters
 NORM_EPSILON = 1e-5
 AUGMENTATION_SIZE = 12
 MIXING_SIZE = 7
+VOID = 255
+"""In a mask, a pixel that has no class."""
 QUINTIC = (3.4445, -4.775, 2.0315)
 
 
@@ -196,6 +199,26 @@ class Spread(Producer):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Resize(Producer):
+    """Stretches a map from the window's input height and width to those of its output.
+
+    Along an axis of n places that become m, output i reads input ⌊i n / m⌋ if `nearest`. Else it
+    blends the two around (i + ½) n / m - ½, which is kept between the first and the last.
+    """
+
+    window: Window
+    interpolation: Interpolation
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResizeBack(Producer):
+    """The transpose of the `Resize` with the same window."""
+
+    window: Window
+    interpolation: Interpolation
+
+
+@dataclass(frozen=True, kw_only=True)
 class Dropout(Producer):
     """Zeroes a share `rate` of the values and scales up the rest; its own gradient too."""
 
@@ -345,6 +368,20 @@ class Augment(Primitive):
 
 
 @dataclass(frozen=True, kw_only=True)
+class WarpMask(Primitive):
+    """Moves each mask as `Augment` moves its picture, given the same `settings`.
+
+    A pixel takes the class at (⌊y' + ½⌋, ⌊x' + ½⌋), found in float64 so that all back ends agree.
+    It is `VOID` if that lies outside, or if it is cut out.
+    """
+
+    input: Buffer
+    settings: Buffer
+    output: Buffer
+    window: Window
+
+
+@dataclass(frozen=True, kw_only=True)
 class Mix(Primitive):
     """Mixup and cutmix: blends each sample with another of the step, by its row of `mixing`.
 
@@ -385,6 +422,35 @@ class Loss(Primitive):
     mixing: Buffer | None = None
     smoothing: float = 0.0
     delta: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskLoss(Primitive):
+    """As `Loss`, for `channels` logits at each pixel, whose class is its value in `target`.
+
+    A pixel whose value is no class, such as `VOID`, is left out of every sum. A sample's loss is
+
+        (Σ weight[class] × cross entropy + labelled pixels × `dice` × Dice loss) / all pixels.
+
+    Its Dice loss is the mean, over the classes in its own mask, of 1 - (2 I + 1) / (P + T + 1): T
+    counts the class's pixels, I sums its probability over those, and P over all labelled ones.
+    So no sample's loss depends on the batch that it is in.
+
+    A row of `counts` is [3, channels]: how many pixels have each class and are given it, are given
+    it, and have it. A pixel is given the first class with its highest logit.
+    """
+
+    input: Buffer
+    target: Buffer
+    channels: int
+    losses: Buffer
+    mean: Buffer
+    counts: Integers
+    output: Buffer | None = None
+    weight: Buffer | None = None
+    gradient: Buffer | None = None
+    smoothing: float = 0.0
+    dice: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """The `loss` of a config, and the objective and class weights that it comes to."""
 
 import builtins
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -32,6 +33,8 @@ class LossConfig(StrictModel):
     """Weights by label (1 if left out), or in the classes' order, or inverse to frequency."""
     delta: float = Field(default=1, gt=0)
     """For `huber`: the error, in deviations of the target, past which the loss is linear."""
+    dice: float = Field(default=1, ge=0, le=1e9, omit_if=lambda weight: weight == 1)
+    """For masks: the weight of the soft Dice loss that is added to the cross entropy."""
 
     def objective(self, task: builtins.type[Task]) -> Objective:
         """Refuses settings that would have no effect or no meaning for the task."""
@@ -42,10 +45,15 @@ class LossConfig(StrictModel):
                 place="training.loss",
             )
         is_entropy, weighted = kind.endswith("cross_entropy"), self.class_weights is not None
+        objective = Objective(
+            kind, task.target, task.link, self.label_smoothing, self.delta, weighted
+        )
+        has_masks = objective.target == "mask"
         unsuited = {
             "label_smoothing": self.label_smoothing > 0 and not is_entropy,
             "class_weights": weighted and not (is_entropy or task.has_classes),
             "delta": self.delta != 1 and kind != "huber",
+            "dice": self.dice != 1 and not has_masks,
         }
         for key, is_unsuited in unsuited.items():
             if is_unsuited:
@@ -53,7 +61,7 @@ class LossConfig(StrictModel):
                     f"does not apply to {kind} for {task.name}; remove it",
                     place=f"training.loss.{key}",
                 )
-        return Objective(kind, task.target, task.link, self.label_smoothing, self.delta, weighted)
+        return replace(objective, dice=self.dice) if has_masks else objective
 
     def weights(self, classes: list[str], targets: Array | None) -> list[float] | None:
         """A weight for each class, given the targets of the training part."""

@@ -67,7 +67,8 @@ def test_a_step_matches_the_reference(name):
     found, expected = (
         case.run(each, case.training()) for each in (NativeBackend(2), ReferenceBackend())
     )
-    for port in ("loss", "outputs", "gradients", "state"):
+    scores = "counts" if case.objective.target == "mask" else "outputs"
+    for port in ("loss", scores, "gradients", "state"):
         assert_close(found.read(port), expected.read(port), note=port)
 
 

@@ -89,6 +89,20 @@ def _loss(primitive: primitives.Loss, batch: Batch) -> list[Launch]:
     ]
 
 
+def _mask_loss(primitive: primitives.MaskLoss, batch: Batch) -> list[Launch]:
+    fields, classes = batch.extent(primitive.target), batch.rows * primitive.channels
+    pixels = _divide_up(fields["count"])
+    scratch = PARTIAL_BYTES * (2 * fields["count"] + 3 * classes)
+    blocks = {
+        "mask_pixels": pixels,
+        "mask_classes": classes,
+        "mask_rows": _divide_up(batch.rows),
+        "loss_mean": 1,
+        "mask_gradient": pixels if primitive.gradient else 0,
+    }
+    return [Launch(name, count, primitive, fields, scratch) for name, count in blocks.items()]
+
+
 def _clip_factor(primitive: primitives.ClipFactor, batch: Batch) -> list[Launch]:
     parts = _parts(1, primitive.input.size, TERMS_PER_THREAD * THREADS)
     fields = {"count": primitive.input.size, "parts": parts}
@@ -209,6 +223,7 @@ LOWERINGS: dict[type[Primitive], Callable[[Any, Batch], list[Launch]]] = {
     **dict.fromkeys((primitives.Attention, primitives.AttentionBack), _attention),
     primitives.ClipFactor: _clip_factor,
     primitives.Loss: _loss,
+    primitives.MaskLoss: _mask_loss,
     primitives.Orthogonalize: _orthogonalize,
     primitives.Sums: _sums,
 }

@@ -9,7 +9,7 @@ import numpy as np
 from cnnctl.backends.base import Backend, Executable, Footprint, as_rows, bytes_of, dtype_of
 from cnnctl.backends.fields import KERNEL_NAMES
 from cnnctl.backends.host import HostExecutable, carve
-from cnnctl.backends.reference import learning, norm, pointwise, samples, tokens, windows
+from cnnctl.backends.reference import learning, norm, pixels, pointwise, samples, tokens, windows
 from cnnctl.core.arrays import Array
 from cnnctl.program import primitives
 from cnnctl.program.buffers import ELEMENT, Buffer
@@ -18,7 +18,7 @@ from cnnctl.program.program import Program, Section, Step
 
 # Each function is named after its primitive and gets its fields, with arrays in the place of
 # buffers. A producer's returns the value that the epilogue starts from.
-_BY_NAME = ChainMap(*map(vars, (learning, norm, pointwise, samples, tokens, windows)))
+_BY_NAME = ChainMap(*map(vars, (learning, norm, pixels, pointwise, samples, tokens, windows)))
 FUNCTIONS = {kind: _BY_NAME[name] for kind, name in KERNEL_NAMES.items() if name in _BY_NAME}
 
 # NumPy's expressions make temporaries; none of the functions holds more than this many maps.

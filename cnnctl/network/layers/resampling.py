@@ -1,13 +1,16 @@
 """Layers that change the shape of a map and have no parameters."""
 
 import math
+import operator
 from functools import partial
 from typing import Annotated, Literal
+
+import numpy as np
 
 from cnnctl.core.arrays import Shape, format_shape
 from cnnctl.core.fields import Field
 from cnnctl.network.graph import Node, Site, Size, Value
-from cnnctl.network.layer import Layer, OnnxBuilder
+from cnnctl.network.layer import Layer, Name, OnnxBuilder
 from cnnctl.network.layers.geometry import (
     Padding,
     Sizes,
@@ -20,7 +23,15 @@ from cnnctl.network.layers.geometry import (
 )
 from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import MaxPool, Spread, SumPool
+from cnnctl.program.primitives import (
+    Interpolation,
+    MaxPool,
+    Producer,
+    Resize,
+    ResizeBack,
+    Spread,
+    SumPool,
+)
 from cnnctl.program.window import Window
 
 
@@ -126,27 +137,67 @@ class GlobalMeanPool(Resampling):
 
 
 class Upsample(Resampling):
-    """Enlarges a signal or an image by repeating each value."""
+    """Enlarges a signal or an image by a factor, or brings it to the size of another."""
 
     type: Literal["upsample"]
     """The kind of layer."""
     size: Sizes = 2
     """The factor: one number, or one per axis."""
+    like: Name | None = Field(default=None, omit_if=operator.not_)
+    """In the place of `size`: the name of an output whose height and width it takes, or "input"."""
+    mode: Interpolation = Field(default="nearest", omit_if=lambda mode: mode == "nearest")
+    """Repeats each value, or blends its neighbours as PyTorch does without `align_corners`."""
+
+    def reads(self) -> list[str]:
+        return super().reads() + ([self.like] if self.like else [])
 
     def place(self, site: Site) -> Value:
-        factors = (*per_axis(site, self.size, "size"), 1)
-        shape = tuple(size * factor for size, factor in zip(site.shape, factors, strict=True))
-        return site.add(self, shape)
+        places, factors = spatial_shape(site), per_axis(site, self.size, "size")
+        if not self.like:
+            return site.add(self, (*map(operator.mul, places, factors), site.shape[-1]))
+        if self.size != 2:
+            raise site.error('does not apply beside "like"; remove one of the two', "size")
+        is_input = self.like == "input" and self.like not in site.draft.declared
+        other = site.network_input if is_input else site.find(self.like, "like")
+        if len(other.shape) != len(site.shape):
+            raise site.error(
+                f'"{self.like}" is {format_shape(other.shape)}, but must have as many axes as '
+                f"{format_shape(site.shape)}; name another output",
+                "like",
+            )
+        return site.add(self, (*other.shape[:-1], site.shape[-1]))
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
-        site = scope.node.site
-        factors = per_axis(site, self.size, "size")
-        window = make_window(scope.node.output.shape[:-1], site.shape[:-1], factors, factors)
-        return emit_pair(scope, source, (Spread, SumPool), window, 1.0)
+        window = make_window(scope.node.site.shape[:-1], scope.node.output.shape[:-1], (), ())
+
+        def run(kind: type[Resize | ResizeBack], values: Buffer, output: Buffer) -> Producer:
+            return kind(
+                input=values,
+                output=output,
+                channels=scope.channels,
+                window=window,
+                interpolation=self.mode,
+            )
+
+        output = scope.new_output()
+        scope.forward(run(Resize, source, output))
+        return scope.record(output, partial(run, ResizeBack), source)
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
-        scales = graph.constant("scales", [1, 1, *per_axis(node.site, self.size, "size")])
-        return graph.add("Resize", source, "", scales, mode="nearest")
+        axes = list(zip(node.site.shape[:-1], node.output.shape[:-1], strict=True))
+        mode = "linear" if self.mode == "bilinear" else "nearest"
+        if not any(new % old for old, new in axes):
+            scales = graph.constant("scales", [1, 1, *(new // old for old, new in axes)])
+            return graph.add("Resize", source, "", scales, mode=mode)
+        if self.mode == "bilinear":
+            places = graph.constant("places", node.output.shape[:-1], np.int64)
+            sizes = graph.add("Concat", graph.add("Shape", source, end=2), places, axis=0)
+            return graph.add("Resize", source, "", "", sizes, mode=mode)
+        # A runtime's Resize rounds the ratio, and may then take the neighbour of the right place.
+        for axis, (old, new) in enumerate(axes, 2):
+            places = graph.constant(f"places_{axis}", np.arange(new) * old // new, np.int64)
+            source = graph.add("Gather", source, places, axis=axis)
+        return source
 
 
 class Reshape(Layer):

@@ -39,6 +39,10 @@ struct Augmentation {
     Element y_by_y, y_by_x, y_shift, x_by_y, x_by_x, x_shift;
     Element brightness, contrast;
     Element top, left, bottom, right;
+
+    INLINE bool cuts(Position at) const {
+        return at.y >= top && at.y < bottom && at.x >= left && at.x < right;
+    }
 };
 
 KERNEL augment(const Call call) {
@@ -58,9 +62,8 @@ KERNEL augment(const Call call) {
             warped += (1 - fabsf(y - row)) * (1 - fabsf(x - column)) *
                       (picture[(int(row) * width + int(column)) * call.channels] - fill);
     }
-    bool cut =
-        at.y >= change.top && at.y < change.bottom && at.x >= change.left && at.x < change.right;
-    call.output[index] = cut ? 0 : change.contrast * (change.brightness * warped + fill);
+    call.output[index] =
+        change.cuts(at) ? 0 : change.contrast * (change.brightness * warped + fill);
 }
 
 // A row of `mixing`.

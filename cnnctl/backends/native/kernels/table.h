@@ -9,11 +9,14 @@
 #include "layers/branches.h"
 #include "layers/layer_norm.h"
 #include "layers/loss.h"
+#include "layers/mask_loss.h"
 #include "layers/norm.h"
 #include "layers/orthogonalize.h"
 #include "layers/pooling.h"
 #include "layers/spread.h"
+#include "layers/resize.h"
 #include "layers/update.h"
+#include "layers/warp_mask.h"
 
 // clang-format off
 static const Algorithm algorithms[] = {
@@ -49,6 +52,7 @@ static const Algorithm algorithms[] = {
     {"LayerNorm", "", NULL, plan_layer_norm, run_layer_norm, NULL},
     {"LayerNormBack", "", NULL, plan_layer_norm_back, run_layer_norm_back, NULL},
     {"Loss", "", NULL, plan_loss, run_loss, NULL},
+    {"MaskLoss", "", NULL, plan_mask_loss, run_mask_loss, NULL},
     {"MaxPool", "", NULL, plan_pool, run_max_pool, NULL},
     {"Mix", "", NULL, plan_mix, run_mix, NULL},
     {"Multiply", "", NULL, plan_product, run_product, NULL},
@@ -56,13 +60,17 @@ static const Algorithm algorithms[] = {
     {"NormCoefficients", "", NULL, plan_norm_coefficients, run_norm_coefficients, NULL},
     {"Orthogonalize", "", NULL, plan_orthogonalize, run_orthogonalize, NULL},
     {"Pointwise", "", NULL, plan_pointwise, run_pointwise, NULL},
+    {"Resize", "", NULL, plan_resize, run_resize, NULL},
+    {"ResizeBack", "", NULL, plan_resize_back, run_resize_back, NULL},
     {"Slice", "", NULL, plan_slice, run_slice, NULL},
+    {"Softmax", "", suits_map_softmax, plan_map_softmax, run_map_softmax, NULL},
     {"Softmax", "", NULL, plan_same_shape, run_softmax, NULL},
     {"Spread", "", NULL, plan_spread, run_spread, NULL},
     {"SumPool", "", suits_wide_pool, plan_wide_pool, run_wide_pool, NULL},
     {"SumPool", "", NULL, plan_pool, run_sum_pool, NULL},
     {"Sums", "", NULL, plan_sums, run_sums, NULL},
     {"Update", "", NULL, plan_update, run_update, NULL},
+    {"WarpMask", "", NULL, plan_warp_mask, run_warp_mask, NULL},
     {0},
 };
 // clang-format on

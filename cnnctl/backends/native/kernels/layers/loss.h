@@ -91,11 +91,15 @@ static void loss_task(const void *context, int64_t task, int thread) {
             sample_loss(&call, job->step, row, batch_share);
 }
 
-static void run_loss(const Call *call, const Step *step) {
-    Job job = sample_job(call, step, 2);
-    run_blocks(&job, loss_task);
+static void average_losses(const Call *call, const Step *step) {
     double total = 0;
     for (int64_t row = 0; row < step->rows; row++)
         total += call->losses[row];
     *call->mean = (Element)(total / batch_rows(step));
+}
+
+static void run_loss(const Call *call, const Step *step) {
+    Job job = sample_job(call, step, 2);
+    run_blocks(&job, loss_task);
+    average_losses(call, step);
 }

@@ -1,0 +1,94 @@
+"""What gives each pixel a class: resizing maps, moving masks, and their loss."""
+
+from typing import Any
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.program.primitives import VOID
+from cnnctl.program.program import Step
+
+
+def _shares(call: Any, inputs: int, outputs: int) -> Array:
+    """Along one axis, what each output takes of each input."""
+    places = np.arange(outputs)
+    if call.interpolation == "nearest":
+        sources = places * inputs // outputs
+    else:
+        sources = ((places + 0.5) * inputs / outputs - 0.5).clip(0, inputs - 1)
+    shares: Array = np.maximum(0, 1 - abs(sources[:, None] - np.arange(inputs)))
+    return shares.astype(call.input.dtype)
+
+
+def _both_axes(call: Any) -> tuple[Array, Array]:
+    window = call.window
+    down = _shares(call, window.input_height, window.output_height)
+    return down, _shares(call, window.input_width, window.output_width)
+
+
+def _stretch(call: Any, down: Array, across: Array) -> Array:
+    height, width = down.shape[1], across.shape[1]
+    lines = down @ call.input.reshape(-1, height, width * call.channels)
+    return np.asarray(across @ lines.reshape(-1, width, call.channels))
+
+
+def resize(call: Any, step: Step) -> Array:
+    return _stretch(call, *_both_axes(call))
+
+
+def resize_back(call: Any, step: Step) -> Array:
+    down, across = _both_axes(call)
+    return _stretch(call, down.T, across.T)
+
+
+def warp_mask(call: Any, step: Step) -> None:
+    height, width = call.window.input_height, call.window.input_width
+    y, x = np.indices((height, width), np.float64)
+    for mask, settings, output in zip(call.input, call.settings, call.output, strict=True):
+        framed = np.pad(mask.reshape(height, width), 1, constant_values=VOID)
+        rows = np.floor(settings[0] * y + settings[1] * x + settings[2] + 0.5).clip(-1, height)
+        columns = np.floor(settings[3] * y + settings[4] * x + settings[5] + 0.5).clip(-1, width)
+        warped = framed[rows.astype(int) + 1, columns.astype(int) + 1]
+        top, left, bottom, right = settings[8:]
+        warped[(y >= top) & (y < bottom) & (x >= left) & (x < right)] = VOID
+        output[...] = warped.ravel()
+
+
+def _dice(output: Array, hot: Array, labelled: Array) -> tuple[Array, Array]:
+    """Each sample's Dice loss times its labelled pixels, and how each probability moves that."""
+    overlap, predicted, actual = (
+        each.sum(axis=1, keepdims=True, dtype=np.float64)
+        for each in (output * hot, output * labelled, hot)
+    )
+    present = actual > 0
+    classes = np.maximum(present.sum(axis=2, keepdims=True), 1)
+    shares = present * actual.sum(axis=2, keepdims=True) / classes
+    sizes = predicted + actual + 1
+    scores = (2 * overlap + 1) / sizes
+    return (shares * (1 - scores)).sum(axis=2), labelled * shares * (scores - 2 * hot) / sizes
+
+
+def mask_loss(call: Any, step: Step) -> None:
+    classes, pixels = np.arange(call.channels), call.target.shape[1]
+    logits = call.input.reshape(-1, pixels, call.channels)
+    hot = call.target[..., None] == classes
+    labelled = hot.any(axis=2, keepdims=True)
+    given = labelled & (logits.argmax(axis=2)[..., None] == classes)
+    call.counts[...] = np.hstack([each.sum(axis=1) for each in (hot & given, given, hot)])
+
+    shifted = logits - logits.max(axis=2, keepdims=True)
+    logarithms = shifted - np.log(np.exp(shifted).sum(axis=2, keepdims=True))
+    output = np.exp(logarithms)
+    weight = labelled if call.weight is None else (hot * call.weight).sum(axis=2, keepdims=True)
+    target = hot * (1 - call.smoothing) + call.smoothing / call.channels
+    entropy = -(weight * target * logarithms).sum(axis=(1, 2))
+    dice, slopes = _dice(output, hot, labelled)
+    count = step.global_rows or max(step.rows, 1)
+    call.losses[...] = (entropy[:, None] + call.dice * dice) / pixels
+    call.mean[...] = call.losses.sum(dtype=np.float64) / count
+    if call.output is not None:
+        call.output[...] = output.reshape(call.output.shape)
+    if call.gradient is not None:
+        slopes = output * (slopes - (output * slopes).sum(axis=2, keepdims=True))
+        gradient = weight * (output - target) + call.dice * slopes
+        call.gradient[...] = gradient.reshape(call.gradient.shape) / (pixels * count)
