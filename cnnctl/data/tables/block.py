@@ -43,7 +43,7 @@ class Block:
         return self.cells.text(position * len(self) + row)
 
     def row(self, index: int) -> list[str]:
-        return self._cells_of(np.array([index])).texts()
+        return [self.cell(index, position) for position in range(self.width)]
 
     def numbers(self, positions: Sequence[int]) -> Array:
         """Float64 [rows, positions]: NaN where a cell is missing, infinite where it is text."""

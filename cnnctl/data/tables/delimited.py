@@ -15,7 +15,7 @@ from functools import partial
 from io import StringIO
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from typing import TextIO
 
 import numpy as np
 
@@ -36,7 +36,7 @@ Row = tuple[int, list[str]]
 
 
 @contextmanager
-def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
+def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding=encoding or "utf-8-sig", newline="") as file:
@@ -102,9 +102,12 @@ class DelimitedFile:
     """The line of the last row above the data, be it the header, units or a title; or 0."""
 
     def holds_any(self, characters: str) -> bool:
+        """Whether any of these ASCII characters is anywhere in the file."""
         with open_text(self.path, self.encoding) as file:
-            chunks = iter(partial(file.read, 1 << 18), "")
-            return any(character in chunk for chunk in chunks for character in characters)
+            # In UTF-8 they show without decoding.
+            read = (lambda size: file.read(size).encode()) if self.encoding else file.buffer.read
+            chunks = iter(partial(read, 1 << 18), b"")
+            return any(code in chunk for chunk in chunks for code in characters.encode())
 
     def blocks(self, memory: int) -> Iterator[Block]:
         """All rows of data, each checked to have every column. Some may be empty."""
@@ -119,7 +122,7 @@ class DelimitedFile:
                     block, line = self._split_rows(text, file, line)
                 yield block
 
-    def _pass_heading(self, file: IO[str]) -> int:
+    def _pass_heading(self, file: TextIO) -> int:
         """The heading's last line."""
         if not self.heading_line:
             return 0
@@ -154,7 +157,7 @@ class DelimitedFile:
         cells = Cells.from_arrow(ChunkedArray(columns[: self.width]).combine_chunks())
         return Block(above + 1 + np.arange(count), self.width, cells.trimmed())
 
-    def _split_rows(self, text: str, rest: IO[str], above: int) -> tuple[Block, int]:
+    def _split_rows(self, text: str, rest: TextIO, above: int) -> tuple[Block, int]:
         """The rows that start in `text`, and the line on which the last one ends."""
         own = list(StringIO(text, newline=""))
         reader = RowReader(chain(own, rest), self.delimiter, self.path, above)
