@@ -6,6 +6,7 @@ A run also ends where something needs a sum over the whole batch, as batch norm 
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from cnnctl.program import primitives
@@ -19,6 +20,8 @@ MOST_VALUES = 2**17
 """The largest map that a piece may grow to for the sake of its weights."""
 REUSE = 48
 """How many pixels must share a weight that does not fit that cache."""
+FEWEST_CYCLES = 2**15
+"""Less work than this for each thread is done sooner by one alone, on the whole batch."""
 
 
 class Stream(NamedTuple):
@@ -35,10 +38,18 @@ def choose_streams(program: Program, threads: int) -> list[Stream]:
         first = span.start
         while first < span.stop:
             choices = list(_piece_rows(steps[first : span.stop], program.capacity, threads))
-            if len(choices) > 1:
-                streams.append(Stream(first, first + len(choices), choices[-1]))
-            first += max(1, len(choices))
+            end = first + max(1, len(choices))
+            cycles = program.capacity * sum(map(_row_cycles, steps[first:end]))
+            if len(choices) > 1 and cycles >= threads * FEWEST_CYCLES:
+                streams.append(Stream(first, end, choices[-1]))
+            first = end
     return streams
+
+
+def _row_cycles(step: Primitive) -> float:
+    return (
+        step.flops() / 64 + sum(each.size for each in step.operands().values() if each.batched) / 8
+    )
 
 
 def _piece_rows(steps: Sequence[Primitive], capacity: int, threads: int) -> Iterator[int]:
@@ -53,9 +64,9 @@ def _piece_rows(steps: Sequence[Primitive], capacity: int, threads: int) -> Iter
             unfinished |= {step.total, step.covariance}
         largest = max(largest, *(each.size for each in operands if each.batched))
         fewest = max(fewest, _fewest_rows(step, largest))
-        wanted = min(max(1, CACHED_VALUES // largest), capacity // threads)
-        most = min(MOST_VALUES // largest, capacity // threads)
-        choices = *range(wanted, fewest - 1, -1), *range(fewest, most + 1)
+        most = min(max(1, MOST_VALUES // largest), capacity // (2 * threads))
+        wanted = min(max(1, CACHED_VALUES // largest), most)
+        choices = chain(range(wanted, fewest - 1, -1), range(fewest, most + 1))
         rows = next((each for each in choices if _shares_out(capacity, each, threads)), None)
         if rows is None:
             return
