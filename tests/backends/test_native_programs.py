@@ -106,6 +106,22 @@ def test_streamed_training_matches_the_reference(threads, rows):
     assert len(found.time(step)) == len(found.algorithms()) == len(program.primitives())
 
 
+@pytest.mark.parametrize("name", LAYERS)
+def test_every_layer_trains_in_a_stream(name, monkeypatch):
+    monkeypatch.setattr("cnnctl.backends.native.streaming.FEWEST_CYCLES", 0)
+    case = replace(LAYERS[name], rows=7, spare_rows=1)
+    program = case.training()
+    assert choose_streams(program, 2)
+    found, expected = (case.run(each, program) for each in (NativeBackend(2), EXACT))
+    for port in ("loss", "outputs", "gradients", "state"):
+        assert_close(found.read(port), expected.read(port), note=port)
+
+
+def test_a_tiny_network_is_not_streamed():
+    case = Case((2,), [dense(24, activation="relu"), dense(7)], rows=128, spare_rows=0)
+    assert not choose_streams(case.training(), 2)
+
+
 def test_new_weights_replace_the_packed_ones():
     executable = STREAMED.run(NativeBackend(2), STREAMED.prediction())
     executable.write("parameters", np.zeros(STREAMED.network.parameters.size))
