@@ -64,11 +64,16 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
         yield from _walk(folder / name, f"{prefix}{name}/", above | {real})
 
 
+def all_files(folder: Path) -> list[str]:
+    """The visible files in and below a folder, in natural order."""
+    return list(_walk(folder, "", frozenset()))
+
+
 def find_images(folder: Path, reporter: Reporter) -> ImageFiles:
     """Every image in and below a folder, in natural order."""
     images: list[str] = []
     others: list[str] = []
-    for name in _walk(folder, "", frozenset()):
+    for name in all_files(folder):
         (images if is_image_name(name) else others).append(name)
     if images and others:
         reporter.notice(
@@ -115,7 +120,7 @@ def match_names(folder: Path, wanted: Sequence[str], reporter: Reporter) -> Imag
     loose: dict[str, list[str]] = defaultdict(list)
     if not exact.issuperset(wanted):
         for name in present:
-            spellings = {_folded(name), _folded(name.rpartition("/")[2])}
+            spellings = {folded(name), folded(name.rpartition("/")[2])}
             for spelling in spellings | {text.rpartition(".")[0] for text in spellings}:
                 loose[spelling].append(name)
     names = [name if name in exact else _match(folder, name, loose) for name in wanted]
@@ -129,10 +134,10 @@ def match_names(folder: Path, wanted: Sequence[str], reporter: Reporter) -> Imag
 
 def _match(folder: Path, name: str, loose: dict[str, list[str]]) -> str:
     name = name.replace("\\", "/").removeprefix("./")
-    fits = loose.get(_folded(name), [])
+    fits = loose.get(folded(name), [])
     if not fits and not os.path.isfile(folder / name):  # noqa: PTH113 (never raises)
         # Written from a folder above, or on another machine: `C:/me/train/1.png` for `train`.
-        fits = loose.get(_folded(f"/{name}".rpartition(f"/{folder.name}/")[2]), [])
+        fits = loose.get(folded(f"/{name}".rpartition(f"/{folder.name}/")[2]), [])
     if name in fits or not fits:
         return name
     if len(fits) > 1:
@@ -144,5 +149,5 @@ def _match(folder: Path, name: str, loose: dict[str, list[str]]) -> str:
     return fits[0]
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()

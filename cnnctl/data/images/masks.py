@@ -13,7 +13,9 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.images.folders import ImageFiles
 
-WORDS = r"masks?|labels?|annot(?:ation)?s?|ground[ _-]?truths?|gts?|gtfine|segs?|segmentations?"
+WORDS = (
+    r"masks?|labels?|annot(?:ation)?s?|ground[ _-]?truths?|gts?|gtfine|segs?|segmentations?|manual"
+)
 MASK_FOLDER = re.compile(
     rf"(?<![a-z])(?:train|test|val)?(?:{WORDS}|segmentation\w+|trimaps?)(?![a-z])"
 )
@@ -21,7 +23,7 @@ MASK_AFFIX = re.compile(rf"[ _.-](?:{WORDS})(?:[ _-]?\d+)?$|^(?:{WORDS})[ _.-]")
 PICTURE_FOLDER = re.compile(
     r"(?:train|test|val|jpeg)?[ _-]?(?:images?|imgs?)[ _-]?(?:train|test|val)?"
 )
-HINTS = ("mask", "label", "annot", "truth", "gt", "seg", "trimap")
+HINTS = ("mask", "label", "annot", "truth", "gt", "seg", "trimap", "manual")
 SAMPLED_FILES, SIDE = 8, 512
 FLAT_SHARE = 0.6
 
@@ -96,12 +98,13 @@ def _mark_pictures(folder: Path, names: list[str], pictures: dict[str, str]) -> 
     """Whether most are named after a picture, and are flat regions where that picture is not."""
     partners = {name: pictures.get(MASK_AFFIX.sub("", _stem(name))) for name in names}
     pairs = [(name, partner) for name, partner in partners.items() if partner]
-    if 2 * len(pairs) <= len(names):
-        return False
+    return 2 * len(pairs) > len(names) and are_flat([(folder / a, folder / b) for a, b in pairs])
+
+
+def are_flat(pairs: Sequence[tuple[Path, Path]]) -> bool:
+    """Whether these masks are flat regions where their pictures are not."""
     some = pairs[:: -(-len(pairs) // SAMPLED_FILES)]
-    mask, picture = np.median(
-        [[_flatness(folder / name) for name in pair] for pair in some], axis=0
-    )
+    mask, picture = np.median([[_flatness(path) for path in pair] for pair in some], axis=0)
     return bool(mask > FLAT_SHARE and 1 - mask < (1 - picture) / 2)
 
 

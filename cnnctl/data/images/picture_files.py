@@ -30,13 +30,25 @@ logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 
 @contextmanager
-def opened(path: str) -> Iterator[Image.Image | Raster]:
-    """A picture of 8-bit grey or colour, perhaps not yet decoded or upright; or else a raster."""
+def opened(path: str, indexed: bool = False) -> Iterator[Image.Image | Raster]:
+    """A picture of 8-bit grey or colour, perhaps not yet decoded or upright; or else a raster.
+
+    With `indexed`, a TIFF keeps its palette, as other files do.
+    """
+    with reading(path) as file:
+        start = file.read(PNG_DEPTH_BYTE + 1)
+        file.seek(0)
+        yield (
+            _open_tiff(file, indexed) if start.startswith(TIFF_MARKS) else _open_other(file, start)
+        )
+
+
+@contextmanager
+def reading(path: str) -> Iterator[IO[bytes]]:
+    """An image file, such that whatever goes wrong with it is told as its fault."""
     try:
         with open(path, "rb") as file:  # noqa: PTH123 (a Path per file slows small pictures)
-            start = file.read(PNG_DEPTH_BYTE + 1)
-            file.seek(0)
-            yield _open_tiff(file) if start.startswith(TIFF_MARKS) else _open_other(file, start)
+            yield file
     except InputError as error:
         error.file = path
         raise
@@ -60,6 +72,10 @@ def orientation_of(image: Image.Image) -> int:
         image.load()
     elif not image.info.keys() & {"exif", "xmp"}:
         return 1
+    return exif_orientation(image)
+
+
+def exif_orientation(image: Image.Image) -> int:
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
     except (SyntaxError, ValueError, OSError, struct.error):  # viewers ignore damaged EXIF too
@@ -67,22 +83,24 @@ def orientation_of(image: Image.Image) -> int:
     return int(orientation) if orientation and orientation in range(1, 9) else 1
 
 
-def _check_size(pixels: int) -> None:
+def check_size(pixels: int) -> None:
     if pixels > MOST_PIXELS:
         raise Image.DecompressionBombError
 
 
-def _open_tiff(file: IO[bytes]) -> Image.Image | Raster:
+def _open_tiff(file: IO[bytes], indexed: bool) -> Image.Image | Raster:
     from cnnctl.data.images.tiff import Tiff
 
     tiff = Tiff(file)
-    _check_size(tiff.pixels)
-    return Image.open(file, formats=["TIFF"]) if tiff.needs_libtiff else tiff.read()
+    check_size(tiff.pixels)
+    if tiff.needs_libtiff or (indexed and tiff.has_palette):
+        return Image.open(file, formats=["TIFF"])
+    return tiff.read()
 
 
 def _open_other(file: IO[bytes], start: bytes) -> Image.Image | Raster:
     image = Image.open(file, formats=FORMATS)
-    _check_size(image.width * image.height)
+    check_size(image.width * image.height)
     if image.mode in DEEP_MODES:
         values = np.asarray(image)[..., None]
     elif image.format == "PNG" and start[PNG_DEPTH_BYTE] == 16:  # Pillow would keep 8 bits

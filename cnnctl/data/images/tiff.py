@@ -36,8 +36,9 @@ class Tiff:
         self._stacks = _full_sized(self._file.series)
         self._page: TiffPage = self._stacks[0].keyframe
         orientation = self._page.tags.valueof("Orientation", 1)
-        self._orientation = int(orientation) if orientation in range(1, 9) else 1
-        self._area = math.prod(_size(self._stacks[0]))
+        self.orientation = int(orientation) if orientation in range(1, 9) else 1
+        self.size = _size(self._stacks[0])
+        self._area = math.prod(self.size)
         self._samples = sum(stack.size for stack in self._stacks) // self._area
         self._is_one_page = self._samples == self._page.samplesperpixel
 
@@ -57,9 +58,14 @@ class Tiff:
         is_lab = page.photometric == PHOTOMETRIC.CIELAB
         return self._is_one_page and (is_raw_colour or is_lab)
 
+    @property
+    def has_palette(self) -> bool:
+        is_shallow = self._is_one_page and self._page.bitspersample <= 8
+        return is_shallow and self._page.photometric == PHOTOMETRIC.PALETTE
+
     def read(self) -> Raster | Image.Image:
         page = self._page
-        stacks = [upright(self._values(stack), self._orientation) for stack in self._stacks]
+        stacks = [upright(self._values(stack), self.orientation) for stack in self._stacks]
         values = stacks[0] if len(stacks) == 1 else np.concatenate(stacks, axis=2)
         if page.photometric == PHOTOMETRIC.SEPARATED and self._samples == INKS:
             return _inks(values, page)

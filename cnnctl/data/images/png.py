@@ -1,0 +1,38 @@
+"""The chunks of a PNG file, for pictures that are too large to hand to Pillow whole."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+GREY, RGB, PALETTE, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
+CHANNELS = {GREY: 1, RGB: 3, PALETTE: 1, GREY_ALPHA: 2, RGBA: 4}
+HEADER = struct.Struct(">IIBBBBB")
+"""Width, height, bit depth, colour type, two zeros, and whether it is interlaced."""
+
+
+def chunk(name: bytes, data: bytes = b"") -> bytes:
+    return len(data).to_bytes(4) + name + data + zlib.crc32(data, zlib.crc32(name)).to_bytes(4)
+
+
+def start(width: int, height: int, depth: int, colour_type: int) -> bytes:
+    return SIGNATURE + chunk(b"IHDR", HEADER.pack(width, height, depth, colour_type, 0, 0, 0))
+
+
+def lines(rows: Array) -> bytes:
+    """Rows of bytes, each led by the zero that says it is not filtered."""
+    return np.pad(rows, ((0, 0), (1, 0))).tobytes()
+
+
+def chunks(file: IO[bytes]) -> Iterator[tuple[bytes, int]]:
+    """Each chunk's name and length, with the file at its data."""
+    place = len(SIGNATURE)
+    while file.seek(place) and len(head := file.read(8)) == 8 and head[4:] != b"IEND":
+        length = int.from_bytes(head[:4])
+        yield head[4:], length
+        place += length + 12

@@ -1,0 +1,123 @@
+"""Polygons and run-length masks in a COCO JSON file."""
+
+import json
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted
+from cnnctl.data.masks.mask import Mask, Shape, Size
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", file=path) from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"is not JSON in UTF-8: {error}", file=path) from error
+
+
+def has_outlines(path: Path) -> bool:
+    """Whether it is a COCO file with more than boxes."""
+    try:
+        return any(entry.get("segmentation") for entry in read_json(path)["annotations"])
+    except (InputError, LookupError, TypeError, AttributeError):
+        return False
+
+
+def read_coco(path: Path, reporter: Reporter) -> dict[str, Mask]:
+    """The mask of each picture, by its file's name."""
+    try:
+        return _masks(read_json(path), path, reporter)
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"is not a COCO file of images, annotations and categories: {fault}", file=path
+        ) from error
+
+
+def _masks(content: Any, path: Path, reporter: Reporter) -> dict[str, Mask]:
+    labels = {entry["id"]: str(entry["name"]).strip() for entry in content["categories"]}
+    outlined = [entry for entry in content["annotations"] if entry.get("segmentation")]
+    if not outlined:
+        raise InputError("outlines nothing; boxes alone cannot teach segmentation", file=path)
+    if boxes := len(content["annotations"]) - len(outlined):
+        reporter.notice(f"{path}: left out {counted(boxes, 'annotation')} without an outline")
+    shapes: dict[Any, list[Shape]] = defaultdict(list)
+    # The format has no order, and a part must not vanish under the whole.
+    for entry in sorted(outlined, key=lambda entry: -_area(entry)):
+        cover = partial(_cover, entry["segmentation"])
+        shapes[entry["image_id"]].append(Shape(labels[entry["category_id"]], cover))
+    masks: dict[str, Mask] = {}
+    for image in content["images"]:
+        name = str(image["file_name"])
+        size = (int(image.get("height") or 0), int(image.get("width") or 0))
+        earlier = masks[name].shapes or () if name in masks else ()
+        masks[name] = Mask((str(path),), (*earlier, *shapes[image["id"]]), size)
+    return masks
+
+
+def _area(entry: Any) -> float:
+    outline = entry["segmentation"]
+    if isinstance(outline, dict):
+        return float(entry.get("area") or _run_lengths(outline["counts"])[1::2].sum())
+    if entry.get("area"):
+        return float(entry["area"])
+    corners = [polygon.T for polygon in _polygons(outline)]
+    return float(sum(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2 for x, y in corners))
+
+
+def _polygons(outline: Any) -> list[Array]:
+    polygons = outline if isinstance(outline[0], list) else [outline]
+    return [np.array(polygon, np.float64).reshape(-1, 2) for polygon in polygons if polygon]
+
+
+def _cover(outline: Any, size: Size) -> Array:
+    if isinstance(outline, dict):
+        lengths = _run_lengths(outline["counts"])
+        if tuple(outline["size"]) != size or lengths.sum() != size[0] * size[1]:
+            raise ValueError(f"its runs do not fill a picture of {size[1]} × {size[0]}")
+        return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(size, order="F")
+    flags = np.zeros(size, bool)
+    for corners in _polygons(outline):
+        _fill(flags, corners)
+    return flags
+
+
+def _fill(flags: Array, corners: Array) -> None:
+    """Flag the pixels whose centres lie inside. Pillow would add those that the outline touches."""
+    if not np.isfinite(corners).all():
+        raise ValueError("a corner is not a number")
+    (x, y), (next_x, next_y) = (corners - 0.5).T, (np.roll(corners, -1, axis=0) - 0.5).T
+    top, bottom = np.ceil([y.min(), y.max()]).clip(0, len(flags)).astype(int)
+    levels = np.arange(top, bottom)[:, None]
+    rows, sides = np.nonzero((y <= levels) != (next_y <= levels))
+    shares = (rows + top - y[sides]) / (next_y - y)[sides]
+    columns = np.ceil(x[sides] + shares * (next_x - x)[sides]).clip(0, flags.shape[1]).astype(int)
+    crossings = np.zeros((bottom - top, flags.shape[1] + 1), bool)
+    np.logical_xor.at(crossings, (rows, columns), True)
+    flags[top:bottom] |= np.logical_xor.accumulate(crossings, axis=1)[:, :-1]
+
+
+def _run_lengths(counts: str | list[int]) -> Array:
+    """As text, a length is groups of five bits, and from the fourth on a change from two before."""
+    if not isinstance(counts, str):
+        return np.array(counts, np.int64)
+    lengths: list[int] = []
+    number = shift = 0
+    for letter in counts:
+        group = ord(letter) - ord("0")
+        number |= (group & 31) << shift
+        shift += 5
+        if not group & 32:
+            number -= (group >> 4 & 1) << shift
+            lengths.append(number + (lengths[-2] if len(lengths) > 2 else 0))
+            number = shift = 0
+    return np.array(lengths, np.int64)

@@ -1,0 +1,92 @@
+"""How a set's masks mark their classes."""
+
+import re
+from typing import Literal
+
+from cnnctl.core.fields import Field
+from cnnctl.core.strict import StrictModel
+
+VOID = 255
+"""The class index of pixels that are neither learnt nor scored."""
+MOST_CLASSES = 255
+BACKGROUND = "background"
+WHITES = (1, 255, 65535)
+"""What programs write for the object in a mask of two classes."""
+
+Mark = int | str
+"""What a mask holds for a class: a value, a colour as `#rrggbb`, or `transparent`."""
+Form = Literal["bit", "grey", "palette", "colour", "shapes"]
+
+# For speed, arrays hold each mark as one number, its key: a value itself, and the rest above those.
+COLOUR = 1 << 40
+CLEAR = 1 << 41
+GREY_STEP = 0x010101
+
+
+class MaskCoding(StrictModel):
+    """The classes of the training masks, in the order of their indices."""
+
+    form: Form
+    """How the masks were saved, and so how new ones are written."""
+    classes: list[str] = Field(min_length=2, max_length=MOST_CLASSES)
+    """Their names: those of shapes, or else the marks as text."""
+    marks: list[Mark]
+    """Each class's value, colour or index in the palette."""
+    palette: list[Mark] = Field(default=[])
+    """Each class's colour, if the marks are indices in a palette."""
+    void: list[Mark] = Field(default=[])
+    """The marks, or the names of shapes, that are neither learnt nor scored."""
+    instances: bool = False
+    """Whether the masks number their objects, so that all but the first mark is the last class."""
+
+    def check(self) -> None:
+        has_palette = self.form in ("palette", "shapes")
+        count = len(self.classes)
+        if len(self.marks) != count or len(self.palette) != count * has_palette:
+            raise ValueError("each class needs one mark, and one colour if there is a palette")
+        keys = [key_of(mark) for mark in self.marks + self.palette]
+        most = 255 if has_palette else WHITES[-1]
+        if self.form != "colour" and not all(0 <= key <= most for key in keys[:count]):
+            raise ValueError(f"the marks must be values of 0 to {most}")
+
+
+def key_of(mark: Mark) -> int:
+    """Takes `255`, `"255"`, `"#e0e0c0"`, `"224,224,192"` and `"transparent"`."""
+    text = str(mark).strip().lower()
+    if re.fullmatch(r"-?\d{1,10}", text):
+        return int(text)
+    if text == "transparent":
+        return CLEAR
+    if re.fullmatch("#[0-9a-f]{6}", text):
+        return colour_key(int(text[1:], 16))
+    parts = re.fullmatch(r"[(\[]?(\d+)[, ]+(\d+)[, ]+(\d+)[)\]]?", text)
+    if parts and max(channels := [int(part) for part in parts.groups()]) <= 255:
+        return colour_key(int.from_bytes(bytes(channels)))
+    raise ValueError(f'found {mark!r}; write a value such as 255, or a colour such as "#e0e0c0"')
+
+
+def colour_key(colour: int) -> int:
+    """Of 0xRRGGBB. A grey is its value, so that it matters not whether it is saved as a colour."""
+    return COLOUR | colour if colour % GREY_STEP else colour // GREY_STEP
+
+
+def mark_of(key: int) -> Mark:
+    if key == CLEAR:
+        return "transparent"
+    return f"#{key - COLOUR:06x}" if key >= COLOUR else key
+
+
+def rgba_of(mark: Mark) -> tuple[int, ...]:
+    key = key_of(mark)
+    if key == CLEAR:
+        return (0, 0, 0, 0)
+    colour = key - COLOUR if key >= COLOUR else min(max(key, 0), 255) * GREY_STEP
+    return (*colour.to_bytes(3), 255)
+
+
+def distinct_colour(index: int) -> Mark:
+    """Black for 0, and then colours far apart: the index's bits are dealt to the channels."""
+    colour = 0
+    for bit in range(8):
+        colour |= (index >> bit & 1) << (23 - 8 * (bit % 3) - bit // 3)
+    return f"#{colour:06x}"

@@ -1,0 +1,71 @@
+"""The shapes in the JSON file that LabelMe saves for each picture."""
+
+import base64
+import io
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.data.masks.coco import read_json
+from cnnctl.data.masks.coding import BACKGROUND
+from cnnctl.data.masks.mask import Mask, Shape, Size
+
+IGNORED = "__ignore__"
+"""LabelMe's label for void."""
+STROKE = 10
+"""The width of lines and points in the masks that LabelMe exports."""
+
+
+def is_labelme(path: Path) -> bool:
+    try:
+        read_labelme(path)
+    except InputError:
+        return False
+    return True
+
+
+def read_labelme(path: Path) -> Mask:
+    content = read_json(path)
+    try:
+        shapes = [Shape(_label(entry), partial(_cover, entry)) for entry in content["shapes"]]
+        size = (int(content.get("imageHeight") or 0), int(content.get("imageWidth") or 0))
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError("is not a LabelMe file, of `shapes` with labels", file=path) from error
+    return Mask((str(path),), tuple(shapes), size)
+
+
+def _label(entry: Any) -> str:
+    label = str(entry["label"]).strip()
+    return BACKGROUND if label == "_background_" else label
+
+
+def _cover(entry: Any, size: Size) -> Array:
+    canvas = Image.new("1", (size[1], size[0]))
+    pen = ImageDraw.Draw(canvas)
+    points = [(float(x), float(y)) for x, y in entry["points"]]
+    across, down = zip(*points, strict=True)
+    kind = entry.get("shape_type") or "polygon"
+    if kind in ("polygon", "rotation", "oriented_rectangle"):
+        pen.polygon(points, fill=1, outline=1)
+    elif kind == "rectangle":
+        pen.rectangle((min(across), min(down), max(across), max(down)), fill=1)
+    elif kind == "circle":
+        pen.circle(points[0], math.dist(*points), fill=1)
+    elif kind in ("line", "linestrip"):
+        pen.line(points, fill=1, width=STROKE)
+    elif kind in ("point", "points"):
+        for point in points:
+            pen.circle(point, STROKE / 2, fill=1)
+    elif kind == "mask":
+        patch = Image.open(io.BytesIO(base64.b64decode(entry["mask"])), formats=["PNG"])
+        flags = Image.fromarray(np.asarray(patch.convert("L")) > 0)
+        canvas.paste(flags, (int(min(across)), int(min(down))))
+    else:
+        raise ValueError(f"its type {kind!r} is not known")
+    return np.asarray(canvas)

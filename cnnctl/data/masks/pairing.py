@@ -1,0 +1,130 @@
+"""Finding each picture's mask, and making sure that it fits."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted, listing
+from cnnctl.data.images.folders import ImageFiles, all_files, is_image_name, match_names
+from cnnctl.data.masks.coco import read_coco
+from cnnctl.data.masks.fitting import fit_masks
+from cnnctl.data.masks.labelme import read_labelme
+from cnnctl.data.masks.mask import Mask
+from cnnctl.data.masks.names import are_layers, is_named_as_mask, match
+
+LISTED_FILES = 10
+
+
+@dataclass(frozen=True)
+class MaskSource:
+    """The fields are the keys of a source in the config."""
+
+    inputs: Path
+    """A folder of pictures, or a text file that names one on each line."""
+    masks: Path
+    """A folder of masks or of LabelMe files, which may be that of the pictures; or a COCO file."""
+    folder: Path | None = None
+    """Where the pictures that a text file names are. Default: beside it."""
+
+    @property
+    def pictures(self) -> Path:
+        return self.folder or (self.inputs.parent if self.inputs.is_file() else self.inputs)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    images: ImageFiles
+    masks: list[Mask]
+    """One for each of the images."""
+
+
+def pair_masks(source: MaskSource, reporter: Reporter, skip_unreadable: bool = False) -> Pairs:
+    """Only headers are read. Pictures whose mask is missing, ambiguous, unreadable or of another
+    size are listed in an error, or with `skip_unreadable` in a notice."""
+    images, found = find_pairs(source, reporter)
+    found = fit_masks(images, found, reporter)
+    named = list(zip(images.names, found, strict=True))
+    pairs = [(name, mask) for name, mask in named if isinstance(mask, Mask)]
+    if faults := [f"\n  {name}: {fault}" for name, fault in named if isinstance(fault, str)]:
+        text = f"{counted(len(faults), 'picture')} without a usable mask in {source.masks}"
+        lines = "".join(faults[:LISTED_FILES])
+        if not skip_unreadable or not pairs:
+            advice = '; to leave such pictures out, set "skip_unreadable": true' if pairs else ""
+            raise InputError(f"has {text}{advice}:{lines}", file=images.folder)
+        reporter.notice(f"{images.folder}: left out {text}:{lines}")
+    return Pairs(replace(images, names=[name for name, _ in pairs]), [mask for _, mask in pairs])
+
+
+def find_pairs(source: MaskSource, reporter: Reporter) -> tuple[ImageFiles, list[Mask | str]]:
+    """The pictures, and by their names alone each one's mask or else what is wrong."""
+    if source.masks.is_file():
+        drawn = read_coco(source.masks, reporter)
+        return match_names(source.pictures, list(drawn), reporter), list(drawn.values())
+    images, names = _pictures_and_masks(source)
+    matches = match(images.names, names)
+    taken = Counter(name for fits in matches for name in fits)
+    if not source.inputs.is_file() and (unused := [name for name in names if name not in taken]):
+        reporter.notice(
+            f"{source.masks}: left out {counted(len(unused), 'mask')} named after no picture: "
+            f"{listing(unused, 3)}"
+        )
+    return images, [_mask_of(source.masks, fits, taken) for fits in matches]
+
+
+def _pictures_and_masks(source: MaskSource) -> tuple[ImageFiles, list[str]]:
+    folder, files = source.pictures, all_files(source.masks)
+    masks = [name for name in files if is_image_name(name)]
+    outer, inner = folder.resolve(), source.masks.resolve()
+    if inner == outer:
+        masks = _masks_among(masks)
+    elif outer.is_relative_to(inner):
+        masks = [name for name in masks if not (inner / name).is_relative_to(outer)]
+    if source.inputs.is_file():
+        pictures = match_names(folder, _listed_names(source.inputs), Reporter()).names
+    else:
+        pictures = [name for name in all_files(folder) if is_image_name(name)]
+    if inner.is_relative_to(outer):
+        taken = {inner / name for name in masks}
+        pictures = [name for name in pictures if outer / name not in taken]
+    if not pictures:
+        raise InputError("holds no pictures", file=source.inputs)
+    drawings = [name for name in files if name.lower().endswith(".json")]
+    if not masks and not drawings:
+        raise InputError(
+            "holds no masks; give a folder of mask images or of LabelMe files, or a COCO file",
+            file=source.masks,
+        )
+    return ImageFiles(folder, pictures), drawings if len(drawings) > len(masks) else masks
+
+
+def _masks_among(names: list[str]) -> list[str]:
+    """Those named as masks, or else each `a.png` beside an `a.jpg`."""
+    stems = Counter(name.rpartition(".")[0] for name in names)
+    return [name for name in names if is_named_as_mask(name)] or [
+        name for name in names if name.lower().endswith(".png") and stems[name[:-4]] > 1
+    ]
+
+
+def _listed_names(path: Path) -> list[str]:
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+    except (OSError, ValueError) as error:
+        raise InputError("is neither a folder nor a list of names in UTF-8", file=path) from error
+    return list(dict.fromkeys(line.strip() for line in lines if line.strip()))
+
+
+def _mask_of(folder: Path, names: list[str], taken: Counter[str]) -> Mask | str:
+    if not names:
+        return "no mask is named after it"
+    if taken[names[0]] > 1:
+        return f"another picture has its name, so {names[0]} may be the mask of either"
+    is_drawn = not is_image_name(names[0])
+    if len(names) > 1 and (is_drawn or not are_layers(names)):
+        return f"{listing(names, 4)} are all named after it; keep one"
+    try:
+        paths = ImageFiles(folder, names).paths()
+        return read_labelme(Path(paths[0])) if is_drawn else Mask(tuple(paths))
+    except InputError as error:
+        return f"{names[0]} {error.message}"

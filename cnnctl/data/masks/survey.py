@@ -1,0 +1,228 @@
+"""Learning from the training masks how they mark their classes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cnnctl.core.errors import InputError
+from cnnctl.core.parallel import map_ahead
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted, listing
+from cnnctl.data.images.raster import DEEP_PER_SHALLOW
+from cnnctl.data.labels import natural_key
+from cnnctl.data.masks.census import Census, census_of, tally
+from cnnctl.data.masks.coding import (
+    BACKGROUND,
+    CLEAR,
+    COLOUR,
+    MOST_CLASSES,
+    WHITES,
+    Form,
+    Mark,
+    MaskCoding,
+    distinct_colour,
+    key_of,
+    mark_of,
+)
+from cnnctl.data.masks.instances import are_instances
+from cnnctl.data.masks.labelme import IGNORED
+from cnnctl.data.masks.mask import Mask
+from cnnctl.data.masks.true_marks import true_marks
+
+USUAL_VOID = 255
+PHOTO_FLATNESS = 0.1
+
+
+def survey_masks(
+    masks: Sequence[Mask], void: Sequence[Mark] | None, reporter: Reporter
+) -> MaskCoding:
+    """The coding of these masks, whose `void` may be values, colours or the names of shapes.
+
+    With None for `void`, 255 is void where the other marks are class numbers, as in Pascal VOC.
+    """
+    if masks[0].shapes is not None:
+        return _survey_shapes(masks, void or [])
+    paths = [path for mask in masks for path in mask.files]
+    folder = Path(paths[0]).parent
+    files = []
+    for file in map_ahead(census_of, paths):
+        files.append(file)
+        reporter.progress("Reading masks", len(files), len(paths))
+        _refuse_photo(file)
+    files, palette = _by_index(files)
+    keys, blurred = true_marks(files)
+    if blurred:
+        reporter.notice(
+            f"{folder}: {counted(len(blurred), 'mask')} with blurred edges, as JPEG or resizing "
+            f"leaves them; each pixel counts as one of {_listed(sorted(keys))}"
+        )
+    voids = _void_keys(void or [], palette)
+    if void is None and _has_usual_void(files, keys):
+        voids = {USUAL_VOID}
+        reporter.notice(f"{folder}: took 255 for void, which is neither learnt nor scored")
+    marks = set(keys) - voids
+    is_instances = are_instances(files, marks)
+    if is_instances:
+        reporter.notice(
+            f"{folder}: the masks number their objects one by one ({len(marks) - 1:,} marks), so "
+            "all objects count as one class; to tell kinds apart, save class numbers"
+        )
+        background = 0 if 0 in marks else next(key for key in keys if key in marks)
+        marks = {background, next(key for key in (1, 255, 0) if key not in {background, *voids})}
+        ordered = [background, *marks - {background}]
+    else:
+        ordered = sorted(_without_twins(files, marks, folder, reporter), key=_order)
+    _check_marks(ordered, voids, folder)
+    void_colours = {palette[key] for key in voids if palette.get(key, 0) >= COLOUR}
+    void_colours -= {palette.get(key) for key in ordered}
+    return MaskCoding(
+        form="palette" if palette else _form_of(files, ordered),
+        classes=[BACKGROUND, "object"] if is_instances else [str(mark_of(key)) for key in ordered],
+        marks=[mark_of(key) for key in ordered],
+        palette=[mark_of(palette.get(key, 255)) for key in ordered if palette],
+        void=[mark_of(key) for key in sorted(voids | void_colours)],
+        instances=is_instances,
+    )
+
+
+def _survey_shapes(masks: Sequence[Mask], void: Sequence[Mark]) -> MaskCoding:
+    labels = {shape.label for mask in masks for shape in mask.shapes or ()}
+    voids = sorted({str(name) for name in void} | ({IGNORED} & labels))
+    names = sorted(labels - {BACKGROUND, *voids}, key=natural_key)
+    if not 0 < len(names) < MOST_CLASSES:
+        raise InputError(
+            f"the training shapes are of {counted(len(names), 'kind')}; segmentation needs 1 to "
+            f"{MOST_CLASSES - 1}",
+            file=masks[0].files[0],
+        )
+    indices = range(len(names) + 1)
+    return MaskCoding(
+        form="shapes",
+        classes=[BACKGROUND, *names],
+        marks=list(indices),
+        palette=[distinct_colour(index) for index in indices],
+        void=list(voids),
+    )
+
+
+def _refuse_photo(file: Census) -> None:
+    if len(file.keys) > 64 and sum(file.flat) < PHOTO_FLATNESS * PHOTO_FLATNESS * sum(file.pixels):
+        raise InputError(
+            "has no flat regions, so it is a picture and not a mask; are `inputs` and `masks` "
+            "the wrong way round?",
+            file=file.path,
+        )
+
+
+def _by_index(files: list[Census]) -> tuple[list[Census], dict[int, int]]:
+    """If indices in a palette are the marks: the files with those as keys, and their colours."""
+    entries = {
+        entry
+        for file in files
+        if file.form == "palette"
+        for entry in zip(file.indices, file.keys, strict=True)
+    }
+    palette = dict(sorted(entries))
+    colours = {colour for _, colour in entries}
+    # A program that makes a palette for each file gives one colour several indices.
+    is_reordered = len(palette) < len(entries) > len(colours) and len(colours) <= 2 * len(palette)
+    is_shades = all(index == colour for index, colour in entries)
+    is_crowded = any(
+        len(file.keys) > 16 and 2 * file.flat.count(0) > len(file.keys) for file in files
+    )
+    if is_reordered or is_shades or is_crowded:
+        return files, {}
+    indices = {colour: index for index, colour in palette.items()}
+    renamed = []
+    for file in files:
+        if file.form == "palette":
+            renamed.append(replace(file, keys=file.indices))
+        elif file.form != "colour" and not file.is_lossy and palette.keys() >= set(file.keys):
+            renamed.append(file)
+        elif colours.issuperset(file.keys):
+            renamed.append(replace(file, keys=[indices[key] for key in file.keys]))
+        else:
+            return files, {}
+    return renamed, palette
+
+
+def _void_keys(void: Sequence[Mark], palette: dict[int, int]) -> set[int]:
+    keys = set()
+    for mark in void:
+        try:
+            key = key_of(mark)
+        except ValueError as error:
+            raise InputError(str(error), place="data.void") from None
+        is_colour = not str(mark).strip().isdigit() or key not in palette
+        indices = {index for index, colour in palette.items() if is_colour and colour == key}
+        keys |= indices or {key}
+    return keys
+
+
+def _has_usual_void(files: Sequence[Census], keys: list[int]) -> bool:
+    numbers = set(keys) - {USUAL_VOID}
+    if len(numbers) in (0, 1, len(keys)) or max(numbers) > 3 * len(numbers) + 16:
+        return False
+    # Masks of 0/1 beside masks of 0/255 have two classes.
+    return numbers != {0, 1} or any({1, USUAL_VOID} <= set(file.keys) for file in files)
+
+
+def _without_twins(
+    files: Sequence[Census], marks: set[int], folder: Path, reporter: Reporter
+) -> set[int]:
+    """One mark for a class that some files save in one way and some in another."""
+    held = [marks.intersection(file.keys) for file in files if not file.is_lossy]
+    uses = Counter(key for keys in held for key in keys)
+    groups = [{0, CLEAR}] + [{key, key * DEEP_PER_SHALLOW} for key in marks if 1 < key < 256]
+    if marks <= {0, CLEAR, *WHITES}:
+        groups.insert(0, set(WHITES))
+    for group in groups:
+        twins = sorted(group & marks, key=lambda key: (-uses[key], key))
+        if len(twins) > 1 and not any(len(group & keys) > 1 for keys in held):
+            reporter.notice(
+                f"{folder}: took {_listed(twins)} for one class saved in different ways, as no "
+                "mask holds two of them"
+            )
+            marks = marks - set(twins[1:])
+    thin = tally(file for file in files if not file.is_lossy)
+    if lines := sorted(marks.intersection(thin.keys[thin.flat == 0].tolist())):
+        reporter.notice(
+            f"{folder}: {_listed(lines)} marks only thin lines or specks, yet counts as a class; "
+            "if it is none, list it under `data.void`"
+        )
+    return marks
+
+
+def _order(key: int) -> int:
+    """The background comes first."""
+    return -1 if key == CLEAR else key
+
+
+def _check_marks(keys: list[int], voids: set[int], folder: Path) -> None:
+    if len(keys) < 2:
+        beside = f" beside the void {_listed(sorted(voids))}" if voids else ""
+        raise InputError(
+            f"the training masks hold only {_listed(keys) or 'nothing'}{beside}; segmentation "
+            "needs two classes, counting the background",
+            file=folder,
+        )
+    most = 255 if max(keys) >= COLOUR else WHITES[-1]
+    if odd := [key for key in keys if key < 0 or most < key < COLOUR]:
+        raise InputError(
+            f"the masks hold {_listed(odd)}, but a class's value must be 0 to {most}; renumber "
+            "it, or list it under `data.void`",
+            file=folder,
+        )
+
+
+def _form_of(files: Sequence[Census], keys: list[int]) -> Form:
+    if max(keys) >= COLOUR:
+        return "colour"
+    form = Counter(file.form for file in files).most_common(1)[0][0]
+    is_fit = (form == "bit" and keys == [0, 255]) or (form == "colour" and max(keys) <= 255)
+    return form if is_fit else "grey"
+
+
+def _listed(keys: list[int]) -> str:
+    return listing([mark_of(key) for key in keys])

@@ -1,0 +1,107 @@
+"""Telling the marks of classes from the values that blurred edges add."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.parallel import map_ahead
+from cnnctl.data.masks import edges
+from cnnctl.data.masks.census import Census, Tally, tally
+from cnnctl.data.masks.reading import LEAST_REGION
+from cnnctl.data.masks.stored import load
+
+THIN_SHARE = 0.1
+"""A mark with a smaller share of flat pixels forms only lines."""
+FEWEST_BLENDS, MANY_BLENDS = 3, 16
+SAMPLED_FILES = 48
+APART = 1 / 6
+"""A class of small regions is found if it lies this share of the span from all others."""
+MOST_CANDIDATES = 2000
+
+
+def true_marks(files: Sequence[Census]) -> tuple[list[int], list[Census]]:
+    """The keys of the classes, and the files whose edges are blurred."""
+    exact = [file for file in files if not file.is_lossy]
+    blends = _blends(tally(exact))
+    blurred = [file for file in files if file.is_lossy or not blends.isdisjoint(file.keys)]
+    paths = {file.path for file in blurred}
+    marks: list[int] = tally(file for file in files if file.path not in paths).keys.tolist()
+    if blurred:
+        marks = _with_blurred(marks, blurred)
+    return marks, blurred
+
+
+def _blends(counts: Tally) -> set[int]:
+    """The keys that blurring made in files that compression did not touch."""
+    points = edges.points_of(counts.keys)
+    if len(points) < 3 or (span := edges.span_of(points)) < edges.LEAST_SPAN:
+        return set()
+    is_thin = counts.flat < THIN_SHARE * counts.pixels
+    thin, solid = points[is_thin], points[~is_thin]
+    if len(thin) > max(MANY_BLENDS, len(solid)):
+        is_blend = np.ones(len(thin), bool)
+        is_blend[counts.pixels[is_thin] > counts.pixels[is_thin].sum() / 2] = False
+    elif not 1 < len(solid) <= MANY_BLENDS:
+        return set()
+    else:
+        blends = (solid[:, None, None] * edges.STEPS + solid[:, None] * (1 - edges.STEPS)).reshape(
+            -1, 3
+        )
+        is_blend = edges.distances(thin, blends).min(axis=1) <= edges.ROUNDING * span
+        if is_blend.sum() < FEWEST_BLENDS:  # one or two may well be outlines that were drawn
+            lengths = edges.distances(thin, solid).min(axis=1)
+            is_blend = lengths <= edges.ROUNDING * span
+        if np.ptp(np.sort(counts.keys)[:-1]) < edges.LEAST_SPAN:  # class numbers, and 255
+            return set()
+    return set(counts.keys[is_thin][is_blend].tolist())
+
+
+def _with_blurred(marks: list[int], files: Sequence[Census]) -> list[int]:
+    counts = tally(files)
+    points = edges.points_of(counts.keys)
+    span = edges.span_of(points)
+    is_solid = (2 * counts.flat > counts.pixels) & (counts.flat >= LEAST_REGION)
+    marks = _with_apart(marks, counts.keys[is_solid], edges.ROUNDING * span)
+    if span >= edges.LEAST_SPAN:
+        some = files[:: -(-len(files) // SAMPLED_FILES)]
+        marks = _with_apart(marks, _calm_keys(some, span), APART * span)
+    marks = marks or [int(counts.keys[0])]
+    if len(marks) == 1:  # thin lines have no inside, but their middles are furthest from the rest
+        lengths = edges.distances(points, edges.points_of(np.array(marks)))[:, 0]
+        is_far = lengths >= (1 - edges.NOISE) * lengths.max()
+        if lengths.max() > 0:
+            marks.append(int(counts.keys[(counts.pixels * is_far).argmax()]))
+    return marks
+
+
+def _with_apart(marks: list[int], keys: Array, least: float) -> list[int]:
+    """The marks, and each key in turn that is not within `least` of one."""
+    marks, points = list(marks), edges.points_of(keys)
+    is_open = (edges.distances(points, edges.points_of(np.array(marks, int))) > least).all(axis=1)
+    while is_open.any():
+        first = is_open.argmax()
+        marks.append(int(keys[first]))
+        is_open &= edges.distances(points, points[first, None])[:, 0] > least
+    return marks
+
+
+def _calm_keys(files: Sequence[Census], span: float) -> Array:
+    """The keys of regions too small for compression to leave them flat, the commonest first."""
+
+    def with_calm(file: Census) -> Census:
+        stored = load(file.path)
+        points = stored.translate(
+            edges.points_of(stored.keys)[:, : 1 if stored.form == "grey" else 3]
+        )
+        ranges = edges.around(points, np.maximum) - edges.around(points, np.minimum)
+        is_calm = edges.around(ranges.max(axis=2) <= edges.NOISE * span, np.logical_and)
+        counts = stored.count().tolist(), stored.count(is_calm).tolist()
+        return Census(file.path, file.form, file.is_lossy, stored.keys.tolist(), [], *counts)
+
+    counts = tally(map_ahead(with_calm, files))
+    points = edges.points_of(counts.keys[:MOST_CANDIDATES])
+    is_near = edges.distances(points, points) <= edges.ROUNDING * span
+    calm, pixels = is_near @ counts.flat[: len(points)], is_near @ counts.pixels[: len(points)]
+    is_region = (calm >= LEAST_REGION) & (calm >= THIN_SHARE * pixels)
+    return np.asarray(counts.keys[: len(points)][is_region])
