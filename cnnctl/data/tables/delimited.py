@@ -24,10 +24,10 @@ from cnnctl.core.text import counted, listing
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.cells import Cells
 
-BLOCK_CHARACTERS = 1 << 20
+BLOCK_CHARACTERS, FEWEST_CHARACTERS = 1 << 20, 1 << 15
 USUAL_WIDTH, LARGEST_GROWTH = 250, 8
 """A wider table gets larger blocks, since some work is done once for each column of each."""
-FEWEST_CHARACTERS, BYTES_PER_CHARACTER = 1 << 15, 48
+BYTES_PER_CHARACTER = 48
 """What a block of one-digit numbers takes on its way to samples."""
 QUOTE, LINE_FEED, RETURN = b'"\n\r'
 
