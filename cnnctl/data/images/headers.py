@@ -7,9 +7,9 @@ from PIL import Image
 from cnnctl.data.images import png
 from cnnctl.data.images.picture_files import (
     FORMATS,
-    TIFF_MARKS,
     check_size,
     exif_orientation,
+    is_tiff,
     orientation_of,
     reading,
 )
@@ -24,9 +24,7 @@ class Header(NamedTuple):
 
 def read_header(path: str) -> Header:
     with reading(path) as file:
-        is_tiff = file.read(4) in TIFF_MARKS
-        file.seek(0)
-        if is_tiff:
+        if is_tiff(file):
             from cnnctl.data.images.tiff import Tiff
 
             tiff = Tiff(file)

@@ -5,6 +5,7 @@ import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from mmap import mmap
 from typing import IO
 
 import numpy as np
@@ -12,14 +13,14 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.ImageFile import ImageFile
 
 from cnnctl.core.arrays import Array
-from cnnctl.core.errors import InputError
+from cnnctl.core.errors import InputError, RunError
+from cnnctl.data.images import png
 from cnnctl.data.images.raster import DEEP_WHITE, Raster, upright, with_gaps_filled
 
 MOST_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "AVIF")
 TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
-PNG_DEPTH_BYTE = 24
 TOO_LARGE = (
     f"has more than the limit of {MOST_PIXELS:,} pixels, counting bands and pages; shrink it"
 )
@@ -36,11 +37,13 @@ def opened(path: str, indexed: bool = False) -> Iterator[Image.Image | Raster]:
     With `indexed`, a TIFF keeps its palette, as other files do.
     """
     with reading(path) as file:
-        start = file.read(PNG_DEPTH_BYTE + 1)
-        file.seek(0)
-        yield (
-            _open_tiff(file, indexed) if start.startswith(TIFF_MARKS) else _open_other(file, start)
-        )
+        yield _open_tiff(file, indexed) if is_tiff(file) else _open_other(file)
+
+
+def is_tiff(file: IO[bytes]) -> bool:
+    start = file.read(len(TIFF_MARKS[0]))
+    file.seek(0)
+    return start in TIFF_MARKS
 
 
 @contextmanager
@@ -52,7 +55,7 @@ def reading(path: str) -> Iterator[IO[bytes]]:
     except InputError as error:
         error.file = path
         raise
-    except MemoryError:
+    except (MemoryError, RunError):
         raise
     except Image.DecompressionBombError as error:
         raise InputError(TOO_LARGE, file=path) from error
@@ -98,24 +101,34 @@ def _open_tiff(file: IO[bytes], indexed: bool) -> Image.Image | Raster:
     return tiff.read()
 
 
-def _open_other(file: IO[bytes], start: bytes) -> Image.Image | Raster:
+def _open_other(file: IO[bytes]) -> Image.Image | Raster:
     image = Image.open(file, formats=FORMATS)
     check_size(image.width * image.height)
     if image.mode in DEEP_MODES:
         values = np.asarray(image)[..., None]
-    elif image.format == "PNG" and start[PNG_DEPTH_BYTE] == 16:  # Pillow would keep 8 bits
-        from imagecodecs import png_decode
-
+    elif image.format == "PNG" and png.depth_of(file) == 16:  # Pillow would keep 8 bits
         file.seek(0)
-        values = png_decode(file.read())
-    elif start.startswith(b"P6") and (white := _netpbm_white(image)) > 255:
+        values = deep_png(file.read())
+    elif _is_binary_ppm(file) and (white := _netpbm_white(image)) > 255:
         values = _deep_netpbm(file, image, white)
     else:
         return image
-    raster = Raster(
-        upright(values, orientation_of(image)), 1 if values.shape[2] < 3 else 3, "sure alpha"
-    )
-    return with_gaps_filled(raster, None)
+    return with_gaps_filled(deep_raster(upright(values, orientation_of(image))), None)
+
+
+def deep_png(data: bytes | mmap, out: Array | None = None) -> Array:
+    from imagecodecs import png_decode
+
+    return png_decode(data, out=out)
+
+
+def deep_raster(values: Array) -> Raster:
+    return Raster(values, 1 if values.shape[2] < 3 else 3, "sure alpha")
+
+
+def _is_binary_ppm(file: IO[bytes]) -> bool:
+    file.seek(0)
+    return file.read(2) == b"P6"
 
 
 def _netpbm_white(image: ImageFile) -> int:

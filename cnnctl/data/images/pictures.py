@@ -48,6 +48,8 @@ class PictureRule:
     """Whether values stay the numbers that the file holds, having no white."""
     bands: bool = False
     """Whether each channel is a band of the file, and not grey or a colour."""
+    window: tuple[float, float] | None = None
+    """Of a band cut from a larger picture, the rows from and to which it is stretched."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -91,15 +93,17 @@ def decode(path: str, rule: PictureRule) -> tuple[Array, Level | None]:
     with opened(path) as picture:
         if isinstance(picture, Raster):
             return _from_raster(picture, rule)
-        if rule.bands:
-            _check_bands(1 if picture.mode in GREY_MODES else 3, rule)
-        # A JPEG can skip detail that shrinking would lose. The side is the same either way up.
-        side = 2 * max(rule.shape[:2])
-        if min(picture.size) >= 2 * side:
-            picture.draft(None, (side, side))
+        draft(picture, rule)
         # Not ImageOps.exif_transpose, which fails on metadata that it cannot write back.
         turn = TURNS.get(orientation_of(picture))
-        return _to_pixels(picture if turn is None else picture.transpose(turn), rule), None
+        return image_pixels(picture if turn is None else picture.transpose(turn), rule), None
+
+
+def draft(image: Image.Image, rule: PictureRule) -> None:
+    """A JPEG can skip detail that shrinking would lose. The side is the same either way up."""
+    side = 2 * max(rule.shape[:2])
+    if min(image.size) >= 2 * side:
+        image.draft(None, (side, side))
 
 
 def resize_pixels(pixels: Array, rule: PictureRule) -> Array:
@@ -117,6 +121,12 @@ def _check_bands(bands: int, rule: PictureRule) -> None:
         )
 
 
+def image_pixels(image: Image.Image, rule: PictureRule) -> Array:
+    if rule.bands:
+        _check_bands(1 if image.mode in GREY_MODES else 3, rule)
+    return _to_pixels(image, rule)
+
+
 def _to_pixels(image: Image.Image, rule: PictureRule) -> Array:
     image = _resized(_plain(image, "L" if rule.shape[2] == 1 else "RGB"), rule)
     pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(rule.shape)
@@ -124,16 +134,24 @@ def _to_pixels(image: Image.Image, rule: PictureRule) -> Array:
 
 
 def _from_raster(raster: Raster, rule: PictureRule) -> tuple[Array, Level | None]:
-    raster = _with_wanted_bands(raster, rule)
+    raster = wanted_bands(raster, rule)
+    level = level_of(raster.values[..., : raster.shown or None], raster)
+    return raster_pixels(raster, level, raster.opaque, rule), level
+
+
+def raster_pixels(
+    raster: Raster, level: Level | None, opaque: float | None, rule: PictureRule
+) -> Array:
+    """Of the wanted bands of a picture, or of some rows of one with this level and opacity."""
     values = raster.values[..., : raster.shown or None]
-    level = level_of(values, raster)
     if raster.shown and level is None:
-        return _to_pixels(_as_image(raster.values, raster), rule), None
+        return _to_pixels(_as_image(raster.values, raster), rule)
     is_colour_of_16_bits = raster.shown and raster.bands > 1 and values.dtype == np.uint16
     if is_colour_of_16_bits and rule.dtype == np.uint8 and not raster.white:
-        return _to_pixels(_as_image((raster.values >> 8).astype(np.uint8), raster), rule), level
+        return _to_pixels(_as_image((raster.values >> 8).astype(np.uint8), raster), rule)
     values = values.astype(np.float32)
-    if level and (opacity := raster.opacity()) is not None:
+    if level and opaque:
+        opacity = raster.values[..., -1:].astype(np.float32) / opaque
         # White would swamp values that use a sliver of their range.
         page = DEEP_WHITE if level.kind == "counts" and level.high > DEEP_WHITE / 4 else level.high
         values = values * (1 if raster.extra == "premultiplied" else opacity) + page * (1 - opacity)
@@ -145,10 +163,10 @@ def _from_raster(raster: Raster, rule: PictureRule) -> tuple[Array, Level | None
     pixels = np.stack([np.asarray(band) for band in bands], axis=2)
     if not rule.measured:
         pixels = np.rint(pixels.clip(0, DEEP_WHITE) / (1 if rule.deep else DEEP_PER_SHALLOW))
-    return np.broadcast_to(pixels, rule.shape).astype(rule.dtype, order="C"), level
+    return np.broadcast_to(pixels, rule.shape).astype(rule.dtype, order="C")
 
 
-def _with_wanted_bands(raster: Raster, rule: PictureRule) -> Raster:
+def wanted_bands(raster: Raster, rule: PictureRule) -> Raster:
     """Its bands as they are, or else its grey or colours with any transparency."""
     if rule.bands or not raster.shown:
         if raster.bands > rule.shape[2] == raster.shown and raster.is_plain:
@@ -196,6 +214,8 @@ def _plain(image: Image.Image, mode: str) -> Image.Image:
 
 def _resized(image: Image.Image, rule: PictureRule) -> Image.Image:
     size, method = (rule.shape[1], rule.shape[0]), Image.Resampling.BILINEAR
+    if rule.window:
+        return image.resize(size, method, (0, rule.window[0], image.width, rule.window[1]))
     if image.size == size:
         return image
     if rule.resize == "crop":

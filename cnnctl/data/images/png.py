@@ -29,6 +29,19 @@ def lines(rows: Array) -> bytes:
     return np.pad(rows, ((0, 0), (1, 0))).tobytes()
 
 
+def depth_of(file: IO[bytes]) -> int:
+    return _header(file)[2]
+
+
+def channels_of(file: IO[bytes]) -> int:
+    return CHANNELS[_header(file)[3]]
+
+
+def _header(file: IO[bytes]) -> tuple[int, ...]:
+    file.seek(len(SIGNATURE) + 8)
+    return HEADER.unpack(file.read(HEADER.size))
+
+
 def chunks(file: IO[bytes]) -> Iterator[tuple[bytes, int]]:
     """Each chunk's name and length, with the file at its data."""
     place = len(SIGNATURE)

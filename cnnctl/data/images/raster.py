@@ -1,6 +1,7 @@
 """A picture's values as its file stores them, for files that hold more than 8-bit colour."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -69,13 +70,27 @@ class Raster:
             return True
         return high in OPAQUE and float(np.mean((band == high) | (band == 0))) >= 0.5
 
-    def opacity(self) -> Array | None:
-        """From 0 to 1, taking the last band for alpha if the file calls it so."""
+    @cached_property
+    def opaque(self) -> float | None:
+        """The value of full opacity, taking the last band for alpha if the file calls it so."""
         if self.extra == "unnamed" or self.bands != self.shown + 1:
             return None
-        band = self.values[..., -1:].astype(np.float32)
-        opaque = band.max() if band.max() in OPAQUE else DEEP_WHITE
-        return band / (1 if self.values.dtype.kind == "f" and band.max() <= 1 else opaque)
+        high = float(self.values[..., -1].max())
+        if self.values.dtype.kind == "f" and high <= 1:
+            return 1
+        return high if high in OPAQUE else DEEP_WHITE
+
+
+class Gaps(NamedTuple):
+    """The pixels that have no value, and take the mean of their band."""
+
+    marks: list[float]
+    """What stands for no value, beside NaN and huge numbers."""
+    means: Array
+
+    def fill(self, raster: Raster) -> Raster:
+        values = np.where(_are_gaps(raster.values, self.marks), self.means, raster.values)
+        return replace(raster, values=values, has_gaps=True)
 
 
 def upright(values: Array, orientation: int) -> Array:
@@ -88,24 +103,33 @@ def upright(values: Array, orientation: int) -> Array:
 
 
 def with_gaps_filled(raster: Raster, no_data: float | None) -> Raster:
-    """Give the pixels that have no value the mean of their band."""
-    values = raster.values
+    gaps = find_gaps(raster.values, no_data)
+    return gaps.fill(raster) if gaps else raster
+
+
+def find_gaps(values: Array, no_data: float | None) -> Gaps | None:
     if values.dtype == np.uint8:
-        return raster
+        return None
+    marks = [no_data] if no_data else []  # a border of zeros is black, as in any picture
+    gaps = _are_gaps(values, marks)
+    low = values.min(where=~gaps, initial=0)
+    if low in USUAL_NO_DATA and values.min(where=~gaps & (values != low), initial=0) > low / 2:
+        marks.append(low)
+        gaps |= values == low
+    if not gaps.any():
+        return None
+    if gaps.all(axis=(0, 1)).any():
+        raise ValueError("a whole band is NaN, infinite or marked as no data")
+    return Gaps(marks, values.mean(axis=(0, 1), where=~gaps, dtype=np.float64).astype(values.dtype))
+
+
+def _are_gaps(values: Array, marks: list[float]) -> Array:
     gaps = np.zeros(values.shape, bool)
     if values.dtype.kind == "f":
         gaps = ~(np.abs(values) <= np.float64(LARGEST_VALUE))
-    if no_data:  # a border of zeros is black, as in any picture
-        gaps |= values == no_data
-    low = values.min(where=~gaps, initial=0)
-    if low in USUAL_NO_DATA and values.min(where=~gaps & (values != low), initial=0) > low / 2:
-        gaps |= values == low
-    if not gaps.any():
-        return raster
-    if gaps.all(axis=(0, 1)).any():
-        raise ValueError("a whole band is NaN, infinite or marked as no data")
-    means = values.mean(axis=(0, 1), where=~gaps, dtype=np.float64).astype(values.dtype)
-    return replace(raster, values=np.where(gaps, means, values), has_gaps=True)
+    for mark in marks:
+        gaps |= values == mark
+    return gaps
 
 
 def level_of(values: Array, raster: Raster) -> Level | None:

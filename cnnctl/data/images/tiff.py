@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from typing import IO, Any, Literal
 
 import numpy as np
@@ -9,7 +10,7 @@ import tifffile
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage, TiffPageSeries
 
-from cnnctl.core.arrays import Array
+from cnnctl.core.arrays import Array, Shape
 from cnnctl.data.images.raster import Extra, Raster, upright, with_gaps_filled
 
 EXTRAS: dict[int, Extra] = {
@@ -20,6 +21,7 @@ GREYS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 INKS = 4
 TRUNCATED = "it is truncated; copy it again"
 MOST_NARROW_BANDS = 16
+BYTES_AT_ONCE = 1 << 22
 
 # It logs odd metadata, which is not for our users.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -34,7 +36,12 @@ class Tiff:
         if _lacks_pages(self._file):
             raise ValueError(TRUNCATED)
         self._stacks = _full_sized(self._file.series)
-        self._page: TiffPage = self._stacks[0].keyframe
+        self._keyframes: list[TiffPage] = [stack.keyframe for stack in self._stacks]
+        self._page = self._keyframes[0]
+        # Tags are read when first asked for, and a piece may be asked for when the file is closed.
+        self._colours = [page.colormap for page in self._keyframes]
+        self._profile = self._page.tags.valueof("InterColorProfile")
+        self.no_data = self._page.nodata if "GDAL_NODATA" in self._page.tags else None
         orientation = self._page.tags.valueof("Orientation", 1)
         self.orientation = int(orientation) if orientation in range(1, 9) else 1
         self.size = _size(self._stacks[0])
@@ -64,11 +71,20 @@ class Tiff:
         return is_shallow and self._page.photometric == PHOTOMETRIC.PALETTE
 
     def read(self) -> Raster | Image.Image:
+        picture = self.picture([upright(plane, self.orientation) for plane in self.planes()])
+        return with_gaps_filled(picture, self.no_data) if isinstance(picture, Raster) else picture
+
+    def planes(self, allocate: Callable[[Shape, Any], Array] = np.empty) -> list[Array]:
+        """The stored values of each stack of pages, as [height, width, ...]."""
+        return [self._plane(stack, allocate) for stack in self._stacks]
+
+    def picture(self, planes: list[Array]) -> Raster | Image.Image:
+        """Of the planes, or of the same piece of each. Gaps are left as they are."""
         page = self._page
-        stacks = [upright(self._values(stack), self.orientation) for stack in self._stacks]
+        stacks = list(map(_values, planes, self._keyframes, self._colours))
         values = stacks[0] if len(stacks) == 1 else np.concatenate(stacks, axis=2)
         if page.photometric == PHOTOMETRIC.SEPARATED and self._samples == INKS:
-            return _inks(values, page)
+            return _inks(values, page, self._profile)
         shown = 1 if page.photometric in GREYS else 3
         extra = EXTRAS.get(page.extrasamples[0], "unnamed") if page.extrasamples else "unnamed"
         is_bands = not self._is_one_page or page.photometric == PHOTOMETRIC.SEPARATED
@@ -78,30 +94,34 @@ class Tiff:
             shown = 1
         bits = page.bitspersample
         white = 2**bits - 1 if values.dtype.kind == "u" and 8 < bits < 16 else None
-        no_data = page.nodata if "GDAL_NODATA" in page.tags else None
-        return with_gaps_filled(Raster(values, shown, extra, white), no_data)
+        return Raster(values, shown, extra, white)
 
-    def _values(self, stack: TiffPageSeries) -> Array:
-        """[height, width, bands], with black as the least value."""
+    def _plane(self, stack: TiffPageSeries, allocate: Callable[[Shape, Any], Array]) -> Array:
         page, end = stack.keyframe, self._file.filehandle.size
         for each in stack:
             if each is None or np.add(each.dataoffsets, each.databytecounts).max() > end:
                 raise ValueError(TRUNCATED)
         if page.dtype is None or page.dtype.kind not in "biuf":
             raise ValueError("its values are not plain real numbers")
-        values = np.moveaxis(stack.asarray(maxworkers=1), _axes(stack), (0, 1))
-        values = values.reshape(*values.shape[:2], -1)
-        if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
-            colours = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
-            values = colours.astype(np.uint8)[values.astype(np.uint16)]
-            return values.reshape(*values.shape[:2], -1)
-        white = 2**page.bitspersample - 1
-        if values.dtype.kind in "bu" and white < 255:
-            values, white = np.rint(values * np.float32(255 / white)).astype(np.uint8), 255
-        if page.photometric == PHOTOMETRIC.MINISWHITE:
-            greys = values[..., :1] if page.extrasamples else values
-            greys[:] = _inverted(greys, white)
-        return values
+        out = allocate(stack.shape, page.dtype)
+        values = stack.asarray(out=out, maxworkers=1, buffersize=BYTES_AT_ONCE)
+        return np.moveaxis(values, _axes(stack), (0, 1))
+
+
+def _values(values: Array, page: TiffPage, colormap: Array | None) -> Array:
+    """[height, width, bands], with black as the least value."""
+    values = values.reshape(*values.shape[:2], -1)
+    if page.photometric == PHOTOMETRIC.PALETTE and colormap is not None:
+        colours = colormap.T >> (8 if colormap.max() > 255 else 0)
+        values = colours.astype(np.uint8)[values.astype(np.uint16)]
+        return values.reshape(*values.shape[:2], -1)
+    white = 2**page.bitspersample - 1
+    if values.dtype.kind in "bu" and white < 255:
+        values, white = np.rint(values * np.float32(255 / white)).astype(np.uint8), 255
+    if page.photometric == PHOTOMETRIC.MINISWHITE:
+        greys = values[..., :1] if page.extrasamples else values
+        greys[:] = _inverted(greys, white)
+    return values
 
 
 def _lacks_pages(file: tifffile.TiffFile) -> bool:
@@ -149,10 +169,10 @@ def _inverted(values: Array, white: int) -> Any:
     return white - values if values.dtype.kind == "u" else ~values
 
 
-def _inks(values: Array, page: TiffPage) -> Image.Image:
+def _inks(values: Array, page: TiffPage, profile: bytes | None) -> Image.Image:
     if values.dtype.kind != "u":
         raise ValueError("its inks are not whole numbers; save it as RGB")
     shallow = (values >> max(0, page.bitspersample - 8)).astype(np.uint8)
     image = Image.frombytes("CMYK", (values.shape[1], values.shape[0]), shallow.tobytes())
-    image.info["icc_profile"] = page.tags.valueof("InterColorProfile")
+    image.info["icc_profile"] = profile
     return image
