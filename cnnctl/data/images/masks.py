@@ -52,8 +52,7 @@ def without_masks(images: ImageFiles, reporter: Reporter) -> tuple[ImageFiles, l
 
 def find_masks(images: ImageFiles) -> list[str]:
     """A name alone proves nothing, as `mask` is a class beside `no_mask`."""
-    text = "\n".join(images.names).lower()
-    if not any(hint in text for hint in HINTS):
+    if not hint_at_masks(images.names):
         return []
     folders: dict[str, list[str]] = defaultdict(list)
     for name in images.names:
@@ -81,6 +80,12 @@ def find_masks(images: ImageFiles) -> list[str]:
         if is_beside_pictures or _mark_pictures(images.folder, names, pictures):
             masks += names
     return masks
+
+
+def hint_at_masks(names: Sequence[str]) -> bool:
+    """A quick look, which spares most large sets a closer one."""
+    text = "\n".join(names).lower()
+    return any(hint in text for hint in HINTS)
 
 
 def _mask_root(folder: str) -> str | None:

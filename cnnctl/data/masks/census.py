@@ -10,7 +10,9 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.data.masks.coding import Form
 from cnnctl.data.masks.edges import is_flat
-from cnnctl.data.masks.stored import load
+from cnnctl.data.masks.stored import Stored, load
+
+COMMONEST = 256
 
 
 @dataclass(frozen=True)
@@ -36,15 +38,17 @@ class Tally(NamedTuple):
 
 def census_of(path: str) -> Census:
     stored = load(path)
-    return Census(
-        path,
-        stored.form,
-        stored.is_lossy,
-        stored.keys.tolist(),
-        stored.values.tolist(),
-        stored.count().tolist(),
-        stored.count(is_flat(stored.pixels)).tolist(),
-    )
+    return count_marks(path, stored, is_flat(stored.pixels))
+
+
+def count_marks(path: str, stored: Stored, flags: Array) -> Census:
+    """`flags` are the pixels that count as flat."""
+    table = np.stack([stored.keys, stored.values, stored.count(), stored.count(flags)]).astype(int)
+    if stored.form == "colour":  # blurring makes thousands of colours, of which a few tell enough
+        is_kept = table[3] > 0
+        is_kept[np.argsort(-table[2])[:COMMONEST]] = True
+        table = table[:, is_kept]
+    return Census(path, stored.form, stored.is_lossy, *table.tolist())
 
 
 def tally(files: Iterable[Census]) -> Tally:

@@ -76,6 +76,11 @@ def mark_of(key: int) -> Mark:
     return f"#{key - COLOUR:06x}" if key >= COLOUR else key
 
 
+def colour_of(key: int) -> Mark:
+    """Even a grey as a colour, which beside a palette is not the index of that number."""
+    return mark_of(key if key >= COLOUR else COLOUR | key * GREY_STEP)
+
+
 def rgba_of(mark: Mark) -> tuple[int, ...]:
     key = key_of(mark)
     if key == CLEAR:

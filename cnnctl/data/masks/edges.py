@@ -13,8 +13,13 @@ ROUNDING = 1 / 32
 """How far a whole region is shifted by compression or by a change of colour space."""
 LEAST_SPAN = 64
 """Marks within a narrower span are class numbers, and not shades."""
-REACH = 3
-"""How many pixels to either side an edge is blurred."""
+REACH, LOSSY_REACH = 3, 7
+"""How many pixels to either side an edge is blurred, and how far JPEG makes it ring."""
+LEAST_REGION = 32
+"""Fewer flat pixels than this are an accident of compression."""
+FEWEST_BLENDS, MANY_BLENDS = 3, 16
+"""Blurring adds at least so many values, and mostly more than so many."""
+MOST_PRESENT = 64
 STEPS = np.linspace(0, 1, 33, dtype=np.float32)[:, None]
 
 
@@ -36,9 +41,15 @@ def span_of(points: Array) -> float:
     return float(np.ptp(points[points.min(axis=1) >= 0], axis=0).max())
 
 
-def around(values: Array, combine: Callable[[Array, Array], Array]) -> Array:
-    """Each pixel combined with its eight neighbours."""
-    for _ in range(2):
+def are_blends(points: Array, ends: Array, span: float) -> Array:
+    """Flags the points that lie on the way from one of the ends to another."""
+    blends = (ends[:, None, None] * STEPS + ends[:, None] * (1 - STEPS)).reshape(-1, 3)
+    return np.asarray(distances(points, blends).min(axis=1) <= ROUNDING * span)
+
+
+def around(values: Array, combine: Callable[[Array, Array], Array], reach: int = 1) -> Array:
+    """Each pixel combined with those within reach."""
+    for _ in range(2 * reach):
         wider = values.copy(order="K")
         wider[1:] = combine(wider[1:], values[:-1])
         wider[:-1] = combine(wider[:-1], values[1:])
@@ -51,34 +62,33 @@ def is_flat(pixels: Array) -> Array:
     return np.asarray(around(pixels, np.minimum) == around(pixels, np.maximum))
 
 
-def without_false_edges(nearest: Array, is_close: Array, keys: Array, marks: Array) -> Array:
+def without_false_edges(
+    nearest: Array, is_close: Array, keys: Array, marks: Array, reach: int
+) -> Array:
     """Halfway from black to white lies grey, yet it is no class unless a region of it is near.
 
     `nearest` gives each pixel's nearest of the points `marks`, `is_close` whether it is within the
     noise of that, and `keys` the pixel itself.
     """
     present = np.flatnonzero(np.bincount(nearest.ravel()))
-    is_between = _between(marks, present)
-    if not is_between.any():
+    if len(present) > MOST_PRESENT or not (is_between := _between(marks, present)).any():
         return nearest
-    is_core = is_flat(nearest) & around(is_close, np.logical_and)
-    rows, columns = np.nonzero(~around(is_core, np.logical_or))
-    seen = np.zeros((2, len(rows), len(marks) + 1), bool)
-    none = len(marks)
-    for flags, reach, source in (
-        (seen[0], REACH, nearest),
-        (seen[1], REACH - 1, np.where(is_core, nearest, none)),
-    ):
-        padded = np.pad(source, reach, constant_values=none)
-        for down, across in np.ndindex(2 * reach + 1, 2 * reach + 1):
-            flags[np.arange(len(rows)), padded[rows + down, columns + across]] = True
-    is_near, has_region = seen[:, :, present]
+    # With a bit for each mark, one pass finds all the marks near a pixel.
+    bits = np.zeros(len(marks), np.min_scalar_type(1 << (len(present) - 1)))
+    bits[present] = [1 << place for place in range(len(present))]
+    own = bits[nearest]
+    cores = own * (is_flat(own) & around(is_close, np.logical_and))
+    regions = around(cores, np.bitwise_or, REACH - 1)
+    doubtful = np.nonzero(own & regions == 0)
+    is_near, has_region = (
+        flags[doubtful][:, None] & bits[present] > 0
+        for flags in (around(own, np.bitwise_or, reach), regions)
+    )
     near = is_near.astype(np.float32)
     is_blend = np.stack([((near @ pairs) * near).any(axis=1) for pairs in is_between], axis=1)
-    is_allowed = is_near & (has_region | ~is_blend)
-    lengths = distances(points_of(keys[rows, columns]), marks[present])
-    lengths[~is_allowed] += lengths.max(initial=0) + 1
-    nearest[rows, columns] = present[lengths.argmin(axis=1)]
+    lengths = distances(points_of(keys[doubtful]), marks[present])
+    lengths[~is_near | (is_blend & ~has_region)] += lengths.max(initial=0) + 1
+    nearest[doubtful] = present[lengths.argmin(axis=1)]
     return nearest
 
 

@@ -14,21 +14,31 @@ NEARLY_ALL = 0.9
 SAMPLED_FILES = 8
 
 
-def are_instances(files: Sequence[Census], marks: set[int]) -> bool:
-    """Whether objects are counted off or marked at random, and each mark is one piece."""
+def are_counted_off(files: Sequence[Census], void: set[int]) -> bool:
+    """Whether each mask runs from 1 to a number of its own, and each number is one piece."""
+    held = [sorted(set(file.keys) - {0, *void}) for file in files]
+    counts = {len(keys) for keys in held} - {0}
+    most = max(counts, default=0)
+    if most < FEWEST_OBJECTS or (len(counts) <= 2 and most <= MANY_OBJECTS):
+        return False
+    return sum(map(_is_run, held)) >= NEARLY_ALL * len(files) and _are_pieces(files)
+
+
+def are_marked_at_random(files: Sequence[Census], marks: set[int]) -> bool:
+    """Whether marks are too many to be classes, or hardly any is used twice."""
     if len(marks) > MOST_CLASSES:
         return True
-    if len(marks) <= FEWEST_OBJECTS:
-        return False
-    held = [sorted(marks.intersection(file.keys) - {0}) for file in files]
-    counts = {len(keys) for keys in held} - {0}
-    counted_off = sum(keys == list(range(1, len(keys) + 1)) for keys in held)
-    is_counted = counted_off >= NEARLY_ALL * len(files)
-    uses = Counter(key for keys in held for key in keys)
+    uses = Counter(key for file in files for key in marks.intersection(file.keys))
     is_random = len(files) > 2 and sum(n == 1 for n in uses.values()) >= NEARLY_ALL * len(uses)
-    is_many = len(marks) > MANY_OBJECTS
-    if not (is_counted and (len(counts) > 2 or is_many)) and not (is_random and is_many):
-        return False
+    return is_random and len(marks) > MANY_OBJECTS and _are_pieces(files)
+
+
+def _is_run(keys: list[int]) -> bool:
+    """A border of 255 may come with it."""
+    return all(key in (number, 255) for number, key in enumerate(keys, 1))
+
+
+def _are_pieces(files: Sequence[Census]) -> bool:
     fullest = sorted(files, key=lambda file: -len(file.keys))[:SAMPLED_FILES]
     flags = [flag for file in fullest for flag in _are_single(file.path)]
     return sum(flags) >= NEARLY_ALL * len(flags)

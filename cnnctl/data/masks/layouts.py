@@ -8,21 +8,21 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.collection import ROLES, Role, role_of
 from cnnctl.data.images.folders import (
-    ImageFiles,
     all_files,
     entries,
     is_image_name,
     unwrap,
 )
-from cnnctl.data.images.masks import MASK_FOLDER, PICTURE_FOLDER, are_flat, find_masks
+from cnnctl.data.images.masks import MASK_FOLDER, PICTURE_FOLDER, are_flat, hint_at_masks
 from cnnctl.data.masks.coco import has_outlines
 from cnnctl.data.masks.labelme import is_labelme
 from cnnctl.data.masks.mask import Mask
-from cnnctl.data.masks.pairing import MaskSource, find_pairs
+from cnnctl.data.masks.pairing import MISSING, MaskSource, find_pairs
 
 Layout = dict[Role, MaskSource]
 PREFERRED = re.compile("manual|class|semantic|truth|gt")
 """Beside these, `mask` is a field of view, and `SegmentationObject` numbers objects."""
+MOST_TRIED = 9
 SPLIT_LISTS = "ImageSets/Segmentation"
 
 
@@ -38,68 +38,85 @@ def find_layout(folder: Path, reporter: Reporter) -> Layout | None:
     if layout := _by_part(folder, reporter):
         return layout
     if source := _source_in(folder, reporter):
-        return _by_list(folder, source) or _by_subfolder(source) or {"train": source}
+        return _by_list(folder, source) or {"train": source}
     return None
 
 
 def _by_part(folder: Path, reporter: Reporter) -> Layout | None:
-    """`train/` with `trainannot/`, with its masks inside, or with a COCO file named for it."""
-    names = entries(folder)[0]
+    """Parts that are named by a folder, or by a COCO file."""
     layout: Layout = {}
     for role in ROLES:
-        own = [name for name in names if _role(name) == role]
-        pictures = [folder / name for name in sorted(own, key=len) if not _is_of_masks(name)]
-        masks = [folder / name for name in own if _is_of_masks(name)]
-        for shared in (folder / name for name in names if _is_of_masks(name) and not _role(name)):
-            masks += [path for path in _places(shared) if _role(path.name) == role] or [shared]
-        masks += [path for path in _json_files(folder) if _role(path.name) == role]
-        source = _first_pair(pictures[:1], masks, reporter)
-        # `seg_train` may be a part too.
-        for name in sorted(own, key=len):
-            source = source or _source_in(unwrap(folder / name), reporter)
-        if source and (role == "train" or _is_like(source, layout["train"])):
+        pictures, masks = _places_of(role, folder)
+        source = _first_pair(pictures, masks, reporter)
+        for path in filter(Path.is_dir, _named_for(role, folder)):
+            source = source or _source_in(unwrap(path), reporter)
+        if source and _belongs(source, layout):
             layout[role] = source
         elif role == "train":
             return None
-        elif own:
-            reporter.notice(f"{folder / own[0]}: not used, as it has no masks like the training's")
+        elif pictures and _role(pictures[0].name):
+            reporter.notice(f"{pictures[0]}: not used, as it has no masks like the training's")
     return layout
 
 
-def _is_like(source: MaskSource, train: MaskSource) -> bool:
-    """A test part may have kept its fields of view when its true masks were withheld."""
-    names = source.masks.name.lower(), train.masks.name.lower()
-    return bool(PREFERRED.search(names[0]) or not PREFERRED.search(names[1]))
+def _places_of(role: Role, folder: Path) -> tuple[list[Path], list[Path]]:
+    """Where a part's pictures may be, as `train/` or `images/train/`, and where its masks."""
+    own = _named_for(role, folder)
+    shared = [folder / name for name in entries(folder)[0] if not _role(name)]
+    of_pictures = [path for path in shared if _is_of_pictures(path.name)]
+    pictures = [path for path in own if not _is_of_masks(path.name)]
+    pictures += [path for each in of_pictures for path in _named_for(role, each)]
+    pictures = [path for path in pictures if path.is_dir()][:1]
+    masks = [path for path in own if _is_of_masks(path.name) or path.is_file()]
+    for each in (path for path in shared if _is_of_masks(path.name)):
+        masks += _named_for(role, each)
+        if pictures and set(entries(each)[0]) <= set(entries(pictures[0])[0]):
+            masks.append(each)
+    if pictures:
+        return pictures, masks
+    # The parts may share their pictures' folder, since each COCO file names its own.
+    return of_pictures, [path for path in masks if path.is_file()]
+
+
+def _belongs(source: MaskSource, layout: Layout) -> bool:
+    """A test part whose masks were withheld must not get its fields of view, or training's."""
+    if not (train := layout.get("train")):
+        return True
+    if source.masks == train.masks and source.masks.is_dir():
+        own, taken = (set(find_pairs(each, Reporter())[1]) - {MISSING} for each in (source, train))
+        is_listed = source.inputs.is_file()  # a list that repeats pictures is a leak to be named
+        return bool(own - taken) and (is_listed or own.isdisjoint(taken))
+    return _is_preferred(source.masks) or not _is_preferred(train.masks)
 
 
 def _source_in(folder: Path, reporter: Reporter) -> MaskSource | None:
     """`images/` with `masks/` or with a COCO file, or pictures with all else beside them."""
     names = entries(folder)[0]
-    others = [name for name in names if not _is_of_masks(name)]
-    named = [name for name in others if PICTURE_FOLDER.fullmatch(name.lower())]
+    others = [folder / name for name in names if not _is_of_masks(name) and not _role(name)]
+    named = [path for path in others if _is_of_pictures(path.name)]
     masks = [folder / name for name in names if _is_of_masks(name)]
-    files = [path for place in (folder, *masks) for path in _json_files(place)[: len(ROLES) * 3]]
-    pictures = [folder / name for name in named or others[: len(ROLES)]] or [folder]
+    files = [path for place in (folder, *masks) for path in _json_files(place)[:MOST_TRIED]]
+    pictures = named or (others if len(others) == 1 else [folder, *others[:MOST_TRIED]])
     if source := _first_pair(pictures, masks + files, reporter):
         return source
-    for place in [*(folder / name for name in named), folder]:
+    for place in named:
         if source := _first_pair([place], _json_files(place)[:1], reporter) or _beside(place):
             return source
-    return None
+    return _beside(folder)
 
 
 def _beside(folder: Path) -> MaskSource | None:
     names = all_files(folder)
-    has_json = any(name.lower().endswith(".json") for name in names)
-    images = ImageFiles(folder, [name for name in names if is_image_name(name)])
+    suffixes = {name.rpartition(".")[2].lower() for name in names}
+    if any("/train/good/" in name for name in names):  # several sets of MVTec AD
+        return None
+    is_likely = "json" in suffixes or suffixes >= {"jpg", "png"} or hint_at_masks(names)
     source = MaskSource(folder, folder)
-    return source if (has_json or find_masks(images)) and _holds_pairs(source) else None
+    return source if is_likely and _holds_pairs(source) else None
 
 
 def _first_pair(pictures: list[Path], masks: list[Path], reporter: Reporter) -> MaskSource | None:
-    masks = sorted(
-        masks, key=lambda path: (path.is_file(), not PREFERRED.search(path.name.lower()))
-    )
+    masks = sorted(masks, key=lambda path: (path.is_file(), not _is_preferred(path)))
     for inputs in pictures:
         for place in masks:
             if _holds_pairs(source := MaskSource(inputs, place)):
@@ -123,9 +140,10 @@ def _holds_pairs(source: MaskSource) -> bool:
         return any(picture.is_file() for _, picture in pairs)
     if pairs and not is_image_name(pairs[0][0].name):
         return is_labelme(pairs[0][0])
-    if PICTURE_FOLDER.fullmatch(source.inputs.name.lower()) and source.inputs != source.masks:
-        return any(map(is_image_name, all_files(source.masks)))
-    return bool(pairs) and are_flat(pairs)
+    count = len(masks) - masks.count(MISSING)
+    if source.inputs != source.masks and _is_of_pictures(source.pictures.name):
+        return count > 0 or len(all_files(source.masks)) == len(masks) > 0
+    return 2 * count >= len(masks) and bool(pairs) and are_flat(pairs)
 
 
 def _by_list(folder: Path, source: MaskSource) -> Layout | None:
@@ -133,27 +151,20 @@ def _by_list(folder: Path, source: MaskSource) -> Layout | None:
     layout: Layout = {}
     for name in ("train", "val", "test"):
         part = MaskSource(folder / SPLIT_LISTS / f"{name}.txt", source.masks, source.inputs)
-        if (role := role_of(name)) and part.inputs.is_file() and _holds_pairs(part):
+        if (
+            (role := role_of(name))
+            and part.inputs.is_file()
+            and _holds_pairs(part)
+            and _belongs(part, layout)
+        ):
             layout[role] = part
     return layout if "train" in layout else None
 
 
-def _by_subfolder(source: MaskSource) -> Layout | None:
-    """`images/train` with `annotations/train`, or with `annotations/train.json`."""
-    masks = _places(source.masks.parent if source.masks.is_file() else source.masks)
-    layout: Layout = {}
-    for name in sorted(entries(source.inputs)[0], key=len, reverse=True):
-        if role := _role(name):
-            own = [path for path in masks if _role(path.name) == role] or [source.masks]
-            if part := _first_pair([source.inputs / name], own, Reporter()):
-                layout[role] = part
-    return {role: layout[role] for role in ROLES if role in layout} if "train" in layout else None
-
-
-def _places(folder: Path) -> list[Path]:
-    """Its folders, and the JSON files that are named for a part."""
-    files = [path for path in _json_files(folder) if _role(path.name)]
-    return [folder / name for name in entries(folder)[0]] + files[: len(ROLES) * 3]
+def _named_for(role: Role, folder: Path) -> list[Path]:
+    """Folders and JSON files. Of `test` and `test_extra`, the shorter name is the part."""
+    folders = [folder / name for name in sorted(entries(folder)[0], key=len) if _role(name) == role]
+    return folders + [path for path in _json_files(folder) if _role(path.name) == role][:MOST_TRIED]
 
 
 def _json_files(folder: Path) -> list[Path]:
@@ -164,8 +175,16 @@ def _is_of_masks(name: str) -> bool:
     return bool(MASK_FOLDER.search(name.lower()))
 
 
+def _is_of_pictures(name: str) -> bool:
+    return bool(PICTURE_FOLDER.fullmatch(name.lower()))
+
+
+def _is_preferred(path: Path) -> bool:
+    return bool(PREFERRED.search(path.name.lower()))
+
+
 def _role(name: str) -> Role | None:
     """Also of `trainannot` and `testimages`."""
     start = re.match("train|test|val", name.lower())
-    is_joined = _is_of_masks(name) or PICTURE_FOLDER.fullmatch(name.lower())
+    is_joined = _is_of_masks(name) or _is_of_pictures(name)
     return role_of(name) or (role_of(start[0]) if start and is_joined else None)

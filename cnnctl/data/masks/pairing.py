@@ -15,6 +15,7 @@ from cnnctl.data.masks.mask import Mask
 from cnnctl.data.masks.names import are_layers, is_named_as_mask, match
 
 LISTED_FILES = 10
+MISSING = "no mask is named after it"
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,11 @@ def pair_masks(source: MaskSource, reporter: Reporter, skip_unreadable: bool = F
             advice = '; to leave such pictures out, set "skip_unreadable": true' if pairs else ""
             raise InputError(f"has {text}{advice}:{lines}", file=images.folder)
         reporter.notice(f"{images.folder}: left out {text}:{lines}")
+    if layered := [name for name, mask in pairs if len(mask.files) > 1]:
+        reporter.notice(
+            f"{images.folder}: laid the several masks of {counted(len(layered), 'picture')} over "
+            f"each other: {listing(layered, 3)}"
+        )
     return Pairs(replace(images, names=[name for name, _ in pairs]), [mask for _, mask in pairs])
 
 
@@ -80,14 +86,14 @@ def _pictures_and_masks(source: MaskSource) -> tuple[ImageFiles, list[str]]:
     if inner == outer:
         masks = _masks_among(masks)
     elif outer.is_relative_to(inner):
-        masks = [name for name in masks if not (inner / name).is_relative_to(outer)]
+        masks = [name for name in masks if not f"{inner}/{name}".startswith(f"{outer}/")]
     if source.inputs.is_file():
         pictures = match_names(folder, _listed_names(source.inputs), Reporter()).names
     else:
         pictures = [name for name in all_files(folder) if is_image_name(name)]
     if inner.is_relative_to(outer):
-        taken = {inner / name for name in masks}
-        pictures = [name for name in pictures if outer / name not in taken]
+        taken = {f"{inner}/{name}" for name in masks}
+        pictures = [name for name in pictures if f"{outer}/{name}" not in taken]
     if not pictures:
         raise InputError("holds no pictures", file=source.inputs)
     drawings = [name for name in files if name.lower().endswith(".json")]
@@ -117,7 +123,7 @@ def _listed_names(path: Path) -> list[str]:
 
 def _mask_of(folder: Path, names: list[str], taken: Counter[str]) -> Mask | str:
     if not names:
-        return "no mask is named after it"
+        return MISSING
     if taken[names[0]] > 1:
         return f"another picture has its name, so {names[0]} may be the mask of either"
     is_drawn = not is_image_name(names[0])

@@ -12,12 +12,12 @@ from cnnctl.core.parallel import map_ahead
 from cnnctl.core.text import listing
 from cnnctl.data.images.raster import DEEP_PER_SHALLOW, FIRST_SIDEWAYS, upright
 from cnnctl.data.masks import edges
-from cnnctl.data.masks.coding import CLEAR, VOID, WHITES, MaskCoding, key_of, mark_of
+from cnnctl.data.masks.coding import CLEAR, VOID, WHITES, Mark, MaskCoding, key_of, mark_of
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.masks.stored import Stored, load
 
-LEAST_REGION = 32
-"""Fewer flat pixels than this are an accident of compression."""
+Known = dict[int, int]
+"""The class index of each key."""
 
 
 def read_mask(mask: Mask, coding: MaskCoding) -> Array:
@@ -56,93 +56,96 @@ def _draw(mask: Mask, coding: MaskCoding) -> Array:
 
 def _read_file(path: str, coding: MaskCoding) -> Array:
     stored = load(path)
-    void = _void_of(coding)
+    by_mark, by_colour = _known(coding)
+    keys, values = stored.keys.tolist(), stored.values.tolist()
+    if coding.instances:
+        held = values if coding.palette and stored.palette is not None else keys
+        table = [by_mark.get(key, key not in (0, CLEAR)) for key in held]
+        return stored.translate(np.array(table, np.uint8))
+    readings = [(keys, by_mark), (keys, by_colour)]
+    if stored.palette is not None:
+        # Programs reorder a palette, so its colours come first if they tell the classes apart.
+        readings = [(keys, by_colour), (values, by_mark)]
+        has_void_index = VOID in values and by_mark.get(VOID) == VOID and bool(coding.palette)
+        if has_void_index or any(len(set(each)) < len(each) for each in (keys, coding.palette)):
+            readings.reverse()
+    for held, known in readings:
+        if (indices := _translated(held, known)) is not None:
+            return stored.translate(np.array(indices, np.uint8))
+    is_numbered = coding.palette and stored.form == "grey" and stored.keys.max() < edges.LEAST_SPAN
+    return _snapped(stored, by_mark if is_numbered else by_colour, coding, path)
+
+
+def _known(coding: MaskCoding) -> tuple[Known, Known]:
+    """By marks and by colours, which differ only where the marks are indices in a palette."""
     by_mark = {key_of(mark): index for index, mark in enumerate(coding.marks)}
     by_colour = {key_of(colour): index for index, colour in enumerate(coding.palette)} or by_mark
-    if coding.instances:
-        held = stored.values if coding.palette and stored.palette is not None else stored.keys
-        backgrounds = (0, CLEAR, key_of(coding.marks[0]))
-        table = [void.get(key, key not in backgrounds) for key in held.tolist()]
-        return stored.translate(np.array(table, np.uint8))
-    keys = stored.keys.tolist()
-    if stored.palette is None:
-        readings = [(keys, by_mark), (keys, by_colour)]
-    else:
-        # A void index is void in any colour. Programs reorder a palette, so its colours come first.
-        values = stored.values.tolist()
-        if coding.palette:
-            void |= {key: VOID for key, value in zip(keys, values, strict=True) if value in void}
-        are_distinct = len(by_colour) == len(coding.classes) and len(set(keys)) == len(keys)
-        readings = [(keys, by_colour), (values, by_mark)][:: 1 if are_distinct else -1]
-    for held, known in readings:
-        if (indices := _translated(held, known | void, known)) is not None:
-            return stored.translate(np.array(indices, np.uint8))
-    return _snapped(stored, by_colour | void, coding, path)
-
-
-def _void_of(coding: MaskCoding) -> dict[int, int]:
-    void = {}
     for mark in coding.void:
         with suppress(ValueError):  # the name of a shape
-            void[key_of(mark)] = VOID
-    return void
+            (by_mark if isinstance(mark, int) else by_colour)[key_of(mark)] = VOID
+    return by_mark, by_colour
 
 
-def _translated(
-    keys: list[int], known: dict[int, int], classes: dict[int, int]
-) -> list[int] | None:
+def _translated(keys: list[int], known: Known) -> list[int] | None:
     """The index of each key, which may be another way to save a known one; None if any is not."""
     indices = [known.get(key) for key in keys]
     for place, key in enumerate(keys):
         if indices[place] is None:
-            spellings = [known[other] for other in _other_spellings(key, classes) if other in known]
+            spellings = [known[other] for other in _other_spellings(key, known) if other in known]
             if not spellings or spellings[0] in indices:
                 return None
             indices[place] = spellings[0]
     return [index or 0 for index in indices]
 
 
-def _other_spellings(key: int, classes: dict[int, int]) -> list[int]:
+def _other_spellings(key: int, known: Known) -> list[int]:
     if key in (0, CLEAR):
         return [0, CLEAR]
     spellings = [key * DEEP_PER_SHALLOW]
     if not key % DEEP_PER_SHALLOW:
         spellings.append(key // DEEP_PER_SHALLOW)
-    objects = [other for other in classes if other not in (0, CLEAR)]
+    objects = [other for other, index in known.items() if other not in (0, CLEAR) and index != VOID]
     return objects + spellings if key in WHITES and len(objects) == 1 else spellings
 
 
-def _snapped(stored: Stored, known: dict[int, int], coding: MaskCoding, path: str) -> Array:
+def _snapped(stored: Stored, known: Known, coding: MaskCoding, path: str) -> Array:
     """Each pixel as the nearest mark, provided that only edges hold the unknown ones."""
     keys = stored.keys
-    if len(coding.classes) == 2 and known.get(1) == 1 and keys.max() > 127 and 255 not in known:
-        known = {255 if key == 1 else key: index for key, index in known.items()}
+    is_soft = stored.is_lossy or len(keys) >= 2 + edges.FEWEST_BLENDS
+    if is_soft and known == {0: 0, 1: 1} and keys.max() >= edges.LEAST_SPAN:
+        known = {0: 0, 255: 1}
     marks = edges.points_of(np.array(list(known)))
     lengths = edges.distances(edges.points_of(keys), marks)
-    span = edges.span_of(marks)
-    is_close = lengths.min(axis=1) <= max(edges.NOISE * span, stored.is_lossy)
-    is_unknown = ~np.isin(keys, list(known))
-    flat, total = stored.count(edges.is_flat(stored.pixels)), stored.count()
-    if stored.is_lossy:
-        is_foreign = ~is_close & (flat >= LEAST_REGION) & (2 * flat > total)
-    elif span < edges.LEAST_SPAN:  # class numbers, which have nothing between them
-        is_foreign = is_unknown
-    else:
-        is_rounded = (lengths.min(axis=1) <= edges.ROUNDING * span) & ~np.isin(keys, WHITES[:1])
-        is_foreign = is_unknown & ~is_rounded & (4 * flat > total)
-        if not is_foreign.any() and len(keys) == 2:
-            is_foreign = is_unknown & ~is_close
-    if is_foreign.any():
+    is_close = lengths.min(axis=1) <= max(edges.NOISE * edges.span_of(marks), stored.is_lossy)
+    if (is_foreign := _are_foreign(stored, marks, lengths, is_close)).any():
         raise _unknown([mark_of(key) for key in keys[is_foreign].tolist()], coding, path)
     nearest = stored.translate(lengths.argmin(axis=1).astype(np.int16))
     if len(marks) > 2:
-        nearest = edges.without_false_edges(
-            nearest, stored.translate(is_close), stored.translate(keys), marks
-        )
+        reach = edges.LOSSY_REACH if stored.is_lossy else edges.REACH
+        pixels = stored.translate(is_close), stored.translate(keys)
+        nearest = edges.without_false_edges(nearest, *pixels, marks, reach)
     return np.asarray(np.array(list(known.values()), np.uint8)[nearest])
 
 
-def _unknown(found: list[str] | list[int | str], coding: MaskCoding, path: str) -> InputError:
+def _are_foreign(stored: Stored, marks: Array, lengths: Array, is_close: Array) -> Array:
+    """Flags the keys that neither blurring nor rounding explains, given their way to each mark."""
+    flat, total = stored.count(edges.is_flat(stored.pixels)), stored.count()
+    if stored.is_lossy:
+        return np.asarray(~is_close & (flat >= edges.LEAST_REGION) & (2 * flat > total))
+    span, is_unknown = edges.span_of(marks), lengths.min(axis=1) > 0
+    if span < edges.LEAST_SPAN:  # class numbers have nothing between them
+        return np.asarray(is_unknown)
+    is_rounded = lengths.min(axis=1) <= edges.ROUNDING * span
+    is_region = 4 * flat > total
+    if is_unknown.sum() <= edges.MANY_BLENDS:
+        is_held = lengths.min(axis=0) == 0
+        is_rounded &= ~is_region | ~is_held[lengths.argmin(axis=1)]
+        if is_unknown.sum() < edges.FEWEST_BLENDS:
+            is_region |= ~edges.are_blends(edges.points_of(stored.keys), marks, span)
+    return np.asarray(is_unknown & is_region & ~is_rounded)
+
+
+def _unknown(found: list[Mark], coding: MaskCoding, path: str) -> InputError:
     return InputError(
         f"marks {listing(found, 5)}, which no training mask does (their classes: "
         f"{listing(coding.classes)}); correct the mask, or list that under `data.void`",

@@ -12,11 +12,12 @@ from cnnctl.core.text import counted
 from cnnctl.data.images.picture_files import opened, orientation_of
 from cnnctl.data.images.raster import DEEP_WHITE, Raster, upright
 from cnnctl.data.masks.coding import CLEAR, COLOUR, GREY_STEP, Form
+from cnnctl.data.masks.edges import is_flat
 
 LOSSY_FORMATS = ("JPEG", "MPO", "AVIF")
 CLEAR_PIXEL = 1 << 24
 """Beyond every 0xRRGGBB."""
-MOST_PAINTS = 256
+MOST_PAINTS = 128
 
 
 @dataclass(frozen=True)
@@ -99,12 +100,20 @@ def _packed(rgba: Array) -> Array:
     alpha = rgba[..., 3]
     if alpha.min() == alpha.max() and (alpha.max() or colours.min() < colours.max()):
         return colours
+    if _has_levels(alpha) and np.ptp(colours[alpha > 0]) == 0:
+        return alpha * np.uint32(GREY_STEP)
     is_painted = alpha > alpha.max() // 2
     paint = colours[is_painted]
     is_busy = 2 * np.count_nonzero(paint[1:] != paint[:-1]) > len(paint)
-    if is_busy and len(np.unique(paint)) > min(MOST_PAINTS // 2, len(paint) // 8):
+    if is_busy and len(np.unique(paint)) > min(MOST_PAINTS, len(paint) // 8):
         colours[:] = 255 * GREY_STEP  # a photo with its background cut away
     return np.where(is_painted, colours, np.uint32(CLEAR_PIXEL))
+
+
+def _has_levels(alpha: Array) -> bool:
+    """Whether whole regions, and not just edges, are half clear beside opaque ones."""
+    is_partial = (alpha > 0) & (alpha < alpha.max())
+    return bool(is_partial.any()) and 4 * (is_partial & is_flat(alpha)).sum() > is_partial.sum()
 
 
 def _from_raster(raster: Raster) -> Stored:

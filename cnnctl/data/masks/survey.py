@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from cnnctl.core.errors import InputError
@@ -21,17 +20,18 @@ from cnnctl.data.masks.coding import (
     Form,
     Mark,
     MaskCoding,
+    colour_of,
     distinct_colour,
-    key_of,
     mark_of,
 )
-from cnnctl.data.masks.instances import are_instances
+from cnnctl.data.masks.instances import are_counted_off, are_marked_at_random
 from cnnctl.data.masks.labelme import IGNORED
 from cnnctl.data.masks.mask import Mask
+from cnnctl.data.masks.palettes import by_index, void_keys
 from cnnctl.data.masks.true_marks import true_marks
 
 USUAL_VOID = 255
-PHOTO_FLATNESS = 0.1
+PHOTO_FLATNESS, PHOTO_SHADES = 0.01, 64
 
 
 def survey_masks(
@@ -50,19 +50,22 @@ def survey_masks(
         files.append(file)
         reporter.progress("Reading masks", len(files), len(paths))
         _refuse_photo(file)
-    files, palette = _by_index(files)
-    keys, blurred = true_marks(files)
+    files, palette = by_index(files)
+    voids = void_keys(void or [], palette)
+    is_counted = are_counted_off(files, voids)
+    keys, blurred = (tally(files).keys.tolist(), []) if is_counted else true_marks(files)
     if blurred:
         reporter.notice(
             f"{folder}: {counted(len(blurred), 'mask')} with blurred edges, as JPEG or resizing "
             f"leaves them; each pixel counts as one of {_listed(sorted(keys))}"
         )
-    voids = _void_keys(void or [], palette)
-    if void is None and _has_usual_void(files, keys):
+    blurred_paths = {file.path for file in blurred}
+    crisp = [file for file in files if file.path not in blurred_paths]
+    if void is None and _has_usual_void(crisp, keys):
         voids = {USUAL_VOID}
         reporter.notice(f"{folder}: took 255 for void, which is neither learnt nor scored")
     marks = set(keys) - voids
-    is_instances = are_instances(files, marks)
+    is_instances = is_counted or are_marked_at_random(files, marks)
     if is_instances:
         reporter.notice(
             f"{folder}: the masks number their objects one by one ({len(marks) - 1:,} marks), so "
@@ -72,16 +75,16 @@ def survey_masks(
         marks = {background, next(key for key in (1, 255, 0) if key not in {background, *voids})}
         ordered = [background, *marks - {background}]
     else:
-        ordered = sorted(_without_twins(files, marks, folder, reporter), key=_order)
+        ordered = sorted(_without_twins(crisp, marks, folder, reporter), key=_order)
+        _name_specks(crisp if not blurred else [], ordered, folder, reporter)
     _check_marks(ordered, voids, folder)
-    void_colours = {palette[key] for key in voids if palette.get(key, 0) >= COLOUR}
-    void_colours -= {palette.get(key) for key in ordered}
+    colours = {palette[key] for key in voids & palette.keys()} - set(map(palette.get, ordered))
     return MaskCoding(
         form="palette" if palette else _form_of(files, ordered),
         classes=[BACKGROUND, "object"] if is_instances else [str(mark_of(key)) for key in ordered],
         marks=[mark_of(key) for key in ordered],
         palette=[mark_of(palette.get(key, 255)) for key in ordered if palette],
-        void=[mark_of(key) for key in sorted(voids | void_colours)],
+        void=[mark_of(key) for key in sorted(voids)] + [colour_of(key) for key in sorted(colours)],
         instances=is_instances,
     )
 
@@ -107,7 +110,7 @@ def _survey_shapes(masks: Sequence[Mask], void: Sequence[Mark]) -> MaskCoding:
 
 
 def _refuse_photo(file: Census) -> None:
-    if len(file.keys) > 64 and sum(file.flat) < PHOTO_FLATNESS * PHOTO_FLATNESS * sum(file.pixels):
+    if len(file.keys) > PHOTO_SHADES and sum(file.flat) < PHOTO_FLATNESS * sum(file.pixels):
         raise InputError(
             "has no flat regions, so it is a picture and not a mask; are `inputs` and `masks` "
             "the wrong way round?",
@@ -115,54 +118,9 @@ def _refuse_photo(file: Census) -> None:
         )
 
 
-def _by_index(files: list[Census]) -> tuple[list[Census], dict[int, int]]:
-    """If indices in a palette are the marks: the files with those as keys, and their colours."""
-    entries = {
-        entry
-        for file in files
-        if file.form == "palette"
-        for entry in zip(file.indices, file.keys, strict=True)
-    }
-    palette = dict(sorted(entries))
-    colours = {colour for _, colour in entries}
-    # A program that makes a palette for each file gives one colour several indices.
-    is_reordered = len(palette) < len(entries) > len(colours) and len(colours) <= 2 * len(palette)
-    is_shades = all(index == colour for index, colour in entries)
-    is_crowded = any(
-        len(file.keys) > 16 and 2 * file.flat.count(0) > len(file.keys) for file in files
-    )
-    if is_reordered or is_shades or is_crowded:
-        return files, {}
-    indices = {colour: index for index, colour in palette.items()}
-    renamed = []
-    for file in files:
-        if file.form == "palette":
-            renamed.append(replace(file, keys=file.indices))
-        elif file.form != "colour" and not file.is_lossy and palette.keys() >= set(file.keys):
-            renamed.append(file)
-        elif colours.issuperset(file.keys):
-            renamed.append(replace(file, keys=[indices[key] for key in file.keys]))
-        else:
-            return files, {}
-    return renamed, palette
-
-
-def _void_keys(void: Sequence[Mark], palette: dict[int, int]) -> set[int]:
-    keys = set()
-    for mark in void:
-        try:
-            key = key_of(mark)
-        except ValueError as error:
-            raise InputError(str(error), place="data.void") from None
-        is_colour = not str(mark).strip().isdigit() or key not in palette
-        indices = {index for index, colour in palette.items() if is_colour and colour == key}
-        keys |= indices or {key}
-    return keys
-
-
 def _has_usual_void(files: Sequence[Census], keys: list[int]) -> bool:
     numbers = set(keys) - {USUAL_VOID}
-    if len(numbers) in (0, 1, len(keys)) or max(numbers) > 3 * len(numbers) + 16:
+    if len(numbers) in (0, 1, len(keys)) or max(numbers) > min(3 * len(numbers) + 16, 253):
         return False
     # Masks of 0/1 beside masks of 0/255 have two classes.
     return numbers != {0, 1} or any({1, USUAL_VOID} <= set(file.keys) for file in files)
@@ -172,7 +130,7 @@ def _without_twins(
     files: Sequence[Census], marks: set[int], folder: Path, reporter: Reporter
 ) -> set[int]:
     """One mark for a class that some files save in one way and some in another."""
-    held = [marks.intersection(file.keys) for file in files if not file.is_lossy]
+    held = [marks.intersection(file.keys) for file in files]
     uses = Counter(key for keys in held for key in keys)
     groups = [{0, CLEAR}] + [{key, key * DEEP_PER_SHALLOW} for key in marks if 1 < key < 256]
     if marks <= {0, CLEAR, *WHITES}:
@@ -185,13 +143,18 @@ def _without_twins(
                 "mask holds two of them"
             )
             marks = marks - set(twins[1:])
-    thin = tally(file for file in files if not file.is_lossy)
-    if lines := sorted(marks.intersection(thin.keys[thin.flat == 0].tolist())):
+    return marks
+
+
+def _name_specks(
+    files: Sequence[Census], keys: list[int], folder: Path, reporter: Reporter
+) -> None:
+    counts = tally(files)
+    if len(keys) > 2 and (lines := sorted(set(keys) & set(counts.keys[counts.flat == 0].tolist()))):
         reporter.notice(
             f"{folder}: {_listed(lines)} marks only thin lines or specks, yet counts as a class; "
             "if it is none, list it under `data.void`"
         )
-    return marks
 
 
 def _order(key: int) -> int:

@@ -7,13 +7,11 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.parallel import map_ahead
 from cnnctl.data.masks import edges
-from cnnctl.data.masks.census import Census, Tally, tally
-from cnnctl.data.masks.reading import LEAST_REGION
+from cnnctl.data.masks.census import Census, Tally, count_marks, tally
 from cnnctl.data.masks.stored import load
 
 THIN_SHARE = 0.1
 """A mark with a smaller share of flat pixels forms only lines."""
-FEWEST_BLENDS, MANY_BLENDS = 3, 16
 SAMPLED_FILES = 48
 APART = 1 / 6
 """A class of small regions is found if it lies this share of the span from all others."""
@@ -39,21 +37,18 @@ def _blends(counts: Tally) -> set[int]:
         return set()
     is_thin = counts.flat < THIN_SHARE * counts.pixels
     thin, solid = points[is_thin], points[~is_thin]
-    if len(thin) > max(MANY_BLENDS, len(solid)):
-        is_blend = np.ones(len(thin), bool)
-        is_blend[counts.pixels[is_thin] > counts.pixels[is_thin].sum() / 2] = False
-    elif not 1 < len(solid) <= MANY_BLENDS:
+    if len(thin) > max(edges.MANY_BLENDS, len(solid)):
+        return set(counts.keys[is_thin].tolist())
+    are_numbers = np.ptp(np.sort(counts.keys)[:-1]) < edges.LEAST_SPAN  # but for a void of 255
+    if are_numbers or not len(thin) or not len(solid):
         return set()
-    else:
-        blends = (solid[:, None, None] * edges.STEPS + solid[:, None] * (1 - edges.STEPS)).reshape(
-            -1, 3
-        )
-        is_blend = edges.distances(thin, blends).min(axis=1) <= edges.ROUNDING * span
-        if is_blend.sum() < FEWEST_BLENDS:  # one or two may well be outlines that were drawn
-            lengths = edges.distances(thin, solid).min(axis=1)
-            is_blend = lengths <= edges.ROUNDING * span
-        if np.ptp(np.sort(counts.keys)[:-1]) < edges.LEAST_SPAN:  # class numbers, and 255
-            return set()
+    ends, fewest = solid, edges.FEWEST_BLENDS
+    if len(solid) == 1:  # all else is thin, as vessels are
+        ends = points[[is_thin.argmin(), edges.distances(points, solid).argmax()]]
+        fewest *= 2
+    is_blend = edges.are_blends(thin, ends[: edges.MANY_BLENDS], span)
+    if is_blend.sum() < fewest:  # these may well be outlines that were drawn
+        is_blend = edges.distances(thin, solid).min(axis=1) <= edges.ROUNDING * span
     return set(counts.keys[is_thin][is_blend].tolist())
 
 
@@ -61,7 +56,7 @@ def _with_blurred(marks: list[int], files: Sequence[Census]) -> list[int]:
     counts = tally(files)
     points = edges.points_of(counts.keys)
     span = edges.span_of(points)
-    is_solid = (2 * counts.flat > counts.pixels) & (counts.flat >= LEAST_REGION)
+    is_solid = (2 * counts.flat > counts.pixels) & (counts.flat >= edges.LEAST_REGION)
     marks = _with_apart(marks, counts.keys[is_solid], edges.ROUNDING * span)
     if span >= edges.LEAST_SPAN:
         some = files[:: -(-len(files) // SAMPLED_FILES)]
@@ -96,12 +91,11 @@ def _calm_keys(files: Sequence[Census], span: float) -> Array:
         )
         ranges = edges.around(points, np.maximum) - edges.around(points, np.minimum)
         is_calm = edges.around(ranges.max(axis=2) <= edges.NOISE * span, np.logical_and)
-        counts = stored.count().tolist(), stored.count(is_calm).tolist()
-        return Census(file.path, file.form, file.is_lossy, stored.keys.tolist(), [], *counts)
+        return count_marks(file.path, stored, is_calm)
 
     counts = tally(map_ahead(with_calm, files))
     points = edges.points_of(counts.keys[:MOST_CANDIDATES])
     is_near = edges.distances(points, points) <= edges.ROUNDING * span
     calm, pixels = is_near @ counts.flat[: len(points)], is_near @ counts.pixels[: len(points)]
-    is_region = (calm >= LEAST_REGION) & (calm >= THIN_SHARE * pixels)
+    is_region = (calm >= edges.LEAST_REGION) & (calm >= THIN_SHARE * pixels)
     return np.asarray(counts.keys[: len(points)][is_region])

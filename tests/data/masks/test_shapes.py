@@ -1,0 +1,110 @@
+import base64
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.path import Path as Outline
+from PIL import Image
+
+from cnnctl.core.errors import InputError
+from cnnctl.data.masks.coding import VOID
+from cnnctl.data.masks.pairing import MaskSource, pair_masks
+from cnnctl.data.masks.reading import read_masks
+from cnnctl.data.masks.survey import survey_masks
+from cnnctl.data.masks.writing import write_mask
+
+NAMES = [f"{index}.jpg" for index in range(4)]
+
+
+@pytest.fixture
+def drawn(save, reporter):
+    save("{}.jpg")
+
+    def drawn(masks="c.json", void=None):
+        pairs = pair_masks(MaskSource(Path("set"), Path(masks)), reporter)
+        coding = survey_masks(pairs.masks, void, reporter)
+        return coding, list(read_masks(pairs.masks, coding))
+
+    return drawn
+
+
+def test_a_polygon_covers_the_centres_inside_it(coco, drawn, rng):
+    centres = np.argwhere(np.ones((16, 20)))[:, ::-1] + 0.5
+    for _ in range(10):
+        angles = np.sort(rng.uniform(0, 2 * np.pi, 7))
+        corners = 9 + rng.uniform(2, 15, (7, 1)) * np.stack([np.cos(angles), np.sin(angles)], 1)
+        coco("c.json", NAMES, [corners.ravel().tolist()])
+        coding, classes = drawn()
+        np.testing.assert_array_equal(classes[0].ravel(), Outline(corners).contains_points(centres))
+    assert coding.classes == ["background", "cell"]
+    assert not classes[1].any()
+
+
+@pytest.mark.parametrize("counts", [[66, 6, 10, 4, 234], "R26:NP7"])
+def test_run_lengths(coco, drawn, counts):
+    coco("c.json", NAMES, {"size": [16, 20], "counts": counts})
+    expected = np.zeros((16, 20))
+    expected[2:8, 4] = expected[2:6, 5] = 1
+    np.testing.assert_array_equal(drawn()[1][0], expected)
+
+
+def test_a_part_lies_on_its_whole(coco, drawn):
+    coco("c.json", NAMES)
+    content = json.loads(Path("c.json").read_text())
+    whole = {"image_id": 0, "category_id": 0, "segmentation": [[0, 0, 12, 0, 12, 12, 0, 12]]}
+    content["annotations"].append(whole)
+    Path("c.json").write_text(json.dumps(content))
+    coding, classes = drawn()
+    assert np.bincount(classes[0].ravel()).tolist() == [320 - 144, 30, 144 - 30]
+    write_mask(Path("out.png"), classes[0], coding)
+    np.testing.assert_array_equal(Image.open("out.png"), classes[0])
+    assert len(Image.open("out.png").convert("RGB").getcolors()) == 3
+    assert (drawn(void=["things"])[1][0] == VOID).sum() == 144 - 30
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"outline": []}, "boxes alone"),
+        ({"outline": [[1, 2, 3]]}, "is not a COCO file"),
+        ({"outline": {"size": [16, 20], "counts": [3, 4]}}, "runs do not fill"),
+        ({"size": (32, 40)}, "but its mask c.json is 40 × 32"),
+        ({"names": ["gone.jpg", "1.jpg"]}, "gone.jpg: cannot be read"),
+    ],
+)
+def test_faults_in_coco(coco, drawn, options, message):
+    coco("c.json", **{"names": NAMES, **options})
+    with pytest.raises(InputError, match=message):
+        drawn()
+
+
+def test_labelme(labelme, drawn):
+    def shape(label, kind, *points, **rest):
+        return {"label": label, "shape_type": kind, "points": points, **rest}
+
+    patch = io.BytesIO()
+    Image.fromarray(np.eye(3, dtype=np.uint8)).save(patch, "PNG")
+    labelme("set/0.json", shape("b", "polygon", (2, 2), (6, 2), (6, 5), (2, 5)))
+    labelme(
+        "set/1.json",
+        shape("a", "rectangle", (9, 9), (0, 0)),
+        shape("_background_", "rectangle", (0, 0), (1, 1)),
+        shape("__ignore__", "rectangle", (9, 9), (9, 9)),
+    )
+    labelme("set/2.json", shape("a ", "circle", (8, 8), (8, 12)))
+    mask = base64.b64encode(patch.getvalue()).decode()
+    labelme("set/3.json", shape("b", "mask", (5, 1), (7, 3), mask=mask))
+    coding, classes = drawn("set")
+    assert coding.classes == ["background", "a", "b"]
+    assert (classes[0] == 2).sum() == 20
+    assert ((classes[1] == 1).sum(), classes[1][9, 9]) == (95, VOID)
+    assert classes[2][8].tolist() == [0] * 4 + [1] * 9 + [0] * 7
+    assert np.argwhere(classes[3]).tolist() == [[1, 5], [2, 6], [3, 7]]
+    labelme("set/3.json", shape("b", "spiral", (5, 1)))
+    with pytest.raises(InputError, match=r"3\.json: a shape of 'b' cannot be drawn"):
+        drawn("set")
+    Path("set/3.json").write_text("{")
+    with pytest.raises(InputError, match=r"3\.jpg: 3\.json is not JSON"):
+        drawn("set")
