@@ -139,6 +139,17 @@ def test_results_do_not_depend_on_which_thread_takes_a_task(threads):
         assert np.array_equal(executable.read("gradients"), first)
 
 
+def test_threads_that_pack_a_streams_weights_keep_out_of_each_others_scratch():
+    layers = [*[conv(16, 3, padding=1, activation="tanh")] * 8, dense(2)]
+    case = Case((16, 16, 16), layers, rows=8, spare_rows=0)
+    executable = case.run(NativeBackend(2), case.training())
+    assert sum(name == "winograd" for name in executable.algorithms()) > 8
+    first = executable.read("outputs").copy()
+    for _ in range(1000):
+        executable.run(case.step, last="forward")
+        assert np.array_equal(executable.read("outputs"), first)
+
+
 def test_programs_run_side_by_side_in_python_threads():
     def gradients(_):
         return STREAMED.run(NativeBackend(2), STREAMED.training()).read("gradients")

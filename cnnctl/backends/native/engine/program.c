@@ -55,6 +55,18 @@ static Lookahead list_upcoming(const Stream *stream, int64_t index, int64_t piec
     return ahead;
 }
 
+// The call with its maps from this row on, and with this thread's own scratch.
+static inline Call placed_call(const Instruction *instruction, int64_t row, int thread) {
+    Call call = instruction->call;
+    for (int each = 0; each < OPERAND_COUNT; each++) {
+        int64_t distance =
+            row * instruction->row_strides[each] + thread * instruction->thread_strides[each];
+        if (distance)
+            set_operand(&call, each, (char *)get_operand(&call, each) + distance);
+    }
+    return call;
+}
+
 static void run_piece(const void *context, int64_t piece, int thread) {
     const Stream *stream = context;
     int64_t rows = stream->instructions->call.capacity;
@@ -66,13 +78,7 @@ static void run_piece(const void *context, int64_t piece, int thread) {
     step.rows = step.rows - step.first_row < rows ? step.rows - step.first_row : rows;
     for (int64_t index = 0; index < stream->count; index++) {
         Instruction *instruction = &stream->instructions[index];
-        Call call = instruction->call;
-        for (int each = 0; each < OPERAND_COUNT; each++) {
-            int64_t distance = step.first_row * instruction->row_strides[each] +
-                               thread * instruction->thread_strides[each];
-            if (distance)
-                set_operand(&call, each, (char *)get_operand(&call, each) + distance);
-        }
+        Call call = placed_call(instruction, step.first_row, thread);
         if (call.partials)
             call.partials += piece * piece_elements(&call);
         if (call.sums_rows)
@@ -93,8 +99,9 @@ static void run_piece(const void *context, int64_t piece, int thread) {
 // A stream's calls are planned for one thread, so the threads share out whole calls instead.
 static void pack_in_stream(const void *context, int64_t index, int thread) {
     const Stream *stream = context;
+    Call call = placed_call(&stream->instructions[index], 0, thread);
     start_timing(stream->seconds, thread * stream->count + index);
-    pack_changed(&stream->instructions[index].call, NULL);
+    pack_changed(&call, NULL);
     stop_timing(stream->seconds, thread * stream->count + index);
 }
 
