@@ -1,9 +1,12 @@
 """Builds the C kernels. Everything else about the package is in pyproject.toml."""
 
+import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 sys.path.insert(0, str(Path(__file__).parent))
 from cnnctl.backends.fields import native_header
@@ -31,4 +34,23 @@ engine = Extension(
     optional=True,
 )
 
-setup(ext_modules=[engine], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+
+class ParallelBuild(build_ext):
+    """Compiles the sources side by side. setuptools' own option does so only for extensions."""
+
+    def build_extensions(self) -> None:
+        compile_in_turn = self.compiler.compile
+
+        def compile_together(sources: list[str], **options: object) -> list[str]:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                return list(pool.map(lambda each: compile_in_turn([each], **options)[0], sources))
+
+        self.compiler.compile = compile_together
+        super().build_extensions()
+
+
+setup(
+    ext_modules=[engine],
+    cmdclass={"build_ext": ParallelBuild},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)
