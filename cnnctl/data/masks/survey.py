@@ -53,7 +53,7 @@ def survey_masks(
     files, palette = by_index(files)
     voids = void_keys(void or [], palette)
     is_counted = are_counted_off(files, voids)
-    keys, blurred = (tally(files).keys.tolist(), []) if is_counted else true_marks(files)
+    keys, blurred = (tally(files).keys.tolist(), []) if is_counted else true_marks(files, voids)
     if blurred:
         reporter.notice(
             f"{folder}: {counted(len(blurred), 'mask')} with blurred edges, as JPEG or resizing "
@@ -79,9 +79,11 @@ def survey_masks(
         _name_specks(crisp if not blurred else [], ordered, folder, reporter)
     _check_marks(ordered, voids, folder)
     colours = {palette[key] for key in voids & palette.keys()} - set(map(palette.get, ordered))
+    has_colours = any(COLOUR <= key < CLEAR for key in ordered)
+    names = [str(colour_of(key) if has_colours else mark_of(key)) for key in ordered]
     return MaskCoding(
         form="palette" if palette else _form_of(files, ordered),
-        classes=[BACKGROUND, "object"] if is_instances else [str(mark_of(key)) for key in ordered],
+        classes=[BACKGROUND, "object"] if is_instances else names,
         marks=[mark_of(key) for key in ordered],
         palette=[mark_of(palette.get(key, 255)) for key in ordered if palette],
         void=[mark_of(key) for key in sorted(voids)] + [colour_of(key) for key in sorted(colours)],

@@ -12,13 +12,15 @@ from cnnctl.data.masks.stored import load
 
 THIN_SHARE = 0.1
 """A mark with a smaller share of flat pixels forms only lines."""
+SOLID_SHARE = 0.2
+"""A blurred mask's value with a greater share is surely a mark."""
 SAMPLED_FILES = 48
 APART = 1 / 6
 """A class of small regions is found if it lies this share of the span from all others."""
 MOST_CANDIDATES = 2000
 
 
-def true_marks(files: Sequence[Census]) -> tuple[list[int], list[Census]]:
+def true_marks(files: Sequence[Census], void: set[int]) -> tuple[list[int], list[Census]]:
     """The keys of the classes, and the files whose edges are blurred."""
     exact = [file for file in files if not file.is_lossy]
     blends = _blends(tally(exact))
@@ -27,6 +29,10 @@ def true_marks(files: Sequence[Census]) -> tuple[list[int], list[Census]]:
     marks: list[int] = tally(file for file in files if file.path not in paths).keys.tolist()
     if blurred:
         marks = _with_blurred(marks, blurred)
+        # Compression shifts a colour a little from the one that the user wrote.
+        points, voids = (edges.points_of(np.array(list(keys), int)) for keys in (marks, void))
+        is_void = edges.distances(points, voids) <= edges.ROUNDING * edges.span_of(points)
+        marks = [key for key, flags in zip(marks, is_void, strict=True) if not flags.any()]
     return marks, blurred
 
 
@@ -56,7 +62,7 @@ def _with_blurred(marks: list[int], files: Sequence[Census]) -> list[int]:
     counts = tally(files)
     points = edges.points_of(counts.keys)
     span = edges.span_of(points)
-    is_solid = (2 * counts.flat > counts.pixels) & (counts.flat >= edges.LEAST_REGION)
+    is_solid = (counts.flat > SOLID_SHARE * counts.pixels) & (counts.flat >= edges.LEAST_REGION)
     marks = _with_apart(marks, counts.keys[is_solid], edges.ROUNDING * span)
     if span >= edges.LEAST_SPAN:
         some = files[:: -(-len(files) // SAMPLED_FILES)]
@@ -90,12 +96,14 @@ def _calm_keys(files: Sequence[Census], span: float) -> Array:
             edges.points_of(stored.keys)[:, : 1 if stored.form == "grey" else 3]
         )
         ranges = edges.around(points, np.maximum) - edges.around(points, np.minimum)
-        is_calm = edges.around(ranges.max(axis=2) <= edges.NOISE * span, np.logical_and)
+        is_calm = ranges.max(axis=2) <= edges.NOISE * span
         return count_marks(file.path, stored, is_calm)
 
     counts = tally(map_ahead(with_calm, files))
     points = edges.points_of(counts.keys[:MOST_CANDIDATES])
-    is_near = edges.distances(points, points) <= edges.ROUNDING * span
-    calm, pixels = is_near @ counts.flat[: len(points)], is_near @ counts.pixels[: len(points)]
-    is_region = (calm >= edges.LEAST_REGION) & (calm >= THIN_SHARE * pixels)
+    lengths = edges.distances(points, points) / (edges.ROUNDING * span)
+    calm, wider = ((lengths <= reach) @ counts.flat[: len(points)] for reach in (1, 3))
+    pixels = (lengths <= 1) @ counts.pixels[: len(points)]
+    # A gentle slope is calm too, but holds all its values alike.
+    is_region = (calm >= edges.LEAST_REGION) & (calm >= THIN_SHARE * pixels) & (2 * calm > wider)
     return np.asarray(counts.keys[: len(points)][is_region])

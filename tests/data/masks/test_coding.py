@@ -278,3 +278,17 @@ def test_ones_beside_a_blurred_white(read):
 def test_levels_of_alpha(read):
     _, classes = read([painted(scene(), [(0, 0, 0, 0), (0, 0, 0, 128), (0, 0, 0, 255)])])
     np.testing.assert_array_equal(classes[0], scene())
+
+
+def test_a_void_colour_that_jpeg_shifted(read):
+    coding, classes = read([painted(scene(), COLOURS[:3])], ["#008000"], "jpg")
+    assert coding.classes == ["#000000", "#800000"]
+    assert classes[0][30, 22] == VOID
+
+
+@pytest.mark.parametrize("radius", [4, 12])
+def test_feathered_edges(read, radius):
+    flags = scene(classes=2, zoom=6)
+    coding, classes = read([Image.fromarray(flags * 255).filter(ImageFilter.GaussianBlur(radius))])
+    assert coding.marks == [0, 255]
+    assert np.mean(classes[0] == flags) > 0.99
