@@ -107,6 +107,9 @@ LAYERS = {
     "attention": after_conv(layer("attention", heads=2)),
     "class_token": after_conv(layer("tokens"), layer("attention", heads=1), layer("class_token")),
     "token_map": after_conv(layer("tokens"), layer("token_map")),
+    "nearest_rows": Case((20,), [layer("nearest", size=40), dense(3)]),
+    "nearest_stretches": Case((13, 2), [layer("nearest", size=7, kernel=4, stride=3), dense(3)]),
+    "nearest_patches": Case((5, 6, 9), [layer("nearest", size=1100, kernel=[1, 3]), dense(3)]),
     "random_convolutions": Case((30, 2), [layer("random_convolutions", features=5), dense(3)]),
     "residual": after_conv(
         layer("residual", layers=[conv(4, 3, padding=1, **NORMED)], activation="relu")

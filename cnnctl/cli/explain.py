@@ -41,34 +41,37 @@ def explain(
     threads: int | None,
     as_json: bool,
 ) -> None:
-    """Draw Grad-CAM heat maps over images, or folders of images.
+    """Draw heat maps over images, or folders of images.
 
-    Yellow marks what speaks most for the class. Prints CSV, a row for each picture written.
+    Yellow marks what speaks most for the class, by Grad-CAM, or what an anomaly detector finds
+    oddest. Prints CSV, a row for each picture written.
     """
     from cnnctl.cli.console import Console
     from cnnctl.commands.answer_files import as_text
-    from cnnctl.commands.explain import Explainer
+    from cnnctl.commands.explain import AnomalyExplainer, Explainer, open_images
     from cnnctl.model.file import load_model
     from cnnctl.reporting.tables import printable
 
     loaded, explanations = load_model(model), []
     with Console() as console:
-        explainer = Explainer(loaded, console.backend(backend, threads), label, layer)
-        stream, grad_cam = explainer.open(images, console), explainer.grad_cam
-        console.notice(f"Looking at {grad_cam.layer}, a map of {list(grad_cam.shape[:2])}.")
+        kind = Explainer if loaded.spec.task.has_gradients else AnomalyExplainer
+        explainer = kind(loaded, console.backend(backend, threads), label, layer)
+        stream = open_images(loaded.spec, images, console)
+        console.notice(f"Looking at {explainer.layer}, a map of {list(explainer.shape[:2])}.")
         for each in explainer.explain(stream, output):
             explanations.append(each)
             console.progress("Explaining", len(explanations), stream.total or 0)
-            if each.is_blank:
-                console.notice(printable(f"{each.input}: no part of it speaks for {each.label}."))
+            if each.remark:
+                console.notice(printable(each.remark))
     if as_json:
         rows = [each._asdict() for each in explanations]
-        print_result({"layer": grad_cam.layer, "explanations": rows}, as_json, str)
+        print_result({"layer": explainer.layer, "explanations": rows}, as_json, str)
     else:
         table = csv.writer(sys.stdout, lineterminator="\n")
-        table.writerow(["input", "label", "confidence", "output"])
-        for name, chosen, confidence, path, _ in explanations:
-            table.writerow([*map(as_text, (name, chosen)), f"{confidence:.7g}", as_text(str(path))])
+        table.writerow(explainer.columns)
+        for each in explanations:
+            cells = each[: len(explainer.columns)]
+            table.writerow([f"{c:.7g}" if isinstance(c, float) else as_text(str(c)) for c in cells])
     for failure in stream.failures:
         report_failure(failure)
     if stream.failures:

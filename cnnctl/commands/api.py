@@ -89,6 +89,11 @@ class LoadedModel:
         """The label of each column of `predict`; empty if the model gives values."""
         return list(self._task.classes)
 
+    @property
+    def threshold(self) -> float | None:
+        """The score above which a sample is anomalous, or the positive class's probability."""
+        return self._task.threshold
+
     def predict(self, inputs: Inputs) -> Array:
         """Float32 probabilities in the order of `classes`, or values in the target's units."""
         batches: list[Array] = self._each(inputs, self._values)
@@ -106,11 +111,21 @@ class LoadedModel:
         return [list(classes[flags]) for flags in chosen]
 
     def anomaly_scores(self, inputs: Inputs) -> Array:
-        """An autoencoder's reconstruction error for each sample."""
-        if "error" not in self._task.answer_columns:
-            raise InputError("only an autoencoder gives anomaly scores; use predict")
+        """Each sample's anomaly score, which for an autoencoder is its reconstruction error."""
+        if not {"score", "error"}.intersection(self._task.answer_columns):
+            raise InputError(
+                "only an autoencoder or an anomaly detector gives anomaly scores; use predict"
+            )
         errors = self._each(inputs, lambda samples, outputs: self._task.answer(samples, outputs)[0])
         return np.concatenate([np.empty(0), *errors])
+
+    def anomaly_maps(self, inputs: Inputs) -> Array:
+        """An anomaly detector's distance for each patch, in the units of its scores."""
+        if self._task.has_gradients:
+            raise InputError("only an anomaly detector gives anomaly maps; use predict")
+        shape = self._model.spec.network.output_shape[:-1]
+        maps = self._each(inputs, lambda _, outputs: outputs.reshape(len(outputs), *shape))
+        return np.concatenate([np.empty((0, *shape), np.float32), *maps])
 
     def evaluate(
         self, data: PathLike | None = None, targets: PathLike | None = None

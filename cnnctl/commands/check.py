@@ -8,6 +8,7 @@ from cnnctl.backends.base import Backend
 from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.config.whole import Config
 from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.part import Part
 from cnnctl.model.predictor import Predictor
@@ -43,6 +44,10 @@ class Finding(NamedTuple):
 
 def check(config: Config, backend: Backend, reporter: Reporter) -> dict[str, Any]:
     """Both checks, on random inputs and the network's first weights."""
+    if not config.kind.has_gradients:
+        raise InputError(
+            f"{config.task} is fitted without gradients, so has none to check", place="task"
+        )
     sized = config.model_copy(update={"network": outline(config, reporter).config})
     spec = spec_without_data(sized)
     flops = sum(node.flops for node in spec.network.nodes)

@@ -10,6 +10,7 @@ from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.held_out import load_to_score
+from cnnctl.evaluation.distances import DistanceScorer
 from cnnctl.evaluation.scorer import Scorer
 from cnnctl.evaluation.verdict import judge
 from cnnctl.model.spec import Model
@@ -33,7 +34,9 @@ def evaluate(
     )
     task, (lineage, held_out) = model.spec.task, provenance
     part = load_to_score(type(task), task.preprocessing, given, held_out, lineage, reporter)
-    scorer = Scorer(model.spec, backend, part, Ranks(), tta)
+    scorer = (Scorer if task.has_gradients else DistanceScorer)(
+        model.spec, backend, part, Ranks(), tta
+    )
     scorer.load(model)
     scores = judge(scorer, part, reporter, detailed=True).scores
     if math.isnan(scores["loss"]):

@@ -12,7 +12,8 @@ from cnnctl.tasks.base import Scores
 
 def summarize_folds(scores: list[Scores]) -> dict[str, Any]:
     """Each fold's scores, their mean, and their sample standard deviation."""
-    columns = {key: [each[key] for each in scores] for key in SCORE_NAMES if key in scores[0]}
+    keys = [key for key in SCORE_NAMES if all(each.get(key) is not None for each in scores)]
+    columns = {key: [each[key] for each in scores] for key in keys}
     return {
         "scores": scores,
         "mean": {key: float(np.mean(values)) for key, values in columns.items()},

@@ -19,7 +19,7 @@ from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.samples import UnreadableImagesError, survey_images
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.opening import kind_of, open_source
-from cnnctl.init import scratch, signals, tables, transfer
+from cnnctl.init import anomalies, scratch, signals, tables, transfer
 from cnnctl.init.draft import Draft, Effort, Start
 from cnnctl.init.examples import write_example
 from cnnctl.init.pretrained import choose_backbone
@@ -57,7 +57,7 @@ def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -
     _require_free(output)
     draft = Draft(effort=request.effort, reporter=reporter)
     choose_sources(draft, request.data, request.targets, request.task, request.test)
-    dataset = _load_in_shape(draft, request.input_shape, reporter)
+    dataset = _load_in_shape(draft, request.input_shape, backend)
     for line in (*dataset.notices, *dataset.audit):
         reporter.notice(line)
     dataset = _choose_recipe(draft, dataset, backend)
@@ -105,16 +105,23 @@ def _write_start(start: Start, output: Path) -> str:
     return folder.name
 
 
-def _load_in_shape(draft: Draft, stated: Shape | None, reporter: Reporter) -> Dataset:
-    inputs = None if stated else _training_inputs(draft)
+def _load_in_shape(draft: Draft, stated: Shape | None, backend: Backend) -> Dataset:
+    inputs = None if stated and draft.kind.has_gradients else _training_inputs(draft)
     shape, reason = stated, "as asked" if stated else "as in the data"
-    if isinstance(inputs, ImageFiles):
-        shape, reason = _first_shape(draft, inputs, reporter)
+    if isinstance(inputs, ImageFiles) and not draft.kind.has_gradients:
+        shape, reason = anomalies.picture_shape(draft, inputs, stated, backend)
+    elif isinstance(inputs, ImageFiles):
+        shape, reason = _first_shape(draft, inputs, draft.reporter)
     dataset = _load(draft, shape)
     found = None
     if shape is None and (found := unflatten(dataset)):
         reason = f"{found[2]}; --input {math.prod(found[0])} keeps it flat"
-    elif isinstance(inputs, ArrayFile) and len(inputs.shape) == 3 and (found := as_signal(dataset)):
+    elif (
+        not stated
+        and isinstance(inputs, ArrayFile)
+        and len(inputs.shape) == 3
+        and (found := as_signal(dataset))
+    ):
         reason = found[2]
     if found:
         shape, order, _ = found
@@ -168,7 +175,9 @@ def _choose_recipe(draft: Draft, dataset: Dataset, backend: Backend) -> Dataset:
 
     draft.loader = load
     weigh_classes(draft, dataset)
-    if draft.backbone:
+    if not draft.kind.has_gradients:
+        anomalies.choose(draft, dataset, backend)
+    elif draft.backbone:
         transfer.choose(draft, draft.backbone, dataset, backend)
     elif not draft.kind.has_targets:
         train_plainly(draft, dataset)

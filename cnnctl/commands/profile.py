@@ -13,6 +13,7 @@ import numpy as np
 from cnnctl.backends.base import Backend
 from cnnctl.commands.layer_times import bottleneck, layer_rows
 from cnnctl.config.whole import Config
+from cnnctl.core.errors import InputError
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.model.predictor import Predictor
@@ -37,6 +38,9 @@ def profile(
     config: Config, backend: Backend, reporter: Reporter, seconds: float = DEFAULT_SECONDS
 ) -> dict[str, Any]:
     """Each figure is a median over about `seconds`, after a warm-up."""
+    if not config.kind.has_gradients:
+        reason = "takes no training steps to time; `summary` gives each layer's FLOPs"
+        raise InputError(f"{config.task} {reason}", place="task")
     backend = backend.with_precision(config.training.precision)
     plan = prepare(config, reporter).plan if config.data else random_plan(config, backend)
     with np.errstate(all="ignore"):

@@ -33,7 +33,7 @@ def summarize(spec: ModelSpec, config: Config | None, backend: Backend) -> dict[
         "flops": sum(layer["flops"] for layer in layers),
         "predict_bytes": backend.footprint(prediction).total,
     }
-    if config is None:
+    if config is None or not spec.task.has_gradients:
         return summary | {"classes": spec.task.classes}
     rows, augmented = config.training.batch_size, bool(config.data and config.data.augment)
     feed = replace(feed, capacity=rows, augmented=augmented and len(network.input_shape) > 1)

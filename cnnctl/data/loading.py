@@ -22,7 +22,7 @@ from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.leaks.refusal import refuse_leaks
 from cnnctl.data.opening import Opened, open_source
 from cnnctl.data.part import Part
-from cnnctl.data.partition import partition, with_defaults
+from cnnctl.data.partition import only_learnable, partition, with_defaults
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.sample_set import SampleSet, cache_folder, make_sample_set
 from cnnctl.data.tables.samples import table_form
@@ -91,6 +91,8 @@ def load_dataset(
         reporter.notice("with so few different inputs, each can occur in every part")
     census = Census([reader.prints], earlier, near="near_copies" not in config.allow_leaks)
     rows = partition(config, given, census, classes, reader.times(), fold, reporter)
+    if reader.targets and (flags := task.learnable(coding, reader.targets)) is not None:
+        rows = only_learnable(config, rows, flags, census.units, reporter)
     form, loaded = reader.finish(layout, rows["train"])
     method = pixel_standard or config.normalize
     if loaded.targets:

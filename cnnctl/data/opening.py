@@ -125,6 +125,8 @@ def open_source(
     if source.targets is not None and len(parts) > 1:
         raise InputError('has parts with their own targets; remove "targets"', file=path)
     parts["train"] = _with_side_files(parts["train"], source, task, reporter)
+    if task.usual_label:
+        parts = {role: _labelled(part, task.usual_label, reporter) for role, part in parts.items()}
     return Opened({role: _checked(part, task) for role, part in parts.items()}, layout, table)
 
 
@@ -192,6 +194,13 @@ def _with_side_files(
     if source.group is not None and part.groups is None:
         raise InputError('has no columns for "group"; use "group_pattern"', file=source.inputs)
     return part
+
+
+def _labelled(part: Collection, label: str, reporter: Reporter) -> Collection:
+    if part.targets is not None:
+        return part
+    reporter.status(f"{part.inputs}: has no labels, so every sample counts as {label}")
+    return replace(part, targets=RawTargets(np.full((len(part), 1), label), str(part.inputs)))
 
 
 def read_side(path: Path, task: type[TargetReader], reporter: Reporter) -> RawTargets:

@@ -102,6 +102,22 @@ def partition(
     return dealt
 
 
+def only_learnable(
+    config: DataConfig, dealt: dict[Role, Array], flags: Array, units: Array, reporter: Reporter
+) -> dict[Role, Array]:
+    """Rows without the flag leave the training part: for the test part, where that is no leak."""
+    kept, others = (dealt["train"][flags[dealt["train"]] == each] for each in (True, False))
+    if not len(kept):
+        raise InputError("has no good sample to train on", file=config.train.inputs)
+    changed: dict[Role, Array] = {"train": kept}
+    if "test" in dealt and not config.folds and config.split != "ordered":
+        is_tied = np.isin(units[others], units[kept])
+        changed["test"], others = np.union1d(dealt["test"], others[~is_tied]), others[is_tied]
+    if len(others):
+        reporter.notice(f"left out of training as faulty: {counted(len(others), 'sample')}")
+    return dealt | changed
+
+
 def _splitter(
     config: DataConfig, units: Array, classes: Array | None, times: Array | None, reporter: Reporter
 ) -> Splitter:

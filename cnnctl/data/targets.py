@@ -121,6 +121,8 @@ class TargetReader:
     takes_numbers: ClassVar[bool] = False
     takes_empty: ClassVar[bool] = False
     """Whether an empty cell is a target like any other, and not a missing one."""
+    usual_label: ClassVar[str | None] = None
+    """That of the samples in a source without targets, if the task can do with such."""
 
     @classmethod
     def name_outputs(cls, config: DataConfig, sources: Sequence[RawTargets]) -> TargetCoding:
@@ -136,6 +138,11 @@ class TargetReader:
     def encode(cls, coding: TargetCoding, raw: RawTargets) -> Array:
         """Int32 class indices, or float32 [samples, outputs]."""
         raise NotImplementedError
+
+    @classmethod
+    def learnable(cls, coding: TargetCoding, raw: RawTargets) -> Array | None:
+        """Flags the samples that may be trained on, unless all may."""
+        return None
 
     @classmethod
     def audit(cls, coding: TargetCoding, parts: Mapping[str, Array]) -> Iterable[str]:

@@ -1,4 +1,4 @@
-"""Finding the decision threshold that reaches a wanted recall."""
+"""Finding the decision threshold for a wanted recall, or a wanted rate of false alarms."""
 
 import math
 
@@ -7,6 +7,9 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
+
+ROUNDING = 1e-4
+"""By this share of a distance another back end may differ, which must raise no alarm."""
 
 
 class RecallThreshold(StrictModel):
@@ -25,3 +28,20 @@ def threshold_for_recall(probabilities: Array, is_positive: Array, recall: float
     below = probabilities[probabilities < lowest].max(initial=0)
     halfway = np.float32((lowest + below) / 2)
     return float(halfway if halfway > below else lowest)
+
+
+def fewest_for_rate(rate: float) -> int:
+    """How many good samples it takes for the highest of their scores to give that few alarms."""
+    return math.ceil(round(1 / rate, 9)) - 1
+
+
+def threshold_for_false_alarms(scores: Array, rate: float) -> float:
+    """What a new good sample exceeds with a chance of `rate` at most, if it is like these."""
+    ordered, count = np.sort(scores).astype(np.float64), len(scores)
+    if count >= fewest_for_rate(rate):
+        # Its rank among them is as likely to be any of count + 1.
+        found = ordered[math.ceil(round((count + 1) * (1 - rate), 9)) - 1]
+    else:
+        # Beyond the highest, the chance is taken to fall by e with each standard deviation.
+        found = ordered[-1] - ordered.std(ddof=1) * math.log((count + 1) * rate)
+    return float(found * (1 + ROUNDING) + ROUNDING / 10)

@@ -26,7 +26,7 @@ def judge(scorer: Scorer, part: Part, reporter: Reporter, detailed: bool = False
         scores |= task.verdict(outcome, effective_samples(outcome.errors, samples.units))
         return Verdict(scores | (task.details(outcome) if detailed else {}), outcome)
 
-    whole, learnt = measure(part), part.learnt
+    whole, learnt = measure(part), scorer.task.leaked(part)
     leaked = None if learnt is None else int(learnt.sum())
     if learnt is None or leaked in (0, len(part)):
         return Verdict(whole.scores | {"leaked": leaked, "clean": None}, whole.outcome)

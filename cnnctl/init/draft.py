@@ -81,7 +81,7 @@ class Draft:
             "task": self.task,
             "data": sources | self.data,
             "network": self.network,
-            "training": self.training | {"precision": "auto"},
+            "training": self.training | ({"precision": "auto"} if self.kind.has_gradients else {}),
         }
 
 

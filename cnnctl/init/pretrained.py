@@ -1,5 +1,7 @@
 """When to start from a pretrained network."""
 
+from collections.abc import Sequence
+
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.images.samples import ImageSurvey
 from cnnctl.data.images.scales import fill_their_range
@@ -13,6 +15,8 @@ BACKBONES = (
     "timm/convnext_tiny.in12k_ft_in1k",
 )
 """Tried frozen, in this order. The first is cheap enough for any set."""
+FOR_PATCHES = (BACKBONES[1], BACKBONES[0], BACKBONES[2])
+"""For anomaly detection, which takes the first that can be had."""
 TUNED = "timm/mobilenetv3_large_100.ra_in1k"
 SPARE = "timm/resnet18.a1_in1k"
 """For a machine that is offline and has no other."""
@@ -21,7 +25,7 @@ THUMBNAIL_SIDE, MOST_THUMBNAILS = 32, 5000
 
 
 def choose_backbone(
-    found: ImageSurvey, count: int, task: type[Task], reporter: Reporter
+    found: ImageSurvey, count: int, task: type[Task], reporter: Reporter, names: Sequence[str] = ()
 ) -> Backbone | None:
     """The first backbone to try, if these images are too few to learn from alone."""
     side, is_colour = min(found.shape[:2]), found.shape[2] == 3
@@ -34,7 +38,7 @@ def choose_backbone(
     )
     if not are_ordinary or not suits_task or not (are_photos or are_thumbnails):
         return None
-    for name in BACKBONES:
+    for name in names or BACKBONES:
         if backbone := fetch(name, reporter):
             return backbone
     if files.find_here(SPARE, files.WEIGHTS) and (backbone := obtain_backbone(SPARE)):

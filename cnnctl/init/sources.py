@@ -25,6 +25,7 @@ from cnnctl.data.tables.uses import Uses, choose_uses, label_columns
 from cnnctl.init.draft import Draft, Fields
 from cnnctl.init.tasks import infer_task
 from cnnctl.tasks import TaskName, task_named
+from cnnctl.tasks.good_labels import is_good_name
 
 LABEL_TABLES = (".csv", ".tsv")
 
@@ -106,7 +107,11 @@ def _describe_other(
         source["targets"] = str(Path(targets[0]).resolve())
         raw = read_side(Path(targets[0]), task_named("classification"), Reporter())
     values = None if raw is None else raw.values
-    if values is not None and kind_of(path) == "images" and not task:
+    if raw is not None and kind_of(path) == "images" and not task:
+        if all(map(is_good_name, raw.labels({})[0])):
+            draft.task = "anomaly"
+            draft.explain("task", "anomaly (there are only good pictures to train on)")
+            return
         draft.explain("task", "classification (a folder for each class)")
         return
     if values is not None and isinstance(first.inputs, SeriesFile) and not (task or targets):
@@ -128,7 +133,7 @@ def _describe_table(
     table = without_totals(table, Reporter())
     columns = sample_columns(table)
     targets = _target_positions(table, typed)
-    if not targets and _wants_targets(task):
+    if not targets and _wants_targets(task) and not (task and task_named(task).usual_label):
         raise InputError(_ask_for_target(table, columns), file=table.path)
     if targets:
         keys = _keys(table, targets)
@@ -160,9 +165,7 @@ def _describe_table(
     usable = [position for position in inputs if position not in unfit]
     if not targets and (labels := label_columns(table, columns, usable)):
         source["ignore"] = [*source.get("ignore", []), *_keys(table, labels)]
-        draft.explain(
-            "labels", f"{listing(_keys(table, labels))}: not among the inputs to reconstruct"
-        )
+        draft.explain("labels", f"{listing(_keys(table, labels))}: not among the inputs")
 
 
 def _describe_split(
@@ -235,7 +238,7 @@ def _ask_for_target(table: Table, columns: list[list[str]]) -> str:
 def _describe_targets(
     draft: Draft, source: Fields, table: Table, positions: list[int], task: TaskName | None
 ) -> None:
-    if not _wants_targets(task):
+    if not positions or not _wants_targets(task):
         _settle_task(draft, task, None, are_codes=False)
         return
     cells = np.concatenate([np.array([b.text(p) for p in positions]).T for b in table.blocks()])

@@ -43,7 +43,7 @@ class Meta(LenientModel):
     preprocessing: Preprocessing
     objective: StoredObjective
     class_weights: list[float] | None = None
-    threshold: float | None = Field(default=None, ge=0, le=1)
+    threshold: float | None = Field(default=None, ge=0)
     lineage: str | None = None
     augment: list[Flip | PadCrop] = Field(default=[])
 
@@ -58,6 +58,7 @@ class Meta(LenientModel):
         fits = {
             "preprocessing": self.network.input == form.shape and channels == {form.shape[-1]},
             "objective": objective.task == targets.task and objective.loss in self.task.losses,
+            "threshold": not self.task.link or (self.threshold or 0) <= 1,
             "augment": not self.augment or len(form.shape) > 1,
             "classes": self.classes == (targets.names if self.task.link else []),
             "class_weights": not objective.weighted

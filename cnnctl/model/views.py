@@ -35,6 +35,8 @@ class ViewRunner(Runner):
 
 def runner_class(spec: ModelSpec, tta: bool) -> type[Runner]:
     """What runs the model with or without test-time augmentation, which it must be fit for."""
+    if tta and not spec.task.has_gradients:
+        raise InputError("the bank holds no flipped or shifted samples; remove it", place="--tta")
     if tta and not spec.task.has_targets:
         raise InputError("an autoencoder's output moves with its input; remove it", place="--tta")
     if tta and not spec.augment:

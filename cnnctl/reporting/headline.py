@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 PARTS = ("train", "validation", "test")
+KEYS = ("accuracy", "rmse", "roc_auc", "false_alarm_rate", "recall")
+"""The first of these that a part has is its headline."""
+BASELINE_RULES = {"accuracy": "the commonest answer", "roc_auc": "the same score"}
 
 
 class Headline(NamedTuple):
@@ -13,7 +16,7 @@ class Headline(NamedTuple):
     key: str
     value: float
     interval: Sequence[float] | None
-    baseline: float
+    baseline: float | None
     samples: int
     leaked: int = 0
     """The samples that were left out of it, or all of them if none is left."""
@@ -23,22 +26,25 @@ class Headline(NamedTuple):
 
     @property
     def baseline_rule(self) -> str:
-        return "the commonest answer" if self.key == "accuracy" else "the mean"
+        return BASELINE_RULES.get(self.key, "the mean")
 
     @property
     def beats_baseline(self) -> bool:
         low, high = self.interval or (self.value, self.value)
-        return low > self.baseline if self.key == "accuracy" else high < self.baseline
+        if self.baseline is None:
+            return True
+        return high < self.baseline if self.key == "rmse" else low > self.baseline
 
 
 def headline_of(title: str, scores: Mapping[str, Any]) -> Headline:
-    key, true = "accuracy" if "accuracy" in scores else "rmse", scores["clean"] or scores
+    true = scores["clean"] or scores
+    key = next(key for key in KEYS if true.get(key) is not None)
     return Headline(
         title,
         key,
         true[key],
         true[f"{key}_interval"],
-        true[f"baseline_{key}"],
+        true.get(f"baseline_{key}"),
         true["samples"],
         scores["leaked"] or 0,
         scores[key] if scores["clean"] else None,
@@ -57,7 +63,11 @@ def run_headline(result: Mapping[str, Any]) -> Headline:
 
 def _mean(folds: Sequence[Headline]) -> Headline:
     """Folds share no test samples, so the margins of their intervals add in squares."""
+    # A fold with no faulty sample has no ROC AUC.
+    key = min((fold.key for fold in folds), key=KEYS.index)
+    folds = [fold for fold in folds if fold.key == key]
     count, interval = len(folds), None
+    baselines = [fold.baseline for fold in folds if fold.baseline is not None]
     value = sum(fold.value for fold in folds) / count
     margins = [[end - fold.value for end in fold.interval] for fold in folds if fold.interval]
     if len(margins) == count:
@@ -66,10 +76,10 @@ def _mean(folds: Sequence[Headline]) -> Headline:
     whole = sum(fold.value if fold.whole is None else fold.whole for fold in folds) / count
     return Headline(
         "cross-validated",
-        folds[0].key,
+        key,
         value,
         interval,
-        sum(fold.baseline for fold in folds) / count,
+        sum(baselines) / count if baselines else None,
         sum(fold.samples for fold in folds),
         sum(fold.leaked for fold in folds),
         whole if any(fold.whole is not None for fold in folds) else None,

@@ -18,6 +18,7 @@ COLOURS = (
     (255, 130, 0, 0.55),
     (255, 240, 60, 0.6),
 )
+COLDEST, HOTTEST = 0.5, 1.3
 UNSEEN = (0, 0, 0, 200)
 """Over what a crop cut off."""
 
@@ -61,6 +62,12 @@ def overlay(picture: Image.Image, heat: Array, input_shape: Shape, resize: Resiz
     coloured = Image.fromarray(_palette()[np.asarray(smooth).round().astype(np.uint8)])
     layer.paste(coloured, ((width - seen[0]) // 2, (height - seen[1]) // 2))
     return Image.alpha_composite(picture.convert("RGBA"), layer).convert("RGB")
+
+
+def oddness(distances: Array, threshold: float) -> Array:
+    """Distances as heat. The threshold sets the scale, so that a good picture stays cold."""
+    coldest, hottest = COLDEST * threshold, max(HOTTEST * threshold, float(distances.max()))
+    return np.asarray(np.clip((distances - coldest) / (hottest - coldest), 0, 1))
 
 
 def _palette() -> Array:

@@ -39,7 +39,8 @@ def draw_run(
 
     plan, predictor = setup.plan, cache(lambda: Predictor(load_model(folder), backend))
     is_plane = plan.spec.network.input_shape == (2,) and plan.spec.task.has_classes
-    draw_curves(folder / CURVES, history, _regions(predictor(), setup) if is_plane else None)
+    if has_curves := plan.spec.task.has_gradients:
+        draw_curves(folder / CURVES, history, _regions(predictor(), setup) if is_plane else None)
     if ending is None:
         (folder / REPORT).unlink(missing_ok=True)  # it would tell of an earlier model
         return
@@ -58,7 +59,7 @@ def draw_run(
         predict=lambda samples: predictor().run(samples),
         audit=[*setup.dataset.audit, *setup.dataset.notices],
         config=(folder / CONFIG).read_text("utf-8"),
-        curves=(folder / CURVES).read_bytes(),
+        curves=(folder / CURVES).read_bytes() if has_curves else None,
         shorten=path_shortener(_paths(setup.config)),
     )
     write_report(folder / REPORT, run)

@@ -16,15 +16,22 @@ SCORE_NAMES = {
     "r2": "R²",
     "mean_confidence": "confidence",
     "calibration_error": "calibration error",
+    "precision": "precision",
+    "recall": "recall",
+    "false_alarm_rate": "false alarm rate",
+    "roc_auc": "ROC AUC",
+    "pixel_roc_auc": "pixel ROC AUC",
 }
 MOST_SHOWN_CLASSES = 20
 """A wider confusion matrix does not fit a terminal."""
 
 
-def format_score(key: str, value: float) -> str:
-    if key in ("accuracy", "mean_confidence", "calibration_error"):
+def format_score(key: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    if key in ("accuracy", "false_alarm_rate", "mean_confidence", "calibration_error"):
         return f"{value:.2%}"
-    if key in ("f1", "precision", "recall", "r2"):
+    if key in ("f1", "precision", "recall", "r2", "roc_auc", "pixel_roc_auc"):
         return f"{value:.4f}"
     return format_number(value)
 
@@ -46,10 +53,10 @@ def describe_headline(headline: Headline) -> list[str]:
     if headline.interval:
         low, high = (format_score(key, end) for end in headline.interval)
         spread = f"95% interval {low} to {high}, "
-    return [
-        f"{spread}from {counted(headline.samples, 'sample')}",
-        f"baseline {baseline}, by always giving {headline.baseline_rule}",
-    ]
+    lines = [f"{spread}from {counted(headline.samples, 'sample')}"]
+    if headline.baseline is not None:
+        lines.append(f"baseline {baseline}, by always giving {headline.baseline_rule}")
+    return lines
 
 
 def caveats(headline: Headline) -> list[str]:
@@ -97,8 +104,14 @@ def score_rows(result: Mapping[str, Any]) -> dict[str, Any]:
     return rows
 
 
+def score_keys(result: Mapping[str, Any]) -> list[str]:
+    """The scores that any part or fold has."""
+    rows = [*score_rows(result).values(), *(result["folds"] or {}).get("scores", [])]
+    return [key for key in SCORE_NAMES if any(row.get(key) is not None for row in rows)]
+
+
 def format_training(result: Mapping[str, Any]) -> str:
-    keys = [key for key in SCORE_NAMES if key in result["train"]]
+    keys = score_keys(result)
     lines = [
         _format_headline(run_headline(result)),
         "",
@@ -106,13 +119,15 @@ def format_training(result: Mapping[str, Any]) -> str:
     ]
     if result["positive"] is not None:
         lines.append(_positive_line(result))
+    if "false_alarm_rate" in result["train"]:
+        lines.append(_alarm_line(result))
     if result["best_epoch"]:
         lines.append(f"Early stopping kept epoch {result['best_epoch']} of {result['epochs']}.")
     if folds := result["folds"]:
         spreads = [
             f"{SCORE_NAMES[key]} {format_score(key, folds['mean'][key])} "
             f"± {format_score(key, folds['deviation'][key])}"
-            for key in keys
+            for key in folds["mean"]
         ]
         each = {str(number): scores for number, scores in enumerate(folds["scores"], 1)}
         lines += ["", _score_table("fold", each, keys)]
@@ -124,7 +139,7 @@ def format_training(result: Mapping[str, Any]) -> str:
 
 def _score_table(title: str, parts: Mapping[str, Mapping[str, float]], keys: Sequence[str]) -> str:
     rows = [
-        [name, f"{scores['samples']:,}", *(format_score(key, scores[key]) for key in keys)]
+        [name, f"{scores['samples']:,}", *(format_score(key, scores.get(key)) for key in keys)]
         for name, scores in parts.items()
     ]
     return format_table([[title, "samples", *(SCORE_NAMES[key] for key in keys)], *rows])
@@ -137,41 +152,46 @@ def _positive_line(scores: Mapping[str, Any]) -> str:
     return f"{line}, chosen from a probability of {scores['threshold']:.4g}."
 
 
+def _alarm_line(scores: Mapping[str, Any]) -> str:
+    return f"A sample is anomalous above a score of {scores['threshold']:.4g}."
+
+
 def format_evaluation(scores: Mapping[str, Any]) -> str:
     headline, scores = headline_of("", scores), scores["clean"] or scores
     remarks = {} if "positive" in scores else {"f1": "mean over the classes"}
     if "classes" in scores and "confusion" not in scores:
         remarks["accuracy"] = "a sample counts only if all its labels are right"
     rows = [["samples", f"{scores['samples']:,}", ""]]
-    names = SCORE_NAMES | {"precision": "precision", "recall": "recall", "roc_auc": "ROC AUC"}
+    if "faulty" in scores:
+        rows[0][2] = f"{scores['faulty']:,} of them faulty"
     rows += [
         [name, format_score(key, scores[key]), remarks.get(key, "")]
-        for key, name in names.items()
+        for key, name in SCORE_NAMES.items()
         if scores.get(key) is not None
     ]
     blocks = [_format_headline(headline), format_table(rows, left=(0, 2))]
     if "positive" in scores:
         blocks.append(_positive_line(scores))
+    if "false_alarm_rate" in scores:
+        blocks.append(_alarm_line(scores))
     if "classes" in scores:
         by_class = {each["label"]: each for each in scores["classes"]}
-        blocks.append(_detail_table("class", by_class, ("precision", "recall", "f1"), names))
+        blocks.append(_detail_table("class", by_class, ("precision", "recall", "f1")))
     if len(scores.get("targets", ())) > 1:
         by_target = {each["target"]: each for each in scores["targets"]}
-        blocks.append(_detail_table("target", by_target, ("rmse", "mae", "r2"), names))
+        blocks.append(_detail_table("target", by_target, ("rmse", "mae", "r2")))
     if scores.get("confusion"):
         blocks.append(_confusion(scores["confusion"], list(by_class)))
     return "\n\n".join(blocks)
 
 
-def _detail_table(
-    title: str, items: Mapping[str, Any], keys: Sequence[str], names: Mapping[str, str]
-) -> str:
+def _detail_table(title: str, items: Mapping[str, Any], keys: Sequence[str]) -> str:
     counts = ["samples"] if title == "class" else []
     rows = [
         [name, *(f"{each[key]:,}" for key in counts), *(format_score(k, each[k]) for k in keys)]
         for name, each in items.items()
     ]
-    return format_table([[title, *counts, *(names[key] for key in keys)], *rows])
+    return format_table([[title, *counts, *(SCORE_NAMES[key] for key in keys)], *rows])
 
 
 def _confusion(matrix: list[list[int]], labels: list[str]) -> str:

@@ -15,10 +15,10 @@ from cnnctl.data.sample_set import cache_folder
 from cnnctl.evaluation.threshold import RecallThreshold
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Network, build_network
-from cnnctl.network.objective import check_output, closing_node
+from cnnctl.network.objective import closing_node
 from cnnctl.network.pretrained.backbone import Backbone, with_backbone_rate
 from cnnctl.network.pretrained.joined import open_backbones
-from cnnctl.training import ridge
+from cnnctl.training import bank, ridge
 from cnnctl.training.config import DEFAULT_EPOCHS, MAX_STEPS
 from cnnctl.training.plan import Plan
 
@@ -79,15 +79,19 @@ def set_up(config: Config, dataset: Dataset) -> Setup:
     augmenter = None
     if dataset.config.augment:
         augmenter = Augmenter(dataset.config.augment, network.input_shape, training.seed)
-    usual_epochs = None if training.iterations or training.is_ridge else DEFAULT_EPOCHS
+    has_gradients = spec.task.has_gradients
+    takes_epochs = has_gradients and not (training.iterations or training.is_ridge)
     filled = {
-        "epochs": training.epochs or usual_epochs,
+        "epochs": training.epochs or (DEFAULT_EPOCHS if takes_epochs else None),
+        "false_alarm_rate": training.false_alarm_rate if has_gradients else training.alarm_rate,
         "loss": training.loss.model_copy(update={"type": spec.objective.loss}),
     }
     training = training.model_copy(update=filled)
     parts = dataset.train, dataset.validation, dataset.test
     plan = Plan(spec, training, *parts, augmenter, cache_folder(dataset.config.cache))
-    if training.is_ridge:
+    if not has_gradients:
+        bank.check_plan(plan)
+    elif training.is_ridge:
         ridge.check_plan(plan)
     if not spec.task.classes:
         _check_reach(network, dataset)
@@ -105,8 +109,10 @@ def build_spec(config: Config, preprocessing: Preprocessing) -> ModelSpec:
     layers = with_backbone_rate(layers, optimizer.type, optimizer.learning_rate)
     network = backbone.network(layers) if backbone else build_network(layers.layers, shape)
     objective, threshold = config.training.loss.objective(config.kind), config.training.threshold
-    check_output(network, objective.link, wanted, task.describe_outputs())
-    if config.training.is_ridge:
+    task.check_network(network)
+    if not task.has_gradients:
+        network = bank.frozen(network)
+    elif config.training.is_ridge:
         network = ridge.frozen_but_last(network, objective.link)
     fixed = None if isinstance(threshold, RecallThreshold) else threshold
     return ModelSpec(layers, network, preprocessing, objective, threshold=fixed, backbone=backbone)
@@ -142,6 +148,11 @@ def _check_choices(plan: Plan) -> None:
         raise InputError(
             f"comes to {plan.length.total:,} steps, past the limit of {MAX_STEPS:,}",
             place="training.epochs",
+        )
+    if training.false_alarm_rate and task.has_gradients:
+        raise InputError(
+            f"applies to anomaly detection, not to {task.name}; remove it",
+            place="training.false_alarm_rate",
         )
     if training.threshold is not None:
         _check_threshold(plan)

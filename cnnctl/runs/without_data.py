@@ -44,7 +44,7 @@ def spec_without_data(config: Config) -> ModelSpec:
     if not task.has_targets:
         layers = layers.with_units(math.prod(shape))
     network = backbone.network(layers) if backbone else build_network(layers.layers, shape)
-    outputs = 0 if not task.has_targets else math.prod(network.output_shape)
+    outputs = math.prod(network.output_shape) if task.has_targets and task.has_gradients else 0
     if outputs > MOST_CLASSES:
         raise network.nodes[-1].site.error(
             f"the network ends in {counted(outputs, 'value')}, past the limit of {MOST_CLASSES:,} "

@@ -54,14 +54,18 @@ class RunWriter(Writer):
             raise RunError(f"cannot be written: {error.strerror}", file=path) from error
 
     def checkpoint(self, state: TrainState) -> None:
-        setup, dataset = self._setup, self._setup.dataset
-        if not self._has_provenance:  # first, since a checkpoint resumes by it
-            write_provenance(self._folder.path, Provenance(dataset.lineage, dataset.held_out))
-            self._has_provenance = True
+        setup = self._setup
+        self._write_provenance()  # first, since a checkpoint resumes by it
         write_checkpoint(self._folder.path / CHECKPOINT, state, setup.plan.spec, identity(setup))
 
     def model(self, model: Model) -> None:
+        self._write_provenance()
         save_model(model, self._folder.path / MODEL_NAME)
+
+    def _write_provenance(self) -> None:
+        if not self._has_provenance:
+            dataset, self._has_provenance = self._setup.dataset, True
+            write_provenance(self._folder.path, Provenance(dataset.lineage, dataset.held_out))
 
 
 def _line(row: Row) -> str:

@@ -9,7 +9,9 @@ from cnnctl.core.arrays import Array, Shape
 from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.targets import TargetReader
-from cnnctl.network.objective import Link
+from cnnctl.network.layer import OnnxBuilder
+from cnnctl.network.network import Network
+from cnnctl.network.objective import Link, check_output
 from cnnctl.program.primitives import LossKind
 from cnnctl.tasks import networks
 
@@ -65,7 +67,8 @@ class Task(TargetReader):
 
     preprocessing: Preprocessing
     threshold: float | None = None
-    """The probability from which the positive class, or each of several labels, is chosen."""
+    """The probability from which the positive class, or each of several labels, is chosen;
+    or the score above which a sample is anomalous."""
 
     losses: ClassVar[tuple[LossKind, ...]]
     """The first is the default."""
@@ -84,6 +87,8 @@ class Task(TargetReader):
     takes_backbone: ClassVar[Literal["always", "for photos", "never"]] = "always"
     bears_shifts: ClassVar[bool] = True
     """Whether a picture that is shifted keeps its target."""
+    has_gradients: ClassVar[bool] = True
+    """If not, its network stays as it starts, but for a bank of samples in the last layer."""
 
     @classmethod
     def draft_network(cls, shape: Shape, outputs: int, count: int) -> tuple[networks.Stack, str]:
@@ -108,6 +113,10 @@ class Task(TargetReader):
         """For a message on a network that ends in other ones."""
         raise NotImplementedError
 
+    def check_network(self, network: Network) -> None:
+        """Refuse one that cannot give what the task needs."""
+        check_output(network, self.link, self.output_shape, self.describe_outputs())
+
     @property
     def units(self) -> tuple[Array, Array] | None:
         """The factor and the offset that bring outputs to the user's units."""
@@ -118,6 +127,10 @@ class Task(TargetReader):
         outputs = outputs.reshape(len(outputs), *self.output_shape)
         return outputs if self.units is None else outputs * self.units[0] + self.units[1]
 
+    def finish_onnx(self, graph: OnnxBuilder, outputs: str, count: int) -> str:
+        """What `values` does to `count` flat outputs, besides bringing them to `units`."""
+        return outputs
+
     def decide(self, outputs: Array) -> Array:
         """Each row's class or, if it may have several labels, a flag for each."""
         raise NotImplementedError
@@ -125,6 +138,10 @@ class Task(TargetReader):
     def answer(self, samples: Array, outputs: Array) -> list[list[Any]]:
         """The cells of each of `answer_columns`."""
         return []
+
+    def leaked(self, part: Part) -> Array | None:
+        """Flags the samples that the clean scores leave out; None if that is not known."""
+        return part.learnt
 
     def new_tally(self) -> Tally:
         raise NotImplementedError

@@ -16,6 +16,7 @@ MAX_EPOCHS = 10**7
 MAX_STEPS = 2**31 - 1
 MAX_BATCH = 2**20
 DEFAULT_AVERAGE = 0.99
+DEFAULT_FALSE_ALARM_RATE = 0.05
 FOR_GRADIENTS = (
     "epochs",
     "iterations",
@@ -60,6 +61,8 @@ class TrainingConfig(StrictModel):
     """Whether to scale the last layer so that confidence matches the validation part's accuracy."""
     threshold: Annotated[float, Field(gt=0, lt=1)] | RecallThreshold | None = None
     """The probability from which the positive class is chosen, or `{"recall": 0.95}`."""
+    false_alarm_rate: float | None = Field(default=None, gt=0, lt=1)
+    """For `anomaly`: the share of good samples that the threshold may flag. Default: 0.05."""
 
     def check(self) -> None:
         if self.epochs and self.iterations:
@@ -88,9 +91,13 @@ class TrainingConfig(StrictModel):
 
     @property
     def unused(self) -> list[str]:
-        """The keys that are set although the solver has no use for them."""
-        usual, keys = TrainingConfig(), FOR_GRADIENTS if self.is_ridge else ()
-        return [key for key in keys if getattr(self, key) != getattr(usual, key)]
+        """The keys that are set, but that a fit without gradients has no use for."""
+        usual = TrainingConfig()
+        return [key for key in FOR_GRADIENTS if getattr(self, key) != getattr(usual, key)]
+
+    @property
+    def alarm_rate(self) -> float:
+        return self.false_alarm_rate or DEFAULT_FALSE_ALARM_RATE
 
     def length(self, samples: int) -> Length:
         if self.is_ridge:

@@ -16,6 +16,7 @@ from cnnctl.evaluation.scorer import Scorer
 from cnnctl.model.spec import Model
 from cnnctl.network.network import Weights
 from cnnctl.tasks.base import Scores, Task
+from cnnctl.training.bank import fill_bank
 from cnnctl.training.calibration import SETTLING_STEPS, learning_norms, recalibrate
 from cnnctl.training.confidence import calibrated, is_calibrated
 from cnnctl.training.finishing import Fitted, with_threshold
@@ -47,8 +48,9 @@ def fit(
     """
     started = time.perf_counter()
     head = Head(data, state.weights, backend, reporter, ranks)
-    if data.training.is_ridge:
-        fitted = _solve(head.narrowed(state), head, reporter, backend, ranks, writer or Writer())
+    if data.training.is_ridge or not data.spec.task.has_gradients:
+        at_once = _solve if data.training.is_ridge else _fill
+        fitted = at_once(head.narrowed(state), head, reporter, backend, ranks, writer or Writer())
         return replace(fitted, seconds=time.perf_counter() - started)
     seconds, interrupts = time.perf_counter() - started, Interrupts()
     loop = _Loop(head.narrowed(state), head, reporter, backend, ranks, writer or Writer())
@@ -90,6 +92,25 @@ def _solve(
     model = with_threshold(Model(plan.spec, state.weights), plan, scorer)
     writer.model(head.whole_model(model))
     return Fitted(model, head, scorer, state.history, 1, None, 0.0, 0)
+
+
+def _fill(
+    state: TrainState,
+    head: Head,
+    reporter: Reporter,
+    backend: Backend,
+    ranks: Ranks,
+    writer: Writer,
+) -> Fitted:
+    """Filling a bank is one step and one epoch too, and needs no checkpoint."""
+    plan = head.plan
+    model, scorer = fill_bank(state.weights, plan, reporter, backend, ranks)
+    parts = {"train": plan.train} | plan.held_out
+    tallies = {name: scorer.outcome(part, reporter).tally for name, part in parts.items()}
+    history = [_row(scorer.task, 1, 1, 0.0, {name: tallies[name].scores() for name in parts})]
+    writer.begin(history)
+    writer.model(model)
+    return Fitted(model, head, scorer, history, 1, None, 0.0, 0)
 
 
 def _row(task: Task, epoch: int, step: int, rate: float, parts: dict[str, Scores]) -> Row:

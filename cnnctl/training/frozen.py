@@ -35,6 +35,8 @@ SQUARES_HELD = 5
 def reusable_split(plan: Plan) -> tuple[Network, Network] | None:
     """The layers that need to see each sample only once, if there are any, and the rest."""
     samples = len(plan.train) + sum(map(len, plan.held_out.values()))
+    if not plan.spec.task.has_gradients:
+        return None
     if plan.training.is_ridge:
         return _before_last_layer(plan.spec.network, samples)
     split = plan.spec.network.split_frozen()

@@ -73,7 +73,7 @@ def with_one_bit_changed():
         (lambda: np.savez(MODEL, x=np.zeros(3)), "has no `meta`"),
         (with_meta(format=9, version="9.0"), "has format 9 (from cnnctl 9.0)"),
         (with_meta(network=None), "meta.network: is damaged"),
-        (with_meta(threshold=7), "meta.threshold: is damaged"),
+        (with_meta(threshold=7), "`threshold` does not fit"),
         (with_preprocessing(mean=[1, 2]), "is damaged"),
         (with_preprocessing(shape=[]), "is damaged"),
         (with_preprocessing(low=[]), "`preprocessing` does not fit"),

@@ -63,7 +63,10 @@ def _part_folders(folder: Path, reporter: Reporter) -> dict[Role, Path]:
     parts = {role: name for name in sorted(names, key=len, reverse=True) if (role := role_of(name))}
     if not _are_parts(folder, parts):
         return {"train": folder}
-    if others := [name for name in names if name not in parts.values()]:
+    others = [name for name in names if name not in parts.values()]
+    if (folder / parts["train"] / "good").is_dir():  # as in MVTec AD, whose masks mark the faults
+        others = [name for name in others if not MASK_FOLDER.search(name.lower())]
+    if others:
         reporter.notice(f"{folder}: not used, as no part is named so: {listing(others)}")
     return {role: folder / name for role, name in parts.items()}
 

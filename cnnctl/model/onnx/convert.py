@@ -71,6 +71,7 @@ def _normalize(graph: Graph, preprocessing: Preprocessing) -> str:
 def _finish(graph: Graph, spec: ModelSpec, scores: str) -> Shape:
     """Add the last nodes, after flat raw scores, and return the shape of one sample's output."""
     task = spec.task
+    scores = task.finish_onnx(graph, scores, spec.network.nodes[-1].output.size)
     if task.link:
         graph.add(task.link.title(), scores)
     if task.units:

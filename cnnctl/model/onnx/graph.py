@@ -38,10 +38,11 @@ class Graph:
     def name_of(self, value: Value) -> str:
         return self._names[value]
 
-    def add(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        name = self._name(kind)
-        self.nodes.append(helper.make_node(kind, inputs, [name], name, **attributes))
-        return name
+    def add(self, kind: str, *inputs: str, results: int = 1, **attributes: Any) -> str:
+        """The first of its `results`."""
+        names = [self._name(kind) for _ in range(results)]
+        self.nodes.append(helper.make_node(kind, inputs, names, names[0], **attributes))
+        return names[0]
 
     def constant(self, name: str, values: ArrayLike, dtype: DTypeLike = np.float32) -> str:
         name = self._name(name)

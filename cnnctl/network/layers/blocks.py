@@ -21,6 +21,7 @@ from cnnctl.network.layers.combining import Concat, Elementwise, add
 from cnnctl.network.layers.gates import Scale, SqueezeExcite
 from cnnctl.network.layers.layer_norm import LayerNorm
 from cnnctl.network.layers.linear import Conv, Dense
+from cnnctl.network.layers.nearest import Nearest
 from cnnctl.network.layers.random_convolutions import RandomConvolutions
 from cnnctl.network.layers.resampling import GlobalMeanPool, Pooling, Reshape, Upsample
 from cnnctl.network.layers.tokens import FromTokens, Tokens
@@ -103,6 +104,7 @@ AnyLayer = Annotated[
     | GlobalMeanPool
     | LayerNorm
     | LeakyRelu
+    | Nearest
     | Pooling
     | RandomConvolutions
     | Repeat

@@ -15,7 +15,7 @@ from cnnctl.core.version import VERSION
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Network
 from cnnctl.reporting.headline import run_headline
-from cnnctl.reporting.report import charts
+from cnnctl.reporting.report import anomalies, charts
 from cnnctl.reporting.report.samples import galleries
 from cnnctl.reporting.report.thumbnails import data_address
 from cnnctl.reporting.scores import (
@@ -23,6 +23,7 @@ from cnnctl.reporting.scores import (
     caveats,
     describe_headline,
     format_score,
+    score_keys,
     score_rows,
 )
 from cnnctl.reporting.tables import format_count
@@ -45,7 +46,7 @@ class Run:
     predict: Callable[[Array], Array]
     audit: list[str]
     config: str
-    curves: bytes
+    curves: bytes | None
     shorten: Callable[[str], str]
     """Takes the folders of this machine out of any text."""
 
@@ -99,10 +100,11 @@ def _contents(run: Run) -> dict[str, Any]:
         "headline_details": describe_headline(headline),
         "caveats": caveats(headline),
         "parts": score_rows(result),
-        "keys": [key for key in SCORE_NAMES if key in result["train"]],
-        "curves": data_address(run.curves, "png"),
+        "keys": score_keys(result),
+        "curves": run.curves and data_address(run.curves, "png"),
         "confusion": charts.confusion(task, outcome) if "confusion" in task.sections else None,
         "scatters": charts.scatters(task, outcome) if "scatters" in task.sections else [],
+        "spread": anomalies.spread(task, outcome) if "anomalies" in task.sections else None,
         "classes": classes[:MOST_ROWS],
         "worst_first": is_sorted,
         "targets": details.get("targets", [])[:MOST_ROWS],

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.reporting.report.thumbnails import Thumbnail, is_picture, thumbnail
+from cnnctl.reporting.heat import oddness
+from cnnctl.reporting.report.anomalies import selections
+from cnnctl.reporting.report.thumbnails import Thumbnail, heated, is_picture, thumbnail
 from cnnctl.tasks.base import Outcome, Task
 
 MISTAKES, RECONSTRUCTIONS = 24, 8
@@ -35,6 +37,9 @@ def galleries(task: Task, outcome: Outcome, predict: Callable[[Array], Array]) -
         (name,), samples = part.names(some), part.take(some)
         shown = [*samples, *task.values(predict(samples))] if reconstructs else [*samples]
         pictures = [thumbnail(each, form, like=samples[0]) for each in shown if is_drawn]
+        if "anomalies" in task.sections and len(form.shape) > 1:
+            heat = oddness(outcome.answers[position], task.threshold or 1)
+            pictures.append(heated(samples[0], heat, form))
         name = f"row {name}" if name.isdecimal() else name
         return Card(name, pictures, task.facts(outcome, position))
 
@@ -50,6 +55,8 @@ def galleries(task: Task, outcome: Outcome, predict: Callable[[Array], Array]) -
             gallery("Reconstructions", usual, dict.fromkeys(order[spread.astype(int)])),
             gallery("Largest errors", odd, order[:RECONSTRUCTIONS]),
         ]
+    if "anomalies" in task.sections:
+        return [gallery(*each) for each in selections(task, outcome)]
     if "errors" in task.sections:
         return [gallery("Largest errors", "", outcome.worst(MISTAKES))]
     wrong = np.count_nonzero(outcome.badness >= 0)

@@ -1,0 +1,101 @@
+"""How well the maps of distances find the faulty pixels, where masks mark those."""
+
+import math
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.data.images.folders import all_files, entries, is_image_name
+from cnnctl.data.images.masks import MASK_FOLDER
+from cnnctl.data.images.pictures import inspect
+from cnnctl.data.masks.names import match
+from cnnctl.data.masks.stored import load
+from cnnctl.data.part import Part
+from cnnctl.data.preprocessing import Preprocessing
+
+LEVELS = 2**14
+MOST_PIXELS = 512**2
+"""Of a larger picture, evenly spread ones stand for the others."""
+
+
+def pixel_roc_auc(part: Part, maps: Array, form: Preprocessing) -> float | None:
+    """Over the pixels of the good pictures and of the faulty ones that have a mask."""
+    paths, targets = [Path(name) for name in part.names(slice(None))], np.asarray(part.targets)
+    masks = _masks_of([path for path, is_faulty in zip(paths, targets, strict=True) if is_faulty])
+    if not masks or not np.isfinite(highest := maps.max()):
+        return None
+    counts = np.zeros(2 * LEVELS)
+    for path, is_faulty, distances in zip(paths, targets, maps, strict=True):
+        if is_faulty and path not in masks:
+            continue
+        size = (facts := inspect(str(path))).height, facts.width
+        step = math.ceil(math.sqrt(math.prod(size) / MOST_PIXELS))
+        down, across = (np.arange(0, side, step) for side in size)
+        is_marked = np.zeros((len(down), len(across)), bool)
+        for mask in masks.get(path, ()):
+            is_marked |= _marked(mask, size)[np.ix_(down, across)]
+        shares = _shares((down + 0.5, across + 0.5), size, form)
+        rows, columns = map(_interpolation, shares, distances.shape)
+        levels = (rows @ (distances * ((LEVELS - 1) / (highest or 1))) @ columns.T).astype(int)
+        counts += step**2 * np.bincount(
+            (levels + LEVELS * is_marked).ravel(), minlength=len(counts)
+        )
+    good, faulty = counts.reshape(2, LEVELS)
+    pairs = good.sum() * faulty.sum()
+    return float(faulty @ (good.cumsum() - good / 2) / pairs) if pairs else None
+
+
+def _masks_of(pictures: list[Path]) -> dict[Path, list[Path]]:
+    """That of `test/crack/1.png` is `ground_truth/crack/1_mask.png`, or named in a like way."""
+    folders: dict[Path, list[str]] = defaultdict(list)
+    for picture in filter(lambda path: is_image_name(path.name), pictures):
+        folders[picture.parent].append(picture.name)
+    masks: dict[Path, list[Path]] = {}
+    for folder, names in folders.items():
+        root = folder.absolute().parent.parent
+        places = [
+            root / name / folder.name
+            for name in entries(root)[0]
+            if MASK_FOLDER.search(name.lower())
+        ]
+        for place in (each for each in places if each.is_dir() and not each.samefile(folder)):
+            matches = match(names, list(filter(is_image_name, all_files(place))))
+            masks |= {
+                folder / name: [place / each for each in fits]
+                for name, fits in zip(names, matches, strict=True)
+                if fits
+            }
+    return masks
+
+
+def _marked(path: Path, size: tuple[int, int]) -> Array:
+    """Whatever is not black marks the fault. Of blurred edges, the brighter half does."""
+    stored = load(str(path))
+    if stored.pixels.shape != size:
+        raise InputError(
+            f"is {stored.pixels.shape[0]} × {stored.pixels.shape[1]}, but its picture is "
+            f"{size[0]} × {size[1]}; save the mask at that size",
+            file=path,
+        )
+    keys = stored.keys
+    return stored.translate(keys > (127 if keys.max() == 255 else 0))
+
+
+def _shares(
+    centres: tuple[Array, Array], size: tuple[int, int], form: Preprocessing
+) -> list[Array]:
+    """Where places of the picture lie in the network's input, from 0 to 1."""
+    ratios = np.divide(size, form.shape[:2])
+    if form.resize in ("crop", "pad"):
+        ratios[:] = ratios.min() if form.resize == "crop" else ratios.max()
+    axes = zip(centres, size, ratios * form.shape[:2], strict=True)
+    return [(places - side / 2) / span + 0.5 for places, side, span in axes]
+
+
+def _interpolation(shares: Array, cells: int) -> Array:
+    """[places, cells]: the weight of each cell of a map."""
+    places = np.clip(shares * cells - 0.5, 0, cells - 1)
+    return np.asarray(np.maximum(1 - abs(places[:, None] - np.arange(cells)), 0), np.float32)

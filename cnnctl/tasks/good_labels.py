@@ -1,0 +1,46 @@
+"""Telling which labels mean a good sample. Every other label is a kind of fault."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.data.collection import words
+from cnnctl.data.config import DataConfig
+from cnnctl.data.targets import RawTargets
+from cnnctl.tasks.labels import gather_labels
+
+GOOD, FAULTY = "good", "faulty"
+GOOD_NAMES = {
+    GOOD, "ok", "okay", "normal", "nominal", "pass", "passed", "healthy", "benign", "intact",
+    "inlier", "defectfree", "nodefect", "nondefective", "undamaged",
+}  # fmt: skip
+NO_FAULT = {"0", "false", "no", "negative"}
+
+
+def is_good_name(label: str) -> bool:
+    return "".join(words(label)) in GOOD_NAMES
+
+
+def judge_labels(config: DataConfig, sources: Sequence[RawTargets]) -> dict[str, str]:
+    """`GOOD` or `FAULTY` for each label that is renamed or in the first, the training source."""
+    every = [label for raw in sources for label in raw.labels({})[0]]
+    renames = gather_labels(config, sources[:1], lambda _: every)[1]
+    labels, codes = sources[0].labels({})
+    names = {label: label for label in labels} | renames
+    good = set(filter(is_good_name, names.values()))
+    trained = [names[label] for label in labels]
+    if good.isdisjoint(trained):
+        # Folders may be batches or products, but a column of labels is there to mark the faults.
+        are_folders = Path(sources[0].origin).is_dir()
+        good |= set(trained) if are_folders else {trained[np.bincount(codes).argmax()]}
+    return {label: GOOD if name in good else FAULTY for label, name in names.items()}
+
+
+def are_faulty(judged: dict[str, str], raw: RawTargets) -> Array:
+    """A label that was not judged is good by its name. So is a 0, unless a 1 or such is good."""
+    has_codes = not all(is_good_name(label) for label, kind in judged.items() if kind == GOOD)
+    names, codes = raw.labels(judged)
+    good = [is_good_name(name) or (name.lower() in NO_FAULT and not has_codes) for name in names]
+    return ~np.array(good)[codes]
