@@ -74,6 +74,7 @@ def _piece_rows(steps: Sequence[Primitive], capacity: int, threads: int) -> Iter
 
 
 def _takes_pieces(step: Primitive) -> bool:
+    """Over the rows, the engine adds up an epilogue's sums and a `WeightGradient`, and no more."""
     if isinstance(step, primitives.LayerNormBack):
         return step.weight_gradient is None and step.bias_gradient is None
     kinds = Producer, Sums, WeightGradient, primitives.Gather, primitives.Softmax
