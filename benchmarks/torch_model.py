@@ -10,6 +10,7 @@ from torch import nn
 from cnnctl.network.graph import Node
 from cnnctl.network.network import Network, Weights
 from cnnctl.network.pretrained import files
+from cnnctl.program.primitives import VOID
 
 ACTIVATIONS = {
     "relu": nn.ReLU,
@@ -25,6 +26,21 @@ ACTIVATIONS = {
 
 def channels_first(values: torch.Tensor) -> torch.Tensor:
     return values.movedim(-1, 1)
+
+
+def mask_loss(logits, masks, dice, weights=None, smoothing=0.0):
+    """The batch's mean of the loss that `MaskLoss` defines, from channels first."""
+    logarithms, masks = logits.log_softmax(1).flatten(2), masks.flatten(1)
+    hot = masks[:, None] == torch.arange(logits.shape[1])[:, None]
+    labelled = (masks != VOID)[:, None]
+    own, actual = (logarithms * hot).sum(2), hot.sum(2)
+    if smoothing:
+        own = (1 - smoothing) * own + smoothing * (logarithms.mean(1, True) * hot).sum(2)
+    entropy = -(own if weights is None else own * weights).sum(1)
+    output, present = logarithms.exp(), actual > 0
+    scores = (2 * (output * hot).sum(2) + 1) / ((output * labelled).sum(2) + actual + 1)
+    missed = ((1 - scores) * present).sum(1) / present.sum(1).clamp(min=1)
+    return (entropy + dice * actual.sum(1) * missed).mean() / masks.shape[1]
 
 
 class Reshape(nn.Module):

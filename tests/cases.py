@@ -91,6 +91,18 @@ LAYERS = {
         for mode in ("nearest", "bilinear")
         for name, shape in (("odd", (11, 7, 3)), ("signal", (17, 2)))
     },
+    "upsample, joined": branched(
+        conv(5, 3, stride=2, **NORMED),
+        layer("upsample", like="map", mode="bilinear"),
+        layer("concat", others=["map"]),
+        layer("relu"),
+    ),
+    "upsample, joined in another shape": branched(
+        layer("reshape", shape=[42, 4], name="row"),
+        layer("upsample", reads="map", size=[1, 2]),
+        layer("reshape", shape=[42, 8]),
+        layer("concat", others=["row"]),
+    ),
     "reshape": after_conv(layer("reshape", shape=[21, 8]), layer("batch_norm"), conv(2, 3)),
     "softmax": after_conv(layer("softmax")),
     "dropout": after_conv(layer("dropout", rate=0.3)),
@@ -202,9 +214,11 @@ LARGE = {
     "signal": two_convs((700, 9), 33, 7, rows=6, padding="same"),
     "dense": Case((700,), [dense(530, activation="relu"), dense(90)], rows=37),
     "masks": with_masks(11, (61, 53, 3), augmented=True, dice=1.0),
-    "resized": after_conv(
-        conv(20, 3, stride=3),
+    "few filters": two_convs((47, 45, 70), 2, 1),
+    "resized": branched(
+        conv(20, 3, stride=3, **NORMED),
         layer("upsample", like="input", mode="bilinear"),
+        layer("concat", others=["map"]),
         layer("batch_norm"),
         shape=(50, 51, 3),
     ),

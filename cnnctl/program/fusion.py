@@ -9,7 +9,18 @@ from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import Convolve, MaxPool, Pointwise, Primitive, Producer, Sums
+from cnnctl.program.primitives import (
+    Convolve,
+    Join,
+    MaxPool,
+    Pointwise,
+    Primitive,
+    Producer,
+    Resize,
+    ResizeBack,
+    Slice,
+    Sums,
+)
 from cnnctl.program.program import Program
 
 WIRING = {"layers", "input", "output", "channels"}
@@ -18,6 +29,9 @@ ACTIVATION = {"activation", "slope", "saved"}
 SUMS = {"total", "covariance", "partner"}
 AFFINE = {"scale", "shift"}
 CONVOLUTION = {"window", "input_channels", "filters", "groups", "weight", "bias"}
+RESIZING = {"window", "interpolation", "input_channels"}
+JOINING = {"second", "input_channels", "channels"}
+SLICING = {"input_channels", "first_channel"}
 
 
 class Rule(NamedTuple):
@@ -42,6 +56,8 @@ RULES = (
     Rule(Producer, Pointwise, takes={"addend"}, allows=set(), needs={"addend"}, per_channel=False),
     Rule(Convolve, Pointwise, takes=AFFINE, allows=CONVOLUTION, needs=AFFINE),
     Rule(Pointwise, MaxPool, AFFINE, allows={"window", "choices"}, needs=AFFINE, second_keeps=True),
+    Rule(Resize, Join, takes=JOINING, allows=RESIZING, needs=set()),
+    Rule(Slice, ResizeBack, takes=SLICING, allows=RESIZING, needs=set(), second_keeps=True),
 )
 
 
@@ -64,7 +80,8 @@ def _merge(
 ) -> Primitive | None:
     if not isinstance(first, rule.first) or not isinstance(second, rule.second):
         return None
-    if second.input is not first.output or (rule.per_channel and first.channels != second.channels):
+    read_channels = second.input_channels if isinstance(second, Join) else second.channels
+    if second.input is not first.output or (rule.per_channel and first.channels != read_channels):
         return None
     keeper, other = (second, first) if rule.second_keeps else (first, second)
     kept = _settings(keeper) & EPILOGUE if rule.first is Producer else _settings(keeper)

@@ -204,18 +204,23 @@ class Resize(Producer):
 
     Along an axis of n places that become m, output i reads input ⌊i n / m⌋ if `nearest`. Else it
     blends the two around (i + ½) n / m - ½, which is kept between the first and the last.
+    Given `second`, it is also a `Join`.
     """
 
     window: Window
     interpolation: Interpolation
+    input_channels: int
+    second: Buffer | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ResizeBack(Producer):
-    """The transpose of the `Resize` with the same window."""
+    """The transpose of the `Resize` with the same window, on a `Slice` of its input."""
 
     window: Window
     interpolation: Interpolation
+    input_channels: int
+    first_channel: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

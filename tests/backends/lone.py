@@ -10,6 +10,7 @@ from cnnctl.program.buffers import Buffer
 from cnnctl.program.program import Step
 from cnnctl.program.window import Window
 from tests.backends.isolation import random_trial
+from tests.engine import random_masks
 
 ROWS = 3
 vector = Buffer.persistent
@@ -79,6 +80,35 @@ def _passes(window, channels, groups):
     yield primitives.WeightGradient(input=source, gradient=result, output=weight, **shape)
 
 
+def _resizes():
+    """From one place, to one, to as many, and by ratios far from and near to 1."""
+    for sizes in (1, 1, 3, 5), (4, 9, 1, 1), (3, 3, 3, 3), (2, 31, 29, 30), (40, 3, 7, 43):
+        for interpolation in "nearest", "bilinear":
+            window = Window(*sizes)
+            small, large = Buffer(3 * window.input_pixels), Buffer(3 * window.output_pixels)
+            fields = {"window": window, "interpolation": interpolation, "activation": "relu"}
+            fields |= {"channels": 3, "input_channels": 3}
+            yield primitives.Resize(input=small, output=large, **fields)
+            yield primitives.ResizeBack(input=large, output=small, **fields)
+
+
+def _mask_trials(step, random):
+    for pixels, classes in (1, 1), (50, 2), (33, 5), (17, 16), (600, 30), (20, 255):
+        loss = primitives.MaskLoss(
+            **_maps(pixels * classes, "input", "output", "gradient"),
+            target=Buffer(pixels),
+            channels=classes,
+            losses=Buffer(1),
+            mean=vector(1),
+            counts=Buffer(3 * classes, "int32"),
+            dice=1.0,
+        )
+        masks = random_masks(random, ROWS + 1, (pixels, classes)).astype(np.float32)
+        masks[1] = primitives.VOID
+        counts = np.zeros((ROWS + 1, 3 * classes), np.int32)
+        yield random_trial(loss, step, random, {"target": masks, "counts": counts})
+
+
 def _others():
     yield primitives.Pointwise(**_maps(21, "input", "output"), channels=3, shift=vector(3))
     # Maps that outgrow the cache.
@@ -139,6 +169,7 @@ MIXED = {
 def lone_trials():
     random, step = np.random.default_rng(0), Step(ROWS, number=4, learning_rate=0.2)
     plain = [*_layer_norms(), *_attentions(), *_depthwise(), *_others(), *_optimizers()]
+    plain += _resizes()
     spread = np.linspace(-4, 4, 99 * (ROWS + 1), dtype=np.float32).reshape(-1, 99)
     return [
         *(random_trial(each, step, random) for each in plain),
@@ -148,4 +179,5 @@ def lone_trials():
             for each in _hard_activations()
         ),
         *(random_trial(each, step, random, MIXED) for each in _mixes()),
+        *_mask_trials(step, random),
     ]

@@ -79,6 +79,7 @@ def test_the_cases_reach_every_algorithm(variant):
             for each, name in zip(program.primitives(), names, strict=True)
         }
     assert ("ConvolveBack", "transposed winograd") in reached
+    assert ("WeightGradient", "few filters") in reached
     assert reached >= {
         (primitive, name)
         for primitive in ("Convolve", "ConvolveBack", "WeightGradient")

@@ -16,6 +16,8 @@ from tests.engine import Case, assert_close, conv, dense, layer, make_network
         ((9, 8, 1), [conv(2, 4, stride=2, padding="same")], (5, 4, 2)),
         ((9, 8, 1), [layer("max_pool", size=2)], (4, 4, 1)),
         ((9, 3), [conv(2, 3, dilation=3), layer("upsample")], (6, 2)),
+        ((9, 8, 1), [conv(2, 3, stride=2), layer("upsample", like="input")], (9, 8, 2)),
+        ((9, 3), [conv(2, 3, name="input"), conv(4, 3), layer("upsample", like="input")], (7, 4)),
         ((9, 3), [layer("global_mean_pool")], (3,)),
     ],
 )
@@ -120,6 +122,12 @@ def repeated(depth, times):
         ([NAMED, dense(4), layer("concat", others=["a"])], r"\[2\].with\[0\]: .*channels"),
         ([NAMED, dense(2, activation="relu"), dense(2, reads="a")], r"\[1\]: nothing reads"),
         ([NAMED, twice(conv(4, 1, reads="a"))], r"\[1\].layers\[0\]: nothing reads"),
+        ([NAMED, layer("upsample", like="a", size=3)], r"\[1\].size: .*remove one"),
+        ([dense(3, name="a"), layer("upsample", like="a")], r"\[1\]: needs a signal"),
+        (
+            [NAMED, layer("reshape", shape=[30, 4]), layer("upsample", like="a")],
+            r"\[2\].like: .*as many axes",
+        ),
         ([repeated(5, 2000)], "limit of 2,000 layers"),
         ([repeated(12, 1)], "limit of 8 deep"),
     ],

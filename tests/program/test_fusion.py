@@ -9,7 +9,7 @@ from cnnctl.program.fusion import fuse
 from cnnctl.program.primitives import Convolve, MaxPool, Pointwise, Sums
 from cnnctl.program.program import Program
 from cnnctl.program.window import Window
-from tests.cases import NORMED
+from tests.cases import LAYERS, NORMED
 from tests.engine import Case, conv, layer
 
 SOURCE, BETWEEN, RESULT, OTHER = (Buffer(4) for _ in range(4))
@@ -64,6 +64,11 @@ def test_a_conv_takes_over(settings):
 )
 def test_what_no_rule_describes_stays_apart(primitives):
     assert fused(*primitives) == primitives
+
+
+def test_an_enlarged_map_is_joined_and_sliced_in_no_pass_of_its_own():
+    kinds = [type(each).__name__ for each in LAYERS["upsample, joined"].training().primitives()]
+    assert (kinds.count("Join"), kinds.count("Slice")) == (0, 1)
 
 
 def test_the_sums_of_a_residual_cost_no_pass_of_their_own():

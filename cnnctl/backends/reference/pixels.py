@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from cnnctl.backends.reference.pointwise import slice as slice_channels
 from cnnctl.core.arrays import Array
 from cnnctl.program.primitives import VOID
 from cnnctl.program.program import Step
@@ -26,19 +27,23 @@ def _both_axes(call: Any) -> tuple[Array, Array]:
     return down, _shares(call, window.input_width, window.output_width)
 
 
-def _stretch(call: Any, down: Array, across: Array) -> Array:
-    height, width = down.shape[1], across.shape[1]
-    lines = down @ call.input.reshape(-1, height, width * call.channels)
-    return np.asarray(across @ lines.reshape(-1, width, call.channels))
+def _stretch(values: Array, down: Array, across: Array) -> Array:
+    """From and to [pixels, channels]."""
+    height, width, channels = down.shape[1], across.shape[1], values.shape[1]
+    lines = down @ values.reshape(-1, height, width * channels)
+    return np.asarray(across @ lines.reshape(-1, width, channels)).reshape(-1, channels)
 
 
 def resize(call: Any, step: Step) -> Array:
-    return _stretch(call, *_both_axes(call))
+    values = _stretch(call.input.reshape(-1, call.input_channels), *_both_axes(call))
+    if call.second is None:
+        return values
+    return np.hstack([values, call.second.reshape(-1, call.channels - call.input_channels)])
 
 
 def resize_back(call: Any, step: Step) -> Array:
     down, across = _both_axes(call)
-    return _stretch(call, down.T, across.T)
+    return _stretch(slice_channels(call, step), down.T, across.T)
 
 
 def warp_mask(call: Any, step: Step) -> None:

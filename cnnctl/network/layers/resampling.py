@@ -175,6 +175,7 @@ class Upsample(Resampling):
                 input=values,
                 output=output,
                 channels=scope.channels,
+                input_channels=scope.channels,
                 window=window,
                 interpolation=self.mode,
             )

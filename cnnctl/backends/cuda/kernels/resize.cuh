@@ -44,6 +44,11 @@ KERNEL resize(const Call call) {
     if (index >= call.count)
         return;
     Position at(index, call.output_height, call.output_width, call.channels);
+    if (at.channel >= call.input_channels) {
+        int pixel = index / call.channels;
+        produce(call, index, call.second[index - (pixel + 1) * call.input_channels]);
+        return;
+    }
     Axis lines = lines_of(call), columns = columns_of(call);
     float sum = 0;
     for (int corner = 0; corner < 4; corner++) {
@@ -51,7 +56,7 @@ KERNEL resize(const Call call) {
         float share = lines.share(at.y, y) * columns.share(at.x, x);
         int pixel = (at.sample * height + y) * width + x;
         if (share > 0)
-            sum += share * call.input[pixel * call.channels + at.channel];
+            sum += share * call.input[pixel * call.input_channels + at.channel];
     }
     produce(call, index, sum);
 }
@@ -68,7 +73,8 @@ KERNEL resize_back(const Call call) {
             float share = lines.share(y, at.y) * columns.share(x, at.x);
             int pixel = (at.sample * height + y) * width + x;
             if (share > 0)
-                sum += share * call.input[pixel * call.channels + at.channel];
+                sum += share *
+                       call.input[pixel * call.input_channels + call.first_channel + at.channel];
         }
     produce(call, index, sum);
 }

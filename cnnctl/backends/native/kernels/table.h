@@ -4,6 +4,7 @@
 #include "common/pieces.h"
 #include "convolution/depthwise_runs.h"
 #include "convolution/direct.h"
+#include "convolution/few_filters.h"
 #include "convolution/winograd_scatter.h"
 #include "layers/attention.h"
 #include "layers/branches.h"
@@ -35,6 +36,7 @@ static const Algorithm algorithms[] = {
     {"ConvolveBack", "winograd", suits_winograd, plan_winograd, run_winograd, pack_winograd},
     {"ConvolveBack", "direct", NULL, plan_scatter, run_scatter, pack_scatter},
 
+    {"WeightGradient", "few filters", suits_few_filters, plan_few_filters, run_few_filters, NULL},
     {"WeightGradient", "matmul", suits_matmul, plan_direct_gradient, run_direct_gradient, NULL},
     {"WeightGradient", "depthwise runs", suits_runs, plan_runs_gradient, run_runs_gradient, NULL},
     {"WeightGradient", "depthwise", suits_depthwise, plan_depthwise_gradient, run_depthwise_gradient, NULL},
