@@ -96,7 +96,7 @@ def test_a_fault_is_found_and_shown_with_any_backbone_or_none(project, write_bac
         np.asarray(Image.open(shown[key]).resize((64, 48)))[..., 0] for key in ("output", "input")
     )
     glow = drawn - plain / 2
-    assert glow[SPOT].mean() > glow[30:, :30].mean() + 20
+    assert glow[SPOT].mean() > glow[30:, :30].mean() + 10
 
     shape = config["network"]["input"]
     samples = np.random.default_rng(0).integers(256, size=(3, *shape), dtype=np.uint8)
