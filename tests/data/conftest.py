@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from cnnctl.data.config import DataConfig
 from cnnctl.data.loading import load_dataset
@@ -21,6 +22,22 @@ def scratch(tmp_path, monkeypatch):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def save(rng):
+    def save(photos, masks="", size=(16, 20)):
+        """Four files for each pattern of names. Mask n marks rows n to n + 5."""
+        for pattern in (*photos.split(), *masks.split()):
+            for index in range(4):
+                pixels = rng.integers(0, 256, size, np.uint8)
+                if pattern in masks.split():
+                    pixels[:], pixels[index : index + 6, 4:9] = 0, 255
+                path = Path("set", pattern.format(index))
+                path.parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(pixels).save(path)
+
+    return save
 
 
 @pytest.fixture

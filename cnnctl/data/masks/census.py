@@ -20,6 +20,7 @@ class Census:
     path: str
     form: Form
     is_lossy: bool
+    area: int
     keys: list[int]
     indices: list[int]
     """Of each key in the palette; without one, the numbers that the file holds."""
@@ -48,7 +49,7 @@ def count_marks(path: str, stored: Stored, flags: Array) -> Census:
         is_kept = table[3] > 0
         is_kept[np.argsort(-table[2])[:COMMONEST]] = True
         table = table[:, is_kept]
-    return Census(path, stored.form, stored.is_lossy, *table.tolist())
+    return Census(path, stored.form, stored.is_lossy, stored.pixels.size, *table.tolist())
 
 
 def tally(files: Iterable[Census]) -> Tally:

@@ -10,6 +10,8 @@ VOID = 255
 """The class index of pixels that are neither learnt nor scored."""
 MOST_CLASSES = 255
 BACKGROUND = "background"
+IGNORED = "__ignore__"
+"""LabelMe's label for void."""
 WHITES = (1, 255, 65535)
 """What programs write for the object in a mask of two classes."""
 

@@ -16,8 +16,6 @@ from cnnctl.data.masks.coco import read_json
 from cnnctl.data.masks.coding import BACKGROUND
 from cnnctl.data.masks.mask import Mask, Shape, Size
 
-IGNORED = "__ignore__"
-"""LabelMe's label for void."""
 STROKE = 10
 """The width of lines and points in the masks that LabelMe exports."""
 

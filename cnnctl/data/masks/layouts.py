@@ -141,7 +141,8 @@ def _holds_pairs(source: MaskSource) -> bool:
     if pairs and not is_image_name(pairs[0][0].name):
         return is_labelme(pairs[0][0])
     count = len(masks) - masks.count(MISSING)
-    if source.inputs != source.masks and _is_of_pictures(source.pictures.name):
+    is_named = _is_of_pictures(source.pictures.name) or _role(source.masks.name)
+    if is_named and source.inputs != source.masks:
         return count > 0 or len(all_files(source.masks)) == len(masks) > 0
     return 2 * count >= len(masks) and bool(pairs) and are_flat(pairs)
 

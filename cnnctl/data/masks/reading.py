@@ -12,7 +12,7 @@ from cnnctl.core.parallel import map_ahead
 from cnnctl.core.text import listing
 from cnnctl.data.images.raster import DEEP_PER_SHALLOW, FIRST_SIDEWAYS, upright
 from cnnctl.data.masks import edges
-from cnnctl.data.masks.coding import CLEAR, VOID, WHITES, Mark, MaskCoding, key_of, mark_of
+from cnnctl.data.masks.coding import CLEAR, IGNORED, VOID, WHITES, Mark, MaskCoding, key_of, mark_of
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.masks.stored import Stored, load
 
@@ -40,7 +40,7 @@ def _draw(mask: Mask, coding: MaskCoding) -> Array:
     height, width = mask.size
     size = (width, height) if mask.turn >= FIRST_SIDEWAYS else (height, width)
     indices = {name: index for index, name in enumerate(coding.classes)}
-    indices |= {str(name): VOID for name in coding.void}
+    indices |= {str(name): VOID for name in (IGNORED, *coding.void)}
     classes = np.zeros(size, np.uint8)
     for shape in mask.shapes or ():
         if shape.label not in indices:

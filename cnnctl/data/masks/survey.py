@@ -15,6 +15,7 @@ from cnnctl.data.masks.coding import (
     BACKGROUND,
     CLEAR,
     COLOUR,
+    IGNORED,
     MOST_CLASSES,
     WHITES,
     Form,
@@ -25,13 +26,13 @@ from cnnctl.data.masks.coding import (
     mark_of,
 )
 from cnnctl.data.masks.instances import are_counted_off, are_marked_at_random
-from cnnctl.data.masks.labelme import IGNORED
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.masks.palettes import by_index, void_keys
 from cnnctl.data.masks.true_marks import true_marks
 
 USUAL_VOID = 255
-PHOTO_FLATNESS, PHOTO_SHADES = 0.01, 64
+PHOTO_FLATNESS, PHOTO_SHARE = 0.01, 0.05
+"""A photo has a smaller share of flat pixels, and of its commonest value."""
 
 
 def survey_masks(
@@ -45,12 +46,7 @@ def survey_masks(
         return _survey_shapes(masks, void or [])
     paths = [path for mask in masks for path in mask.files]
     folder = Path(paths[0]).parent
-    files = []
-    for file in map_ahead(census_of, paths):
-        files.append(file)
-        reporter.progress("Reading masks", len(files), len(paths))
-        _refuse_photo(file)
-    files, palette = by_index(files)
+    files, palette = by_index(_count_all(paths, reporter))
     voids = void_keys(void or [], palette)
     is_counted = are_counted_off(files, voids)
     keys, blurred = (tally(files).keys.tolist(), []) if is_counted else true_marks(files, voids)
@@ -72,8 +68,7 @@ def survey_masks(
             "all objects count as one class; to tell kinds apart, save class numbers"
         )
         background = 0 if 0 in marks else next(key for key in keys if key in marks)
-        marks = {background, next(key for key in (1, 255, 0) if key not in {background, *voids})}
-        ordered = [background, *marks - {background}]
+        ordered = [background, min(set(range(256)) - {0, background, *voids}, default=0)]
     else:
         ordered = sorted(_without_twins(crisp, marks, folder, reporter), key=_order)
         _name_specks(crisp if not blurred else [], ordered, folder, reporter)
@@ -93,8 +88,8 @@ def survey_masks(
 
 def _survey_shapes(masks: Sequence[Mask], void: Sequence[Mark]) -> MaskCoding:
     labels = {shape.label for mask in masks for shape in mask.shapes or ()}
-    voids = sorted({str(name) for name in void} | ({IGNORED} & labels))
-    names = sorted(labels - {BACKGROUND, *voids}, key=natural_key)
+    voids = sorted({str(name) for name in void})
+    names = sorted(labels - {BACKGROUND, IGNORED, *voids}, key=natural_key)
     if not 0 < len(names) < MOST_CLASSES:
         raise InputError(
             f"the training shapes are of {counted(len(names), 'kind')}; segmentation needs 1 to "
@@ -111,8 +106,17 @@ def _survey_shapes(masks: Sequence[Mask], void: Sequence[Mark]) -> MaskCoding:
     )
 
 
+def _count_all(paths: list[str], reporter: Reporter) -> list[Census]:
+    files = []
+    for file in map_ahead(census_of, paths):
+        _refuse_photo(file)
+        files.append(file)
+        reporter.progress("Reading masks", len(files), len(paths))
+    return files
+
+
 def _refuse_photo(file: Census) -> None:
-    if len(file.keys) > PHOTO_SHADES and sum(file.flat) < PHOTO_FLATNESS * sum(file.pixels):
+    if sum(file.flat) < PHOTO_FLATNESS * file.area and max(file.pixels) < PHOTO_SHARE * file.area:
         raise InputError(
             "has no flat regions, so it is a picture and not a mask; are `inputs` and `masks` "
             "the wrong way round?",

@@ -1,26 +1,8 @@
 from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from cnnctl.core.errors import InputError
-
-
-@pytest.fixture
-def save(rng):
-    def save(photos, masks=""):
-        """Four files for each pattern of names."""
-        for pattern in (*photos.split(), *masks.split()):
-            for index in range(4):
-                pixels = rng.integers(0, 256, (16, 16), np.uint8)
-                if pattern in masks.split():
-                    pixels[:], pixels[index : index + 6, 4:9] = 0, 1
-                path = Path("set", pattern.format(index))
-                path.parent.mkdir(parents=True, exist_ok=True)
-                Image.fromarray(pixels).save(path)
-
-    return save
 
 
 @pytest.mark.parametrize(

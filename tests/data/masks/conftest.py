@@ -1,7 +1,6 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 
@@ -15,22 +14,6 @@ from cnnctl.data.masks.survey import survey_masks
 @pytest.fixture
 def reporter():
     return Reporter()
-
-
-@pytest.fixture
-def save(rng):
-    def save(photos, masks="", size=(16, 20)):
-        """Four files for each pattern of names. Mask n marks rows n to n + 5."""
-        for pattern in (*photos.split(), *masks.split()):
-            for index in range(4):
-                pixels = rng.integers(0, 256, size, np.uint8)
-                if pattern in masks.split():
-                    pixels[:], pixels[index : index + 6, 4:9] = 0, 255
-                path = Path("set", pattern.format(index))
-                path.parent.mkdir(parents=True, exist_ok=True)
-                Image.fromarray(pixels).save(path)
-
-    return save
 
 
 @pytest.fixture

@@ -292,3 +292,13 @@ def test_feathered_edges(read, radius):
     coding, classes = read([Image.fromarray(flags * 255).filter(ImageFilter.GaussianBlur(radius))])
     assert coding.marks == [0, 255]
     assert np.mean(classes[0] == flags) > 0.99
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_small_jpegs(read, white):
+    flags = [scene(index, 2)[::3, ::3] for index in range(6)]
+    coding, classes = read(
+        [each * white for each in flags], suffix="jpg", quality=100 - white // 10
+    )
+    assert coding.marks == [0, white]
+    assert np.mean(np.array(classes) == flags) > 0.95
