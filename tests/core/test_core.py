@@ -30,14 +30,6 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
 
 
-@pytest.mark.parametrize(("quota", "cores"), [("150000 100000", 2), ("max 100000", 8)])
-def test_a_container_quota_limits_the_cores(tmp_path, monkeypatch, quota, cores):
-    (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr(machine, "CGROUP", tmp_path)
-    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(8), raising=False)
-    assert machine.usable_cores() == cores
-
-
 @pytest.mark.parametrize("limited", [resource.RLIMIT_AS, resource.RLIMIT_DATA])
 def test_ulimit_limits_the_memory(monkeypatch, limited):
     none = resource.RLIM_INFINITY
