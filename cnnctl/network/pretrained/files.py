@@ -18,6 +18,7 @@ from cnnctl.network.pretrained.pieces import Architecture
 
 CARD, WEIGHTS, PROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
 PLACE = "network.pretrained"
+GIVE_TOKEN = "set HF_TOKEN to a valid token that may read it, or run `hf auth login`"
 
 Deviation = Annotated[float, Field(gt=0)]
 
@@ -154,26 +155,50 @@ def find_here(name: str, file: str) -> Path | None:
 
 
 def _download(name: str, file: str) -> Path:
-    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
+    from huggingface_hub import hf_hub_download
 
-    unknown = f"{name} is neither a folder nor a public model on Hugging Face with a {file}"
     if name.count("/") != 1:
-        raise InputError(f"{unknown}; {SUPPORTED}", place=PLACE)
+        raise InputError(f"{_unknown(name, file)}; {SUPPORTED}", place=PLACE)
     try:
-        # Asked once first, since a download that has no connection retries for half a minute.
-        get_hf_file_metadata(hf_hub_url(name, file))
+        _probe(name, file)
         return Path(hf_hub_download(name, file))
-    except (
-        errors.HFValidationError,
-        errors.RepositoryNotFoundError,
-        errors.RemoteEntryNotFoundError,
-    ) as error:
-        raise InputError(f"{unknown}; {SUPPORTED}", place=PLACE) from error
     except Exception as error:  # each HTTP and storage library beneath it has errors of its own
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{name} could not be downloaded ({reason}). To work offline, copy {CARD} and "
-            f"{WEIGHTS} from https://huggingface.co/{name} into a folder, and name that folder "
-            "here",
-            place=PLACE,
-        ) from error
+        raise InputError(_explain(error, name, file), place=PLACE) from error
+
+
+def _probe(name: str, file: str) -> None:
+    """Fails at once without a connection, where a download would retry for half a minute."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(name, file))
+    except errors.HfHubHTTPError as error:
+        # A hub that is busy or failing is the download's to wait for.
+        if error.response.status_code not in (408, 429) and not error.response.is_server_error:
+            raise
+
+
+def _unknown(name: str, file: str) -> str:
+    return f"{name} is neither a folder nor a public model on Hugging Face with a {file}"
+
+
+def _explain(error: BaseException, name: str, file: str) -> str:
+    from huggingface_hub import errors
+
+    page = f"https://huggingface.co/{name}"
+    if isinstance(error, errors.LocalEntryNotFoundError):  # which blames the connection for all
+        error = error.__cause__ or error
+    match error:
+        case errors.GatedRepoError():
+            return f"{name} is gated; ask for access at {page}, and {GIVE_TOKEN}"
+        case errors.RepositoryNotFoundError():  # the hub does not tell private from absent
+            return f"{_unknown(name, file)}; if it is private, {GIVE_TOKEN}; {SUPPORTED}"
+        case errors.HFValidationError() | errors.RemoteEntryNotFoundError():
+            return f"{_unknown(name, file)}; {SUPPORTED}"
+        case errors.HfHubHTTPError() if (status := error.response.status_code) in (401, 403):
+            return f"access to {name} was refused (HTTP {status}); {GIVE_TOKEN}"
+    reason = str(error).strip().partition("\n")[0]
+    return (
+        f"{name} could not be downloaded ({reason}). To work offline, copy {CARD} and {WEIGHTS} "
+        f"from {page} into a folder, and name that folder here"
+    )
