@@ -23,6 +23,9 @@ DIFFERENCE_TOLERANCE = 1e-4
 OUTPUT_TOLERANCE = 1e-3
 GRADIENT_TOLERANCE = 2e-2
 """Loose, since rounding flips a few ReLUs and pooling ties, and each flip moves the gradient."""
+JITTER = 0.01
+"""How far the weights are moved from their start. Biases of exactly 0 and scales of exactly 1 put
+values right on a ReLU's corner, or in a tie for a maximum, where the loss has no one slope."""
 NUDGES = (1e-6, 1e-7, 1e-8)
 """A smaller one is tried if a nudge may have crossed a ReLU's corner."""
 BATCHES = 3
@@ -43,7 +46,7 @@ class Finding(NamedTuple):
 
 
 def check(config: Config, backend: Backend, reporter: Reporter) -> dict[str, Any]:
-    """Both checks, on random inputs and the network's first weights."""
+    """Both checks, on random inputs and near the network's first weights."""
     if not config.kind.has_gradients:
         raise InputError(
             f"{config.task} is fitted without gradients, so has none to check", place="task"
@@ -72,6 +75,10 @@ class Trial:
         self.program = build_training(spec.network, feed, spec.objective, seed)
         require_memory(ReferenceBackend("float64"), self.program)
         self.weights: Weights = spec.network.initialize(seed)
+        random, layout = np.random.default_rng(seed), spec.network.parameters
+        for array in layout.views(self.weights.parameters[: layout.trainable_size]).values():
+            size = _norm(array) / array.size**0.5 or 1
+            array += JITTER * size * random.standard_normal(array.shape, np.float32)
 
     def batch(self, number: int) -> Part:
         return random_part(self.spec, self.step.rows, number)

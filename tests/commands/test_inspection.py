@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cnnctl.backends.reference import backend as reference
-from cnnctl.program.primitives import WeightGradient
+from cnnctl.program.primitives import ConvolveBack, WeightGradient
 from tests.project import AUGMENT, NORM_NET, pictures
 
 LAYERS = [
@@ -96,3 +96,41 @@ def test_check_finds_a_gradient_that_is_slightly_wrong(project, bare, monkeypatc
     }
     assert failed["gradients"] == ["layers.0.weight", "layers.2.layers.0.weight", "layers.5.weight"]
     assert "gradient of layers.0.weight" in failed["agreement"]
+
+
+# Inputs are whole numbers, so some tie, and some equal their batch's mean and are normed to 0.
+KINKS = {
+    "relu": [{"type": "batch_norm"}, {"type": "relu"}],
+    "leaky_relu": [{"type": "batch_norm"}, {"type": "leaky_relu"}],
+    "max_pool": [
+        {"type": "scale"},
+        {"type": "reshape", "shape": [30, 30, 1]},
+        {"type": "max_pool"},
+    ],
+}
+
+
+def kinked(name):
+    network = {"input": [900], "layers": [*KINKS[name], {"type": "dense", "units": 3}]}
+    Path("net.json").write_text(json.dumps({"network": network}))
+    return "net.json"
+
+
+@pytest.mark.parametrize("name", KINKS)
+def test_check_passes_right_gradients_at_a_kink(project, monkeypatch, name):
+    assert project.json("check", kinked(name))["passed"]
+    monkeypatch.setattr("cnnctl.commands.check.JITTER", 0)
+    project.run("check", "net.json", code=1)
+
+
+@pytest.mark.parametrize("name", KINKS)
+def test_check_finds_a_wrong_gradient_that_passes_a_kink(project, monkeypatch, name):
+    right = reference.FUNCTIONS[ConvolveBack]
+
+    def wrong(call, step):
+        right(call, step)
+        call.output.reshape(-1)[::50] = 0
+
+    monkeypatch.setitem(reference.FUNCTIONS, ConvolveBack, wrong)
+    report = json.loads(project.run("check", kinked(name), "--json", code=1).stdout)
+    assert not report["gradients"][0]["passed"]
