@@ -36,6 +36,7 @@ def train(
     from cnnctl.commands.train import Trainer
     from cnnctl.config.source import read_config
     from cnnctl.reporting.scores import format_training
+    from cnnctl.training.mpi import binding_notice
 
     with joined_ranks() as ranks, Console() as console:
         share = ranks.cores()
@@ -43,6 +44,8 @@ def train(
         source = read_config(config, overrides)
         if ranks.leads:
             chosen = console.backend(backend, threads, source.config.training.precision, ranks.size)
+            if notice := binding_notice():
+                console.notice(notice)
             trainer = Trainer(chosen.with_precision("float32"), console, ranks)
         else:
             trainer = Trainer(select_backend(backend, threads), ranks=ranks)

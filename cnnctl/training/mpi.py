@@ -3,6 +3,7 @@
 import os
 import socket
 import zlib
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,11 @@ from cnnctl.core.machine import usable_cores
 from cnnctl.core.ranks import Ranks
 
 # Each launcher's variables for the number of ranks and for this one. Slurm's SLURM_NTASKS will
-# not do, since a batch script has it too, where a plain `cnnctl train` runs once.
+# not do, since a batch script has it too, where a plain `cnnctl train` runs once. The last two
+# may be left over from an `srun` that started the shell in which `mpiexec` then ran.
 LAUNCHERS = (
-    ("PMI_SIZE", "PMI_RANK"),
     ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("PMI_SIZE", "PMI_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
 )
 
@@ -35,6 +37,21 @@ def find_launch() -> Launch | None:
         size, rank = os.environ.get(size_name, ""), os.environ.get(rank_name, "")
         if size.isdecimal():
             return Launch(int(size), int(rank) if rank.isdecimal() else 0) if size != "1" else None
+    return None
+
+
+def binding_notice() -> str | None:
+    """Open MPI binds ranks to single cores by default, as suits programs without threads."""
+    local = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", "")
+    if not local.isdecimal() or not hasattr(os, "sched_getaffinity"):
+        return None
+    with suppress(OSError):  # the launcher may be out of a container's sight
+        own, offered = (len(os.sched_getaffinity(each)) for each in (0, os.getppid()))
+        if (used := own * int(local)) <= offered - int(local):
+            return (
+                f"Open MPI has bound the ranks to {used} of this machine's {offered} cores; "
+                "to use them all, give mpiexec --bind-to none."
+            )
     return None
 
 
