@@ -18,6 +18,8 @@ TURN_SECONDS = 0.25
 MOST_TURNS = 16
 DRAIN_SECONDS = 0.1
 """For the launcher to pass a message on before it is told to kill everything."""
+UNWIND_SECONDS = 1.0
+"""For the other ranks, which a signal has struck too, to remove their half-written files."""
 
 
 @contextmanager
@@ -38,7 +40,7 @@ def joined_ranks() -> Iterator[Ranks]:
             if not ranks.leads:
                 time.sleep(PATIENCE_SECONDS + TURN_SECONDS * min(ranks.rank, MOST_TURNS))
             report_failure(failure, "" if ranks.leads else f"Rank {ranks.rank}: ")
-            time.sleep(DRAIN_SECONDS)
+            time.sleep(UNWIND_SECONDS if isinstance(failure, KeyboardInterrupt) else DRAIN_SECONDS)
         finally:
             ranks.abort(exit_code(failure))
 

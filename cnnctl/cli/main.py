@@ -22,6 +22,7 @@ from cnnctl.cli.summary import summary
 from cnnctl.cli.train import train
 from cnnctl.core.errors import CnnctlError
 from cnnctl.core.version import VERSION
+from cnnctl.training.interrupts import unwinding_on_sigterm
 
 COMMANDS = (init, train, evaluate, predict, explain, export, summary, profile, check, schema)
 BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
@@ -34,7 +35,8 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with unwinding_on_sigterm():
+                return super().invoke(ctx)
         except click.UsageError as failure:
             from cnnctl.cli.launch import leave_to_first_rank
 

@@ -64,7 +64,6 @@ def predict(
     from cnnctl.data.stream import InputStream
     from cnnctl.model.file import load_model
     from cnnctl.model.predictor import Predictor
-    from cnnctl.training.interrupts import unwinding_on_sigterm
 
     if output:
         check_output_path(output, ".csv", ".npy")
@@ -92,7 +91,7 @@ def predict(
             write(sys.stdout.buffer, batches(), columns)
             sys.stdout.buffer.flush()
         else:
-            with unwinding_on_sigterm(), replace_atomically(output) as file:
+            with replace_atomically(output) as file:
                 if output.suffix.lower() == ".npy":
                     answer_files.write_npy(file, batches(), loaded.spec)
                 else:

@@ -111,30 +111,27 @@ class Trainer:
         for line in setup.dataset.audit:
             self.reporter.notice(line)
         _check_norms(setup.plan, self.ranks)
-        outcome, history, verdicts = self._fit(setup, folder)
-        if isinstance(outcome, TrainResult):
-            outcome = replace(outcome, folds=folds)
+        result, history, verdicts, signal = self._fit(setup, folder)
+        result = replace(result, folds=folds)
+        stopped = f"Stopped after step {result.steps:,} of {setup.plan.length.total:,}."
         if self.ranks.leads:
             # Only now, when the programs' memory is free, does matplotlib add its own.
-            ending = None if isinstance(outcome, Interrupted) else (vars(outcome), verdicts)
+            ending = vars(result) | {"stopped": stopped if signal else None}, verdicts
             draw_run(folder.path, setup, history, ending, self.backend)
-        if isinstance(outcome, Interrupted):
-            raise outcome
-        return outcome
+        if signal:
+            kept = f"The model so far is {result.model}; --resume continues the run."
+            raise Interrupted(f"{stopped} {kept}", signal)
+        return result
 
     def _fit(
         self, setup: Setup, folder: RunFolder
-    ) -> tuple[TrainResult | Interrupted, list[Row], dict[str, Verdict]]:
+    ) -> tuple[TrainResult, list[Row], dict[str, Verdict], int]:
         plan, state = setup.plan, self._first_state(setup, folder)
         require_agreement(self.ranks, setup, state.step, state.weights.parameters)
         writer = RunWriter(folder, setup) if self.ranks.leads else Writer()
         fitted = fit(state, plan, self.reporter, self.backend, self.ranks, writer)
         if fitted.signal:
-            message = (
-                f"Stopped after step {fitted.steps:,} of {plan.length.total:,}. "
-                f"The model so far is {folder.path / MODEL_NAME}; --resume continues the run."
-            )
-            return Interrupted(message, fitted.signal), fitted.history, {}
+            self.reporter.status("The checkpoint and the model are saved. Writing the report.")
         model, verdicts = conclude(fitted, self.reporter, self.backend, self.ranks)
         if model is not fitted.model:
             writer.model(fitted.head.whole_model(model))
@@ -156,7 +153,7 @@ class Trainer:
             validation=scores.get("validation"),
             test=scores.get("test"),
         )
-        return result, fitted.history, verdicts
+        return result, fitted.history, verdicts, fitted.signal
 
     def _first_state(self, setup: Setup, folder: RunFolder) -> TrainState:
         if folder.resume and folder.has(CHECKPOINT):

@@ -27,13 +27,12 @@ MARGIN = 0.08
 
 
 Ending = tuple[Mapping[str, Any], dict[str, Verdict]]
-"""The result as `train --json` gives it, and the verdict on each part."""
+"""The result as `train --json` gives it, with any note that it `stopped`; each part's verdict."""
 
 
 def draw_run(
-    folder: Path, setup: Setup, history: list[Row], ending: Ending | None, backend: Backend
+    folder: Path, setup: Setup, history: list[Row], ending: Ending, backend: Backend
 ) -> None:
-    """A run that was interrupted has no `ending`, and no time to spare for a report."""
     from cnnctl.reporting.curves import draw_curves
     from cnnctl.reporting.report.page import Run, write_report
 
@@ -41,9 +40,6 @@ def draw_run(
     is_plane = plan.spec.network.input_shape == (2,) and plan.spec.task.has_classes
     if has_curves := plan.spec.task.has_gradients:
         draw_curves(folder / CURVES, history, _regions(predictor(), setup) if is_plane else None)
-    if ending is None:
-        (folder / REPORT).unlink(missing_ok=True)  # it would tell of an earlier model
-        return
     result, verdicts = ending
     role, part = ({"train": plan.train} | plan.held_out).popitem()
     # Behind a frozen backbone the outcome is of features, but the page shows the samples.

@@ -7,6 +7,7 @@ import numpy as np
 from cnnctl.backends.base import Backend
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
+from cnnctl.data.part import Part
 from cnnctl.evaluation.scorer import Scorer
 from cnnctl.evaluation.threshold import RecallThreshold, threshold_for_recall
 from cnnctl.evaluation.verdict import Verdict, judge
@@ -20,6 +21,8 @@ from cnnctl.training.state import Row
 # A model whose loss on the training part is this much above the loss while it trained is
 # suspected of stale statistics.
 SUSPECT_FACTOR, SUSPECT_MARGIN = 1.25, 0.02
+MOST_SCORED_IF_STOPPED = 1000
+"""Of the training samples, since whoever sent the signal is waiting."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +58,13 @@ def conclude(
     """The model, mended if its batch statistics lag, and how it does on each part."""
     model, plan, scorer = fitted.model, fitted.head.plan, fitted.scorer
     scorer.load(model)
-    train = judge(scorer, plan.train, reporter)
+    train = judge(scorer, _sample(plan.train) if fitted.signal else plan.train, reporter)
     running = fitted.history[(fitted.best_epoch or 0) - 1]
     now, then = train.scores["loss"], running["train_loss"]
     if is_calibrated(plan):  # which moves the loss, but not the errors
         now, then = 1 - train.scores["accuracy"], 1 - running["train_accuracy"]
     is_suspect = now > then * SUSPECT_FACTOR + SUSPECT_MARGIN
-    if is_suspect and learning_norms(plan.spec.network):
+    if is_suspect and not fitted.signal and learning_norms(plan.spec.network):
         scorer.release()
         fresh = calibrated(recalibrate(model.weights, plan, backend, ranks), plan, backend, ranks)
         scorer.load(fresh := with_threshold(fresh, plan, scorer))
@@ -71,3 +74,7 @@ def conclude(
         scorer.load(model)
     held_out = {role: judge(scorer, part, reporter) for role, part in plan.held_out.items()}
     return model, {"train": train} | held_out
+
+
+def _sample(part: Part) -> Part:
+    return replace(part, rows=part.rows[:: -(-len(part) // MOST_SCORED_IF_STOPPED)].copy())

@@ -54,7 +54,7 @@ def fit(
         return replace(fitted, seconds=time.perf_counter() - started)
     seconds, interrupts = time.perf_counter() - started, Interrupts()
     loop = _Loop(head.narrowed(state), head, reporter, backend, ranks, writer or Writer())
-    with interrupts if writer else nullcontext():
+    with interrupts.noting() if writer else nullcontext():
         started = time.perf_counter()
         model = loop.train(interrupts)
         seconds += time.perf_counter() - started

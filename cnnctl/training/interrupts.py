@@ -1,56 +1,67 @@
 """Ctrl-C and SIGTERM, handled so that a job stops without loss or litter."""
 
+import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
-from typing import Any, Self
 
 INSISTENCE_SECONDS = 1.0
-"""A second Ctrl-C stops at once, unless it is so soon that it is an echo of the first."""
+"""A signal that follows another sooner than this is taken for its echo."""
 
 
-class Interrupted(KeyboardInterrupt):
-    """A job has stopped in good order on a signal: a run has saved its work, on all ranks."""
+class Stopped(KeyboardInterrupt):
+    """A signal has ended the job wherever it was."""
 
     def __init__(self, message: str, number: int) -> None:
         super().__init__(message)
         self.exit_code = 128 + number
 
 
+class Interrupted(Stopped):
+    """A run has stopped in good order on a signal, and saved its work, on all ranks."""
+
+
 @contextmanager
 def unwinding_on_sigterm() -> Iterator[None]:
     """Within this context SIGTERM raises, as Ctrl-C does, so that half-written files go away."""
+    raised_at = -math.inf
 
     def stop(number: int, frame: FrameType | None) -> None:
-        raise Interrupted("Stopped.", number)
+        nonlocal raised_at
+        # `timeout` and launchers may send it twice, and an echo would cut the clearing up short.
+        if time.monotonic() - raised_at > INSISTENCE_SECONDS:
+            raised_at = time.monotonic()
+            raise Stopped("Stopped.", number)
 
-    previous = signal.signal(signal.SIGTERM, stop)
+    with _handling(stop, signal.SIGTERM):
+        yield
+
+
+@contextmanager
+def _handling(handler: Callable[[int, FrameType | None], None], *numbers: int) -> Iterator[None]:
+    """Python gives signals to its main thread alone, so on any other this does nothing."""
+    is_main = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in numbers if is_main}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, earlier in previous.items():
+            signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
 
 
 class Interrupts:
-    """Within this context a signal only sets `number`."""
+    """The first signal that came, for a loop to act on when it can."""
 
     def __init__(self) -> None:
         self.number = 0
         self._first_at = 0.0
-        self._previous: dict[int, Any] = {}
 
-    def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._previous[number] = signal.signal(number, self._note)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    def noting(self) -> AbstractContextManager[None]:
+        """Within this context a signal only sets `number`."""
+        return _handling(self._note, signal.SIGINT, signal.SIGTERM)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         if not self.number:

@@ -1,4 +1,7 @@
-"""Training under a real mpiexec. Skipped without mpi4py and a launcher."""
+"""Training under a real mpiexec. Skipped without mpi4py and a launcher.
+
+To try another MPI, name its launcher in MPIEXEC and its library in MPI4PY_LIBMPI.
+"""
 
 import importlib.util
 import json
@@ -11,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from cnnctl.training.mpi import LAUNCHERS, binding_notice, find_launch
 from tests.pretrained import write_timm_folder
 from tests.project import (
     ALTERNATE,
@@ -29,7 +33,18 @@ from tests.project import (
     wait_for,
 )
 
-MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+MPIEXEC = (
+    os.environ.get("MPIEXEC")
+    or shutil.which("mpiexec", path=Path(sys.executable).parent)
+    or shutil.which("mpiexec")
+)
+# Open MPI 4 and 5 otherwise refuse root, and more ranks than cores.
+LENIENCE = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
 needs_mpi = pytest.mark.skipif(
     not (MPIEXEC and importlib.util.find_spec("mpi4py")), reason="needs mpi4py and mpiexec"
 )
@@ -60,6 +75,20 @@ from cnnctl.training.mpi import find_launch
 os.environ["XDG_CACHE_HOME"] = os.path.abspath(f"cache-{{find_launch().rank}}")
 {RANK}
 """
+# Each rank stays in the midst of writing a file, and rank 1 is slow to leave.
+WRITING_RANK = f"""
+import pathlib, time, cnnctl.commands.train
+from cnnctl.core.files import replace_atomically
+def write(*arguments, **options):
+    with replace_atomically(pathlib.Path(f"cache-{{rank}}")):
+        try:
+            pathlib.Path(f"writing-{{rank}}").touch()
+            time.sleep(60)
+        finally:
+            time.sleep(0.3 * rank)
+cnnctl.commands.train.prepare = write
+{RANK}
+"""
 
 
 @pytest.fixture
@@ -68,7 +97,9 @@ def launch(project):
 
     def launch(ranks, *arguments, script=RANK):
         launcher = (MPIEXEC, "-n", str(ranks))
-        started.append(project.start(*arguments, launcher=launcher, script=script))
+        started.append(
+            project.start(*arguments, launcher=launcher, script=script, environment=LENIENCE)
+        )
         return started[-1]
 
     yield launch
@@ -193,6 +224,16 @@ def test_a_signal_to_one_rank_stops_all_and_batch_norm_resumes_exactly(project, 
 
 
 @needs_mpi
+def test_sigterm_before_training_leaves_no_partial_file_on_any_rank(project, launch):
+    project.config()
+    job = launch(2, *TRAIN, script=WRITING_RANK)
+    wait_for(lambda: len(list(Path().glob("writing-*"))) == 2)
+    for path in Path().glob("pid-*"):
+        os.kill(int(path.read_text()), signal.SIGTERM)
+    assert job.wait(30) == 143 and not any(Path().glob("*.partial"))
+
+
+@needs_mpi
 @pytest.mark.parametrize("mistake", ["--set=training.epoch=1", "--epochs=1"])
 def test_a_fault_on_every_rank_is_one_message(project, launch, mistake):
     project.config()
@@ -222,3 +263,36 @@ def test_a_launcher_without_mpi4py_says_what_to_install(project, monkeypatch):
     monkeypatch.setenv("PMI_SIZE", "4")
     assert "pip install 'cnnctl[mpi]'" in project.refusal(*TRAIN)
     assert not Path("run").exists()
+
+
+SRUN = {"SLURM_NTASKS": 8, "SLURM_STEP_NUM_TASKS": 4, "SLURM_PROCID": 3}
+SHELL_OF_SRUN = {"SLURM_STEP_NUM_TASKS": 1, "SLURM_PROCID": 0, "PMI_SIZE": 1, "PMI_RANK": 0}
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"SLURM_NTASKS": 8, "SLURM_PROCID": 0}, None),
+        (SRUN, (4, 3)),
+        (SRUN | {"PMI_SIZE": 6, "PMI_RANK": 5}, (6, 5)),
+        (SHELL_OF_SRUN, None),
+        (SHELL_OF_SRUN | {"OMPI_COMM_WORLD_SIZE": 2, "OMPI_COMM_WORLD_RANK": 1}, (2, 1)),
+    ],
+)
+def test_the_innermost_launcher_is_believed(monkeypatch, variables, expected):
+    for size, _ in LAUNCHERS:
+        monkeypatch.delenv(size, raising=False)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    assert find_launch() == expected
+
+
+@pytest.mark.parametrize(
+    ("ranks", "each", "is_told"), [(1, 1, True), (2, 2, True), (2, 16, False), (9, 1, False)]
+)
+def test_ranks_that_open_mpi_binds_to_few_cores_say_so(monkeypatch, ranks, each, is_told):
+    monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_SIZE", str(ranks))
+    monkeypatch.setattr(
+        "os.sched_getaffinity", lambda process: range(16 if process else each), raising=False
+    )
+    assert ("--bind-to none" in (binding_notice() or "")) == is_told
