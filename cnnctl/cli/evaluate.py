@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("model", type=PATH)
 @click.argument("data", type=PATH, required=False)
-@click.option("--targets", type=PATH, help="The targets, if DATA holds only inputs.")
+@click.option(
+    "--targets", "--masks", type=PATH, help="The targets or masks, if DATA holds only inputs."
+)
 @click.option("--tta", is_flag=True, help="Average over the flips and shifts that training used.")
 @precision_option
 @backend_options

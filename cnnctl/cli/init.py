@@ -42,6 +42,16 @@ def _parse_shape(_context: object, _option: object, text: str | None) -> tuple[i
 )
 @click.option("--test", type=PATH, metavar="DATA", help="Data to test on.  [default: a fifth]")
 @click.option(
+    "--masks", type=PATH, help="To segment: a folder of masks or LabelMe files, or a COCO file."
+)
+@click.option("--test-masks", type=PATH, help="Those of --test.")
+@click.option(
+    "--void",
+    multiple=True,
+    metavar="VALUE",
+    help="A mask value or colour that is neither learnt nor scored. Repeatable.",
+)
+@click.option(
     "--input",
     "shape",
     callback=_parse_shape,
@@ -64,6 +74,9 @@ def init(
     targets: tuple[str, ...],
     task: TaskName | None,
     test: Path | None,
+    masks: Path | None,
+    test_masks: Path | None,
+    void: tuple[str, ...],
     shape: tuple[int, ...] | None,
     effort: Literal["quick", "normal", "best"],
     example: str | None,
@@ -77,18 +90,22 @@ def init(
     """
     if example is None and data is None:
         raise click.UsageError("give DATA, or --example shapes to try cnnctl without any")
-    if example is not None and (data or targets or task or test or shape):
+    if example is not None and (
+        data or targets or task or test or shape or masks or test_masks or void
+    ):
         raise click.UsageError("--example brings its own data; give it only -o")
 
     from cnnctl.cli.console import Console
     from cnnctl.commands import init as job
+    from cnnctl.init.segmentation.sources import MaskOptions
 
     with Console() as console:
         engine = console.backend(backend, threads)
         if data is None:
             result = job.init_example(str(example), effort, output, engine, console)
         else:
-            request = job.Request(data, list(targets), task, test, shape, effort)
+            of_masks = MaskOptions(masks, test_masks, void)
+            request = job.Request(data, list(targets), task, test, shape, effort, of_masks)
             result = job.init(request, output, engine, console)
     print_result(result, as_json, _format_result)
 

@@ -26,7 +26,13 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("model", type=PATH)
 @click.argument("inputs", type=PATH, nargs=-1, required=True, metavar="INPUT...")
-@click.option("-o", "--output", type=PATH, metavar="FILE", help="A .csv or .npy file to write.")
+@click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    metavar="PATH",
+    help="A .csv or .npy file to write, or a folder for masks.",
+)
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
 @click.option("--id", "id_column", metavar="COLUMN", help="The column that names a table's rows.")
 @click.option(
@@ -65,27 +71,42 @@ def predict(
     from cnnctl.model.file import load_model
     from cnnctl.model.predictor import Predictor
 
+    loaded = load_model(model)
+    folder, output = (output, None) if loaded.spec.task.takes_masks else (None, output)
     if output:
         check_output_path(output, ".csv", ".npy")
         if output.exists() and any(p.exists() and output.samefile(p) for p in (model, *inputs)):
             raise InputError(f"{output} is also an input; write to another file", place="--output")
-    loaded = load_model(model)
     if probabilities and not loaded.spec.task.classes:
         raise InputError("this model gives values, not classes", place="--probabilities")
+    if probabilities and loaded.spec.task.takes_masks:
+        raise InputError(
+            "each pixel has its own; Python's predict gives them", place="--probabilities"
+        )
     console = Console()
     stream = InputStream(loaded.spec.preprocessing, inputs, id_column, console)
     columns, done = answer_files.Columns(loaded.spec, probabilities), 0
 
     def batches() -> Iterator[job.Answers]:
         nonlocal done
-        for answers in job.predict(predictor, stream, max_memory):
+        for answers in source:
             yield answers
             done += len(answers.names)
             if output or not sys.stdout.isatty():
                 console.progress("Predicting", done, stream.total or 0)
 
     with console:
-        predictor = Predictor(loaded, console.backend(backend, threads, precision), tta)
+        engine = console.backend(backend, threads, precision)
+        if loaded.spec.task.takes_masks:
+            from cnnctl.commands.segment import MaskColumns, segment
+            from cnnctl.model.tiler import Tiler
+
+            columns = MaskColumns(loaded.spec, probabilities=True)
+            source = segment(Tiler(loaded, engine, tta, max_memory), stream, folder, console)
+            if not folder:
+                console.notice("To write the masks too, name a folder with -o.")
+        else:
+            source = job.predict(Predictor(loaded, engine, tta), stream, max_memory)
         if output is None:
             write = answer_files.write_json if as_json else answer_files.write_csv
             write(sys.stdout.buffer, batches(), columns)

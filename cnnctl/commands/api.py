@@ -13,20 +13,21 @@ from numpy.typing import ArrayLike
 
 from cnnctl.backends.base import Backend
 from cnnctl.backends.select import select_backend
-from cnnctl.commands.predict import DEFAULT_MAX_MEMORY, predict, predict_plain
+from cnnctl.commands.predict import predict, predict_plain
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import CnnctlWarning, InputError
 from cnnctl.core.reporter import Reporter, Status
 from cnnctl.data.plain_arrays import PlainArrays
 from cnnctl.data.stream import InputStream
 from cnnctl.model.file import load_model
-from cnnctl.model.predictor import Predictor
+from cnnctl.model.predictor import DEFAULT_MAX_MEMORY, Predictor
 from cnnctl.program.precision import Precision
 
 # A program that only predicts should not wait for what trains and scores.
 if TYPE_CHECKING:
     from cnnctl.commands.train import TrainResult
     from cnnctl.config.source import ConfigLike
+    from cnnctl.data.tiles.pictures import Picture
 
 PathLike = str | os.PathLike[str]
 Inputs = ArrayLike | PathLike | Sequence[PathLike]
@@ -77,7 +78,12 @@ class LoadedModel:
     def __init__(self, path: Path, backend: Backend, tta: bool = False) -> None:
         self._path, self._model, self._backend = path, load_model(path), backend
         self._task, self._tta = self._model.spec.task, tta
-        self._predictor = Predictor(self._model, backend, tta)
+        self._predictor = Predictor(self._model, backend, tta and not self._task.takes_masks)
+        self._tiler = None
+        if self._task.takes_masks:
+            from cnnctl.model.tiler import Tiler
+
+            self._tiler = Tiler(self._model, backend, tta)
         self._plain = PlainArrays(self._model.spec.preprocessing)
         # The predictor has one set of buffers, and a server may call from many threads.
         self._lock = threading.Lock()
@@ -95,14 +101,32 @@ class LoadedModel:
         return self._task.threshold
 
     def predict(self, inputs: Inputs) -> Array:
-        """Float32 probabilities in the order of `classes`, or values in the target's units."""
+        """Float32 probabilities in the order of `classes`, or values in the target's units.
+
+        A model that segments gives [pictures, height, width, classes], for pictures of one size.
+        """
+        if self._tiler:
+            maps = self._segmented(inputs, self._tiler.probabilities)
+            if len({each.shape for each in maps}) > 1:
+                raise InputError(
+                    "the pictures differ in size; give one at a time, or use predict_masks"
+                )
+            return np.stack(maps)
         batches: list[Array] = self._each(inputs, self._values)
         if len(batches) == 1:
             return batches[0]
         return np.concatenate([np.empty((0, *self._task.output_shape), np.float32), *batches])
 
+    def predict_masks(self, inputs: Inputs) -> list[Array]:
+        """For each picture, at its own size, the uint8 index in `classes` of each pixel's class."""
+        if not self._tiler:
+            raise InputError("only a model that segments gives masks; use predict")
+        return self._segmented(inputs, self._tiler.mask)
+
     def predict_labels(self, inputs: Inputs) -> list[str] | list[list[str]]:
         """Each sample's label, by the model's threshold if it has one; a list for multilabel."""
+        if self._tiler:
+            raise InputError("this model labels each pixel; use predict_masks")
         if not self._task.classes:
             raise InputError("this model gives values, not labels; use predict")
         chosen, classes = self._task.decide(self.predict(inputs)), np.array(self.classes, object)
@@ -149,6 +173,20 @@ class LoadedModel:
             )
         _warn(caveats(headline_of("", scores)))
         return scores
+
+    def _segmented(self, inputs: Inputs, answer: Callable[["Picture"], Array]) -> list[Array]:
+        from cnnctl.data.tiles.pictures import open_picture, pictures_in
+
+        assert self._tiler is not None
+        given, form = _paths_or_array(inputs), self._task.preprocessing
+        if isinstance(given, np.ndarray):
+            pictures = pictures_in(given, form, _Warner())
+        else:
+            paths = InputStream(form, given, None, _Warner()).picture_paths()
+            pictures = (open_picture(path, form) for path in paths)
+        with self._lock:
+            self._tiler.memory = self.max_memory
+            return list(map(answer, pictures))
 
     def _values(self, samples: Array, outputs: Array) -> Array:
         return self._task.values(outputs).astype(np.float32, copy=False)

@@ -158,9 +158,10 @@ def _compare(trial: Trial, backend: Backend, batch: Part) -> list[Finding]:
     backends = (backend, ReferenceBackend("float64"))
     fast, exact = (trial.run(each, batch) for each in backends)
     model, samples = Model(trial.spec, trial.weights), batch.take(slice(None))
+    outputs = "outputs" if "outputs" in trial.program.ports else "losses"
     pairs = {
         "prediction": [Predictor(model, each).run(samples) for each in backends],
-        "training outputs": [fast.read("outputs"), exact.read("outputs")],
+        "training outputs": [fast.read(outputs), exact.read(outputs)],
         "loss": [fast.read("loss"), exact.read("loss")],
     }
     if trial.weights.state.size:

@@ -11,6 +11,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.held_out import load_to_score
 from cnnctl.evaluation.distances import DistanceScorer
+from cnnctl.evaluation.pictures import PictureScorer
 from cnnctl.evaluation.scorer import Scorer
 from cnnctl.evaluation.verdict import judge
 from cnnctl.model.spec import Model
@@ -29,11 +30,12 @@ def evaluate(
     """Score `data` or, without it, the part that training held out."""
     if data is None and targets is not None:
         raise InputError("needs DATA, the inputs that these targets belong to", place="--targets")
-    given = (
-        SourceConfig(inputs=str(data), targets=str(targets) if targets else None) if data else None
-    )
     task, (lineage, held_out) = model.spec.task, provenance
+    side = {"masks" if task.takes_masks else "targets": targets and str(targets)}
+    given = SourceConfig.model_validate({"inputs": str(data)} | side) if data else None
     part = load_to_score(type(task), task.preprocessing, given, held_out, lineage, reporter)
+    if task.takes_masks:
+        return judge(PictureScorer(model, backend, tta=tta), part, reporter, detailed=True).scores
     scorer = (Scorer if task.has_gradients else DistanceScorer)(
         model.spec, backend, part, Ranks(), tta
     )

@@ -9,7 +9,7 @@ from cnnctl.backends.base import Backend
 from cnnctl.commands.predict import predict
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import replace_atomically
+from cnnctl.core.files import make_folder, replace_atomically
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.images.folders import is_image_name
@@ -90,6 +90,8 @@ class Explainer:
     ) -> None:
         """It explains the class named `label`, or else each image's predicted one."""
         self._spec = model.spec
+        if self._spec.task.takes_masks:
+            raise InputError("a mask already shows where each class is; use predict -o DIR")
         if not self._spec.targets.names:
             raise InputError("an autoencoder has no class or target to explain")
         self.grad_cam = GradCam(model, backend, layer)
@@ -140,11 +142,7 @@ def _draw(spec: ModelSpec, name: str, heat: Array, folder: Path, kind: str) -> P
 
 def _free_path(folder: Path, stem: str) -> Path:
     """Images in different folders often share a name, and nothing is overwritten."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        message = f"cannot be made a folder: {error.strerror}; choose another with -o"
-        raise InputError(message, file=folder) from error
+    make_folder(folder)
     endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
     paths = (folder / f"{stem}{ending}.png" for ending in endings)
     return next(path for path in paths if not path.exists())

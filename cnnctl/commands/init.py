@@ -24,6 +24,8 @@ from cnnctl.init.draft import Draft, Effort, Start
 from cnnctl.init.examples import write_example
 from cnnctl.init.pretrained import choose_backbone
 from cnnctl.init.recipes import provide_for_calibration, train_plainly, weigh_classes
+from cnnctl.init.segmentation import choice
+from cnnctl.init.segmentation.sources import MaskOptions, choose_masks
 from cnnctl.init.shapes import as_signal, image_input, unflatten
 from cnnctl.init.sources import choose_sources
 from cnnctl.init.trials import rehearse
@@ -50,17 +52,24 @@ class Request:
     test: Path | None = None
     input_shape: Shape | None = None
     effort: Effort = "normal"
+    masks: MaskOptions = field(default_factory=MaskOptions)
 
 
 def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -> dict[str, Any]:
     """Write a config for the data, and say what was chosen and how long it will train."""
     _require_free(output)
     draft = Draft(effort=request.effort, reporter=reporter)
-    choose_sources(draft, request.data, request.targets, request.task, request.test)
+    if not choose_masks(
+        draft, request.data, request.targets, request.task, request.test, request.masks
+    ):
+        choose_sources(draft, request.data, request.targets, request.task, request.test)
     dataset = _load_in_shape(draft, request.input_shape, backend)
     for line in (*dataset.notices, *dataset.audit):
         reporter.notice(line)
-    dataset = _choose_recipe(draft, dataset, backend)
+    if draft.kind.takes_masks:
+        dataset = choice.choose(draft, dataset, request.input_shape, backend)
+    else:
+        dataset = _choose_recipe(draft, dataset, backend)
     setup = rehearse(draft, dataset)
     seconds = _estimate_seconds(setup, backend) if draft.seconds is None else draft.seconds
     output.parent.mkdir(parents=True, exist_ok=True)
@@ -106,6 +115,8 @@ def _write_start(start: Start, output: Path) -> str:
 
 
 def _load_in_shape(draft: Draft, stated: Shape | None, backend: Backend) -> Dataset:
+    if draft.kind.takes_masks:  # the recipe chooses the tiles, which changes nothing that is loaded
+        return _load(draft, stated)
     inputs = None if stated and draft.kind.has_gradients else _training_inputs(draft)
     shape, reason = stated, "as asked" if stated else "as in the data"
     if isinstance(inputs, ImageFiles) and not draft.kind.has_gradients:

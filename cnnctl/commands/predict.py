@@ -9,9 +9,7 @@ from cnnctl.core.arrays import Array, all_true
 from cnnctl.core.errors import InputError
 from cnnctl.data.plain_arrays import PlainArrays
 from cnnctl.data.stream import InputStream
-from cnnctl.model.predictor import Predictor
-
-DEFAULT_MAX_MEMORY = 256_000_000
+from cnnctl.model.predictor import DEFAULT_MAX_MEMORY, Predictor
 
 Result = TypeVar("Result")
 

@@ -18,8 +18,8 @@ class Config(StrictModel):
     schema_address: str | None = Field(default=None, alias="$schema", omit_if=lambda _: True)
     """Where an editor finds this schema; cnnctl ignores it."""
     task: TaskName = "classification"
-    """One class per sample, numbers, the input itself, any number of labels per sample, or
-    whether a sample is unlike the good ones."""
+    """One class per sample, numbers, the input itself, any number of labels per sample, whether
+    a sample is unlike the good ones, or a class for each pixel."""
     data: DataConfig | None = None
     """The data. Only `profile`, `summary` and `check` can do without."""
     network: NetworkConfig

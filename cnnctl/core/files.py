@@ -49,6 +49,15 @@ def sweep_cache(folder: Path, suffix: str) -> dict[Path, os.stat_result]:
     return entries
 
 
+def make_folder(folder: Path) -> None:
+    """The one that `-o` names, or one inside it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        message = f"cannot be made a folder: {error.strerror}; choose another with -o"
+        raise InputError(message, file=folder) from error
+
+
 def check_output_path(path: Path, *suffixes: str) -> None:
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise InputError(f"found {path}; name a {' or '.join(suffixes)} file", place="--output")

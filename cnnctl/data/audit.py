@@ -28,16 +28,16 @@ def audit(
     coding = preprocessing.targets
     sizes = ", ".join(f"{len(part):,} {role}" for role, part in parts.items())
     where = "" if parts["train"].array is not None else ", read from the disk as needed"
-    lines: list[str] = [
-        Status(f"samples: {sizes}, each {format_shape(preprocessing.input_shape)}{where}")
-    ]
+    shape = format_shape(preprocessing.input_shape)
+    each = f"cut into tiles of {shape}" if task.takes_masks else f"each {shape}{where}"
+    lines: list[str] = [Status(f"samples: {sizes}, {each}")]
     targets: dict[str, Array] = {
         role: part.targets for role, part in parts.items() if part.targets is not None
     }
     lines += task.audit(coding, targets)
     lines += _shared_samples(parts, copies)
     lines += _shared_groups({role: census.prints.groups[each] for role, each in numbers.items()})
-    if task.has_targets and not task.takes_numbers:
+    if task.has_targets and not (task.takes_numbers or task.takes_masks):
         lines += _contradictions(parts, copies)
     return lines
 

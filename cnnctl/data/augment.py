@@ -195,6 +195,7 @@ class Augmenter:
     def __init__(self, steps: Sequence[Step | Blend], shape: Shape, seed: int) -> None:
         _check_steps(steps, shape)
         self._steps = [step for step in steps if isinstance(step, Step)]
+        self.steps = steps
         self._blends = [step for step in steps if isinstance(step, Blend)]
         self.changes, self.mixes = bool(self._steps), bool(self._blends)
         self._height, self._width = (1, 1, *shape[:-1])[-2:]
@@ -220,14 +221,22 @@ class Augmenter:
         return mixing_table(self._blends, extent, self._mixing_key, step, rows)
 
 
-def views(steps: Sequence[Flip | PadCrop], shape: Shape) -> Array:
-    """Float32 [views, 12]: each mirror image, in place and shifted either way along a diagonal."""
+def mirrors(steps: Sequence[Step | Blend]) -> list[tuple[int, int]]:
+    """Each way, as ±1 down and across, in which the steps can mirror a picture; first none."""
     directions = {step.direction for step in steps if isinstance(step, Flip)}
     ys = (1, -1) if directions - {"horizontal"} else (1,)
     xs = (1, -1) if directions - {"vertical"} else (1,)
+    return list(product(ys, xs))
+
+
+def views(steps: Sequence[Flip | PadCrop], shape: Shape) -> Array:
+    """Float32 [views, 12]: each mirror image, in place and shifted either way along a diagonal."""
     # Half as far as training went, which it saw often and which hides little.
     reach = -(-max((step.padding for step in steps if isinstance(step, PadCrop)), default=0) // 2)
-    y, x, shift = np.array(list(product(ys, xs, sorted({-reach, 0, reach}))), np.float64).T
+    y, x, shift = np.array(
+        [(*way, shift) for way in mirrors(steps) for shift in sorted({-reach, 0, reach})],
+        np.float64,
+    ).T
     changes = Changes(len(shift), *(1, *shape[:-1])[-2:])
     changes.stretch(y, x)
     changes.shift(shift if changes.height > 1 else 0.0, shift)

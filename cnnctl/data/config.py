@@ -1,5 +1,6 @@
 """The `data` section of the config."""
 
+import operator
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -14,6 +15,9 @@ ChannelOrder = Literal["first", "last"]
 MissingTargets = Literal["stop", "drop", "class"]
 Leak = Literal["groups", "time", "split_column", "serial", "near_copies"]
 ColumnKey = str | int
+Zoom = Annotated[float, Field(ge=0.01, le=16)] | Literal["fit"]
+PATH_KEYS = ("inputs", "targets", "masks", "folder", "groups")
+"""The keys of a source that hold paths."""
 
 
 def _compiles(pattern: str | None, _: dict[str, Any]) -> None:
@@ -30,6 +34,8 @@ class SourceConfig(StrictModel):
     """An .npy, .npz or idx file, a table, or a folder of images or idx files."""
     targets: str | None = None
     """A file with one target per sample, in the order of an array's rows."""
+    masks: str | None = Field(default=None, min_length=1, omit_if=operator.not_)
+    """For segmentation: a folder with a mask or a LabelMe file for each picture, or a COCO file."""
     target: ColumnKey | list[ColumnKey] | None = None
     """A table's target: a column's name, its position (negative from the end), or a list."""
     file: ColumnKey | None = None
@@ -77,7 +83,7 @@ class SourceConfig(StrictModel):
 
     def resolved(self, folder: Path) -> Self:
         """This source with its paths made absolute, counting from `folder`."""
-        paths = {key: getattr(self, key) for key in ("inputs", "targets", "folder", "groups")}
+        paths = {key: getattr(self, key) for key in PATH_KEYS}
         return self.model_copy(
             update={
                 key: str((folder / Path(path).expanduser()).resolve())
@@ -119,6 +125,12 @@ class DataConfig(StrictModel):
     """Of two classes, the one that precision, recall, F1 and ROC AUC speak of. Default: rarer."""
     labels: dict[str, str | int] = Field(default={})
     """New names for labels; labels given the same name merge."""
+    void: list[int | str] | None = Field(default=None, omit_if=lambda marks: marks is None)
+    """Mask values, colours as `#rrggbb` or names of shapes that are neither learnt nor scored.
+    Default: 255, where the other values are class numbers."""
+    zoom: Zoom = Field(default=1.0, omit_if=lambda zoom: zoom == 1)
+    """For segmentation: the factor by which pictures are resized before they are cut into tiles
+    of the input's size, or `fit` to stretch each to one tile."""
     normalize: Literal["standard", "unit", "none"] = "standard"
     """To mean 0 and deviation 1 per channel or feature; pixels to 0–1; or values as stored."""
     channels: ChannelOrder | None = None

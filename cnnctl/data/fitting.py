@@ -21,6 +21,7 @@ from cnnctl.data.normalization import choose_normalization, find_white, measure
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.targets import TargetCoding
+from cnnctl.data.tiles.geometry import usual_tile, zoomed_size
 
 
 def array_form(
@@ -48,9 +49,12 @@ def image_samples(
     reporter: Reporter,
 ) -> tuple[SampleForm, SampleSet]:
     """The form of a set of images, and the images decoded, since only that shows their depth."""
-    from cnnctl.data.images.samples import LARGEST_DEFAULT_SIDE, survey_images
+    from cnnctl.data.images.samples import LARGEST_DEFAULT_SIDE, picture_rule, survey_images
 
     found = survey_images(images)
+    is_tiled = collection.has_masks
+    if is_tiled and not shape:
+        shape = (*usual_tile(zoomed_size(found.shape, config.zoom, found.shape)), found.shape[2])
     shape = shape or found.shape_within(LARGEST_DEFAULT_SIDE)
     if len(shape) == 3 and found.has_bands and shape[2] != found.shape[2]:
         raise InputError(
@@ -59,13 +63,16 @@ def image_samples(
             "that it should see",
             file=images.folder,
         )
-    if len(shape) == 3 and (not found.is_uniform or found.shape != shape):
+    if len(shape) == 3 and not is_tiled and (not found.is_uniform or found.shape != shape):
         reporter.status(f"{images}: images are made {format_shape(shape)} by {config.resize!r}")
 
     def decoded(white: float | None) -> tuple[SampleForm, SampleSet]:
         form = SampleForm(
             shape=list(shape), resize=config.resize, white=white, bands=found.has_bands
         )
+        if is_tiled:
+            picture_rule(form, str(images))  # refuses an input that is no picture
+            form = form.model_copy(update={"resize": "stretch", "zoom": config.zoom})
         return form, make_sample_set(collection, form, config.skip_unreadable, cache, reporter)
 
     form, loaded = decoded(choose_white(found.levels))

@@ -3,7 +3,7 @@
 from cnnctl.core.arrays import Shape
 from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
-from cnnctl.data.config import ChannelOrder, Lengths, Resize
+from cnnctl.data.config import ChannelOrder, Lengths, Resize, Zoom
 from cnnctl.data.images.raster import Kind
 from cnnctl.data.tables.column import Column
 from cnnctl.data.tables.source import TableLayout
@@ -40,6 +40,8 @@ class SampleForm(StrictModel):
     """Where stored samples have their channels, if their shape cannot tell."""
     resize: Resize | None = None
     """How pictures take the input's size; None if the model was not trained on resized ones."""
+    zoom: Zoom | None = Field(default=None, omit_if=lambda zoom: zoom is None)
+    """How pictures are resized before they are cut into tiles; None if they are never cut."""
     white: float | None = None
     """The stored value of a white pixel; None if the samples are not pixels."""
     bands: bool = False
@@ -73,6 +75,11 @@ class SampleForm(StrictModel):
             "pad": f"scale it to fit inside {size}, centred on black",
             "crop": f"scale it to cover {size} and crop the centre",
         }
+        resized = sizing[self.resize]
+        if self.zoom not in (None, "fit"):
+            resized = (
+                f"cut it into overlapping tiles {size}, once resized by a factor of {self.zoom:g}"
+            )
         colours = "grey" if self.shape[2] == 1 else "RGB"
         channels = f"put transparency on white, convert to {colours}"
         if self.bands:
@@ -81,6 +88,5 @@ class SampleForm(StrictModel):
         if self.white and self.picture_scale and "fractions" in self.picture_scale.kinds:
             units += f" (floats of 0-1 times {self.white:g})"
         return (
-            f"Apply the EXIF orientation, {channels} {units}, and "
-            f"{sizing[self.resize]} (antialiased bilinear)."
+            f"Apply the EXIF orientation, {channels} {units}, and {resized} (antialiased bilinear)."
         )

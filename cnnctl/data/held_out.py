@@ -56,13 +56,13 @@ def _unpack_rows(packed: str, count: int) -> Array:
 
 
 def whole_part(
-    loaded: SampleSet, coded: Array | None, form: Preprocessing, reporter: Reporter
+    loaded: SampleSet, task: type[TargetReader], form: Preprocessing, reporter: Reporter
 ) -> Part:
     """All of a set that the preprocessing was not measured on, checked against it."""
     check = RangeCheck(form, loaded.origin, reporter)
     for chunk in loaded.store.chunks():
         check.add(chunk)
-    return Part(loaded.store, np.arange(loaded.store.count, dtype=np.int32), coded, loaded.names)
+    return loaded.as_part(task, form.targets)
 
 
 def load_to_score(
@@ -82,13 +82,13 @@ def load_to_score(
         raise InputError(f"{reason or 'training held out no test part'}; {advice}")
     if not given and not Path(source.inputs).exists():
         raise InputError(f"held the model's test part, but is gone; {advice}", file=source.inputs)
-    opened = open_source(source, task, reporter, form.layout)
+    skip, cache = (held_out.skip_unreadable, held_out.cache) if held_out else (False, None)
+    opened = open_source(source, task, reporter, form.layout, skip)
     if given and len(opened.parts) > 1:
         reporter.status(f"{given.inputs}: scoring its test part")
     collection = opened.parts[opened.role_for(held_out.role if held_out and not given else "test")]
-    skip, cache = (held_out.skip_unreadable, held_out.cache) if held_out else (False, None)
     loaded = make_sample_set(collection, form, skip, cache_folder(cache), reporter)
-    part = whole_part(loaded, loaded.coded(task, form.targets), form, reporter)
+    part = whole_part(loaded, task, form, reporter)
     if held_out and not given:
         if loaded.fingerprint(part.all_targets) != held_out.fingerprint:
             message = f"has changed since training, so the held-out part is lost; {advice}"
@@ -100,4 +100,4 @@ def load_to_score(
 
 
 def _is_same_file(given: SourceConfig, known: SourceConfig) -> bool:
-    return given.targets is None and known.inputs == str(Path(given.inputs).resolve())
+    return not (given.targets or given.masks) and known.inputs == str(Path(given.inputs).resolve())

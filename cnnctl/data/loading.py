@@ -84,7 +84,7 @@ def load_dataset(
     if opened.table and layout:
         refuse_leaks(config, opened.table, layout, source.groups is not None)
     targets = [found.collection.targets for found in given.values() if found.collection.targets]
-    coding = task.name_outputs(config, targets)
+    coding = task.survey(config, targets, reporter)
     reader = _TrainingSource(source, config, input_shape, pixel_standard is not None, reporter)
     classes = task.encode(coding, reader.targets) if task.has_classes and reader.targets else None
     if repeats_are_the_data(reader.prints.cells):
@@ -99,14 +99,14 @@ def load_dataset(
         coding = task.measure(coding, loaded.targets, rows["train"])
     preprocessing = fit_preprocessing(form, loaded, rows["train"], coding, method, reporter)
 
-    coded = loaded.coded(task, coding)
-    parts = {role: Part(loaded.store, rows[role], coded, loaded.names) for role in rows}
+    whole = loaded.as_part(task, coding)
+    parts = {role: replace(whole, rows=rows[role]) for role in rows}
     sets = dict.fromkeys(rows, loaded)
     prints = dict.fromkeys(rows, reader.prints)
     for role in [role for role in given if role not in rows]:
         collection, cache = given[role].collection, cache_folder(config.cache)
         other = make_sample_set(collection, preprocessing, config.skip_unreadable, cache, reporter)
-        parts[role] = whole_part(other, other.coded(task, coding), preprocessing, reporter)
+        parts[role] = whole_part(other, task, preprocessing, reporter)
         sets[role], prints[role] = other, take_fingerprints(collection, other, reporter)
     sources = list(dict.fromkeys(prints.values()))
     if not census.near or census.sources != sources:
@@ -188,14 +188,14 @@ class _TrainingSource:
 def _open_sources(
     config: DataConfig, task: type[TargetReader], reporter: Reporter
 ) -> tuple[dict[Role, Given], Opened]:
-    opened = open_source(config.train, task, reporter)
+    opened = open_source(config.train, task, reporter, None, config.skip_unreadable)
     given = {role: Given(part, config.train, role) for role, part in opened.parts.items()}
     named: dict[Role, SourceConfig | None] = {"validation": config.validation, "test": config.test}
     for role, source in named.items():
         if source is not None:
             if role in given:
                 reporter.notice(f"data.{role} takes the place of the {role} part in data.train")
-            other = open_source(source, task, reporter, opened.layout)
+            other = open_source(source, task, reporter, opened.layout, config.skip_unreadable)
             given[role] = Given(other.parts[other.role_for(role)], source, other.role_for(role))
     return {role: given[role] for role in ROLES if role in given}, opened
 

@@ -100,8 +100,20 @@ def open_source(
     task: type[TargetReader],
     reporter: Reporter,
     like: TableLayout | None = None,
+    skip_unreadable: bool = False,
 ) -> Opened:
     """Find a source's parts and their targets. A table's columns are matched to `like`."""
+    if task.takes_masks:
+        from cnnctl.data.tiles.masked import open_masked
+
+        for place in filter(None, (source.inputs, source.masks)):
+            require_present(Path(place))
+        parts = _usual_roles(open_masked(source, reporter, skip_unreadable))
+        parts["train"] = _with_side_files(parts["train"], source, task, reporter)
+        return Opened(parts, None, None)
+    if source.masks and task.has_targets:
+        message = f'{task.name} takes no masks; set "task": "segmentation", or remove them'
+        raise InputError(message, file=source.masks)
     source = _with_label_table(source, like)
     path, layout, table = Path(source.inputs), None, None
     kind, with_targets = kind_of(path), task.has_targets and source.targets is None

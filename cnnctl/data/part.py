@@ -3,12 +3,24 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.store import Store
+
+if TYPE_CHECKING:
+    from cnnctl.data.tiles.masked import MaskSet
+
+
+class Given(NamedTuple):
+    """Values that a network reads beside its input, as bytes."""
+
+    store: Store
+    """A row holds them all, one after another."""
+    scales: list[tuple[Array, Array]]
+    """For each, the mean and the scale by channel that turn its bytes back into it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +41,9 @@ class Part:
     """For each row, whether the model learns from it or from a copy; None if that is not known."""
     all_units: Array | None = None
     """Equal for rows that belong together, as copies or by their group."""
+    masks: "MaskSet | None" = None
+    """Of pictures that have them. The store then holds only a small view of each picture."""
+    given: Given | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -60,6 +75,14 @@ class Part:
     def take(self, positions: Array | slice) -> Array:
         """The samples at these positions, in stored units."""
         return self.store.take(self.rows[positions])
+
+    def take_targets(self, positions: Array | slice) -> Array | None:
+        """What a network learns for the samples at these positions."""
+        return None if self.all_targets is None else self.all_targets[self.rows[positions]]
+
+    def in_epoch(self, epoch: int) -> Self:
+        """As an epoch of training meets it, which matters where samples are drawn afresh."""
+        return self
 
     def names(self, positions: Array | slice) -> list[str]:
         """The file name or row number of the samples at these positions."""

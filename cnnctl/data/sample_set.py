@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 
@@ -16,9 +16,13 @@ from cnnctl.data.arrays.samples import array_store
 from cnnctl.data.collection import Collection, TableRows
 from cnnctl.data.form import SampleForm
 from cnnctl.data.images.raster import Level
+from cnnctl.data.part import Part
 from cnnctl.data.store import Store, chunk_rows, collect, sample_digests
 from cnnctl.data.tables.samples import TableEncoder
 from cnnctl.data.targets import RawTargets, TargetCoding, TargetReader
+
+VIEW_SIDE = 96
+"""Of pictures that are cut into tiles, a view of this size serves to split, compare and measure."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +43,15 @@ class SampleSet:
     sketches: Array | None = None
     """Of pictures whose cache has them."""
 
-    def coded(self, task: type[TargetReader], coding: TargetCoding) -> Array | None:
-        return None if self.targets is None else task.encode(coding, self.targets)
+    def as_part(self, task: type[TargetReader], coding: TargetCoding) -> Part:
+        """All of it, with coded targets."""
+        coded = None if self.targets is None else task.encode(coding, self.targets)
+        part = Part(self.store, np.arange(self.store.count, dtype=np.int32), coded, self.names)
+        if not (coding.masks and self.targets):
+            return part
+        from cnnctl.data.tiles.masked import MaskSet
+
+        return replace(part, masks=MaskSet(self.targets.values[:, 0].tolist(), coding.masks))
 
     def fingerprint(self, targets: Array | None) -> str:
         """A hash of the samples and their coded targets, in order."""
@@ -71,6 +82,8 @@ def make_sample_set(
     else:
         from cnnctl.data.images.samples import image_store
 
+        if form.zoom:
+            form = form.model_copy(update={"shape": [VIEW_SIDE, VIEW_SIDE, *form.shape[2:]]})
         stored = image_store(inputs, form, skip_unreadable, cache, reporter)
         store, readable, levels, identities, sketches = stored
         names = list(compress(inputs.paths(), readable))

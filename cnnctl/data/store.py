@@ -157,6 +157,10 @@ def collect(
             array[start : start + len(chunk)] = chunk
             start += len(chunk)
         return MemoryStore(array[:start])
+    return DiskStore(_spilled(chunks, dtype, folder), 0, count, np.dtype((dtype, shape)))
+
+
+def _spilled(chunks: Iterable[Array], dtype: np.dtype[Any], folder: Path) -> IO[bytes]:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (the store closes it)
@@ -168,7 +172,21 @@ def collect(
             f"cannot hold the unpacked data: {error.strerror}; set data.cache to another folder",
             file=folder,
         ) from error
-    return DiskStore(file, 0, count, np.dtype((dtype, shape)))
+    return file
+
+
+def room_for(shape: Shape, dtype: np.dtype[Any], folder: Path) -> Array:
+    """An array to fill, which lies in a nameless file in `folder` if it is too large to hold."""
+    if fits_in_memory(1, shape, dtype):
+        return np.empty(shape, dtype)
+    zeros = (
+        np.zeros(CHUNK_BYTES, np.uint8)
+        for _ in range(math.prod(shape) * dtype.itemsize // CHUNK_BYTES + 1)
+    )
+    with _spilled(
+        zeros, np.dtype(np.uint8), folder
+    ) as file:  # written, so that a full disk shows now
+        return np.memmap(file, dtype, "r+", shape=shape)
 
 
 def digests(items: Iterable[Any]) -> Array:

@@ -90,6 +90,13 @@ class InputStream:
         ]
         return 3 * max([*stored, 4 * size]) + 100
 
+    def picture_paths(self) -> list[str]:
+        """For a model that reads each picture for itself, at its own size."""
+        for found in self._inputs:
+            if not isinstance(found, _Pictures):
+                raise InputError("is not an image or a folder of images", file=str(found))
+        return [path for each in self._inputs if isinstance(each, _Pictures) for path in each.paths]
+
     def reading_share(self, budget: int) -> int:
         """The bytes of a budget that go to the block of a table from which batches are cut."""
         return budget // 2 if any(isinstance(found, Table) for found in self._inputs) else 0

@@ -1,5 +1,6 @@
 """Targets as a user's file holds them, and how a task is asked to code them."""
 
+import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,10 +11,12 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.fields import Field
+from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import listing
 from cnnctl.data.config import DataConfig
 from cnnctl.data.labels import factorize, in_natural_order, label_name
+from cnnctl.data.masks.coding import MaskCoding
 
 MOST_CLASSES = 100_000
 LABEL_SEPARATORS = re.compile(r"[;|,]")
@@ -105,6 +108,8 @@ class TargetCoding(StrictModel):
     """The mean of each regression target over the training part."""
     deviation: list[float] = Field(default=[])
     """The deviation of each regression target over the training part."""
+    masks: MaskCoding | None = Field(default=None, omit_if=operator.not_)
+    """How masks mark the classes, if each pixel has one."""
 
     @property
     def outputs(self) -> int:
@@ -119,10 +124,19 @@ class TargetReader:
     has_classes: ClassVar[bool] = False
     """Whether each sample has one label, by which a split can stratify."""
     takes_numbers: ClassVar[bool] = False
+    takes_masks: ClassVar[bool] = False
+    """Whether each pixel has a target. A picture's coded target counts its pixels by class."""
     takes_empty: ClassVar[bool] = False
     """Whether an empty cell is a target like any other, and not a missing one."""
     usual_label: ClassVar[str | None] = None
     """That of the samples in a source without targets, if the task can do with such."""
+
+    @classmethod
+    def survey(
+        cls, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
+    ) -> TargetCoding:
+        """`name_outputs`, unless a task has more to read, and to tell."""
+        return cls.name_outputs(config, sources)
 
     @classmethod
     def name_outputs(cls, config: DataConfig, sources: Sequence[RawTargets]) -> TargetCoding:

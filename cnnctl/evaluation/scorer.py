@@ -74,13 +74,16 @@ class Scorer:
         assert runner is not None, "load a model first"
         for positions in runner.sweep(part, *self._ranks.share(len(part))):
             outputs = runner.outputs(positions)
+            tally.add_loss(
+                len(outputs), runner.read("losses")[: len(outputs)].sum(dtype=np.float64)
+            )
+            if task.takes_masks:  # the engine has counted the pixels
+                tally.add_counts(runner.read("counts")[: len(outputs)])
+                continue
             if part.targets is None:
                 targets = task.preprocessing.normalize(part.take(positions))
             else:
                 targets = part.targets[positions]
-            tally.add_loss(
-                len(outputs), runner.read("losses")[: len(outputs)].sum(dtype=np.float64)
-            )
             task.count(tally, outputs, targets)
             yield positions, outputs, targets
         tally.sums[:] = self._ranks.sum(tally.sums)

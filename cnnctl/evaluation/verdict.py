@@ -1,15 +1,22 @@
 """What a final score needs to be believed: its interval, its baseline, and no leaked samples."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.part import Part
-from cnnctl.evaluation.scorer import Scorer
-from cnnctl.tasks.base import Outcome, Scores
+from cnnctl.tasks.base import Outcome, Scores, Task
+
+
+class Judge(Protocol):
+    """A scorer with its model."""
+
+    task: Task
+
+    def outcome(self, part: Part, reporter: Reporter) -> Outcome: ...
 
 
 class Verdict(NamedTuple):
@@ -19,7 +26,7 @@ class Verdict(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def judge(scorer: Scorer, part: Part, reporter: Reporter, detailed: bool = False) -> Verdict:
+def judge(scorer: Judge, part: Part, reporter: Reporter, detailed: bool = False) -> Verdict:
     def measure(samples: Part) -> Verdict:
         task, outcome = scorer.task, scorer.outcome(samples, reporter)
         scores = task.scores(outcome.tally)

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from cnnctl.core.arrays import Shape
 from cnnctl.core.reporter import Reporter
+from cnnctl.data.config import PATH_KEYS
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.loading import Dataset
 from cnnctl.model.spec import Model
@@ -17,8 +18,6 @@ from cnnctl.tasks.base import Task
 
 Fields = dict[str, Any]
 Effort = Literal["quick", "normal", "best"]
-
-PATH_KEYS = ("inputs", "targets", "folder")
 
 
 class Start(NamedTuple):

@@ -61,6 +61,8 @@ class Meta(LenientModel):
             "threshold": not self.task.link or (self.threshold or 0) <= 1,
             "augment": not self.augment or len(form.shape) > 1,
             "classes": self.classes == (targets.names if self.task.link else []),
+            "preprocessing.targets.masks": (targets.masks and len(targets.masks.classes))
+            == (targets.outputs if self.task.takes_masks else None),
             "class_weights": not objective.weighted
             or len(self.class_weights or ()) == targets.outputs,
             "preprocessing.targets": len(targets.mean) == len(targets.deviation) == units
@@ -128,7 +130,8 @@ def load_model(path: Path) -> Model:
 def _spec(meta: Meta) -> ModelSpec:
     network = build_network(meta.network.layers, tuple(meta.preprocessing.input_shape))
     if outputs := meta.preprocessing.targets.outputs:
-        check_output(network, meta.task.link, (outputs,), f"{outputs} outputs")
+        wanted = meta.task(meta.preprocessing).output_shape
+        check_output(network, meta.task.link, wanted, f"{outputs} outputs")
     return ModelSpec(
         meta.network,
         network,

@@ -13,6 +13,7 @@ from cnnctl.model.views import runner_class
 from cnnctl.network.builder import Feed, build_prediction
 from cnnctl.program.program import Program, Step
 
+DEFAULT_MAX_MEMORY = 256_000_000
 BYTES_PER_OUTPUT = 64
 """What an output value takes on its way out: copies, float64 units, text."""
 

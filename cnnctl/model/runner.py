@@ -10,7 +10,7 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.machine import format_bytes, usable_memory
-from cnnctl.data.part import Part
+from cnnctl.data.part import Given, Part
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Weights
 from cnnctl.program.program import Program, Step
@@ -79,10 +79,20 @@ class Runner:
 
         def read(positions: Array | slice) -> None:
             if len(chosen := rows[positions]):
-                self.lend(part.take(positions), None if targets is None else targets[chosen])
+                self.lend(part.take(positions), part.take_targets(positions))
+                if part.given:
+                    self._lend_given(part.given, chosen)
 
         read(slice(1))  # a rank whose share is empty must have something bound too
         return read
+
+    def _lend_given(self, given: Given, rows: Array) -> None:
+        values, start = given.store.take(rows), 0
+        for index, (mean, scale) in enumerate(given.scales):
+            own = values[:, start : (start := start + self.program.ports[f"given {index}"].size)]
+            self.executable.bind(f"given {index}", np.ascontiguousarray(own))
+            self.write(f"mean {index}", mean)
+            self.write(f"scale {index}", scale)
 
     def sweep(self, part: Part, first: int, last: int) -> Iterator[slice]:
         """Run over these positions in order, giving those of each batch once it has run."""

@@ -5,6 +5,7 @@ Their ports:
     parameters, state    the weights; call `refresh` after writing them
     samples, targets     arrays to bind: int32 labels, real values, or uint8 masks of [pixels]
                          class indices or `VOID`; an autoencoder has no targets
+    given 0, given 1...  uint8 arrays to bind, for `Network.given`, with `mean 0`, `scale 0`...
     indices              the rows of the arrays that make up the batch
     mean, scale          float64, per channel; both must be written
     augmentation, fill   the settings of `Augment`, if the feed is augmented
@@ -18,8 +19,10 @@ Their ports:
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cnnctl.core.arrays import Shape
 from cnnctl.core.errors import InputError
 from cnnctl.network.graph import Node, Value
 from cnnctl.network.layers.activations import Activation, Softmax
@@ -92,6 +95,20 @@ def build_prediction(
     return builder.finish()
 
 
+def build_maps(network: Network, feed: Feed, values: Sequence[Value]) -> Program:
+    """Some of the network's values, in the ports `map 0`, `map 1` and so on."""
+    builder = Builder(network, feed, "predict")
+    tape = builder.tape
+    tape.buffers[network.input] = builder.batch()
+    for index, value in enumerate(values):
+        end = [node.output for node in network.nodes].index(value) + 1
+        nodes = [node for node in network.nodes[:end] if node.output not in tape.buffers]
+        if value not in tape.buffers:
+            tape.forward(nodes, tape.buffers[nodes[0].inputs[0]])
+        builder.expose(f"map {index}", tape.buffers[value])
+    return builder.finish()
+
+
 def build_calibration(network: Network, feed: Feed) -> Program:
     """Sets batch norm's `state` to the mean of the batches run as steps 0, 1, 2 and so on."""
     builder = Builder(network, feed, "calibrate")
@@ -120,16 +137,7 @@ class Builder:
         """The normalised, augmented samples."""
         shape = self.network.input_shape
         size, channels = math.prod(shape), shape[-1]
-        batch = Buffer(size)
-        gather = Gather(
-            samples=self.port("samples", Buffer(size, self.feed.dtype, False, "caller")),
-            indices=self.indices,
-            output=batch,
-            channels=channels,
-            mean=self.port("mean", Buffer.persistent(channels, "float64")),
-            scale=self.port("scale", Buffer.persistent(channels, "float64")),
-        )
-        self.tape.append("prepare", gather, BATCH)
+        batch = self._gather(shape, self.feed.dtype, "samples", "mean", "scale")
         if not self.feed.augmented:
             return batch
         augment = Augment(
@@ -142,6 +150,19 @@ class Builder:
         )
         self.tape.append("prepare", augment, BATCH)
         return augment.output
+
+    def _gather(self, shape: Shape, dtype: str, samples: str, mean: str, scale: str) -> Buffer:
+        size, channels = math.prod(shape), shape[-1]
+        gather = Gather(
+            samples=self.port(samples, Buffer(size, dtype, False, "caller")),
+            indices=self.indices,
+            output=Buffer(size),
+            channels=channels,
+            mean=self.port(mean, Buffer.persistent(channels, "float64")),
+            scale=self.port(scale, Buffer.persistent(channels, "float64")),
+        )
+        self.tape.append("prepare", gather, BATCH)
+        return gather.output
 
     def mix(self, batch: Buffer) -> Buffer:
         shape = self.network.input_shape
@@ -158,7 +179,13 @@ class Builder:
     def forward(self, batch: Buffer, objective: Objective | None, keep_logits: bool) -> Buffer:
         """The network. With `keep_logits`, a cross entropy gets raw scores, as it needs."""
         nodes = without_link(self.network, objective.link if objective else None)
-        scores = self.tape.forward(pool_first(nodes) if self.fused else nodes, batch)
+        known = self.tape.buffers
+        known[self.network.input] = batch
+        for index, value in enumerate(self.network.given):
+            ports = (f"{port} {index}" for port in ("given", "mean", "scale"))
+            known[value] = self._gather(value.shape, "uint8", *ports)
+        first = known[nodes[0].inputs[0]] if nodes else batch
+        scores = self.tape.forward(pool_first(nodes) if self.fused else nodes, first)
         if not objective or not objective.link:
             return scores
         if keep_logits and objective.loss.endswith("cross_entropy"):

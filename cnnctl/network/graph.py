@@ -14,6 +14,8 @@ from cnnctl.network.parameters import Parameter
 if TYPE_CHECKING:
     from cnnctl.network.layer import Layer
 
+INPUT = "input"
+"""Names the network's input, unless a layer has that name."""
 MAX_NODES = 2000
 MAX_NESTING = 8
 MAX_SIZE = 2**20
@@ -137,6 +139,8 @@ class Site:
         named = self.draft.named
         if name in named:
             return named[name][0]
+        if name == INPUT and name not in self.draft.declared:
+            return self.network_input
         if name in self.draft.declared:
             raise self.error(
                 f'found "{name}", which names this layer\'s output or a later one; '

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cnnctl.core.arrays import Array, Shape
-from cnnctl.network.graph import Node, place_layers
+from cnnctl.network.graph import Node, Value, place_layers
 from cnnctl.network.layer import Layer
 from cnnctl.network.parameters import ParameterMap, Treatment
 
@@ -18,10 +18,14 @@ class Weights(NamedTuple):
 
 
 class Network:
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        """Each node follows those that it reads. The first reads the input; the last is output."""
+    def __init__(self, nodes: Sequence[Node], source: Value | None = None) -> None:
+        """Each node follows those that it reads. The last is the output.
+
+        The input is `source`, or else what the first reads.
+        """
         self.nodes = list(nodes)
-        self.input_shape, self.output_shape = nodes[0].inputs[0].shape, nodes[-1].output.shape
+        self.input = source or nodes[0].inputs[0]
+        self.input_shape, self.output_shape = self.input.shape, nodes[-1].output.shape
         entries = [
             (f"{node.path}.{name}", array, Treatment(node.is_frozen, node.rate_scale, array.decays))
             for node in nodes
@@ -53,6 +57,23 @@ class Network:
         if not cut or not self.nodes[0].is_frozen:
             return None
         return Network(self.nodes[:cut]), Network(self.nodes[cut:])
+
+    def split_maps(self) -> "tuple[Network, Network] | None":
+        """The frozen layers that training never changes the outputs of, if any, and the rest."""
+        fixed = {self.input}
+        for node in self.nodes[:-1]:
+            if node.is_frozen and fixed.issuperset(node.inputs):
+                fixed.add(node.output)
+        frozen = [node for node in self.nodes if node.output in fixed]
+        rest = [node for node in self.nodes if node.output not in fixed]
+        return (Network(frozen), Network(rest, self.input)) if frozen else None
+
+    @property
+    def given(self) -> list[Value]:
+        """What its nodes read but neither they nor the input provide, as after `split_maps`."""
+        made = {self.input, *(node.output for node in self.nodes)}
+        read = dict.fromkeys(value for node in self.nodes for value in node.inputs)
+        return [value for value in read if value not in made]
 
     def zeros(self) -> Weights:
         return Weights(self.parameters.zeros(), self.state.zeros())

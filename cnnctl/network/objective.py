@@ -54,11 +54,12 @@ def check_output(network: Network, link: Link | None, wanted: Shape, meaning: st
         _check_raw_scores(nodes, link)
     # A flat output may stand for a picture, but two pictures must agree on every axis.
     same_size = math.prod(found) == math.prod(wanted)
-    if same_size and (found == wanted or 1 in (len(found), len(wanted))):
+    is_map = bool(link and wanted[1:])
+    if found == wanted or (same_size and 1 in (len(found), len(wanted)) and not is_map):
         return
     # Units decide the size only if no other output joins theirs.
     sizing = [node for node in nodes if isinstance(node.layer, Linear) or len(node.inputs) > 1]
-    if sizing and isinstance(sizing[-1].layer, Dense) and len(found) == 1:
+    if sizing and isinstance(sizing[-1].layer, Dense) and len(found) == 1 and not is_map:
         raise sizing[-1].site.error(
             f"found {found[0]}, but the data has {meaning}; "
             f"use {math.prod(wanted)}, or leave units out",

@@ -5,9 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 PARTS = ("train", "validation", "test")
-KEYS = ("accuracy", "rmse", "roc_auc", "false_alarm_rate", "recall")
+KEYS = ("accuracy", "mean_iou", "rmse", "roc_auc", "false_alarm_rate", "recall")
 """The first of these that a part has is its headline."""
-BASELINE_RULES = {"accuracy": "the commonest answer", "roc_auc": "the same score"}
+BASELINE_RULES = {
+    "accuracy": "the commonest answer",
+    "mean_iou": "the commonest class",
+    "roc_auc": "the same score",
+}
 
 
 class Headline(NamedTuple):

@@ -1,6 +1,6 @@
 """The pictures and the report of a run, drawn once training has let go of its memory."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -10,11 +10,15 @@ import numpy as np
 
 from cnnctl.backends.base import Backend
 from cnnctl.config.whole import Config
+from cnnctl.core.arrays import Array
+from cnnctl.data.config import PATH_KEYS
 from cnnctl.data.sample_set import cache_folder
+from cnnctl.data.tiles.pictures import open_picture
 from cnnctl.evaluation.verdict import Verdict
 from cnnctl.model.file import load_model
 from cnnctl.model.predictor import Predictor
 from cnnctl.model.runner import MOST_ROWS
+from cnnctl.model.tiler import Tiler
 from cnnctl.reporting.regions import Points, Regions
 from cnnctl.reporting.report.paths import path_shortener
 from cnnctl.runs.folder import CONFIG, CURVES, REPORT
@@ -41,7 +45,7 @@ def draw_run(
     if has_curves := plan.spec.task.has_gradients:
         draw_curves(folder / CURVES, history, _regions(predictor(), setup) if is_plane else None)
     result, verdicts = ending
-    role, part = ({"train": plan.train} | plan.held_out).popitem()
+    role, part = ({"train": plan.train} | (plan.pictures or plan.held_out)).popitem()
     # Behind a frozen backbone the outcome is of features, but the page shows the samples.
     outcome = verdicts[role].outcome
     if outcome.part.store is not part.store:
@@ -53,6 +57,7 @@ def draw_run(
         role=role,
         outcome=outcome,
         predict=lambda samples: predictor().run(samples),
+        segment=_segmenter(folder, backend),
         audit=[*setup.dataset.audit, *setup.dataset.notices],
         config=(folder / CONFIG).read_text("utf-8"),
         curves=(folder / CURVES).read_bytes() if has_curves else None,
@@ -61,13 +66,16 @@ def draw_run(
     write_report(folder / REPORT, run)
 
 
+def _segmenter(folder: Path, backend: Backend) -> Callable[[str], Array]:
+    tiler = cache(lambda: Tiler(load_model(folder), backend))
+    return lambda path: tiler().mask(open_picture(path, tiler().model.spec.preprocessing))
+
+
 def _paths(config: Config) -> list[str | None]:
     data = config.data
     assert data is not None
     sources = [source for source in (data.train, data.validation, data.test) if source]
-    paths = [
-        path for each in sources for path in (each.inputs, each.targets, each.folder, each.groups)
-    ]
+    paths = [getattr(each, key) for each in sources for key in PATH_KEYS]
     return [
         *paths,
         str(cache_folder(data.cache)),

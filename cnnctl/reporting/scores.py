@@ -11,6 +11,10 @@ SCORE_NAMES = {
     "loss": "loss",
     "accuracy": "accuracy",
     "f1": "F1",
+    "mean_iou": "mean IoU",
+    "iou": "IoU",
+    "dice": "Dice",
+    "pixel_accuracy": "pixel accuracy",
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
@@ -22,6 +26,14 @@ SCORE_NAMES = {
     "roc_auc": "ROC AUC",
     "pixel_roc_auc": "pixel ROC AUC",
 }
+PERCENTAGES = (
+    "accuracy",
+    "pixel_accuracy",
+    "false_alarm_rate",
+    "mean_confidence",
+    "calibration_error",
+)
+CLASS_SCORES = ("precision", "recall", "f1", "dice", "iou")
 MOST_SHOWN_CLASSES = 20
 """A wider confusion matrix does not fit a terminal."""
 
@@ -29,9 +41,19 @@ MOST_SHOWN_CLASSES = 20
 def format_score(key: str, value: float | None) -> str:
     if value is None:
         return "-"
-    if key in ("accuracy", "false_alarm_rate", "mean_confidence", "calibration_error"):
+    if key in PERCENTAGES:
         return f"{value:.2%}"
-    if key in ("f1", "precision", "recall", "r2", "roc_auc", "pixel_roc_auc"):
+    if key in (
+        "f1",
+        "precision",
+        "recall",
+        "r2",
+        "roc_auc",
+        "pixel_roc_auc",
+        "mean_iou",
+        "iou",
+        "dice",
+    ):
         return f"{value:.4f}"
     return format_number(value)
 
@@ -176,7 +198,8 @@ def format_evaluation(scores: Mapping[str, Any]) -> str:
         blocks.append(_alarm_line(scores))
     if "classes" in scores:
         by_class = {each["label"]: each for each in scores["classes"]}
-        blocks.append(_detail_table("class", by_class, ("precision", "recall", "f1")))
+        keys = [key for key in CLASS_SCORES if key in scores["classes"][0]]
+        blocks.append(_detail_table("class", by_class, keys))
     if len(scores.get("targets", ())) > 1:
         by_target = {each["target"]: each for each in scores["targets"]}
         blocks.append(_detail_table("target", by_target, ("rmse", "mae", "r2")))
@@ -186,7 +209,7 @@ def format_evaluation(scores: Mapping[str, Any]) -> str:
 
 
 def _detail_table(title: str, items: Mapping[str, Any], keys: Sequence[str]) -> str:
-    counts = ["samples"] if title == "class" else []
+    counts = [key for key in ("samples", "pixels") if key in next(iter(items.values()))]
     rows = [
         [name, *(f"{each[key]:,}" for key in counts), *(format_score(k, each[k]) for k in keys)]
         for name, each in items.items()

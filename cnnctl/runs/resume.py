@@ -16,7 +16,7 @@ from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.core.version import VERSION
-from cnnctl.data.config import Leak
+from cnnctl.data.config import PATH_KEYS, Leak
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.model.archive import Archive, read_archive
 from cnnctl.runs.checkpoint import unpack_checkpoint
@@ -26,7 +26,6 @@ from cnnctl.training.state import TrainState
 
 LENGTHS = (("training", "epochs"), ("training", "iterations"))
 SOURCES = ("train", "validation", "test")
-SOURCE_PATHS = ("inputs", "targets", "folder", "groups")
 ADVICE = "undo that, or train in a new folder (network.weights can start from this model)"
 
 
@@ -89,7 +88,7 @@ def _saved_identity(archive: Archive, path: Path) -> tuple[Config, str]:
 
 
 def _is_data_path(keys: Keys) -> bool:
-    in_source = len(keys) == 3 and keys[1] in SOURCES and keys[2] in SOURCE_PATHS
+    in_source = len(keys) == 3 and keys[1] in SOURCES and keys[2] in PATH_KEYS
     return keys[0] == "data" and (in_source or keys[1:] == ("cache",))
 
 

@@ -18,6 +18,7 @@ from cnnctl.network.network import Network, build_network
 from cnnctl.network.objective import closing_node
 from cnnctl.network.pretrained.backbone import Backbone, with_backbone_rate
 from cnnctl.network.pretrained.joined import open_backbones
+from cnnctl.runs.tiling import in_tiles
 from cnnctl.training import bank, ridge
 from cnnctl.training.config import DEFAULT_EPOCHS, MAX_STEPS
 from cnnctl.training.plan import Plan
@@ -72,7 +73,7 @@ def set_up(config: Config, dataset: Dataset) -> Setup:
     training, network = config.training, spec.network
     spec = replace(
         spec,
-        class_weights=training.loss.weights(spec.task.classes, dataset.train.targets),
+        class_weights=training.loss.weights(spec.task, dataset.train.targets),
         lineage=dataset.lineage.name,
         augment=tuple(each for each in dataset.config.augment if isinstance(each, Flip | PadCrop)),
     )
@@ -89,6 +90,10 @@ def set_up(config: Config, dataset: Dataset) -> Setup:
     training = training.model_copy(update=filled)
     parts = dataset.train, dataset.validation, dataset.test
     plan = Plan(spec, training, *parts, augmenter, cache_folder(dataset.config.cache))
+    if spec.task.takes_masks:
+        plan = in_tiles(plan)
+    else:
+        _refuse_mask_keys(config)
     if not has_gradients:
         bank.check_plan(plan)
     elif training.is_ridge:
@@ -110,12 +115,20 @@ def build_spec(config: Config, preprocessing: Preprocessing) -> ModelSpec:
     network = backbone.network(layers) if backbone else build_network(layers.layers, shape)
     objective, threshold = config.training.loss.objective(config.kind), config.training.threshold
     task.check_network(network)
+    if config.training.is_ridge and task.takes_masks:
+        raise InputError("cannot learn masks; remove it", place="training.solver")
     if not task.has_gradients:
         network = bank.frozen(network)
     elif config.training.is_ridge:
         network = ridge.frozen_but_last(network, objective.link)
     fixed = None if isinstance(threshold, RecallThreshold) else threshold
     return ModelSpec(layers, network, preprocessing, objective, threshold=fixed, backbone=backbone)
+
+
+def _refuse_mask_keys(config: Config) -> None:
+    if config.data and (config.data.void is not None or config.data.zoom != 1):
+        place = "data.zoom" if config.data.void is None else "data.void"
+        raise InputError("applies only to segmentation; remove it", place=place)
 
 
 def _check_reach(network: Network, dataset: Dataset) -> None:
@@ -163,7 +176,7 @@ def _check_threshold(plan: Plan) -> None:
     positive, task = spec.targets.positive, spec.task
     by_recall = isinstance(plan.training.threshold, RecallThreshold)
     if positive is None:
-        if task.classes and not task.has_classes and not by_recall:
+        if task.link == "sigmoid" and not by_recall:
             return
         found = f"{len(spec.task.classes)} classes" if task.has_classes else task.name
         raise InputError(f"needs exactly two classes, but this has {found}; remove it", place=place)

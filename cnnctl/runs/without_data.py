@@ -45,6 +45,7 @@ def spec_without_data(config: Config) -> ModelSpec:
         layers = layers.with_units(math.prod(shape))
     network = backbone.network(layers) if backbone else build_network(layers.layers, shape)
     outputs = math.prod(network.output_shape) if task.has_targets and task.has_gradients else 0
+    outputs = network.output_shape[-1] if task.takes_masks else outputs
     if outputs > MOST_CLASSES:
         raise network.nodes[-1].site.error(
             f"the network ends in {counted(outputs, 'value')}, past the limit of {MOST_CLASSES:,} "
@@ -81,6 +82,8 @@ def random_part(spec: ModelSpec, count: int, seed: int = 0) -> Part:
     targets: Array | None = None
     if spec.task.has_classes:
         targets = random.integers(outputs, size=count, dtype=np.int32)
+    elif spec.task.takes_masks:
+        targets = random.integers(outputs, size=(count, noise[0, ..., 0].size), dtype=np.uint8)
     elif outputs:
         targets = random.integers(2, size=(count, outputs)).astype(np.float32)
     store = MemoryStore(noise.astype(stored_dtype(spec), copy=False))

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:  # the command line lists the names without waiting for NumPy
     from cnnctl.tasks.base import Task
 
-TaskName = Literal["classification", "regression", "autoencoder", "multilabel", "anomaly"]
+TaskName = Literal[
+    "classification", "regression", "autoencoder", "multilabel", "anomaly", "segmentation"
+]
 
 
 def task_named(name: str) -> "type[Task]":

@@ -34,6 +34,10 @@ class Tally:
         self.sums[SAMPLES] += samples
         self.sums[LOSS] += loss
 
+    def add_counts(self, tables: Array) -> None:
+        """A table for each sample."""
+        self.table += tables.reshape(-1, *self.table.shape).sum(axis=0, dtype=np.float64)
+
     def scores(self) -> Scores:
         samples, loss, _ = self.sums[:HEAD].tolist()
         return {"samples": int(samples), "loss": loss / samples}
@@ -72,7 +76,7 @@ class Task(TargetReader):
 
     losses: ClassVar[tuple[LossKind, ...]]
     """The first is the default."""
-    target: ClassVar[Literal["label", "values", "input"]] = "values"
+    target: ClassVar[Literal["label", "values", "input", "mask"]] = "values"
     link: ClassVar[Link | None] = None
     logged: ClassVar[tuple[str, ...]]
     """The scores that each epoch reports."""

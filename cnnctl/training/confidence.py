@@ -29,6 +29,7 @@ def is_calibrated(plan: Plan) -> bool:
     return bool(
         plan.training.calibrate
         and plan.spec.objective.link
+        and not plan.pictures
         and len(plan.validation or ()) >= FEWEST_TO_CALIBRATE
         and _scaled_node(plan)
     )

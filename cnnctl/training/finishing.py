@@ -8,6 +8,7 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.part import Part
+from cnnctl.evaluation.pictures import PictureScorer
 from cnnctl.evaluation.scorer import Scorer
 from cnnctl.evaluation.threshold import RecallThreshold, threshold_for_recall
 from cnnctl.evaluation.verdict import Verdict, judge
@@ -57,6 +58,10 @@ def conclude(
 ) -> tuple[Model, dict[str, Verdict]]:
     """The model, mended if its batch statistics lag, and how it does on each part."""
     model, plan, scorer = fitted.model, fitted.head.plan, fitted.scorer
+    if plan.pictures:
+        scorer.release()
+        whole = PictureScorer(fitted.head.whole_model(model), backend, ranks)
+        return model, {role: judge(whole, part, reporter) for role, part in plan.pictures.items()}
     scorer.load(model)
     train = judge(scorer, _sample(plan.train) if fitted.signal else plan.train, reporter)
     running = fitted.history[(fitted.best_epoch or 0) - 1]

@@ -21,6 +21,7 @@ from cnnctl.network.builder import Feed, build_prediction
 from cnnctl.network.network import Network, Weights
 from cnnctl.program.program import Step
 from cnnctl.training.feature_cache import FeatureCache, piece_columns
+from cnnctl.training.frozen_maps import decoder_plan, reusable_maps
 from cnnctl.training.plan import Plan
 from cnnctl.training.state import TrainState
 
@@ -41,7 +42,7 @@ def reusable_split(plan: Plan) -> tuple[Network, Network] | None:
         return _before_last_layer(plan.spec.network, samples)
     split = plan.spec.network.split_frozen()
     # An autoencoder's loss needs the samples themselves.
-    if not split or plan.augmenter or plan.train.targets is None:
+    if not split or plan.augmenter or plan.pictures or plan.train.targets is None:
         return None
     return split if fits_in_memory(samples, split[0].output_shape, FEATURE_TYPE) else None
 
@@ -184,6 +185,10 @@ class Head:
         self._fixed: dict[str, Array] = {}
         self.features: Features | None = None
         """Of the training part, if any layers were run to make them."""
+        if reusable_maps(plan):
+            self._fixed = plan.spec.network.name_arrays(weights)
+            self.plan = decoder_plan(plan, self._fixed, backend, reporter)
+            return
         split = reusable_split(plan)
         # The features may fit in one machine's memory and not in another's.
         if any(ranks.total(not split)) or not split:

@@ -63,13 +63,13 @@ class LossConfig(StrictModel):
                 )
         return replace(objective, dice=self.dice) if has_masks else objective
 
-    def weights(self, classes: list[str], targets: Array | None) -> list[float] | None:
+    def weights(self, task: Task, targets: Array | None) -> list[float] | None:
         """A weight for each class, given the targets of the training part."""
-        given = self.class_weights
+        given, classes = self.class_weights, task.classes
         if given is None or targets is None:
             return None
         if given == "balanced":
-            return _balanced(len(classes), targets)
+            return _balanced(len(classes), targets, task.takes_masks)
         weights = given if isinstance(given, list) else _by_name(given, classes)
         if len(weights) != len(classes) or not any(weights):
             raise InputError(
@@ -82,10 +82,10 @@ class LossConfig(StrictModel):
 Loss = Annotated[LossConfig, named_or_object(LossKind | LossConfig)]
 
 
-def _balanced(classes: int, targets: Array) -> list[float]:
-    if targets.ndim == 1:
-        counts = np.bincount(targets, minlength=classes)
-        weights = len(targets) / np.count_nonzero(counts) / np.maximum(counts, 1)
+def _balanced(classes: int, targets: Array, are_counts: bool) -> list[float]:
+    if targets.ndim == 1 or are_counts:
+        counts = targets.sum(axis=0) if are_counts else np.bincount(targets, minlength=classes)
+        weights = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
     else:
         counts = targets.sum(axis=0, dtype=np.float64)
         weights = np.maximum(len(targets) - counts, 1) / np.maximum(counts, 1)

@@ -1,6 +1,6 @@
 """All that a run trains from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +21,8 @@ class Plan:
     augmenter: Augmenter | None = None
     cache: Path | None = None
     """Where the outputs of a frozen backbone are kept between runs."""
+    pictures: dict[str, Part] = field(default_factory=dict)
+    """Where the parts are of tiles, the whole pictures on which each is scored in the end."""
 
     @cached_property
     def length(self) -> Length:

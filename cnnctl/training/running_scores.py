@@ -16,6 +16,10 @@ class RunningScores:
     def __init__(self, plan: Plan, capacity: int) -> None:
         self._tally, self._targets = plan.spec.task.new_tally(), plan.train.targets
         self._task = plan.spec.task
+        self._is_counted = plan.spec.task.takes_masks
+        """Whether the engine counts, as it does where the outputs are maps."""
+        if self._is_counted:
+            self._targets = None
         width = plan.spec.targets.outputs
         self._room = RECORD_VALUES // max(width, 1)
         self._outputs = np.empty((self._room + capacity, width), np.float32)
@@ -27,6 +31,8 @@ class RunningScores:
         start, rows = self._rows, len(positions)
         self._rows += rows
         self._loss += loss
+        if self._is_counted:
+            self._tally.add_counts(runner.read("counts")[:rows])
         # An autoencoder's outputs are as large as its inputs; its loss says enough.
         if self._targets is not None:
             self._outputs[start : self._rows] = runner.read("outputs")[:rows]

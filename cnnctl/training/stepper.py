@@ -90,6 +90,8 @@ class Stepper:
         epoch, index = divmod(self.number, plan.length.per_epoch)
         if epoch != self._epoch:
             self._epoch, self._order = epoch, permutation(self._shuffle_key, epoch, self._samples)
+            if (part := plan.train.in_epoch(epoch)) is not plan.train:
+                self._feed = self.runner.feed(part)
         start = index * plan.batch_size
         rows = min(plan.batch_size, self._samples - start)
         first, last = self._ranks.share(rows)

@@ -7,7 +7,7 @@ from typing import Literal
 from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
 
-RISING_SCORES = ("accuracy", "f1", "r2")
+RISING_SCORES = ("accuracy", "f1", "r2", "mean_iou")
 
 
 class EarlyStopping(StrictModel):
@@ -15,7 +15,7 @@ class EarlyStopping(StrictModel):
 
     patience: int = Field(default=5, ge=1)
     """The epochs in a row without improvement after which training stops."""
-    monitor: Literal["loss", "accuracy", "f1", "rmse", "mae", "r2"] = "loss"
+    monitor: Literal["loss", "accuracy", "f1", "rmse", "mae", "r2", "mean_iou"] = "loss"
     """The validation score that is watched."""
     min_delta: float = Field(default=0, ge=0)
     """The amount by which the score must beat its best to count."""

@@ -64,7 +64,8 @@ def test_pictures_with_masks_serve_an_autoencoder():
         Path("set", folder).mkdir(parents=True)
         for index, pixels in enumerate(as_bytes(noise(8, 8))):
             Image.fromarray(pixels).save(f"set/{folder}/{index}.png")
-    assert "with their masks" in CliRunner().invoke(main, ["init", "set"]).output
+    refusal = CliRunner().invoke(main, ["init", "set", "--task", "classification"])
+    assert "with their masks" in refusal.output
     assert "left out 30 masks" in run("init", "set", "--task", "autoencoder")
 
 

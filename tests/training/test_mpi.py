@@ -32,6 +32,7 @@ from tests.project import (
     pictures,
     wait_for,
 )
+from tests.scenes import write_config, write_scenes
 
 MPIEXEC = (
     os.environ.get("MPIEXEC")
@@ -296,3 +297,14 @@ def test_ranks_that_open_mpi_binds_to_few_cores_say_so(monkeypatch, ranks, each,
         "os.sched_getaffinity", lambda process: range(16 if process else each), raising=False
     )
     assert ("--bind-to none" in (binding_notice() or "")) == is_told
+
+
+@needs_mpi
+def test_ranks_segment_as_one_process_does(project, launch):
+    write_scenes()
+    write_config(data={"augment": AUGMENT}, optimizer=SGD, epochs=2)
+    alone = project.train(out="alone")
+    assert launch(2, *TRAIN, "--json").wait(60) == 0
+    assert_close_runs("run", "alone")
+    result = json.loads(Path("out.txt").read_text())
+    assert result["test"]["mean_iou"] == pytest.approx(alone["test"]["mean_iou"], abs=1e-3)

@@ -34,8 +34,8 @@ class SegmentationError(InputError):
     def __init__(self, folder: Path, masks: Sequence[str]) -> None:
         super().__init__(
             f"holds pictures with their masks ({listing(masks, 2)}), which are not a class, and "
-            "cnnctl does not learn to segment; to classify, put the pictures in a folder per "
-            "class, or choose the task autoencoder to learn from the pictures alone",
+            "only the task segmentation learns from them; to classify, put the pictures in a "
+            "folder per class",
             file=folder,
         )
 

@@ -73,6 +73,7 @@ def _finish(graph: Graph, spec: ModelSpec, scores: str) -> Shape:
     task = spec.task
     scores = task.finish_onnx(graph, scores, spec.network.nodes[-1].output.size)
     if task.link:
+        scores = graph.reshape(scores, task.output_shape) if task.output_shape[1:] else scores
         graph.add(task.link.title(), scores)
     if task.units:
         scores = graph.reshape(scores, task.output_shape) if task.output_shape[1:] else scores
@@ -94,6 +95,8 @@ def metadata(spec: ModelSpec) -> dict[str, str]:
         "output": spec.task.meaning,
         "classes" if spec.task.classes else "targets": targets.names or None,
         "positive": None if targets.positive is None else targets.names[targets.positive],
+        "masks": targets.masks and targets.masks.model_dump(),
+        "zoom": preprocessing.zoom,
         "threshold": spec.threshold,
         "resize": preprocessing.resize,
         "resize_rule": preprocessing.resize and preprocessing.resize_rule,

@@ -157,8 +157,7 @@ class Upsample(Resampling):
             return site.add(self, (*map(operator.mul, places, factors), site.shape[-1]))
         if self.size != 2:
             raise site.error('does not apply beside "like"; remove one of the two', "size")
-        is_input = self.like == "input" and self.like not in site.draft.declared
-        other = site.network_input if is_input else site.find(self.like, "like")
+        other = site.find(self.like, "like")
         if len(other.shape) != len(site.shape):
             raise site.error(
                 f'"{self.like}" is {format_shape(other.shape)}, but must have as many axes as '

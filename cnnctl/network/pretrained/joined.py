@@ -7,14 +7,13 @@ from typing import Any
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.network.config import Companion, NetworkConfig
+from cnnctl.network.graph import INPUT
 from cnnctl.network.layers.blocks import AnyLayer
 from cnnctl.network.network import Network, build_network
 from cnnctl.network.pretrained import files
 from cnnctl.network.pretrained.backbone import Backbone, open_backbone, with_sources
 from cnnctl.network.pretrained.pieces import Piece, plain
 from cnnctl.network.pretrained.trunk import as_layers, lay_out
-
-INPUT = "input"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cnnctl.core.arrays import Shape
 from cnnctl.core.errors import InputError
 from cnnctl.network.config import NetworkConfig, PoolingName
-from cnnctl.network.graph import place_layers
+from cnnctl.network.graph import INPUT, place_layers
 from cnnctl.network.layers.blocks import AnyLayer
 from cnnctl.network.pretrained.files import PLACE
 from cnnctl.network.pretrained.pieces import Architecture, Piece, plain
@@ -30,7 +30,7 @@ def lay_out(architecture: Architecture, config: NetworkConfig, shape: Shape) -> 
     stages, head, norm = architecture.stages, config.layers, architecture.token_norm
     own = {name for layer in head for name in layer.names()}
     read = [name for layer in head for name in layer.reads() if name in stages and name not in own]
-    fed = list(takewhile(lambda layer: layer.source not in read, head))
+    fed = list(takewhile(lambda layer: layer.source not in (*read, INPUT), head))
     _check_choices(architecture, config, is_read=bool(fed))
     features = (config.features or list(stages)[-1:]) if fed else []
     pooling = config.pooling or ["token" if norm else "mean"]
@@ -39,6 +39,11 @@ def lay_out(architecture: Architecture, config: NetworkConfig, shape: Shape) -> 
         pooling = []
     is_usual = bool(fed and pooling) and not (config.features or config.pooling)
     after = architecture.after_mean if is_usual else []
+    if not (fed or read):
+        raise InputError(
+            f"reads nothing of the backbone; take one of {', '.join(stages)} in `from`",
+            place="network.layers",
+        )
     if not (norm or read or config.features or config.pooling):
         return Trunk(architecture.pieces, [plain("global_mean_pool"), *after] if pooling else [])
 

@@ -16,7 +16,8 @@ from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Network
 from cnnctl.reporting.headline import run_headline
 from cnnctl.reporting.report import anomalies, charts
-from cnnctl.reporting.report.samples import galleries
+from cnnctl.reporting.report.overlays import class_colours
+from cnnctl.reporting.report.samples import galleries, mask_galleries
 from cnnctl.reporting.report.thumbnails import data_address
 from cnnctl.reporting.scores import (
     SCORE_NAMES,
@@ -44,6 +45,8 @@ class Run:
     """Which part is reviewed: test if there is one, else validation, else train."""
     outcome: Outcome
     predict: Callable[[Array], Array]
+    segment: Callable[[str], Array]
+    """The mask of the picture in a file."""
     audit: list[str]
     config: str
     curves: bytes | None
@@ -86,7 +89,7 @@ def _contents(run: Run) -> dict[str, Any]:
     spec, task, outcome, result = run.spec, run.spec.task, run.outcome, run.result
     with np.errstate(all="ignore"):
         details = task.details(outcome)
-    classes = details.get("classes", [])
+    classes = details["classes"] if "classes" in task.sections else []
     if is_sorted := len(classes) > charts.MOST_TABLED_CLASSES:
         classes = sorted(classes, key=lambda each: (not each["samples"], each["f1"]))
     return {
@@ -108,7 +111,10 @@ def _contents(run: Run) -> dict[str, Any]:
         "classes": classes[:MOST_ROWS],
         "worst_first": is_sorted,
         "targets": details.get("targets", [])[:MOST_ROWS],
-        "galleries": galleries(task, outcome, run.predict),
+        "galleries": mask_galleries(task, outcome, run.segment)
+        if "overlays" in task.sections
+        else galleries(task, outcome, run.predict),
+        "colours": class_colours(len(task.classes)).tolist() if "regions" in task.sections else [],
         "layers": _layers(spec.network),
     }
 

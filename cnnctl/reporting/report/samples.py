@@ -8,10 +8,12 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.reporting.heat import oddness
 from cnnctl.reporting.report.anomalies import selections
+from cnnctl.reporting.report.overlays import overlays
 from cnnctl.reporting.report.thumbnails import Thumbnail, heated, is_picture, thumbnail
 from cnnctl.tasks.base import Outcome, Task
 
 MISTAKES, RECONSTRUCTIONS = 24, 8
+WORST_MASKS, OTHER_MASKS = 6, 4
 
 
 class Card(NamedTuple):
@@ -64,3 +66,19 @@ def galleries(task: Task, outcome: Outcome, predict: Callable[[Array], Array]) -
     if wrong:
         note += " Where it is sure and wrong, check the label too."
     return [gallery("Most confident mistakes", note, outcome.worst(MISTAKES))]
+
+
+def mask_galleries(task: Task, outcome: Outcome, segment: Callable[[str], Array]) -> list[Gallery]:
+    def card(position: int) -> Card:
+        (name,) = outcome.part.names(slice(position, position + 1))
+        pictures = overlays(outcome.part, position, len(task.classes), segment)
+        return Card(name, pictures, task.facts(outcome, position))
+
+    order = np.argsort(-outcome.badness, kind="stable")
+    worst, rest = order[:WORST_MASKS], order[WORST_MASKS:]
+    note = "The true mask, the model's, and in red where they differ."
+    shown = [Gallery("Worst pictures", f"{note} Check the masks too.", list(map(card, worst)))]
+    if len(rest):
+        usual = dict.fromkeys(rest[np.linspace(0, len(rest) - 1, 1 + OTHER_MASKS).astype(int)[1:]])
+        shown.append(Gallery("Other pictures", "From bad to best.", list(map(card, usual))))
+    return shown

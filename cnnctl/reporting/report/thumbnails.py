@@ -45,17 +45,17 @@ def thumbnail(sample: Array, preprocessing: Preprocessing, like: Array | None = 
         image = _lines(*(preprocessing.normalize(each)[:, None] for each in (sample, like)))
     else:
         image = _lines(sample, like)
-    return _encoded(image)
+    return as_thumbnail(image)
 
 
 def heated(sample: Array, heat: Array, preprocessing: Preprocessing) -> Thumbnail:
     """The sample beneath a map from 0 to 1, which for a signal has one axis."""
     is_signal = sample.ndim == 2
     image = _lines(sample, sample) if is_signal else _picture(sample, preprocessing)
-    return _encoded(overlay(image, np.atleast_2d(heat), (image.height, image.width), "stretch"))
+    return as_thumbnail(overlay(image, np.atleast_2d(heat), (image.height, image.width), "stretch"))
 
 
-def _encoded(image: Image.Image) -> Thumbnail:
+def as_thumbnail(image: Image.Image) -> Thumbnail:
     is_coarse = max(image.size) <= LARGEST_COARSE_SIDE
     kind, file = "png" if is_coarse or image.mode == "P" else "jpeg", io.BytesIO()
     image.save(file, kind, quality=85)

@@ -1,0 +1,63 @@
+"""One picture to segment, as the network sees it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cnnctl.core.arrays import Array, Shape, format_shape
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.arrays.files import check_array
+from cnnctl.data.images.headers import read_header
+from cnnctl.data.images.pictures import resize_pixels
+from cnnctl.data.images.rows import PictureRows
+from cnnctl.data.images.samples import picture_rule
+from cnnctl.data.images.scales import scale_fault
+from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.range_check import RangeCheck
+from cnnctl.data.tiles.geometry import zoomed_size
+
+
+class Picture(NamedTuple):
+    name: str
+    size: Shape
+    """Its own height and width."""
+    zoomed: Shape
+    rows: Callable[[int, int], Array]
+    """The zoomed pixels from a top to a bottom row."""
+
+
+def open_picture(path: str, form: Preprocessing) -> Picture:
+    size = read_header(path).size
+    zoomed = zoomed_size(size, form.zoom, form.input_shape)
+    source = PictureRows(path, replace(picture_rule(form, path), shape=(*zoomed, form.shape[2])))
+    if fault := scale_fault(source.level, form):
+        raise InputError(fault, file=path)
+    return Picture(path, size, zoomed, source.rows)
+
+
+def pictures_in(array: Array, form: Preprocessing, reporter: Reporter) -> Iterator[Picture]:
+    """An array holds one picture or several, channels last; grey ones need no axis for those."""
+    check_array(array.shape or (1,), array.dtype, "the array")
+    rule, channels = picture_rule(form, "the array"), form.shape[2]
+    is_photo = array.dtype == np.uint8 and not (rule.bands or rule.measured)
+    has_channels = array.ndim > 2 and array.shape[-1] in ((1, 3, 4) if is_photo else (channels,))
+    pictures = array if has_channels else array[..., None]
+    if pictures.ndim not in (3, 4) or not (is_photo or pictures.shape[-1] == channels):
+        raise InputError(
+            f"the array is {format_shape(array.shape)}; give [height, width, {channels}], or "
+            "several such pictures"
+        )
+    if not is_photo:  # its values are in the training's units already
+        rule = replace(rule, bands=True, measured=True)
+    check = RangeCheck(form, "the array", reporter)
+    for pixels in pictures.reshape(-1, *pictures.shape[-3:]):
+        zoomed = zoomed_size(pixels.shape, form.zoom, form.input_shape)
+        resized = resize_pixels(pixels, replace(rule, shape=(*zoomed, channels)))
+        yield _held(pixels.shape[:2], check.add(resized[None])[0])
+
+
+def _held(size: Shape, pixels: Array) -> Picture:
+    return Picture("the array", size, pixels.shape[:2], lambda top, bottom: pixels[top:bottom])

@@ -1,0 +1,1 @@
+"""The recipe for segmentation: a U-Net, or a decoder on a frozen backbone."""

@@ -1,0 +1,184 @@
+"""Trying the recipes on the training part, and fitting the better one to the time."""
+
+import math
+import time
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cnnctl.backends.base import Backend
+from cnnctl.core.arrays import Shape, format_shape
+from cnnctl.core.ranks import ALONE
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted, listing
+from cnnctl.data.loading import Dataset
+from cnnctl.data.part import Part
+from cnnctl.data.tiles.parts import spread_over
+from cnnctl.evaluation.pictures import PictureScorer
+from cnnctl.init import pretrained
+from cnnctl.init.draft import Draft
+from cnnctl.init.segmentation.candidates import PATCH, Candidate, backbone_decoder, plain_unet
+from cnnctl.init.segmentation.evidence import gather_evidence
+from cnnctl.init.trials import FOLDS, trial_splitter
+from cnnctl.runs.starting_weights import starting_weights
+from cnnctl.runs.tiling import WATCHED_SHARE
+from cnnctl.training.fit import fit
+from cnnctl.training.frozen import Head
+from cnnctl.training.plan import Plan
+from cnnctl.training.state import TrainState
+from cnnctl.training.stepper import Stepper
+
+BACKBONE = "facebook/dinov2-small"
+SECONDS_PER_ROOT, MOST_SECONDS = 55.0, 420.0
+"""For trials and training together, by the root of the training part's megapixels."""
+EFFORTS = {"quick": 0.2, "normal": 1.0, "best": 4.0}
+TRIAL_SHARE, LONGEST_TRIAL = 0.04, 7.0
+TRIED_TILES, JUDGED_TILES = 48, 12
+HEAD_START = 0.1
+"""The lead in mean IoU that the backbone needs, since a U-Net gains far more after a trial."""
+FEWEST_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 40, 8, 400
+SCORING_COST = 0.6
+"""What scoring a tile costs, beside training on it."""
+TIMED_STEPS = 5
+
+
+class Trial(NamedTuple):
+    candidate: Candidate
+    tile_seconds: float
+    """To train on one tile once."""
+    score: float = math.nan
+
+
+def choose(draft: Draft, dataset: Dataset, stated: Shape | None, backend: Backend) -> Dataset:
+    """Gives the data as the recipe takes it."""
+    megapixels = np.asarray(dataset.train.targets).sum() / 1e6
+    seconds = EFFORTS[draft.effort] * min(SECONDS_PER_ROOT * math.sqrt(megapixels), MOST_SECONDS)
+    search = _Search(draft, dataset, stated, backend, seconds)
+    best = search.best()
+    candidate, tiles = best.candidate, best.candidate.tiles(dataset.train)
+    fixed = candidate.frozen_seconds(dataset)
+    fixed += SCORING_COST * best.tile_seconds * candidate.scored_tiles(dataset)
+    epoch_seconds = best.tile_seconds * tiles * (1 + WATCHED_SHARE * SCORING_COST)
+    per_epoch = -(-tiles // candidate.batch_size)
+    epochs = max(min((search.left - fixed) / epoch_seconds, MOST_EPOCHS), FEWEST_STEPS / per_epoch)
+    chosen, dataset = candidate.applied(draft, dataset)
+    draft.data, draft.network, draft.seconds = (
+        chosen.data,
+        chosen.network,
+        fixed + epochs * epoch_seconds,
+    )
+    unit, count = ("epoch", epochs) if epochs >= 20 else ("iteration", epochs * per_epoch)
+    draft.training = {f"{unit}s": (count := int(float(f"{count:.3g}")))} | chosen.training
+    zoom = (
+        "stretched to one tile"
+        if candidate.zoom == "fit"
+        else f"at {candidate.zoom:g} times their size"
+    )
+    draft.explain("input", f"tiles of {format_shape(candidate.tile)}, from pictures {zoom}")
+    draft.explain("network", candidate.title)
+    draft.explain("training", f"{counted(count, unit)} of Muon on cross entropy plus Dice")
+    draft.explain("augmentation", listing([step["type"] for step in candidate.augment]) or "none")
+    return dataset
+
+
+class _Search:
+    def __init__(
+        self, draft: Draft, dataset: Dataset, stated: Shape | None, backend: Backend, seconds: float
+    ) -> None:
+        self._draft, self._dataset, self._stated, self._backend = draft, dataset, stated, backend
+        self._end = time.monotonic() + seconds
+        self._trial_seconds = min(TRIAL_SHARE * seconds, LONGEST_TRIAL)
+        self._found = gather_evidence(dataset.train)
+
+    @property
+    def left(self) -> float:
+        return self._end - time.monotonic()
+
+    def best(self) -> Trial:
+        unet, draft, train = self._unet(), self._draft, self._dataset.train
+        decoder = self._decoder()
+        if isinstance(decoder, str):
+            draft.explain("not tried", f"a pretrained backbone, {decoder}")
+            return unet
+        rows = trial_splitter(draft, train).fold(train.rows, 0, FOLDS)
+        per_picture = decoder.tiles(train) / len(train)
+        inner, outer = (
+            spread_over(replace(train, rows=each), max(2, round(most / per_picture)))
+            for each, most in zip(rows, (TRIED_TILES, JUDGED_TILES), strict=True)
+        )
+        plain = self._try(unet.candidate, inner, outer)
+        if plain.score + HEAD_START >= 1:
+            draft.explain("not tried", "a pretrained backbone, as little is left to gain")
+            return plain
+        frozen = self._try(decoder, inner, outer)
+        return frozen if frozen.score > plain.score + HEAD_START else plain
+
+    def _unet(self) -> Trial:
+        """At the pictures' own size, unless that leaves too few epochs for what is not thin."""
+        dataset, found = self._dataset, self._found
+        trial = self._timed(plain_unet(dataset, found, 1.0, self._stated))
+        epochs = max(self.left, 0) / (trial.tile_seconds * trial.candidate.tiles(dataset.train))
+        if found.is_thin or epochs >= FEWEST_EPOCHS or max(found.size) <= max(trial.candidate.tile):
+            return trial
+        zoom = max(math.sqrt(epochs / FEWEST_EPOCHS), max(trial.candidate.tile) / max(found.size))
+        return self._timed(plain_unet(dataset, found, max(round(zoom, 2), 0.01), self._stated))
+
+    def _decoder(self) -> Candidate | str:
+        """Or else why it is not tried."""
+        draft, dataset, stated = self._draft, self._dataset, self._stated
+        form = dataset.preprocessing
+        reasons = {
+            "whose patches are too coarse for such thin regions": self._found.is_thin,
+            "which knows only pictures of 8 bits": form.bands or form.white != 255,
+            "on such small pictures": min(self._found.size) < 2 * pretrained.THUMBNAIL_SIDE,
+            "with so few pictures to judge it on": len(np.unique(dataset.train.units)) < FOLDS,
+            f"which takes colour tiles in steps of {PATCH}": stated
+            and (stated[2] != 3 or stated[0] % PATCH or stated[1] % PATCH),
+        }
+        if reason := next((text for text, holds in reasons.items() if holds), None):
+            return reason
+        started = time.monotonic()
+        backbone = pretrained.fetch(BACKBONE, draft.reporter)
+        self._end += time.monotonic() - started
+        if not backbone:
+            return "which cannot be downloaded"
+        seconds = self.left - 4 * self._trial_seconds
+        found = backbone_decoder(
+            draft, dataset, self._found, backbone, stated, seconds, self._backend
+        )
+        return found or "for lack of time"
+
+    def _timed(self, candidate: Candidate) -> Trial:
+        some = spread_over(self._dataset.train, candidate.batch_size)
+        plan = candidate.plan(self._draft, self._dataset, some)
+        return Trial(candidate, _tile_seconds(plan, self._backend))
+
+    def _try(self, candidate: Candidate, inner: Part, outer: Part) -> Trial:
+        backend, reporter = self._backend, Reporter(self._draft.reporter)
+        plain = replace(candidate, augment=[]) if candidate.backbone else candidate
+        plan = plain.plan(self._draft, self._dataset, inner)
+        state = TrainState(starting_weights(plan, reporter))
+        head = Head(plan, state.weights, backend, reporter)
+        seconds = _tile_seconds(head.plan, backend)
+        steps = max(TIMED_STEPS, int(self._trial_seconds / seconds / head.plan.batch_size))
+        brief = plan.training.model_copy(update={"epochs": None, "iterations": steps})
+        fitted = fit(head.narrowed(state), replace(head.plan, training=brief), reporter, backend)
+        scorer = PictureScorer(head.whole_model(fitted.model), backend.with_precision("auto"))
+        score = scorer.task.scores(scorer.outcome(outer, reporter).tally)["mean_iou"]
+        self._draft.explain(
+            "tried",
+            f"{candidate.title}, for {counted(steps, 'step')}: mean IoU {score:.3f} on "
+            f"{counted(len(outer), 'held-out picture')}",
+        )
+        return Trial(candidate, min(seconds, _tile_seconds(head.plan, backend)), score)
+
+
+def _tile_seconds(plan: Plan, backend: Backend) -> float:
+    stepper, laps = Stepper(plan, backend, ALONE), []
+    stepper.runner.load(plan.spec.network.initialize(0))
+    for _ in range(1 + TIMED_STEPS):
+        stepper.number, started = 0, time.perf_counter()
+        stepper.advance(0.0)
+        laps.append(time.perf_counter() - started)
+    return float(np.median(laps[1:])) / plan.batch_size

@@ -1,0 +1,93 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from cnnctl.init.segmentation import candidates, choice
+from tests.pretrained import write_dinov2_folder
+from tests.scenes import read, scene, write_scenes
+
+
+@pytest.fixture(autouse=True)
+def offline(project, monkeypatch):
+    """No backbone can be had, and nothing is timed."""
+    monkeypatch.setattr(choice, "BACKBONE", str(Path("absent").resolve()))
+    monkeypatch.setattr(choice, "_tile_seconds", lambda *arguments: 1.0)
+    monkeypatch.setattr(candidates, "seconds_per_sample", lambda *arguments: 1e-6)
+
+
+def init(project, *arguments):
+    result = project.json("init", *arguments, "-o", "net.json")
+    return json.loads(Path("net.json").read_text()), result["choices"]
+
+
+def test_a_layout_is_recognised_and_learnt(project):
+    write_scenes("set/train", 12, [(30, 41)])
+    write_scenes("set/test", 3, [(30, 41)], first=20)
+    config, _ = init(project, "set")
+    assert config["task"] == "segmentation" and config["network"]["input"] == [32, 48, 3]
+    assert config["data"]["test"] == {"inputs": "set/test/images", "masks": "set/test/masks"}
+    assert project.train()["test"]["mean_iou"] > 0.8
+
+
+def test_masks_and_void_can_be_named(project):
+    write_scenes()
+    write_scenes("new", 2, first=20)
+    Path("set/masks").rename("drawn")
+    test = ["--test", "new/images", "--test-masks", "new/masks"]
+    config, _ = init(project, "set/images", "--masks", "drawn", *test, "--void", "200")
+    assert config["data"]["void"] == [200] and config["data"]["test"]["masks"] == "new/masks"
+    assert config["network"]["layers"][-1]["filters"] == 2
+    assert "--masks" in project.refusal("init", "set/images", "--task", "segmentation")
+    assert "--test-masks" in project.refusal("init", "new", "--test", "set/images")
+
+
+def test_masks_beside_class_folders_leave_a_classifier(project):
+    for number in range(8):
+        pixels, classes = scene(number, (20, 20))
+        (folder := Path("set", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+        Image.fromarray(classes).save(folder / f"{number}_mask.png")
+    assert init(project, "set", "--effort", "quick")[0]["task"] == "classification"
+
+
+def test_thin_lines_get_a_unet_at_full_size_and_a_sky_no_vertical_flip(project):
+    write_scenes(count=6, sizes=[(64, 400)])
+    for path in Path("set/masks").iterdir():
+        mask = np.zeros_like(read(path))
+        mask[:, 3::7] = 255
+        Image.fromarray(mask).save(path)
+    config, choices = init(project, "set")
+    assert "thin" in choices["not tried"] and "zoom" not in config["data"]
+    assert config["data"]["augment"][0]["direction"] == "both"
+    Path("net.json").unlink()
+    for path in Path("set/masks").iterdir():
+        Image.fromarray(np.repeat(np.uint8([0, 255]), 32 * 400).reshape(64, 400)).save(path)
+    assert init(project, "set")[0]["data"]["augment"][0]["direction"] == "horizontal"
+
+
+@pytest.mark.parametrize("head_start", [-1, 1])
+def test_the_trials_decide_and_see_no_test_picture(project, monkeypatch, tmp_path, head_start):
+    monkeypatch.setattr(choice, "BACKBONE", write_dinov2_folder(tmp_path))
+    monkeypatch.setattr(choice, "HEAD_START", head_start)
+    monkeypatch.setattr(choice, "SECONDS_PER_ROOT", 1e4)
+    monkeypatch.setattr(choice, "MOST_EPOCHS", 1)
+    monkeypatch.setattr(choice, "_tile_seconds", lambda *arguments: 0.5)
+    for name, value in {"STAGES": ("blocks.1", "blocks.2"), "TIMED_SIDE": 56}.items():
+        monkeypatch.setattr(candidates, name, value)
+    write_scenes("set/train", 6, [(66, 66)])
+    write_scenes("set/test", 2, [(66, 66)], first=20)
+    seen, outcome = [], choice.PictureScorer.outcome
+
+    def watched(self, part, reporter):
+        seen.extend(part.names(slice(None)))
+        return outcome(self, part, reporter)
+
+    monkeypatch.setattr(choice.PictureScorer, "outcome", watched)
+    config, choices = init(project, "set")
+    assert seen and all("/train/" in name for name in seen)
+    assert "a U-Net, for" in choices["tried"]
+    assert ("pretrained" in config["network"]) == (head_start < 0)
+    assert project.train("training.iterations=2")["test"]["samples"] == 2
