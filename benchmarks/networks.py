@@ -84,6 +84,19 @@ def config(shape, batch_size, *layers, classes=10):
     }
 
 
+def u_net(shape, batch_size, widths, classes):
+    """Two convolutions at each size, on the way down and up; cross entropy plus Dice."""
+    layers = []
+    for width in widths[:-1]:
+        layers += [normed(width), normed(width, name=f"down{width}"), POOL]
+    layers += [normed(widths[-1]), normed(widths[-1])]
+    for width in reversed(widths[:-1]):
+        layers.append(layer("upsample", like=f"down{width}", mode="bilinear"))
+        layers += [layer("concat", **{"with": [f"down{width}"]}), normed(width), normed(width)]
+    network = {"input": shape, "layers": [*layers, conv(classes, 1), layer("softmax")]}
+    return config(shape, batch_size) | {"task": "segmentation", "network": network}
+
+
 MOBILE_STEPS = [(32, 1), (64, 2), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1)]
 INVERTED_STEPS = [(24, 4, 3, 2), (24, 3, 3, 1), (40, 4, 5, 2), (40, 6, 5, 1), (80, 6, 3, 2)]
 
@@ -189,6 +202,7 @@ OTHER_NETS = {
         layer("multiply", **{"from": "joined", "with": ["gate"]}),
         MEAN,
     ),
+    "unet": u_net([256, 256, 3], 4, [16, 32, 64, 128], classes=2),
 }
 
 BACKBONES = {name: fine_tuning(name) for name in NAMES}

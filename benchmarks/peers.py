@@ -6,6 +6,7 @@ Each function gives a call that does one batch. Peers get it ready made; cnnctl 
 import io
 import os
 import sys
+from functools import partial
 
 
 def torch_parts(plan, nodes):
@@ -25,13 +26,19 @@ def torch_parts(plan, nodes):
 def torch_step(plan, threads, channels_last=False, compiled=False, autocast=False):
     import torch
 
+    from benchmarks.torch_model import mask_loss
+
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     module, batch = torch_parts(plan, plan.spec.network.nodes[:-1])
     if channels_last and batch.dim() == 4:
         module = module.to(memory_format=torch.channels_last)
         batch = batch.contiguous(memory_format=torch.channels_last)
-    labels = torch.randint(plan.spec.network.output_shape[0], [len(batch)])
+    *places, classes = plan.spec.network.output_shape
+    labels, criterion = torch.randint(classes, [len(batch), *places]), torch.nn.CrossEntropyLoss()
+    if plan.spec.objective.target == "mask":
+        criterion = partial(mask_loss, dice=plan.spec.objective.dice)
+        criterion = torch.compile(criterion) if compiled else criterion
     # A rate of almost nothing keeps one batch from being learnt until its gradients vanish.
     optimizer = torch.optim.SGD(module.parameters(), lr=1e-6, momentum=0.9)
     forward = torch.compile(module) if compiled else module
@@ -39,7 +46,7 @@ def torch_step(plan, threads, channels_last=False, compiled=False, autocast=Fals
     def step():
         optimizer.zero_grad()
         with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
-            loss = torch.nn.functional.cross_entropy(forward(batch), labels)
+            loss = criterion(forward(batch), labels)
         loss.backward()
         optimizer.step()
 
