@@ -1,5 +1,5 @@
 // Cross entropy and Dice loss against a mask. Dice's gradient needs sums over the whole sample, so
-// one pass takes those, and a second finds the probabilities again and writes the gradient.
+// one pass takes those and leaves the probabilities in `gradient`, where a second works on them.
 #pragma once
 
 #include "loss.h"
@@ -57,22 +57,29 @@ static Block find_stretch(const Call *call, int64_t stretch) {
 
 INLINE Vector only_where(Mask mask, Vector value) { return (Vector)((Mask)value & mask); }
 
+INLINE Mask read_labels(const Call *call, int64_t pixel, int64_t pixels) {
+    Vector labels = first_lanes(load(call->target + pixel), pixels, (float)call->channels);
+    return __builtin_convertvector(labels, Mask);
+}
+
 // Adds up to LANES pixels, whose logits in `columns` become probabilities.
-INLINE void add_to_classes(Vector *columns, int64_t classes, Vector labels, float smoothing,
+INLINE void add_to_classes(Vector *columns, int64_t classes, Mask labels, float smoothing,
                            Vector *sums) {
     Vector highest = highest_logit(columns, classes), winner = splat(0), own = splat(0),
            all = splat(0);
-    for (int64_t column = classes - 1; column >= 0; column--) {
+    Vector index = splat((float)(classes - 1));
+    for (int64_t column = classes - 1; column >= 0; column--, index -= 1) {
         Vector gap = highest - columns[column];
-        winner = choose(gap == 0, splat((float)column), winner);
-        own = choose(labels == (float)column, gap, own);
+        winner = choose(gap == 0, index, winner);
+        own = choose(labels == (int32_t)column, gap, own);
         all += gap;
     }
     Vector entropy = logarithm(softmax_columns(columns, classes, highest)) + (1 - smoothing) * own +
                      smoothing / (float)classes * all;
-    Mask labelled = labels < (float)classes;
-    for (int64_t column = 0; column < classes; column++, sums += CLASS_SUMS) {
-        Mask actual = labels == (float)column, given = labelled & (winner == (float)column);
+    Mask labelled = labels < (int32_t)classes;
+    index = splat(0);
+    for (int64_t column = 0; column < classes; column++, index += 1, sums += CLASS_SUMS) {
+        Mask actual = labels == (int32_t)column, given = labelled & (winner == index);
         sums[HITS] += only_where(actual & given, splat(1));
         sums[GIVEN] += only_where(given, splat(1));
         sums[ACTUAL] += only_where(actual, splat(1));
@@ -88,14 +95,17 @@ static void mask_sums_task(const void *context, int64_t task, int thread) {
     int64_t classes = call->channels, end = stretch.first_pixel + stretch.pixels;
     Vector *columns = (Vector *)local_memory(call, thread),
            *sums = columns + whole_vectors(classes);
+    Element *gradient = call->gradient;
     memset(sums, 0, classes * CLASS_SUMS * sizeof(Vector));
     for (int64_t pixel = stretch.first_pixel; pixel < end; pixel += LANES) {
         int64_t pixels = smaller(LANES, end - pixel);
-        Vector labels = first_lanes(load(call->target + pixel), pixels, INFINITY);
         read_pixels(call->input + pixel * classes, pixels, classes, columns);
-        add_to_classes(columns, classes, labels, (float)call->smoothing, sums);
+        add_to_classes(columns, classes, read_labels(call, pixel, pixels), (float)call->smoothing,
+                       sums);
         if (call->output)
             write_pixels(columns, pixels, classes, call->output + pixel * classes);
+        for (int64_t column = 0; gradient && column < classes; column++)
+            store_up_to(gradient + pixel * classes + column * pixels, columns[column], pixels);
     }
     for (int64_t at = 0; at < classes * CLASS_SUMS; at++)
         stretch_sums(call, task)[at] = sum_of_lanes(sums[at])[0];
@@ -137,23 +147,23 @@ INLINE Vector dice_slope(DiceSlope slope, Mask actual) {
 }
 
 // Turns the probabilities in `columns` into the gradient of their logits, times `factor`.
-INLINE void derive_pixels(const Call *call, const DiceSlope *slopes, Vector *columns, Vector labels,
+INLINE void derive_pixels(const Call *call, const DiceSlope *slopes, Vector *columns, Mask labels,
                           float factor) {
     int64_t classes = call->channels;
     const Element *weights = call->weight;
     float hot = 1 - (float)call->smoothing, cold = (float)call->smoothing / (float)classes;
     Vector weight = splat(1), mean_slope = splat(0);
     for (int64_t column = 0; column < classes; column++) {
-        Mask actual = labels == (float)column;
+        Mask actual = labels == (int32_t)column;
         mean_slope += columns[column] * dice_slope(slopes[column], actual);
         if (weights)
             weight = choose(actual, splat(weights[column]), weight);
     }
     for (int64_t column = 0; column < classes; column++) {
-        Mask actual = labels == (float)column;
+        Mask actual = labels == (int32_t)column;
         Vector error = columns[column] - cold - only_where(actual, splat(hot));
         Vector dice = columns[column] * (dice_slope(slopes[column], actual) - mean_slope);
-        columns[column] = only_where(labels < (float)classes, (weight * error + dice) * factor);
+        columns[column] = only_where(labels < (int32_t)classes, (weight * error + dice) * factor);
     }
 }
 
@@ -167,10 +177,11 @@ static void mask_gradient_task(const void *context, int64_t task, int thread) {
     Vector *columns = (Vector *)local_memory(call, thread);
     for (int64_t pixel = stretch.first_pixel; pixel < end; pixel += LANES) {
         int64_t pixels = smaller(LANES, end - pixel);
-        read_pixels(call->input + pixel * classes, pixels, classes, columns);
-        softmax_columns(columns, classes, highest_logit(columns, classes));
-        derive_pixels(call, slopes, columns, load(call->target + pixel), factor);
-        write_pixels(columns, pixels, classes, call->gradient + pixel * classes);
+        Element *gradient = call->gradient + pixel * classes;
+        for (int64_t column = 0; column < classes; column++)
+            columns[column] = load(gradient + column * pixels);
+        derive_pixels(call, slopes, columns, read_labels(call, pixel, pixels), factor);
+        write_pixels(columns, pixels, classes, gradient);
     }
 }
 
