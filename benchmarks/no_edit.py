@@ -14,6 +14,8 @@ from pathlib import Path
 from benchmarks.commands import CNNCTL, train
 from cnnctl.reporting.headline import run_headline
 
+OTHER_SCORES = ("mean_confidence", "r2", "recall", "false_alarm_rate", "pixel_roc_auc")
+
 
 def main(data: str, *options: str) -> None:
     downloads = os.environ.get("HF_HOME") or str(Path.home() / ".cache" / "huggingface")
@@ -34,7 +36,7 @@ def main(data: str, *options: str) -> None:
         f"{data}: {headline.key} {headline.value:.4f} on {headline.samples} samples "
         f"({whole[headline.key]:.4f} with {whole['leaked']} leaked), "
         + "".join(
-            f"{key} {scores[key]:.4f}, " for key in ("mean_confidence", "r2") if key in scores
+            f"{key} {scores[key]:.4f}, " for key in OTHER_SCORES if scores.get(key) is not None
         )
         + f"{end - start:.0f} s, of which init took {middle - start:.0f}"
     )

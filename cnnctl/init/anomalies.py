@@ -47,7 +47,7 @@ def picture_shape(
     """Pictures keep their proportions and all their area, since a fault may be anywhere."""
     found = survey_images(images)
     if not stated or stated[2:] == (3,):
-        draft.backbone = _backbone(draft, found, len(images.names))
+        draft.backbone = _backbone(draft, found)
     if stated:
         return stated, "as asked"
     if draft.backbone:
@@ -65,7 +65,7 @@ def choose(draft: Draft, dataset: Dataset, backend: Backend) -> None:
     shape, count = dataset.preprocessing.input_shape, len(dataset.train)
     are_pixels = dataset.train.dtype == np.uint8 and shape[2:] in ((1,), (3,))
     if are_pixels and draft.may_resize and not dataset.preprocessing.resize:
-        draft.backbone = _backbone(draft, ImageSurvey(shape, True, [], False), count)
+        draft.backbone = _backbone(draft, ImageSurvey(shape, True, [], False))
         if draft.backbone:
             shape = _affordable_shape(draft, draft.backbone, shape, backend)
             draft.explain("input", f"{format_shape(shape)} (resized whole for the backbone)")
@@ -88,10 +88,14 @@ def choose(draft: Draft, dataset: Dataset, backend: Backend) -> None:
     draft.explain("threshold", f"for {DEFAULT_FALSE_ALARM_RATE:.0%} false alarms on {source}")
 
 
-def _backbone(draft: Draft, found: ImageSurvey, count: int) -> Backbone | None:
-    return pretrained.choose_backbone(
-        found, count, draft.kind, draft.reporter, pretrained.FOR_PATCHES
-    )
+def _backbone(draft: Draft, found: ImageSurvey) -> Backbone | None:
+    """However many the pictures are, and however narrow: nothing else could learn from them."""
+    if math.prod(found.shape[:2]) < pretrained.THUMBNAIL_SIDE**2:
+        return None
+    if not pretrained.are_ordinary(found):
+        draft.reporter.notice("A backbone cannot take such pictures, so raw pixels are compared.")
+        return None
+    return pretrained.first_backbone(pretrained.FOR_PATCHES, draft.reporter)
 
 
 def _affordable_shape(draft: Draft, backbone: Backbone, own: Shape, backend: Backend) -> Shape:

@@ -25,20 +25,29 @@ THUMBNAIL_SIDE, MOST_THUMBNAILS = 32, 5000
 
 
 def choose_backbone(
-    found: ImageSurvey, count: int, task: type[Task], reporter: Reporter, names: Sequence[str] = ()
+    found: ImageSurvey, count: int, task: type[Task], reporter: Reporter
 ) -> Backbone | None:
     """The first backbone to try, if these images are too few to learn from alone."""
     side, is_colour = min(found.shape[:2]), found.shape[2] == 3
     are_photos = side >= PHOTO_SIDE and count <= MOST_PHOTOS
     are_thumbnails = side >= THUMBNAIL_SIDE and count <= MOST_THUMBNAILS and is_colour
     suits_task = {"always": True, "for photos": are_photos and is_colour}.get(task.takes_backbone)
-    # Other bands mean nothing to the backbone, and it would see a sliver of 16 bits as black.
-    are_ordinary = not found.has_bands and (
+    if not are_ordinary(found) or not suits_task or not (are_photos or are_thumbnails):
+        return None
+    return first_backbone(BACKBONES, reporter)
+
+
+def are_ordinary(found: ImageSurvey) -> bool:
+    """Other bands mean nothing to a backbone, and it would see a sliver of 16 bits as black."""
+    is_colour = found.shape[2] == 3
+    return not found.has_bands and (
         not found.levels or (is_colour and fill_their_range(found.levels))
     )
-    if not are_ordinary or not suits_task or not (are_photos or are_thumbnails):
-        return None
-    for name in names or BACKBONES:
+
+
+def first_backbone(names: Sequence[str], reporter: Reporter) -> Backbone | None:
+    """Of those that can be had."""
+    for name in names:
         if backbone := fetch(name, reporter):
             return backbone
     if files.find_here(SPARE, files.WEIGHTS) and (backbone := obtain_backbone(SPARE)):

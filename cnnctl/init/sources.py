@@ -10,7 +10,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.arrays.series import SeriesFile, is_series_file
 from cnnctl.data.arrays.source import open_arrays, series_parts
-from cnnctl.data.collection import role_of
+from cnnctl.data.collection import Collection, role_of
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import entries, is_image_name
 from cnnctl.data.images.source import open_folders
@@ -107,11 +107,11 @@ def _describe_other(
         source["targets"] = str(Path(targets[0]).resolve())
         raw = read_side(Path(targets[0]), task_named("classification"), Reporter())
     values = None if raw is None else raw.values
-    if raw is not None and kind_of(path) == "images" and not task:
-        if all(map(is_good_name, raw.labels({})[0])):
-            draft.task = "anomaly"
-            draft.explain("task", "anomaly (there are only good pictures to train on)")
-            return
+    if kind_of(path) == "images" and not task and _are_good(first, parts.get("test")):
+        draft.task = "anomaly"
+        draft.explain("task", "anomaly (there are only good pictures to train on)")
+        return
+    if values is not None and kind_of(path) == "images" and not task:
         draft.explain("task", "classification (a folder for each class)")
         return
     if values is not None and isinstance(first.inputs, SeriesFile) and not (task or targets):
@@ -121,6 +121,13 @@ def _describe_other(
     if values is not None and values.dtype.kind == "U" and targets:
         values = _as_numbers_if_possible(values, [Notation()] * values.shape[1])
     _settle_task(draft, task, values, values is not None and values.dtype.kind in "iu")
+
+
+def _are_good(train: Collection, test: Collection | None) -> bool:
+    """By their folder's name or, if they lie loose, since the test part has a folder of good ones."""
+    if train.targets:
+        return all(map(is_good_name, train.targets.labels({})[0]))
+    return bool(test and test.targets and any(map(is_good_name, test.targets.labels({})[0])))
 
 
 def _describe_table(
@@ -165,7 +172,10 @@ def _describe_table(
     usable = [position for position in inputs if position not in unfit]
     if not targets and (labels := label_columns(table, columns, usable)):
         source["ignore"] = [*source.get("ignore", []), *_keys(table, labels)]
-        draft.explain("labels", f"{listing(_keys(table, labels))}: not among the inputs")
+        hint = (
+            "; as --target it keeps faulty rows out of training" if draft.kind.usual_label else ""
+        )
+        draft.explain("labels", f"{listing(_keys(table, labels))}: not among the inputs{hint}")
 
 
 def _describe_split(

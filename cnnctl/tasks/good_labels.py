@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cnnctl.core.arrays import Array
+from cnnctl.core.text import listing
 from cnnctl.data.collection import words
 from cnnctl.data.config import DataConfig
 from cnnctl.data.targets import RawTargets
@@ -33,7 +34,11 @@ def judge_labels(config: DataConfig, sources: Sequence[RawTargets]) -> dict[str,
     trained = [names[label] for label in labels]
     if good.isdisjoint(trained):
         # Folders may be batches or products, but a column of labels is there to mark the faults.
-        are_folders = Path(sources[0].origin).is_dir()
+        are_folders = (origin := Path(sources[0].origin)).is_dir()
+        if are_folders and (sets := [each for each in labels if (origin / each / "test").is_dir()]):
+            raise sources[0].fault(
+                f"holds sets with their own tests ({listing(sets, 3)}); give one"
+            )
         good |= set(trained) if are_folders else {trained[np.bincount(codes).argmax()]}
     return {label: GOOD if name in good else FAULTY for label, name in names.items()}
 

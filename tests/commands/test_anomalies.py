@@ -141,6 +141,32 @@ def test_a_plain_folder_is_judged_by_its_false_alarms(project):
     assert project.json("evaluate", "run")["roc_auc"] is None
 
 
+def test_loose_pictures_are_good_if_the_test_part_says_so_and_sets_are_not_mixed(project):
+    write_pictures("all/nuts/train", 4, 0)
+    write_pictures("all/nuts/test/OK", 2, 1)
+    write_pictures("all/bolts/train", 2, 2)
+    assert project.json("init", "all/nuts")["task"] == "anomaly"
+    refusal = project.refusal("init", "all", "--task", "anomaly", "-o", "all.json")
+    assert "sets with their own tests (nuts)" in refusal
+
+
+def test_pictures_in_an_array_get_the_backbone(project):
+    write_dinov2_folder("backbone")
+    np.save("good.npy", np.random.default_rng(0).integers(256, size=(9, 32, 32), dtype=np.uint8))
+    assert fitted(project, "good.npy", "--task", "anomaly")["test"]["samples"] == 2
+    assert "pretrained" in json.loads(Path("net.json").read_text())["network"]
+
+
+def test_rows_in_time_take_their_threshold_from_the_latest(project):
+    walk = np.random.default_rng(0).normal(size=(300, 3)).cumsum(axis=0)
+    days = np.datetime64("2020-01-01") + np.arange(300)
+    lines = [f"{day},{a},{b},{c}" for day, (a, b, c) in zip(days, walk, strict=True)]
+    Path("log.csv").write_text("\n".join(["date,a,b,c", *lines]))
+    result = fitted(project, "log.csv", "--task", "anomaly")
+    assert result["validation"]["false_alarm_rate"] == 1 / 48
+    assert result["train"]["false_alarm_rate"] == 0
+
+
 def test_long_pictures_keep_their_proportions_and_their_short_side(project):
     write_dinov2_folder("backbone")
     write_pictures("strips", 4, 0, size=(40, 640))
