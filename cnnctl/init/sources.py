@@ -124,7 +124,7 @@ def _describe_other(
 
 
 def _are_good(train: Collection, test: Collection | None) -> bool:
-    """By their folder's name or, if they lie loose, since the test part has a folder of good ones."""
+    """By their folder's name or, if they lie loose, by that of a folder in the test part."""
     if train.targets:
         return all(map(is_good_name, train.targets.labels({})[0]))
     return bool(test and test.targets and any(map(is_good_name, test.targets.labels({})[0])))

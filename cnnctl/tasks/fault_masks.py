@@ -1,5 +1,6 @@
 """How well the maps of distances find the faulty pixels, where masks mark those."""
 
+import glob
 import math
 from collections import defaultdict
 from pathlib import Path
@@ -8,15 +9,18 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.data.images.folders import all_files, entries, is_image_name
+from cnnctl.data.images.folders import all_files, is_image_name
 from cnnctl.data.images.masks import MASK_FOLDER
 from cnnctl.data.images.pictures import inspect
+from cnnctl.data.masks.coding import CLEAR
 from cnnctl.data.masks.names import match
 from cnnctl.data.masks.stored import load
 from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
 
 LEVELS = 2**14
+ROUNDING = 0.05
+"""By which the proportions of a mask that was resized may differ from its picture's."""
 MOST_PIXELS = 512**2
 """Of a larger picture, evenly spread ones stand for the others."""
 
@@ -36,7 +40,7 @@ def pixel_roc_auc(part: Part, maps: Array, form: Preprocessing) -> float | None:
         down, across = (np.arange(0, side, step) for side in size)
         is_marked = np.zeros((len(down), len(across)), bool)
         for mask in masks.get(path, ()):
-            is_marked |= _marked(mask, size)[np.ix_(down, across)]
+            is_marked |= _marked(mask, size, down, across)
         shares = _shares((down + 0.5, across + 0.5), size, form)
         rows, columns = map(_interpolation, shares, distances.shape)
         levels = (rows @ (distances * ((LEVELS - 1) / (highest or 1))) @ columns.T).astype(int)
@@ -55,13 +59,10 @@ def _masks_of(pictures: list[Path]) -> dict[Path, list[Path]]:
         folders[picture.parent].append(picture.name)
     masks: dict[Path, list[Path]] = {}
     for folder, names in folders.items():
-        root = folder.absolute().parent.parent
-        places = [
-            root / name / folder.name
-            for name in entries(root)[0]
-            if MASK_FOLDER.search(name.lower())
-        ]
-        for place in (each for each in places if each.is_dir() and not each.samefile(folder)):
+        beside = folder.absolute().parent.parent.glob(f"*/{glob.escape(folder.name)}/")
+        for place in beside:
+            if not MASK_FOLDER.search(place.parent.name.lower()) or place.samefile(folder):
+                continue
             matches = match(names, list(filter(is_image_name, all_files(place))))
             masks |= {
                 folder / name: [place / each for each in fits]
@@ -71,17 +72,20 @@ def _masks_of(pictures: list[Path]) -> dict[Path, list[Path]]:
     return masks
 
 
-def _marked(path: Path, size: tuple[int, int]) -> Array:
-    """Whatever is not black marks the fault. Of blurred edges, the brighter half does."""
+def _marked(path: Path, size: tuple[int, int], down: Array, across: Array) -> Array:
+    """At these rows and columns of its picture. Whatever is not black marks the fault."""
     stored = load(str(path))
-    if stored.pixels.shape != size:
+    height, width = stored.pixels.shape
+    if not math.isclose(height * size[1], width * size[0], rel_tol=ROUNDING):
         raise InputError(
-            f"is {stored.pixels.shape[0]} × {stored.pixels.shape[1]}, but its picture is "
-            f"{size[0]} × {size[1]}; save the mask at that size",
+            f"is {height} × {width}, but its picture is {size[0]} × {size[1]}; save the mask in "
+            "those proportions",
             file=path,
         )
-    keys = stored.keys
-    return stored.translate(keys > (127 if keys.max() == 255 else 0))
+    keys = np.where(stored.keys == CLEAR, 0, stored.keys)
+    # Of a white mark's blurred edges, the brighter half counts.
+    is_marked = stored.translate(keys > (127 if 200 < keys.max() <= 255 else 0))
+    return np.asarray(is_marked[np.ix_(down * height // size[0], across * width // size[1])])
 
 
 def _shares(

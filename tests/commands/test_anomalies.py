@@ -106,6 +106,10 @@ def test_a_fault_is_found_and_shown_with_any_backbone_or_none(project, write_bac
 
 def test_pixel_roc_auc_is_that_of_the_enlarged_maps(project):
     write_parts()
+    first, second = (Path(f"parts/ground_truth/spot/{index}_mask.png") for index in (0, 1))
+    Image.open(first).resize((32, 24), Image.NEAREST).convert("1").save(first)
+    mask = Image.open(second)
+    Image.merge("RGBA", [mask, mask.point(lambda _: 0), mask, mask]).save(second)
     found = fitted(project, "parts")["test"]["pixel_roc_auc"]
     maps = cnnctl.load("run").anomaly_maps(["parts/test/spot", "parts/test/good"])
     enlarged = np.array([Image.fromarray(each).resize((64, 48), Image.BILINEAR) for each in maps])

@@ -147,6 +147,18 @@ def test_ranks_train_the_model_that_one_process_does(project, launch, ranks):
 
 
 @needs_mpi
+def test_ranks_fill_the_bank_that_one_process_does(project, launch):
+    layers = [{"type": "layer_norm"}, {"type": "nearest", "size": 300}]
+    project.config((np.random.default_rng(0).normal(size=(60, 11, 6)), None), layers, "anomaly")
+    alone = project.train("network.input=[11,6]", out="alone")
+    assert launch(2, *TRAIN, "--json", "--set=network.input=[11,6]").wait(60) == 0
+    assert_close_runs("run", "alone")
+    assert flat(json.loads(Path("out.txt").read_text())["test"]) == pytest.approx(
+        flat(alone["test"])
+    )
+
+
+@needs_mpi
 @pytest.mark.parametrize("solver", ["gradient", "ridge"])
 def test_ranks_calibrate_as_one_process_does(project, launch, solver):
     project.config(blobs(spread=1), data={"validation_rate": 0.3}, optimizer=SGD, solver=solver)
