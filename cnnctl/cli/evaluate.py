@@ -1,11 +1,18 @@
 """`cnnctl evaluate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from cnnctl.cli.options import PATH, backend_options, json_option, precision_option, print_result
+from cnnctl.cli.options import (
+    PATH,
+    backend_options,
+    json_option,
+    precision_option,
+    print_result,
+    table_options,
+)
 
 if TYPE_CHECKING:
     from cnnctl.program.precision import Precision
@@ -18,6 +25,7 @@ if TYPE_CHECKING:
     "--targets", "--masks", type=PATH, help="The targets or masks, if DATA holds only inputs."
 )
 @click.option("--tta", is_flag=True, help="Average over the flips and shifts that training used.")
+@table_options
 @precision_option
 @backend_options
 @json_option
@@ -30,6 +38,7 @@ def evaluate(
     backend: str,
     threads: int | None,
     as_json: bool,
+    **reading: Any,
 ) -> None:
     """Score a model on labelled data.
 
@@ -44,5 +53,7 @@ def evaluate(
     loaded = load_model(model)
     with Console() as console:
         chosen = console.backend(backend, threads, precision)
-        scores = job.evaluate(loaded, read_provenance(model), data, targets, chosen, console, tta)
+        scores = job.evaluate(
+            loaded, read_provenance(model), data, targets, chosen, console, tta, reading
+        )
     print_result(scores | {"backend": chosen.name}, as_json, format_evaluation)

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 import click
 
-from cnnctl.cli.options import PATH, backend_options, json_option, print_result
+from cnnctl.cli.options import PATH, backend_options, json_option, print_result, table_options
 from cnnctl.tasks import TaskName
 
 SIZE = r"[1-9][0-9]{0,7}"
@@ -66,6 +66,7 @@ def _parse_shape(_context: object, _option: object, text: str | None) -> tuple[i
     help="How much time trying and training may take.",
 )
 @click.option("--example", metavar="NAME", help="Make data to try: shapes, spirals or throws.")
+@table_options
 @backend_options
 @json_option
 def init(
@@ -83,6 +84,7 @@ def init(
     backend: str,
     threads: int | None,
     as_json: bool,
+    **reading: Any,
 ) -> None:
     """Look at data and write a config for it.
 
@@ -105,7 +107,7 @@ def init(
             result = job.init_example(str(example), effort, output, engine, console)
         else:
             of_masks = MaskOptions(masks, test_masks, void)
-            request = job.Request(data, list(targets), task, test, shape, effort, of_masks)
+            request = job.Request(data, list(targets), task, test, shape, effort, of_masks, reading)
             result = job.init(request, output, engine, console)
     print_result(result, as_json, _format_result)
 

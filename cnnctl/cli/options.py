@@ -42,6 +42,26 @@ precision_option = click.option(
 )
 
 
+def table_options(command: Command) -> Command:
+    """Each is the key of a source that has its name."""
+    sheet = click.option(
+        "--sheet",
+        metavar="NAME",
+        help="A workbook's sheet, by name or position from 0.  [default: the one with the table]",
+    )
+    encoding = click.option(
+        "--encoding",
+        metavar="NAME",
+        help="A table's encoding, such as cp1251.  [default: detected]",
+    )
+    order = click.option(
+        "--day-first/--month-first",
+        default=None,
+        help="How to read a table's dates such as 01/02/2024.  [default: detected]",
+    )
+    return sheet(encoding(order(command)))
+
+
 def backend_options(command: Command) -> Command:
     threads = click.option(
         "--threads", type=int, metavar="N", help="Threads to use.  [default: all usable cores]"

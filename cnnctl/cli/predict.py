@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,6 +15,7 @@ from cnnctl.cli.options import (
     parse_size,
     precision_option,
     print_result,
+    table_options,
 )
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import check_output_path, replace_atomically
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     help="The most that one batch may take.",
 )
 @click.option("--tta", is_flag=True, help="Average over the flips and shifts that training used.")
+@table_options
 @precision_option
 @backend_options
 @json_option
@@ -59,6 +61,7 @@ def predict(
     backend: str,
     threads: int | None,
     as_json: bool,
+    **reading: Any,
 ) -> None:
     """Predict on arrays, tables, images or folders of images.
 
@@ -84,7 +87,7 @@ def predict(
             "each pixel has its own; Python's predict gives them", place="--probabilities"
         )
     console = Console()
-    stream = InputStream(loaded.spec.preprocessing, inputs, id_column, console)
+    stream = InputStream(loaded.spec.preprocessing, inputs, id_column, console, reading)
     columns, done = answer_files.Columns(loaded.spec, probabilities), 0
 
     def batches() -> Iterator[job.Answers]:

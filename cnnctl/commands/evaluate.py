@@ -26,13 +26,15 @@ def evaluate(
     backend: Backend,
     reporter: Reporter,
     tta: bool = False,
+    reading: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Score `data` or, without it, the part that training held out."""
+    """Score `data` or, without it, the part that training held out. `reading` has source keys."""
     if data is None and targets is not None:
         raise InputError("needs DATA, the inputs that these targets belong to", place="--targets")
     task, (lineage, held_out) = model.spec.task, provenance
     side = {"masks" if task.takes_masks else "targets": targets and str(targets)}
-    given = SourceConfig.model_validate({"inputs": str(data)} | side) if data else None
+    keys = {"inputs": str(data)} | side | (reading or {})
+    given = SourceConfig.model_validate(keys) if data else None
     part = load_to_score(type(task), task.preprocessing, given, held_out, lineage, reporter)
     if task.takes_masks:
         return judge(PictureScorer(model, backend, tta=tta), part, reporter, detailed=True).scores

@@ -53,6 +53,8 @@ class Request:
     input_shape: Shape | None = None
     effort: Effort = "normal"
     masks: MaskOptions = field(default_factory=MaskOptions)
+    reading: dict[str, Any] = field(default_factory=dict)
+    """Keys of a table's source, such as `sheet`."""
 
 
 def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -> dict[str, Any]:
@@ -62,7 +64,9 @@ def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -
     if not choose_masks(
         draft, request.data, request.targets, request.task, request.test, request.masks
     ):
-        choose_sources(draft, request.data, request.targets, request.task, request.test)
+        choose_sources(
+            draft, request.data, request.targets, request.task, request.test, request.reading
+        )
     dataset = _load_in_shape(draft, request.input_shape, backend)
     for line in (*dataset.notices, *dataset.audit):
         reporter.notice(line)

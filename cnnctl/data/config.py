@@ -46,6 +46,10 @@ class SourceConfig(StrictModel):
     """Columns that are not inputs, such as identifiers."""
     text: list[ColumnKey] = Field(default=[])
     """Columns to read as categories although they hold numbers."""
+    dates: list[ColumnKey] = Field(default=[])
+    """Columns whose calendar is an input, though they are the `time` or numbers like 20241231."""
+    day_first: bool | None = None
+    """Whether 01/02/2024 is the first of February. Default: detected."""
     missing_targets: MissingTargets = "stop"
     """For rows without a target: stop the run, drop them, or take `NA` and the like as classes."""
     group: ColumnKey | None = None
@@ -58,6 +62,8 @@ class SourceConfig(StrictModel):
     """A file with one group per sample, in the order of an array's rows."""
     group_pattern: str | None = Field(default=None, check=_compiles)
     """A regular expression that finds an image's group in its path, such as `patient[0-9]+`."""
+    sheet: str | int | None = None
+    """A workbook's sheet, by name or position from 0. Default: the one that holds the table."""
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)
     """The character between a table's cells. Default: detected."""
     header: bool | None = None
@@ -67,7 +73,7 @@ class SourceConfig(StrictModel):
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a table's numbers. Default: detected."""
     encoding: str | None = None
-    """A table's text encoding, such as `cp1252` or `utf-16`. Default: UTF-8."""
+    """A table's text encoding, such as `cp1251`. Default: UTF-8, UTF-16 or cp1252, as detected."""
 
     @property
     def target_columns(self) -> list[ColumnKey]:

@@ -94,11 +94,7 @@ def fit_preprocessing(
     """Complete a form with what is measured on the training `rows` alone."""
     statistics = measure(loaded.store, rows, reporter)
     white = form.white
-    if (
-        white is None
-        and form.resize is None
-        and all(column.categories is None for column in form.columns)
-    ):
+    if white is None and form.resize is None and all(column.is_number for column in form.columns):
         white = find_white(statistics, form.input_shape)
         if len(form.shape) == 3 and white not in (1, 255):
             form = form.model_copy(

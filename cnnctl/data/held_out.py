@@ -76,7 +76,9 @@ def load_to_score(
     """The `given` data or its test part, or else the part that training held out, if unchanged."""
     source, advice = given, "name the data to score"
     if held_out and (not given or _is_same_file(given, held_out.source)):
-        source = held_out.source  # the same file needs the same options to be read
+        # The same file needs the same options to be read, but for any that are given now.
+        stated = given.model_dump(exclude_defaults=True, exclude={"inputs"}) if given else {}
+        source = held_out.source.model_copy(update=stated)
     if source is None:
         reason = not lineage.sides.size and lineage.gap
         raise InputError(f"{reason or 'training held out no test part'}; {advice}")

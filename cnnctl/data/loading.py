@@ -169,7 +169,9 @@ class _TrainingSource:
     def times(self) -> Array | None:
         cells, source = self._collection.marks.get("time"), self._config.train
         try:
-            return None if cells is None else parse_times(cells[self._kept].tolist())
+            return (
+                None if cells is None else parse_times(cells[self._kept].tolist(), source.day_first)
+            )
         except ValueError as error:
             raise InputError(f"column {source.time!r}: {error}", file=source.inputs) from None
 

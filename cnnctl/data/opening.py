@@ -35,6 +35,8 @@ TABLE_KEYS = (
     "folder",
     "ignore",
     "text",
+    "dates",
+    "sheet",
     "delimiter",
     "header",
     "skip_rows",
@@ -42,7 +44,7 @@ TABLE_KEYS = (
     "split_column",
 )
 OTHER_FORMATS = {
-    "save the sheet as CSV": (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".json", ".arff"),
+    "save it as CSV, xlsx, Parquet or JSON Lines": (".numbers", ".json", ".arff", ".feather"),
     "unpack it and give the folder": (".zip", ".tar", ".tgz", ".xz", ".7z", ".rar"),
     "save its arrays with numpy.savez": (".pkl", ".pickle", ".pt", ".h5", ".hdf5", ".mat"),
 }

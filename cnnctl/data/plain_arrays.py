@@ -20,7 +20,7 @@ DTYPES = {np.dtype(each) for each in ENGINE_DTYPES}
 class PlainArrays:
     def __init__(self, form: Preprocessing) -> None:
         self._shape = form.input_shape
-        has_text = any(column.categories is not None for column in form.columns)
+        has_text = not all(column.is_number for column in form.columns)
         may_be_turned = form.channels == "first" and len(set(self._shape)) == 1
         self._are_possible = not (has_text or may_be_turned or form.picture_scale)
         self.is_usual = RangeCheck(form, "the array", Reporter()).is_usual

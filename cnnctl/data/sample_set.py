@@ -18,7 +18,7 @@ from cnnctl.data.form import SampleForm
 from cnnctl.data.images.raster import Level
 from cnnctl.data.part import Part
 from cnnctl.data.store import Store, chunk_rows, collect, sample_digests
-from cnnctl.data.tables.samples import TableEncoder
+from cnnctl.data.tables.encoder import TableEncoder
 from cnnctl.data.targets import RawTargets, TargetCoding, TargetReader
 
 VIEW_SIDE = 96

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from cnnctl.data.opening import kind_of
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.tables.dialect import Precedent, open_table
-from cnnctl.data.tables.samples import table_batches
+from cnnctl.data.tables.encoder import table_batches
 from cnnctl.data.tables.source import named_images
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import blocks_to_answer
@@ -54,10 +55,13 @@ class InputStream:
     def __init__(
         self,
         preprocessing: Preprocessing,
-        inputs: Sequence[Path] | Array,
+        inputs: Sequence[Path] | Array | Table,
         id_column: str | None = None,
         reporter: Reporter | None = None,
+        reading: dict[str, Any] | None = None,
     ) -> None:
+        """`reading` has keys of a table's source, such as `sheet`."""
+        self._reading = reading or {}
         self._preprocessing, self._id_column = preprocessing, id_column
         self._reporter = reporter or Reporter()
         self.notices = self._reporter.lines
@@ -66,6 +70,8 @@ class InputStream:
         if isinstance(inputs, np.ndarray):
             check_array(inputs.shape or (1,), inputs.dtype, "the array")
             self._inputs: list[_Input] = [self._batched(ArrayInMemory(np.atleast_1d(inputs)))]
+        elif isinstance(inputs, Table):
+            self._inputs = [self._table_or_pictures(inputs, SourceConfig(inputs=str(inputs)))]
         else:
             self._inputs = _joined([self._open(Path(path)) for path in inputs])
 
@@ -114,7 +120,7 @@ class InputStream:
     def _open(self, path: Path) -> _Input:
         # An image that is not there is one bad file among others, not the end of the run.
         kind = "images" if is_image_name(path.name) and not path.is_dir() else kind_of(path)
-        source = SourceConfig(inputs=str(path))
+        source = SourceConfig(inputs=str(path), **self._reading)
         if kind == "table":
             return self._open_table(source)
         if self._id_column is not None:
@@ -140,8 +146,11 @@ class InputStream:
         if layout is None:
             named = [name for name in [self._id_column] if name and not name.isdecimal()]
             return open_table(source, self._reporter, Precedent(named))
-        table = layout.open(source, self._reporter)
-        if layout.file is None:
+        return self._table_or_pictures(layout.open(source, self._reporter), source)
+
+    def _table_or_pictures(self, table: Table, source: SourceConfig) -> Table | _Pictures:
+        layout = self._preprocessing.layout
+        if layout is None or layout.file is None:
             return table
         file, label = table.position(layout.file), self._id_position(table)
         blocks = list(blocks_to_answer(table, self._reporter))

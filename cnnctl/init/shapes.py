@@ -31,7 +31,7 @@ def image_input(found: ImageSurvey, count: int) -> Shape:
 def unflatten(dataset: Dataset) -> tuple[Shape, ChannelOrder | None, str] | None:
     """The picture or signal that flat rows hold, if their values say so, and the evidence."""
     shape, columns = dataset.preprocessing.input_shape, dataset.preprocessing.columns
-    if len(shape) > 1 or shape[0] < SHORTEST_SIGNAL or any(c.categories for c in columns):
+    if len(shape) > 1 or shape[0] < SHORTEST_SIGNAL or not all(c.is_number for c in columns):
         return None
     rows = dataset.train.take(slice(None, None, 1 + len(dataset.train) // SAMPLED_ROWS))
     rows = rows - rows.mean(axis=0, dtype=np.float64)

@@ -21,7 +21,7 @@ from cnnctl.data.tables.numbers import MISSING_LABELS, MISSING_NUMBERS, Notation
 from cnnctl.data.tables.suspects import Suspects, find_suspects, sample_columns
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import without_totals
-from cnnctl.data.tables.uses import Uses, choose_uses, label_columns
+from cnnctl.data.tables.uses import Uses, choose_uses, date_columns, label_columns
 from cnnctl.init.draft import Draft, Fields
 from cnnctl.init.tasks import infer_task
 from cnnctl.tasks import TaskName, task_named
@@ -31,11 +31,17 @@ LABEL_TABLES = (".csv", ".tsv")
 
 
 def choose_sources(
-    draft: Draft, path: Path, targets: list[str], task: TaskName | None, test: Path | None
+    draft: Draft,
+    path: Path,
+    targets: list[str],
+    task: TaskName | None,
+    test: Path | None,
+    reading: Fields | None = None,
 ) -> None:
-    """Fill in the draft's task and sources."""
+    """Fill in the draft's task and sources. `reading` has keys such as `sheet`."""
     path = _label_table(path.resolve(), bool(targets))
     source: Fields = {"inputs": str(path)}
+    source |= {key: value for key, value in (reading or {}).items() if value is not None}
     draft.sources["train"] = source
     if kind_of(path) == "table":
         _describe_table(draft, source, targets, task, test is not None)
@@ -134,9 +140,11 @@ def _describe_table(
     draft: Draft, source: Fields, typed: list[str], task: TaskName | None, has_test: bool
 ) -> None:
     named = [name for name in typed if not name.removeprefix("-").isdecimal()]
-    table = open_table(
-        SourceConfig(inputs=source["inputs"]), Reporter(), Precedent(named), hold=True
-    )
+    known = Precedent(named, unique=named)
+    table = open_table(SourceConfig(**source), Reporter(), known, hold=True)
+    if table.file.sheet:
+        source["sheet"] = table.file.sheet
+        draft.explain("sheet", table.file.sheet)
     table = without_totals(table, Reporter())
     columns = sample_columns(table)
     targets = _target_positions(table, typed)
@@ -153,7 +161,8 @@ def _describe_table(
         draft.explain("images", f"named by column {table.names[found[0]]}, in {found[1]}")
         inputs.remove(found[0])
     marking = _describe_split(draft, source, table, suspects, has_test)
-    inputs = [position for position in inputs if position not in marking]
+    dates = [] if found else _describe_dates(draft, source, table, columns, inputs, marking)
+    inputs = [position for position in inputs if position not in (*marking, *dates)]
     if found:
         if inputs:
             draft.explain("ignored", f"{listing(_keys(table, inputs))} (the images are the input)")
@@ -205,9 +214,33 @@ def _describe_split(
     return list(marking.values())
 
 
+def _describe_dates(
+    draft: Draft,
+    source: Fields,
+    table: Table,
+    columns: list[list[str]],
+    inputs: list[int],
+    marking: list[int],
+) -> list[int]:
+    """Give the columns of dates, be they usable or not."""
+    time = [table.position(source["time"])] if "time" in source else []
+    usable, faults = date_columns(
+        table, columns, [p for p in inputs if p not in marking or p in time]
+    )
+    if usable:
+        source["dates"] = _keys(table, usable)
+        draft.explain("dates", f"{listing(source['dates'])}: the calendar is an input")
+    if faults:
+        draft.explain("unused dates", "\n".join(faults.values()))
+    if ignored := [position for position in faults if position not in time]:
+        source["ignore"] = _keys(table, ignored)
+    return [*usable, *faults]
+
+
 def _describe_inputs(draft: Draft, source: Fields, table: Table, uses: Uses) -> None:
     if uses.ignore or uses.mixed:
-        source["ignore"] = _keys(table, sorted([*uses.ignore, *uses.mixed]))
+        ignored = _keys(table, sorted([*uses.ignore, *uses.mixed]))
+        source["ignore"] = [*source.get("ignore", []), *ignored]
     if uses.ignore:
         names = listing(_keys(table, sorted(uses.ignore)))
         draft.explain("ignored", f"{names} (identifiers, serial numbers or free text)")
@@ -215,7 +248,7 @@ def _describe_inputs(draft: Draft, source: Fields, table: Table, uses: Uses) -> 
         mixed = [f"{table.names[position]} ({cell[:20]})" for position, cell in uses.mixed.items()]
         draft.explain(
             "also ignored" if uses.ignore else "ignored",
-            f"{listing(mixed)}: numbers mixed with text; correct those to use them",
+            f"{listing(mixed)}: numbers mixed with text or other units; correct those to use them",
         )
     if uses.text:
         source["text"] = _keys(table, sorted(uses.text))
@@ -277,7 +310,9 @@ def _as_numbers_if_possible(cells: Array, notations: list[Notation]) -> Array:
     if any(notation.has_lists for notation in notations):
         return cells
     columns = zip(cells.T.tolist(), notations, strict=True)
-    numbers = np.column_stack([parse_column(column, each.decimal) for column, each in columns])
+    numbers = np.column_stack(
+        [parse_column(each.without_units(column), each.decimal) for column, each in columns]
+    )
     is_finite = np.isfinite(numbers).all(axis=1)
     are_numbers = is_finite.sum() > 0.95 * (~np.isnan(numbers).any(axis=1)).sum()
     return numbers[is_finite] if are_numbers or cells.shape[1] > 1 else cells

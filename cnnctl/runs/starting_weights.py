@@ -101,9 +101,15 @@ def _earlier_places(before: list[Column], now: list[Column]) -> list[int]:
     places = []
     for column in now:
         old, start = earlier[column.name]
-        if (old.categories is None) != (column.categories is None):
-            raise InputError(f"column {column.name!r} has changed between numbers and categories")
-        codes = [0] if column.categories is None else map(old.coder(), column.categories)
+        if (old.is_number, old.calendar is None) != (column.is_number, column.calendar is None):
+            raise InputError(
+                f"column {column.name!r} has changed between numbers, categories and dates"
+            )
+        if column.categories is None:
+            known = old.features
+            codes = [known.index(each) if each in known else -1 for each in column.features]
+        else:
+            codes = list(map(old.coder(), column.categories))
         places += [start + code if code >= 0 else -1 for code in codes]
     return places
 

@@ -114,6 +114,9 @@ def gather_labels(
 
 def label_indices(coding: TargetCoding, names: list[str], raw: RawTargets) -> Array:
     index = {name: position for position, name in enumerate(coding.names)}
+    # Excel writes TRUE, pandas True and polars true.
+    flags = {name.lower(): index[name] for name in index if name.lower() in ("true", "false")}
+    index = {name: flags[name.lower()] for name in names if name.lower() in flags} | index
     if unknown := set(names) - set(index):
         raise raw.fault(
             f"has labels that the model does not know: {listing(in_natural_order(unknown))}. "

@@ -102,9 +102,9 @@ def converter(
             "scale them to that range",
             file=origin,
         )
-    if text := [column.name for column in form.columns if column.categories is not None]:
+    if text := [column.name for column in form.columns if not column.is_number]:
         raise InputError(
-            f"the model was trained on a table with text in {listing(text)}; give it a table",
+            f"the model was trained on text or dates in {listing(text)}; give it a table",
             file=origin,
         )
     shape = form.input_shape

@@ -1,6 +1,6 @@
 """Some rows of a table, held by column."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -9,6 +9,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.data.tables.cells import Cells
 from cnnctl.data.tables.numbers import Decimal, Notation, are_mostly_numbers, parse_cells
+from cnnctl.data.tables.units import split_unit
 
 JUDGED_ROWS = 32
 
@@ -24,6 +25,8 @@ class Block:
     notations: Sequence[Notation] = ()
     _parsed: dict[Decimal | None, tuple[Array, set[int]]] = field(default_factory=dict)
     """For each decimal mark, numbers as [columns, rows], and the columns that are there yet."""
+    _measured: dict[tuple[int, str], Array] = field(default_factory=dict)
+    """The numbers of columns with a unit, by position and notation."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -48,11 +51,27 @@ class Block:
     def numbers(self, positions: Sequence[int]) -> Array:
         """Float64 [rows, positions]: NaN where a cell is missing, infinite where it is text."""
         notations = [self.notations[position] for position in positions]
+        if measured := [index for index, notation in enumerate(notations) if notation.unit]:
+            values, plain = np.empty((len(positions), len(self))), np.delete(positions, measured)
+            values[np.isin(positions, plain)] = self.numbers(plain.tolist()).T
+            for index in measured:
+                values[index] = self._measures(positions[index])
+            return values.T
         values = self.parse(positions, [notation.decimal for notation in notations])
         for start, stop in _runs(positions, [(each.decimal, each.scale) for each in notations]):
             cells = self.column(positions[start], stop - start)
             notations[start].mark_faults(cells, values[start:stop].reshape(-1))
         return values.T
+
+    def without_units(self, positions: Collection[int]) -> "Block":
+        """With the bare numbers in these columns."""
+        if not positions:
+            return self
+        columns = [self.column(position) for position in range(self.width)]
+        for position in positions:
+            names, codes = columns[position].distinct()
+            columns[position] = Cells.of([split_unit(name)[0] for name in names]).take(codes)
+        return Block(self.lines, self.width, Cells.joined(columns))
 
     def parse(self, positions: Sequence[int], marks: Sequence[Decimal | None]) -> Array:
         """`parse_cells` as [positions, rows]. No column is read twice with one decimal mark."""
@@ -73,7 +92,10 @@ class Block:
     def are_numeric(self) -> list[bool]:
         """For each column, whether at most half of its filled cells are text, judged by a few."""
         rows = np.arange(0, len(self), 1 + len(self) // JUDGED_ROWS)
-        return are_mostly_numbers(self._cells_of(rows), self.width)
+        verdicts = are_mostly_numbers(self._cells_of(rows), self.width)
+        for position, notation in enumerate(self.notations):
+            verdicts[position] |= bool(notation.unit)
+        return verdicts
 
     def select(self, flags: Array) -> "Block":
         if flags.all():
@@ -82,7 +104,9 @@ class Block:
         parsed = {
             mark: (values[:, rows], {*known}) for mark, (values, known) in self._parsed.items()
         }
-        return replace(self, lines=self.lines[rows], cells=self._cells_of(rows), _parsed=parsed)
+        return replace(
+            self, lines=self.lines[rows], cells=self._cells_of(rows), _parsed=parsed, _measured={}
+        )
 
     def without_empty_rows(self) -> "Block":
         is_filled = ~self.column(0).are_blank()
@@ -90,6 +114,12 @@ class Block:
             blanks = self._cells_of(unsure).are_blank().reshape(self.width, -1)
             is_filled[unsure] = ~blanks.all(axis=0)
         return self.select(is_filled)
+
+    def _measures(self, position: int) -> Array:
+        notation = self.notations[position]
+        if (key := (position, notation.model_dump_json())) not in self._measured:
+            self._measured[key] = notation.read(self.column(position))
+        return self._measured[key]
 
     def _cells_of(self, rows: Array) -> Cells:
         return self.cells.take(np.add.outer(np.arange(self.width) * len(self), rows).reshape(-1))

@@ -35,6 +35,12 @@ class Cells:
         _, offsets, data = _buffers(strings)
         return Cells(bytes(data), np.frombuffer(bytes(offsets) or bytes(4), np.int32))
 
+    @staticmethod
+    def joined(parts: Sequence["Cells"]) -> "Cells":
+        sizes = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
+        data = b"".join(part.data[part.offsets[0] : part.offsets[-1]] for part in parts)
+        return Cells(data, np.cumsum(sizes, dtype=np.int32))
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.labels import category_key, in_natural_order, label_name, look_alike_key
+from cnnctl.data.tables.calendar import PARTS
 from cnnctl.data.tables.numbers import MISSING_LABELS
 
 MISSING_CATEGORY = "(missing)"
@@ -21,12 +22,33 @@ class Column(StrictModel):
     """Whether the categories are spelt as in the table, and not with their case folded."""
     fill: float | None = None
     """For numbers, what a missing one is taken as."""
+    calendar: dict[str, float] | None = None
+    """For dates, the parts that each get a feature, with what a missing date gives them."""
+    day_first: bool | None = None
+    """How the training table wrote dates such as 01/02/2024, if it had any."""
+
+    def check(self) -> None:
+        if self.calendar is not None and not (self.calendar and set(self.calendar) <= set(PARTS)):
+            raise ValueError("has parts of a date that this version does not know")
+
+    @property
+    def is_number(self) -> bool:
+        return self.categories is None and self.calendar is None
 
     @property
     def features(self) -> list[str]:
+        if self.calendar is not None:
+            return [f"{self.name}:{part}" for part in self.calendar]
         if self.categories is None:
             return [self.name]
         return [f"{self.name}={category}" for category in self.categories]
+
+    @property
+    def fills(self) -> dict[str, float]:
+        """By feature, what stands for a missing number or date."""
+        if self.calendar is not None:
+            return dict(zip(self.features, self.calendar.values(), strict=True))
+        return {} if self.fill is None else {self.name: self.fill}
 
     def coder(self) -> Callable[[str], int]:
         """A function from a cell to the index of its category, or -1."""

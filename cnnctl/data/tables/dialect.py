@@ -1,10 +1,11 @@
-"""Working out from a table's first rows how it is written: delimiter, title and header."""
+"""Working out from a table's first rows how it is written: format, title, header and notes."""
 
-import codecs
-from collections import Counter
+import re
+import sys
+from collections import Counter, deque
 from collections.abc import Collection
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cnnctl.core.errors import InputError
@@ -12,15 +13,28 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import is_image_name
-from cnnctl.data.tables.delimited import DelimitedFile, Row, read_rows
-from cnnctl.data.tables.delimiter import detect_delimiter
+from cnnctl.data.tables.formats.delimited import DelimitedFile, Row, RowReader, read_rows
+from cnnctl.data.tables.formats.delimiter import detect_delimiter
+from cnnctl.data.tables.formats.records import RecordFile
+from cnnctl.data.tables.formats.text import TextFile, scan_text
 from cnnctl.data.tables.header import holds_numbers, is_header
+from cnnctl.data.tables.names import column_names
 from cnnctl.data.tables.notation import with_notations
+from cnnctl.data.tables.notes import count_notes
 from cnnctl.data.tables.numbers import is_number, is_text
-from cnnctl.data.tables.table import Table
+from cnnctl.data.tables.table import (
+    JSON_LINES_SUFFIXES,
+    PARQUET_SUFFIXES,
+    WORKBOOK_SUFFIXES,
+    Table,
+    is_table_file,
+)
 
 HEAD_CELLS = 20_000
 MOST_TITLE_ROWS = 30
+TAIL_ROWS = 60
+DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[\t;,]*\r*\n?', re.IGNORECASE)
+"""A first line that Excel obeys."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +45,9 @@ class Precedent:
     """Names that the header has."""
     has_header: bool = True
     delimiter: str | None = None
+    encoding: str | None = None
+    unique: Collection[str] = ()
+    """Names that would be in doubt if two columns had them."""
 
 
 NO_PRECEDENT = Precedent()
@@ -46,14 +63,56 @@ def open_table(
 
 def find_dialect(source: SourceConfig, reporter: Reporter, known: Precedent) -> Table:
     """A table whose cells can be read, but not yet its numbers."""
-    path, encoding = Path(source.inputs), _checked_encoding(source)
-    skip = source.skip_rows or 0
-    delimiter = source.delimiter or detect_delimiter(
-        path, encoding, skip, known.delimiter, list(known.names)
-    )
-    head = _read_head(path, encoding, delimiter, skip)
+    return replace(_in_its_format(source, reporter, known), day_first=source.day_first)
+
+
+def _in_its_format(source: SourceConfig, reporter: Reporter, known: Precedent) -> Table:
+    path = Path(source.inputs)
+    if is_table_file(path, WORKBOOK_SUFFIXES):
+        from cnnctl.data.tables.formats.workbook import read_sheet
+
+        sheet = read_sheet(path, source.sheet, known.names)
+        table = _text_table(
+            sheet.text, source.model_copy(update={"delimiter": ","}), reporter, known
+        )
+        return replace(table, file=replace(table.file, sheet=sheet.name, pointed=sheet.pointed))
+    if source.sheet is not None:
+        raise InputError("is not a workbook, so it has no sheets", file=path)
+    if is_table_file(path, PARQUET_SUFFIXES):
+        from cnnctl.data.tables.formats.arrow import open_parquet
+
+        return record_table(open_parquet(path, reporter), reporter, known)
+    text = scan_text(path, reporter, source.encoding, known.encoding)
+    if is_table_file(path, JSON_LINES_SUFFIXES):
+        from cnnctl.data.tables.formats.json_lines import open_json_lines
+
+        return record_table(open_json_lines(text), reporter, known)
+    return _text_table(text, source, reporter, known)
+
+
+def record_table(file: RecordFile, reporter: Reporter, known: Precedent) -> Table:
+    return Table(file, column_names(file.names, known.unique, file.path, reporter), has_header=True)
+
+
+def _text_table(
+    text: TextFile, source: SourceConfig, reporter: Reporter, known: Precedent
+) -> Table:
+    with text.open() as file:
+        declared = DECLARED_DELIMITER.fullmatch(file.readline())
+    path, skip = text.path, max(source.skip_rows or 0, int(bool(declared)))
+    delimiter = source.delimiter or (declared and declared[1])
+    delimiter = delimiter or detect_delimiter(text, skip, known.delimiter, list(known.names))
+    head = _read_head(text, delimiter, skip)
     padded_width = _usual_width(head)
+    last_line = _line_above_notes(text, delimiter, padded_width, reporter)
+    head = [row for row in head if row[0] <= last_line] or head
     start = 0 if source.skip_rows is not None else _first_row(head, padded_width, known)
+    short = max(start - 1, 0)
+    if source.header is not False and _lacks_first_name(head[short:], padded_width):
+        start, head[short] = short, (head[short][0], ["", *head[short][1]])
+        reporter.notice(
+            f"{path}: the header is one name short; the first column is taken as row names"
+        )
     has_header = source.header
     if has_header is None:
         has_header = is_header([cells for _, cells in head[start:]], known.names, known.has_header)
@@ -74,35 +133,63 @@ def find_dialect(source: SourceConfig, reporter: Reporter, known: Precedent) -> 
         reporter.notice(f"{path}: skipped line {data.pop(0)[0]}, taken for the columns' units")
     if not data:
         raise InputError("has a header but no rows of data", file=path)
-    names = _names(path, head[start] if has_header else None, data, padded_width)
-    heading_line = head[-len(data) - 1][0] if len(data) < len(head) else skip
-    file = DelimitedFile(path, encoding, delimiter, len(names), padded_width, heading_line)
-    return Table(file, names, has_header)
+    names = _names(head[start][1] if has_header else None, data, padded_width)
+    delimited = DelimitedFile(
+        path=path,
+        text=text,
+        encoding=text.encoding,
+        delimiter=delimiter,
+        width=len(names),
+        padded_width=padded_width,
+        heading_line=head[-len(data) - 1][0] if len(data) < len(head) else skip,
+        last_line=last_line,
+    )
+    return Table(delimited, column_names(names, known.unique, path, reporter), has_header)
 
 
-def _checked_encoding(source: SourceConfig) -> str | None:
-    try:
-        "".encode(source.encoding or "utf-8")
-        return (
-            None if codecs.lookup(source.encoding or "utf-8").name == "utf-8" else source.encoding
-        )
-    except LookupError:
-        raise InputError(
-            f'the encoding {source.encoding!r} is unknown; try "cp1252" or "utf-16"',
-            file=source.inputs,
-        ) from None
+def _line_above_notes(text: TextFile, delimiter: str, width: int, reporter: Reporter) -> int:
+    rows: list[list[str]] = []
+    for line in text.last_lines[-TAIL_ROWS:]:
+        cells = ["0"] * width  # a piece of a cell with line breaks is part of a sample
+        with suppress(InputError):
+            if line.count('"') % 2 == 0:
+                cells = next(iter(RowReader([line], delimiter, text.path)))[1]
+        rows.append(cells)
+    if not (count := count_notes(rows, width)):
+        return sys.maxsize
+    with text.open() as file:
+        filled = (number for number, line in enumerate(file, 1) if line.strip("\r\n"))
+        first = deque(filled, maxlen=sum(map(bool, text.last_lines[-count:])))[0]
+    note = text.last_lines[-count].strip(f'" {delimiter}')[:40]
+    reporter.notice(f"{text.path}: skipped the notes from line {first} on ({note!r})")
+    return first - 1
 
 
-def _read_head(path: Path, encoding: str | None, delimiter: str, skip: int) -> list[Row]:
+def _lacks_first_name(rows: list[Row], width: int) -> bool:
+    """Whether the first row is a header as R writes it, with no name above the rows' names."""
+    header, below = rows[0][1], [cells for _, cells in rows[1:]]
+    if len(header) != width - 1 or width < 3 or not below or not all(map(is_text, header)):
+        return False
+    labels = [cells[0].strip() for cells in below]
+    return (
+        not header[0].startswith("#")
+        and any(_extent(cells) == width for cells in below)
+        and len(set(labels)) == len(labels)
+        and (all(map(str.isdecimal, labels)) or all(map(is_text, labels)))
+        and not is_header(below, (), is_expected=False)
+    )
+
+
+def _read_head(text: TextFile, delimiter: str, skip: int) -> list[Row]:
     head, cells = [], 0
-    with closing(read_rows(path, encoding, delimiter, skip)) as rows:
+    with closing(read_rows(text, delimiter, skip)) as rows:
         for row in rows:
             head.append(row)
             cells += len(row[1])
             if cells > HEAD_CELLS and len(head) > 2 * MOST_TITLE_ROWS:
                 break
     if not head:
-        raise InputError("is empty: it has no rows", file=path)
+        raise InputError("is empty: it has no rows", file=text.path)
     return head
 
 
@@ -152,19 +239,8 @@ def _starts_with_units(rows: list[list[str]]) -> bool:
     return len(units) >= 2 and any(map(is_text, units))
 
 
-def _names(path: Path, header: Row | None, data: list[Row], padded_width: int) -> list[str]:
+def _names(header: list[str] | None, data: list[Row], padded_width: int) -> list[str]:
     width = max((_extent(cells) for _, cells in data if len(cells) == padded_width), default=0)
     if header is None:
         return [str(position) for position in range(width or padded_width)]
-    line, cells = header
-    cells = cells[: max(width, _extent(cells))]
-    names = [" ".join(cell.split()) or f"column {index}" for index, cell in enumerate(cells)]
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InputError(
-                f"names {count} columns {name!r}; rename them, or if this row is data, give the "
-                'source "header": false',
-                file=path,
-                place=f"line {line}",
-            )
-    return names
+    return header[: max(width, _extent(header))]

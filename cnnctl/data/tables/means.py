@@ -3,7 +3,7 @@
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.tables.delimited import DelimitedFile
+from cnnctl.data.tables.formats.base import TableFile
 
 RUN_CELLS = 8_000
 
@@ -14,7 +14,7 @@ class Means:
     A checkpoint stores a hash of the filled samples, so the runs are fixed.
     """
 
-    def __init__(self, file: DelimitedFile, columns: int) -> None:
+    def __init__(self, file: TableFile, columns: int) -> None:
         rows = RUN_CELLS // file.padded_width
         self._first_line, self._rows = max(file.heading_line, 1), max(16, rows, min(8 * rows, 128))
         self._counts, self._totals = np.zeros((2, columns))

@@ -1,8 +1,9 @@
 """Deciding, from all of a column, how its numbers are written."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 
@@ -15,14 +16,18 @@ from cnnctl.data.tables.numbers import (
     Decimal,
     Notation,
     Scale,
+    is_number,
+    is_text,
 )
 from cnnctl.data.tables.table import Table
+from cnnctl.data.tables.units import MAY_HAVE_UNIT, column_unit, split_unit
 
 MARKS: tuple[Decimal, ...] = (".", ",")
 USUAL_MARKS: dict[str, Decimal] = {",": ".", ";": ","}
 """Semicolons come from countries where `1.234` is a thousand and more."""
 MOST_LISTS = 5000
 FEW_LISTS = 4
+UNIT_ROWS, UNIT_CELLS, UNIT_MEMORY = 1000, 100, 3_000_000
 FIRST_CELLS = 32
 """So few settle most columns, whose other cells then need no look."""
 
@@ -124,9 +129,14 @@ def with_notations(
     trained_delimiter: str | None = None,
 ) -> Table:
     """The table with a notation for each column. `trained` has those that a model stored."""
-    if trained and not stated and (sure := _sure_mark(table, trained, trained_delimiter)):
+    units = _find_units(table, trained or {})
+    if (
+        trained
+        and not (stated or units)
+        and (sure := _sure_mark(table, trained, trained_delimiter))
+    ):
         return replace(table, decimal=sure, notations=[Notation(decimal=sure)] * len(table.names))
-    columns, trained = _gather(table), trained or {}
+    columns, trained = _gather(table, units), trained or {}
     shown = {
         position: next(iter(column.marks))
         for position, column in enumerate(columns)
@@ -143,8 +153,10 @@ def with_notations(
     for position, column in enumerate(columns):
         known = trained.get(position, Notation())
         has_lists = known.has_lists or (known.scale is None and column.has_lists)
-        if stated:
-            mark: Decimal | None = stated
+        if position in table.file.pointed:
+            mark: Decimal | None = "."
+        elif stated:
+            mark = stated
         elif column.marks and not has_lists:
             mark = _only(column.marks)
         elif known.has_lists:
@@ -157,7 +169,10 @@ def with_notations(
             expected = known.decimal or _only(set(shown.values()))
             mark = _presumed_mark(column, table.file.delimiter, expected, is_resaved)
         scale = _scale(column, known.scale)
-        notations.append(Notation(decimal=mark, scale=scale, has_lists=has_lists))
+        if scale == "percent" and table.file.sheet and column.has_fractions and not column.percents:
+            scale = "fraction"  # a cell that shows 90% holds 0.9
+        unit = units.get(position)
+        notations.append(Notation(decimal=mark, scale=scale, has_lists=has_lists, unit=unit))
     decimal = _only({notation.decimal for notation in notations if notation.decimal})
     return replace(table, decimal=decimal, notations=notations)
 
@@ -189,10 +204,29 @@ def _scale(column: Evidence, trained: Scale | None) -> Scale | None:
     return "fraction" if column.has_fractions and not column.percents else "plain"
 
 
-def _gather(table: Table) -> list[Evidence]:
+def _find_units(table: Table, trained: Mapping[int, Notation]) -> dict[int, str]:
+    """By the first rows. A model's unit holds for any column that has units at all."""
+    units = {}
+    for block in islice(replace(table, memory=UNIT_MEMORY).blocks(), 1):
+        for position in range(block.width):
+            cells = block.column(position).between(0, min(len(block), UNIT_ROWS))
+            if not MAY_HAVE_UNIT.search(cells.data, cells.offsets[0], cells.offsets[-1]):
+                continue
+            pairs = [split_unit(name) for name in cells.distinct()[0][:UNIT_CELLS]]
+            if not any(unit for _, unit in pairs):
+                continue
+            numbers = [(number, unit) for number, unit in pairs if is_number(number)]
+            if 2 * len(numbers) > len(numbers) + sum(is_text(number) for number, _ in pairs):
+                known = trained[position].unit if position in trained else None
+                if unit := known or column_unit(numbers):
+                    units[position] = unit
+    return units
+
+
+def _gather(table: Table, with_units: Collection[int]) -> list[Evidence]:
     columns: list[Evidence] = []
-    has_only_points = table.file.delimiter == "," and not table.file.holds_any('"%')
-    for block in table.blocks():
+    has_only_points = table.file.delimiter == "," and not table.file.cells_may_hold(",%")
+    for block in (each.without_units(with_units) for each in table.blocks()):
         columns = columns or [
             Evidence(is_numeric, {"."} if has_only_points else set())
             for is_numeric in block.are_numeric()
@@ -230,5 +264,4 @@ def _sure_mark(
         is_usual or (marks == {mark} and table.file.delimiter == trained_delimiter)
     ):
         return None
-    other = "." if mark == "," else '"' if table.file.delimiter == "," else ","
-    return None if table.file.holds_any(f"{other}%") else mark
+    return None if table.file.cells_may_hold(".%" if mark == "," else ",%") else mark

@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them: `1.5`, `1,5`, `1,234.5`, `$3`, `12%`, or missing."""
+"""Numbers as spreadsheets write them: `1.5`, `1,5`, `1,234.5`, `$3`, `6 kg`, `12%`, or missing."""
 
 import math
 import re
@@ -10,15 +10,18 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.tables.cells import Cells
+from cnnctl.data.tables.units import is_currency, split_unit, unit_key
 
 Decimal = Literal[".", ","]
 Scale = Literal["plain", "fraction", "percent"]
 
 NOT_A_NUMBER = math.inf
-"""Stands for a cell of text. Infinity is no valid input either, and NaN means missing."""
+"""Stands for a cell of text. A cell that says `inf` is missing, which is NaN."""
 MISSING_LABELS = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "?"}
 FORMULA_ERRORS = {"#div/0!", "#value!", "#num!", "#null!", "#ref!", "#name?"}
+INFINITIES = {sign + word for sign in ("", "+", "-", "−") for word in ("inf", "infinity", "∞")}
 MISSING_NUMBERS = {*map(str.casefold, MISSING_LABELS), *FORMULA_ERRORS, "none", "-", "–", "."}
+MISSING_NUMBERS |= INFINITIES
 
 DECORATIONS = str.maketrans("−", "-", "$€£¥₹%")
 SPACERS = " \u00a0\u202f'\u2019"
@@ -30,7 +33,7 @@ NUMBER = {
 }
 TO_PLAIN = {mark: str.maketrans(mark, ".", other + SPACERS) for mark, other in (".,", ",.")}
 SWAP_MARKS = bytes.maketrans(b".,", b",.")
-ACCOUNTING = re.compile(r"\((\d[\d.,]*[.,]\d\d)\)|(\d[\d.,]*[.,]\d\d)-")
+ACCOUNTING = re.compile(rf"\( *(\d[\d.,{SPACERS}]*)\)|(\d[\d.,]*[.,]\d\d)-")
 """Negative amounts, as in `(0.66)` and `0.66-`."""
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -44,13 +47,34 @@ class Notation(StrictModel):
     """Whether all have a percent sign, or none. Fractions, which stay within 1, may have one."""
     has_lists: bool = False
     """Whether a cell such as `1,2` seems to be a list."""
+    unit: str | None = None
+    """What its numbers are written with, such as `kg` or `EUR`."""
 
     def parse(self, texts: Sequence[str]) -> Array:
+        return self.read(Cells.of(texts))
+
+    def read(self, cells: Cells) -> Array:
         """`parse_cells`, with the faults marked."""
-        cells = Cells.of(texts)
+        if self.unit:
+            names, codes = cells.distinct()
+            pairs = list(map(split_unit, names))
+            values = self.model_copy(update={"unit": None}).parse([number for number, _ in pairs])
+            fits = {unit: self._takes(unit) for unit in {unit for _, unit in pairs}}
+            is_other = np.array([not fits[unit] for _, unit in pairs], bool)
+            values[is_other & (np.abs(values) > 0)] = NOT_A_NUMBER
+            return np.asarray(values[codes])
         values = parse_cells(cells, self.decimal)
         self.mark_faults(cells, values)
         return values
+
+    def without_units(self, texts: list[str]) -> list[str]:
+        """Whichever they are, so this is only for telling what kind of column it is."""
+        return [split_unit(text)[0] for text in texts] if self.unit else texts
+
+    def _takes(self, unit: str | None) -> bool:
+        """Beside `1.2 kg` a bare `500` may be grams, but people do leave out a currency."""
+        own = self.unit or ""
+        return is_currency(own) if unit is None else unit_key(unit) == unit_key(own)
 
     def mark_faults(self, cells: Cells, values: Array) -> None:
         """Put NOT_A_NUMBER among the cells' values for those that have a `fault`."""
@@ -62,6 +86,9 @@ class Notation(StrictModel):
 
     def fault(self, cell: str) -> str | None:
         """Why a cell that is a number cannot be read in this column."""
+        cell, unit = split_unit(cell) if self.unit else (cell, None)
+        if self.unit and is_number(cell) and not self._takes(unit):
+            return f"but the column is in {self.unit}; write all in one unit"
         if self.decimal is None and is_ambiguous(cell):
             return (
                 'which has decimals or thousands; give the source "decimal": "," or ".", or '
@@ -132,4 +159,4 @@ def are_mostly_numbers(cells: Cells, columns: int) -> list[bool]:
 def _bare(cell: str) -> str:
     text = cell.translate(DECORATIONS).strip()
     negative = ACCOUNTING.fullmatch(text)
-    return f"-{negative[1] or negative[2]}" if negative else text
+    return f"-{(negative[1] or negative[2]).strip()}" if negative else text

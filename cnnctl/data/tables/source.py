@@ -52,9 +52,16 @@ class TableLayout(StrictModel):
 
     def open(self, source: SourceConfig, reporter: Reporter) -> Table:
         """Open another table, whose columns then answer to this one's names."""
-        source = source.model_copy(update={"encoding": source.encoding or self.encoding})
+        return self.matched(find_dialect(source, reporter, self.precedent), source.decimal)
+
+    @property
+    def precedent(self) -> Precedent:
         expected = [*self.features, *filter(None, [self.file])] if self.has_header else []
-        table = find_dialect(source, reporter, Precedent(expected, self.has_header, self.delimiter))
+        names = set(self.names)
+        unique = [name for name in (*expected, *self.targets) if f"{name}.1" not in names]
+        return Precedent(expected, self.has_header, self.delimiter, self.encoding, unique)
+
+    def matched(self, table: Table, decimal: Decimal | None = None) -> Table:
         if not self.has_header:
             table = self._named_by_position(table)
         usual, trained = Notation(decimal=self.decimal), {}
@@ -64,7 +71,7 @@ class TableLayout(StrictModel):
             with suppress(InputError):
                 position = positions[name] if name in positions else table.position(name)
                 trained[position] = self.notations.get(name, usual)
-        return with_notations(table, source.decimal, trained, self.delimiter)
+        return with_notations(table, decimal, trained, self.delimiter)
 
     def _named_by_position(self, table: Table) -> Table:
         untargeted = [name for name in self.names if name not in self.targets]
@@ -85,8 +92,11 @@ def open_training_table(source: SourceConfig, reporter: Reporter) -> tuple[Table
     singles = [key for key in (source.file, *source.marking_columns.values()) if key is not None]
     keys = [*source.target_columns, *singles, *source.ignore]
     named = [key for key in keys if isinstance(key, str) and not key.isdecimal()]
-    table = open_table(source, reporter, Precedent(named), hold=True)
+    targets = [key for key in source.target_columns if isinstance(key, str)]
+    table = open_table(source, reporter, Precedent(named, unique=targets), hold=True)
     used = {table.position(key) for key in keys}
+    if source.time is not None and table.position(source.time) in map(table.position, source.dates):
+        used.remove(table.position(source.time))
     features = [name for position, name in enumerate(table.names) if position not in used]
     if source.file is None and not features:
         raise InputError(
@@ -217,6 +227,8 @@ def _scan(
         columns = np.array([block.text(position) for position in kept], object)
         cells.append(columns.reshape(len(kept), len(block)).T)
         identities.append(row_identities(block, hashed, salts))
+    if not lines:
+        raise InputError("has no rows of data", file=table.path)
     return np.concatenate(lines), np.concatenate(cells), np.concatenate(identities)
 
 

@@ -47,7 +47,8 @@ def sample_columns(table: Table) -> list[list[str]]:
         count = min(len(block), wanted)
         texts = block.select(np.arange(len(block)) < count).cells.texts()
         for position, column in enumerate(columns):
-            column += texts[position * count : (position + 1) * count]
+            cells = texts[position * count : (position + 1) * count]
+            column += table.notation(position).without_units(cells)
         if not (wanted := wanted - count):
             break
     return columns
@@ -74,7 +75,11 @@ def find_suspects(
     if len(candidates) == 1:  # whatever it looks like, it is the input
         return Suspects([], [], None, None, drifts=False)
     targets = Likeness(None if target is None else columns[target])
-    timed = {p: times for p, name, cells in named if (times := _times(name, cells)) is not None}
+    timed = {
+        p: times
+        for p, name, cells in named
+        if (times := _times(name, cells, table.day_first)) is not None
+    }
     drifting = [p for p, times in timed.items() if targets.drift(np.argsort(times, kind="stable"))]
     time = next(iter(drifting + [p for p, times in timed.items() if is_sorted(times, 0.9)]), None)
     named = [each for each in named if each[0] not in (split, *timed)]
@@ -124,15 +129,15 @@ def _gives_parts(name: str, cells: list[str]) -> bool:
     return "train" in roles.values() and None not in roles.values() and len(roles) > 1
 
 
-def _times(name: str, cells: list[str]) -> Array | None:
+def _times(name: str, cells: list[str], day_first: bool | None) -> Array | None:
     """Dates, or numbers that are named as a time and stand in order."""
     words = set(letter_words(name))
     are_numbers = is_number(cells[0])
     if words & BIRTH_WORDS or (are_numbers and not words & TIME_WORDS):
         return None
     try:
-        parse_times(cells[:1])  # most columns fail at once
-        times = parse_times(cells)
+        parse_times(cells[:1], True)  # most columns fail at once
+        times = parse_times(cells, day_first)
     except ValueError:
         return None
     is_stamp = not are_numbers or is_sorted(times) or words & {"timestamp", "datetime", "date"}

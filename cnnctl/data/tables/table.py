@@ -12,27 +12,32 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.machine import usable_memory
 from cnnctl.core.text import listing
 from cnnctl.data.tables.block import Block
-from cnnctl.data.tables.delimited import DelimitedFile
+from cnnctl.data.tables.formats.base import TableFile
 from cnnctl.data.tables.numbers import Decimal, Notation
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".data", ".psv", ".test")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".data", ".psv", ".test")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+PARQUET_SUFFIXES, JSON_LINES_SUFFIXES = (".parquet", ".pq"), (".jsonl", ".ndjson")
+SUFFIXES = TEXT_SUFFIXES + WORKBOOK_SUFFIXES + PARQUET_SUFFIXES + JSON_LINES_SUFFIXES
 MOST_HELD_BYTES = 1 << 29
 
 
-def is_table_file(path: Path) -> bool:
-    return path.name.lower().removesuffix(".gz").endswith(SUFFIXES)
+def is_table_file(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith(suffixes)
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     """Without a header its columns are named "0", "1" and so on."""
 
-    file: DelimitedFile
+    file: TableFile
     names: list[str]
     has_header: bool
     decimal: Decimal | None = None
     """The columns' decimal mark, if they agree."""
     notations: Sequence[Notation] = ()
+    day_first: bool | None = None
+    """How its dates are written, if its source says so."""
     dropped_lines: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     memory: int = 16_000_000
     """The bytes that the work on one block may take."""

@@ -1,9 +1,10 @@
 """Putting a column of dates, clock times or numbers in order."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,30 +13,43 @@ from cnnctl.data.tables.numbers import is_number, parse_column
 
 CLOCK = re.compile(r"T?(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)?.*", re.IGNORECASE)
 DATE = re.compile(
-    r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{4}[-/]\d\d|.*[a-z]{3}.*\d\d.*|", re.IGNORECASE
+    r"\d{1,4}([-/.]) ?\d{1,2}\1 ?\d{1,4}|\d{4}[-/]\d\d|.*[a-z]{3}.*\d\d.*|", re.IGNORECASE
 )
-LEADING_PAIR = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.]")
+LEADING_PAIR = re.compile(r"(?:[a-z]+\.?,? )?(\d{1,2})([-/.]) ?(\d{1,2})[-/.]", re.IGNORECASE)
 MONTHS = 12
+UNCLEAR_ORDER = (
+    'its days and months cannot be told apart; give --day-first or --month-first, or "day_first" '
+    "in the source, or write dates as 2024-12-31"
+)
 
 
-def parse_times(cells: Sequence[str]) -> Array:
+def parse_times(cells: Sequence[str], day_first: bool | None = None) -> Array:
     """Numbers in the order of the cells' times. Raises ValueError, with the reason."""
     for mark in (".", ","):
         if is_number(cells[0]) and np.isfinite(numbers := parse_column(cells, mark)).all():
             return numbers
     with suppress(ValueError):
         return np.array([_seconds(datetime.fromisoformat(cell)) for cell in cells])
-    dates, clocks = zip(*map(_split_clock, cells), strict=True)
-    pairs = [match.groups() for date in set(dates) if (match := LEADING_PAIR.match(date))]
-    first, second = np.array(pairs, int).reshape(-1, 2).max(axis=0, initial=0)
-    if not pairs or max(first, second) > MONTHS:
-        return np.add(_days(dates, bool(first > MONTHS)), clocks)
-    one, other = (_days(dates, day_first) + clocks for day_first in (True, False))
-    if np.array_equal(np.argsort(one, kind="stable"), np.argsort(other, kind="stable")):
-        return np.asarray(one)
-    for times in filter(is_sorted, (one, other)):
+    dates, clocks = zip(*map(split_clock, cells), strict=True)
+    orders = possible_orders(set(dates)) if day_first is None else [day_first]
+    readings = [start_of_days(dates, order) + clocks for order in orders]
+    if np.array_equal(readings[0].argsort(kind="stable"), readings[-1].argsort(kind="stable")):
+        return np.asarray(readings[0])
+    for times in filter(is_sorted, readings):
         return np.asarray(times)
-    raise ValueError("its days and months cannot be told apart; write dates as 2024-12-31")
+    raise ValueError(UNCLEAR_ORDER)
+
+
+def possible_orders(dates: Iterable[str]) -> list[bool]:
+    """Whether the day comes first: both answers, if that matters and the numbers do not show it."""
+    pairs = [match for date in dates if (match := LEADING_PAIR.match(date))]
+    numbers = np.array([(match[1], match[3]) for match in pairs], int).reshape(-1, 2)
+    first, second = numbers.max(axis=0, initial=0)
+    if max(first, second) > MONTHS:
+        return [bool(first > MONTHS)]
+    # No country writes the month first with points.
+    has_points = all(match[2] == "." for match in pairs)
+    return [True] if has_points or (numbers[:, 0] == numbers[:, 1]).all() else [True, False]
 
 
 def is_sorted(values: Array, share: float = 1.0) -> bool:
@@ -48,7 +62,7 @@ def _seconds(moment: datetime) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def _split_clock(cell: str) -> tuple[str, float]:
+def split_clock(cell: str) -> tuple[str, float]:
     """The date, which many rows share and which is slow to read, and the seconds since 0:00."""
     clock = CLOCK.search(cell)
     date = cell[: clock.start()].strip(" ,") if clock else cell
@@ -61,13 +75,25 @@ def _split_clock(cell: str) -> tuple[str, float]:
     return date, 3600 * hours + 60 * int(clock[2]) + float((clock[3] or "0").replace(",", "."))
 
 
-def _days(dates: Sequence[str], day_first: bool) -> Array:
+def start_of_days(dates: Sequence[str], day_first: bool) -> Array:
+    """In seconds since 1970."""
+    seconds = {date: start_of_day(date, day_first) for date in dict.fromkeys(dates) if date}
+    return np.array([seconds.get(date, 0.0) for date in dates])
+
+
+@lru_cache(maxsize=50_000)
+def start_of_day(date: str, day_first: bool) -> float:
     from dateutil.parser import parse
 
-    start, seconds = datetime(2000, 1, 1), {"": 0.0}
-    for date in dict.fromkeys(filter(None, dates)):
-        try:
-            seconds[date] = _seconds(parse(date, default=start, dayfirst=day_first, ignoretz=True))
-        except (ValueError, OverflowError):
-            raise ValueError(f"{date!r} is no date; write it as 2024-12-31") from None
-    return np.array([seconds[date] for date in dates])
+    pair = LEADING_PAIR.match(date)
+    try:
+        # Left to itself, the library swaps a day and a month that do not fit.
+        if pair and int(pair[3 if day_first else 1]) > MONTHS:
+            raise ValueError
+        start = datetime(2000, 1, 1)
+        return _seconds(
+            parse(date, default=start, dayfirst=bool(pair) and day_first, ignoretz=True)
+        )
+    except (ValueError, OverflowError):
+        order = f" with the {'day' if day_first else 'month'} first" if pair else ""
+        raise ValueError(f"{date!r} is no date{order}; write it as 2024-12-31") from None

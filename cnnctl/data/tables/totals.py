@@ -233,6 +233,9 @@ def without_totals(table: Table, reporter: Reporter) -> Table:
 
 def blocks_to_answer(table: Table, reporter: Reporter) -> Iterator[Block]:
     """Every row down to the last sample, empty or not, so that each answer keeps its position."""
+    if table.file.has_only_records:
+        yield from table.blocks(keeps_empty=True)
+        return
     totals, last_line = Totals(table, is_predicting=True), 0
     waiting: list[tuple[Block, Block]] = []
     for block in table.blocks(keeps_empty=True):

@@ -8,6 +8,7 @@ from onnx import ModelProto, TensorProto, helper
 from cnnctl.core.arrays import Shape
 from cnnctl.core.version import VERSION
 from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.tables.calendar import PARTS
 from cnnctl.model.onnx.graph import Graph
 from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.objective import without_link
@@ -102,7 +103,10 @@ def metadata(spec: ModelSpec) -> dict[str, str]:
         "resize_rule": preprocessing.resize and preprocessing.resize_rule,
         "features": preprocessing.feature_names or None,
         "percent": percents or None,
-        "fill": {each.name: each.fill for each in columns if each.fill is not None} or None,
+        "units": {name: each.unit for name, each in notations.items() if each.unit} or None,
+        "calendar": {part: PARTS[part].meaning for each in columns for part in each.calendar or ()}
+        or None,
+        "fill": {name: fill for each in columns for name, fill in each.fills.items()} or None,
     }
     return {
         key: _as_text(fact).encode(errors="backslashreplace").decode()

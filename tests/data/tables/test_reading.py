@@ -10,15 +10,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cnnctl.core.errors import InputError
-from cnnctl.data.tables import delimited
-from cnnctl.data.tables.delimiter import detect_delimiter
+from cnnctl.data.tables.formats import delimited
+from cnnctl.data.tables.formats.delimiter import detect_delimiter
+from cnnctl.data.tables.formats.text import TextFile
 from cnnctl.data.tables.numbers import parse_column, parse_number
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 
 
+def opened(path, delimiter=",", width=2):
+    return delimited.DelimitedFile(
+        path=path, text=TextFile(path), delimiter=delimiter, width=width, padded_width=width
+    )
+
+
 def read(path, delimiter=",", width=2):
-    file = delimited.DelimitedFile(path, None, delimiter, width, width, 0)
+    file = opened(path, delimiter, width)
     blocks = [block.without_empty_rows() for block in file.blocks(1 << 30)]
     return [(b.lines[row], b.row(row)) for b in blocks for row in range(len(b))]
 
@@ -57,7 +64,7 @@ def test_a_fault_far_down_names_its_line(monkeypatch, last, message):
 
 def test_a_block_shrinks_with_the_memory_that_it_may_take():
     Path("t.csv").write_text("1,2\n" * 100_000)
-    file = delimited.DelimitedFile(Path("t.csv"), None, ",", 2, 2, 0)
+    file = opened(Path("t.csv"))
     assert [len(block) for block in file.blocks(64_000_000)] == [100_000]
     assert max(block.nbytes for block in file.blocks(2_000_000)) < 500_000
 
@@ -100,7 +107,7 @@ def test_a_column_is_read_as_its_cells_are(cells, mark):
 )
 def test_the_delimiter(text, delimiter):
     Path("t.csv").write_text(text)
-    assert detect_delimiter(Path("t.csv"), None, 0, None, []) == delimiter
+    assert detect_delimiter(TextFile(Path("t.csv")), 0, None, []) == delimiter
 
 
 @pytest.mark.parametrize(("size", "memory"), [(1 << 20, 1 << 40), (999, 1 << 40), (999, 100)])

@@ -178,7 +178,7 @@ CLOSINGS = {
 @pytest.mark.parametrize("cells", [6, 8000])
 @pytest.mark.parametrize("closing", CLOSINGS)
 def test_closing_rows_are_no_samples(table, predict, rng, monkeypatch, closing, cells):
-    monkeypatch.setattr("cnnctl.data.tables.delimited.BLOCK_CHARACTERS", cells)
+    monkeypatch.setattr("cnnctl.data.tables.formats.delimited.BLOCK_CHARACTERS", cells)
     rows = sales(rng)
     text = written("region,units,sales", [*rows, ["", "", ""], *CLOSINGS[closing](rows)])
     dataset = table(text, "regression", train_rate=0.8)

@@ -67,14 +67,12 @@ def test_options_override_what_is_detected(table):
         (CLEAN.replace("30,red", "3,0,red"), "line 4: has 5 cells"),
         (CLEAN.partition("\n")[2].replace("10,", ""), "line 1: has 3 cells"),
         (CLEAN.replace("30", "3O"), "line 4: column 'weight' holds '3O'"),
-        (CLEAN.replace("30", "inf"), "line 4: column 'weight' holds 'inf'"),
+        (CLEAN.replace("30", "1e999"), "line 4: column 'weight' holds '1e999'"),
         (CLEAN.replace("30", '"30'), "line 4.*quotation marks"),
         (CLEAN.replace("50,red,a", "50,red,NA").replace("10,red,a", "10,red,"), "lines 2, 6: the"),
-        (CLEAN.replace("colour", "size"), "line 1: names 2 columns 'size'"),
         ('a,k\n"1,200",x\n"1,300",y\n', 'line 2.*decimals or thousands.*"decimal"'),
         ("a;k\n1.200;x\n1.300;y\n", 'line 2.*decimals or thousands.*"decimal"'),
-        (CLEAN.encode("utf-16"), 'not UTF-8.*"encoding"'),
-        (CLEAN.encode("utf-16-le"), "NUL bytes"),
+        (CLEAN.replace("red", "r\0d"), "NUL bytes"),
         ("", "is empty"),
         ("a,b\n", "no rows"),
     ],
@@ -176,7 +174,7 @@ def test_evaluation_finds_the_target_by_name(table):
 
 
 def test_a_table_larger_than_a_block_and_than_memory(table, rng, monkeypatch):
-    monkeypatch.setattr("cnnctl.data.tables.delimited.BLOCK_CHARACTERS", 20)
+    monkeypatch.setattr("cnnctl.data.tables.formats.delimited.BLOCK_CHARACTERS", 20)
     monkeypatch.setattr("cnnctl.data.store.usable_memory", lambda: 100)
     values = rng.normal(size=(50, 3))
     dataset = table("".join(f"{a},{b},{c}\n" for a, b, c in values), "regression", train_rate=0.8)

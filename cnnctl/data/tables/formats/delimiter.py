@@ -7,7 +7,8 @@ from pathlib import Path
 
 from cnnctl.core.errors import InputError
 from cnnctl.data.images.folders import is_image_name
-from cnnctl.data.tables.delimited import RowReader, open_text
+from cnnctl.data.tables.formats.delimited import RowReader
+from cnnctl.data.tables.formats.text import TextFile
 from cnnctl.data.tables.numbers import is_number, is_text
 
 DELIMITERS = ("\t", ";", ",", "|", " ")
@@ -17,25 +18,23 @@ ONE_COLUMN = "\t"
 MOST_LINES, MOST_CHARACTERS, MOST_CELLS = 60, 20_000, 100
 
 
-def detect_delimiter(
-    path: Path, encoding: str | None, skip: int, known: str | None, names: list[str]
-) -> str:
+def detect_delimiter(text: TextFile, skip: int, known: str | None, names: list[str]) -> str:
     """`known` and `names` are the delimiter and the columns of a model's training table."""
     lines: list[str] = []
-    with open_text(path, encoding) as file:
+    with text.open() as file:
         for line in islice(filter(str.strip, islice(file, skip, None)), MOST_LINES):
             lines.append(line.strip("\r\n ")[:MOST_CHARACTERS])
             if len(lines) >= 5 and sum(map(len, lines)) > MOST_CHARACTERS:
                 break
     sample = "\n".join(lines)
     if "\0" in sample:
-        raise InputError("holds NUL bytes, so it is no text table; save it as CSV UTF-8", file=path)
+        raise InputError("holds NUL bytes, so it is no text; save it as CSV", file=text.path)
     if known and known not in DELIMITERS and known in sample:
         return known
     is_lone_name = bool(known and lines) and [lines[0].strip('"')] == names
     if is_lone_name or _is_one_column(lines, known):
         return known if known == ";" or (known and "," not in sample) else ONE_COLUMN
-    fits = {each: _fit(lines, each, path) for each in DELIMITERS if each in sample}
+    fits = {each: _fit(lines, each, text.path) for each in DELIMITERS if each in sample}
     return max(filter(lambda each: fits[each][0], fits), key=fits.__getitem__, default=",")
 
 

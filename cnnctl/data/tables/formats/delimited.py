@@ -6,16 +6,13 @@ knows only rows of one width. So it is given stretches with a whole row on every
 """
 
 import csv
-import gzip
-import zlib
+import sys
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from io import StringIO
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
+from typing import IO
 
 import numpy as np
 
@@ -23,6 +20,8 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.text import counted, listing
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.cells import Cells
+from cnnctl.data.tables.formats.base import TableFile, require_few_columns
+from cnnctl.data.tables.formats.text import TextFile
 
 BLOCK_CHARACTERS, FEWEST_CHARACTERS = 1 << 20, 1 << 15
 USUAL_WIDTH, LARGEST_GROWTH = 250, 8
@@ -33,22 +32,6 @@ QUOTE, LINE_FEED, RETURN = b'"\n\r'
 
 Row = tuple[int, list[str]]
 """The number of the line on which a row starts, and its cells."""
-
-
-@contextmanager
-def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding=encoding or "utf-8-sig", newline="") as file:
-            yield file
-    except UnicodeError as error:
-        advice = 'save it as CSV UTF-8, or train with its source\'s "encoding", such as "cp1252"'
-        if encoding:
-            advice = "save it in that encoding, which the training config names"
-        raise InputError(f"is not {encoding or 'UTF-8'} text; {advice}", file=path) from error
-    except (OSError, EOFError, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot be read: {reason}", file=path) from error
 
 
 class RowReader:
@@ -78,51 +61,39 @@ class RowReader:
             ) from error
 
 
-def read_rows(
-    path: Path, encoding: str | None, delimiter: str, skip: int
-) -> Generator[Row, None, None]:
+def read_rows(text: TextFile, delimiter: str, skip: int) -> Generator[Row, None, None]:
     """The rows below the first `skip` lines, except empty ones."""
-    with open_text(path, encoding) as file:
-        for line, cells in RowReader(islice(file, skip, None), delimiter, path, skip):
+    with text.open() as file:
+        for line, cells in RowReader(islice(file, skip, None), delimiter, text.path, skip):
+            require_few_columns(len(cells), text.path)
             if _is_filled(cells):
                 yield line, cells
 
 
-@dataclass(frozen=True)
-class DelimitedFile:
+@dataclass(frozen=True, kw_only=True)
+class DelimitedFile(TableFile):
     """A file whose dialect is known."""
 
-    path: Path
-    encoding: str | None
-    delimiter: str
-    width: int
-    padded_width: int
-    """The cells in a row, counting empty ones that a spreadsheet left at its end."""
-    heading_line: int
-    """The line of the last row above the data, be it the header, units or a title; or 0."""
+    text: TextFile
+    last_line: int = sys.maxsize
+    """Below it are only notes."""
 
-    def holds_any(self, characters: str) -> bool:
-        """Whether any of these ASCII characters is anywhere in the file."""
-        with open_text(self.path, self.encoding) as file:
-            # In UTF-8 they show without decoding.
-            read = (lambda size: file.read(size).encode()) if self.encoding else file.buffer.read
-            chunks = iter(partial(read, 1 << 18), b"")
-            return any(code in chunk for chunk in chunks for code in characters.encode())
+    def cells_may_hold(self, characters: str) -> bool:
+        return any(sign in self.text.signs for sign in characters.replace(self.delimiter, '"'))
 
     def blocks(self, memory: int) -> Iterator[Block]:
-        """All rows of data, each checked to have every column. Some may be empty."""
         size = BLOCK_CHARACTERS * min(1 + self.width // USUAL_WIDTH, LARGEST_GROWTH)
         size = min(size, max(memory // BYTES_PER_CHARACTER, FEWEST_CHARACTERS))
-        with open_text(self.path, self.encoding) as file:
+        with self.text.open() as file:
             line = self._pass_heading(file)
-            while text := file.read(size) + file.readline():
+            while line < self.last_line and (text := file.read(size) + file.readline()):
                 if block := self._split_columns(text.encode(), line):
                     line += len(block)
                 else:
                     block, line = self._split_rows(text, file, line)
-                yield block
+                yield block.select(block.lines <= self.last_line)
 
-    def _pass_heading(self, file: TextIO) -> int:
+    def _pass_heading(self, file: IO[str]) -> int:
         """The heading's last line."""
         if not self.heading_line:
             return 0
@@ -157,7 +128,7 @@ class DelimitedFile:
         cells = Cells.from_arrow(ChunkedArray(columns[: self.width]).combine_chunks())
         return Block(above + 1 + np.arange(count), self.width, cells.trimmed())
 
-    def _split_rows(self, text: str, rest: TextIO, above: int) -> tuple[Block, int]:
+    def _split_rows(self, text: str, rest: IO[str], above: int) -> tuple[Block, int]:
         """The rows that start in `text`, and the line on which the last one ends."""
         own = list(StringIO(text, newline=""))
         reader = RowReader(chain(own, rest), self.delimiter, self.path, above)
@@ -169,14 +140,14 @@ class DelimitedFile:
             elif blanks_count or len(cells) >= min(2, self.padded_width):
                 lines.append(line)
                 rows.append([""] * self.width)
-            if reader.last_line >= above + len(own):
+            if reader.last_line >= min(above + len(own), self.last_line):
                 break
         columns = Cells.of(list(chain.from_iterable(zip(*rows, strict=True))))
         return Block(np.array(lines, np.int64), self.width, columns.trimmed()), reader.last_line
 
     def _has_blank_rows(self) -> bool:
         """A blank line is a row only in a table of one column, where no delimiter shows it."""
-        with open_text(self.path, self.encoding) as file:
+        with self.text.open() as file:
             # Python's csv module ends lines so on Windows, unless it is told not to.
             return self.padded_width == 1 and "\r\r\n" not in file.read(10_000)
 

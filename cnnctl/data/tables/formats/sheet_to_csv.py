@@ -1,0 +1,153 @@
+"""Writes one sheet of a workbook as CSV, a line for each row. `workbook.py` runs this."""
+
+import csv
+import json
+import resource
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cnnctl.core.errors import InputError
+from cnnctl.core.text import listing
+from cnnctl.data.tables.formats.ods_merges import Merge, ods_merges
+from cnnctl.data.tables.formats.values import cell_text
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet, CalamineWorkbook
+
+MOST_CELLS, MOST_UNPACKED_BYTES = 20_000_000, 1 << 30
+LEAST_MEMORY, MEMORY_PER_BYTE = 1 << 30, 8
+HEAD_ROWS = 60
+TOO_MANY_CELLS = (
+    f"spans more than the limit of {MOST_CELLS:,} cells on a sheet; delete any stray cells far "
+    "from the table, or save it as CSV or Parquet"
+)
+
+
+def convert(path: str, wanted: str | int | None, names: list[str], output: str) -> dict[str, Any]:
+    import python_calamine
+
+    with _refusing_damage(), Path(path).open("rb") as file:
+        members = zipfile.ZipFile(file).infolist() if zipfile.is_zipfile(file) else []
+        _cap_memory(sum(member.file_size for member in members) or Path(path).stat().st_size)
+        file.seek(0)
+        book = python_calamine.CalamineWorkbook.from_filelike(file)
+        is_ods = any(member.filename == "content.xml" for member in members)
+        sheet = _choose(book, wanted, names, is_ods)
+        merges = ods_merges(path, sheet.name) if is_ods else sheet.merged_cell_ranges
+    pointed: set[int] = set()
+    with Path(output).open("w", encoding="utf-8", newline="") as text:
+        writer = csv.writer(text, lineterminator="\n")
+        for row in _rows(sheet, merges):
+            pointed.update([i for i, value in enumerate(row) if type(value) is float and value % 1])
+            writer.writerow(map(_text, row))
+    return {"sheet": sheet.name, "pointed": sorted(pointed)}
+
+
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # a panic in Rust is no Exception
+        if "limit exceeded" in str(error):
+            raise InputError(TOO_MANY_CELLS) from error
+        raise InputError(
+            f"cannot be read as a workbook ({error}); save it again without a password, or as CSV"
+        ) from error
+
+
+def _cap_memory(unpacked: int) -> None:
+    if unpacked > MOST_UNPACKED_BYTES:
+        raise InputError(
+            f"unpacks to {unpacked >> 20:,} MiB, past the limit of {MOST_UNPACKED_BYTES >> 20:,} "
+            "MiB for a workbook; save the sheet as CSV or Parquet"
+        )
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError, OSError):  # the cap is lower already, or macOS takes none
+        resource.setrlimit(resource.RLIMIT_AS, (LEAST_MEMORY + MEMORY_PER_BYTE * unpacked,) * 2)
+
+
+def _choose(
+    book: "CalamineWorkbook", wanted: str | int | None, names: list[str], is_ods: bool
+) -> "CalamineSheet":
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum
+
+    def load(name: str) -> "CalamineSheet":
+        sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
+        if sheet.end and (sheet.end[0] + 1) * sheet.width > MOST_CELLS:
+            raise InputError(TOO_MANY_CELLS)
+        return sheet
+
+    if wanted is not None:
+        return load(_sheet_name(book.sheet_names, str(wanted)))
+    sheets = [
+        load(each.name)
+        for each in book.sheets_metadata
+        if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
+    ]
+    fits = [_fit(sheet, names) for sheet in sheets]
+    best = [sheet for sheet, fit in zip(sheets, fits, strict=True) if fit == max(fits)]
+    if not best or not best[0].height:
+        raise InputError("is empty: no visible sheet has any rows")
+    if len(best) > 1:
+        raise InputError(
+            f"has tables on the sheets {listing([repr(sheet.name) for sheet in best])}; choose one "
+            'with --sheet, or give the source its "sheet"'
+        )
+    return best[0]
+
+
+def _sheet_name(names: list[str], wanted: str) -> str:
+    """By its name in any case, or by its position from 0."""
+    positions = {str(position): name for position, name in enumerate(names)}
+    found = positions | {name.strip().casefold(): name for name in names}
+    if wanted.strip().casefold() not in found:
+        raise InputError(f"has no sheet {wanted!r}; its sheets are {listing(names, 30)}")
+    return found[wanted.strip().casefold()]
+
+
+def _fit(sheet: "CalamineSheet", names: list[str]) -> tuple[bool | int, ...]:
+    """How like the wanted table it is. A sheet that describes the columns has a name to a row."""
+    head = list(islice(filter(any, sheet.iter_rows()), HEAD_ROWS))
+    wanted = {name.casefold() for name in names}
+    counts = [len(wanted & {" ".join(_text(v).split()).casefold() for v in row}) for row in head]
+    named = max(counts, default=0)
+    below = head[counts.index(named) + 1 :] if named else head
+    has_numbers = sum(any(type(value) in (int, float) for value in row) for row in below) > 2
+    return named, bool(head), has_numbers, sheet.width > 1, len(below) > 2
+
+
+def _rows(sheet: "CalamineSheet", merges: list[Merge]) -> Iterator[list[Any]]:
+    """A cell that is merged with those below it gives them its value."""
+    left = sheet.start[1] if sheet.start else 0
+    starting: dict[int, dict[int, int]] = {}
+    for (top, column), (bottom, _) in merges:
+        if bottom > top and 0 <= column - left < sheet.width:
+            starting.setdefault(top, {})[column - left] = bottom
+    bottoms: dict[int, int] = {}
+    above: list[Any] = []
+    rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
+    for index, row in enumerate(rows):
+        for column in bottoms:
+            row[column] = above[column]
+        bottoms = {c: end for c, end in (bottoms | starting.get(index, {})).items() if end > index}
+        yield (above := row)
+
+
+def _text(value: Any) -> str:
+    if type(value) is str:
+        return value if value.isprintable() else " ".join(value.replace("\0", "").split())
+    return "#N/A" if type(value).__name__ == "CellError" else cell_text(value)
+
+
+if __name__ == "__main__":
+    try:
+        json.dump(convert(**json.load(sys.stdin)), sys.stdout)
+    except InputError as refusal:
+        json.dump({"refusal": refusal.message}, sys.stdout)

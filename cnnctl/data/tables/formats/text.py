@@ -1,0 +1,138 @@
+"""A file of text, plain or gzipped, and what one quick pass over its bytes shows."""
+
+import codecs
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+
+LONGEST_LINE = 16 << 20
+CHUNK_BYTES, TAIL_BYTES = 1 << 18, 1 << 16
+SIGNS = '.,%"'
+UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
+WESTERN = "cp1252"
+"""Short texts do not tell one code page from another, so any other has to be named."""
+FOREIGN_WORD = re.compile(r"[^\s,;|\"]{0,20}[^\0-\x7f][^\s,;|\"]{0,20}")
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    encoding: str | None = None
+    """None for UTF-8."""
+    signs: str = SIGNS
+    """Those of SIGNS that it may hold."""
+    last_lines: tuple[str, ...] = ()
+    copy: IO[bytes] | None = None
+    """A temporary file with the text, if `path` is a workbook."""
+
+    @contextmanager
+    def open(self) -> Iterator[IO[str]]:
+        options = {"encoding": self.encoding or "utf-8-sig", "newline": ""}
+        try:
+            with _opened(self.path, self.copy, "rt", **options) as file:
+                yield file
+        except UnicodeError as error:
+            raise InputError(
+                f"is not {self.encoding or 'UTF-8'} text; save it as CSV UTF-8, or give its source "
+                'the right "encoding", such as "cp1251"',
+                file=self.path,
+            ) from error
+
+
+def scan_text(
+    path: Path,
+    reporter: Reporter,
+    stated: str | None = None,
+    expected: str | None = None,
+    copy: IO[bytes] | None = None,
+) -> TextFile:
+    """Without a `stated` encoding, text that is no Unicode is in the `expected` one, or Western."""
+    start, foreign, tail, signs = b"", b"", b"", set[str]()
+    for chunk in _chunks(path, copy):
+        start, tail = start or chunk, chunk if len(chunk) > TAIL_BYTES else tail + chunk
+        signs.update(sign for sign in SIGNS if sign not in signs and ord(sign) in chunk)
+        if not foreign and not _is_utf8(chunk):
+            foreign = chunk
+    encoding = _checked(stated, path)
+    if foreign and not stated:
+        encoding = _detect(path, start if b"\0" in start else foreign, expected, reporter)
+    is_whole = len(tail) <= TAIL_BYTES
+    if not is_whole:  # UTF-16 needs its byte order mark, and its pairs
+        tail = start[:2] + tail[-TAIL_BYTES:]
+    lines = re.split("\r*\n|\r", tail.decode(encoding or "utf-8-sig", "replace"))[not is_whole :]
+    last_lines = tuple(lines if lines and lines[-1] else lines[:-1])
+    return TextFile(path, encoding, "".join(signs), last_lines, copy)
+
+
+@contextmanager
+def _opened(path: Path, copy: IO[bytes] | None, mode: str, **options: Any) -> Iterator[Any]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(copy.name if copy else path, mode, **options) as file:
+            yield file
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot be read: {reason}", file=path) from error
+
+
+def _chunks(path: Path, copy: IO[bytes] | None) -> Iterator[bytes]:
+    """Stretches of whole lines."""
+    with _opened(path, copy, "rb") as file:
+        rest = b""
+        while chunk := file.read(CHUNK_BYTES):
+            end = (
+                max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1 if len(chunk) == CHUNK_BYTES else 0
+            )
+            if end:
+                yield rest + chunk[:end]
+                rest = b""
+            rest += chunk[end:]
+            if len(rest) > LONGEST_LINE:
+                raise InputError(
+                    f"has a line past the limit of {LONGEST_LINE >> 20} MiB; a table has a row on "
+                    "each line, and such large samples belong in an .npy array",
+                    file=path,
+                )
+        yield rest
+
+
+def _is_utf8(data: bytes) -> bool:
+    return b"\0" not in data and (data.isascii() or data.decode(errors="ignore").encode() == data)
+
+
+def _detect(path: Path, sample: bytes, expected: str | None, reporter: Reporter) -> str | None:
+    import chardet
+
+    sample = sample[: len(sample) // 2 * 2] if b"\0" in sample else sample
+    found = chardet.detect(
+        sample, max_bytes=len(sample), include_encodings=[*UNICODE, WESTERN], compat_names=False
+    )["encoding"]
+    if found is None:
+        raise InputError("holds NUL bytes or the like, so it is no text; save it as CSV", file=path)
+    if found != WESTERN:
+        return _checked(found, path)
+    found = expected if expected and not codecs.lookup(expected).name.startswith("utf") else WESTERN
+    word = FOREIGN_WORD.search(sample.decode(found, "replace"))
+    reporter.notice(
+        f"{path}: read as {found}, as in {word and word[0]!r}; if that is misspelt, save the file "
+        'as CSV UTF-8, or give its source the right "encoding"'
+    )
+    return found
+
+
+def _checked(encoding: str | None, path: Path) -> str | None:
+    try:
+        b"a".decode(encoding or "utf-8", "replace")
+    except (LookupError, ValueError):
+        raise InputError(
+            f'the encoding {encoding!r} is unknown; try "cp1252" or "utf-16"', file=path
+        ) from None
+    return None if codecs.lookup(encoding or "utf-8").name.startswith("utf-8") else encoding

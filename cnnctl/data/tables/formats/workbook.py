@@ -1,0 +1,49 @@
+"""A workbook's sheet as CSV text, which the rules for titles, headers and notes then read.
+
+The library lays a sheet out whole, and ends its process if that cannot be done. One stray cell
+far from the table is enough, so `sheet_to_csv.py` runs as a process of its own, with capped memory.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from cnnctl.core.errors import InputError, RunError
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.tables.formats.text import TextFile, scan_text
+
+
+class Sheet(NamedTuple):
+    text: TextFile
+    name: str
+    pointed: frozenset[int]
+
+
+def read_sheet(path: Path, wanted: str | int | None, names: Collection[str]) -> Sheet:
+    """Unless one is `wanted`, the sheet that holds a table with these columns."""
+    from cnnctl.data.tables.formats import sheet_to_csv
+
+    copy = tempfile.NamedTemporaryFile(prefix="cnnctl-", suffix=".csv")  # noqa: SIM115 (kept open)
+    request = {"path": str(path), "wanted": wanted, "names": list(names), "output": copy.name}
+    child = subprocess.run(
+        [sys.executable, "-P", "-m", sheet_to_csv.__name__],
+        input=json.dumps(request).encode(),
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "RUST_BACKTRACE": "0"},
+        check=False,
+    )
+    if child.returncode < 0 or b"MemoryError" in child.stderr:
+        raise InputError(f"does not fit in memory, or {sheet_to_csv.TOO_MANY_CELLS}", file=path)
+    if child.returncode:
+        reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise RunError(f"could not be unpacked: {reason}", file=path)
+    answer = json.loads(child.stdout)
+    if "refusal" in answer:
+        raise InputError(answer["refusal"], file=path)
+    text = scan_text(path, Reporter(), "utf-8", copy=copy)
+    return Sheet(text, answer["sheet"], frozenset(answer["pointed"]))

@@ -1,0 +1,58 @@
+"""Telling the notes at a table's end, such as its source or a footnote, from its last samples."""
+
+import re
+from collections.abc import Sequence
+
+from cnnctl.data.images.folders import is_image_name
+from cnnctl.data.tables.header import holds_numbers
+from cnnctl.data.tables.numbers import is_number, is_text
+
+PROSE = re.compile(r"[#*†©(\[].*[^\W\d]|[^\W\d][^:]*:(\s|$)|.*[^\W\d]{2}(\s+\S+){2}")
+
+
+def count_notes(rows: Sequence[list[str]], width: int) -> int:
+    """How many of a file's last rows, blank ones among them, go with the first note."""
+    start = len(rows)
+    while start and not _is_sample(rows, start - 1, width):
+        start -= 1
+    samples = [row for row in rows[:start] if len(row) == width]
+    for index in range(start, len(rows)) if samples else ():
+        if _filled(rows[index]) and _is_note(rows, index, samples):
+            return len(rows) - index
+    return 0
+
+
+def _filled(row: list[str]) -> list[str]:
+    return [cell.strip() for cell in row if cell.strip()]
+
+
+def _follows_gap(rows: Sequence[list[str]], index: int) -> bool:
+    """Whether a blank row is shortly above it, in a table that has none between its other rows."""
+    gaps = [not _filled(row) for row in rows[max(0, index - 20) : index]]
+    return any(gaps[-3:]) and not any(gaps[:-5]) and not all(gaps[-2::-2])
+
+
+def _is_sample(rows: Sequence[list[str]], index: int, width: int) -> bool:
+    """Or totals, which are told by their numbers."""
+    if not (filled := _filled(rows[index])):
+        return False
+    if not is_text(filled[0]) or is_image_name(filled[0]):
+        return True
+    if len(rows[index]) != width:
+        return False
+    if any(map(is_number, filled)):
+        return not (len(filled) == 2 < width and _follows_gap(rows, index))
+    return len(filled) > max(1, width // 2) or (width == 1 and not PROSE.match(filled[0]))
+
+
+def _is_note(rows: Sequence[list[str]], index: int, samples: list[list[str]]) -> bool:
+    """Whether a sparse row is unlike a sample that merely has most of its cells missing."""
+    row, width = rows[index], len(samples[0])
+    position, first = next((i, cell.strip()) for i, cell in enumerate(row) if cell.strip())
+    column = [sample[min(position, width - 1)].strip() for sample in samples]
+    if any(cell.startswith(first) for cell in column):
+        return False
+    if PROSE.match(first) and not any(map(PROSE.match, column[1:])):
+        return width > 1 or holds_numbers(column[1:])
+    is_alone = len(_filled(row)) == 1 and width > 2 and (len(row) == 1 or holds_numbers(column[1:]))
+    return is_alone or _follows_gap(rows, index)

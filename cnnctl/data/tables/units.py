@@ -1,0 +1,74 @@
+"""Units and currencies beside numbers: `6.7 kg`, `12km/h`, `EUR 60`, `($1.60)`."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+from cnnctl.data.labels import category_key
+
+SIGNS = {"€": "EUR", "£": "GBP", "₹": "INR", "¥": "JPY", "$": "USD", "US$": "USD", "R$": "BRL"}
+CODES = (
+    "AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KRW|MXN|MYR|"
+    "NGN|NOK|NZD|PHP|PKR|PLN|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR"
+)
+CURRENCY = rf"(?:[A-Z]{{0,2}}\$|[€£¥₹₩₽₺₪₫฿]|{CODES}|Rs\.?|Rp|kr\.?|Fr\.|zł|Kč)"
+"""Only these may stand before a number, where other letters make a code such as `A12`."""
+WORD = r"(?:°\s?)?[^\W\d_]{1,12}[23]?|°"
+AMOUNT = re.compile(
+    rf"([(+−-]?)\s*({CURRENCY})?\s*(\(?[+−-]?[.,]?\d(?:[\d.,'\u2019]|\s(?=\d{{3}}))*(?:[eE][+-]?\d+)?\)?-?)"
+    rf"\s*({CURRENCY}|/?(?:{WORD})(?:[/·](?:{WORD}))*\.?)?(\)?)"
+)
+NO_AMOUNT = re.compile(rf"({CURRENCY})\s*-|-\s*({CURRENCY})")
+"""Zero, in a spreadsheet's format for accounts."""
+NOT_UNITS = re.compile(
+    r"st|nd|rd|th|[ap]m|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    r"(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?",
+    re.IGNORECASE,
+)
+MAY_HAVE_UNIT = re.compile(rb"[$A-Za-z\x80-\xff]")
+FEW_CODES, FEW_AMOUNTS = 10, 30
+
+
+def split_unit(cell: str) -> tuple[str, str | None]:
+    """The number and its unit; or else the cell as it is, and None."""
+    if match := AMOUNT.fullmatch(cell):
+        opening, before, number, after, closing = match.groups()
+        if (before or after) and not (after and NOT_UNITS.fullmatch(after)):
+            return (
+                opening + number + closing,
+                f"{before} {after}" if before and after else before or after,
+            )
+    elif match := NO_AMOUNT.fullmatch(cell):
+        return "0", match[1] or match[2]
+    return cell, None
+
+
+def is_currency(unit: str) -> bool:
+    return bool(re.fullmatch(CURRENCY, unit))
+
+
+@lru_cache(maxsize=1000)
+def unit_key(unit: str) -> str:
+    """The same for `KG` and `kg`, `day` and `days`, `€` and `EUR`, but not for `mW` and `MW`."""
+    key = category_key(SIGNS.get(unit, unit).replace(" ", ""))
+    return key.removesuffix("s") if len(key) > 2 else key
+
+
+def column_unit(amounts: Sequence[tuple[str, str | None]]) -> str | None:
+    """The commonest unit of a column's distinct numbers, unless they are rather categories."""
+    units = Counter(unit for _, unit in amounts if unit)
+    if not units:
+        return None
+    unit = max(sorted(units), key=units.__getitem__)
+    if is_currency(unit):
+        return unit
+    if 2 * units.total() <= len(amounts):
+        return None  # as in 2, 3, 5more
+    has_fractions = any("." in number or "," in number for number, _ in amounts)
+    if len(set(map(unit_key, units))) > 1:
+        # Sizes such as 512 MB and 1 GB are good categories, and so are seats such as 12A.
+        are_codes = not has_fractions and all(len(each) == 1 for each in units)
+        return unit if len(amounts) > FEW_AMOUNTS and not are_codes else None
+    is_code = unit.isupper() and not has_fractions and len(amounts) <= FEW_CODES  # 2WD, 4WD
+    return None if is_code else unit
