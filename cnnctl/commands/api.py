@@ -17,8 +17,12 @@ from cnnctl.commands.predict import predict, predict_plain
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import CnnctlWarning, InputError
 from cnnctl.core.reporter import Reporter, Status
+from cnnctl.data.in_memory import DataWriter, as_numbers, has_names, is_frame
 from cnnctl.data.plain_arrays import PlainArrays
 from cnnctl.data.stream import InputStream
+from cnnctl.data.tables.dialect import record_table
+from cnnctl.data.tables.source import TableLayout
+from cnnctl.data.tables.table import Table
 from cnnctl.model.file import load_model
 from cnnctl.model.predictor import DEFAULT_MAX_MEMORY, Predictor
 from cnnctl.program.precision import Precision
@@ -35,8 +39,12 @@ Inputs = ArrayLike | PathLike | Sequence[PathLike]
 
 def train(
     config: "ConfigLike",
-    out: PathLike | None = None,
+    x: Any = None,
+    y: Any = None,
     *,
+    validation_data: Any = None,
+    test_data: Any = None,
+    out: PathLike | None = None,
     overrides: Sequence[str] = (),
     resume: bool = False,
     backend: str = "auto",
@@ -44,15 +52,33 @@ def train(
 ) -> "TrainResult":
     """Train from a config file or a dictionary, and write a run folder.
 
-    `overrides` are written as for `--set`: `["training.epochs=3"]`.
+    `x` is an array or a frame, in the place of the config's training data; a path there is `out`.
+    `y` has the targets or, for a frame, may name their columns. `validation_data` and `test_data`
+    are each `(x, y)` or a frame. `overrides` are written as for `--set`: `["training.epochs=3"]`.
     """
+    from cnnctl.commands.given_data import as_pair, blaming_arguments, saved_in_run
     from cnnctl.commands.train import Trainer
     from cnnctl.config.source import read_config
     from cnnctl.reporting.headline import run_headline
     from cnnctl.reporting.scores import caveats
 
-    source = read_config(config, [overrides] if isinstance(overrides, str) else overrides)
-    result = Trainer(_backend(backend, threads), _Warner()).train(source, _path(out), resume)
+    if isinstance(x, str | os.PathLike) and out is None and y is None:
+        x, out = None, x
+    if isinstance(x, str | os.PathLike) or (x is None and y is not None):
+        raise InputError("must be an array or a frame; the config names any files", place="x")
+    others = {"validation": validation_data, "test": test_data}
+    pairs = {"train": (x, y)} if x is not None else {}
+    pairs |= {r: as_pair(each, f"{r}_data") for r, each in others.items() if each is not None}
+    overrides = [overrides] if isinstance(overrides, str) else overrides
+    engine = _backend(backend, threads)
+    if pairs:
+        saving = saved_in_run(config, overrides, pairs, _path(out), resume)
+        with saving as (source, folder, writer), blaming_arguments(writer):
+            result = Trainer(engine, _Warner(writer.renamed)).train(source, folder, resume)
+    else:
+        result = Trainer(engine, _Warner()).train(
+            read_config(config, overrides), _path(out), resume
+        )
     _warn(caveats(run_headline(vars(result))))
     return result
 
@@ -73,7 +99,7 @@ def load(
 
 
 class LoadedModel:
-    """A model, ready to predict. Inputs are an array, a path, or a list of paths."""
+    """A model, ready to predict. Inputs are an array, a frame, a path, or a list of paths."""
 
     def __init__(self, path: Path, backend: Backend, tta: bool = False) -> None:
         self._path, self._model, self._backend = path, load_model(path), backend
@@ -151,10 +177,43 @@ class LoadedModel:
         maps = self._each(inputs, lambda _, outputs: outputs.reshape(len(outputs), *shape))
         return np.concatenate([np.empty((0, *shape), np.float32), *maps])
 
-    def evaluate(
-        self, data: PathLike | None = None, targets: PathLike | None = None
+    def evaluate(self, data: Any = None, targets: Any = None) -> dict[str, Any]:
+        """The scores of `cnnctl evaluate --json`, for paths, or for `x` and `y` as in `train`."""
+        from tempfile import TemporaryDirectory
+
+        from cnnctl.commands.given_data import blaming_arguments
+
+        if data is None or isinstance(data, str | os.PathLike):
+            if not isinstance(targets, str | os.PathLike | None):
+                raise InputError("must be a path, unless the data is in memory", place="targets")
+            return self._evaluate(_path(data), _path(targets), {}, _Warner())
+        with TemporaryDirectory(prefix="cnnctl-") as folder:
+            writer = DataWriter(Path(folder))
+            if layout := self._layout_for(data):
+                source = writer.frame("train", data, targets, layout.targets)
+            else:
+                source = writer.arrays("train", data, targets)
+            paths = Path(source.pop("inputs")), _path(source.pop("targets", None))
+            with blaming_arguments(writer):
+                return self._evaluate(*paths, source, _Warner(writer.renamed))
+
+    def _layout_for(self, inputs: Any) -> TableLayout | None:
+        """The training table, if the inputs are a frame whose columns can be matched with it."""
+        layout = self._model.spec.preprocessing.layout
+        if layout is None or not is_frame(inputs):
+            return None
+        is_named = has_names(inputs) or set(layout.features) <= set(map(str, inputs.columns))
+        return layout if is_named or not layout.has_header else None
+
+    def _frame_table(self, frame: Any, layout: TableLayout) -> Table:
+        from cnnctl.data.tables.formats.frames import open_frame
+
+        warner = _Warner()
+        return layout.matched(record_table(open_frame(frame, warner), warner, layout.precedent))
+
+    def _evaluate(
+        self, data: Path | None, targets: Path | None, reading: dict[str, Any], warner: Reporter
     ) -> dict[str, Any]:
-        """The scores of `cnnctl evaluate --json`."""
         from cnnctl.commands.evaluate import evaluate
         from cnnctl.reporting.headline import headline_of
         from cnnctl.reporting.scores import caveats
@@ -163,13 +222,7 @@ class LoadedModel:
         provenance = read_provenance(self._path, self._model.spec.lineage)
         with self._lock:
             scores = evaluate(
-                self._model,
-                provenance,
-                _path(data),
-                _path(targets),
-                self._backend,
-                _Warner(),
-                self._tta,
+                self._model, provenance, data, targets, self._backend, warner, self._tta, reading
             )
         _warn(caveats(headline_of("", scores)))
         return scores
@@ -193,7 +246,9 @@ class LoadedModel:
 
     def _each(self, inputs: Inputs, read: Callable[[Array, Array], Any]) -> list[Any]:
         """What `read` makes of each batch's samples and outputs."""
-        given, predictor = _paths_or_array(inputs), self._predictor
+        layout = None if type(inputs) is np.ndarray else self._layout_for(inputs)
+        given = self._frame_table(inputs, layout) if layout else _paths_or_array(inputs)
+        predictor = self._predictor
         if isinstance(given, np.ndarray):
             with self._lock:
                 results = predict_plain(predictor, self._plain, given, self.max_memory, read)
@@ -209,8 +264,12 @@ class LoadedModel:
 
 
 class _Warner(Reporter):
+    def __init__(self, reword: Callable[[str], str] = str) -> None:
+        super().__init__()
+        self._reword = reword
+
     def show(self, text: str) -> None:
-        _warn([text])
+        _warn([] if isinstance(text, Status) else [self._reword(text)])
 
 
 def _warn(notices: Iterable[str]) -> None:
@@ -240,9 +299,4 @@ def _paths_or_array(inputs: Any) -> list[Path] | Array:
         return [Path(inputs)]
     if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], str | os.PathLike):
         return [Path(path) for path in inputs]
-    try:
-        array = np.asarray(inputs)
-        # Columns of mixed types, such as flags beside floats, arrive as objects.
-        return array.astype(np.float64) if array.dtype == object else array
-    except (TypeError, ValueError) as error:
-        raise InputError(f"the inputs do not form an array of numbers: {error}") from error
+    return as_numbers(inputs)

@@ -52,7 +52,7 @@ class ConfigSource:
 
     @property
     def name(self) -> str:
-        return self.origins.file.stem if self.origins.file else "run"
+        return config_name(self.origins.file or {})
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -64,8 +64,19 @@ class ConfigSource:
             raise
 
 
-def read_config(given: ConfigLike, overrides: Sequence[str] = ()) -> ConfigSource:
-    """Read a file, or take a dictionary, whose paths then count from the working directory."""
+def config_name(given: ConfigLike) -> str:
+    return "run" if isinstance(given, Mapping) else Path(given).stem
+
+
+def read_config(
+    given: ConfigLike,
+    overrides: Sequence[str] = (),
+    sources: Mapping[str, dict[str, Any]] | None = None,
+) -> ConfigSource:
+    """Read a file, or take a dictionary, whose paths then count from the working directory.
+
+    `sources` take the place of the data that it names, by their keys under `data`.
+    """
     file = None if isinstance(given, Mapping) else Path(given)
     fields, lines = read_document(file) if file else _from_python(given)
     if not isinstance(fields, dict):
@@ -74,6 +85,8 @@ def read_config(given: ConfigLike, overrides: Sequence[str] = ()) -> ConfigSourc
             file=file,
         )
     changed = [apply_override(fields, override) for override in overrides]
+    for role, source in (sources or {}).items():
+        _replace_source(fields, role, source)
     origins = Origins(file, lines, [format_place(keys) for keys in changed])
     try:
         config = Config.model_validate(fields)
@@ -87,6 +100,15 @@ def read_config(given: ConfigLike, overrides: Sequence[str] = ()) -> ConfigSourc
     except (ValueError, RuntimeError) as error:
         raise InputError(f"has a path that no file can have ({error})", file=file) from error
     return ConfigSource(config, origins)
+
+
+def _replace_source(fields: dict[str, Any], role: str, source: dict[str, Any]) -> None:
+    """What the config says of a table's columns also holds for another table."""
+    if not isinstance(data := fields.setdefault("data", {}), dict):
+        return  # which validation reports
+    own = data[role] if isinstance(data.get(role), dict) else {}
+    kept = ("groups",) if source["inputs"].endswith(".npy") else set(own) - {"targets", "sheet"}
+    data[role] = {key: own[key] for key in kept if key in own} | source
 
 
 def _from_python(fields: Any) -> Document:

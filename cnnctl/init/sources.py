@@ -21,7 +21,8 @@ from cnnctl.data.tables.numbers import MISSING_LABELS, MISSING_NUMBERS, Notation
 from cnnctl.data.tables.suspects import Suspects, find_suspects, sample_columns
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import without_totals
-from cnnctl.data.tables.uses import Uses, choose_uses, date_columns, label_columns
+from cnnctl.data.tables.uses import Uses, choose_uses, label_columns
+from cnnctl.init.dates import choose_dates
 from cnnctl.init.draft import Draft, Fields
 from cnnctl.init.tasks import infer_task
 from cnnctl.tasks import TaskName, task_named
@@ -161,12 +162,16 @@ def _describe_table(
         draft.explain("images", f"named by column {table.names[found[0]]}, in {found[1]}")
         inputs.remove(found[0])
     marking = _describe_split(draft, source, table, suspects, has_test)
-    dates = [] if found else _describe_dates(draft, source, table, columns, inputs, marking)
-    inputs = [position for position in inputs if position not in (*marking, *dates)]
+    inputs = [position for position in inputs if position not in marking]
     if found:
         if inputs:
             draft.explain("ignored", f"{listing(_keys(table, inputs))} (the images are the input)")
         return
+    time = [table.position(source["time"])] if "time" in source else []
+    dates, unused = choose_dates(draft, table, columns, [*time, *inputs], suspects)
+    lists = {"dates": dates, "ignore": [position for position in unused if position not in time]}
+    source |= {key: _keys(table, positions) for key, positions in lists.items() if positions}
+    inputs = [position for position in inputs if position not in (*dates, *unused)]
     uses = choose_uses(table, columns, inputs)
     unfit = {
         *suspects.serials,
@@ -212,29 +217,6 @@ def _describe_split(
     if reasons:
         draft.explain("split", "; ".join(reasons))
     return list(marking.values())
-
-
-def _describe_dates(
-    draft: Draft,
-    source: Fields,
-    table: Table,
-    columns: list[list[str]],
-    inputs: list[int],
-    marking: list[int],
-) -> list[int]:
-    """Give the columns of dates, be they usable or not."""
-    time = [table.position(source["time"])] if "time" in source else []
-    usable, faults = date_columns(
-        table, columns, [p for p in inputs if p not in marking or p in time]
-    )
-    if usable:
-        source["dates"] = _keys(table, usable)
-        draft.explain("dates", f"{listing(source['dates'])}: the calendar is an input")
-    if faults:
-        draft.explain("unused dates", "\n".join(faults.values()))
-    if ignored := [position for position in faults if position not in time]:
-        source["ignore"] = _keys(table, ignored)
-    return [*usable, *faults]
 
 
 def _describe_inputs(draft: Draft, source: Fields, table: Table, uses: Uses) -> None:
@@ -290,6 +272,10 @@ def _describe_targets(
         raise InputError("the target is missing in every row; name another", file=table.path)
     values = _as_numbers_if_possible(cells[~missing], list(map(table.notation, positions)))
     _settle_task(draft, task, values, are_codes=False)
+    unit = table.notation(positions[0]).unit
+    if unit and not task and values.dtype.kind == "f" and len(np.unique(values)) > 2:
+        draft.task = "regression"
+        draft.explain("task", f"regression (the target is an amount in {unit})")
     if draft.kind.takes_empty and len(positions) == 1:
         missing &= cells[:, 0] != ""
     elif draft.kind.takes_numbers or len(positions) > 1:

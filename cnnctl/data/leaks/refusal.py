@@ -1,9 +1,11 @@
 """Refusing a table that is set up so that its scores would flatter, with the line to add."""
 
 import json
+from collections import Counter
 
 from cnnctl.core.errors import InputError
 from cnnctl.data.config import DataConfig, Leak
+from cnnctl.data.tables.dates import are_dates
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.tables.suspects import find_suspects, sample_columns
 from cnnctl.data.tables.table import Table
@@ -13,10 +15,12 @@ def refuse_leaks(config: DataConfig, table: Table, layout: TableLayout, has_grou
     """`config` has its defaults filled in."""
     source, names = config.train, table.names
     marking = {names[table.position(key)] for key in source.marking_columns.values()}
-    taken = {*layout.targets, *marking}
+    taken = {*layout.targets, *marking} - set(layout.features)
     target = table.position(layout.targets[0]) if layout.targets else None
     candidates = [position for position, name in enumerate(names) if name not in taken]
-    found = find_suspects(table, sample_columns(table), candidates, target)
+    columns = sample_columns(table)
+    dated = {table.position(key) for key in source.dates}
+    found = find_suspects(table, columns, candidates, target)
 
     def key(position: int) -> str:
         return json.dumps(names[position] if table.has_header else position, ensure_ascii=False)
@@ -41,6 +45,14 @@ def refuse_leaks(config: DataConfig, table: Table, layout: TableLayout, has_grou
         leaks["time"] = (
             f"neighbours in time are alike, and would be both trained and tested on; add {line}"
         )
+    for position in found.telltales(has_groups and config.split != "ordered"):
+        is_date = position in dated or are_dates(Counter(columns[position]))
+        if config.is_split and is_date and names[position] in layout.features:
+            leaks.setdefault(
+                "time",
+                f"the dates in column {key(position)} give the target away in this split; take "
+                'it out of "dates", and unless it is the "time", add it under "ignore"',
+            )
     inputs = [position for position in found.serials if names[position] in layout.features]
     if inputs and len(inputs) < len(layout.features):
         ignored = [*map(table.position, source.ignore), *inputs]

@@ -236,7 +236,7 @@ def _gather(table: Table, with_units: Collection[int]) -> list[Evidence]:
         _add_sizes(columns, block)
         if has_only_points and not any(column.has_fractions for column in columns):
             break  # the other rows can show nothing more
-    return columns
+    return columns or [Evidence(is_numeric=True) for _ in table.names]
 
 
 def _add_sizes(columns: Sequence[Evidence], block: Block) -> None:

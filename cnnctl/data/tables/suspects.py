@@ -4,11 +4,13 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.collection import letter_words, roles_in
+from cnnctl.data.tables.dates import NO_DATES
 from cnnctl.data.tables.numbers import MISSING_LABELS, is_number, parse_column
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.times import is_sorted, parse_times
@@ -65,6 +67,14 @@ class Suspects:
     time: int | None
     drifts: bool
     """Whether neighbours in that time, or else in the file, are alike."""
+    drifting: Sequence[int] = ()
+    """The columns of times in whose order neighbours are alike."""
+    unsplittable: Sequence[int] = ()
+    """Those of them that no split by time can hide: with gaps, or a class after another."""
+
+    def telltales(self, has_groups: bool) -> Sequence[int]:
+        """The times that, as inputs, would tell the target by the training rows around them."""
+        return self.drifting if has_groups else self.unsplittable
 
 
 def find_suspects(
@@ -80,15 +90,20 @@ def find_suspects(
         for p, name, cells in named
         if (times := _times(name, cells, table.day_first)) is not None
     }
-    drifting = [p for p, times in timed.items() if targets.drift(np.argsort(times, kind="stable"))]
-    time = next(iter(drifting + [p for p, times in timed.items() if is_sorted(times, 0.9)]), None)
+    orders = {p: np.argsort(t, kind="stable")[: np.isfinite(t).sum()] for p, t in timed.items()}
+    gapped = [p for p, times in timed.items() if np.isnan(times).any()]
+    drifting = [p for p, order in orders.items() if targets.drift(order)]
+    by_class = [p for p in timed if target is not None and targets.come_in_turn(orders[p])]
+    unsplittable = [p for p in timed if p in by_class or (p in gapped and p in drifting)]
+    in_order = [p for p, times in timed.items() if is_sorted(times, 0.9)]
+    time = next((p for p in drifting + in_order if p not in gapped), None)
     named = [each for each in named if each[0] not in (split, *timed)]
     groups = [p for p, name, cells in named if _holds_groups(name, cells, targets)]
     groups.sort(key=lambda position: len(set(columns[position])))
     serials = [p for p, name, cells in named if p not in groups and _is_serial(name, cells)]
     others = [cells for position, _, cells in named if position not in serials]
-    drifts = bool(drifting) or (time is None and _is_log(others, targets))
-    return Suspects(groups, serials, split, time, drifts)
+    drifts = time in drifting or (time is None and _is_log(others, targets))
+    return Suspects(groups, serials, split, time, drifts, drifting + by_class, unsplittable)
 
 
 class Likeness:
@@ -106,6 +121,13 @@ class Likeness:
             return _correlation(self.numbers[first], self.numbers[second])
         chance = np.square(np.bincount(self.codes) / len(self.codes)).sum()
         return float(((self.codes[first] == self.codes[second]).mean() - chance) / (1 - chance))
+
+    def come_in_turn(self, order: Array) -> bool:
+        """Whether they are classes, of which each ends before the next begins."""
+        return (
+            self.numbers is None
+            and int(np.count_nonzero(np.diff(self.codes[order]))) < self.classes
+        )
 
     def drift(self, order: Array) -> bool:
         return self.of(order[1:], order[:-1]) > max(ALIKE, 4 / math.sqrt(len(order)))
@@ -130,14 +152,19 @@ def _gives_parts(name: str, cells: list[str]) -> bool:
 
 
 def _times(name: str, cells: list[str], day_first: bool | None) -> Array | None:
-    """Dates, or numbers that are named as a time and stand in order."""
-    words = set(letter_words(name))
-    are_numbers = is_number(cells[0])
+    """Dates, with NaN for a missing one, or numbers that are named as a time and stand in order."""
+    words, first = (
+        set(letter_words(name)),
+        next((c for c in cells if c.casefold() not in NO_DATES), ""),
+    )
+    are_numbers = is_number(first)
     if words & BIRTH_WORDS or (are_numbers and not words & TIME_WORDS):
         return None
     try:
-        parse_times(cells[:1], True)  # most columns fail at once
-        times = parse_times(cells, day_first)
+        parse_times([first], True)  # most columns fail at once
+        known = [are_numbers or cell.casefold() not in NO_DATES for cell in cells]
+        times = np.full(len(cells), np.nan)
+        times[known] = parse_times(list(compress(cells, known)), day_first)
     except ValueError:
         return None
     is_stamp = not are_numbers or is_sorted(times) or words & {"timestamp", "datetime", "date"}

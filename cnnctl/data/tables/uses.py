@@ -1,12 +1,9 @@
 """What each column of a table is good for."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from cnnctl.core.errors import InputError
 from cnnctl.data.collection import letter_words
-from cnnctl.data.tables.dates import DateReader, are_compact_dates, are_dates
 from cnnctl.data.tables.samples import survey
 from cnnctl.data.tables.suspects import FEW_CATEGORIES, ID_WORDS
 from cnnctl.data.tables.table import Table
@@ -49,24 +46,6 @@ def choose_uses(table: Table, columns: list[list[str]], inputs: Sequence[int]) -
             else:
                 uses.mixed[position] = found.first_text[index][1].strip()
     return uses
-
-
-def date_columns(
-    table: Table, columns: list[list[str]], inputs: Sequence[int]
-) -> tuple[list[int], dict[int, str]]:
-    """The columns of dates that can be read, and what is wrong with each of the others."""
-    usable, faults = [], {}
-    for position in inputs:
-        cells, is_named = columns[position], "date" in letter_words(table.names[position])
-        if are_dates(Counter(cells)) or (is_named and are_compact_dates(cells)):
-            try:
-                reader = DateReader(table, position)
-                for block in table.blocks():
-                    reader.seconds(block)
-                usable.append(position)
-            except InputError as error:
-                faults[position] = ": ".join(filter(None, [error.place, error.message]))
-    return usable, faults
 
 
 def label_columns(table: Table, columns: list[list[str]], inputs: Sequence[int]) -> list[int]:

@@ -211,7 +211,8 @@ def test_init_prevents_a_tables_leak_and_a_config_must_mean_it(project, random, 
     assert line.items() <= (data | data["train"]).items()
     assert ("ignored" if leak == "serial" else "split") in choices
     result = project.json("train", "config.json", "--set", "training.epochs=1")
-    assert meta(result["model"])["preprocessing"]["layout"]["features"] == ["a", "b"]
+    features = meta(result["model"])["preprocessing"]["layout"]["features"]
+    assert features == ["a", "b", *data["train"].get("dates", [])]
     assert result["test"]["samples"] == pytest.approx(90 if leak == "split_column" else 48, abs=2)
     assert project.json("evaluate", result["run"])["samples"] == result["test"]["samples"]
 

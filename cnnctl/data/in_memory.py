@@ -1,0 +1,125 @@
+"""Arrays and frames from Python, written as the files that training and scoring read.
+
+A run has to outlive its caller: `--resume` and `evaluate` read its data again.
+"""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.core.files import replace_atomically
+
+
+def is_frame(value: Any) -> bool:
+    has_columns = hasattr(type(value), "columns") or hasattr(type(value), "column_names")
+    if has_columns and hasattr(type(value), "collect"):
+        raise InputError("is lazy; call its collect()", file="the frame")
+    return has_columns
+
+
+def has_names(frame: Any) -> bool:
+    """A frame that pandas made of a bare array has just numbers, and polars `column_0` and on."""
+    names = getattr(frame, "column_names", None) if not hasattr(frame, "iloc") else None
+    names = list(names or frame.columns)
+    count = range(len(names))
+    return not names or names not in (list(count), [f"column_{index}" for index in count])
+
+
+def as_numbers(values: Any) -> Array:
+    try:
+        array = np.asarray(values)
+        # Columns of mixed types, such as flags beside floats, arrive as objects.
+        return array.astype(np.float64) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the inputs do not form an array of numbers: {error}") from error
+
+
+class DataWriter:
+    """Names each file by a hash of its bytes, so that none replaces another that differs."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+        self.names: dict[str, str] = {}
+        """What messages should call each file."""
+        self.new_files: list[Path] = []
+
+    def arrays(self, role: str, x: Any, y: Any) -> dict[str, Any]:
+        """The keys of a source for them."""
+        source = {"inputs": self._array(f"{role}-x", as_numbers(x))}
+        if y is not None:
+            source["targets"] = self._array(f"{role}-y", _as_targets(y))
+        return source
+
+    def frame(self, role: str, x: Any, y: Any, targets: Sequence[str] = ()) -> dict[str, Any]:
+        """`y` names columns of `x`, or has their values. `targets` are the names that those get."""
+        from arro3.io import write_parquet
+
+        from cnnctl.data.tables.formats.frames import as_column, as_table, frame_columns
+
+        columns, source = frame_columns(x), dict[str, Any]()
+        own = [name for name, _ in columns]
+        if isinstance(y, str) or (_is_text_list(y) and (len(y) != len(x) or set(y) <= set(own))):
+            source["target"] = y if isinstance(y, str) else list(y)
+        elif y is not None:
+            if len(y) != len(x):
+                raise InputError(f"x has {len(x):,} rows and y {len(y):,}; give a target for each")
+            added = frame_columns(y)[-y.shape[1] :] if is_frame(y) else []
+            if not added and (hasattr(y, "isna") or np.ndim(y) < 2):
+                added = [(str(getattr(y, "name", None) or _free_name("target", own)), as_column(y))]
+            for index, values in enumerate(() if added else np.reshape(y, (len(x), -1)).T):
+                added.append((_free_name(f"target {index}", own), as_column(values)))
+            names = list(targets) if len(targets) == len(added) else [name for name, _ in added]
+            columns = [each for each in columns if each[0] not in names]
+            columns += [(name, values) for name, (_, values) in zip(names, added, strict=True)]
+            source["target"] = names if len(names) > 1 else names[0]
+        table = as_table(columns, "x")
+        path = self._write(f"{role}-x", ".parquet", lambda file: write_parquet(table, file))
+        return {"inputs": path} | source
+
+    def renamed(self, text: str) -> str:
+        for path, name in self.names.items():
+            text = text.replace(path, name)
+        return text
+
+    def _array(self, name: str, array: Array) -> str:
+        return self._write(name, ".npy", lambda file: np.save(file, array, allow_pickle=False))
+
+    def _write(self, name: str, suffix: str, write: Callable[[BinaryIO], None]) -> str:
+        draft = self._folder / f".{name}.new{suffix}"
+        with replace_atomically(draft) as file:
+            write(file)
+        with draft.open("rb") as saved:
+            digest = hashlib.file_digest(saved, "sha256").hexdigest()[:12]
+        path = self._folder / f"{name}-{digest}{suffix}"
+        self.new_files += [] if path.exists() else [path]
+        self.names[str(draft.replace(path))] = name.removeprefix("train-").replace("-", " ")
+        return str(path)
+
+
+def _is_text_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
+
+
+def _free_name(name: str, taken: Sequence[str]) -> str:
+    return _free_name(f"{name}_", taken) if name in taken else name
+
+
+def _as_targets(y: Any) -> Array:
+    if isinstance(y, str):
+        raise InputError(
+            f"y names the column {y!r}, but x is no frame; give the targets themselves"
+        )
+    array = np.asarray(y)
+    if array.dtype != object:
+        return array
+    values = array.reshape(-1).tolist()
+    if all(isinstance(each, str) for each in values):
+        return array.astype(str)
+    if all(isinstance(each, int | float | np.number | np.bool) for each in values):
+        return np.array(values).reshape(array.shape)
+    raise InputError("y has missing values, or mixes text with numbers; give each row a target")

@@ -1,0 +1,46 @@
+"""Which of a table's columns of dates become inputs."""
+
+from collections import Counter
+
+from cnnctl.core.errors import InputError
+from cnnctl.data.collection import letter_words
+from cnnctl.data.tables.dates import DateReader, are_compact_dates, are_dates
+from cnnctl.data.tables.suspects import Suspects
+from cnnctl.data.tables.table import Table
+from cnnctl.init.draft import Draft
+
+
+def choose_dates(
+    draft: Draft, table: Table, columns: list[list[str]], candidates: list[int], found: Suspects
+) -> tuple[list[int], list[int]]:
+    """The columns of dates to use, and those to leave out, each for a reason that is given."""
+    usable, reasons = [], {}
+    for position in candidates:
+        name, cells = table.names[position], columns[position]
+        is_compact = "date" in letter_words(name) and are_compact_dates(cells)
+        if not (is_compact or are_dates(Counter(cells))):
+            continue
+        if not (draft.kind.has_targets and draft.kind.has_gradients):
+            reasons[position] = f"column {name!r}: every new date would be unusual"
+        elif position in found.telltales(has_groups=bool(found.groups)):
+            reasons[position] = f"column {name!r}: it would give the target away in this split"
+        elif fault := _fault(table, position):
+            reasons[position] = fault
+        else:
+            usable.append(position)
+    if usable:
+        names = ", ".join(table.names[position] for position in usable)
+        draft.explain("dates", f"{names}: the calendar is an input")
+    if reasons:
+        draft.explain("unused dates", "\n".join(reasons.values()))
+    return usable, list(reasons)
+
+
+def _fault(table: Table, position: int) -> str | None:
+    reader = DateReader(table, position)
+    try:
+        for block in table.blocks():
+            reader.seconds(block)
+    except InputError as error:
+        return ": ".join(filter(None, [error.place, error.message]))
+    return None
