@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Any, get_args
 
@@ -18,6 +19,8 @@ from cnnctl.core.text import listing
 from cnnctl.core.version import VERSION
 from cnnctl.data.config import PATH_KEYS, Leak
 from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.data.tables.dates import are_dates
+from cnnctl.data.tables.units import split_unit
 from cnnctl.model.archive import Archive, read_archive
 from cnnctl.runs.checkpoint import unpack_checkpoint
 from cnnctl.runs.provenance import read_provenance
@@ -38,7 +41,7 @@ def as_first_split(config: Config, path: Path) -> tuple[Config, Lineage]:
     """The config and the earlier runs under which the checkpoint's run began."""
     archive = read_archive(path, with_arrays=False)
     first = _saved_identity(archive, path)[0]
-    saved = first.data
+    saved, config = first.data, _with_first_categories(config, archive)
     if not first.training.calibrate:
         training = config.training.model_copy(update={"calibrate": False})
         config = config.model_copy(update={"training": training})
@@ -81,10 +84,29 @@ def _saved_identity(archive: Archive, path: Path) -> tuple[Config, str]:
         if archive.meta["format"] == 1:  # it was split with no thought of these
             run["config"]["data"]["allow_leaks"] = list(get_args(Leak))
             run["config"]["training"]["calibrate"] = False
-        return Config.model_validate(run["config"]), run["fingerprint"]
+        return _with_first_categories(Config.model_validate(run["config"]), archive), run[
+            "fingerprint"
+        ]
     except (KeyError, TypeError, ValidationError):
         message = f"is not a checkpoint that cnnctl {VERSION} can resume; train in a new folder"
         raise InputError(message, file=path) from None
+
+
+def _with_first_categories(config: Config, archive: Archive) -> Config:
+    """A run that took dates, or numbers with a unit, as categories goes on doing so."""
+    if config.data is None:
+        return config
+    source = config.data.train
+    columns = archive.meta["preprocessing"].get("columns", [])
+    cells = {column["name"]: column.get("categories") or [] for column in columns}
+    names = [
+        name
+        for name, texts in cells.items()
+        if are_dates(Counter(texts)) or any(split_unit(text)[1] for text in texts)
+    ]
+    text = [*source.text, *(name for name in names if name not in source.text)]
+    data = config.data.model_copy(update={"train": source.model_copy(update={"text": text})})
+    return config.model_copy(update={"data": data})
 
 
 def _is_data_path(keys: Keys) -> bool:

@@ -19,7 +19,7 @@ def refuse_leaks(config: DataConfig, table: Table, layout: TableLayout, has_grou
     target = table.position(layout.targets[0]) if layout.targets else None
     candidates = [position for position, name in enumerate(names) if name not in taken]
     columns = sample_columns(table)
-    dated = {table.position(key) for key in source.dates}
+    dated, as_text = (set(map(table.position, keys)) for keys in (source.dates, source.text))
     found = find_suspects(table, columns, candidates, target)
 
     def key(position: int) -> str:
@@ -46,7 +46,9 @@ def refuse_leaks(config: DataConfig, table: Table, layout: TableLayout, has_grou
             f"neighbours in time are alike, and would be both trained and tested on; add {line}"
         )
     for position in found.telltales(has_groups and config.split != "ordered"):
-        is_date = position in dated or are_dates(Counter(columns[position]))
+        is_date = position in dated or (
+            position not in as_text and are_dates(Counter(columns[position]))
+        )
         if config.is_split and is_date and names[position] in layout.features:
             leaks.setdefault(
                 "time",

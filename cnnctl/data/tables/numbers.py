@@ -23,7 +23,7 @@ INFINITIES = {sign + word for sign in ("", "+", "-", "−") for word in ("inf", 
 MISSING_NUMBERS = {*map(str.casefold, MISSING_LABELS), *FORMULA_ERRORS, "none", "-", "–", "."}
 MISSING_NUMBERS |= INFINITIES
 
-DECORATIONS = str.maketrans("−", "-", "$€£¥₹%")
+DECORATIONS = str.maketrans("−\uff0d\uff0e\uff0c", "--.,", "$€£¥₹%")
 SPACERS = " \u00a0\u202f'\u2019"
 NUMBER = {
     mark: re.compile(
@@ -33,8 +33,8 @@ NUMBER = {
 }
 TO_PLAIN = {mark: str.maketrans(mark, ".", other + SPACERS) for mark, other in (".,", ",.")}
 SWAP_MARKS = bytes.maketrans(b".,", b",.")
-ACCOUNTING = re.compile(rf"\( *(\d[\d.,{SPACERS}]*)\)|(\d[\d.,]*[.,]\d\d)-")
-"""Negative amounts, as in `(0.66)` and `0.66-`."""
+ACCOUNTING = re.compile(rf"\( *(\d[\d.,{SPACERS}]*)\)|(\d[\d.,]+)-")
+"""Negative amounts, as in `(0.66)` and `0.66-`. A `2-` is rather a grade."""
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 

@@ -23,6 +23,7 @@ def column(cells, name="x"):
         (["1 year", "2 years", "5 years"], [1, 2, 5]),
         (["EUR 60", "(1.60 EUR)", "-€3", "4", "€ -"], [60, -1.6, -3, 4, 0]),
         (["(5)", "(1,234.5)", "$ (2.00)", "7"], [-5, -1234.5, -2, 7]),
+        (["246.3-", "15-", "\uff11\uff0e\uff15"], [-246.3, -15, 1.5]),
     ],
 )
 def test_numbers_with_units(table, cells, values):
@@ -126,6 +127,16 @@ def test_dates_that_give_the_target_away_are_no_input(project, init):
         "train", "config.json", '--set=data.train.dates=["day"]'
     )
     assert init(["", *DAYS[1:]], ["ab"[i // 10 % 2] for i in range(120)])[1]["ignore"] == ["day"]
+
+
+def test_a_run_that_took_units_as_categories_resumes(project, monkeypatch):
+    Path("t.csv").write_text(column([f"{12 * (1 + index % 4)} months" for index in range(40)]))
+    project.config(data={"train": {"inputs": "t.csv", "target": "k"}})
+    with monkeypatch.context() as patch:
+        patch.setattr("cnnctl.data.tables.notation.column_unit", lambda amounts: None)
+        project.train()
+    for epochs in (5, 6):
+        assert project.train(f"training.epochs={epochs}", options=["--resume"])["epochs"] == epochs
 
 
 def test_init_says_when_it_cannot_tell_day_from_month(init):

@@ -1,4 +1,4 @@
-"""Writes one sheet of a workbook as CSV, a line for each row. `workbook.py` runs this."""
+"""Prints a workbook's sheet as CSV, a line for each row, and then a line of JSON about it."""
 
 import csv
 import json
@@ -28,7 +28,7 @@ TOO_MANY_CELLS = (
 )
 
 
-def convert(path: str, wanted: str | int | None, names: list[str], output: str) -> dict[str, Any]:
+def convert(path: str, wanted: str | int | None, names: list[str]) -> dict[str, Any]:
     import python_calamine
 
     with _refusing_damage(), Path(path).open("rb") as file:
@@ -40,7 +40,7 @@ def convert(path: str, wanted: str | int | None, names: list[str], output: str) 
         sheet = _choose(book, wanted, names, is_ods)
         merges = ods_merges(path, sheet.name) if is_ods else sheet.merged_cell_ranges
     pointed: set[int] = set()
-    with Path(output).open("w", encoding="utf-8", newline="") as text:
+    with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as text:
         writer = csv.writer(text, lineterminator="\n")
         for row in _rows(sheet, merges):
             pointed.update([i for i, value in enumerate(row) if type(value) is float and value % 1])

@@ -6,7 +6,8 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import IO, Any
 
@@ -30,15 +31,17 @@ class TextFile:
     signs: str = SIGNS
     """Those of SIGNS that it may hold."""
     last_lines: tuple[str, ...] = ()
-    copy: IO[bytes] | None = None
-    """A temporary file with the text, if `path` is a workbook."""
+    copy: bytes | None = field(default=None, repr=False)
+    """The text, if `path` is a workbook."""
 
     @contextmanager
     def open(self) -> Iterator[IO[str]]:
-        options = {"encoding": self.encoding or "utf-8-sig", "newline": ""}
         try:
-            with _opened(self.path, self.copy, "rt", **options) as file:
-                yield file
+            with (
+                _opened(self.path, self.copy) as file,
+                TextIOWrapper(file, self.encoding or "utf-8-sig", newline="") as text,
+            ):
+                yield text
         except UnicodeError as error:
             raise InputError(
                 f"is not {self.encoding or 'UTF-8'} text; save it as CSV UTF-8, or give its source "
@@ -52,7 +55,7 @@ def scan_text(
     reporter: Reporter,
     stated: str | None = None,
     expected: str | None = None,
-    copy: IO[bytes] | None = None,
+    copy: bytes | None = None,
 ) -> TextFile:
     """Without a `stated` encoding, text that is no Unicode is in the `expected` one, or Western."""
     start, foreign, tail, signs = b"", b"", b"", set[str]()
@@ -73,19 +76,19 @@ def scan_text(
 
 
 @contextmanager
-def _opened(path: Path, copy: IO[bytes] | None, mode: str, **options: Any) -> Iterator[Any]:
+def _opened(path: Path, copy: bytes | None) -> Iterator[IO[bytes]]:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(copy.name if copy else path, mode, **options) as file:
+        with opener(path, "rb") if copy is None else BytesIO(copy) as file:
             yield file
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"cannot be read: {reason}", file=path) from error
 
 
-def _chunks(path: Path, copy: IO[bytes] | None) -> Iterator[bytes]:
+def _chunks(path: Path, copy: bytes | None) -> Iterator[bytes]:
     """Stretches of whole lines."""
-    with _opened(path, copy, "rb") as file:
+    with _opened(path, copy) as file:
         rest = b""
         while chunk := file.read(CHUNK_BYTES):
             end = (

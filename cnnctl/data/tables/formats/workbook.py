@@ -8,7 +8,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -28,8 +27,7 @@ def read_sheet(path: Path, wanted: str | int | None, names: Collection[str]) -> 
     """Unless one is `wanted`, the sheet that holds a table with these columns."""
     from cnnctl.data.tables.formats import sheet_to_csv
 
-    copy = tempfile.NamedTemporaryFile(prefix="cnnctl-", suffix=".csv")  # noqa: SIM115 (kept open)
-    request = {"path": str(path), "wanted": wanted, "names": list(names), "output": copy.name}
+    request = {"path": str(path), "wanted": wanted, "names": list(names)}
     child = subprocess.run(
         [sys.executable, "-P", "-m", sheet_to_csv.__name__],
         input=json.dumps(request).encode(),
@@ -42,8 +40,9 @@ def read_sheet(path: Path, wanted: str | int | None, names: Collection[str]) -> 
     if child.returncode:
         reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise RunError(f"could not be unpacked: {reason}", file=path)
-    answer = json.loads(child.stdout)
+    copy, _, last_line = child.stdout.rpartition(b"\n")
+    answer = json.loads(last_line)
     if "refusal" in answer:
         raise InputError(answer["refusal"], file=path)
-    text = scan_text(path, Reporter(), "utf-8", copy=copy)
+    text = scan_text(path, Reporter(), "utf-8", copy=copy + b"\n")
     return Sheet(text, answer["sheet"], frozenset(answer["pointed"]))
