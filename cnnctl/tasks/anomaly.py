@@ -24,6 +24,8 @@ from cnnctl.tasks.good_labels import FAULTY, GOOD, are_faulty, judge_labels
 from cnnctl.tasks.labels import wilson_interval
 
 ODDEST_SHARE = 0.01
+LONGEST = 2
+"""That share is of a piece of the picture that is at most so many times as long as wide."""
 
 
 class Anomaly(Task):
@@ -75,11 +77,16 @@ class Anomaly(Task):
             )
 
     def values(self, outputs: Array) -> Array:
-        oddest = _oddest(outputs.shape[1])
+        oddest = self._oddest(outputs.shape[1])
         return np.asarray(np.sort(outputs, axis=1)[:, -oddest:].mean(axis=1, keepdims=True))
 
+    def _oddest(self, patches: int) -> int:
+        """How many make the score. A fault is no larger because its picture is longer."""
+        sides = self.preprocessing.shape[:-1] or [1]
+        return max(1, round(ODDEST_SHARE * patches * min(1, LONGEST * min(sides) / max(sides))))
+
     def finish_onnx(self, graph: OnnxBuilder, outputs: str, count: int) -> str:
-        oddest = graph.constant("oddest", [_oddest(count)], np.int64)
+        oddest = graph.constant("oddest", [self._oddest(count)], np.int64)
         return graph.add("ReduceMean", graph.add("TopK", outputs, oddest, results=2), axes=[1])
 
     def decide(self, outputs: Array) -> Array:
@@ -134,10 +141,6 @@ class Anomaly(Task):
         is_faulty = np.asarray(outcome.part.targets)[position]
         score = format_number(outcome.badness[position])
         return {"score": score, "true": FAULTY if is_faulty else GOOD}
-
-
-def _oddest(patches: int) -> int:
-    return max(1, round(ODDEST_SHARE * patches))
 
 
 def _interval(area: float, faulty: float, good: float) -> list[float]:

@@ -176,6 +176,10 @@ def test_long_pictures_keep_their_proportions_and_their_short_side(project):
     write_pictures("strips", 4, 0, size=(40, 640))
     project.run("init", "strips", "--task", "anomaly", "-o", "net.json")
     assert json.loads(Path("net.json").read_text())["network"]["input"] == [40, 640, 3]
+    project.train()
+    model = cnnctl.load("run")
+    oddest = model.anomaly_maps("strips").max(axis=(1, 2))  # of 400 patches, as of 50
+    assert model.anomaly_scores("strips") == pytest.approx(oddest)
 
 
 @pytest.mark.parametrize(("seconds", "side"), [(0.001, 96), (100, 64)])
