@@ -14,7 +14,7 @@ from cnnctl.model.spec import ModelSpec
 FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r")
 PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 NEEDS_QUOTES = (",", '"', "\n", "\r")
-FLOAT32_DIGITS = 7
+FLOAT32_DIGITS, FLOAT64_DIGITS = 7, 17
 
 
 class Columns:
@@ -30,7 +30,8 @@ class Columns:
         # A target far from zero, such as a timestamp, needs more digits than the network gives.
         offsets = zip(spec.targets.mean, spec.targets.deviation, strict=True)
         ratio = max((abs(mean) / deviation for mean, deviation in offsets), default=0)
-        self.number_format = f"%.{FLOAT32_DIGITS + int(math.log10(max(ratio, 1)))}g"
+        more_digits = min(math.log10(max(ratio, 1)), FLOAT64_DIGITS - FLOAT32_DIGITS)
+        self.number_format = f"%.{FLOAT32_DIGITS + int(more_digits)}g"
 
     def cells(self, answers: Answers) -> list[list[Any]]:
         """Each column's text or numbers."""

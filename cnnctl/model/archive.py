@@ -1,6 +1,7 @@
 """The container of models and checkpoints: an .npz of arrays, with JSON under `meta`."""
 
 import json
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,8 @@ from cnnctl.core.version import VERSION
 FORMAT = 2
 REMEDY = "use the model.npz that `cnnctl train` wrote"
 DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, MemoryError)
+BAD_HEADER = (tokenize.TokenError, SyntaxError, TypeError)
+"""NumPy reads an array's header as Python."""
 
 
 class Archive(NamedTuple):
@@ -76,7 +79,7 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}; {REMEDY}", file=path) from error
-    except (*DAMAGE, TypeError) as error:
+    except (*DAMAGE, *BAD_HEADER) as error:
         raise InputError(f"is not a whole cnnctl model ({error}); {REMEDY}", file=path) from error
 
 

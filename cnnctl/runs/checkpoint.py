@@ -59,8 +59,8 @@ def _check_shapes(arrays: dict[str, Array], plan: Plan, step: int) -> None:
         "history": len(arrays["history"]) == step // plan.length.per_epoch,
         "rank_states": arrays["rank_states"].shape[1:] == (plan.spec.network.state.size,),
     }
-    for name, does_fit in fits.items():
-        if not does_fit:
+    for name, array in arrays.items():
+        if array.dtype.kind not in "fiu" or not fits.get(name, True):
             raise ValueError(f"`{name}` does not fit the run")
 
 

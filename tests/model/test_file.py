@@ -1,5 +1,6 @@
 import json
 import pickle
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,13 @@ def with_one_bit_changed():
     MODEL.write_bytes(content)
 
 
+def with_an_unclosed_header():
+    with zipfile.ZipFile(MODEL) as archive:
+        member = archive.read("meta.npy")
+    with zipfile.ZipFile(MODEL, "w") as archive:
+        archive.writestr("meta.npy", member.replace(b"}", b" ", 1))
+
+
 @pytest.mark.parametrize(
     ("spoil", "expected"),
     [
@@ -66,6 +74,7 @@ def with_one_bit_changed():
         (lambda: MODEL.write_bytes(b""), "not a whole"),
         (lambda: MODEL.write_bytes(MODEL.read_bytes()[:2000]), "not a whole"),
         (with_one_bit_changed, "Bad CRC"),
+        (with_an_unclosed_header, "not a whole"),
         (lambda: MODEL.write_bytes(pickle.dumps({})), "not a whole"),
         (lambda: rewrite(MODEL, meta=np.array([{}], object)), "not a whole"),
         (lambda: rewrite(MODEL, meta="{"), "not a whole"),

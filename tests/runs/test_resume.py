@@ -202,7 +202,13 @@ def test_ctrl_c_keeps_the_model_though_it_also_ended_the_reader_of_stderr(projec
 
 
 @pytest.mark.parametrize(
-    "spoilt", [{"sums": np.zeros(2)}, {"history": np.zeros(0)}, {"rank_states": np.zeros((1, 5))}]
+    "spoilt",
+    [
+        {"sums": np.zeros(2)},
+        {"history": np.zeros(0)},
+        {"rank_states": np.zeros((1, 5))},
+        {"rank_states": np.zeros((1, 0), "i1,i1")},
+    ],
 )
 def test_a_checkpoint_whose_parts_do_not_fit_is_refused(project, spoilt):
     project.config()
