@@ -1,7 +1,4 @@
-"""Training under a real mpiexec. Skipped without mpi4py and a launcher.
-
-To try another MPI, name its launcher in MPIEXEC and its library in MPI4PY_LIBMPI.
-"""
+"""Training under a real mpiexec. Skipped without mpi4py and a launcher."""
 
 import importlib.util
 import json
