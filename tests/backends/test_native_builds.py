@@ -31,6 +31,8 @@ ENGINE = [
     *(NATIVE / "engine" / name for name in ("call.c", "thread_pool.c", "program.c")),
 ]
 VARIANTS = sorted(NATIVE.glob("variants/*.c"))
+WIDE_VARIANTS = {"avx512bf16": "avx512_bfloat16", "avx512": "avx512", "avx2": "avx2"}
+"""The file of each variant beside the baseline."""
 FLAGS = ["-std=gnu11", "-pthread", "-ffp-contract=fast", "-Wall", "-Wextra", "-Werror"]
 THREADS = 3  # as in runner.c
 
@@ -50,16 +52,20 @@ def trials():
     return [*rounded, *update_trials(), *branch_trials(), *lone_trials(), *of_cases]
 
 
-def build(folder, compiler, *flags):
+def build(folder, compiler, *flags, without=()):
+    """The baseline stands in for the variants that are left out, to save compiling them."""
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")
     (folder / "fields.h").write_text(native_header())
+    left_out = [WIDE_VARIANTS[name] for name in without]
+    flags += tuple(f"-D{stem}_variant=baseline_variant" for stem in left_out)
+    sources = [path for path in VARIANTS if path.stem not in left_out] + ENGINE
 
     def run(*arguments):
         subprocess.run([compiler, *FLAGS, "-I.", *flags, *arguments], cwd=folder, check=True)
 
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda source: run("-c", source), ENGINE + VARIANTS))
+        list(pool.map(lambda source: run("-c", source), sources))
     run(*folder.glob("*.o"), "-lm", "-o", "runner")
     return folder / "runner"
 
@@ -92,6 +98,10 @@ def check(trials, *command):
 
 
 def test_clean_under_address_and_undefined_behaviour_sanitizers(tmp_path, trials):
+    usable = _engine.variants()
+    # The variant with bfloat16 has all the code of plain AVX-512 but for that type's imitation,
+    # which the narrower variants run.
+    tried = [name for name in usable if name != "avx512" or "avx512bf16" not in usable]
     runner = build(
         tmp_path,
         "cc",
@@ -99,14 +109,15 @@ def test_clean_under_address_and_undefined_behaviour_sanitizers(tmp_path, trials
         "-DUNROLLED=",
         "-fsanitize=address,undefined",
         "-fno-sanitize-recover=all",
+        without=WIDE_VARIANTS.keys() - tried,
     )
-    for place in range(len(_engine.variants())):
-        check(trials, runner, str(place))
+    for name in tried:
+        check(trials, runner, str(usable.index(name)))
 
 
 def test_sixteen_lanes_without_avx512(tmp_path, trials):
-    runner = build(tmp_path, "cc", "-O1", "-DUNROLLED=", "-DTEST_SIXTEEN_LANES", "-Wno-psabi")
-    check(trials, runner, str(len(_engine.variants()) - 1))
+    flags = "-O1", "-DUNROLLED=", "-DTEST_SIXTEEN_LANES", "-Wno-psabi"
+    check(trials, build(tmp_path, "cc", *flags, without=WIDE_VARIANTS), "0")
 
 
 def test_the_other_architecture_under_emulation(tmp_path, trials):
