@@ -63,11 +63,13 @@ class DataWriter:
 
         columns, source = frame_columns(x), dict[str, Any]()
         own = [name for name, _ in columns]
-        if isinstance(y, str) or (_is_text_list(y) and (len(y) != len(x) or set(y) <= set(own))):
-            source["target"] = y if isinstance(y, str) else list(y)
+        if isinstance(y, str | int):
+            source["target"] = str(y) if str(y) in own else y
+        elif _is_text_list(y) and (len(y) != len(x) or set(y) <= set(own)):
+            source["target"] = list(y)
         elif y is not None:
-            if len(y) != len(x):
-                raise InputError(f"x has {len(x):,} rows and y {len(y):,}; give a target for each")
+            if np.shape(y)[:1] != (len(x),):
+                raise InputError(f"x has {len(x):,} rows, but y has the shape {np.shape(y)}")
             added = frame_columns(y)[-y.shape[1] :] if is_frame(y) else []
             if not added and (hasattr(y, "isna") or np.ndim(y) < 2):
                 added = [(str(getattr(y, "name", None) or _free_name("target", own)), as_column(y))]

@@ -73,6 +73,12 @@ def test_arrays_are_kept_in_the_run_folder(project):
     assert project.json(*again, "--set", "training.epochs=6")["epochs"] == 6
 
 
+def test_a_numbered_column_can_be_the_target(project):
+    frame = pandas.DataFrame(np.column_stack(blobs()))
+    model = cnnctl.load(cnnctl.train(BARE, frame, 2).run)
+    assert model.classes == ["0", "1", "2"] and model.predict(frame).shape == (150, 3)
+
+
 def test_parts_can_be_given(project):
     x, y = blobs()
     labels = np.array(["a", "b", "c"], object)[y]

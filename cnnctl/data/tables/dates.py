@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import islice
@@ -17,6 +17,7 @@ from cnnctl.data.tables.numbers import MISSING_NUMBERS
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.times import (
     LEADING_PAIR,
+    MONTHS,
     UNCLEAR_ORDER,
     is_sorted,
     possible_orders,
@@ -28,10 +29,13 @@ from cnnctl.data.tables.times import (
 YEAR = r"(1[6-9]|2[01])\d\d"
 WITH_YEAR = re.compile(
     rf"{YEAR}[-/]\d\d|{YEAR}([-/.])\d\d?\3\d\d?|\d\d?[-/.] ?\d\d?[-/.] ?{YEAR}|\d\d?/\d\d?/\d\d"
-    rf"|\d\d[-.]\d\d[-.]\d\d|\d\d?[- ][a-z]{{3,9}}[- ]\d\d|(?=.*[a-z]{{3}}).*\b{YEAR}\b.*",
+    rf"|\d\d[-.]\d\d[-.]\d\d|\d\d?[- ][a-z]{{3,9}}[- ]\d\d"
+    rf"|(?=.*[a-z]{{3}}).*(?<!\d){YEAR}\b.*|\d\d?[-/]{YEAR}",
     re.IGNORECASE,
 )
 """The library would also make dates of `1.2.3` and `SEP15`."""
+SHORT_DATE = re.compile(r"(\d\d)[-/.]\d\d[-/.]([0-2]\d|3[01])")
+ISO_DAY = re.compile(r"\d{4}-\d\d-(\d\d)")
 COMPACT = re.compile(rf"{YEAR}(0[1-9]|1[0-2])[0-3]\d")
 NO_DATES = {*MISSING_NUMBERS, "nat", "0000-00-00", "0000-00-00 00:00:00"}
 EPOCH = datetime(1970, 1, 1)
@@ -72,6 +76,13 @@ def _seconds(cell: str, day_first: bool) -> float:
     return start_of_day(date, day_first) + clock
 
 
+def _may_start_with_years(dates: Iterable[str]) -> bool:
+    """Whether, in dates such as 24-01-15, the last number varies more, as a day would."""
+    matches = [SHORT_DATE.fullmatch(date) for date in dates]
+    firsts, lasts = ({int(match[end]) for match in matches if match} for end in (1, 2))
+    return all(matches) and min(firsts, default=0) > MONTHS and len(lasts) > len(firsts)
+
+
 class DateReader:
     """Reads one column of a table. `trained` is the order that a model's training table had."""
 
@@ -96,13 +107,27 @@ class DateReader:
     def _find_order(self) -> bool:
         """By a number over 12 anywhere in the column, else as in training, else by the rows."""
         dates: dict[str, None] = {}
+        iso_days: set[int] = set()
         for block in self._table.blocks():
             names = block.column(self._position).distinct()[0]
+            iso_days.update(int(match[1]) for match in map(ISO_DAY.match, names) if match)
             with suppress(ValueError):  # which is reported with its line
                 dates.update(
                     (split_clock(name)[0], None) for name in names if LEADING_PAIR.match(name)
                 )
         orders = possible_orders(dates)
+        if 0 < max(iso_days, default=0) <= MONTHS and all(
+            len(possible_orders([date])) == 1 for date in dates
+        ):
+            raise self._fault(
+                "a spreadsheet seems to have converted only the dates up to the 12th, and so may "
+                "have swapped their days and months; import the original again"
+            )
+        if self._trained is None and _may_start_with_years(dates):
+            raise self._fault(
+                "its dates may start with the year; write them as 2024-12-31, or if they do not, "
+                'give --day-first or "day_first": true'
+            )
         if len(orders) > 1 and self._trained is not None:
             return self._trained
         if len(orders) > 1 and len(dates) >= FEW_DATES:

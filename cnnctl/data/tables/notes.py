@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.tables.header import holds_numbers
 from cnnctl.data.tables.numbers import is_number, is_text
+from cnnctl.data.tables.units import split_unit
 
 PROSE = re.compile(r"[#*†©(\[].*[^\W\d]|[^\W\d][^:]*:(\s|$)|.*[^\W\d]{2}(\s+\S+){2}")
+MANY_CELLS = 30
 
 
 def count_notes(rows: Sequence[list[str]], width: int) -> int:
     """How many of a file's last rows, blank ones among them, go with the first note."""
+    rows = [_without_units(row) for row in rows]
     start = len(rows)
     while start and not _is_sample(rows, start - 1, width):
         start -= 1
@@ -20,6 +23,11 @@ def count_notes(rows: Sequence[list[str]], width: int) -> int:
         if _filled(rows[index]) and _is_note(rows, index, samples):
             return len(rows) - index
     return 0
+
+
+def _without_units(row: list[str]) -> list[str]:
+    """A lone `40 rows` stays a text, and a wide table has other numbers to go by."""
+    return [split_unit(cell)[0] for cell in row] if 1 < len(_filled(row)) < MANY_CELLS else row
 
 
 def _filled(row: list[str]) -> list[str]:
@@ -42,7 +50,15 @@ def _is_sample(rows: Sequence[list[str]], index: int, width: int) -> bool:
         return False
     if any(map(is_number, filled)):
         return not (len(filled) == 2 < width and _follows_gap(rows, index))
-    return len(filled) > max(1, width // 2) or (width == 1 and not PROSE.match(filled[0]))
+    is_prose = bool(PROSE.match(filled[0]))
+    if len(filled) <= max(1, width // 2):
+        return width == 1 and not is_prose
+    # A note's own commas may fill the row, but they put words where samples have numbers.
+    if not (is_prose or _follows_gap(rows, index)):
+        return True
+    above = [row for row in rows[1:index] if len(row) == width and any(map(is_number, row))]
+    columns = zip(rows[index], zip(*above, strict=True), strict=False)
+    return not any(is_text(cell) and holds_numbers(column) for cell, column in columns)
 
 
 def _is_note(rows: Sequence[list[str]], index: int, samples: list[list[str]]) -> bool:

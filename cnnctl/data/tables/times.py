@@ -13,9 +13,13 @@ from cnnctl.data.tables.numbers import is_number, parse_column
 
 CLOCK = re.compile(r"T?(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)?.*", re.IGNORECASE)
 DATE = re.compile(
-    r"\d{1,4}([-/.]) ?\d{1,2}\1 ?\d{1,4}|\d{4}[-/]\d\d|.*[a-z]{3}.*\d\d.*|", re.IGNORECASE
+    r"\d{1,4}([-/.]) ?\d{1,2}\1 ?\d{1,4}|\d{4}[-/]\d\d|\d\d?[-/]\d{4}|.*[a-z]{3}.*\d\d.*|",
+    re.IGNORECASE,
 )
 LEADING_PAIR = re.compile(r"(?:[a-z]+\.?,? )?(\d{1,2})([-/.]) ?(\d{1,2})[-/.]", re.IGNORECASE)
+CLOSING_YEAR = re.compile(r" \d{4}$")
+"""As in `Mon Jan 15 10:00:00 UTC 2024`."""
+EASTERN_MARKS = str.maketrans("年月", "--", "日")
 MONTHS = 12
 UNCLEAR_ORDER = (
     'its days and months cannot be told apart; give --day-first or --month-first, or "day_first" '
@@ -66,6 +70,10 @@ def split_clock(cell: str) -> tuple[str, float]:
     """The date, which many rows share and which is slow to read, and the seconds since 0:00."""
     clock = CLOCK.search(cell)
     date = cell[: clock.start()].strip(" ,") if clock else cell
+    if clock and (year := CLOSING_YEAR.search(cell, clock.end(2))):
+        date += year[0]
+    if not date.isascii():
+        date = date.translate(EASTERN_MARKS)
     if not cell or not DATE.fullmatch(date):
         raise ValueError(f"{cell!r} is no date or time; write it as 2024-12-31 23:59:59")
     if not clock:

@@ -14,10 +14,10 @@ CODES = (
 )
 CURRENCY = rf"(?:[A-Z]{{0,2}}\$|[€£¥₹₩₽₺₪₫฿]|{CODES}|Rs\.?|Rp|kr\.?|Fr\.|zł|Kč)"
 """Only these may stand before a number, where other letters make a code such as `A12`."""
-WORD = r"(?:°\s?)?[^\W\d_]{1,12}[23]?|°"
+WORD = r"(?:°\s?|(?:sq|cu|fl)\.? )?[^\W\d_]{1,12}[23]?|°"
 AMOUNT = re.compile(
     rf"([(+−-]?)\s*({CURRENCY})?\s*(\(?[+−-]?[.,]?\d(?:[\d.,'\u2019]|\s(?=\d{{3}}))*(?:[eE][+-]?\d+)?\)?-?)"
-    rf"\s*({CURRENCY}|/?(?:{WORD})(?:[/·](?:{WORD}))*\.?)?(\)?)"
+    rf"\s*({CURRENCY}|/?(?:{WORD})(?:[/·]\d*(?:{WORD}))*\.?)?(\)?)"
 )
 NO_AMOUNT = re.compile(rf"({CURRENCY})\s*-|-\s*({CURRENCY})")
 """Zero, in a spreadsheet's format for accounts."""

@@ -57,7 +57,12 @@ SPELLINGS = {
     ],
 }
 TITLES = ["", "Parts, as measured\r\n\r\n"]
-NOTES = ["", "Source: the works, 2024\r\n", "\r\nConfidential\r\n* sizes may vary\r\n\r\n"]
+NOTES = [
+    "",
+    "Source: the works, 2024\r\n",
+    "Note: a, b, c, d, e\r\n",
+    "\r\nConfidential\r\n* sizes may vary\r\n\r\n",
+]
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -201,6 +206,14 @@ def test_a_mangled_file_gives_samples_or_a_message(read, suffix):
             assert np.isfinite(read(path).train.array).all()
             refused -= 1
     assert refused
+
+
+def test_a_cut_parquet_file_prints_nothing_of_its_own(read, capfd):
+    path = save("parquet", ROWS)
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(InputError, match="cannot be read"):
+        read(path)
+    assert not capfd.readouterr().err
 
 
 def far_cell(columns):

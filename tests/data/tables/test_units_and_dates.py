@@ -20,6 +20,7 @@ def column(cells, name="x"):
         (["6.7 kg", "-3 KG", "1,200.5kg", "0"], [6.7, -3, 1200.5, 0]),
         (["20 °C", "21,5 °C", "-4°C"], [20, 21.5, -4]),
         (["12km/h", "30 km/h", "7 km/h"], [12, 30, 7]),
+        (["5 sq ft", "6.5 sq ft"], [5, 6.5]),
         (["1 year", "2 years", "5 years"], [1, 2, 5]),
         (["EUR 60", "(1.60 EUR)", "-€3", "4", "€ -"], [60, -1.6, -3, 4, 0]),
         (["(5)", "(1,234.5)", "$ (2.00)", "7"], [-5, -1234.5, -2, 7]),
@@ -86,6 +87,26 @@ def test_day_and_month_are_never_guessed(table, predict):
     assert predict(dataset, column(["01/03/1970", "13/01/1970"]))[0][:, 0].tolist() == [59, 12]
     with pytest.raises(InputError, match="cannot be told apart"):
         predict(table(column(["1970-01-03", "1970-01-09"])), unclear)
+
+
+@pytest.mark.parametrize(
+    "form", ["%a %b %d 00:00:00 UTC %Y", "%d%b%Y", "%m/%Y", "%b %Y", "%Y年%m月%d日", "%d. %m. %Y"]
+)
+def test_rarer_spellings_of_dates(table, form):
+    cells = [date(1970, month, 1).strftime(form) for month in (1, 3, 2)]
+    assert table(column(cells)).train.array[:, 0].tolist() == [0, 59, 31]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["24-01-15", "24-01-16", "24-02-17"], "may start with the year"),
+        (["2024-11-01", "2024-12-01", "13/01/2024", "14/01/2024"], "swapped their days and months"),
+    ],
+)
+def test_dates_that_would_be_misread_are_refused(table, cells, message):
+    with pytest.raises(InputError, match=message):
+        table(column(cells))
 
 
 @pytest.fixture
