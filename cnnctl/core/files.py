@@ -1,6 +1,7 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -32,6 +33,11 @@ def replace_atomically(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def cache_folder(configured: str | None) -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(configured) if configured else Path(home) / "cnnctl"
+
+
 def sweep_cache(folder: Path, suffix: str) -> dict[Path, os.stat_result]:
     """Remove the entries that are long unused or were never finished, and give the whole ones left.
 
@@ -43,7 +49,7 @@ def sweep_cache(folder: Path, suffix: str) -> dict[Path, os.stat_result]:
             status, is_whole = path.stat(), path.suffix == suffix
             life = CACHE_LIFE_SECONDS if is_whole else ABANDONED_SECONDS
             if time.time() - status.st_mtime > life:
-                path.unlink()
+                (shutil.rmtree if path.is_dir() else os.unlink)(path)
             elif is_whole:
                 entries[path] = status
     return entries

@@ -9,6 +9,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.collection import Role
@@ -20,7 +21,7 @@ from cnnctl.data.opening import open_source
 from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
-from cnnctl.data.sample_set import SampleSet, cache_folder, make_sample_set
+from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.targets import TargetReader
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array, PixelStandard, Shape
 from cnnctl.core.errors import InputError
+from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.audit import audit
 from cnnctl.data.collection import ROLES, Collection, Role, TableRows
@@ -24,7 +25,7 @@ from cnnctl.data.opening import Opened, open_source
 from cnnctl.data.part import Part
 from cnnctl.data.partition import only_learnable, partition, with_defaults
 from cnnctl.data.preprocessing import Preprocessing
-from cnnctl.data.sample_set import SampleSet, cache_folder, make_sample_set
+from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.tables.samples import table_form
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.tables.times import parse_times

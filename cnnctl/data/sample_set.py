@@ -1,7 +1,6 @@
 """A whole collection converted into a store, with the targets and names of what it holds."""
 
 import hashlib
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -59,11 +58,6 @@ class SampleSet:
         if targets is not None:
             digest.update(targets.tobytes())
         return digest.hexdigest()[:32]
-
-
-def cache_folder(configured: str | None) -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(configured) if configured else Path(home) / "cnnctl"
 
 
 def make_sample_set(

@@ -11,8 +11,8 @@ import numpy as np
 from cnnctl.backends.base import Backend
 from cnnctl.config.whole import Config
 from cnnctl.core.arrays import Array
+from cnnctl.core.files import cache_folder
 from cnnctl.data.config import PATH_KEYS
-from cnnctl.data.sample_set import cache_folder
 from cnnctl.data.tiles.pictures import open_picture
 from cnnctl.evaluation.verdict import Verdict
 from cnnctl.model.file import load_model

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from cnnctl.config.whole import Config
 from cnnctl.core.errors import InputError
+from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.augment import Augmenter, Flip, PadCrop
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.preprocessing import Preprocessing
-from cnnctl.data.sample_set import cache_folder
 from cnnctl.evaluation.threshold import RecallThreshold
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Network, build_network

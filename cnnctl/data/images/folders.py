@@ -1,9 +1,8 @@
-"""Finding image files: in a folder, in class folders, or by the names in a table."""
+"""Finding image files: in a folder, or in class folders."""
 
 import os
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,10 +12,11 @@ from cnnctl.core.text import counted, listing
 from cnnctl.data.labels import natural_key
 
 READABLE = ("jpg", "jpeg", "jpe", "jfif", "png", "tif", "tiff", "bmp", "webp", "gif", "avif")
+HEIF = ("heic", "heif", "hif")
 NETPBM = ("pgm", "ppm", "pbm", "pnm")
 # Pictures that Pillow cannot read are still pictures: they must be reported, not passed over.
-UNREADABLE = ("heic", "heif", "jxl", "jp2", "svg", "psd", "dcm", "dng", "cr2", "cr3", "nef", "arw")
-SUFFIXES = tuple(f".{suffix}" for suffix in READABLE + NETPBM + UNREADABLE)
+UNREADABLE = ("jxl", "jp2", "svg", "psd", "dcm", "dng", "cr2", "cr3", "nef", "arw")
+SUFFIXES = tuple(f".{suffix}" for suffix in READABLE + HEIF + NETPBM + UNREADABLE)
 SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
 
 
@@ -107,46 +107,6 @@ def class_folders(images: ImageFiles, reporter: Reporter) -> tuple[ImageFiles, l
     if empty := sorted(set(entries(images.folder)[0]) - set(labels)):
         reporter.notice(f"{images.folder}: no images, so no class, in {listing(empty)}")
     return ImageFiles(images.folder, names), labels
-
-
-def match_names(folder: Path, wanted: Sequence[str], reporter: Reporter) -> ImageFiles:
-    """Join a table's file names to the images in and below `folder`.
-
-    A name may lack its extension or its folders, or differ in case, as long as one file fits.
-    A name that fits none is kept, to be reported with the unreadable images.
-    """
-    present = find_images(folder, Reporter()).names
-    exact = set(present)
-    loose: dict[str, list[str]] = defaultdict(list)
-    if not exact.issuperset(wanted):
-        for name in present:
-            spellings = {folded(name), folded(name.rpartition("/")[2])}
-            for spelling in spellings | {text.rpartition(".")[0] for text in spellings}:
-                loose[spelling].append(name)
-    names = [name if name in exact else _match(folder, name, loose) for name in wanted]
-    if unused := sorted(exact.difference(names), key=natural_key):
-        reporter.notice(
-            f"{folder}: left out {counted(len(unused), 'image')} that the table does not name: "
-            f"{listing(unused, 3)}"
-        )
-    return ImageFiles(folder, names)
-
-
-def _match(folder: Path, name: str, loose: dict[str, list[str]]) -> str:
-    name = name.replace("\\", "/").removeprefix("./")
-    fits = loose.get(folded(name), [])
-    if not fits and not os.path.isfile(folder / name):  # noqa: PTH113 (never raises)
-        # Written from a folder above, or on another machine: `C:/me/train/1.png` for `train`.
-        fits = loose.get(folded(f"/{name}".rpartition(f"/{folder.name}/")[2]), [])
-    if name in fits or not fits:
-        return name
-    if len(fits) > 1:
-        raise InputError(
-            f"the name {name!r} fits {listing(fits, 4)}; write the whole path in the table, or "
-            'name the folder that is meant, as the source\'s "folder" or on the command line',
-            file=folder,
-        )
-    return fits[0]
 
 
 def folded(name: str) -> str:

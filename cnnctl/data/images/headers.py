@@ -6,10 +6,10 @@ from PIL import Image
 
 from cnnctl.data.images import png
 from cnnctl.data.images.picture_files import (
-    FORMATS,
     check_size,
     exif_orientation,
     is_tiff,
+    open_image,
     orientation_of,
     reading,
 )
@@ -30,7 +30,7 @@ def read_header(path: str) -> Header:
             tiff = Tiff(file)
             (height, width), orientation, pixels = tiff.size, tiff.orientation, tiff.pixels
         else:
-            image = Image.open(file, formats=FORMATS)
+            image = open_image(file)
             (width, height), pixels = image.size, image.width * image.height
             is_png = image.format == "PNG"
             orientation = _png_orientation(image, file) if is_png else orientation_of(image)

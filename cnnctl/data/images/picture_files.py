@@ -14,7 +14,7 @@ from PIL.ImageFile import ImageFile
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError, RunError
-from cnnctl.data.images import png
+from cnnctl.data.images import heif, png
 from cnnctl.data.images.raster import DEEP_WHITE, Raster, upright, with_gaps_filled
 
 MOST_PIXELS = 150_000_000
@@ -61,7 +61,7 @@ def reading(path: str) -> Iterator[IO[bytes]]:
         raise InputError(TOO_LARGE, file=path) from error
     except UnidentifiedImageError as error:
         raise InputError(
-            "is not a JPEG, PNG, TIFF, BMP, WebP, GIF, AVIF or Netpbm image", file=path
+            "is not a JPEG, PNG, TIFF, BMP, WebP, GIF, AVIF, HEIC or Netpbm image", file=path
         ) from error
     except Exception as error:  # decoders raise many kinds on a damaged file
         reason = getattr(error, "strerror", None) or error
@@ -101,8 +101,18 @@ def _open_tiff(file: IO[bytes], indexed: bool) -> Image.Image | Raster:
     return tiff.read()
 
 
+def open_image(file: IO[bytes]) -> ImageFile:
+    """Of any format but TIFF, and not yet decoded."""
+    try:
+        return Image.open(file, formats=FORMATS)
+    except UnidentifiedImageError:
+        if not heif.is_heif(file):
+            raise
+    return heif.open_heif(file)
+
+
 def _open_other(file: IO[bytes]) -> Image.Image | Raster:
-    image = Image.open(file, formats=FORMATS)
+    image = open_image(file)
     check_size(image.width * image.height)
     if image.mode in DEEP_MODES:
         values = np.asarray(image)[..., None]

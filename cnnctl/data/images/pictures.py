@@ -11,6 +11,7 @@ from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import counted
 from cnnctl.data.config import Resize
+from cnnctl.data.images.heif import in_srgb
 from cnnctl.data.images.picture_files import opened, orientation_of
 from cnnctl.data.images.raster import (
     DEEP_PER_SHALLOW,
@@ -94,6 +95,7 @@ def decode(path: str, rule: PictureRule) -> tuple[Array, Level | None]:
         if isinstance(picture, Raster):
             return _from_raster(picture, rule)
         draft(picture, rule)
+        picture = in_srgb(picture) if picture.format == "HEIF" else picture
         # Not ImageOps.exif_transpose, which fails on metadata that it cannot write back.
         turn = TURNS.get(orientation_of(picture))
         return image_pixels(picture if turn is None else picture.transpose(turn), rule), None

@@ -10,7 +10,7 @@ from PIL import Image
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.images import png
-from cnnctl.data.images.picture_files import FORMATS, deep_png, deep_raster, is_tiff
+from cnnctl.data.images.picture_files import deep_png, deep_raster, is_tiff, open_image
 from cnnctl.data.images.pictures import PictureRule, draft
 from cnnctl.data.images.raster import Raster
 from cnnctl.data.images.scratch import Scratch
@@ -41,7 +41,7 @@ def spool(file: IO[bytes], rule: PictureRule, scratch: Scratch) -> Spooled | Non
     """None for a file whose decoder keeps the whole picture to itself."""
     if is_tiff(file):
         return _spool_tiff(file, scratch)
-    image = Image.open(file, formats=FORMATS)
+    image = open_image(file)
     if image.format == "PNG" and png.depth_of(file) == 16:
         return _spool_deep_png(file, image, scratch)
     if image.format not in SPOOLED_FORMATS or image.mode not in HELD_AS:

@@ -7,7 +7,8 @@ from pathlib import Path
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
-from cnnctl.data.images.folders import ImageFiles, all_files, is_image_name, match_names
+from cnnctl.data.images.folders import ImageFiles, all_files, is_image_name
+from cnnctl.data.images.names import match_names
 from cnnctl.data.masks.coco import read_coco
 from cnnctl.data.masks.fitting import fit_masks
 from cnnctl.data.masks.labelme import read_labelme

@@ -7,7 +7,8 @@ from pathlib import Path
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
 from cnnctl.data.collection import Role, letter_words, role_of
-from cnnctl.data.images.folders import entries, is_image_name
+from cnnctl.data.images.folders import entries, folded, is_image_name
+from cnnctl.data.images.names import names_picture, readings, without_zeros
 from cnnctl.data.tables.table import Table
 
 SEARCHED_COLUMNS = 50
@@ -25,14 +26,19 @@ def find_file_column(
     for position in inputs[:SEARCHED_COLUMNS]:
         step = 1 + len(columns[position]) // SAMPLED_NAMES
         cells = [cell.replace("\\", "/") for cell in columns[position][::step]]
-        has_suffixes = sum(map(is_image_name, cells)) > len(cells) / 2
-        if has_suffixes and sum("/" in cell for cell in cells) > len(cells) / 2:
-            if sum(map(os.path.isfile, (home / cell for cell in cells))) > len(cells) / 2:
-                return position, home
-            cells = [cell.rpartition("/")[2] for cell in cells]
-        wanted = {cell.casefold() for cell in cells}
-        held = {folder: wanted & names for folder, names in listings.items()}
+        has_suffixes = sum(map(names_picture, cells)) > len(cells) / 2
+        has_folders = sum("/" in cell for cell in cells) > len(cells) / 2
+        are_there = (os.path.isfile(home / cell) for cell in cells)  # noqa: PTH113 (never raises)
+        if has_suffixes and has_folders and sum(are_there) > len(cells) / 2:
+            return position, home
+        held = _held(cells, listings)
         found = set().union(*held.values())
+        if has_folders and found:
+            parents = {folded(f"/{readings(cell)[-1]}".split("/")[-2]) for cell in cells}
+            named = {each: held[each] for each in held if folded(each.name) in parents}
+            if len(parents) > 1 and len(named) > 1:  # the paths tell their folders apart
+                return position, home
+            held = named if set().union(*named.values()) == found else held
         # Bare numbers match by chance, so they must be distinct and nearly all be found.
         is_bare = len(found) > 0.9 * len(cells) and (len(inputs) <= 3 or not cells[0].isdecimal())
         if is_bare or (has_suffixes and listings):
@@ -44,6 +50,18 @@ def find_file_column(
                 file=table.path,
             )
     return None
+
+
+def _held(cells: list[str], listings: dict[Path, set[str]]) -> dict[Path, set[str]]:
+    """For each folder, the cells that end in the name of one of its images."""
+    ends = {
+        cell: {without_zeros(folded(path.rpartition("/")[2])) for path in readings(cell)}
+        for cell in set(cells)
+    }
+    return {
+        folder: {cell for cell in ends if not ends[cell].isdisjoint(names)}
+        for folder, names in listings.items()
+    }
 
 
 def _choose_folder(held: dict[Path, set[str]], found: set[str], table: Path, role: Role) -> Path:
@@ -83,7 +101,7 @@ def _image_listings(home: Path) -> dict[Path, set[str]]:
     listings, waiting = {}, [home]
     for folder in waiting:
         folders, files = entries(folder)
-        if images := [name.casefold() for name in files if is_image_name(name)]:
+        if images := [without_zeros(folded(name)) for name in files if is_image_name(name)]:
             listings[folder] = {*images, *(name.rpartition(".")[0] for name in images)}
         readable = (folder / name for name in folders if _can_list(folder / name))
         waiting += list(readable)[: SEARCHED_FOLDERS - len(waiting)]
@@ -92,3 +110,24 @@ def _image_listings(home: Path) -> dict[Path, set[str]]:
 
 def _can_list(folder: Path) -> bool:
     return os.access(folder, os.R_OK | os.X_OK)
+
+
+def obvious_labels(table: Table, columns: list[list[str]], file: int) -> list[int]:
+    """The columns that label the pictures of column `file`; none if there is a doubt."""
+    others = [p for p, cells in enumerate(columns) if p != file and any(cells)]
+    words = {position: letter_words(table.names[position]) for position in others}
+    if len(others) > 1 and all(set(columns[position]) <= {"0", "1"} for position in others):
+        return [p for p in others if words[p] != ["unlabeled"] or "1" in columns[p]]
+    if not table.has_header:  # a box may follow the label
+        return others[:1] if len(others) in (1, 5) and others[0] == file + 1 else others[:0]
+    named = [position for position in others if LABEL_NAMES.intersection(words[position])]
+    plain = [position for position in named if words[position] in (["label"], ["labels"])]
+    spelt = [position for position in named if "id" not in words[position]]
+    rest = [
+        position
+        for position in others
+        if not NO_LABEL_WORDS.intersection(words[position])
+        and not all(map(role_of, set(columns[position])))
+        and (len(set(columns[position])) <= len(columns[file]) / 2 or is_number(columns[position][0]))
+    ]
+    return next((each for each in (plain, named, spelt, named or rest) if len(each) == 1), [])

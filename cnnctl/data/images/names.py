@@ -1,0 +1,144 @@
+"""Joining the names in a table to image files, though they were written on another machine."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted, listing
+from cnnctl.data.collection import role_of
+from cnnctl.data.images.folders import ImageFiles, find_images, folded, is_image_name
+from cnnctl.data.labels import natural_key
+
+Parts = tuple[str, ...]
+
+LOCAL_FILE_QUERY = re.compile(r"/data/local-files/?\?d=([^&]*)")
+UPLOAD_PREFIX = re.compile(r"(/upload/(?:[0-9]+/)?)[0-9a-f]{8}-(?=[^/]+$)")
+"""Label Studio serves a file by that query, or gives an uploaded one this prefix."""
+NUMBER = re.compile(r"0*([0-9]+?)(?:\.0)?(\.[a-z]\w*)?")
+
+
+def readings(name: str) -> list[str]:
+    """The paths that a name may stand for, the most literal first. A URL is never fetched."""
+    found = [name := name.replace("\\", "/").removeprefix("./")]
+    if query := LOCAL_FILE_QUERY.search(name):
+        name = query[1]
+    elif "://" in name:
+        name = re.split("[?#]", name)[0]
+    found.append(name := unquote(name).replace("\\", "/"))
+    if UPLOAD_PREFIX.search(name):
+        found.append(UPLOAD_PREFIX.sub(r"\1", name))
+    return list(dict.fromkeys([*found, found[-1].replace("+", " ")]))
+
+
+def names_picture(cell: str) -> bool:
+    return any(map(is_image_name, readings(cell)))
+
+
+def without_zeros(name: str) -> str:
+    """`007.png` as `7.png`, and `7.0` as `7`: what a spreadsheet or pandas makes of an ID."""
+    return f"{number[1]}{number[2] or ''}" if (number := NUMBER.fullmatch(name)) else name
+
+
+def match_names(folder: Path, wanted: Sequence[str], reporter: Reporter) -> ImageFiles:
+    """Join a table's file names to the images in and below `folder`.
+
+    A name that fits none is kept, to be reported with the unreadable images.
+    """
+    present = find_images(folder, Reporter()).names
+    exact, names = set(present), list(wanted)
+    if not exact.issuperset(wanted):
+        finder = _Finder(folder, present, exact.intersection(wanted))
+        found = {name: finder.find(name) for name in dict.fromkeys(wanted) if name not in exact}
+        names = [found.get(name, name) for name in wanted]
+    if unused := sorted(exact.difference(names), key=natural_key):
+        reporter.notice(
+            f"{folder}: left out {counted(len(unused), 'image')} that the table does not name: "
+            f"{listing(unused, 3)}"
+        )
+    return ImageFiles(folder, names)
+
+
+class _Finder:
+    """Takes the file whose path ends most like a name."""
+
+    def __init__(self, folder: Path, present: list[str], taken: set[str]) -> None:
+        self._folder, self._present = folder, set(present)
+        self._above = _parts(folder.resolve().name)
+        self._parts = {name: self._above + _parts(name) for name in present}
+        self._folders = {part for parts in self._parts.values() for part in parts[:-1]}
+        self._endings: dict[Callable[[str], str], dict[Parts, list[str]]] = {}
+        self._named_as = {name: name for name in taken}
+
+    def find(self, name: str) -> str:
+        paths = readings(name)
+        for path in paths:
+            if path in self._present or os.path.isfile(self._folder / path):  # noqa: PTH113
+                return path
+        for spelling in (str, without_zeros):
+            for path in paths:
+                if fits := self._fits(_parts(path), spelling):
+                    return self._claim(name, self._the_one(name, path, fits))
+        return paths[0]
+
+    def _fits(self, parts: Parts, spelling: Callable[[str], str]) -> list[str]:
+        endings = self._index(spelling)
+        parts = (*parts[:-1], *map(spelling, parts[-1:]))
+        for start in range(len(parts)):
+            if fits := endings.get(parts[start:]):
+                shared, other = len(parts) - start, parts[start - 1] if start else None
+                return [name for name in fits if not self._is_elsewhere(name, shared, other)]
+        return []
+
+    def _is_elsewhere(self, name: str, shared: int, other: str | None) -> bool:
+        """`cat/1.png` is not `dog/1.png` where there is a `cat`, and `test` is never `train`."""
+        if other is None or len(own := self._parts[name]) <= shared:
+            return False
+        roles = {role_of(other), role_of(own[-shared - 1])}
+        is_below = len(own) - shared > len(self._above)
+        is_beside = is_below and other in self._folders and other not in own[:-shared]
+        return is_beside or (len(roles) > 1 and None not in roles)
+
+    def _index(self, spelling: Callable[[str], str]) -> dict[Parts, list[str]]:
+        """The files by each ending of their paths, with and without the extension."""
+        if spelling not in self._endings:
+            endings = self._endings[spelling] = defaultdict(list)
+            for name, (*folders, last) in self._parts.items():
+                for end in {spelling(last), spelling(last.rpartition(".")[0])}:
+                    for start in range(len(folders) + 1):
+                        endings[(*folders[start:], end)].append(name)
+        return self._endings[spelling]
+
+    def _the_one(self, name: str, path: str, fits: list[str]) -> str:
+        if len(fits) > 1:  # a file's whole path, letter for letter, beats a looser likeness
+            fits = [fit for fit in fits if f"/{path}".endswith(f"/{fit}")] or fits
+        if len(fits) > 1:
+            raise InputError(
+                f"the name {name!r} fits {listing(fits, 4)}; write the whole path in the table, or "
+                'name the folder that is meant, as the source\'s "folder" or on the command line',
+                file=self._folder,
+            )
+        return fits[0]
+
+    def _claim(self, name: str, file: str) -> str:
+        """Two different paths are two pictures, so one of them would get the wrong file."""
+        earlier = self._named_as.setdefault(file, name)
+        if earlier != name:
+            one, other = (_parts(readings(each)[0]) for each in (earlier, name))
+            stems = {last.rpartition(".")[0] or last for last in (one[-1], other[-1])}
+            folders = zip(one[-2::-1], other[-2::-1], strict=False)
+            if len(stems) > 1 or any(first != second for first, second in folders):
+                raise InputError(
+                    f"the names {earlier!r} and {name!r} both fit only {file}; add the missing "
+                    "image, or write the same path for both",
+                    file=self._folder,
+                )
+        return file
+
+
+def _parts(path: str) -> Parts:
+    return tuple(part for part in folded(path).split("/") if part not in ("", ".", ".."))
