@@ -5,8 +5,9 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,13 @@ from cnnctl.commands.predict import predict, predict_plain
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import CnnctlWarning, InputError
 from cnnctl.core.reporter import Reporter, Status
+from cnnctl.data.images.in_memory import (
+    pictures_among,
+    save_labels,
+    save_masks,
+    saved_pictures,
+    without_folder,
+)
 from cnnctl.data.in_memory import DataWriter, as_numbers, has_names, is_frame
 from cnnctl.data.plain_arrays import PlainArrays
 from cnnctl.data.stream import InputStream
@@ -29,12 +37,14 @@ from cnnctl.program.precision import Precision
 
 # A program that only predicts should not wait for what trains and scores.
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
     from cnnctl.commands.train import TrainResult
     from cnnctl.config.source import ConfigLike
     from cnnctl.data.tiles.pictures import Picture
 
 PathLike = str | os.PathLike[str]
-Inputs = ArrayLike | PathLike | Sequence[PathLike]
+Inputs = Union[ArrayLike, PathLike, "Image", bytes, Sequence[Union[PathLike, "Image", bytes]]]
 
 
 def train(
@@ -99,7 +109,7 @@ def load(
 
 
 class LoadedModel:
-    """A model, ready to predict. Inputs are an array, a frame, a path, or a list of paths."""
+    """A model, ready to predict. Inputs are an array, a frame, or paths, PIL images or bytes."""
 
     def __init__(self, path: Path, backend: Backend, tta: bool = False) -> None:
         self._path, self._model, self._backend = path, load_model(path), backend
@@ -187,6 +197,8 @@ class LoadedModel:
             if not isinstance(targets, str | os.PathLike | None):
                 raise InputError("must be a path, unless the data is in memory", place="targets")
             return self._evaluate(_path(data), _path(targets), {}, _Warner())
+        if pictures := pictures_among(data):
+            return self._evaluate_pictures(pictures, targets)
         with TemporaryDirectory(prefix="cnnctl-") as folder:
             writer = DataWriter(Path(folder))
             if layout := self._layout_for(data):
@@ -196,6 +208,17 @@ class LoadedModel:
             paths = Path(source.pop("inputs")), _path(source.pop("targets", None))
             with blaming_arguments(writer):
                 return self._evaluate(*paths, source, _Warner(writer.renamed))
+
+    def _evaluate_pictures(self, pictures: list[Any], targets: Any) -> dict[str, Any]:
+        with saved_pictures(pictures) as folder:
+            warner = _Warner(partial(without_folder, folder=folder))
+            if targets is None:
+                return self._evaluate(folder, None, {}, warner)
+            if self._tiler:
+                return self._evaluate(folder, save_masks(folder, targets), {}, warner)
+            names = self._task.preprocessing.targets.names
+            table, keys = save_labels(folder, len(pictures), targets, names)
+            return self._evaluate(table, None, keys, warner)
 
     def _layout_for(self, inputs: Any) -> TableLayout | None:
         """The training table, if the inputs are a frame whose columns can be matched with it."""
@@ -231,6 +254,9 @@ class LoadedModel:
         from cnnctl.data.tiles.pictures import open_picture, pictures_in
 
         assert self._tiler is not None
+        if in_memory := pictures_among(inputs):
+            with saved_pictures(in_memory) as folder:
+                return self._segmented(folder, answer)
         given, form = _paths_or_array(inputs), self._task.preprocessing
         if isinstance(given, np.ndarray):
             pictures = pictures_in(given, form, _Warner())
@@ -246,6 +272,9 @@ class LoadedModel:
 
     def _each(self, inputs: Inputs, read: Callable[[Array, Array], Any]) -> list[Any]:
         """What `read` makes of each batch's samples and outputs."""
+        if pictures := pictures_among(inputs):
+            with saved_pictures(pictures) as folder:
+                return self._each(folder, read)
         layout = None if type(inputs) is np.ndarray else self._layout_for(inputs)
         given = self._frame_table(inputs, layout) if layout else _paths_or_array(inputs)
         predictor = self._predictor

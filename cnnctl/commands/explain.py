@@ -12,6 +12,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.files import make_folder, replace_atomically
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
+from cnnctl.data.archives import on_disk
 from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.labels import label_name
 from cnnctl.data.opening import kind_of
@@ -53,7 +54,7 @@ class Oddity(NamedTuple):
 
 def open_images(spec: ModelSpec, images: Sequence[Path], reporter: Reporter) -> InputStream:
     for path in images:
-        if not is_image_name(path.name) and kind_of(path) != "images":
+        if not is_image_name(path.name) and kind_of(on_disk(path, reporter)) != "images":
             raise InputError("is not an image or a folder of images", file=path)
     return InputStream(spec.preprocessing, images, None, reporter)
 

@@ -1,7 +1,7 @@
 """From a path to a written config that has been tried on its data."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from cnnctl.config.writing import format_config
 from cnnctl.core.arrays import Shape, format_shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
+from cnnctl.data.archives import on_disk
 from cnnctl.data.arrays.files import ArrayFile
 from cnnctl.data.collection import TableRows
 from cnnctl.data.config import DataConfig
@@ -61,6 +62,7 @@ def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -
     """Write a config for the data, and say what was chosen and how long it will train."""
     _require_free(output)
     draft = Draft(effort=request.effort, reporter=reporter)
+    request = _on_disk(request, reporter)
     if not choose_masks(
         draft, request.data, request.targets, request.task, request.test, request.masks
     ):
@@ -99,6 +101,14 @@ def init_example(
     path, targets = write_example(name, output.parent)
     reporter.notice(f"Wrote {path}")
     return init(Request(path, targets, effort=effort), output, backend, reporter)
+
+
+def _on_disk(request: Request, reporter: Reporter) -> Request:
+    """With its zips unpacked. The written config names them again."""
+    given = (request.test, request.masks.train, request.masks.test)
+    test, *masks = (path and on_disk(path, reporter) for path in given)
+    options = request.masks._replace(train=masks[0], test=masks[1])
+    return replace(request, data=on_disk(request.data, reporter), test=test, masks=options)
 
 
 def _require_free(output: Path) -> None:

@@ -1,4 +1,4 @@
-"""A zip as a folder: it is unpacked once into the cache, and `set.zip/train` is a path inside it."""
+"""A zip as a folder: unpacked once into the cache. `set.zip/train` is a path inside it."""
 
 import hashlib
 import io

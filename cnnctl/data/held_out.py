@@ -12,6 +12,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
+from cnnctl.data.archives import archive_of
 from cnnctl.data.collection import Role
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.leaks.census import Census
@@ -83,10 +84,10 @@ def load_to_score(
     if source is None:
         reason = not lineage.sides.size and lineage.gap
         raise InputError(f"{reason or 'training held out no test part'}; {advice}")
-    if not given and not Path(source.inputs).exists():
+    if not given and not (Path(source.inputs).exists() or archive_of(Path(source.inputs))):
         raise InputError(f"held the model's test part, but is gone; {advice}", file=source.inputs)
     skip, cache = (held_out.skip_unreadable, held_out.cache) if held_out else (False, None)
-    opened = open_source(source, task, reporter, form.layout, skip)
+    opened = open_source(source, task, reporter, form.layout, skip, cache)
     if given and len(opened.parts) > 1:
         reporter.status(f"{given.inputs}: scoring its test part")
     collection = opened.parts[opened.role_for(held_out.role if held_out and not given else "test")]

@@ -191,14 +191,16 @@ class _TrainingSource:
 def _open_sources(
     config: DataConfig, task: type[TargetReader], reporter: Reporter
 ) -> tuple[dict[Role, Given], Opened]:
-    opened = open_source(config.train, task, reporter, None, config.skip_unreadable)
+    opened = open_source(config.train, task, reporter, None, config.skip_unreadable, config.cache)
     given = {role: Given(part, config.train, role) for role, part in opened.parts.items()}
     named: dict[Role, SourceConfig | None] = {"validation": config.validation, "test": config.test}
     for role, source in named.items():
         if source is not None:
             if role in given:
                 reporter.notice(f"data.{role} takes the place of the {role} part in data.train")
-            other = open_source(source, task, reporter, opened.layout, config.skip_unreadable)
+            other = open_source(
+                source, task, reporter, opened.layout, config.skip_unreadable, config.cache
+            )
             given[role] = Given(other.parts[other.role_for(role)], source, other.role_for(role))
     return {role: given[role] for role in ROLES if role in given}, opened
 

@@ -11,13 +11,16 @@ import numpy as np
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
+from cnnctl.data.archives import source_on_disk
 from cnnctl.data.arrays.files import is_array_file
 from cnnctl.data.arrays.series import SeriesFile, is_series_file
 from cnnctl.data.arrays.source import array_files, open_arrays, read_side_array
-from cnnctl.data.collection import Collection, Role, TableRows, roles_in
+from cnnctl.data.collection import ROLES, Collection, Role, TableRows, roles_in
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import ImageFiles, entries, is_image_name
-from cnnctl.data.images.source import groups_in_names, open_folders
+from cnnctl.data.images.source import by_part_folders, groups_in_names, open_folders
+from cnnctl.data.tables.label_files import WELL_KNOWN, find_label_files
+from cnnctl.data.tables.picture_rows import one_row_each
 from cnnctl.data.tables.source import (
     TableLayout,
     open_training_table,
@@ -44,8 +47,8 @@ TABLE_KEYS = (
     "split_column",
 )
 OTHER_FORMATS = {
-    "save it as CSV, xlsx, Parquet or JSON Lines": (".numbers", ".json", ".arff", ".feather"),
-    "unpack it and give the folder": (".zip", ".tar", ".tgz", ".xz", ".7z", ".rar"),
+    "save it as CSV, xlsx, Parquet or JSON Lines": (".numbers", ".arff", ".feather"),
+    "unpack it and give the folder": (".tar", ".tgz", ".xz", ".7z", ".rar"),
     "save its arrays with numpy.savez": (".pkl", ".pickle", ".pt", ".h5", ".hdf5", ".mat"),
 }
 
@@ -103,8 +106,10 @@ def open_source(
     reporter: Reporter,
     like: TableLayout | None = None,
     skip_unreadable: bool = False,
+    cache: str | None = None,
 ) -> Opened:
     """Find a source's parts and their targets. A table's columns are matched to `like`."""
+    source = source_on_disk(source, reporter, cache)
     if task.takes_masks:
         from cnnctl.data.tiles.masked import open_masked
 
@@ -119,14 +124,19 @@ def open_source(
     source = _with_label_table(source, like)
     path, layout, table = Path(source.inputs), None, None
     kind, with_targets = kind_of(path), task.has_targets and source.targets is None
+    if with_targets and (labelled := _by_label_files(source, kind, task, reporter, like)):
+        return labelled
     if kind == "table":
-        if like and (like.file or source.file is None):
+        is_described = source.file is not None and source.target is not None
+        if like and (like.file or source.file is None) and not is_described:
             table, layout = like.open(source, reporter).in_memory(), like
         else:
             table, layout = open_training_table(source, reporter)
-        parts = _by_split_column(
-            table_collection(table, layout, source, task, reporter), source, table
-        )
+        rows = table_collection(table, layout, source, task, reporter)
+        is_merged = bool(like and like.row_per_label)
+        if task.takes_empty and (merged := one_row_each(rows, is_merged)):
+            rows, layout = merged, layout.model_copy(update={"row_per_label": True})
+        parts = _by_split_column(rows, source, table)
     elif given := [key for key in TABLE_KEYS if getattr(source, key) not in (None, [])]:
         raise InputError(f"is not a table, so its source takes no {listing(given)}", file=path)
     elif kind == "arrays":
@@ -144,6 +154,41 @@ def open_source(
     return Opened({role: _checked(part, task) for role, part in parts.items()}, layout, table)
 
 
+def _by_label_files(
+    source: SourceConfig,
+    kind: Kind,
+    task: type[TargetReader],
+    reporter: Reporter,
+    like: TableLayout | None,
+) -> Opened | None:
+    """Pictures with label files in their folder, or such a file whose columns nobody has named."""
+    is_folder = kind == "images" and Path(source.inputs).is_dir()
+    is_bare = not (like or task.usual_label) and source.file is None and source.target is None
+    if not (is_folder or (kind == "table" and is_bare)):
+        return None
+    if like and source.target is None:
+        source = source.model_copy(update={"missing_targets": like.missing_targets})
+    trained, is_strict = like.targets if like else [], bool(task.usual_label) and not source.target
+    found, first = find_label_files(source, trained, reporter, is_strict), None
+    parts: dict[Role, Collection] = {}
+    for role in filter(found.__contains__, ROLES):
+        if (own := found[role]).file is not None and own.target is None:
+            if task.usual_label:
+                return None
+            message = 'has no column that is plainly the label; give the source its "target"'
+            raise InputError(message, file=own.inputs)
+        if own.file is not None:
+            reporter.status(f"{own.inputs}: labels from column {listing(own.target_columns)}")
+        opened = open_source(own, task, reporter, like)
+        first, like = first or opened, like or opened.layout
+        parts |= opened.parts if role == "train" else {role: opened.parts[opened.role_for(role)]}
+    if not first:
+        return None
+    if list(parts) == ["train"] and is_folder:
+        parts = by_part_folders(parts["train"])
+    return replace(first, parts=_usual_roles(parts))
+
+
 def _with_label_table(source: SourceConfig, like: TableLayout | None) -> SourceConfig:
     """Read `targets` beside a folder of images as a table that names them."""
     if source.targets is None or kind_of(Path(source.inputs)) != "images":
@@ -155,7 +200,7 @@ def _with_label_table(source: SourceConfig, like: TableLayout | None) -> SourceC
             file=source.targets,
         )
     update: dict[str, object] = {"inputs": source.targets, "folder": source.inputs, "targets": None}
-    if not (like and like.file):
+    if not (like and like.file) and (like or not WELL_KNOWN.fullmatch(Path(source.targets).name)):
         update["file"] = 0 if source.file is None else source.file
         update["target"] = -1 if source.target is None else source.target
     return source.model_copy(update=update)

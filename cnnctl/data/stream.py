@@ -12,6 +12,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
+from cnnctl.data.archives import archive_of, on_disk, unpacked_root
 from cnnctl.data.arrays.files import ArrayFile, check_array
 from cnnctl.data.arrays.samples import ArrayInMemory, array_samples, from_series, is_one_sample
 from cnnctl.data.arrays.series import SeriesFile
@@ -24,6 +25,7 @@ from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.tables.dialect import Precedent, open_table
 from cnnctl.data.tables.encoder import table_batches
+from cnnctl.data.tables.picture_rows import column_of_pictures
 from cnnctl.data.tables.source import named_images
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import blocks_to_answer
@@ -73,7 +75,7 @@ class InputStream:
         elif isinstance(inputs, Table):
             self._inputs = [self._table_or_pictures(inputs, SourceConfig(inputs=str(inputs)))]
         else:
-            self._inputs = _joined([self._open(Path(path)) for path in inputs])
+            self._inputs = _joined([self._open_as_named(Path(path)) for path in inputs])
 
     @property
     def total(self) -> int | None:
@@ -117,6 +119,18 @@ class InputStream:
             else:
                 yield from self._array_batches(found, rows)
 
+    def _open_as_named(self, path: Path) -> _Input:
+        found = self._open(real := on_disk(path, self._reporter))
+        if (
+            isinstance(found, _Pictures)
+            and (root := unpacked_root(real))
+            and (archive := archive_of(path))
+        ):
+            return replace(
+                found, names=[name.replace(str(root), str(archive), 1) for name in found.names]
+            )
+        return found
+
     def _open(self, path: Path) -> _Input:
         # An image that is not there is one bad file among others, not the end of the run.
         kind = "images" if is_image_name(path.name) and not path.is_dir() else kind_of(path)
@@ -145,14 +159,20 @@ class InputStream:
         layout = self._preprocessing.layout
         if layout is None:
             named = [name for name in [self._id_column] if name and not name.isdecimal()]
-            return open_table(source, self._reporter, Precedent(named))
+            table = open_table(source, self._reporter, Precedent(named))
+            if self._preprocessing.resize and (file := column_of_pictures(table)) is not None:
+                return self._named_pictures(table, file, source)
+            return table
         return self._table_or_pictures(layout.open(source, self._reporter), source)
 
     def _table_or_pictures(self, table: Table, source: SourceConfig) -> Table | _Pictures:
         layout = self._preprocessing.layout
         if layout is None or layout.file is None:
             return table
-        file, label = table.position(layout.file), self._id_position(table)
+        return self._named_pictures(table, table.position(layout.file), source)
+
+    def _named_pictures(self, table: Table, file: int, source: SourceConfig) -> _Pictures:
+        label = self._id_position(table)
         blocks = list(blocks_to_answer(table, self._reporter))
         files = [name for block in blocks for name in block.text(file)]
         if "" in files:  # the answers below it would slide up

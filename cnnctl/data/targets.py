@@ -20,6 +20,8 @@ from cnnctl.data.masks.coding import MaskCoding
 
 MOST_CLASSES = 100_000
 LABEL_SEPARATORS = re.compile(r"[;|,]")
+LABEL_END = "\x01"
+"""Follows each label that had a row of its own, and so may hold commas and spaces."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class RawTargets:
             return [renames.get(name, name) for name in names], flags
         cells, codes = factorize(self.values)
         separator = LABEL_SEPARATORS if LABEL_SEPARATORS.search("".join(cells)) else r"\s+"
+        separator = LABEL_END if cells and cells[0].endswith(LABEL_END) else separator
         sets = [{label_name(word) for word in re.split(separator, cell)} - {""} for cell in cells]
         names = in_natural_order(set().union(*sets))
         flags = np.array([[name in labels for name in names] for labels in sets], bool)

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from cnnctl.core.arrays import Shape
 from cnnctl.core.reporter import Reporter
+from cnnctl.data.archives import in_archive
 from cnnctl.data.config import PATH_KEYS
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.loading import Dataset
@@ -85,7 +86,7 @@ class Draft:
 
 
 def _written(source: Fields, folder: Path) -> Fields | str:
-    paths = {key: _nearby(source[key], folder) for key in PATH_KEYS if key in source}
+    paths = {key: _nearby(in_archive(source[key]), folder) for key in PATH_KEYS if key in source}
     return paths["inputs"] if len(source) == 1 else source | paths
 
 

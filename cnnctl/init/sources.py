@@ -12,18 +12,22 @@ from cnnctl.data.arrays.series import SeriesFile, is_series_file
 from cnnctl.data.arrays.source import open_arrays, series_parts
 from cnnctl.data.collection import Collection, role_of
 from cnnctl.data.config import SourceConfig
-from cnnctl.data.images.folders import entries, is_image_name
-from cnnctl.data.images.source import open_folders
+from cnnctl.data.images.folders import entries, is_image_name, unwrap
+from cnnctl.data.images.source import open_folders, part_folders
+from cnnctl.data.normalization import flat_picture
 from cnnctl.data.opening import kind_of, read_side
 from cnnctl.data.tables.dialect import Precedent, open_table
-from cnnctl.data.tables.image_names import find_file_column
+from cnnctl.data.tables.formats.spread import SpreadFile
+from cnnctl.data.tables.image_names import find_file_column, obvious_labels
 from cnnctl.data.tables.numbers import MISSING_LABELS, MISSING_NUMBERS, Notation, parse_column
+from cnnctl.data.tables.picture_rows import has_row_per_label
 from cnnctl.data.tables.suspects import Suspects, find_suspects, sample_columns
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import without_totals
 from cnnctl.data.tables.uses import Uses, choose_uses, label_columns
 from cnnctl.init.dates import choose_dates
 from cnnctl.init.draft import Draft, Fields
+from cnnctl.init.labelled_folders import as_whole_folder, refuse_unread_labels, training_labels
 from cnnctl.init.tasks import infer_task
 from cnnctl.tasks import TaskName, task_named
 from cnnctl.tasks.good_labels import is_good_name
@@ -40,12 +44,16 @@ def choose_sources(
     reading: Fields | None = None,
 ) -> None:
     """Fill in the draft's task and sources. `reading` has keys such as `sheet`."""
-    path = _label_table(path.resolve(), bool(targets))
+    folder = path.resolve()
+    labels, has_parts = training_labels(draft, folder, task, targets)
+    path = labels or _label_table(folder, bool(targets))
     source: Fields = {"inputs": str(path)}
     source |= {key: value for key, value in (reading or {}).items() if value is not None}
     draft.sources["train"] = source
     if kind_of(path) == "table":
-        _describe_table(draft, source, targets, task, test is not None)
+        _describe_table(draft, source, targets, task, test is not None or has_parts)
+        if labels and (has_parts or len(part_folders(unwrap(labels.parent), Reporter())) > 1):
+            as_whole_folder(source, folder, bool(targets))
     else:
         _describe_other(draft, source, targets, task)
     if test is not None:
@@ -118,6 +126,8 @@ def _describe_other(
         draft.task = "anomaly"
         draft.explain("task", "anomaly (there are only good pictures to train on)")
         return
+    if kind_of(path) == "images" and not task and (values is None or len(np.unique(values)) < 2):
+        refuse_unread_labels(path)
     if values is not None and kind_of(path) == "images" and not task:
         draft.explain("task", "classification (a folder for each class)")
         return
@@ -150,22 +160,35 @@ def _describe_table(
     columns = sample_columns(table)
     targets = _target_positions(table, typed)
     if not targets and _wants_targets(task) and not (task and task_named(task).usual_label):
-        raise InputError(_ask_for_target(table, columns), file=table.path)
+        pictures = find_file_column(table, columns, range(len(columns)), "train")
+        if not (targets := obvious_labels(table, columns, pictures[0]) if pictures else []):
+            raise InputError(_ask_for_target(table, columns), file=table.path)
+        draft.explain("target", listing(_keys(table, targets)))
     if targets:
         keys = _keys(table, targets)
         source["target"] = keys if len(keys) > 1 else keys[0]
     _describe_targets(draft, source, table, targets, task)
     inputs = [position for position in range(len(table.names)) if position not in targets]
     suspects = find_suspects(table, columns, inputs, targets[0] if targets else None)
-    if found := find_file_column(table, columns, inputs, "train"):
+    packed = table.file.positions if isinstance(table.file, SpreadFile) else None
+    if found := None if packed else find_file_column(table, columns, inputs, "train"):
         source |= {"file": _keys(table, [found[0]])[0], "folder": str(found[1])}
         draft.explain("images", f"named by column {table.names[found[0]]}, in {found[1]}")
         inputs.remove(found[0])
+        is_single = not task and draft.kind.has_classes and len(targets) == 1
+        if is_single and has_row_per_label(columns[found[0]], columns[targets[0]]):
+            draft.task = "multilabel"
+            draft.explain("task", "multilabel (a picture has a row for each of its labels)")
     marking = _describe_split(draft, source, table, suspects, has_test)
     inputs = [position for position in inputs if position not in marking]
     if found:
         if inputs:
             draft.explain("ignored", f"{listing(_keys(table, inputs))} (the images are the input)")
+        return
+    if packed and flat_picture((len(packed),)):
+        if others := _keys(table, [position for position in inputs if position not in packed]):
+            source["ignore"] = others
+            draft.explain("ignored", f"{listing(others)} (the pixels are the input)")
         return
     time = [table.position(source["time"])] if "time" in source else []
     dates, unused = choose_dates(draft, table, columns, [*time, *inputs], suspects)

@@ -26,7 +26,7 @@ def open_folders(folder: Path, with_targets: bool, reporter: Reporter) -> dict[R
     """The parts of a folder of class folders, or of `train/` with `test/` or `val/`."""
     folder = unwrap(folder)
     parts: dict[Role, Collection] = {}
-    for role, part_folder in _part_folders(folder, reporter).items():
+    for role, part_folder in part_folders(folder, reporter).items():
         images, masks = without_masks(find_images(unwrap(part_folder), reporter), reporter)
         if with_targets and role == "train":
             _require_classes_beside_masks(folder, images, masks)
@@ -57,7 +57,8 @@ def _require_classes_beside_masks(folder: Path, images: ImageFiles, masks: list[
         raise SegmentationError(folder, masks)
 
 
-def _part_folders(folder: Path, reporter: Reporter) -> dict[Role, Path]:
+def part_folders(folder: Path, reporter: Reporter) -> dict[Role, Path]:
+    """A folder without parts is the training part."""
     names = entries(folder)[0]
     # Of `test` and `test_extra`, the shorter name is the part.
     parts = {role: name for name in sorted(names, key=len, reverse=True) if (role := role_of(name))}
@@ -80,6 +81,17 @@ def _are_parts(folder: Path, names: dict[Role, str]) -> bool:
         return True
     folders, files = entries(unwrap(folder / names["train"]))
     return len(folders) > 1 and len(folders) > sum(map(is_image_name, files))
+
+
+def by_part_folders(rows: Collection) -> dict[Role, Collection]:
+    """Labelled images, in the parts that their folders are, if all lie in such folders."""
+    assert isinstance(rows.inputs, ImageFiles)
+    folder = unwrap(rows.inputs.folder)
+    paths, parts = np.array(rows.inputs.paths()), part_folders(folder, Reporter())
+    flags = {role: np.strings.startswith(paths, f"{part}/") for role, part in parts.items()}
+    if not flags["train"].any() or not np.any(list(flags.values()), axis=0).all():
+        return {"train": rows}
+    return {role: rows.select(own) for role, own in flags.items() if own.any()}
 
 
 def groups_in_names(images: ImageFiles, pattern: str) -> Array:

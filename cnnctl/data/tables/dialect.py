@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from cnnctl.core.errors import InputError
@@ -13,9 +14,11 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import is_image_name
+from cnnctl.data.tables.formats import label_studio
 from cnnctl.data.tables.formats.delimited import DelimitedFile, Row, RowReader, read_rows
 from cnnctl.data.tables.formats.delimiter import detect_delimiter
 from cnnctl.data.tables.formats.records import RecordFile
+from cnnctl.data.tables.formats.spread import JUDGED_ROWS, with_spread_cell
 from cnnctl.data.tables.formats.text import TextFile, scan_text
 from cnnctl.data.tables.header import holds_numbers, is_header
 from cnnctl.data.tables.names import column_names
@@ -87,11 +90,20 @@ def _in_its_format(source: SourceConfig, reporter: Reporter, known: Precedent) -
         from cnnctl.data.tables.formats.json_lines import open_json_lines
 
         return record_table(open_json_lines(text), reporter, known)
-    return _text_table(text, source, reporter, known)
+    if is_table_file(path, (".json",)):
+        return record_table(label_studio.open_json_export(text, reporter), reporter, known)
+    table = _text_table(text, source, reporter, known)
+    if label_studio.is_csv_export(table) and not label_studio.BOOKKEEPING & set(known.names):
+        return record_table(label_studio.from_csv_export(table, reporter), reporter, known)
+    return table
 
 
 def record_table(file: RecordFile, reporter: Reporter, known: Precedent) -> Table:
-    return Table(file, column_names(file.names, known.unique, file.path, reporter), has_header=True)
+    names = column_names(file.names, known.unique, file.path, reporter)
+    head = [
+        block.row(row) for block in islice(file.read(JUDGED_ROWS), 1) for row in range(len(block))
+    ]
+    return with_spread_cell(Table(file, names, has_header=True), head, known.names)
 
 
 def _text_table(
@@ -144,7 +156,8 @@ def _text_table(
         heading_line=head[-len(data) - 1][0] if len(data) < len(head) else skip,
         last_line=last_line,
     )
-    return Table(delimited, column_names(names, known.unique, path, reporter), has_header)
+    table = Table(delimited, column_names(names, known.unique, path, reporter), has_header)
+    return with_spread_cell(table, [cells for _, cells in data], known.names)
 
 
 def _line_above_notes(text: TextFile, delimiter: str, width: int, reporter: Reporter) -> int:

@@ -9,12 +9,26 @@ from cnnctl.core.text import listing
 from cnnctl.data.collection import Role, letter_words, role_of
 from cnnctl.data.images.folders import entries, folded, is_image_name
 from cnnctl.data.images.names import names_picture, readings, without_zeros
+from cnnctl.data.tables.numbers import is_number
+from cnnctl.data.tables.suspects import ID_WORDS, SUBJECT_WORDS
 from cnnctl.data.tables.table import Table
+from cnnctl.data.tables.uses import LABEL_WORDS
 
 SEARCHED_COLUMNS = 50
 SEARCHED_FOLDERS = 60
 SAMPLED_NAMES = 1000
 IMAGE_WORDS = {"image", "images", "img", "imgs", "photos", "pictures"}
+LABEL_NAMES = {*LABEL_WORDS, "classes", "category", "categories", "choice", "tag", "tags"}
+NO_LABEL_WORDS = {
+    *ID_WORDS,
+    *SUBJECT_WORDS,
+    "width",
+    "height",
+    "fold",
+    "index",
+    "column",
+    "unnamed",
+}
 
 
 def find_file_column(
@@ -119,7 +133,7 @@ def obvious_labels(table: Table, columns: list[list[str]], file: int) -> list[in
     if len(others) > 1 and all(set(columns[position]) <= {"0", "1"} for position in others):
         return [p for p in others if words[p] != ["unlabeled"] or "1" in columns[p]]
     if not table.has_header:  # a box may follow the label
-        return others[:1] if len(others) in (1, 5) and others[0] == file + 1 else others[:0]
+        return others[:1] if len(others) == 1 or (len(others) == 5 and file == 0) else []
     named = [position for position in others if LABEL_NAMES.intersection(words[position])]
     plain = [position for position in named if words[position] in (["label"], ["labels"])]
     spelt = [position for position in named if "id" not in words[position]]
@@ -128,6 +142,8 @@ def obvious_labels(table: Table, columns: list[list[str]], file: int) -> list[in
         for position in others
         if not NO_LABEL_WORDS.intersection(words[position])
         and not all(map(role_of, set(columns[position])))
-        and (len(set(columns[position])) <= len(columns[file]) / 2 or is_number(columns[position][0]))
+        and (
+            len(set(columns[position])) <= len(columns[file]) / 2 or is_number(columns[position][0])
+        )
     ]
     return next((each for each in (plain, named, spelt, named or rest) if len(each) == 1), [])

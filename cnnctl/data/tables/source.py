@@ -1,5 +1,6 @@
 """Sources made of a table: of inputs and targets, or of image names and targets."""
 
+import operator
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -50,6 +51,8 @@ class TableLayout(StrictModel):
     """Its encoding, if not UTF-8."""
     missing_targets: MissingTargets = "stop"
     """What was done with rows without a target."""
+    row_per_label: bool = Field(default=False, omit_if=operator.not_)
+    """Whether an image has a row for each of its labels."""
 
     def open(self, source: SourceConfig, reporter: Reporter) -> Table:
         """Open another table, whose columns then answer to this one's names."""

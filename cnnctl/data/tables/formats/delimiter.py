@@ -1,5 +1,6 @@
 """Telling from a table's first lines what parts its cells."""
 
+import re
 from collections import Counter
 from contextlib import suppress
 from itertools import islice
@@ -16,6 +17,7 @@ DELIMITERS = ("\t", ";", ",", "|", " ")
 ONE_COLUMN = "\t"
 """A delimiter that parts no number and says nothing of the decimal mark."""
 MOST_LINES, MOST_CHARACTERS, MOST_CELLS = 60, 20_000, 100
+RUN_OF_NUMBERS = re.compile(r"(?<![\w.+-])(?:[0-9.eE+-]++,? ++){31,}+[0-9.eE+-]*")
 
 
 def detect_delimiter(text: TextFile, skip: int, known: str | None, names: list[str]) -> str:
@@ -23,6 +25,7 @@ def detect_delimiter(text: TextFile, skip: int, known: str | None, names: list[s
     lines: list[str] = []
     with text.open() as file:
         for line in islice(filter(str.strip, islice(file, skip, None)), MOST_LINES):
+            line = _without_packed_cell(line, lines[0]) if lines else line
             lines.append(line.strip("\r\n ")[:MOST_CHARACTERS])
             if len(lines) >= 5 and sum(map(len, lines)) > MOST_CHARACTERS:
                 break
@@ -32,10 +35,20 @@ def detect_delimiter(text: TextFile, skip: int, known: str | None, names: list[s
     if known and known not in DELIMITERS and known in sample:
         return known
     is_lone_name = bool(known and lines) and [lines[0].strip('"')] == names
+    is_lone_name |= bool(lines) and lines[0].strip('"') + "[0]" in names[:1]
     if is_lone_name or _is_one_column(lines, known):
         return known if known == ";" or (known and "," not in sample) else ONE_COLUMN
     fits = {each: _fit(lines, each, text.path) for each in DELIMITERS if each in sample}
     return max(filter(lambda each: fits[each][0], fits), key=fits.__getitem__, default=",")
+
+
+def _without_packed_cell(line: str, header: str) -> str:
+    """Many numbers in a row are one cell, if the line then has as many cells as the header."""
+    marks = [mark for mark in ",;\t|" if mark in header]
+    if not marks or line.count(" ") <= header.count(" "):
+        return line
+    short = RUN_OF_NUMBERS.sub("0", line, count=1)
+    return short if any(short.count(mark) == header.count(mark) for mark in marks) else line
 
 
 def _is_one_column(lines: list[str], known: str | None) -> bool:

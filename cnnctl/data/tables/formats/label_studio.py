@@ -1,0 +1,146 @@
+"""Label Studio's exports (JSON, JSON-MIN and CSV) as a table with a row for each task."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cnnctl.core.errors import InputError
+from cnnctl.core.machine import format_bytes
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted
+from cnnctl.data.images.names import names_picture
+from cnnctl.data.tables.block import Block
+from cnnctl.data.tables.formats.records import RecordFile, block_of_values, record_file
+from cnnctl.data.tables.formats.text import TextFile
+from cnnctl.data.tables.picture_rows import column_of_pictures
+from cnnctl.data.tables.table import Table
+
+Record = dict[str, Any]
+
+MARKS = {"annotation_id", "annotator"}
+BOOKKEEPING = {
+    *MARKS,
+    *("id", "created_at", "updated_at", "lead_time", "was_cancelled", "ground_truth", "agreement"),
+}
+ANSWER_KEYS = ("choices", "taxonomy", "rating", "number", "text")
+"""Those of an answer about a whole picture; a region's labels are under `rectanglelabels` etc."""
+UNANSWERED = "NA"
+"""An empty cell would be a picture to which none of several labels applies."""
+MOST_BYTES = 256 * 10**6
+ADVICE = "JSON is read as a list of objects, as Label Studio exports; or save it as JSON Lines"
+
+
+def open_json_export(text: TextFile, reporter: Reporter) -> RecordFile:
+    with text.open() as file:
+        if len(content := file.read(MOST_BYTES + 1)) > MOST_BYTES:
+            message = f"is past the limit of {format_bytes(MOST_BYTES)} for JSON; export CSV"
+            raise InputError(message, file=text.path)
+    try:
+        tasks = json.loads(content)
+        if type(tasks) is not list or not all(type(task) is dict for task in tasks):
+            raise InputError(f"this layout is not read; {ADVICE}", file=text.path)
+        rows = [(n, row) for n, task in enumerate(tasks, 1) for row in _annotations(task, n)]
+        json.dumps(rows, ensure_ascii=False).encode()  # half of a pair is no character
+        return _one_row_a_task(rows, text.path, reporter)
+    except (ValueError, RecursionError, TypeError, KeyError, AttributeError) as error:
+        raise InputError(f"cannot be read ({error}); {ADVICE}", file=text.path) from None
+
+
+def is_csv_export(table: Table) -> bool:
+    return MARKS.issubset(table.names) and column_of_pictures(table) is not None
+
+
+def from_csv_export(table: Table, reporter: Reporter) -> RecordFile:
+    rows = (
+        (line, dict(zip(table.names, map(_decoded, cells), strict=True)))
+        for block in table.blocks()
+        for line, *cells in zip(
+            block.lines.tolist(), *map(block.text, range(block.width)), strict=True
+        )
+    )
+    return _one_row_a_task(rows, table.path, reporter)
+
+
+def _decoded(cell: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        if cell.startswith(("{", "[")):
+            return json.loads(cell)
+    return cell
+
+
+def _annotations(task: Record, number: int) -> Iterator[Record]:
+    """As the shorter exports have them: the task's data and one annotation's answers."""
+    if type(task.get("data")) is not dict:
+        yield task
+        return
+    for annotation in task.get("annotations") or task.get("completions") or [{}]:
+        answers: dict[str, list[Any]] = {}
+        for result in annotation.get("result") or []:
+            if "from_name" in result:  # a relation between regions has none
+                answers.setdefault(result["from_name"], []).append(result["value"])
+        about = {key: annotation.get(key) for key in BOOKKEEPING}
+        yield task["data"] | answers | about | {"id": number, "annotation_id": annotation and 1}
+
+
+def _answer(value: Any) -> Any:
+    """A value, or a list of the labels in it."""
+    if type(value) is dict:
+        keys = [key for key in value if key.endswith("labels") or key in ANSWER_KEYS]
+        if keys == ["taxonomy"]:
+            return ["/".join(map(str, path)) for path in value["taxonomy"]]
+        return _answer(value[keys[0]]) if keys else None
+    if type(value) is not list:
+        return value
+    answers = [each if type(each) is list else [each] for each in map(_answer, value)]
+    return list(dict.fromkeys(each for some in answers for each in some if each is not None))
+
+
+def _one_row_a_task(
+    rows: Iterable[tuple[int, Record]], path: Path, reporter: Reporter
+) -> RecordFile:
+    """Of several annotations, the one marked as ground truth counts, or else the latest."""
+    tasks: dict[str, list[tuple[int, Record]]] = {}
+    for line, row in rows:
+        task = row.get("id") if "annotation_id" in row else None
+        tasks.setdefault(f"line {line}" if task in (None, "") else str(task), []).append(
+            (line, row)
+        )
+    chosen = [max(reversed(each), key=lambda pair: _rank(pair[1])) for each in tasks.values()]
+    if several := sum(sum(_is_done(row) for _, row in each) > 1 for each in tasks.values()):
+        reporter.notice(
+            f"{path}: for {counted(several, 'task')} with several annotations, the ground truth "
+            "or else the latest is taken"
+        )
+    keys = dict.fromkeys(key for _, row in chosen for key in row)
+    names = [key for key in keys if key not in BOOKKEEPING or "annotation_id" not in keys]
+    pictured = {
+        name for _, row in chosen[:1] for name in names if names_picture(str(row.get(name)))
+    }
+    names.sort(key=lambda name: name not in pictured)
+    columns = [[_cell(row, name) for _, row in chosen] for name in names]
+    lines = np.array([line for line, _ in chosen], np.int64)
+    order = np.argsort(lines, kind="stable")
+
+    def read(count: int) -> Iterator[Block]:
+        for start in range(0, len(order), count):
+            some = order[start : start + count]
+            yield block_of_values(lines[some], [[cells[i] for i in some] for cells in columns])
+
+    return record_file(path, names, [float in map(type, cells) for cells in columns], read)
+
+
+def _is_done(row: Record) -> bool:
+    return bool(row.get("annotation_id", True)) and str(row.get("was_cancelled")).lower() != "true"
+
+
+def _rank(row: Record) -> tuple[bool, bool, str]:
+    return _is_done(row), row.get("ground_truth") is True, str(row.get("updated_at") or "")
+
+
+def _cell(row: Record, name: str) -> Any:
+    answer = _answer(row.get(name))
+    return UNANSWERED if answer in (None, "", []) and not _is_done(row) else answer

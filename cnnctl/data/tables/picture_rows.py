@@ -1,0 +1,55 @@
+"""Tables whose rows name pictures, perhaps a row for each label."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from cnnctl.data.collection import Collection
+from cnnctl.data.images.folders import ImageFiles
+from cnnctl.data.images.names import names_picture
+from cnnctl.data.labels import label_name
+from cnnctl.data.tables.table import Table
+from cnnctl.data.targets import LABEL_END, LABEL_SEPARATORS
+
+SLIPS = 0.02
+"""The share of pictures that may have two labels by mistake."""
+
+
+def column_of_pictures(table: Table) -> int | None:
+    """The first whose first cell is plainly the name of an image."""
+    cells = (cell for block in islice(table.blocks(), 1) for cell in block.row(0))
+    return next((position for position, cell in enumerate(cells) if names_picture(cell)), None)
+
+
+def has_row_per_label(names: Sequence[str], labels: Sequence[str]) -> bool:
+    sets: dict[str, set[str]] = defaultdict(set)
+    for name, label in zip(names, labels, strict=True):
+        sets[name] |= {label_name(label)} - {""}
+    return sum(len(each) > 1 for each in sets.values()) > max(1, SLIPS * len(sets))
+
+
+def one_row_each(rows: Collection, is_known: bool) -> Collection | None:
+    """Each picture once, with the labels of all its rows.
+
+    None if no picture's rows differ, unless the table `is_known` to be of this kind.
+    """
+    if not isinstance(rows.inputs, ImageFiles) or (raw := rows.targets) is None:
+        return None
+    _, firsts, pictures = np.unique(rows.inputs.names, return_index=True, return_inverse=True)
+    owners, values = firsts[pictures], raw.values.copy()
+    if not is_known and (values[owners] == values).all():
+        return None
+    if values.dtype.kind == "U":
+        cells, joined = values[:, 0].tolist(), [""] * len(rows)
+        are_lists = any(mark in cell for cell in cells for mark in ";|")
+        for owner, cell in zip(owners.tolist(), cells, strict=True):
+            joined[owner] += (
+                LABEL_SEPARATORS.sub(LABEL_END, cell) if are_lists else cell
+            ) + LABEL_END
+        values = np.array(joined)[:, None]
+    else:
+        np.maximum.at(values, owners, raw.values)
+    return replace(rows, targets=replace(raw, values=values)).select(owners == np.arange(len(rows)))

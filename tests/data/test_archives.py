@@ -1,0 +1,119 @@
+"""A zip works as the folder that it holds, or is refused before anything is written."""
+
+import csv
+import json
+import shutil
+import stat
+import struct
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.data import archives
+from cnnctl.data.archives import in_archive, on_disk
+from cnnctl.data.images.folders import all_files
+from tests.labelled import save_pictures, save_rows, train_on
+from tests.project import assert_same_run
+
+
+def pack(members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile("set.zip", "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return Path("set.zip")
+
+
+def pack_folder(prefix="", slash="/"):
+    members = {prefix + name: Path("set", name).read_bytes() for name in all_files(Path("set"))}
+    members |= {f"__MACOSX/{name}": b"" for name in members}
+    return pack({name.replace("/", slash): content for name, content in members.items()})
+
+
+def patch(path, old, new):
+    assert old in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(old, new))
+
+
+@pytest.mark.parametrize(("prefix", "slash"), [("", "/"), ("top folder/", "\\")])
+def test_every_command_takes_a_zip_as_its_folder(project, prefix, slash):
+    save_pictures("set", 30, "{label}/{index}.png")
+    pack_folder(prefix, slash)
+    train_on(project, "set", out="plain")
+    train_on(project, "set.zip")
+    assert_same_run("plain", "run")
+    shutil.rmtree(".cache")
+    assert project.json("evaluate", "run") == project.json("evaluate", "plain")
+    assert project.json("evaluate", "run", "set.zip")["samples"] == 30
+    expected = project.run("predict", "run", "set").stdout.replace("set/", f"set.zip/{prefix}")
+    assert project.run("predict", "run", "set.zip").stdout == expected
+    inside = project.run("predict", "run", f"set.zip/{prefix}top").stdout.splitlines()
+    assert {row["label"] for row in csv.DictReader(inside)} == {"top"}
+
+
+def test_init_names_the_zip_and_not_the_cache(project, monkeypatch):
+    monkeypatch.setattr("cnnctl.commands.init.choose_backbone", lambda *arguments: None)
+    save_rows("set/labels.csv", save_pictures("set/images", 30), "file,label")
+    pack_folder("all/")
+    project.run("init", "set.zip", "--effort=quick", "--threads=1")
+    source = json.loads(Path("config.json").read_text())["data"]["train"]
+    assert (source["inputs"], source["folder"]) == ("set.zip/all/labels.csv", "set.zip/all/images")
+
+
+@pytest.mark.parametrize("written", ["grün".encode("cp437") + b"_", "grün".encode()])
+def test_names_without_a_stated_encoding(project, written):
+    patch(path := pack({"XXXXX/a.png": "", "b.png": ""}), b"XXXXX", written)
+    assert all_files(on_disk(path, Reporter()))[1].replace("_", "") == "grün/a.png"
+
+
+def test_a_changed_zip_or_a_tidied_cache_is_unpacked_again(project):
+    first = on_disk(pack({"a": "1", "b": ""}), Reporter())
+    second = on_disk(path := pack({"a": "22", "b": ""}), Reporter())
+    assert not first.exists() and in_archive(str(second / "a")) == str(path.resolve() / "a")
+    (second / "a").unlink()
+    assert on_disk(path / "a", Reporter()).read_text() == "22"
+
+
+def link():
+    member = zipfile.ZipInfo("link")
+    member.external_attr = (stat.S_IFLNK | 0o777) << 16
+    return pack({member: "elsewhere"})
+
+
+def encrypted():
+    data = bytearray((path := pack({"a": "1"})).read_bytes())
+    data[data.index(b"PK\1\2") + 8] |= 1
+    path.write_bytes(data)
+
+
+def claiming(size):
+    patch(pack({"a": bytes(77_777)}), struct.pack("<I", 77_777), struct.pack("<I", size))
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: pack({"a/../../b": ""}), "outside the folder"),
+        (lambda: pack({"..\\b": ""}), "outside the folder"),
+        (lambda: pack({str(Path("b").resolve()): ""}), "outside the folder"),
+        (lambda: pack({"C:\\b": ""}), "outside the folder"),
+        (link, "is a link"),
+        (encrypted, "is encrypted"),
+        (lambda: pack({"a/b": "", "a\\b": ""}), "is there twice"),
+        (lambda: pack({"a": "", "a/b": ""}), "cannot be unpacked"),
+        (lambda: pack({"a/" * 60 + "b": ""}), "folders deep"),
+        (lambda: pack({"a": "1"}, zipfile.ZIP_BZIP2), "another method"),
+        (lambda: pack(dict.fromkeys(map(str, range(11)), "")), "limit of 10 entries"),
+        (lambda: claiming(4 * 10**9), "would unpack to 4 GB"),
+        (lambda: claiming(10), "cannot be unpacked"),
+        (lambda: Path("set.zip").write_text("text"), "cannot be unpacked"),
+    ],
+)
+def test_an_unfit_zip_is_refused_and_leaves_nothing(project, monkeypatch, make, reason):
+    monkeypatch.setattr(archives, "MOST_ENTRIES", 10)
+    make()
+    with pytest.raises(InputError, match=rf"set\.zip: .*{reason}"):
+        on_disk(Path("set.zip"), Reporter())
+    assert sorted(map(str, Path().rglob("*"))) == [".cache", ".cache/cnnctl", "set.zip"]
