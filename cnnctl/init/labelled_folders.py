@@ -6,6 +6,8 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.config import SourceConfig
+from cnnctl.data.images.folders import unwrap
+from cnnctl.data.images.source import part_folders
 from cnnctl.data.opening import kind_of
 from cnnctl.data.tables.label_files import find_label_files, possible_label_files
 from cnnctl.init.draft import Draft, Fields
@@ -27,6 +29,11 @@ def training_labels(
             "labels", f"from {listing([each.relative_to(path) for each in tables.values()])}"
         )
     return tables.get("train"), len(found) > 1
+
+
+def spans_parts(source: Fields) -> bool:
+    """Whether one table's pictures lie in `train/` and `test/`."""
+    return "folder" in source and len(part_folders(unwrap(Path(source["folder"])), Reporter())) > 1
 
 
 def as_whole_folder(source: Fields, folder: Path, has_target: bool) -> None:

@@ -12,8 +12,8 @@ from cnnctl.data.arrays.series import SeriesFile, is_series_file
 from cnnctl.data.arrays.source import open_arrays, series_parts
 from cnnctl.data.collection import Collection, role_of
 from cnnctl.data.config import SourceConfig
-from cnnctl.data.images.folders import entries, is_image_name, unwrap
-from cnnctl.data.images.source import open_folders, part_folders
+from cnnctl.data.images.folders import entries, is_image_name
+from cnnctl.data.images.source import open_folders
 from cnnctl.data.normalization import flat_picture
 from cnnctl.data.opening import kind_of, read_side
 from cnnctl.data.tables.dialect import Precedent, open_table
@@ -27,7 +27,12 @@ from cnnctl.data.tables.totals import without_totals
 from cnnctl.data.tables.uses import Uses, choose_uses, label_columns
 from cnnctl.init.dates import choose_dates
 from cnnctl.init.draft import Draft, Fields
-from cnnctl.init.labelled_folders import as_whole_folder, refuse_unread_labels, training_labels
+from cnnctl.init.labelled_folders import (
+    as_whole_folder,
+    refuse_unread_labels,
+    spans_parts,
+    training_labels,
+)
 from cnnctl.init.tasks import infer_task
 from cnnctl.tasks import TaskName, task_named
 from cnnctl.tasks.good_labels import is_good_name
@@ -52,7 +57,7 @@ def choose_sources(
     draft.sources["train"] = source
     if kind_of(path) == "table":
         _describe_table(draft, source, targets, task, test is not None or has_parts)
-        if labels and (has_parts or len(part_folders(unwrap(labels.parent), Reporter())) > 1):
+        if has_parts or (labels and spans_parts(source)):
             as_whole_folder(source, folder, bool(targets))
     else:
         _describe_other(draft, source, targets, task)

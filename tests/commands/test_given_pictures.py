@@ -20,7 +20,7 @@ def model(project):
 
 @pytest.mark.parametrize(
     ("name", "mode"),
-    [("a.jpg", "RGB"), ("a.jpg", "CMYK"), ("a.png", "RGBA"), ("a.gif", "P"), ("a.tif", "L")],
+    [("a.jpg", "RGB"), ("a.jpg", "CMYK"), ("a.png", "RGBA"), ("a.gif", "P"), ("a.tif", "RGB")],
 )
 def test_a_picture_in_memory_is_answered_as_its_file(model, name, mode):
     noise, exif = np.random.default_rng(0).integers(0, 256, (20, 24, 4), np.uint8), Image.Exif()

@@ -34,7 +34,8 @@ def split_unit(cell: str) -> tuple[str, str | None]:
     """The number and its unit; or else the cell as it is, and None."""
     if match := AMOUNT.fullmatch(cell):
         opening, before, number, after, closing = match.groups()
-        if (before or after) and not (after and NOT_UNITS.fullmatch(after)):
+        is_file_name = f".{after}" in cell  # as 12.png is
+        if (before or after) and not (after and (is_file_name or NOT_UNITS.fullmatch(after))):
             return (
                 opening + number + closing,
                 f"{before} {after}" if before and after else before or after,

@@ -209,4 +209,7 @@ def test_pixels_in_one_cell_are_pixels_in_columns(project, cell):
     expected = project.run("predict", "wide", "wide.csv").stdout
     assert project.run("predict", "packed", "new.csv").stdout == expected
     save_rows("new.csv", zip([*cells, cell.format("1 2 3")]), "pixels")
-    assert "line 42: a cell holds 3 numbers" in project.run("predict", "packed", "new.csv", code=2).stderr
+    assert (
+        "line 42: a cell holds 3 numbers"
+        in project.run("predict", "packed", "new.csv", code=2).stderr
+    )
