@@ -22,8 +22,8 @@ from cnnctl.training.state import Row
 # A model whose loss on the training part is this much above the loss while it trained is
 # suspected of stale statistics.
 SUSPECT_FACTOR, SUSPECT_MARGIN = 1.25, 0.02
-MOST_SCORED_IF_STOPPED = 1000
-"""Of the training samples, since whoever sent the signal is waiting."""
+# How much of the training part is scored after a signal, whose sender is waiting.
+MOST_SAMPLES_IF_STOPPED, MOST_PICTURES_IF_STOPPED = 1000, 20
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,13 @@ def conclude(
     if plan.pictures:
         scorer.release()
         whole = PictureScorer(fitted.head.whole_model(model), backend, ranks)
-        return model, {role: judge(whole, part, reporter) for role, part in plan.pictures.items()}
+        parts = dict(plan.pictures)
+        if fitted.signal:
+            parts["train"] = _sample(parts["train"], MOST_PICTURES_IF_STOPPED)
+        return model, {role: judge(whole, part, reporter) for role, part in parts.items()}
     scorer.load(model)
-    train = judge(scorer, _sample(plan.train) if fitted.signal else plan.train, reporter)
+    scored = _sample(plan.train, MOST_SAMPLES_IF_STOPPED) if fitted.signal else plan.train
+    train = judge(scorer, scored, reporter)
     running = fitted.history[(fitted.best_epoch or 0) - 1]
     now, then = train.scores["loss"], running["train_loss"]
     if is_calibrated(plan):  # which moves the loss, but not the errors
@@ -81,5 +85,5 @@ def conclude(
     return model, {"train": train} | held_out
 
 
-def _sample(part: Part) -> Part:
-    return replace(part, rows=part.rows[:: -(-len(part) // MOST_SCORED_IF_STOPPED)].copy())
+def _sample(part: Part, most: int) -> Part:
+    return replace(part, rows=part.rows[:: -(-len(part) // most)].copy())

@@ -12,6 +12,7 @@ from cnnctl.reporting.run import draw_run
 from cnnctl.training.interrupts import Stopped, unwinding_on_sigterm
 from cnnctl.training.stepper import Stepper
 from tests.project import DROPOUT_NET, blobs, meta, pictures
+from tests.scenes import write_config, write_scenes
 
 
 @pytest.fixture(autouse=True)
@@ -60,8 +61,7 @@ def test_the_echo_of_a_sigterm_does_not_cut_the_clearing_up_short():
     assert cleared
 
 
-@pytest.mark.parametrize(("number", "rate"), [(signal.SIGINT, 0.8), (signal.SIGTERM, 1)])
-def test_an_interrupted_run_has_a_report_of_the_model_so_far(project, monkeypatch, number, rate):
+def signal_in_step_3(monkeypatch, number):
     advance = Stepper.advance
 
     def advance_and_signal(stepper, rate):
@@ -71,6 +71,11 @@ def test_an_interrupted_run_has_a_report_of_the_model_so_far(project, monkeypatc
 
     monkeypatch.setattr("cnnctl.commands.train.draw_run", draw_run)
     monkeypatch.setattr(Stepper, "advance", advance_and_signal)
+
+
+@pytest.mark.parametrize(("number", "rate"), [(signal.SIGINT, 0.8), (signal.SIGTERM, 1)])
+def test_an_interrupted_run_has_a_report_of_the_model_so_far(project, monkeypatch, number, rate):
+    signal_in_step_3(monkeypatch, number)
     x, y = blobs(2500, spread=2)
     project.config((np.c_[x, x**2], y), data={"train_rate": rate}, iterations=10)
     project.run("train", "net.json", "--out", "run", code=128 + number)
@@ -81,3 +86,12 @@ def test_an_interrupted_run_has_a_report_of_the_model_so_far(project, monkeypatc
         assert f'"headline">{project.json("evaluate", "run")["accuracy"]:.2%}' in page
     project.run("train", "net.json", "--out", "run", "--resume")
     assert "interrupted" not in Path("run/report.html").read_text("utf-8")
+
+
+def test_an_interrupted_segmentation_scores_a_few_training_pictures(project, monkeypatch):
+    signal_in_step_3(monkeypatch, signal.SIGINT)
+    monkeypatch.setattr("cnnctl.training.finishing.MOST_PICTURES_IF_STOPPED", 2)
+    write_scenes()
+    write_config()
+    project.run("train", "net.json", "--out", "run", code=130)
+    assert "training scores taken on 2 samples" in Path("run/report.html").read_text("utf-8")
