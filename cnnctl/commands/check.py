@@ -26,7 +26,7 @@ GRADIENT_TOLERANCE = 2e-2
 JITTER = 0.01
 """How far the weights are moved from their start. Biases of exactly 0 and scales of exactly 1 put
 values right on a ReLU's corner, or in a tie for a maximum, where the loss has no one slope."""
-NUDGES = (1e-6, 1e-7, 1e-8)
+NUDGES = (1e-6, 1e-7, 1e-8, 1e-9)
 """A smaller one is tried if a nudge may have crossed a ReLU's corner."""
 BATCHES = 3
 """Likewise another batch, if a flip may have spoilt a comparison."""
