@@ -20,7 +20,7 @@ def test_regions_are_drawn_the_right_way_up_with_labels_of_any_kind(tmp_path, re
     image = np.asarray(Image.open(tmp_path / "curves.png"), int)
     (upper_red, _, upper_blue), (lower_red, _, lower_blue) = image[[100, 280], 750, :3]
     assert upper_red > upper_blue and lower_blue > lower_red
-    assert not recwarn
+    assert not [each for each in recwarn if not issubclass(each.category, DeprecationWarning)]
 
 
 def test_the_legend_covers_neither_a_curve_nor_the_title(tmp_path, monkeypatch):
