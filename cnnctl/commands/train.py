@@ -110,6 +110,11 @@ class Trainer:
     ) -> TrainResult:
         for line in setup.dataset.audit:
             self.reporter.notice(line)
+        if scored := setup.plan.pictures.get("train"):
+            self.reporter.status(
+                "Each epoch scores a sample of tiles. The final scores are of whole pictures: all "
+                f"that are held out, and {len(scored):,} of the training part."
+            )
         _check_norms(setup.plan, self.ranks)
         result, history, verdicts, signal = self._fit(setup, folder)
         result = replace(result, folds=folds)

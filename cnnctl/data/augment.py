@@ -5,6 +5,7 @@ Column 6 is brightness, 7 contrast, and 8-11 a box (top, left, bottom, right) th
 However many steps a config lists, each picture is resampled once.
 """
 
+import operator
 from collections.abc import Sequence
 from itertools import product
 from typing import Annotated, ClassVar, Literal
@@ -132,13 +133,18 @@ class Rotation(Step):
     """The kind of augmentation."""
     degrees: float = Field(default=15, gt=0, le=180)
     """The largest angle, either way."""
+    step: float | None = Field(default=None, gt=0, le=180, omit_if=operator.not_)
+    """Angles are rounded to multiples of this. Turning a square by 90 blurs and hides nothing."""
 
     @property
     def needs_image(self) -> bool:
         return True
 
     def apply(self, changes: Changes, draws: Array) -> None:
-        changes.rotate((2 * draws[0] - 1) * np.radians(self.degrees))
+        angles = (2 * draws[0] - 1) * np.radians(self.degrees)
+        if self.step:
+            angles = np.rint(angles / np.radians(self.step)) * np.radians(self.step)
+        changes.rotate(angles)
 
 
 class Gain(Step):

@@ -30,7 +30,10 @@ class Segmentation(Task):
     logged = ("loss", "mean_iou")
     meaning = "for each pixel of a tile, the probability of each of `classes`"
     sections = ("regions", "overlays")
-    remark = "Pixels are pooled over whole pictures at their own size, and classes count alike."
+    remark = (
+        "Pixels are pooled over whole pictures at their own size, and classes count alike. "
+        "The curves, and the score of a large training part, are of a sample."
+    )
     answer_columns = ("mask",)
 
     @classmethod

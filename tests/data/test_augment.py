@@ -50,6 +50,12 @@ def test_a_resized_crop_stays_inside_and_keeps_its_share():
     assert 0.3 <= area.min() < 0.32 and 0.88 < area.max() <= 0.9
 
 
+def test_right_angles_move_whole_pixels_of_a_square():
+    parameters = draw({"type": "rotation", "degrees": 180, "step": 90}, shape=(6, 6, 1))
+    corners = np.unique(sources(parameters, 0, 0).round(5) + 0, axis=0)
+    assert corners.tolist() == [[0, 0], [0, 5], [5, 0], [5, 5]]
+
+
 def test_a_rotation_turns_rigidly_about_the_centre():
     parameters = draw({"type": "rotation", "degrees": 30})
     np.testing.assert_allclose(sources(parameters, 2.5, 4) - [2.5, 4], 0, atol=1e-5)

@@ -53,7 +53,7 @@ def test_masks_beside_class_folders_leave_a_classifier(project):
     assert init(project, "set", "--effort", "quick")[0]["task"] == "classification"
 
 
-def test_thin_lines_get_a_unet_at_full_size_and_a_sky_no_vertical_flip(project):
+def test_thin_lines_get_a_unet_at_full_size_and_no_flip_that_swaps_classes(project):
     write_scenes(count=6, sizes=[(64, 400)])
     for path in Path("set/masks").iterdir():
         mask = np.zeros_like(read(path))
@@ -66,6 +66,12 @@ def test_thin_lines_get_a_unet_at_full_size_and_a_sky_no_vertical_flip(project):
     for path in Path("set/masks").iterdir():
         Image.fromarray(np.repeat(np.uint8([0, 255]), 32 * 400).reshape(64, 400)).save(path)
     assert init(project, "set")[0]["data"]["augment"][0]["direction"] == "horizontal"
+    Path("net.json").unlink()
+    for path in Path("set/masks").iterdir():
+        mask = np.zeros((64, 400), np.uint8)
+        mask[20:40, 50:90], mask[20:40, 300:340] = 1, 2
+        Image.fromarray(mask).save(path)
+    assert init(project, "set")[0]["data"]["augment"][0]["direction"] == "vertical"
 
 
 @pytest.mark.parametrize("head_start", [-1, 1])

@@ -101,13 +101,11 @@ def plain_unet(dataset: Dataset, found: Evidence, zoom: float, stated: Shape | N
     form = dataset.preprocessing
     tile = stated or (*usual_tile(zoomed_size(found.size, zoom, ()), UNET_SIDE), form.shape[2])
     augment = _flips(found.flips)
-    augment += [
-        {
-            "type": "rotation",
-            "degrees": 180 if found.flips == "both" and max(tile[:2]) < 1.5 * min(tile[:2]) else 8,
-        }
-    ]
-    augment += [{"type": "resized_crop", "scale": [0.7, 1]}]
+    # Other angles and scales blur fine detail, which costs more than they give where flips vary it.
+    if found.flips != "both":
+        augment.append({"type": "resized_crop", "scale": [0.7, 1]})
+    elif tile[0] == tile[1]:
+        augment.append({"type": "rotation", "degrees": 180, "step": 90})
     augment += [{"type": "brightness", "amount": 0.1}, {"type": "contrast", "amount": 0.2}]
     return Candidate("a U-Net", tile, zoom, decoders.unet(tile, form.targets.outputs), augment)
 

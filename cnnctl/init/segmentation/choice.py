@@ -41,6 +41,8 @@ FEWEST_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 40, 8, 400
 SCORING_COST = 0.6
 """What scoring a tile costs, beside training on it."""
 TIMED_STEPS = 5
+TELLING_STEPS = 60
+"""Fewer say little of a network that starts from nothing, so its trial may run over for them."""
 
 
 class Trial(NamedTuple):
@@ -63,19 +65,15 @@ def choose(draft: Draft, dataset: Dataset, stated: Shape | None, backend: Backen
     per_epoch = -(-tiles // candidate.batch_size)
     epochs = max(min((search.left - fixed) / epoch_seconds, MOST_EPOCHS), FEWEST_STEPS / per_epoch)
     chosen, dataset = candidate.applied(draft, dataset)
-    draft.data, draft.network, draft.seconds = (
-        chosen.data,
-        chosen.network,
-        fixed + epochs * epoch_seconds,
-    )
-    unit, count = ("epoch", epochs) if epochs >= 20 else ("iteration", epochs * per_epoch)
-    draft.training = {f"{unit}s": (count := int(float(f"{count:.3g}")))} | chosen.training
-    zoom = (
-        "stretched to one tile"
-        if candidate.zoom == "fit"
-        else f"at {candidate.zoom:g} times their size"
-    )
-    draft.explain("input", f"tiles of {format_shape(candidate.tile)}, from pictures {zoom}")
+    draft.data, draft.network = chosen.data, chosen.network
+    draft.seconds = fixed + epochs * epoch_seconds
+    # Rounding few epochs down would leave much of the time unused.
+    unit, length = ("epoch", epochs) if epochs >= 20 else ("iteration", epochs * per_epoch)
+    count = int(float(f"{length:.3g}"))
+    draft.training = {f"{unit}s": count} | chosen.training
+    sizes = {"fit": "stretched to one tile", 1: "at their own size"}
+    size = sizes.get(candidate.zoom, f"at {candidate.zoom} times their size")
+    draft.explain("input", f"tiles of {format_shape(candidate.tile)}, from pictures {size}")
     draft.explain("network", candidate.title)
     draft.explain("training", f"{counted(count, unit)} of Muon on cross entropy plus Dice")
     draft.explain("augmentation", listing([step["type"] for step in candidate.augment]) or "none")
@@ -162,6 +160,8 @@ class _Search:
         head = Head(plan, state.weights, backend, reporter)
         seconds = _tile_seconds(head.plan, backend)
         steps = max(TIMED_STEPS, int(self._trial_seconds / seconds / head.plan.batch_size))
+        if not candidate.backbone:
+            steps = max(steps, min(TELLING_STEPS, 3 * steps))
         brief = plan.training.model_copy(update={"epochs": None, "iterations": steps})
         fitted = fit(head.narrowed(state), replace(head.plan, training=brief), reporter, backend)
         scorer = PictureScorer(head.whole_model(fitted.model), backend.with_precision("auto"))

@@ -14,6 +14,8 @@ COARSE_STEP, THIN_IOU = 10, 0.45
 """A class is thin if a mask with one pixel in so many along each axis leaves it no better IoU."""
 LOPSIDED = 0.3
 """The share of pixels whose class would have to change, for one half to be like the other."""
+SIDED = 0.05
+"""A class with less of its pixels in one half, as a left lung, would be another in the mirror."""
 
 
 class Evidence(NamedTuple):
@@ -49,7 +51,10 @@ def gather_evidence(train: Part) -> Evidence:
         halves += [list(map(count, np.array_split(mask, 2, axis))) for axis in (0, 1)]
     is_rarer = (either > 0) & (either < either.max())
     shares = halves / np.maximum(halves.sum(axis=2, keepdims=True), 1)
-    down, across = (abs(shares[:, 0] - shares[:, 1]).sum(axis=1) / 2 < LOPSIDED).tolist()
+    is_usual = (train.targets > 0).mean(axis=0) > 0.5
+    is_sided = is_usual & (halves.min(axis=1) < SIDED * halves.sum(axis=1))
+    is_even = abs(shares[:, 0] - shares[:, 1]).sum(axis=1) / 2 < LOPSIDED
+    down, across = (is_even & ~is_sided.any(axis=1)).tolist()
     return Evidence(
         tuple(int(side) for side in size),
         bool(is_varied),
