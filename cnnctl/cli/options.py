@@ -79,7 +79,7 @@ def parse_size(text: str) -> int:
     """The bytes in `64MB` or `2GiB`."""
     match = SIZE.fullmatch(text.strip())
     if not match or not float(match[1]):
-        raise ValueError(f"found {text!r}; write a size such as 64MB or 2GiB")
+        raise click.BadParameter(f"found {text!r}; write a size such as 64MB or 2GiB")
     power = " kmgt".index((match[2] or " ").lower())
     return math.ceil(float(match[1]) * math.pow(1024 if match[3] else 1000, power))
 
