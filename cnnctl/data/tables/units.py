@@ -15,11 +15,12 @@ CODES = (
 CURRENCY = rf"(?:[A-Z]{{0,2}}\$|[€£¥₹₩₽₺₪₫฿]|{CODES}|Rs\.?|Rp|kr\.?|Fr\.|zł|Kč)"
 """Only these may stand before a number, where other letters make a code such as `A12`."""
 WORD = r"(?:°\s?|(?:sq|cu|fl)\.? )?[^\W\d_]{1,12}[23]?|°"
-AMOUNT = re.compile(
+AMOUNT = (
     rf"([(+−-]?)\s*({CURRENCY})?\s*(\(?[+−-]?[.,]?\d(?:[\d.,'\u2019]|\s(?=\d{{3}}))*(?:[eE][+-]?\d+)?\)?-?)"
     rf"\s*({CURRENCY}|/?(?:{WORD})(?:[/·]\d*(?:{WORD}))*\.?)?(\)?)"
 )
-NO_AMOUNT = re.compile(rf"({CURRENCY})\s*-|-\s*({CURRENCY})")
+"""Left uncompiled, which would take 2 ms of every command's start."""
+NO_AMOUNT = rf"({CURRENCY})\s*-|-\s*({CURRENCY})"
 """Zero, in a spreadsheet's format for accounts."""
 NOT_UNITS = re.compile(
     r"st|nd|rd|th|[ap]m|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
@@ -32,7 +33,7 @@ FEW_CODES, FEW_AMOUNTS = 10, 30
 
 def split_unit(cell: str) -> tuple[str, str | None]:
     """The number and its unit; or else the cell as it is, and None."""
-    if match := AMOUNT.fullmatch(cell):
+    if match := re.fullmatch(AMOUNT, cell):
         opening, before, number, after, closing = match.groups()
         is_file_name = f".{after}" in cell  # as 12.png is
         if (before or after) and not (after and (is_file_name or NOT_UNITS.fullmatch(after))):
@@ -40,7 +41,7 @@ def split_unit(cell: str) -> tuple[str, str | None]:
                 opening + number + closing,
                 f"{before} {after}" if before and after else before or after,
             )
-    elif match := NO_AMOUNT.fullmatch(cell):
+    elif match := re.fullmatch(NO_AMOUNT, cell):
         return "0", match[1] or match[2]
     return cell, None
 

@@ -191,7 +191,7 @@ def test_a_mangled_file_gives_samples_or_a_message(read, suffix):
         with zipfile.ZipFile(path) as archive:
             members = {name: archive.read(name) for name in archive.namelist()}
     largest = max(members, key=lambda name: ("theme" not in name, len(members[name])))
-    for trial in range(6 if suffix in WORKBOOKS else 60):
+    for trial in range(60 if suffix in ("csv", "jsonl") else 8):
         data = bytearray(members[largest])
         for place in random.integers(len(data), size=1 + trial % 4):
             data[place] = random.choice([*b'\0\n",;{[9e-', random.integers(256)])

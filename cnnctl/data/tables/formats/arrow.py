@@ -1,7 +1,5 @@
 """Parquet files and frames, whose columns are Arrow's."""
 
-import os
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,30 +14,29 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.cells import Cells
+from cnnctl.data.tables.formats.process import run_python
 from cnnctl.data.tables.formats.records import RecordFile, record_file
 from cnnctl.data.tables.formats.values import cell_text
 
 UNNAMED_INDEX = "__index_level_"
 """How pandas stores the row numbers of a frame that has been filtered or shuffled."""
 BINARY = (DataType.is_binary, DataType.is_large_binary, DataType.is_binary_view)
-STDERR_LOCK = threading.Lock()
+TRIAL = "import sys, arro3.io as io; [rows.num_rows for rows in io.read_parquet(sys.argv[1])]"
 
 Place = tuple[int, ...]
 """A column's position, and then its field's in each nested structure."""
 
 
 def open_parquet(path: Path, reporter: Reporter) -> RecordFile:
-    def batches(rows: int) -> Iterator[RecordBatch]:
-        with _refusing_damage(path), _without_panic_text():
-            reader = iter(read_parquet(path, batch_size=rows))
-        while True:
-            with _refusing_damage(path), _without_panic_text():
-                batch = next(reader, None)
-            if batch is None:
-                return
-            yield batch
+    """Another process reads it through first, since damage makes the library abort."""
+    if run_python("-c", TRIAL, str(path)).returncode:
+        raise InputError("cannot be read as Parquet; it is damaged or incomplete", file=path)
 
-    with _refusing_damage(path), _without_panic_text():
+    def batches(rows: int) -> Iterator[RecordBatch]:
+        with _refusing_damage(path):
+            yield from read_parquet(path, batch_size=rows)
+
+    with _refusing_damage(path):
         schema = read_parquet(path).schema
     return arrow_file(path, schema, batches, reporter)
 
@@ -70,24 +67,10 @@ def arrow_file(
 def _refusing_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (KeyboardInterrupt, SystemExit, MemoryError):
+    except (KeyboardInterrupt, SystemExit, GeneratorExit, MemoryError):
         raise
     except BaseException as error:  # Arrow has no class of its own, and a panic is no Exception
-        reason = str(error).rpartition("value: ")[2]
-        raise InputError(f"cannot be read ({reason}); write it again", file=path) from error
-
-
-@contextmanager
-def _without_panic_text() -> Iterator[None]:
-    """Rust prints a panic to descriptor 2 before Python sees it, and a damaged file causes one."""
-    with STDERR_LOCK, Path(os.devnull).open("wb") as nowhere:
-        saved = os.dup(2)
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
+        raise InputError(f"cannot be read ({error}); write it again", file=path) from error
 
 
 def _leaves(

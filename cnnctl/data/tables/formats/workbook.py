@@ -5,15 +5,13 @@ far from the table is enough, so `sheet_to_csv.py` runs as a process of its own,
 """
 
 import json
-import os
-import subprocess
-import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.reporter import Reporter
+from cnnctl.data.tables.formats.process import run_python
 from cnnctl.data.tables.formats.text import TextFile, scan_text
 
 
@@ -28,13 +26,7 @@ def read_sheet(path: Path, wanted: str | int | None, names: Collection[str]) -> 
     from cnnctl.data.tables.formats import sheet_to_csv
 
     request = {"path": str(path), "wanted": wanted, "names": list(names)}
-    child = subprocess.run(
-        [sys.executable, "-P", "-m", sheet_to_csv.__name__],
-        input=json.dumps(request).encode(),
-        capture_output=True,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "RUST_BACKTRACE": "0"},
-        check=False,
-    )
+    child = run_python("-m", sheet_to_csv.__name__, data=json.dumps(request).encode())
     if child.returncode < 0 or b"MemoryError" in child.stderr:
         raise InputError(f"does not fit in memory, or {sheet_to_csv.TOO_MANY_CELLS}", file=path)
     if child.returncode:
