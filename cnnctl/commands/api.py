@@ -197,7 +197,7 @@ class LoadedModel:
             if not isinstance(targets, str | os.PathLike | None):
                 raise InputError("must be a path, unless the data is in memory", place="targets")
             return self._evaluate(_path(data), _path(targets), {}, _Warner())
-        if pictures := pictures_among(data):
+        if pictures := pictures_among(data, or_paths=True):
             return self._evaluate_pictures(pictures, targets)
         with TemporaryDirectory(prefix="cnnctl-") as folder:
             writer = DataWriter(Path(folder))

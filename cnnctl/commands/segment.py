@@ -14,6 +14,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import make_folder
 from cnnctl.core.reporter import Reporter
+from cnnctl.data.archives import in_archive
 from cnnctl.data.masks.writing import write_mask_bands
 from cnnctl.data.stream import InputStream
 from cnnctl.data.tiles.pictures import Picture, open_picture
@@ -44,7 +45,9 @@ def segment(
                 raise
             stream.failures.append(error)
         else:
-            yield Answers([path], np.array([str(target or "")]), counts[None] / counts.sum())
+            yield Answers(
+                [in_archive(path)], np.array([str(target or "")]), counts[None] / counts.sum()
+            )
 
 
 def _segment(tiler: Tiler, picture: Picture, target: Path | None, reporter: Reporter) -> Array:

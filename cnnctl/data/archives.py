@@ -59,7 +59,7 @@ def unpacked_root(path: Path) -> Path | None:
 
 def in_archive(path: str) -> str:
     """The reverse of `on_disk`: a path that outlasts the cache."""
-    if not (root := unpacked_root(Path(path))):
+    if SUFFIX not in path or not (root := unpacked_root(Path(path))):
         return path
     archive = Path(os.fsdecode(root.with_name(ORIGIN).read_bytes()))
     return str(archive if Path(path) == _content(root) else archive / Path(path).relative_to(root))

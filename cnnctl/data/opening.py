@@ -19,7 +19,6 @@ from cnnctl.data.collection import ROLES, Collection, Role, TableRows, roles_in
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import ImageFiles, entries, is_image_name
 from cnnctl.data.images.source import by_part_folders, groups_in_names, open_folders
-from cnnctl.data.tables.label_files import WELL_KNOWN, find_label_files
 from cnnctl.data.tables.picture_rows import one_row_each
 from cnnctl.data.tables.source import (
     TableLayout,
@@ -166,6 +165,8 @@ def _by_label_files(
     is_bare = not (like or task.usual_label) and source.file is None and source.target is None
     if not (is_folder or (kind == "table" and is_bare)):
         return None
+    from cnnctl.data.tables.label_files import find_label_files
+
     if like and source.target is None:
         source = source.model_copy(update={"missing_targets": like.missing_targets})
     trained, is_strict = like.targets if like else [], bool(task.usual_label) and not source.target
@@ -178,7 +179,7 @@ def _by_label_files(
             message = 'has no column that is plainly the label; give the source its "target"'
             raise InputError(message, file=own.inputs)
         if own.file is not None:
-            reporter.status(f"{own.inputs}: labels from column {listing(own.target_columns)}")
+            reporter.status(f"{own.inputs}: its columns of labels: {listing(own.target_columns)}")
         opened = open_source(own, task, reporter, like)
         first, like = first or opened, like or opened.layout
         parts |= opened.parts if role == "train" else {role: opened.parts[opened.role_for(role)]}
@@ -199,6 +200,8 @@ def _with_label_table(source: SourceConfig, like: TableLayout | None) -> SourceC
             "and targets",
             file=source.targets,
         )
+    from cnnctl.data.tables.label_files import WELL_KNOWN
+
     update: dict[str, object] = {"inputs": source.targets, "folder": source.inputs, "targets": None}
     if not (like and like.file) and (like or not WELL_KNOWN.fullmatch(Path(source.targets).name)):
         update["file"] = 0 if source.file is None else source.file

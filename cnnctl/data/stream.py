@@ -12,7 +12,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.archives import archive_of, on_disk, unpacked_root
+from cnnctl.data.archives import archive_of, in_archive, on_disk, unpacked_root
 from cnnctl.data.arrays.files import ArrayFile, check_array
 from cnnctl.data.arrays.samples import ArrayInMemory, array_samples, from_series, is_one_sample
 from cnnctl.data.arrays.series import SeriesFile
@@ -237,7 +237,9 @@ class InputStream:
             read = [i for i in range(start, decoded.end) if i not in decoded.failures]
             faults = decoded.failures | scale_faults(read, decoded.levels, form)
             for index in sorted(faults):
-                self.failures.append(InputError(faults[index], file=pictures.paths[index]))
+                self.failures.append(
+                    InputError(faults[index], file=in_archive(pictures.paths[index]))
+                )
             filled |= {index: level for index, level in decoded.levels.items() if level.has_gaps}
             yield from (
                 each for each in zip(read, decoded.pixels, strict=True) if each[0] not in faults

@@ -117,3 +117,14 @@ def test_an_unfit_zip_is_refused_and_leaves_nothing(project, monkeypatch, make, 
     with pytest.raises(InputError, match=rf"set\.zip: .*{reason}"):
         on_disk(Path("set.zip"), Reporter())
     assert sorted(map(str, Path().rglob("*"))) == [".cache", ".cache/cnnctl", "set.zip"]
+
+
+def test_a_damaged_zip_is_read_or_refused(project):
+    whole, refused = pack({"a/b": "text" * 50, "c": ""}).read_bytes(), 0
+    for place in range(0, len(whole), 2):
+        Path("set.zip").write_bytes(whole[:place] + b"\xff" + whole[place + 1 :])
+        try:
+            assert on_disk(Path("set.zip"), Reporter()).exists()
+        except InputError:
+            refused += 1
+    assert 0 < refused < len(whole) // 2

@@ -20,7 +20,7 @@ PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 TIFF_MODES = ("CMYK", "F", "I", "I;16B")
 
 
-def pictures_among(inputs: Any) -> list[Any] | None:
+def pictures_among(inputs: Any, or_paths: bool = False) -> list[Any] | None:
     """The inputs as a list, if they are a picture in memory or a list that has any."""
     if type(inputs) is np.ndarray and not inputs.dtype.hasobject:
         return None
@@ -29,7 +29,7 @@ def pictures_among(inputs: Any) -> list[Any] | None:
     is_possible = any(
         isinstance(item, str | PathLike) or _is_picture(item) for item in islice(items, 1)
     )
-    return list(items) if is_possible and any(map(_is_picture, items)) else None
+    return list(items) if is_possible and (or_paths or any(map(_is_picture, items))) else None
 
 
 def _is_picture(item: Any) -> bool:
@@ -64,7 +64,7 @@ def _save(pictures: list[Any], parent: Path, name: str) -> Path:
 
 def save_masks(folder: Path, masks: Any) -> Path:
     """In a folder beside that of their pictures."""
-    if not (pictures := pictures_among(masks)):
+    if not (pictures := pictures_among(masks, or_paths=True)):
         raise InputError("must be a mask for each image, as a PIL image or bytes", place="targets")
     return _save(pictures, folder.parent, "mask")
 

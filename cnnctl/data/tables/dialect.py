@@ -14,7 +14,6 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import is_image_name
-from cnnctl.data.tables.formats import label_studio
 from cnnctl.data.tables.formats.delimited import DelimitedFile, Row, RowReader, read_rows
 from cnnctl.data.tables.formats.delimiter import detect_delimiter
 from cnnctl.data.tables.formats.records import RecordFile
@@ -85,16 +84,24 @@ def _in_its_format(source: SourceConfig, reporter: Reporter, known: Precedent) -
         from cnnctl.data.tables.formats.arrow import open_parquet
 
         return record_table(open_parquet(path, reporter), reporter, known)
+    if is_table_file(path, (".json",)):  # it is one line, so it has a limit of its own
+        from cnnctl.data.tables.formats.label_studio import open_json_export
+
+        text = TextFile(
+            path, source.encoding and scan_text(path, reporter, source.encoding).encoding
+        )
+        return record_table(open_json_export(text, reporter), reporter, known)
     text = scan_text(path, reporter, source.encoding, known.encoding)
     if is_table_file(path, JSON_LINES_SUFFIXES):
         from cnnctl.data.tables.formats.json_lines import open_json_lines
 
         return record_table(open_json_lines(text), reporter, known)
-    if is_table_file(path, (".json",)):
-        return record_table(label_studio.open_json_export(text, reporter), reporter, known)
     table = _text_table(text, source, reporter, known)
-    if label_studio.is_csv_export(table) and not label_studio.BOOKKEEPING & set(known.names):
-        return record_table(label_studio.from_csv_export(table, reporter), reporter, known)
+    if "annotation_id" in table.names:
+        from cnnctl.data.tables.formats.label_studio import from_csv_export
+
+        if export := from_csv_export(table, known.names, reporter):
+            return record_table(export, reporter, known)
     return table
 
 

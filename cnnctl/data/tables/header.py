@@ -24,6 +24,13 @@ def is_header(rows: list[list[str]], names: Collection[str], is_expected: bool) 
         return True
     columns = [[row[position].strip() for row in below] for position in range(len(first))]
     texts = [pair for pair in zip(first, columns, strict=True) if is_text(pair[0])]
+    for cell, column in texts:
+        if (
+            len(column) >= FEWEST_BELOW
+            and all(map(is_image_name, column))
+            and not is_image_name(cell)
+        ):
+            return True
     titles = sum(holds_numbers(column[:30]) for _, column in texts)
     numbers = _numbers(first)
     if not numbers:

@@ -37,7 +37,10 @@ def find_file_column(
     """The column that names images near the table of this part, and their folder."""
     home = table.path.parent
     listings = _image_listings(home)
-    for position in inputs[:SEARCHED_COLUMNS]:
+    # Row numbers match `0.png`, `1.png` by chance, so whole names come first.
+    for position in sorted(
+        inputs[:SEARCHED_COLUMNS], key=lambda p: not any(map(names_picture, columns[p][:1]))
+    ):
         step = 1 + len(columns[position]) // SAMPLED_NAMES
         cells = [cell.replace("\\", "/") for cell in columns[position][::step]]
         has_suffixes = sum(map(names_picture, cells)) > len(cells) / 2

@@ -15,6 +15,7 @@ from cnnctl.data.images.names import readings
 from cnnctl.data.images.source import part_folders
 from cnnctl.data.tables.dialect import open_table
 from cnnctl.data.tables.image_names import IMAGE_WORDS, find_file_column, obvious_labels
+from cnnctl.data.tables.numbers import MISSING_LABELS
 from cnnctl.data.tables.suspects import sample_columns
 from cnnctl.data.tables.table import Table, is_table_file
 
@@ -23,6 +24,8 @@ WELL_KNOWN = re.compile(r"metadata\.(csv|jsonl|parquet)|_classes\.csv|\w*annotat
 TELLING_NAME = re.compile("label|annot|class|truth|target|train|val|test")
 OTHER_LABEL_SUFFIXES = (".xml", ".mat", ".pkl", ".yaml", ".yml", ".arff", ".feather")
 MOST_TRIED = 8
+NO_LABELS = {*MISSING_LABELS, "-1"}
+"""All that a test part has whose labels are kept secret."""
 
 
 class _Wanted(NamedTuple):
@@ -176,8 +179,9 @@ def _targets(table: Table, columns: list[list[str]], file: int, wanted: _Wanted)
         return [name for name in table.names if name in own or name in wanted.trained]
     keys: list[ColumnKey] = wanted.source.target_columns or [*wanted.trained]
     with suppress(InputError):
-        if keys and any(any(columns[table.position(key)]) for key in keys):
-            return keys
+        if keys:
+            cells = set().union(*(columns[table.position(key)] for key in keys))
+            return keys if cells - NO_LABELS else []
     is_another_question = wanted.source.target is not None
     return [] if is_another_question else [*own]
 

@@ -2,11 +2,15 @@
 
 import csv
 import json
+import random
 from pathlib import Path
 
 import pytest
 
 from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.config import SourceConfig
+from cnnctl.data.tables.dialect import open_table
 from tests.labelled import NAMES, chosen, labelled, save_pictures, save_rows, train_on
 from tests.project import pictures
 
@@ -115,10 +119,11 @@ def test_one_label_file_above_the_parts_keeps_their_split(project):
     assert {role: len(part) for role, part in chosen("set")[1].items()} == {"train": 20, "test": 6}
 
 
-def test_a_test_part_without_labels_is_not_used(project):
+@pytest.mark.parametrize("column", ["camera", "kind"])
+def test_a_test_part_without_labels_is_not_used(project, column):
     hugging_face_csv("set/train", save_pictures("set/train"))
-    rows = [(name, 3) for name, _ in save_pictures("set/test")]
-    save_rows("set/test/metadata.csv", rows, "file_name,camera")
+    rows = [(name, -1) for name, _ in save_pictures("set/test")]
+    save_rows("set/test/metadata.csv", rows, f"file_name,{column}")
     assert list(chosen("set")[1]) == ["train"]
 
 
@@ -213,3 +218,56 @@ def test_pixels_in_one_cell_are_pixels_in_columns(project, cell):
         "line 42: a cell holds 3 numbers"
         in project.run("predict", "packed", "new.csv", code=2).stderr
     )
+
+
+def test_any_other_list_of_objects_is_a_plain_table(project):
+    rows = [{"id": 1, "size": {"wide": n}, "marks": [1, 1], "y": n % 2} for n in range(3)]
+    Path("t.json").write_text(json.dumps(rows))
+    table = open_table(SourceConfig(inputs="t.json"), Reporter())
+    assert table.names == ["id", "size.wide", "marks", "y"]
+    assert next(table.blocks()).row(2) == ["1", "2", "1;1", "0"]
+
+
+def test_row_numbers_are_not_taken_for_the_names_beside_them(project):
+    rows = save_pictures("set")[::-1]
+    save_rows("set/t.csv", [(n, *row) for n, row in enumerate(rows)], ",file,grade")
+    assert labelled(chosen("set")[1]["train"]) == rows
+
+
+def test_classes_may_be_named_by_numbers(project):
+    rows = [
+        (name, label.replace("top", "7").replace("low", "3"))
+        for name, label in save_pictures("set")
+    ]
+    flags = [(name, int(label == "3"), int(label == "7")) for name, label in rows]
+    save_rows("set/_classes.csv", flags, "filename,3,7")
+    assert labelled(chosen("set")[1]["train"]) == rows
+
+
+def test_pixels_in_one_cell_need_no_header(project):
+    images, labels = pictures(12)
+    cells = [" ".join(map(str, each.flat)) for each in images]
+    save_rows("t.csv", zip(labels, cells, strict=True))
+    block = next(open_table(SourceConfig(inputs="t.csv"), Reporter()).blocks())
+    assert block.row(1) == ["1", *cells[1].split()]
+
+
+def mangled(value, rng):
+    if rng.random() < 0.06:
+        return rng.choice([None, 1.5, "", "\ud800", [], {}, [[1]], {"choices": {}}, True])
+    if isinstance(value, dict):
+        return {key: mangled(each, rng) for key, each in value.items() if rng.random() > 0.03}
+    return [mangled(each, rng) for each in value] if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize("write", [label_studio, label_studio_min])
+def test_a_mangled_export_is_read_or_refused(project, write):
+    write("set", save_pictures("set", 3))
+    tasks, outcomes = json.loads(Path("set/project-1.json").read_text()), set()
+    for seed in range(60):
+        Path("set/project-1.json").write_text(json.dumps(mangled(tasks, random.Random(seed))))
+        try:
+            outcomes.add(chosen("set")[0].task)
+        except InputError:
+            outcomes.add("refused")
+    assert {"refused", "classification"} <= outcomes and "autoencoder" not in outcomes

@@ -18,6 +18,8 @@ ONE_COLUMN = "\t"
 """A delimiter that parts no number and says nothing of the decimal mark."""
 MOST_LINES, MOST_CHARACTERS, MOST_CELLS = 60, 20_000, 100
 RUN_OF_NUMBERS = re.compile(r"(?<![\w.+-])(?:[0-9.eE+-]++,? ++){31,}+[0-9.eE+-]*")
+BARE_CELL = re.compile(r'^([^\s,;]*[,;])"?(?:[0-9.]++ ){31,}+[0-9.]++"?\s*$')
+"""A first row that is no header, but a label and then its pixels."""
 
 
 def detect_delimiter(text: TextFile, skip: int, known: str | None, names: list[str]) -> str:
@@ -25,7 +27,7 @@ def detect_delimiter(text: TextFile, skip: int, known: str | None, names: list[s
     lines: list[str] = []
     with text.open() as file:
         for line in islice(filter(str.strip, islice(file, skip, None)), MOST_LINES):
-            line = _without_packed_cell(line, lines[0]) if lines else line
+            line = _without_packed_cell(line, lines[0]) if lines else BARE_CELL.sub(r"\g<1>0", line)
             lines.append(line.strip("\r\n ")[:MOST_CHARACTERS])
             if len(lines) >= 5 and sum(map(len, lines)) > MOST_CHARACTERS:
                 break

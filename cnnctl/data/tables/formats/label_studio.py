@@ -1,7 +1,7 @@
 """Label Studio's exports (JSON, JSON-MIN and CSV) as a table with a row for each task."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from cnnctl.data.images.names import names_picture
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.formats.records import RecordFile, block_of_values, record_file
 from cnnctl.data.tables.formats.text import TextFile
+from cnnctl.data.tables.formats.values import flattened
 from cnnctl.data.tables.picture_rows import column_of_pictures
 from cnnctl.data.tables.table import Table
 
@@ -42,7 +43,7 @@ def open_json_export(text: TextFile, reporter: Reporter) -> RecordFile:
     try:
         tasks = json.loads(content)
         if type(tasks) is not list or not all(type(task) is dict for task in tasks):
-            raise InputError(f"this layout is not read; {ADVICE}", file=text.path)
+            raise InputError(f"this format is not read; {ADVICE}", file=text.path)
         rows = [(n, row) for n, task in enumerate(tasks, 1) for row in _annotations(task, n)]
         json.dumps(rows, ensure_ascii=False).encode()  # half of a pair is no character
         return _one_row_a_task(rows, text.path, reporter)
@@ -50,11 +51,11 @@ def open_json_export(text: TextFile, reporter: Reporter) -> RecordFile:
         raise InputError(f"cannot be read ({error}); {ADVICE}", file=text.path) from None
 
 
-def is_csv_export(table: Table) -> bool:
-    return MARKS.issubset(table.names) and column_of_pictures(table) is not None
-
-
-def from_csv_export(table: Table, reporter: Reporter) -> RecordFile:
+def from_csv_export(table: Table, named: Collection[str], reporter: Reporter) -> RecordFile | None:
+    """None for another table, or where the source has `named` a column that would be left out."""
+    is_export = MARKS.issubset(table.names) and column_of_pictures(table) is not None
+    if not is_export or BOOKKEEPING.intersection(named):
+        return None
     rows = (
         (line, dict(zip(table.names, map(_decoded, cells), strict=True)))
         for block in table.blocks()
@@ -74,8 +75,8 @@ def _decoded(cell: str) -> Any:
 
 def _annotations(task: Record, number: int) -> Iterator[Record]:
     """As the shorter exports have them: the task's data and one annotation's answers."""
-    if type(task.get("data")) is not dict:
-        yield task
+    if type(task.get("data")) is not dict or not task.keys() & {"annotations", "completions"}:
+        yield task if "annotation_id" in task else flattened(task)
         return
     for annotation in task.get("annotations") or task.get("completions") or [{}]:
         answers: dict[str, list[Any]] = {}
@@ -115,6 +116,8 @@ def _one_row_a_task(
             f"{path}: for {counted(several, 'task')} with several annotations, the ground truth "
             "or else the latest is taken"
         )
+    if any("annotation_id" in row for _, row in chosen):
+        chosen = [(line, {"annotation_id": None} | row) for line, row in chosen]
     keys = dict.fromkeys(key for _, row in chosen for key in row)
     names = [key for key in keys if key not in BOOKKEEPING or "annotation_id" not in keys]
     pictured = {
@@ -142,5 +145,7 @@ def _rank(row: Record) -> tuple[bool, bool, str]:
 
 
 def _cell(row: Record, name: str) -> Any:
+    if "annotation_id" not in row:  # any other list of objects
+        return row.get(name)
     answer = _answer(row.get(name))
     return UNANSWERED if answer in (None, "", []) and not _is_done(row) else answer

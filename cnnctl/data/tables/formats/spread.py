@@ -63,13 +63,13 @@ class SpreadFile(TableFile):
 
 def with_spread_cell(table: Table, head: Sequence[list[str]], named: Collection[str]) -> Table:
     """`pixels` as `pixels[0]`, `pixels[1]` and on, unless the source `named` it for another use."""
-    if not table.has_header:  # the columns are known by their positions, which must not move
-        return table
     rows = [row for row in head[:JUDGED_ROWS] if len(row) >= len(table.names) and any(row)]
     long = (p for row in rows[:1] for p, cell in enumerate(row) if len(cell) > FEWEST_NUMBERS)
     for position in long:
         if position >= len(table.names) or (name := table.names[position]) in named:
             continue
+        if not table.has_header and position < len(table.names) - 1:
+            continue  # the columns after it are known by positions, which must not move
         words = [row[position].encode().translate(AS_SPACES).decode().split() for row in rows]
         count = len(words[0])
         is_usual = 2 * sum(len(each) == count for each in words) > len(words)
@@ -89,5 +89,6 @@ def with_spread_cell(table: Table, head: Sequence[list[str]], named: Collection[
         )
         names = list(table.names)
         names[position : position + 1] = [f"{name}[{index}]" for index in range(count)]
+        names = names if table.has_header else list(map(str, range(width)))
         return replace(table, file=file, names=names)
     return table
