@@ -1,6 +1,7 @@
 """PIL images and bytes get the answers that their files get."""
 
 import io
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 
 import cnnctl
 from tests.labelled import save_pictures, save_rows, train_on
+from tests.scenes import write_config, write_scenes
 
 
 @pytest.fixture
@@ -55,3 +57,21 @@ def test_pictures_in_memory_are_scored_as_their_files(model):
 def test_a_bad_picture_is_named_by_its_place(model):
     with pytest.raises(cnnctl.InputError, match=r"^image 1: is not a JPEG"):
         model.predict([Image.new("L", (8, 8)), b"text"])
+
+
+def test_segmentation_takes_zips_and_pictures_in_memory(project):
+    write_scenes()
+    for kind in ("images", "masks"):
+        shutil.make_archive(kind, "zip", "set", kind)
+    write_config(data={"train": {"inputs": "images.zip", "masks": "masks.zip"}}, epochs=2)
+    project.train()
+    assert "\nimages.zip/images/0.png," in project.run(
+        "predict", "run", "images.zip"
+    ).stdout.replace(f"{Path.cwd()}/", "")
+    model = cnnctl.load("run", threads=1)
+    images, masks = (
+        [path.read_bytes() for path in sorted(Path("set", kind).iterdir())]
+        for kind in ("images", "masks")
+    )
+    np.testing.assert_equal(model.predict_masks(images), model.predict_masks("set/images"))
+    assert model.evaluate(images, masks) == model.evaluate("set/images", "set/masks")

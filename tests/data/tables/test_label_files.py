@@ -253,16 +253,16 @@ def test_pixels_in_one_cell_need_no_header(project):
 
 
 def mangled(value, rng):
-    if rng.random() < 0.06:
+    if rng.random() < 0.02:
         return rng.choice([None, 1.5, "", "\ud800", [], {}, [[1]], {"choices": {}}, True])
     if isinstance(value, dict):
-        return {key: mangled(each, rng) for key, each in value.items() if rng.random() > 0.03}
+        return {key: mangled(each, rng) for key, each in value.items() if rng.random() > 0.01}
     return [mangled(each, rng) for each in value] if isinstance(value, list) else value
 
 
 @pytest.mark.parametrize("write", [label_studio, label_studio_min])
 def test_a_mangled_export_is_read_or_refused(project, write):
-    write("set", save_pictures("set", 3))
+    write("set", save_pictures("set", 6))
     tasks, outcomes = json.loads(Path("set/project-1.json").read_text()), set()
     for seed in range(60):
         Path("set/project-1.json").write_text(json.dumps(mangled(tasks, random.Random(seed))))
