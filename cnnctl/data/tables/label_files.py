@@ -149,7 +149,8 @@ def _among(paths: list[Path], role: Role, wanted: _Wanted) -> dict[Role, SourceC
 
 def _has_class_folders(folder: Path) -> bool:
     training = part_folders(unwrap(folder), Reporter())["train"]
-    return sum(role_of(name) is None for name in entries(unwrap(training))[0]) > 1
+    names = [name.lower() for name in entries(unwrap(training))[0] if role_of(name) is None]
+    return len(names) > 1 or (training != unwrap(folder) and names == ["good"])  # as in MVTec AD
 
 
 def _as_source(path: Path, role: Role, wanted: _Wanted, has_classes: bool) -> SourceConfig | None:

@@ -271,3 +271,10 @@ def test_a_mangled_export_is_read_or_refused(project, write):
         except InputError:
             outcomes.add("refused")
     assert {"refused", "classification"} <= outcomes and "autoencoder" not in outcomes
+
+
+def test_good_pictures_stay_an_anomaly_set_beside_a_table(project):
+    rows = save_pictures("set", pattern="train/good/{index}.png")
+    rows += save_pictures("set", pattern="test/{label}/{index}.png")
+    save_rows("set/notes.csv", rows, "file,label")
+    assert chosen("set")[0].task == "anomaly"
