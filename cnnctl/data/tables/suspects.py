@@ -81,7 +81,7 @@ def find_suspects(
     table: Table, columns: list[list[str]], candidates: Sequence[int], target: int | None
 ) -> Suspects:
     named = [(position, table.names[position], columns[position]) for position in candidates]
-    split = next((p for p, name, cells in named if _gives_parts(name, cells)), None)
+    split = next((p for p, name, cells in named if _gives_parts(table, p, cells)), None)
     if len(candidates) == 1:  # whatever it looks like, it is the input
         return Suspects([], [], None, None, drifts=False)
     targets = Likeness(None if target is None else columns[target])
@@ -146,8 +146,12 @@ def _correlation(first: Array, second: Array) -> float:
     return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0
 
 
-def _gives_parts(name: str, cells: list[str]) -> bool:
+def _gives_parts(table: Table, position: int, cells: list[str]) -> bool:
+    name = table.names[position]
     roles = roles_in(name, {*cells} - {""}) if len(set(cells)) < FEWEST_ROWS else {}
+    if roles and None not in roles.values():  # the first rows may all be of one part
+        distinct = (block.column(position).distinct()[0] for block in table.blocks())
+        roles = roles_in(name, set().union(*distinct) - {""})
     return "train" in roles.values() and None not in roles.values() and len(roles) > 1
 
 

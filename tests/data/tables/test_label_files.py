@@ -278,3 +278,10 @@ def test_good_pictures_stay_an_anomaly_set_beside_a_table(project):
     rows += save_pictures("set", pattern="test/{label}/{index}.png")
     save_rows("set/notes.csv", rows, "file,label")
     assert chosen("set")[0].task == "anomaly"
+
+
+def test_a_split_is_found_though_its_test_rows_come_last(project, monkeypatch):
+    monkeypatch.setattr("cnnctl.data.tables.suspects.SAMPLED_CELLS", 0)
+    rows = [(n % 2, n % 7 / 3, "Training" if n < 1100 else "PublicTest") for n in range(1200)]
+    save_rows("t.csv", rows, "y,x,Usage")
+    assert len(chosen("t.csv", "y")[1]["test"]) == 100
