@@ -29,7 +29,7 @@ def audit(
     sizes = ", ".join(f"{len(part):,} {role}" for role, part in parts.items())
     where = "" if parts["train"].array is not None else ", read from the disk as needed"
     shape = format_shape(preprocessing.input_shape)
-    each = f"cut into tiles of {shape}" if task.takes_masks else f"each {shape}{where}"
+    each = "each with its mask" if task.takes_masks else f"each {shape}{where}"
     lines: list[str] = [Status(f"samples: {sizes}, {each}")]
     targets: dict[str, Array] = {
         role: part.targets for role, part in parts.items() if part.targets is not None

@@ -1,5 +1,6 @@
 """A class for each pixel."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -12,9 +13,9 @@ from cnnctl.core.text import listing
 from cnnctl.data.config import DataConfig
 from cnnctl.data.labels import label_name
 from cnnctl.data.targets import RawTargets, TargetCoding
-from cnnctl.tasks.base import Outcome, Scores, Tally, Task
+from cnnctl.tasks.base import Z_95, Outcome, Scores, Tally, Task
 
-RESAMPLINGS = 1000
+RESAMPLINGS, FEWEST_RESAMPLED = 1000, 3
 
 
 class Segmentation(Task):
@@ -99,15 +100,15 @@ class Segmentation(Task):
         tables = np.zeros((count := unit.max() + 1, *outcome.tally.table.shape))
         np.add.at(tables, unit, outcome.answers)
         key, interval = stream_key(0, "resampling"), None
-        if count > 1:
+        if count >= FEWEST_RESAMPLED:
             draws = ((count * uniform(key, n, count)).astype(int) for n in range(RESAMPLINGS))
             scores = [
                 mean_iou(np.einsum("i,ijk", np.bincount(each, minlength=count), tables))
                 for each in draws
             ]
             whole = mean_iou(outcome.tally.table)
-            low, high = np.quantile(scores, [0.025, 0.975]).tolist()
-            interval = [min(low, whole), max(high, whole)]
+            low, high = _widening(count) * (np.quantile(scores, [0.025, 0.975]) - whole)
+            interval = np.clip([whole + min(low, 0), whole + max(high, 0)], 0, 1).tolist()
         actual = outcome.tally.table[2]
         baseline = actual.max() / max(actual.sum(), 1) / max(np.count_nonzero(actual), 1)
         return {"mean_iou_interval": interval, "baseline_mean_iou": float(baseline)}
@@ -141,6 +142,15 @@ class Segmentation(Task):
 def mean_iou(table: Array) -> float:
     hits, predicted, actual = table
     return _class_mean(hits, predicted + actual - hits)
+
+
+def _widening(count: int) -> float:
+    """Resampling few things understates their spread. This is Student's t over z, by its series."""
+    square, freedom = Z_95**2, count - 1
+    series = (
+        1 + (square + 1) / (4 * freedom) + (5 * square**2 + 16 * square + 3) / (96 * freedom**2)
+    )
+    return series * math.sqrt(count / freedom)
 
 
 def _class_mean(shared: Array, whole: Array) -> float:

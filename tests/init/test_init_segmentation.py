@@ -23,7 +23,8 @@ def init(project, *arguments):
     return json.loads(Path("net.json").read_text()), result["choices"]
 
 
-def test_a_layout_is_recognised_and_learnt(project):
+def test_a_layout_is_recognised_and_learnt(project, monkeypatch):
+    monkeypatch.setattr(choice, "FEWEST_STEPS", 80)
     write_scenes("set/train", 12, [(30, 41)])
     write_scenes("set/test", 3, [(30, 41)], first=20)
     config, _ = init(project, "set")
