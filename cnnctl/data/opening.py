@@ -200,12 +200,11 @@ def _with_label_table(source: SourceConfig, like: TableLayout | None) -> SourceC
             "and targets",
             file=source.targets,
         )
-    from cnnctl.data.tables.label_files import WELL_KNOWN
-
     update: dict[str, object] = {"inputs": source.targets, "folder": source.inputs, "targets": None}
-    if not (like and like.file) and (like or not WELL_KNOWN.fullmatch(Path(source.targets).name)):
-        update["file"] = 0 if source.file is None else source.file
-        update["target"] = -1 if source.target is None else source.target
+    if not (like and like.file):
+        from cnnctl.data.tables.label_files import usual_columns
+
+        update |= usual_columns(source.model_copy(update=update))
     return source.model_copy(update=update)
 
 

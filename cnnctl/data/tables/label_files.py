@@ -70,6 +70,18 @@ def find_label_files(
     return found
 
 
+def usual_columns(source: SourceConfig) -> dict[str, object]:
+    """A table's `file` and `target`: as given, by its well-known name, or first and last."""
+    if WELL_KNOWN.fullmatch(Path(source.inputs).name.lower()):
+        with suppress(InputError):
+            found = find_label_files(source, [], Reporter()).get("train", source)
+            source = source if found.target is None else found
+    return {
+        "file": 0 if source.file is None else source.file,
+        "target": -1 if source.target is None else source.target,
+    }
+
+
 def _asking_for(target: ColumnKey | list[ColumnKey] | None, wanted: _Wanted) -> _Wanted:
     """The other parts must answer the same question as the training part."""
     if isinstance(target, list):

@@ -111,6 +111,9 @@ def test_class_folders_with_annotations_for_val(project):
     for data in (["set/val"], [table], ["set/val/images", "--targets", table]):
         assert project.json("evaluate", "run", *data)["accuracy"] == 1
     assert len(project.run("predict", "run", table).stdout.splitlines()) == 13
+    Path("far").mkdir()
+    save_rows("far/metadata.csv", rows, "file_name,label")
+    assert project.json("evaluate", "run", "set/val", "--targets=far/metadata.csv")["accuracy"] == 1
 
 
 def test_one_label_file_above_the_parts_keeps_their_split(project):
