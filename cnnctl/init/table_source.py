@@ -1,0 +1,141 @@
+"""The source for a table: the use of each of its columns."""
+
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import listing
+from cnnctl.data.config import SourceConfig
+from cnnctl.data.normalization import flat_picture
+from cnnctl.data.tables.dialect import Precedent, open_table
+from cnnctl.data.tables.formats.spread import SpreadFile
+from cnnctl.data.tables.image_names import find_file_column, obvious_labels
+from cnnctl.data.tables.picture_rows import has_row_per_label
+from cnnctl.data.tables.suspects import Suspects, find_suspects, sample_columns
+from cnnctl.data.tables.table import Table
+from cnnctl.data.tables.totals import without_totals
+from cnnctl.data.tables.uses import Uses, choose_uses, label_columns
+from cnnctl.init.dates import choose_dates
+from cnnctl.init.draft import Draft, Fields
+from cnnctl.init.targets import (
+    ask_for_target,
+    describe_targets,
+    target_positions,
+    wants_targets,
+)
+from cnnctl.tasks import TaskName, task_named
+
+
+def describe_table(
+    draft: Draft, source: Fields, typed: list[str], task: TaskName | None, has_test: bool
+) -> None:
+    named = [name for name in typed if not name.removeprefix("-").isdecimal()]
+    known = Precedent(named, unique=named)
+    table = open_table(SourceConfig(**source), Reporter(), known, hold=True)
+    if table.file.sheet:
+        source["sheet"] = table.file.sheet
+        draft.explain("sheet", table.file.sheet)
+    table = without_totals(table, Reporter())
+    columns = sample_columns(table)
+    targets = target_positions(table, typed)
+    if not targets and wants_targets(task) and not (task and task_named(task).usual_label):
+        pictures = find_file_column(table, columns, range(len(columns)), "train")
+        if not (targets := obvious_labels(table, columns, pictures[0]) if pictures else []):
+            raise InputError(ask_for_target(table, columns), file=table.path)
+        draft.explain("target", listing(_keys(table, targets)))
+    if targets:
+        keys = _keys(table, targets)
+        source["target"] = keys if len(keys) > 1 else keys[0]
+    describe_targets(draft, source, table, targets, task)
+    inputs = [position for position in range(len(table.names)) if position not in targets]
+    suspects = find_suspects(table, columns, inputs, targets[0] if targets else None)
+    packed = table.file.positions if isinstance(table.file, SpreadFile) else None
+    if found := None if packed else find_file_column(table, columns, inputs, "train"):
+        source |= {"file": _keys(table, [found[0]])[0], "folder": str(found[1])}
+        draft.explain("images", f"named by column {table.names[found[0]]}, in {found[1]}")
+        inputs.remove(found[0])
+        is_single = not task and draft.kind.has_classes and len(targets) == 1
+        if is_single and has_row_per_label(columns[found[0]], columns[targets[0]]):
+            draft.task = "multilabel"
+            draft.explain("task", "multilabel (a picture has a row for each of its labels)")
+    marking = _describe_split(draft, source, table, suspects, has_test)
+    inputs = [position for position in inputs if position not in marking]
+    if found:
+        if inputs:
+            draft.explain("ignored", f"{listing(_keys(table, inputs))} (the images are the input)")
+        return
+    if packed and flat_picture((len(packed),)):
+        if others := _keys(table, [position for position in inputs if position not in packed]):
+            source["ignore"] = others
+            draft.explain("ignored", f"{listing(others)} (the pixels are the input)")
+        return
+    time = [table.position(source["time"])] if "time" in source else []
+    dates, unused = choose_dates(draft, table, columns, [*time, *inputs], suspects)
+    lists = {"dates": dates, "ignore": [position for position in unused if position not in time]}
+    source |= {key: _keys(table, positions) for key, positions in lists.items() if positions}
+    inputs = [position for position in inputs if position not in (*dates, *unused)]
+    uses = choose_uses(table, columns, inputs)
+    unfit = {
+        *suspects.serials,
+        *suspects.groups,
+        suspects.split_column,
+        suspects.time,
+        *uses.ignore,
+    }
+    uses.ignore = [position for position in inputs if position in unfit]
+    uses.text = [position for position in uses.text if position not in unfit]
+    _describe_inputs(draft, source, table, uses)
+    usable = [position for position in inputs if position not in unfit]
+    if not targets and (labels := label_columns(table, columns, usable)):
+        source["ignore"] = [*source.get("ignore", []), *_keys(table, labels)]
+        hint = (
+            "; as --target it keeps faulty rows out of training" if draft.kind.usual_label else ""
+        )
+        draft.explain("labels", f"{listing(_keys(table, labels))}: not among the inputs{hint}")
+
+
+def _describe_split(
+    draft: Draft, source: Fields, table: Table, found: Suspects, has_test: bool
+) -> list[int]:
+    """Give the columns that it uses."""
+    marking, reasons = {}, []
+    if found.split_column is not None and not has_test:
+        marking["split_column"] = found.split_column
+        reasons.append(f"the table's own, from column {table.names[found.split_column]}")
+    if found.groups:
+        marking["group"] = found.groups[0]
+        name = table.names[found.groups[0]]
+        by_group = f"by {name}, so that none is both trained and tested on"
+        reasons.append(f"any further one by {name}" if reasons or has_test else by_group)
+    elif found.time is not None:
+        marking["time"] = found.time
+        reasons.append(
+            f"in the order of {table.names[found.time]}: the past trains, the future tests"
+        )
+    elif found.drifts:
+        draft.data["split"] = "ordered"
+        reasons.append("in the rows' order, as they follow in time: the first train, the last test")
+    source |= dict(zip(marking, _keys(table, list(marking.values())), strict=True))
+    if reasons:
+        draft.explain("split", "; ".join(reasons))
+    return list(marking.values())
+
+
+def _describe_inputs(draft: Draft, source: Fields, table: Table, uses: Uses) -> None:
+    if uses.ignore or uses.mixed:
+        ignored = _keys(table, sorted([*uses.ignore, *uses.mixed]))
+        source["ignore"] = [*source.get("ignore", []), *ignored]
+    if uses.ignore:
+        names = listing(_keys(table, sorted(uses.ignore)))
+        draft.explain("ignored", f"{names} (identifiers, serial numbers or free text)")
+    if uses.mixed:
+        mixed = [f"{table.names[position]} ({cell[:20]})" for position, cell in uses.mixed.items()]
+        draft.explain(
+            "also ignored" if uses.ignore else "ignored",
+            f"{listing(mixed)}: numbers mixed with text or other units; correct those to use them",
+        )
+    if uses.text:
+        source["text"] = _keys(table, sorted(uses.text))
+        draft.explain("categories", f"{listing(source['text'])} (although they hold numbers)")
+
+
+def _keys(table: Table, positions: list[int]) -> list[str | int]:
+    return [table.names[position] if table.has_header else position for position in positions]

@@ -1,0 +1,91 @@
+"""Which columns are the targets, and the task that their values ask for."""
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.core.text import counted, listing
+from cnnctl.data.tables.numbers import MISSING_LABELS, MISSING_NUMBERS, Notation, parse_column
+from cnnctl.data.tables.table import Table
+from cnnctl.init.draft import Draft, Fields
+from cnnctl.init.tasks import infer_task
+from cnnctl.tasks import TaskName, task_named
+
+
+def wants_targets(stated: TaskName | None) -> bool:
+    return stated is None or task_named(stated).has_targets
+
+
+def settle_task(
+    draft: Draft, stated: TaskName | None, values: Array | None, are_codes: bool
+) -> None:
+    if stated:
+        draft.task, reason = stated, "as asked"
+    elif values is None:
+        draft.task, reason = "autoencoder", "the data has no targets"
+    else:
+        draft.task, reason = infer_task(values, are_codes)
+    draft.explain("task", f"{draft.task} ({reason})")
+
+
+def target_positions(table: Table, typed: list[str]) -> list[int]:
+    """`--target a --target b` and `--target a,b` both name two columns."""
+    names = [
+        name for text in typed for name in ([text] if text in table.names else text.split(","))
+    ]
+    return list(dict.fromkeys(map(table.typed_position, names)))
+
+
+def ask_for_target(table: Table, columns: list[list[str]]) -> str:
+    lines = [
+        f"  {name}: {listing([cell[:20] for cell in list(dict.fromkeys(cells))[:4]])}"
+        for name, cells in zip(table.names, columns, strict=False)
+    ]
+    if len(lines) > 60:
+        lines[20:-20] = [f"  ({len(lines) - 40:,} more)"]
+    heading = "name the column to predict with --target; the columns and their first values are"
+    return "\n".join([heading, *lines])
+
+
+def describe_targets(
+    draft: Draft, source: Fields, table: Table, positions: list[int], task: TaskName | None
+) -> None:
+    if not positions or not wants_targets(task):
+        settle_task(draft, task, None, are_codes=False)
+        return
+    cells = np.concatenate([np.array([b.text(p) for p in positions]).T for b in table.blocks()])
+    missing = np.isin(cells, list(MISSING_LABELS)).any(axis=1)
+    if missing.all():
+        raise InputError("the target is missing in every row; name another", file=table.path)
+    values = as_numbers_if_possible(cells[~missing], list(map(table.notation, positions)))
+    settle_task(draft, task, values, are_codes=False)
+    unit = table.notation(positions[0]).unit
+    if unit and not task and values.dtype.kind == "f" and len(np.unique(values)) > 2:
+        draft.task = "regression"
+        draft.explain("task", f"regression (the target is an amount in {unit})")
+    if draft.kind.takes_empty and len(positions) == 1:
+        missing &= cells[:, 0] != ""
+    elif draft.kind.takes_numbers or len(positions) > 1:
+        missing = np.isin(np.strings.lower(cells), list(MISSING_NUMBERS)).any(axis=1)
+    if missing.any():
+        source["missing_targets"] = "drop"
+        could_be_class = draft.kind.has_classes and (cells[missing] != "").any()
+        hint = f'; if {max(cells[missing, 0])} is a class, set "missing_targets": "class"'
+        dropped = f"{counted(int(missing.sum()), 'row')} without a target"
+        draft.explain("dropped", dropped + hint * bool(could_be_class))
+
+
+def as_numbers_if_possible(cells: Array, notations: list[Notation]) -> Array:
+    """Numbers, if nearly all cells are; a stray text among them is for loading to report."""
+    texts = cells.reshape(-1).tolist()
+    if any(len(text) > 1 and text[0] == "0" and text.isdecimal() for text in set(texts)):
+        return cells  # codes such as 007
+    if any(notation.has_lists for notation in notations):
+        return cells
+    columns = zip(cells.T.tolist(), notations, strict=True)
+    numbers = np.column_stack(
+        [parse_column(each.without_units(column), each.decimal) for column, each in columns]
+    )
+    is_finite = np.isfinite(numbers).all(axis=1)
+    are_numbers = is_finite.sum() > 0.95 * (~np.isnan(numbers).any(axis=1)).sum()
+    return numbers[is_finite] if are_numbers or cells.shape[1] > 1 else cells
