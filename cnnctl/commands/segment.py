@@ -14,8 +14,9 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import make_folder
 from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import listing
 from cnnctl.data.archives import in_archive
-from cnnctl.data.masks.writing import write_mask_bands
+from cnnctl.data.masks.writing import is_predicted, write_mask_bands
 from cnnctl.data.stream import InputStream
 from cnnctl.data.tiles.pictures import Picture, open_picture
 from cnnctl.model.tiler import Tiler
@@ -36,6 +37,8 @@ def segment(
 ) -> Iterator[Answers]:
     """Writes the masks into `folder`, if there is one. Unreadable pictures join the failures."""
     paths, form = stream.picture_paths(), tiler.model.spec.preprocessing
+    if folder:
+        paths = _without_earlier_masks(paths, folder)
     targets = _mask_paths(paths, folder) if folder else [None] * len(paths)
     for path, target in zip(paths, targets, strict=True):
         try:
@@ -71,6 +74,15 @@ def _segment(tiler: Tiler, picture: Picture, target: Path | None, reporter: Repo
     return counts
 
 
+def _without_earlier_masks(paths: list[str], folder: Path) -> list[str]:
+    """The masks' folder may lie within that of the pictures."""
+    earlier = (
+        Path(path) for path in paths if Path(path).resolve().is_relative_to(folder.resolve())
+    )
+    masks = set(filter(is_predicted, earlier))
+    return [path for path in paths if Path(path) not in masks] or paths
+
+
 def _mask_paths(paths: list[str], folder: Path) -> list[Path]:
     """`<stem>.png`. Where stems repeat, masks keep their pictures' folders, and then suffixes."""
     if folder.suffix.lower() in FILE_SUFFIXES and not folder.is_dir():
@@ -86,6 +98,12 @@ def _mask_paths(paths: list[str], folder: Path) -> list[Path]:
     if taken := {each.resolve() for each in masks} & {each.resolve() for each in pictures}:
         raise InputError(
             f"a mask would overwrite the input {min(taken)}; name another folder", place="--output"
+        )
+    if own := [str(each) for each in masks if os.path.lexists(each) and not is_predicted(each)]:
+        raise InputError(
+            f"masks would overwrite {listing(own, 3)}, which predict did not write; name another "
+            "folder",
+            place="--output",
         )
     return masks
 

@@ -129,6 +129,18 @@ def test_no_mask_overwrites_another_or_an_input(project):
     assert "predict -o" in project.refusal("explain", "run", "set/images")
 
 
+def test_predict_replaces_only_its_own_masks(project):
+    project.train("training.epochs=1")
+    arguments = ("predict", "run", "set/images", "-o", "set/images/out")
+    assert project.run(*arguments).stdout == project.run(*arguments).stdout
+    corrected = Path("set/images/out/3.png")
+    Image.open(corrected).save(corrected)
+    before = corrected.read_bytes()
+    assert "overwrite" in project.refusal(*arguments)
+    message = project.refusal("predict", "run", "set/images/3.png", "-o", corrected.parent)
+    assert "3.png, which predict did not write" in message and corrected.read_bytes() == before
+
+
 def test_the_inspecting_commands(project):
     assert project.json("summary", "net.json")["layers"][-1]["output"] == [16, 16, 3]
     assert project.json("check", "net.json")["passed"]

@@ -13,6 +13,18 @@ from cnnctl.data.masks.coding import MaskCoding, key_of, rgba_of
 from cnnctl.data.masks.mask import Size
 
 ROWS_AT_ONCE = 64
+STAMP = png.chunk(b"prED")
+"""Follows the header of a predicted mask. By its last capital, an editor must drop it on saving."""
+
+
+def is_predicted(path: Path) -> bool:
+    """Whether it is a mask that was written here, and that nobody has corrected since."""
+    try:
+        with path.open("rb") as file:
+            file.seek(len(png.start(1, 1, 8, png.GREY)))
+            return file.read(len(STAMP)) == STAMP
+    except OSError:
+        return False
 
 
 def write_mask(path: Path, classes: Array, coding: MaskCoding) -> None:
@@ -26,7 +38,9 @@ def write_mask_bands(path: Path, size: Size, bands: Iterable[Array], coding: Mas
     # Pillow writes only whole pictures, at 4 bytes for a pixel of colour.
     packer, done = zlib.compressobj(3), 0
     with replace_atomically(path) as file:
-        file.write(png.start(size[1], size[0], depth, colour_type) + _palette_chunks(coding))
+        file.write(
+            png.start(size[1], size[0], depth, colour_type) + STAMP + _palette_chunks(coding)
+        )
         for band in bands:
             assert band.shape[1] == size[1]
             done += len(band)
