@@ -59,8 +59,8 @@ def _masks_of(pictures: list[Path]) -> dict[Path, list[Path]]:
         folders[picture.parent].append(picture.name)
     masks: dict[Path, list[Path]] = {}
     for folder, names in folders.items():
-        beside = folder.absolute().parent.parent.glob(f"*/{glob.escape(folder.name)}/")
-        for place in beside:
+        pattern, outer = f"*/{glob.escape(folder.name)}/", folder.absolute().parent
+        for place in (*outer.parent.glob(pattern), *outer.glob(pattern)):
             if not MASK_FOLDER.search(place.parent.name.lower()) or place.samefile(folder):
                 continue
             matches = match(names, list(filter(is_image_name, all_files(place))))

@@ -145,6 +145,30 @@ def test_a_plain_folder_is_judged_by_its_false_alarms(project):
     assert project.json("evaluate", "run")["roc_auc"] is None
 
 
+@pytest.mark.parametrize(
+    ("good", "faulty"),
+    [("ok_front", "def_front"), ("FaultFree", "not_ok"), ("monday", "defects"), ("0", "1")],
+)
+def test_a_folder_of_faults_is_not_learnt_as_good(project, good, faulty):
+    write_pictures(f"parts/{good}", 8, 0, size=(20, 52))
+    write_pictures(f"parts/{faulty}", 3, 1, is_faulty=True, size=(20, 52))
+    result = fitted(project, "parts", "--task", "anomaly")
+    assert (result["test"]["faulty"], result["test"]["recall"]) == (3, 1)
+
+
+def test_a_word_tells_the_good_test_folder(project):
+    write_pictures("parts", 4, 0)
+    write_pictures("new/ok_front", 2, 1)
+    write_pictures("new/def_front", 3, 2, is_faulty=True)
+    assert fitted(project, "parts", "--task", "anomaly", "--test", "new")["test"]["faulty"] == 3
+
+
+def test_masks_count_beside_the_folders_of_faults_too(project):
+    write_parts()
+    Path("parts/ground_truth").rename("parts/test/ground_truth")
+    assert fitted(project, "parts/test", "--task", "anomaly")["test"]["pixel_roc_auc"] > 0.85
+
+
 def test_loose_pictures_are_good_if_the_test_part_says_so_and_sets_are_not_mixed(project):
     write_pictures("all/nuts/train", 4, 0)
     write_pictures("all/nuts/test/OK", 2, 1)
