@@ -37,6 +37,8 @@ def evaluate(
     given = SourceConfig.model_validate(keys) if data else None
     part = load_to_score(type(task), task.preprocessing, given, held_out, lineage, reporter)
     if task.takes_masks:
+        if part.targets is not None and not part.targets.any():
+            raise InputError("its masks are all void, which leaves nothing to score", file=data)
         return judge(PictureScorer(model, backend, tta=tta), part, reporter, detailed=True).scores
     scorer = (Scorer if task.has_gradients else DistanceScorer)(
         model.spec, backend, part, Ranks(), tta

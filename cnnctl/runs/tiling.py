@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from cnnctl.core.errors import InputError
 from cnnctl.core.randomness import stream_key
 from cnnctl.data.tiles.parts import spread_over, tile_part
@@ -17,9 +19,13 @@ WATCHED_SHARE = 0.1
 
 def in_tiles(plan: Plan) -> Plan:
     """Its old parts become its `pictures`; of the training part, as many as are cheap to score."""
-    assert plan.cache is not None and plan.train.targets is not None
-    if not plan.train.targets.any():
-        raise InputError("covers every pixel of the training masks; list less", place="data.void")
+    assert plan.cache is not None
+    for role, part in ({"training": plan.train} | plan.held_out).items():
+        if not np.any(np.asarray(part.targets)):
+            raise InputError(
+                f"covers every pixel of the {role} masks; list less, or give other masks",
+                place="data.void",
+            )
     form, key = plan.spec.preprocessing, stream_key(plan.training.seed, "crop")
     train = replace(tile_part(Scenes(plan.train, form, plan.cache)), crop_key=key)
     affordable = SIDE_FLOPS / max(1, sum(node.flops for node in plan.spec.network.nodes))

@@ -141,6 +141,25 @@ def test_predict_replaces_only_its_own_masks(project):
     assert "3.png, which predict did not write" in message and corrected.read_bytes() == before
 
 
+def test_one_picture_is_scored_with_its_mask(project):
+    project.train("training.epochs=1")
+    mask = ["--masks", "set/masks/0_mask.png"]
+    scores = project.json("evaluate", "run", "set/images/0.png", *mask)
+    assert sum(each["pixels"] for each in scores["classes"]) == 30 * 41
+    assert "is one mask" in project.refusal("evaluate", "run", "set/images", *mask)
+
+
+def test_a_part_that_is_all_void_gets_no_score(project):
+    write_scenes("new", 2, first=20)
+    for path in Path("new/masks").iterdir():
+        Image.fromarray(np.full_like(read(path), 9)).save(path)
+    write_config(data={"void": [9]}, epochs=1)
+    refusal = project.refusal("train", "net.json", "--set", "data.test=new")
+    assert "every pixel of the test masks" in refusal
+    project.train()
+    assert "nothing to score" in project.refusal("evaluate", "run", "new")
+
+
 def test_the_inspecting_commands(project):
     assert project.json("summary", "net.json")["layers"][-1]["output"] == [16, 16, 3]
     assert project.json("check", "net.json")["passed"]

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,17 @@ def test_masks_and_void_can_be_named(project):
     assert config["network"]["layers"][-1]["filters"] == 2
     assert "--masks" in project.refusal("init", "set/images", "--task", "segmentation")
     assert "--test-masks" in project.refusal("init", "new", "--test", "set/images")
+
+
+@pytest.mark.parametrize("are_apart", [True, False])
+def test_named_masks_leave_the_test_pictures_in_their_part(project, are_apart):
+    for role, first in (("train", 0), ("test", 20)):
+        write_scenes(role, 3, first=first)
+        shutil.copytree(f"{role}/images", f"photos/{role}")
+        shutil.copytree(f"{role}/masks", f"drawn/{role * are_apart}", dirs_exist_ok=True)
+    data = init(project, "photos", "--masks", "drawn")[0]["data"]
+    assert (data["train"]["inputs"], data["test"]["inputs"]) == ("photos/train", "photos/test")
+    assert data["test"]["masks"] == ("drawn/test" if are_apart else "drawn")
 
 
 def test_masks_beside_class_folders_leave_a_classifier(project):

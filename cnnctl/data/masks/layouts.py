@@ -42,6 +42,24 @@ def find_layout(folder: Path, reporter: Reporter) -> Layout | None:
     return None
 
 
+def layout_with(pictures: Path, masks: Path) -> Layout:
+    """For masks that are named. Pictures that all lie in `train/`, `test/` and such stay apart."""
+    whole: Layout = {"train": MaskSource(pictures, masks)}
+    if not (pictures.is_dir() and masks.is_dir()):
+        return whole
+    folders, files = entries(pictures)
+    parts = {role: name for name in folders if (role := role_of(name))}
+    if "train" not in parts or len(parts) < len(folders) or any(map(is_image_name, files)):
+        return whole
+    layout: Layout = {}
+    for role in filter(parts.__contains__, ROLES):
+        own = next(filter(Path.is_dir, _named_for(role, masks)), masks)
+        if not _belongs(source := MaskSource(pictures / parts[role], own), layout):
+            return whole
+        layout[role] = source
+    return layout
+
+
 def _by_part(folder: Path, reporter: Reporter) -> Layout | None:
     """Parts that are named by a folder, or by a COCO file."""
     layout: Layout = {}

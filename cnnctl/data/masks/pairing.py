@@ -66,6 +66,12 @@ def pair_masks(source: MaskSource, reporter: Reporter, skip_unreadable: bool = F
 
 def find_pairs(source: MaskSource, reporter: Reporter) -> tuple[ImageFiles, list[Mask | str]]:
     """The pictures, and by their names alone each one's mask or else what is wrong."""
+    if source.masks.is_file() and is_image_name(source.masks.name):
+        if not (source.inputs.is_file() and is_image_name(source.inputs.name)):
+            raise InputError(
+                "is one mask; give its picture, or a folder of masks", file=source.masks
+            )
+        return ImageFiles(source.inputs.parent, [source.inputs.name]), [Mask((str(source.masks),))]
     if source.masks.is_file():
         drawn = read_coco(source.masks, reporter)
         return match_names(source.pictures, list(drawn), reporter), list(drawn.values())

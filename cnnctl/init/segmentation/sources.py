@@ -7,7 +7,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.images.masks import SegmentationError
 from cnnctl.data.images.source import open_folders
-from cnnctl.data.masks.layouts import Layout, find_layout
+from cnnctl.data.masks.layouts import Layout, find_layout, layout_with
 from cnnctl.data.masks.pairing import MaskSource
 from cnnctl.data.opening import require_present
 from cnnctl.init.draft import Draft, Fields
@@ -59,7 +59,7 @@ def _layout(path: Path, masks: Path | None, reporter: Reporter) -> Layout | None
     for place in filter(None, (path, masks)):
         require_present(place)
     if masks:
-        return {"train": MaskSource(path.resolve(), masks.resolve())}
+        return layout_with(path.resolve(), masks.resolve())
     return find_layout(path.resolve(), reporter) if path.is_dir() else None
 
 
