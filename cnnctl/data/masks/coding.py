@@ -6,8 +6,6 @@ from typing import Literal
 from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
 
-VOID = 255
-"""The class index of pixels that are neither learnt nor scored."""
 MOST_CLASSES = 255
 BACKGROUND = "background"
 IGNORED = "__ignore__"

@@ -12,9 +12,10 @@ from cnnctl.core.parallel import map_ahead
 from cnnctl.core.text import listing
 from cnnctl.data.images.raster import DEEP_PER_SHALLOW, FIRST_SIDEWAYS, upright
 from cnnctl.data.masks import edges
-from cnnctl.data.masks.coding import CLEAR, IGNORED, VOID, WHITES, Mark, MaskCoding, key_of, mark_of
+from cnnctl.data.masks.coding import CLEAR, IGNORED, WHITES, Mark, MaskCoding, key_of, mark_of
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.masks.stored import Stored, load
+from cnnctl.program.primitives import VOID
 
 Known = dict[int, int]
 """The class index of each key."""

@@ -27,13 +27,8 @@ def is_predicted(path: Path) -> bool:
         return False
 
 
-def write_mask(path: Path, classes: Array, coding: MaskCoding) -> None:
-    """`classes` is [height, width], and holds no void."""
-    write_mask_bands(path, (classes.shape[0], classes.shape[1]), [classes], coding)
-
-
 def write_mask_bands(path: Path, size: Size, bands: Iterable[Array], coding: MaskCoding) -> None:
-    """The same for bands of whole rows, from the top down. Only one is held at a time."""
+    """`bands` are whole rows of classes, without void, from the top. One is held at a time."""
     table, depth, colour_type = _pixels_of(coding)
     # Pillow writes only whole pictures, at 4 bytes for a pixel of colour.
     packer, done = zlib.compressobj(3), 0

@@ -6,10 +6,11 @@ import tifffile
 from PIL import Image, ImageDraw, ImageFilter
 
 from cnnctl.core.errors import InputError
-from cnnctl.data.masks.coding import VOID, MaskCoding
+from cnnctl.data.masks.coding import MaskCoding
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.masks.reading import read_mask
-from cnnctl.data.masks.writing import write_mask, write_mask_bands
+from cnnctl.data.masks.writing import write_mask_bands
+from cnnctl.program.primitives import VOID
 
 COLOURS = np.array([(0, 0, 0), (0, 128, 0), (128, 0, 0), (224, 224, 192)], np.uint8)
 
@@ -55,7 +56,7 @@ def test_masks_are_written_as_they_were_read(read, reporter, values, dtype, mark
     assert coding.marks == marks
     assert not reporter.lines
     np.testing.assert_array_equal(classes, scenes)
-    write_mask(Path("out.png"), classes[0], coding)
+    write_mask_bands(Path("out.png"), classes[0].shape, [classes[0]], coding)
     assert Image.open("out.png").mode == Image.open("0.png").mode
     np.testing.assert_array_equal(Image.open("out.png"), Image.open("0.png"))
     write_mask_bands(Path("bands.png"), (64, 96), np.split(classes[0], [1, 50]), coding)
@@ -74,7 +75,7 @@ def test_a_palette_with_a_void_border(read, void, suffix):
     for other in (Image.fromarray(indices), Image.open(f"0.{suffix}").convert("RGB")):
         other.save("other.png")
         np.testing.assert_array_equal(read_mask(Mask(("other.png",)), coding), indices)
-    write_mask(Path("out.png"), scene(), coding)
+    write_mask_bands(Path("out.png"), scene().shape, [scene()], coding)
     np.testing.assert_array_equal(Image.open("out.png"), scene())
     np.testing.assert_array_equal(
         Image.open("out.png").convert("RGB"), painted(scene(), COLOURS[[0, 2, 1]])
@@ -96,7 +97,7 @@ def test_a_palette_that_shows_nothing(read):
 def test_gifs_keep_their_grey(read):
     coding, classes = read([painted(scene(classes=2), [0, 255])], suffix="gif")
     np.testing.assert_array_equal(classes[0], scene(classes=2))
-    write_mask(Path("out.png"), classes[0], coding)
+    write_mask_bands(Path("out.png"), classes[0].shape, [classes[0]], coding)
     np.testing.assert_array_equal(Image.open("out.png").convert("L"), classes[0] * 255)
 
 

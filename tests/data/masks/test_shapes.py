@@ -9,11 +9,11 @@ from matplotlib.path import Path as Outline
 from PIL import Image
 
 from cnnctl.core.errors import InputError
-from cnnctl.data.masks.coding import VOID
 from cnnctl.data.masks.pairing import MaskSource, pair_masks
 from cnnctl.data.masks.reading import read_masks
 from cnnctl.data.masks.survey import survey_masks
-from cnnctl.data.masks.writing import write_mask
+from cnnctl.data.masks.writing import write_mask_bands
+from cnnctl.program.primitives import VOID
 
 NAMES = [f"{index}.jpg" for index in range(4)]
 
@@ -58,7 +58,7 @@ def test_a_part_lies_on_its_whole(coco, drawn):
     Path("c.json").write_text(json.dumps(content))
     coding, classes = drawn()
     assert np.bincount(classes[0].ravel()).tolist() == [320 - 144, 30, 144 - 30]
-    write_mask(Path("out.png"), classes[0], coding)
+    write_mask_bands(Path("out.png"), classes[0].shape, [classes[0]], coding)
     np.testing.assert_array_equal(Image.open("out.png"), classes[0])
     assert len(Image.open("out.png").convert("RGB").getcolors()) == 3
     assert (drawn(void=["things"])[1][0] == VOID).sum() == 144 - 30
