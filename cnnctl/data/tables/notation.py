@@ -3,12 +3,12 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 
 import numpy as np
 
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.cells import Cells
+from cnnctl.data.tables.column_units import find_units, first_currency
 from cnnctl.data.tables.numbers import (
     DECORATIONS,
     EITHER_WAY,
@@ -16,18 +16,15 @@ from cnnctl.data.tables.numbers import (
     Decimal,
     Notation,
     Scale,
-    is_number,
-    is_text,
 )
 from cnnctl.data.tables.table import Table
-from cnnctl.data.tables.units import MAY_HAVE_UNIT, column_unit, split_unit
+from cnnctl.data.tables.units import CURRENCY_SIGNS
 
 MARKS: tuple[Decimal, ...] = (".", ",")
 USUAL_MARKS: dict[str, Decimal] = {",": ".", ";": ","}
 """Semicolons come from countries where `1.234` is a thousand and more."""
 MOST_LISTS = 5000
 FEW_LISTS = 4
-UNIT_ROWS, UNIT_CELLS, UNIT_MEMORY = 1000, 100, 3_000_000
 FIRST_CELLS = 32
 """So few settle most columns, whose other cells then need no look."""
 
@@ -59,6 +56,7 @@ class Evidence:
     lists: set[str] | None = field(default_factory=set)
     """Its cells with commas, as long as each could be a list of tags."""
     listed: int = 0
+    currency: str | None = None
 
     def add(self, cells: Cells) -> None:
         if cells.holds("%"):
@@ -129,7 +127,7 @@ def with_notations(
     trained_delimiter: str | None = None,
 ) -> Table:
     """The table with a notation for each column. `trained` has those that a model stored."""
-    units = _find_units(table, trained or {})
+    units = find_units(table, trained or {})
     if (
         trained
         and not (stated or units)
@@ -171,7 +169,7 @@ def with_notations(
         scale = _scale(column, known.scale)
         if scale == "percent" and table.file.sheet and column.has_fractions and not column.percents:
             scale = "fraction"  # a cell that shows 90% holds 0.9
-        unit = units.get(position)
+        unit = units.get(position) or (column.currency and (known.unit or column.currency))
         notations.append(Notation(decimal=mark, scale=scale, has_lists=has_lists, unit=unit))
     decimal = _only({notation.decimal for notation in notations if notation.decimal})
     return replace(table, decimal=decimal, notations=notations)
@@ -204,37 +202,22 @@ def _scale(column: Evidence, trained: Scale | None) -> Scale | None:
     return "fraction" if column.has_fractions and not column.percents else "plain"
 
 
-def _find_units(table: Table, trained: Mapping[int, Notation]) -> dict[int, str]:
-    """By the first rows. A model's unit holds for any column that has units at all."""
-    units = {}
-    for block in islice(replace(table, memory=UNIT_MEMORY).blocks(), 1):
-        for position in range(block.width):
-            cells = block.column(position).between(0, min(len(block), UNIT_ROWS))
-            if not MAY_HAVE_UNIT.search(cells.data, cells.offsets[0], cells.offsets[-1]):
-                continue
-            pairs = [split_unit(name) for name in cells.distinct()[0][:UNIT_CELLS]]
-            if not any(unit for _, unit in pairs):
-                continue
-            numbers = [(number, unit) for number, unit in pairs if is_number(number)]
-            if 2 * len(numbers) > len(numbers) + sum(is_text(number) for number, _ in pairs):
-                known = trained[position].unit if position in trained else None
-                if unit := known or column_unit(numbers):
-                    units[position] = unit
-    return units
-
-
 def _gather(table: Table, with_units: Collection[int]) -> list[Evidence]:
     columns: list[Evidence] = []
     has_only_points = table.file.delimiter == "," and not table.file.cells_may_hold(",%")
+    may_have_signs = table.file.cells_may_hold(CURRENCY_SIGNS)
     for block in (each.without_units(with_units) for each in table.blocks()):
         columns = columns or [
             Evidence(is_numeric, {"."} if has_only_points else set())
             for is_numeric in block.are_numeric()
         ]
+        has_signs = may_have_signs and any(map(block.cells.holds, CURRENCY_SIGNS))
         for position, column in enumerate(columns):
             column.add(block.column(position))
+            if has_signs and column.is_numeric and not column.currency:
+                column.currency = first_currency(block.column(position))
         _add_sizes(columns, block)
-        if has_only_points and not any(column.has_fractions for column in columns):
+        if has_only_points and not (may_have_signs or any(each.has_fractions for each in columns)):
             break  # the other rows can show nothing more
     return columns or [Evidence(is_numeric=True) for _ in table.names]
 
@@ -255,7 +238,7 @@ def _add_sizes(columns: Sequence[Evidence], block: Block) -> None:
 def _sure_mark(
     table: Table, trained: Mapping[int, Notation], trained_delimiter: str | None
 ) -> Decimal | None:
-    """The model's one mark, if the file has no other and no `%`: quicker to see than its cells."""
+    """The model's one mark, if the file has no other and no sign: quicker to see than its cells."""
     marks = {known.decimal for known in trained.values()}
     mark: Decimal = "," if "," in marks else "."
     has_percents = any(known.scale == "percent" for known in trained.values())
@@ -264,4 +247,5 @@ def _sure_mark(
         is_usual or (marks == {mark} and table.file.delimiter == trained_delimiter)
     ):
         return None
-    return None if table.file.cells_may_hold(".%" if mark == "," else ",%") else mark
+    other = "." if mark == "," else ","
+    return None if table.file.cells_may_hold(f"{other}%{CURRENCY_SIGNS}") else mark

@@ -10,7 +10,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.tables.cells import Cells
-from cnnctl.data.tables.units import is_currency, split_unit, unit_key
+from cnnctl.data.tables.units import CURRENCY_SIGNS, is_currency, split_unit, unit_key
 
 Decimal = Literal[".", ","]
 Scale = Literal["plain", "fraction", "percent"]
@@ -23,7 +23,7 @@ INFINITIES = {sign + word for sign in ("", "+", "-", "−") for word in ("inf", 
 MISSING_NUMBERS = {*map(str.casefold, MISSING_LABELS), *FORMULA_ERRORS, "none", "-", "–", "."}
 MISSING_NUMBERS |= INFINITIES
 
-DECORATIONS = str.maketrans("−\uff0d\uff0e\uff0c", "--.,", "$€£¥₹%")
+DECORATIONS = str.maketrans("−\uff0d\uff0e\uff0c", "--.,", f"{CURRENCY_SIGNS}%")
 SPACERS = " \u00a0\u202f'\u2019"
 NUMBER = {
     mark: re.compile(

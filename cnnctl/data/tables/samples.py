@@ -18,6 +18,7 @@ from cnnctl.data.form import SampleForm
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.calendar import choose_parts
 from cnnctl.data.tables.column import Column, choose_categories, spelling
+from cnnctl.data.tables.column_units import unit_of
 from cnnctl.data.tables.dates import DateReader, are_dates
 from cnnctl.data.tables.means import Means
 from cnnctl.data.tables.source import TableLayout
@@ -84,6 +85,9 @@ def fit_columns(
     text = [p for i, p in enumerate(positions) if p in as_text or not found.is_numeric(i)]
     text = [position for position in text if position not in dates]
     categories = _categories(table, text, found.words, training, reporter)
+    for index, position in enumerate(positions):
+        if position in categories and position not in as_text and found.numbers[index]:
+            _refuse_late_unit(table, position, categories[position], *found.first_text[index])
     columns = []
     for index, (name, position) in enumerate(zip(names, positions, strict=True)):
         if position in dates:
@@ -101,6 +105,13 @@ def fit_columns(
     if not columns:
         raise InputError("has no column with any input in it", file=table.path)
     return columns
+
+
+def _refuse_late_unit(table: Table, position: int, values: list[str], line: int, cell: str) -> None:
+    """Amounts that outnumber the bare numbers above them are still no categories."""
+    if unit_of(values):
+        advice = ', write the whole column in one unit, or list it under the source\'s "text"'
+        raise table.not_a_number(line, position, cell, advice)
 
 
 def _date_column(table: Table, position: int, training: Array) -> Column:

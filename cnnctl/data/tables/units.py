@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from cnnctl.data.labels import category_key
 
+CURRENCY_SIGNS = "$€£¥₹"
 SIGNS = {"€": "EUR", "£": "GBP", "₹": "INR", "¥": "JPY", "$": "USD", "US$": "USD", "R$": "BRL"}
 CODES = (
     "AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KRW|MXN|MYR|"

@@ -55,6 +55,39 @@ def test_new_rows_must_have_the_unit_of_training_or_none(table, predict):
         predict(dataset, column(["3 lb"]))
 
 
+BARE = [str(index % 7 + 2) for index in range(12_000)]
+"""More than one block of a table that is streamed."""
+
+
+@pytest.mark.parametrize("start", [BARE, [""] * len(BARE)])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_currencies_that_come_late_are_not_mixed(table, start, encoding):
+    with pytest.raises(InputError, match=r"line 12003: .*'£4', but the column is in €"):
+        table(column([*start, "€3", "£4", "€5"]).encode(encoding))
+
+
+def test_a_currency_that_comes_late_is_the_columns(table, predict):
+    dataset = table(column([*BARE[:1100], "€3"]))
+    assert predict(dataset, column([*BARE, "€9"]), rows=5000)[0][-1, 0] == 9
+    with pytest.raises(InputError, match=r"line 12002: .*'\$9', but the column is in €"):
+        predict(dataset, column([*BARE, "$9"]), rows=5000)
+    with pytest.raises(InputError, match=r"line 12003: .*'£4', but the column is in €"):
+        predict(table(column(BARE[:9])), column([*BARE, "€3", "£4"]), rows=5000)
+
+
+@pytest.mark.parametrize("gap", ["", "NA"])
+def test_a_unit_is_found_below_missing_values(table, predict, gap):
+    text = column([*[gap] * len(BARE), "1.5 kg", "2.5 kg"])
+    dataset = table(text)
+    assert predict(dataset, text, rows=5000)[0][-3:, 0].tolist() == [2, 1.5, 2.5]
+
+
+@pytest.mark.parametrize("count", [1, 2000])
+def test_a_unit_below_bare_numbers_is_refused(table, count):
+    with pytest.raises(InputError, match=r"line 1102: column 'x' holds '0\.5 kg'"):
+        table(column([*BARE[:1100], *(f"{index % 50}.5 kg" for index in range(count))]))
+
+
 def test_infinity_is_missing_and_said_to_be(table):
     dataset = table(column(["1", "Infinity", "-inf", "", "3"]))
     assert dataset.train.array[:, 0].tolist() == [1, 2, 2, 2, 3]
@@ -154,7 +187,7 @@ def test_a_run_that_took_units_as_categories_resumes(project, monkeypatch):
     Path("t.csv").write_text(column([f"{12 * (1 + index % 4)} months" for index in range(40)]))
     project.config(data={"train": {"inputs": "t.csv", "target": "k"}})
     with monkeypatch.context() as patch:
-        patch.setattr("cnnctl.data.tables.notation.column_unit", lambda amounts: None)
+        patch.setattr("cnnctl.data.tables.column_units.column_unit", lambda amounts: None)
         project.train()
     for epochs in (5, 6):
         assert project.train(f"training.epochs={epochs}", options=["--resume"])["epochs"] == epochs

@@ -29,7 +29,7 @@ class TableFile:
     """Whether programs write the format, and so leave no totals or empty rows at its end."""
 
     def cells_may_hold(self, characters: str) -> bool:
-        """False if it is known at no cost that no cell has any of `.`, `,` or `%` as asked."""
+        """False if it is known at no cost that no cell has any of these marks or signs."""
         return True
 
     def blocks(self, memory: int) -> Iterator[Block]:

@@ -13,10 +13,11 @@ from typing import IO, Any
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
+from cnnctl.data.tables.units import CURRENCY_SIGNS
 
 LONGEST_LINE = 16 << 20
 CHUNK_BYTES, TAIL_BYTES = 1 << 18, 1 << 16
-SIGNS = '.,%"'
+SIGNS = '.,%"' + CURRENCY_SIGNS
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 WESTERN = "cp1252"
 """Short texts do not tell one code page from another, so any other has to be named."""
@@ -61,12 +62,14 @@ def scan_text(
     start, foreign, tail, signs = b"", b"", b"", set[str]()
     for chunk in _chunks(path, copy):
         start, tail = start or chunk, chunk if len(chunk) > TAIL_BYTES else tail + chunk
-        signs.update(sign for sign in SIGNS if sign not in signs and ord(sign) in chunk)
+        signs.update(sign for sign in SIGNS if sign not in signs and _holds(chunk, sign))
         if not foreign and not _is_utf8(chunk):
             foreign = chunk
     encoding = _checked(stated, path)
     if foreign and not stated:
         encoding = _detect(path, start if b"\0" in start else foreign, expected, reporter)
+    if encoding:  # which has other bytes for them
+        signs.update(CURRENCY_SIGNS)
     is_whole = len(tail) <= TAIL_BYTES
     if not is_whole:  # UTF-16 needs its byte order mark, and its pairs
         tail = start[:2] + tail[-TAIL_BYTES:]
@@ -105,6 +108,11 @@ def _chunks(path: Path, copy: bytes | None) -> Iterator[bytes]:
                     file=path,
                 )
         yield rest
+
+
+def _holds(data: bytes, sign: str) -> bool:
+    code = sign.encode()
+    return code[-1] in data and code in data  # one byte is far quicker to rule out
 
 
 def _is_utf8(data: bytes) -> bool:
