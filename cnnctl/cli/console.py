@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from cnnctl.backends.base import Backend
 from cnnctl.backends.select import select_backend
-from cnnctl.cli.failures import say
+from cnnctl.cli.failures import as_given, say
 from cnnctl.core.reporter import Reporter
 from cnnctl.program.precision import Precision
 from cnnctl.reporting.scores import format_epoch
@@ -44,6 +44,7 @@ class Console(Reporter):
         return backend
 
     def show(self, text: str) -> None:
+        text = as_given(text)
         if self._bars:
             next(iter(self._bars.values())).write(text, file=sys.stderr)
         else:

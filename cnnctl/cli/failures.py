@@ -22,6 +22,15 @@ def say(text: str) -> None:
             os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
+def as_given(text: str) -> str:
+    """With the paths that the user knows, where they lead into an unpacked zip."""
+    if ".unpacked/" not in text:  # which spares most messages the import
+        return text
+    from cnnctl.data.archives import naming_archives
+
+    return naming_archives(text)
+
+
 def report_failure(failure: BaseException, prefix: str = "") -> int:
     """Print the message and return the code."""
     if isinstance(failure, KeyboardInterrupt):
@@ -36,7 +45,7 @@ def report_failure(failure: BaseException, prefix: str = "") -> int:
     else:
         # A fault of cnnctl's own, where the traceback is the message.
         message = "".join(traceback.format_exception(failure))
-    say(prefix + message)
+    say(prefix + as_given(message))
     return exit_code(failure)
 
 

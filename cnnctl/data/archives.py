@@ -65,6 +65,18 @@ def in_archive(path: str) -> str:
     return str(archive if Path(path) == _content(root) else archive / Path(path).relative_to(root))
 
 
+def naming_archives(text: str) -> str:
+    """A message with each zip's own path in the place of the cache's."""
+    for end in reversed([match.end() for match in re.finditer(rf"\{SUFFIX}(?=/)", text)]):
+        # A path may hold spaces, so only the disk can tell where it starts.
+        for start in (match.start() for match in re.finditer("/", text[:end])):
+            with suppress(OSError, ValueError):
+                archive = Path(os.fsdecode(Path(text[start:end], ORIGIN).read_bytes()))
+                text = text[:start] + str(archive.parent).rstrip("/") + text[end:]
+                break
+    return text
+
+
 def _content(root: Path) -> Path:
     """A zip of one folder or one file is that folder or file."""
     held = [name for names in entries(root) for name in names]
@@ -90,7 +102,8 @@ def _unpacked(archive: Path, cache: Path, reporter: Reporter) -> Path:
     partial = cache / f".{entry.name}.{os.urandom(4).hex()}.partial"
     try:
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (partial / archive.name).mkdir(parents=True)
+        partial.mkdir(mode=_folder_mode(archive))
+        (partial / archive.name).mkdir()
         _unpack(archive, partial / archive.name, reporter)
         (partial / ORIGIN).write_bytes(os.fsencode(archive))
         (partial / COUNT).write_text(_count(partial / archive.name))
@@ -103,6 +116,12 @@ def _unpacked(archive: Path, cache: Path, reporter: Reporter) -> Path:
         shutil.rmtree(partial, ignore_errors=True)
     reporter.status(f"{archive}: unpacked into the cache in {cache}")
     return root
+
+
+def _folder_mode(archive: Path) -> int:
+    """The cache may be shared, and who may not read the zip must not read its files."""
+    readers = archive.stat().st_mode & (stat.S_IRGRP | stat.S_IROTH)
+    return stat.S_IRWXU | readers | readers >> 2
 
 
 def _count(root: Path) -> str:

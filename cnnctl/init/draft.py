@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from cnnctl.core.arrays import Shape
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.archives import in_archive
+from cnnctl.data.archives import in_archive, naming_archives
 from cnnctl.data.config import PATH_KEYS
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.loading import Dataset
@@ -62,7 +62,7 @@ class Draft:
 
     def explain(self, subject: str, choice: str) -> None:
         """A later choice replaces an earlier one, except that trials add a line each."""
-        self.choices.append((subject, choice))
+        self.choices.append((subject, naming_archives(choice)))
 
     def explained(self) -> dict[str, str]:
         texts: dict[str, str] = {}

@@ -57,9 +57,27 @@ def test_init_names_the_zip_and_not_the_cache(project, monkeypatch):
     monkeypatch.setattr("cnnctl.commands.init.choose_backbone", lambda *arguments: None)
     save_rows("set/labels.csv", save_pictures("set/images", 30), "file,label")
     pack_folder("all/")
-    project.run("init", "set.zip", "--effort=quick", "--threads=1")
+    shown = project.run("init", "set.zip", "--effort=quick", "--threads=1").stdout
+    assert f"in {Path('set.zip/all/images').resolve()}\n" in shown
     source = json.loads(Path("config.json").read_text())["data"]["train"]
     assert (source["inputs"], source["folder"]) == ("set.zip/all/labels.csv", "set.zip/all/images")
+
+
+def test_messages_name_the_zip_and_not_the_cache(project, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("my cache").resolve()))
+    save_pictures("set", 30, "{label}/{index}.png")
+    train_on(project, "set")
+    Path("set/notes.md").write_text("")
+    archive = pack_folder().resolve()
+    assert f"\n{archive}: passed over 1 file" in project.run("predict", "run", "set.zip").stderr
+    refusal = project.run("predict", "run", "set.zip/absent", code=2).stderr
+    assert f"Error: {archive}/absent: no such file" in refusal
+
+
+@pytest.mark.parametrize(("own", "unpacked"), [(0o600, 0o700), (0o640, 0o750)])
+def test_an_unpacked_zip_is_as_private_as_the_zip(project, own, unpacked):
+    (path := pack({"a": "1", "b": ""})).chmod(own)
+    assert stat.S_IMODE(on_disk(path, Reporter()).parent.stat().st_mode) | unpacked == unpacked
 
 
 @pytest.mark.parametrize("written", ["grün".encode("cp437") + b"_", "grün".encode()])
