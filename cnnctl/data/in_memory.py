@@ -65,7 +65,7 @@ class DataWriter:
         own = [name for name, _ in columns]
         if isinstance(y, str | int):
             source["target"] = str(y) if str(y) in own else y
-        elif _is_text_list(y) and (len(y) != len(x) or set(y) <= set(own)):
+        elif _is_text_list(y) and (len(y) != len(x) or len(set(y) & set(own)) == len(y)):
             source["target"] = list(y)
         elif y is not None:
             if np.shape(y)[:1] != (len(x),):

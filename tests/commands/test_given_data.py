@@ -53,6 +53,12 @@ def test_every_row_of_a_frame_is_answered(project):
     np.testing.assert_array_equal(model.predict(unnamed), model.predict(unnamed.to_numpy()))
 
 
+def test_labels_may_be_spelt_like_columns(project):
+    x, y = blobs()
+    frame, labels = pandas.DataFrame(np.c_[x, x], columns=[*"abcd"]), ["abc"[each] for each in y]
+    assert cnnctl.load(cnnctl.train(BARE, frame, labels).model).classes == sorted(set(labels))
+
+
 def test_arrays_are_kept_in_the_run_folder(project):
     x, y = blobs()
     project.config()
