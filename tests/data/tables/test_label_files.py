@@ -10,7 +10,7 @@ import pytest
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import SourceConfig
-from cnnctl.data.tables.dialect import open_table
+from cnnctl.data.tables.dialect import Precedent, find_dialect, open_table
 from tests.labelled import NAMES, chosen, labelled, save_pictures, save_rows, train_on
 from tests.project import pictures
 
@@ -253,6 +253,18 @@ def test_pixels_in_one_cell_need_no_header(project):
     save_rows("t.csv", zip(labels, cells, strict=True))
     block = next(open_table(SourceConfig(inputs="t.csv"), Reporter()).blocks())
     assert block.row(1) == ["1", *cells[1].split()]
+
+
+def test_a_cell_may_hold_a_large_picture(project):
+    save_rows("t.csv", [(label, " ".join(["255"] * 200 * 200)) for label in "ab"], "y,pixels")
+    assert len(find_dialect(SourceConfig(inputs="t.csv"), Reporter(), Precedent()).names) == 40_001
+
+
+def test_decimal_commas_in_one_cell_do_not_part_its_numbers(project):
+    cell = " ".join(f"{index},5" for index in range(40))
+    Path("t.csv").write_text(f"y;signal\na;{cell}\nb;{cell}\n")
+    with pytest.raises(InputError, match="commas in column 'signal' could be decimal marks"):
+        open_table(SourceConfig(inputs="t.csv", delimiter=";"), Reporter())
 
 
 def mangled(value, rng):

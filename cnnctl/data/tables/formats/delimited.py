@@ -21,7 +21,7 @@ from cnnctl.core.text import counted, listing
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.cells import Cells
 from cnnctl.data.tables.formats.base import TableFile, require_few_columns
-from cnnctl.data.tables.formats.text import TextFile
+from cnnctl.data.tables.formats.text import LONGEST_LINE, TextFile
 
 BLOCK_CHARACTERS, FEWEST_CHARACTERS = 1 << 20, 1 << 15
 USUAL_WIDTH, LARGEST_GROWTH = 250, 8
@@ -40,6 +40,7 @@ class RowReader:
     def __init__(self, lines: Iterable[str], delimiter: str, path: Path, above: int = 0) -> None:
         if delimiter == " ":
             lines = (line.replace("\t", " ").strip() for line in lines)
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # a cell may be a picture
         self._reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
         self._path, self._above = path, above
 

@@ -1,5 +1,6 @@
 """A cell that holds a whole picture or signal, as numbers in a row, spread over columns."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 
@@ -15,6 +16,8 @@ from cnnctl.data.tables.table import Table
 FEWEST_NUMBERS, JUDGED_ROWS = 32, 10
 CELLS_AT_ONCE, BYTES_PER_CELL = 1_000_000, 100
 AS_SPACES = bytes.maketrans(b",;[]()\t\r\n", b" " * 9)
+DECIMAL_COMMAS = re.compile(r"[\[( ]*(-?\d+(,\d+)?[;\s]+)+-?\d+(,\d+)?[;\s)\]]*")
+"""As in `0,5 1,25`, which would otherwise pass for four numbers."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +78,12 @@ def with_spread_cell(table: Table, head: Sequence[list[str]], named: Collection[
         is_usual = 2 * sum(len(each) == count for each in words) > len(words)
         if count < FEWEST_NUMBERS or not is_usual or not all(map(is_number, words[0])):
             continue
+        if any("," in row[position] and DECIMAL_COMMAS.fullmatch(row[position]) for row in rows):
+            raise InputError(
+                f"the commas in column {name!r} could be decimal marks or part its numbers; write "
+                "decimals with points, and part all numbers alike",
+                file=table.path,
+            )
         width, old = len(table.names) + count - 1, table.file
         require_few_columns(width, table.path)
         file = SpreadFile(
