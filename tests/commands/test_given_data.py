@@ -49,6 +49,10 @@ def test_every_row_of_a_frame_is_answered(project):
     model = cnnctl.load("run")
     assert len(model.predict(frame)) == 4
     np.testing.assert_array_equal(model.predict(frame.set_index("a")), model.predict(frame))
+    lone = polars.DataFrame({"a": [None], "b": [None]})
+    np.testing.assert_allclose(model.predict(lone), model.predict(frame)[3:], atol=1e-6)
+    with pytest.raises(cnnctl.InputError, match=r"^the frame: cannot be read"):
+        model.predict(frame.assign(c=pandas.Series(["\udce9"] * 4, dtype=object)))
     unnamed = pandas.DataFrame(frame.to_numpy()[:3])
     np.testing.assert_array_equal(model.predict(unnamed), model.predict(unnamed.to_numpy()))
 

@@ -33,10 +33,10 @@ def open_parquet(path: Path, reporter: Reporter) -> RecordFile:
         raise InputError("cannot be read as Parquet; it is damaged or incomplete", file=path)
 
     def batches(rows: int) -> Iterator[RecordBatch]:
-        with _refusing_damage(path):
+        with refusing_damage(path):
             yield from read_parquet(path, batch_size=rows)
 
-    with _refusing_damage(path):
+    with refusing_damage(path):
         schema = read_parquet(path).schema
     return arrow_file(path, schema, batches, reporter)
 
@@ -53,7 +53,7 @@ def arrow_file(
     def read(rows: int) -> Iterator[Block]:
         above = 0
         for batch in batches(rows):
-            with _refusing_damage(path):
+            with refusing_damage(path):
                 columns = [_texts(_column(batch, place)) for _, place, _ in leaves]
                 cells = Cells.from_arrow(ChunkedArray(columns).combine_chunks())
             yield Block(above + 1 + np.arange(batch.num_rows), len(leaves), cells.trimmed())
@@ -64,7 +64,7 @@ def arrow_file(
 
 
 @contextmanager
-def _refusing_damage(path: Path) -> Iterator[None]:
+def refusing_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, SystemExit, GeneratorExit, MemoryError):

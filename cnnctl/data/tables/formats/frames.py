@@ -9,22 +9,31 @@ from arro3.core import Array, ChunkedArray, DataType, RecordBatch, Table
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.tables.formats.arrow import arrow_file
+from cnnctl.data.tables.formats.arrow import arrow_file, refusing_damage
 from cnnctl.data.tables.formats.records import RecordFile
 from cnnctl.data.tables.formats.values import cell_text
 
 Columns = list[tuple[str, Array | ChunkedArray]]
+NAME = "the frame"
 
 
+@refusing_damage(Path(NAME))
 def frame_columns(frame: Any) -> Columns:
     """A named index counts as columns."""
     if not hasattr(frame, "iloc"):
+        if hasattr(frame, "cast") and hasattr(frame, "dtypes"):
+            # Arrow refuses the form in which polars exports a column of nothing but None.
+            frame = frame.cast({name: str for name in frame.columns if _is_null(frame[name])})
         table = Table.from_arrow(frame)
         return list(zip(table.column_names, table.columns, strict=True))
     # pandas needs pyarrow to export itself, and fails on a column of mixed types.
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     pairs = [*((name, frame.index.get_level_values(name)) for name in levels), *frame.items()]
     return [(cell_text(name), as_column(values)) for name, values in pairs]
+
+
+def _is_null(series: Any) -> bool:
+    return str(series.dtype) == "Null"
 
 
 def as_column(values: Any) -> Array:
@@ -51,12 +60,11 @@ def as_table(columns: Columns, name: str) -> Table:
 
 
 def open_frame(frame: Any, reporter: Reporter) -> RecordFile:
-    name = "the frame"
-    table = as_table(frame_columns(frame), name)
+    table = as_table(frame_columns(frame), NAME)
 
     def batches(rows: int) -> Iterator[RecordBatch]:
         for batch in table.to_batches():
             for start in range(0, batch.num_rows, rows):
                 yield batch.slice(start, min(rows, batch.num_rows - start))
 
-    return arrow_file(Path(name), table.schema, batches, reporter)
+    return arrow_file(Path(NAME), table.schema, batches, reporter)
