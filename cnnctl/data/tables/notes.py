@@ -68,6 +68,9 @@ def _is_note(rows: Sequence[list[str]], index: int, samples: list[list[str]]) ->
     column = [sample[min(position, width - 1)].strip() for sample in samples]
     if any(cell.startswith(first) for cell in column):
         return False
+    later = list(zip(row, *samples, strict=False))[position + 1 :]
+    if len(row) == width and any(cell.strip() and cell in above for cell, *above in later):
+        return False  # it has a label or a category, as the samples do
     if PROSE.match(first) and not any(map(PROSE.match, column[1:])):
         return width > 1 or holds_numbers(column[1:])
     is_alone = len(_filled(row)) == 1 and width > 2 and (len(row) == 1 or holds_numbers(column[1:]))

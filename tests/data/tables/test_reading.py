@@ -121,3 +121,9 @@ def test_fingerprints_are_those_that_runs_have_stored(table, monkeypatch, size, 
     dataset = table("x,z,c,y\n" + "".join(rows), train_rate=0.8)
     assert dataset.fingerprint == "05c278a69b48bf7a026409e517aefc88"
     assert dataset.lineage.prints.cells[:2].tolist() == [655364268650752824, 16658728575274674553]
+
+
+def test_a_last_sample_with_a_long_name_and_gaps_is_no_note(table):
+    rows = "".join(f"n{index},{index},{index**2 % 7},{'uv'[index % 2]}\n" for index in range(9))
+    dataset = table(f"name,a,b,y\n{rows}Van der Berg,,,u\n", ignore=["name"])
+    assert len(dataset.train.array) == 10
