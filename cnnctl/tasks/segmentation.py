@@ -128,8 +128,8 @@ class Segmentation(Task):
             {
                 "label": label,
                 "pixels": int(actual),
-                "iou": hits / max(predicted + actual - hits, 1),
-                "dice": 2 * hits / max(predicted + actual, 1),
+                "iou": hits / (predicted + actual - hits) if predicted + actual else None,
+                "dice": 2 * hits / (predicted + actual) if predicted + actual else None,
                 "precision": hits / max(predicted, 1),
                 "recall": hits / max(actual, 1),
             }

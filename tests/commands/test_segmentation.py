@@ -160,6 +160,18 @@ def test_a_part_that_is_all_void_gets_no_score(project):
     assert "nothing to score" in project.refusal("evaluate", "run", "new")
 
 
+def test_a_class_that_the_mean_leaves_out_has_no_iou(project, monkeypatch):
+    monkeypatch.setattr("cnnctl.commands.train.draw_run", draw_run)
+    for kind, pixel in (("images", (60, 60, 60)), ("masks", (0, 0, 0))):
+        Path("new", kind).mkdir(parents=True)
+        Image.new("RGB", (20, 20), pixel).save(f"new/{kind}/plain.png")
+    write_config(data={"test": "new"}, epochs=10)
+    result = project.train()["test"]
+    assert [each["iou"] for each in result["classes"]] == [result["mean_iou"], None, None]
+    assert project.run("evaluate", "run").stdout.split()[-2:] == ["-", "-"]
+    assert "–" in Page().text
+
+
 def test_the_inspecting_commands(project):
     assert project.json("summary", "net.json")["layers"][-1]["output"] == [16, 16, 3]
     assert project.json("check", "net.json")["passed"]
