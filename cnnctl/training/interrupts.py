@@ -36,8 +36,14 @@ def unwinding_on_sigterm() -> Iterator[None]:
             raised_at = time.monotonic()
             raise Stopped("Stopped.", number)
 
-    with _handling(stop, signal.SIGTERM):
-        yield
+    try:
+        with _handling(stop, signal.SIGTERM):
+            yield
+    except Exception as error:
+        # Raised inside an import or a library's callback, it may arrive as another exception.
+        if raised_at > -math.inf:
+            raise Stopped("Stopped.", signal.SIGTERM) from error
+        raise
 
 
 @contextmanager

@@ -95,3 +95,12 @@ def test_an_interrupted_segmentation_scores_a_few_training_pictures(project, mon
     write_config()
     project.run("train", "net.json", "--out", "run", code=130)
     assert "training scores taken on 2 samples" in Path("run/report.html").read_text("utf-8")
+
+
+def test_sigterm_stays_a_stop_when_python_wraps_it():
+    class Signalling:
+        def __set_name__(self, owner, name):
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(Stopped), unwinding_on_sigterm():
+        type("BeingImported", (), {"field": Signalling()})
