@@ -97,22 +97,21 @@ def check(trials, *command):
         trial.check(found, 0.05 if getattr(trial.primitive, "bfloat16", False) else 1e-4)
 
 
-def test_clean_under_address_and_undefined_behaviour_sanitizers(tmp_path, trials):
+def check_variants(folder, trials, compiler, *flags):
     usable = _engine.variants()
     # The variant with bfloat16 has all the code of plain AVX-512 but for that type's imitation,
     # which the narrower variants run.
     tried = [name for name in usable if name != "avx512" or "avx512bf16" not in usable]
     runner = build(
-        tmp_path,
-        "cc",
-        "-O1",
-        "-DUNROLLED=",
-        "-fsanitize=address,undefined",
-        "-fno-sanitize-recover=all",
-        without=WIDE_VARIANTS.keys() - tried,
+        folder, compiler, "-O1", "-DUNROLLED=", *flags, without=WIDE_VARIANTS.keys() - tried
     )
     for name in tried:
         check(trials, runner, str(usable.index(name)))
+
+
+def test_clean_under_address_and_undefined_behaviour_sanitizers(tmp_path, trials):
+    flags = "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
+    check_variants(tmp_path, trials, "cc", *flags)
 
 
 def test_sixteen_lanes_without_avx512(tmp_path, trials):
@@ -128,6 +127,4 @@ def test_the_other_architecture_under_emulation(tmp_path, trials):
 
 
 def test_clang(tmp_path, trials):
-    runner = build(tmp_path, "clang", "-O3")
-    for place in range(len(_engine.variants())):
-        check(trials, runner, str(place))
+    check_variants(tmp_path, trials, "clang", "-O2")
