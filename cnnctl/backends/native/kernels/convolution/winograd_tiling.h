@@ -69,13 +69,16 @@ static double image_cycles(const Tiling *tiling) {
     return (double)image_tiles(tiling) * tile_cycles(tiling);
 }
 
-// Smaller pieces make more weights to transform and to fetch, so they must win clearly.
+// Smaller pieces make more weights to transform and to fetch, so they must win clearly. So must
+// more points.
 static Tiling find_tiling(const Call *call) {
     int64_t side = larger(call->window.kernel_height, call->window.kernel_width);
     Tiling best = tiling_with(call, larger(3, smaller(side, 5)));
     for (int64_t kernel = best.kernel - 1; kernel >= 3; kernel--) {
         Tiling other = tiling_with(call, kernel);
-        if (image_cycles(&other) < (other.pieces > best.pieces ? 0.75 : 1) * image_cycles(&best))
+        int64_t weights = other.pieces * other.positions, before = best.pieces * best.positions;
+        double allowance = weights > before ? 0.75 : weights < before ? 1.25 : 1;
+        if (image_cycles(&other) < allowance * image_cycles(&best))
             best = other;
     }
     return best;
