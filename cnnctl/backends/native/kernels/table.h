@@ -14,8 +14,8 @@
 #include "layers/norm.h"
 #include "layers/orthogonalize.h"
 #include "layers/pooling.h"
-#include "layers/spread.h"
 #include "layers/resize.h"
+#include "layers/spread.h"
 #include "layers/update.h"
 #include "layers/warp_mask.h"
 
