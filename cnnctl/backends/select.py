@@ -4,6 +4,7 @@ from typing import get_args
 
 from cnnctl.backends.base import Backend
 from cnnctl.core.errors import InputError
+from cnnctl.core.extras import install_line
 from cnnctl.core.machine import usable_cores
 from cnnctl.program.precision import Precision
 
@@ -56,7 +57,7 @@ def _cuda_backend() -> Backend:
         from cnnctl.backends.cuda.device import open_device
     except ImportError as error:
         raise InputError(
-            f"cuda needs NVIDIA's libraries ({error}); run `pip install 'cnnctl[cuda]'`",
+            f"cuda needs NVIDIA's libraries ({error}); run {install_line('cuda')}",
             place="--backend",
         ) from error
     return CudaBackend(open_device())

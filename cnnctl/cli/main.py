@@ -9,7 +9,9 @@ from typing import Any
 
 import click
 
+from cnnctl.cli.audit import audit
 from cnnctl.cli.check import check
+from cnnctl.cli.compare import compare
 from cnnctl.cli.evaluate import evaluate
 from cnnctl.cli.explain import explain
 from cnnctl.cli.export import export
@@ -18,13 +20,18 @@ from cnnctl.cli.init import init
 from cnnctl.cli.predict import predict
 from cnnctl.cli.profile import profile
 from cnnctl.cli.schema import schema
+from cnnctl.cli.serve import serve
 from cnnctl.cli.summary import summary
 from cnnctl.cli.train import train
+from cnnctl.cli.tune import tune
 from cnnctl.core.errors import CnnctlError
 from cnnctl.core.version import VERSION
 from cnnctl.training.interrupts import unwinding_on_sigterm
 
-COMMANDS = (init, train, evaluate, predict, explain, export, summary, profile, check, schema)
+COMMANDS = (
+    *(init, audit, train, tune, evaluate, compare),
+    *(predict, explain, serve, export, summary, profile, check, schema),
+)
 BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
 

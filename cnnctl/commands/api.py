@@ -51,7 +51,7 @@ def train(
     pairs = {"train": (x, y)} if x is not None else {}
     pairs |= {r: as_pair(each, f"{r}_data") for r, each in others.items() if each is not None}
     overrides = [overrides] if isinstance(overrides, str) else overrides
-    engine = _backend(backend, threads)
+    engine = open_backend(backend, threads)
     if pairs:
         saving = saved_in_run(config, overrides, pairs, optional_path(out), resume)
         with saving as (source, folder, writer), blaming_arguments(writer):
@@ -76,10 +76,10 @@ def load(
 
     With `tta`, all its answers are means over the flips and shifts that training used.
     """
-    return LoadedModel(Path(path).absolute(), _backend(backend, threads, precision), tta)
+    return LoadedModel(Path(path).absolute(), open_backend(backend, threads, precision), tta)
 
 
-def _backend(name: str, threads: int | None, precision: Precision = "float32") -> Backend:
+def open_backend(name: str, threads: int | None, precision: Precision = "float32") -> Backend:
     backend = select_backend(name, threads, precision)
     warn([backend.notice] if backend.notice else [])
     return backend

@@ -1,10 +1,10 @@
 """`export`: a model as one ONNX file."""
 
-import importlib.util
 from pathlib import Path
 from typing import Any
 
 from cnnctl.core.errors import InputError
+from cnnctl.core.extras import require_extra
 from cnnctl.core.files import check_output_path, replace_atomically
 from cnnctl.core.machine import format_bytes
 from cnnctl.model.spec import Model
@@ -18,8 +18,7 @@ def export(model: Model, output: Path) -> dict[str, Any]:
     check_output_path(output, ".onnx")
     if (size := sum(vector.nbytes for vector in model.weights)) > MOST_WEIGHT_BYTES:
         raise InputError(f"the weights take {format_bytes(size)}, but an ONNX file holds 2 GB")
-    if importlib.util.find_spec("onnx") is None:
-        raise InputError("export needs the onnx package; pip install 'cnnctl[onnx]'")
+    require_extra("onnx", "export", "onnx")
     from cnnctl.model.onnx import convert
 
     with replace_atomically(output) as file:

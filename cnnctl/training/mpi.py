@@ -11,6 +11,7 @@ import numpy as np
 from cnnctl.backends.select import MAX_THREADS
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.core.extras import install_line
 from cnnctl.core.machine import usable_cores
 from cnnctl.core.ranks import Ranks
 
@@ -62,7 +63,7 @@ class MpiRanks(Ranks):
         except (ImportError, RuntimeError) as error:
             raise InputError(
                 f"started as one of {launch.size} MPI ranks, but mpi4py cannot be loaded "
-                f"({str(error).splitlines()[0]}); run `pip install 'cnnctl[mpi]'`, and "
+                f"({str(error).splitlines()[0]}); run {install_line('mpi')}, and "
                 "`pip install mpich` too if this machine has no MPI library"
             ) from error
         self._world = MPI.COMM_WORLD

@@ -271,7 +271,7 @@ def test_a_launcher_without_mpi4py_says_what_to_install(project, monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", "4")
     assert project.train(out="in a batch script")["ranks"] == 1
     monkeypatch.setenv("PMI_SIZE", "4")
-    assert "pip install 'cnnctl[mpi]'" in project.refusal(*TRAIN)
+    assert 'pip install "cnnctl[mpi]"' in project.refusal(*TRAIN)
     assert not Path("run").exists()
 
 

@@ -4,6 +4,7 @@ from cuda.bindings import nvrtc
 
 from cnnctl.backends.cuda.arguments import HEADER, KERNELS
 from cnnctl.core.errors import InputError, RunError
+from cnnctl.core.extras import install_line
 
 
 def compile_kernels(architecture: int) -> bytes:
@@ -27,7 +28,7 @@ def known_architectures() -> list[int]:
         return list(nvrtc.nvrtcGetSupportedArchs()[1])
     except RuntimeError as error:
         raise InputError(
-            "NVIDIA's compiler library NVRTC is missing; run `pip install 'cnnctl[cuda]'`",
+            f"NVIDIA's compiler library NVRTC is missing; run {install_line('cuda')}",
             place="--backend",
         ) from error
 

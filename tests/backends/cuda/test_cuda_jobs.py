@@ -101,4 +101,4 @@ def test_says_that_the_driver_is_missing(emulator, configured):
 def test_says_that_the_extra_is_missing(configured, monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     monkeypatch.delitem(sys.modules, "cnnctl.backends.cuda.device", raising=False)
-    assert "pip install 'cnnctl[cuda]'" in configured.refusal("train", "net.json", *CUDA)
+    assert 'pip install "cnnctl[cuda]"' in configured.refusal("train", "net.json", *CUDA)

@@ -1,0 +1,9 @@
+"""`cnnctl tune`."""
+
+import click
+
+
+@click.command()
+def tune() -> None:
+    """Search for better settings inside the training part."""
+    raise NotImplementedError
