@@ -35,7 +35,7 @@ class Columns:
 
     def cells(self, answers: Answers) -> list[list[Any]]:
         """Each column's text or numbers."""
-        names, samples, outputs = answers
+        names, samples, outputs, _ = answers
         each = self._task.values(outputs).T.tolist() if self._has_outputs else []
         return [names, *self._task.answer(samples, outputs), *each]
 

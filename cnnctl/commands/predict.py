@@ -21,6 +21,8 @@ class Answers(NamedTuple):
     samples: Array
     outputs: Array
     """As the network gives them."""
+    unfamiliar: Array | None = None
+    """For each sample, whether it is unlike the training data; None if the model cannot tell."""
 
 
 def predict(
