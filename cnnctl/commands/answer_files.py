@@ -49,18 +49,18 @@ def as_text(cell: str) -> str:
 
 def write_csv(file: BinaryIO, batches: Iterable[Answers], columns: Columns) -> None:
     # The header waits for the first batch, so that a refused input prints nothing.
-    header = ",".join(_csv_cells(columns.header)) + "\n"
+    header = ",".join(csv_cells(columns.header)) + "\n"
     for answers in batches:
         cells = columns.cells(answers)
         formats = ["%s" if _is_text(column) else columns.number_format for column in cells]
-        safe = [_csv_cells(column) if _is_text(column) else column for column in cells]
+        safe = [csv_cells(column) if _is_text(column) else column for column in cells]
         text = _rows(",".join(formats), safe, "\n")
         file.write(f"{header}{text}\n".encode(errors="surrogateescape"))
         header = ""
     file.write(header.encode(errors="surrogateescape"))
 
 
-def _csv_cells(texts: list[str]) -> list[str]:
+def csv_cells(texts: list[str]) -> list[str]:
     # One look at the whole column nearly always shows that no cell needs any care.
     joined = "\0" + "\0".join(texts)
     has_formula = any(mark in joined and f"\0{mark}" in joined for mark in FORMULA_MARKS)

@@ -9,6 +9,19 @@ class Status(str):
     """A line that only tells what is going on, and is no reason for a warning."""
 
 
+class Skipped(str):
+    """A notice of files that were left out."""
+
+    faults: Mapping[str, str]
+    """What is wrong with each, by its path."""
+
+    @classmethod
+    def of(cls, text: str, faults: Mapping[str, str]) -> "Skipped":
+        notice = cls(text)
+        notice.faults = faults
+        return notice
+
+
 class Reporter:
     """Keeps each line once and shows nothing. The console and Python's warnings show them."""
 

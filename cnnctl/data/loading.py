@@ -10,7 +10,6 @@ from cnnctl.core.arrays import Array, PixelStandard, Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.audit import audit
 from cnnctl.data.collection import ROLES, Collection, Role, TableRows
 from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.fitting import array_form, fit_preprocessing, image_samples
@@ -22,6 +21,7 @@ from cnnctl.data.leaks.fingerprints import plain_fingerprints, take_fingerprints
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.leaks.refusal import refuse_leaks
 from cnnctl.data.opening import Opened, open_source
+from cnnctl.data.overview import overview
 from cnnctl.data.part import Part
 from cnnctl.data.partition import only_learnable, partition, with_defaults
 from cnnctl.data.preprocessing import Preprocessing
@@ -49,6 +49,8 @@ class Dataset:
     audit: list[str]
     lineage: Lineage
     """Of a model that is trained on this."""
+    copies: dict[Role, Array]
+    """For each row of each part's store, a number that its copies share in any part."""
 
 
 @dataclass(frozen=True)
@@ -130,8 +132,9 @@ def load_dataset(
         fingerprint=_fingerprint(parts, identities, coding.names),
         config=config,
         notices=reporter.lines[said_before:],
-        audit=audit(parts, numbers, census, task, preprocessing),
+        audit=overview(parts, numbers, census, task, preprocessing),
         lineage=census.lineage(numbers),
+        copies={role: census.copies[starts[prints[role]] :][: len(prints[role])] for role in parts},
     )
 
 

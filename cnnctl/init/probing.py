@@ -92,7 +92,7 @@ def probe(
     trunk, reporter = Network(plan.spec.network.nodes[:-1]), draft.reporter
     backend = backend.with_precision(plan.training.precision)
     features = Extractor(plan, trunk, arrays, backend, reporter).features(part)
-    stages, poolings = _stages(backbone), _poolings(backbone)
+    stages, poolings = useful_stages(backbone), all_poolings(backbone)
     columns = dict(zip(product(stages, poolings), piece_columns(trunk).values(), strict=True))
     pieces = {key: features[:, at] for key, at in columns.items()}
     emphasis = emphasis_of(trunk)
@@ -148,7 +148,7 @@ def _answers(spec: ModelSpec, part: Part, products: Array) -> Answers:
 def richest_network(draft: Draft, backbone: Backbone, dataset: Dataset) -> Fields:
     """All stages and poolings, but for the grid where its many features would take too long."""
     end = None if len(dataset.train) <= LARGEST_SYSTEM[draft.effort] else -1
-    return _network(backbone, dataset, _stages(backbone), _poolings(backbone)[:end])
+    return _network(backbone, dataset, useful_stages(backbone), all_poolings(backbone)[:end])
 
 
 def sample_count(dataset: Dataset) -> int:
@@ -156,7 +156,7 @@ def sample_count(dataset: Dataset) -> int:
 
 
 def _plan(draft: Draft, backbone: Backbone, dataset: Dataset) -> Plan:
-    network = _network(backbone, dataset, _stages(backbone), _poolings(backbone))
+    network = _network(backbone, dataset, useful_stages(backbone), all_poolings(backbone))
     return _ridge_plan(draft, network, dataset)
 
 
@@ -170,7 +170,7 @@ def _network(backbone: Backbone, dataset: Dataset, stages: list[str], ways: list
     return {"input": shape, "pretrained": backbone.name, "features": stages, "pooling": ways}
 
 
-def _stages(backbone: Backbone) -> list[str]:
+def useful_stages(backbone: Backbone) -> list[str]:
     """Early ones hold the textures that pictures unlike photos are told apart by."""
     stages = [stage for stage in backbone.architecture.stages if stage != "stem"]
     if backbone.architecture.token_norm:
@@ -178,5 +178,5 @@ def _stages(backbone: Backbone) -> list[str]:
     return stages[-MOST_STAGES:]
 
 
-def _poolings(backbone: Backbone) -> list[str]:
+def all_poolings(backbone: Backbone) -> list[str]:
     return [*(["token"] if backbone.architecture.token_norm else []), "mean", "max", "grid"]

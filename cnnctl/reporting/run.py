@@ -61,7 +61,7 @@ def draw_run(
         audit=[*setup.dataset.audit, *setup.dataset.notices],
         config=(folder / CONFIG).read_text("utf-8"),
         curves=(folder / CURVES).read_bytes() if has_curves else None,
-        shorten=path_shortener(_paths(setup.config)),
+        shorten=path_shortener(named_paths(setup.config)),
     )
     write_report(folder / REPORT, run)
 
@@ -71,7 +71,7 @@ def _segmenter(folder: Path, backend: Backend) -> Callable[[str], Array]:
     return lambda path: tiler().mask(open_picture(path, tiler().model.spec.preprocessing))
 
 
-def _paths(config: Config) -> list[str | None]:
+def named_paths(config: Config) -> list[str | None]:
     data = config.data
     assert data is not None
     sources = [source for source in (data.train, data.validation, data.test) if source]

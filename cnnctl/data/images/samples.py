@@ -14,7 +14,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array, Shape, format_shape
 from cnnctl.core.errors import InputError
-from cnnctl.core.reporter import Reporter
+from cnnctl.core.reporter import Reporter, Skipped
 from cnnctl.core.text import counted, listing
 from cnnctl.data.form import SampleForm
 from cnnctl.data.images.cache import cached_pixels
@@ -150,7 +150,9 @@ def image_store(
                 images.folder,
                 len(failures) / len(images.names),
             )
-        reporter.notice(f"{images}: skipped, since {heading}:{lines}")
+        paths = images.paths()
+        faults = {paths[index]: fault for index, fault in failures.items()}
+        reporter.notice(Skipped.of(f"{images}: skipped, since {heading}:{lines}", faults))
     convert, check = partial(in_stored_units, form=form), partial(is_intact, entry.file)
     store: Store = DiskStore(entry.file, 0, count, rule.stored, convert, check)
     if fits_in_memory(count, store.shape, store.dtype, MOST_HELD_PIXEL_BYTES):

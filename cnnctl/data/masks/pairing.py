@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cnnctl.core.errors import InputError
-from cnnctl.core.reporter import Reporter
+from cnnctl.core.reporter import Reporter, Skipped
 from cnnctl.core.text import counted, listing
 from cnnctl.data.images.folders import ImageFiles, all_files, is_image_name
 from cnnctl.data.images.names import match_names
@@ -55,7 +55,9 @@ def pair_masks(source: MaskSource, reporter: Reporter, skip_unreadable: bool = F
         if not skip_unreadable or not pairs:
             advice = '; to leave such pictures out, set "skip_unreadable": true' if pairs else ""
             raise InputError(f"has {text}{advice}:{lines}", file=images.folder)
-        reporter.notice(f"{images.folder}: left out {text}:{lines}")
+        by_path = zip(images.paths(), found, strict=True)
+        unusable = {path: fault for path, fault in by_path if isinstance(fault, str)}
+        reporter.notice(Skipped.of(f"{images.folder}: left out {text}:{lines}", unusable))
     if layered := [name for name, mask in pairs if len(mask.files) > 1]:
         reporter.notice(
             f"{images.folder}: laid the several masks of {counted(len(layered), 'picture')} over "

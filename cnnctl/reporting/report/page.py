@@ -66,17 +66,23 @@ class LayerRow(NamedTuple):
 
 
 def write_report(path: Path, run: Run) -> None:
+    write_page(path, "report.html", _contents(run), run.shorten)
+
+
+def write_page(
+    path: Path, template: str, contents: Mapping[str, Any], shorten: Callable[[str], str]
+) -> None:
     environment = Environment(
         loader=PackageLoader("cnnctl.reporting.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: run.shorten(value) if _is_plain_text(value) else value,
+        finalize=lambda value: shorten(value) if _is_plain_text(value) else value,
     )
     environment.filters["thousands"] = "{:,}".format
     environment.globals |= {"score": format_score, "rounded": format_count, "names": SCORE_NAMES}
-    page = environment.get_template("report.html").render(_contents(run))
+    page = environment.get_template(template).render(contents)
     with replace_atomically(path) as file:
         file.write(page.encode(errors="backslashreplace"))
 

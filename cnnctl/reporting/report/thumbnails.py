@@ -39,7 +39,7 @@ def thumbnail(sample: Array, preprocessing: Preprocessing, like: Array | None = 
     """A picture, or the line of a signal or a row, on the scale of `like` if that is given."""
     like = sample if like is None else like
     if is_picture(preprocessing):
-        image = _picture(sample, preprocessing)
+        image = as_image(sample, preprocessing)
     elif sample.ndim == 1:
         # Features have units of their own, so only their normalised values share an axis.
         image = _lines(*(preprocessing.normalize(each)[:, None] for each in (sample, like)))
@@ -51,7 +51,7 @@ def thumbnail(sample: Array, preprocessing: Preprocessing, like: Array | None = 
 def heated(sample: Array, heat: Array, preprocessing: Preprocessing) -> Thumbnail:
     """The sample beneath a map from 0 to 1, which for a signal has one axis."""
     is_signal = sample.ndim == 2
-    image = _lines(sample, sample) if is_signal else _picture(sample, preprocessing)
+    image = _lines(sample, sample) if is_signal else as_image(sample, preprocessing)
     return as_thumbnail(overlay(image, np.atleast_2d(heat), (image.height, image.width), "stretch"))
 
 
@@ -62,7 +62,7 @@ def as_thumbnail(image: Image.Image) -> Thumbnail:
     return Thumbnail(data_address(file.getvalue(), kind), is_coarse)
 
 
-def _picture(sample: Array, preprocessing: Preprocessing) -> Image.Image:
+def as_image(sample: Array, preprocessing: Preprocessing) -> Image.Image:
     sample = sample.reshape(flat_picture(sample.shape) or sample.shape)
     low, high, white = min(preprocessing.low), max(preprocessing.high), preprocessing.white
     if white and high > DIM * white:

@@ -16,7 +16,7 @@ from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.targets import TargetReader
 
 
-def audit(
+def overview(
     parts: dict[Role, Part],
     numbers: dict[Role, Array],
     census: Census,
