@@ -49,6 +49,8 @@ class ConfigSource:
     config: Config
     """With absolute paths."""
     origins: Origins
+    fields: dict[str, Any]
+    """As the user wrote them, with the overrides."""
 
     @property
     def name(self) -> str:
@@ -99,7 +101,7 @@ def read_config(
         config = _with_absolute_paths(config, file.parent if file else Path(), changed)
     except (ValueError, RuntimeError) as error:
         raise InputError(f"has a path that no file can have ({error})", file=file) from error
-    return ConfigSource(config, origins)
+    return ConfigSource(config, origins, fields)
 
 
 def _replace_source(fields: dict[str, Any], role: str, source: dict[str, Any]) -> None:

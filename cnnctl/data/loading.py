@@ -49,6 +49,10 @@ class Dataset:
     audit: list[str]
     lineage: Lineage
     """Of a model that is trained on this."""
+    times: Array | None
+    """For each row of the training source, if a column gives them."""
+    earlier_sides: Array
+    """For each of those rows, the side that it took in the runs that made the starting weights."""
     copies: dict[Role, Array]
     """For each row of each part's store, a number that its copies share in any part."""
 
@@ -93,7 +97,8 @@ def load_dataset(
     if repeats_are_the_data(reader.prints.cells):
         reporter.notice("with so few different inputs, each can occur in every part")
     census = Census([reader.prints], earlier, near="near_copies" not in config.allow_leaks)
-    rows = partition(config, given, census, classes, reader.times(), fold, reporter)
+    times, earlier_sides = reader.times(), census.earlier_sides()
+    rows = partition(config, given, census, classes, times, fold, reporter)
     if reader.targets and (flags := task.learnable(coding, reader.targets)) is not None:
         rows = only_learnable(config, rows, flags, census.units, reporter)
     form, loaded = reader.finish(layout, rows["train"])
@@ -134,6 +139,8 @@ def load_dataset(
         notices=reporter.lines[said_before:],
         audit=overview(parts, numbers, census, task, preprocessing),
         lineage=census.lineage(numbers),
+        times=times,
+        earlier_sides=earlier_sides,
         copies={role: census.copies[starts[prints[role]] :][: len(prints[role])] for role in parts},
     )
 

@@ -69,7 +69,7 @@ def partition(
     dealt: dict[Role, Array] = {"train": rows}
     if not config.is_split:
         return dealt
-    splitter = _splitter(config, census.units[rows], classes, times, reporter)
+    splitter = choose_splitter(config, census.units[rows], classes, times, reporter)
     sides = census.earlier_sides()
     if met := int((sides != NEW).sum()):
         reporter.status(
@@ -118,7 +118,7 @@ def only_learnable(
     return dealt | changed
 
 
-def _splitter(
+def choose_splitter(
     config: DataConfig, units: Array, classes: Array | None, times: Array | None, reporter: Reporter
 ) -> Splitter:
     if config.split != "ordered":

@@ -86,11 +86,11 @@ class Draft:
 
 
 def _written(source: Fields, folder: Path) -> Fields | str:
-    paths = {key: _nearby(in_archive(source[key]), folder) for key in PATH_KEYS if key in source}
+    paths = {key: nearby(in_archive(source[key]), folder) for key in PATH_KEYS if key in source}
     return paths["inputs"] if len(source) == 1 else source | paths
 
 
-def _nearby(path: str, folder: Path) -> str:
+def nearby(path: str, folder: Path) -> str:
     """Relative, so that a project can move, unless the data lives far from it."""
     relative = Path(os.path.relpath(path, folder.resolve()))
     return relative.as_posix() if relative.parts.count("..") <= 2 else path
