@@ -137,7 +137,7 @@ def format_training(result: Mapping[str, Any]) -> str:
     lines = [
         _format_headline(run_headline(result)),
         "",
-        _score_table("part", score_rows(result), keys),
+        score_table("part", score_rows(result), keys),
     ]
     if result["positive"] is not None:
         lines.append(_positive_line(result))
@@ -152,14 +152,14 @@ def format_training(result: Mapping[str, Any]) -> str:
             for key in folds["mean"]
         ]
         each = {str(number): scores for number, scores in enumerate(folds["scores"], 1)}
-        lines += ["", _score_table("fold", each, keys)]
+        lines += ["", score_table("fold", each, keys)]
         lines.append(f"Mean ± standard deviation: {', '.join(spreads)}")
     lines += ["", f"Trained in {result['train_seconds']:.1f} s. Model: {result['model']}"]
     lines.append(f"Report: {result['report']}")
     return "\n".join(lines)
 
 
-def _score_table(title: str, parts: Mapping[str, Mapping[str, float]], keys: Sequence[str]) -> str:
+def score_table(title: str, parts: Mapping[str, Mapping[str, float]], keys: Sequence[str]) -> str:
     rows = [
         [name, f"{scores['samples']:,}", *(format_score(key, scores.get(key)) for key in keys)]
         for name, scores in parts.items()

@@ -1,0 +1,29 @@
+"""Which trial to keep: the user's own config, unless another is better by more than chance."""
+
+import numpy as np
+
+from cnnctl.tuning.journal import Trial
+
+STANDARD_ERRORS = 2
+LEAST_GAIN = 0.01
+BEYOND_DOUBT = 3
+"""A loss so many times higher needs no test, and may be too wild for one."""
+
+
+def choose(trials: list[Trial]) -> Trial | None:
+    """Among trials of one design. They start with the user's config and go on to usual settings,
+    so where the data cannot tell two apart, the earlier is the safer."""
+    kept = None
+    for trial in trials:
+        if trial.state == "complete" and (kept is None or _beats(trial, kept)):
+            kept = trial
+    return kept
+
+
+def _beats(trial: Trial, kept: Trial) -> bool:
+    """By a paired test, since both were scored on the same blocks of samples."""
+    if trial.loss >= (1 - LEAST_GAIN) * kept.loss:
+        return False
+    gains = np.subtract(kept.blocks, trial.blocks)
+    error = gains.std(ddof=1) / len(gains) ** 0.5 if len(gains) > 1 else np.inf
+    return bool(gains.mean() > STANDARD_ERRORS * error or kept.loss > BEYOND_DOUBT * trial.loss)

@@ -1,0 +1,65 @@
+"""How much each trial may do, so that enough of them fit the time."""
+
+import math
+from typing import NamedTuple
+
+from cnnctl.training.config import TrainingConfig
+from cnnctl.training.schedules import Stepped, WarmedUp
+
+WANTED_TRIALS, FEWEST_TRIALS = 20, 8
+"""Folds are given up to reach the first number, and length only to reach the second."""
+SHORTENED_TRIALS = 12
+FEWEST_STEPS = 5
+ENOUGH_STEPS, LONGEST = 10_000, 3
+"""A trial takes up to so many steps, or so many times those of the config if that is more."""
+WORTH_STARTING_ANEW = 3
+
+
+class Design(NamedTuple):
+    """Trials can be compared only within one design."""
+
+    folds: int
+    share: float
+    """Of its config's steps, those that a trial takes."""
+    stretch: float
+    """How many times longer than the user's config a trial may train."""
+
+    @property
+    def is_shortened(self) -> bool:
+        return self.share < 1
+
+    def outgrows(self, earlier: "Design") -> bool:
+        """Whether its trials say so much more that the earlier ones are better set aside."""
+        now, then = (each.folds * each.share * each.stretch for each in (self, earlier))
+        return now >= WORTH_STARTING_ANEW * then
+
+
+def fit_design(seconds: float, step_seconds: float, steps: int, folds: int) -> Design:
+    """For a config that takes `steps` on a fold, of which there are at most `folds`."""
+    runs = seconds / (step_seconds * steps)
+    if runs < FEWEST_TRIALS:
+        return Design(1, min(1, max(runs / SHORTENED_TRIALS, FEWEST_STEPS / steps)), 1)
+    # Most trials are pruned after a fold or two, so each costs about half of its folds.
+    folds = max(1, min(folds, int(2 * runs / WANTED_TRIALS)))
+    useful = max(LONGEST, ENOUGH_STEPS / steps)
+    return Design(folds, 1, max(1, min(useful, runs / WANTED_TRIALS / folds)))
+
+
+def shortened(training: TrainingConfig, samples: int, share: float) -> TrainingConfig:
+    """The same course of the learning rate, in that share of the steps."""
+    if share == 1:
+        return training
+    length, schedule = training.length(samples), training.schedule
+    if isinstance(schedule, WarmedUp):
+        warmup = schedule.warmup_steps or schedule.warmup_epochs * length.per_epoch
+        schedule = schedule.model_copy({"warmup_epochs": 0, "warmup_steps": round(share * warmup)})
+    if isinstance(schedule, Stepped):
+        every = schedule.every and math.ceil(share * schedule.every)
+        milestones = [math.ceil(share * each) for each in schedule.milestones or ()]
+        schedule = schedule.model_copy({"every": every, "milestones": milestones or None})
+    steps = math.ceil(share * length.total)
+    return training.model_copy({"epochs": None, "iterations": steps, "schedule": schedule})
+
+
+def minutes_for_whole_trials(step_seconds: float, steps: int) -> int:
+    return math.ceil(SHORTENED_TRIALS * step_seconds * steps / 60)
