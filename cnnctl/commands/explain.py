@@ -97,7 +97,7 @@ class Explainer:
             raise InputError("an autoencoder has no class or target to explain")
         self.grad_cam = GradCam(model, backend, layer)
         self.layer, self.shape = self.grad_cam.layer, self.grad_cam.shape
-        self._named = _output_named(self._spec, label)
+        self._named = output_named(self._spec, label)
         self._predictor = Predictor(model, backend)
 
     def explain(self, stream: InputStream, folder: Path) -> Iterator[Explanation]:
@@ -107,20 +107,21 @@ class Explainer:
             for name, sample, values in zip(
                 answers.names, answers.samples, spec.task.values(answers.outputs), strict=True
             ):
-                index = self._explained(values)
+                index = explained_output(spec, values, self._named)
                 label, heat = spec.targets.names[index], self.grad_cam.heat(sample, index)
                 output = _draw(spec, name, heat, folder, "gradcam")
                 yield Explanation(name, label, float(values[index]), output, not heat.any())
 
-    def _explained(self, values: Array) -> int:
-        if self._named is not None:
-            return self._named
-        if self._spec.task.has_classes:
-            return int(self._spec.task.decide(values[None])[0])
-        return int(values.argmax())
+
+def explained_output(spec: ModelSpec, values: Array, named: int | None) -> int:
+    if named is not None:
+        return named
+    if spec.task.has_classes:
+        return int(spec.task.decide(values[None])[0])
+    return int(values.argmax())
 
 
-def _output_named(spec: ModelSpec, label: str | None) -> int | None:
+def output_named(spec: ModelSpec, label: str | None) -> int | None:
     names = spec.targets.names
     if label is None:
         if spec.task.classes or len(names) == 1:

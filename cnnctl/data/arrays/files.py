@@ -114,7 +114,7 @@ def open_array(path: Path, name: str | None = None) -> ArrayFile:
     with _open(path, member) as stream:
         opened = stamp(path)
         is_npy = member or path.suffix.lower() == ".npy"
-        shape, fortran_order, dtype = _npy_header(stream) if is_npy else _idx_header(stream)
+        shape, fortran_order, dtype = npy_header(stream) if is_npy else _idx_header(stream)
         header_bytes = stream.tell()
         start, capacity = _extent(path, member)
     offset = None if start is None else start + header_bytes
@@ -144,7 +144,7 @@ def check_array(shape: Shape, dtype: np.dtype[Any], origin: str) -> None:
         raise InputError(f"holds no samples: its shape is {shape}", file=origin)
 
 
-def _npy_header(stream: IO[bytes]) -> Header:
+def npy_header(stream: IO[bytes]) -> Header:
     if npy.read_magic(stream) == (1, 0):
         return npy.read_array_header_1_0(stream)
     return npy.read_array_header_2_0(stream)

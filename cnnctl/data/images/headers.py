@@ -34,7 +34,7 @@ def read_header(path: str) -> Header:
             (width, height), pixels = image.size, image.width * image.height
             is_png = image.format == "PNG"
             orientation = _png_orientation(image, file) if is_png else orientation_of(image)
-        check_size(pixels)
+        check_size(pixels, file)
     return Header(
         (width, height) if orientation >= FIRST_SIDEWAYS else (height, width), orientation
     )

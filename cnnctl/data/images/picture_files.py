@@ -15,6 +15,7 @@ from PIL.ImageFile import ImageFile
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.data.images import heif, png
+from cnnctl.data.images.held import HeldFile, HeldStream
 from cnnctl.data.images.raster import DEEP_WHITE, Raster, upright, with_gaps_filled
 
 MOST_PIXELS = 150_000_000
@@ -50,7 +51,8 @@ def is_tiff(file: IO[bytes]) -> bool:
 def reading(path: str) -> Iterator[IO[bytes]]:
     """An image file, such that whatever goes wrong with it is told as its fault."""
     try:
-        with open(path, "rb") as file:  # noqa: PTH123 (a Path per file slows small pictures)
+        # A Path for each file would slow small pictures.
+        with HeldStream(path) if isinstance(path, HeldFile) else open(path, "rb") as file:  # noqa: PTH123
             yield file
     except InputError as error:
         error.file = path
@@ -86,7 +88,9 @@ def exif_orientation(image: Image.Image) -> int:
     return int(orientation) if orientation and orientation in range(1, 9) else 1
 
 
-def check_size(pixels: int) -> None:
+def check_size(pixels: int, file: IO[bytes]) -> None:
+    if isinstance(file, HeldStream):
+        file.admit(pixels)
     if pixels > MOST_PIXELS:
         raise Image.DecompressionBombError
 
@@ -95,7 +99,7 @@ def _open_tiff(file: IO[bytes], indexed: bool) -> Image.Image | Raster:
     from cnnctl.data.images.tiff import Tiff
 
     tiff = Tiff(file)
-    check_size(tiff.pixels)
+    check_size(tiff.pixels, file)
     if tiff.needs_libtiff or (indexed and tiff.has_palette):
         return Image.open(file, formats=["TIFF"])
     return tiff.read()
@@ -113,7 +117,7 @@ def open_image(file: IO[bytes]) -> ImageFile:
 
 def _open_other(file: IO[bytes]) -> Image.Image | Raster:
     image = open_image(file)
-    check_size(image.width * image.height)
+    check_size(image.width * image.height, file)
     if image.mode in DEEP_MODES:
         values = np.asarray(image)[..., None]
     elif image.format == "PNG" and png.depth_of(file) == 16:  # Pillow would keep 8 bits

@@ -10,6 +10,7 @@ from PIL import Image
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.images import png
+from cnnctl.data.images.held import HeldStream
 from cnnctl.data.images.picture_files import deep_png, deep_raster, is_tiff, open_image
 from cnnctl.data.images.pictures import PictureRule, draft
 from cnnctl.data.images.raster import Raster
@@ -73,7 +74,8 @@ def _spool_deep_png(file: IO[bytes], image: Image.Image, scratch: Scratch) -> Sp
     else:
         channels = png.channels_of(file) + ("transparency" in image.info)
         values = scratch.array((image.height, image.width, channels), np.uint16)
-        scratch.fill(partial(deep_png, scratch.map(file), values))
+        data = file.getvalue() if isinstance(file, HeldStream) else scratch.map(file)
+        scratch.fill(partial(deep_png, data, values))
     return Spooled([values], lambda planes: deep_raster(planes[0]))
 
 

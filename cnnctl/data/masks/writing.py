@@ -1,7 +1,7 @@
 """Writing class indices as a PNG that looks as the user's own masks do."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -28,24 +28,26 @@ def is_predicted(path: Path) -> bool:
 
 
 def write_mask_bands(path: Path, size: Size, bands: Iterable[Array], coding: MaskCoding) -> None:
+    with replace_atomically(path) as file:
+        file.writelines(mask_png(size, bands, coding))
+
+
+def mask_png(size: Size, bands: Iterable[Array], coding: MaskCoding) -> Iterator[bytes]:
     """`bands` are whole rows of classes, without void, from the top. One is held at a time."""
     table, depth, colour_type = _pixels_of(coding)
     # Pillow writes only whole pictures, at 4 bytes for a pixel of colour.
     packer, done = zlib.compressobj(3), 0
-    with replace_atomically(path) as file:
-        file.write(
-            png.start(size[1], size[0], depth, colour_type) + STAMP + _palette_chunks(coding)
-        )
-        for band in bands:
-            assert band.shape[1] == size[1]
-            done += len(band)
-            for top in range(0, len(band), ROWS_AT_ONCE):
-                pixels = table.take(band[top : top + ROWS_AT_ONCE], axis=0)
-                rows = pixels.reshape(len(pixels), -1).view(np.uint8)
-                if data := packer.compress(png.lines(np.packbits(rows, 1) if depth == 1 else rows)):
-                    file.write(png.chunk(b"IDAT", data))
-        assert done == size[0]
-        file.write(png.chunk(b"IDAT", packer.flush()) + png.chunk(b"IEND"))
+    yield png.start(size[1], size[0], depth, colour_type) + STAMP + _palette_chunks(coding)
+    for band in bands:
+        assert band.shape[1] == size[1]
+        done += len(band)
+        for top in range(0, len(band), ROWS_AT_ONCE):
+            pixels = table.take(band[top : top + ROWS_AT_ONCE], axis=0)
+            rows = pixels.reshape(len(pixels), -1).view(np.uint8)
+            if data := packer.compress(png.lines(np.packbits(rows, 1) if depth == 1 else rows)):
+                yield png.chunk(b"IDAT", data)
+    assert done == size[0]
+    yield png.chunk(b"IDAT", packer.flush()) + png.chunk(b"IEND")
 
 
 def _pixels_of(coding: MaskCoding) -> tuple[Array, int, int]:

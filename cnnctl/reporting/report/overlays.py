@@ -28,20 +28,22 @@ def class_colours(classes: int) -> Array:
     return colours
 
 
+def tinted(picture: Image.Image, mask: Array, classes: int) -> Image.Image:
+    return Image.blend(picture, Image.fromarray(class_colours(classes)[mask]), OPACITY)
+
+
 def overlays(
     part: Part, position: int, classes: int, segment: Callable[[str], Array]
 ) -> list[Thumbnail]:
     """The picture under its true mask, under the model's, and with the wrong pixels marked."""
     assert part.masks is not None
     row = int(part.rows[position])
-    path, colours = str(part.all_names[row]), class_colours(classes)
+    path = str(part.all_names[row])
     picture = original(path)
     picture.thumbnail((SIDE, SIDE))
     true, chosen = (
         resized_mask(mask, picture.size[::-1]) for mask in (part.masks.read(row), segment(path))
     )
-    tinted = [
-        Image.blend(picture, Image.fromarray(colours[mask]), OPACITY) for mask in (true, chosen)
-    ]
+    masked = [tinted(picture, mask, classes) for mask in (true, chosen)]
     picture.paste(WRONG, mask=Image.fromarray((true != chosen) & (true != VOID)))
-    return [as_thumbnail(each) for each in (*tinted, picture)]
+    return [as_thumbnail(each) for each in (*masked, picture)]
