@@ -17,6 +17,7 @@ from cnnctl.model.file import MODEL_NAME
 from cnnctl.reporting.run import draw_run
 from cnnctl.runs.folder import CHECKPOINT, FOLDS, REPORT, RunFolder, fold_name
 from cnnctl.runs.provenance import read_provenance
+from cnnctl.runs.result import write_result
 from cnnctl.runs.resume import as_first_split, open_checkpoint, require_agreement
 from cnnctl.runs.setup import Setup, prepare
 from cnnctl.runs.starting_weights import starting_weights
@@ -120,6 +121,7 @@ class Trainer:
         result = replace(result, folds=folds)
         stopped = f"Stopped after step {result.steps:,} of {setup.plan.length.total:,}."
         if self.ranks.leads:
+            write_result(folder.path, vars(result), stopped=bool(signal))
             # Only now, when the programs' memory is free, does matplotlib add its own.
             ending = vars(result) | {"stopped": stopped if signal else None}, verdicts
             draw_run(folder.path, setup, history, ending, self.backend)

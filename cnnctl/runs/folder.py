@@ -13,14 +13,25 @@ from cnnctl.runs.provenance import FINGERPRINTS
 
 RUNS = Path("runs")
 CONFIG, LOG, CHECKPOINT, CURVES = "config.json", "log.csv", "checkpoint.npz", "curves.png"
-REPORT, FOLDS = "report.html", "folds.csv"
+REPORT, FOLDS, RESULT = "report.html", "folds.csv", "result.json"
 
 
 def fold_name(fold: int) -> str:
     return f"fold-{fold + 1}"
 
 
-RUN_FILES = (MODEL_NAME, CHECKPOINT, LOG, CONFIG, CURVES, REPORT, FOLDS, FINGERPRINTS, fold_name(0))
+RUN_FILES = (
+    MODEL_NAME,
+    CHECKPOINT,
+    LOG,
+    CONFIG,
+    CURVES,
+    REPORT,
+    FOLDS,
+    FINGERPRINTS,
+    RESULT,
+    fold_name(0),
+)
 
 
 class RunFolder:

@@ -107,7 +107,7 @@ class Segmentation(Task):
                 for each in draws
             ]
             whole = mean_iou(outcome.tally.table)
-            low, high = _widening(count) * (np.quantile(scores, [0.025, 0.975]) - whole)
+            low, high = widening(count) * (np.quantile(scores, [0.025, 0.975]) - whole)
             interval = np.clip([whole + min(low, 0), whole + max(high, 0)], 0, 1).tolist()
         actual = outcome.tally.table[2]
         baseline = actual.max() / max(actual.sum(), 1) / max(np.count_nonzero(actual), 1)
@@ -144,7 +144,7 @@ def mean_iou(table: Array) -> float:
     return _class_mean(hits, predicted + actual - hits)
 
 
-def _widening(count: int) -> float:
+def widening(count: int) -> float:
     """Resampling few things understates their spread. This is Student's t over z, by its series."""
     square, freedom = Z_95**2, count - 1
     series = (
