@@ -1,9 +1,80 @@
 """`cnnctl serve`."""
 
+import gc
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
+
+from cnnctl.cli.options import PATH, backend_options, json_option, parse_size, precision_option
+
+if TYPE_CHECKING:
+    from cnnctl.program.precision import Precision
+
+OBJECTS_BETWEEN_COLLECTIONS = 2000
 
 
 @click.command()
-def serve() -> None:
-    """Answer predictions over HTTP."""
-    raise NotImplementedError
+@click.argument("model", type=PATH)
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    metavar="ADDRESS",
+    help="Where to listen; 0.0.0.0 lets other machines in.",
+)
+@click.option(
+    "--port", type=int, default=8000, show_default=True, metavar="N", help="0 takes a free one."
+)
+@click.option(
+    "--allow-host",
+    "allow_hosts",
+    multiple=True,
+    metavar="NAME",
+    help="A name besides localhost to answer to, as behind a proxy. Repeatable.",
+)
+@click.option(
+    "--max-body",
+    type=parse_size,
+    metavar="SIZE",
+    default="64MB",
+    show_default=True,
+    help="The largest request to take.",
+)
+@click.option("--tta", is_flag=True, help="Average over the flips and shifts that training used.")
+@precision_option
+@backend_options
+@json_option
+def serve(
+    model: Path,
+    host: str,
+    port: int,
+    allow_hosts: tuple[str, ...],
+    max_body: int,
+    tta: bool,
+    precision: "Precision | None",
+    backend: str,
+    threads: int | None,
+    as_json: bool,
+) -> None:
+    """Answer predictions over HTTP, with a page to try the model on.
+
+    Prints its address, and runs until Ctrl-C. POST /predict takes a picture as the body, several
+    as a form, or JSON {"inputs": [...]}.
+    """
+    from cnnctl.cli.console import Console
+    from cnnctl.commands.serve import start_server
+
+    console = Console()
+    engine = console.backend(backend, threads, precision)
+    server = start_server(model, host, port, allow_hosts, max_body, engine, tta, console)
+    # The other commands end too soon for their garbage to matter.
+    gc.freeze()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+
+    def announce() -> None:
+        console.status(f"Serving {model} at {server.url}; open that in a browser. Ctrl-C stops it.")
+        click.echo(json.dumps({"url": server.url}) if as_json else server.url)
+
+    server.wait(announce)

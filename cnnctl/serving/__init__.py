@@ -1,0 +1,1 @@
+"""Answering over HTTP. What computes the answers is handed in from `commands/`."""

@@ -1,0 +1,131 @@
+"""The OpenAPI document of one model."""
+
+from typing import Any
+
+Schema = dict[str, Any]
+
+TEXT, NUMBER = {"type": "string"}, {"type": "number"}
+FLAG = {"type": "integer", "enum": [0, 1]}
+FILE = {"type": "string", "format": "binary"}
+PNG = {"type": "string", "contentEncoding": "base64", "contentMediaType": "image/png"}
+REFUSALS = {
+    "400": "The body or the query is malformed.",
+    "403": "The request names another host, or comes from another site's page.",
+    "408": "The body came too slowly.",
+    "413": "The request is past a limit.",
+    "415": "The model takes no such body.",
+    "422": "An input does not suit the model.",
+    "503": "The queue is full. Retry-After says when to try again.",
+}
+
+
+def openapi(model: dict[str, Any]) -> Schema:
+    """Of what `describe` gives."""
+    error = {"$ref": "#/components/schemas/Error"}
+    predictions = _list({"$ref": "#/components/schemas/Prediction"})
+    answer = _object({"predictions": predictions, "notices": _list(TEXT)}, ["predictions"])
+    predict = {
+        "operationId": "predict",
+        "summary": "Answers each input, in order",
+        "parameters": _parameters(model),
+        "requestBody": {"required": True, "content": _bodies(model)},
+        "responses": {"200": _response("The columns of `cnnctl predict`.", answer)}
+        | {status: _response(text, error) for status, text in REFUSALS.items()},
+    }
+
+    def get(name: str, summary: str, schema: Schema) -> Schema:
+        responses = {"200": _response(summary, schema), "403": _response(REFUSALS["403"], error)}
+        return {"get": {"operationId": name, "summary": summary, "responses": responses}}
+
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": f"{model['name']} ({model['task']})", "version": model["version"]},
+        "paths": {
+            "/predict": {"post": predict},
+            "/health": get("health", "Whether the server runs", _object({"status": TEXT})),
+            "/model": get("model", "What the model takes and gives", {"type": "object"}),
+        },
+        "components": {
+            "schemas": {"Prediction": _prediction(model), "Error": _object({"error": TEXT})}
+        },
+    }
+
+
+def _parameters(model: dict[str, Any]) -> list[Schema]:
+    switch, found = {"type": "boolean", "default": False}, []
+    if model["classes"]:
+        found.append(("probabilities", "Adds a key for each class.", switch))
+    if model["explains"]:
+        found.append(("explain", "Adds each picture under its heat map or mask.", switch))
+    names = model["classes"] or model["targets"]
+    if model["explains"] and names and "colours" not in model:
+        found.append(("class", "With explain, what the heat is for.", TEXT | {"enum": names}))
+    return [
+        {"name": name, "in": "query", "description": text, "schema": schema}
+        for name, text, schema in found
+    ]
+
+
+def _bodies(model: dict[str, Any]) -> Schema:
+    takes, most, forms = model["takes"], model["limits"], list[Schema]()
+    bodies: dict[str, Schema] = {}
+    if "rows" in takes:
+        cells = {column["name"]: _cell(column) for column in model["input_columns"]}
+        forms.append({"type": "object", "properties": cells, "required": list(cells)})
+        in_order = {"type": "array", "prefixItems": list(cells.values())}
+        forms.append(in_order | {"minItems": len(cells), "maxItems": len(cells)})
+    if "pictures" in takes:
+        forms.append(TEXT | {"contentEncoding": "base64", "description": "An image file."})
+        bodies["image/*"] = FILE
+        bodies["multipart/form-data"] = _object({"files": _list(FILE, 1, most["files"])})
+    if "arrays" in takes:
+        sample: Schema = NUMBER
+        for length in reversed(model["input_shape"]):
+            sample = _list(sample, length, length)
+        forms.append(sample)
+    if "pictures" in takes or "arrays" in takes:
+        kinds = {"pictures": "an image file", "arrays": "an .npy file"}
+        which = " or ".join(kinds[kind] for kind in takes if kind in kinds)
+        bodies["application/octet-stream"] = FILE | {"description": f"The bytes of {which}."}
+    inputs = {"anyOf": [_list(form, 1, most["inputs"]) for form in forms]}
+    bodies = {"application/json": _object({"inputs": inputs})} | bodies
+    return {kind: {"schema": schema} for kind, schema in bodies.items()}
+
+
+def _cell(column: dict[str, Any]) -> Schema:
+    """Null is a missing cell. A category that training never saw is taken too, with a notice."""
+    if column["type"] == "category":
+        return {"type": ["string", "number", "boolean", "null"], "examples": column["categories"]}
+    if column["type"] == "date":
+        return {"type": ["string", "null"], "examples": ["2024-12-31", "2024-12-31T08:30"]}
+    if column["unit"]:
+        return {"type": ["string", "null"], "examples": [f"1.5 {column['unit']}"]}
+    return {"type": ["number", "null"]}
+
+
+def _prediction(model: dict[str, Any]) -> Schema:
+    fixed = {
+        "input": TEXT,
+        "label": TEXT | {"enum": model["classes"]},
+        "mask": PNG,
+        "anomalous": FLAG,
+        "unfamiliar": FLAG,
+    }
+    numbers = dict.fromkeys(model["output_columns"], NUMBER)
+    schemas = {key: fixed.get(key, NUMBER) for key in model["columns"]} | numbers
+    return _object(schemas | ({"explanation": PNG} if model["explains"] else {}), model["columns"])
+
+
+def _response(description: str, schema: Schema) -> Schema:
+    return {"description": description, "content": {"application/json": {"schema": schema}}}
+
+
+def _object(properties: Schema, required: list[str] | None = None) -> Schema:
+    required = required or list(properties)
+    closed = {"additionalProperties": False}
+    return {"type": "object", "properties": properties, "required": required} | closed
+
+
+def _list(items: Schema, fewest: int = 0, most: int | None = None) -> Schema:
+    bounds = {} if most is None else {"minItems": fewest, "maxItems": most}
+    return {"type": "array", "items": items} | bounds

@@ -1,0 +1,121 @@
+"""From a request's body to its answers, with the slow steps kept off the event loop."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from cnnctl.core.parallel import worker_count
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.stream import Batch
+from cnnctl.serving.answerer import Answerer, Options, Row
+from cnnctl.serving.batcher import Batcher
+from cnnctl.serving.bodies import Upload, Uploads, read_body
+from cnnctl.serving.limits import UNFIT, Place, RefusedError
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+
+LIGHT_BYTES = 8192
+"""So short a body is read sooner than another thread could be woken for it."""
+PICTURES_AT_ONCE = 8
+BYTES_PER_VALUE = 4
+
+
+class Pipeline:
+    def __init__(self, answerer: Answerer) -> None:
+        self._answerer, self._reader = answerer, answerer.reader
+        self._batcher = Batcher(answerer)
+        # One more than the cores, so that some work goes on while a thread waits for the model.
+        self._workers = worker_count() + 1
+        self._pool = ThreadPoolExecutor(self._workers, "cnnctl reading")
+
+    def close(self) -> None:
+        self._batcher.close()
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    async def answer(
+        self, body: bytes, content_type: str, options: Options, place: Place, reporter: Reporter
+    ) -> list[Row]:
+        arguments = body, content_type, options, reporter
+        is_light = len(body) <= LIGHT_BYTES
+        inputs = self._read(*arguments) if is_light else await self._aside(self._read, *arguments)
+        count = len(inputs.names if isinstance(inputs, Batch) else inputs)
+        place.take(count * math.prod(self._reader.form.shape) * BYTES_PER_VALUE)
+        if isinstance(inputs, Batch):
+            return await self._of_samples(inputs, options)
+        if options.explain or self._answerer.spec.task.takes_masks:
+            return await self._of_each_alone(inputs, options, reporter)
+        return await self._of_pictures(inputs, options, reporter)
+
+    def _read(
+        self, body: bytes, content_type: str, options: Options, reporter: Reporter
+    ) -> Uploads | Batch:
+        inputs = read_body(body, content_type, self._reader.most)
+        if isinstance(inputs, Uploads):
+            self._reader.require_pictures()
+            return inputs
+        if options.explain or self._answerer.spec.task.takes_masks:
+            raise RefusedError(
+                UNFIT,
+                "masks and heat maps are made for image files; send one as the body, several as "
+                "a form, or each in base64",
+            )
+        return self._reader.values(inputs, reporter)
+
+    async def _of_samples(self, batch: Batch, options: Options) -> list[Row]:
+        """A batch at a time, so that other requests get their turns in between."""
+        rows, step = list[Row](), self._answerer.most_rows
+        for start in range(0, len(batch.names), step):
+            piece = Batch(batch.samples[start : start + step], batch.names[start : start + step])
+            rows += await self._batcher.answer(piece, options.probabilities)
+        return rows
+
+    async def _of_pictures(
+        self, uploads: Uploads, options: Options, reporter: Reporter
+    ) -> list[Row]:
+        async def answer(some: list[Upload]) -> list[Row]:
+            batch = await self._aside(self._reader.pictures, some, reporter)
+            return await self._batcher.answer(batch, options.probabilities)
+
+        step = min(PICTURES_AT_ONCE, math.ceil(len(uploads) / self._workers))
+        pieces = [uploads[start : start + step] for start in range(0, len(uploads), step)]
+        return await _in_lanes(answer, pieces, 2 * self._workers)
+
+    async def _of_each_alone(
+        self, uploads: Uploads, options: Options, reporter: Reporter
+    ) -> list[Row]:
+        async def answer(upload: Upload) -> list[Row]:
+            return [await self._aside(self._answerer.answer_alone, upload, options, reporter)]
+
+        return await _in_lanes(answer, uploads, self._workers - 1)
+
+    def _aside(self, work: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
+        return asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
+
+
+async def _in_lanes(
+    answer: Callable[[Piece], Awaitable[list[Row]]], pieces: Sequence[Piece], lanes: int
+) -> list[Row]:
+    """The pieces' rows in order, or the first one's fault. Only `lanes` are under way at once."""
+    if len(pieces) == 1:
+        return await answer(pieces[0])
+    waiting, done, faults = enumerate(pieces), dict[int, list[Row]](), dict[int, Exception]()
+
+    async def lane() -> None:
+        for index, piece in waiting:
+            try:
+                done[index] = await answer(piece)
+            except Exception as error:
+                faults[index] = error
+            if faults:
+                return
+
+    await asyncio.gather(*(lane() for _ in range(min(lanes, len(pieces)))))
+    if faults:
+        try:
+            raise faults[min(faults)]
+        finally:
+            faults.clear()  # or they and their pictures would wait for the garbage collector
+    return [row for index in sorted(done) for row in done[index]]

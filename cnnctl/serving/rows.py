@@ -1,0 +1,94 @@
+"""JSON objects or lists as the rows of a table, which is then read as any other is."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted, listing
+from cnnctl.data.tables.block import Block
+from cnnctl.data.tables.dialect import record_table
+from cnnctl.data.tables.formats.records import block_of_values, record_file
+from cnnctl.data.tables.formats.values import cell_text, flattened
+from cnnctl.data.tables.source import TableLayout
+from cnnctl.data.tables.table import Table
+from cnnctl.serving.limits import MOST_JSON_VALUES, TOO_LARGE, RefusedError, require_few
+
+ORIGIN = "inputs"
+MOST_OTHER_COLUMNS = 1000
+LONGEST_CELL, CHARACTERS_PER_NUMBER = 1000, 32
+SCALARS = {str, int, float, bool, type(None)}
+
+Cells = dict[str, list[Any]]
+"""Each column's values, by its name."""
+
+
+def cells_of(rows: list[Any], layout: TableLayout) -> Cells:
+    """The model's columns; or all that there are, if some of those must still be found."""
+    kinds = set(map(type, rows))
+    if kinds == {list}:
+        return _by_position(rows, layout)
+    if kinds != {dict}:
+        raise InputError(
+            "each input is a row: give all as objects by column name, or all as lists of "
+            f"{listing(layout.features, 30)}",
+            file=ORIGIN,
+        )
+    with suppress(KeyError):
+        return {name: [row[name] for row in rows] for name in layout.features}
+    rows = list(map(flattened, rows))
+    names = dict.fromkeys(chain.from_iterable(rows))
+    if not names:
+        raise InputError(f"has no columns; give {listing(layout.features, 30)}", file=ORIGIN)
+    require_few(len(names), len(layout.names) + MOST_OTHER_COLUMNS, "columns")
+    require_few(len(names) * len(rows), MOST_JSON_VALUES, "cells")
+    return {name[:LONGEST_CELL]: [row.get(name) for row in rows] for name in names}
+
+
+def _by_position(rows: list[list[Any]], layout: TableLayout) -> Cells:
+    """Of the input columns, or of all that the training table had, with its targets or without."""
+    untargeted = [name for name in layout.names if name not in layout.targets]
+    choices = {len(names): names for names in (layout.names, untargeted, layout.features)}
+    names = choices.get(len(rows[0]), layout.features)
+    for index, row in enumerate(rows):
+        if len(row) != len(names):
+            raise InputError(
+                f"has {counted(len(row), 'value')}; give {len(names):,}, for {listing(names, 30)}",
+                file=f"input {index}",
+            )
+    columns = dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
+    return {name: columns[name] for name in layout.features}
+
+
+def table_of(cells: Cells, layout: TableLayout, reporter: Reporter) -> Table:
+    """Its lines are the inputs' positions."""
+    features, pointed = set(layout.features), []
+    for name, values in cells.items():
+        kinds = set(map(type, values))
+        pointed.append(float in kinds)
+        if name in features and not kinds <= SCALARS:
+            raise InputError(
+                f"column {name!r} holds a list or an object; give a number, text or null",
+                file=f"input {[type(value) in SCALARS for value in values].index(False)}",
+            )
+        # Any other cell may hold all of the model's numbers, as a column of pixels does.
+        most = LONGEST_CELL + CHARACTERS_PER_NUMBER * len(features) * (name not in features)
+        if kinds != {float} and max(map(len, map(cell_text, values))) > most:
+            raise RefusedError(
+                TOO_LARGE, f"column {name!r} has a cell past the limit of {most:,} characters"
+            )
+    columns = list(cells.values())
+    block = block_of_values(np.arange(len(columns[0])), columns)
+
+    def read(rows: int) -> Iterator[Block]:
+        yield block
+
+    file = record_file(Path(ORIGIN), list(cells), pointed, read)
+    table = record_table(file, reporter, layout.precedent)
+    # The cells have their names by now, even if those are only the training table's positions.
+    return layout.model_copy(update={"has_header": True}).matched(table)
