@@ -69,6 +69,7 @@ def tune_source(
     if not 0 < minutes < math.inf:
         raise InputError(f"found {minutes}; give a number above 0, such as 0.5", place="--minutes")
     require_extra("tune", "tuning", "optuna")
+    from cnnctl.tuning.choice import comparable
     from cnnctl.tuning.clock import Clock
     from cnnctl.tuning.job import Job
 
@@ -78,7 +79,7 @@ def tune_source(
         job.run()
     history = [trial.described(number) for number, trial in enumerate(job.trials, start=1)]
     entries = {id(trial): entry for trial, entry in zip(job.trials, history, strict=True)}
-    current = job.current
+    current = comparable(job.trials)
     return TuneResult(
         config=output,
         trials=len(history),

@@ -69,7 +69,7 @@ class Bench:
 
     def step_seconds(self) -> float:
         """Timed within `fit`, since with little data the ends of epochs take much of it."""
-        config, watch = self._setup.config, _Stopwatch()
+        config, watch = self._setup.config, _Stopwatch(self.clock)
         size, idle = config.training.batch_size, {"learning_rate": IDLE_RATE}
         optimizer = config.training.optimizer.model_copy(idle)
         plan = self._plan(config, self.folds[0])
@@ -80,9 +80,10 @@ class Bench:
                 optimizer=optimizer,
                 precision=config.training.precision,
             )
+            trial = replace(plan, training=endless, validation=None)
             try:
                 with suppress(_TimedError):
-                    fit(self._start(plan), replace(plan, training=endless), watch, self._backend)
+                    fit(self._start(plan), trial, watch, self._backend)
                 return watch.step_seconds * config.training.batch_size / size
             except (InputError, MemoryError):  # a trial may yet find a batch that fits
                 if (size := min(size, len(plan.train)) // 2) < 1:
@@ -98,7 +99,9 @@ class Bench:
         positions = np.flatnonzero(np.isin(self._rows, fold.scored))
         positions = positions[:: -(-len(positions) // most)]
         scored = self._at(positions)
-        if watch and not plan.validation:
+        if plan.validation:
+            plan = replace(plan, validation=spread_over(plan.validation, most))
+        elif watch:
             plan = replace(plan, validation=spread_over(scored, MOST_WATCHED))
         fitted = fit(self._start(plan), plan, _Follower(self.clock, watch), self._backend)
         model, scorer = fitted.model, fitted.scorer
@@ -176,11 +179,12 @@ class _TimedError(Exception):
 class _Stopwatch(Reporter):
     """Leaves out the first step, which warms up."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
         super().__init__()
-        self._first_at = self.step_seconds = 0.0
+        self._clock, self._first_at, self.step_seconds = clock, 0.0, 0.0
 
     def stepped(self, step: int, loss: float) -> None:
+        self._clock.tick()
         if step == 1:
             self._first_at = time.perf_counter()
         elif (seconds := time.perf_counter() - self._first_at) >= TIMING_SECONDS:

@@ -1,5 +1,7 @@
 """Which trial to keep: the user's own config, unless another is better by more than chance."""
 
+from itertools import groupby
+
 import numpy as np
 
 from cnnctl.tuning.journal import Trial
@@ -8,6 +10,12 @@ STANDARD_ERRORS = 2
 LEAST_GAIN = 0.01
 BEYOND_DOUBT = 3
 """A loss so many times higher needs no test, and may be too wild for one."""
+
+
+def comparable(trials: list[Trial]) -> list[Trial]:
+    """Those of the latest design that got past its first, which is only the user's config."""
+    rounds = [list(each) for _, each in groupby(trials, lambda trial: trial.design)]
+    return next((each for each in reversed(rounds) if len(each) > 1), rounds[-1] if rounds else [])
 
 
 def choose(trials: list[Trial]) -> Trial | None:

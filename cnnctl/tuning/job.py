@@ -1,7 +1,6 @@
 """One call of `tune`, from loading the data to the written config, however it ends."""
 
 import signal
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from cnnctl.runs.provenance import read_provenance
 from cnnctl.runs.setup import Setup, prepare
 from cnnctl.training.interrupts import Stopped
 from cnnctl.tuning.bench import Bench
-from cnnctl.tuning.choice import choose
+from cnnctl.tuning.choice import choose, comparable
 from cnnctl.tuning.clock import Clock, OutOfTimeError
 from cnnctl.tuning.design import Design, fit_design, minutes_for_whole_trials
 from cnnctl.tuning.journal import Journal, Trial, journal_path, subject_of
@@ -31,49 +30,28 @@ class Job:
         """Of all calls."""
 
     @property
-    def current(self) -> list[Trial]:
-        """Those that can be compared with the last one that was completed."""
-        complete = [trial for trial in self.trials if trial.state == "complete"] or self.trials
-        return [trial for trial in self.trials if trial.design == complete[-1].design]
-
-    @property
     def best(self) -> Trial | None:
-        return choose(self.current)
+        return choose(comparable(self.trials))
 
     def run(self) -> None:
-        config, clock = self._source.config, self._clock
+        config, record = self._source.config, journal_path(self._output)
         if reason := _nothing_to_search(config):
-            clock.notice(f"There is nothing to search: {reason}.")
-            self._write()
-            return
-        setup = self._load(config)
-        journal = Journal(journal_path(self._output), subject_of(setup), clock)
-        self.trials = journal.trials
-        try:
-            with suppress(OutOfTimeError), quiet_optuna():
-                self._search(setup, journal)
-        except KeyboardInterrupt as stop:
-            self._write()
-            raise Stopped(
-                f"Stopped after {counted(len(self.trials), 'trial')}. The best config so far is "
-                f"{self._output}; the same command continues the search.",
-                getattr(stop, "exit_code", 128 + signal.SIGINT) - 128,
-            ) from None
-        if self.trials and not self.best and all(t.state == "failed" for t in self.trials):
-            raise RunError(f"every trial failed, the first as follows: {self.trials[0].reason}")
-        if len(self.trials) < 2:
-            clock.notice("The time ran out before other settings were tried; give more minutes.")
+            self._clock.notice(f"There is nothing to search: {reason}.")
+        elif setup := self._load(config):
+            self._continue(setup, Journal(record, subject_of(setup), self._clock))
+        elif record.exists():  # the result of an earlier call must not be lost
+            raise RunError("ran out while the data was read; give more", place="--minutes")
+        else:
+            self._clock.notice("The time ran out while the data was read; give more minutes.")
         self._write()
 
-    def _load(self, config: Config) -> Setup:
+    def _load(self, config: Config) -> Setup | None:
         weights = config.network.weights
         earlier = read_provenance(Path(weights)).lineage if weights else Lineage()
         try:
             setup = prepare(config, self._clock, earlier=earlier)
         except OutOfTimeError:
-            raise RunError(
-                "ran out while the data was read; give more", place="--minutes"
-            ) from None
+            return None
         if setup.dataset.config.folds:
             self._clock.notice(
                 "With data.folds every sample is tested. The search sees none of the first fold's, "
@@ -81,6 +59,24 @@ class Job:
             )
         # A backbone's rate that was left to its default must go on following the head's.
         return replace(setup, config=setup.config.model_copy({"network": config.network}))
+
+    def _continue(self, setup: Setup, journal: Journal) -> None:
+        self.trials, before = journal.trials, len(journal.trials)
+        try:
+            with quiet_optuna():
+                self._search(setup, journal)
+        except OutOfTimeError:
+            if len(self.trials) <= max(1, before):
+                self._clock.notice("The time ran out before new settings were tried; give more.")
+        except KeyboardInterrupt as stop:
+            self._write()
+            raise Stopped(
+                f"Stopped after {counted(len(self.trials), 'trial')}. The best config so far is "
+                f"{self._output}; the same command continues the search.",
+                getattr(stop, "exit_code", 128 + signal.SIGINT) - 128,
+            ) from None
+        if self.trials and all(trial.state == "failed" for trial in self.trials):
+            raise RunError(f"every trial failed, the first as follows: {self.trials[0].reason}")
 
     def _search(self, setup: Setup, journal: Journal) -> None:
         bench, clock = Bench(setup, self._backend, self._clock), self._clock

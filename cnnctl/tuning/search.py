@@ -13,6 +13,7 @@ from optuna.trial import TrialState
 from cnnctl.config.whole import Config
 from cnnctl.core.errors import CnnctlError, RunError
 from cnnctl.tuning.bench import Bench
+from cnnctl.tuning.choice import choose, comparable
 from cnnctl.tuning.design import Design
 from cnnctl.tuning.journal import Journal, Trial
 from cnnctl.tuning.output import changed
@@ -22,7 +23,6 @@ UNPRUNED = 3
 """The first trials, which have too few others to be measured against."""
 WATCHED_STAGES = (0.25, 0.5)
 """With one fold, the shares of a run after which it may be pruned."""
-CARRIED_OVER = 3
 PATIENCE, PROGRESS = 200, 0.005
 """So many trials in a row that lower the loss by less than this share end the search."""
 
@@ -57,11 +57,9 @@ class Search:
         self._study.add_trials(map(self._restored, self.trials))
 
     def _carried_over(self) -> list[Point]:
-        """The best of the last design, if there was another."""
+        """The choice among the trials of an earlier design."""
         others = [trial for trial in self._journal.trials if trial.made_by != self._design]
-        best = [t for t in others if t.state == "complete" and t.design == others[-1].design]
-        best.sort(key=lambda trial: trial.loss)
-        return [self._space.within(trial.point) for trial in best[:CARRIED_OVER]]
+        return [self._space.within(best.point)] if (best := choose(comparable(others))) else []
 
     def _restored(self, trial: Trial) -> optuna.trial.FrozenTrial:
         is_complete = trial.state == "complete"
@@ -100,7 +98,7 @@ class Search:
         started, pruning = time.monotonic(), _Pruning(asked, len(self.trials) >= UNPRUNED)
         config = Config.model_validate(changed(self._fields, changes))
         try:
-            found = {"state": "complete"} | self._score(config, pruning)
+            found: dict[str, Any] = {"state": "complete"} | self._score(config, pruning)
         except optuna.TrialPruned:
             found = {"state": "pruned"}
         except (CnnctlError, MemoryError) as error:

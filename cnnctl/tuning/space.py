@@ -12,7 +12,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from cnnctl.config.places import Keys, format_place
 from cnnctl.config.whole import Config
 from cnnctl.init.recipes import FOR_MAPS, Recipe, batch_size, settings
-from cnnctl.init.tables import FOR_SMALL_TABLES
+from cnnctl.init.tables import FOR_LARGE_TABLES, FOR_SMALL_TABLES, MOST_ROWS_TO_TRY
 from cnnctl.training.optimizers import Optimizer, Sgd
 from cnnctl.training.schedules import Plateau
 from cnnctl.tuning.design import Design
@@ -81,7 +81,9 @@ class Space:
         """What `init` would try, and the user's config with other rates."""
         rate = self._all_own["learning_rate"]
         nearest = min(rate * FAR_OFF, rate, rate / FAR_OFF, key=_oddness)
-        recipes = [FOR_SMALL_TABLES[index] for index in (2, 3, 1, 4)] if is_flat else [FOR_MAPS]
+        recipes = [FOR_SMALL_TABLES[index] for index in (2, 3, 1, 4)]
+        if not is_flat or self._samples > MOST_ROWS_TO_TRY:
+            recipes = [FOR_LARGE_TABLES if is_flat else FOR_MAPS]
         usual, *others = map(self._as_point, recipes)
         rates = [{"learning_rate": factor * nearest} for factor in (1, 3, 1 / 3, 10)]
         return [self.within(each) for each in (rates[0], usual, *others, *rates[1:])]
