@@ -1,9 +1,28 @@
 """`cnnctl compare`."""
 
+from pathlib import Path
+
 import click
+
+from cnnctl.cli.options import PATH, backend_options, json_option, print_result
 
 
 @click.command()
-def compare() -> None:
-    """Say how runs differ, and whether their scores differ by more than chance."""
-    raise NotImplementedError
+@click.argument("runs", type=PATH, nargs=-1, required=True, metavar="RUN RUN...")
+@click.option("--data", type=PATH, help="Where the held-out data is now, if it has moved.")
+@backend_options
+@json_option
+def compare(
+    runs: tuple[Path, ...], data: Path | None, backend: str, threads: int | None, as_json: bool
+) -> None:
+    """Say how runs differ, and whether their scores differ by more than chance.
+
+    Each run is tested against the first, on the samples that both held out.
+    """
+    from cnnctl.cli.console import Console
+    from cnnctl.commands.compare import compare_runs
+    from cnnctl.reporting.comparison import format_comparison
+
+    with Console() as console:
+        result = compare_runs(runs, data, console.backend(backend, threads), console)
+    print_result(result, as_json, format_comparison)

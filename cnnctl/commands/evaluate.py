@@ -6,13 +6,10 @@ from typing import Any
 
 from cnnctl.backends.base import Backend
 from cnnctl.core.errors import InputError
-from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.held_out import load_to_score
-from cnnctl.evaluation.distances import DistanceScorer
-from cnnctl.evaluation.pictures import PictureScorer
-from cnnctl.evaluation.scorer import Scorer
+from cnnctl.evaluation.judges import judge_of
 from cnnctl.evaluation.verdict import judge
 from cnnctl.model.spec import Model
 from cnnctl.runs.provenance import Provenance
@@ -36,15 +33,9 @@ def evaluate(
     keys = {"inputs": str(data)} | side | (reading or {})
     given = SourceConfig.model_validate(keys) if data else None
     part = load_to_score(type(task), task.preprocessing, given, held_out, lineage, reporter)
-    if task.takes_masks:
-        if part.targets is not None and not part.targets.any():
-            raise InputError("its masks are all void, which leaves nothing to score", file=data)
-        return judge(PictureScorer(model, backend, tta=tta), part, reporter, detailed=True).scores
-    scorer = (Scorer if task.has_gradients else DistanceScorer)(
-        model.spec, backend, part, Ranks(), tta
-    )
-    scorer.load(model)
-    scores = judge(scorer, part, reporter, detailed=True).scores
+    if task.takes_masks and part.targets is not None and not part.targets.any():
+        raise InputError("its masks are all void, which leaves nothing to score", file=data)
+    scores = judge(judge_of(model, backend, part, tta), part, reporter, detailed=True).scores
     if math.isnan(scores["loss"]):
         raise InputError("holds values so large that the model's outputs overflow", file=data)
     return scores

@@ -49,7 +49,7 @@ def pack_rows(rows: Array, count: int) -> str:
     return base64.b64encode(zlib.compress(np.packbits(flags).tobytes())).decode()
 
 
-def _unpack_rows(packed: str, count: int) -> Array:
+def unpack_rows(packed: str, count: int) -> Array:
     try:
         data = zlib.decompressobj().decompress(base64.b64decode(packed), count // 8 + 1)
     except (ValueError, zlib.error) as error:
@@ -98,7 +98,7 @@ def load_to_score(
             message = f"has changed since training, so the held-out part is lost; {advice}"
             raise InputError(message, file=source.inputs)
         if held_out.split is not None:
-            part = replace(part, rows=_unpack_rows(held_out.split, loaded.store.count))
+            part = replace(part, rows=unpack_rows(held_out.split, loaded.store.count))
     census = Census([take_fingerprints(collection, loaded, reporter)], lineage)
     return census.marked(part, 0, np.zeros(0, int), reporter)
 

@@ -1,0 +1,171 @@
+"""Which samples of a source a saved model has held out, wherever and in whatever order they lie.
+
+The source is read as the model reads it, so that its samples hash as they did in training.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.core.files import cache_folder
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.archives import archive_of
+from cnnctl.data.held_out import unpack_rows
+from cnnctl.data.leaks.census import Census, repeats_are_the_data
+from cnnctl.data.leaks.fingerprints import Fingerprints, joined, take_fingerprints
+from cnnctl.data.leaks.lineage import LEARNT, NEW, TESTED, VALIDATED, Lineage, first_sides
+from cnnctl.data.opening import open_source
+from cnnctl.data.part import Part
+from cnnctl.data.sample_set import SampleSet, make_sample_set
+from cnnctl.data.targets import TargetCoding
+from cnnctl.runs.saved import Place, SavedRun
+from cnnctl.tasks.base import Task
+
+
+class Loaded(NamedTuple):
+    part: Part
+    prints: Fingerprints
+    fingerprint: str
+
+
+class Recognised(NamedTuple):
+    part: Part
+    """The whole place, with its units."""
+    sides: Array
+    """The first side that each sample or a copy of it took; new if the model has not met it."""
+    leaked: Array
+    """Flags those that the model held out, but has learnt from a copy of."""
+    gap: str | None
+
+
+class Recogniser:
+    """It keeps what it has read, since runs that are compared mostly share their data."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = Reporter(progress_to=reporter)  # training has given the data's notices
+        self._loaded: dict[object, Loaded] = {}
+        self._censuses: dict[object, Census] = {}
+
+    def recognise(self, run: SavedRun, place: Place) -> Recognised:
+        part, prints, _ = self._load(run, place)
+        lineage = run.provenance.lineage
+        if not lineage.sides.size:
+            lineage = self._rebuilt_lineage(run, place)
+        key = id(prints), lineage.name, lineage.prints.groups.tobytes()
+        census = self._censuses.setdefault(key, Census([prints], lineage))
+        sides, unknown = _own_sides(prints, lineage), np.full(len(prints), NEW, np.uint8)
+        first = first_sides(census.copies, [unknown, lineage.sides])[: len(prints)]
+        part = replace(part, all_learnt=first == LEARNT, all_units=census.units[: len(prints)])
+        part = self._with_own_targets(run, place, part, prints)
+        if (task := run.model.spec.task).has_classes:
+            sides = np.where(np.asarray(part.all_targets) < len(task.classes), sides, NEW)
+        leaked = np.asarray(task.leaked(part)) & np.isin(sides, (VALIDATED, TESTED))
+        # A copy of a sample that chose the epoch is no test sample either.
+        sides = np.where((sides == NEW) | (first == LEARNT), sides, np.minimum(sides, first))
+        return Recognised(part, np.where(leaked, LEARNT, sides), leaked, lineage.gap)
+
+    def has_changed(self, run: SavedRun) -> bool:
+        """Whether its own test source is still there, but not as it was."""
+        place, held_out = run.test_place, run.provenance.held_out
+        if not (place and held_out and (loaded := self._if_readable(run, place))):
+            return False
+        return loaded.fingerprint != held_out.fingerprint
+
+    def _load(self, run: SavedRun, place: Place) -> Loaded:
+        task, (source, role, skip, cache) = run.model.spec.task, place
+        form, reporter = task.preprocessing, self._reporter
+        if form.layout:  # which knows the model's own targets
+            source = source.model_copy(update={"target": None})
+        key = source.model_dump_json(), role, skip, form.model_dump_json()
+        if key not in self._loaded:
+            if not (Path(source.inputs).exists() or archive_of(Path(source.inputs))):
+                raise InputError(
+                    "is gone; if it has moved, name it with --data", file=source.inputs
+                )
+            opened = open_source(source, type(task), reporter, form.layout, skip, cache)
+            collection = opened.parts[opened.role_for(role)]
+            samples = make_sample_set(collection, form, skip, cache_folder(cache), reporter)
+            part = samples.as_part(type(task), _coding(task, samples))
+            prints = take_fingerprints(collection, samples, reporter)
+            self._loaded[key] = Loaded(part, prints, samples.fingerprint(part.all_targets))
+        return self._loaded[key]
+
+    def _if_readable(self, run: SavedRun, place: Place) -> Loaded | None:
+        try:
+            return self._load(run, place)
+        except InputError:
+            return None
+
+    def _with_own_targets(
+        self, run: SavedRun, place: Place, part: Part, prints: Fingerprints
+    ) -> Part:
+        """Another run's source may give the same inputs other targets."""
+        home = run.test_place or run.validation_place
+        if part.all_targets is None or not home or home.address == place.address:
+            return part
+        if not (own := self._if_readable(run, home)):
+            return part
+        known, rows, same = np.unique(own.prints.cells, return_index=True, return_inverse=True)
+        taught, targets = np.asarray(own.part.all_targets), part.all_targets.copy()
+        disputed = same[(taught != taught[rows[same]]).reshape(len(same), -1).any(axis=1)]
+        found = known.searchsorted(prints.cells).clip(max=len(known) - 1)
+        is_known = (known[found] == prints.cells) & ~np.isin(found, disputed)
+        targets[is_known] = taught[rows[found[is_known]]]
+        return replace(part, all_targets=targets)
+
+    def _rebuilt_lineage(self, run: SavedRun, place: Place) -> Lineage:
+        """A model of format 1 lists its test rows. It may have learnt from all the others."""
+        held_out, home = run.provenance.held_out, run.test_place
+        if not (held_out and home):
+            raise InputError(str(run.provenance.lineage.gap), file=run.name)
+        candidates = (self._if_readable(run, each) for each in (home, place))
+        own = next((e for e in candidates if e and e.fingerprint == held_out.fingerprint), None)
+        if own is None:
+            raise InputError(f"has changed since {run.name} was trained", file=place.source.inputs)
+        prints, sides, gap = own.prints, np.full(len(own.prints), TESTED, np.uint8), None
+        training = run.place_of("train")
+        if held_out.split is not None:
+            sides[:] = LEARNT
+            sides[unpack_rows(held_out.split, len(sides))] = TESTED
+        elif training and (learnt := self._if_readable(run, training)):
+            prints = joined([learnt.prints, prints])
+            sides = np.concatenate([np.full(len(learnt.prints), LEARNT, np.uint8), sides])
+        else:
+            gap = run.provenance.lineage.gap
+        if run.config and run.config.network.weights:
+            gap = run.provenance.lineage.gap
+        return Lineage(prints, sides, gap=gap)
+
+
+def _coding(task: Task, samples: SampleSet) -> TargetCoding:
+    """Classes that the model does not know follow its own, so that the rest can be read."""
+    coding = task.preprocessing.targets
+    if not (task.has_classes and samples.targets):
+        return coding
+    try:
+        task.encode(coding, samples.targets)
+    except InputError:
+        unknown = sorted(set(samples.targets.labels(coding.renames)[0]) - set(coding.names))
+        return coding.model_copy(update={"names": [*coding.names, *unknown]})
+    return coding
+
+
+def _own_sides(prints: Fingerprints, lineage: Lineage) -> Array:
+    """The side that each very sample took. A near copy may be in other units than the model's."""
+    count, known = len(prints), lineage.prints
+    if repeats_are_the_data(known.cells):  # then only its position tells a sample from the others
+        for start in (0, max(len(known) - lineage.inherited - count, 0)):
+            if np.array_equal(known.values[start : start + count], prints.values):
+                return lineage.sides[start : start + count]
+    sides = np.full(count, NEW, np.uint8)
+    order = np.argsort(lineage.sides, kind="stable")
+    for theirs, ours in ((known.cells, prints.cells), (known.values, prints.values)):
+        hashes, first = np.unique(theirs[order], return_index=True)
+        found = hashes.searchsorted(ours).clip(max=len(hashes) - 1)
+        met = hashes[found] == ours
+        sides[met] = np.minimum(sides[met], lineage.sides[order[first[found[met]]]])
+    return sides

@@ -1,0 +1,118 @@
+"""A run as its folder holds it, whether it ended, was stopped, or left only a model file."""
+
+import os
+from dataclasses import dataclass
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cnnctl.config.source import read_config
+from cnnctl.config.whole import Config
+from cnnctl.core.errors import InputError
+from cnnctl.data.collection import Role
+from cnnctl.data.config import PATH_KEYS, SourceConfig
+from cnnctl.model.file import MODEL_NAME, load_model
+from cnnctl.model.spec import Model
+from cnnctl.runs.folder import CHECKPOINT, CONFIG, fold_name
+from cnnctl.runs.provenance import Provenance, read_provenance
+from cnnctl.runs.result import read_result
+
+
+class Place(NamedTuple):
+    """One part of a source, and how it is read."""
+
+    source: SourceConfig
+    role: Role
+    skip_unreadable: bool
+    cache: str | None
+
+    @property
+    def address(self) -> tuple[object, ...]:
+        """Equal for places that hold the same samples, whichever columns are read of them."""
+        source = self.source
+        paths = (getattr(source, key) for key in PATH_KEYS)
+        return (*paths, source.sheet, source.split_column, self.role)
+
+
+@dataclass(frozen=True, eq=False)
+class SavedRun:
+    name: str
+    file: Path
+    model: Model
+    provenance: Provenance
+    config: Config | None
+    result: dict[str, Any] | None
+    folds: list["SavedRun"]
+    moved_to: Path | None
+
+    @property
+    def tested(self) -> list["SavedRun"]:
+        """Those whose models have samples held out. After folds, the last learns from all."""
+        return self.folds or [self]
+
+    @property
+    def is_finished(self) -> bool:
+        has_own_model = all(fold.file != self.file for fold in self.folds)
+        was_stopped = self.result and self.result["stopped"]
+        return has_own_model and self.file.name != CHECKPOINT and not was_stopped
+
+    @property
+    def test_place(self) -> Place | None:
+        if (found := self.provenance.held_out) is None:
+            return None
+        return Place(found.source, found.role, found.skip_unreadable, found.cache)
+
+    def place_of(self, role: Role, source: SourceConfig | None = None) -> Place | None:
+        """A part of that source, or else of the training source."""
+        if not (data := self.config.data if self.config else None):
+            return None
+        return Place(source or data.train, role, data.skip_unreadable, data.cache)
+
+    @property
+    def validation_place(self) -> Place | None:
+        if not (data := self.config.data if self.config else None):
+            return None
+        source = data.validation or data.train
+        if self.moved_to and not Path(source.inputs).exists():
+            source = _moved(source, self.moved_to)
+        return self.place_of("train" if data.validation_rate else "validation", source)
+
+
+def open_run(path: Path, data: Path | None = None) -> SavedRun:
+    """A run folder or a model file. `data` is where its data is now, if that has moved."""
+    folder, folds = (path if path.is_dir() else path.parent), []
+    file = _model_in(path) if path.is_dir() else path
+    is_the_runs = file is None or file.name in (MODEL_NAME, CHECKPOINT)
+    if is_the_runs:
+        folders = takewhile(_model_in, (folder / fold_name(fold) for fold in count()))
+        folds = [open_run(each, data) for each in folders]
+    if not (file := file or (folds[-1].file if folds else None)):
+        raise InputError(f"holds no {MODEL_NAME}; name a run folder or a model file", file=path)
+    model, provenance = load_model(file), read_provenance(file)
+    # A model that was copied into a folder has nothing to do with a config that lies there.
+    is_the_runs &= bool(provenance.lineage.sides.size or not model.spec.lineage)
+    has_config = is_the_runs and (file.parent / CONFIG).exists()
+    config = read_config(file.parent / CONFIG).config if has_config else None
+    if data and (held_out := provenance.held_out):
+        held_out = held_out.model_copy(update={"source": _moved(held_out.source, data)})
+        provenance = provenance._replace(held_out=held_out)
+    result = read_result(folder) if is_the_runs and file.name == MODEL_NAME else None
+    return SavedRun(str(path), file, model, provenance, config, result, folds, data)
+
+
+def _model_in(folder: Path) -> Path | None:
+    """A run that was killed has only its checkpoint."""
+    files = (folder / name for name in (MODEL_NAME, CHECKPOINT))
+    return next((file for file in files if file.exists()), None)
+
+
+def _moved(source: SourceConfig, data: Path) -> SourceConfig:
+    """Its other files are taken to have moved with its inputs, where they are found so."""
+    if not data.exists():
+        raise InputError("no such file or folder", file=data)
+    update = {"inputs": str(data.resolve())}
+    for key in PATH_KEYS[1:]:
+        if (path := getattr(source, key)) and Path(path).anchor == Path(source.inputs).anchor:
+            there = os.path.normpath(data.resolve() / os.path.relpath(path, source.inputs))
+            update[key] = there if Path(there).exists() else path
+    return source.model_copy(update=update)
