@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,7 @@ def chance(pairs: int = 2000) -> None:
 
 
 def speed() -> None:
+    warnings.simplefilter("ignore", cnnctl.CnnctlWarning)
     random = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as name:
         folder, rows = Path(name), random.normal(size=(300_000, 11))

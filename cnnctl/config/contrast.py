@@ -18,20 +18,41 @@ def contrast(configs: Sequence[Any]) -> dict[str, list[Any]]:
 
 def _contrast(values: Sequence[Any], keys: Keys) -> Iterator[tuple[Keys, list[Any]]]:
     known = [value for value in values if value is not UNKNOWN]
-    if all(value == known[0] for value in known):
+    if all(_same(value, known[0]) for value in known):
         return
-    kinds = {type(value) for value in known}
-    if len(kinds) == 1 and isinstance(known[0], StrictModel):
-        fields: list[Any] = [value if value is UNKNOWN else _fields(value) for value in values]
-        if len({vars(value).get("type") for value in known}) == 1:
-            for key in _fields(known[0]):
-                inner = [each if each is UNKNOWN else each[key] for each in fields]
-                yield from _contrast(inner, (*keys, key))
-            return
-    if kinds == {list} and any(isinstance(item, StrictModel) for each in known for item in each):
+    are_sections = all(isinstance(value, StrictModel) for value in known)
+    # Layers of other types have nothing to set side by side, but optimizers have.
+    if are_sections and not (keys and isinstance(keys[-1], int) and _types_differ(known)):
+        yield from _contrast_fields(values, known, keys)
+    elif all(isinstance(each, list) for each in known) and any(
+        isinstance(item, StrictModel) for each in known for item in each
+    ):
         yield from _contrast_items(values, known, keys)
     else:
         yield keys, [_brief(value) for value in values]
+
+
+def _same(one: Any, other: Any) -> bool:
+    """A size for each axis may be written once."""
+    if isinstance(one, int) and isinstance(other, list) and other:
+        return all(each == one for each in other)
+    return _same(other, one) if isinstance(one, list) and isinstance(other, int) else one == other
+
+
+def _types_differ(sections: list[StrictModel]) -> bool:
+    return len({vars(each).get("type") for each in sections}) > 1
+
+
+def _contrast_fields(
+    values: Sequence[Any], known: list[StrictModel], keys: Keys
+) -> Iterator[tuple[Keys, list[Any]]]:
+    """A field that only some have counts where it is not at its default."""
+    fields = {id(each): _fields(each) for each in known}
+    chosen = {key for each in known if _types_differ(known) for key in _stated(each)}
+    for key in dict.fromkeys(key for each in fields.values() for key in each):
+        if key in chosen or all(key in each for each in fields.values()):
+            inner = [each if each is UNKNOWN else fields[id(each)].get(key) for each in values]
+            yield from _contrast(inner, (*keys, key))
 
 
 def _contrast_items(
@@ -40,7 +61,7 @@ def _contrast_items(
     """Lists that end alike are lined up at their ends, so that one layer more is one row."""
     longest, alike = max(map(len, known)), 0
     for last in zip(*map(reversed, known), strict=False):
-        if any(item != last[0] for item in last):
+        if any(_contrast(last, (0,))):
             break
         alike += 1
     for index in range(longest - alike):
@@ -53,18 +74,24 @@ def _contrast_items(
 
 def _fields(model: StrictModel) -> dict[str, Any]:
     """Under the names that a config has for them."""
-    declared = {key: getattr(type(model), key, None) for key in vars(model)}
-    return {
-        getattr(declared[key], "alias", None) or key: value for key, value in vars(model).items()
+    fields = {
+        getattr(getattr(type(model), key, None), "alias", None) or key: value
+        for key, value in vars(model).items()
     }
+    if "stride" in fields and fields["stride"] is None:  # a pool's default is not written out
+        fields["stride"] = fields["size"]
+    return fields
 
 
 def _brief(value: Any) -> Any:
     """A layer or the like as `conv filters=32 kernel=3`, without what is default."""
     if not isinstance(value, StrictModel):
         return value
-    fields = value.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
-    return _in_words({"type": vars(value).get("type")} | fields)
+    return _in_words({"type": vars(value).get("type")} | _stated(value))
+
+
+def _stated(model: StrictModel) -> dict[str, Any]:
+    return model.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
 
 
 def _in_words(value: Any) -> str:

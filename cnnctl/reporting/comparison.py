@@ -20,7 +20,7 @@ WIDTH, NARROWEST_CELL, MOST_SETTINGS = 76, 20, 40
 FEW_UNITS = 30
 COSTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "epochs": ("epochs", "{:,}".format),
-    "train_seconds": ("training time", "{:,.1f} s".format),
+    "train_seconds": ("training time", "{:,.2f} s".format),
     "parameters": ("parameters", "{:,}".format),
     "flops": ("FLOPs per sample", format_count),
     "model_bytes": ("model file", format_bytes),

@@ -73,7 +73,7 @@ class Pairer:
                 return self._test(runs, shared, "test" if allowed == (TESTED,) else "validation")
             best = shared.units if best is None else max(best, shared.units, key=len)
         if faults and (best is None or not len(best)):
-            return Pairing(reason=f"no data could be read for both: {faults[0]}")
+            return Pairing(reason=f"they have no data that both can read: {faults[0]}")
         return _too_few(np.zeros(0) if best is None else best)
 
     def _shared(self, runs: list[SavedRun], place: Place, allowed: tuple[int, ...]) -> _Shared:
@@ -192,6 +192,6 @@ def _too_few(units: Array) -> Pairing:
     reason = (
         f"they share too few held-out samples: {found if samples else 'none'}, where it takes "
         f"{FEWEST_SAMPLES} in {FEWEST_UNITS} groups or more. Runs with the same data and split "
-        "settings share all"
+        "share all, and under data.folds every sample is held out once"
     )
     return Pairing(reason=reason, samples=samples, units=groups)

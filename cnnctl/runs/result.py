@@ -26,6 +26,6 @@ def read_result(folder: Path) -> dict[str, Any] | None:
     try:
         found = json.loads((folder / RESULT).read_bytes())
         result = {key: found[key] for key in (*KEPT, "stopped")}
-        return result if math.isfinite(result["train_seconds"]) else None
+        return result if math.isfinite(result["train_seconds"]) and result["train"] else None
     except (OSError, ValueError, KeyError, TypeError):
         return None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cnnctl.config.source import read_config
 from cnnctl.config.whole import Config
 from cnnctl.core.errors import InputError
-from cnnctl.data.collection import Role
+from cnnctl.data.collection import ROLES, Role
 from cnnctl.data.config import PATH_KEYS, SourceConfig
 from cnnctl.model.file import MODEL_NAME, load_model
 from cnnctl.model.spec import Model
@@ -41,8 +41,10 @@ class SavedRun:
     model: Model
     provenance: Provenance
     config: Config | None
+    """Data that lies in the run's `home` goes by its name alone, so that runs agree on it."""
     result: dict[str, Any] | None
     folds: list["SavedRun"]
+    home: Path
     moved_to: Path | None
 
     @property
@@ -66,26 +68,32 @@ class SavedRun:
         """A part of that source, or else of the training source."""
         if not (data := self.config.data if self.config else None):
             return None
-        return Place(source or data.train, role, data.skip_unreadable, data.cache)
+        return Place(
+            (source or data.train).resolved(self.home), role, data.skip_unreadable, data.cache
+        )
 
     @property
     def validation_place(self) -> Place | None:
         if not (data := self.config.data if self.config else None):
             return None
-        source = data.validation or data.train
+        source = (data.validation or data.train).resolved(self.home)
         if self.moved_to and not Path(source.inputs).exists():
             source = _moved(source, self.moved_to)
         return self.place_of("train" if data.validation_rate else "validation", source)
 
 
-def open_run(path: Path, data: Path | None = None) -> SavedRun:
-    """A run folder or a model file. `data` is where its data is now, if that has moved."""
+def open_run(path: Path, data: Path | None = None, home: Path | None = None) -> SavedRun:
+    """A run folder or a model file. `data` is where its data is now, if that has moved.
+
+    `home` is the folder of the run that this is a fold of.
+    """
     folder, folds = (path if path.is_dir() else path.parent), []
+    home = home or folder.resolve()
     file = _model_in(path) if path.is_dir() else path
     is_the_runs = file is None or file.name in (MODEL_NAME, CHECKPOINT)
     if is_the_runs:
         folders = takewhile(_model_in, (folder / fold_name(fold) for fold in count()))
-        folds = [open_run(each, data) for each in folders]
+        folds = [open_run(each, data, home) for each in folders]
     if not (file := file or (folds[-1].file if folds else None)):
         raise InputError(f"holds no {MODEL_NAME}; name a run folder or a model file", file=path)
     model, provenance = load_model(file), read_provenance(file)
@@ -93,11 +101,17 @@ def open_run(path: Path, data: Path | None = None) -> SavedRun:
     is_the_runs &= bool(provenance.lineage.sides.size or not model.spec.lineage)
     has_config = is_the_runs and (file.parent / CONFIG).exists()
     config = read_config(file.parent / CONFIG).config if has_config else None
-    if data and (held_out := provenance.held_out):
-        held_out = held_out.model_copy(update={"source": _moved(held_out.source, data)})
-        provenance = provenance._replace(held_out=held_out)
+    if held_out := provenance.held_out:
+        source = _moved(held_out.source, data) if data else _kept_in(home, held_out.source)
+        provenance = provenance._replace(held_out=held_out.model_copy(update={"source": source}))
+    if config and config.data:
+        sources = {role: getattr(config.data, role) for role in ROLES}
+        named: dict[str, SourceConfig] = {
+            role: _by_name(_kept_in(home, each), home) for role, each in sources.items() if each
+        }
+        config = config.model_copy(update={"data": config.data.model_copy(update=named)})
     result = read_result(folder) if is_the_runs and file.name == MODEL_NAME else None
-    return SavedRun(str(path), file, model, provenance, config, result, folds, data)
+    return SavedRun(str(path), file, model, provenance, config, result, folds, home, data)
 
 
 def _model_in(folder: Path) -> Path | None:
@@ -106,13 +120,28 @@ def _model_in(folder: Path) -> Path | None:
     return next((file for file in files if file.exists()), None)
 
 
+def _paths(source: SourceConfig) -> dict[str, Path]:
+    return {key: Path(path) for key in PATH_KEYS if (path := getattr(source, key))}
+
+
+def _kept_in(home: Path, source: SourceConfig) -> SourceConfig:
+    """What was given from Python is saved in the run folder, and moves with it."""
+    gone = {key: home / path.name for key, path in _paths(source).items() if not path.exists()}
+    return source.model_copy(update={key: str(path) for key, path in gone.items() if path.exists()})
+
+
+def _by_name(source: SourceConfig, home: Path) -> SourceConfig:
+    inside = {key: path.name for key, path in _paths(source).items() if path.parent == home}
+    return source.model_copy(update=inside)
+
+
 def _moved(source: SourceConfig, data: Path) -> SourceConfig:
     """Its other files are taken to have moved with its inputs, where they are found so."""
     if not data.exists():
         raise InputError("no such file or folder", file=data)
     update = {"inputs": str(data.resolve())}
-    for key in PATH_KEYS[1:]:
-        if (path := getattr(source, key)) and Path(path).anchor == Path(source.inputs).anchor:
+    for key, path in _paths(source).items():
+        if path.anchor == Path(source.inputs).anchor:
             there = os.path.normpath(data.resolve() / os.path.relpath(path, source.inputs))
-            update[key] = there if Path(there).exists() else path
+            update[key] = there if Path(there).exists() else str(path)
     return source.model_copy(update=update)

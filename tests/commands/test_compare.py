@@ -9,8 +9,10 @@ import pytest
 from PIL import Image
 
 import cnnctl
+from cnnctl.config.contrast import contrast
+from cnnctl.config.source import read_config
 from tests import scenes
-from tests.project import MLP, ROOT, blobs
+from tests.project import CONV, MLP, ROOT, blobs
 
 SLOW = "training.optimizer.learning_rate=1e-7"
 SAMPLES = blobs(300, spread=0.9)
@@ -60,6 +62,21 @@ def test_one_layer_more_is_one_row(project):
     project.train(out="b")
     settings = project.json("compare", "a", "b")["settings"]
     assert settings == {"network.layers[1]": [None, "dropout rate=0.1"]}
+
+
+def test_a_default_that_is_written_out_is_no_difference():
+    def config(conv, pool, optimizer):
+        layers = [CONV | conv, {"type": "max_pool", "size": 2} | pool]
+        fields = {"network": {"layers": layers}, "training": {"optimizer": optimizer}}
+        return read_config(fields).config
+
+    plain = config({}, {}, {})
+    assert not contrast([plain, config({"kernel": [3, 3]}, {"stride": 2}, {"weight_decay": 0})])
+    assert contrast([plain, config({}, {"stride": 1}, {"type": "sgd", "learning_rate": 0.5})]) == {
+        "network.layers[1].stride": [2, 1],
+        "training.optimizer.type": ["adam", "sgd"],
+        "training.optimizer.learning_rate": [0.001, 0.5],
+    }
 
 
 def test_other_splits_share_what_both_tested(project):
@@ -215,6 +232,14 @@ def test_a_killed_run_is_compared_by_its_checkpoint(project):
     shutil.copytree("a", "b", ignore=shutil.ignore_patterns("model.npz", "result.json"))
     run = second(project)
     assert (run["finished"], run["p_value"], run["train_seconds"]) == (False, 1, None)
+
+
+def test_arrays_from_python_move_with_their_run(project):
+    config = {"network": {"layers": MLP}, "training": {"epochs": 1}}
+    runs = [cnnctl.train(config, *SAMPLES, out=name) for name in "ab"]
+    assert cnnctl.compare(*runs)["runs"][1]["p_value"] == 1
+    result = cnnctl.compare(*(run.run.rename(f"moved-{run.run.name}") for run in runs))
+    assert (result["settings"], result["runs"][1]["shared"]["samples"]) == ({}, 60)
 
 
 def test_resuming_adds_to_the_time(project):
