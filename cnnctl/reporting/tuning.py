@@ -30,7 +30,7 @@ def format_tuning(result: Mapping[str, Any]) -> str:
         lines += [f"Wrote {path}, with these changes:", format_table(rows, left=(0, 1))]
         lines += ["The tuned scores are optimistic, as the trial was chosen by them."]
     else:
-        lines += [f"Wrote {path} unchanged: no trial was better by more than chance."]
+        lines += [f"Wrote {path} unchanged: no trial was clearly better."]
     return "\n".join(
         [*lines, "For scores on the test part:", f"  cnnctl train {shlex.quote(str(path))}"]
     )

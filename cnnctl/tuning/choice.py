@@ -7,7 +7,9 @@ import numpy as np
 from cnnctl.tuning.journal import Trial
 
 STANDARD_ERRORS = 2
-LEAST_GAIN = 0.01
+LEAST_GAIN, CLEAR_GAIN = 0.02, 0.1
+"""Shares of the loss."""
+HEADLINES = ("accuracy", "mean_iou")
 BEYOND_DOUBT = 3
 """A loss so many times higher needs no test, and may be too wild for one."""
 
@@ -30,7 +32,10 @@ def choose(trials: list[Trial]) -> Trial | None:
 
 def _beats(trial: Trial, kept: Trial) -> bool:
     """By a paired test, since both were scored on the same blocks of samples."""
-    if trial.loss >= (1 - LEAST_GAIN) * kept.loss:
+    # A narrow gain is not worth a fall in accuracy, and in a short trial may not last.
+    is_doubtful = any(trial.scores.get(key, 0) < kept.scores.get(key, 0) for key in HEADLINES)
+    is_doubtful |= trial.made_by.is_shortened and not kept.changes
+    if trial.loss >= (1 - (CLEAR_GAIN if is_doubtful else LEAST_GAIN)) * kept.loss:
         return False
     gains = np.subtract(kept.blocks, trial.blocks)
     error = gains.std(ddof=1) / len(gains) ** 0.5 if len(gains) > 1 else np.inf

@@ -13,6 +13,8 @@ FEWEST_STEPS = 5
 ENOUGH_STEPS, LONGEST = 10_000, 3
 """A trial takes up to so many steps, or so many times those of the config if that is more."""
 WORTH_STARTING_ANEW = 3
+RATE_EXPONENT = -1 / 3
+"""The best rate falls about as this power of a run's length."""
 
 
 class Design(NamedTuple):
@@ -46,7 +48,10 @@ def fit_design(seconds: float, step_seconds: float, steps: int, folds: int) -> D
 
 
 def shortened(training: TrainingConfig, samples: int, share: float) -> TrainingConfig:
-    """The same course of the learning rate, in that share of the steps."""
+    """The same course of the learning rate, in that share of the steps.
+
+    The rate is raised to suit, or short trials would choose one that is too high for a whole run.
+    """
     if share == 1:
         return training
     length, schedule = training.length(samples), training.schedule
@@ -57,8 +62,10 @@ def shortened(training: TrainingConfig, samples: int, share: float) -> TrainingC
         every = schedule.every and math.ceil(share * schedule.every)
         milestones = [math.ceil(share * each) for each in schedule.milestones or ()]
         schedule = schedule.model_copy({"every": every, "milestones": milestones or None})
-    steps = math.ceil(share * length.total)
-    return training.model_copy({"epochs": None, "iterations": steps, "schedule": schedule})
+    rate = training.optimizer.learning_rate * share**RATE_EXPONENT
+    optimizer = training.optimizer.model_copy({"learning_rate": rate})
+    steps = {"epochs": None, "iterations": math.ceil(share * length.total)}
+    return training.model_copy(steps | {"schedule": schedule, "optimizer": optimizer})
 
 
 def minutes_for_whole_trials(step_seconds: float, steps: int) -> int:

@@ -1,4 +1,3 @@
-
 import numpy as np
 import pytest
 
@@ -50,9 +49,9 @@ def test_folds_never_learn_from_the_future(project):
     assert all(MARKS[fold.learnt].max() < MARKS[fold.scored].min() for fold in folds)
 
 
-def trial(blocks):
-    scores = {"loss": float(np.sum(blocks))}
-    fields = {"design": [5, 1, 1], "point": {}, "changes": {}, "seconds": 0}
+def trial(blocks, accuracy=0.9, share=1):
+    scores = {"loss": float(np.sum(blocks)), "accuracy": accuracy}
+    fields = {"design": [5, share, 1], "point": {}, "changes": {}, "seconds": 0}
     return Trial(state="complete", scores=scores, blocks=blocks.tolist(), **fields)
 
 
@@ -63,6 +62,13 @@ def test_a_trial_is_kept_unless_another_is_better_by_more_than_chance():
     assert lucky.loss < better.loss < given.loss
     assert choose([given, lucky]) is given
     assert choose([given, lucky, better]) is better
+
+
+@pytest.mark.parametrize("doubt", [{"accuracy": 0.89}, {"share": 0.1}])
+def test_a_doubtful_trial_needs_a_clear_gain(doubt):
+    own = np.linspace(1, 3, 40)
+    given, narrow, clear = trial(own), trial(0.95 * own, **doubt), trial(0.8 * own, **doubt)
+    assert choose([given, narrow]) is given and choose([given, clear]) is clear
 
 
 def test_folds_are_given_up_before_length():
@@ -76,6 +82,7 @@ def test_a_shortened_run_keeps_the_shape_of_its_schedule():
     training = TrainingConfig(epochs=100, batch_size=10, schedule=schedule)
     short = shortened(training, 100, 0.1)
     assert short.length(100).total == 100
+    assert short.optimizer.learning_rate == pytest.approx(0.00215, rel=0.01)
     assert (short.schedule.warmup_steps, short.schedule.milestones) == (5, [5, 8])
 
 
