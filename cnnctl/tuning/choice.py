@@ -6,7 +6,8 @@ import numpy as np
 
 from cnnctl.tuning.journal import Trial
 
-STANDARD_ERRORS = 2
+FEW_SAMPLES = 100
+"""So few may hold no hard sample at all, and then flatter whichever trial is boldest."""
 LEAST_GAIN, CLEAR_GAIN = 0.02, 0.1
 """Shares of the loss."""
 HEADLINES = ("accuracy", "mean_iou")
@@ -39,4 +40,5 @@ def _beats(trial: Trial, kept: Trial) -> bool:
         return False
     gains = np.subtract(kept.blocks, trial.blocks)
     error = gains.std(ddof=1) / len(gains) ** 0.5 if len(gains) > 1 else np.inf
-    return bool(gains.mean() > STANDARD_ERRORS * error or kept.loss > BEYOND_DOUBT * trial.loss)
+    errors = 3 if trial.scores["samples"] < FEW_SAMPLES else 2
+    return bool(gains.mean() > errors * error or kept.loss > BEYOND_DOUBT * trial.loss)

@@ -7,7 +7,9 @@ from cnnctl.training.config import TrainingConfig
 from cnnctl.training.schedules import Stepped, WarmedUp
 
 WANTED_TRIALS, FEWEST_TRIALS = 20, 8
-"""Folds are given up to reach the first number, and length only to reach the second."""
+"""Folds are given up to reach the first number; length, and the folds that it takes to score
+`ENOUGH_TO_TELL` samples, only to reach the second."""
+ENOUGH_TO_TELL = 300
 SHORTENED_TRIALS = 12
 FEWEST_STEPS = 5
 ENOUGH_STEPS, LONGEST = 10_000, 3
@@ -36,13 +38,14 @@ class Design(NamedTuple):
         return now >= WORTH_STARTING_ANEW * then
 
 
-def fit_design(seconds: float, step_seconds: float, steps: int, folds: int) -> Design:
-    """For a config that takes `steps` on a fold, of which there are at most `folds`."""
+def fit_design(seconds: float, step_seconds: float, steps: int, scored: list[int]) -> Design:
+    """For a config that takes `steps` on a fold. `scored` has the samples that each fold scores."""
     runs = seconds / (step_seconds * steps)
     if runs < FEWEST_TRIALS:
         return Design(1, min(1, max(runs / SHORTENED_TRIALS, FEWEST_STEPS / steps)), 1)
     # Most trials are pruned after a fold or two, so each costs about half of its folds.
-    folds = max(1, min(folds, int(2 * runs / WANTED_TRIALS)))
+    needed = min(math.ceil(ENOUGH_TO_TELL / scored[0]), int(2 * runs / FEWEST_TRIALS))
+    folds = min(len(scored), max(needed, int(2 * runs / WANTED_TRIALS)))
     useful = max(LONGEST, ENOUGH_STEPS / steps)
     return Design(folds, 1, max(1, min(useful, runs / WANTED_TRIALS / folds)))
 

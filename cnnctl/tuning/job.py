@@ -96,7 +96,8 @@ class Job:
     def _design(self, bench: Bench) -> Design:
         clock, step = self._clock, bench.step_seconds()
         clock.check()
-        design = fit_design(clock.left, step, bench.length.total, len(bench.folds))
+        scored = [len(fold.scored) for fold in bench.folds]
+        design = fit_design(clock.left, step, bench.length.total, scored)
         if self.trials and not design.outgrows(self.trials[-1].made_by):
             design = self.trials[-1].made_by
         elif self.trials:

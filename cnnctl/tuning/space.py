@@ -121,7 +121,8 @@ class Space:
             length = max(1, round(_rounded(factor * getattr(training, key))))
             changes |= {f"training.{key}": length} if length != getattr(training, key) else {}
         if "dropout" in moved:
-            changes |= dict.fromkeys(self._dropouts, round(moved["dropout"] * 20) / 20)
+            rate = round(moved["dropout"] * 20) / 20
+            changes |= {place: rate for place, own in self._dropouts.items() if own != rate}
         return changes
 
     def _optimizer_changes(self, moved: Point) -> Changes:

@@ -9,8 +9,9 @@ import pytest
 
 import cnnctl
 from cnnctl.config.source import read_config
-from cnnctl.core.errors import RunError
+from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.reporter import Reporter
+from cnnctl.model import runner
 from cnnctl.runs.setup import prepare
 from cnnctl.training import frozen, frozen_maps
 from cnnctl.tuning import bench
@@ -21,7 +22,7 @@ from tests.scenes import write_config, write_scenes
 
 JOURNAL = Path("tuned.trials.jsonl")
 SLOW = {"type": "sgd", "learning_rate": 1e-4}
-WHOLE_RUN = Search.run
+WHOLE_RUN, TIMED_STEP = Search.run, bench.Bench.step_seconds
 
 
 @pytest.fixture(autouse=True)
@@ -93,6 +94,22 @@ def test_trials_that_fail_do_not_end_it(project, monkeypatch):
     reasons = [trial["reason"] for trial in result["history"]]
     assert reasons == ["training diverged", "out of memory", None, None]
     assert result["best"]["trial"] > 2
+
+
+def test_a_batch_that_does_not_fit_the_memory_is_replaced(project, monkeypatch):
+    project.config(batch_size=128)
+    require = runner.require_memory
+
+    def require_small(backend, program, besides):
+        if program.sections.get("update") and program.capacity > 32:
+            raise InputError("a batch needs too much memory; use less")
+        require(backend, program, besides)
+
+    monkeypatch.setattr(runner, "require_memory", require_small)
+    monkeypatch.setattr(bench.Bench, "step_seconds", TIMED_STEP)
+    result = tune(project)
+    assert result["original"]["reason"] == "a batch needs too much memory"
+    assert result["best"]["changes"]["training.batch_size"] <= 32
 
 
 def test_it_continues_until_the_config_or_the_data_changes(project, few_trials):

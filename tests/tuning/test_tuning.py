@@ -50,7 +50,7 @@ def test_folds_never_learn_from_the_future(project):
 
 
 def trial(blocks, accuracy=0.9, share=1):
-    scores = {"loss": float(np.sum(blocks)), "accuracy": accuracy}
+    scores = {"loss": float(np.sum(blocks)), "accuracy": accuracy, "samples": 200}
     fields = {"design": [5, share, 1], "point": {}, "changes": {}, "seconds": 0}
     return Trial(state="complete", scores=scores, blocks=blocks.tolist(), **fields)
 
@@ -72,9 +72,10 @@ def test_a_doubtful_trial_needs_a_clear_gain(doubt):
 
 
 def test_folds_are_given_up_before_length():
-    designs = [fit_design(seconds, 0.01, 100, 5) for seconds in (2000, 30, 10, 3)]
+    designs = [fit_design(seconds, 0.01, 100, 5 * [400]) for seconds in (2000, 30, 10, 3)]
     assert [(each.folds, each.share) for each in designs] == [(5, 1), (3, 1), (1, 1), (1, 0.25)]
     assert designs[0].stretch == 20 and designs[0].outgrows(designs[1])
+    assert fit_design(30, 0.01, 100, 5 * [24]).folds == 5
 
 
 def test_a_shortened_run_keeps_the_shape_of_its_schedule():
