@@ -14,6 +14,7 @@ from cnnctl.model.spec import ModelSpec
 FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r")
 PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 NEEDS_QUOTES = (",", '"', "\n", "\r")
+FORMATS = {str: "%s", int: "%d"}
 FLOAT32_DIGITS, FLOAT64_DIGITS = 7, 17
 
 
@@ -25,8 +26,9 @@ class Columns:
         fixed = ["input", *task.answer_columns]
         self._has_outputs = bool(task.names) and (probabilities or not task.answer_columns)
         outputs = task.names if self._has_outputs else []
-        prefix = "output_" if set(fixed) & set(outputs) else ""
-        self.header = fixed + [prefix + name for name in outputs]
+        last = ["unfamiliar"] if spec.familiarity else []
+        prefix = "output_" if {*fixed, *last} & set(outputs) else ""
+        self.header = fixed + [prefix + name for name in outputs] + last
         # A target far from zero, such as a timestamp, needs more digits than the network gives.
         offsets = zip(spec.targets.mean, spec.targets.deviation, strict=True)
         ratio = max((abs(mean) / deviation for mean, deviation in offsets), default=0)
@@ -35,9 +37,10 @@ class Columns:
 
     def cells(self, answers: Answers) -> list[list[Any]]:
         """Each column's text or numbers."""
-        names, samples, outputs, _ = answers
+        names, samples, outputs, unfamiliar = answers
         each = self._task.values(outputs).T.tolist() if self._has_outputs else []
-        return [names, *self._task.answer(samples, outputs), *each]
+        flags = [] if unfamiliar is None else [unfamiliar.astype(np.uint8).tolist()]
+        return [names, *self._task.answer(samples, outputs), *each, *flags]
 
 
 def as_text(cell: str) -> str:
@@ -52,7 +55,7 @@ def write_csv(file: BinaryIO, batches: Iterable[Answers], columns: Columns) -> N
     header = ",".join(csv_cells(columns.header)) + "\n"
     for answers in batches:
         cells = columns.cells(answers)
-        formats = ["%s" if _is_text(column) else columns.number_format for column in cells]
+        formats = [FORMATS.get(type(column[0]), columns.number_format) for column in cells]
         safe = [csv_cells(column) if _is_text(column) else column for column in cells]
         text = _rows(",".join(formats), safe, "\n")
         file.write(f"{header}{text}\n".encode(errors="surrogateescape"))

@@ -103,6 +103,19 @@ class LoadedModel:
             return [str(label) for label in classes[chosen]]
         return [list(classes[flags]) for flags in chosen]
 
+    def unfamiliar(self, inputs: Inputs) -> Array:
+        """For each sample, True if it is unlike all that the classifier was trained on."""
+        if not self._task.flags_unfamiliar:
+            raise InputError("only a classifier tells unfamiliar inputs; use predict")
+        if not self._model.spec.familiarity:
+            raise InputError(
+                "records nothing of what it is familiar with; use a model.npz that this version "
+                "of `cnnctl train` wrote",
+                file=self._path,
+            )
+        flags = self._each(inputs, lambda samples, _: self._predictor.unfamiliar(samples))
+        return np.concatenate([np.empty(0, bool), *flags])
+
     def anomaly_scores(self, inputs: Inputs) -> Array:
         """Each sample's anomaly score, which for an autoencoder is its reconstruction error."""
         if not {"score", "error"}.intersection(self._task.answer_columns):
@@ -218,7 +231,7 @@ class LoadedModel:
                 return results
         stream = InputStream(self._model.spec.preprocessing, given, None, Warner())
         with self._lock:
-            batches = predict(predictor, stream, self.max_memory)
+            batches = predict(predictor, stream, self.max_memory, with_flags=False)
             results = [read(each.samples, each.outputs) for each in batches]
         if stream.failures:
             raise stream.failures[0]

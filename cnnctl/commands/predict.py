@@ -26,7 +26,10 @@ class Answers(NamedTuple):
 
 
 def predict(
-    predictor: Predictor, stream: InputStream, max_memory: int = DEFAULT_MAX_MEMORY
+    predictor: Predictor,
+    stream: InputStream,
+    max_memory: int = DEFAULT_MAX_MEMORY,
+    with_flags: bool = True,
 ) -> Iterator[Answers]:
     reading = stream.reading_share(max_memory)
     rows = predictor.rows_within(max_memory - reading, stream.bytes_per_row, stream.total)
@@ -38,7 +41,8 @@ def predict(
                 "has values so large that the model's outputs overflow; check its units",
                 place=f"input {name}",
             )
-        yield Answers(batch.names, batch.samples, outputs)
+        flags = predictor.unfamiliar(batch.samples) if with_flags else None
+        yield Answers(batch.names, batch.samples, outputs, flags)
 
 
 def predict_plain(

@@ -24,7 +24,7 @@ from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.runs.writer import RunWriter
 from cnnctl.tasks.base import Scores
 from cnnctl.training.calibration import learning_norms
-from cnnctl.training.finishing import conclude
+from cnnctl.training.finishing import conclude, hand_over
 from cnnctl.training.fit import fit
 from cnnctl.training.interrupts import Interrupted
 from cnnctl.training.plan import Plan
@@ -140,8 +140,8 @@ class Trainer:
         if fitted.signal:
             self.reporter.status("The checkpoint and the model are saved. Writing the report.")
         model, verdicts = conclude(fitted, self.reporter, self.backend, self.ranks)
-        if model is not fitted.model:
-            writer.model(fitted.head.whole_model(model))
+        if model is not fitted.model or (fitted.signal and plan.spec.task.flags_unfamiliar):
+            hand_over(model, fitted.head, self.backend, writer, bool(fitted.signal))
         scores, targets = {role: each.scores for role, each in verdicts.items()}, plan.spec.targets
         result = TrainResult(
             run=folder.path,

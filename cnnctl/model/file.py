@@ -14,6 +14,7 @@ from cnnctl.core.strict import LenientModel
 from cnnctl.data.augment import Flip, PadCrop
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.model.archive import REMEDY, open_archive, write_archive
+from cnnctl.model.familiarity import Familiarity, Region, Tap, tappable
 from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import Network, Weights, build_network
@@ -24,6 +25,8 @@ from cnnctl.tasks import TaskName, task_named
 from cnnctl.tasks.base import Task
 
 MODEL_NAME = "model.npz"
+REGION_ARRAYS = {"mean": 1, "centres": 2, "axes": 2}
+"""With the number of axes of each."""
 
 
 class StoredObjective(LenientModel):
@@ -33,6 +36,11 @@ class StoredObjective(LenientModel):
     delta: float = 1.0
     weighted: bool = False
     dice: float = Field(default=0.0, omit_if=lambda weight: not weight)
+
+
+class StoredFamiliarity(LenientModel):
+    taps: list[Tap] = Field(min_length=1)
+    threshold: float
 
 
 class Meta(LenientModel):
@@ -46,6 +54,7 @@ class Meta(LenientModel):
     threshold: float | None = Field(default=None, ge=0)
     lineage: str | None = None
     augment: list[Flip | PadCrop] = Field(default=[])
+    familiarity: StoredFamiliarity | None = None
 
     @property
     def task(self) -> type[Task]:
@@ -76,7 +85,7 @@ class Meta(LenientModel):
 
 def describe(spec: ModelSpec) -> dict[str, Any]:
     """The `meta` of a model file."""
-    config, backbone = spec.config, spec.backbone
+    config, backbone, familiarity = spec.config, spec.backbone, spec.familiarity
     if backbone:
         config = config.model_copy(update={"layers": backbone.layers(config)})
     return {
@@ -91,11 +100,19 @@ def describe(spec: ModelSpec) -> dict[str, Any]:
         "threshold": spec.threshold,
         "lineage": spec.lineage,
         "augment": [step.model_dump() for step in spec.augment],
+        "familiarity": familiarity
+        and StoredFamiliarity(
+            taps=list(familiarity.taps), threshold=familiarity.threshold
+        ).model_dump(),
     }
 
 
 def save_model(model: Model, path: Path) -> None:
     arrays = model.spec.network.name_arrays(model.weights)
+    for index, region in enumerate(
+        model.spec.familiarity.regions if model.spec.familiarity else ()
+    ):
+        arrays |= {f"familiarity.{index}.{name}": getattr(region, name) for name in REGION_ARRAYS}
     write_archive(path, describe(model.spec), arrays)
 
 
@@ -120,14 +137,14 @@ def load_model(path: Path) -> Model:
         if not archive.meta:
             raise InputError(f"has no `meta`, so it is not a cnnctl model; {REMEDY}", file=path)
         try:
-            spec = _spec(read_meta(archive.meta))
+            spec = _spec(read_meta(archive.meta), archive)
             return Model(spec, checked_weights(spec.network, archive))
         except InputError as error:
             error.file = path
             raise
 
 
-def _spec(meta: Meta) -> ModelSpec:
+def _spec(meta: Meta, arrays: Mapping[str, Array]) -> ModelSpec:
     network = build_network(meta.network.layers, tuple(meta.preprocessing.input_shape))
     if outputs := meta.preprocessing.targets.outputs:
         wanted = meta.task(meta.preprocessing).output_shape
@@ -145,7 +162,32 @@ def _spec(meta: Meta) -> ModelSpec:
         meta.threshold,
         meta.lineage,
         augment=tuple(meta.augment),
+        familiarity=_familiarity(meta.familiarity, network, arrays) if meta.familiarity else None,
     )
+
+
+def _familiarity(
+    stored: StoredFamiliarity, network: Network, arrays: Mapping[str, Array]
+) -> Familiarity:
+    values, regions = tappable(network), []
+    for index, tap in enumerate(stored.taps):
+        place, value = f"familiarity.{index}", values.get(tap.layer)
+        damage = InputError(f"does not fit the network; {REMEDY}", place=place)
+        if value is None or (tap.is_pooled and len(value.shape) == 1):
+            raise damage
+        if not tap.start < tap.stop <= (value.shape[-1] if tap.is_pooled else value.size):
+            raise damage
+        own = {}
+        for name, axes in REGION_ARRAYS.items():
+            array = arrays.get(f"{place}.{name}")
+            if array is None or array.ndim != axes or array.shape[-1] != tap.width:
+                raise damage
+            _check_values(array, f"{place}.{name}")
+            own[name] = array.astype(np.float32, copy=False)
+        if not len(own["centres"]):
+            raise damage
+        regions.append(Region(**own))
+    return Familiarity(stored.taps, regions, stored.threshold)
 
 
 def checked_weights(network: Network, arrays: Mapping[str, Array]) -> Weights:

@@ -50,6 +50,14 @@ class Predictor:
         runner.run(Step(rows))
         return runner.read("outputs")[:rows].copy()
 
+    def unfamiliar(self, samples: Array) -> Array | None:
+        """Flags for the samples that have just run; None if the model cannot tell."""
+        spec, rows = self.model.spec, len(samples)
+        if spec.familiarity is None:
+            return None
+        runner = self._runners[samples.dtype, rows == 1]
+        return spec.familiarity.flags(spec.tapping.features(runner.read, rows))
+
     def _replace_runner(self, dtype: np.dtype[Any], rows: int) -> None:
         """Those that it makes needless go first, since each holds a packed copy of the weights."""
         self._runners = {
@@ -62,5 +70,7 @@ class Predictor:
     def _program(self, dtype: np.dtype[Any]) -> Program:
         if dtype not in self._programs:
             spec, feed = self.model.spec, Feed(1, dtype.name, self._tta)
-            self._programs[dtype] = build_prediction(spec.network, feed, spec.objective)
+            self._programs[dtype] = build_prediction(
+                spec.network, feed, spec.objective, tapped=spec.tapping.tapped
+            )
         return self._programs[dtype]

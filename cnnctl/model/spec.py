@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from cnnctl.data.augment import Flip, PadCrop
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.targets import TargetCoding
+from cnnctl.model.familiarity import Familiarity, Tapping
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import Network, Weights
 from cnnctl.network.objective import Objective
@@ -34,6 +35,12 @@ class ModelSpec:
     """The pretrained layers before those of `config`. A saved model lists them as its own."""
     augment: tuple[Flip | PadCrop, ...] = ()
     """The flips and shifts that it was trained with."""
+    familiarity: Familiarity | None = None
+    """What tells inputs that are unlike its training data. Only a saved classifier has it."""
+
+    @cached_property
+    def tapping(self) -> Tapping:
+        return Tapping(self.network, self.familiarity.taps if self.familiarity else ())
 
     @property
     def targets(self) -> TargetCoding:

@@ -1,5 +1,7 @@
 """Test-time augmentation: the mean answer over the flips and shifts that training used."""
 
+from functools import partial
+
 import numpy as np
 
 from cnnctl.backends.base import Backend
@@ -18,7 +20,9 @@ class ViewRunner(Runner):
         self, program: Program, spec: ModelSpec, backend: Backend, fixed: Weights | None = None
     ) -> None:
         super().__init__(program, spec, backend, fixed=fixed)
-        self._views = views(spec.augment, spec.network.input_shape)
+        shape = spec.network.input_shape
+        # The unchanged view comes last, so that the taps are left with its features.
+        self._views = sorted(views(spec.augment, shape), key=partial(np.allclose, views((), shape)))
         self._ports = [port for port in ("outputs", "losses") if port in program.ports]
         self.run = self._run_views  # type: ignore[assignment]
 

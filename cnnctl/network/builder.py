@@ -12,6 +12,7 @@ Their ports:
     mixing               the table of `Mix`, if the feed is mixed
     class_weights        if the objective is weighted
     outputs              probabilities or values, per row; training on masks has none
+    tap 0, tap 1...      per row, each `tapped` value or, if its flag is set, its channels' means
     counts               for masks, per row int32 [3, classes]: the pixels that are rightly given
                          each class, that are given it, and that have it; void ones are left out
     losses, loss         per row, and their sum divided by the global number of rows
@@ -26,7 +27,7 @@ from cnnctl.core.arrays import Shape
 from cnnctl.core.errors import InputError
 from cnnctl.network.graph import Node, Value
 from cnnctl.network.layers.activations import Activation, Softmax
-from cnnctl.network.layers.geometry import make_window
+from cnnctl.network.layers.geometry import make_window, whole_window
 from cnnctl.network.network import Network
 from cnnctl.network.objective import Objective, without_link
 from cnnctl.network.tape import Mode, Tape, pool_first
@@ -41,6 +42,7 @@ from cnnctl.program.primitives import (
     MaskLoss,
     Mix,
     Pointwise,
+    SumPool,
     WarpMask,
 )
 from cnnctl.program.program import Program
@@ -76,22 +78,32 @@ def build_training(
 
 
 def build_evaluation(
-    network: Network, feed: Feed, objective: Objective, fused: bool = True
+    network: Network,
+    feed: Feed,
+    objective: Objective,
+    fused: bool = True,
+    tapped: Sequence[tuple[Value, bool]] = (),
 ) -> Program:
     """Predictions with their losses."""
     builder = Builder(network, feed, "predict", fused=fused)
     batch = builder.batch()
     builder.loss(builder.forward(batch, objective, keep_logits=True), batch, objective)
+    builder.tap(tapped)
     return builder.finish()
 
 
 def build_prediction(
-    network: Network, feed: Feed, objective: Objective | None, fused: bool = True
+    network: Network,
+    feed: Feed,
+    objective: Objective | None,
+    fused: bool = True,
+    tapped: Sequence[tuple[Value, bool]] = (),
 ) -> Program:
     """Predictions alone; without an objective, the output of the last node as it is."""
     builder = Builder(network, feed, "predict", fused=fused)
     output = builder.forward(builder.batch(), objective, keep_logits=False)
     builder.expose("outputs", output)
+    builder.tap(tapped)
     return builder.finish()
 
 
@@ -207,6 +219,22 @@ class Builder:
         primitives = self.program.sections["backward" if backward else "forward"]
         layers = primitives[-1].layers[:1] if primitives else (BATCH,)
         primitives.append(Pointwise(input=source, output=port, channels=1, layers=layers))
+
+    def tap(self, tapped: Sequence[tuple[Value, bool]]) -> None:
+        """Each value goes to its port as soon as it is made, so that no map is kept for it."""
+        primitives = self.program.sections["forward"]
+        for index, (value, is_pooled) in enumerate(tapped):
+            source, shape = self.tape.buffers[value], value.shape if is_pooled else (1, value.size)
+            window, outputs = whole_window(shape), [vars(each).get("output") for each in primitives]
+            pool = SumPool(
+                input=source,
+                output=self.port(f"tap {index}", Buffer(shape[-1], lifetime="program")),
+                channels=shape[-1],
+                window=window,
+                factor=1 / window.taps,
+                layers=(BATCH,),
+            )
+            primitives.insert(outputs.index(source) + 1 if source in outputs else 0, pool)
 
     def loss(
         self, scores: Buffer, batch: Buffer, objective: Objective, gradient: Buffer | None = None

@@ -18,6 +18,8 @@ FLUSH_SECONDS = 0.25
 
 
 class RunWriter(Writer):
+    keeps_model = True
+
     def __init__(self, folder: RunFolder, setup: Setup) -> None:
         self._folder, self._setup = folder, setup
         self._pending: list[str] = []

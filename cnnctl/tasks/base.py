@@ -93,6 +93,8 @@ class Task(TargetReader):
     """Whether a picture that is shifted keeps its target."""
     has_gradients: ClassVar[bool] = True
     """If not, its network stays as it starts, but for a bank of samples in the last layer."""
+    flags_unfamiliar: ClassVar[bool] = False
+    """Whether `predict` tells which inputs are unlike the training data."""
 
     @classmethod
     def draft_network(cls, shape: Shape, outputs: int, count: int) -> tuple[networks.Stack, str]:

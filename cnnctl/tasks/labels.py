@@ -23,6 +23,7 @@ class LabelTask(Task):
     """Its tally has each label's hits, and how often it was predicted and was true."""
 
     has_targets = True
+    flags_unfamiliar = True
     logged = ("loss", "accuracy", "f1")
 
     @classmethod

@@ -15,15 +15,17 @@ from cnnctl.evaluation.verdict import Verdict, judge
 from cnnctl.model.spec import Model
 from cnnctl.training.calibration import learning_norms, recalibrate
 from cnnctl.training.confidence import calibrated, is_calibrated
+from cnnctl.training.familiarity import MOST_SAMPLES, measure_familiarity
 from cnnctl.training.frozen import Head
 from cnnctl.training.plan import Plan
-from cnnctl.training.state import Row
+from cnnctl.training.state import Row, Writer
 
 # A model whose loss on the training part is this much above the loss while it trained is
 # suspected of stale statistics.
 SUSPECT_FACTOR, SUSPECT_MARGIN = 1.25, 0.02
 # How much of the training part is scored after a signal, whose sender is waiting.
 MOST_SAMPLES_IF_STOPPED, MOST_PICTURES_IF_STOPPED = 1000, 20
+MOST_FAMILIAR_IF_STOPPED = 250
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,18 @@ def with_threshold(model: Model, plan: Plan, scorer: Scorer) -> Model:
     probabilities = scorer.outcome(part).odds[:, positive]
     found = threshold_for_recall(probabilities, np.asarray(part.targets) == positive, wanted.recall)
     return Model(replace(model.spec, threshold=found), model.weights)
+
+
+def hand_over(
+    model: Model, head: Head, backend: Backend, writer: Writer, is_stopped: bool = False
+) -> None:
+    """Give the writer the whole model. Only one that is kept learns what it is familiar with."""
+    whole = head.whole_model(model)
+    if writer.keeps_model and whole.spec.task.flags_unfamiliar:
+        most = MOST_FAMILIAR_IF_STOPPED if is_stopped else MOST_SAMPLES
+        familiarity = measure_familiarity(model, head.plan, whole.spec, backend, most)
+        whole = Model(replace(whole.spec, familiarity=familiarity), whole.weights)
+    writer.model(whole)
 
 
 def conclude(

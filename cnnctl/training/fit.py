@@ -19,7 +19,7 @@ from cnnctl.tasks.base import Scores, Task
 from cnnctl.training.bank import fill_bank
 from cnnctl.training.calibration import SETTLING_STEPS, learning_norms, recalibrate
 from cnnctl.training.confidence import calibrated, is_calibrated
-from cnnctl.training.finishing import Fitted, with_threshold
+from cnnctl.training.finishing import Fitted, hand_over, with_threshold
 from cnnctl.training.frozen import Head
 from cnnctl.training.interrupts import Interrupts
 from cnnctl.training.plan import Plan
@@ -90,7 +90,7 @@ def _solve(
     writer.begin(state.history)
     writer.checkpoint(head.widened(state))
     model = with_threshold(Model(plan.spec, state.weights), plan, scorer)
-    writer.model(head.whole_model(model))
+    hand_over(model, head, backend, writer)
     return Fitted(model, head, scorer, state.history, 1, None, 0.0, 0)
 
 
@@ -165,7 +165,10 @@ class _Loop:
                 self.scorer.release()
                 model = calibrated(model.weights, plan, self._backend, self._ranks)
             model = with_threshold(model, plan, self.scorer)
-            writer.model(self._head.whole_model(model))
+            if is_stopped:  # at once, and `train` adds the rest if it is granted the time
+                writer.model(self._head.whole_model(model))
+            else:
+                hand_over(model, self._head, self._backend, writer)
             if is_partial and is_stopped:  # scoring takes time that a signal's sender may not grant
                 self._end_epoch()
             return model

@@ -32,6 +32,8 @@ class TrainState:
 class Writer:
     """Stores a run's progress. This one stores nothing, as all ranks but the first must."""
 
+    keeps_model = False
+
     def begin(self, history: list[Row]) -> None:
         """Nothing was refused, and training goes on from these epochs."""
 

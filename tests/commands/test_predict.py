@@ -32,7 +32,7 @@ def points(project):
 
 def test_rows_hold_the_users_labels_and_the_networks_probabilities(project, points):
     header, *rows = table(project.run("predict", "run/model.npz", "x.npy", "--probabilities"))
-    assert header == ["input", "label", "confidence", "-1", "2", "10"]
+    assert header == ["input", "label", "confidence", "-1", "2", "10", "unfamiliar"]
     assert [row[:2] for row in rows[:3]] == [["0", "10"], ["1", "2"], ["2", "-1"]]
     weights, preprocessing = (
         arrays("run/model.npz"),
@@ -41,7 +41,7 @@ def test_rows_hold_the_users_labels_and_the_networks_probabilities(project, poin
     hidden = preprocessing.normalize(points) @ weights["layers.0.weight"] + weights["layers.0.bias"]
     odds = np.exp(np.maximum(hidden, 0) @ weights["layers.1.weight"] + weights["layers.1.bias"])
     expected = odds / odds.sum(axis=1, keepdims=True)
-    numbers = np.array([row[2:] for row in rows], float)
+    numbers = np.array([row[2:-1] for row in rows], float)
     np.testing.assert_allclose(numbers[:, 1:], expected, atol=1e-5)
     np.testing.assert_allclose(numbers[:, 0], expected.max(axis=1), atol=1e-5)
 
@@ -74,7 +74,7 @@ def test_labels_that_look_like_formulas_stay_text(project):
     project.train()
     header, *rows = table(project.run("predict", "run", "data.npz", "--probabilities"))
     assert [row[1] for row in rows[:3]] == ["'=1+1", 'a,"b"', "label"]
-    assert len(set(header)) == 6 and not any(name.startswith("=") for name in header)
+    assert len(set(header)) == 7 and not any(name.startswith("=") for name in header)
 
 
 def test_any_id_stays_one_cell_of_text(project):

@@ -212,8 +212,8 @@ def test_divergence_names_the_step_and_saves_no_model(project, steps):
 def test_the_programs_are_freed_before_the_pictures_are_drawn(project, monkeypatch):
     executables, alive, start = weakref.WeakSet(), [], Runner.__init__
 
-    def watched_start(runner, *arguments):
-        start(runner, *arguments)
+    def watched_start(runner, *arguments, **options):
+        start(runner, *arguments, **options)
         executables.add(runner.executable)
 
     monkeypatch.setattr(Runner, "__init__", watched_start)

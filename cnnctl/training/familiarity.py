@@ -1,0 +1,147 @@
+"""Measuring what a classifier is familiar with, and how far its own kind of data strays."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from cnnctl.backends.base import Backend
+from cnnctl.core.arrays import Array
+from cnnctl.core.randomness import permutation, stream_key
+from cnnctl.data.part import Part
+from cnnctl.evaluation.scorer import BATCH_BUDGET
+from cnnctl.evaluation.threshold import threshold_for_false_alarms
+from cnnctl.model.familiarity import TINY, Familiarity, Region, Tap, Tapping, lengths
+from cnnctl.model.runner import Runner, rows_within, useful_rows
+from cnnctl.model.spec import Model, ModelSpec
+from cnnctl.network.builder import Feed, build_prediction
+from cnnctl.network.graph import INPUT
+from cnnctl.network.network import Network
+from cnnctl.training.plan import Plan
+from cnnctl.training.regions import MOST_AXES, fit_region
+from cnnctl.training.taps import choose_taps
+
+KEY = stream_key(0, "familiarity")
+MOST_SAMPLES, FEWEST_TO_VALIDATE = 2000, 20
+TURNS = 4
+ENOUGH_LEFT_OUT = 400
+RATE, LEAST_RATE, STANDARD_ERRORS = 0.05, 0.02, 1.3
+"""The share of its own kind of data that a model flags is kept under `RATE` nine times in ten."""
+MOST_CENTRES, FEWEST_CENTRES = 64, 8
+SHARE_OF_WEIGHTS, VALUES_ALWAYS_ALLOWED = 0.1, 8192
+"""What a tap's centres may add to the model file."""
+FLOOR_SHARE, LEAST_DEVIATION = 0.05, 0.02
+
+
+@np.errstate(all="ignore")
+def measure_familiarity(
+    model: Model, plan: Plan, whole: ModelSpec, backend: Backend, most: int = MOST_SAMPLES
+) -> Familiarity | None:
+    """For the model and the plan of a head within `whole`; None if the data allows no measure."""
+    train, unseen = _some(plan.train, most), _unseen(plan)
+    taps = choose_taps(whole, model.spec.network, has_unseen=unseen is not None)
+    if not taps or len(train) < 2:
+        return None
+    reader = _Reader(model, Tapping(whole.network, taps), train, backend)
+    features = reader.features(train)
+    if not all(np.isfinite(lengths(each) ** 2).all() for each in features):
+        return None
+    turns = _turns(train)
+    measured = [
+        _measure(tap, own, turns, _most_centres(tap, whole.network))
+        for tap, own in zip(taps, features, strict=True)
+    ]
+    tuned, regions, left_out = zip(*measured, strict=True)
+    familiarity = Familiarity(tuned, regions, _threshold(np.sum(left_out, axis=0)))
+    if unseen is None:
+        return familiarity
+    # Only these show how much the network has learnt its training samples by heart.
+    scores = familiarity.scores(reader.features(_some(unseen, most)))
+    if not np.isfinite(scores).all():
+        return familiarity
+    return replace(familiarity, threshold=max(familiarity.threshold, _threshold(scores)))
+
+
+def _some(part: Part, most: int) -> Part:
+    if len(part) <= most:
+        return part
+    return replace(part, rows=part.rows[np.sort(permutation(KEY, 0, len(part))[:most])])
+
+
+def _unseen(plan: Plan) -> Part | None:
+    """The validation part without copies of what the model has learnt, if enough is left."""
+    if (part := plan.validation) is None:
+        return None
+    rows = part.rows if part.learnt is None else part.rows[~part.learnt]
+    return replace(part, rows=rows) if len(rows) >= FEWEST_TO_VALIDATE else None
+
+
+def _turns(part: Part) -> list[Array]:
+    """The samples that are left out in each turn. A copy goes with the one it would vouch for."""
+    units = part.units if np.ptp(part.units) else part.rows
+    distinct, unit = np.unique(units, return_inverse=True)
+    turn, turns = permutation(KEY, 1, len(distinct))[unit] % TURNS, list[Array]()
+    for number in range(min(TURNS, len(distinct))):
+        turns.append(turn == number)
+        # Of a few large groups, each must have its turn.
+        if len(np.unique(unit[turn <= number])) >= ENOUGH_LEFT_OUT:
+            break
+    return turns
+
+
+def _most_centres(tap: Tap, network: Network) -> int:
+    if tap.layer == INPUT and len(network.input_shape) == 3:
+        return 1  # the mean of a few pictures would show too much of them
+    room = max(SHARE_OF_WEIGHTS * network.parameters.size, VALUES_ALWAYS_ALLOWED)
+    return min(MOST_CENTRES, max(FEWEST_CENTRES, int(room / tap.width) - MOST_AXES))
+
+
+def _measure(
+    tap: Tap, features: Array, turns: list[Array], centres: int
+) -> tuple[Tap, Region, Array]:
+    """With the scores of samples against regions that were fitted without them."""
+    points = tap.points(features)
+    # Repeats of one sample would make a centre that is that sample.
+    is_first = np.zeros(len(points), bool)
+    is_first[list({point.tobytes(): at for at, point in enumerate(points)}.values())] = True
+
+    def region_of(chosen: Array) -> Region:
+        distinct = chosen & is_first
+        return fit_region(points[distinct if distinct.any() else chosen], centres)
+
+    distances = np.concatenate([region_of(~out).distances(points[out]) for out in turns]).clip(0)
+    floor = FLOOR_SHARE * float(distances.mean()) + TINY
+    log_lengths = np.log(lengths(features))
+    found = {
+        "floor": floor,
+        "deviation": max(float(np.log(distances + floor).std()), LEAST_DEVIATION),
+        "length_mean": float(log_lengths.mean()),
+        "length_deviation": max(float(log_lengths.std()), LEAST_DEVIATION),
+    }
+    tap = tap.model_copy(update=found)
+    scores = tap.score(np.concatenate([features[out] for out in turns]), distances)
+    return tap, region_of(is_first), scores
+
+
+def _threshold(scores: Array) -> float:
+    """The fewer the scores, the less they can be trusted, and the wider the margin."""
+    rate = RATE - STANDARD_ERRORS * math.sqrt(RATE * (1 - RATE) / len(scores))
+    least = float(scores.min())  # false alarms are measured on scores from 0 up
+    return least + threshold_for_false_alarms(scores - least, max(rate, LEAST_RATE))
+
+
+class _Reader:
+    def __init__(self, model: Model, tapping: Tapping, like: Part, backend: Backend) -> None:
+        feed, self._tapping = Feed(1, like.dtype.name), tapping
+        program = build_prediction(model.spec.network, feed, None, tapped=tapping.tapped)
+        rows = rows_within(backend, program, min(useful_rows(program), len(like)), BATCH_BUDGET, 0)
+        program = replace(program, capacity=rows)
+        self._runner = Runner(program, model.spec, backend, fixed=model.weights)
+
+    def features(self, part: Part) -> list[Array]:
+        runner, tapping = self._runner, self._tapping
+        batches = [
+            [each.copy() for each in tapping.features(runner.read, at.stop - at.start)]
+            for at in runner.sweep(part, 0, len(part))
+        ]
+        return [np.concatenate(pieces) for pieces in zip(*batches, strict=True)]

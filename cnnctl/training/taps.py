@@ -1,0 +1,92 @@
+"""Choosing the values of a network that tell familiar inputs from others."""
+
+from collections import defaultdict
+
+from cnnctl.model.familiarity import Tap, tappable
+from cnnctl.model.spec import ModelSpec
+from cnnctl.network.graph import INPUT, Node, Value
+from cnnctl.network.network import Network
+from cnnctl.training.feature_cache import piece_columns
+
+MOST_FEATURES = 1536
+DEPTHS = (0.15, 0.4, 0.65)
+"""Of the maps. The last layers keep little but the classes, and make noise look like one."""
+PRETRAINED_SHARE = 3.0
+"""A pretrained network's last features know what a picture shows, and so count more."""
+
+
+def choose_taps(whole: ModelSpec, head: Network, has_unseen: bool) -> list[Tap]:
+    """Among the values of the head, since what lies before it is not run again."""
+    paths, source = {value: path for path, value in tappable(whole.network).items()}, head.input
+    if len(whole.network.input_shape) == 1 and source is whole.network.input:
+        return [_tap(INPUT, slice(0, source.size), False)]
+    read = [node.inputs[0] for node in head.nodes if _mixes(node) and node.inputs[0] in paths]
+    maps = [each for each in dict.fromkeys(read) if each.shape[1:] and paths[each] != INPUT]
+    maps = list(dict.fromkeys(maps[int(depth * len(maps))] for depth in DEPTHS if maps))
+    taps = [_tap(paths[each], slice(0, each.shape[-1]), True, is_pooled=True) for each in maps]
+    if source is whole.network.input and not whole.backbone:
+        taps.append(_tap(INPUT, slice(0, source.size), True))
+    last = _last_features(head)
+    if last in paths and (has_unseen or not taps or not _may_be_by_heart(head, last)):
+        if not whole.backbone or paths[last] == INPUT:
+            return [*taps, _tap(paths[last], slice(0, last.size), False)]
+        pieces = _pretrained_pieces(whole.network, last)
+        taps += [_tap(paths[last], columns, True, share=share) for columns, share in pieces]
+    return taps
+
+
+def _mixes(node: Node) -> bool:
+    return node.layer.convolves or node.layer.type == "dense"
+
+
+def _may_be_by_heart(network: Network, features: Value) -> bool:
+    """Pooled features that were learnt lie closer together for training samples than for others."""
+    learns = any(node.layer.convolves and not node.is_frozen for node in network.nodes)
+    return learns and len(features.shape) == 1
+
+
+def _last_features(network: Network) -> Value | None:
+    """What the dense layers at its end start from."""
+    found = None
+    for node in reversed(network.nodes):
+        if node.layer.type == "dense":
+            found = node.inputs[0]
+        elif node.flops:
+            return found
+    return network.input
+
+
+def _pretrained_pieces(network: Network, joined: Value) -> list[tuple[slice, float]]:
+    """Of each backbone, the deepest stage and a middle one, with their shares."""
+    makers = {node.output: node for node in network.nodes}
+    columns = piece_columns(Network(network.nodes[: network.nodes.index(makers[joined]) + 1]))
+    backbones: dict[str, list[Node]] = defaultdict(list)
+    for piece in columns:
+        backbones[makers[piece].site.place].append(makers[piece])
+    chosen = []
+    for nodes in backbones.values():
+        # Maxima and grids vary more with where things lie in a picture than with what they are.
+        tokens, means = (
+            [node for node in nodes if node.layer.type == kind]
+            for kind in ("class_token", "global_mean_pool")
+        )
+        *earlier, deepest = tokens or means or nodes
+        chosen.append((columns[deepest.output], PRETRAINED_SHARE))
+        if earlier:
+            chosen.append((columns[earlier[len(earlier) // 2].output], 1.0))
+    return chosen
+
+
+def _tap(
+    path: str, columns: slice, by_direction: bool, is_pooled: bool = False, share: float = 1.0
+) -> Tap:
+    width = columns.stop - columns.start
+    return Tap(
+        layer=path,
+        is_pooled=is_pooled,
+        start=columns.start,
+        stop=columns.stop,
+        step=-(-width // MOST_FEATURES),
+        by_direction=by_direction and width > 1,
+        share=share,
+    )
