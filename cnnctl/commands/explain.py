@@ -76,7 +76,7 @@ class AnomalyExplainer:
     def explain(self, stream: InputStream, folder: Path) -> Iterator[Oddity]:
         """Write a picture into `folder` for each image."""
         spec = self._spec
-        for names, samples, outputs in predict(self._predictor, stream):
+        for names, samples, outputs, _ in predict(self._predictor, stream):
             scores, flags = spec.task.answer(samples, outputs)
             for name, score, flag, distances in zip(names, scores, flags, outputs, strict=True):
                 heat = oddness(distances.reshape(self.shape[:2]), spec.threshold or 1)

@@ -29,7 +29,9 @@ class Scorer:
         """It scores any part whose samples have the type of those in `like`."""
         self.task, self._backend, self._ranks = spec.task, backend, ranks
         self._runner_class = runner_class(spec, tta)
-        program = build_evaluation(spec.network, Feed(1, like.dtype.name, tta), spec.objective)
+        self._familiarity, self._tapping = spec.familiarity, spec.tapping
+        feed = Feed(1, like.dtype.name, tta)
+        program = build_evaluation(spec.network, feed, spec.objective, tapped=spec.tapping.tapped)
         per_row = BYTES_PER_OUTPUT * program.ports["outputs"].size
         most = min(useful_rows(program), len(like))
         self.program = replace(
@@ -62,11 +64,16 @@ class Scorer:
         odds = np.zeros((count, 2), np.float32)
         arrays = (np.zeros(count), np.zeros(count), answers, odds, np.zeros(count))
         outcome = Outcome(part, self.task.new_tally(), *arrays)
+        flags = np.zeros(count if self._familiarity else 0)
         for batch in self._tally_batches(part, outcome.tally):
             self.task.observe(outcome, *batch)
+            if self._familiarity and self._runner:
+                features = self._tapping.features(self._runner.read, len(batch[1]))
+                flags[batch[0]] = self._familiarity.flags(features)
             if reporter:
                 reporter.progress("Scoring", batch[0].stop - first, last - first)
-        return Outcome(part, outcome.tally, *map(self._ranks.sum, arrays))
+        outcome = Outcome(part, outcome.tally, *map(self._ranks.sum, arrays))
+        return outcome._replace(unfamiliar=self._ranks.sum(flags) if self._familiarity else None)
 
     def _tally_batches(self, part: Part, tally: Tally) -> Iterator[tuple[slice, Array, Array]]:
         """Each batch's positions, outputs and targets. The tally ends as that of all ranks."""

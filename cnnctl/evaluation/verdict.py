@@ -31,6 +31,8 @@ def judge(scorer: Judge, part: Part, reporter: Reporter, detailed: bool = False)
         task, outcome = scorer.task, scorer.outcome(samples, reporter)
         scores = task.scores(outcome.tally)
         scores |= task.verdict(outcome, effective_samples(outcome.errors, samples.units))
+        if outcome.unfamiliar is not None:
+            scores["unfamiliar"] = float(outcome.unfamiliar.mean())
         return Verdict(scores | (task.details(outcome) if detailed else {}), outcome)
 
     whole, learnt = measure(part), scorer.task.leaked(part)

@@ -191,6 +191,8 @@ def format_evaluation(scores: Mapping[str, Any]) -> str:
         for key, name in SCORE_NAMES.items()
         if scores.get(key) is not None
     ]
+    if "unfamiliar" in scores:
+        rows.append(["unfamiliar", f"{scores['unfamiliar']:.2%}", "unlike the training data"])
     blocks = [_format_headline(headline), format_table(rows, left=(0, 2))]
     if "positive" in scores:
         blocks.append(_positive_line(scores))

@@ -58,6 +58,8 @@ class Outcome(NamedTuple):
     """Of two classes, the probability of each."""
     confidence: Array
     """The probability that the model gives its own answer."""
+    unfamiliar: Array | None = None
+    """1 for a sample that is unlike the training data, if the model can tell."""
 
     def worst(self, count: int) -> Array:
         """The positions of the most confident mistakes or the largest errors, worst first."""
