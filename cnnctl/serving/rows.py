@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.dialect import record_table
-from cnnctl.data.tables.formats.records import block_of_values, record_file
+from cnnctl.data.tables.formats.records import RecordFile, block_of_values, record_file
 from cnnctl.data.tables.formats.values import cell_text, flattened
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.tables.table import Table
@@ -26,6 +27,14 @@ SCALARS = {str, int, float, bool, type(None)}
 
 Cells = dict[str, list[Any]]
 """Each column's values, by its name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _HeldRows(RecordFile):
+    block: Block
+
+    def cells_may_hold(self, characters: str) -> bool:
+        return any(map(self.block.cells.holds, characters))
 
 
 def cells_of(rows: list[Any], layout: TableLayout) -> Cells:
@@ -88,7 +97,11 @@ def table_of(cells: Cells, layout: TableLayout, reporter: Reporter) -> Table:
     def read(rows: int) -> Iterator[Block]:
         yield block
 
-    file = record_file(Path(ORIGIN), list(cells), pointed, read)
+    file = _HeldRows(**vars(record_file(Path(ORIGIN), list(cells), pointed, read)), block=block)
     table = record_table(file, reporter, layout.precedent)
+    present = set(table.names)
+    for name in layout.features:
+        if name not in present:
+            table.position(name)  # refuses now; seeking a near name for each would take long
     # The cells have their names by now, even if those are only the training table's positions.
-    return layout.model_copy(update={"has_header": True}).matched(table)
+    return layout.model_copy(update={"has_header": True, "targets": []}).matched(table)

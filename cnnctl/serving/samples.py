@@ -21,6 +21,7 @@ from cnnctl.data.stream import Batch, InputStream
 from cnnctl.data.tables.table import Table
 from cnnctl.serving.bodies import Upload
 from cnnctl.serving.limits import UNSUPPORTED, RefusedError, most_inputs, require_few
+from cnnctl.serving.plain_rows import PlainRows
 from cnnctl.serving.rows import ORIGIN, cells_of, table_of
 
 WHITE = 255
@@ -33,11 +34,10 @@ class SampleReader:
         self.form, self.most = form, most_inputs(form)
         self.layout = form.layout if form.columns else None
         """Of the training table, if its rows were the samples."""
-        self._plain = PlainArrays(form)
+        self._plain, self._plain_rows = PlainArrays(form), PlainRows(form)
         self._rule: PictureRule | None = None
         with suppress(InputError):
             self._rule = picture_rule(form, ORIGIN)
-        self._range = RangeCheck(form, ORIGIN, Reporter())
 
     @property
     def takes_pictures(self) -> bool:
@@ -70,7 +70,7 @@ class SampleReader:
                 note_gaps([file], {0: level}, reporter)
             pictures.append(pixels)
         samples = in_stored_units(np.array(pictures), self.form)
-        if not self._range.is_usual(samples):
+        if not self._plain.is_usual(samples):
             RangeCheck(self.form, "the images", reporter).add(samples)
         return Batch(samples, [upload.name for upload in uploads])
 
@@ -95,6 +95,9 @@ class SampleReader:
     def _rows(self, rows: list[Any], reporter: Reporter) -> Array:
         assert self.layout is not None
         cells = cells_of(rows, self.layout)
+        samples = self._plain_rows.samples(cells)
+        if samples is not None and self._plain.is_usual(samples):
+            return samples
         try:
             return self._read(table_of(cells, self.layout, reporter), reporter)
         except InputError as error:

@@ -64,12 +64,16 @@ def _is_date(cell: str) -> bool:
     return False
 
 
+def iso_seconds(cell: str) -> float:
+    return (datetime.fromisoformat(cell).replace(tzinfo=None) - EPOCH).total_seconds()
+
+
 def _seconds(cell: str, day_first: bool) -> float:
     """Since 1970, by the clock as it is written: a shop's noon is noon in any time zone."""
     if cell.casefold() in NO_DATES:
         return math.nan
     with suppress(ValueError):
-        return (datetime.fromisoformat(cell).replace(tzinfo=None) - EPOCH).total_seconds()
+        return iso_seconds(cell)
     date, clock = split_clock(cell)
     if not WITH_YEAR.fullmatch(date):
         raise ValueError(f"{cell!r} is no date; write it as 2024-12-31")

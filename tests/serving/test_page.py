@@ -1,0 +1,56 @@
+"""The page at `/`, in a real browser at a phone's width."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
+from tests.serving.client import MARKUP, MODELS, PHOTO, serving, train_on_table
+
+playwright = pytest.importorskip("playwright.sync_api")
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+WIDTH = 360
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@contextmanager
+def page_of(browser, client):
+    """It must fit, log no fault, and fetch nothing from elsewhere."""
+    faults, addresses = [], []
+    with browser.new_page(viewport={"width": WIDTH, "height": 700}) as page:
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("request", lambda request: addresses.append(request.url))
+        assert "default-src 'none'" in page.goto(client.url).headers["content-security-policy"]
+        yield page
+        assert page.evaluate("document.documentElement.scrollWidth") == WIDTH
+    assert not faults
+    assert all(each.startswith((client.url, "data:")) for each in addresses)
+
+
+def test_a_picture_gets_its_answer_and_heat_map(browser):
+    with serving(MODELS / "photos") as client, page_of(browser, client) as page:
+        page.wait_for_selector("#drop")
+        page.set_input_files("#files", {"name": MARKUP, "mimeType": "image/png", "buffer": PHOTO})
+        assert page.inner_text(".headline").startswith(client.predict(PHOTO)[0]["label"])
+        assert page.inner_text("article .note") == MARKUP
+        assert page.locator("img").evaluate("img => img.decode().then(() => img.naturalWidth)")
+
+
+def test_a_row_gets_its_answer_and_text_stays_text(project, browser):
+    train_on_table(project)
+    with serving("run") as client, page_of(browser, client) as page:
+        for name, value in {"size": "0.5", "day": "2024-05-06", "weight": "4000"}.items():
+            page.get_by_label(name).fill(value)
+        page.get_by_label(MARKUP).select_option(MARKUP)
+        page.get_by_role("button").click()
+        (row,) = client.predict([[0.5, MARKUP, "2024-05-06", 4000]])
+        assert page.inner_text(".headline") == f"{row['label']}{row['confidence']:.1%}"
+        assert f"b{MARKUP}" in (text := page.inner_text("article")) and "far outside" in text
+        assert ("Unfamiliar" in text) == bool(row.get("unfamiliar"))
+        assert not page.locator("img").count()
