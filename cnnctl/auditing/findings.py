@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from cnnctl.auditing.frozen import Freezer
-from cnnctl.auditing.labels import LIKELY, Suspect, judge_labels, label_of, why_not_checked
+from cnnctl.auditing.labels import (
+    LIKELY,
+    POSSIBLE,
+    Suspect,
+    judge_labels,
+    label_of,
+    why_not_checked,
+)
 from cnnctl.auditing.noise import spread
 from cnnctl.auditing.oddities import Oddity, find_blank, find_odd
 from cnnctl.auditing.opinions import find_neighbours
@@ -43,6 +50,10 @@ class Findings:
     def likely(self) -> list[Suspect]:
         return [suspect for suspect in self.suspects if suspect.chance > LIKELY]
 
+    @property
+    def possible(self) -> list[Suspect]:
+        return [suspect for suspect in self.suspects if POSSIBLE <= suspect.chance <= LIKELY]
+
     def label(self, number: int) -> Any:
         samples = self.samples
         return label_of(samples.task, samples.targets[number]) if _has_labels(samples) else None
@@ -66,6 +77,7 @@ class Findings:
             "features": self.features,
             "agreement": self.agreement,
             "likely_wrong": None if self.agreement is None else len(self.likely),
+            "possibly_wrong": None if self.agreement is None else len(self.possible),
             "suspect_labels": suspects,
             **{key: [list(map(name, each)) for each in found] for key, found in sets.items()},
             "unreadable": list(samples.unreadable),
@@ -80,7 +92,7 @@ class Findings:
 def examine(samples: Samples, own_backbone: str | None, freezer: Freezer) -> Findings:
     task, reporter = samples.task, freezer.reporter
     views = look_at(samples, own_backbone, freezer)
-    neighbours = find_neighbours(views.points, samples.units, reporter)
+    neighbours = find_neighbours(views.looks, samples.units, reporter)
     blank = find_blank(samples).tolist()
     expected = set(blank)
     if not task.has_gradients:  # a faulty sample is meant to be odd
@@ -96,6 +108,8 @@ def examine(samples: Samples, own_backbone: str | None, freezer: Freezer) -> Fin
     if reason := why_not_checked(samples):
         found.unchecked.append(reason)
         return found
+    if views.points is not views.looks:
+        neighbours = find_neighbours(views.points, samples.units, reporter)
     found.suspects, found.agreement, small = judge_labels(samples, views, neighbours, reporter)
     if small:
         found.unchecked.append(f"the labels of classes with too few samples: {listing(small)}")

@@ -17,7 +17,8 @@ from cnnctl.training.confidence import as_columns
 FEWEST_UNITS = 12
 FEWEST_IN_CLASS = 3
 """Of units. With fewer, the others cannot know what the class looks like."""
-LIKELY = 0.5
+LIKELY, POSSIBLE = 0.5, 0.1
+"""The chances from which a label is called wrong, and worth a look."""
 LISTED_SHARE, FEWEST_LISTED = 0.2, 100
 
 
@@ -116,7 +117,7 @@ def _verdict(samples: Samples, belief: Belief) -> Verdict:
         agreement = 1 - (errors / targets[kept].var(axis=0).clip(1e-12)).mean()
     else:
         agreement = (task.decide(belief.expected) == targets).reshape(count, -1).all(axis=1).mean()
-    listed = max(FEWEST_LISTED, int(LISTED_SHARE * count), 2 * int((doubt > 0).sum()))
+    listed = max(FEWEST_LISTED, int(LISTED_SHARE * count), 2 * int((chance >= POSSIBLE).sum()))
     order = np.argsort(-doubt, kind="stable")[:listed]
     suggested = _suggested(task, belief, targets)
     suspects = [

@@ -15,7 +15,7 @@ FAINTEST_PICTURE, FAINTEST_SIGNAL = 0.05, 1e-6
 """As shares of the usual contrast. A blank picture still has the noise of its camera."""
 NEAREST = 5
 FEWEST_SAMPLES = 20
-ODD = 3.5
+ODD = 3
 """By how many deviations an odd sample's neighbours are further away than usual."""
 ODD_ROW = 4
 """How many times further an odd row's neighbours are than those of nine rows in ten."""
@@ -63,7 +63,7 @@ def find_odd(samples: Samples, views: Views, neighbours: Neighbours) -> list[Odd
 def _column(samples: Samples, views: Views, neighbours: Neighbours, number: int) -> str:
     """The one in which a row differs most from those nearest to it."""
     nearest = neighbours.numbers[number, :NEAREST]
-    at = int(abs(views.points[number] - np.median(views.points[nearest], axis=0)).argmax())
+    at = int(abs(views.looks[number] - np.median(views.looks[nearest], axis=0)).argmax())
     name = (samples.form.feature_names[at:] or [f"feature {at}"])[0]
     usual = np.median([samples.take(each)[at] for each in nearest])
     return f"{name} is {samples.take(number)[at]:.6g}, and {usual:.6g} in the nearest rows"

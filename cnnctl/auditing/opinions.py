@@ -3,6 +3,7 @@
 No sample hears from its own unit, or copies with one wrong label would vouch for each other.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ SHARPNESS = 2
 FOLDS, MOST_FITTED = 4, 20_000
 NEIGHBOURS = 10
 MOST_PAIRS, FEWEST_CANDIDATES = 300_000_000, 1000
-MOST_DIRECTIONS = 512
+MOST_DIRECTIONS = (1536, 384)
+"""For few samples, and for many. A random mix of more features keeps their distances."""
 
 
 class View(NamedTuple):
@@ -97,17 +99,17 @@ class Neighbours(NamedTuple):
         return np.asarray(sum(weight[:, None] * targets[numbers] for weight, numbers in pairs))
 
 
-def directions(views: list[View]) -> Array:
-    """Points whose distances tell how alike samples are, with each view counting the same."""
+def as_points(views: Sequence[View], same_length: bool = False) -> Array:
+    """Near each other where samples are alike, with each view counting the same."""
     points = []
     for values, emphasis, _ in views:
-        standard, width = Standardized(values, emphasis), values.shape[1]
-        mixing = None
-        if len(values) > FEW_SAMPLES and width > MOST_DIRECTIONS:
-            mixing = np.random.default_rng(0).standard_normal((width, MOST_DIRECTIONS), np.float32)
-        pieces = (standard.take(rows).astype(np.float32) for rows in _pieces(len(values)))
+        standard, (count, width), mixing = Standardized(values, emphasis), values.shape, None
+        if width > (most := MOST_DIRECTIONS[count > FEW_SAMPLES]):
+            mixing = np.random.default_rng(0).standard_normal((width, most), np.float32)
+        pieces = (standard.take(rows).astype(np.float32) for rows in _pieces(count))
         view = np.concatenate([each if mixing is None else each @ mixing for each in pieces])
-        points.append(view / np.linalg.norm(view, axis=1, keepdims=True).clip(1e-12))
+        squares = np.vecdot(view, view)[:, None]
+        points.append(view / np.sqrt(squares if same_length else squares.mean()).clip(1e-12))
     return np.hstack(points)
 
 

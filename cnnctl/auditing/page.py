@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cnnctl.auditing.findings import Findings
-from cnnctl.auditing.labels import LIKELY, Suspect
+from cnnctl.auditing.labels import Suspect
 from cnnctl.auditing.wording import (
     Result,
     counts,
@@ -23,8 +23,6 @@ from cnnctl.reporting.report.samples import Card
 from cnnctl.reporting.report.thumbnails import is_picture, thumbnail
 
 MOST_SUSPECTS, MOST_CARDS, MOST_SETS, MOST_IN_SET = 120, 24, 18, 4
-POSSIBLE = 0.1
-"""The chance from which a label is worth a look."""
 MOST_COLUMNS = 12
 
 
@@ -60,8 +58,7 @@ class _Sections:
         self._found, self._samples = found, found.samples
 
     def all(self) -> list[Section]:
-        found = self._found
-        possible = [each for each in found.suspects if POSSIBLE <= each.chance <= LIKELY]
+        found, possible = self._found, self._found.possible
         shown = {each[0] for each in found.conflicts}
         crossing = [each for each in found.crossing if each[0] not in shown]
         shown |= {each[0] for each in crossing}

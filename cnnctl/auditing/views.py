@@ -9,7 +9,7 @@ import numpy as np
 from cnnctl.auditing.backbones import Viewer, choose_viewers
 from cnnctl.auditing.frozen import Freezer, Photos, as_photos
 from cnnctl.auditing.noise import spread
-from cnnctl.auditing.opinions import FEW_SAMPLES, View, directions
+from cnnctl.auditing.opinions import FEW_SAMPLES, View, as_points
 from cnnctl.auditing.samples import Samples
 from cnnctl.core.arrays import Array, PixelStandard
 from cnnctl.data.normalization import flat_picture
@@ -30,7 +30,9 @@ class Views(NamedTuple):
     features: list[View]
     """Each gets a fit of its own."""
     points: Array
-    """Near each other where samples are alike."""
+    """Near each other where samples show the same thing."""
+    looks: Array
+    """Near each other where they look alike in every way."""
     title: str
     is_pretrained: bool = False
 
@@ -41,7 +43,7 @@ def look_at(samples: Samples, own_backbone: str | None, freezer: Freezer) -> Vie
     if len(samples.form.shape) == 2:
         return _of_signals(samples, freezer)
     rows = standard_scores(np.concatenate(list(samples.chunks())))
-    return Views(_of_rows(rows), rows, "their values")
+    return Views(_of_rows(rows), rows, rows, "their values")
 
 
 def standard_scores(rows: Array) -> Array:
@@ -58,14 +60,14 @@ def _of_pictures(samples: Samples, own_backbone: str | None, freezer: Freezer) -
     if not viewers:
         return _without_backbone(samples, side, freezer)
     whole, lasts = zip(*(_by_backbone(samples, viewer, freezer) for viewer in viewers), strict=True)
-    features, points = [view.curved() for view in whole], directions(list(lasts))
+    features, points = [view.curved() for view in whole], as_points(lasts, same_length=True)
     if len(samples) <= FEW_SAMPLES:
         features.append(View(points).curved())
     title = " and ".join(viewer.backbone.title for viewer in viewers)
     if shape[2] not in (1, 3):  # a backbone sees only the mean of the bands
         means = np.concatenate([chunk.mean(axis=(1, 2)) for chunk in samples.chunks()])
         features += _of_rows(standard_scores(means))
-    return Views(features, points, title, is_pretrained=True)
+    return Views(features, points, as_points(whole), title, is_pretrained=True)
 
 
 def _by_backbone(samples: Samples, viewer: Viewer, freezer: Freezer) -> tuple[View, View]:
@@ -104,7 +106,8 @@ def _without_backbone(samples: Samples, side: int, freezer: Freezer) -> Views:
     tiny = (Photos(part.store, samples.form, TINY_SIDE) for part in parts)
     pixels = _flat(chunk for store in tiny for chunk in store.chunks())
     features = [textures.curved(), _waves((pixels - pixels.mean(axis=0)) / (pixels.std() or 1))]
-    return Views(features, directions([textures, View(pixels)]), "random filters")
+    points = as_points([textures, View(pixels)])
+    return Views(features, points, points, "random filters")
 
 
 def _of_signals(samples: Samples, freezer: Freezer) -> Views:
@@ -117,7 +120,9 @@ def _of_signals(samples: Samples, freezer: Freezer) -> Views:
     starts = np.unique(np.linspace(0, length, max(1, 64 // channels), endpoint=False).astype(int))
     levels = _flat(np.add.reduceat(chunk, starts, 1, np.float64) for chunk in samples.chunks())
     features = [shapes, _waves(standard_scores(levels).clip(-FARTHEST, FARTHEST))]
-    return Views(features, directions([shapes]), "random convolutions")
+    return Views(
+        features, as_points([shapes]), as_points([shapes, View(levels)]), "random convolutions"
+    )
 
 
 def _of_rows(rows: Array) -> list[View]:

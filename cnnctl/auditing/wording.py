@@ -28,9 +28,9 @@ def counts(result: Result) -> list[Count]:
 
     lines = []
     if result["likely_wrong"] is not None:
-        lines.append(Count("suspect_labels", "likely wrong labels", result["likely_wrong"]))
-        lines.append(sets("conflicting_duplicates", "copies with different labels"))
-    elif result["conflicting_duplicates"]:
+        more = f"and {result['possibly_wrong']:,} possibly" if result["possibly_wrong"] else ""
+        lines.append(Count("suspect_labels", "likely wrong labels", result["likely_wrong"], more))
+    if lines or result["conflicting_duplicates"]:
         lines.append(sets("conflicting_duplicates", "copies with different labels"))
     if len(result["samples"]) > 1:
         lines.append(sets("duplicates_across_parts", "copies across parts"))

@@ -6,8 +6,8 @@ from typing import Any
 
 from cnnctl.auditing.findings import Findings, examine
 from cnnctl.auditing.frozen import Freezer
-from cnnctl.auditing.labels import LIKELY
-from cnnctl.auditing.page import POSSIBLE, write_audit_page
+from cnnctl.auditing.labels import LIKELY, POSSIBLE
+from cnnctl.auditing.page import write_audit_page
 from cnnctl.auditing.samples import load_samples
 from cnnctl.auditing.wording import format_label
 from cnnctl.backends.base import Backend

@@ -126,7 +126,7 @@ def test_samples_of_one_unit_do_not_vouch_for_each_other(project, monkeypatch, t
 def test_clean_labels_are_not_called_wrong(project):
     project.config(blobs(spread=0.9))
     assert project.json("audit", "net.json")["likely_wrong"] == 0
-    assert re.search("likely wrong labels +0\n", project.run("audit", "net.json").stdout)
+    assert re.search("likely wrong labels +0\\b", project.run("audit", "net.json").stdout)
 
 
 def test_a_table_of_numbers_with_what_train_would_refuse(project):
