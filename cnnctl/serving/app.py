@@ -73,7 +73,10 @@ class App:
         await response(scope, receive, send)
 
     async def _respond(self, request: Request) -> Response:
-        host, path = request.headers.get("host", "localhost"), request.scope["path"]
+        # Starlette's own view would search all the headers again for each name.
+        pairs = request.scope["headers"]
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in pairs}
+        host, path = headers.get("host", "localhost"), request.scope["path"]
         if self._hosts is not None and not _is_own(host, self._hosts):
             raise RefusedError(
                 limits.FORBIDDEN,
@@ -86,14 +89,14 @@ class App:
         if request.method not in methods:
             refusal = {"error": f"{path} takes {methods[0]}, not {request.method}"}
             return _json(refusal, 405, allow=", ".join(methods))
-        return self._fixed.get(path) or await self._predict(request)
+        return self._fixed.get(path) or await self._predict(request, headers)
 
-    async def _predict(self, request: Request) -> Response:
-        headers = request.headers
+    async def _predict(self, request: Request, headers: dict[str, str]) -> Response:
         if headers.get("sec-fetch-site") == "cross-site":
             raise RefusedError(limits.FORBIDDEN, "the pages of other sites may not use this server")
         if headers.get("content-encoding", "identity").lower() != "identity":
             raise RefusedError(limits.UNSUPPORTED, "the body is compressed; send it as it is")
+        self._require_short(int(headers.get("content-length", 0)))
         options, place = self._options(request.scope["query_string"]), Place(self._room)
         try:
             body, reporter = await self._body(request, place), Reporter()
@@ -107,7 +110,6 @@ class App:
 
     async def _body(self, request: Request, place: Place) -> bytes:
         pieces, size = [], 0
-        self._require_short(int(request.headers.get("content-length", 0)))
         try:
             async with asyncio.timeout(limits.UPLOAD_SECONDS):
                 async for piece in request.stream():

@@ -20,13 +20,13 @@ Result = TypeVar("Result")
 LIGHT_BYTES = 8192
 """So short a body is read sooner than another thread could be woken for it."""
 PICTURES_AT_ONCE = 8
-BYTES_PER_VALUE = 4
 
 
 class Pipeline:
     def __init__(self, answerer: Answerer) -> None:
         self._answerer, self._reader = answerer, answerer.reader
         self._batcher = Batcher(answerer)
+        self._picture_bytes = math.prod(self._reader.form.shape) * self._reader.usual_dtype.itemsize
         # One more than the cores, so that some work goes on while a thread waits for the model.
         self._workers = worker_count() + 1
         self._pool = ThreadPoolExecutor(self._workers, "cnnctl reading")
@@ -41,12 +41,12 @@ class Pipeline:
         arguments = body, content_type, options, reporter
         is_light = len(body) <= LIGHT_BYTES
         inputs = self._read(*arguments) if is_light else await self._aside(self._read, *arguments)
-        count = len(inputs.names if isinstance(inputs, Batch) else inputs)
-        place.take(count * math.prod(self._reader.form.shape) * BYTES_PER_VALUE)
         if isinstance(inputs, Batch):
+            place.take(inputs.samples.nbytes)
             return await self._of_samples(inputs, options)
         if options.explain or self._answerer.spec.task.takes_masks:
             return await self._of_each_alone(inputs, options, reporter)
+        place.take(len(inputs) * self._picture_bytes)
         return await self._of_pictures(inputs, options, reporter)
 
     def _read(

@@ -120,9 +120,10 @@ class SampleReader:
         try:
             array = np.array(values, np.float64)
         except (ValueError, TypeError, OverflowError):
+            other = ", or else all inputs as image files in base64" if self._rule else ""
             raise InputError(
                 "is not numbers in lists of equal lengths; the model takes "
-                f"{format_shape(self.form.input_shape)}",
+                f"{format_shape(self.form.input_shape)}{other}",
                 file=f"input {index}",
             ) from None
         try:

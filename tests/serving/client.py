@@ -91,11 +91,11 @@ def as_npy(array):
 def train_on_table(project):
     """Markup names a column, a category and a class."""
     random, lines = np.random.default_rng(0), [f"size,{MARKUP},day,weight,kind"]
-    for row in range(40):
+    for row in range(300):
         colour, kind = (("red", "a"), (MARKUP, f"b{MARKUP}"))[row % 2]
-        day = f"2024-{1 + row % 12:02}-{1 + row * 7 % 28:02}"
+        day = f"2024-{random.integers(1, 13):02}-{random.integers(1, 29):02}"
         lines.append(f"{random.normal():.4f},{colour},{day},{random.integers(9, 99)},{kind}")
     Path("data.csv").write_text("\n".join(lines), encoding="utf-8")
     source = {"inputs": "data.csv", "target": "kind", "dates": ["day"]}
-    project.config(layers=MLP, data={"train": source}, epochs=10)
+    project.config(layers=MLP, data={"train": source}, epochs=2)
     project.train()

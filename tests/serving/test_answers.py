@@ -11,7 +11,7 @@ from jsonschema import validate
 from PIL import Image
 
 from cnnctl.data.images import rows as picture_rows
-from tests.project import CONV
+from tests.project import CONV, blobs
 from tests.scenes import scene, write_config, write_scenes
 from tests.serving.client import (
     MARKUP,
@@ -133,6 +133,30 @@ def test_rows_by_name_or_position(project):
             assert client.refusal(inputs).startswith(cause)
 
 
+@pytest.mark.parametrize(
+    ("header", "line", "row", "record"),
+    [
+        ("", "{0};{1};{2}", "1.25;2.5", {"1": 2.5, "0": 1.25}),
+        ("a;b;y", "{0} kg;{1}%;{2}", "1.25 kg;2.5%", {"a": "1.25 kg", "b": "2.5 %"}),
+        ("a;b;y", "1,{2}5;{2},25;{2}", "1,125;2,5", {"a": 1.125, "b": "2,5"}),
+        ("a;y", "{0} {1} " * 16 + ";{2}", "1 2 " * 16, {"a": [1, 2] * 16}),
+    ],
+    ids=["no header", "units", "decimal commas", "a signal in a cell"],
+)
+def test_rows_of_unusual_tables(project, header, line, row, record):
+    points, labels = blobs(60)
+    lines = [line.format(*point, y) for point, y in zip(points.round(2), labels, strict=True)]
+    Path("a.csv").write_text("\n".join([header, *lines]))
+    Path("new.csv").write_text(f"{header}\n{row};0")
+    source = {"inputs": "a.csv", "target": -1, "delimiter": ";"}
+    project.config(task="regression", data={"train": source}, epochs=1)
+    project.train()
+    with serving("run") as client:
+        assert_same(
+            client.predict([record]), project.json("predict", "run", "new.csv")["predictions"]
+        )
+
+
 def test_series_of_any_length_and_with_gaps(project):
     random = np.random.default_rng(0)
     series = [random.normal(size=(8 + index % 5, 2)).round(3) for index in range(20)]
@@ -180,3 +204,14 @@ def test_anomalies(project):
     drawn = Image.open("heat/0-anomaly.png")
     np.testing.assert_array_equal(picture_in(row.pop("explanation")), drawn)
     assert_same([row], wanted)
+
+
+def test_the_unfamiliar_flag_comes_through(project):
+    project.config(blobs(600))
+    project.train()
+    np.save("x.npy", points := np.array([[2.0, 0.0], [40, 40]]))
+    wanted = project.json("predict", "run", "x.npy")["predictions"]
+    with serving("run") as client:
+        assert_same(found := client.predict(points.tolist()), wanted)
+        assert_described(client, points.tolist(), "probabilities")
+    assert [row["unfamiliar"] for row in found] == [0, 1]

@@ -104,7 +104,7 @@ def test_other_faults_of_a_request(client, monkeypatch):
     monkeypatch.setattr(limits, "MOST_JSON_VALUES", 10)
     assert client.refusal([0] * 11).endswith("10 JSON values; split it up")
     monkeypatch.setattr(limits, "MOST_REQUEST_PIXELS", 20)
-    assert client.refusal(PHOTO).endswith("20 pixels; split it up")
+    assert client.refusal({"a": PHOTO, "b": PHOTO}).endswith("20 pixels; split it up")
 
 
 def test_other_sites_are_kept_out(client):

@@ -50,7 +50,7 @@ def test_a_row_gets_its_answer_and_text_stays_text(project, browser):
         page.get_by_label(MARKUP).select_option(MARKUP)
         page.get_by_role("button").click()
         (row,) = client.predict([[0.5, MARKUP, "2024-05-06", 4000]])
-        assert page.inner_text(".headline") == f"{row['label']}{row['confidence']:.1%}"
+        assert page.inner_text(".headline") == f"{row['label']}\n{row['confidence']:.1%}"
         assert f"b{MARKUP}" in (text := page.inner_text("article")) and "far outside" in text
-        assert ("Unfamiliar" in text) == bool(row.get("unfamiliar"))
+        assert row["unfamiliar"] and "Unfamiliar" in text
         assert not page.locator("img").count()

@@ -183,7 +183,8 @@ function offerRow() {
     const { type, unit } = columns[index];
     if (value === "") return null;
     if (type !== "number") return value;
-    return unit ? `${value} ${unit}` : Number(value);
+    // Where the training table had decimal commas, 1.234 would be a thousand and more.
+    return unit ? `${value.replace(/\.\d{3}$/, "$&0")} ${unit}` : Number(value);
   }));
 }
 
