@@ -12,6 +12,7 @@ from cnnctl.cli.options import (
     precision_option,
     print_result,
     table_options,
+    tta_option,
 )
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 @click.option(
     "--targets", "--masks", type=PATH, help="The targets or masks, if DATA holds only inputs."
 )
-@click.option("--tta", is_flag=True, help="Average over the flips and shifts that training used.")
+@tta_option
 @table_options
 @precision_option
 @backend_options

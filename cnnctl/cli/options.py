@@ -34,6 +34,9 @@ set_option = click.option(
     metavar="KEY=VALUE",
     help="Override a config value, as in training.epochs=3. Repeatable.",
 )
+tta_option = click.option(
+    "--tta", is_flag=True, help="Average over the flips and shifts that training used."
+)
 precision_option = click.option(
     "--precision",
     type=click.Choice(["float32", "bfloat16", "auto"]),

@@ -16,6 +16,7 @@ from cnnctl.cli.options import (
     precision_option,
     print_result,
     table_options,
+    tta_option,
 )
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import check_output_path, replace_atomically
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
     show_default=True,
     help="The most that one batch may take.",
 )
-@click.option("--tta", is_flag=True, help="Average over the flips and shifts that training used.")
+@tta_option
 @table_options
 @precision_option
 @backend_options

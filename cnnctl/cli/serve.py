@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cnnctl.cli.options import PATH, backend_options, json_option, parse_size, precision_option
+from cnnctl.cli.options import (
+    PATH,
+    backend_options,
+    json_option,
+    parse_size,
+    precision_option,
+    tta_option,
+)
 
 if TYPE_CHECKING:
     from cnnctl.program.precision import Precision
@@ -42,7 +49,7 @@ OBJECTS_BETWEEN_COLLECTIONS = 2000
     show_default=True,
     help="The largest request to take.",
 )
-@click.option("--tta", is_flag=True, help="Average over the flips and shifts that training used.")
+@tta_option
 @precision_option
 @backend_options
 @json_option

@@ -7,7 +7,7 @@ import logging
 import math
 import re
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic_core import from_json
@@ -19,6 +19,8 @@ from cnnctl.data.arrays.files import DAMAGE, check_array, npy_header
 from cnnctl.data.images.held import HeldFile
 from cnnctl.serving import limits
 from cnnctl.serving.limits import MALFORMED, UNFIT, UNSUPPORTED, RefusedError, require_few
+
+Kind = Literal["picture", "form", "npy", "json"]
 
 JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,100}[{\[]")
 DATA_URL_START = re.compile(r"data:[\w/+.=;-]{0,100};base64,")
@@ -40,23 +42,33 @@ class Uploads(list[Upload]):
     """The pictures of a request."""
 
 
-def read_body(body: bytes, content_type: str, most: int) -> Uploads | Array | list[Any]:
-    """Pictures, an array, or the items of JSON's `inputs`; at most `most` of them.
-
-    Clients label bodies carelessly, curl as a form, so the first bytes count for more.
-    """
+def kind_of(body: bytes, content_type: str) -> Kind:
+    """Clients label bodies carelessly, curl as a form, so the first bytes count for more."""
     if not body:
         raise RefusedError(MALFORMED, f"the body is empty; send a picture, or {ENVELOPE}")
-    kind = content_type.partition(";")[0].strip().lower()
-    if kind == "multipart/form-data":
-        return _uploads(_form_files(body, content_type, min(most, limits.MOST_FILES)))
+    stated = content_type.partition(";")[0].strip().lower()
+    if stated == "multipart/form-data":
+        return "form"
     if body.startswith(NPY_START):
-        return _npy(body)
-    if JSON_START.match(body) or kind == "application/json":
-        return _json_inputs(body, most)
-    if kind in ("text/csv", "text/tab-separated-values"):
-        raise RefusedError(UNSUPPORTED, f"rows are taken as JSON, not as {kind}; {ENVELOPE}")
-    return _uploads([("", body)])
+        return "npy"
+    if JSON_START.match(body) or stated == "application/json":
+        return "json"
+    if stated in ("text/csv", "text/tab-separated-values"):
+        raise RefusedError(UNSUPPORTED, f"rows are taken as JSON, not as {stated}; {ENVELOPE}")
+    return "picture"
+
+
+def read_body(body: bytes, content_type: str, most: int) -> Uploads | Array | list[Any]:
+    """Pictures, an array, or the items of JSON's `inputs`; at most `most` of them."""
+    match kind_of(body, content_type):
+        case "form":
+            return _uploads(_form_files(body, content_type, min(most, limits.MOST_FILES)))
+        case "npy":
+            return _npy(body)
+        case "json":
+            return _json_inputs(body, most)
+        case "picture":
+            return _uploads([("", body)])
 
 
 def _uploads(files: list[tuple[str, bytes]]) -> Uploads:

@@ -11,14 +11,14 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.stream import Batch
 from cnnctl.serving.answerer import Answerer, Options, Row
 from cnnctl.serving.batcher import Batcher
-from cnnctl.serving.bodies import Upload, Uploads, read_body
+from cnnctl.serving.bodies import Upload, Uploads, kind_of, read_body
 from cnnctl.serving.limits import UNFIT, Place, RefusedError
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
-LIGHT_BYTES = 8192
-"""So short a body is read sooner than another thread could be woken for it."""
+LIGHT_BYTES = {"picture": math.inf, "form": 250_000, "npy": 8000, "json": 8000}
+"""So short a body is taken apart sooner than a thread could be woken. That decodes no picture."""
 PICTURES_AT_ONCE = 8
 
 
@@ -39,7 +39,7 @@ class Pipeline:
         self, body: bytes, content_type: str, options: Options, place: Place, reporter: Reporter
     ) -> list[Row]:
         arguments = body, content_type, options, reporter
-        is_light = len(body) <= LIGHT_BYTES
+        is_light = len(body) <= LIGHT_BYTES[kind_of(body, content_type)]
         inputs = self._read(*arguments) if is_light else await self._aside(self._read, *arguments)
         if isinstance(inputs, Batch):
             place.take(inputs.samples.nbytes)
