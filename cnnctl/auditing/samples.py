@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from cnnctl.auditing.backbones import photo_side
+from cnnctl.auditing.masks import UncodedMasks
 from cnnctl.config.whole import Config
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
@@ -85,11 +86,8 @@ class Samples:
 
 
 def load_samples(config: Config, data: DataConfig, reporter: Reporter) -> Samples:
-    task, quiet, tolerant = (
-        config.kind,
-        Reporter(reporter),
-        _tolerant(data, config.kind.takes_masks),
-    )
+    task = UncodedMasks if config.kind.takes_masks else config.kind
+    quiet, tolerant = Reporter(reporter), _tolerant(data, task.takes_masks)
     opened = open_source(tolerant.train, task, Reporter(reporter), None, True, data.cache)
     dataset = load_dataset(tolerant, task, _shape(config, opened), reporter=quiet)
     found = zip(ROLES, (dataset.train, dataset.validation, dataset.test), strict=True)

@@ -184,6 +184,26 @@ def test_tasks_without_labels_to_judge_say_so(project, task):
     assert "Not checked: " in project.run("audit", "net.json").stdout
 
 
+def test_masks_that_are_missing_or_cut_short_are_listed(project):
+    random = np.random.default_rng(0)
+    for index in range(4):
+        save(f"data/{index}.png", random.integers(0, 256, (32, 32, 3)))
+        save(f"masks/{index}.png", random.integers(0, 2, (8, 8)).repeat(4, 0).repeat(4, 1))
+    Path("masks/0.png").unlink()
+    Path("masks/1.png").write_bytes(Path("masks/1.png").read_bytes()[:60])
+    configure({"inputs": "data", "masks": "masks"}, "segmentation")
+    unreadable = project.json("audit", "net.json")["unreadable"]
+    assert [Path(each).parts[-2:] for each in unreadable] == [("data", "0.png"), ("masks", "1.png")]
+
+
+def test_random_labels_are_not_predicted_and_none_is_blamed(project):
+    random = np.random.default_rng(0)
+    project.config((random.normal(size=(300, 6)), random.integers(0, 3, 300)))
+    result = project.json("audit", "net.json")
+    assert result["agreement"] < 0.42 and result["likely_wrong"] == 0
+    assert "hard to predict" in result["remarks"][0]
+
+
 def test_a_tiny_class_is_not_blamed_and_the_page_is_bounded(project, monkeypatch):
     monkeypatch.setattr(page, "MOST_SETS", 2)
     x, y = blobs(60, spread=0.3)

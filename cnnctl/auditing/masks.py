@@ -1,0 +1,54 @@
+"""Loading pictures with masks, past the masks that cannot be decoded."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.core.parallel import map_ahead
+from cnnctl.core.reporter import Reporter, Skipped
+from cnnctl.data.config import DataConfig
+from cnnctl.data.masks.census import census_of
+from cnnctl.data.masks.mask import Mask
+from cnnctl.data.targets import RawTargets, TargetCoding
+from cnnctl.tasks.segmentation import Segmentation
+
+
+class UncodedMasks(Segmentation):
+    """Says what is wrong with the masks, and keeps none of them."""
+
+    @classmethod
+    def survey(
+        cls, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
+    ) -> TargetCoding:
+        readable = []
+        for raw in sources:
+            errors = list(map_ahead(_error_of, raw.values[:, 0]))
+            if faults := {str(error.file): error.message for error in errors if error}:
+                reporter.notice(Skipped.of(f"{raw.origin}: cannot read {list(faults)}", faults))
+            if not all(errors):
+                readable.append(raw.select(np.array([not error for error in errors])))
+        try:
+            if readable:
+                super().survey(config, readable, reporter)
+        except InputError as error:
+            reporter.notice(f"train would refuse this: {error}")
+        return TargetCoding(task=cls.name)
+
+    @classmethod
+    def encode(cls, coding: TargetCoding, raw: RawTargets) -> Array:
+        return np.zeros((len(raw.values), 0), np.float32)
+
+    @classmethod
+    def audit(cls, coding: TargetCoding, parts: Mapping[str, Array]) -> Iterator[str]:
+        return iter(())
+
+
+def _error_of(mask: Mask) -> InputError | None:
+    try:
+        for path in mask.files if mask.shapes is None else ():
+            census_of(path)
+    except InputError as error:
+        return error
+    return None
