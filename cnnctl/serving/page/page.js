@@ -99,7 +99,10 @@ async function answer(body, file) {
   } catch {
     reply = { error: "The server does not answer. Is it still running?" };
   }
-  if (reply.error) return [text("warning error", reply.error.replace(/^(inputs?( 0)?|the array): /, ""))];
+  if (reply.error) {
+    const fault = reply.error.replace(`input 0 (${file?.name}): `, "This file ");
+    return [text("warning error", fault.replace(/^(inputs?( 0)?|the array): /, ""))];
+  }
   const [row] = reply.predictions;
   return [
     ...verdict(row),
