@@ -16,9 +16,8 @@ from cnnctl.model.runner import Runner, rows_within, useful_rows
 from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.builder import Feed, build_prediction
 from cnnctl.network.graph import INPUT
-from cnnctl.network.network import Network
 from cnnctl.training.plan import Plan
-from cnnctl.training.regions import MOST_AXES, fit_region
+from cnnctl.training.regions import Detail, fit_region
 from cnnctl.training.taps import choose_taps
 
 KEY = stream_key(0, "familiarity")
@@ -28,6 +27,8 @@ ENOUGH_LEFT_OUT = 400
 RATE, LEAST_RATE, STANDARD_ERRORS = 0.05, 0.02, 1.3
 """The share of its own kind of data that a model flags is kept under `RATE` nine times in ten."""
 MOST_CENTRES, FEWEST_CENTRES = 64, 8
+AXES, PRETRAINED_AXES = 16, 8
+"""Pretrained features have axes for things in general, so more would excuse other things too."""
 SHARE_OF_WEIGHTS, VALUES_ALWAYS_ALLOWED = 0.1, 8192
 """What a tap's centres may add to the model file."""
 FLOOR_SHARE, LEAST_DEVIATION = 0.05, 0.02
@@ -48,7 +49,7 @@ def measure_familiarity(
         return None
     turns = _turns(train)
     measured = [
-        _measure(tap, own, turns, _most_centres(tap, whole.network))
+        _measure(tap, own, turns, _detail(tap, whole))
         for tap, own in zip(taps, features, strict=True)
     ]
     tuned, regions, left_out = zip(*measured, strict=True)
@@ -89,15 +90,16 @@ def _turns(part: Part) -> list[Array]:
     return turns
 
 
-def _most_centres(tap: Tap, network: Network) -> int:
-    if tap.layer == INPUT and len(network.input_shape) == 3:
-        return 1  # the mean of a few pictures would show too much of them
-    room = max(SHARE_OF_WEIGHTS * network.parameters.size, VALUES_ALWAYS_ALLOWED)
-    return min(MOST_CENTRES, max(FEWEST_CENTRES, int(room / tap.width) - MOST_AXES))
+def _detail(tap: Tap, spec: ModelSpec) -> Detail:
+    axes = PRETRAINED_AXES if spec.backbone else AXES
+    if tap.layer == INPUT and len(spec.network.input_shape) == 3:
+        return Detail(1, axes)  # the mean of a few pictures would show too much of them
+    room = max(SHARE_OF_WEIGHTS * spec.network.parameters.size, VALUES_ALWAYS_ALLOWED)
+    return Detail(min(MOST_CENTRES, max(FEWEST_CENTRES, int(room / tap.width) - axes)), axes)
 
 
 def _measure(
-    tap: Tap, features: Array, turns: list[Array], centres: int
+    tap: Tap, features: Array, turns: list[Array], detail: Detail
 ) -> tuple[Tap, Region, Array]:
     """With the scores of samples against regions that were fitted without them."""
     points = tap.points(features)
@@ -107,7 +109,7 @@ def _measure(
 
     def region_of(chosen: Array) -> Region:
         distinct = chosen & is_first
-        return fit_region(points[distinct if distinct.any() else chosen], centres)
+        return fit_region(points[distinct if distinct.any() else chosen], detail)
 
     distances = np.concatenate([region_of(~out).distances(points[out]) for out in turns]).clip(0)
     floor = FLOOR_SHARE * float(distances.mean()) + TINY

@@ -1,5 +1,7 @@
 """Describing where some points lie, in few numbers and without keeping any of them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from cnnctl.core.arrays import Array
@@ -10,20 +12,26 @@ KEY = stream_key(0, "regions")
 FEWEST_MEMBERS = 4
 """Of a centre, so that it gives no sample away."""
 USUAL_MEMBERS = 6
-MOST_AXES = 16
 POINTS_PER_AXIS = 8
 ROUNDS = 3
 LEAST_VARIANCE = 0.01
 """In any direction, as a share of the mean; or mere rounding would make a sample unfamiliar."""
 
 
-def fit_region(points: Array, most_centres: int) -> Region:
+class Detail(NamedTuple):
+    """The most that a region may have of each."""
+
+    centres: int
+    axes: int
+
+
+def fit_region(points: Array, detail: Detail) -> Region:
     """For points that all differ."""
     mean = points.mean(axis=0)
     points = points - mean
-    count = min(most_centres, max(1, len(points) // USUAL_MEMBERS))
+    count = min(detail.centres, max(1, len(points) // USUAL_MEMBERS))
     centres, nearest = _clusters(points, count)
-    return Region(mean, centres, _axes(points - centres[nearest]))
+    return Region(mean, centres, _axes(points - centres[nearest], detail.axes))
 
 
 def _clusters(points: Array, count: int) -> tuple[Array, Array]:
@@ -40,10 +48,10 @@ def _clusters(points: Array, count: int) -> tuple[Array, Array]:
     return centres, nearest
 
 
-def _axes(residuals: Array) -> Array:
+def _axes(residuals: Array, most: int) -> Array:
     """The chief principal axes, whose lengths shrink their variance to that of the others."""
     count, width = residuals.shape
-    wanted = min(MOST_AXES, width - 1, count // POINTS_PER_AXIS)
+    wanted = min(most, width - 1, count // POINTS_PER_AXIS)
     # Subspace iteration, since a whole decomposition would take longer than many a run.
     tried = min(2 * wanted + 1, width)
     basis = uniform(KEY, 1, width * tried).reshape(width, tried).astype(np.float32) - 0.5

@@ -11,36 +11,45 @@ from cnnctl.training.feature_cache import piece_columns
 MOST_FEATURES = 1536
 DEPTHS = (0.15, 0.4, 0.65)
 """Of the maps. The last layers keep little but the classes, and make noise look like one."""
-PRETRAINED_SHARE = 3.0
-"""A pretrained network's last features know what a picture shows, and so count more."""
+PRETRAINED_DEPTHS, PRETRAINED_SHARE = (0.35, 0.6, 0.9), 3.0
+"""A pretrained network's late features know what a picture shows, and so count more."""
 
 
 def choose_taps(whole: ModelSpec, head: Network, has_unseen: bool) -> list[Tap]:
     """Among the values of the head, since what lies before it is not run again."""
     paths, source = {value: path for path, value in tappable(whole.network).items()}, head.input
-    if len(whole.network.input_shape) == 1 and source is whole.network.input:
+    if len(source.shape) == 1 and source is whole.network.input:
         return [_tap(INPUT, slice(0, source.size), False)]
-    read = [node.inputs[0] for node in head.nodes if _mixes(node) and node.inputs[0] in paths]
-    maps = [each for each in dict.fromkeys(read) if each.shape[1:] and paths[each] != INPUT]
-    maps = list(dict.fromkeys(maps[int(depth * len(maps))] for depth in DEPTHS if maps))
+    maps = [each for each in _maps(head) if paths.get(each, INPUT) != INPUT]
+    depths = PRETRAINED_DEPTHS if whole.backbone else DEPTHS
+    maps = list(dict.fromkeys(maps[int(depth * len(maps))] for depth in depths if maps))
     taps = [_tap(paths[each], slice(0, each.shape[-1]), True, is_pooled=True) for each in maps]
     if source is whole.network.input and not whole.backbone:
         taps.append(_tap(INPUT, slice(0, source.size), True))
     last = _last_features(head)
-    if last in paths and (has_unseen or not taps or not _may_be_by_heart(head, last)):
-        if not whole.backbone or paths[last] == INPUT:
-            return [*taps, _tap(paths[last], slice(0, last.size), False)]
-        pieces = _pretrained_pieces(whole.network, last)
-        taps += [_tap(paths[last], columns, True, share=share) for columns, share in pieces]
-    return taps
+    if last is None or last not in paths:
+        return taps
+    is_unchecked = not has_unseen and _may_be_by_heart(head, last)
+    if whole.backbone and paths[last] != INPUT:
+        return taps + [
+            _tap(paths[last], columns, True, share=1.0 if is_unchecked else share)
+            for columns, share in _pretrained_pieces(whole.network, last)
+        ]
+    if is_unchecked and taps:
+        return taps
+    return [*taps, _tap(paths[last], slice(0, last.size), False)]
 
 
-def _mixes(node: Node) -> bool:
-    return node.layer.convolves or node.layer.type == "dense"
+def _maps(network: Network) -> list[Value]:
+    """Those that layers with weights read; or those between blocks, which carry all there is."""
+    blocks = [node.site.input for node in network.nodes if node.layer.type == "residual"]
+    mixing = [node for node in network.nodes if node.layer.convolves or node.layer.type == "dense"]
+    read = blocks if len(blocks) >= len(DEPTHS) else [node.inputs[0] for node in mixing]
+    return [each for each in dict.fromkeys(read) if len(each.shape) > 1]
 
 
 def _may_be_by_heart(network: Network, features: Value) -> bool:
-    """Pooled features that were learnt lie closer together for training samples than for others."""
+    """Learnt, pooled features may lie closer together for training samples than for others."""
     learns = any(node.layer.convolves and not node.is_frozen for node in network.nodes)
     return learns and len(features.shape) == 1
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,8 +15,10 @@ from cnnctl.data.part import Part
 from cnnctl.data.store import MemoryStore
 from cnnctl.model.file import load_model
 from cnnctl.training import familiarity
-from cnnctl.training.regions import fit_region
+from cnnctl.training.regions import Detail, fit_region
+from tests.cli.test_signals import signal_in_step_3
 from tests.model.write_format import data_in
+from tests.pretrained import write_timm_folder
 from tests.project import CONV, MLP, blobs, meta, rewrite
 
 RELU_CONV = CONV | {"filters": 8, "batch_norm": True, "activation": "relu"}
@@ -66,6 +69,35 @@ def test_other_data_is_flagged_and_its_own_kind_seldom(project, case):
         assert model.unfamiliar(own).mean() <= 0.08
         assert model.unfamiliar(other).mean() >= 0.9
     assert model.unfamiliar(other[0]).tolist() == [True]
+
+
+@pytest.mark.parametrize("network", [{}, {"pooling": ["mean", "max"]}, {"freeze": 2}])
+def test_a_pretrained_network_tells_whether_frozen_or_not(project, network):
+    def coloured(images):
+        return images.repeat(3, axis=1).repeat(3, axis=2)[..., None].repeat(3, axis=3)
+
+    images, labels = bars(100, 0)
+    np.savez("data.npz", x=coloured(images), y=labels)
+    backbone = {
+        "pretrained": write_timm_folder("net", "convnext_atto"),
+        "input": [36, 36, 3],
+    }
+    training = {"epochs": 1} if "freeze" in network else RIDGE
+    config = {"data": {"train": "data.npz"}, "network": backbone | network, "training": training}
+    model = cnnctl.load(cnnctl.train(config, "run").model)
+    assert model.unfamiliar(coloured(bars(100, 1)[0])).mean() <= 0.08
+    assert model.unfamiliar(coloured(NOISE)).mean() >= 0.9
+
+
+def test_a_stopped_run_tells_too_and_resumes_to_the_same(project, monkeypatch):
+    project.config(bars(100, 0), [RELU_CONV, DENSE])
+    project.train(out="whole")
+    with monkeypatch.context() as patch:
+        signal_in_step_3(patch, signal.SIGINT)
+        project.run("train", "net.json", "--out", "run", code=130)
+    assert cnnctl.load("run").unfamiliar(NOISE).mean() >= 0.9
+    project.train(options=["--resume"])
+    assert meta("run/model.npz")["familiarity"] == meta("whole/model.npz")["familiarity"]
 
 
 def test_every_output_has_the_same_flags_last(project):
@@ -148,7 +180,7 @@ def test_distances_are_those_of_mahalanobis():
     cloud = (np.random.default_rng(0).normal(size=(500, 3)) @ mixing).astype(np.float32)
     apart, covariance = cloud - cloud.mean(axis=0), np.cov(cloud.T)
     expected = (apart @ np.linalg.inv(covariance) * apart).sum(axis=1)
-    found = fit_region(cloud, 1).distances(cloud) / np.linalg.eigvalsh(covariance)[0]
+    found = fit_region(cloud, Detail(1, 2)).distances(cloud) / np.linalg.eigvalsh(covariance)[0]
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
 
 

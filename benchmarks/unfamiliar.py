@@ -1,0 +1,90 @@
+"""How much of its own test data, of other data and of noise a classifier calls unfamiliar.
+
+python -m benchmarks.unfamiliar DATA... [--effort quick] [--others FOLDER...]
+
+Each DATA is a folder with `train/` and `test/` or `val/`, or pictures in arrays. It gets `init`'s
+recipe, and is shown the test pictures of the other folders, class by class.
+"""
+
+import argparse
+import subprocess
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import cnnctl
+from benchmarks.commands import CNNCTL
+from cnnctl.model.file import load_model
+from cnnctl.training import finishing
+
+MOST_OWN, LEAST_OTHER = 0.08, 0.9
+NOISE_PICTURES = 50
+
+
+def test_classes(folder: Path) -> list[Path]:
+    parts = [folder / name for name in ("test", "val") if (folder / name).is_dir()]
+    return sorted(each for part in parts[:1] for each in part.iterdir() if each.is_dir())
+
+
+def timed_training(config: Path, run: Path) -> tuple[float, float]:
+    """The seconds in all, and those spent on what the model is familiar with."""
+    measure, spent = finishing.measure_familiarity, []
+
+    def timed(*arguments):
+        start = time.perf_counter()
+        found = measure(*arguments)
+        spent.append(time.perf_counter() - start)
+        return found
+
+    finishing.measure_familiarity, start = timed, time.perf_counter()
+    cnnctl.train(config, run)
+    finishing.measure_familiarity = measure
+    return time.perf_counter() - start, sum(spent)
+
+
+def report(name: str, share: float, is_met: bool, detail: str = "") -> None:
+    print(f"  {name:16}{share:7.1%} {'' if is_met else 'MISSED':7}{detail}", flush=True)
+
+
+def measure(data: Path, others: list[Path], effort: str, folder: Path) -> None:
+    config, run = folder / "config.json", folder / "run"
+    command = [*CNNCTL, "init", data, "-o", config, "--effort", effort]
+    subprocess.run(command, check=True, capture_output=True)
+    seconds, spent = timed_training(config, run)
+    model, spec = cnnctl.load(run), load_model(run).spec
+    with np.load(run / "model.npz") as file:
+        added = sum(file[name].nbytes for name in file.files if name.startswith("familiarity."))
+    size = (run / "model.npz").stat().st_size
+    print(f"{data.name}: {spent:.2f} of {seconds:.1f} s, {added / 1e6:.2f} of {size / 1e6:.1f} MB")
+    own = model.evaluate()["unfamiliar"]
+    report("own test part", own, own <= MOST_OWN)
+    for other in others:
+        if flags := {each.name: model.unfamiliar(each) for each in test_classes(other)}:
+            share = np.concatenate(list(flags.values())).mean()
+            detail = ", ".join(f"{name} {each.mean():.0%}" for name, each in flags.items())
+            report(other.name, share, share >= LEAST_OTHER, detail)
+    random, shape = np.random.default_rng(0), (NOISE_PICTURES, *spec.network.input_shape)
+    noises = {"uniform": random.uniform(0, 256, shape), "Gaussian": random.normal(128, 40, shape)}
+    for name, noise in noises.items():
+        share = model.unfamiliar(noise.clip(0, 255).astype(np.uint8)).mean()
+        report(f"{name} noise", share, share >= LEAST_OTHER)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("data", type=Path, nargs="+")
+    parser.add_argument("--effort", default="normal")
+    parser.add_argument("--others", type=Path, nargs="+", default=[])
+    given = parser.parse_args()
+    warnings.simplefilter("ignore")
+    for data in given.data:
+        others = [each for each in (*given.data, *given.others) if each != data]
+        with tempfile.TemporaryDirectory() as folder:
+            measure(data, others, given.effort, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
