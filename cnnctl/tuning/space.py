@@ -82,8 +82,10 @@ class Space:
         rate = self._all_own["learning_rate"]
         nearest = min(rate * FAR_OFF, rate, rate / FAR_OFF, key=_oddness)
         recipes = [FOR_SMALL_TABLES[index] for index in (2, 3, 1, 4)]
-        if not is_flat or self._samples > MOST_ROWS_TO_TRY:
-            recipes = [FOR_LARGE_TABLES if is_flat else FOR_MAPS]
+        if not is_flat:
+            recipes = [FOR_MAPS]
+        elif self._samples > MOST_ROWS_TO_TRY:
+            recipes = [FOR_LARGE_TABLES, *recipes[:2]]
         usual, *others = map(self._as_point, recipes)
         rates = [{"learning_rate": factor * nearest} for factor in (1, 3, 1 / 3, 10)]
         return [self.within(each) for each in (rates[0], usual, *others, *rates[1:])]
