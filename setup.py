@@ -1,56 +1,45 @@
 """Builds the C kernels. Everything else about the package is in pyproject.toml."""
 
 import os
+import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
 
 sys.path.insert(0, str(Path(__file__).parent))
-from cnnctl.backends.fields import native_header
+from tools.compiling import SOURCES, TARGET_VARIABLE, choose_compiler, compile_engine
 
-NATIVE = Path("cnnctl/backends/native")
-HEADER = Path("build/include/fields.h")
-# Written only when it changes, since a newer header means compiling again.
-if not HEADER.exists() or HEADER.read_text() != native_header():
-    HEADER.parent.mkdir(parents=True, exist_ok=True)
-    HEADER.write_text(native_header())
+compiler, target = choose_compiler(), os.environ.get(TARGET_VARIABLE)
+
+
+class BuildEngine(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        return str(Path(*fullname.split("."))) + compiler.suffix
+
+    def build_extension(self, ext: Extension) -> None:
+        try:
+            compile_engine(compiler, Path(self.build_temp), Path(self.get_ext_fullpath(ext.name)))
+        except subprocess.CalledProcessError as error:
+            raise CompileError(error) from error
+
 
 engine = Extension(
     "cnnctl.backends.native._engine",
-    sources=sorted(str(path) for path in NATIVE.glob("*/*.c")),
-    depends=sorted(str(path) for path in [HEADER, *NATIVE.glob("**/*.h")]),
-    include_dirs=[str(HEADER.parent)],
-    define_macros=[("Py_LIMITED_API", "0x030B0000")],
-    extra_compile_args=[
-        *("-std=gnu11", "-O3", "-g0", "-fvisibility=hidden", "-pthread"),
-        *("-ffp-contract=fast", "-fno-math-errno", "-fno-wrapv"),
-    ],
-    libraries=["m", "pthread"],
+    sources=[path.as_posix() for path in SOURCES],
     py_limited_api=True,
-    # Without a compiler the install still succeeds, on the reference back end.
-    optional=True,
+    # Where even Python's headers are missing, an install still has the reference back end.
+    optional=not target,
 )
-
-
-class ParallelBuild(build_ext):
-    """Compiles the sources side by side. setuptools' own option does so only for extensions."""
-
-    def build_extensions(self) -> None:
-        compile_in_turn = self.compiler.compile
-
-        def compile_together(sources: list[str], **options: object) -> list[str]:
-            with ThreadPoolExecutor(os.cpu_count()) as pool:
-                return list(pool.map(lambda each: compile_in_turn([each], **options)[0], sources))
-
-        self.compiler.compile = compile_together
-        super().build_extensions()
-
+options = {"bdist_wheel": {"py_limited_api": "cp311"}}
+if target:
+    options["bdist_wheel"]["plat_name"] = target
 
 setup(
     ext_modules=[engine],
-    cmdclass={"build_ext": ParallelBuild},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    cmdclass={"build_ext": BuildEngine},
+    options=options,
+    setup_requires=["ziglang>=0.17,<0.18"] * compiler.is_zig,
 )

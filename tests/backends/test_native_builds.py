@@ -28,7 +28,7 @@ pytestmark = pytest.mark.builds
 NATIVE = Path(__file__).parents[2] / "cnnctl/backends/native"
 ENGINE = [
     Path(__file__).with_name("runner.c"),
-    *(NATIVE / "engine" / name for name in ("call.c", "thread_pool.c", "program.c")),
+    *(NATIVE / "engine" / name for name in ("call.c", "platform.c", "thread_pool.c", "program.c")),
 ]
 VARIANTS = sorted(NATIVE.glob("variants/*.c"))
 WIDE_VARIANTS = {"avx512bf16": "avx512_bfloat16", "avx512": "avx512", "avx2": "avx2"}

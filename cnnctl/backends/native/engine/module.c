@@ -19,6 +19,9 @@ static bool fail(const char *problem, const char *name) {
     return false;
 }
 
+// Py_RETURN_NONE takes no reference in later Pythons' headers, though 3.11 needs one.
+static PyObject *none(void) { return Py_NewRef(Py_None); }
+
 static const char *text(PyObject *string) { return PyUnicode_AsUTF8AndSize(string, NULL); }
 
 static const Variant *find_variant(const char *name) {
@@ -213,7 +216,7 @@ static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *arguments) {
     holder->views[index][OPERAND_COUNT] = samples;
     holder->program.instructions[index].call.samples = samples.buf;
     holder->program.instructions[index].call.sample_bytes = samples.len;
-    Py_RETURN_NONE;
+    return none();
 }
 
 static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *capsule) {
@@ -221,7 +224,7 @@ static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *capsule) {
     if (!holder)
         return NULL;
     program_pack(&holder->program);
-    Py_RETURN_NONE;
+    return none();
 }
 
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -247,7 +250,7 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     }
     PyBuffer_Release(&seconds);
     if (good)
-        Py_RETURN_NONE;
+        return none();
     return holder ? PyErr_Format(PyExc_IndexError, "rows, sections or indices out of range") : NULL;
 }
 

@@ -3,22 +3,18 @@
 // same samples in every layer, while they are still in its cache.
 #include "thread_pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 // Long enough to bridge the Python between two steps.
 static const double SPIN_SECONDS = 500e-6;
 
 typedef struct {
     ThreadPool *pool;
-    pthread_t handle;
+    Thread *thread;
     int number;
 } Worker;
 
@@ -30,16 +26,11 @@ struct ThreadPool {
     _Alignas(128) _Atomic int64_t unfinished;
     _Alignas(128) atomic_int sleepers;
     atomic_bool stopping;
-    pthread_mutex_t mutex;
-    pthread_cond_t wake;
+    Bell *bell;
     int threads, started;
-    int64_t process; // the value of `forks` when the workers started, or 0 before
+    int64_t process; // the generation in which the workers started, or 0 before
     Worker *workers;
 };
-
-static int64_t forks = 1;
-static void count_fork(void) { forks++; }
-static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
 
 #if defined(__x86_64__)
 uint64_t flush_denormals(void) {
@@ -64,18 +55,12 @@ void restore_denormals(uint64_t saved) { (void)saved; }
 static void relax(void) {}
 #endif
 
-double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 // Yields now and then, so that waiting costs little when another program wants the core.
 static void spin(uint32_t turn) {
     if (turn % 128)
         relax();
     else
-        sched_yield();
+        thread_yield();
 }
 
 static bool any_left(uint64_t unclaimed) { return unclaimed >> 32 < (uint32_t)unclaimed; }
@@ -96,7 +81,8 @@ static void work(ThreadPool *pool, int thread) {
         atomic_fetch_sub(&pool->unfinished, done);
 }
 
-static bool is_wanted(ThreadPool *pool) {
+static bool is_wanted(void *argument) {
+    ThreadPool *pool = argument;
     return any_left(atomic_load(&pool->unclaimed)) || atomic_load(&pool->stopping);
 }
 
@@ -107,58 +93,43 @@ static void wait_until_wanted(ThreadPool *pool) {
             return;
         spin(turn);
     }
-    pthread_mutex_lock(&pool->mutex);
     atomic_fetch_add(&pool->sleepers, 1);
-    if (!is_wanted(pool))
-        pthread_cond_wait(&pool->wake, &pool->mutex);
+    bell_wait(pool->bell, is_wanted, pool);
     atomic_fetch_sub(&pool->sleepers, 1);
-    pthread_mutex_unlock(&pool->mutex);
 }
 
-static void *serve(void *argument) {
+static void serve(void *argument) {
     const Worker *worker = argument;
     flush_denormals();
     while (!atomic_load(&worker->pool->stopping)) {
         work(worker->pool, worker->number);
         wait_until_wanted(worker->pool);
     }
-    return NULL;
 }
 
 // If the system refuses some threads, the others do their tasks.
 static void start_workers(ThreadPool *pool) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
-    pool->process = forks;
+    pool->process = process_generation();
     atomic_store(&pool->sleepers, 0);
-    pthread_mutex_init(&pool->mutex, NULL);
-    pthread_cond_init(&pool->wake, NULL);
-    // Workers inherit a mask that leaves Ctrl-C to the interpreter's thread.
-    sigset_t all, saved;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &saved);
-    for (pool->started = 0; pool->started < pool->threads - 1; pool->started++) {
+    pool->bell = bell_create(); // after a fork, the old one may be locked for ever
+    for (pool->started = 0; pool->bell && pool->started < pool->threads - 1; pool->started++) {
         Worker *worker = &pool->workers[pool->started];
         *worker = (Worker){.pool = pool, .number = pool->started + 1};
-        if (pthread_create(&worker->handle, NULL, serve, worker))
+        if (!(worker->thread = thread_start(serve, worker)))
             break;
     }
-    pthread_sigmask(SIG_SETMASK, &saved, NULL);
 }
 
 static void wake_sleepers(ThreadPool *pool) {
-    if (atomic_load(&pool->sleepers)) {
-        pthread_mutex_lock(&pool->mutex);
-        pthread_cond_broadcast(&pool->wake);
-        pthread_mutex_unlock(&pool->mutex);
-    }
+    if (atomic_load(&pool->sleepers))
+        bell_ring(pool->bell);
 }
 
 ThreadPool *thread_pool_create(int threads) {
-    ThreadPool *pool = aligned_alloc(_Alignof(ThreadPool), sizeof(ThreadPool));
+    ThreadPool *pool = allocate_aligned(_Alignof(ThreadPool), sizeof(ThreadPool));
     Worker *workers = calloc(threads, sizeof(Worker));
     if (!pool || !workers) {
-        free(pool);
+        free_aligned(pool);
         free(workers);
         return NULL;
     }
@@ -171,16 +142,15 @@ ThreadPool *thread_pool_create(int threads) {
 int thread_pool_threads(const ThreadPool *pool) { return pool->threads; }
 
 void thread_pool_destroy(ThreadPool *pool) {
-    if (pool->process == forks) {
+    if (pool->process == process_generation() && pool->bell) {
         atomic_store(&pool->stopping, true);
         wake_sleepers(pool);
         for (int index = 0; index < pool->started; index++)
-            pthread_join(pool->workers[index].handle, NULL);
-        pthread_mutex_destroy(&pool->mutex);
-        pthread_cond_destroy(&pool->wake);
+            thread_join(pool->workers[index].thread);
+        bell_destroy(pool->bell);
     }
     free(pool->workers);
-    free(pool);
+    free_aligned(pool);
 }
 
 void parallel_for(ThreadPool *pool, int64_t count, Task *task, const void *context) {
@@ -189,7 +159,7 @@ void parallel_for(ThreadPool *pool, int64_t count, Task *task, const void *conte
             task(context, index, 0);
         return;
     }
-    if (pool->process != forks)
+    if (pool->process != process_generation())
         start_workers(pool);
     pool->task = task;
     pool->context = context;

@@ -3,6 +3,8 @@
 
 #include <stdint.h>
 
+#include "platform.h"
+
 typedef struct ThreadPool ThreadPool;
 
 // `thread` is below the pool's size and picks scratch space; results never depend on it.
@@ -24,5 +26,3 @@ static inline int64_t likely_next(int64_t index, int thread) {
 // Denormal numbers are a hundred times slower on many processors, and decaying weights make them.
 uint64_t flush_denormals(void);
 void restore_denormals(uint64_t saved);
-
-double seconds_now(void);

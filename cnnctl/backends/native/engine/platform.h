@@ -1,0 +1,29 @@
+// All that the engine asks of the operating system.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct Thread Thread;
+typedef struct Bell Bell; // threads sleep until it rings
+
+// Returns NULL if the system refuses. The thread leaves Ctrl-C to the interpreter.
+Thread *thread_start(void (*function)(void *), void *argument);
+void thread_join(Thread *thread);
+void thread_yield(void);
+
+Bell *bell_create(void);
+void bell_destroy(Bell *bell);
+// A ring cannot fall between asking `is_awaited` and sleeping. It may also wake for nothing.
+void bell_wait(Bell *bell, bool (*is_awaited)(void *), void *argument);
+void bell_ring(Bell *bell);
+
+// Never 0, and another in the child of a fork, which has none of its parent's threads.
+int64_t process_generation(void);
+
+// `size` is a multiple of `alignment`.
+void *allocate_aligned(size_t alignment, size_t size);
+void free_aligned(void *memory);
+
+double seconds_now(void);

@@ -1,0 +1,1 @@
+"""What builds cnnctl. None of it is installed."""
