@@ -124,7 +124,9 @@ INLINE Vector square_root(Vector value) {
 
 // Lane i of the result is lane order[i] of `a` followed by `b`. Each order is a constant.
 INLINE Vector shuffle(Vector a, Vector b, Mask order) {
-#if defined(__clang__)
+#if defined(__clang__) && defined(USE_AVX512) // it makes no one instruction of the loop below
+    return _mm512_permutex2var_ps(a, (__m512i)order, b);
+#elif defined(__clang__)
     Vector result = a;
     UNROLLED
     for (int lane = 0; lane < LANES; lane++)
