@@ -1,6 +1,8 @@
 """Each failure becomes one message and an exit code."""
 
+import errno
 import os
+import stat
 import sys
 import traceback
 from pathlib import Path
@@ -24,11 +26,18 @@ def say(text: str) -> None:
 
 def as_given(text: str) -> str:
     """With the paths that the user knows, where they lead into an unpacked zip."""
-    if ".unpacked/" not in text:  # which spares most messages the import
+    if ".unpacked" not in text:  # which spares most messages the import
         return text
     from cnnctl.data.archives import naming_archives
 
     return naming_archives(text)
+
+
+def is_closed_pipe(failure: BaseException) -> bool:
+    """Windows calls it an invalid argument."""
+    if os.name == "nt" and isinstance(failure, OSError) and failure.errno == errno.EINVAL:
+        return not failure.filename and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+    return isinstance(failure, BrokenPipeError)
 
 
 def report_failure(failure: BaseException, prefix: str = "") -> int:

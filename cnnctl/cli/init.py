@@ -1,14 +1,20 @@
 """`cnnctl init`."""
 
 import re
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 import click
 
-from cnnctl.cli.options import PATH, backend_options, json_option, print_result, table_options
+from cnnctl.cli.options import (
+    PATH,
+    backend_options,
+    json_option,
+    print_result,
+    quoted,
+    table_options,
+)
 from cnnctl.tasks import TaskName
 
 SIZE = r"[1-9][0-9]{0,7}"
@@ -125,7 +131,7 @@ def _format_result(result: Mapping[str, Any]) -> str:
             f"Wrote {result['config']}",
             *choices,
             f"Training will take about {_format_duration(result['estimated_seconds'])} here:",
-            f"  cnnctl train {shlex.quote(str(result['config']))}",
+            f"  cnnctl train {quoted(str(result['config']))}",
         ]
     )
 

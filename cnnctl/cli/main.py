@@ -1,6 +1,7 @@
 """The `cnnctl` command."""
 
 import atexit
+import errno
 import gc
 import io
 import os
@@ -15,7 +16,7 @@ from cnnctl.cli.compare import compare
 from cnnctl.cli.evaluate import evaluate
 from cnnctl.cli.explain import explain
 from cnnctl.cli.export import export
-from cnnctl.cli.failures import report_failure
+from cnnctl.cli.failures import is_closed_pipe, report_failure
 from cnnctl.cli.init import init
 from cnnctl.cli.predict import predict
 from cnnctl.cli.profile import profile
@@ -49,9 +50,9 @@ class Commands(click.Group):
 
             leave_to_first_rank(failure.exit_code)
             raise
-        except BrokenPipeError:
-            raise  # as from `| head`, which click ends quietly
         except (CnnctlError, KeyboardInterrupt, MemoryError, OSError) as failure:
+            if is_closed_pipe(failure):  # as from `| head`, which click ends quietly
+                raise BrokenPipeError(errno.EPIPE, "nobody reads the output") from failure
             sys.exit(report_failure(failure))
 
 
@@ -69,5 +70,8 @@ def main() -> None:
     # Imports make many objects and no garbage, and what is left at the end needs no collecting.
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A pipe on Windows would get an old code page, while predictions are always UTF-8.
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")

@@ -2,7 +2,9 @@
 
 import json
 import math
+import os
 import re
+import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -85,6 +87,13 @@ def parse_size(text: str) -> int:
         raise click.BadParameter(f"found {text!r}; write a size such as 64MB or 2GiB")
     power = " kmgt".index((match[2] or " ").lower())
     return math.ceil(float(match[1]) * math.pow(1024 if match[3] else 1000, power))
+
+
+def quoted(path: str) -> str:
+    """For a command that the user is told to run."""
+    if os.name == "nt":
+        return f'"{path}"' if re.search(r"[^\w.:/\\-]", path) else path
+    return shlex.quote(path)
 
 
 def print_result(

@@ -1,11 +1,8 @@
 """`profile`: times the very steps that `train` takes, as a whole and layer by layer."""
 
-import resource
 import statistics
-import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +11,7 @@ from cnnctl.backends.base import Backend
 from cnnctl.commands.layer_times import bottleneck, layer_rows
 from cnnctl.config.whole import Config
 from cnnctl.core.errors import InputError
+from cnnctl.core.machine import peak_memory
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.model.predictor import Predictor
@@ -45,7 +43,7 @@ def profile(
     plan = prepare(config, reporter).plan if config.data else random_plan(config, backend)
     with np.errstate(all="ignore"):
         step_seconds, steps, layers = _time_training(plan, backend, seconds)
-    peak_memory = _peak_memory()
+    peak_bytes = peak_memory()
     predict_seconds = _time_prediction(plan, backend, seconds / 2)
     peak = backend.peak_flops()
     return {
@@ -57,7 +55,7 @@ def profile(
         "steps": steps,
         "step_ms": step_seconds * 1e3,
         "predict_ms": predict_seconds * 1e3,
-        "peak_memory": peak_memory,
+        "peak_memory": peak_bytes,
         "peak_gflops": peak and peak / 1e9,
         "bottleneck": bottleneck(layers, peak and peak / 1e9),
         "layers": layers,
@@ -152,14 +150,3 @@ def _repeat(measure: Callable[[], Measure], seconds: float, fewest: int) -> list
     while len(results) < fewest or (len(results) < MOST_RUNS and time.perf_counter() < end):
         results.append(measure())
     return results
-
-
-def _peak_memory() -> int:
-    """The most resident bytes that this process has had."""
-    # On Linux, getrusage also counts the peak of the process that started this one.
-    status = Path("/proc/self/status")
-    words = status.read_text().split() if status.exists() else []
-    if "VmHWM:" in words:
-        return int(words[words.index("VmHWM:") + 1]) * 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024

@@ -1,5 +1,6 @@
 """The limits that a container, Slurm or systemd sets through Linux's control groups, v1 or v2."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -56,5 +57,5 @@ def _numbers(group: Path, *names: str) -> list[int]:
 
 def _read(path: Path) -> str:
     with suppress(OSError):
-        return path.read_text(errors="surrogateescape")
+        return os.fsdecode(path.read_bytes())
     return ""

@@ -1,6 +1,7 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -14,6 +15,11 @@ CACHE_LIFE_SECONDS = 30 * 24 * 3600
 """How long an unused file stays in a cache."""
 ABANDONED_SECONDS = 3600
 """A half-written file that has not grown for this long is of a run that was killed."""
+PATIENCE_SECONDS, RETRY_SECONDS = 5.0, 0.02
+FORBIDDEN_ON_WINDOWS = re.compile(
+    r'(?i)[<>:"/\\|?*\x00-\x1f]|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$))'
+)
+"""Some characters, a last dot or space, and the names of devices, which get a `_` in front."""
 
 
 @contextmanager
@@ -26,16 +32,41 @@ def replace_atomically(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        move_patiently(partial, path)
     except OSError as error:
-        raise RunError(f"cannot be written: {error.strerror or error}", file=path) from error
+        is_held = isinstance(error, PermissionError) and error.filename2
+        advice = "; close any program that has it open" if is_held else ""
+        message = f"cannot be written: {error.strerror or error}{advice}"
+        raise RunError(message, file=path) from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # a name that cannot be made cannot be removed either
+            partial.unlink()
+
+
+def move_patiently(source: Path, target: Path) -> None:
+    """Windows moves nothing that is open, or onto it, and virus scanners open every new file."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(RETRY_SECONDS)
+    source.replace(target)
+
+
+def allowed_name(name: str) -> str:
+    """A file's name with `_` for what this system forbids in one, as unpacking a zip does."""
+    return FORBIDDEN_ON_WINDOWS.sub("_", name) if os.name == "nt" else name
 
 
 def cache_folder(configured: str | None) -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(configured) if configured else Path(home) / "cnnctl"
+    if configured:
+        return Path(configured)
+    if home := os.environ.get("XDG_CACHE_HOME"):  # on every system
+        return Path(home, "cnnctl")
+    from platformdirs import user_cache_path
+
+    return user_cache_path("cnnctl", appauthor=False)
 
 
 def sweep_cache(folder: Path, suffix: str) -> dict[Path, os.stat_result]:

@@ -1,24 +1,60 @@
-"""The cores and memory that this process may really use."""
+"""The cores and memory that this process may really use.
+
+psutil is imported only where it is needed, since predicting a photo should not wait for it.
+"""
 
 import math
 import os
-import resource
+import re
+from contextlib import suppress
 
-from cnnctl.core.control_groups import core_limits, memory_limits
+from cnnctl.core.control_groups import PROCESS, core_limits, memory_limits
+
+
+def allowed_cores(process: int = 0) -> set[int]:
+    """Those that a process, by default this one, may run on; all, if the system does not say."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    return set(affinity(process) if affinity else range(os.cpu_count() or 1))
 
 
 def usable_cores() -> int:
     """The fewer of the CPU affinity and the control groups' quotas."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return min([cores, *map(math.ceil, core_limits())])
+    return min([len(allowed_cores()), *map(math.ceil, core_limits())])
 
 
 def usable_memory() -> int:
     """The bytes of physical memory, or a control group's or `ulimit`'s limit if that is lower."""
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    process = {resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)}
-    return min([physical, *memory_limits(), *(process - {resource.RLIM_INFINITY})])
+    import psutil
+
+    own = [psutil.Process().rlimit(kind)[0] for kind in _limit_kinds("AS", "DATA")]
+    return min([psutil.virtual_memory().total, *memory_limits(), *(n for n in own if n >= 0)])
+
+
+def cap_memory(process: int, most: int) -> None:
+    """Have a process's allocations fail past `most` bytes, with no core dump, where that can be."""
+    import psutil
+
+    for kind, value in zip(_limit_kinds("CORE", "AS"), (0, most), strict=False):
+        with suppress(ValueError, OSError, psutil.Error):  # it is lower already, or has ended
+            psutil.Process(process).rlimit(kind, (value, value))
+
+
+def _limit_kinds(*names: str) -> list[int]:
+    """Of `ulimit`; none on Windows and macOS."""
+    import psutil
+
+    return [getattr(psutil, f"RLIMIT_{name}") for name in names if hasattr(psutil, "RLIMIT_AS")]
+
+
+def peak_memory() -> int:
+    """The most resident bytes that this process has had; on macOS, those that it has now."""
+    import psutil
+
+    with suppress(OSError):  # Linux knows the peak, but psutil does not ask for it
+        if peak := re.search(rb"VmHWM:\s*(\d+)", (PROCESS / "status").read_bytes()):
+            return int(peak[1]) * 1024
+    memory = psutil.Process().memory_info()
+    return int(getattr(memory, "peak_wset", memory.rss))
 
 
 def format_bytes(count: float) -> str:

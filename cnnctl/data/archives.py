@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cnnctl.core.errors import InputError, RunError
-from cnnctl.core.files import cache_folder, sweep_cache
+from cnnctl.core.files import allowed_name, cache_folder, move_patiently, sweep_cache
 from cnnctl.core.machine import format_bytes
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import PATH_KEYS, SourceConfig
@@ -67,12 +67,12 @@ def in_archive(path: str) -> str:
 
 def naming_archives(text: str) -> str:
     """A message with each zip's own path in the place of the cache's."""
-    for end in reversed([match.end() for match in re.finditer(rf"\{SUFFIX}(?=/)", text)]):
+    for end in reversed([match.end() for match in re.finditer(rf"\{SUFFIX}(?=[/\\])", text)]):
         # A path may hold spaces, so only the disk can tell where it starts.
-        for start in (match.start() for match in re.finditer("/", text[:end])):
+        for start in (match.start() for match in re.finditer(r"[A-Za-z]:\\|[/\\]", text[:end])):
             with suppress(OSError, ValueError):
                 archive = Path(os.fsdecode(Path(text[start:end], ORIGIN).read_bytes()))
-                text = text[:start] + str(archive.parent).rstrip("/") + text[end:]
+                text = text[:start] + str(archive.parent).rstrip(os.sep) + text[end:]
                 break
     return text
 
@@ -91,7 +91,7 @@ def _unpacked(archive: Path, cache: Path, reporter: Reporter) -> Path:
     entry = cache / f"{subject}-{state}{SUFFIX}"
     root = entry / archive.name
     with suppress(OSError):
-        if (entry / COUNT).read_text() == _count(root):  # nobody has tidied files away
+        if (entry / COUNT).read_text("latin-1") == _count(root):  # nobody has tidied files away
             with suppress(OSError):
                 os.utime(entry)
             return root
@@ -106,8 +106,8 @@ def _unpacked(archive: Path, cache: Path, reporter: Reporter) -> Path:
         (partial / archive.name).mkdir()
         _unpack(archive, partial / archive.name, reporter)
         (partial / ORIGIN).write_bytes(os.fsencode(archive))
-        (partial / COUNT).write_text(_count(partial / archive.name))
-        partial.rename(entry)
+        (partial / COUNT).write_text(_count(partial / archive.name), "ascii")
+        move_patiently(partial, entry)
     except OSError as error:
         if not (entry / COUNT).exists():  # else another run has finished first
             message = f"cannot be unpacked into {cache}: {error.strerror}; {ADVICE}"
@@ -171,7 +171,7 @@ def _members(opened: "ZipFile") -> "dict[str, ZipInfo]":
         parts = [part for part in written.split("/") if part not in ("", ".")]
         if not parts or "__MACOSX" in parts:
             continue
-        name = "/".join(parts)
+        name = "/".join(map(allowed_name, parts))
         faults = {
             "would lie outside the folder": ".." in parts or re.match("/|[A-Za-z]:/", written),
             "is a link": stat.S_ISLNK(member.external_attr >> 16),

@@ -12,7 +12,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import replace_atomically
+from cnnctl.core.files import move_patiently, replace_atomically
 
 
 def is_frame(value: Any) -> bool:
@@ -99,7 +99,8 @@ class DataWriter:
             digest = hashlib.file_digest(saved, "sha256").hexdigest()[:12]
         path = self._folder / f"{name}-{digest}{suffix}"
         self.new_files += [] if path.exists() else [path]
-        self.names[str(draft.replace(path))] = name.removeprefix("train-").replace("-", " ")
+        move_patiently(draft, path)
+        self.names[str(path)] = name.removeprefix("train-").replace("-", " ")
         return str(path)
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +13,7 @@ import numpy as np
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.machine import usable_memory
+from cnnctl.data.positioned import read_at
 from cnnctl.data.stamps import CHANGED, stamp
 
 CHUNK_BYTES = 1 << 20
@@ -133,13 +133,11 @@ class DiskStore(Store):
 
     def _read(self, rows: Array) -> Array:
         # Read, not mapped: mapped pages would count against the process's memory.
-        size, descriptor = self._stored.itemsize, self._file.fileno()
-        starts, length = rows.tolist(), size
+        size = length = self._stored.itemsize
+        starts = rows.tolist()
         if len(rows) > 1 and (np.diff(rows) == 1).all():
             starts, length = starts[:1], size * len(rows)
-        data = bytearray().join(
-            os.pread(descriptor, length, self._offset + row * size) for row in starts
-        )
+        data = read_at(self._file, [self._offset + row * size for row in starts], length)
         if len(data) != len(rows) * size:
             raise InputError("was cut short while in use; start again", file=self._file.name)
         if not data:

@@ -92,5 +92,7 @@ def _written(source: Fields, folder: Path) -> Fields | str:
 
 def nearby(path: str, folder: Path) -> str:
     """Relative, so that a project can move, unless the data lives far from it."""
+    if Path(path).drive.lower() != folder.resolve().drive.lower():
+        return path
     relative = Path(os.path.relpath(path, folder.resolve()))
     return relative.as_posix() if relative.parts.count("..") <= 2 else path

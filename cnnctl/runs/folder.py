@@ -1,19 +1,19 @@
 """The folder that a run writes, which no other run may touch."""
 
-import fcntl
 import itertools
-import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
 from cnnctl.core.errors import InputError
+from cnnctl.core.locks import holding
 from cnnctl.model.file import MODEL_NAME
 from cnnctl.runs.provenance import FINGERPRINTS
 
 RUNS = Path("runs")
 CONFIG, LOG, CHECKPOINT, CURVES = "config.json", "log.csv", "checkpoint.npz", "curves.png"
 REPORT, FOLDS, RESULT = "report.html", "folds.csv", "result.json"
+LOCK = ".lock"
 
 
 def fold_name(fold: int) -> str:
@@ -41,14 +41,13 @@ class RunFolder:
         self.path = out or RUNS / name
         self.resume = resume
         self._is_chosen = out is not None
-        self._lock: int | None = None
+        self._is_claimed, self._held = False, ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
+        self._held.close()
 
     def has(self, name: str) -> bool:
         return (self.path / name).exists()
@@ -62,23 +61,19 @@ class RunFolder:
 
     def claim(self) -> None:
         """Create the folder, and hold it against other processes."""
-        if self._lock is not None:
+        if self._is_claimed:
             return
         try:
             if self._is_chosen:
                 self.path.mkdir(parents=True, exist_ok=True)
             else:
                 self._create_numbered()
-            self._lock = os.open(self.path, os.O_RDONLY)
+            self._is_claimed = self._held.enter_context(holding(self.path / LOCK))
         except OSError as error:
             message = f"cannot be made a run folder: {error.strerror}; choose another with --out"
             raise InputError(message, file=self.path) from error
-        # Some network file systems have no locks, which is no reason not to train.
-        with suppress(OSError):
-            try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError("is in use by a run that is still going", file=self.path) from None
+        if not self._is_claimed:
+            raise InputError("is in use by a run that is still going", file=self.path)
         if not self.resume:
             self._require_free()
         for name in RUN_FILES:

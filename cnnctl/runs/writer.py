@@ -48,10 +48,12 @@ class RunWriter(Writer):
     def flush(self) -> None:
         self._flush_at = time.monotonic() + FLUSH_SECONDS
         text, path = "".join(self._pending), self._folder.path / LOG
-        self._pending.clear()
         try:
-            with path.open("a") as file:
-                file.write(text)
+            with path.open("ab") as file:
+                self._pending.clear()
+                file.write(text.encode())
+        except PermissionError:
+            pass  # as while Excel has it open on Windows; the rows wait for the next time
         except OSError as error:
             raise RunError(f"cannot be written: {error.strerror}", file=path) from error
 

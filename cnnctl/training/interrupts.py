@@ -2,6 +2,7 @@
 
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -10,6 +11,8 @@ from types import FrameType
 
 INSISTENCE_SECONDS = 1.0
 """A signal that follows another sooner than this is taken for its echo."""
+TERMINATING = (signal.SIGTERM, *([signal.SIGBREAK] if sys.platform == "win32" else []))
+"""On Windows nothing sends SIGTERM, and Ctrl-Break stands for it."""
 
 
 class Stopped(KeyboardInterrupt):
@@ -17,7 +20,7 @@ class Stopped(KeyboardInterrupt):
 
     def __init__(self, message: str, number: int) -> None:
         super().__init__(message)
-        self.exit_code = 128 + number
+        self.exit_code = 128 + (signal.SIGTERM if number in TERMINATING else number)
 
 
 class Interrupted(Stopped):
@@ -37,7 +40,7 @@ def unwinding_on_sigterm() -> Iterator[None]:
             raise Stopped("Stopped.", number)
 
     try:
-        with _handling(stop, signal.SIGTERM):
+        with _handling(stop, *TERMINATING):
             yield
     except Exception as error:
         # Raised inside an import or a library's callback, it may arrive as another exception.
@@ -67,7 +70,7 @@ class Interrupts:
 
     def noting(self) -> AbstractContextManager[None]:
         """Within this context a signal only sets `number`."""
-        return _handling(self._note, signal.SIGINT, signal.SIGTERM)
+        return _handling(self._note, signal.SIGINT, *TERMINATING)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         if not self.number:

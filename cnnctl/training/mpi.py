@@ -12,7 +12,7 @@ from cnnctl.backends.select import MAX_THREADS
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.extras import install_line
-from cnnctl.core.machine import usable_cores
+from cnnctl.core.machine import allowed_cores, usable_cores
 from cnnctl.core.ranks import Ranks
 
 # Each launcher's variables for the number of ranks and for this one. Slurm's SLURM_NTASKS will
@@ -44,10 +44,10 @@ def find_launch() -> Launch | None:
 def binding_notice() -> str | None:
     """Open MPI binds ranks to single cores by default, as suits programs without threads."""
     local = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", "")
-    if not local.isdecimal() or not hasattr(os, "sched_getaffinity"):
+    if not local.isdecimal():
         return None
     with suppress(OSError):  # the launcher may be out of a container's sight
-        own, offered = (len(os.sched_getaffinity(each)) for each in (0, os.getppid()))
+        own, offered = (len(allowed_cores(each)) for each in (0, os.getppid()))
         if (used := own * int(local)) <= offered - int(local):
             return (
                 f"Open MPI has bound the ranks to {used} of this machine's {offered} cores; "
@@ -89,8 +89,7 @@ class MpiRanks(Ranks):
 
     def cores(self) -> int:
         """This rank's share of the cores that it has in common with other ranks."""
-        affinity = getattr(os, "sched_getaffinity", None)
-        home = f"{socket.gethostname()} {sorted(affinity(0)) if affinity else ''}"
+        home = f"{socket.gethostname()} {sorted(allowed_cores())}"
         homes = self.gather(np.array([zlib.crc32(home.encode())]))
         share = usable_cores() // int((homes == homes[self.rank]).sum())
         return min(max(share, 1), MAX_THREADS)

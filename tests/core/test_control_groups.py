@@ -1,5 +1,7 @@
 """Limits read from made-up trees of files, laid out as Linux documents them."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from cnnctl.core import control_groups
@@ -14,7 +16,7 @@ def limits(tmp_path, monkeypatch):
     """Gives the cores and memory of a process on a machine of 64 cores and 1,000,000 bytes."""
     monkeypatch.setattr(control_groups, "PROCESS", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda process: range(64), raising=False)
-    monkeypatch.setattr("os.sysconf", lambda name: 1000)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=1_000_000))
 
     def limits(groups, mounts, files):
         lines = ["21 1 8:1 / / rw,relatime shared:1 - ext4 /dev/sda1 rw"] + [

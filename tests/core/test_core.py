@@ -1,6 +1,5 @@
-import resource
-
 import numpy as np
+import psutil
 import pytest
 
 from cnnctl.core import machine
@@ -30,10 +29,11 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
 
 
-@pytest.mark.parametrize("limited", [resource.RLIMIT_AS, resource.RLIMIT_DATA])
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_AS"), reason="this system has no such limits")
+@pytest.mark.parametrize("limited", ["RLIMIT_AS", "RLIMIT_DATA"])
 def test_ulimit_limits_the_memory(monkeypatch, limited):
-    none = resource.RLIM_INFINITY
+    none, wanted = psutil.RLIM_INFINITY, getattr(psutil, limited)
     monkeypatch.setattr(
-        resource, "getrlimit", lambda kind: (1000 if kind == limited else none, none)
+        psutil.Process, "rlimit", lambda _, kind: (1000 if kind == wanted else none, none)
     )
     assert machine.usable_memory() == 1000

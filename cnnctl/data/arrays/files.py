@@ -5,7 +5,6 @@
 
 import gzip
 import math
-import os
 import re
 import shutil
 import struct
@@ -24,6 +23,7 @@ from numpy.lib import format as npy
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
+from cnnctl.data.positioned import read_at
 from cnnctl.data.stamps import CHANGED, Stamp, stamp
 
 IDX_NAME = re.compile(r"(idx\d(-\w+)?|-ubyte|\.idx)(\.gz)?$", re.IGNORECASE)
@@ -93,7 +93,7 @@ class ArrayFile:
                 count = min(rows, total - start)
                 first = (self.offset or 0) + start * size
                 places = range(first, first + total * self.row_bytes, total * size)
-                data = b"".join(os.pread(file.fileno(), count * size, place) for place in places)
+                data = read_at(file, places, count * size)
                 self.require_unchanged()
                 yield np.frombuffer(data, self.dtype).reshape((count, *self.shape[1:]), order="F")
 

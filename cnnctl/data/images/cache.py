@@ -69,6 +69,8 @@ def cached_pixels(images: ImageFiles, rule: PictureRule, folder: Path, reporter:
                 if other != path and (not old or _is_outdated(old.contents, images)):
                     outdated.append(other)
         entry = _write_to(path, maker, rule)
+        if entry:
+            stack.close()  # Windows removes no open file
         for other in outdated:  # also after a failure, as they may be what fills the disk
             with suppress(OSError):
                 other.unlink()

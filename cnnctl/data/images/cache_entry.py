@@ -19,6 +19,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.data.images.pictures import PictureRule
 from cnnctl.data.images.raster import Level
 from cnnctl.data.leaks.sketches import SIDE
+from cnnctl.data.positioned import read_at
 from cnnctl.data.store import CHUNK_BYTES
 
 LENGTH_BYTES, CHECKSUM_BYTES = 8, 4
@@ -100,8 +101,7 @@ def open_entry(path: Path, rule: PictureRule) -> Entry | None:
 
 def is_intact(file: IO[bytes]) -> bool:
     """Whether an entry's bytes are still those that were written."""
-    descriptor, checksum = file.fileno(), 0
-    end = max(0, os.fstat(descriptor).st_size - CHECKSUM_BYTES)
+    end, checksum = max(0, os.fstat(file.fileno()).st_size - CHECKSUM_BYTES), 0
     for start in range(0, end, CHUNK_BYTES):
-        checksum = zlib.crc32(os.pread(descriptor, min(CHUNK_BYTES, end - start), start), checksum)
-    return os.pread(descriptor, CHECKSUM_BYTES, end) == checksum.to_bytes(CHECKSUM_BYTES)
+        checksum = zlib.crc32(read_at(file, [start], min(CHUNK_BYTES, end - start)), checksum)
+    return read_at(file, [end], CHECKSUM_BYTES) == checksum.to_bytes(CHECKSUM_BYTES)

@@ -1,6 +1,7 @@
 """Finding image files: in a folder, or in class folders."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ NETPBM = ("pgm", "ppm", "pbm", "pnm")
 UNREADABLE = ("jxl", "jp2", "svg", "psd", "dcm", "dng", "cr2", "cr3", "nef", "arw")
 SUFFIXES = tuple(f".{suffix}" for suffix in READABLE + HEIF + NETPBM + UNREADABLE)
 SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
+_ROOTED = re.compile(r"\\|[A-Za-z]:" if os.name == "nt" else "/")
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,9 @@ class ImageFiles:
 
     def paths(self) -> list[str]:
         # Joining text, because making 60,000 Path objects takes longer than reading the cache.
-        prefix = "" if self.folder == Path() else f"{str(self.folder).rstrip('/')}/"
-        return [name if name.startswith("/") else prefix + name for name in self.names]
+        prefix = "" if self.folder == Path() else str(self.folder).rstrip(os.sep) + os.sep
+        names = (name.replace("/", os.sep) for name in self.names)
+        return [name if _ROOTED.match(name) else prefix + name for name in names]
 
 
 def is_image_name(name: str) -> bool:

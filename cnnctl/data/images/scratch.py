@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -48,8 +49,9 @@ class Scratch:
         return self._maps[-1]
 
     def drop_pages(self) -> None:
-        for each in list(self._maps):
-            each.madvise(mmap.MADV_DONTNEED)
+        if sys.platform != "win32":  # which drops them by itself once memory is short
+            for each in list(self._maps):
+                each.madvise(mmap.MADV_DONTNEED)
 
     def fill(self, decode: Callable[[], object]) -> None:
         """Run a decoder, and keep dropping the pages that it has written."""

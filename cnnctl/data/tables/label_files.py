@@ -104,7 +104,7 @@ def possible_label_files(folder: Path) -> list[str]:
 
 
 def _mentions_pictures(path: Path) -> bool:
-    with suppress(OSError), path.open(errors="replace") as file:
+    with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
         return sum(map(is_image_name, re.split(r"[\s,;\"]", file.read(4096)))) > 1
     return False
 

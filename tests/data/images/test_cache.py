@@ -12,6 +12,7 @@ from cnnctl.data.images import cache, decoding
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.pictures import PictureRule
 from cnnctl.data.leaks.sketches import sketch_pictures
+from cnnctl.data.positioned import read_at
 from cnnctl.data.store import digests
 
 RULE = PictureRule((9, 11, 1), "stretch", deep=True)
@@ -53,9 +54,7 @@ def held(entry):
     """All that an entry says of its files."""
     contents, readable = entry.contents, entry.contents.readable
     with entry.file:
-        pixels = np.frombuffer(
-            os.pread(entry.file.fileno(), 1 << 20, 0), RULE.stored, len(readable)
-        )
+        pixels = np.frombuffer(read_at(entry.file, [0], 1 << 20), RULE.stored, len(readable))
     np.testing.assert_array_equal(contents.identities[readable], digests(pixels))
     np.testing.assert_allclose(contents.sketches[readable], sketch_pictures([pixels]), atol=1)
     return pixels.tobytes(), list(contents.failures.items()), contents.levels

@@ -1,17 +1,43 @@
 """Running a library apart from this process, since a damaged file can make it end its own."""
 
 import os
-import subprocess
 import sys
+import threading
+from contextlib import suppress
+from subprocess import PIPE, CompletedProcess, Popen
+
+from cnnctl.core.machine import cap_memory
+
+WATCH_SECONDS = 0.05
 
 
-def run_python(*arguments: str, data: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+def run_python(
+    *arguments: str, data: bytes = b"", most_memory: int | None = None
+) -> CompletedProcess[bytes]:
     """With the packages that this process has, and none from the working directory."""
-    return subprocess.run(
-        [sys.executable, "-P", *arguments],
-        input=data,
-        capture_output=True,
-        env=os.environ
-        | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "RUST_BACKTRACE": "0"},
-        check=False,
-    )
+    variables = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "RUST_BACKTRACE": "0"}
+    command, ended = [sys.executable, "-P", *arguments], threading.Event()
+    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=os.environ | variables) as child:
+        try:
+            if most_memory:
+                cap_memory(child.pid, most_memory)
+                threading.Thread(target=_watch, args=(child.pid, most_memory, ended)).start()
+            output, errors = child.communicate(data)
+        finally:
+            ended.set()
+            child.kill()
+    return CompletedProcess(command, child.returncode, output, errors)
+
+
+def _watch(number: int, most_memory: int, ended: threading.Event) -> None:
+    """Not every system can cap a process's memory, so end it once it has taken too much."""
+    import psutil
+
+    with suppress(psutil.Error):
+        child = psutil.Process(number)
+        while not ended.wait(WATCH_SECONDS):
+            # On Windows, a virtual environment's Python only starts the real one.
+            family = [child, *child.children()]
+            if sum(each.memory_info().rss for each in family) > most_memory:
+                for each in family:
+                    each.kill()

@@ -2,11 +2,10 @@
 
 import csv
 import json
-import resource
 import sys
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,11 +31,8 @@ def convert(path: str, wanted: str | int | None, names: list[str]) -> dict[str, 
     import python_calamine
 
     with _refusing_damage(), Path(path).open("rb") as file:
-        members = zipfile.ZipFile(file).infolist() if zipfile.is_zipfile(file) else []
-        _cap_memory(sum(member.file_size for member in members) or Path(path).stat().st_size)
-        file.seek(0)
         book = python_calamine.CalamineWorkbook.from_filelike(file)
-        is_ods = any(member.filename == "content.xml" for member in members)
+        is_ods = any(member.filename == "content.xml" for member in _members(Path(path)))
         sheet = _choose(book, wanted, names, is_ods)
         merges = ods_merges(path, sheet.name) if is_ods else sheet.merged_cell_ranges
     pointed: set[int] = set()
@@ -62,15 +58,23 @@ def _refusing_damage() -> Iterator[None]:
         ) from error
 
 
-def _cap_memory(unpacked: int) -> None:
+def memory_for(path: Path) -> int:
+    """The most that converting this workbook may take."""
+    with _refusing_damage():
+        unpacked = sum(member.file_size for member in _members(path)) or path.stat().st_size
     if unpacked > MOST_UNPACKED_BYTES:
         raise InputError(
             f"unpacks to {unpacked >> 20:,} MiB, past the limit of {MOST_UNPACKED_BYTES >> 20:,} "
             "MiB for a workbook; save the sheet as CSV or Parquet"
         )
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(ValueError, OSError):  # the cap is lower already, or macOS takes none
-        resource.setrlimit(resource.RLIMIT_AS, (LEAST_MEMORY + MEMORY_PER_BYTE * unpacked,) * 2)
+    return LEAST_MEMORY + MEMORY_PER_BYTE * unpacked
+
+
+def _members(path: Path) -> list[zipfile.ZipInfo]:
+    if not zipfile.is_zipfile(path):
+        return []
+    with zipfile.ZipFile(path) as archive:
+        return archive.infolist()
 
 
 def _choose(

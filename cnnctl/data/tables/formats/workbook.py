@@ -14,6 +14,9 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.tables.formats.process import run_python
 from cnnctl.data.tables.formats.text import TextFile, scan_text
 
+RAISED = 1
+"""How Python exits on an exception. With any other code but 0, it was ended."""
+
 
 class Sheet(NamedTuple):
     text: TextFile
@@ -26,8 +29,14 @@ def read_sheet(path: Path, wanted: str | int | None, names: Collection[str]) -> 
     from cnnctl.data.tables.formats import sheet_to_csv
 
     request = {"path": str(path), "wanted": wanted, "names": list(names)}
-    child = run_python("-m", sheet_to_csv.__name__, data=json.dumps(request).encode())
-    if child.returncode < 0 or b"MemoryError" in child.stderr:
+    try:
+        memory = sheet_to_csv.memory_for(path)
+    except InputError as refusal:
+        raise InputError(refusal.message, file=path) from refusal
+    child = run_python(
+        "-m", sheet_to_csv.__name__, data=json.dumps(request).encode(), most_memory=memory
+    )
+    if child.returncode not in (0, RAISED) or b"MemoryError" in child.stderr:
         raise InputError(f"does not fit in memory, or {sheet_to_csv.TOO_MANY_CELLS}", file=path)
     if child.returncode:
         reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
