@@ -12,7 +12,7 @@ def main(platforms: list[str]) -> None:
         sys.exit(f"found {', '.join(sorted(unknown))}; choose among {', '.join(TARGETS)}")
     for platform in platforms or TARGETS:
         # Each is built from a fresh sdist, so that nothing made for one platform gets into another.
-        command = [sys.executable, "-m", "build", "--quiet", "--outdir", "dist"]
+        command = [sys.executable, "-m", "build", "-qq", "--outdir", "dist"]
         subprocess.run(command, env=os.environ | {TARGET_VARIABLE: platform}, check=True)
 
 

@@ -135,7 +135,7 @@ class Trainer:
     ) -> tuple[TrainResult, list[Row], dict[str, Verdict], int]:
         plan, state = setup.plan, self._first_state(setup, folder)
         require_agreement(self.ranks, setup, state.step, state.weights.parameters)
-        writer = RunWriter(folder, setup) if self.ranks.leads else Writer()
+        writer = RunWriter(folder, setup, self.reporter) if self.ranks.leads else Writer()
         fitted = fit(state, plan, self.reporter, self.backend, self.ranks, writer)
         if fitted.signal:
             self.reporter.status("The checkpoint and the model are saved. Writing the report.")

@@ -1,14 +1,15 @@
-"""The cores and memory that this process may really use.
-
-psutil is imported only where it is needed, since predicting a photo should not wait for it.
-"""
+"""The cores and memory that this process may really use. Predicting should not wait for psutil."""
 
 import math
 import os
 import re
+import sys
 from contextlib import suppress
 
 from cnnctl.core.control_groups import PROCESS, core_limits, memory_limits
+
+SURE_BYTES = 1 << 28
+"""Any machine is taken to have this much, so that a small job need not ask."""
 
 
 def allowed_cores(process: int = 0) -> set[int]:
@@ -26,24 +27,20 @@ def usable_memory() -> int:
     """The bytes of physical memory, or a control group's or `ulimit`'s limit if that is lower."""
     import psutil
 
-    own = [psutil.Process().rlimit(kind)[0] for kind in _limit_kinds("AS", "DATA")]
+    own: list[int] = []
+    if sys.platform == "linux":
+        own = [psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)]
     return min([psutil.virtual_memory().total, *memory_limits(), *(n for n in own if n >= 0)])
 
 
 def cap_memory(process: int, most: int) -> None:
-    """Have a process's allocations fail past `most` bytes, with no core dump, where that can be."""
+    """On Linux, have a process's allocations fail past `most` bytes, with no core dump."""
     import psutil
 
-    for kind, value in zip(_limit_kinds("CORE", "AS"), (0, most), strict=False):
+    if sys.platform == "linux":
         with suppress(ValueError, OSError, psutil.Error):  # it is lower already, or has ended
-            psutil.Process(process).rlimit(kind, (value, value))
-
-
-def _limit_kinds(*names: str) -> list[int]:
-    """Of `ulimit`; none on Windows and macOS."""
-    import psutil
-
-    return [getattr(psutil, f"RLIMIT_{name}") for name in names if hasattr(psutil, "RLIMIT_AS")]
+            psutil.Process(process).rlimit(psutil.RLIMIT_CORE, (0, 0))
+            psutil.Process(process).rlimit(psutil.RLIMIT_AS, (most, most))
 
 
 def peak_memory() -> int:

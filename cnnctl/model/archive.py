@@ -14,7 +14,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import replace_atomically
-from cnnctl.core.machine import format_bytes, usable_memory
+from cnnctl.core.machine import SURE_BYTES, format_bytes, usable_memory
 from cnnctl.core.version import VERSION
 
 FORMAT = 2
@@ -97,5 +97,5 @@ def _checked_meta(meta: Any, path: Path) -> dict[str, Any]:
 
 def _require_room(archive: zipfile.ZipFile, path: Path) -> None:
     size = sum(member.file_size for member in archive.infolist())
-    if size > usable_memory() // 2:
+    if size > SURE_BYTES and size > usable_memory() // 2:
         raise InputError(f"unpacks to {format_bytes(size)}, too much for this machine", file=path)

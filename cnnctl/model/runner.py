@@ -9,7 +9,7 @@ import numpy as np
 from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.machine import format_bytes, usable_memory
+from cnnctl.core.machine import SURE_BYTES, format_bytes, usable_memory
 from cnnctl.data.part import Given, Part
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Weights
@@ -125,9 +125,13 @@ def rows_within(backend: Backend, program: Program, most: int, budget: int, per_
 
 def require_memory(backend: Backend, program: Program, besides: int = 0) -> None:
     """Refuse a program that cannot fit beside the other bytes that the job holds."""
-    footprint, limit, owner = backend.footprint(program), usable_memory(), "this machine has"
+    footprint = backend.footprint(program)
     if (free := backend.free_memory()) is not None:
         limit, besides, owner = free, 0, "the GPU can spare"
+    elif footprint.total + besides <= SURE_BYTES:
+        return
+    else:
+        limit, owner = usable_memory(), "this machine has"
     if footprint.total + besides <= limit:
         return
     found = (

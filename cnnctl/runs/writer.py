@@ -5,6 +5,7 @@ import time
 from cnnctl.config.writing import format_config
 from cnnctl.core.errors import RunError
 from cnnctl.core.files import replace_atomically
+from cnnctl.core.reporter import Reporter
 from cnnctl.model.file import MODEL_NAME, save_model
 from cnnctl.model.spec import Model
 from cnnctl.runs.checkpoint import write_checkpoint
@@ -20,8 +21,8 @@ FLUSH_SECONDS = 0.25
 class RunWriter(Writer):
     keeps_model = True
 
-    def __init__(self, folder: RunFolder, setup: Setup) -> None:
-        self._folder, self._setup = folder, setup
+    def __init__(self, folder: RunFolder, setup: Setup, reporter: Reporter) -> None:
+        self._folder, self._setup, self._reporter = folder, setup, reporter
         self._pending: list[str] = []
         self._flush_at, self._has_provenance = 0.0, False
 
@@ -53,7 +54,8 @@ class RunWriter(Writer):
                 self._pending.clear()
                 file.write(text.encode())
         except PermissionError:
-            pass  # as while Excel has it open on Windows; the rows wait for the next time
+            # Excel holds a file on Windows. The rows wait, and the checkpoint has them too.
+            self._reporter.notice(f"{path} is open in another program; close it to get its rows")
         except OSError as error:
             raise RunError(f"cannot be written: {error.strerror}", file=path) from error
 

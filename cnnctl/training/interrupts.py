@@ -2,7 +2,6 @@
 
 import math
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from types import FrameType
 
 INSISTENCE_SECONDS = 1.0
 """A signal that follows another sooner than this is taken for its echo."""
-TERMINATING = (signal.SIGTERM, *([signal.SIGBREAK] if sys.platform == "win32" else []))
+TERMINATING = {signal.SIGTERM, getattr(signal, "SIGBREAK", signal.SIGTERM)}
 """On Windows nothing sends SIGTERM, and Ctrl-Break stands for it."""
 
 

@@ -191,6 +191,7 @@ def test_what_cannot_work_is_refused_before_a_folder_is_made(project, settings, 
 
 def test_a_batch_or_network_that_cannot_fit_is_refused(project, monkeypatch):
     project.config(pictures(1000), [CONV | {"filters": 256}, {"type": "dense"}], batch_size=800)
+    monkeypatch.setattr("cnnctl.model.runner.SURE_BYTES", 0)
     monkeypatch.setattr("cnnctl.model.runner.usable_memory", lambda: 50_000_000)
     message = project.refusal(*TRAIN)
     assert "training.batch_size" in message and "has 50 MB" in message

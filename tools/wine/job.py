@@ -15,8 +15,17 @@ LAUNCH = """import subprocess, sys
 sys.exit(subprocess.call([sys.prefix + "/Scripts/cnnctl.exe", *sys.argv[1:]]))"""
 WINDOWS, LINUX = [sys.argv[1], "-c", LAUNCH], [sys.executable, "-m", "cnnctl"]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+EAGER_SAVER = """import cnnctl.cli.main, cnnctl.training.fit
+cnnctl.training.fit.CHECKPOINT_SECONDS = 0.1
+cnnctl.cli.main.main()"""
 PHOTOS, CONFIG = "mes données", "réglages.json"
-TRAIN = ["train", CONFIG, "--set", "training.epochs=12", "--out"]
+CONV = {"type": "conv", "filters": 32, "kernel": 3, "batch_norm": True, "activation": "relu"}
+SCRATCH = {
+    "data": {"train": PHOTOS},
+    "network": {"layers": [CONV, CONV, {"type": "global_mean_pool"}, {"type": "dense"}]},
+    "training": {"epochs": 20},
+}
+TRAIN = ["train", "réseau.json", "--out"]
 TOLERANCE = 1e-5
 
 
@@ -48,7 +57,7 @@ def make_photos():
 
 def kill_midway(folder):
     """With no warning, as the task manager does, once there is a checkpoint."""
-    with subprocess.Popen([*WINDOWS, *TRAIN, folder], **PIPES):
+    with subprocess.Popen([sys.argv[1], "-c", EAGER_SAVER, *TRAIN, folder], **PIPES):
         while not Path(folder, "checkpoint.npz").exists():
             time.sleep(0.01)
         for process in psutil.process_iter(["cmdline", "cwd"]):
@@ -69,11 +78,13 @@ def answers(system, folder):
 def main():
     os.chdir(sys.argv[2])
     make_photos()
-    run(WINDOWS, "init", PHOTOS, "--pretrained", "none", "-o", CONFIG)
-    whole = run(WINDOWS, *TRAIN, "entière")
-    require(whole["backend"] == "native", "init and train, on the native back end")
-    require("żółw" in Path("entière/report.html").read_text("utf-8"), "the report")
+    run(WINDOWS, "init", PHOTOS, "--effort", "quick", "-o", CONFIG)
+    result = run(WINDOWS, "train", CONFIG)
+    require(result["backend"] == "native", "init and train, on the native back end")
+    require("żółw" in Path("runs/réglages/report.html").read_text("utf-8"), "the report")
 
+    Path("réseau.json").write_text(json.dumps(SCRATCH), "utf-8")
+    run(WINDOWS, *TRAIN, "entière")
     kill_midway("tuée")
     require(not Path("tuée/report.html").exists(), "a run is killed before its end")
     run(WINDOWS, *TRAIN, "tuée", "--resume")

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -76,8 +77,10 @@ def _file_name(index: int) -> str:
 def without_folder(text: str, folder: Path) -> str:
     if str(folder.parent) not in text:
         return text
-    text = text.replace(f"{folder}/", f"{folder.name[:-1]} ").replace(str(folder), folder.name)
-    return text.replace(f"{folder.parent}/", "").replace(".png", "").replace(".jsonl", "")
+    text = text.replace(f"{folder}{os.sep}", f"{folder.name[:-1]} ").replace(
+        str(folder), folder.name
+    )
+    return text.replace(f"{folder.parent}{os.sep}", "").replace(".png", "").replace(".jsonl", "")
 
 
 def save_labels(

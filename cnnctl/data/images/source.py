@@ -1,5 +1,6 @@
 """Sources made of image folders."""
 
+import os
 import re
 from pathlib import Path
 
@@ -88,7 +89,7 @@ def by_part_folders(rows: Collection) -> dict[Role, Collection]:
     assert isinstance(rows.inputs, ImageFiles)
     folder = unwrap(rows.inputs.folder)
     paths, parts = np.array(rows.inputs.paths()), part_folders(folder, Reporter())
-    flags = {role: np.strings.startswith(paths, f"{part}/") for role, part in parts.items()}
+    flags = {role: np.strings.startswith(paths, f"{part}{os.sep}") for role, part in parts.items()}
     if not flags["train"].any() or not np.any(list(flags.values()), axis=0).all():
         return {"train": rows}
     return {role: rows.select(own) for role, own in flags.items() if own.any()}

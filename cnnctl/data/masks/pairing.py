@@ -95,7 +95,8 @@ def _pictures_and_masks(source: MaskSource) -> tuple[ImageFiles, list[str]]:
     if inner == outer:
         masks = _masks_among(masks)
     elif outer.is_relative_to(inner):
-        masks = [name for name in masks if not f"{inner}/{name}".startswith(f"{outer}/")]
+        among_pictures = f"{outer.relative_to(inner).as_posix()}/"
+        masks = [name for name in masks if not name.startswith(among_pictures)]
     if source.inputs.is_file():
         pictures = match_names(folder, _listed_names(source.inputs), Reporter()).names
     else:

@@ -8,9 +8,8 @@ from pathlib import Path
 
 # Of a path that the config does not name, such as an image's in a table: all but the last.
 ANY_FOLDERS = r"(?:/[^/\s\"']+(?: [^/\s\"']+)*(?=/[^/\s]+/))+/"
-WINDOWS_FOLDERS = (
-    r"(?:[A-Za-z]:|\\(?=\\\w))[\\/]+(?:[^\\/\"<>|:\n]+[\\/]+(?=[^\\/\"<>|:\n]+[\\/]))*"
-)
+WINDOWS_FOLDER = r"[^\\/\"<>|:\n]+[\\/]+"
+WINDOWS_FOLDERS = rf"(?:[A-Za-z]:[\\/]+|\\{{2,}})(?:{WINDOWS_FOLDER}(?={WINDOWS_FOLDER}))+"
 
 
 def path_shortener(paths: Iterable[str | None]) -> Callable[[str], str]:
