@@ -1,9 +1,7 @@
 import os
-import pty
 import signal
 import subprocess
 import sys
-import termios
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +15,7 @@ PLAIN = "from cnnctl.cli.main import main; main()"
 SLOW_TO_IMPORT = {
     *("pydantic", "huggingface_hub", "matplotlib", "tqdm", "tifffile", "multiprocessing"),
     *("clevercsv", "polars", "pyarrow", "numpy.random", "numpy.ma", "cnnctl.training.fit"),
+    *("filelock", "psutil"),
 }
 
 
@@ -53,8 +52,9 @@ def test_only_tables_load_arrow(project):
 
 
 def test_a_terminal_gets_nested_bars_and_ctrl_c_keeps_the_work(project):
+    termios = pytest.importorskip("termios", reason="Windows has no pseudo-terminals of this kind")
     project.config(epochs=1_000_000)
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     termios.tcsetwinsize(terminal, (24, 120))
     script = f"import atexit, sys; atexit.register(lambda: print(*sys.modules)); {PLAIN}"
     process = project.start("train", "net.json", "--out", "run", script=script, stderr=terminal)

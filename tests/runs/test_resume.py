@@ -1,5 +1,4 @@
 import random
-import resource
 import signal
 import subprocess
 import time
@@ -166,6 +165,7 @@ def test_resume_needs_a_run_that_nobody_else_is_training(project):
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(project):
+    resource = pytest.importorskip("resource", reason="Windows cannot cap a file's size")
     project.config(epochs=2)
     project.train("training.epochs=4", out="unbroken")
     project.train()
