@@ -64,15 +64,16 @@ OURS = {each.__name__: each for each in (cnnctl_step, cnnctl_predict)}
 class Contender:
     """It gets ready in the background; `ready` waits for that."""
 
-    def __init__(self, name, network, threads, **options):
+    def __init__(self, name, network, threads, python=sys.executable, folder=None, **options):
         self._title = f"{name} on {network} with {options}"
         arguments = json.dumps([name, network, threads, options])
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.contenders", arguments],
+            [python, "-m", "benchmarks.contenders", arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
             bufsize=1,
+            cwd=folder,
             env=os.environ | (KEEP_MEMORY if name == "torch_step" else {}),
         )
 
