@@ -1,9 +1,9 @@
 """How much of its own test data, of other data and of noise a classifier calls unfamiliar.
 
-python -m benchmarks.unfamiliar DATA... [--effort quick] [--others FOLDER...]
+python -m benchmarks.unfamiliar DATA... [--effort quick] [--others FOLDER...] [--target COLUMN]
 
-Each DATA is a folder with `train/` and `test/` or `val/`, or pictures in arrays. It gets `init`'s
-recipe, and is shown the test pictures of the other folders, class by class.
+Each DATA is what `init` takes, such as a folder with `train/` and `test/` or `val/`. It gets
+`init`'s recipe, and is shown noise and the test pictures of the other folders, class by class.
 """
 
 import argparse
@@ -18,15 +18,32 @@ import numpy as np
 import cnnctl
 from benchmarks.commands import CNNCTL
 from cnnctl.model.file import load_model
+from cnnctl.model.spec import ModelSpec
 from cnnctl.training import finishing
 
 MOST_OWN, LEAST_OTHER = 0.08, 0.9
-NOISE_PICTURES = 50
+NOISE_PICTURES, NOISE_ROWS = 50, 1000
 
 
 def test_classes(folder: Path) -> list[Path]:
     parts = [folder / name for name in ("test", "val") if (folder / name).is_dir()]
-    return sorted(each for part in parts[:1] for each in part.iterdir() if each.is_dir())
+    classes = sorted(each for part in parts[:1] for each in part.iterdir() if each.is_dir())
+    return classes or parts[:1]
+
+
+def noises(spec: ModelSpec) -> dict[str, np.ndarray]:
+    """For rows and signals, with the range or the mean and spread of each column or channel."""
+    random, shape, form = np.random.default_rng(0), spec.network.input_shape, spec.preprocessing
+    if len(shape) == 3:
+        shape = (NOISE_PICTURES, *shape)
+        found = {
+            "uniform": random.uniform(0, 256, shape),
+            "Gaussian": random.normal(128, 40, shape),
+        }
+        return {name: each.clip(0, 255).astype(np.uint8) for name, each in found.items()}
+    shape = (NOISE_ROWS, *shape)
+    normal = random.normal(form.mean_array, 1 / form.scale_array, shape).clip(form.low, form.high)
+    return {"uniform": random.uniform(form.low, form.high, shape), "Gaussian": normal}
 
 
 def timed_training(config: Path, run: Path) -> tuple[float, float]:
@@ -49,9 +66,9 @@ def report(name: str, share: float, is_met: bool, detail: str = "") -> None:
     print(f"  {name:16}{share:7.1%} {'' if is_met else 'MISSED':7}{detail}", flush=True)
 
 
-def measure(data: Path, others: list[Path], effort: str, folder: Path) -> None:
+def measure(data: Path, others: list[Path], options: list[str], folder: Path) -> None:
     config, run = folder / "config.json", folder / "run"
-    command = [*CNNCTL, "init", data, "-o", config, "--effort", effort]
+    command = [*CNNCTL, "init", data, "-o", config, *options]
     subprocess.run(command, check=True, capture_output=True)
     seconds, spent = timed_training(config, run)
     model, spec = cnnctl.load(run), load_model(run).spec
@@ -66,10 +83,8 @@ def measure(data: Path, others: list[Path], effort: str, folder: Path) -> None:
             share = np.concatenate(list(flags.values())).mean()
             detail = ", ".join(f"{name} {each.mean():.0%}" for name, each in flags.items())
             report(other.name, share, share >= LEAST_OTHER, detail)
-    random, shape = np.random.default_rng(0), (NOISE_PICTURES, *spec.network.input_shape)
-    noises = {"uniform": random.uniform(0, 256, shape), "Gaussian": random.normal(128, 40, shape)}
-    for name, noise in noises.items():
-        share = model.unfamiliar(noise.clip(0, 255).astype(np.uint8)).mean()
+    for name, noise in noises(spec).items():
+        share = model.unfamiliar(noise).mean()
         report(f"{name} noise", share, share >= LEAST_OTHER)
 
 
@@ -78,12 +93,15 @@ def main() -> None:
     parser.add_argument("data", type=Path, nargs="+")
     parser.add_argument("--effort", default="normal")
     parser.add_argument("--others", type=Path, nargs="+", default=[])
+    parser.add_argument("--target")
     given = parser.parse_args()
+    options = ["--task", "classification", "--effort", given.effort]
+    options += ["--target", given.target] if given.target else []
     warnings.simplefilter("ignore")
     for data in given.data:
         others = [each for each in (*given.data, *given.others) if each != data]
         with tempfile.TemporaryDirectory() as folder:
-            measure(data, others, given.effort, Path(folder))
+            measure(data, others, options, Path(folder))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ samples lay: a few centres of several samples, and the axes along which samples 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from cnnctl.network.graph import INPUT, Value
 from cnnctl.network.network import Network
 
 TINY = 1e-12
+Positive = Annotated[float, Field(gt=0)]
 USUAL_DEVIATIONS = 3
 """A length counts against a sample only beyond these."""
 
@@ -35,10 +37,13 @@ class Tap(LenientModel):
     by_direction: bool
     """Whether features are scaled to a length of 1. Their length is then judged by itself."""
     share: float = Field(default=1.0, ge=0)
-    floor: float = Field(default=TINY, gt=0)
-    """Added to a squared distance before its logarithm is taken."""
+    contrast: float = Field(default=0.0, ge=0, lt=1)
+    """How far the distance from the mean of all samples excuses that from the nearest centre.
+    What is merely vague lies near that mean, and what is an extreme of its kind does not."""
+    floors: tuple[Positive, Positive] = (TINY, TINY)
+    """Added to those two squared distances, the centre's first, before logarithms are taken."""
     deviation: float = Field(default=1.0, gt=0)
-    """Of that logarithm, among familiar samples."""
+    """Of the remoteness, among familiar samples."""
     length_mean: float = 0.0
     length_deviation: float = Field(default=1.0, gt=0)
     """Both of the logarithm of the length."""
@@ -47,13 +52,17 @@ class Tap(LenientModel):
     def width(self) -> int:
         return len(range(self.start, self.stop, self.step))
 
-    def points(self, features: Array) -> Array:
+    def points(self, features: Array, scale: Array) -> Array:
         """The features as the region has them."""
-        return features / lengths(features)[:, None] if self.by_direction else features
+        return directions(features * scale) if self.by_direction else features
+
+    def remoteness(self, distances: Array) -> Array:
+        from_centre, from_mean = np.log(distances + self.floors).T
+        return np.asarray(from_centre - self.contrast * from_mean)
 
     def score(self, features: Array, distances: Array) -> Array:
         """In deviations, times its share."""
-        score = np.log(np.maximum(distances, 0) + self.floor) / self.deviation
+        score = self.remoteness(distances) / self.deviation
         if self.by_direction:
             odd = abs(np.log(lengths(features)) - self.length_mean) / self.length_deviation
             score += np.maximum(odd - USUAL_DEVIATIONS, 0)
@@ -64,10 +73,16 @@ def lengths(features: Array) -> Array:
     return np.asarray(np.sqrt(np.einsum("ij,ij->i", features, features) + TINY))
 
 
+def directions(features: Array) -> Array:
+    return np.asarray(features / lengths(features)[:, None])
+
+
 @dataclass(frozen=True, eq=False)
 class Region:
     """Where some points lie."""
 
+    scale: Array
+    """What multiplies features before their direction is taken."""
     mean: Array
     centres: Array
     """[centres, features], from the mean."""
@@ -83,13 +98,14 @@ class Region:
         return np.concatenate([-2 * shrunk, self.axes]), squares[:, None]
 
     def distances(self, points: Array) -> Array:
-        """The squared Mahalanobis distance of each from the nearest centre."""
+        """[points, 2], squared: Mahalanobis's from the nearest centre, Euclid's from the mean."""
         (factors, squares), points = self._expansion, points - self.mean
         products = factors @ points.T
         to_centres, along = products[: len(squares)], products[len(squares) :]
         to_centres += squares
-        own = np.einsum("ij,ij->i", points, points) - np.einsum("ij,ij->j", along, along)
-        return np.asarray(own + to_centres.min(axis=0))
+        from_mean = np.einsum("ij,ij->i", points, points)
+        from_centre = from_mean - np.einsum("ij,ij->j", along, along) + to_centres.min(axis=0)
+        return np.stack([from_centre.clip(0), from_mean], axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +119,10 @@ class Familiarity:
         """From each tap's features; higher for what is less familiar."""
         each = zip(self.taps, self.regions, features, strict=True)
         return np.asarray(
-            sum(tap.score(own, region.distances(tap.points(own))) for tap, region, own in each)
+            sum(
+                tap.score(own, region.distances(tap.points(own, region.scale)))
+                for tap, region, own in each
+            )
         )
 
     def flags(self, features: Sequence[Array]) -> Array:

@@ -25,7 +25,7 @@ from cnnctl.tasks import TaskName, task_named
 from cnnctl.tasks.base import Task
 
 MODEL_NAME = "model.npz"
-REGION_ARRAYS = {"mean": 1, "centres": 2, "axes": 2}
+REGION_ARRAYS = {"scale": 1, "mean": 1, "centres": 2, "axes": 2}
 """With the number of axes of each."""
 
 

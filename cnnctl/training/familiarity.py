@@ -11,7 +11,7 @@ from cnnctl.core.randomness import permutation, stream_key
 from cnnctl.data.part import Part
 from cnnctl.evaluation.scorer import BATCH_BUDGET
 from cnnctl.evaluation.threshold import threshold_for_false_alarms
-from cnnctl.model.familiarity import TINY, Familiarity, Region, Tap, Tapping, lengths
+from cnnctl.model.familiarity import TINY, Familiarity, Region, Tap, Tapping, directions, lengths
 from cnnctl.model.runner import Runner, rows_within, useful_rows
 from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.builder import Feed, build_prediction
@@ -24,14 +24,16 @@ KEY = stream_key(0, "familiarity")
 MOST_SAMPLES, FEWEST_TO_VALIDATE = 2000, 20
 TURNS = 4
 ENOUGH_LEFT_OUT = 400
-RATE, LEAST_RATE, STANDARD_ERRORS = 0.05, 0.02, 1.3
+RATE, LEAST_RATE, STANDARD_ERRORS = 0.06, 0.02, 1.3
 """The share of its own kind of data that a model flags is kept under `RATE` nine times in ten."""
-MOST_CENTRES, FEWEST_CENTRES = 64, 8
-AXES, PRETRAINED_AXES = 16, 8
-"""Pretrained features have axes for things in general, so more would excuse other things too."""
+FROM_SCRATCH = Detail(centres=64, axes=16, members=12)
+PRETRAINED = Detail(centres=128, axes=16, members=50, slack=0.05)
+"""Pretrained features have clusters and axes for things in general. Finer ones would learn what
+is by chance in a few pictures, such as a bee on a flower, and excuse it in all."""
+FEWEST_CENTRES = 8
 SHARE_OF_WEIGHTS, VALUES_ALWAYS_ALLOWED = 0.1, 8192
 """What a tap's centres may add to the model file."""
-FLOOR_SHARE, LEAST_DEVIATION = 0.05, 0.02
+FLOOR_SHARES, LEAST_DEVIATION = (0.05, 0.3), 0.02
 
 
 @np.errstate(all="ignore")
@@ -47,18 +49,19 @@ def measure_familiarity(
     features = reader.features(train)
     if not all(np.isfinite(lengths(each) ** 2).all() for each in features):
         return None
-    turns = _turns(train)
+    turns, classes = _turns(train), train.targets if whole.backbone else None
     measured = [
-        _measure(tap, own, turns, _detail(tap, whole))
+        _measure(tap, own, turns, _detail(tap, whole), classes)
         for tap, own in zip(taps, features, strict=True)
     ]
     tuned, regions, left_out = zip(*measured, strict=True)
     familiarity = Familiarity(tuned, regions, _threshold(np.sum(left_out, axis=0)))
     if unseen is None:
         return familiarity
-    # Only these show how much the network has learnt its training samples by heart.
+    # Only these show how much the network has learnt its training samples by heart. They are
+    # often few, and so would raise a threshold that suits them merely by their wider margin.
     scores = familiarity.scores(reader.features(_some(unseen, most)))
-    if not np.isfinite(scores).all():
+    if not np.isfinite(scores).all() or (scores > familiarity.threshold).mean() <= RATE:
         return familiarity
     return replace(familiarity, threshold=max(familiarity.threshold, _threshold(scores)))
 
@@ -91,32 +94,38 @@ def _turns(part: Part) -> list[Array]:
 
 
 def _detail(tap: Tap, spec: ModelSpec) -> Detail:
-    axes = PRETRAINED_AXES if spec.backbone else AXES
+    detail = PRETRAINED if spec.backbone else FROM_SCRATCH
     if tap.layer == INPUT and len(spec.network.input_shape) == 3:
-        return Detail(1, axes)  # the mean of a few pictures would show too much of them
+        return detail._replace(centres=1)  # the mean of a few pictures would show too much of them
     room = max(SHARE_OF_WEIGHTS * spec.network.parameters.size, VALUES_ALWAYS_ALLOWED)
-    return Detail(min(MOST_CENTRES, max(FEWEST_CENTRES, int(room / tap.width) - axes)), axes)
+    fitting = max(FEWEST_CENTRES, int(room / tap.width) - detail.axes)
+    return detail._replace(centres=min(detail.centres, fitting))
 
 
 def _measure(
-    tap: Tap, features: Array, turns: list[Array], detail: Detail
+    tap: Tap, features: Array, turns: list[Array], detail: Detail, classes: Array | None
 ) -> tuple[Tap, Region, Array]:
     """With the scores of samples against regions that were fitted without them."""
-    points = tap.points(features)
+    points = directions(features) if tap.by_direction else features
     # Repeats of one sample would make a centre that is that sample.
     is_first = np.zeros(len(points), bool)
     is_first[list({point.tobytes(): at for at, point in enumerate(points)}.values())] = True
 
     def region_of(chosen: Array) -> Region:
         distinct = chosen & is_first
-        return fit_region(points[distinct if distinct.any() else chosen], detail)
+        at = distinct if distinct.any() else chosen
+        return fit_region(tap, features[at], detail, None if classes is None else classes[at])
 
-    distances = np.concatenate([region_of(~out).distances(points[out]) for out in turns]).clip(0)
-    floor = FLOOR_SHARE * float(distances.mean()) + TINY
+    def distances_of(out: Array) -> Array:
+        region = region_of(~out)
+        return region.distances(tap.points(features[out], region.scale))
+
+    distances = np.concatenate([distances_of(out) for out in turns])
+    floors = FLOOR_SHARES * distances.mean(axis=0, dtype=float) + TINY
+    tap = tap.model_copy(update={"floors": tuple(floors.tolist())})
     log_lengths = np.log(lengths(features))
     found = {
-        "floor": floor,
-        "deviation": max(float(np.log(distances + floor).std()), LEAST_DEVIATION),
+        "deviation": max(float(tap.remoteness(distances).std()), LEAST_DEVIATION),
         "length_mean": float(log_lengths.mean()),
         "length_deviation": max(float(log_lengths.std()), LEAST_DEVIATION),
     }

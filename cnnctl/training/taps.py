@@ -11,19 +11,25 @@ from cnnctl.training.feature_cache import piece_columns
 MOST_FEATURES = 1536
 DEPTHS = (0.15, 0.4, 0.65)
 """Of the maps. The last layers keep little but the classes, and make noise look like one."""
-PRETRAINED_DEPTHS, PRETRAINED_SHARE = (0.35, 0.6, 0.9), 3.0
+PRETRAINED_DEPTHS, PRETRAINED_SHARE = (0.6, 0.9), 2.0
 """A pretrained network's late features know what a picture shows, and so count more."""
+CONTRAST = 0.5
+"""For rows and pretrained features. Elsewhere it would excuse noise, far from the mean."""
 
 
 def choose_taps(whole: ModelSpec, head: Network, has_unseen: bool) -> list[Tap]:
     """Among the values of the head, since what lies before it is not run again."""
     paths, source = {value: path for path, value in tappable(whole.network).items()}, head.input
     if len(source.shape) == 1 and source is whole.network.input:
-        return [_tap(INPUT, slice(0, source.size), False)]
+        return [_tap(INPUT, slice(0, source.size), False, contrast=CONTRAST)]
     maps = [each for each in _maps(head) if paths.get(each, INPUT) != INPUT]
     depths = PRETRAINED_DEPTHS if whole.backbone else DEPTHS
     maps = list(dict.fromkeys(maps[int(depth * len(maps))] for depth in depths if maps))
-    taps = [_tap(paths[each], slice(0, each.shape[-1]), True, is_pooled=True) for each in maps]
+    contrast = CONTRAST if whole.backbone else 0.0
+    taps = [
+        _tap(paths[each], slice(0, each.shape[-1]), True, is_pooled=True, contrast=contrast)
+        for each in maps
+    ]
     if source is whole.network.input and not whole.backbone:
         taps.append(_tap(INPUT, slice(0, source.size), True))
     last = _last_features(head)
@@ -31,9 +37,10 @@ def choose_taps(whole: ModelSpec, head: Network, has_unseen: bool) -> list[Tap]:
         return taps
     is_unchecked = not has_unseen and _may_be_by_heart(head, last)
     if whole.backbone and paths[last] != INPUT:
+        share = 1.0 if is_unchecked else PRETRAINED_SHARE
         return taps + [
-            _tap(paths[last], columns, True, share=1.0 if is_unchecked else share)
-            for columns, share in _pretrained_pieces(whole.network, last)
+            _tap(paths[last], columns, True, share=share, contrast=contrast)
+            for columns in _deepest_pieces(whole.network, last)
         ]
     if is_unchecked and taps:
         return taps
@@ -65,8 +72,8 @@ def _last_features(network: Network) -> Value | None:
     return network.input
 
 
-def _pretrained_pieces(network: Network, joined: Value) -> list[tuple[slice, float]]:
-    """Of each backbone, the deepest stage and a middle one, with their shares."""
+def _deepest_pieces(network: Network, joined: Value) -> list[slice]:
+    """One of each backbone. Earlier stages see the same colours and textures in other things."""
     makers = {node.output: node for node in network.nodes}
     columns = piece_columns(Network(network.nodes[: network.nodes.index(makers[joined]) + 1]))
     backbones: dict[str, list[Node]] = defaultdict(list)
@@ -79,15 +86,17 @@ def _pretrained_pieces(network: Network, joined: Value) -> list[tuple[slice, flo
             [node for node in nodes if node.layer.type == kind]
             for kind in ("class_token", "global_mean_pool")
         )
-        *earlier, deepest = tokens or means or nodes
-        chosen.append((columns[deepest.output], PRETRAINED_SHARE))
-        if earlier:
-            chosen.append((columns[earlier[len(earlier) // 2].output], 1.0))
+        chosen.append(columns[(tokens or means or nodes)[-1].output])
     return chosen
 
 
 def _tap(
-    path: str, columns: slice, by_direction: bool, is_pooled: bool = False, share: float = 1.0
+    path: str,
+    columns: slice,
+    by_direction: bool,
+    is_pooled: bool = False,
+    share: float = 1.0,
+    contrast: float = 0.0,
 ) -> Tap:
     width = columns.stop - columns.start
     return Tap(
@@ -98,4 +107,5 @@ def _tap(
         step=-(-width // MOST_FEATURES),
         by_direction=by_direction and width > 1,
         share=share,
+        contrast=contrast,
     )

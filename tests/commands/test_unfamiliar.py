@@ -13,6 +13,7 @@ import cnnctl
 from cnnctl.core.errors import InputError
 from cnnctl.data.part import Part
 from cnnctl.data.store import MemoryStore
+from cnnctl.model.familiarity import Familiarity, Tap
 from cnnctl.model.file import load_model
 from cnnctl.training import familiarity
 from cnnctl.training.regions import Detail, fit_region
@@ -180,8 +181,69 @@ def test_distances_are_those_of_mahalanobis():
     cloud = (np.random.default_rng(0).normal(size=(500, 3)) @ mixing).astype(np.float32)
     apart, covariance = cloud - cloud.mean(axis=0), np.cov(cloud.T)
     expected = (apart @ np.linalg.inv(covariance) * apart).sum(axis=1)
-    found = fit_region(cloud, Detail(1, 2)).distances(cloud) / np.linalg.eigvalsh(covariance)[0]
+    region = fit_region(tap_of(cloud, by_direction=False), cloud, Detail(1, 2, 1))
+    from_centre, from_mean = region.distances(cloud).T
+    found = from_centre / np.linalg.eigvalsh(covariance)[0]
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
+    np.testing.assert_allclose(from_mean, np.square(apart).sum(axis=1), rtol=1e-3)
+
+
+def tap_of(features, by_direction=True):
+    width = features.shape[1]
+    return Tap(
+        layer="input", is_pooled=False, start=0, stop=width, step=1, by_direction=by_direction
+    )
+
+
+def concepts(chosen, seed):
+    """Like a backbone's features: each thing in a picture adds its own pattern."""
+    patterns = np.random.default_rng(0).normal(size=(8, 200))
+    noise = np.random.default_rng(seed).normal(0, 0.7, (len(chosen), 200))
+    return (np.array([patterns[each].sum(axis=0) for each in chosen]) + noise).astype(np.float32)
+
+
+def flags_behind_a_backbone(features, classes, *others):
+    turns = [np.arange(len(features)) % 4 == turn for turn in range(4)]
+    tap, region, scores = familiarity._measure(
+        tap_of(features), features, turns, familiarity.PRETRAINED, classes
+    )
+    found = Familiarity([tap], [region], familiarity._threshold(scores))
+    return [found.flags([each]).mean() for each in others]
+
+
+@pytest.mark.parametrize("is_multilabel", [False, True])
+def test_what_strays_into_a_few_training_pictures_stays_unfamiliar(is_multilabel):
+    classes = np.arange(300) % 3
+    features = concepts([[own, 7] if at < 9 else [own] for at, own in enumerate(classes)], 1)
+    targets = np.eye(3, dtype=np.float32)[classes] if is_multilabel else classes
+    own, strays = concepts([[0], [1], [2]] * 50, 2), concepts([[0, 7], [1, 7]] * 50, 3)
+    own_share, stray_share = flags_behind_a_backbone(features, targets, own, strays)
+    assert own_share <= 0.08 and stray_share >= 0.9
+
+
+def test_a_few_huge_features_do_not_hide_the_others():
+    def loud(features, seed):
+        features[:, :20] = np.random.default_rng(seed).normal(40, 15, (len(features), 20))
+        return features
+
+    classes = np.arange(300) % 3
+    features, other = loud(concepts(classes[:, None], 1), 4), loud(concepts([[5]] * 100, 2), 5)
+    assert flags_behind_a_backbone(features, classes, other)[0] >= 0.9
+
+
+def test_features_that_are_always_zero_do_no_harm():
+    classes = np.arange(300) % 3
+    features, other = (
+        np.pad(concepts(each, 1), ((0, 0), (0, 300))) for each in (classes[:, None], [[5]] * 100)
+    )
+    assert flags_behind_a_backbone(features, classes, other)[0] >= 0.9
+
+
+def test_a_class_of_one_gets_no_centre_of_its_own():
+    classes = np.append(np.arange(90) % 3, 3)
+    features = concepts(classes[:, None], 1)
+    region = fit_region(tap_of(features), features, familiarity.PRETRAINED, classes)
+    assert len(region.centres) == 3
 
 
 def test_models_that_cannot_tell_have_no_column(project):
