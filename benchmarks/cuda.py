@@ -1,16 +1,15 @@
-"""Everything that needs an NVIDIA GPU, in one run that stops itself short of 8 minutes.
+"""The goals on an NVIDIA GPU. `tools/gpu_kit.py` runs both of these, and the tests.
 
-    python -m benchmarks.cuda [--data FASHION_MNIST_FOLDER]
+    python -m benchmarks.cuda steps [FOLDER]      # the folder holds each backbone under its name
+    python -m benchmarks.cuda accuracy [FASHION_MNIST_FOLDER]
 
-First the tests, then training steps beside PyTorch, then the accuracy of the vgg recipe. Both
-engines work in float32 without TF32, and read the loss at each step. PyTorch's times are the
+Both engines work in float32 without TF32, and read the loss at each step. PyTorch's times are the
 better of its two memory formats.
 """
 
 import argparse
-import signal
+import math
 import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -19,19 +18,18 @@ import torch
 
 from benchmarks.commands import CONFIGS, train
 from benchmarks.contenders import timed
-from benchmarks.networks import NETWORKS
+from benchmarks.networks import BACKBONES, NETWORKS, fine_tuning
 from benchmarks.peers import torch_parts
 from cnnctl.backends.select import select_backend
 from cnnctl.commands.profile import Rehearsal, random_plan
 from cnnctl.config.source import read_config
 from cnnctl.core.errors import InputError
 
-TESTS = Path(__file__).parent.parent / "tests/backends/cuda"
-DEADLINE_SECONDS = 470
-TURN_SECONDS, ROUNDS, WARM_UP_STEPS = 0.2, 5, 5
+TURN_SECONDS, ROUNDS, WARM_UP_STEPS = 0.15, 5, 5
 FORMATS = (torch.contiguous_format, torch.channels_last)
 # How many times faster a step must be than eager PyTorch, and than PyTorch in a graph.
 GOALS = {"lenet": (3, 1), "vgg": (3, 1), "resnet20": (3, 1), "resnet18": (1, 0)}
+GOALS |= dict.fromkeys(BACKBONES, (1, 0))
 ACCURACY_GOAL = 0.93
 
 
@@ -84,38 +82,47 @@ def turn(measure):
     return statistics.median(seconds)
 
 
-def compare_steps(network, backend):
-    """The milliseconds of cnnctl, of eager PyTorch, and of PyTorch in a graph."""
-    plan = random_plan(read_config(NETWORKS[network]).config, backend)
+def compare_steps(config, backend, with_graph):
+    """The milliseconds of cnnctl, of eager PyTorch, and of PyTorch in a graph or else NaN."""
+    plan = random_plan(read_config(config).config, backend)
     contenders = [
         Rehearsal(plan, backend).time_step,
         *(waited_for(torch_step(plan, each)) for each in FORMATS),
-        *(waited_for(graphed(torch_step(plan, each))) for each in FORMATS),
+        *(waited_for(graphed(torch_step(plan, each))) for each in FORMATS if with_graph),
     ]
     _warm_up, *rounds = [[turn(each) for each in contenders] for _ in range(1 + ROUNDS)]
     ours, *theirs = (1e3 * statistics.median(turns) for turns in zip(*rounds, strict=True))
-    return ours, min(theirs[: len(FORMATS)]), min(theirs[len(FORMATS) :])
+    return ours, min(theirs[: len(FORMATS)]), min(theirs[len(FORMATS) :], default=math.nan)
 
 
-def steps_are_fast(backend):
+def steps_are_fast(backbones):
+    if not torch.cuda.is_available():
+        sys.exit("This PyTorch cannot use the card; install a build with CUDA.")
+    backend = select_backend("cuda")
+    backend.verified = False  # the tests do that; in float64 a backbone's step takes minutes
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    print(f"{backend.describe()}; PyTorch {torch.__version__}; float32")
     print("| network | step, ms | eager, ms | faster | graph, ms | faster | goals |")
     print("| --- " * 7 + "|")
     verdicts = []
     for network, (over_eager, over_graph) in GOALS.items():
-        ours, eager, graph = compare_steps(network, backend)
-        verdicts.append(eager >= over_eager * ours and graph >= over_graph * ours)
+        config = NETWORKS[network]
+        if backbones and network in BACKBONES:
+            config = fine_tuning(str(backbones.absolute() / network))
+        ours, eager, graph = compare_steps(config, backend, with_graph=over_graph)
+        verdicts.append(eager >= over_eager * ours and not graph < over_graph * ours)
+        graphs = f"{graph:.3g} | {graph / ours:.2f}×" if over_graph else "|"
         print(
             f"| {network} | {ours:.3g} | {eager:.3g} | {eager / ours:.2f}× "
-            f"| {graph:.3g} | {graph / ours:.2f}× | {'met' if verdicts[-1] else 'missed'} |",
+            f"| {graphs} | {'met' if verdicts[-1] else 'missed'} |",
             flush=True,
         )
     return all(verdicts)
 
 
 def recipe_is_accurate(data):
-    overrides = [f"data.train={data}"] if data else []
+    overrides = [f"data.train={data.absolute()}"] if data else []
     result = train(CONFIGS / "vgg.json", *overrides, options=["--backend", "cuda"], quiet=False)
     accuracy, seconds = result["test"]["accuracy"], result["train_seconds"]
     print(f"vgg: test accuracy {accuracy:.2%} (goal {ACCURACY_GOAL:.0%}) in {seconds:.0f} s")
@@ -126,20 +133,14 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--data", help="in the place of the recipe's data")
-    data = parser.parse_args().data
-    signal.signal(signal.SIGALRM, lambda *_: sys.exit("Out of time."))
-    signal.alarm(DEADLINE_SECONDS)
+    jobs = {"steps": steps_are_fast, "accuracy": recipe_is_accurate}
+    parser.add_argument("job", choices=jobs)
+    parser.add_argument("folder", nargs="?", type=Path)
+    options = parser.parse_args()
     try:
-        backend = select_backend("cuda")
+        sys.exit(not jobs[options.job](options.folder))
     except InputError as error:
-        sys.exit(error.message)
-    if not torch.cuda.is_available():
-        sys.exit("This PyTorch cannot use the card; install a build with CUDA.")
-    print(f"{backend.describe()}; PyTorch {torch.__version__}", flush=True)
-    tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "-k", "hardware", TESTS])
-    verdicts = [tests.returncode == 0, steps_are_fast(backend), recipe_is_accurate(data)]
-    sys.exit(not all(verdicts))
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import math
 import operator
 from functools import reduce
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -99,20 +100,27 @@ class Pooled(nn.Module):
 
 
 def pretrained_module(spec, ends_in_softmax: bool) -> nn.Module:
-    """timm's or transformers' own module under a new head; its batch norms learn if ours do."""
-    folder = files.find(spec.backbone.name, files.WEIGHTS).parent
-    classes = spec.network.output_shape[0]
+    """timm's or transformers' own module under a new head; its batch norms learn if ours do.
+
+    A folder of one's own may lack the weights, which are then random.
+    """
+    name, classes = spec.backbone.name, spec.network.output_shape[0]
+    has_weights = not Path(name).is_absolute() or Path(name, files.WEIGHTS).exists()
+    folder = files.find(name, files.WEIGHTS if has_weights else files.CARD).parent
     if spec.backbone.architecture.token_norm:
-        from transformers import Dinov2Model
+        from transformers import Dinov2Config, Dinov2Model
         from transformers.utils.logging import disable_progress_bar
 
         disable_progress_bar()
-        model = Dinov2Model.from_pretrained(folder, use_kernels=False)
+        if has_weights:
+            model = Dinov2Model.from_pretrained(folder, use_kernels=False)
+        else:
+            model = Dinov2Model(Dinov2Config.from_pretrained(folder))
         steps = [Pooled(model), nn.Linear(model.config.hidden_size, classes)]
     else:
         import timm
 
-        steps = [timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=classes)]
+        steps = [timm.create_model(f"local-dir:{folder}", has_weights, num_classes=classes)]
     module = nn.Sequential(*steps, *[nn.Softmax(dim=1)] * ends_in_softmax).train()
     for each in module.modules():
         if isinstance(each, nn.BatchNorm2d) and spec.config.freeze_batch_norm:

@@ -34,7 +34,7 @@ def _named_backend(name: str, threads: int | None) -> Backend:
     try:
         from cnnctl.backends.native.backend import NativeBackend
     except ImportError as error:
-        reason = f"the C kernels were not built ({error}); install cnnctl from a wheel, or again with `pip -v` to see why"
+        reason = f"the C kernels were not built ({error}); `pip install -v` shows why"
         if name == "native":
             raise InputError(reason, place="--backend") from error
         backend = _reference_backend()

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 
 from cnnctl.backends.cuda.arguments import KERNELS
 from cnnctl.backends.cuda.lowering import Batch, lower
+from cnnctl.backends.fields import KERNEL_NAMES
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Sums
 from cnnctl.program.program import Step
@@ -75,12 +76,14 @@ def test_lone_primitives_match_the_reference(bare):
     check(lone_trials(), bare)
 
 
-def test_the_cases_reach_every_kernel():
+def test_the_cases_reach_every_primitive_and_kernel():
     primitives = [
         *((each, case.rows) for case in CASES.values() for each in case.training().primitives()),
         *((trial.primitive, 1) for trial in (*update_trials(size=1), *branch_trials())),
         *((trial.primitive, 1) for trial in lone_trials()),
     ]
+    kinds = {kind for kind in KERNEL_NAMES if not kind.__subclasses__()}
+    assert {type(each) for each, _ in primitives} == kinds
     reached = {one.kernel for each, rows in primitives for one in lower(each, Batch(rows, rows))}
     lines = [line for path in KERNELS.iterdir() for line in path.read_text().splitlines()]
     assert reached == {
