@@ -26,7 +26,11 @@ EXPECTED = ["cuda-bindings", "hypothesis", "jinja2", "matplotlib", "numpy", "pil
 EXPECTED += ["safetensors", "timm", "torch", "transformers"]
 CARD = """from cnnctl.backends.cuda.compiler import known_architectures
 from cnnctl.backends.select import select_backend
-print(select_backend("cuda").describe(), "- NVRTC builds for", known_architectures())"""
+from cnnctl import InputError
+try:
+    print(select_backend("cuda").describe(), "- NVRTC builds for", known_architectures())
+except InputError as error:
+    raise SystemExit(error.message)"""
 STAGES = {
     "the card": (30, ["-c", CARD]),
     "tests": (170, ["-m", "pytest", "-q", "-rs", "-k", "hardware", "tests/backends/cuda"]),
