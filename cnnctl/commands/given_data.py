@@ -43,7 +43,8 @@ def saved_in_run(
         has_begun = any(map(folder.has, (LOG, CHECKPOINT, fold_name(0))))
         if not has_begun or (resume and isinstance(error, InputError)):
             for path in writer.new_files:
-                path.unlink(missing_ok=True)
+                with suppress(OSError):  # on Windows, a store may still have it open
+                    path.unlink()
             with suppress(OSError):
                 if not was_there:
                     folder.path.rmdir()

@@ -145,7 +145,7 @@ class LoadedModel:
             return self._evaluate(optional_path(data), optional_path(targets), {}, Warner())
         if pictures := pictures_among(data, or_paths=True):
             return self._evaluate_pictures(pictures, targets)
-        with TemporaryDirectory(prefix="cnnctl-") as folder:
+        with TemporaryDirectory(prefix="cnnctl-", ignore_cleanup_errors=True) as folder:
             writer = DataWriter(Path(folder))
             if layout := self._layout_for(data):
                 source = writer.frame("train", data, targets, layout.targets)

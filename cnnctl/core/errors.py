@@ -33,3 +33,7 @@ class CnnctlWarning(UserWarning):
 
 class RunError(CnnctlError):
     """The input was fine but the run failed, as by divergence or a full disk."""
+
+
+class HeldError(RunError):
+    """A file cannot be replaced, as on Windows while another program has it open."""

@@ -4,29 +4,36 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
-from cnnctl.core.errors import InputError, RunError
+from cnnctl.core.errors import HeldError, InputError, RunError
 
+Result = TypeVar("Result")
 CACHE_LIFE_SECONDS = 30 * 24 * 3600
 """How long an unused file stays in a cache."""
 ABANDONED_SECONDS = 3600
 """A half-written file that has not grown for this long is of a run that was killed."""
 PATIENCE_SECONDS, RETRY_SECONDS = 5.0, 0.02
 FORBIDDEN_ON_WINDOWS = re.compile(
-    r'(?i)[<>:"/\\|?*\x00-\x1f]|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$))'
+    r'(?i)[<>:"/\\|?*\x00-\x1f]|[. ]$'
+    r"|^(?=(con(in\$|out\$)?|prn|aux|nul|(com|lpt)[\d¹²³]) *(\.|$))"
 )
 """Some characters, a last dot or space, and the names of devices, which get a `_` in front."""
+CLOSE_IT = "close any program that has it open"
 
 
 @contextmanager
-def replace_atomically(path: Path) -> Iterator[BinaryIO]:
-    """Yield a file that takes the place of `path` once it is whole and on the disk."""
+def replace_atomically(path: Path, or_beside: bool = False) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` once it is whole and on the disk.
+
+    If `path` is held, `or_beside` keeps the work under another name, which the error gives.
+    """
     # Not the process number, which runs in two containers or on two machines may share.
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    mark = os.urandom(4).hex()
+    partial = path.with_name(f".{path.name}.{mark}.partial")
     try:
         with partial.open("w+b") as file:
             yield file
@@ -34,24 +41,31 @@ def replace_atomically(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         move_patiently(partial, path)
     except OSError as error:
-        is_held = isinstance(error, PermissionError) and error.filename2
-        advice = "; close any program that has it open" if is_held else ""
-        message = f"cannot be written: {error.strerror or error}{advice}"
-        raise RunError(message, file=path) from error
+        message, advice = f"cannot be written: {error.strerror or error}", CLOSE_IT
+        if not (isinstance(error, PermissionError) and error.filename2):
+            raise RunError(message, file=path) from error
+        if or_beside:
+            with suppress(OSError):
+                kept = partial.rename(path.with_stem(f"{path.stem}-{mark}"))
+                advice = f"another program may have it open, so the new one is {kept}"
+        raise HeldError(f"{message}; {advice}", file=path) from error
     finally:
         with suppress(OSError):  # a name that cannot be made cannot be removed either
             partial.unlink()
 
 
 def move_patiently(source: Path, target: Path) -> None:
+    patiently(lambda: source.replace(target))
+
+
+def patiently(action: Callable[[], Result], seconds: float | None = None) -> Result:
     """Windows moves nothing that is open, or onto it, and virus scanners open every new file."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + (seconds or PATIENCE_SECONDS)
     while time.monotonic() < deadline:
         with suppress(PermissionError):
-            source.replace(target)
-            return
+            return action()
         time.sleep(RETRY_SECONDS)
-    source.replace(target)
+    return action()
 
 
 def allowed_name(name: str) -> str:
@@ -98,5 +112,13 @@ def make_folder(folder: Path) -> None:
 def check_output_path(path: Path, *suffixes: str) -> None:
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise InputError(f"found {path}; name a {' or '.join(suffixes)} file", place="--output")
+    if allowed_name(path.name) != path.name:  # after a `:`, it would be a hidden part of a file
+        raise InputError(f"Windows allows no file to be named {path.name}", place="--output")
     if not path.parent.is_dir():
         raise InputError(f"the folder {path.parent} does not exist", place="--output")
+    try:
+        patiently(lambda: path.rename(path))  # does nothing, but fails now if the file is held
+    except PermissionError as error:
+        raise HeldError(f"cannot be written: {error.strerror}; {CLOSE_IT}", file=path) from error
+    except OSError:
+        pass

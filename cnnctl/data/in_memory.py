@@ -95,13 +95,20 @@ class DataWriter:
         draft = self._folder / f".{name}.new{suffix}"
         with replace_atomically(draft) as file:
             write(file)
-        with draft.open("rb") as saved:
-            digest = hashlib.file_digest(saved, "sha256").hexdigest()[:12]
+        digest = _digest(draft)
         path = self._folder / f"{name}-{digest}{suffix}"
         self.new_files += [] if path.exists() else [path]
-        move_patiently(draft, path)
+        if path.exists() and _digest(path) == digest:
+            draft.unlink()  # an interrupted call's traceback may still have the other open
+        else:
+            move_patiently(draft, path)
         self.names[str(path)] = name.removeprefix("train-").replace("-", " ")
         return str(path)
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:12]
 
 
 def _is_text_list(value: Any) -> bool:

@@ -112,6 +112,8 @@ class DiskStore(Store):
         """
         self._is_intact, self._stamp = is_intact, stamp(file.fileno())
         self._file, self._offset, self._stored, self._convert = file, offset, stored, convert
+        self._identities: Array | None = None
+        # No cycle may put this off, since Windows neither replaces nor removes an open file.
         weakref.finalize(self, file.close)
         first = self._read(np.arange(1))
         super().__init__(count, first.shape[1:], first.dtype)
@@ -119,17 +121,19 @@ class DiskStore(Store):
     def take(self, rows: Array) -> Array:
         samples = self._read(rows)
         if (now := stamp(self._file.fileno())) != self._stamp:
-            if not (self._is_intact and self._is_intact()):
+            if not self._has_same_rows():
                 raise InputError(CHANGED, file=self._file.name)
             self._stamp = now
         return samples
 
     def vouch(self, identities: Array) -> None:
-        def is_intact() -> bool:
-            chunks = map(self._read, self._row_chunks(None))
-            return np.array_equal(sample_digests(chunks), identities)
+        self._identities = identities
 
-        self._is_intact = self._is_intact or is_intact
+    def _has_same_rows(self) -> bool:
+        if self._is_intact or self._identities is None:
+            return bool(self._is_intact and self._is_intact())
+        chunks = map(self._read, self._row_chunks(None))
+        return np.array_equal(sample_digests(chunks), self._identities)
 
     def _read(self, rows: Array) -> Array:
         # Read, not mapped: mapped pages would count against the process's memory.

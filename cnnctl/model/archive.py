@@ -13,11 +13,13 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import replace_atomically
+from cnnctl.core.files import patiently, replace_atomically
 from cnnctl.core.machine import SURE_BYTES, format_bytes, usable_memory
 from cnnctl.core.version import VERSION
 
 FORMAT = 2
+REPLACING_SECONDS = 0.25
+"""Windows does not open a file in the moment when a run replaces it."""
 REMEDY = "use the model.npz that `cnnctl train` wrote"
 DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, MemoryError)
 BAD_HEADER = (tokenize.TokenError, SyntaxError, TypeError)
@@ -63,7 +65,7 @@ class OpenArchive(Mapping[str, Array]):
 @contextmanager
 def open_archive(path: Path) -> Iterator[OpenArchive]:
     with _explained(path):
-        archive = zipfile.ZipFile(path)
+        archive = patiently(lambda: zipfile.ZipFile(path), REPLACING_SECONDS)
     with archive:
         yield OpenArchive(archive, path)
 

@@ -78,7 +78,8 @@ class RunFolder:
             self._require_free()
         for name in RUN_FILES:
             for left_by_a_kill in self.path.glob(f".{name}.*.partial"):
-                left_by_a_kill.unlink()
+                with suppress(OSError):
+                    left_by_a_kill.unlink()
 
     def _create_numbered(self) -> None:
         first = self.path

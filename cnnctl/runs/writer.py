@@ -3,7 +3,7 @@
 import time
 
 from cnnctl.config.writing import format_config
-from cnnctl.core.errors import RunError
+from cnnctl.core.errors import HeldError, RunError
 from cnnctl.core.files import replace_atomically
 from cnnctl.core.reporter import Reporter
 from cnnctl.model.file import MODEL_NAME, save_model
@@ -55,18 +55,34 @@ class RunWriter(Writer):
                 file.write(text.encode())
         except PermissionError:
             # Excel holds a file on Windows. The rows wait, and the checkpoint has them too.
-            self._reporter.notice(f"{path} is open in another program; close it to get its rows")
+            self._reporter.notice(
+                f"{path} is open in another program; close it to get its rows, which --resume "
+                "also writes if the run has ended by then"
+            )
         except OSError as error:
             raise RunError(f"cannot be written: {error.strerror}", file=path) from error
 
     def checkpoint(self, state: TrainState) -> None:
         setup = self._setup
         self._write_provenance()  # first, since a checkpoint resumes by it
-        write_checkpoint(self._folder.path / CHECKPOINT, state, setup.plan.spec, identity(setup))
+        path = self._folder.path / CHECKPOINT
+        try:
+            write_checkpoint(path, state, setup.plan.spec, identity(setup))
+        except (
+            HeldError
+        ):  # an older checkpoint resumes to the same end, so this is no reason to stop
+            self._reporter.notice(
+                f"{path} is open in another program, so it stays at an earlier step until closed"
+            )
 
     def model(self, model: Model) -> None:
         self._write_provenance()
-        save_model(model, self._folder.path / MODEL_NAME)
+        try:
+            save_model(model, self._folder.path / MODEL_NAME)
+        except HeldError as error:
+            if self._folder.has(CHECKPOINT):
+                error.message += ", and --resume then finishes the run"
+            raise
 
     def _write_provenance(self) -> None:
         if not self._has_provenance:

@@ -169,8 +169,7 @@ def _write_to(path: Path, maker: _Maker, rule: PictureRule) -> Entry | None:
     except (OSError, RunError) as error:
         if not isinstance(error.__cause__ or error, OSError):
             raise
-        return None
-    return open_entry(path, rule)
+    return open_entry(path, rule)  # after a failure, perhaps that of a run which finished first
 
 
 def _uncached(maker: _Maker) -> Entry:

@@ -43,7 +43,7 @@ def saved_pictures(pictures: list[Any]) -> Iterator[Path]:
     """A folder in which they lie in their order. Errors call them `image 0`, `image 1` and on."""
     from tempfile import TemporaryDirectory
 
-    with TemporaryDirectory(prefix="cnnctl-") as temporary:
+    with TemporaryDirectory(prefix="cnnctl-", ignore_cleanup_errors=True) as temporary:
         folder = _save(pictures, Path(temporary), "image")
         try:
             yield folder
