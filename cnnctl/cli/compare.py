@@ -4,11 +4,13 @@ from pathlib import Path
 
 import click
 
-from cnnctl.cli.options import PATH, backend_options, json_option, print_result
+from cnnctl.cli.options import PATH, backend_options, json_option, print_result, with_wildcards
 
 
 @click.command()
-@click.argument("runs", type=PATH, nargs=-1, required=True, metavar="RUN RUN...")
+@click.argument(
+    "runs", type=PATH, nargs=-1, callback=with_wildcards, required=True, metavar="RUN RUN..."
+)
 @click.option("--data", type=PATH, help="Where the held-out data is now, if it has moved.")
 @backend_options
 @json_option

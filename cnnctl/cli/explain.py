@@ -7,13 +7,15 @@ from pathlib import Path
 import click
 
 from cnnctl.cli.failures import report_failure
-from cnnctl.cli.options import PATH, backend_options, json_option, print_result
+from cnnctl.cli.options import PATH, backend_options, json_option, print_result, with_wildcards
 from cnnctl.core.errors import InputError
 
 
 @click.command()
 @click.argument("model", type=PATH)
-@click.argument("images", type=PATH, nargs=-1, required=True, metavar="IMAGE...")
+@click.argument(
+    "images", type=PATH, nargs=-1, callback=with_wildcards, required=True, metavar="IMAGE..."
+)
 @click.option(
     "-o",
     "--output",

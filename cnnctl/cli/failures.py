@@ -5,6 +5,8 @@ import os
 import stat
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -33,11 +35,16 @@ def as_given(text: str) -> str:
     return naming_archives(text)
 
 
-def is_closed_pipe(failure: BaseException) -> bool:
-    """Windows calls it an invalid argument."""
-    if os.name == "nt" and isinstance(failure, OSError) and failure.errno == errno.EINVAL:
-        return not failure.filename and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
-    return isinstance(failure, BrokenPipeError)
+@contextmanager
+def ending_on_closed_pipe() -> Iterator[None]:
+    """click ends quietly after `| head`, but Windows calls a closed pipe an invalid argument."""
+    try:
+        yield
+    except OSError as failure:
+        may_be = os.name == "nt" and failure.errno == errno.EINVAL and not failure.filename
+        if may_be and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
+            raise BrokenPipeError(errno.EPIPE, "nobody reads the output") from failure
+        raise
 
 
 def report_failure(failure: BaseException, prefix: str = "") -> int:

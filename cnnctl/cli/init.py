@@ -12,9 +12,9 @@ from cnnctl.cli.options import (
     backend_options,
     json_option,
     print_result,
-    quoted,
     table_options,
 )
+from cnnctl.core.text import quoted
 from cnnctl.tasks import TaskName
 
 SIZE = r"[1-9][0-9]{0,7}"

@@ -1,7 +1,6 @@
 """The `cnnctl` command."""
 
 import atexit
-import errno
 import gc
 import io
 import os
@@ -16,7 +15,7 @@ from cnnctl.cli.compare import compare
 from cnnctl.cli.evaluate import evaluate
 from cnnctl.cli.explain import explain
 from cnnctl.cli.export import export
-from cnnctl.cli.failures import is_closed_pipe, report_failure
+from cnnctl.cli.failures import ending_on_closed_pipe, report_failure
 from cnnctl.cli.init import init
 from cnnctl.cli.predict import predict
 from cnnctl.cli.profile import profile
@@ -38,21 +37,30 @@ OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        # On Windows, click would take `img[1].png` for `img1.png`, and `$$` or `%%` for one sign.
+        options["windows_expand_args"] = False
+        return super().main(*arguments, **options)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with ending_on_closed_pipe():  # for --help
+            return super().parse_args(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with unwinding_on_sigterm():
+            with ending_on_closed_pipe(), unwinding_on_sigterm():
                 return super().invoke(ctx)
         except click.UsageError as failure:
             from cnnctl.cli.launch import leave_to_first_rank
 
             leave_to_first_rank(failure.exit_code)
             raise
+        except BrokenPipeError:
+            raise
         except (CnnctlError, KeyboardInterrupt, MemoryError, OSError) as failure:
-            if is_closed_pipe(failure):  # as from `| head`, which click ends quietly
-                raise BrokenPipeError(errno.EPIPE, "nobody reads the output") from failure
             sys.exit(report_failure(failure))
 
 
@@ -67,11 +75,13 @@ def main() -> None:
     # Before NumPy is imported: its idle BLAS threads would spin on the cores that ours need.
     for name in BLAS_THREADS:
         os.environ.setdefault(name, "1")
+    # The hub's cache works without links, which Windows allows few users to make.
+    os.environ.setdefault("HF_HUB_DISABLE_SYMLINKS_WARNING", "1")
     # Imports make many objects and no garbage, and what is left at the end needs no collecting.
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            # A pipe on Windows would get an old code page, while predictions are always UTF-8.
+            # A pipe on Windows would get an old code page and CRLF, unlike predictions.
             encoding = stream.encoding if stream.isatty() else "utf-8"
-            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+            stream.reconfigure(encoding=encoding, errors="backslashreplace", newline="\n")

@@ -1,10 +1,10 @@
 """Options that several commands share, and the printing of their results."""
 
+import glob
 import json
 import math
 import os
 import re
-import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,6 +22,11 @@ class NamedPath(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if value == "":
             self.fail("the path is empty; write . for the working directory", param, ctx)
+        if isinstance(value, str) and not os.path.lexists(value):
+            # Windows' shells leave `~` alone, and make `my data"` of "my data\".
+            value = os.path.expanduser(value)  # noqa: PTH111 (never raises)
+            if os.name == "nt" and '"' in (value := value.removesuffix('"')):
+                self.fail(f"found {value}; leave out the \\ before a closing quote", param, ctx)
         return super().convert(value, param, ctx)
 
 
@@ -89,11 +94,15 @@ def parse_size(text: str) -> int:
     return math.ceil(float(match[1]) * math.pow(1024 if match[3] else 1000, power))
 
 
-def quoted(path: str) -> str:
-    """For a command that the user is told to run."""
-    if os.name == "nt":
-        return f'"{path}"' if re.search(r"[^\w.:/\\-]", path) else path
-    return shlex.quote(path)
+def with_wildcards(_context: object, _option: object, paths: tuple[Path, ...]) -> tuple[Path, ...]:
+    """Windows' shells leave `*` and `?` to the program. Brackets are a part of many names there."""
+    return tuple(Path(each) for path in paths for each in _matches(str(path)) or [str(path)])
+
+
+def _matches(pattern: str) -> list[str]:
+    if not re.search("[*?]", pattern) or os.path.lexists(pattern):
+        return []
+    return sorted(glob.glob(pattern.replace("[", "[[]"), recursive=True))  # noqa: PTH207
 
 
 def print_result(

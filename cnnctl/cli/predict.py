@@ -17,6 +17,7 @@ from cnnctl.cli.options import (
     print_result,
     table_options,
     tta_option,
+    with_wildcards,
 )
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import check_output_path, replace_atomically
@@ -27,7 +28,9 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("model", type=PATH)
-@click.argument("inputs", type=PATH, nargs=-1, required=True, metavar="INPUT...")
+@click.argument(
+    "inputs", type=PATH, nargs=-1, callback=with_wildcards, required=True, metavar="INPUT..."
+)
 @click.option(
     "-o",
     "--output",
@@ -116,7 +119,7 @@ def predict(
             write(sys.stdout.buffer, batches(), columns)
             sys.stdout.buffer.flush()
         else:
-            with replace_atomically(output) as file:
+            with replace_atomically(output, or_beside=True) as file:
                 if output.suffix.lower() == ".npy":
                     answer_files.write_npy(file, batches(), loaded.spec)
                 else:

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from cnnctl.commands.answer_files import Columns
 from cnnctl.commands.predict import Answers
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import make_folder
+from cnnctl.core.files import allowed_name, make_folder
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.archives import in_archive
@@ -90,10 +91,10 @@ def _mask_paths(paths: list[str], folder: Path) -> list[Path]:
     pictures = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (links stay links)
     names = {picture: Path(picture.stem) for picture in pictures}
     if max(_uses(names).values()) > 1:
-        shared = os.path.commonpath([picture.parent for picture in pictures])
-        names = {each: each.relative_to(shared).with_suffix("") for each in pictures}
+        whole = _below_shared_folder(pictures)
+        names = {each: whole[each].with_suffix("") for each in pictures}
         uses = _uses(names)
-        names |= {p: p.relative_to(shared) for p, name in names.items() if uses[_key(name)] > 1}
+        names |= {p: whole[p] for p, name in names.items() if uses[_key(name)] > 1}
     masks = [folder / f"{names[picture]}.png" for picture in pictures]
     if taken := {each.resolve() for each in masks} & {each.resolve() for each in pictures}:
         raise InputError(
@@ -106,6 +107,13 @@ def _mask_paths(paths: list[str], folder: Path) -> list[Path]:
             place="--output",
         )
     return masks
+
+
+def _below_shared_folder(pictures: list[Path]) -> dict[Path, Path]:
+    """Pictures on several drives share none, and then each drive is a folder."""
+    levels = zip(*(each.parent.parts for each in pictures), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+    return {each: Path(*map(allowed_name, each.parts[shared:])) for each in pictures}
 
 
 def _uses(names: dict[Path, Path]) -> Counter[str]:

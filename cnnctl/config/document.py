@@ -1,6 +1,7 @@
 """Parsing JSON, and remembering the line of each value."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,7 +41,9 @@ def read_document(path: Path) -> Document:
             raise InputError(f"is past the limit of {format_bytes(MAX_BYTES)} for a JSON config")
         return parse_document(data.decode(json.detect_encoding(data), "strict"))
     except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}", file=path) from error
+        # Windows would say that permission is denied.
+        reason = "it is a folder" if os.path.isdir(path) else error.strerror  # noqa: PTH112
+        raise InputError(f"cannot be read: {reason}", file=path) from error
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         message = "is not UTF-8 text; a config is a JSON file saved as UTF-8"
@@ -81,6 +84,8 @@ def _explain(error: json.JSONDecodeError) -> str:
     if not rest.strip():
         return "is not valid JSON: the text ends early; close each bracket and brace"
     hint = next((hint for marks, hint in HINTS.items() if rest[0] in marks), "")
+    if "escape" in error.msg:
+        hint = HINTS["\\"]
     if before.endswith(",") and rest[0] in "]}":
         hint = f"remove the comma before {rest[0]}"
     problem = error.msg.removesuffix(" at").removesuffix(" starting")

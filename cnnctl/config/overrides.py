@@ -16,12 +16,14 @@ RIVALS = {("training", "epochs"): "iterations", ("training", "iterations"): "epo
 
 def apply_override(config: dict[str, Any], override: str) -> Keys:
     """Change one value, making the objects on its way. Returns where it went."""
+    if override.startswith("'") and override.endswith("'"):  # which cmd.exe does not take away
+        override = override[1:-1]
     place, equals, text = override.partition("=")
     place = place.strip()
     if not equals or not PLACE.fullmatch(place) or len(KEY.findall(place)) > MAX_DEPTH:
         raise InputError(
             f"found {format_value(override)}; write KEY=VALUE, as in training.epochs=3 or "
-            "'network.layers[0].filters=32'",
+            '"network.layers[0].filters=32"',
             file=ORIGIN,
         )
     *way, last = (int(index) if index else name for index, name in KEY.findall(place))

@@ -1,5 +1,8 @@
 """Wording that messages share."""
 
+import os
+import re
+import shlex
 from collections.abc import Sequence
 
 
@@ -12,6 +15,13 @@ def listing(items: Sequence[object], limit: int = 10) -> str:
 def counted(count: int, noun: str) -> str:
     """`1 row`, `1,200 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def quoted(path: str) -> str:
+    """For a command that the user is told to run."""
+    if os.name == "nt":
+        return f'"{path}"' if re.search(r"[^\w.:/\\-]", path) else path
+    return shlex.quote(path)
 
 
 def format_number(value: float) -> str:

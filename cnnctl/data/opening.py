@@ -50,6 +50,8 @@ OTHER_FORMATS = {
     "unpack it and give the folder": (".tar", ".tgz", ".xz", ".7z", ".rar"),
     "save its arrays with numpy.savez": (".pkl", ".pickle", ".pt", ".h5", ".hdf5", ".mat"),
 }
+JSON_ESCAPES = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
+r"""A config's "data\train" is valid JSON, with a tab in it."""
 
 
 @dataclass(frozen=True)
@@ -89,14 +91,17 @@ def kind_of(path: Path) -> Kind:
 def require_present(path: Path) -> None:
     try:
         path.stat()
-    except FileNotFoundError:
+    except (OSError, ValueError) as error:
+        if (shown := str(path).translate(JSON_ESCAPES)) != str(path):
+            message = "no such file or folder; in JSON, write a backslash twice, or use / in paths"
+            raise InputError(message, file=shown) from None
+        if not isinstance(error, FileNotFoundError):
+            reason = getattr(error, "strerror", error)
+            raise InputError(f"cannot be read: {reason}", file=path) from error
         siblings = [sibling.name for sibling in islice(path.parent.glob("*"), 1000)]
         nearest = difflib.get_close_matches(path.name, siblings, 1)
         hint = f"; did you mean {nearest[0]}?" if nearest else ""
         raise InputError(f"no such file or folder{hint}", file=path) from None
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        raise InputError(f"cannot be read: {reason}", file=path) from error
 
 
 def open_source(

@@ -88,7 +88,7 @@ class NetworkConfig(StrictModel):
             return str((folder / Path(path).expanduser()).resolve())
 
         def found(name: str) -> dict[str, Any]:
-            is_folder = name.startswith((".", "~", "/")) or (folder / name).exists()
+            is_folder = name.startswith((".", "~")) or Path(name).anchor or (folder / name).exists()
             return {"pretrained": absolute(name) if is_folder else name}
 
         paths = found(self.pretrained) if self.pretrained else {}

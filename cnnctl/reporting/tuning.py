@@ -1,12 +1,11 @@
 """What `tune` prints."""
 
 import json
-import shlex
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from cnnctl.core.text import counted
+from cnnctl.core.text import counted, quoted
 from cnnctl.reporting.scores import score_table
 from cnnctl.reporting.tables import format_table
 
@@ -32,5 +31,5 @@ def format_tuning(result: Mapping[str, Any]) -> str:
     else:
         lines += [f"Wrote {path} unchanged: no trial was clearly better."]
     return "\n".join(
-        [*lines, "For scores on the test part:", f"  cnnctl train {shlex.quote(str(path))}"]
+        [*lines, "For scores on the test part:", f"  cnnctl train {quoted(str(path))}"]
     )

@@ -59,4 +59,8 @@ def _read(path: Path) -> Provenance:
 
 
 def _held_out(meta: dict[str, Any]) -> HeldOut | None:
-    return HeldOut.model_validate(meta["held_out"]) if meta.get("held_out") else None
+    if not meta.get("held_out"):
+        return None
+    held_out = HeldOut.model_validate(meta["held_out"])
+    is_foreign = held_out.cache and not Path(held_out.cache).is_absolute()  # of another system
+    return held_out.model_copy(update={"cache": None}) if is_foreign else held_out

@@ -1,6 +1,7 @@
 """A run as its folder holds it, whether it ended, was stopped, or left only a model file."""
 
 import os
+import re
 from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
@@ -16,6 +17,8 @@ from cnnctl.model.spec import Model
 from cnnctl.runs.folder import CHECKPOINT, CONFIG, fold_name
 from cnnctl.runs.provenance import Provenance, read_provenance
 from cnnctl.runs.result import read_result
+
+FROM_WINDOWS = re.compile(r"(^|/)([A-Za-z]:|\\)\\")
 
 
 class Place(NamedTuple):
@@ -121,7 +124,12 @@ def _model_in(folder: Path) -> Path | None:
 
 
 def _paths(source: SourceConfig) -> dict[str, Path]:
-    return {key: Path(path) for key in PATH_KEYS if (path := getattr(source, key))}
+    """Those of a run that was made on Windows are parted at their backslashes on any system."""
+    return {
+        key: Path(path.replace("\\", "/") if FROM_WINDOWS.search(path) else path)
+        for key in PATH_KEYS
+        if (path := getattr(source, key))
+    }
 
 
 def _kept_in(home: Path, source: SourceConfig) -> SourceConfig:
@@ -139,9 +147,9 @@ def _moved(source: SourceConfig, data: Path) -> SourceConfig:
     """Its other files are taken to have moved with its inputs, where they are found so."""
     if not data.exists():
         raise InputError("no such file or folder", file=data)
-    update = {"inputs": str(data.resolve())}
-    for key, path in _paths(source).items():
-        if path.anchor == Path(source.inputs).anchor:
-            there = os.path.normpath(data.resolve() / os.path.relpath(path, source.inputs))
+    update, paths = {"inputs": str(data.resolve())}, _paths(source)
+    for key, path in paths.items():
+        if path.anchor.lower() == paths["inputs"].anchor.lower():
+            there = os.path.normpath(data.resolve() / os.path.relpath(path, paths["inputs"]))
             update[key] = there if Path(there).exists() else str(path)
     return source.model_copy(update=update)

@@ -19,6 +19,9 @@ NETPBM = ("pgm", "ppm", "pbm", "pnm")
 UNREADABLE = ("jxl", "jp2", "svg", "psd", "dcm", "dng", "cr2", "cr3", "nef", "arw")
 SUFFIXES = tuple(f".{suffix}" for suffix in READABLE + HEIF + NETPBM + UNREADABLE)
 SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
+SYSTEM_FILES |= {"$recycle.bin", "system volume information"}
+HIDDEN = (".", "~$")
+"""Excel keeps `~$book.xlsx` beside a workbook that is open."""
 _ROOTED = re.compile(r"\\|[A-Za-z]:" if os.name == "nt" else "/")
 
 
@@ -50,7 +53,7 @@ def entries(folder: Path) -> tuple[list[str], list[str]]:
     try:
         with os.scandir(folder) as found:
             for entry in found:
-                if not entry.name.startswith(".") and entry.name.lower() not in SYSTEM_FILES:
+                if not entry.name.startswith(HIDDEN) and entry.name.lower() not in SYSTEM_FILES:
                     (folders if entry.is_dir() else files).append(entry.name)
     except OSError as error:
         raise InputError(f"cannot be listed: {error.strerror}", file=folder) from error

@@ -68,6 +68,7 @@ class _Finder:
 
     def __init__(self, folder: Path, present: list[str], taken: set[str]) -> None:
         self._folder, self._present = folder, set(present)
+        self._folded = set(map(folded, present))
         self._above = _parts(folder.resolve().name)
         self._parts = {name: self._above + _parts(name) for name in present}
         self._folders = {part for parts in self._parts.values() for part in parts[:-1]}
@@ -77,13 +78,17 @@ class _Finder:
     def find(self, name: str) -> str:
         paths = readings(name)
         for path in paths:
-            if path in self._present or os.path.isfile(self._folder / path):  # noqa: PTH113
+            if path in self._present or self._is_unlisted(path):
                 return path
         for spelling in (str, without_zeros):
             for path in paths:
                 if fits := self._fits(_parts(path), spelling):
                     return self._claim(name, self._the_one(name, path, fits))
         return paths[0]
+
+    def _is_unlisted(self, path: str) -> bool:
+        """Many disks also find a listed file under another case, which is not its name."""
+        return folded(path) not in self._folded and os.path.isfile(self._folder / path)  # noqa: PTH113
 
     def _fits(self, parts: Parts, spelling: Callable[[str], str]) -> list[str]:
         endings = self._index(spelling)

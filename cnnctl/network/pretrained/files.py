@@ -168,10 +168,10 @@ def _download(name: str, file: str) -> Path:
 
 def _probe(name: str, file: str) -> None:
     """Fails at once without a connection, where a download would retry for half a minute."""
-    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+    from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
 
     try:
-        get_hf_file_metadata(hf_hub_url(name, file))
+        get_hf_file_metadata(hf_hub_url(name, file), timeout=constants.HF_HUB_ETAG_TIMEOUT)
     except errors.HfHubHTTPError as error:
         # A hub that is busy or failing is the download's to wait for.
         if error.response.status_code not in (408, 429) and not error.response.is_server_error:
