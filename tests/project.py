@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -30,6 +31,29 @@ cnnctl.training.fit.CHECKPOINT_SECONDS = 0.004
 cnnctl.commands.train.draw_run = lambda *arguments: None
 main()
 """
+# Windows sends signals to all of a console, from a thread of its own. This one stands in for that.
+SIGNAL_READER = """
+import pathlib, signal, threading, time
+def raise_when_asked():
+    while not (asked := list(pathlib.Path().glob("signal.*"))):
+        time.sleep(0.01)
+    signal.raise_signal(int(asked[0].suffix[1:]))
+threading.Thread(target=raise_when_asked, daemon=True).start()
+"""
+IS_WINDOWS = sys.platform == "win32"
+
+
+def slashed(text):
+    """With `/` where this system parts the names in a path otherwise."""
+    return str(text).replace(os.sep, "/")
+
+
+def send(process, number):
+    """A signal to what `Project.start` gave. On Windows, Ctrl-Break stands for SIGTERM."""
+    if IS_WINDOWS:
+        Path(f"signal.{signal.SIGBREAK if number == signal.SIGTERM else number}").touch()
+    else:
+        process.send_signal(number)
 
 
 def blobs(count=150, classes=3, spread=0.5, seed=0):
@@ -125,7 +149,7 @@ class Project:
         variables = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
         with Path("out.txt").open("w") as out, Path("err.txt").open("w") as err:
             return subprocess.Popen(
-                [*launcher, sys.executable, "-c", script, *arguments],
+                [*launcher, sys.executable, "-c", SIGNAL_READER * IS_WINDOWS + script, *arguments],
                 env=variables | (environment or {}),
                 **{"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err} | options,
             )

@@ -2,11 +2,14 @@
 
 import ast
 import re
+from pathlib import Path
 
 import pytest
 
+import cnnctl
 from tests.project import ROOT
 
+PACKAGE = Path(cnnctl.__file__).parent
 MODULES = {"crypt", "curses", "fcntl", "grp", "posix", "pty", "pwd", "readline", "resource"}
 MODULES |= {"syslog", "termios", "tty", "uvloop"}
 NAMES = re.compile(
@@ -45,8 +48,8 @@ def faults(source):
 
 
 def test_the_python_needs_nothing_that_windows_lacks():
-    paths = [*ROOT.glob("cnnctl/**/*.py"), ROOT / "tools/compiling.py"]
-    found = {path.relative_to(ROOT): list(faults(path.read_bytes())) for path in paths}
+    paths = [*PACKAGE.glob("**/*.py"), ROOT / "tools/compiling.py"]
+    found = {path: list(faults(path.read_bytes())) for path in paths}
     assert len(found) > 100 and not {path: each for path, each in found.items() if each}
 
 
@@ -68,9 +71,11 @@ def test_the_search_finds_each_kind(source):
 
 def test_only_one_file_of_c_knows_the_system():
     """A `long` has 32 bits on Windows."""
+    if not (paths := list(PACKAGE.glob("backends/native/**/*.[ch]"))):
+        pytest.skip("a wheel holds no C source")
     users = [
         path.name
-        for path in ROOT.glob("cnnctl/backends/native/**/*.[ch]")
+        for path in paths
         if C_ONLY_IN_PLATFORM.search(re.sub("//.*", "", path.read_text("utf-8")))
     ]
     assert users == ["platform.c"]

@@ -19,6 +19,7 @@ from cnnctl.program.program import Program, Step
 from tests.backends.isolation import EXACT
 from tests.cases import FEEDS, LARGE, LAYERS, LOSSES, NORMED
 from tests.engine import Case, assert_close, conv, dense, layer
+from tests.project import IS_WINDOWS
 
 CASES = LAYERS | LOSSES | FEEDS
 STREAMED = Case(
@@ -159,6 +160,7 @@ def test_programs_run_side_by_side_in_python_threads():
     assert all(np.array_equal(first, other) for other in others)
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows has no fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_can_go_on_with_its_parents_program():
     case = LARGE["winograd"]

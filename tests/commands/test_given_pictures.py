@@ -10,6 +10,7 @@ from PIL import Image
 
 import cnnctl
 from tests.labelled import save_pictures, save_rows, train_on
+from tests.project import slashed
 from tests.scenes import write_config, write_scenes
 
 
@@ -65,9 +66,8 @@ def test_segmentation_takes_zips_and_pictures_in_memory(project):
         shutil.make_archive(kind, "zip", "set", kind)
     write_config(data={"train": {"inputs": "images.zip", "masks": "masks.zip"}}, epochs=2)
     project.train()
-    assert "\nimages.zip/images/0.png," in project.run(
-        "predict", "run", "images.zip"
-    ).stdout.replace(f"{Path.cwd()}/", "")
+    shown = slashed(project.run("predict", "run", "images.zip").stdout)
+    assert "\nimages.zip/images/0.png," in shown.replace(f"{slashed(Path.cwd())}/", "")
     model = cnnctl.load("run", threads=1)
     images, masks = (
         [path.read_bytes() for path in sorted(Path("set", kind).iterdir())]

@@ -1,5 +1,6 @@
 import csv
 import io
+import signal
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +13,18 @@ import cnnctl
 from cnnctl.backends.select import select_backend
 from cnnctl.model.file import load_model
 from cnnctl.model.predictor import Predictor
-from tests.project import CONV, DROPOUT_NET, MLP, arrays, blobs, pictures, rewrite, wait_for
+from tests.project import (
+    CONV,
+    DROPOUT_NET,
+    MLP,
+    arrays,
+    blobs,
+    pictures,
+    rewrite,
+    send,
+    slashed,
+    wait_for,
+)
 
 SPOILERS = (np.nan, np.inf, -np.inf, 1e39, 1e6, -1e6)
 
@@ -82,10 +94,10 @@ def test_any_id_stays_one_cell_of_text(project):
     config = {"data": {"train": {"inputs": "t.csv", "target": -1}}, "training": {"epochs": 1}}
     cnnctl.train({**config, "network": {"layers": [{"type": "dense"}]}}, "run")
     ids = ["%s", "-5", "@a", "b\nc", "d\re", 'f,"g"', "é"]
-    with Path("new.csv").open("w", newline="") as file:
+    with Path("new.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([("id", "x"), *((name, 2) for name in ids)])
     project.run("predict", "run", "new.csv", "--id", "id", "-o", "out.csv")
-    with Path("out.csv").open(newline="") as file:
+    with Path("out.csv").open(encoding="utf-8", newline="") as file:
         assert [row[0] for row in csv.reader(file)] == ["input", *ids[:2], "'@a", *ids[3:]]
     answers = project.json("predict", "run", "new.csv", "--id", "id")
     assert [row["input"] for row in answers["predictions"]] == ids
@@ -119,8 +131,11 @@ def test_one_bad_image_is_reported_and_the_rest_are_answered(project):
     Image.fromarray(images[1]).save("new/10.png")
     Path("new/3.png").write_text("not a picture")
     result = project.run("predict", "run", "new", code=2)
-    assert [row[:2] for row in table(result)[1:]] == [["new/2.png", "0"], ["new/10.png", "1"]]
-    assert "new/3.png" in result.stderr
+    assert [slashed(" ".join(row[:2])) for row in table(result)[1:]] == [
+        "new/2.png 0",
+        "new/10.png 1",
+    ]
+    assert "new/3.png" in slashed(result.stderr)
     with pytest.raises(cnnctl.InputError, match=r"3\.png"):
         cnnctl.load("run").predict("new")
     np.save("floats.npy", images / 255)
@@ -186,7 +201,7 @@ def test_sigterm_leaves_no_part_of_the_output(project, points):
     np.save("many.npy", np.tile(points, (5000, 1)))
     process = project.start("predict", "run", "many.npy", "-o", "out.csv", "--max-memory", "1")
     wait_for(lambda: any(Path().glob(".out.csv*")))
-    process.terminate()
+    send(process, signal.SIGTERM)
     assert process.wait() == 143
     assert not any(Path().glob("*out.csv*"))
 

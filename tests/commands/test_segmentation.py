@@ -14,7 +14,7 @@ from cnnctl.reporting.run import draw_run
 from cnnctl.training import frozen, frozen_maps
 from tests.model.test_onnx import run_onnx
 from tests.pretrained import write_dinov2_folder, write_timm_folder
-from tests.project import AUGMENT, arrays, assert_same_run, log
+from tests.project import AUGMENT, arrays, assert_same_run, log, slashed
 from tests.reporting.test_report import Page
 from tests.scenes import MARKS, SMALL_UNET, read, scene, write_config, write_scenes
 
@@ -121,7 +121,7 @@ def test_no_mask_overwrites_another_or_an_input(project):
         Image.fromarray(scene(0)[0]).save(f"new/{name}")
     Path("new/bad.png").write_text("no picture")
     result = project.run("predict", "run", "new", "-o", "out", code=2)
-    masks = {row["mask"] for row in table(result.stdout)}
+    masks = {slashed(row["mask"]) for row in table(result.stdout)}
     assert masks == {"out/a/x.bmp.png", "out/a/x.png.png", "out/b/x.png"}
     assert "bad.png" in result.stderr
     assert "overwrite" in project.refusal("predict", "run", "set/images", "-o", "set/images")

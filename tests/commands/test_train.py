@@ -20,6 +20,7 @@ from tests.project import (
     log,
     meta,
     pictures,
+    slashed,
 )
 
 TRAIN = ("train", "net.json", "--out", "run")
@@ -29,7 +30,7 @@ TRAIN = ("train", "net.json", "--out", "run")
 def test_a_classifier_learns_and_reports_its_saved_model(project, backend):
     project.config()
     result = project.train(options=["--backend", backend])
-    assert (result["backend"], result["model"], result["validation"]) == (
+    assert (result["backend"], slashed(result["model"]), result["validation"]) == (
         backend,
         "run/model.npz",
         None,
@@ -51,7 +52,7 @@ def test_a_pipe_gets_a_line_per_epoch_and_stdout_only_the_result(project):
         f"epoch {epoch}/4" for epoch in (1, 2, 3, 4)
     ]
     assert "Back end: " in result.stderr and "\r" not in result.stderr
-    assert result.stdout.startswith("Test accuracy") and "run/model.npz" in result.stdout
+    assert result.stdout.startswith("Test accuracy") and "run/model.npz" in slashed(result.stdout)
 
 
 @pytest.mark.parametrize("task", ["classification", "regression"])
@@ -108,7 +109,10 @@ def test_without_a_test_part_there_is_no_test_score(project):
 
 def test_runs_are_numbered_and_never_overwritten(project):
     project.config(epochs=1)
-    assert [project.json("train", "net.json")["run"] for _ in "ab"] == ["runs/net", "runs/net-2"]
+    assert [slashed(project.json("train", "net.json")["run"]) for _ in "ab"] == [
+        "runs/net",
+        "runs/net-2",
+    ]
     before = Path("runs/net/model.npz").read_bytes()
     assert "already holds a run" in project.refusal("train", "net.json", "--out", "runs/net")
     assert Path("runs/net/model.npz").read_bytes() == before

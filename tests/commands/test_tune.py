@@ -1,6 +1,5 @@
 import json
 import signal
-import sys
 from itertools import islice
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from cnnctl.training import frozen, frozen_maps
 from cnnctl.tuning import bench
 from cnnctl.tuning.search import Search
 from tests.pretrained import write_timm_folder
-from tests.project import AUGMENT, NORM_NET, blobs, pictures, wait_for
+from tests.project import AUGMENT, NORM_NET, blobs, pictures, send, wait_for
 from tests.scenes import write_config, write_scenes
 
 JOURNAL = Path("tuned.trials.jsonl")
@@ -156,12 +155,11 @@ def stalling(run):
     return with_little_time
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to catch")
 def test_sigterm_leaves_the_best_so_far(project, few_trials):
     project.config(optimizer=SLOW)
     process = project.start("tune", "net.json", "--threads", "1")
     wait_for(lambda: JOURNAL.exists() and JOURNAL.read_bytes().count(b"\n") > 3)
-    process.send_signal(signal.SIGTERM)
+    send(process, signal.SIGTERM)
     assert process.wait() == 143 and "continues the search" in Path("err.txt").read_text()
     assert read_config("tuned.json").config.training.optimizer.learning_rate > 1e-4
 

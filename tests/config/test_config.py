@@ -8,7 +8,7 @@ from cnnctl import InputError
 from cnnctl.config.json_schema import config_schema
 from cnnctl.config.source import read_config
 from cnnctl.config.writing import format_config
-from tests.project import ROOT
+from tests.project import ROOT, slashed
 
 TEXT = """{
   "$schema": "schema.json",
@@ -96,7 +96,7 @@ def message_of(read, *arguments):
 )
 def test_a_fault_is_one_message_with_its_place(read, old, new, expected):
     message = message_of(read, TEXT.replace(old, new))
-    assert message.startswith("folder/net.json: ") and expected in message
+    assert slashed(message).startswith("folder/net.json: ") and expected in message
     assert "\n" not in message
 
 

@@ -78,7 +78,7 @@ def table(load):
 @pytest.fixture
 def predict(stream):
     def predict(dataset, text, **options):
-        Path("new.csv").write_text(text)
+        Path("new.csv").write_bytes(text.encode())
         return stream(dataset, [Path("new.csv")], **options)
 
     return predict

@@ -16,7 +16,7 @@ from cnnctl.data import archives
 from cnnctl.data.archives import in_archive, on_disk
 from cnnctl.data.images.folders import all_files
 from tests.labelled import save_pictures, save_rows, train_on
-from tests.project import assert_same_run
+from tests.project import IS_WINDOWS, assert_same_run, slashed
 
 
 def pack(members, method=zipfile.ZIP_DEFLATED):
@@ -47,8 +47,9 @@ def test_every_command_takes_a_zip_as_its_folder(project, prefix, slash):
     shutil.rmtree(".cache")
     assert project.json("evaluate", "run") == project.json("evaluate", "plain")
     assert project.json("evaluate", "run", "set.zip")["samples"] == 30
-    expected = project.run("predict", "run", "set").stdout.replace("set/", f"set.zip/{prefix}")
-    assert project.run("predict", "run", "set.zip").stdout == expected
+    expected = slashed(project.run("predict", "run", "set").stdout)
+    found = slashed(project.run("predict", "run", "set.zip").stdout)
+    assert found == expected.replace("set/", f"set.zip/{prefix}")
     inside = project.run("predict", "run", f"set.zip/{prefix}top").stdout.splitlines()
     assert {row["label"] for row in csv.DictReader(inside)} == {"top"}
 
@@ -71,9 +72,10 @@ def test_messages_name_the_zip_and_not_the_cache(project, monkeypatch):
     archive = pack_folder().resolve()
     assert f"\n{archive}: passed over 1 file" in project.run("predict", "run", "set.zip").stderr
     refusal = project.run("predict", "run", "set.zip/absent", code=2).stderr
-    assert f"Error: {archive}/absent: no such file" in refusal
+    assert f"Error: {archive / 'absent'}: no such file" in refusal
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows has no permission bits")
 @pytest.mark.parametrize(("own", "unpacked"), [(0o600, 0o700), (0o640, 0o750)])
 def test_an_unpacked_zip_is_as_private_as_the_zip(project, own, unpacked):
     (path := pack({"a": "1", "b": ""})).chmod(own)
@@ -134,7 +136,17 @@ def test_an_unfit_zip_is_refused_and_leaves_nothing(project, monkeypatch, make, 
     make()
     with pytest.raises(InputError, match=rf"set\.zip: .*{reason}"):
         on_disk(Path("set.zip"), Reporter())
-    assert sorted(map(str, Path().rglob("*"))) == [".cache", ".cache/cnnctl", "set.zip"]
+    assert sorted(map(slashed, Path().rglob("*"))) == [".cache", ".cache/cnnctl", "set.zip"]
+
+
+@pytest.mark.parametrize(
+    "name", ["a:b", "C:x", "CON", "nul.png", "CONIN$", "end.", ".. /x", "a?/b"]
+)
+def test_a_name_that_windows_forbids_is_a_plain_file_in_the_folder(project, name):
+    root = on_disk(pack({name: "odd", "y": "plain", "z": "plain"}), Reporter())
+    files = [path for path in root.rglob("*") if path.is_file()]
+    assert sorted(path.read_text("ascii") for path in files) == ["odd", "plain", "plain"]
+    assert sorted(path.name for path in root.parent.iterdir()) == [".count", ".origin", "set.zip"]
 
 
 def test_a_damaged_zip_is_read_or_refused(project):

@@ -12,7 +12,7 @@ import pytest
 
 from cnnctl.reporting.run import draw_run
 from tests.model.write_format import data_in
-from tests.project import flat
+from tests.project import flat, slashed
 
 ANSWERS = Path(__file__).with_name("answers.json")
 CASES = sorted((Path(__file__).parent.parent / "model" / "format-1").iterdir())
@@ -29,11 +29,15 @@ def answers(project, case):
     found["summary"] = project.json("summary", "run")
     found["export"] = project.json("export", "run")
     found["log"] = Path("run/log.csv").read_text().partition("\n")[0]
-    found["report"] = re.findall("<h2>(.*?)</h2>", Path("run/report.html").read_text())
+    found["report"] = re.findall("<h2>(.*?)</h2>", Path("run/report.html").read_text("utf-8"))
     targets = ["--target", TARGETS[case.name]] if case.name in TARGETS else []
     project.run("init", data, *targets)
     found["init"] = json.loads(Path("config.json").read_text())
-    return {key: value for key, value in flat(found).items() if VARYING.isdisjoint(key.split("."))}
+    return {
+        key: slashed(value) if isinstance(value, str) and not key.startswith("init.") else value
+        for key, value in flat(found).items()
+        if VARYING.isdisjoint(key.split("."))
+    }
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)

@@ -11,6 +11,7 @@ from cnnctl.cli.main import main
 from cnnctl.commands import init as job
 from cnnctl.init import pretrained, tables, trials
 from cnnctl.init.tasks import infer_task
+from tests.project import slashed
 
 
 @pytest.fixture(autouse=True)
@@ -214,7 +215,7 @@ def test_labels_are_never_joined_to_a_folder_by_chance(rng, folders, chosen):
         assert json.loads(Path("config.json").read_text())["data"]["train"]["folder"] == chosen
         assert "age (the images are the input)" in result.stdout
     else:
-        assert result.exit_code == 2 and "set/left" in result.stderr
+        assert result.exit_code == 2 and "set/left" in slashed(result.stderr)
 
 
 def test_a_table_whose_images_are_elsewhere_says_so():

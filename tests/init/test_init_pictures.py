@@ -12,6 +12,7 @@ from PIL import Image
 
 from cnnctl.cli.main import main
 from cnnctl.commands import init as job
+from tests.project import slashed
 
 
 @pytest.fixture(autouse=True)
@@ -77,8 +78,8 @@ def test_a_model_of_many_bands_learns_from_the_last_and_is_explained_and_exporte
     run("init", "set")
     assert chosen_input() == [12, 12, 5]
     run("train", "config.json", "--set", "training.epochs=30")
-    assert "set/0/0.tif,0," in run("predict", "runs/config", "set/0/0.tif")
-    assert "set/1/1.tif,1," in run("explain", "runs/config", "set/1/1.tif")
+    assert "set/0/0.tif,0," in slashed(run("predict", "runs/config", "set/0/0.tif"))
+    assert "set/1/1.tif,1," in slashed(run("explain", "runs/config", "set/1/1.tif"))
     assert np.asarray(Image.open("explanations/1-gradcam.png")).std() > 10
     run("export", "runs/config", "-o", "model.onnx")
     metadata = {each.key: each.value for each in onnx.load("model.onnx").metadata_props}

@@ -8,6 +8,7 @@ from PIL import Image
 
 from cnnctl.init.segmentation import candidates, choice
 from tests.pretrained import write_dinov2_folder
+from tests.project import slashed
 from tests.scenes import read, scene, write_scenes
 
 
@@ -106,7 +107,7 @@ def test_the_trials_decide_and_see_no_test_picture(project, monkeypatch, tmp_pat
 
     monkeypatch.setattr(choice.PictureScorer, "outcome", watched)
     config, choices = init(project, "set")
-    assert seen and all("/train/" in name for name in seen)
+    assert seen and all("/train/" in slashed(name) for name in seen)
     assert "a U-Net, for" in choices["tried"]
     assert ("pretrained" in config["network"]) == (head_start < 0)
     assert project.train("training.iterations=2")["test"]["samples"] == 2

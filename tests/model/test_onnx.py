@@ -15,6 +15,7 @@ from cnnctl.backends.select import select_backend
 from cnnctl.config.source import read_config
 from cnnctl.config.whole import Config
 from cnnctl.core.fields import fields_of
+from cnnctl.core.files import allowed_name
 from cnnctl.core.reporter import Reporter
 from cnnctl.model.file import load_model
 from cnnctl.model.onnx.convert import metadata, to_onnx
@@ -106,13 +107,14 @@ def test_export_gives_what_predict_does_for_any_batch(project, task):
 
 
 def test_metadata_names_the_classes_and_the_resize_rule(project):
+    odd = allowed_name('a,"b"')
     for index, (image, label) in enumerate(zip(*pictures(20), strict=True)):
-        folder = Path("photos", ["猫", 'a,"b"'][label])
+        folder = Path("photos", ["猫", odd][label])
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"{index}.png")
     project.config(layers=DROPOUT_NET, data={"train": "photos", "resize": "pad"}, threshold=0.3)
     metadata = exported(project)[1]
-    assert json.loads(metadata["classes"]) == ['a,"b"', "猫"]
+    assert json.loads(metadata["classes"]) == [odd, "猫"]
     assert (metadata["resize"], metadata["threshold"], metadata["positive"]) == ("pad", "0.3", "猫")
     assert "8 high and 8 wide" in metadata["resize_rule"]
 

@@ -10,11 +10,13 @@ import pytest
 from PIL import Image
 
 import cnnctl
+from cnnctl.core.files import allowed_name
 from cnnctl.reporting.run import draw_run
 from tests.pretrained import write_timm_folder
 from tests.project import DROPOUT_NET, MLP, blobs, pictures
 
-ODD_LABELS = ["<script>alert(1)<x>", '"><img src=x>', "{{ 7 * 7 }} & co", "猫", "قميص"]
+MARKUP = ["<script>alert(1)<x>", '"><img src=x>', "{{ 7 * 7 }} & co", "&lt;", "猫", "قميص"]
+ODD_LABELS, ODD_RUN = list(map(allowed_name, MARKUP)), allowed_name("<i>run")
 
 
 class Page(HTMLParser):
@@ -54,15 +56,15 @@ def write_photos(labels):
     for index, image in enumerate(pictures(60)[0]):
         folder = Path("photos", labels[index % len(labels)])
         folder.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(folder / f"<b>{index}.png")
+        Image.fromarray(image).save(folder / allowed_name(f"<b>{index}.png"))
 
 
 def test_the_page_stands_alone_and_the_users_text_stays_text(project):
     write_photos(ODD_LABELS)
     project.config(layers=DROPOUT_NET, data={"train": "photos"})
-    project.train(out="<i>run")
-    page, scores = Page("<i>run/report.html"), project.json("evaluate", "<i>run")
-    assert set(ODD_LABELS) <= set(page.texts) and "<i>run" in page.texts
+    project.train(out=ODD_RUN)
+    page, scores = Page(f"{ODD_RUN}/report.html"), project.json("evaluate", ODD_RUN)
+    assert set(ODD_LABELS) <= set(page.texts) and ODD_RUN in page.texts
     assert not {"script", "link", "a", "b", "i", "x"} & {tag for tag, _ in page.tags}
     assert all(image["src"].startswith("data:image/") for image in page.each("img"))
     low, high = scores["accuracy_interval"]

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from cnnctl.core.files import patiently
 from cnnctl.runs.folder import RunFolder
 from cnnctl.training.stepper import Stepper
 from tests.project import (
@@ -21,6 +22,8 @@ from tests.project import (
     meta,
     pictures,
     rewrite,
+    send,
+    slashed,
     wait_for,
 )
 
@@ -30,7 +33,7 @@ CHECKPOINT = Path("run/checkpoint.npz")
 
 
 def saved_step():
-    return meta(CHECKPOINT)["run"]["step"] if CHECKPOINT.exists() else 0
+    return patiently(lambda: meta(CHECKPOINT)["run"]["step"] if CHECKPOINT.exists() else 0)
 
 
 @pytest.fixture
@@ -195,7 +198,7 @@ def test_ctrl_c_keeps_the_model_though_it_also_ended_the_reader_of_stderr(projec
     while not process.stderr.readline().startswith(b"epoch"):
         assert process.poll() is None
     process.stderr.close()
-    process.send_signal(signal.SIGINT)
+    send(process, signal.SIGINT)
     assert process.wait(60) == 130
     assert meta("run/checkpoint.npz")["run"]["step"] == log()[-1]["step"]
     assert arrays("run/model.npz")
@@ -215,4 +218,4 @@ def test_a_checkpoint_whose_parts_do_not_fit_is_refused(project, spoilt):
     project.train()
     rewrite("run/checkpoint.npz", **spoilt)
     message = project.refusal("train", "net.json", "--out", "run", "--resume")
-    assert message.startswith("run/checkpoint.npz: is damaged")
+    assert slashed(message).startswith("run/checkpoint.npz: is damaged")

@@ -3,12 +3,11 @@
 import json
 import signal
 import socket
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.project import wait_for
+from tests.project import send, wait_for
 from tests.serving.client import MODELS, PHOTO, Client
 
 MAIN = "from cnnctl.cli.main import main; main()"
@@ -22,7 +21,6 @@ def is_closed(client):
     return False
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="one process cannot signal another")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_lets_a_request_finish(project, number):
     process = project.start("serve", MODELS / "photos", "--port=0", "--json", script=MAIN)
@@ -33,7 +31,7 @@ def test_a_signal_lets_a_request_finish(project, number):
             head = f"Expect: 100-continue\r\nContent-Length: {len(PHOTO)}\r\n\r\n"
             upload.sendall(b"POST /predict HTTP/1.1\r\n" + head.encode())
             assert b"100 Continue" in reply.readline()
-            process.send_signal(number)
+            send(process, number)
             wait_for(lambda: is_closed(client))
             upload.sendall(PHOTO)
             assert b'"label":' in reply.read()

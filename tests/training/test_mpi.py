@@ -302,6 +302,7 @@ def test_the_innermost_launcher_is_believed(monkeypatch, variables, expected):
 )
 def test_ranks_that_open_mpi_binds_to_few_cores_say_so(monkeypatch, ranks, each, is_told):
     monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_SIZE", str(ranks))
+    monkeypatch.setattr("os.getppid", lambda: 1)
     monkeypatch.setattr(
         "os.sched_getaffinity", lambda process: range(16 if process else each), raising=False
     )

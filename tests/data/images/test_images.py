@@ -9,6 +9,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.images.pictures import PictureRule, decode, inspect
 from tests.data.held_out import load_held_out, load_labelled
+from tests.project import slashed
 
 RGB = PictureRule((4, 6, 3), "stretch", deep=False)
 # How a camera stores the upright picture under each EXIF orientation.
@@ -180,14 +181,14 @@ def test_the_cache_is_used_until_a_file_changes(load, pets):
         steps, reporter = [], Reporter()
         reporter.progress = lambda *step: steps.append(step)
         dataset = load("pets", train_rate=1, options={"reporter": reporter})
-        assert any(".cache/cnnctl" in notice for notice in dataset.notices)
+        assert any(".cache/cnnctl" in slashed(notice) for notice in dataset.notices)
         totals = [total for what, _, total in steps if what == "decoding images"]
         return max(totals, default=0), values(dataset.train)[0]
 
     assert [decoded(), decoded()] == [(20, 0), (0, 0)]
     before = Path("pets/cat/1.png").stat()
     save("pets/cat/1.png", 77)
-    os.utime("pets/cat/1.png", ns=(before.st_atime_ns, before.st_mtime_ns + 1))
+    os.utime("pets/cat/1.png", ns=(before.st_atime_ns, before.st_mtime_ns + 100))
     assert decoded() == (1, 77)
     (entry,) = Path(".cache/cnnctl").iterdir()
     entry.write_bytes(entry.read_bytes()[:100])
@@ -233,8 +234,8 @@ def test_prediction_sees_what_training_saw_and_survives_a_bad_file(load, stream,
     Path("set/0/1.jpg").touch()
     samples, names, source = stream(dataset, [Path("set"), Path("gone.jpg")], rows=2)
     np.testing.assert_array_equal(samples, dataset.train.array)
-    assert names[:2] == ["set/0/0.jpg", "set/0/2.jpg"]
-    assert [failure.file for failure in source.failures] == ["set/0/1.jpg", "gone.jpg"]
+    assert list(map(slashed, names[:2])) == ["set/0/0.jpg", "set/0/2.jpg"]
+    assert [slashed(failure.file) for failure in source.failures] == ["set/0/1.jpg", "gone.jpg"]
 
 
 def test_an_array_is_resized_as_its_file_would_be(load, stream, pets, rng):
@@ -289,7 +290,8 @@ def test_a_table_named_for_a_part_means_the_images_of_that_part(load, stream):
     dataset = load({"inputs": "set/trainLabels.csv", "file": "id", "target": "kind"}, train_rate=1)
     assert values(dataset.train) == [2, 1]
     assert values(load_labelled(dataset.preprocessing, Path("set/test.csv"))) == [102, 101]
-    assert stream(dataset, [Path("set/test.csv")])[1] == ["set/test/2.png", "set/test/1.png"]
+    names = stream(dataset, [Path("set/test.csv")])[1]
+    assert list(map(slashed, names)) == ["set/test/2.png", "set/test/1.png"]
 
 
 @pytest.mark.parametrize("above", ["C:\\me\\pets\\", "/gone/pets/", "data/pets/"])

@@ -4,6 +4,7 @@ import pytest
 
 from cnnctl.data.masks.layouts import find_layout
 from cnnctl.data.masks.pairing import pair_masks
+from tests.project import slashed
 
 
 @pytest.fixture
@@ -13,7 +14,7 @@ def found(reporter):
         layout = find_layout(Path("set"), reporter) or {}
         assert all(len(pair_masks(each, reporter).masks) == count for each in layout.values())
         return " ".join(
-            f"{role}:{source.inputs.relative_to('set')}:{source.masks.relative_to('set')}"
+            slashed(f"{role}:{source.inputs.relative_to('set')}:{source.masks.relative_to('set')}")
             for role, source in layout.items()
         )
 

@@ -42,7 +42,8 @@ def test_names(save, pair, photo, mask):
     save(f"a/{photo}", f"b/{mask}")
     pairs = pair()
     assert pairs.images.names == [photo.format(index) for index in range(4)]
-    assert [each.files for each in pairs.masks] == [(f"set/b/{mask.format(n)}",) for n in range(4)]
+    files = [tuple(map(Path, each.files)) for each in pairs.masks]
+    assert files == [(Path("set/b", mask.format(n)),) for n in range(4)]
     Path("set/b", mask.format(2)).unlink()
     with pytest.raises(InputError, match=f"1 picture without.*\n  {photo.format(2)}: no mask"):
         pair()

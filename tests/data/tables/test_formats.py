@@ -2,7 +2,6 @@
 
 import gzip
 import subprocess
-import sys
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -239,9 +238,11 @@ def packed(name, piece, times):
 
 
 CAPPED = """
-import resource
-resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
-resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+import sys
+if sys.platform == "linux":  # no other system caps memory
+    import resource
+    resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 from cnnctl.cli.main import main
 main()
 """
@@ -255,7 +256,6 @@ PAST_LIMITS = {
 }
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps memory")
 @pytest.mark.parametrize("kind", PAST_LIMITS)
 def test_what_is_past_a_limit_is_refused_within_caps(project, kind):
     write, message = PAST_LIMITS[kind]

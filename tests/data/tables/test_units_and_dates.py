@@ -1,5 +1,6 @@
 import json
 import math
+import re
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -126,7 +127,9 @@ def test_day_and_month_are_never_guessed(table, predict):
     "form", ["%a %b %d 00:00:00 UTC %Y", "%d%b%Y", "%m/%Y", "%b %Y", "%Y年%m月%d日", "%d. %m. %Y"]
 )
 def test_rarer_spellings_of_dates(table, form):
-    cells = [date(1970, month, 1).strftime(form) for month in (1, 3, 2)]
+    days = [date(1970, month, 1) for month in (1, 3, 2)]
+    # Windows passes the whole form through its code page.
+    cells = [re.sub("%.", lambda code, day=day: day.strftime(code[0]), form) for day in days]
     assert table(column(cells)).train.array[:, 0].tolist() == [0, 59, 31]
 
 
