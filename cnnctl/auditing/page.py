@@ -24,6 +24,7 @@ from cnnctl.reporting.report.thumbnails import is_picture, thumbnail
 
 MOST_SUSPECTS, MOST_CARDS, MOST_SETS, MOST_IN_SET = 120, 24, 18, 4
 MOST_COLUMNS = 12
+SKIPPING = ", or set data.skip_unreadable to true."
 
 
 class Section(NamedTuple):
@@ -104,7 +105,7 @@ class _Sections:
             Section(
                 "unreadable",
                 "Unreadable",
-                "Repair or remove them, or set data.skip_unreadable to true.",
+                "Repair or remove them" + (SKIPPING if self._samples.form.resize else "."),
                 len(self._samples.unreadable),
                 unreadable,
                 [],

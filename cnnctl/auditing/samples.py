@@ -8,6 +8,7 @@ import numpy as np
 
 from cnnctl.auditing.backbones import photo_side
 from cnnctl.auditing.masks import UncodedMasks
+from cnnctl.auditing.screening import Screen, in_part
 from cnnctl.config.whole import Config
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
@@ -66,9 +67,7 @@ class Samples:
         name = self.parts[role].all_names[row]
         if self.form.resize and not isinstance(name, int):
             return naming_archives(str(name))
-        return ("" if role == "train" else f"{role} ") + (
-            f"row {name}" if isinstance(name, int) else str(name)
-        )
+        return in_part(role, f"row {name}" if isinstance(name, int) else str(name))
 
     def take(self, number: int) -> Array:
         role, row = self._place(number)
@@ -87,9 +86,10 @@ class Samples:
 
 def load_samples(config: Config, data: DataConfig, reporter: Reporter) -> Samples:
     task = UncodedMasks if config.kind.takes_masks else config.kind
-    quiet, tolerant = Reporter(reporter), _tolerant(data, task.takes_masks)
-    opened = open_source(tolerant.train, task, Reporter(reporter), None, True, data.cache)
-    dataset = load_dataset(tolerant, task, _shape(config, opened), reporter=quiet)
+    quiet, tolerant = Screen(data, reporter), _tolerant(data, task.takes_masks)
+    opened = open_source(tolerant.train, task, Screen(data, reporter), None, True, data.cache)
+    shape = _shape(config, opened)
+    dataset = load_dataset(tolerant, task, shape, reporter=quiet, screen=quiet.sound)
     found = zip(ROLES, (dataset.train, dataset.validation, dataset.test), strict=True)
     # Whole stores, since training on good samples alone leaves the faulty ones out.
     parts = {
@@ -97,7 +97,11 @@ def load_samples(config: Config, data: DataConfig, reporter: Reporter) -> Sample
         for role, part in found
         if part
     }
+    parts |= {role: replace(parts[role], all_names=at.tolist()) for role, at in quiet.rows.items()}
     skipped = [line for line in quiet.lines if isinstance(line, Skipped)]
+    files = {
+        naming_archives(path): fault for line in skipped for path, fault in line.faults.items()
+    }
     targets: dict[str, Array] = {
         role: part.targets for role, part in parts.items() if part.targets is not None
     }
@@ -107,7 +111,7 @@ def load_samples(config: Config, data: DataConfig, reporter: Reporter) -> Sample
         task(dataset.preprocessing),
         parts,
         np.concatenate([dataset.copies[role] for role in parts]),
-        {naming_archives(path): fault for line in skipped for path, fault in line.faults.items()},
+        files | quiet.faults,
         [*_refusals(config, data, opened), *remarks],
     )
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
 
 
 class Status(str):
@@ -40,6 +41,10 @@ class Reporter:
 
     def show(self, text: str) -> None:
         """A line that is new."""
+
+    def faulty_row(self, error: InputError) -> None:
+        """A row cannot be used. Only a reporter that lists such rows lets the work go on."""
+        raise error
 
     def progress(self, what: str, done: int, total: int) -> None:
         """Work other than training has advanced. A `total` of 0 is one that is not known."""

@@ -1,6 +1,7 @@
 """From the config's `data` section to the parts that training uses."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -30,6 +31,8 @@ from cnnctl.data.tables.samples import table_form
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.tables.times import parse_times
 from cnnctl.data.targets import TargetReader
+
+Screening = Callable[[dict[Role, Collection], TableLayout | None], dict[Role, Collection]]
 
 
 @dataclass(frozen=True)
@@ -76,16 +79,21 @@ def load_dataset(
     pixel_standard: PixelStandard | None = None,
     earlier: Lineage | None = None,
     reporter: Reporter | None = None,
+    screen: Screening | None = None,
 ) -> Dataset:
     """Read, check, split and measure the data.
 
     With `config.folds` the test part is fold number `fold`. A `pixel_standard` replaces
     `config.normalize`, and has 8-bit arrays resized to `input_shape` as image files are. `earlier`
-    is the lineage of the weights that training starts from.
+    is the lineage of the weights that training starts from. `screen` may take samples out of the
+    parts before they are read.
     """
     reporter, earlier = reporter or Reporter(), (earlier or Lineage()).without_repeats()
     said_before = len(reporter.lines)
     given, opened = _open_sources(config, task, reporter)
+    if screen:
+        sound = screen({role: found.collection for role, found in given.items()}, opened.layout)
+        given = {role: replace(found, collection=sound[role]) for role, found in given.items()}
     source, layout = given["train"].collection, opened.layout
     config = with_defaults(config, task, given, source.groups is not None, needs_validation)
     if opened.table and layout:

@@ -145,6 +145,35 @@ def test_a_table_of_numbers_with_what_train_would_refuse(project):
     assert "serial number" in result["remarks"][0] and "line 9" in result["remarks"][1]
 
 
+def test_text_among_numbers_is_listed_and_the_other_rows_are_checked(project):
+    rows = [[*point, "ab"[index % 2], point[0]] for index, point in enumerate(blobs(60)[0])]
+    write_table("a,b,kind,y", [rows[40], ["12 s", *rows[41][1:]], [*rows[42][:3], "?!"]])
+    Path("rows.csv").rename("later.csv")
+    rows[3][1], rows[5][3], rows[8][0] = "twelve", "high", "1e60"
+    write_table("a,b,kind,y", rows[:41])
+    configure({"inputs": "rows.csv", "target": "y"}, "regression", test="later.csv")
+    result = project.json("audit", "net.json")
+    reasons = result["unreadable_reasons"]
+    assert set(reasons) == {"line 5", "line 7", "line 10", "test line 3", "test line 4"}
+    assert "'b' holds 'twelve'" in reasons["line 5"] and "'y' holds 'high'" in reasons["line 7"]
+    assert result["samples"] == {"train": 38, "test": 1}
+    assert result["duplicates"] == [["line 42", "test line 2"]]
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_rows_with_nan_are_listed_and_the_others_keep_their_numbers(project, order):
+    x, y = blobs(60, spread=0.3)
+    x, y = np.array(x, order=order), y.astype(float)
+    x[2, 1], x[44, 0], y[4], y[20], x[50] = np.nan, np.inf, np.nan, (y[20] + 1) % 3, x[9]
+    y[50] = y[9]
+    np.savez("data.npz", x_train=x[:40], y_train=y[:40], x_test=x[40:], y_test=y[40:])
+    result = cnnctl.audit({"data": {"train": "data.npz"}, "network": NETWORK})
+    faults = {"row 2": "holds NaN", "row 4": "its target is NaN", "test row 4": "holds inf"}
+    assert result["unreadable_reasons"] == faults
+    assert result["suspect_labels"][0]["input"] == "row 20"
+    assert result["duplicates"] == [["row 9", "test row 10"]]
+
+
 def test_a_wrong_flag_among_several_labels(project):
     x, y = blobs(spread=0.3)
     flags = np.column_stack([y == 0, y != 1, y == 2]).astype(np.uint8)

@@ -148,7 +148,7 @@ def table_collection(
     raw, keep = None, np.ones(len(lines), bool)
     if targets:
         policy = source.missing_targets if source.target is not None else layout.missing_targets
-        raw, missing = read_targets(table, targets, lines, cells, task, policy)
+        raw, missing = read_targets(table, targets, lines, cells, task, policy, reporter)
         keep = ~_settle_missing(raw, missing, policy, reporter)
         raw = raw.select(keep)
     marking = cells[keep, cells.shape[1] - len(source.marking_columns) :]
@@ -181,7 +181,7 @@ def read_side_table(path: Path, task: type[TargetReader], reporter: Reporter) ->
     table = open_table(SourceConfig(inputs=str(path)), reporter, hold=True)
     positions = list(range(len(table.names)))
     lines, cells, _ = _scan(table, positions, [])
-    raw, missing = read_targets(table, positions, lines, cells, task, "stop")
+    raw, missing = read_targets(table, positions, lines, cells, task, "stop", reporter)
     if missing.any():
         raise raw.fault("has no value; fill it in", int(missing.argmax()))
     return raw
@@ -194,6 +194,7 @@ def read_targets(
     cells: Array,
     task: type[TargetReader],
     policy: str,
+    reporter: Reporter,
 ) -> tuple[RawTargets, Array]:
     """The targets in the first columns of `cells`, and whether each row lacks one."""
     text = cells[:, : len(positions)]
@@ -205,9 +206,10 @@ def read_targets(
                 for i, position in enumerate(positions)
             ]
         )
-        for row, column in np.argwhere(np.isinf(values))[:1]:
-            raise table.not_a_number(lines[row], positions[column], text[row, column])
-        return RawTargets(values, str(table), columns, lines), np.isnan(values).any(axis=1)
+        for row, column in np.argwhere(np.isinf(values)):
+            cell = text[row, column]
+            reporter.faulty_row(table.not_a_number(lines[row], positions[column], cell))
+        return RawTargets(values, str(table), columns, lines), ~np.isfinite(values).all(axis=1)
     labels = text.astype(str)
     if task.has_classes and table.notation(positions[0]).decimal == ",":
         is_number = np.isfinite(parse_column(text[:, 0].tolist(), ","))[:, None]
