@@ -77,7 +77,7 @@ def _choose_folder(out: Path | None, name: str, data: DataConfig) -> Path:
         out = next((each for each in choices if not data_at(each)), choices[0])
     if inside := data_at(out):
         raise InputError(f"would write into the data, {inside}; name another folder", place="-o")
-    for file, mark in ((TABLE, ",".join(COLUMNS)), (PAGE, ": cnnctl audit</title>")):
+    for file, mark in ((TABLE, ",".join(COLUMNS) + "\n"), (PAGE, ": cnnctl audit</title>")):
         if (out / file).exists() and mark.encode() not in (out / file).read_bytes():
             message = "is no earlier audit's, so is not replaced; name another folder with -o"
             raise InputError(message, file=out / file)

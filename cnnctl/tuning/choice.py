@@ -10,6 +10,8 @@ FEW_SAMPLES = 100
 """So few may hold no hard sample at all, and then flatter whichever trial is boldest."""
 LEAST_GAIN, CLEAR_GAIN = 0.02, 0.1
 """Shares of the loss."""
+NEGLIGIBLE = 0.005
+"""A loss on labels that is not worth lowering: only ever bolder settings would go on doing so."""
 HEADLINES = ("accuracy", "mean_iou")
 BEYOND_DOUBT = 3
 """A loss so many times higher needs no test, and may be too wild for one."""
@@ -33,6 +35,8 @@ def choose(trials: list[Trial]) -> Trial | None:
 
 def _beats(trial: Trial, kept: Trial) -> bool:
     """By a paired test, since both were scored on the same blocks of samples."""
+    if kept.loss < NEGLIGIBLE and any(kept.scores.get(key) == 1 for key in HEADLINES):
+        return False
     # A narrow gain is not worth a fall in accuracy, and in a short trial may not last.
     is_doubtful = any(trial.scores.get(key, 0) < kept.scores.get(key, 0) for key in HEADLINES)
     is_doubtful |= trial.made_by.is_shortened and not kept.changes

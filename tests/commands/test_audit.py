@@ -12,6 +12,7 @@ from PIL import Image
 
 import cnnctl
 from cnnctl.auditing import backbones, opinions, page
+from cnnctl.commands.audit import COLUMNS
 from cnnctl.training.frozen import Extractor
 from tests.pretrained import write_timm_folder
 from tests.project import blobs
@@ -248,8 +249,9 @@ def test_it_writes_neither_into_the_data_nor_over_other_files(project, monkeypat
     write_photos(2)
     configure("data")
     assert "into the data" in project.refusal("audit", "net.json", "-o", "data/train/out")
-    Path("audit.csv").write_text("mine", "utf-8")
-    assert "not replaced" in project.refusal("audit", "net.json", "-o", ".")
+    for text in ("mine", ",".join([*COLUMNS, "my notes"])):
+        Path("audit.csv").write_text(text, "utf-8")
+        assert "not replaced" in project.refusal("audit", "net.json", "-o", ".")
     home, before = Path.cwd(), snapshot()
     monkeypatch.chdir("data/train")
     assert project.json("audit", home / "net.json")["page"] == str(home / "audits/net/audit.html")

@@ -179,6 +179,19 @@ def test_paths_hold_wherever_the_output_is(project, few_trials):
     assert json.loads(Path("tuned.json").read_text())["data"]["test"]["inputs"] == "./data.npz"
 
 
+def test_it_replaces_only_its_own_result(project, few_trials):
+    few_trials(2)
+    project.config(optimizer=SLOW)
+    other = json.loads(Path("net.json").read_bytes()) | {"network": {"layers": [{"type": "dense"}]}}
+    for text in ("[1, 2]", json.dumps(other)):
+        Path("mine.json").write_text(text, "utf-8")
+        assert "not replaced" in project.refusal("tune", "net.json", "-o", "mine.json")
+        assert Path("mine.json").read_text("utf-8") == text
+    assert tune(project)["best"]["changes"]
+    JOURNAL.unlink()
+    assert tune(project)["trials"] == 2
+
+
 def test_refusals(project):
     project.config()
     assert "is an input" in project.refusal("tune", "net.json", "-o", "./net.json")

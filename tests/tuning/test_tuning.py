@@ -64,6 +64,12 @@ def test_a_trial_is_kept_unless_another_is_better_by_more_than_chance():
     assert choose([given, lucky, better]) is better
 
 
+def test_a_faultless_trial_is_not_given_up_for_a_bolder_one():
+    own = np.full(40, 1e-4)
+    given, bolder = trial(own, accuracy=1), trial(own / 1000, accuracy=1)
+    assert choose([given, bolder]) is given
+
+
 @pytest.mark.parametrize("doubt", [{"accuracy": 0.89}, {"share": 0.1}])
 def test_a_doubtful_trial_needs_a_clear_gain(doubt):
     own = np.linspace(1, 3, 40)
