@@ -87,8 +87,8 @@ def compile_engine(compiler: Compiler, folder: Path, output: Path) -> None:
         linking = ["-lm", "-pthread"]
     # Linked in `folder`, since Zig leaves other files beside a Windows library.
     library = folder / output.name
-    link = [*compiler.command, "-shared", "-O3", "-s", *objects, *linking, "-o", library]
-    subprocess.run(link, check=True)
+    linking += ["-O3", "-s"] if compiler.is_zig else []  # for the parts of the C library it adds
+    subprocess.run([*compiler.command, "-shared", *objects, *linking, "-o", library], check=True)
     output.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(library, output)
 
