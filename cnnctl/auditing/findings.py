@@ -26,6 +26,9 @@ from cnnctl.reporting.report.thumbnails import is_picture
 SAME_VALUE = 0.1
 """Within this share of their deviation, the targets of copies agree."""
 WEAK_AGREEMENT = 0.7
+LEAST_GAIN = 0.25
+"""The share of the mistakes of always giving the commonest label that the features must avoid."""
+MOST_WRONG_VALUES = 0.25
 
 
 @dataclass
@@ -113,12 +116,23 @@ def examine(samples: Samples, own_backbone: str | None, freezer: Freezer) -> Fin
     found.suspects, found.agreement, small = judge_labels(samples, views, neighbours, reporter)
     if small:
         found.unchecked.append(f"the labels of classes with too few samples: {listing(small)}")
-    if found.agreement < WEAK_AGREEMENT:
+    if is_blind := _is_blind(found, found.agreement):
+        found.suspects = [each._replace(chance=LIKELY * each.chance) for each in found.suspects]
+    if is_blind or found.agreement < WEAK_AGREEMENT:
         found.remarks.append(
             "the labels are hard to predict from these features, so wrong ones can hide, and a "
             "suspect may only be a hard sample"
         )
     return found
+
+
+def _is_blind(found: Findings, agreement: float) -> bool:
+    """Whether the features say so little that any rare target passes for a wrong one."""
+    samples = found.samples
+    if samples.task.takes_numbers:
+        return len(found.likely) > MOST_WRONG_VALUES * len(samples)
+    commonest = np.unique(samples.targets, axis=0, return_counts=True)[1].max() / len(samples)
+    return bool(agreement - commonest < LEAST_GAIN * (1 - commonest))
 
 
 def _has_labels(samples: Samples) -> bool:

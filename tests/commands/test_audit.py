@@ -234,6 +234,15 @@ def test_random_labels_are_not_predicted_and_none_is_blamed(project):
     assert "hard to predict" in result["remarks"][0]
 
 
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_rare_targets_are_not_called_wrong_for_being_rare(project, task):
+    x = np.random.default_rng(0).normal(size=(500, 4))
+    mostly_zero = np.maximum(0, x[:, 0] + 0.3 * x[:, 3] - 0.5)
+    project.config((x[:, :3], mostly_zero if task == "regression" else x[:, 3] > 1.6), task=task)
+    result = project.json("audit", "net.json")
+    assert result["likely_wrong"] == 0 and "hard to predict" in result["remarks"][-1]
+
+
 def test_a_tiny_class_is_not_blamed_and_the_page_is_bounded(project, monkeypatch):
     monkeypatch.setattr(page, "MOST_SETS", 2)
     x, y = blobs(60, spread=0.3)
