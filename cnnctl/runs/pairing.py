@@ -191,7 +191,8 @@ def _too_few(units: Array) -> Pairing:
     found = counted(samples, "sample") + (f" in {counted(groups, 'group')}" * (groups < samples))
     reason = (
         f"they share too few held-out samples: {found if samples else 'none'}, where it takes "
-        f"{FEWEST_SAMPLES} in {FEWEST_UNITS} groups or more. Runs with the same data and split "
-        "share all, and under data.folds every sample is held out once"
+        f"{FEWEST_SAMPLES} in {FEWEST_UNITS} groups or more. Copies of training samples do "
+        "not count. Runs with the same data and split share all the rest, and under data.folds "
+        "every sample is held out once"
     )
     return Pairing(reason=reason, samples=samples, units=groups)

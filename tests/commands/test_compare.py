@@ -226,6 +226,13 @@ def test_runs_that_cannot_be_tested_are_still_shown(project):
     assert "holds no model.npz" in project.refusal("compare", "a", ".")
 
 
+def test_a_test_part_that_was_learnt_gets_no_test(project):
+    project.config(SAMPLES, data={"test": "data.npz"})
+    project.train(out="a")
+    entry = second(project, "a", "a")
+    assert entry["p_value"] is None and "Copies of training samples" in entry["reason"]
+
+
 def test_a_killed_run_is_compared_by_its_checkpoint(project):
     project.config(SAMPLES)
     project.train(out="a")
