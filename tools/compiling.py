@@ -68,9 +68,13 @@ def compile_engine(compiler: Compiler, folder: Path, output: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "fields.h").write_text(native_header(), encoding="utf-8")
     command = [*compiler.command, *FLAGS, *shlex.split(os.environ.get("CFLAGS", ""))]
-    command += [f"-I{folder}", "-isystem", sysconfig.get_path("include")]
+    headers = Path(sysconfig.get_path("include"))
     if compiler.is_zig:
-        command += ["-include", "tools/pyconfig.h"]
+        headers = shutil.copytree(
+            headers, folder / "python", copy_function=shutil.copyfile, dirs_exist_ok=True
+        )
+        shutil.copyfile("tools/pyconfig.h", headers / "pyconfig.h")
+    command += [f"-I{folder}", "-isystem", str(headers)]
 
     def compile_one(source: Path) -> Path:
         result = folder / f"{source.stem}.o"

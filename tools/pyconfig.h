@@ -1,7 +1,6 @@
 // Stands in for Python's pyconfig.h, which describes the machine that builds and not the target.
 // The stable ABI needs only these few facts, and every target has 64 bits.
-#define Py_PYCONFIG_H // with these two defined, the real one is empty
-#define Py_CONFIG_H
+#pragma once
 
 #include <sys/types.h>
 
