@@ -102,8 +102,8 @@ def _pictures_and_masks(source: MaskSource) -> tuple[ImageFiles, list[str]]:
     else:
         pictures = [name for name in all_files(folder) if is_image_name(name)]
     if inner.is_relative_to(outer):
-        taken = {f"{inner}/{name}" for name in masks}
-        pictures = [name for name in pictures if f"{outer}/{name}" not in taken]
+        taken = {f"{inner.as_posix()}/{name}" for name in masks}
+        pictures = [name for name in pictures if f"{outer.as_posix()}/{name}" not in taken]
     if not pictures:
         raise InputError("holds no pictures", file=source.inputs)
     drawings = [name for name in files if name.lower().endswith(".json")]
