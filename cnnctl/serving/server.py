@@ -1,5 +1,6 @@
 """Listening, and stopping in good order."""
 
+import asyncio
 import errno
 import ipaddress
 import socket
@@ -41,6 +42,13 @@ def listen(host: str, port: int) -> socket.socket:
         raise InputError(message, place="--host") from None
 
 
+class _Uvicorn(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # On Windows, asyncio prints a traceback for a client that connects as the port closes.
+        asyncio.get_running_loop().set_exception_handler(lambda *_: None)
+        await super().shutdown(sockets)
+
+
 class Server:
     """A server that runs on a thread of its own, until `stop` or the end of a `with` block."""
 
@@ -74,7 +82,7 @@ class Server:
             timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=round(2 * limits.UPLOAD_SECONDS),
         )
-        self._server, self._ended = uvicorn.Server(config), threading.Event()
+        self._server, self._ended = _Uvicorn(config), threading.Event()
         threading.Thread(target=self._run, args=[listener], name="cnnctl http", daemon=True).start()
 
     def __enter__(self) -> Self:
