@@ -59,7 +59,7 @@ def run_audit(
     result = found.written() | {"page": str(folder / PAGE), "table": str(folder / TABLE)}
     write_audit_page(folder / PAGE, source.name, found, result, path_shortener(named_paths(config)))
     lines = (",".join(csv_cells(list(row))) + "\n" for row in (COLUMNS, *_rows(found)))
-    with replace_atomically(folder / TABLE) as file:
+    with replace_atomically(folder / TABLE, or_beside=True) as file:
         file.write("".join(lines).encode(errors="surrogateescape"))
     return result
 

@@ -82,7 +82,7 @@ def test_the_cases_reach_every_primitive_and_kernel():
         *((trial.primitive, 1) for trial in (*update_trials(size=1), *branch_trials())),
         *((trial.primitive, 1) for trial in lone_trials()),
     ]
-    kinds = {kind for kind in KERNEL_NAMES if not kind.__subclasses__()}
+    kinds = set(KERNEL_NAMES) - {base for kind in KERNEL_NAMES for base in kind.__bases__}
     assert {type(each) for each, _ in primitives} == kinds
     reached = {one.kernel for each, rows in primitives for one in lower(each, Batch(rows, rows))}
     lines = [line for path in KERNELS.iterdir() for line in path.read_text().splitlines()]
