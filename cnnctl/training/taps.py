@@ -13,6 +13,8 @@ DEPTHS = (0.15, 0.4, 0.65)
 """Of the maps. The last layers keep little but the classes, and make noise look like one."""
 PRETRAINED_DEPTHS, PRETRAINED_SHARE = (0.6, 0.9), 2.0
 """A pretrained network's late features know what a picture shows, and so count more."""
+EARLIER_SHARE = 0.25
+"""An earlier stage tells other scenes, but sees the same colours and textures in other things."""
 CONTRAST = 0.5
 """For rows and pretrained features. Elsewhere it would excuse noise, far from the mean."""
 
@@ -39,8 +41,8 @@ def choose_taps(whole: ModelSpec, head: Network, has_unseen: bool) -> list[Tap]:
     if whole.backbone and paths[last] != INPUT:
         share = 1.0 if is_unchecked else PRETRAINED_SHARE
         return taps + [
-            _tap(paths[last], columns, True, share=share, contrast=contrast)
-            for columns in _deepest_pieces(whole.network, last)
+            _tap(paths[last], columns, True, share=share * part, contrast=contrast)
+            for columns, part in _pretrained_pieces(whole.network, last)
         ]
     if is_unchecked and taps:
         return taps
@@ -72,8 +74,8 @@ def _last_features(network: Network) -> Value | None:
     return network.input
 
 
-def _deepest_pieces(network: Network, joined: Value) -> list[slice]:
-    """One of each backbone. Earlier stages see the same colours and textures in other things."""
+def _pretrained_pieces(network: Network, joined: Value) -> list[tuple[slice, float]]:
+    """The deepest stage of each backbone and, of a lone one, an earlier; with their shares."""
     makers = {node.output: node for node in network.nodes}
     columns = piece_columns(Network(network.nodes[: network.nodes.index(makers[joined]) + 1]))
     backbones: dict[str, list[Node]] = defaultdict(list)
@@ -86,7 +88,10 @@ def _deepest_pieces(network: Network, joined: Value) -> list[slice]:
             [node for node in nodes if node.layer.type == kind]
             for kind in ("class_token", "global_mean_pool")
         )
-        chosen.append(columns[(tokens or means or nodes)[-1].output])
+        *earlier, deepest = tokens or means or nodes
+        chosen.append((columns[deepest.output], 1.0))
+        if earlier and len(backbones) == 1:
+            chosen.append((columns[earlier[-2:][0].output], EARLIER_SHARE))
     return chosen
 
 
