@@ -50,7 +50,6 @@ def aim_at(monkeypatch, tmp_path, waits):
             "HF_HUB_CACHE": str(tmp_path / "hub"),
             "HF_TOKEN_PATH": str(tmp_path / "token"),
             "HF_HUB_ETAG_TIMEOUT": 20,
-            "HF_HUB_DISABLE_SYMLINKS": True,  # Wine says that it has made a link, and makes none
             "HF_HUB_OFFLINE": False,
             "HF_HUB_DISABLE_TELEMETRY": True,
         }
