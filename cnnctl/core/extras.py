@@ -13,4 +13,4 @@ def install_line(extra: str) -> str:
 def require_extra(extra: str, job: str, *modules: str) -> None:
     """Refuse before any work is done, and without the time that importing takes."""
     if missing := [name for name in modules if find_spec(name) is None]:
-        raise InputError(f"{job} needs {' and '.join(missing)}; run {install_line(extra)}")
+        raise InputError(f"{job} needs {', '.join(missing)}; run {install_line(extra)}")
