@@ -3,10 +3,10 @@
 Maps are [rows, height, width, channels]. backends/fields.py makes C of the fields declared here.
 """
 
-from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal, cast
 
 from cnnctl.program.buffers import Buffer
+from cnnctl.program.record import Record
 from cnnctl.program.window import Window
 
 Activation = Literal[
@@ -33,8 +33,7 @@ VOID = 255
 QUINTIC = (3.4445, -4.775, 2.0315)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Primitive:
+class Primitive(Record):
     layers: tuple[str, ...] = ()
     """The path of the layer that emitted it, then of those fused into it."""
 
@@ -56,7 +55,6 @@ class Primitive:
         return 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class Producer(Primitive):
     """A primitive with an epilogue, which works on its result while that is still in cache.
 
@@ -78,7 +76,6 @@ class Producer(Primitive):
     partner: Buffer | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sums(Primitive):
     """Per channel: total = Σ v and covariance = Σ v (p - mean p), p being `partner` or else v."""
 
@@ -89,7 +86,6 @@ class Sums(Primitive):
     partner: Buffer | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class Pointwise(Producer):
     """input * scale + shift per channel. With its epilogue it is also add and activation."""
 
@@ -99,7 +95,6 @@ class Pointwise(Producer):
     in_place = True
 
 
-@dataclass(frozen=True, kw_only=True)
 class Multiply(Producer):
     """input * second, which has input's size, or in each row one value per channel."""
 
@@ -112,7 +107,6 @@ class Multiply(Producer):
         return self.second.size
 
 
-@dataclass(frozen=True, kw_only=True)
 class Join(Producer):
     """Each pixel's `input_channels` of `input`, then its channels of `second`."""
 
@@ -120,7 +114,6 @@ class Join(Producer):
     input_channels: int
 
 
-@dataclass(frozen=True, kw_only=True)
 class Slice(Producer):
     """Of each pixel's `input_channels`, the `channels` from `first_channel` on."""
 
@@ -128,7 +121,6 @@ class Slice(Producer):
     first_channel: int
 
 
-@dataclass(frozen=True, kw_only=True)
 class Convolution(Primitive):
     """What the three passes of a convolution share. A dense layer is a 1×1 one on a 1×1 map."""
 
@@ -144,7 +136,6 @@ class Convolution(Primitive):
         return 2 * self.window.output_pixels * self.filters * depth
 
 
-@dataclass(frozen=True, kw_only=True)
 class Convolve(Producer, Convolution):
     """(input ⋆ weight + bias) * scale + shift; weight is [height, width, in / groups, filters]."""
 
@@ -154,14 +145,12 @@ class Convolve(Producer, Convolution):
     shift: Buffer | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ConvolveBack(Producer, Convolution):
     """The gradient of a convolution's input, from that of its output."""
 
     weight: Buffer
 
 
-@dataclass(frozen=True, kw_only=True)
 class WeightGradient(Convolution):
     """The gradient of a convolution's weight, from its `input` and its output's `gradient`."""
 
@@ -170,7 +159,6 @@ class WeightGradient(Convolution):
     output: Buffer
 
 
-@dataclass(frozen=True, kw_only=True)
 class MaxPool(Producer):
     """The maximum of input * scale + shift; `choices` gets the first tap that reaches it."""
 
@@ -180,7 +168,6 @@ class MaxPool(Producer):
     shift: Buffer | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class SumPool(Producer):
     """The sum over each window of input, or of input * second, times `factor`."""
 
@@ -189,7 +176,6 @@ class SumPool(Producer):
     second: Buffer | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class Spread(Producer):
     """The transpose of a pool: adds input * factor to its window, or to the chosen tap alone."""
 
@@ -198,7 +184,6 @@ class Spread(Producer):
     choices: Integers | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class Resize(Producer):
     """Stretches a map from the window's input height and width to those of its output.
 
@@ -213,7 +198,6 @@ class Resize(Producer):
     second: Buffer | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ResizeBack(Producer):
     """The transpose of the `Resize` with the same window, on a `Slice` of its input."""
 
@@ -223,7 +207,6 @@ class ResizeBack(Producer):
     first_channel: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class Dropout(Producer):
     """Zeroes a share `rate` of the values and scales up the rest; its own gradient too."""
 
@@ -233,7 +216,6 @@ class Dropout(Producer):
     in_place = True
 
 
-@dataclass(frozen=True, kw_only=True)
 class Softmax(Primitive):
     """Over each pixel's channels; given `saved` outputs, the gradient instead."""
 
@@ -243,7 +225,6 @@ class Softmax(Primitive):
     saved: Buffer | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class NormCoefficients(Primitive):
     """Batch norm as a scale and a shift, from a batch's `Sums` or else the running statistics.
 
@@ -265,7 +246,6 @@ class NormCoefficients(Primitive):
     epsilon: float = NORM_EPSILON
 
 
-@dataclass(frozen=True, kw_only=True)
 class NormBack(Producer):
     """Batch norm's input and weight gradients, from the `Sums` of both passes."""
 
@@ -282,7 +262,6 @@ class NormBack(Producer):
     in_place = True
 
 
-@dataclass(frozen=True, kw_only=True)
 class LayerNorm(Producer):
     """(input - mean) / √(variance + epsilon) * weight + bias, over each pixel's channels."""
 
@@ -293,7 +272,6 @@ class LayerNorm(Producer):
     in_place = True
 
 
-@dataclass(frozen=True, kw_only=True)
 class LayerNormBack(Producer):
     """The gradient of a layer norm's `source`, from that of its output, which is `input`.
 
@@ -307,7 +285,6 @@ class LayerNormBack(Producer):
     epsilon: float = NORM_EPSILON
 
 
-@dataclass(frozen=True, kw_only=True)
 class Attention(Producer):
     """softmax(q kᵀ / √(channels / heads)) v for each head, among the tokens of each row.
 
@@ -323,7 +300,6 @@ class Attention(Producer):
         return 4 * self.output.size**2 // self.channels
 
 
-@dataclass(frozen=True, kw_only=True)
 class AttentionBack(Producer):
     """The gradient of an attention's `source`, from that of its output, which is `input`.
 
@@ -339,7 +315,6 @@ class AttentionBack(Producer):
         return 8 * self.input.size * self.output.size // self.channels
 
 
-@dataclass(frozen=True, kw_only=True)
 class Gather(Primitive):
     """Rows `indices` of `samples`, as (value - mean) * scale per channel, given these float64s."""
 
@@ -355,7 +330,6 @@ class Gather(Primitive):
         return cast(SampleType, self.samples.dtype)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Augment(Primitive):
     """Warps, relights and cuts out each sample by its row of `settings`.
 
@@ -372,7 +346,6 @@ class Augment(Primitive):
     channels: int
 
 
-@dataclass(frozen=True, kw_only=True)
 class WarpMask(Primitive):
     """Moves each mask as `Augment` moves its picture, given the same `settings`.
 
@@ -386,7 +359,6 @@ class WarpMask(Primitive):
     window: Window
 
 
-@dataclass(frozen=True, kw_only=True)
 class Mix(Primitive):
     """Mixup and cutmix: blends each sample with another of the step, by its row of `mixing`.
 
@@ -403,7 +375,6 @@ class Mix(Primitive):
     channels: int
 
 
-@dataclass(frozen=True, kw_only=True)
 class Loss(Primitive):
     """Each sample's loss, the batch's share of the mean, and that mean's `gradient`.
 
@@ -429,7 +400,6 @@ class Loss(Primitive):
     delta: float = 1.0
 
 
-@dataclass(frozen=True, kw_only=True)
 class MaskLoss(Primitive):
     """As `Loss`, for `channels` logits at each pixel, whose class is its value in `target`.
 
@@ -458,7 +428,6 @@ class MaskLoss(Primitive):
     dice: float = 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClipFactor(Primitive):
     """The factor, at most 1, that brings the norm of `input` down to `limit`."""
 
@@ -467,7 +436,6 @@ class ClipFactor(Primitive):
     limit: float
 
 
-@dataclass(frozen=True, kw_only=True)
 class Orthogonalize(Primitive):
     """Muon's direction for one weight, seen as a matrix with `channels` (its filters) columns.
 
@@ -488,7 +456,6 @@ class Orthogonalize(Primitive):
     iterations: int = 5
 
 
-@dataclass(frozen=True, kw_only=True)
 class Update(Primitive):
     """One optimizer step on `weight`, as PyTorch defines `rule`.
 

@@ -1,6 +1,6 @@
 """Fusion merges what its rules describe, and nothing else."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pytest
 
@@ -21,7 +21,6 @@ CONV = Convolve(**FIRST, window=Window(), input_channels=4, filters=4, weight=Bu
 POOL = MaxPool(**SECOND, window=Window())
 
 
-@dataclass(frozen=True, kw_only=True)
 class Powered(Pointwise):
     """With a setting that no rule has heard of."""
 
