@@ -1,7 +1,6 @@
 """What a primitive declares in Python reaches the C of both compiled back ends."""
 
 import runpy
-from dataclasses import dataclass
 from typing import Literal
 
 import pytest
@@ -17,7 +16,6 @@ def declare(monkeypatch, kind):
 
 
 def test_new_fields_need_no_other_edit(monkeypatch):
-    @dataclass(frozen=True, kw_only=True)
     class Blend(primitives.Primitive):
         mask: primitives.Integers | None = None
         palette: Buffer
