@@ -7,7 +7,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.evaluation.paired import Paired, compare_rankings, compare_sums
-from cnnctl.tasks.base import Outcome, Task
+from cnnctl.tasks.base import Outcome, Task, class_mean
 
 LOWER_IS_BETTER = ("rmse", "false_alarm_rate")
 
@@ -102,14 +102,9 @@ def _rmse(sums: Array) -> Array:
 
 def _f1(tables: Array) -> Array:
     hits, predicted, actual = np.moveaxis(tables, -2, 0)
-    return _over_classes(2 * hits, predicted + actual)
+    return class_mean(2 * hits, predicted + actual)
 
 
 def _iou(tables: Array) -> Array:
     hits, predicted, actual = np.moveaxis(tables, -2, 0)
-    return _over_classes(hits, predicted + actual - hits)
-
-
-def _over_classes(shared: Array, whole: Array) -> Array:
-    present = np.maximum(np.count_nonzero(whole, axis=-1), 1)
-    return np.asarray((shared / np.where(whole, whole, 1)).sum(axis=-1) / present)
+    return class_mean(hits, predicted + actual - hits)

@@ -176,3 +176,12 @@ class Task(TargetReader):
     def facts(self, outcome: Outcome, position: int) -> dict[str, str]:
         """What the report says beneath a sample."""
         raise NotImplementedError
+
+
+def class_mean(shared: Array, whole: Array) -> Array:
+    """Of the classes' ratios, along the last axis.
+
+    A class that is neither true nor predicted anywhere has no score to average.
+    """
+    present = np.maximum(np.count_nonzero(whole, axis=-1), 1)
+    return np.asarray((shared / np.where(whole, whole, 1)).sum(axis=-1) / present)

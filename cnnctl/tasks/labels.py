@@ -13,7 +13,7 @@ from cnnctl.core.text import listing
 from cnnctl.data.config import DataConfig
 from cnnctl.data.labels import in_natural_order, label_name, look_alike_key
 from cnnctl.data.targets import RawTargets, TargetCoding
-from cnnctl.tasks.base import CORRECT, Z_95, Outcome, Scores, Tally, Task
+from cnnctl.tasks.base import CORRECT, Z_95, Outcome, Scores, Tally, Task, class_mean
 
 IMBALANCE = 3
 CONFIDENCE_BINS = 15
@@ -58,8 +58,7 @@ class LabelTask(Task):
         scores, positive = tally.scores(), self.preprocessing.targets.positive
         hits, predicted, actual = tally.table
         f1 = 2 * hits / np.maximum(predicted + actual, 1)
-        # A label that is neither true nor predicted anywhere has no F1 to average.
-        macro = f1.sum() / max(np.count_nonzero(predicted + actual), 1)
+        macro = class_mean(2 * hits, predicted + actual)
         scores["accuracy"] = float(tally.sums[CORRECT]) / scores["samples"]
         return scores | {"f1": float(macro if positive is None else f1[positive])}
 

@@ -13,7 +13,7 @@ from cnnctl.core.text import listing
 from cnnctl.data.config import DataConfig
 from cnnctl.data.labels import label_name
 from cnnctl.data.targets import RawTargets, TargetCoding
-from cnnctl.tasks.base import Z_95, Outcome, Scores, Tally, Task
+from cnnctl.tasks.base import Z_95, Outcome, Scores, Tally, Task, class_mean
 
 RESAMPLINGS, FEWEST_RESAMPLED = 1000, 3
 
@@ -89,7 +89,7 @@ class Segmentation(Task):
         hits, _, actual = tally.table
         return tally.scores() | {
             "mean_iou": mean_iou(tally.table),
-            "dice": _class_mean(2 * hits, tally.table[1:].sum(axis=0)),
+            "dice": float(class_mean(2 * hits, tally.table[1:].sum(axis=0))),
             "pixel_accuracy": float(hits.sum() / max(actual.sum(), 1)),
             "classes": self._classes(tally),
         }
@@ -141,7 +141,7 @@ class Segmentation(Task):
 
 def mean_iou(table: Array) -> float:
     hits, predicted, actual = table
-    return _class_mean(hits, predicted + actual - hits)
+    return float(class_mean(hits, predicted + actual - hits))
 
 
 def widening(count: int) -> float:
@@ -151,11 +151,6 @@ def widening(count: int) -> float:
         1 + (square + 1) / (4 * freedom) + (5 * square**2 + 16 * square + 3) / (96 * freedom**2)
     )
     return series * math.sqrt(count / freedom)
-
-
-def _class_mean(shared: Array, whole: Array) -> float:
-    """A class that is neither true nor predicted anywhere has no score to average."""
-    return float((shared / np.maximum(whole, 1)).sum() / max(np.count_nonzero(whole), 1))
 
 
 def pixels_by_class(mask: Array, classes: int) -> Array:
