@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from cnnctl.core.reporter import Reporter
-from cnnctl.init.pretrained import BACKBONES, PHOTO_SIDE, SPARE
+from cnnctl.init.pretrained import BACKBONES, PHOTO_SIDE, SPARE, obtain_aloud
 from cnnctl.network.pretrained import files
 from cnnctl.network.pretrained.backbone import Backbone, obtain_backbone
 
@@ -47,11 +47,7 @@ def choose_viewers(count: int, side: int, own: str | None, reporter: Reporter) -
     wanted = [CHEAP, second] if count <= MOST_FOR_TWO else [CHEAP]
     found: dict[str, Backbone] = {}
     for name in wanted:
-        if not files.find_here(name, files.WEIGHTS):
-            reporter.status(
-                f"Downloading {name} from Hugging Face; later runs find it in the cache."
-            )
-        if not (backbone := obtain_backbone(name)):
+        if not (backbone := obtain_aloud(name, reporter.status)):
             reporter.notice(f"{name} cannot be downloaded, so fewer faults may be found.")
             break  # asking for another would wait again
         found[name] = backbone

@@ -10,7 +10,6 @@ from cnnctl.auditing.samples import Samples
 from cnnctl.auditing.views import FARTHEST, Views
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
-from cnnctl.reporting.report.thumbnails import is_picture
 from cnnctl.tasks.base import Task
 from cnnctl.training.confidence import as_columns
 
@@ -73,7 +72,7 @@ def judge_labels(
     opinions.append(by_class_means(np.mean(opinions[1:], axis=0), taught))
     belief = judge_classes(np.dstack(opinions), targets)
     # Equal rows of a table can rightly differ in their labels.
-    if len(samples.form.shape) > 1 or is_picture(samples.form):
+    if not samples.are_rows:
         belief = _with_copies(belief, targets, samples.copies)
     return _verdict(samples, belief)
 

@@ -28,11 +28,10 @@ class Oddity(NamedTuple):
 
 def find_blank(samples: Samples) -> Array:
     """The numbers of the pictures of one colour, or of the flat signals."""
-    form = samples.form
-    if len(form.shape) == 1 and not is_picture(form):
+    if samples.are_rows:
         return np.zeros(0, np.intp)
     contrast = np.concatenate([_contrast(chunk) for chunk in samples.chunks()])
-    share = FAINTEST_PICTURE if is_picture(form) else FAINTEST_SIGNAL
+    share = FAINTEST_PICTURE if is_picture(samples.form) else FAINTEST_SIGNAL
     return np.flatnonzero(contrast <= share * np.median(contrast))
 
 
@@ -49,7 +48,7 @@ def find_odd(samples: Samples, views: Views, neighbours: Neighbours) -> list[Odd
     distances = neighbours.distances[:, :NEAREST].mean(axis=1)
     if len(samples) < FEWEST_SAMPLES or not np.isfinite(distances).all():
         return []
-    is_row = len(samples.form.shape) == 1 and not is_picture(samples.form)
+    is_row = samples.are_rows
     limit = np.median(distances) + ODD * spread(distances)
     if is_row:  # where most rows lie very close, a deviation away is still no distance
         limit = ODD_ROW * max(np.quantile(distances, 0.9), 1)

@@ -25,6 +25,7 @@ from cnnctl.data.part import Part
 from cnnctl.data.partition import with_defaults
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.init.pretrained import PHOTO_SIDE, are_ordinary
+from cnnctl.reporting.report.thumbnails import is_picture
 from cnnctl.tasks.base import Task
 
 
@@ -47,6 +48,11 @@ class Samples:
     @property
     def form(self) -> Preprocessing:
         return self.task.preprocessing
+
+    @property
+    def are_rows(self) -> bool:
+        """Neither pictures nor signals."""
+        return len(self.form.shape) == 1 and not is_picture(self.form)
 
     @cached_property
     def units(self) -> Array:

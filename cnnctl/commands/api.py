@@ -50,7 +50,6 @@ def train(
     others = {"validation": validation_data, "test": test_data}
     pairs = {"train": (x, y)} if x is not None else {}
     pairs |= {r: as_pair(each, f"{r}_data") for r, each in others.items() if each is not None}
-    overrides = [overrides] if isinstance(overrides, str) else overrides
     engine = open_backend(backend, threads)
     if pairs:
         saving = saved_in_run(config, overrides, pairs, optional_path(out), resume)

@@ -19,8 +19,7 @@ from cnnctl.config.source import ConfigLike, ConfigSource, read_config
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import cache_folder, make_folder, replace_atomically
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.collection import ROLES
-from cnnctl.data.config import PATH_KEYS, DataConfig
+from cnnctl.data.config import DataConfig
 from cnnctl.reporting.report.paths import path_shortener
 from cnnctl.reporting.run import named_paths
 
@@ -40,7 +39,7 @@ def audit(
 
     Writes a page and a table into `out`, and returns what `cnnctl audit --json` prints.
     """
-    source = read_config(config, [overrides] if isinstance(overrides, str) else overrides)
+    source = read_config(config, overrides)
     return run_audit(source, optional_path(out), open_backend(backend, threads), Warner())
 
 
@@ -66,8 +65,7 @@ def run_audit(
 
 def _choose_folder(out: Path | None, name: str, data: DataConfig) -> Path:
     """Never within the data, where a later run would take it for a class or for labels."""
-    sources = filter(None, (getattr(data, role) for role in ROLES))
-    named = [Path(path) for each in sources for key in PATH_KEYS if (path := getattr(each, key))]
+    named = list(map(Path, data.paths))
 
     def data_at(folder: Path) -> Path | None:
         return next(filter((folder / TABLE).resolve().is_relative_to, named), None)

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from cnnctl.backends.base import Backend
+from cnnctl.commands.api import open_backend
 from cnnctl.commands.evaluate import evaluate
+from cnnctl.commands.loaded_model import PathLike, optional_path
 from cnnctl.commands.warner import Warner, warn
 from cnnctl.config.contrast import UNKNOWN, contrast
 from cnnctl.config.whole import Config
@@ -20,7 +22,6 @@ from cnnctl.reporting.scores import SCORE_NAMES
 from cnnctl.runs.pairing import Pairer, Pairing
 from cnnctl.runs.saved import SavedRun, open_run
 
-PathLike = str | os.PathLike[str]
 TEST_KEYS = ("difference", "interval", "p_value", "adjusted_p_value", "verdict", "reason", "shared")
 
 
@@ -31,13 +32,11 @@ def compare(
 
     It gives what `cnnctl compare --json` prints. `data` says where the held-out data is now.
     """
-    from cnnctl.commands.api import open_backend
-
     given = runs[0] if len(runs) == 1 and isinstance(runs[0], list | tuple) else runs
     paths: list[Any] = [getattr(each, "run", each) for each in given]
     if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError("must be run folders, model files or results of train", place="runs")
-    moved, engine = None if data is None else Path(data), open_backend(backend, threads)
+    moved, engine = optional_path(data), open_backend(backend, threads)
     result = compare_runs(list(map(Path, paths)), moved, engine, Warner())
     warn(cautions(result))
     return result

@@ -1,12 +1,12 @@
 """`serve`: a model's answers over HTTP."""
 
-import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cnnctl.backends.base import Backend
 from cnnctl.commands.api import open_backend
+from cnnctl.commands.loaded_model import PathLike
 from cnnctl.commands.warner import Warner
 from cnnctl.core.extras import require_extra
 from cnnctl.core.reporter import Reporter
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def serve(
-    model: str | os.PathLike[str],
+    model: PathLike,
     host: str = "127.0.0.1",
     port: int = 8000,
     *,

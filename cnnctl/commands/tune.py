@@ -1,7 +1,6 @@
 """`tune`: searching settings inside the training part, and writing the config that does best."""
 
 import math
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 
 from cnnctl.backends.base import Backend
 from cnnctl.commands.api import open_backend
+from cnnctl.commands.loaded_model import PathLike
 from cnnctl.commands.warner import Warner
 from cnnctl.config.source import ConfigLike, ConfigSource, read_config
 from cnnctl.core.errors import InputError
@@ -40,7 +40,7 @@ class TuneResult:
 
 def tune(
     config: ConfigLike,
-    output: str | os.PathLike[str] = "tuned.json",
+    output: PathLike = "tuned.json",
     *,
     minutes: float = 10,
     overrides: Sequence[str] = (),
@@ -52,7 +52,7 @@ def tune(
     A second call with the same config, data and output continues the search.
     """
     started = time.monotonic()
-    source = read_config(config, [overrides] if isinstance(overrides, str) else overrides)
+    source = read_config(config, overrides)
     engine = open_backend(backend, threads)
     return tune_source(source, Path(output), minutes, engine, Warner(), started)
 

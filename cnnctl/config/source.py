@@ -86,6 +86,7 @@ def read_config(
             f'found {format_value(fields)}; a config is an object with "data" and "network"',
             file=file,
         )
+    overrides = [overrides] if isinstance(overrides, str) else overrides
     changed = [apply_override(fields, override) for override in overrides]
     for role, source in (sources or {}).items():
         _replace_source(fields, role, source)

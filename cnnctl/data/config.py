@@ -164,6 +164,12 @@ class DataConfig(StrictModel):
         """Whether any part is dealt from `train`, once the defaults are filled in."""
         return bool(self.folds or self.validation_rate or (self.train_rate or 1) < 1)
 
+    @property
+    def paths(self) -> list[str]:
+        """Every file and folder that its sources name."""
+        sources = filter(None, (self.train, self.validation, self.test))
+        return [path for each in sources for key in PATH_KEYS if (path := getattr(each, key))]
+
     def resolved(self, folder: Path) -> Self:
         """This section with its paths made absolute, counting from `folder`."""
         sources = {"train": self.train, "test": self.test, "validation": self.validation}

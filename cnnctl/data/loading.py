@@ -105,7 +105,7 @@ def load_dataset(
     if repeats_are_the_data(reader.prints.cells):
         reporter.notice("with so few different inputs, each can occur in every part")
     census = Census([reader.prints], earlier, near="near_copies" not in config.allow_leaks)
-    times, earlier_sides = reader.times(), census.earlier_sides()
+    times = reader.times()
     rows = partition(config, given, census, classes, times, fold, reporter)
     if reader.targets and (flags := task.learnable(coding, reader.targets)) is not None:
         rows = only_learnable(config, rows, flags, census.units, reporter)
@@ -148,7 +148,7 @@ def load_dataset(
         audit=overview(parts, numbers, census, task, preprocessing),
         lineage=census.lineage(numbers),
         times=times,
-        earlier_sides=earlier_sides,
+        earlier_sides=census.earlier_sides,
         copies={role: census.copies[starts[prints[role]] :][: len(prints[role])] for role in parts},
     )
 

@@ -70,7 +70,7 @@ def partition(
     if not config.is_split:
         return dealt
     splitter = choose_splitter(config, census.units[rows], classes, times, reporter)
-    sides = census.earlier_sides()
+    sides = census.earlier_sides
     if met := int((sides != NEW).sum()):
         reporter.status(
             f"{counted(met, 'sample')} were in earlier runs; those learnt are not tested"

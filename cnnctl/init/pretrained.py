@@ -1,6 +1,6 @@
 """When to start from a pretrained network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.images.samples import ImageSurvey
@@ -59,14 +59,19 @@ def first_backbone(names: Sequence[str], reporter: Reporter) -> Backbone | None:
     return None
 
 
+def obtain_aloud(name: str, say: Callable[[str], None]) -> Backbone | None:
+    """As `obtain_backbone`, but it tells of a download before the wait."""
+    if not files.find_here(name, files.WEIGHTS):
+        say(f"Downloading {name} from Hugging Face; later runs find it in the cache.")
+    return obtain_backbone(name)
+
+
 def fetch(name: str, reporter: Reporter) -> Backbone | None:
     """The backbone, if it is on this machine or can be downloaded."""
     loss = "pictures unlike everyday photos may score" if name == TUNED else "the model may score"
     failure = f"{name} cannot be downloaded, so is not tried; {loss} a few points lower."
     if failure in reporter.lines:  # asking again would wait again
         return None
-    if not files.find_here(name, files.WEIGHTS):
-        reporter.notice(f"Downloading {name} from Hugging Face; later runs find it in the cache.")
-    if not (backbone := obtain_backbone(name)):
+    if not (backbone := obtain_aloud(name, reporter.notice)):
         reporter.notice(failure)
     return backbone

@@ -12,7 +12,6 @@ from cnnctl.backends.base import Backend
 from cnnctl.config.whole import Config
 from cnnctl.core.arrays import Array
 from cnnctl.core.files import cache_folder
-from cnnctl.data.config import PATH_KEYS
 from cnnctl.data.tiles.pictures import open_picture
 from cnnctl.evaluation.verdict import Verdict
 from cnnctl.model.file import load_model
@@ -74,10 +73,8 @@ def _segmenter(folder: Path, backend: Backend) -> Callable[[str], Array]:
 def named_paths(config: Config) -> list[str | None]:
     data = config.data
     assert data is not None
-    sources = [source for source in (data.train, data.validation, data.test) if source]
-    paths = [getattr(each, key) for each in sources for key in PATH_KEYS]
     return [
-        *paths,
+        *data.paths,
         str(cache_folder(data.cache)),
         config.network.weights,
         config.network.pretrained,

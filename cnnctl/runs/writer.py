@@ -68,9 +68,8 @@ class RunWriter(Writer):
         path = self._folder.path / CHECKPOINT
         try:
             write_checkpoint(path, state, setup.plan.spec, identity(setup))
-        except (
-            HeldError
-        ):  # an older checkpoint resumes to the same end, so this is no reason to stop
+        except HeldError:
+            # An older checkpoint resumes to the same end, so this is no reason to stop.
             self._reporter.notice(
                 f"{path} is open in another program, so it stays at an earlier step until closed"
             )

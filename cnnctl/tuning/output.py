@@ -12,7 +12,6 @@ from cnnctl.config.whole import Config
 from cnnctl.config.writing import format_config
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import check_output_path, replace_atomically
-from cnnctl.data.config import PATH_KEYS
 from cnnctl.init.draft import nearby
 from cnnctl.tuning.journal import journal_path
 from cnnctl.tuning.space import Changes
@@ -21,8 +20,7 @@ from cnnctl.tuning.space import Changes
 def check_output(source: ConfigSource, output: Path) -> None:
     check_output_path(output, ".json")
     data = source.config.data
-    sources = (data.train, data.validation, data.test) if data else ()
-    inputs = [source.origins.file, *(getattr(s, key) for s in sources if s for key in PATH_KEYS)]
+    inputs = [source.origins.file, *(data.paths if data else ())]
     if output.exists() and any(p and Path(p).exists() and output.samefile(p) for p in inputs):
         raise InputError(f"{output} is an input; name another file with -o", place="--output")
     if output.exists() and not (journal_path(output).exists() or _is_tuned(source, output)):

@@ -50,6 +50,7 @@ class Census:
         """Equal for samples that no split may part."""
         return tie_groups(self.copies, self.prints.groups)
 
+    @cached_property
     def earlier_sides(self) -> Array:
         """The side that each sample of the sources has taken before, itself or by its unit."""
         sides = [np.full(self._count, NEW, np.uint8), self._lineage.sides]
