@@ -17,7 +17,7 @@ from cnnctl.core.files import patiently, replace_atomically
 from cnnctl.core.machine import SURE_BYTES, format_bytes, usable_memory
 from cnnctl.core.version import VERSION
 
-FORMAT = 2
+FORMAT = 3
 REPLACING_SECONDS = 0.25
 """Windows does not open a file in the moment when a run replaces it."""
 REMEDY = "use the model.npz that `cnnctl train` wrote"
