@@ -18,7 +18,7 @@ from cnnctl.reporting.run import draw_run
 from cnnctl.runs.folder import CHECKPOINT, FOLDS, REPORT, RunFolder, fold_name
 from cnnctl.runs.provenance import read_provenance
 from cnnctl.runs.result import write_result
-from cnnctl.runs.resume import as_first_split, open_checkpoint, require_agreement
+from cnnctl.runs.resume import as_first_split, open_checkpoint, require_agreement, resumed_run
 from cnnctl.runs.setup import Setup, prepare
 from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.runs.writer import RunWriter
@@ -73,23 +73,24 @@ class Trainer:
                 raise InputError(reason, place="--resume")
             if self.ranks.leads:
                 folder.check(has_folds=folds is not None)
-            first = folder.path / (fold_name(0) if folds else "") / CHECKPOINT
-            if resume and first.exists():
+            if first := _first_checkpoint(config, folder):
                 config, earlier = as_first_split(config, first)
             else:
                 weights = config.network.weights
                 earlier = read_provenance(Path(weights)).lineage if weights else Lineage()
             if folds:
                 return self._cross_validate(config, folds, folder, earlier)
-            return self._run(prepare(config, self.reporter, earlier=earlier), folder)
+            resumed = first and resumed_run(first, first)
+            return self._run(prepare(config, self.reporter, 0, earlier, resumed), folder)
 
     def _cross_validate(
         self, config: Config, folds: int, folder: RunFolder, earlier: Lineage
     ) -> TrainResult:
-        results = []
+        results, first = [], _first_checkpoint(config, folder)
         for fold in range(folds):
             self.reporter.status(f"Fold {fold + 1} of {folds}")
-            setup = prepare(config, self.reporter, fold, earlier)
+            resumed = first and resumed_run(folder.path / fold_name(fold) / CHECKPOINT, first)
+            setup = prepare(config, self.reporter, fold, earlier, resumed)
             if self.ranks.leads:
                 folder.claim()
             with RunFolder(folder.path / fold_name(fold), "", folder.resume) as inner:
@@ -101,7 +102,9 @@ class Trainer:
             write_folds(folder.path / FOLDS, summary)
         self.reporter.status("The model to keep, from all folds together")
         whole = whole.model_copy(update={"folds": None, "train_rate": 1.0})
-        setup = prepare(config.model_copy(update={"data": whole}), self.reporter, earlier=earlier)
+        resumed = first and resumed_run(folder.path / CHECKPOINT, first)
+        final = config.model_copy(update={"data": whole})
+        setup = prepare(final, self.reporter, 0, earlier, resumed)
         result = self._run(replace(setup, config=config), folder, summary)
         seconds = sum(each.train_seconds for each in (*results, result))
         return replace(result, train_seconds=seconds)
@@ -170,6 +173,13 @@ class Trainer:
                 f"{folder.path} has no checkpoint yet, so it starts from the beginning."
             )
         return TrainState(starting_weights(setup.plan, self.reporter))
+
+
+def _first_checkpoint(config: Config, folder: RunFolder) -> Path | None:
+    """The checkpoint of a resumed run, or of its first fold, if it has got as far as one."""
+    has_folds = config.data and config.data.folds
+    path = folder.path / (fold_name(0) if has_folds else "") / CHECKPOINT
+    return path if folder.resume and path.exists() else None
 
 
 def _check_norms(plan: Plan, ranks: Ranks) -> None:

@@ -13,7 +13,7 @@ Resize = Literal["stretch", "pad", "crop"]
 Lengths = Literal["stretch", "pad"]
 ChannelOrder = Literal["first", "last"]
 MissingTargets = Literal["stop", "drop", "class"]
-Leak = Literal["groups", "time", "split_column", "serial", "near_copies"]
+Leak = Literal["groups", "time", "split_column", "serial", "near_copies", "shortcuts"]
 ColumnKey = str | int
 Zoom = Annotated[float, Field(ge=0.01, le=16)] | Literal["fit"]
 PATH_KEYS = ("inputs", "targets", "masks", "folder", "groups")

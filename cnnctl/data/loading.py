@@ -26,6 +26,7 @@ from cnnctl.data.overview import overview
 from cnnctl.data.part import Part
 from cnnctl.data.partition import only_learnable, partition, with_defaults
 from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.tables.samples import table_form
 from cnnctl.data.tables.source import TableLayout
@@ -80,13 +81,14 @@ def load_dataset(
     earlier: Lineage | None = None,
     reporter: Reporter | None = None,
     screen: Screening | None = None,
+    resumed: ResumedRun | None = None,
 ) -> Dataset:
     """Read, check, split and measure the data.
 
     With `config.folds` the test part is fold number `fold`. A `pixel_standard` replaces
     `config.normalize`, and has 8-bit arrays resized to `input_shape` as image files are. `earlier`
     is the lineage of the weights that training starts from. `screen` may take samples out of the
-    parts before they are read.
+    parts before they are read. A `resumed` run gets its samples and splits as it first had them.
     """
     reporter, earlier = reporter or Reporter(), (earlier or Lineage()).without_repeats()
     said_before = len(reporter.lines)

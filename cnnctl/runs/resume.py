@@ -19,9 +19,11 @@ from cnnctl.core.text import listing
 from cnnctl.core.version import VERSION
 from cnnctl.data.config import PATH_KEYS, Leak
 from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.tables.dates import are_dates
 from cnnctl.data.tables.units import split_unit
 from cnnctl.model.archive import Archive, read_archive
+from cnnctl.model.file import read_meta
 from cnnctl.runs.checkpoint import unpack_checkpoint
 from cnnctl.runs.provenance import read_provenance
 from cnnctl.runs.setup import Setup
@@ -34,7 +36,23 @@ ADVICE = "undo that, or train in a new folder (network.weights can start from th
 
 def identity(setup: Setup) -> dict[str, Any]:
     """What a checkpoint must match."""
-    return {"config": setup.config.written(), "fingerprint": setup.dataset.fingerprint}
+    return {
+        "config": setup.config.written(),
+        "fingerprint": setup.dataset.fingerprint,
+        "first_format": setup.first_format,
+    }
+
+
+def resumed_run(checkpoint: Path, first: Path) -> ResumedRun:
+    """How the data of `checkpoint` was loaded, or will be if only the `first` fold has begun."""
+    has_begun = checkpoint.exists()
+    meta = read_archive(checkpoint if has_begun else first, with_arrays=False).meta
+    lineage = read_provenance(checkpoint).lineage if has_begun else Lineage()
+    return ResumedRun(
+        first_format=meta["run"].get("first_format", meta["format"]),
+        preprocessing=read_meta(meta).preprocessing,
+        splits=lineage.sides[: len(lineage.sides) - lineage.inherited],
+    )
 
 
 def as_first_split(config: Config, path: Path) -> tuple[Config, Lineage]:
@@ -45,7 +63,7 @@ def as_first_split(config: Config, path: Path) -> tuple[Config, Lineage]:
     if not first.training.calibrate:
         training = config.training.model_copy(update={"calibrate": False})
         config = config.model_copy(update={"training": training})
-    if config.data and saved and not config.data.allow_leaks:
+    if config.data and saved and set(config.data.allow_leaks) <= set(saved.allow_leaks):
         data = config.data.model_copy(update={"allow_leaks": saved.allow_leaks})
         config = config.model_copy(update={"data": data})
     if config.network.weights is None:
@@ -84,6 +102,9 @@ def _saved_identity(archive: Archive, path: Path) -> tuple[Config, str]:
         if archive.meta["format"] == 1:  # it was split with no thought of these
             run["config"]["data"]["allow_leaks"] = list(get_args(Leak))
             run["config"]["training"]["calibrate"] = False
+        if archive.meta["format"] == 2:  # it looked for neither groups in names nor shortcuts
+            allowed = run["config"]["data"].get("allow_leaks", [])
+            run["config"]["data"]["allow_leaks"] = sorted({*allowed, "groups", "shortcuts"})
         return _with_first_categories(Config.model_validate(run["config"]), archive), run[
             "fingerprint"
         ]

@@ -12,7 +12,9 @@ from cnnctl.data.augment import Augmenter, Flip, PadCrop
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.resumed import ResumedRun
 from cnnctl.evaluation.threshold import RecallThreshold
+from cnnctl.model.archive import FORMAT
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Network, build_network
 from cnnctl.network.objective import closing_node
@@ -32,10 +34,16 @@ class Setup:
     """With every default filled in."""
     dataset: Dataset
     plan: Plan
+    first_format: int = FORMAT
+    """The file format of the release that began the run."""
 
 
 def prepare(
-    config: Config, reporter: Reporter, fold: int = 0, earlier: Lineage | None = None
+    config: Config,
+    reporter: Reporter,
+    fold: int = 0,
+    earlier: Lineage | None = None,
+    resumed: ResumedRun | None = None,
 ) -> Setup:
     """Load the data and set the config up on it."""
     if config.data is None:
@@ -53,8 +61,10 @@ def prepare(
         pixel_standard=backbone.pixel_standard if backbone else None,
         earlier=earlier,
         reporter=reporter,
+        resumed=resumed,
     )
-    return set_up(config, dataset)
+    setup = set_up(config, dataset)
+    return replace(setup, first_format=resumed.first_format) if resumed else setup
 
 
 def backbone_of(config: Config) -> Backbone | None:

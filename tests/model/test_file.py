@@ -27,7 +27,7 @@ def test_the_file_holds_named_float32_arrays_and_needs_nothing_else(trained):
     }
     assert {array.dtype for array in found.values()} == {np.dtype("float32")}
     fields = meta(MODEL)
-    assert (fields["format"], fields["classes"]) == (2, ["0", "1"])
+    assert (fields["format"], fields["classes"]) == (3, ["0", "1"])
     assert fields["version"] == cnnctl.__version__
     MODEL.rename("moved.npz")
     Path("data.npz").unlink()
