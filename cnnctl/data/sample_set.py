@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.files import ArrayFile
-from cnnctl.data.arrays.samples import array_store
+from cnnctl.data.arrays.samples import array_store, row_hashes
 from cnnctl.data.collection import Collection, TableRows
 from cnnctl.data.form import SampleForm
 from cnnctl.data.images.raster import Level
@@ -37,10 +38,20 @@ class SampleSet:
     origin: str
     kept: Array | slice
     """Which of the collection's samples these are, as images may be unreadable."""
+    contents: Array | ArrayFile
+    """The content hashes, or the array file that is read again only if they are needed."""
     levels: Mapping[int, Level] = field(default_factory=dict)
     """Of the image files that hold more than 8 bits, by their place in the collection."""
     sketches: Array | None = None
     """Of pictures whose cache has them."""
+
+    @cached_property
+    def content_hashes(self) -> Array:
+        """A uint64 per sample: a hash of its picture file's bytes, or of its row as it is stored.
+
+        Unlike `identities`, these do not depend on the network's input.
+        """
+        return row_hashes(self.contents) if isinstance(self.contents, ArrayFile) else self.contents
 
     def as_part(self, task: type[TargetReader], coding: TargetCoding) -> Part:
         """All of it, with coded targets."""
@@ -68,10 +79,11 @@ def make_sample_set(
     levels: Mapping[int, Level] = {}
     identities = sketches = None
     readable: Array | slice = slice(None)
+    contents: Array | ArrayFile
     if isinstance(inputs, ArrayFile):
-        store = array_store(inputs, form, cache, reporter)
+        store, contents = array_store(inputs, form, cache, reporter), inputs
     elif isinstance(inputs, TableRows):
-        store = _table_store(inputs, form, cache, reporter)
+        store, contents = _table_store(inputs, form, cache, reporter), inputs.identities
         names = [f"line {line}" for line in inputs.lines.tolist()]
     else:
         from cnnctl.data.images.samples import image_store
@@ -79,7 +91,7 @@ def make_sample_set(
         if form.zoom:
             form = form.model_copy(update={"shape": [VIEW_SIDE, VIEW_SIDE, *form.shape[2:]]})
         stored = image_store(inputs, form, skip_unreadable, cache, reporter)
-        store, readable, levels, identities, sketches = stored
+        store, readable, levels, contents, identities, sketches = stored
         names = list(compress(inputs.paths(), readable))
         targets = targets.select(readable) if targets else None
         groups = None if groups is None else groups[readable]
@@ -88,7 +100,7 @@ def make_sample_set(
         identities = sample_digests(chunks)
         store.vouch(identities)
     return SampleSet(
-        store, identities, names, targets, groups, str(inputs), readable, levels, sketches
+        store, identities, names, targets, groups, str(inputs), readable, contents, levels, sketches
     )
 
 

@@ -18,7 +18,16 @@ from cnnctl.data.arrays.lengths import fit_series, series_samples
 from cnnctl.data.arrays.series import SeriesFile
 from cnnctl.data.form import SampleForm
 from cnnctl.data.images.scales import on_scale, scale_fault
-from cnnctl.data.store import DiskStore, MemoryStore, Store, chunk_rows, collect, fits_in_memory
+from cnnctl.data.store import (
+    DiskStore,
+    MemoryStore,
+    Store,
+    chunk_rows,
+    collect,
+    digests,
+    fits_in_memory,
+    sample_digests,
+)
 
 ENGINE_DTYPES = (np.uint8, np.uint16, np.float32, np.float64)
 FORTRAN_CHUNK_BYTES = 1 << 25
@@ -73,9 +82,7 @@ def array_store(array: ArrayFile, form: SampleForm, spill: Path, reporter: Repor
     count, sample = array.shape[0], array.shape[1:]
     if isinstance(array, SeriesFile):
         return MemoryStore(next(array_samples(from_series(array, form, reporter), form, count)))
-    rows = chunk_rows(sample)
-    if array.fortran_order:  # each chunk costs a read per feature
-        rows = max(1, FORTRAN_CHUNK_BYTES // array.row_bytes)
+    rows = _rows_per_read(array)
     convert = converter(sample, array.dtype, form, str(array))
     dtype = convert(np.zeros((1, *sample), array.dtype)).dtype
     samples = reporter.track("reading samples", array_samples(array, form, rows), count)
@@ -88,6 +95,19 @@ def array_store(array: ArrayFile, form: SampleForm, spill: Path, reporter: Repor
     store = DiskStore(array.path.open("rb"), array.offset, count, stored, convert)
     array.require_unchanged()
     return store
+
+
+def row_hashes(array: ArrayFile) -> Array:
+    """A uint64 hash of each row as its file stores it, before it is made into a sample."""
+    if isinstance(array, SeriesFile):
+        return digests(map(np.concatenate, array.series))
+    return sample_digests(map(np.ascontiguousarray, array.chunks(_rows_per_read(array))))
+
+
+def _rows_per_read(array: ArrayFile) -> int:
+    if array.fortran_order:  # each chunk costs a read per feature
+        return max(1, FORTRAN_CHUNK_BYTES // array.row_bytes)
+    return chunk_rows(array.shape[1:])
 
 
 def converter(

@@ -25,8 +25,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
 from cnnctl.core.version import VERSION
 from cnnctl.data.images.cache_entry import (
-    HASH,
-    SKETCH,
+    ARRAYS,
     Contents,
     Entry,
     finish_entry,
@@ -49,7 +48,7 @@ SAME_SET = 0.9
 def cached_pixels(images: ImageFiles, rule: PictureRule, folder: Path, reporter: Reporter) -> Entry:
     """Open these images' entry, first decoding those that no entry has."""
     states = list(map(_state, images.names, images.paths()))
-    subject = _digest(repr((VERSION, images.folder.resolve(), rule)).encode())
+    subject = _digest(repr((VERSION, ARRAYS, images.folder.resolve(), rule)).encode())
     path = folder / f"{subject}-{_digest(b''.join(states))}{SUFFIX}"
     what = f"{images.folder}: {counted(len(states), 'image')}"
     if entry := open_entry(path, rule):
@@ -108,13 +107,14 @@ class _Maker:
     def write(self, file: IO[bytes]) -> Entry:
         names, count = self._images.names, len(self._states)
         some_names = names[:: math.ceil(count / NAMES_NOTED)]
-        blanks = np.zeros(count, HASH), np.zeros(count, SKETCH)
-        new = Contents(some_names, self._states, *blanks, {}, {})
+        arrays = {name: np.zeros(count, kind) for name, kind in ARRAYS.items()}
+        new = Contents(some_names, failures={}, levels={}, **arrays)
+        new.states[:] = self._states
         if self._old:
             old = self._old[0]
             were = old.readable[self._old_rows]
-            new.identities[self.kept] = old.identities[were]
-            new.sketches[self.kept] = old.sketches[were]
+            for name, array in arrays.items():
+                array[self.kept] = getattr(old, name)[were]
             moves = zip(self.kept.tolist(), were.tolist(), strict=True)
             new.levels.update({now: old.levels[was] for now, was in moves if was in old.levels})
         checksum = write_pixels(file, self._pixels(new))
@@ -149,12 +149,14 @@ class _Maker:
         """Some files and their pictures at a time. All else about them goes into `contents`."""
         fresh, start = np.delete(np.arange(len(self._states)), self.kept).tolist(), 0
         paths = self._images.paths()
-        for decoded in decode_all([paths[place] for place in fresh], self._rule, may_fork=True):
+        paths = [paths[place] for place in fresh]
+        for decoded in decode_all(paths, self._rule, may_fork=True, with_hashes=True):
             contents.failures.update({fresh[i]: fault for i, fault in decoded.failures.items()})
             contents.levels.update({fresh[i]: level for i, level in decoded.levels.items()})
             places = [
                 place for place in fresh[start : decoded.end] if place not in contents.failures
             ]
+            contents.file_hashes[places] = decoded.file_hashes
             contents.identities[places] = digests(decoded.pixels)
             self._reporter.progress("decoding images", start := decoded.end, len(fresh))
             yield np.array(places), decoded.pixels

@@ -1,7 +1,7 @@
 """One file of decoded images.
 
-It holds the pixels, a hash and a sketch of each picture, a hash of each file's name and state, a
-JSON note, the note's length, and a checksum of all that.
+It holds the pixels, the arrays of `Contents`, a JSON note with the rest of it, the note's length,
+and a checksum of all that.
 """
 
 import json
@@ -24,6 +24,8 @@ from cnnctl.data.store import CHUNK_BYTES
 
 LENGTH_BYTES, CHECKSUM_BYTES = 8, 4
 HASH, SKETCH = np.dtype("<u8"), np.dtype((np.uint8, (SIDE, SIDE)))
+ARRAYS = {"states": HASH, "file_hashes": HASH, "identities": HASH, "sketches": SKETCH}
+"""The fields of `Contents` that have an item for each file, in the order that they are stored."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Contents:
     """Spread over the set, to tell it from other sets in its folder."""
     states: Array
     """A hash of each file's name, size and times."""
+    file_hashes: Array
+    """A hash of each file's bytes."""
     identities: Array
     """A hash of each picture."""
     sketches: Array
@@ -60,7 +64,7 @@ def write_pixels(file: IO[bytes], chunks: Iterable[Array]) -> int:
 
 
 def finish_entry(file: IO[bytes], checksum: int, contents: Contents) -> Entry:
-    arrays = contents.states.data, contents.identities.data, contents.sketches.data
+    arrays = [getattr(contents, name).data for name in ARRAYS]
     by_index = [list(each.items()) for each in (contents.failures, contents.levels)]
     note = json.dumps([len(contents.states), contents.some_names, *by_index]).encode()
     checksum = _append(file, [*arrays, note, len(note).to_bytes(LENGTH_BYTES)], checksum)
@@ -85,15 +89,15 @@ def open_entry(path: Path, rule: PictureRule) -> Entry | None:
         end = file.seek(-LENGTH_BYTES - CHECKSUM_BYTES, os.SEEK_END)
         start = file.seek(end - int.from_bytes(file.read(LENGTH_BYTES)))
         count, names, failures, levels = json.loads(file.read(end - start))
-        kinds = HASH, HASH, SKETCH
-        pixel_bytes = file.seek(start - count * sum(kind.itemsize for kind in kinds))
+        pixel_bytes = file.seek(start - count * sum(kind.itemsize for kind in ARRAYS.values()))
         if pixel_bytes != (count - len(failures)) * rule.stored.itemsize:
             return None
-        states, identities, sketches = (
-            np.frombuffer(file.read(count * kind.itemsize), kind) for kind in kinds
-        )
+        arrays = {
+            name: np.frombuffer(file.read(count * kind.itemsize), kind)
+            for name, kind in ARRAYS.items()
+        }
         levels = {index: Level(*level) for index, level in levels}
-        entry = Entry(file, Contents(names, states, identities, sketches, dict(failures), levels))
+        entry = Entry(file, Contents(names, failures=dict(failures), levels=levels, **arrays))
         stack.pop_all()
         return entry
     return None

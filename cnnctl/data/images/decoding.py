@@ -15,6 +15,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.parallel import map_ahead, worker_count
+from cnnctl.data.images.picture_files import file_hash
 from cnnctl.data.images.pictures import PictureRule, decode
 from cnnctl.data.images.raster import Level
 
@@ -34,33 +35,41 @@ class Decoded:
     """The index after the last of these files."""
     levels: dict[int, Level]
     """Of the files that hold more than 8 bits, by the same index."""
+    file_hashes: list[int]
+    """A hash of the bytes of each file that could be read, if they were asked for."""
 
 
-def decode_all(paths: Sequence[str], rule: PictureRule, may_fork: bool) -> Iterator[Decoded]:
+def decode_all(
+    paths: Sequence[str], rule: PictureRule, may_fork: bool, with_hashes: bool = False
+) -> Iterator[Decoded]:
     """Decode ahead of the caller by a few tasks per core."""
     workers = worker_count()
     size = max(1, min(TASK_BYTES // math.prod(rule.shape), len(paths) // (16 * workers), 256))
     executor = _executor(workers, may_fork and len(paths) >= FILES_WORTH_PROCESSES)
     tasks = ((paths[start : start + size], start) for start in range(0, len(paths), size))
     try:
-        yield from map_ahead(partial(_decode_some, rule), tasks, executor)
+        yield from map_ahead(partial(_decode_some, rule, with_hashes), tasks, executor)
     except BrokenExecutor as error:
         raise RunError("a process that decodes images died, perhaps for lack of memory") from error
 
 
-def _decode_some(rule: PictureRule, task: tuple[Sequence[str], int]) -> Decoded:
+def _decode_some(rule: PictureRule, with_hashes: bool, task: tuple[Sequence[str], int]) -> Decoded:
     paths, start = task
     pixels = np.empty((len(paths), *rule.shape), rule.dtype)
     failures: dict[int, str] = {}
     levels: dict[int, Level] = {}
+    hashes: list[int] = []
     for index, path in enumerate(paths):
         try:
             pixels[index - len(failures)], level = decode(path, rule)
+            if with_hashes:
+                hashes.append(file_hash(path))
             if level:
                 levels[start + index] = level
         except InputError as error:
             failures[start + index] = error.message
-    return Decoded(pixels[: len(paths) - len(failures)], failures, start + len(paths), levels)
+    pixels = pixels[: len(paths) - len(failures)]
+    return Decoded(pixels, failures, start + len(paths), levels, hashes)
 
 
 def _executor(workers: int, fork: bool) -> Executor:

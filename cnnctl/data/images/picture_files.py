@@ -1,5 +1,6 @@
 """Opening an image file with the library that reads it whole."""
 
+import hashlib
 import logging
 import struct
 import warnings
@@ -19,6 +20,7 @@ from cnnctl.data.images.held import HeldFile, HeldStream
 from cnnctl.data.images.raster import DEEP_WHITE, Raster, upright, with_gaps_filled
 
 MOST_PIXELS = 150_000_000
+HASHED_BYTES = 1 << 16
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "AVIF")
 TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
@@ -68,6 +70,15 @@ def reading(path: str) -> Iterator[IO[bytes]]:
     except Exception as error:  # decoders raise many kinds on a damaged file
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"cannot be read: {reason}", file=path) from error
+
+
+def file_hash(path: str) -> int:
+    """A 64-bit hash of an image file's bytes."""
+    digest = hashlib.sha256()
+    with reading(path) as file:
+        while piece := file.read(HASHED_BYTES):
+            digest.update(piece)
+    return int.from_bytes(digest.digest()[:8], "little")
 
 
 def orientation_of(image: Image.Image) -> int:

@@ -127,6 +127,7 @@ class StoredImages(NamedTuple):
     readable: Array
     """For each file, whether the store has it."""
     levels: dict[int, Level]
+    file_hashes: Array
     identities: Array | None
     sketches: Array | None
     """The samples' digests and sketches, if the cache knows them."""
@@ -162,8 +163,9 @@ def image_store(
     if isinstance(form, Preprocessing):  # any other form is still being learnt from these images
         require_scale(images, readable, levels, form)
     note_gaps(images.names, levels, reporter)
-    if store.dtype != rule.dtype:
-        return StoredImages(store, readable, levels, None, None)
     rows = readable if failures else slice(None)  # a slice spares a copy
+    file_hashes = entry.contents.file_hashes[rows]
+    if store.dtype != rule.dtype:
+        return StoredImages(store, readable, levels, file_hashes, None, None)
     identities, sketches = entry.contents.identities[rows], entry.contents.sketches[rows]
-    return StoredImages(store, readable, levels, identities, sketches)
+    return StoredImages(store, readable, levels, file_hashes, identities, sketches)
