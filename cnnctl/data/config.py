@@ -128,7 +128,8 @@ class DataConfig(StrictModel):
     allow_leaks: list[Leak] = Field(default=[])
     """Ways in which the test part may resemble the training part, which are otherwise prevented."""
     positive: str | int | None = None
-    """Of two classes, the one that precision, recall, F1 and ROC AUC speak of. Default: rarer."""
+    """Of two classes, the one that a threshold, precision, recall, F1 and ROC AUC speak of.
+    Default: the one whose label names a fault, or else the rarer, which takes no threshold."""
     labels: dict[str, str | int] = Field(default={})
     """New names for labels; labels given the same name merge."""
     void: list[int | str] | None = Field(default=None, omit_if=lambda marks: marks is None)

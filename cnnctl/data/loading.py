@@ -108,7 +108,8 @@ def load_dataset(
         reporter.notice("with so few different inputs, each can occur in every part")
     census = Census([reader.prints], earlier, near="near_copies" not in config.allow_leaks)
     times = reader.times()
-    rows = partition(config, given, census, classes, times, fold, reporter)
+    hashes = reader.content_hashes
+    rows = partition(config, given, census, classes, times, hashes, fold, resumed, reporter)
     if reader.targets and (flags := task.learnable(coding, reader.targets)) is not None:
         rows = only_learnable(config, rows, flags, census.units, reporter)
     form, loaded = reader.finish(layout, rows["train"])
@@ -186,6 +187,11 @@ class _TrainingSource:
         self._form, self._loaded = form, loaded
         self.prints = take_fingerprints(collection, loaded, reporter)
         self.targets, self._kept = loaded.targets, loaded.kept
+
+    @property
+    def content_hashes(self) -> Array:
+        inputs = self._collection.inputs
+        return inputs.identities if isinstance(inputs, TableRows) else self._loaded.content_hashes
 
     def times(self) -> Array | None:
         cells, source = self._collection.marks.get("time"), self._config.train

@@ -1,6 +1,7 @@
 """Which rows of the training source go to which part, as the config asks."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,10 +9,12 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
-from cnnctl.data.collection import Role
+from cnnctl.data.collection import ROLES, Role
 from cnnctl.data.config import DataConfig
 from cnnctl.data.leaks.census import Census
+from cnnctl.data.leaks.fingerprints import NO_GROUP
 from cnnctl.data.leaks.lineage import LEARNT, NEW, TESTED, VALIDATED
+from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.split import Splitter
 from cnnctl.data.targets import TargetReader
 
@@ -61,15 +64,24 @@ def partition(
     census: Census,
     classes: Array | None,
     times: Array | None,
+    hashes: Array,
     fold: int,
+    resumed: ResumedRun | None,
     reporter: Reporter,
 ) -> dict[Role, Array]:
-    """The int32 rows of each part that comes from the training source, which `census` is of."""
+    """The int32 rows of each part that comes from the training source, which `census` is of.
+
+    `hashes` has a hash of each row's content.
+    """
     rows, rate = np.arange(len(census.sources[0]), dtype=np.int32), config.train_rate or 1
     dealt: dict[Role, Array] = {"train": rows}
     if not config.is_split:
         return dealt
     splitter = choose_splitter(config, census.units[rows], classes, times, reporter)
+    if not (resumed and resumed.is_split_by_position):
+        # A group goes by its name, which stays the same when it gains samples.
+        groups = census.prints.groups[rows]
+        splitter = replace(splitter, hashes=np.where(groups == NO_GROUP, hashes, groups))
     sides = census.earlier_sides
     if met := int((sides != NEW).sum()):
         reporter.status(
@@ -99,7 +111,13 @@ def partition(
         dealt["train"], dealt["validation"] = splitter.cut(
             dealt["train"], share, key, leans(VALIDATED)
         )
-    return dealt
+    return _as_stored(dealt, resumed.splits[: len(rows)]) if resumed else dealt
+
+
+def _as_stored(fresh: dict[Role, Array], splits: Array) -> dict[Role, Array]:
+    """A resumed run keeps its recorded split, which this release might make differently."""
+    stored = {role: np.flatnonzero(splits == ROLES.index(role)).astype(np.int32) for role in fresh}
+    return stored if all(map(len, stored.values())) else fresh
 
 
 def only_learnable(

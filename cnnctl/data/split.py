@@ -10,7 +10,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.randomness import permutation, stream_key
+from cnnctl.core.randomness import permutation, random_bits, scramble, stream_key
 from cnnctl.core.text import counted
 
 
@@ -43,6 +43,9 @@ class Splitter:
     """None keeps the rows' order."""
     times: Array | None = None
     """What orders the rows, if not their place."""
+    hashes: Array | None = None
+    """A uint64 hash of each row's content. Shuffling by it, and not by position, keeps a sample
+    in its split when others are added, removed or reordered."""
 
     def cut(
         self, rows: Array, share: float, key: str, leans: Array | None = None
@@ -90,7 +93,12 @@ class Splitter:
                 place=f"data.{key}",
             )
         order = np.arange(len(sizes))
-        if self.seed is not None:
+        if self.seed is not None and self.hashes is not None:
+            # The row with the least hash stands for its unit, wherever it lies in the source.
+            by_hash = np.argsort(self.hashes[rows], kind="stable")
+            first = by_hash[np.unique(unit_of_row[by_hash], return_index=True)[1]]
+            order = _shuffled(self.hashes[rows[first]], stream_key(self.seed, f"split/{key}"))
+        elif self.seed is not None:
             order = permutation(stream_key(self.seed, f"split/{key}"), 0, len(sizes))
         elif self.times is not None:
             earliest = np.full(len(sizes), np.inf)
@@ -103,6 +111,21 @@ class Splitter:
             order = order[np.argsort(leans[rows[first]][order], kind="stable")]
         rank = np.argsort(order)
         return rows[np.argsort(rank[unit_of_row], kind="stable")], np.cumsum(sizes[order])
+
+
+def _shuffled(hashes: Array, key: int) -> Array:
+    """A random order in which each position's rank depends on its hash and the key alone.
+
+    Equal hashes are numbered first, so that repeats of a sample do not all lie together.
+    """
+    by_hash = np.argsort(hashes, kind="stable")
+    ordered = hashes[by_hash]
+    repeat = np.arange(len(hashes)) - ordered.searchsorted(ordered)
+    salts = random_bits(key, 0, repeat)
+    ranks = scramble(
+        scramble(ordered.astype(np.uint32) ^ salts) ^ (ordered >> 32).astype(np.uint32)
+    )
+    return np.asarray(by_hash[np.argsort(ranks, kind="stable")])
 
 
 def _interleave(classes: Array, sizes: Array, lead_with_each_class: bool) -> Array:

@@ -66,6 +66,9 @@ def as_first_split(config: Config, path: Path) -> tuple[Config, Lineage]:
     if config.data and saved and set(config.data.allow_leaks) <= set(saved.allow_leaks):
         data = config.data.model_copy(update={"allow_leaks": saved.allow_leaks})
         config = config.model_copy(update={"data": data})
+    if config.data and saved and config.data.positive is None:
+        data = config.data.model_copy(update={"positive": saved.positive})
+        config = config.model_copy(update={"data": data})
     if config.network.weights is None:
         return config, Lineage()
     return config, read_provenance(path).lineage.before_last_run()

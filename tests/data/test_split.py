@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from cnnctl.core.errors import InputError
 from cnnctl.data.split import link_units
@@ -90,3 +93,43 @@ def test_the_audit_finds_imbalance_leaks_and_contradictions(load, x):
 def test_impossible_splits_are_refused(load, x, config, message):
     with pytest.raises(InputError, match=message):
         load("a.npz", **config)
+
+
+def samples_of(part):
+    return {sample.tobytes() for sample in part.take(slice(None))}
+
+
+def test_the_order_of_the_rows_does_not_move_the_split(load, x, rng):
+    first = load("a.npz", validation_rate=0.2)
+    order = rng.permutation(len(x))
+    np.savez("b.npz", x=x[order], y=Y[order])
+    second = load("b.npz", validation_rate=0.2)
+    assert samples_of(second.test) == samples_of(first.test)
+    assert samples_of(second.validation) == samples_of(first.validation)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_third_more_data_keeps_most_test_samples(load, seed):
+    x, y = np.random.default_rng(seed).normal(size=(400, 3)), np.arange(400) % 3
+    np.savez("less.npz", x=x[100:], y=y[100:])
+    np.savez("more.npz", x=x, y=y)
+    before, after = samples_of(load("less.npz").test), samples_of(load("more.npz").test)
+    assert len(before & after) >= 0.85 * len(before)
+
+
+def test_a_group_that_gains_samples_stays_in_its_split(load, rng):
+    x, patient = rng.normal(size=(300, 3)), np.arange(300) % 20
+    tested = []
+    for count in (200, 300):
+        np.savez("a.npz", x=x[:count], y=patient[:count] % 2, patient=patient[:count])
+        tested.append(set(patient[load({"inputs": "a.npz", "group": "patient"}).test.rows]))
+    assert tested[0] == tested[1]
+
+
+def test_the_input_size_does_not_move_the_split(load, rng):
+    for index in range(40):
+        (folder := Path("photos", "ab"[index % 2])).mkdir(parents=True, exist_ok=True)
+        pixels = rng.integers(0, 256, (24, 24, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(folder / f"{index}.png")
+    small, large = (load("photos", shape=shape).test for shape in ((8, 8, 1), (20, 20, 3)))
+    assert small.names(slice(None)) == large.names(slice(None))
