@@ -17,7 +17,8 @@ from cnnctl.commands.loaded_model import PathLike, optional_path
 from cnnctl.commands.warner import Warner
 from cnnctl.config.source import ConfigLike, ConfigSource, read_config
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import cache_folder, make_folder, replace_atomically
+from cnnctl.core.files import cache_folder, make_folder
+from cnnctl.core.outputs import record_output, require_replaceable, write_output
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import DataConfig
 from cnnctl.reporting.report.paths import path_shortener
@@ -56,9 +57,11 @@ def run_audit(
     freezer = Freezer(backend, cache_folder(config.data.cache), reporter)
     found = examine(samples, config.network.pretrained, freezer)
     result = found.written() | {"page": str(folder / PAGE), "table": str(folder / TABLE)}
+    require_replaceable(folder / PAGE)
     write_audit_page(folder / PAGE, source.name, found, result, path_shortener(named_paths(config)))
+    record_output(folder / PAGE)
     lines = (",".join(csv_cells(list(row))) + "\n" for row in (COLUMNS, *_rows(found)))
-    with replace_atomically(folder / TABLE, or_beside=True) as file:
+    with write_output(folder / TABLE, or_beside=True) as file:
         file.write("".join(lines).encode(errors="surrogateescape"))
     return result
 
@@ -75,10 +78,8 @@ def _choose_folder(out: Path | None, name: str, data: DataConfig) -> Path:
         out = next((each for each in choices if not data_at(each)), choices[0])
     if inside := data_at(out):
         raise InputError(f"would write into the data, {inside}; name another folder", place="-o")
-    for file, mark in ((TABLE, ",".join(COLUMNS) + "\n"), (PAGE, ": cnnctl audit</title>")):
-        if (out / file).exists() and mark.encode() not in (out / file).read_bytes():
-            message = "is no earlier audit's, so is not replaced; name another folder with -o"
-            raise InputError(message, file=out / file)
+    for file in (TABLE, PAGE):
+        require_replaceable(out / file)
     return out
 
 

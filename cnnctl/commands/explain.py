@@ -9,7 +9,7 @@ from cnnctl.backends.base import Backend
 from cnnctl.commands.predict import predict
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import make_folder, replace_atomically
+from cnnctl.core.files import clear_partials, make_folder, replace_atomically
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.archives import on_disk
@@ -76,6 +76,7 @@ class AnomalyExplainer:
     def explain(self, stream: InputStream, folder: Path) -> Iterator[Oddity]:
         """Write a picture into `folder` for each image."""
         spec = self._spec
+        clear_partials(folder)
         for names, samples, outputs, _ in predict(self._predictor, stream):
             scores, flags = spec.task.answer(samples, outputs)
             for name, score, flag, distances in zip(names, scores, flags, outputs, strict=True):
@@ -103,6 +104,7 @@ class Explainer:
     def explain(self, stream: InputStream, folder: Path) -> Iterator[Explanation]:
         """Write a picture into `folder` for each image."""
         spec = self._spec
+        clear_partials(folder)
         for answers in predict(self._predictor, stream):
             for name, sample, values in zip(
                 answers.names, answers.samples, spec.task.values(answers.outputs), strict=True

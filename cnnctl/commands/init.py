@@ -11,6 +11,7 @@ from cnnctl.commands.profile import time_steps
 from cnnctl.config.writing import format_config
 from cnnctl.core.arrays import Shape, format_shape
 from cnnctl.core.errors import InputError
+from cnnctl.core.files import clear_partials, replace_atomically
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.archives import on_disk
 from cnnctl.data.arrays.files import ArrayFile
@@ -79,12 +80,14 @@ def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -
     setup = rehearse(draft, dataset)
     seconds = _estimate_seconds(setup, backend) if draft.seconds is None else draft.seconds
     output.parent.mkdir(parents=True, exist_ok=True)
+    clear_partials(output.parent, [output.name])
     if draft.start:
         draft.network["weights"] = name = _write_start(draft.start, output)
         draft.explain("weights", f"the trial's, in {output.with_name(name)}")
     text = format_config(draft.written(output.parent)).encode(errors="backslashreplace")
-    with output.open("xb") as file:
+    with replace_atomically(output) as file:
         file.write(text)
+        _require_free(output)  # one may have been saved during the trials
     return {
         "config": output,
         "task": draft.task,

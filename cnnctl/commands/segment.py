@@ -13,7 +13,7 @@ from cnnctl.commands.answer_files import Columns
 from cnnctl.commands.predict import Answers
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import allowed_name, make_folder
+from cnnctl.core.files import allowed_name, clear_partials, make_folder
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.archives import in_archive
@@ -41,6 +41,8 @@ def segment(
     if folder:
         paths = _without_earlier_masks(paths, folder)
     targets = _mask_paths(paths, folder) if folder else [None] * len(paths)
+    if folder:
+        clear_partials(folder, {target.name for target in targets if target})
     for path, target in zip(paths, targets, strict=True):
         try:
             counts = _segment(tiler, open_picture(path, form), target, reporter)

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -52,6 +52,19 @@ def replace_atomically(path: Path, or_beside: bool = False) -> Iterator[BinaryIO
     finally:
         with suppress(OSError):  # a name that cannot be made cannot be removed either
             partial.unlink()
+
+
+def clear_partials(folder: Path, names: Collection[str] = ()) -> None:
+    """Remove what killed commands left half written.
+
+    Those of the files in `names`, which the caller is about to write, go at once. Others may
+    belong to a command that is still running, so they go only when long abandoned.
+    """
+    for path in folder.glob(f".*.{'[0-9a-f]' * 8}.partial"):
+        name = path.name[1:].rsplit(".", 2)[0]
+        with suppress(OSError):
+            if name in names or time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
+                path.unlink()
 
 
 def move_patiently(source: Path, target: Path) -> None:

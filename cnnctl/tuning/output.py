@@ -7,34 +7,21 @@ from typing import Any
 
 from cnnctl.config.overrides import apply_override
 from cnnctl.config.places import Keys, differences, value_at
-from cnnctl.config.source import ConfigSource, read_config
+from cnnctl.config.source import ConfigSource
 from cnnctl.config.whole import Config
 from cnnctl.config.writing import format_config
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import check_output_path, replace_atomically
+from cnnctl.core.outputs import check_output_path, write_output
 from cnnctl.init.draft import nearby
-from cnnctl.tuning.journal import journal_path
 from cnnctl.tuning.space import Changes
 
 
 def check_output(source: ConfigSource, output: Path) -> None:
-    check_output_path(output, ".json")
     data = source.config.data
     inputs = [source.origins.file, *(data.paths if data else ())]
     if output.exists() and any(p and Path(p).exists() and output.samefile(p) for p in inputs):
         raise InputError(f"{output} is an input; name another file with -o", place="--output")
-    if output.exists() and not (journal_path(output).exists() or _is_tuned(source, output)):
-        message = "is no earlier result of tune, so is not replaced; name another file with -o"
-        raise InputError(message, file=output)
-
-
-def _is_tuned(source: ConfigSource, output: Path) -> bool:
-    """Whether it is this config, but for settings of the kind that is searched."""
-    try:
-        found = differences(read_config(output).config.written(), source.config.written())
-    except InputError:
-        return False
-    return all(keys[0] == "training" or keys[-1] == "rate" for keys, *_ in found)
+    check_output_path(output, ".json")
 
 
 def changed(fields: dict[str, Any], changes: Changes) -> dict[str, Any]:
@@ -46,7 +33,7 @@ def changed(fields: dict[str, Any], changes: Changes) -> dict[str, Any]:
 
 def write_tuned(source: ConfigSource, changes: Changes, output: Path) -> None:
     fields = changed(_moved(source, output.parent), changes)
-    with replace_atomically(output) as file:
+    with write_output(output) as file:
         file.write(format_config(fields).encode())
 
 

@@ -183,13 +183,17 @@ def test_it_replaces_only_its_own_result(project, few_trials):
     few_trials(2)
     project.config(optimizer=SLOW)
     other = json.loads(Path("net.json").read_bytes()) | {"network": {"layers": [{"type": "dense"}]}}
-    for text in ("[1, 2]", json.dumps(other)):
+    for text in ("[1, 2]", json.dumps(other), Path("net.json").read_text("utf-8")):
         Path("mine.json").write_text(text, "utf-8")
         assert "not replaced" in project.refusal("tune", "net.json", "-o", "mine.json")
         assert Path("mine.json").read_text("utf-8") == text
     assert tune(project)["best"]["changes"]
     JOURNAL.unlink()
     assert tune(project)["trials"] == 2
+    edited = Path("tuned.json").read_text("utf-8") + "\n"
+    Path("tuned.json").write_text(edited, "utf-8")
+    assert "not replaced" in project.refusal("tune", "net.json")
+    assert Path("tuned.json").read_text("utf-8") == edited
 
 
 def test_refusals(project):
