@@ -12,10 +12,10 @@ import pytest
 from click.testing import CliRunner
 
 from cnnctl.cli.main import main
-from tests.model.write_format import data_in
+from tests.model.stored_runs import data_in
 from tests.project import meta, rewrite
 
-STORED = sorted(Path(__file__).parent.glob("model/format-2/*"))
+STORED = sorted(path.parent for path in Path(__file__).parent.glob("model/format-2/*/model.npz"))
 TRIES = 10
 ODD_VALUES = [
     *(None, True, False, 0, 1, 2, -1, 0.5, 1e-320, 1e308, -1e308, 2**31, 10**30),

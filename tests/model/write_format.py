@@ -4,19 +4,26 @@ Do this once for each new format. What a release has written must never change.
 """
 
 import contextlib
+import itertools
 import json
+import re
 import shutil
+import signal
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageCms
 
 import cnnctl
+from cnnctl.training.stepper import Stepper
+from tests.model.stored_runs import STEPS, config_in, data_in, decisions, restore, resume
 from tests.project import AUGMENT, CONV, MLP, NORM_NET, arrays, meta, pictures
+from tests.scenes import SMALL_UNET, write_scenes
+from tests.waves import write_waves
 
-STEPS, LONGER = 7, 12
-RESUME = {"overrides": [f"training.iterations={LONGER}"], "resume": True}
+FORMATS = Path(__file__).resolve().parent
 SGD = {"type": "sgd", "learning_rate": 0.01, "momentum": 0.9}
 BLOCK = {"type": "residual", "layers": [CONV | {"batch_norm": True}], "activation": "relu"}
 RESIDUAL_NET = [
@@ -112,34 +119,174 @@ def graph(random):
     return "classification", {"train": "data.npz"}, layers, {"optimizer": SGD, "average": 0.9}
 
 
-def data_in(folder):
-    source = json.loads((folder / "net.json").read_text())["data"]["train"]
-    return folder / (source if isinstance(source, str) else source["inputs"])
+def ridge(random):
+    """Neither label names a fault, and `data.positive` is not set."""
+    rows = [
+        f"2024-{row % 12 + 1:02}-{row % 27 + 1:02},{random.normal(5 + (row % 3 == 0)):.2f} kg,"
+        f"{random.choice(['north', 'south', ''])},{'pear' if row % 3 else 'plum'}\n"
+        for row in range(150)
+    ]
+    Path("data.csv").write_text("picked,weight,field,fruit\n" + "".join(rows))
+    source = {"inputs": "data.csv", "target": "fruit", "dates": ["picked"]}
+    data = {"train": source, "validation_rate": 0.3, "allow_leaks": ["time"]}
+    return "classification", data, MLP, {"solver": "ridge", "threshold": {"recall": 0.8}}
 
 
-def store(case, formats):
-    task, data, layers, settings = case(np.random.default_rng(0))
-    training = {"iterations": STEPS, "batch_size": 8} | settings
-    config = {"task": task, "data": data, "network": {"layers": layers}, "training": training}
+def series(random):
+    write_waves("data.ts", 24, (14, 20), as_numbers=True)
+    layers = [{"type": "random_convolutions", "features": 32}, {"type": "dense"}]
+    return "regression", {"train": "data.ts"}, layers, {"solver": "ridge"}
+
+
+def folds(random):
+    """It is stopped in its second fold."""
+    x, y = pictures(24)
+    np.savez_compressed("data.npz", x=x[:, ::2, ::2], y=y)
+    layers = [{"type": "dense"}]
+    return "classification", {"train": "data.npz", "folds": 3}, layers, {"epochs": 3}
+
+
+def _profile_with_red_and_blue_swapped():
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = {b"rXYZ": b"bXYZ", b"bXYZ": b"rXYZ"}
+    return re.sub(b"[rb]XYZ", lambda tag: swapped[tag[0]], profile)
+
+
+def profiles(random):
+    """With near copies, turned copies, and a colour profile in every third picture."""
+    profile = _profile_with_red_and_blue_swapped()
+    for index, name in enumerate(_save_pictures(random, "png", _photo)):
+        photo, path = Image.open(Path("data", name)).copy(), Path("data", name)
+        photo.save(path, icc_profile=profile if index % 3 == 0 else None)
+        if index < 4:
+            photo.point(lambda value: value * 0.9).save(path.with_stem(f"{index}_dark"))
+        elif index < 8:
+            photo.rotate(90).save(path.with_stem(f"{index}_turned"))
+    layers = [CONV | {"stride": 2, "activation": "relu"}, {"type": "max_pool"}, {"type": "dense"}]
+    return "classification", {"train": "data", "validation_rate": 0.2}, layers, {"optimizer": SGD}
+
+
+def topics(random):
+    """Labels of a table, some with a space in their names."""
+    names = ("hot dog", "tea", "hot dog;tea")
+    rows = [
+        f"{random.normal(row % 3):.2f},{random.normal():.2f},{names[row % 3]}\n"
+        for row in range(45)
+    ]
+    Path("data.csv").write_text("a,b,tags\n" + "".join(rows))
+    source = {"inputs": "data.csv", "target": "tags"}
+    return "multilabel", {"train": source}, MLP, {"optimizer": SGD, "threshold": 0.4}
+
+
+def scenes(random):
+    """Each picture is larger than a tile."""
+    write_scenes("data", sizes=[(12, 18)])
+    data = {
+        "train": {"inputs": "data/images", "masks": "data/masks"},
+        "augment": [{"type": "flip"}],
+    }
+    network = {"input": [8, 8, 3], "layers": SMALL_UNET}
+    return "segmentation", data, network, {"optimizer": SGD | {"learning_rate": 0.1}}
+
+
+def faults(random):
+    """Laid out as MVTec AD is, with a mask for each faulty picture."""
+    spot, mask = np.s_[2:6, 6:10], np.zeros((12, 12), np.uint8)
+    mask[spot] = 255
+    Path("data/ground_truth/spot").mkdir(parents=True)
+    for folder, count in (("train/good", 20), ("test/good", 4), ("test/spot", 3)):
+        Path("data", folder).mkdir(parents=True)
+        for index, noise in enumerate(random.normal(120, 12, (count, 12, 12))):
+            if folder == "test/spot":
+                noise[spot] += 15 * (index + 1)
+                Image.fromarray(mask).save(f"data/ground_truth/spot/{index}_mask.png")
+            Image.fromarray(noise.astype(np.uint8)).save(f"data/{folder}/{index}.png")
+    layers = [{"type": "nearest", "size": 32, "kernel": 3, "stride": 2}]
+    return "anomaly", {"train": "data"}, layers, {}
+
+
+def readings(random):
+    """Anomalies in a table, where only the good rows are trained on."""
+    rows = [
+        f"{random.normal(3 * (row % 6 == 0)):.2f},{random.normal():.2f},"
+        f"{'ok' if row % 6 else 'broken'}\n"
+        for row in range(60)
+    ]
+    Path("data.csv").write_text("a,b,state\n" + "".join(rows))
+    source = {"inputs": "data.csv", "target": "state"}
+    return "anomaly", {"train": source}, [{"type": "nearest", "size": 32}], {}
+
+
+CASES = (
+    *(pixels, table, amounts, photos, tags, deep, signals, graph),
+    *(ridge, series, folds, profiles, topics, scenes, faults, readings),
+)
+
+
+def write_case(case):
+    """Write the data and `net.json` to the working directory."""
+    task, data, network, training = case(np.random.default_rng(0))
+    if task != "anomaly" and "solver" not in training:
+        length = {} if "epochs" in training else {"iterations": STEPS}
+        training = length | {"batch_size": 8} | training
+    network = network if isinstance(network, dict) else {"layers": network}
+    config = {"task": task, "data": data, "network": network, "training": training}
     Path("net.json").write_text(json.dumps(config) + "\n")
-    cnnctl.train("net.json", "run", backend="reference")
-    target = formats / f"format-{meta('run/model.npz')['format']}" / case.__name__
-    if target.exists():
-        return
-    shutil.copytree(".", target, ignore=shutil.ignore_patterns("run"))
-    for path in Path("run").glob("*.npz"):
-        shutil.copy(path, target)
-    model, inputs = cnnctl.load("run", backend="reference"), data_in(Path())
-    expected = {"outputs": model.predict(inputs), "loss": model.evaluate(inputs)["loss"]}
-    cnnctl.train("net.json", "run", backend="reference", **RESUME)
-    np.savez_compressed(target / "expected.npz", **expected, **arrays("run/checkpoint.npz"))
+
+
+def train_and_stop_in_the_second_fold():
+    advance, steps = Stepper.advance, itertools.count(1)
+
+    def advance_or_stop(*arguments):
+        if Path("run/fold-2").exists() and next(steps) == 3:
+            signal.raise_signal(signal.SIGINT)
+        return advance(*arguments)
+
+    with mock.patch.object(Stepper, "advance", advance_or_stop):
+        with contextlib.suppress(KeyboardInterrupt):
+            cnnctl.train("net.json", "run", backend="reference")
+
+
+def store(case):
+    write_case(case)
+    train_and_stop_in_the_second_fold()
+    number = meta(next(Path("run").rglob("model.npz")))["format"]
+    target = FORMATS / f"format-{number}" / case.__name__
+    if not target.exists():
+        unneeded = shutil.ignore_patterns("curves.png", "report.html", ".*")
+        shutil.copytree(".", target, ignore=unneeded)
+
+
+def record(stored):
+    """Write what this release makes of a stored run, unless that is already written."""
+    restore(stored)
+    found, values = {}, {}
+    if Path("run/model.npz").exists():
+        model, inputs = cnnctl.load("run", backend="reference"), data_in(Path())
+        found = {"decisions": decisions(model, inputs), "held_out": model.evaluate()}
+        values = {"outputs": model.predict(inputs)}
+    if config_in(stored)["task"] != "anomaly":
+        found["resumed"] = resume("reference")
+        values |= arrays("run/checkpoint.npz")
+    if not (stored / "expected.json").exists():
+        (stored / "expected.json").write_text(json.dumps(found, indent=1) + "\n")
+    if not (stored / "expected.npz").exists():
+        np.savez_compressed(stored / "expected.npz", **values)
+
+
+@contextlib.contextmanager
+def empty_folder():
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        yield
 
 
 def main():
-    formats = Path(__file__).resolve().parent
-    for case in (pixels, table, amounts, photos, tags, deep, signals, graph):
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            store(case, formats)
+    for case in CASES:
+        with empty_folder():
+            store(case)
+    for stored in sorted(FORMATS.glob("format-*/*")):
+        with empty_folder():
+            record(stored)
 
 
 if __name__ == "__main__":
