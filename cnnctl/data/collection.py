@@ -32,6 +32,8 @@ class TableRows:
     lines: Array
     identities: Array
     """A hash of each row's inputs, for the split, which comes before they can be encoded."""
+    content_hashes: Array
+    """A hash of all of a row's cells but its targets, whatever use the config makes of them."""
 
     def __str__(self) -> str:
         return str(self.table)
@@ -63,7 +65,8 @@ class Collection:
             inputs = replace(inputs, names=list(compress(inputs.names, flags)))
         else:
             table = inputs.table.without(inputs.lines[~flags])
-            inputs = TableRows(table, inputs.lines[flags], inputs.identities[flags])
+            hashes = inputs.identities[flags], inputs.content_hashes[flags]
+            inputs = TableRows(table, inputs.lines[flags], *hashes)
         return Collection(
             inputs,
             self.targets and self.targets.select(flags),

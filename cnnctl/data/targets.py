@@ -21,7 +21,8 @@ from cnnctl.data.masks.coding import MaskCoding
 MOST_CLASSES = 100_000
 LABEL_SEPARATORS = re.compile(r"[;|,]")
 LABEL_END = "\x01"
-"""Follows each label that had a row of its own, and so may hold commas and spaces."""
+"""This ends each label that had a row of its own, since such a label may hold commas and spaces."""
+ALL_SEPARATORS = ";|, "
 
 
 @dataclass(frozen=True)
@@ -80,17 +81,29 @@ class RawTargets:
             names, codes = factorize(self.values)
         return [renames.get(name, name) for name in names], codes
 
-    def label_sets(self, renames: dict[str, str]) -> tuple[list[str], Array]:
+    @property
+    def are_flags(self) -> bool:
+        """Whether multilabel targets come as columns of 0 and 1, and not as lists in text."""
+        return self.values.shape[1] > 1 or self.values.dtype.kind in "biuf"
+
+    def guess_separators(self) -> str:
+        """The characters that separate the labels in these cells. Only training data is asked."""
+        text = "" if self.are_flags else "".join(factorize(self.values)[0])
+        if LABEL_END in text:
+            return ";|," if ";" in text or "|" in text else ";|"
+        return ";|," if self.are_flags or LABEL_SEPARATORS.search(text) else ALL_SEPARATORS
+
+    def label_sets(self, renames: dict[str, str], separators: str) -> tuple[list[str], Array]:
         """Label names and a 0/1 column for each, from such columns or from lists like `a;b`."""
-        if self.values.shape[1] > 1 or self.values.dtype.kind in "biuf":
+        if self.are_flags:
             flags = self.numbers()
             self.require((flags == 0) | (flags == 1), "a multilabel target is 0 or 1")
             names = self.columns or [str(index) for index in range(flags.shape[1])]
             return [renames.get(name, name) for name in names], flags
         cells, codes = factorize(self.values)
-        separator = LABEL_SEPARATORS if LABEL_SEPARATORS.search("".join(cells)) else r"\s+"
-        separator = LABEL_END if cells and cells[0].endswith(LABEL_END) else separator
-        sets = [{label_name(word) for word in re.split(separator, cell)} - {""} for cell in cells]
+        characters = re.escape(LABEL_END + separators) + (r"\s" if " " in separators else "")
+        pattern = re.compile(f"[{characters}]")
+        sets = [{label_name(word) for word in pattern.split(cell)} - {""} for cell in cells]
         names = in_natural_order(set().union(*sets))
         flags = np.array([[name in labels for name in names] for labels in sets], bool)
         return [renames.get(name, name) for name in names], flags[codes]
@@ -105,8 +118,12 @@ class TargetCoding(StrictModel):
     """The class or target of each output."""
     renames: dict[str, str] = Field(default={})
     """New names for the labels in the data."""
+    separators: str | None = Field(default=None, omit_if=operator.not_)
+    """The characters that separate several labels in one cell, as the training data had them."""
     positive: int | None = None
     """Of two classes, the index of the one that precision and recall speak of."""
+    positive_is_guess: bool = Field(default=False, omit_if=operator.not_)
+    """Whether `positive` is merely the rarer class, which is no ground for a threshold."""
     mean: list[float] = Field(default=[])
     """The mean of each regression target over the training part."""
     deviation: list[float] = Field(default=[])

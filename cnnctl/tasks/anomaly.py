@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Status
 from cnnctl.core.text import format_number, listing
 from cnnctl.data.config import DataConfig
@@ -75,6 +76,10 @@ class Anomaly(Task):
                 f'is {last.layer.type}, but anomaly detection ends in {{"type": "nearest"}}; '
                 "`cnnctl init --task anomaly` writes such a network"
             )
+
+    def check_threshold(self, threshold: float, place: str) -> None:
+        if not 0 < threshold < math.inf:
+            raise InputError(f"found {threshold:g}; give an anomaly score above 0", place=place)
 
     def values(self, outputs: Array) -> Array:
         oddest = self._oddest(outputs.shape[1])

@@ -15,15 +15,17 @@ from cnnctl.tasks.labels import gather_labels
 GOOD, FAULTY = "good", "faulty"
 GOOD_NAMES = {
     GOOD, "ok", "okay", "normal", "nominal", "pass", "passed", "healthy", "benign", "intact",
-    "inlier", "defectfree", "nodefect", "nondefective", "undamaged",
+    "inlier", "defectfree", "nodefect", "nondefective", "undamaged", "flawless",
 }  # fmt: skip
 FAULT_WORDS = {
     "bad", "ng", "nok", "def", "defect", "defects", "defective", "fault", "faults", FAULTY,
     "anomaly", "anomalies", "anomalous", "abnormal", "damaged", "broken", "fail", "failed",
-    "reject", "rejected",
+    "reject", "rejected", "crack", "cracks", "cracked", "scratch", "scratches", "scratched", "dent",
+    "dented", "damage", "flaw", "flawed", "stain", "stained", "contaminated", "contamination",
 }  # fmt: skip
 NEGATIONS = {"no", "non", "not", "without", "free"}
 NO_FAULT = {"0", "false", "no", "negative"}
+FAULT_FLAGS = {"true", "yes", "positive"}
 
 
 def is_good_name(label: str) -> bool:
@@ -38,36 +40,57 @@ def _hinted(label: str) -> str | None:
     return GOOD if is_good != bool(own & NEGATIONS) else FAULTY
 
 
+def _says_good(label: str) -> bool:
+    return is_good_name(label) or _hinted(label) == GOOD
+
+
+def named_fault(labels: Sequence[str]) -> int | None:
+    """The index of the one of two labels that plainly means a fault, as in `ok` and `scratch`."""
+    kinds = [GOOD if is_good_name(label) else _hinted(label) for label in labels]
+    if kinds[0] == kinds[1]:
+        return None
+    return kinds.index(FAULTY) if FAULTY in kinds else 1 - kinds.index(GOOD)
+
+
 def judge_labels(config: DataConfig, sources: Sequence[RawTargets]) -> dict[str, str]:
-    """`GOOD` or `FAULTY` for each label that is renamed or in the first, the training source."""
+    """Map every label of the sources to `GOOD` or `FAULTY`. The first source is the training one.
+
+    The model stores the result, so that a label means the same in every later file.
+    """
     every = [label for raw in sources for label in raw.labels({})[0]]
     renames = gather_labels(config, sources[:1], lambda _: every)[1]
-    labels, codes = sources[0].labels({})
-    names = {label: label for label in labels} | renames
-    good = set(filter(is_good_name, names.values()))
-    trained = [names[label] for label in labels]
-    if good.isdisjoint(trained):
-        # Folders may be batches or products, but a column of labels is there to mark the faults.
-        are_folders = (origin := Path(sources[0].origin)).is_dir()
-        if are_folders and (sets := [each for each in labels if (origin / each / "test").is_dir()]):
-            raise sources[0].fault(
-                f"holds sets with their own tests ({listing(sets, 3)}); give one"
-            )
-        are_flags = len(trained) == 2 and any(name.lower() in NO_FAULT for name in trained)
-        usual = trained if are_folders and not are_flags else [trained[np.bincount(codes).argmax()]]
-        good.update(
-            [name for name in trained if _hinted(name) == GOOD]
-            or [name for name in usual if _hinted(name) != FAULTY]
-            or usual
-        )
-    return {label: GOOD if name in good else FAULTY for label, name in names.items()}
+    names = {label: label for label in sources[0].labels({})[0]} | renames
+    good = set(filter(_says_good, names.values()))
+    if good.isdisjoint(sources[0].labels(renames)[0]):
+        good.update(_presumed_good(sources[0], renames))
+    judged = {label: GOOD if name in good else FAULTY for label, name in names.items()}
+    return judged | {label: _judge(judged, label) for label in every}
+
+
+def _presumed_good(training: RawTargets, renames: dict[str, str]) -> list[str]:
+    """The labels to take as good when none of the training labels says that it is.
+
+    Folders may be batches or products, so all of them count. A column of labels is there to mark
+    the faults, so only its commonest label does.
+    """
+    origin, (names, codes) = Path(training.origin), training.labels(renames)
+    if sets := [label for label in training.labels({})[0] if (origin / label / "test").is_dir()]:
+        raise training.fault(f"holds sets with their own tests ({listing(sets, 3)}); give one")
+    are_flags = len(names) == 2 and any(name.lower() in NO_FAULT for name in names)
+    usual = names if origin.is_dir() and not are_flags else [names[np.bincount(codes).argmax()]]
+    return [name for name in usual if _hinted(name) != FAULTY] or usual
+
+
+def _judge(judged: dict[str, str], label: str) -> str:
+    """A new label is judged by its own name. A `0` or `no` is good unless a `1` or `yes` is."""
+    if label in judged:
+        return judged[label]
+    good = {name.lower() for name, kind in judged.items() if kind == GOOD} - NO_FAULT
+    is_reversed = any(name in FAULT_FLAGS or name.lstrip("-").isdecimal() for name in good)
+    return GOOD if _says_good(label) or (label.lower() in NO_FAULT and not is_reversed) else FAULTY
 
 
 def are_faulty(judged: dict[str, str], raw: RawTargets) -> Array:
-    """A label that was not judged is good by its name. So is a 0, unless a 1 or such is good."""
-    has_codes = not all(is_good_name(label) for label, kind in judged.items() if kind == GOOD)
-    names, codes = raw.labels(judged)
-    good = [is_good_name(name) or (name.lower() in NO_FAULT and not has_codes) for name in names]
-    if not any(good):
-        good = [_hinted(name) == GOOD for name in names]
-    return ~np.array(good)[codes]
+    """Flag the faulty samples. No label's meaning depends on the other labels in `raw`."""
+    labels, codes = raw.labels({})
+    return np.array([_judge(judged, label) == FAULTY for label in labels])[codes]

@@ -8,7 +8,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.text import counted, listing
 from cnnctl.data.config import DataConfig
 from cnnctl.data.labels import in_natural_order
-from cnnctl.data.targets import RawTargets, TargetCoding
+from cnnctl.data.targets import ALL_SEPARATORS, RawTargets, TargetCoding
 from cnnctl.tasks.base import CORRECT, Outcome, Tally
 from cnnctl.tasks.labels import LabelTask, gather_labels, label_indices
 
@@ -26,17 +26,18 @@ class Multilabel(LabelTask):
 
     @classmethod
     def name_outputs(cls, config: DataConfig, sources: Sequence[RawTargets]) -> TargetCoding:
-        found, renames = gather_labels(config, sources, lambda raw: raw.label_sets({})[0])
+        marks = sources[0].guess_separators()
+        found, renames = gather_labels(config, sources, lambda raw: raw.label_sets({}, marks)[0])
         names, train = in_natural_order(set().union(*found)), sources[0]
         if not names:
             raise train.fault("holds no label at all")
         if train.columns and train.values.shape[1] > 1:
             names = list(dict.fromkeys(renames.get(name, name) for name in train.columns))
-        return TargetCoding(task=cls.name, names=names, renames=renames)
+        return TargetCoding(task=cls.name, names=names, renames=renames, separators=marks)
 
     @classmethod
     def encode(cls, coding: TargetCoding, raw: RawTargets) -> Array:
-        names, flags = raw.label_sets(coding.renames)
+        names, flags = raw.label_sets(coding.renames, _separators(coding))
         if raw.values.shape[1] > 1 and set(coding.names) - set(names):
             raise raw.fault(f"has the labels {listing(names)}, not {listing(coding.names)}")
         targets = np.zeros((len(flags), coding.outputs), np.float32)
@@ -73,3 +74,9 @@ class Multilabel(LabelTask):
             key: listing([self.names[index] for index in np.flatnonzero(chosen)]) or "(none)"
             for key, chosen in flags.items()
         } | {"confidence": f"{outcome.badness[position]:.1%}"}
+
+
+def _separators(coding: TargetCoding) -> str:
+    """A model of format 1 or 2 stored none, but a character inside a label cannot be one."""
+    labels = "".join([*coding.names, *coding.renames])
+    return coding.separators or "".join(mark for mark in ALL_SEPARATORS if mark not in labels)

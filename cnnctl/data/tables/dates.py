@@ -132,7 +132,9 @@ class DateReader:
                 "its dates may start with the year; write them as 2024-12-31, or if they do not, "
                 'give --day-first or "day_first": true'
             )
-        if len(orders) > 1 and self._trained is not None:
+        pairs = filter(None, map(LEADING_PAIR.match, dates))
+        is_shown = any(max(int(pair[1]), int(pair[3])) > MONTHS for pair in pairs)
+        if not is_shown and self._trained is not None:
             return self._trained
         if len(orders) > 1 and len(dates) >= FEW_DATES:
             with suppress(ValueError):

@@ -12,7 +12,7 @@ from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.names import names_picture
 from cnnctl.data.labels import label_name
 from cnnctl.data.tables.table import Table
-from cnnctl.data.targets import LABEL_END, LABEL_SEPARATORS
+from cnnctl.data.targets import LABEL_END
 
 SLIPS = 0.02
 """The share of pictures that may have two labels by mistake."""
@@ -44,11 +44,8 @@ def one_row_each(rows: Collection, is_known: bool) -> Collection | None:
         return None
     if values.dtype.kind == "U":
         cells, joined = values[:, 0].tolist(), [""] * len(rows)
-        are_lists = any(mark in cell for cell in cells for mark in ";|")
         for owner, cell in zip(owners.tolist(), cells, strict=True):
-            joined[owner] += (
-                LABEL_SEPARATORS.sub(LABEL_END, cell) if are_lists else cell
-            ) + LABEL_END
+            joined[owner] += cell + LABEL_END
         values = np.array(joined)[:, None]
     else:
         np.maximum.at(values, owners, raw.values)

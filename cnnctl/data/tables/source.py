@@ -162,7 +162,10 @@ def table_collection(
         names = _filled(table, singles[0], lines[keep], cells[keep, len(targets)])
         return Collection(named_images(source, names.tolist(), reporter), raw, groups, marks)
     table = table.without(np.concatenate([scanned[~rows], lines[~keep]]))
-    return Collection(TableRows(table, lines[keep], identities[keep]), raw, groups, marks)
+    unused = set(range(len(table.names))) - {*features, *targets}
+    content_hashes = identities[keep] + _scan(table, [], sorted(unused))[2]
+    inputs = TableRows(table, lines[keep], identities[keep], content_hashes)
+    return Collection(inputs, raw, groups, marks)
 
 
 def named_images(source: SourceConfig, names: Sequence[str], reporter: Reporter) -> ImageFiles:

@@ -11,7 +11,17 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.data.tables.numbers import is_number, parse_column
 
-CLOCK = re.compile(r"T?(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)?.*", re.IGNORECASE)
+CLOCK = re.compile(
+    r"T?(?<!\d)(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)?(.*)", re.IGNORECASE
+)
+OFFSET = re.compile(r"([+−-])(\d\d?):?(\d\d)?(?!\d)")
+ZONE_NAME = re.compile(r"[A-Za-z]+(?:/[\w/-]+)?")
+ZONE_HOURS = {
+    "Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2,
+    "MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3, "MSK": 3, "HKT": 8, "SGT": 8, "JST": 9, "KST": 9,
+    "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5,
+    "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10,
+}  # fmt: skip
 DATE = re.compile(
     r"\d{1,4}([-/.]) ?\d{1,2}\1 ?\d{1,4}|\d{4}[-/]\d\d|\d\d?[-/]\d{4}|.*[a-z]{3}.*\d\d.*|",
     re.IGNORECASE,
@@ -34,7 +44,8 @@ def parse_times(cells: Sequence[str], day_first: bool | None = None) -> Array:
             return numbers
     with suppress(ValueError):
         return np.array([_seconds(datetime.fromisoformat(cell)) for cell in cells])
-    dates, clocks = zip(*map(split_clock, cells), strict=True)
+    dates, local = zip(*map(split_clock, cells), strict=True)
+    clocks = np.subtract(local, _zone_offsets(cells))
     orders = possible_orders(set(dates)) if day_first is None else [day_first]
     readings = [start_of_days(dates, order) + clocks for order in orders]
     if np.array_equal(readings[0].argsort(kind="stable"), readings[-1].argsort(kind="stable")):
@@ -42,6 +53,28 @@ def parse_times(cells: Sequence[str], day_first: bool | None = None) -> Array:
     for times in filter(is_sorted, readings):
         return np.asarray(times)
     raise ValueError(UNCLEAR_ORDER)
+
+
+def _zone_offsets(cells: Sequence[str]) -> list[int]:
+    """The seconds by which each cell's clock is ahead of UTC, if the cells' zones differ."""
+    zones = [
+        CLOSING_YEAR.sub("", clock[5]).strip() if clock else ""
+        for clock in map(CLOCK.search, cells)
+    ]
+    if len(set(zones) - {""}) < 2:
+        return [0] * len(cells)
+    offsets = {zone: _zone_offset(zone) for zone in set(zones)}
+    return [offsets[zone] for zone in zones]
+
+
+def _zone_offset(zone: str) -> int:
+    if offset := OFFSET.search(zone):
+        seconds = 3600 * int(offset[2]) + 60 * int(offset[3] or 0)
+        return seconds if offset[1] == "+" else -seconds
+    name = ZONE_NAME.search(zone)
+    if name and name[0].upper() not in ZONE_HOURS:
+        raise ValueError(f"the time zone {name[0]!r} is unknown; write it as +01:00")
+    return 3600 * ZONE_HOURS[name[0].upper()] if name else 0
 
 
 def possible_orders(dates: Iterable[str]) -> list[bool]:
@@ -69,7 +102,7 @@ def _seconds(moment: datetime) -> float:
 def split_clock(cell: str) -> tuple[str, float]:
     """The date, which many rows share and which is slow to read, and the seconds since 0:00."""
     clock = CLOCK.search(cell)
-    date = cell[: clock.start()].strip(" ,") if clock else cell
+    date = cell[: clock.start()].strip(" ,:") if clock else cell
     if clock and (year := CLOSING_YEAR.search(cell, clock.end(2))):
         date += year[0]
     if not date.isascii():

@@ -96,7 +96,7 @@ class Totals:
 
     @np.errstate(all="ignore")
     def add(self, block: Block) -> None:
-        if not len(block):
+        if not len(block) or self._table.file.has_only_records:
             return
         start = 0 if self._is_started else self._start(block)
         for position, seen in self._labels.items():

@@ -167,7 +167,7 @@ def test_several_choices_are_multilabel_and_an_open_task_is_dropped(project):
     ]
     Path("set/export.json").write_text(json.dumps([*tasks, task(99, rows[0][0])]))
     draft, parts = chosen("set/export.json")
-    names, flags = parts["train"].targets.label_sets({})
+    names, flags = parts["train"].targets.label_sets({}, parts["train"].targets.guess_separators())
     assert (draft.task, names) == ("multilabel", ["dark spot", "low", "top"])
     assert flags.sum(axis=0).tolist() == [4, 6, 5]
 
@@ -177,7 +177,7 @@ def test_a_row_for_each_label_is_one_sample(project):
     more = [(name, '"dim, a little"') for name, _ in rows[::3]]
     save_rows("set/a.csv", rows + more, "file,class_name")
     draft, parts = chosen("set/a.csv", "class_name")
-    names, flags = parts["train"].targets.label_sets({})
+    names, flags = parts["train"].targets.label_sets({}, parts["train"].targets.guess_separators())
     assert (draft.task, names) == ("multilabel", ["bright low", "bright top", "dim, a little"])
     assert flags.shape == (30, 3) and flags[:, 2].tolist() == [True, False, False] * 10
     train_on(project, draft.sources["train"], "multilabel")
