@@ -7,9 +7,11 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
 from cnnctl.model.archive import Archive, write_archive
 from cnnctl.model.file import describe
 from cnnctl.model.spec import ModelSpec
+from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.training.plan import Plan
 from cnnctl.training.state import TrainState
 
@@ -18,6 +20,9 @@ def write_checkpoint(
     path: Path, state: TrainState, spec: ModelSpec, identity: dict[str, Any]
 ) -> None:
     """`identity` says which config and data the run has."""
+    if not spec.task.has_gradients:  # a bank is filled in one pass, so there is no state to keep
+        write_archive(path, describe(spec) | {"run": identity}, {})
+        return
     network, history = spec.network, state.history
     arrays = network.name_arrays(state.weights)
     for moment, vector in state.moments.items():
@@ -32,6 +37,8 @@ def write_checkpoint(
 
 def unpack_checkpoint(archive: Archive, plan: Plan, path: Path) -> TrainState:
     """The state in a checkpoint that is known to belong to this plan."""
+    if not plan.spec.task.has_gradients:
+        return TrainState(starting_weights(plan, Reporter()))
     network, arrays, run = plan.spec.network, archive.arrays, archive.meta["run"]
     try:
         _check_shapes(arrays, plan, run["step"])

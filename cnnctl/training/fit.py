@@ -102,13 +102,15 @@ def _fill(
     ranks: Ranks,
     writer: Writer,
 ) -> Fitted:
-    """Filling a bank is one step and one epoch too, and needs no checkpoint."""
+    """Filling a bank is one step and one epoch too. A resumed run fills it again."""
     plan = head.plan
+    writer.begin([])  # so that a run which is killed while filling has a folder to resume
     model, scorer = fill_bank(state.weights, plan, reporter, backend, ranks)
     parts = {"train": plan.train} | plan.held_out
     tallies = {name: scorer.outcome(part, reporter).tally for name, part in parts.items()}
     history = [_row(scorer.task, 1, 1, 0.0, {name: tallies[name].scores() for name in parts})]
     writer.begin(history)
+    writer.checkpoint(state)  # by which `--resume` refuses to replace the model from other data
     writer.model(model)
     return Fitted(model, head, scorer, history, 1, None, 0.0, 0)
 

@@ -13,6 +13,7 @@ from cnnctl.network.network import Network, build_network
 from cnnctl.network.pretrained import files
 from cnnctl.network.pretrained.backbone import Backbone, open_backbone, with_sources
 from cnnctl.network.pretrained.pieces import Piece, plain
+from cnnctl.network.pretrained.terms import JOINED_BY
 from cnnctl.network.pretrained.trunk import as_layers, lay_out
 
 
@@ -24,7 +25,7 @@ class JoinedBackbones(Backbone):
 
     @property
     def title(self) -> str:
-        return " + ".join(member.title for member in self.members)
+        return JOINED_BY.join(member.title for member in self.members)
 
     def layers(self, config: NetworkConfig) -> list[AnyLayer]:
         return [*as_layers([piece for _, piece in self._pieces(config)]), *config.layers]
