@@ -10,6 +10,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import cnnctl
 from tests.project import meta, rewrite
@@ -65,3 +66,11 @@ def resume(backend="auto"):
     result = cnnctl.train("net.json", "run", overrides=overrides, resume=True, backend=backend)
     kept = ("steps", "positive", "threshold", "train", "validation", "test", "folds")
     return {key: getattr(result, key) for key in kept}
+
+
+def approximately(values):
+    """Equal to a flat dictionary whose floats differ from these only by rounding."""
+    return {
+        key: pytest.approx(value, rel=2e-3, abs=1e-5) if isinstance(value, float) else value
+        for key, value in values.items()
+    }

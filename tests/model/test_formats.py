@@ -8,7 +8,15 @@ import numpy as np
 import pytest
 
 import cnnctl
-from tests.model.stored_runs import STORED, data_in, decisions, restore, resume, run_in
+from tests.model.stored_runs import (
+    STORED,
+    approximately,
+    data_in,
+    decisions,
+    restore,
+    resume,
+    run_in,
+)
 from tests.project import arrays, flat
 
 
@@ -24,10 +32,7 @@ def each_with(key):
 def assert_holds(found, expected):
     """Later releases may report more, but nothing that was reported may change."""
     found, expected = flat(found), flat(expected)
-    assert {key: found.get(key) for key in expected} == {
-        key: pytest.approx(value, rel=2e-3, abs=1e-5) if isinstance(value, float) else value
-        for key, value in expected.items()
-    }
+    assert {key: found.get(key) for key in expected} == approximately(expected)
 
 
 @each_with("decisions")

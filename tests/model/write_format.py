@@ -234,7 +234,8 @@ def write_case(case):
     Path("net.json").write_text(json.dumps(config) + "\n")
 
 
-def train_and_stop_in_the_second_fold():
+def train():
+    """A run with folds is stopped in the second, as by Ctrl-C."""
     advance, steps = Stepper.advance, itertools.count(1)
 
     def advance_or_stop(*arguments):
@@ -242,14 +243,14 @@ def train_and_stop_in_the_second_fold():
             signal.raise_signal(signal.SIGINT)
         return advance(*arguments)
 
-    with mock.patch.object(Stepper, "advance", advance_or_stop):
-        with contextlib.suppress(KeyboardInterrupt):
-            cnnctl.train("net.json", "run", backend="reference")
+    stopping = mock.patch.object(Stepper, "advance", advance_or_stop)
+    with stopping, contextlib.suppress(KeyboardInterrupt):
+        cnnctl.train("net.json", "run", backend="reference")
 
 
 def store(case):
     write_case(case)
-    train_and_stop_in_the_second_fold()
+    train()
     number = meta(next(Path("run").rglob("model.npz")))["format"]
     target = FORMATS / f"format-{number}" / case.__name__
     if not target.exists():
