@@ -5,6 +5,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.normalization import flat_picture
+from cnnctl.data.shortcuts.search import ShortcutError
 from cnnctl.data.tables.dialect import Precedent, open_table
 from cnnctl.data.tables.formats.spread import SpreadFile
 from cnnctl.data.tables.image_names import find_file_column, obvious_labels
@@ -90,6 +91,17 @@ def describe_table(
             "; as --target it keeps faulty rows out of training" if draft.kind.usual_label else ""
         )
         draft.explain("labels", f"{listing(_keys(table, labels))}: not among the inputs{hint}")
+
+
+def leave_out_giveaways(draft: Draft, error: ShortcutError) -> None:
+    """Ignore the columns that the error names. Pictures cannot be mended so, and stay refused."""
+    if not error.columns:
+        raise error
+    source, names = draft.sources["train"], [each.by for each in error.columns]
+    source["ignore"] = [*source.get("ignore", []), *names]
+    lines = [f"{each.by}, left out since it {each.giveaway}" for each in error.columns]
+    earlier = draft.explained().get("giveaways", "").splitlines()
+    draft.explain("giveaways", "\n".join([*earlier, *lines]))
 
 
 def _describe_split(

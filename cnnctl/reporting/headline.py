@@ -27,6 +27,8 @@ class Headline(NamedTuple):
     whole: float | None = None
     """The score with those samples."""
     flatters: bool = False
+    shortcuts: Sequence[Mapping[str, Any]] = ()
+    """What predicts the target by itself, as `train --json` lists it."""
 
     @property
     def baseline_rule(self) -> str:
@@ -58,10 +60,12 @@ def headline_of(title: str, scores: Mapping[str, Any]) -> Headline:
 
 def run_headline(result: Mapping[str, Any]) -> Headline:
     """Of the folds, or else of the part that says most of new samples."""
+    shortcuts = result.get("shortcuts", ())  # results that older versions stored have none
     if result["folds"]:
-        return _mean([headline_of("", scores) for scores in result["folds"]["scores"]])
+        folds = [headline_of("", scores) for scores in result["folds"]["scores"]]
+        return _mean(folds)._replace(shortcuts=shortcuts)
     part = next(part for part in reversed(PARTS) if result[part])
-    found = headline_of(part, result[part])
+    found = headline_of(part, result[part])._replace(shortcuts=shortcuts)
     return found._replace(leaked=0, flatters=False) if part == "train" else found
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cnnctl.core.text import counted, format_number
+from cnnctl.core.text import counted, format_number, listing
 from cnnctl.reporting.headline import PARTS, Headline, headline_of, run_headline
 from cnnctl.reporting.tables import format_table, printable
 
@@ -22,6 +22,7 @@ SCORE_NAMES = {
     "calibration_error": "calibration error",
     "precision": "precision",
     "recall": "recall",
+    "cost": "cost",
     "false_alarm_rate": "false alarm rate",
     "roc_auc": "ROC AUC",
     "pixel_roc_auc": "pixel ROC AUC",
@@ -94,6 +95,12 @@ def caveats(headline: Headline) -> list[str]:
             f"That leaves out {counted(headline.leaked, 'leaked sample')}: the model has learnt "
             f"from them or from near copies. With them the {name} is "
             f"{format_score(headline.key, headline.whole)}."
+        )
+    if headline.shortcuts:
+        found = [f"{printable(each['by'])} ({each['score']:.0%})" for each in headline.shortcuts]
+        sentences.append(
+            f"Possible shortcuts, with the balanced accuracy of each alone: {listing(found)}. "
+            "This score holds for new data only if they go with the target there too."
         )
     if headline.title in ("train", "validation"):
         sentences.append("No part was held out for testing, so this score flatters the model.")
@@ -181,6 +188,8 @@ def _alarm_line(scores: Mapping[str, Any]) -> str:
 def format_evaluation(scores: Mapping[str, Any]) -> str:
     headline, scores = headline_of("", scores), scores["clean"] or scores
     remarks = {} if "positive" in scores else {"f1": "mean over the classes"}
+    if "cost" in scores:
+        remarks["cost"] = f"per sample, where a miss costs {scores['miss_cost']:g} false alarms"
     if "classes" in scores and "confusion" not in scores:
         remarks["accuracy"] = "a sample counts only if all its labels are right"
     rows = [["samples", f"{scores['samples']:,}", ""]]

@@ -15,6 +15,7 @@ KEPT = ("train_seconds", "epochs", "best_epoch", "train", "validation", "test", 
 def write_result(folder: Path, result: Mapping[str, Any], stopped: bool) -> None:
     """The time adds to that of the invocations which this one resumed."""
     kept = {key: result[key] for key in KEPT} | {"stopped": stopped}
+    kept["shortcuts"] = result.get("shortcuts", [])
     if earlier := read_result(folder):
         kept["train_seconds"] += earlier["train_seconds"]
     with replace_atomically(folder / RESULT) as file:
@@ -26,6 +27,7 @@ def read_result(folder: Path) -> dict[str, Any] | None:
     try:
         found = json.loads((folder / RESULT).read_bytes())
         result = {key: found[key] for key in (*KEPT, "stopped")}
+        result["shortcuts"] = found.get("shortcuts", [])
         return result if math.isfinite(result["train_seconds"]) and result["train"] else None
     except (OSError, ValueError, KeyError, TypeError):
         return None

@@ -1,0 +1,1 @@
+"""Shortcuts: what predicts the target in the training data but will not on new data."""

@@ -1,0 +1,144 @@
+"""Shortcuts in a table: columns that were filled in once the target was known.
+
+A column that predicts well may just be a good measurement. So only two patterns are refused: one
+value that marks an outcome, such as an empty cell, and a column that is computed from the target.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.data.shortcuts.scoring import (
+    MIN_SAMPLES,
+    NEARLY_PERFECT,
+    NOTABLE,
+    Outcomes,
+    Shortcut,
+    code_values,
+    quantile_bins,
+    shares,
+)
+from cnnctl.data.tables.column import MISSING_CATEGORY, Column
+
+PLACEHOLDER_NUMBERS = (0, -1, -9, -99, -999, -9999, 999, 9999)
+PLACEHOLDER_WORDS = {"0", "-", "--", "none", "nil", "no", "n/a", "not applicable", "unknown"}
+SLIPS = 0.02
+"""The share of rows that may break a rule, as mistakes in typing do."""
+PLACEHOLDER_SCORE = 0.85
+"""The score of a column that one outcome never fills and the other fills in 70% of its rows."""
+FEW_VALUES = 30
+MIN_BAND_SPREAD = 0.7
+"""Cutting a continuous target into k bands leaves about 1/k² of its variance within them, or more.
+With less than this part of that, the column is a cause that moves the target in steps."""
+
+
+class ColumnValues(NamedTuple):
+    """A column's sampled cells as numbers: amounts, or codes for categories and dates."""
+
+    column: Column
+    values: Array
+    is_empty: Array
+    placeholders: dict[float, str]
+    """The values that may stand for "does not apply", with their spellings."""
+
+
+def column_shortcuts(
+    samples: Array, columns: Sequence[Column], outcomes: Outcomes, amounts: Array | None
+) -> Iterator[Shortcut]:
+    """`samples` are encoded rows. For regression, `amounts` holds their targets."""
+    ends = np.cumsum([len(column.features) for column in columns])
+    for column, features in zip(columns, np.split(samples, ends[:-1], axis=1), strict=True):
+        cells = _decode(column, features)
+        codes = quantile_bins(cells.values) if column.is_number else code_values(cells.values)[1]
+        scores, empty_score = outcomes.score(codes), float(outcomes.score(cells.is_empty).max())
+        if amounts is not None and any(_is_function(cells, target) for target in amounts.T):
+            yield Shortcut(column.name, float(scores.max()), "is a fixed function of the target")
+        elif marker := _marker(cells, outcomes):
+            yield marker
+        elif scores.min() >= 1 - SLIPS:
+            yield Shortcut(column.name, float(scores.mean()))
+        elif empty_score >= NOTABLE:
+            yield Shortcut(column.name, empty_score)
+
+
+def _decode(column: Column, features: Array) -> ColumnValues:
+    if column.categories is not None:
+        values = np.where(features.any(axis=1), features.argmax(axis=1), -1)
+        names = dict(enumerate(column.categories))
+        empty = [code for code, name in names.items() if name == MISSING_CATEGORY]
+        words = {float(c): name for c, name in names.items() if name.lower() in PLACEHOLDER_WORDS}
+        return ColumnValues(column, values, np.isin(values, empty), words)
+    is_empty = (features == np.array(list(column.fills.values()), features.dtype)).all(axis=1)
+    if column.is_number:
+        numbers = {float(number): str(number) for number in PLACEHOLDER_NUMBERS}
+        return ColumnValues(column, features[:, 0], is_empty, numbers)
+    return ColumnValues(column, np.unique(features, axis=0, return_inverse=True)[1], is_empty, {})
+
+
+def _marker(cells: ColumnValues, outcomes: Outcomes) -> Shortcut | None:
+    """A value that the rows of one outcome hold and the others do not, or the other way round."""
+    common, codes = code_values(cells.values)
+    if not len(common):
+        return None
+    positives, negatives = (
+        shares(counts.sum(0))[: len(common)] for counts in outcomes.count(codes)
+    )
+    telling = common[np.abs(positives - negatives).max(axis=1).argmax()]
+    # Each candidate has the least score at which it counts as a giveaway.
+    candidates = [("is empty", cells.is_empty, PLACEHOLDER_SCORE)]
+    # The 0 of a flag is no placeholder, and among many classes one may truly measure 0.
+    if len(np.unique(cells.values)) > 2:
+        least = PLACEHOLDER_SCORE if len(outcomes.names) <= 2 else 1 - SLIPS / 2
+        candidates += [
+            (f"holds {spelling}", cells.values == value, least)
+            for value, spelling in cells.placeholders.items()
+            if value in common
+        ]
+    candidates.append(("holds one value", cells.values == telling, 1 - SLIPS / 2))
+    for text, holds, least in candidates:
+        scores = outcomes.score(holds)
+        best = int(scores.argmax())
+        if scores[best] < least:
+            continue
+        flags = outcomes.flags(best)
+        inside, outside = holds[flags].mean(), holds[~flags].mean()
+        if max(inside, outside) >= 1 - SLIPS or scores[best] >= NEARLY_PERFECT:
+            where = "for" if inside > outside else "except for"
+            giveaway = f"{text} {where} {outcomes.names[best]}"
+            return Shortcut(cells.column.name, float(scores[best]), giveaway)
+    return None
+
+
+def _is_function(cells: ColumnValues, target: Array) -> bool:
+    """Whether the column only rises or only falls with the target, as other units and bands do."""
+    values, target = cells.values[~cells.is_empty], target[~cells.is_empty].astype(np.float64)
+    distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    varying = len(values) - counts.max(initial=0)
+    if varying < 2 * MIN_SAMPLES or not np.ptp(target):
+        return False
+    means = (np.bincount(codes, target) / counts)[codes]
+    is_continuous = len(np.unique(target)) > FEW_VALUES
+    if is_continuous and len(distinct) <= FEW_VALUES:
+        if np.var(target - means) < MIN_BAND_SPREAD * target.var() / len(distinct) ** 2:
+            return False
+    elif not cells.column.is_number and len(distinct) > len(values) / 2:
+        return False  # categories of one row each can be put in any order
+    values = values if cells.column.is_number else means
+    values = values * np.sign(np.cov(codes if cells.column.is_number else means, target)[0, 1])
+    # A rounded measurement may hide differences that the column still shows.
+    order = np.lexsort((values, target)) if is_continuous else np.argsort(target, kind="stable")
+    return bool(np.ptp(values)) and _is_nearly_sorted(values[order], int(SLIPS * varying))
+
+
+def _is_nearly_sorted(values: Array, slips: int) -> bool:
+    """Whether leaving out that many values can sort the rest (longest increasing subsequence)."""
+    if np.count_nonzero(np.diff(values) < 0) > slips:
+        return False
+    tails: list[float] = []
+    for value in values.tolist():
+        place = bisect_right(tails, value)
+        tails[place : place + 1] = [value]
+    return len(values) - len(tails) <= slips

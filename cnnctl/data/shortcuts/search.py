@@ -1,0 +1,140 @@
+"""Looking for shortcuts in a bounded sample of the data, and refusing to train on a giveaway."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.data.collection import Role
+from cnnctl.data.config import DataConfig
+from cnnctl.data.normalization import flat_picture
+from cnnctl.data.part import Part
+from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.shortcuts.columns import column_shortcuts
+from cnnctl.data.shortcuts.scoring import FOLDS, MIN_SAMPLES, Outcomes, Shortcut
+from cnnctl.data.targets import TargetCoding, TargetReader
+
+MAX_SAMPLES, MIN_SAMPLED_ROWS, MAX_VALUES = 2000, 300, 1_000_000
+"""The size of the sample. A wide table gives fewer rows, to stay near `MAX_VALUES`."""
+QUARTILES = (0.25, 0.5, 0.75)
+COMMON_VALUE_SHARE = 0.1
+"""A regression target's value is an outcome of its own if it is this common, as 0 often is."""
+
+
+class ShortcutError(InputError):
+    """Refuses data in which something gives the target away."""
+
+    def __init__(self, config: DataConfig, giveaways: list[Shortcut], are_columns: bool) -> None:
+        self.columns = giveaways if are_columns else []
+        """The columns to leave out; none if the pictures are at fault."""
+        if are_columns:
+            faults = [f"column {_json(each.by)} {each.giveaway}" for each in giveaways]
+            ignored = [*config.train.ignore, *(each.by for each in giveaways)]
+            advice = (
+                f'New rows will not tell their target; add "ignore": {_json(ignored)} to data.train'
+            )
+        else:
+            faults = [str(each.giveaway) for each in giveaways]
+            advice = (
+                "A model would learn that and fail on new pictures. Collect every class in the "
+                "same way, since converting the files leaves traces"
+            )
+        allowed = _json([*config.allow_leaks, "shortcuts"])
+        super().__init__(
+            f'{"; ".join(faults)}. {advice}. If you mean it, add "allow_leaks": {allowed} to '
+            "data, as init --allow-shortcuts does",
+            file=config.train.inputs,
+        )
+
+
+def find_shortcuts(
+    parts: Mapping[Role, Part], task: type[TargetReader], form: Preprocessing, config: DataConfig
+) -> list[Shortcut]:
+    """The strongest first. Raises `ShortcutError` for a giveaway that `config` does not allow."""
+    if not task.has_targets or task.takes_masks:
+        return []
+    # Anomaly detection trains on good samples only, so its faults are in the other parts.
+    used = [part for role, part in parts.items() if role != "test" or task.usual_label]
+    used = [part for part in used if part.targets is not None]
+    found = sorted(_search(used, task, form), key=lambda each: -each.score) if used else []
+    giveaways = [each for each in found if each.giveaway]
+    # Where every column decides the target, the table is a set of rules, and nothing else is left.
+    if giveaways and len(giveaways) != len(form.columns) and "shortcuts" not in config.allow_leaks:
+        raise ShortcutError(config, giveaways, are_columns=bool(form.columns))
+    return found
+
+
+def _search(parts: Sequence[Part], task: type[TargetReader], form: Preprocessing) -> list[Shortcut]:
+    are_files = not form.columns and isinstance(parts[0].all_names[0], str)
+    # In a table of pixels, a place that one class leaves blank is part of its picture.
+    are_pixels = len(form.shape) > 1 or flat_picture((len(form.columns),))
+    if not are_files and (not form.columns or are_pixels):
+        return []
+    targets = np.concatenate([np.asarray(part.targets) for part in parts])
+    units = np.concatenate([part.units for part in parts])
+    width = math.prod(form.shape) if form.columns else 1
+    count = min(MAX_SAMPLES, max(MIN_SAMPLED_ROWS, MAX_VALUES // width))
+    chosen = _sample(targets, units, task, count)
+    starts = np.cumsum([0, *map(len, parts)])
+    positions = [
+        (part, chosen[(chosen >= start) & (chosen < start + len(part))] - start)
+        for part, start in zip(parts, starts, strict=False)
+    ]
+    positions = [(part, each) for part, each in positions if len(each)]
+    targets, units = targets[chosen], np.unique(units[chosen], return_inverse=True)[1]
+    folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % FOLDS
+    outcomes = Outcomes(*_outcomes(targets, task, form.targets), folds, len(form.columns) or 2)
+    if are_files:
+        from cnnctl.data.shortcuts.pictures import picture_shortcuts
+
+        paths = [path for part, each in positions for path in part.names(each)]
+        return list(picture_shortcuts(paths, outcomes))
+    samples = np.concatenate([part.take(each) for part, each in positions])
+    amounts = targets if task.takes_numbers else None
+    return list(column_shortcuts(samples, form.columns, outcomes, amounts))
+
+
+def _sample(targets: Array, units: Array, task: type[TargetReader], count: int) -> Array:
+    """The indices of about `count` samples, in which rare classes and labels have their share."""
+    # Sorting first gives the same sample however the validation part was split off.
+    order = np.random.default_rng(0).permutation(np.argsort(units, kind="stable"))
+    if task.takes_numbers:
+        return np.sort(order[:count])
+    if targets.ndim == 1:
+        classes = targets[order]
+        by_class = order[np.argsort(classes, kind="stable")]
+        strata = np.split(by_class, np.cumsum(np.bincount(classes))[:-1])
+    else:
+        strata = [order, *(order[flags[order] > 0] for flags in targets.T)]
+    each = max(2 * MIN_SAMPLES, count // len(strata))
+    return np.unique(np.concatenate([stratum[:each] for stratum in strata]))
+
+
+def _outcomes(
+    targets: Array, task: type[TargetReader], coding: TargetCoding
+) -> tuple[Array, Array, list[str]]:
+    """The targets as yes-or-no questions: the first three fields of `Outcomes`."""
+    if targets.ndim == 1:
+        names = [f"the class {name!r}" for name in coding.names]
+        names = ["the good class", "the faulty class"] if task.usual_label else names
+        return np.arange(len(targets)), targets, names
+    if task.takes_numbers:
+        questions = {}
+        for name, values in zip(coding.names, targets.T, strict=True):
+            distinct, counts = np.unique(values, return_counts=True)
+            if counts.max() >= len(values) * COMMON_VALUE_SHARE:
+                questions[f"the commonest value of {name!r}"] = values == distinct[counts.argmax()]
+            for share, limit in zip(QUARTILES, np.quantile(values, QUARTILES), strict=True):
+                questions[f"the lowest {share:.0%} of {name!r}"] = values <= limit
+        targets, names = np.column_stack(list(questions.values())), list(questions)
+    else:
+        names = [f"the label {name!r}" for name in coding.names]
+    samples, indices = np.nonzero(targets)
+    return samples, indices, names
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
