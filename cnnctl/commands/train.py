@@ -68,9 +68,6 @@ class Trainer:
         config = source.config
         folds = config.data.folds if config.data else None
         with source.blamed(), RunFolder(out, source.name, resume) as folder:
-            if resume and not config.kind.has_gradients:
-                reason = "a bank is filled in one pass, which cannot be resumed; train anew"
-                raise InputError(reason, place="--resume")
             if self.ranks.leads:
                 folder.check(has_folds=folds is not None)
             if first := _first_checkpoint(config, folder):

@@ -191,7 +191,7 @@ class _TrainingSource:
     @property
     def content_hashes(self) -> Array:
         inputs = self._collection.inputs
-        return inputs.identities if isinstance(inputs, TableRows) else self._loaded.content_hashes
+        return (inputs if isinstance(inputs, TableRows) else self._loaded).content_hashes
 
     def times(self) -> Array | None:
         cells, source = self._collection.marks.get("time"), self._config.train

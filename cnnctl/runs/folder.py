@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from cnnctl.core.errors import InputError
+from cnnctl.core.files import clear_partials
 from cnnctl.core.locks import holding
 from cnnctl.model.file import MODEL_NAME
 from cnnctl.runs.provenance import FINGERPRINTS
@@ -76,10 +77,7 @@ class RunFolder:
             raise InputError("is in use by a run that is still going", file=self.path)
         if not self.resume:
             self._require_free()
-        for name in RUN_FILES:
-            for left_by_a_kill in self.path.glob(f".{name}.*.partial"):
-                with suppress(OSError):
-                    left_by_a_kill.unlink()
+        clear_partials(self.path, RUN_FILES)
 
     def _create_numbered(self) -> None:
         first = self.path
@@ -102,7 +100,7 @@ class RunFolder:
     def _require_run(self, has_folds: bool) -> None:
         if not self._is_chosen:
             raise InputError("needs --out, to name the run to continue", place="--resume")
-        if not any(self.has(name) for name in (CHECKPOINT, LOG, fold_name(0))):
+        if not any(self.has(name) for name in (CHECKPOINT, LOG, LOCK, fold_name(0))):
             remedy = "leave out --resume to start one"
             raise InputError(
                 f"holds no run, so no {CHECKPOINT} to resume; {remedy}", file=self.path
@@ -110,5 +108,6 @@ class RunFolder:
         if self.has(MODEL_NAME) and not self.has(CHECKPOINT):
             remedy = f"to go on from its {MODEL_NAME}, name that in network.weights"
             raise InputError(f"has no {CHECKPOINT} to resume; {remedy}", file=self.path)
-        if self.has(fold_name(0)) != has_folds:
+        has_begun = self.has(LOG) or self.has(fold_name(0))
+        if has_begun and self.has(fold_name(0)) != has_folds:
             raise InputError("cannot resume, since data.folds has changed", file=self.path)

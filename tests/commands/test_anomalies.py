@@ -268,7 +268,6 @@ def test_what_makes_no_sense_is_refused_in_a_line(project):
     refusals = {
         ("check", "net.json"): "fitted without gradients",
         ("profile", "net.json"): "no training steps",
-        ("train", "net.json", "--out", "run", "--resume"): "cannot be resumed",
         ("predict", "run", "data.npz", "--tta"): "no flipped or shifted",
         ("explain", "run", "data.npz"): "draws over pictures",
         ("train", "net.json", "--set", "training.threshold=0.5"): "false_alarm_rate",
