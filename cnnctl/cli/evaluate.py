@@ -12,6 +12,7 @@ from cnnctl.cli.options import (
     precision_option,
     print_result,
     table_options,
+    threshold_option,
     tta_option,
 )
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 @click.option(
     "--targets", "--masks", type=PATH, help="The targets or masks, if DATA holds only inputs."
 )
+@threshold_option
 @tta_option
 @table_options
 @precision_option
@@ -34,6 +36,7 @@ def evaluate(
     model: Path,
     data: Path | None,
     targets: Path | None,
+    threshold: float | None,
     tta: bool,
     precision: "Precision | None",
     backend: str,
@@ -51,7 +54,7 @@ def evaluate(
     from cnnctl.reporting.scores import format_evaluation
     from cnnctl.runs.provenance import read_provenance
 
-    loaded = load_model(model)
+    loaded = load_model(model, threshold)
     with Console() as console:
         chosen = console.backend(backend, threads, precision)
         scores = job.evaluate(

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from cnnctl.cli.options import PATH, json_option, print_result
+from cnnctl.cli.options import PATH, json_option, print_result, threshold_option
 
 MOST_SHOWN = 200
 """Of the characters of a metadata entry."""
@@ -17,17 +17,18 @@ MOST_SHOWN = 200
 @click.option(
     "-o", "--output", type=PATH, default="model.onnx", show_default=True, help="The file to write."
 )
+@threshold_option
 @json_option
-def export(model: Path, output: Path, as_json: bool) -> None:
+def export(model: Path, output: Path, threshold: float | None, as_json: bool) -> None:
     """Write a model as ONNX, normalisation included.
 
     The graph takes any number of samples, channels last and in their stored units. Class names
-    and the resize rule are in its metadata.
+    and the resize rule are in its metadata. A classifier with a threshold also gives `label`.
     """
     from cnnctl.commands import export as job
     from cnnctl.model.file import load_model
 
-    print_result(job.export(load_model(model), output), as_json, _format_result)
+    print_result(job.export(load_model(model, threshold), output), as_json, _format_result)
 
 
 def _format_result(result: Mapping[str, Any]) -> str:
@@ -35,12 +36,13 @@ def _format_result(result: Mapping[str, Any]) -> str:
     from cnnctl.reporting.tables import format_table
 
     takes, gives = (", ".join(map(str, result[key])) for key in ("input_shape", "output_shape"))
+    label = ", and the label by its threshold" if "label" in result["outputs"] else ""
     rows = [
         [f"  {key}", text if len(text) <= MOST_SHOWN else f"{text[:MOST_SHOWN]}..."]
         for key, text in result["metadata"].items()
     ]
     return (
         f"Wrote {result['output']} ({format_bytes(result['bytes'])}): "
-        f"{result['input_dtype']} input [batch, {takes}] to float32 output [batch, {gives}]\n"
-        + format_table(rows, left=(0, 1))
+        f"{result['input_dtype']} input [batch, {takes}] to float32 output [batch, {gives}]"
+        f"{label}\n" + format_table(rows, left=(0, 1))
     )

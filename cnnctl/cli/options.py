@@ -44,6 +44,13 @@ set_option = click.option(
 tta_option = click.option(
     "--tta", is_flag=True, help="Average over the flips and shifts that training used."
 )
+threshold_option = click.option(
+    "--threshold",
+    type=float,
+    metavar="P",
+    help="The probability from which the positive class or a label is chosen, or the score above "
+    "which a sample is anomalous.  [default: the model's own]",
+)
 precision_option = click.option(
     "--precision",
     type=click.Choice(["float32", "bfloat16", "auto"]),

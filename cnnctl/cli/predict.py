@@ -16,6 +16,7 @@ from cnnctl.cli.options import (
     precision_option,
     print_result,
     table_options,
+    threshold_option,
     tta_option,
     with_wildcards,
 )
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     show_default=True,
     help="The most that one batch may take.",
 )
+@threshold_option
 @tta_option
 @table_options
 @precision_option
@@ -60,6 +62,7 @@ def predict(
     probabilities: bool,
     id_column: str | None,
     max_memory: int,
+    threshold: float | None,
     tta: bool,
     precision: "Precision | None",
     backend: str,
@@ -78,7 +81,7 @@ def predict(
     from cnnctl.model.file import load_model
     from cnnctl.model.predictor import Predictor
 
-    loaded = load_model(model)
+    loaded = load_model(model, threshold)
     folder, output = (output, None) if loaded.spec.task.takes_masks else (None, output)
     if output:
         check_output_path(output, ".csv", ".npy")
@@ -103,6 +106,8 @@ def predict(
                 console.progress("Predicting", done, stream.total or 0)
 
     with console:
+        if threshold is not None and not loaded.spec.task.answer_columns:
+            console.notice("This model prints probabilities, which --threshold does not change.")
         engine = console.backend(backend, threads, precision)
         if loaded.spec.task.takes_masks:
             from cnnctl.commands.segment import MaskColumns, segment

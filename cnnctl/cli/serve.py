@@ -13,6 +13,7 @@ from cnnctl.cli.options import (
     json_option,
     parse_size,
     precision_option,
+    threshold_option,
     tta_option,
 )
 
@@ -49,6 +50,7 @@ OBJECTS_BETWEEN_COLLECTIONS = 2000
     show_default=True,
     help="The largest request to take.",
 )
+@threshold_option
 @tta_option
 @precision_option
 @backend_options
@@ -59,6 +61,7 @@ def serve(
     port: int,
     allow_hosts: tuple[str, ...],
     max_body: int,
+    threshold: float | None,
     tta: bool,
     precision: "Precision | None",
     backend: str,
@@ -75,7 +78,7 @@ def serve(
 
     console = Console()
     engine = console.backend(backend, threads, precision)
-    server = start_server(model, host, port, allow_hosts, max_body, engine, tta, console)
+    server = start_server(model, host, port, allow_hosts, max_body, engine, tta, threshold, console)
     # The other commands end too soon for their garbage to matter.
     gc.freeze()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)

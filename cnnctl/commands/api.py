@@ -66,6 +66,7 @@ def train(
 def load(
     path: PathLike,
     *,
+    threshold: float | None = None,
     tta: bool = False,
     precision: Precision = "float32",
     backend: str = "auto",
@@ -73,9 +74,11 @@ def load(
 ) -> "LoadedModel":
     """Open a model file, or the one in a run folder.
 
-    With `tta`, all its answers are means over the flips and shifts that training used.
+    A `threshold` takes the place of the stored one. With `tta`, all its answers are means over
+    the flips and shifts that training used.
     """
-    return LoadedModel(Path(path).absolute(), open_backend(backend, threads, precision), tta)
+    engine = open_backend(backend, threads, precision)
+    return LoadedModel(Path(path).absolute(), engine, tta, threshold)
 
 
 def open_backend(name: str, threads: int | None, precision: Precision = "float32") -> Backend:

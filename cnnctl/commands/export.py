@@ -21,8 +21,9 @@ def export(model: Model, output: Path) -> dict[str, Any]:
     require_extra("onnx", "export", "onnx")
     from cnnctl.model.onnx import convert
 
+    converted = convert.to_onnx(model)
     with replace_atomically(output) as file:
-        file.write(convert.to_onnx(model).SerializeToString())
+        file.write(converted.SerializeToString())
     spec = model.spec
     return {
         "output": output,
@@ -30,5 +31,6 @@ def export(model: Model, output: Path) -> dict[str, Any]:
         "input_dtype": convert.input_dtype(spec.preprocessing).name,
         "input_shape": list(spec.network.input_shape),
         "output_shape": list(spec.task.output_shape),
+        "outputs": [each.name for each in converted.graph.output],
         "metadata": convert.metadata(spec),
     }

@@ -44,8 +44,10 @@ Inputs = Union[ArrayLike, PathLike, "Image", bytes, Sequence[Union[PathLike, "Im
 class LoadedModel:
     """A model, ready to predict. Inputs are an array, a frame, or paths, PIL images or bytes."""
 
-    def __init__(self, path: Path, backend: Backend, tta: bool = False) -> None:
-        self._path, self._model, self._backend = path, load_model(path), backend
+    def __init__(
+        self, path: Path, backend: Backend, tta: bool = False, threshold: float | None = None
+    ) -> None:
+        self._path, self._model, self._backend = path, load_model(path, threshold), backend
         self._task, self._tta = self._model.spec.task, tta
         self._predictor = Predictor(self._model, backend, tta and not self._task.takes_masks)
         self._tiler = None
@@ -104,9 +106,11 @@ class LoadedModel:
         return [list(classes[flags]) for flags in chosen]
 
     def unfamiliar(self, inputs: Inputs) -> Array:
-        """For each sample, True if it is unlike all that the classifier was trained on."""
+        """For each sample, True if it is unlike all that the model was trained on."""
         if not self._task.flags_unfamiliar:
-            raise InputError("only a classifier tells unfamiliar inputs; use predict")
+            raise InputError(
+                "only a classifier or a regression model tells unfamiliar inputs; use predict"
+            )
         if not self._model.spec.familiarity:
             raise InputError(
                 "records nothing of what it is familiar with; use a model.npz that this version "

@@ -25,6 +25,7 @@ def serve(
     wait: bool = True,
     allow_hosts: Collection[str] = (),
     max_body: int = MOST_BODY_BYTES,
+    threshold: float | None = None,
     tta: bool = False,
     precision: Precision = "float32",
     backend: str = "auto",
@@ -37,7 +38,9 @@ def serve(
     """
     names = [allow_hosts] if isinstance(allow_hosts, str) else allow_hosts
     engine = open_backend(backend, threads, precision)
-    server = start_server(Path(model), host, port, names, max_body, engine, tta, Warner())
+    server = start_server(
+        Path(model), host, port, names, max_body, engine, tta, threshold, Warner()
+    )
     if wait:
         server.wait()
     return server
@@ -51,13 +54,14 @@ def start_server(
     max_body: int,
     backend: Backend,
     tta: bool,
+    threshold: float | None,
     reporter: Reporter,
 ) -> "Server":
     require_extra("serve", "serve", "uvicorn", "starlette", "python_multipart", "httptools")
     from cnnctl.commands.served_model import open_served
     from cnnctl.serving.server import Server, listen
 
-    served = open_served(model, backend, tta)
+    served = open_served(model, backend, tta, threshold)
     server = Server(served, listen(host, port), [host, *allow_hosts], max_body, reporter)
     if not server.is_local:
         reporter.notice(

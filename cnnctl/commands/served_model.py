@@ -186,8 +186,10 @@ class ServedSegmenter(_Served):
         return row
 
 
-def open_served(path: Path, backend: Backend, tta: bool) -> ServedPredictor | ServedSegmenter:
-    model, whole = load_model(path), path.resolve()
+def open_served(
+    path: Path, backend: Backend, tta: bool, threshold: float | None
+) -> ServedPredictor | ServedSegmenter:
+    model, whole = load_model(path, threshold), path.resolve()
     name = whole.name if whole.is_dir() else whole.stem
     kind = ServedSegmenter if model.spec.task.takes_masks else ServedPredictor
     return kind(name, model, backend, tta)

@@ -9,7 +9,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.evaluation.paired import Paired, compare_rankings, compare_sums
 from cnnctl.tasks.base import Outcome, Task, class_mean
 
-LOWER_IS_BETTER = ("rmse", "false_alarm_rate")
+LOWER_IS_BETTER = ("rmse", "false_alarm_rate", "cost")
 
 
 class Marks(NamedTuple):
@@ -86,6 +86,14 @@ def paired_scores(task: type[Task], marks: Sequence[Marks], units: Array) -> dic
         step /= first.truth.shape[1]
         scores["f1"] = compare_sums(_f1, first.evidence, second.evidence, units, step)
     return scores
+
+
+def paired_costs(marks: Sequence[Marks], error_costs: Array, units: Array) -> Paired:
+    """The mean cost of each model's mistakes, given what a mistake on each sample costs."""
+    first, second = (
+        np.stack([each.errors * error_costs, np.ones(len(units))], axis=1) for each in marks
+    )
+    return compare_sums(_mean, first, second, units, 0)
 
 
 def _mean(sums: Array) -> Array:

@@ -20,6 +20,10 @@ LEVEL = 0.05
 MOST_ENUMERATED, MOST_SUMS = 50, 4096
 """The largest shares take every combination of signs. The sum of the rest is near normal."""
 
+FOLD_WIDENING = math.sqrt(2)
+"""Under cross-validation two samples each sway the other's answer, which can double the variance
+of a difference (Bengio and Grandvalet, 2004)."""
+
 Score = Callable[[Array], Array]
 """From sums over samples to a score, along any leading axes."""
 
@@ -63,6 +67,16 @@ def compare_rankings(first: Array, second: Array, is_positive: Array, units: Arr
     return _conclude((areas[0], areas[1]), _by_unit(shares, units), deviation, float(step))
 
 
+def across_folds(paired: Paired) -> Paired:
+    """Allow for answers that are not independent, since the folds share their training data."""
+    difference, normal = paired.second - paired.first, NormalDist()
+    z = normal.inv_cdf(max(paired.p_value / 2, 1e-300)) / FOLD_WIDENING
+    p_value = math.erfc(-z / math.sqrt(2))
+    margin = FOLD_WIDENING * max(abs(end - difference) for end in paired.interval)
+    margin = _agreeing_margin(difference, margin, p_value)
+    return paired._replace(interval=[difference - margin, difference + margin], p_value=p_value)
+
+
 def adjusted(p_values: Sequence[float]) -> list[float]:
     """Holm's p-values, which keep the chance of any false finding among them to the level."""
     order, result = np.argsort(p_values), np.zeros(len(p_values))
@@ -75,13 +89,17 @@ def _conclude(scores: tuple[float, float], shares: Array, deviation: float, step
     p_value = min(1.0, 2 * _tail(shares * np.sign(difference))) if difference else 1.0
     # Models that agree on a few samples may yet differ, so one answer more counts each way.
     margin = Z_95 * widening(len(shares)) * math.hypot(deviation, step, step)
-    if difference and (margin < abs(difference)) != (p_value < LEVEL):
-        # Near the level the two can disagree, and then the test is the more exact.
-        reach = -NormalDist().inv_cdf(min(max(p_value / 2, 1e-300), 0.25))
-        margin = abs(difference) * Z_95 / reach
+    margin = _agreeing_margin(difference, margin, p_value)
     most = 1.0 if step else math.inf
     interval = [max(difference - margin, -most), min(difference + margin, most)]
     return Paired(*scores, interval, p_value)
+
+
+def _agreeing_margin(difference: float, margin: float, p_value: float) -> float:
+    """Near the level an interval and the test can disagree, and then the test is the more exact."""
+    if not difference or (margin < abs(difference)) == (p_value < LEVEL):
+        return margin
+    return abs(difference) * Z_95 / -NormalDist().inv_cdf(min(max(p_value / 2, 1e-300), 0.25))
 
 
 def _tail(shares: Array) -> float:

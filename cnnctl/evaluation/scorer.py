@@ -29,7 +29,7 @@ class Scorer:
         """It scores any part whose samples have the type of those in `like`."""
         self.task, self._backend, self._ranks = spec.task, backend, ranks
         self._runner_class = runner_class(spec, tta)
-        self._familiarity, self._tapping = spec.familiarity, spec.tapping
+        self._spec, self._familiarity = spec, spec.familiarity
         feed = Feed(1, like.dtype.name, tta)
         program = build_evaluation(spec.network, feed, spec.objective, tapped=spec.tapping.tapped)
         per_row = BYTES_PER_OUTPUT * program.ports["outputs"].size
@@ -68,8 +68,7 @@ class Scorer:
         for batch in self._tally_batches(part, outcome.tally):
             self.task.observe(outcome, *batch)
             if self._familiarity and self._runner:
-                features = self._tapping.features(self._runner.read, len(batch[1]))
-                flags[batch[0]] = self._familiarity.flags(features)
+                flags[batch[0]] = self._spec.unfamiliar(part.take(batch[0]), self._runner.read)
             if reporter:
                 reporter.progress("Scoring", batch[0].stop - first, last - first)
         outcome = Outcome(part, outcome.tally, *map(self._ranks.sum, arrays))

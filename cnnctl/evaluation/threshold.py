@@ -19,6 +19,13 @@ class RecallThreshold(StrictModel):
     """The share of the positive samples that must be found."""
 
 
+class CostThreshold(StrictModel):
+    """The threshold of least cost, which is found on the validation part when training ends."""
+
+    miss_cost: float = Field(gt=0, le=1e6)
+    """How many false alarms cost as much as one positive sample that is missed."""
+
+
 def threshold_for_recall(probabilities: Array, is_positive: Array, recall: float) -> float:
     """A threshold that lets through enough of the positives, and no more samples than it must."""
     positives = np.sort(probabilities[is_positive])[::-1]

@@ -113,6 +113,9 @@ class Familiarity:
     taps: Sequence[Tap]
     regions: Sequence[Region]
     threshold: float
+    range_margin: float | None = None
+    """For a table: a row is also unfamiliar if one of its values lies outside its column's
+    training range by more than this many times that range."""
 
     @np.errstate(all="ignore")
     def scores(self, features: Sequence[Array]) -> Array:

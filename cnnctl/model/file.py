@@ -1,6 +1,7 @@
 """The model file."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,7 @@ class StoredObjective(LenientModel):
 class StoredFamiliarity(LenientModel):
     taps: list[Tap] = Field(min_length=1)
     threshold: float
+    range_margin: float | None = Field(default=None, gt=0)
 
 
 class Meta(LenientModel):
@@ -52,6 +54,7 @@ class Meta(LenientModel):
     objective: StoredObjective
     class_weights: list[float] | None = None
     threshold: float | None = Field(default=None, ge=0)
+    miss_cost: float | None = Field(default=None, gt=0)
     lineage: str | None = None
     augment: list[Flip | PadCrop] = Field(default=[])
     familiarity: StoredFamiliarity | None = None
@@ -98,11 +101,14 @@ def describe(spec: ModelSpec) -> dict[str, Any]:
         ).model_dump(),
         "class_weights": spec.class_weights,
         "threshold": spec.threshold,
+        "miss_cost": spec.miss_cost,
         "lineage": spec.lineage,
         "augment": [step.model_dump() for step in spec.augment],
         "familiarity": familiarity
         and StoredFamiliarity(
-            taps=list(familiarity.taps), threshold=familiarity.threshold
+            taps=list(familiarity.taps),
+            threshold=familiarity.threshold,
+            range_margin=familiarity.range_margin,
         ).model_dump(),
     }
 
@@ -131,8 +137,16 @@ def read_meta(fields: dict[str, Any]) -> Meta:
         raise InputError(f"is damaged ({reason}); {REMEDY}", place=place) from None
 
 
-def load_model(path: Path) -> Model:
-    path = model_path(path)
+def load_model(path: Path, threshold: float | None = None) -> Model:
+    """Read a model file or a run's model. A `threshold` takes the place of the stored one."""
+    model = _read_model(model_path(path))
+    if threshold is None:
+        return model
+    model.spec.task.check_threshold(threshold, "--threshold")
+    return Model(replace(model.spec, threshold=float(threshold)), model.weights)
+
+
+def _read_model(path: Path) -> Model:
     with open_archive(path) as archive:
         if not archive.meta:
             raise InputError(f"has no `meta`, so it is not a cnnctl model; {REMEDY}", file=path)
@@ -162,6 +176,7 @@ def _spec(meta: Meta, arrays: Mapping[str, Array]) -> ModelSpec:
         meta.threshold,
         meta.lineage,
         augment=tuple(meta.augment),
+        miss_cost=meta.miss_cost,
         familiarity=_familiarity(meta.familiarity, network, arrays) if meta.familiarity else None,
     )
 
@@ -187,7 +202,7 @@ def _familiarity(
         if not len(own["centres"]):
             raise damage
         regions.append(Region(**own))
-    return Familiarity(stored.taps, regions, stored.threshold)
+    return Familiarity(stored.taps, regions, stored.threshold, stored.range_margin)
 
 
 def checked_weights(network: Network, arrays: Mapping[str, Array]) -> Weights:

@@ -56,7 +56,7 @@ class Predictor:
         if spec.familiarity is None:
             return None
         runner = self._runners[samples.dtype, rows == 1]
-        return spec.familiarity.flags(spec.tapping.features(runner.read, rows))
+        return spec.unfamiliar(samples, runner.read)
 
     def _replace_runner(self, dtype: np.dtype[Any], rows: int) -> None:
         """Those that it makes needless go first, since each holds a packed copy of the weights."""

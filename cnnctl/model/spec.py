@@ -1,9 +1,13 @@
 """A model is a spec, which says everything but the numbers, and its weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from cnnctl.core.arrays import Array
 from cnnctl.data.augment import Flip, PadCrop
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.targets import TargetCoding
@@ -36,11 +40,31 @@ class ModelSpec:
     augment: tuple[Flip | PadCrop, ...] = ()
     """The flips and shifts that it was trained with."""
     familiarity: Familiarity | None = None
-    """What tells inputs that are unlike its training data. Only a saved classifier has it."""
+    """What tells inputs that are unlike its training data. Only a saved model has it."""
+    miss_cost: float | None = None
+    """How many false alarms a missed positive costs, if the threshold was chosen for that."""
 
     @cached_property
     def tapping(self) -> Tapping:
         return Tapping(self.network, self.familiarity.taps if self.familiarity else ())
+
+    def unfamiliar(self, samples: Array, read: Callable[[str], Array]) -> Array:
+        """Flag the unfamiliar ones in a batch that has just run, whose ports `read` gives."""
+        assert self.familiarity is not None
+        flags = self.familiarity.flags(self.tapping.features(read, len(samples)))
+        if self._usual_range is None:
+            return flags
+        (floor, ceiling), rows = self._usual_range, samples.reshape(len(samples), -1)
+        return np.asarray(flags | ((rows < floor) | (rows > ceiling)).any(axis=1))
+
+    @cached_property
+    def _usual_range(self) -> tuple[Array, Array] | None:
+        """The least and greatest familiar value of each column. A constant one has no limits."""
+        if self.familiarity is None or self.familiarity.range_margin is None:
+            return None
+        low, high = np.array(self.preprocessing.low), np.array(self.preprocessing.high)
+        margins = np.where(high > low, self.familiarity.range_margin * (high - low), np.inf)
+        return low - margins, high + margins
 
     @property
     def targets(self) -> TargetCoding:
@@ -48,7 +72,7 @@ class ModelSpec:
 
     @cached_property
     def task(self) -> Task:
-        return task_named(self.targets.task)(self.preprocessing, self.threshold)
+        return task_named(self.targets.task)(self.preprocessing, self.threshold, self.miss_cost)
 
 
 @dataclass(frozen=True)

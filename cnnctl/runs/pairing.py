@@ -13,8 +13,15 @@ from cnnctl.core.text import counted
 from cnnctl.data.leaks.lineage import LEARNT, TESTED, VALIDATED
 from cnnctl.data.split import link_units
 from cnnctl.evaluation.judges import judge_of
-from cnnctl.evaluation.measures import Marks, marks_of, paired_scores, question_of, same_truth
-from cnnctl.evaluation.paired import Paired
+from cnnctl.evaluation.measures import (
+    Marks,
+    marks_of,
+    paired_costs,
+    paired_scores,
+    question_of,
+    same_truth,
+)
+from cnnctl.evaluation.paired import Paired, across_folds
 from cnnctl.runs.recognition import Recognised, Recogniser
 from cnnctl.runs.saved import Place, SavedRun
 
@@ -106,7 +113,9 @@ class Pairer:
         if not _is_enough(units := shared.units[is_alike]):
             return _too_few(units)
         marks = [Marks(*(array[is_alike] for array in each)) for each in marks]
-        scores = paired_scores(type(task), marks, units)
+        scores = _cost_scores(runs, marks, units, notes) | paired_scores(type(task), marks, units)
+        if any(len(run.tested) > 1 for run in runs):
+            scores = {key: across_folds(each) for key, each in scores.items()}
         return Pairing(scores, None, len(units), len(np.unique(units)), part, notes)
 
     def _answer(self, run: SavedRun, seen: list[Recognised], side: _Side) -> Marks:
@@ -142,6 +151,19 @@ class Pairer:
         if len({frozenset(run.model.spec.task.classes) for run in runs}) > 1:
             notes.append("They know other classes, and a model with fewer has the easier choice.")
         return notes
+
+
+def _cost_scores(
+    runs: list[SavedRun], marks: list[Marks], units: Array, notes: list[str]
+) -> dict[str, Paired]:
+    """Both runs' costs, at the prices of the first one that has a miss cost."""
+    for run, own in zip(runs, marks, strict=True):
+        task = run.model.spec.task
+        if (costs := task.error_costs(own.truth)) is not None:
+            if len({each.model.spec.miss_cost for each in runs} - {None}) > 1:
+                notes.append(f"Their miss costs differ; both are scored at {task.miss_cost:g}.")
+            return {"cost": paired_costs(marks, costs, units)}
+    return {}
 
 
 def _obstacle(first: SavedRun, second: SavedRun) -> str | None:

@@ -13,7 +13,6 @@ from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.resumed import ResumedRun
-from cnnctl.evaluation.threshold import RecallThreshold
 from cnnctl.model.archive import FORMAT
 from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Network, build_network
@@ -123,7 +122,7 @@ def build_spec(config: Config, preprocessing: Preprocessing) -> ModelSpec:
     backbone, optimizer = backbone_of(config), config.training.optimizer
     layers = with_backbone_rate(layers, optimizer.type, optimizer.learning_rate)
     network = backbone.network(layers) if backbone else build_network(layers.layers, shape)
-    objective, threshold = config.training.loss.objective(config.kind), config.training.threshold
+    objective = config.training.loss.objective(config.kind)
     task.check_network(network)
     if config.training.is_ridge and task.takes_masks:
         raise InputError("cannot learn masks; remove it", place="training.solver")
@@ -131,8 +130,15 @@ def build_spec(config: Config, preprocessing: Preprocessing) -> ModelSpec:
         network = bank.frozen(network)
     elif config.training.is_ridge:
         network = ridge.frozen_but_last(network, objective.link)
-    fixed = None if isinstance(threshold, RecallThreshold) else threshold
-    return ModelSpec(layers, network, preprocessing, objective, threshold=fixed, backbone=backbone)
+    return ModelSpec(
+        layers,
+        network,
+        preprocessing,
+        objective,
+        threshold=config.training.fixed_threshold,
+        miss_cost=config.training.miss_cost,
+        backbone=backbone,
+    )
 
 
 def _refuse_mask_keys(config: Config) -> None:
@@ -182,18 +188,17 @@ def _check_choices(plan: Plan) -> None:
 
 
 def _check_threshold(plan: Plan) -> None:
-    spec, place = plan.spec, "training.threshold"
-    positive, task = spec.targets.positive, spec.task
-    by_recall = isinstance(plan.training.threshold, RecallThreshold)
-    if positive is None:
-        if task.link == "sigmoid" and not by_recall:
-            return
-        found = f"{len(spec.task.classes)} classes" if task.has_classes else task.name
-        raise InputError(f"needs exactly two classes, but this has {found}; remove it", place=place)
-    targets = plan.validation.targets if plan.validation else None
-    if by_recall and (targets is None or positive not in targets):
-        raise InputError(
-            f"the validation part has no sample of {spec.task.classes[positive]} to measure "
-            "recall on; raise data.validation_rate",
-            place=place,
-        )
+    task, place = plan.spec.task, "training.threshold"
+    if (fixed := plan.training.fixed_threshold) is not None:
+        task.check_threshold(fixed, place)
+        return
+    task.check_threshold_goal(place)
+    validated = plan.validation.targets if plan.validation else None
+    for index, label in enumerate(task.classes):
+        is_needed = index == plan.spec.targets.positive or plan.training.miss_cost
+        if is_needed and (validated is None or index not in validated):
+            raise InputError(
+                f"the validation part has no sample of {label} to find it on; "
+                "raise data.validation_rate",
+                place=place,
+            )

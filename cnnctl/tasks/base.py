@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.errors import InputError
 from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.targets import TargetReader
@@ -67,6 +68,13 @@ class Outcome(NamedTuple):
         return positions[self.badness[positions] >= 0]
 
 
+class OnnxOutput(NamedTuple):
+    """The type of an output of an ONNX graph, and the shape of one sample's."""
+
+    dtype: type[np.generic]
+    shape: Shape
+
+
 @dataclass(frozen=True)
 class Task(TargetReader):
     """The class reads targets and drafts a recipe; an instance speaks for one model."""
@@ -75,6 +83,8 @@ class Task(TargetReader):
     threshold: float | None = None
     """The probability from which the positive class, or each of several labels, is chosen;
     or the score above which a sample is anomalous."""
+    miss_cost: float | None = None
+    """How many false alarms cost as much as a sample of the positive class that is missed."""
 
     losses: ClassVar[tuple[LossKind, ...]]
     """The first is the default."""
@@ -138,6 +148,29 @@ class Task(TargetReader):
     def finish_onnx(self, graph: OnnxBuilder, outputs: str, count: int) -> str:
         """What `values` does to `count` flat outputs, besides bringing them to `units`."""
         return outputs
+
+    def label_onnx(self, graph: OnnxBuilder, values: str) -> OnnxOutput | None:
+        """Add what `decide` does to `values`, if an export needs that as an output of its own."""
+        return None
+
+    def check_threshold(self, threshold: float, place: str) -> None:
+        """Refuse a threshold that the model cannot decide by."""
+        raise InputError(f"does not apply to {self.name}; remove it", place=place)
+
+    def check_threshold_goal(self, place: str) -> None:
+        """Refuse to search for a threshold, unless there is one positive class to search for."""
+        raise InputError(
+            f"needs exactly two classes, but this is {self.name}; remove it",
+            place=place,
+        )
+
+    def error_costs(self, targets: Array) -> Array | None:
+        """What a mistake on each sample would cost, if the model was given a `miss_cost`."""
+        return None
+
+    def clusters(self, targets: Array | None) -> Array | None:
+        """What samples that should look alike have in common, if their targets tell that."""
+        return None
 
     def decide(self, outputs: Array) -> Array:
         """Each row's class or, if it may have several labels, a flag for each."""

@@ -11,7 +11,9 @@ from cnnctl.core.text import listing
 from cnnctl.data.config import DataConfig
 from cnnctl.data.labels import DECIMAL, in_natural_order, label_name
 from cnnctl.data.targets import MOST_CLASSES, RawTargets, TargetCoding
-from cnnctl.tasks.base import CORRECT, Outcome, Scores, Tally
+from cnnctl.network.layer import OnnxBuilder
+from cnnctl.tasks.base import CORRECT, OnnxOutput, Outcome, Scores, Tally
+from cnnctl.tasks.good_labels import named_fault
 from cnnctl.tasks.labels import LabelTask, gather_labels, label_indices
 
 MOST_CONFUSED_CLASSES = 1000
@@ -33,7 +35,10 @@ class Classification(LabelTask):
         _check_classes(in_natural_order(found[0]), sources[0])
         names = in_natural_order(set().union(*found))
         coding = TargetCoding(task=cls.name, names=names, renames=renames)
-        return coding.model_copy(update={"positive": _positive(config, coding, sources[0])})
+        if (positive := _stated_positive(config, coding)) is not None or len(names) != 2:
+            return coding.model_copy(update={"positive": positive})
+        rarer = int(np.mean(cls.encode(coding, sources[0])) <= 0.5)
+        return coding.model_copy(update={"positive": rarer, "positive_is_guess": True})
 
     @classmethod
     def encode(cls, coding: TargetCoding, raw: RawTargets) -> Array:
@@ -52,6 +57,48 @@ class Classification(LabelTask):
         if self.threshold is None or positive is None:
             return np.asarray(outputs.argmax(axis=1))
         return np.where(outputs[:, positive] >= self.threshold, positive, 1 - positive)
+
+    def label_onnx(self, graph: OnnxBuilder, values: str) -> OnnxOutput | None:
+        positive = self.preprocessing.targets.positive
+        if self.threshold is None or positive is None:
+            return None
+        chosen, other = (
+            graph.constant("class", index, np.int64) for index in (positive, 1 - positive)
+        )
+        probability = graph.add("Gather", values, chosen, axis=1)
+        threshold = graph.constant("threshold", self.threshold)
+        graph.add("Where", graph.add("GreaterOrEqual", probability, threshold), chosen, other)
+        return OnnxOutput(np.int64, ())
+
+    def check_threshold(self, threshold: float, place: str) -> None:
+        self.check_threshold_goal(place)
+        super().check_threshold(threshold, place)
+
+    def check_threshold_goal(self, place: str) -> None:
+        if (count := len(self.names)) != 2:
+            raise InputError(
+                f"needs exactly two classes, but this has {count} classes; remove it", place=place
+            )
+        if self.preprocessing.targets.positive_is_guess:
+            raise InputError(
+                "needs to know which class must not be missed; train with data.positive set to "
+                f"{self.names[0]} or to {self.names[1]}",
+                place=place,
+            )
+
+    def error_costs(self, targets: Array) -> Array | None:
+        if self.miss_cost is None:
+            return None
+        return np.where(targets == self.preprocessing.targets.positive, self.miss_cost, 1.0)
+
+    def verdict(self, outcome: Outcome, samples: float) -> Scores:
+        verdict = super().verdict(outcome, samples)
+        if (costs := self.error_costs(np.asarray(outcome.part.targets))) is None:
+            return verdict
+        return verdict | {
+            "cost": float(np.mean(costs * outcome.errors)),
+            "miss_cost": self.miss_cost,
+        }
 
     def answer(self, samples: Array, outputs: Array) -> list[list[Any]]:
         chosen, names = self.decide(outputs), self.names
@@ -106,7 +153,8 @@ def _check_classes(classes: list[str], raw: RawTargets) -> None:
         )
 
 
-def _positive(config: DataConfig, coding: TargetCoding, train: RawTargets) -> int | None:
+def _stated_positive(config: DataConfig, coding: TargetCoding) -> int | None:
+    """The class that the config names as positive, or else the one that is named as a fault."""
     if config.positive is not None:
         name = label_name(config.positive)
         if coding.outputs != 2 or name not in coding.names:
@@ -116,9 +164,7 @@ def _positive(config: DataConfig, coding: TargetCoding, train: RawTargets) -> in
                 place="data.positive",
             )
         return coding.names.index(name)
-    if coding.outputs != 2:
-        return None
-    return int(np.mean(Classification.encode(coding, train)) <= 0.5)
+    return named_fault(coding.names) if coding.outputs == 2 else None
 
 
 def roc_auc(scores: Array, is_positive: Array) -> float | None:

@@ -13,7 +13,8 @@ from cnnctl.core.text import listing
 from cnnctl.data.config import DataConfig
 from cnnctl.data.labels import in_natural_order, label_name, look_alike_key
 from cnnctl.data.targets import RawTargets, TargetCoding
-from cnnctl.tasks.base import CORRECT, Z_95, Outcome, Scores, Tally, Task, class_mean
+from cnnctl.network.layer import OnnxBuilder
+from cnnctl.tasks.base import CORRECT, Z_95, OnnxOutput, Outcome, Scores, Tally, Task, class_mean
 
 IMBALANCE = 3
 CONFIDENCE_BINS = 15
@@ -50,6 +51,21 @@ class LabelTask(Task):
     def occurrences(targets: Array, labels: int) -> Array:
         """How many of these coded targets have each label."""
         raise NotImplementedError
+
+    def label_onnx(self, graph: OnnxBuilder, values: str) -> OnnxOutput | None:
+        if self.threshold is None:
+            return None
+        graph.add("GreaterOrEqual", values, graph.constant("threshold", self.threshold))
+        return OnnxOutput(np.bool_, self.output_shape)
+
+    def check_threshold(self, threshold: float, place: str) -> None:
+        if not 0 < threshold < 1:
+            raise InputError(
+                f"found {threshold:g}; give a probability between 0 and 1", place=place
+            )
+
+    def clusters(self, targets: Array | None) -> Array | None:
+        return targets
 
     def new_tally(self) -> Tally:
         return Tally(3, len(self.names))

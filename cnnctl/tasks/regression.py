@@ -22,6 +22,7 @@ class Regression(ValueTask):
     meaning = "each of `targets`, in its own units"
     sections = ("scatters", "errors")
     takes_backbone = "for photos"
+    flags_unfamiliar = True
 
     @classmethod
     def name_outputs(cls, config: DataConfig, sources: Sequence[RawTargets]) -> TargetCoding:

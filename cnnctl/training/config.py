@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
-from cnnctl.evaluation.threshold import RecallThreshold
+from cnnctl.evaluation.threshold import CostThreshold, RecallThreshold
 from cnnctl.program.precision import Precision
 from cnnctl.training.losses import Loss, LossConfig
 from cnnctl.training.optimizers import Adam, AnyOptimizer
@@ -59,8 +59,9 @@ class TrainingConfig(StrictModel):
     """Stop when the validation score no longer improves, as in `{"patience": 5}`."""
     calibrate: bool = True
     """Whether to scale the last layer so that confidence matches the validation part's accuracy."""
-    threshold: Annotated[float, Field(gt=0, lt=1)] | RecallThreshold | None = None
-    """The probability from which the positive class is chosen, or `{"recall": 0.95}`."""
+    threshold: Annotated[float, Field(gt=0, lt=1)] | RecallThreshold | CostThreshold | None = None
+    """The probability from which the positive class is chosen, or a goal to find it for:
+    `{"recall": 0.95}` or `{"miss_cost": 10}`."""
     false_alarm_rate: float | None = Field(default=None, gt=0, lt=1)
     """For `anomaly`: the share of good samples that the threshold may flag. Default: 0.05."""
 
@@ -73,8 +74,16 @@ class TrainingConfig(StrictModel):
         return (
             self.early_stopping is not None
             or isinstance(self.schedule, Plateau)
-            or isinstance(self.threshold, RecallThreshold)
+            or isinstance(self.threshold, RecallThreshold | CostThreshold)
         )
+
+    @property
+    def fixed_threshold(self) -> float | None:
+        return self.threshold if isinstance(self.threshold, float) else None
+
+    @property
+    def miss_cost(self) -> float | None:
+        return self.threshold.miss_cost if isinstance(self.threshold, CostThreshold) else None
 
     @property
     def average_decay(self) -> float:

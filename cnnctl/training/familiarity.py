@@ -1,4 +1,4 @@
-"""Measuring what a classifier is familiar with, and how far its own kind of data strays."""
+"""Measuring what a model is familiar with, and how far its own kind of data strays."""
 
 import math
 from dataclasses import replace
@@ -9,6 +9,7 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.randomness import permutation, stream_key
 from cnnctl.data.part import Part
+from cnnctl.data.range_check import FAR_SPANS
 from cnnctl.evaluation.scorer import BATCH_BUDGET
 from cnnctl.evaluation.threshold import threshold_for_false_alarms
 from cnnctl.model.familiarity import TINY, Familiarity, Region, Tap, Tapping, directions, lengths
@@ -16,6 +17,7 @@ from cnnctl.model.runner import Runner, rows_within, useful_rows
 from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.builder import Feed, build_prediction
 from cnnctl.network.graph import INPUT
+from cnnctl.training.frozen import Head
 from cnnctl.training.plan import Plan
 from cnnctl.training.regions import Detail, fit_region
 from cnnctl.training.taps import choose_taps
@@ -34,14 +36,16 @@ FEWEST_CENTRES = 8
 SHARE_OF_WEIGHTS, VALUES_ALWAYS_ALLOWED = 0.1, 8192
 """What a tap's centres may add to the model file."""
 FLOOR_SHARES, LEAST_DEVIATION = (0.05, 0.3), 0.02
+MIN_RANGE_MARGIN, RANGE_RATE = 1.0, 0.01
+"""A column's margin grows from this many ranges until it flags that share of the training rows."""
 
 
 @np.errstate(all="ignore")
 def measure_familiarity(
-    model: Model, plan: Plan, whole: ModelSpec, backend: Backend, most: int = MOST_SAMPLES
+    model: Model, head: Head, whole: ModelSpec, backend: Backend, most: int = MOST_SAMPLES
 ) -> Familiarity | None:
-    """For the model and the plan of a head within `whole`; None if the data allows no measure."""
-    train, unseen = _some(plan.train, most), _unseen(plan)
+    """For the model of a head within `whole`; None if the data allows no measure."""
+    train, unseen = _some(head.plan.train, most), _unseen(head.plan)
     taps = choose_taps(whole, model.spec.network, has_unseen=unseen is not None)
     if not taps or len(train) < 2:
         return None
@@ -49,13 +53,16 @@ def measure_familiarity(
     features = reader.features(train)
     if not all(np.isfinite(lengths(each) ** 2).all() for each in features):
         return None
-    turns, classes = _turns(train), train.targets if whole.backbone else None
+    turns, classes = _turns(train), whole.task.clusters(train.targets) if whole.backbone else None
     measured = [
         _measure(tap, own, turns, _detail(tap, whole), classes)
         for tap, own in zip(taps, features, strict=True)
     ]
     tuned, regions, left_out = zip(*measured, strict=True)
-    familiarity = Familiarity(tuned, regions, _threshold(np.sum(left_out, axis=0)))
+    margin = (
+        _range_margin(_some(head.samples, most)) if len(whole.preprocessing.shape) == 1 else None
+    )
+    familiarity = Familiarity(tuned, regions, _threshold(np.sum(left_out, axis=0)), margin)
     if unseen is None:
         return familiarity
     # Only these show how much the network has learnt its training samples by heart. They are
@@ -70,6 +77,22 @@ def _some(part: Part, most: int) -> Part:
     if len(part) <= most:
         return part
     return replace(part, rows=part.rows[np.sort(permutation(KEY, 0, len(part))[:most])])
+
+
+def _range_margin(part: Part) -> float:
+    """How many of its own ranges a value must lie outside a column's range, to flag its row.
+
+    Each row is held against the range of the others, so long tails get a wider margin.
+    """
+    values = part.take(slice(None)).reshape(len(part), -1).astype(np.float64)
+    ordered, excess = np.sort(values, axis=0), np.zeros(len(part))
+    extremes = (
+        (values.argmax(axis=0), ordered[-1] - ordered[-2], ordered[-2] - ordered[0]),
+        (values.argmin(axis=0), ordered[1] - ordered[0], ordered[-1] - ordered[1]),
+    )
+    for rows, gaps, ranges in extremes:
+        np.maximum.at(excess, rows, np.where(ranges > 0, gaps / ranges, 0))
+    return float(np.clip(np.quantile(excess, 1 - RANGE_RATE), MIN_RANGE_MARGIN, FAR_SPANS))
 
 
 def _unseen(plan: Plan) -> Part | None:

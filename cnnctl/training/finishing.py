@@ -2,23 +2,20 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from cnnctl.backends.base import Backend
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.part import Part
 from cnnctl.evaluation.pictures import PictureScorer
 from cnnctl.evaluation.scorer import Scorer
-from cnnctl.evaluation.threshold import RecallThreshold, threshold_for_recall
 from cnnctl.evaluation.verdict import Verdict, judge
 from cnnctl.model.spec import Model
 from cnnctl.training.calibration import learning_norms, recalibrate
 from cnnctl.training.confidence import calibrated, is_calibrated
 from cnnctl.training.familiarity import MOST_SAMPLES, measure_familiarity
 from cnnctl.training.frozen import Head
-from cnnctl.training.plan import Plan
 from cnnctl.training.state import Row, Writer
+from cnnctl.training.threshold import with_threshold
 
 # A model whose loss on the training part is this much above the loss while it trained is
 # suspected of stale statistics.
@@ -43,18 +40,6 @@ class Fitted:
     """What stopped it, on any rank; else 0."""
 
 
-def with_threshold(model: Model, plan: Plan, scorer: Scorer) -> Model:
-    """With the threshold that reaches the recall, if the config asks for one."""
-    wanted, part, positive = plan.training.threshold, plan.validation, plan.spec.targets.positive
-    if not isinstance(wanted, RecallThreshold):
-        return model
-    assert part is not None and positive is not None
-    scorer.load(model)
-    probabilities = scorer.outcome(part).odds[:, positive]
-    found = threshold_for_recall(probabilities, np.asarray(part.targets) == positive, wanted.recall)
-    return Model(replace(model.spec, threshold=found), model.weights)
-
-
 def hand_over(
     model: Model, head: Head, backend: Backend, writer: Writer, is_stopped: bool = False
 ) -> None:
@@ -62,7 +47,7 @@ def hand_over(
     whole = head.whole_model(model)
     if writer.keeps_model and whole.spec.task.flags_unfamiliar:
         most = MOST_FAMILIAR_IF_STOPPED if is_stopped else MOST_SAMPLES
-        familiarity = measure_familiarity(model, head.plan, whole.spec, backend, most)
+        familiarity = measure_familiarity(model, head, whole.spec, backend, most)
         whole = Model(replace(whole.spec, familiarity=familiarity), whole.weights)
     writer.model(whole)
 

@@ -182,6 +182,8 @@ class Head:
         ranks: Ranks = ALONE,
     ) -> None:
         self.plan, self._whole = plan, plan.spec
+        self.samples = plan.train
+        """The training part as the whole network takes it."""
         self._fixed: dict[str, Array] = {}
         self.features: Features | None = None
         """Of the training part, if any layers were run to make them."""

@@ -1,4 +1,4 @@
-"""The flag for inputs that are unlike a classifier's training data."""
+"""The flag for inputs that are unlike a model's training data."""
 
 import csv
 import json
@@ -246,10 +246,35 @@ def test_a_class_of_one_gets_no_centre_of_its_own():
     assert len(region.centres) == 3
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_regression_flags_them_too(project, case):
+    make, strange, layers, training = CASES[case]
+    (x, y), (own, _) = make(300, 0), make(300, 1)
+    project.config((x, y + 0.5), layers, "regression", **training)
+    project.train()
+    model = cnnctl.load("run")
+    assert model.unfamiliar(own).mean() < 0.1 and model.unfamiliar(strange).mean() > 0.9
+    np.savez("strange.npz", x=strange, y=np.ones(len(strange)))
+    rows = project.json("predict", "run", "strange.npz")["predictions"]
+    assert [row["unfamiliar"] for row in rows] == model.unfamiliar(strange).tolist()
+    assert project.json("evaluate", "run", "strange.npz")["unfamiliar"] > 0.9
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+@pytest.mark.parametrize("draw", ["uniform", "lognormal"])
+def test_one_column_of_many_far_outside_its_range_flags_the_row(project, task, draw):
+    x = getattr(np.random.default_rng(0), draw)(size=(800, 200))
+    project.config((x[:400], np.arange(400) % 2), [DENSE], task, **RIDGE)
+    project.train()
+    model, new = cnnctl.load("run"), x[400:]
+    assert model.unfamiliar(new).mean() < 0.1
+    new[:, 7] = (2.5 if draw == "uniform" else 12) * x[:400, 7].max()
+    assert model.unfamiliar(new).all()
+
+
 def test_models_that_cannot_tell_have_no_column(project):
     old = Path(__file__).parent.parent / "model" / "format-1" / "table"
-    x, y = blobs()
-    project.config((x, y + 0.5), task="regression")
+    project.config((blobs()[0], None), task="autoencoder")
     project.train()
     for model, data, reason in (
         (old / "model.npz", data_in(old), "records nothing"),

@@ -54,3 +54,15 @@ def test_a_row_gets_its_answer_and_text_stays_text(project, browser):
         assert f"b{MARKUP}" in (text := page.inner_text("article")) and "far outside" in text
         assert row["unfamiliar"] and "Unfamiliar" in text
         assert not page.locator("img").count()
+
+
+@pytest.mark.parametrize("typed", ["35o4", "12,5"])
+def test_a_number_reaches_the_server_as_it_was_typed(project, browser, typed):
+    train_on_table(project)
+    with serving("run") as client, browser.new_page() as page:
+        page.goto(client.url)
+        page.get_by_label("weight").press_sequentially(typed)
+        with page.expect_request("**/predict*") as sent:
+            page.get_by_role("button").click()
+        assert sent.value.post_data_json["inputs"][0][-1] == typed
+        assert typed in page.inner_text(".error")

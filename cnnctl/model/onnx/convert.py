@@ -3,7 +3,8 @@
 import json
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper
+from numpy.typing import DTypeLike
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from cnnctl.core.arrays import Shape
 from cnnctl.core.version import VERSION
@@ -15,7 +16,7 @@ from cnnctl.network.objective import without_link
 
 OPSET, IR_VERSION = 17, 8
 """Old enough for the runtimes that are deployed: ONNX Runtime has had them since 1.13."""
-INPUT, OUTPUT, BATCH = "input", "output", "batch"
+INPUT, OUTPUT, LABEL, BATCH = "input", "output", "label", "batch"
 
 # The further a feature's mean lies from 0, in deviations, the fewer of float32's digits are left
 # for its variation. A year needs a wider subtraction; a timestamp needs a wider input too.
@@ -25,7 +26,10 @@ AXES = {1: "features", 2: "length, channels", 3: "height, width, channels"}
 
 
 def to_onnx(model: Model) -> ModelProto:
-    """A graph from samples as they are stored to what `predict -o x.npy` writes."""
+    """A graph from samples as they are stored to what `predict -o x.npy` writes.
+
+    A classifier with a threshold has a second output, with the label that `predict` chooses.
+    """
     spec, graph = model.spec, Graph()
     network = spec.network
     source = graph.channels_first(_normalize(graph, spec.preprocessing), network.input_shape)
@@ -34,9 +38,12 @@ def to_onnx(model: Model) -> ModelProto:
     graph.scope = OUTPUT
     shape = _finish(graph, spec, graph.flatten(scores, network.output_shape))
     graph.nodes[-1].output[0] = OUTPUT
-    kind = helper.np_dtype_to_tensor_dtype(input_dtype(spec.preprocessing))
-    inputs = [helper.make_tensor_value_info(INPUT, kind, [BATCH, *network.input_shape])]
-    outputs = [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, [BATCH, *shape])]
+    inputs = [_port(INPUT, input_dtype(spec.preprocessing), network.input_shape)]
+    outputs = [_port(OUTPUT, np.float32, shape)]
+    graph.scope = LABEL
+    if label := spec.task.label_onnx(graph, OUTPUT):
+        graph.nodes[-1].output[0] = LABEL
+        outputs.append(_port(LABEL, label.dtype, label.shape))
     converted = helper.make_model(
         helper.make_graph(graph.nodes, "cnnctl", inputs, outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -46,6 +53,11 @@ def to_onnx(model: Model) -> ModelProto:
     )
     helper.set_model_props(converted, metadata(spec))
     return converted
+
+
+def _port(name: str, dtype: DTypeLike, shape: Shape) -> ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, kind, [BATCH, *shape])
 
 
 def input_dtype(preprocessing: Preprocessing) -> np.dtype:

@@ -172,7 +172,8 @@ function control(column) {
     return element("select", {}, ...["", ...column.categories].map((name) => new Option(name, name)));
   }
   if (column.type === "date") return element("input", { placeholder: "2024-12-31" });
-  return element("input", { type: "number", step: "any" });
+  // A field of the type "number" would drop what it cannot read, and make 354 of 35o4.
+  return element("input", { autocomplete: "off", spellcheck: false });
 }
 
 function offerRow() {
@@ -183,11 +184,10 @@ function offerRow() {
     return element("label", { className: "field" }, label, controls[index]);
   }));
   onSubmit("row", () => controls.map(({ value }, index) => {
-    const { type, unit } = columns[index];
-    if (value === "") return null;
-    if (type !== "number") return value;
-    // Where the training table had decimal commas, 1.234 would be a thousand and more.
-    return unit ? `${value.replace(/\.\d{3}$/, "$&0")} ${unit}` : Number(value);
+    if (value.trim() === "") return null;
+    // The text is sent as typed, with the unit that the field's label shows if it has none.
+    const { unit } = columns[index];
+    return unit && /^[-+\d.,\s]+$/.test(value) ? `${value} ${unit}` : value;
   }));
 }
 
