@@ -33,16 +33,18 @@ def export(model: Path, output: Path, threshold: float | None, as_json: bool) ->
 
 def _format_result(result: Mapping[str, Any]) -> str:
     from cnnctl.core.machine import format_bytes
-    from cnnctl.reporting.tables import format_table
+    from cnnctl.reporting.tables import format_table, printable
 
     takes, gives = (", ".join(map(str, result[key])) for key in ("input_shape", "output_shape"))
     label = ", and the label by its threshold" if "label" in result["outputs"] else ""
     rows = [
         [f"  {key}", text if len(text) <= MOST_SHOWN else f"{text[:MOST_SHOWN]}..."]
         for key, text in result["metadata"].items()
+        if key != "backbones"
     ]
-    return (
+    summary = (
         f"Wrote {result['output']} ({format_bytes(result['bytes'])}): "
-        f"{result['input_dtype']} input [batch, {takes}] to float32 output [batch, {gives}]"
-        f"{label}\n" + format_table(rows, left=(0, 1))
+        f"{result['input_dtype']} input [batch, {takes}] to float32 output [batch, {gives}]{label}"
     )
+    terms = [printable(f"Built on {name}: {text}") for name, text in result["backbones"].items()]
+    return "\n".join([summary, format_table(rows, left=(0, 1)), *terms])

@@ -21,7 +21,7 @@ from cnnctl.cli.options import (
     with_wildcards,
 )
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import check_output_path, replace_atomically
+from cnnctl.core.outputs import check_output_path, write_output
 
 if TYPE_CHECKING:
     from cnnctl.program.precision import Precision
@@ -84,9 +84,9 @@ def predict(
     loaded = load_model(model, threshold)
     folder, output = (output, None) if loaded.spec.task.takes_masks else (None, output)
     if output:
-        check_output_path(output, ".csv", ".npy")
         if output.exists() and any(p.exists() and output.samefile(p) for p in (model, *inputs)):
             raise InputError(f"{output} is also an input; write to another file", place="--output")
+        check_output_path(output, ".csv", ".npy")
     if probabilities and not loaded.spec.task.classes:
         raise InputError("this model gives values, not classes", place="--probabilities")
     if probabilities and loaded.spec.task.takes_masks:
@@ -124,7 +124,7 @@ def predict(
             write(sys.stdout.buffer, batches(), columns)
             sys.stdout.buffer.flush()
         else:
-            with replace_atomically(output, or_beside=True) as file:
+            with write_output(output, or_beside=True) as file:
                 if output.suffix.lower() == ".npy":
                     answer_files.write_npy(file, batches(), loaded.spec)
                 else:

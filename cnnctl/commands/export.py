@@ -5,9 +5,10 @@ from typing import Any
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.extras import require_extra
-from cnnctl.core.files import check_output_path, replace_atomically
 from cnnctl.core.machine import format_bytes
+from cnnctl.core.outputs import check_output_path, write_output
 from cnnctl.model.spec import Model
+from cnnctl.network.pretrained.terms import backbone_terms
 
 MOST_WEIGHT_BYTES = 2_000_000_000
 """An ONNX file ends at 2 GiB."""
@@ -22,7 +23,7 @@ def export(model: Model, output: Path) -> dict[str, Any]:
     from cnnctl.model.onnx import convert
 
     converted = convert.to_onnx(model)
-    with replace_atomically(output) as file:
+    with write_output(output) as file:
         file.write(converted.SerializeToString())
     spec = model.spec
     return {
@@ -32,5 +33,6 @@ def export(model: Model, output: Path) -> dict[str, Any]:
         "input_shape": list(spec.network.input_shape),
         "output_shape": list(spec.task.output_shape),
         "outputs": [each.name for each in converted.graph.output],
+        "backbones": backbone_terms(spec.pretrained),
         "metadata": convert.metadata(spec),
     }

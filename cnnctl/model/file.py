@@ -55,6 +55,7 @@ class Meta(LenientModel):
     class_weights: list[float] | None = None
     threshold: float | None = Field(default=None, ge=0)
     miss_cost: float | None = Field(default=None, gt=0)
+    pretrained: str | None = None
     lineage: str | None = None
     augment: list[Flip | PadCrop] = Field(default=[])
     familiarity: StoredFamiliarity | None = None
@@ -94,7 +95,7 @@ def describe(spec: ModelSpec) -> dict[str, Any]:
     return {
         "classes": spec.task.classes,
         "network": config.model_dump(mode="json", include={"input", "layers"}),
-        "pretrained": backbone and backbone.title,
+        "pretrained": spec.pretrained,
         "preprocessing": spec.preprocessing.model_dump(mode="json"),
         "objective": StoredObjective.model_validate(
             vars(spec.objective) | {"task": spec.task.name}
@@ -177,6 +178,7 @@ def _spec(meta: Meta, arrays: Mapping[str, Array]) -> ModelSpec:
         meta.lineage,
         augment=tuple(meta.augment),
         miss_cost=meta.miss_cost,
+        pretrained=meta.pretrained,
         familiarity=_familiarity(meta.familiarity, network, arrays) if meta.familiarity else None,
     )
 

@@ -43,6 +43,8 @@ class ModelSpec:
     """What tells inputs that are unlike its training data. Only a saved model has it."""
     miss_cost: float | None = None
     """How many false alarms a missed positive costs, if the threshold was chosen for that."""
+    pretrained: str | None = None
+    """The title of the backbone that it is built on, which a saved model keeps."""
 
     @cached_property
     def tapping(self) -> Tapping:

@@ -138,6 +138,7 @@ def build_spec(config: Config, preprocessing: Preprocessing) -> ModelSpec:
         threshold=config.training.fixed_threshold,
         miss_cost=config.training.miss_cost,
         backbone=backbone,
+        pretrained=backbone.title if backbone else None,
     )
 
 

@@ -41,12 +41,14 @@ def threshold_for_cost(probabilities: Array, is_positive: Array, miss_cost: floa
     """The threshold of least cost, given each sample's negative and positive probability.
 
     The threshold with the least observed cost hangs on one or two samples. So it is taken only
-    if it makes no mistake, or clearly beats that of a smooth curve through all the samples.
+    if the classes lie well apart, or if it clearly beats that of a smooth curve.
     """
     scores = probabilities[:, 1]
-    smooth = _platt_threshold(probabilities, is_positive, miss_cost)
+    log_odds = np.diff(np.log(probabilities.astype(np.float64).clip(TINY)))
+    smooth = _platt_threshold(log_odds, scores, is_positive, miss_cost)
     observed = float(np.clip(smooth, *_cheapest_range(scores, is_positive, miss_cost)))
-    if np.array_equal(scores >= observed, is_positive):
+    gap = log_odds[is_positive].min() - log_odds[~is_positive].max()
+    if gap > log_odds[is_positive].std() + log_odds[~is_positive].std():
         return observed
     alarm_costs = np.where(is_positive, -miss_cost, 1)
     savings = alarm_costs * ((scores >= smooth).astype(int) - (scores >= observed))
@@ -55,11 +57,10 @@ def threshold_for_cost(probabilities: Array, is_positive: Array, miss_cost: floa
     return observed if savings.sum() > STANDARD_ERRORS * error else smooth
 
 
-def _platt_threshold(probabilities: Array, is_positive: Array, miss_cost: float) -> float:
+def _platt_threshold(log_odds: Array, scores: Array, is_positive: Array, miss_cost: float) -> float:
     """Where the true odds are 1 to `miss_cost`, by Platt scaling (Platt, 1999)."""
-    log_odds = np.diff(np.log(probabilities.astype(np.float64).clip(TINY)))
     trust = PRIOR_SAMPLES / (PRIOR_SAMPLES + len(is_positive))
-    targets = trust * probabilities[:, 1:] + (1 - trust) * is_positive[:, None]
+    targets = (trust * scores + (1 - trust) * is_positive)[:, None]
     slope, (offset,) = likeliest_scaling(log_odds, targets, "sigmoid", with_offsets=True)
     boundary = (-math.log(miss_cost) - offset) / slope
     return max(float(np.exp(-np.logaddexp(0, -boundary))), TINY)

@@ -44,7 +44,7 @@ def test_a_label_that_names_a_fault_is_positive_even_if_it_is_commoner(project, 
 
 @pytest.mark.parametrize("threshold", ["0.2", '{"recall": 0.9}', '{"miss_cost": 5}'])
 def test_a_threshold_is_refused_for_a_class_that_is_merely_rarer(project, threshold):
-    project.config(parts(("cat", "dog")))
+    project.config(parts(("cat", "dog")), data={"validation_rate": 0.2})
     assert project.train()["positive"] == "cat"
     assert "data.positive" in project.refusal("evaluate", "run", "--threshold=0.2")
     for config in ("net.json", "run/config.json"):

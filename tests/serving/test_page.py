@@ -56,8 +56,8 @@ def test_a_row_gets_its_answer_and_text_stays_text(project, browser):
         assert not page.locator("img").count()
 
 
-@pytest.mark.parametrize("typed", ["35o4", "12,5"])
-def test_a_number_reaches_the_server_as_it_was_typed(project, browser, typed):
+@pytest.mark.parametrize(("typed", "meant"), [("35o4", None), ("12,5", 12.5), ("12.5", 12.5)])
+def test_a_number_is_read_as_in_a_table_or_refused(project, browser, typed, meant):
     train_on_table(project)
     with serving("run") as client, browser.new_page() as page:
         page.goto(client.url)
@@ -65,4 +65,8 @@ def test_a_number_reaches_the_server_as_it_was_typed(project, browser, typed):
         with page.expect_request("**/predict*") as sent:
             page.get_by_role("button").click()
         assert sent.value.post_data_json["inputs"][0][-1] == typed
-        assert typed in page.inner_text(".error")
+        if meant is None:
+            assert typed in page.inner_text(".error")
+        else:
+            (row,) = client.predict([[None, None, None, meant]])
+            assert page.inner_text(".headline") == f"{row['label']}\n{row['confidence']:.1%}"

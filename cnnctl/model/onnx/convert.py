@@ -13,6 +13,7 @@ from cnnctl.data.tables.calendar import PARTS
 from cnnctl.model.onnx.graph import Graph
 from cnnctl.model.spec import Model, ModelSpec
 from cnnctl.network.objective import without_link
+from cnnctl.network.pretrained.terms import backbone_terms
 
 OPSET, IR_VERSION = 17, 8
 """Old enough for the runtimes that are deployed: ONNX Runtime has had them since 1.13."""
@@ -111,6 +112,7 @@ def metadata(spec: ModelSpec) -> dict[str, str]:
         "masks": targets.masks and targets.masks.model_dump(),
         "zoom": preprocessing.zoom,
         "threshold": spec.threshold,
+        "backbones": backbone_terms(spec.pretrained) or None,
         "resize": preprocessing.resize,
         "resize_rule": preprocessing.resize and preprocessing.resize_rule,
         "features": preprocessing.feature_names or None,
