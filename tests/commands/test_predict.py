@@ -108,7 +108,7 @@ def test_a_large_target_keeps_its_digits(project):
     project.config((x, 1.7e9 + x[:, 0]), task="regression", epochs=20)
     project.train()
     header, *rows = table(project.run("predict", "run", "data.npz"))
-    assert header == ["input", "target"]
+    assert header == ["input", "target", "unfamiliar"]
     np.testing.assert_allclose([float(row[1]) - 1.7e9 for row in rows], x[:, 0], atol=0.3)
     assert "values, not classes" in project.refusal("predict", "run", "data.npz", "--probabilities")
 

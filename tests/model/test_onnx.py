@@ -112,7 +112,11 @@ def test_metadata_names_the_classes_and_the_resize_rule(project):
         folder = Path("photos", ["猫", odd][label])
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"{index}.png")
-    project.config(layers=DROPOUT_NET, data={"train": "photos", "resize": "pad"}, threshold=0.3)
+    project.config(
+        layers=DROPOUT_NET,
+        data={"train": "photos", "resize": "pad", "positive": "猫"},
+        threshold=0.3,
+    )
     metadata = exported(project)[1]
     assert json.loads(metadata["classes"]) == [odd, "猫"]
     assert (metadata["resize"], metadata["threshold"], metadata["positive"]) == ("pad", "0.3", "猫")

@@ -130,7 +130,7 @@ def test_ranks_agree_under_muon_an_average_and_alternating_flips(project, launch
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_train_the_model_that_one_process_does(project, launch, ranks):
     # Of 33 samples in batches of 16, the shares are unequal and the last ones empty.
-    data = {"augment": AUGMENT, "train_rate": 0.74, "validation_rate": 0.1}
+    data = {"augment": AUGMENT, "train_rate": 0.74, "validation_rate": 0.1, "positive": 1}
     project.config(pictures(), DROPOUT_NET, data=data, optimizer=SGD, clip_norm=2, epochs=2)
     alone = project.train("training.threshold.recall=1", out="alone")
     assert alone["train"]["samples"] == 33
