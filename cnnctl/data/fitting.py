@@ -19,6 +19,7 @@ from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.scales import array_scale, choose_white, learn_scale
 from cnnctl.data.normalization import choose_normalization, find_white, measure
 from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.targets import TargetCoding
 from cnnctl.data.tiles.geometry import usual_tile, zoomed_size
@@ -47,6 +48,7 @@ def image_samples(
     shape: Shape | None,
     cache: Path,
     reporter: Reporter,
+    resumed: ResumedRun | None = None,
 ) -> tuple[SampleForm, SampleSet]:
     """The form of a set of images, and the images decoded, since only that shows their depth."""
     from cnnctl.data.images.samples import LARGEST_DEFAULT_SIDE, picture_rule, survey_images
@@ -68,7 +70,11 @@ def image_samples(
 
     def decoded(white: float | None) -> tuple[SampleForm, SampleSet]:
         form = SampleForm(
-            shape=list(shape), resize=config.resize, white=white, bands=found.has_bands
+            shape=list(shape),
+            resize=config.resize,
+            white=white,
+            bands=found.has_bands,
+            colour_profiles=_applies_profiles(resumed),
         )
         if is_tiled:
             picture_rule(form, str(images))  # refuses an input that is no picture
@@ -83,6 +89,10 @@ def image_samples(
     return form.model_copy(update={"picture_scale": scale}), loaded
 
 
+def _applies_profiles(resumed: ResumedRun | None) -> bool:
+    return resumed is None or resumed.preprocessing.colour_profiles
+
+
 def fit_preprocessing(
     form: SampleForm,
     loaded: SampleSet,
@@ -90,6 +100,7 @@ def fit_preprocessing(
     coding: TargetCoding,
     method: str | PixelStandard,
     reporter: Reporter,
+    resumed: ResumedRun | None = None,
 ) -> Preprocessing:
     """Complete a form with what is measured on the training `rows` alone."""
     statistics = measure(loaded.store, rows, reporter)
@@ -100,6 +111,8 @@ def fit_preprocessing(
             form = form.model_copy(
                 update={"picture_scale": array_scale(loaded.store, rows, statistics)}
             )
+    if white is not None and len(form.shape) == 3:  # a model of such arrays takes image files too
+        form = form.model_copy(update={"colour_profiles": _applies_profiles(resumed)})
     mean, scale = choose_normalization(method, statistics, white)
     return Preprocessing(
         **vars(form.model_copy(update={"white": white})),

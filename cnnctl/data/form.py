@@ -1,5 +1,7 @@
 """What a sample is for one model: the part of preprocessing that comes before normalising."""
 
+import operator
+
 from cnnctl.core.arrays import Shape
 from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
@@ -46,6 +48,8 @@ class SampleForm(StrictModel):
     """The stored value of a white pixel; None if the samples are not pixels."""
     bands: bool = False
     """Whether the channels are the bands and pages of image files, and not grey or colours."""
+    colour_profiles: bool = Field(default=False, omit_if=operator.not_)
+    """Whether image files of every format are converted to sRGB through their colour profiles."""
     picture_scale: PictureScale | None = None
     """What new image files are held against; None if 8 bits say it all, or it is not known."""
     series: SeriesRule | None = None
@@ -82,6 +86,8 @@ class SampleForm(StrictModel):
             )
         colours = "grey" if self.shape[2] == 1 else "RGB"
         channels = f"put transparency on white, convert to {colours}"
+        if self.colour_profiles and self.white is not None:
+            channels = f"convert to sRGB through the colour profile if there is one, {channels}"
         if self.bands:
             channels = f"take all {self.shape[2]} bands, page by page, as channels"
         units = "in the file's own numbers" if self.white is None else f"of 0-{self.white:g}"

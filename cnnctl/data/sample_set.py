@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from cnnctl.data.part import Part
 from cnnctl.data.store import Store, chunk_rows, collect, sample_digests
 from cnnctl.data.tables.encoder import TableEncoder
 from cnnctl.data.targets import RawTargets, TargetCoding, TargetReader
+
+if TYPE_CHECKING:
+    from cnnctl.data.tiles.masked import MaskSet
 
 VIEW_SIDE = 96
 """Of pictures that are cut into tiles, a view of this size serves to split, compare and measure."""
@@ -63,11 +67,13 @@ class SampleSet:
 
         return replace(part, masks=MaskSet(self.targets.values[:, 0].tolist(), coding.masks))
 
-    def fingerprint(self, targets: Array | None) -> str:
-        """A hash of the samples and their coded targets, in order."""
+    def fingerprint(self, targets: Array | None, masks: "MaskSet | None" = None) -> str:
+        """A hash of the samples, their coded targets and their masks, in order."""
         digest = hashlib.sha256(self.identities.tobytes())
         if targets is not None:
             digest.update(targets.tobytes())
+        if masks is not None:
+            digest.update(masks.digest())
         return digest.hexdigest()[:32]
 
 

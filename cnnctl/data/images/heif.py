@@ -1,10 +1,8 @@
 """HEIC, as phones save photos. libheif turns them upright, and brings 10 bits down to 8."""
 
-import io
-from contextlib import suppress
+import sys
 from typing import IO
 
-from PIL import Image
 from PIL.ImageFile import ImageFile
 
 BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
@@ -19,20 +17,10 @@ def is_heif(file: IO[bytes]) -> bool:
 
 def open_heif(file: IO[bytes]) -> ImageFile:
     """Its main picture. No plugin is registered, which would change a caller's own Pillow."""
-    from pi_heif import HeifImageFile
+    if sys.version_info >= (3, 15):
+        from pillow_heif import HeifImageFile
+    else:  # the same reader without an encoder, whose last release is for Python 3.14
+        from pi_heif import HeifImageFile
 
     image: ImageFile = HeifImageFile(file)
-    return image
-
-
-def in_srgb(image: Image.Image) -> Image.Image:
-    """Phones use a wider gamut, in whose numbers the same colours are paler."""
-    if image.mode not in ("RGB", "RGBA") or not image.info.get("icc_profile"):
-        return image
-    from PIL import ImageCms
-
-    image.load()
-    own, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
-    with suppress(ImageCms.PyCMSError):  # viewers ignore a damaged profile too
-        ImageCms.profileToProfile(image, own, screen, inPlace=True)
     return image

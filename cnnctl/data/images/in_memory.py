@@ -143,6 +143,7 @@ def _looks(image: "Image") -> tuple[object, ...]:
 def _lossless(image: "Image") -> bytes:
     from PIL import ExifTags, Image
 
+    from cnnctl.data.images.colour_spaces import profile_of
     from cnnctl.data.images.picture_files import exif_orientation
 
     image.load()
@@ -152,6 +153,6 @@ def _lossless(image: "Image") -> bytes:
         image.copy().save(file, "TIFF", exif=exif, compression="raw")
     else:
         plain = "RGBA" if image.has_transparency_data else "RGB"
-        image = image if image.mode in PNG_MODES else image.convert(plain)
-        image.save(file, "PNG", exif=exif, compress_level=0)
+        saved = image if image.mode in PNG_MODES else image.convert(plain)
+        saved.save(file, "PNG", exif=exif, icc_profile=profile_of(image), compress_level=0)
     return file.getvalue()

@@ -16,6 +16,7 @@ from PIL.ImageFile import ImageFile
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.data.images import heif, png
+from cnnctl.data.images.colour_spaces import add_colour_info, profile_of
 from cnnctl.data.images.held import HeldFile, HeldStream
 from cnnctl.data.images.raster import DEEP_WHITE, Raster, upright, with_gaps_filled
 
@@ -119,11 +120,13 @@ def _open_tiff(file: IO[bytes], indexed: bool) -> Image.Image | Raster:
 def open_image(file: IO[bytes]) -> ImageFile:
     """Of any format but TIFF, and not yet decoded."""
     try:
-        return Image.open(file, formats=FORMATS)
+        image = Image.open(file, formats=FORMATS)
     except UnidentifiedImageError:
         if not heif.is_heif(file):
             raise
-    return heif.open_heif(file)
+        return heif.open_heif(file)
+    add_colour_info(image, file)
+    return image
 
 
 def _open_other(file: IO[bytes]) -> Image.Image | Raster:
@@ -138,7 +141,7 @@ def _open_other(file: IO[bytes]) -> Image.Image | Raster:
         values = _deep_netpbm(file, image, white)
     else:
         return image
-    return with_gaps_filled(deep_raster(upright(values, orientation_of(image))), None)
+    return with_gaps_filled(deep_raster(upright(values, orientation_of(image)), image), None)
 
 
 def deep_png(data: bytes | mmap, out: Array | None = None) -> Array:
@@ -147,8 +150,10 @@ def deep_png(data: bytes | mmap, out: Array | None = None) -> Array:
     return png_decode(data, out=out)
 
 
-def deep_raster(values: Array) -> Raster:
-    return Raster(values, 1 if values.shape[2] < 3 else 3, "sure alpha")
+def deep_raster(values: Array, image: Image.Image) -> Raster:
+    """Of values from the file that `image` was opened from."""
+    shown = 1 if values.shape[2] < 3 else 3
+    return Raster(values, shown, "sure alpha", profile=profile_of(image))
 
 
 def _is_binary_ppm(file: IO[bytes]) -> bool:

@@ -1,6 +1,5 @@
 """One image file to pixels of a given size. Training and prediction both come through here."""
 
-import io
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import counted
 from cnnctl.data.config import Resize
-from cnnctl.data.images.heif import in_srgb
+from cnnctl.data.images.colour_spaces import profile_of
 from cnnctl.data.images.picture_files import opened, orientation_of
 from cnnctl.data.images.raster import (
     DEEP_PER_SHALLOW,
@@ -21,6 +20,7 @@ from cnnctl.data.images.raster import (
     Raster,
     level_of,
 )
+from cnnctl.data.images.srgb import Conversion, conversion_from, through_embedded_profile
 
 GREY_MODES = ("1", "L", "LA")
 LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
@@ -51,6 +51,13 @@ class PictureRule:
     """Whether each channel is a band of the file, and not grey or a colour."""
     window: tuple[float, float] | None = None
     """Of a band cut from a larger picture, the rows from and to which it is stretched."""
+    colour_profiles: bool = True
+    """Whether every format's colour profile is applied, and not only HEIC's and CMYK's."""
+
+    @property
+    def converts_to_srgb(self) -> bool:
+        """Measurements and bands keep their numbers, whatever profile their file has."""
+        return self.colour_profiles and not (self.measured or self.bands)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -95,7 +102,12 @@ def decode(path: str, rule: PictureRule) -> tuple[Array, Level | None]:
         if isinstance(picture, Raster):
             return _from_raster(picture, rule)
         draft(picture, rule)
-        picture = in_srgb(picture) if picture.format == "HEIF" else picture
+        if (
+            picture.format == "HEIF"
+            and picture.mode in ("RGB", "RGBA")
+            and not rule.colour_profiles
+        ):
+            picture = through_embedded_profile(picture)
         # Not ImageOps.exif_transpose, which fails on metadata that it cannot write back.
         turn = TURNS.get(orientation_of(picture))
         return image_pixels(picture if turn is None else picture.transpose(turn), rule), None
@@ -130,7 +142,19 @@ def image_pixels(image: Image.Image, rule: PictureRule) -> Array:
 
 
 def _to_pixels(image: Image.Image, rule: PictureRule) -> Array:
-    image = _resized(_plain(image, "L" if rule.shape[2] == 1 else "RGB"), rule)
+    if image.mode == "CMYK":
+        image = through_embedded_profile(image)
+    mode, own_mode = (
+        "L" if rule.shape[2] == 1 else "RGB",
+        "L" if image.mode in GREY_MODES else "RGB",
+    )
+    conversion = conversion_from(profile_of(image), own_mode) if rule.converts_to_srgb else None
+    if conversion is None:
+        image = _resized(_plain(image, mode), rule)
+    elif conversion.can_wait:
+        image = conversion.convert(_resized(_plain(image, own_mode), rule)).convert(mode)
+    else:
+        image = _resized(conversion.convert(_plain(image, own_mode)).convert(mode), rule)
     pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(rule.shape)
     return pixels * np.uint16(DEEP_PER_SHALLOW) if rule.deep else pixels
 
@@ -149,7 +173,9 @@ def raster_pixels(
     if raster.shown and level is None:
         return _to_pixels(_as_image(raster.values, raster), rule)
     is_colour_of_16_bits = raster.shown and raster.bands > 1 and values.dtype == np.uint16
-    if is_colour_of_16_bits and rule.dtype == np.uint8 and not raster.white:
+    conversion = level and _deep_conversion(raster, level, rule)
+    needs_depth = raster.white or (conversion and not conversion.can_wait)
+    if is_colour_of_16_bits and rule.dtype == np.uint8 and not needs_depth:
         return _to_pixels(_as_image((raster.values >> 8).astype(np.uint8), raster), rule)
     values = values.astype(np.float32)
     if level and opaque:
@@ -157,6 +183,9 @@ def raster_pixels(
         # White would swamp values that use a sliver of their range.
         page = DEEP_WHITE if level.kind == "counts" and level.high > DEEP_WHITE / 4 else level.high
         values = values * (1 if raster.extra == "premultiplied" else opacity) + page * (1 - opacity)
+    if level and conversion:
+        white = 1 if level.kind == "fractions" else DEEP_WHITE
+        values = conversion.convert_deep(values / np.float32(white)) * np.float32(white)
     if raster.shown > rule.shape[2]:
         values = values @ LUMA
     if not rule.measured:
@@ -166,6 +195,14 @@ def raster_pixels(
     if not rule.measured:
         pixels = np.rint(pixels.clip(0, DEEP_WHITE) / (1 if rule.deep else DEEP_PER_SHALLOW))
     return np.broadcast_to(pixels, rule.shape).astype(rule.dtype, order="C")
+
+
+def _deep_conversion(raster: Raster, level: Level, rule: PictureRule) -> Conversion | None:
+    """Deep colour with a profile is a photo. Deep grey, and 9 to 15 bits, are a sensor's counts."""
+    is_photo = raster.shown == 3 or (raster.shown == 1 and not rule.deep)
+    if not (rule.converts_to_srgb and is_photo) or raster.white or level.kind == "measures":
+        return None
+    return conversion_from(raster.profile, "L" if raster.shown == 1 else "RGB")
 
 
 def wanted_bands(raster: Raster, rule: PictureRule) -> Raster:
@@ -198,6 +235,7 @@ def _as_image(values: Array, raster: Raster) -> Image.Image:
     mode = "L" if raster.shown == 1 else "RGB"
     alpha = "" if raster.bands == raster.shown else "a" if raster.extra == "premultiplied" else "A"
     image = Image.frombytes(mode + alpha, (values.shape[1], values.shape[0]), values.tobytes())
+    image.info["icc_profile"] = raster.profile
     return image.convert(f"{mode}A") if alpha == "a" else image
 
 
@@ -206,11 +244,6 @@ def _plain(image: Image.Image, mode: str) -> Image.Image:
     if image.has_transparency_data:
         page = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(page, image.convert("RGBA"))
-    elif image.mode == "CMYK" and image.info.get("icc_profile"):
-        from PIL import ImageCms
-
-        inks, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
-        image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
     return image if image.mode == mode else image.convert(mode)
 
 

@@ -49,6 +49,8 @@ class Raster:
     white: int | None = None
     """Stated by files of 9 to 15 bits."""
     has_gaps: bool = False
+    profile: bytes | None = None
+    """The ICC profile of its grey or colours."""
 
     @property
     def bands(self) -> int:

@@ -106,6 +106,7 @@ def picture_rule(form: SampleForm, origin: str) -> PictureRule:
         deep=form.white == DEEP_WHITE,
         measured=form.white is None,
         bands=form.bands or shape[2] not in (1, 3),
+        colour_profiles=form.colour_profiles,
     )
 
 

@@ -76,7 +76,7 @@ def _spool_deep_png(file: IO[bytes], image: Image.Image, scratch: Scratch) -> Sp
         values = scratch.array((image.height, image.width, channels), np.uint16)
         data = file.getvalue() if isinstance(file, HeldStream) else scratch.map(file)
         scratch.fill(partial(deep_png, data, values))
-    return Spooled([values], lambda planes: deep_raster(planes[0]))
+    return Spooled([values], lambda planes: deep_raster(planes[0], image))
 
 
 def _spool_tiff(file: IO[bytes], scratch: Scratch) -> Spooled | None:

@@ -40,7 +40,8 @@ class Tiff:
         self._page = self._keyframes[0]
         # Tags are read when first asked for, and a piece may be asked for when the file is closed.
         self._colours = [page.colormap for page in self._keyframes]
-        self._profile = self._page.tags.valueof("InterColorProfile")
+        profile = self._page.tags.valueof("InterColorProfile")
+        self._profile = profile if isinstance(profile, bytes) else None
         self.no_data = self._page.nodata if "GDAL_NODATA" in self._page.tags else None
         orientation = self._page.tags.valueof("Orientation", 1)
         self.orientation = int(orientation) if orientation in range(1, 9) else 1
@@ -94,7 +95,7 @@ class Tiff:
             shown = 1
         bits = page.bitspersample
         white = 2**bits - 1 if values.dtype.kind == "u" and 8 < bits < 16 else None
-        return Raster(values, shown, extra, white)
+        return Raster(values, shown, extra, white, profile=self._profile)
 
     def _plane(self, stack: TiffPageSeries, allocate: Callable[[Shape, Any], Array]) -> Array:
         page, end = stack.keyframe, self._file.filehandle.size

@@ -1,5 +1,6 @@
 """How a set's masks mark their classes."""
 
+import operator
 import re
 from typing import Literal
 
@@ -38,6 +39,9 @@ class MaskCoding(StrictModel):
     """The marks, or the names of shapes, that are neither learnt nor scored."""
     instances: bool = False
     """Whether the masks number their objects, so that all but the first mark is the last class."""
+    read_as_numbers: bool = Field(default=False, omit_if=operator.not_)
+    """Whether masks are read as the numbers that they store. Formats 1 and 2 read them as pictures,
+    with gaps filled and white as the greatest value, and fingerprinted only their histograms."""
 
     def check(self) -> None:
         has_palette = self.form in ("palette", "shapes")

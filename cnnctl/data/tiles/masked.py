@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,8 @@ from cnnctl.data.masks.coding import MaskCoding
 from cnnctl.data.masks.layouts import find_layout
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.masks.pairing import MaskSource, pair_masks
-from cnnctl.data.masks.reading import read_mask
+from cnnctl.data.masks.reading import read_mask, read_masks
+from cnnctl.data.store import digests
 from cnnctl.data.targets import RawTargets
 
 KEYS = {"inputs", "masks", "folder", "group_pattern"}
@@ -31,6 +33,14 @@ class MaskSet:
 
     def read(self, row: int) -> Array:
         return read_mask(self.masks[row], self.coding)
+
+    def digest(self, rows: Array | slice = slice(None)) -> bytes:
+        """What a fingerprint adds for these rows, since their coded targets are only histograms."""
+        return self._hashes[rows].tobytes() if self.coding.read_as_numbers else b""
+
+    @cached_property
+    def _hashes(self) -> Array:
+        return digests(read_masks(self.masks, self.coding))
 
 
 def open_masked(
