@@ -95,13 +95,14 @@ def predict(
         )
     console = Console()
     stream = InputStream(loaded.spec.preprocessing, inputs, id_column, console, reading)
-    columns, done = answer_files.Columns(loaded.spec, probabilities), 0
+    columns, done, unfamiliar = answer_files.Columns(loaded.spec, probabilities), 0, 0
 
     def batches() -> Iterator[job.Answers]:
-        nonlocal done
+        nonlocal done, unfamiliar
         for answers in source:
             yield answers
             done += len(answers.names)
+            unfamiliar += 0 if answers.unfamiliar is None else int(answers.unfamiliar.sum())
             if output or not sys.stdout.isatty():
                 console.progress("Predicting", done, stream.total or 0)
 
@@ -129,7 +130,8 @@ def predict(
                     answer_files.write_npy(file, batches(), loaded.spec)
                 else:
                     answer_files.write_csv(file, batches(), columns)
-            console.notice(f"Wrote {done:,} predictions to {output}.")
+            flagged = f"; {unfamiliar:,} of the inputs are unfamiliar" if unfamiliar else ""
+            console.notice(f"Wrote {done:,} predictions to {output}{flagged}.")
     if output and as_json:
         print_result({"output": output, "samples": done}, as_json, str)
     for failure in stream.failures:

@@ -258,6 +258,7 @@ def test_regression_flags_them_too(project, case):
     rows = project.json("predict", "run", "strange.npz")["predictions"]
     assert [row["unfamiliar"] for row in rows] == model.unfamiliar(strange).tolist()
     assert project.json("evaluate", "run", "strange.npz")["unfamiliar"] > 0.9
+    assert "are unfamiliar" in project.run("predict", "run", "strange.npz", "-o", "a.npy").stderr
 
 
 @pytest.mark.parametrize("task", ["classification", "regression"])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cnnctl.evaluation.measures import Marks, paired_scores
-from cnnctl.evaluation.paired import adjusted
+from cnnctl.evaluation.paired import across_folds, adjusted
 from cnnctl.tasks import task_named
 from tests.simulated_pairs import SIMULATIONS, simulate
 
@@ -50,3 +50,20 @@ def test_equal_models_differ_one_time_in_twenty_and_unequal_ones_are_told_apart(
 
 def test_holms_p_values():
     assert adjusted([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
+
+
+def test_folds_that_share_training_data_give_no_more_false_findings():
+    """Nearest neighbours on random labels: two neighbours are right or wrong together."""
+    random, fold, plain, allowed = np.random.default_rng(0), np.arange(150) % 5, [], []
+    for _ in range(300):
+        labels, errors = random.integers(0, 2, 150), []
+        for x in random.normal(size=(2, 150)):
+            distances = np.where(fold[:, None] == fold, np.inf, abs(x[:, None] - x))
+            errors.append(np.float64(labels[distances.argmin(axis=1)] != labels))
+        marks = [Marks(labels, each, each) for each in errors]
+        paired = paired_scores(task_named("classification"), marks, np.arange(150))["accuracy"]
+        wider = across_folds(paired)
+        assert (wider.interval[0] <= 0 <= wider.interval[1]) == (wider.p_value >= 0.05)
+        plain.append(paired.p_value < 0.05)
+        allowed.append(wider.p_value < 0.05)
+    assert np.mean(allowed) <= 0.05 < np.mean(plain)
