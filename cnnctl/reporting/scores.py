@@ -87,14 +87,14 @@ def caveats(headline: Headline) -> list[str]:
     name, sentences = SCORE_NAMES[headline.key], []
     if headline.flatters:
         sentences.append(
-            "The model has learnt from these very samples, or from copies of them, so this score "
-            "flatters it and says nothing of new data."
+            "The model has learnt from these very samples, from copies of them or from others of "
+            "their groups, so this score flatters it and says nothing of new data."
         )
     elif headline.whole is not None:
         sentences.append(
             f"That leaves out {counted(headline.leaked, 'leaked sample')}: the model has learnt "
-            f"from them or from near copies. With them the {name} is "
-            f"{format_score(headline.key, headline.whole)}."
+            f"from them, from near copies or from others of their groups. With them the {name} "
+            f"is {format_score(headline.key, headline.whole)}."
         )
     if headline.shortcuts:
         found = [f"{printable(each['by'])} ({each['score']:.0%})" for each in headline.shortcuts]

@@ -69,9 +69,7 @@ def find_shortcuts(
 
 def _search(parts: Sequence[Part], task: type[TargetReader], form: Preprocessing) -> list[Shortcut]:
     are_files = not form.columns and isinstance(parts[0].all_names[0], str)
-    # In a table of pixels, a place that one class leaves blank is part of its picture.
-    are_pixels = len(form.shape) > 1 or flat_picture((len(form.columns),))
-    if not are_files and (not form.columns or are_pixels):
+    if not (are_files or _has_separate_columns(form)):
         return []
     targets = np.concatenate([np.asarray(part.targets) for part in parts])
     units = np.concatenate([part.units for part in parts])
@@ -92,9 +90,16 @@ def _search(parts: Sequence[Part], task: type[TargetReader], form: Preprocessing
 
         paths = [path for part, each in positions for path in part.names(each)]
         return list(picture_shortcuts(paths, outcomes))
-    samples = np.concatenate([part.take(each) for part, each in positions])
+    samples = np.concatenate([part.take(each) for part, each in positions]).reshape(len(chosen), -1)
     amounts = targets if task.takes_numbers else None
     return list(column_shortcuts(samples, form.columns, outcomes, amounts))
+
+
+def _has_separate_columns(form: Preprocessing) -> bool:
+    """False for a table of pixels, where a place that one class leaves blank is no mistake."""
+    are_numbers = all(column.is_number for column in form.columns)
+    is_picture = math.prod(form.shape[1:]) > 1 or (are_numbers and flat_picture(form.input_shape))
+    return bool(form.columns) and not is_picture
 
 
 def _sample(targets: Array, units: Array, task: type[TargetReader], count: int) -> Array:
