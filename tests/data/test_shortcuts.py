@@ -45,7 +45,6 @@ def write_pictures(classes, count=20):
 GIVEAWAYS = {
     "empty text": (np.where(LEFT, REASON, ""), LEFT, "classification"),
     "empty number": (np.where(LEFT, PRICE, ""), LEFT, "classification"),
-    "empty date": (np.where(LEFT, DAY, ""), LEFT, "classification"),
     "often left blank": (np.where(LEFT & (SOME < 0.85), REASON, ""), LEFT, "classification"),
     "rare outcome": (np.where(RARE, PRICE, ""), RARE, "classification"),
     "zero": (np.where(LEFT & (SOME < 0.9), PRICE, 0), LEFT, "classification"),
@@ -54,6 +53,7 @@ GIVEAWAYS = {
     "filled for one class": (np.where(KIND == 2, REASON, "none"), KIND, "classification"),
     "class code": (np.array([7, 3, 12, 5])[KIND], KIND, "classification"),
     "class name": (np.array(list("pqrs"))[KIND], KIND, "classification"),
+    "family of classes": (GRADE > 3, GRADE, "classification"),
     "label": (np.where(LEFT, REASON, ""), np.where(LEFT, "u;v", "v"), "multilabel"),
     "fault code": (np.where(LEFT, REASON, ""), np.where(LEFT, "bad", "good"), "anomaly"),
     "other units": ((PRICE * 0.92).round(1), PRICE, "regression"),
@@ -71,12 +71,15 @@ HONEST = {
     "imbalance": (np.where(SOME < 0.02, PRICE, ""), RARE, "classification"),
     "tiny": (list("pq" * 4), list("uv" * 4), "classification"),
     "correlated": (PRICE * (1 + 0.3 * OTHER), PRICE, "regression"),
-}
-EASY = {
     "threshold": (10 * LEFT + SOME, LEFT, "classification"),
     "whole numbers": (10 * LEFT + GRADE, LEFT, "classification"),
     "nearly linear": (SOME, 2 * SOME + 0.01 * OTHER, "regression"),
     "a step": (LEFT.astype(int), 20 * LEFT + OTHER, "regression"),
+    "overlapping kinds": (
+        np.array(list("pqrs"))[KIND],
+        (5 * KIND + 1.5 * OTHER).round(),
+        "regression",
+    ),
     "rounded": (7 * SOME, (7 * SOME).round(), "regression"),
 }
 
@@ -98,20 +101,15 @@ def test_an_honest_column_is_no_shortcut(load, name):
     assert load(write_table(column, target), task).shortcuts == []
 
 
-@pytest.mark.parametrize("name", EASY)
-def test_an_easy_table_is_not_refused(load, name):
-    column, target, task = EASY[name]
-    assert not any(each.giveaway for each in load(write_table(column, target), task).shortcuts)
-
-
-def test_a_column_that_separates_every_class_is_named(load):
-    (found,) = load(write_table(*EASY["whole numbers"][:2])).shortcuts
+def test_a_status_that_settles_every_class_is_named(load):
+    status = np.where(LEFT, REASON, np.where(SOME < 0.5, "active", "paused"))
+    (found,) = load(write_table(status, LEFT)).shortcuts
     assert (found.by, found.score) == ("x", 1)
 
 
 def test_the_only_input_is_never_refused(load):
     source = write_table(KIND, KIND) | {"ignore": ["a", "b"]}
-    assert [each.by for each in load(source).shortcuts] == ["x"]
+    assert load(source).shortcuts == []
 
 
 def test_a_rare_class_at_the_end_of_a_long_table_is_sampled(load):
@@ -140,7 +138,7 @@ def varied(number):
 )
 def test_pictures_are_refused_by_their_real_format_or_size(load, classes, by):
     with pytest.raises(ShortcutError, match=f"the pictures' {by} gives the target away"):
-        load(write_pictures(classes, 40), shape=(8, 8, 3))
+        load(write_pictures(classes), shape=(8, 8, 3))
     found = load("set", shape=(8, 8, 3), allow_leaks=["shortcuts"]).shortcuts
     assert [each.by for each in found] == [by]
 
@@ -162,6 +160,12 @@ def test_init_leaves_out_and_names_a_giveaway(project):
     assert result["choices"]["giveaways"].startswith("x, left out since it is empty")
     assert json.loads(Path("net.json").read_text())["data"]["train"]["ignore"] == ["x"]
     assert project.train()["shortcuts"] == []
+
+
+def test_init_leaves_out_a_date_that_only_one_class_has(project):
+    write_table(np.where(LEFT, DAY, ""), LEFT)
+    project.run("init", "t.csv", "--target", "y", "--effort", "quick", "-o", "net.json")
+    assert json.loads(Path("net.json").read_text())["data"]["train"]["ignore"] == ["x"]
 
 
 def test_init_takes_no_code_for_many_classes_for_a_group(project):

@@ -12,14 +12,13 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.shortcuts.scoring import (
+    CHANCE,
     MIN_SAMPLES,
     NEARLY_PERFECT,
     NOTABLE,
     Outcomes,
     Shortcut,
     code_values,
-    quantile_bins,
-    shares,
 )
 from cnnctl.data.tables.column import MISSING_CATEGORY, Column
 
@@ -46,22 +45,37 @@ class ColumnValues(NamedTuple):
 
 
 def column_shortcuts(
-    samples: Array, columns: Sequence[Column], outcomes: Outcomes, amounts: Array | None
+    samples: Array, columns: Sequence[Column], outcomes: Outcomes, targets: Array
 ) -> Iterator[Shortcut]:
-    """`samples` are encoded rows. For regression, `amounts` holds their targets."""
+    """`samples` are encoded rows. `targets` holds their classes, or a column for each output."""
     ends = np.cumsum([len(column.features) for column in columns])
     for column, features in zip(columns, np.split(samples, ends[:-1], axis=1), strict=True):
         cells = _decode(column, features)
-        codes = quantile_bins(cells.values) if column.is_number else code_values(cells.values)[1]
-        scores, empty_score = outcomes.score(codes), float(outcomes.score(cells.is_empty).max())
-        if amounts is not None and any(_is_function(cells, target) for target in amounts.T):
-            yield Shortcut(column.name, float(scores.max()), "is a fixed function of the target")
-        elif marker := _marker(cells, outcomes):
-            yield marker
-        elif scores.min() >= 1 - SLIPS:
-            yield Shortcut(column.name, float(scores.mean()))
-        elif empty_score >= NOTABLE:
-            yield Shortcut(column.name, empty_score)
+        if column.is_number:
+            scores = outcomes.score_numbers(cells.values)
+        else:
+            scores = outcomes.score(code_values(cells.values)[1])
+        if scores.max() > CHANCE and (found := _judge(cells, scores, outcomes, targets)):
+            yield found
+
+
+def _judge(
+    cells: ColumnValues, scores: Array, outcomes: Outcomes, targets: Array
+) -> Shortcut | None:
+    name = cells.column.name
+    if marker := _marker(cells, outcomes):
+        return marker
+    if targets.ndim == 1:
+        is_function = _is_function_of_class(cells.values, targets)
+    else:
+        is_function = any(_is_function_of_number(cells, target) for target in targets.T)
+    if is_function:
+        return Shortcut(name, float(scores.max()), "is a fixed function of the target")
+    # Words that settle every outcome may be a status. Numbers that do are just good measurements.
+    if not cells.column.is_number and scores.min() >= 1 - SLIPS:
+        return Shortcut(name, float(scores.mean()))
+    empty_score = float(outcomes.score(cells.is_empty).max())
+    return Shortcut(name, empty_score) if empty_score >= NOTABLE else None
 
 
 def _decode(column: Column, features: Array) -> ColumnValues:
@@ -83,10 +97,7 @@ def _marker(cells: ColumnValues, outcomes: Outcomes) -> Shortcut | None:
     common, codes = code_values(cells.values)
     if not len(common):
         return None
-    positives, negatives = (
-        shares(counts.sum(0))[: len(common)] for counts in outcomes.count(codes)
-    )
-    telling = common[np.abs(positives - negatives).max(axis=1).argmax()]
+    telling = common[np.abs(outcomes.contrast(codes)[: len(common)]).max(axis=1).argmax()]
     # Each candidate has the least score at which it counts as a giveaway.
     candidates = [("is empty", cells.is_empty, PLACEHOLDER_SCORE)]
     # The 0 of a flag is no placeholder, and among many classes one may truly measure 0.
@@ -112,29 +123,38 @@ def _marker(cells: ColumnValues, outcomes: Outcomes) -> Shortcut | None:
     return None
 
 
-def _is_function(cells: ColumnValues, target: Array) -> bool:
-    """Whether the column only rises or only falls with the target, as other units and bands do."""
+def _is_function_of_class(values: Array, classes: Array) -> bool:
+    """Whether all rows of a class hold the same value, as with a code for it or for its family."""
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    pairs, sizes = np.unique(classes.astype(np.int64) * len(counts) + codes, return_counts=True)
+    agreeing = np.zeros(classes.max() + 1, np.int64)
+    np.maximum.at(agreeing, pairs // len(counts), sizes)
+    return bool(len(values) - agreeing.sum() <= SLIPS * (len(values) - counts.max()))
+
+
+def _is_function_of_number(cells: ColumnValues, target: Array) -> bool:
+    """Whether the column follows from the target, as other units and bands do."""
     values, target = cells.values[~cells.is_empty], target[~cells.is_empty].astype(np.float64)
-    distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    levels, classes = np.unique(target, return_inverse=True)
     varying = len(values) - counts.max(initial=0)
-    if varying < 2 * MIN_SAMPLES or not np.ptp(target):
+    if varying < 2 * MIN_SAMPLES or len(levels) < 2:
         return False
     means = (np.bincount(codes, target) / counts)[codes]
-    is_continuous = len(np.unique(target)) > FEW_VALUES
-    if is_continuous and len(distinct) <= FEW_VALUES:
-        if np.var(target - means) < MIN_BAND_SPREAD * target.var() / len(distinct) ** 2:
-            return False
-    elif not cells.column.is_number and len(distinct) > len(values) / 2:
-        return False  # categories of one row each can be put in any order
-    values = values if cells.column.is_number else means
-    values = values * np.sign(np.cov(codes if cells.column.is_number else means, target)[0, 1])
-    # A rounded measurement may hide differences that the column still shows.
-    order = np.lexsort((values, target)) if is_continuous else np.argsort(target, kind="stable")
-    return bool(np.ptp(values)) and _is_nearly_sorted(values[order], int(SLIPS * varying))
+    are_bands = len(counts) <= min(FEW_VALUES, len(levels) / 3)
+    if are_bands and np.var(target - means) < MIN_BAND_SPREAD * target.var() / len(counts) ** 2:
+        return False
+    if len(levels) <= min(FEW_VALUES, len(target) / MIN_SAMPLES):
+        return _is_function_of_class(values, classes)
+    if not cells.column.is_number:  # categories have no order of their own
+        return are_bands and _is_nearly_sorted(means, target, int(SLIPS * varying))
+    return any(_is_nearly_sorted(sign * values, target, int(SLIPS * varying)) for sign in (1, -1))
 
 
-def _is_nearly_sorted(values: Array, slips: int) -> bool:
-    """Whether leaving out that many values can sort the rest (longest increasing subsequence)."""
+def _is_nearly_sorted(values: Array, target: Array, slips: int) -> bool:
+    """Whether all but `slips` values rise with the target (longest increasing subsequence)."""
+    # Ties are sorted too, since a rounded target may hide differences that the column shows.
+    values = values[np.lexsort((values, target))]
     if np.count_nonzero(np.diff(values) < 0) > slips:
         return False
     tails: list[float] = []

@@ -15,7 +15,6 @@ from cnnctl.data.shortcuts.scoring import (
     Outcomes,
     Shortcut,
     code_values,
-    quantile_bins,
 )
 
 
@@ -25,9 +24,9 @@ def picture_shortcuts(paths: Sequence[str], outcomes: Outcomes) -> Iterator[Shor
     size_names = [f"{height} × {width}" for height, width in sizes.tolist()]
     # Sizes that never repeat can still give a class away, by being larger or wider than others.
     heights, widths = sizes.T
-    ranges = [quantile_bins(heights * widths), quantile_bins(widths / heights)]
+    measures = [heights * widths, widths / heights]
     yield from _shortcut("format", formats, [], outcomes)
-    yield from _shortcut("size", size_names, ranges, outcomes)
+    yield from _shortcut("size", size_names, measures, outcomes)
 
 
 def _real_format(path: str) -> str:
@@ -38,10 +37,10 @@ def _real_format(path: str) -> str:
 
 
 def _shortcut(
-    fact: str, values: list[str], ranges: list[Array], outcomes: Outcomes
+    fact: str, values: list[str], measures: list[Array], outcomes: Outcomes
 ) -> Iterator[Shortcut]:
     codes = code_values(np.array(values))[1]
-    scores = np.max([outcomes.score(each) for each in (codes, *ranges)], axis=0)
+    scores = np.max([outcomes.score(codes), *map(outcomes.score_numbers, measures)], axis=0)
     best = int(scores.argmax())
     if scores[best] >= NEARLY_PERFECT:
         flags = outcomes.flags(best)

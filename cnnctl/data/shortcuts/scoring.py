@@ -50,7 +50,7 @@ class Outcomes:
         flags[self.samples[self.indices == outcome]] = True
         return flags
 
-    def count(self, codes: Array) -> tuple[Array, Array]:
+    def _count(self, codes: Array) -> tuple[Array, Array]:
         """The samples with and without each outcome, each as [folds, codes, outcomes]."""
         shape = (FOLDS, int(codes.max()) + 1, len(self.names))
         cells = self.folds * shape[1] + codes
@@ -61,9 +61,9 @@ class Outcomes:
 
     def score(self, codes: Array) -> Array:
         """The balanced accuracy for each outcome, or 0.5 where chance could explain it."""
-        positives, negatives = self.count(codes.astype(np.int64))
+        positives, negatives = self._count(codes.astype(np.int64))
         # Each fold is answered from the counts of the other folds.
-        says_yes = shares(positives.sum(0) - positives) > shares(negatives.sum(0) - negatives)
+        says_yes = _shares(positives.sum(0) - positives) > _shares(negatives.sum(0) - negatives)
         confusion = np.array(
             [
                 [(counts * answer).sum((0, 1)) for answer in (says_yes, ~says_yes)]
@@ -76,8 +76,20 @@ class Outcomes:
         is_sure = (sizes.min(0) >= MIN_SAMPLES) & (_log_likelihood_ratio(confusion) > needed)
         return np.where(is_sure, recalls.mean(0), CHANCE)
 
+    def score_numbers(self, values: Array) -> Array:
+        """The better score of a table of ranges, and of the one threshold that separates most."""
+        fine = _quantile_bins(values, MAX_VALUES)
+        cut = np.abs(self.contrast(fine).cumsum(0)).max(1).argmax()
+        coarse = _quantile_bins(values, min(MAX_VALUES, len(values) // (2 * MIN_SAMPLES) + 1))
+        return np.asarray(np.maximum(self.score(coarse), self.score(fine > cut)))
 
-def shares(counts: Array) -> Array:
+    def contrast(self, codes: Array) -> Array:
+        """How much commoner each code is with an outcome than without it, as [codes, outcomes]."""
+        positives, negatives = self._count(codes)
+        return np.asarray(_shares(positives.sum(0)) - _shares(negatives.sum(0)))
+
+
+def _shares(counts: Array) -> Array:
     """Each code's share of the samples, from counts of [..., codes, outcomes]."""
     return np.asarray(counts / np.maximum(counts.sum(-2, keepdims=True), 1))
 
@@ -92,9 +104,8 @@ def code_values(values: Array) -> tuple[Array, Array]:
     return distinct[common], recoded[codes]
 
 
-def quantile_bins(values: Array) -> Array:
+def _quantile_bins(values: Array, bins: int) -> Array:
     """The bin of each number, among bins that hold equally many."""
-    bins = min(MAX_VALUES, len(values) // (2 * MIN_SAMPLES) + 1)
     edges = np.sort(values)[np.arange(1, bins) * len(values) // bins]
     return edges.searchsorted(values, side="right")
 

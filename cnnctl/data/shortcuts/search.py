@@ -61,8 +61,9 @@ def find_shortcuts(
     used = [part for part in used if part.targets is not None]
     found = sorted(_search(used, task, form), key=lambda each: -each.score) if used else []
     giveaways = [each for each in found if each.giveaway]
-    # Where every column decides the target, the table is a set of rules, and nothing else is left.
-    if giveaways and len(giveaways) != len(form.columns) and "shortcuts" not in config.allow_leaks:
+    if len(giveaways) == len(form.columns) > 0:  # no other input is left, so these are the task
+        return []
+    if giveaways and "shortcuts" not in config.allow_leaks:
         raise ShortcutError(config, giveaways, are_columns=bool(form.columns))
     return found
 
@@ -91,8 +92,7 @@ def _search(parts: Sequence[Part], task: type[TargetReader], form: Preprocessing
         paths = [path for part, each in positions for path in part.names(each)]
         return list(picture_shortcuts(paths, outcomes))
     samples = np.concatenate([part.take(each) for part, each in positions]).reshape(len(chosen), -1)
-    amounts = targets if task.takes_numbers else None
-    return list(column_shortcuts(samples, form.columns, outcomes, amounts))
+    return list(column_shortcuts(samples, form.columns, outcomes, targets))
 
 
 def _has_separate_columns(form: Preprocessing) -> bool:
