@@ -54,10 +54,13 @@ class ModelSpec:
         """Flag the unfamiliar ones in a batch that has just run, whose ports `read` gives."""
         assert self.familiarity is not None
         flags = self.familiarity.flags(self.tapping.features(read, len(samples)))
-        if self._usual_range is None:
-            return flags
+        return flags if self._usual_range is None else flags | self.outside_range(samples)
+
+    def outside_range(self, samples: Array) -> Array:
+        """Flag the rows that have a value far outside its column's training range."""
+        assert self._usual_range is not None
         (floor, ceiling), rows = self._usual_range, samples.reshape(len(samples), -1)
-        return np.asarray(flags | ((rows < floor) | (rows > ceiling)).any(axis=1))
+        return np.asarray(((rows < floor) | (rows > ceiling)).any(axis=1))
 
     @cached_property
     def _usual_range(self) -> tuple[Array, Array] | None:

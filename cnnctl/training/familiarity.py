@@ -60,7 +60,9 @@ def measure_familiarity(
     ]
     tuned, regions, left_out = zip(*measured, strict=True)
     margin = (
-        _range_margin(_some(head.samples, most)) if len(whole.preprocessing.shape) == 1 else None
+        _range_margin(_some(head.samples["train"], most))
+        if len(whole.preprocessing.shape) == 1
+        else None
     )
     familiarity = Familiarity(tuned, regions, _threshold(np.sum(left_out, axis=0)), margin)
     if unseen is None:
@@ -71,6 +73,19 @@ def measure_familiarity(
     if not np.isfinite(scores).all() or (scores > familiarity.threshold).mean() <= RATE:
         return familiarity
     return replace(familiarity, threshold=max(familiarity.threshold, _threshold(scores)))
+
+
+def flag_part(model: Model, head: Head, saved: ModelSpec, role: str, backend: Backend) -> Array:
+    """The saved model's flags for a held-out part, without running its frozen layers again."""
+    assert saved.familiarity is not None
+    part, flags = head.plan.held_out[role], []
+    reader = _Reader(model, saved.tapping, part, backend)
+    for start in range(0, len(part), MOST_SAMPLES):
+        at = slice(start, start + MOST_SAMPLES)
+        flags.append(saved.familiarity.flags(reader.features(replace(part, rows=part.rows[at]))))
+        if saved.familiarity.range_margin:
+            flags[-1] |= saved.outside_range(head.samples[role].take(at))
+    return np.concatenate(flags)
 
 
 def _some(part: Part, most: int) -> Part:

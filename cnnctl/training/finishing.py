@@ -12,7 +12,7 @@ from cnnctl.evaluation.verdict import Verdict, judge
 from cnnctl.model.spec import Model
 from cnnctl.training.calibration import learning_norms, recalibrate
 from cnnctl.training.confidence import calibrated, is_calibrated
-from cnnctl.training.familiarity import MOST_SAMPLES, measure_familiarity
+from cnnctl.training.familiarity import MOST_SAMPLES, flag_part, measure_familiarity
 from cnnctl.training.frozen import Head
 from cnnctl.training.state import Row, Writer
 from cnnctl.training.threshold import with_threshold
@@ -49,6 +49,7 @@ def hand_over(
         most = MOST_FAMILIAR_IF_STOPPED if is_stopped else MOST_SAMPLES
         familiarity = measure_familiarity(model, head, whole.spec, backend, most)
         whole = Model(replace(whole.spec, familiarity=familiarity), whole.weights)
+    head.saved = whole.spec
     writer.model(whole)
 
 
@@ -82,6 +83,23 @@ def conclude(
         scorer.load(model)
     held_out = {role: judge(scorer, part, reporter) for role, part in plan.held_out.items()}
     return model, {"train": train} | held_out
+
+
+def with_unfamiliar(
+    verdicts: dict[str, Verdict], model: Model, head: Head, backend: Backend
+) -> dict[str, Verdict]:
+    """Add the flags of the model that was handed over to the held-out parts' verdicts."""
+    if head.saved is None or head.saved.familiarity is None:
+        return verdicts
+    verdicts = dict(verdicts)
+    for role, part in head.plan.held_out.items():
+        (scores, outcome), flags = verdicts[role], flag_part(model, head, head.saved, role, backend)
+        scores = scores | {"unfamiliar": float(flags.mean())}
+        if scores["clean"] and part.learnt is not None:
+            flags = flags[~part.learnt]
+            scores["clean"] = scores["clean"] | {"unfamiliar": float(flags.mean())}
+        verdicts[role] = Verdict(scores, outcome._replace(unfamiliar=flags))
+    return verdicts
 
 
 def _sample(part: Part, most: int) -> Part:

@@ -182,8 +182,10 @@ class Head:
         ranks: Ranks = ALONE,
     ) -> None:
         self.plan, self._whole = plan, plan.spec
-        self.samples = plan.train
-        """The training part as the whole network takes it."""
+        self.samples = {"train": plan.train} | plan.held_out
+        """Each part as the whole network takes it."""
+        self.saved: ModelSpec | None = None
+        """The spec of the whole model, once that has been handed to the writer."""
         self._fixed: dict[str, Array] = {}
         self.features: Features | None = None
         """Of the training part, if any layers were run to make them."""
