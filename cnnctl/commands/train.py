@@ -24,7 +24,7 @@ from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.runs.writer import RunWriter
 from cnnctl.tasks.base import Scores
 from cnnctl.training.calibration import learning_norms
-from cnnctl.training.finishing import conclude, hand_over
+from cnnctl.training.finishing import conclude, hand_over, with_unfamiliar
 from cnnctl.training.fit import fit
 from cnnctl.training.interrupts import Interrupted
 from cnnctl.training.plan import Plan
@@ -142,6 +142,7 @@ class Trainer:
         model, verdicts = conclude(fitted, self.reporter, self.backend, self.ranks)
         if model is not fitted.model or (fitted.signal and plan.spec.task.flags_unfamiliar):
             hand_over(model, fitted.head, self.backend, writer, bool(fitted.signal))
+        verdicts = with_unfamiliar(verdicts, model, fitted.head, self.backend)
         scores, targets = {role: each.scores for role, each in verdicts.items()}, plan.spec.targets
         result = TrainResult(
             run=folder.path,
