@@ -18,7 +18,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.images.folders import is_image_name
-from cnnctl.data.leaks.near_copies import near_pairs
+from cnnctl.data.leaks.near_copies import find_matches, pairs_of
 from cnnctl.data.leaks.sketches import sketch_pictures
 
 Picture = Image.Image
@@ -52,6 +52,7 @@ CHANGES: dict[str, Callable[[Picture, Random], Picture]] = {
     "gamma": lambda picture, _: picture.point(lambda value: 255 * (value / 255) ** 0.7),
     "grey": lambda picture, _: picture.convert("L"),
     "mirrored": lambda picture, _: ImageOps.mirror(picture),
+    "turned": lambda picture, rng: picture.transpose(Image.Transpose(rng.integers(1, 7))),
     "cropped 0-10%": lambda picture, rng: crop(picture, rng.uniform(0, 0.1, 2), rng.random(2)),
     "corner 10%": lambda picture, rng: crop(picture, np.full(2, 0.1), rng.integers(0, 2, 2)),
     "combined": combine,
@@ -105,7 +106,7 @@ def sketch(pictures: list[Picture], side: int) -> Array:
 
 def clusters(sketches: Array) -> Array:
     """A number for each sketch, which near copies share."""
-    labels, (first, second) = np.arange(len(sketches)), near_pairs(sketches).T
+    labels, (first, second) = np.arange(len(sketches)), pairs_of(find_matches(sketches)).T
     while (labels[first] != labels[second]).any():
         np.minimum.at(labels, first, labels[second])
         np.minimum.at(labels, second, labels[first])

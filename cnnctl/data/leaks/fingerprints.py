@@ -8,7 +8,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.collection import Collection, TableRows
-from cnnctl.data.leaks.near_copies import near_pairs
+from cnnctl.data.leaks.near_copies import find_matches, pairs_of
 from cnnctl.data.leaks.sketches import sketch_pictures
 from cnnctl.data.sample_set import SampleSet
 from cnnctl.data.split import link_units
@@ -90,7 +90,7 @@ def find_copies(prints: Fingerprints, near: bool = True) -> Array:
         return copies
     distinct = np.flatnonzero(copies == np.arange(len(prints)))
     sketches = prints.sketches if len(distinct) == len(prints) else prints.sketches[distinct]
-    return link_units(len(prints), [copies], distinct[near_pairs(sketches)])
+    return link_units(len(prints), [copies], distinct[pairs_of(find_matches(sketches))])
 
 
 def tie_groups(copies: Array, groups: Array) -> Array:

@@ -1,6 +1,7 @@
 """Whether two sketches show one picture: lay one on the other, then compare the fine detail."""
 
 from functools import cache
+from itertools import product
 
 import numpy as np
 
@@ -17,16 +18,26 @@ STAGES = ((COARSE, 0.45), (COARSE, 0.7), (COARSE, 0.85), (FINE, 0.7))
 PATCH = 4
 NOISE = 1.0
 """A slope of fewer grey levels per pixel may come from compression, and counts little."""
+TURNS = np.array(list(product((False, True), repeat=3)))
+"""The quarter turns and their mirror images: whether to transpose, flip rows and flip columns."""
 
 
-def are_copies(first: Array, second: Array, offsets: Array, prominence: Array) -> Array:
-    """A bool for each pair of sketches.
+def turned(picture: Array, turn: int) -> Array:
+    transposed, upside_down, mirrored = TURNS[turn]
+    picture = picture.T if transposed else picture
+    return picture[:: -1 if upside_down else 1, :: -1 if mirrored else 1]
+
+
+def match_sketches(
+    first: Array, second: Array, offsets: Array, prominence: Array
+) -> tuple[Array, Array]:
+    """The indices of the pairs of sketches that match, and the offsets that align those pairs.
 
     `offsets` is [pair, axis, start or end]: a guess at how many pixels later the first shows
     what the second does.
     `prominence` is how many times nearer the two are to each other than to the crowd around them.
     """
-    copies, chosen = np.zeros(len(first), bool), np.arange(len(first))
+    chosen = np.arange(len(first))
     first, second = first.astype(np.float32), second.astype(np.float32)
     for grid, least in STAGES:
         one, other = _overlaps(first, second, offsets, *grid)
@@ -35,8 +46,8 @@ def are_copies(first: Array, second: Array, offsets: Array, prominence: Array) -
         offsets = offsets[kept] + _alignment_step(one[kept], other[kept])
         offsets = offsets.clip(-LARGEST_CROP, LARGEST_CROP)
     mismatch, texture = _compare(*_overlaps(first, second, offsets, *FINE))
-    copies[chosen] = mismatch < _tolerance(texture, prominence[chosen])
-    return copies
+    matches = mismatch < _tolerance(texture, prominence[chosen])
+    return chosen[matches], offsets[matches]
 
 
 def _tolerance(texture: Array, prominence: Array) -> Array:

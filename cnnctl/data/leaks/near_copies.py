@@ -1,9 +1,11 @@
-"""Which pictures are copies of each other: resized, recompressed, retouched or slightly cropped."""
+"""Which pictures look like copies: resized, recompressed, retouched, turned or slightly cropped."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.leaks.matching import are_copies
+from cnnctl.data.leaks.matching import match_sketches, turned
 from cnnctl.data.leaks.neighbours import Candidates, describe, propose
 
 BATCH = 64
@@ -18,41 +20,53 @@ SCENE_SIZE, SCENE_SHARE = 40, 0.05
 SCENE_PROMINENCE = 25
 
 
-def near_pairs(sketches: Array) -> Array:
-    """[pairs, 2] indices of near copies: just enough pairs to connect each cluster."""
+class Match(NamedTuple):
+    """Two pictures whose sketches agree, and how the second is laid on the first."""
+
+    first: int
+    second: int
+    turn: int
+    offsets: Array
+
+
+def pairs_of(matches: list[Match]) -> Array:
+    return np.array([match[:2] for match in matches], np.intp).reshape(-1, 2)
+
+
+def find_matches(sketches: Array) -> list[Match]:
+    """Just enough matches to connect each cluster of pictures that look like copies."""
     layouts = describe(sketches)
-    usable = np.flatnonzero(layouts[:, 0].any(1))
+    usable = np.flatnonzero(layouts[:, 0].any((1, 2, 3, 4)))
     if len(usable) < 2:
-        return np.zeros((0, 2), np.intp)
-    pairs, roots = _search(sketches, layouts, usable, least_prominence=0)
+        return []
+    matches, roots = _search(sketches, layouts, usable, least_prominence=0)
     in_scene = np.bincount(roots)[roots] > max(SCENE_SIZE, SCENE_SHARE * len(sketches))
     if not in_scene.any():
-        return pairs
+        return matches
     within, _ = _search(sketches, layouts, np.flatnonzero(in_scene), SCENE_PROMINENCE)
-    return np.concatenate([pairs[~in_scene[pairs[:, 0]]], within])
+    return [match for match in matches if not in_scene[match.first]] + within
 
 
 def _search(
     sketches: Array, layouts: Array, chosen: Array, least_prominence: float
-) -> tuple[Array, Array]:
-    """The pairs among the chosen sketches, and the cluster of every sketch."""
+) -> tuple[list[Match], Array]:
+    """The matches among the chosen sketches, and the cluster of every sketch."""
     clusters = _Clusters(len(sketches))
     candidates, crowds = propose(layouts, chosen, chosen, 0)
     while (joined := _join(sketches, candidates, crowds, clusters, least_prominence)).size:
         # Each picture has met only its nearest, so a cluster that grew may still be in pieces.
         roots = clusters.roots(chosen)
         grown = np.isin(roots, clusters.roots(joined))
-        candidates, _ = propose(layouts, chosen[grown], roots[grown], len(clusters.pairs))
-    pairs = np.array(clusters.pairs, np.intp).reshape(-1, 2)
-    return pairs, clusters.roots(np.arange(len(sketches)))
+        candidates, _ = propose(layouts, chosen[grown], roots[grown], len(clusters.matches))
+    return clusters.matches, clusters.roots(np.arange(len(sketches)))
 
 
 class _Clusters:
-    """Disjoint sets of pictures, and the pairs that made them."""
+    """Disjoint sets of pictures, and the matches that made them."""
 
     def __init__(self, count: int) -> None:
         self.parents = np.arange(count)
-        self.pairs: list[tuple[int, int]] = []
+        self.matches: list[Match] = []
 
     def roots(self, members: Array) -> Array:
         roots = self.parents[members]
@@ -61,11 +75,11 @@ class _Clusters:
             roots = self.parents[roots]
         return np.asarray(roots)
 
-    def merge(self, pair: Array) -> None:
-        low, high = sorted(self.roots(pair).tolist())
+    def merge(self, match: Match) -> None:
+        low, high = sorted(self.roots(np.array(match[:2])).tolist())
         if low != high:
             self.parents[high] = low
-            self.pairs.append((pair[0], pair[1]))
+            self.matches.append(match)
 
 
 def _join(
@@ -76,20 +90,22 @@ def _join(
     least_prominence: float,
 ) -> Array:
     """Check candidates in order for as long as that finds copies. Gives the pairs that it added."""
-    known, patience = len(clusters.pairs), PATIENCE
+    known, patience = len(clusters.matches), PATIENCE
     for start in range(0, len(candidates.pairs), BATCH):
         batch = [values[start : start + BATCH] for values in candidates]
         apart = np.not_equal(*clusters.roots(batch[0].T))
-        pairs, mirrored, offsets, distances = (values[apart] for values in batch)
+        pairs, turns, offsets, distances = (values[apart] for values in batch)
         first, second = sketches[pairs.T]
-        second[mirrored] = second[mirrored, :, ::-1]
+        for index in np.flatnonzero(turns):
+            second[index] = turned(second[index], turns[index])
         prominence = crowds[pairs].min(1) / (np.maximum(distances, 0) + RESOLUTION)
-        counts = (prominence >= least_prominence) | (first == second).all((1, 2))
-        verdicts = are_copies(first[counts], second[counts], offsets[counts], prominence[counts])
-        copies = pairs[counts][verdicts]
-        for pair in copies:
-            clusters.merge(pair)
+        tried = np.flatnonzero((prominence >= least_prominence) | (first == second).all((1, 2)))
+        copies, aligned = match_sketches(
+            first[tried], second[tried], offsets[tried], prominence[tried]
+        )
+        for index, offset in zip(tried[copies], aligned, strict=True):
+            clusters.merge(Match(*pairs[index].tolist(), int(turns[index]), offset))
         patience = min(PATIENCE, patience - len(pairs) + REWARD * len(copies))
         if patience <= 0:
             break
-    return np.array(clusters.pairs[known:], np.intp)
+    return pairs_of(clusters.matches[known:])

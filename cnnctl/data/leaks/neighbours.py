@@ -1,4 +1,4 @@
-"""An index that proposes pairs of sketches with a similar layout, mirrored or not."""
+"""An index that proposes pairs of sketches with a similar layout, in any of the eight turns."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,16 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.randomness import permutation, stream_key, uniform
-from cnnctl.data.leaks.matching import LAST, sampling
+from cnnctl.data.leaks.matching import LAST, TURNS, sampling
 from cnnctl.data.leaks.sketches import SIDE
 
 WAVES = 8
-EVEN = WAVES * WAVES // 2
-"""A layout has this many values that mirroring keeps, then as many whose sign it changes."""
+HALF = WAVES // 2
+LAYOUT = (2, 2, HALF, HALF)
+"""A layout's cosine coefficients: [odd down, odd across, wave down, wave across].
+
+Mirroring an axis changes the sign of the coefficients that are odd along it.
+"""
 SPANS = np.array([(0, 1), (0.05, 0.95), (0, 0.91), (0.09, 1)]) * LAST
 VIEWS = ((0, 0), (1, 1), (2, 2), (3, 3), (2, 3), (3, 2), (0, 2), (0, 3), (2, 0), (3, 0))
 """The spans of rows and of columns under which a sketch is filed, the most useful first."""
@@ -23,7 +27,7 @@ CROWD = 6
 FARTHEST = 0.4
 UNIT = 2**14
 """The length of a layout."""
-AT_ONCE = 128
+AT_ONCE, LEAVES_AT_ONCE = 128, 16
 KEY = stream_key(0, "neighbours")
 
 
@@ -31,14 +35,15 @@ class Candidates(NamedTuple):
     """Pairs of sketches, the likeliest first. A distance is 1 less the correlation of layouts."""
 
     pairs: Array
-    mirrored: Array
+    turns: Array
+    """The index in `TURNS` of what lays the second sketch on the first."""
     offsets: Array
-    """Those between the views that met, with the second sketch mirrored back."""
+    """Those between the views that met, once the second sketch is turned."""
     distances: Array
 
 
 def describe(sketches: Array) -> Array:
-    """int16 [sketch, view, value] layouts: the longest waves. Small sets get cropped views too."""
+    """int16 [sketch, view, *LAYOUT]: the longest waves. Small sets get cropped views too."""
     views = VIEWS[: max(1, VIEW_BUDGET // max(1, len(sketches)))]
     places, waves = (np.arange(SIDE) + 0.5) / SIDE, np.r_[0:WAVES:2, 1:WAVES:2]
     # The window plays down the borders, which cropping changes most.
@@ -47,14 +52,15 @@ def describe(sketches: Array) -> Array:
     bases = (cosines @ sampling(SPANS[:, 0], SPANS[:, 1], SIDE, 0.6)).astype(np.float32)
     # Long waves are the strongest in nearly all pictures, and would drown the others.
     weights = np.hypot.outer(waves, waves).astype(np.float32).ravel()
-    layouts = np.empty((len(sketches), len(views), 2 * EVEN), np.int16)
+    layouts = np.empty((len(sketches), len(views), *LAYOUT), np.int16)
     for start in range(0, len(sketches), AT_ONCE):
         chunk = sketches[start : start + AT_ONCE].astype(np.float32)
         for view, (rows, columns) in enumerate(views):
-            values = (bases[rows] @ chunk @ bases[columns].T.copy()).mT.reshape(len(chunk), -1)
+            values = (bases[rows] @ chunk @ bases[columns].T.copy()).reshape(len(chunk), -1)
             values *= weights
             values *= UNIT / np.sqrt(np.vecdot(values, values) + 1)[:, None]
-            layouts[start : start + AT_ONCE, view] = values
+            by_parity = values.reshape(-1, 2, HALF, 2, HALF).swapaxes(2, 3)
+            layouts[start : start + AT_ONCE, view] = by_parity
     return layouts
 
 
@@ -64,16 +70,14 @@ def propose(layouts: Array, chosen: Array, clusters: Array, seed: int) -> tuple[
     Also gives, for every sketch, how far away the crowd is.
     """
     count, views = layouts.shape[:2]
-    points, clusters = (
-        layouts[chosen].reshape(-1, 2 * EVEN),
-        clusters.repeat(views).astype(np.int32),
-    )
+    points = layouts[chosen].reshape(-1, *LAYOUT)
+    clusters, invariants = clusters.repeat(views).astype(np.int32), _invariants(points)
     distances, crowds = np.ones((2, len(points)), np.float32)
     partners = np.zeros(len(points), np.intp)
     for tree in range(TREES):
-        leaves = _leaves(points, seed * TREES + tree)
-        for start in range(0, len(leaves), 32):
-            members = leaves[start : start + 32]
+        leaves = _leaves(invariants, seed * TREES + tree)
+        for start in range(0, len(leaves), LEAVES_AT_ONCE):
+            members = leaves[start : start + LEAVES_AT_ONCE]
             nearest, distance, crowd = _nearest(points.take(members, axis=0), clusters[members])
             better = distance < distances[members]
             distances[members[better]] = distance[better]
@@ -86,13 +90,39 @@ def propose(layouts: Array, chosen: Array, clusters: Array, seed: int) -> tuple[
     codes = np.minimum(first, second) * count + np.maximum(first, second)
     order = order[np.sort(np.unique(codes, return_index=True)[1])]
     ends = np.column_stack([order, partners[order]])
-    mirrored = np.einsum("ij,ij->i", *points[ends.T, EVEN:], dtype=np.int32) < 0
+    turns = _best_turns(*points[ends.T])
+    transposed, upside_down, mirrored = TURNS[turns].T
     spans = SPANS[np.array(VIEWS)[ends % views]].astype(np.float32)  # [pair, sketch, axis, end]
+    spans[transposed, 1] = spans[transposed, 1, ::-1]
+    spans[upside_down, 1, 0] = LAST - spans[upside_down, 1, 0, ::-1]
     spans[mirrored, 1, 1] = LAST - spans[mirrored, 1, 1, ::-1]
     offsets = spans[:, 0] - spans[:, 1]
     crowd = np.zeros(count, np.float32)
     crowd[chosen] = crowds.reshape(-1, views).min(1).clip(0, FARTHEST)
-    return Candidates(chosen[ends // views], mirrored, offsets, distances[order]), crowd
+    return Candidates(chosen[ends // views], turns, offsets, distances[order]), crowd
+
+
+def _transposed(points: Array) -> Array:
+    return points.swapaxes(-1, -2).swapaxes(-3, -4)
+
+
+def _invariants(points: Array) -> Array:
+    """[point, value]: what no turn changes, and a small change of the picture changes little."""
+    unsigned = np.abs(points)
+    unsigned[:, 0, 0] = points[:, 0, 0]
+    one, other = (
+        each.reshape(len(points), -1) // 2 for each in (unsigned, _transposed(unsigned))
+    )
+    # Transposing swaps the values in pairs, so each pair gives its sum and its difference.
+    places = np.arange(WAVES**2).reshape(LAYOUT)
+    return np.where((places <= _transposed(places)).ravel(), one + other, np.abs(one - other))
+
+
+def _best_turns(first: Array, second: Array) -> Array:
+    both_ways = np.stack([second, _transposed(second)], axis=1)
+    by_parity = np.einsum("prcij,ptrcij->ptrc", first, both_ways, dtype=np.float32)
+    signs = np.array([[1, 1], [1, -1]], np.float32)  # [flipped, odd]
+    return np.asarray((signs @ by_parity @ signs).reshape(-1, len(TURNS)).argmax(1))
 
 
 def _leaves(points: Array, tree: int) -> Array:
@@ -100,9 +130,9 @@ def _leaves(points: Array, tree: int) -> Array:
     depth = ((len(points) - 1) // LEAF).bit_length()
     size = -(-len(points) // 2**depth)
     order = np.resize(permutation(KEY, 2 * tree, len(points)), size * 2**depth)
-    directions = uniform(KEY, 2 * tree + 1, EVEN * depth).reshape(EVEN, depth) - 0.5
+    directions = uniform(KEY, 2 * tree + 1, WAVES**2 * depth).reshape(WAVES**2, depth) - 0.5
     directions = np.linalg.qr(directions)[0]
-    heights = directions.T.astype(np.float32) @ points[:, :EVEN].astype(np.float32).T
+    heights = directions.T.astype(np.float32) @ points.astype(np.float32).T
     for level in range(depth):
         nodes = order.reshape(2**level, -1)
         halves = np.argpartition(heights[level][nodes], nodes.shape[1] // 2, axis=1)
@@ -112,9 +142,20 @@ def _leaves(points: Array, tree: int) -> Array:
 
 def _nearest(points: Array, clusters: Array) -> tuple[Array, Array, Array]:
     """For each member of each leaf: its nearest, how far that is, and how far the crowd is."""
-    rows, columns = points.astype(np.float32), points.mT.astype(np.float32, order="C")
-    likeness = np.abs(rows[..., EVEN:] @ columns[:, EVEN:])
-    likeness += rows[..., :EVEN] @ columns[:, :EVEN]
+    likeness = np.maximum(
+        _flipped_likeness(points, points), _flipped_likeness(points, _transposed(points))
+    )
     likeness[clusters[:, :, None] == clusters[:, None]] = 0
     ranked = np.sort(likeness)[..., -CROWD:]
     return likeness.argmax(2), 1 - ranked[..., -1] / UNIT**2, 1 - ranked[..., 0] / UNIT**2
+
+
+def _flipped_likeness(first: Array, second: Array) -> Array:
+    """[leaf, member, member]: the largest product of two layouts under any flip of the axes."""
+    shape = (*first.shape[:2], 4, HALF**2)
+    rows = first.reshape(shape).transpose(2, 0, 1, 3).astype(np.float32, order="C")
+    columns = second.reshape(shape).transpose(2, 0, 3, 1).astype(np.float32, order="C")
+    even, odd_across, odd_down, odd_both = rows @ columns
+    upright = np.abs(odd_across + odd_both) + odd_down
+    upside_down = np.abs(odd_across - odd_both) - odd_down
+    return np.asarray(even + np.maximum(upright, upside_down))

@@ -4,8 +4,12 @@ from PIL import Image
 
 from benchmarks.near_copies import CHANGES, LOOK_ALIKES, clusters, combine, digit, sketch
 from cnnctl.data.leaks import near_copies
-from cnnctl.data.leaks.near_copies import near_pairs
+from cnnctl.data.leaks.near_copies import find_matches, pairs_of
 from cnnctl.data.leaks.sketches import sketch_pictures
+
+
+def near_pairs(sketches):
+    return pairs_of(find_matches(sketches))
 
 
 def photos(count, side=96):
@@ -49,13 +53,13 @@ def test_a_copy_is_found_among_look_alikes():
 
 
 def test_many_copies_take_few_comparisons(monkeypatch):
-    compared, are_copies = [], near_copies.are_copies
+    compared, match_sketches = [], near_copies.match_sketches
 
     def counting(first, *others):
         compared.append(len(first))
-        return are_copies(first, *others)
+        return match_sketches(first, *others)
 
-    monkeypatch.setattr(near_copies, "are_copies", counting)
+    monkeypatch.setattr(near_copies, "match_sketches", counting)
     labels = clusters(sketch(photos(2), 32).repeat(500, axis=0))
     assert labels.tolist() == [0] * 500 + [500] * 500
     assert sum(compared) < 10 * len(labels)
