@@ -44,10 +44,9 @@ def load_unchecked(config: str) -> None:
         mock.patch.object(
             loading,
             "take_fingerprints",
-            lambda _, pool, reporter: plain_fingerprints(pool.identities),
+            lambda _, pool, *others: plain_fingerprints(pool.identities),
         ),
-        mock.patch("cnnctl.data.images.cache.sketch_pictures", lambda chunks: 0),
-        mock.patch.object(census, "find_copies", lambda prints, near: np.arange(len(prints))),
+        mock.patch.object(census, "repeats_are_the_data", lambda cells: True),
     ):
         load(config)
 

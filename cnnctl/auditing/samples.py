@@ -95,7 +95,9 @@ def load_samples(config: Config, data: DataConfig, reporter: Reporter) -> Sample
     quiet, tolerant = Screen(data, reporter), _tolerant(data, task.takes_masks)
     opened = open_source(tolerant.train, task, Screen(data, reporter), None, True, data.cache)
     shape = _shape(config, opened)
-    dataset = load_dataset(tolerant, task, shape, reporter=quiet, screen=quiet.sound)
+    dataset = load_dataset(
+        tolerant, task, shape, reporter=quiet, screen=quiet.sound, lists_copies=True
+    )
     found = zip(ROLES, (dataset.train, dataset.validation, dataset.test), strict=True)
     # Whole stores, since training on good samples alone leaves the faulty ones out.
     parts = {
@@ -130,7 +132,8 @@ def _tolerant(data: DataConfig, has_masks: bool) -> DataConfig:
         if (source := getattr(data, role)) and source.missing_targets == "stop" and not has_masks
     }
     whole = {"train_rate": 1.0, "validation_rate": None, "folds": None, "split": None}
-    lenient = {"skip_unreadable": True, "allow_leaks": ["serial"], "normalize": "standard"}
+    allowed = ["serial", *{"groups"}.intersection(data.allow_leaks)]
+    lenient = {"skip_unreadable": True, "allow_leaks": allowed, "normalize": "standard"}
     return data.model_copy(update=sources | whole | lenient)
 
 

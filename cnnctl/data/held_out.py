@@ -99,8 +99,10 @@ def load_to_score(
             raise InputError(message, file=source.inputs)
         if held_out.split is not None:
             part = replace(part, rows=unpack_rows(held_out.split, loaded.store.count))
-    census = Census([take_fingerprints(collection, loaded, reporter)], lineage)
-    return census.marked(part, 0, np.zeros(0, int), reporter)
+    prints = take_fingerprints(
+        collection, loaded, form, task.has_classes, cache_folder(cache), reporter
+    )
+    return Census([prints], lineage).marked(part, 0, np.zeros(0, int), reporter)
 
 
 def _is_same_file(given: SourceConfig, known: SourceConfig) -> bool:

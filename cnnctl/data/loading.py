@@ -18,11 +18,11 @@ from cnnctl.data.form import SampleForm
 from cnnctl.data.held_out import HeldOut, pack_rows, whole_part
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.leaks.census import Census, repeats_are_the_data
-from cnnctl.data.leaks.fingerprints import plain_fingerprints, take_fingerprints
+from cnnctl.data.leaks.fingerprints import Fingerprints, plain_fingerprints, take_fingerprints
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.leaks.refusal import refuse_leaks
 from cnnctl.data.opening import Opened, open_source
-from cnnctl.data.overview import overview
+from cnnctl.data.overview import overview, report_found_groups
 from cnnctl.data.part import Part
 from cnnctl.data.partition import only_learnable, partition, with_defaults
 from cnnctl.data.preprocessing import Preprocessing
@@ -58,7 +58,10 @@ class Dataset:
     earlier_sides: Array
     """For each of those rows, the side that it took in the runs that made the starting weights."""
     copies: dict[Role, Array]
-    """For each row of each part's store, a number that its copies share in any part."""
+    """For each row of each part's store, a number that its copies share in any part.
+
+    It is empty unless asked for, since it takes a close look at every pair.
+    """
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ def load_dataset(
     reporter: Reporter | None = None,
     screen: Screening | None = None,
     resumed: ResumedRun | None = None,
+    lists_copies: bool = False,
 ) -> Dataset:
     """Read, check, split and measure the data.
 
@@ -102,10 +106,15 @@ def load_dataset(
         refuse_leaks(config, opened.table, layout, source.groups is not None)
     targets = [found.collection.targets for found in given.values() if found.collection.targets]
     coding = task.survey(config, targets, reporter)
-    reader = _TrainingSource(source, config, input_shape, pixel_standard is not None, reporter)
+    reader = _TrainingSource(
+        source, config, task, input_shape, pixel_standard is not None, reporter
+    )
     classes = task.encode(coding, reader.targets) if task.has_classes and reader.targets else None
     if repeats_are_the_data(reader.prints.cells):
         reporter.notice("with so few different inputs, each can occur in every part")
+    # A split by time asks about the future of the groups that it knows, not about new groups.
+    guards_groups = "groups" not in config.allow_leaks and config.split != "ordered"
+    earlier = replace(earlier, guards_groups=guards_groups)
     census = Census([reader.prints], earlier, near="near_copies" not in config.allow_leaks)
     times = reader.times()
     hashes = reader.content_hashes
@@ -126,16 +135,19 @@ def load_dataset(
         collection, cache = given[role].collection, cache_folder(config.cache)
         other = make_sample_set(collection, preprocessing, config.skip_unreadable, cache, reporter)
         parts[role] = whole_part(other, task, preprocessing, reporter)
-        sets[role], prints[role] = other, take_fingerprints(collection, other, reporter)
+        sets[role], prints[role] = other, reader.fingerprints(collection, other)
     sources = list(dict.fromkeys(prints.values()))
     if not census.near or census.sources != sources:
         census = Census(sources, earlier)
+    census.stores = list(dict.fromkeys(each.store for each in sets.values()))
+    report_found_groups(census, reporter)
     starts = dict(zip(sources, accumulate(map(len, sources), initial=0), strict=False))
     for role, part in parts.items():
         parts[role] = census.marked(part, starts[prints[role]], rows["train"], reporter)
     parts = _in_one_dtype({role: parts[role] for role in ROLES if role in parts})
 
     numbers = {role: starts[prints[role]] + part.rows for role, part in parts.items()}
+    copies = census.copies() if lists_copies else np.zeros(0, int)
     identities = {role: sets[role].identities[part.rows] for role, part in parts.items()}
     if coding.positive is not None:
         config = config.model_copy(update={"positive": coding.names[coding.positive]})
@@ -152,7 +164,7 @@ def load_dataset(
         lineage=census.lineage(numbers),
         times=times,
         earlier_sides=census.earlier_sides,
-        copies={role: census.copies[starts[prints[role]] :][: len(prints[role])] for role in parts},
+        copies={role: copies[starts[prints[role]] :][: len(prints[role])] for role in parts},
     )
 
 
@@ -167,13 +179,14 @@ class _TrainingSource:
         self,
         collection: Collection,
         config: DataConfig,
+        task: type[TargetReader],
         shape: Shape | None,
         resizes_arrays: bool,
         reporter: Reporter,
     ) -> None:
         self._collection, self._config, self._shape = collection, config, shape
         self._reporter, self._cache = reporter, cache_folder(config.cache)
-        inputs = collection.inputs
+        self._has_classes, inputs = task.has_classes, collection.inputs
         if isinstance(inputs, TableRows):
             self.prints = plain_fingerprints(inputs.identities, collection.groups)
             self.targets = collection.targets
@@ -185,13 +198,19 @@ class _TrainingSource:
             form = array_form(inputs, config, shape, resizes_arrays, reporter)
             loaded = make_sample_set(collection, form, False, self._cache, reporter)
         self._form, self._loaded = form, loaded
-        self.prints = take_fingerprints(collection, loaded, reporter)
+        self.prints = self.fingerprints(collection, loaded)
         self.targets, self._kept = loaded.targets, loaded.kept
 
     @property
     def content_hashes(self) -> Array:
         inputs = self._collection.inputs
         return (inputs if isinstance(inputs, TableRows) else self._loaded).content_hashes
+
+    def fingerprints(self, collection: Collection, loaded: SampleSet) -> Fingerprints:
+        """Of this source or of another part, which is read in the same way."""
+        return take_fingerprints(
+            collection, loaded, self._form, self._has_classes, self._cache, self._reporter
+        )
 
     def times(self) -> Array | None:
         cells, source = self._collection.marks.get("time"), self._config.train
@@ -209,7 +228,7 @@ class _TrainingSource:
             self._loaded = make_sample_set(
                 self._collection, self._form, False, self._cache, reporter
             )
-            self.prints = take_fingerprints(self._collection, self._loaded, reporter)
+            self.prints = self.fingerprints(self._collection, self._loaded)
             layout = layout.model_copy(update={"features": [c.name for c in self._form.columns]})
         return self._form.model_copy(update={"layout": layout}), self._loaded
 

@@ -6,11 +6,11 @@ from itertools import combinations
 import numpy as np
 
 from cnnctl.core.arrays import Array, format_shape
-from cnnctl.core.reporter import Status
+from cnnctl.core.reporter import Reporter, Status
 from cnnctl.core.text import counted
 from cnnctl.data.collection import Role
 from cnnctl.data.leaks.census import Census
-from cnnctl.data.leaks.fingerprints import NO_GROUP
+from cnnctl.data.leaks.fingerprints import NO_GROUP, as_texts
 from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.targets import TargetReader
@@ -24,7 +24,6 @@ def overview(
     preprocessing: Preprocessing,
 ) -> list[str]:
     """`numbers` says which sample of the census each position of each part is."""
-    copies = {role: census.copies[each] for role, each in numbers.items()}
     coding = preprocessing.targets
     sizes = ", ".join(f"{len(part):,} {role}" for role, part in parts.items())
     where = "" if parts["train"].array is not None else ", read from the disk as needed"
@@ -35,11 +34,35 @@ def overview(
         role: part.targets for role, part in parts.items() if part.targets is not None
     }
     lines += task.audit(coding, targets)
-    lines += _shared_samples(parts, copies)
-    lines += _shared_groups({role: census.prints.groups[each] for role, each in numbers.items()})
+    lines += _shared_samples(parts, numbers, census)
+    lines += _shared_groups({role: census.groups[each] for role, each in numbers.items()})
     if task.has_targets and not (task.takes_numbers or task.takes_masks):
-        lines += _contradictions(parts, copies)
+        lines += _contradictions(parts, numbers, census)
     return lines
+
+
+def report_found_groups(census: Census, reporter: Reporter) -> None:
+    def two_of(samples: Array) -> str:
+        names = sorted(set(as_texts(census.prints.names[samples])))
+        return f"{names[0]} and {names[-1]}"
+
+    groups, too_large = census.found
+    groups = groups[: sum(map(len, census.sources))]
+    grouped = groups[groups != NO_GROUP]
+    if len(grouped):
+        found, sizes = np.unique(grouped, return_counts=True)
+        reporter.notice(
+            f"by their names and their looks, {counted(len(grouped), 'picture')} form "
+            f"{counted(len(found), 'group')} (such as that of "
+            f"{two_of(census.groups == found[sizes.argmax()])}), so no split or fold parts one; "
+            'to allow that, add "groups" to data.allow_leaks'
+        )
+    if len(too_large):
+        reporter.notice(
+            f"pictures with related names, such as {two_of(too_large)}, look alike, but form too "
+            "few sets to hold one out; if each is a patient or a film, the scores do not hold "
+            'for new ones unless a "group_pattern" names them'
+        )
 
 
 def _name(part: Part, position: int) -> str:
@@ -47,11 +70,14 @@ def _name(part: Part, position: int) -> str:
     return f"row {name}" if name.isdecimal() else name
 
 
-def _shared_samples(parts: dict[Role, Part], copies: dict[Role, Array]) -> Iterator[str]:
+def _shared_samples(
+    parts: dict[Role, Part], numbers: dict[Role, Array], census: Census
+) -> Iterator[str]:
     for first, second in combinations(parts, 2):
-        shared = np.flatnonzero(np.isin(copies[second], copies[first]))
+        originals = census.originals(numbers[first])[numbers[second]]
+        shared = np.flatnonzero(originals >= 0)
         if len(shared):
-            twin = int((copies[first] == copies[second][shared[0]]).argmax())
+            twin = int((numbers[first] == originals[shared[0]]).argmax())
             yield (
                 f"copies and near copies: {len(shared):,} of the {second} part also in the {first} "
                 f"part (such as {_name(parts[second], shared[0])} and "
@@ -68,9 +94,14 @@ def _shared_groups(groups: dict[Role, Array]) -> Iterator[str]:
             )
 
 
-def _contradictions(parts: dict[Role, Part], copies: dict[Role, Array]) -> Iterator[str]:
-    hashes = np.concatenate([copies[role] for role in parts])
+def _contradictions(
+    parts: dict[Role, Part], numbers: dict[Role, Array], census: Census
+) -> Iterator[str]:
+    samples = np.concatenate([numbers[role] for role in parts])
     targets = np.concatenate([np.asarray(part.targets) for part in parts.values()])
+    labels = np.zeros((len(census.prints), *targets.shape[1:]), targets.dtype)
+    labels[samples] = targets
+    hashes = census.copies(differing=labels)[samples]
     _, first, unit = np.unique(hashes, return_index=True, return_inverse=True)
     differs = (targets != targets[first[unit]]).reshape(len(hashes), -1).any(axis=1)
     if not differs.any():

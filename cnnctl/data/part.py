@@ -38,7 +38,7 @@ class Part:
     all_names: Sequence[object]
     """For each row, its file or its number."""
     all_learnt: Array | None = None
-    """For each row, whether the model learns from it or from a copy; None if that is not known."""
+    """For each row, whether the model learns from it, a copy or its group; None if not known."""
     all_units: Array | None = None
     """Equal for rows that belong together, as copies or by their group."""
     masks: "MaskSet | None" = None

@@ -1,6 +1,7 @@
 """What a model has learnt from and been tested on. It stays in the run folder, beside the model,
 since it holds paths and traces of the samples, and people hand models on."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from pydantic_core import ValidationError
 
 from cnnctl.core.errors import InputError
 from cnnctl.data.held_out import HeldOut
-from cnnctl.data.leaks.fingerprints import Fingerprints
+from cnnctl.data.leaks.fingerprints import plain_fingerprints
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.model.archive import read_archive, write_archive
 from cnnctl.model.file import model_path
@@ -27,6 +28,7 @@ def write_provenance(folder: Path, provenance: Provenance) -> None:
         "held_out": held_out and held_out.model_dump(mode="json"),
         "inherited": lineage.inherited,
         "gap": lineage.gap,
+        "guards_groups": lineage.guards_groups,
     }
     write_archive(folder / FINGERPRINTS, meta, vars(lineage.prints) | {"sides": lineage.sides})
 
@@ -54,7 +56,9 @@ def read_provenance(model: Path, name: str | None = None) -> Provenance:
 def _read(path: Path) -> Provenance:
     meta, arrays = read_archive(path)
     sides = arrays.pop("sides")
-    lineage = Lineage(Fingerprints(**arrays), sides, meta["inherited"], meta["gap"])
+    prints = replace(plain_fingerprints(arrays["cells"]), **arrays)  # format 2 has fewer arrays
+    guards_groups = meta.get("guards_groups", False)
+    lineage = Lineage(prints, sides, meta["inherited"], meta["gap"], guards_groups)
     return Provenance(lineage, _held_out(meta))
 
 

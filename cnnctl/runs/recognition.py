@@ -17,7 +17,7 @@ from cnnctl.data.archives import archive_of
 from cnnctl.data.held_out import unpack_rows
 from cnnctl.data.leaks.census import Census, repeats_are_the_data
 from cnnctl.data.leaks.fingerprints import Fingerprints, joined, take_fingerprints
-from cnnctl.data.leaks.lineage import LEARNT, NEW, TESTED, VALIDATED, Lineage, first_sides
+from cnnctl.data.leaks.lineage import LEARNT, NEW, TESTED, VALIDATED, Lineage
 from cnnctl.data.opening import open_source
 from cnnctl.data.part import Part
 from cnnctl.data.sample_set import SampleSet, make_sample_set
@@ -55,10 +55,11 @@ class Recogniser:
         lineage = run.provenance.lineage
         if not lineage.sides.size:
             lineage = self._rebuilt_lineage(run, place)
-        key = id(prints), lineage.name, lineage.prints.groups.tobytes()
+        key = id(prints), lineage.name, lineage.prints.groups.tobytes(), lineage.guards_groups
         census = self._censuses.setdefault(key, Census([prints], lineage))
-        sides, unknown = _own_sides(prints, lineage), np.full(len(prints), NEW, np.uint8)
-        first = first_sides(census.copies, [unknown, lineage.sides])[: len(prints)]
+        sides, first = _own_sides(prints, lineage), np.full(len(prints), NEW, np.uint8)
+        for side in (VALIDATED, LEARNT):
+            first[census.related(census.in_lineage(side))[: len(prints)]] = side
         part = replace(part, all_learnt=first == LEARNT, all_units=census.units[: len(prints)])
         part = self._with_own_targets(run, place, part, prints)
         if (task := run.model.spec.task).has_classes:
@@ -88,9 +89,12 @@ class Recogniser:
                 )
             opened = open_source(source, type(task), reporter, form.layout, skip, cache)
             collection = opened.parts[opened.role_for(role)]
-            samples = make_sample_set(collection, form, skip, cache_folder(cache), reporter)
+            folder = cache_folder(cache)
+            samples = make_sample_set(collection, form, skip, folder, reporter)
             part = samples.as_part(type(task), _coding(task, samples))
-            prints = take_fingerprints(collection, samples, reporter)
+            prints = take_fingerprints(
+                collection, samples, form, task.has_classes, folder, reporter
+            )
             self._loaded[key] = Loaded(part, prints, samples.fingerprint(part.all_targets))
         return self._loaded[key]
 
@@ -138,7 +142,7 @@ class Recogniser:
             gap = run.provenance.lineage.gap
         if run.config and run.config.network.weights:
             gap = run.provenance.lineage.gap
-        return Lineage(prints, sides, gap=gap)
+        return Lineage(prints, sides, gap=gap, guards_groups=False)
 
 
 def _coding(task: Task, samples: SampleSet) -> TargetCoding:

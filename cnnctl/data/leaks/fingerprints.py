@@ -1,18 +1,22 @@
 """What tells a sample again, in another part or in a later run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.collection import Collection, TableRows
-from cnnctl.data.leaks.near_copies import find_matches, pairs_of
-from cnnctl.data.leaks.sketches import sketch_pictures
+from cnnctl.data.form import SampleForm
+from cnnctl.data.images.folders import ImageFiles
+from cnnctl.data.leaks.looks import measure_colours
+from cnnctl.data.leaks.name_keys import spell_out
+from cnnctl.data.leaks.sketches import SIDE, sketch_pictures
 from cnnctl.data.sample_set import SampleSet
 from cnnctl.data.split import link_units
-from cnnctl.data.store import digests, sample_digests
+from cnnctl.data.store import Store, digests, sample_digests
 
 NO_GROUP = 0
 
@@ -30,67 +34,112 @@ class Fingerprints:
     sketches: Array
     """What near copies of a picture share; of no width for other samples."""
 
+    colours: Array
+    """With the sketch, these say how a picture file looks; of no width for other samples."""
+    folders: Array
+    """The absolute folder of a picture file's part, as bytes; empty for other samples."""
+    names: Array
+    """Its path from that folder, likewise."""
+    classes: Array
+    """Its class, likewise; or any other target that the names spell out, as that is no group."""
+
     def __len__(self) -> int:
         return len(self.cells)
 
     def select(self, rows: Array | slice) -> "Fingerprints":
         return Fingerprints(*(array[rows] for array in vars(self).values()))
 
+    def path(self, row: int) -> str:
+        folder, name = as_texts(np.array([self.folders[row], self.names[row]]))
+        return ImageFiles(Path(folder), [name]).paths()[0]
+
+
+def as_bytes(texts: Sequence[str]) -> Array:
+    """An array of text would take four times the room."""
+    return np.array([text.encode(errors="surrogatepass") for text in texts], bytes)
+
+
+def as_texts(array: Array) -> list[str]:
+    return [each.decode(errors="surrogatepass") for each in array.tolist()]
+
 
 def plain_fingerprints(cells: Array, groups: Array | None = None) -> Fingerprints:
     """Of a table's rows, before they can be encoded."""
-    hashes = np.full(len(cells), NO_GROUP, np.uint64)
+    count = len(cells)
+    hashes = np.full(count, NO_GROUP, np.uint64)
     if groups is not None:
         names, codes = np.unique(groups, return_inverse=True)
         hashes = digests(ascii(str(name)).encode() for name in names)[codes]
-    return Fingerprints(cells, cells, hashes, np.zeros((len(cells), 0), np.uint8))
+    sketches, colours = np.zeros((count, 0), np.uint8), np.zeros((count, 0), np.float32)
+    return Fingerprints(cells, cells, hashes, sketches, colours, *np.zeros((3, count), "S1"))
 
 
 def take_fingerprints(
-    collection: Collection, loaded: SampleSet, reporter: Reporter
+    collection: Collection,
+    loaded: SampleSet,
+    form: SampleForm,
+    has_classes: bool,
+    cache: Path,
+    reporter: Reporter,
 ) -> Fingerprints:
-    store, values, plain = (
-        loaded.store,
-        loaded.identities,
-        plain_fingerprints(loaded.identities, loaded.groups),
-    )
-    chunks, sketches = (
-        reporter.track("looking for copies", store.chunks(item_bytes=2), store.count),
-        plain.sketches,
-    )
-    if loaded.sketches is not None:
-        sketches = loaded.sketches
-    elif len(store.shape) == 3:
-        sketches = sketch_pictures(chunks)
+    inputs, store = collection.inputs, loaded.store
+    prints = plain_fingerprints(loaded.identities, loaded.groups)
+    if isinstance(inputs, ImageFiles):
+        views, rows = _views(inputs, loaded, form, cache, reporter)
+        names, targets = as_bytes(inputs.names)[loaded.kept], prints.classes
+        if loaded.targets and not collection.has_masks:
+            targets = as_bytes([" ".join(map(str, row)) for row in loaded.targets.values.tolist()])
+        step = 1 + len(names) // 200
+        is_class = has_classes or spell_out(as_texts(names[::step]), as_texts(targets[::step]))
+        return replace(
+            prints,
+            sketches=sketch_pictures(views.chunks(rows, item_bytes=2)),
+            colours=np.concatenate(list(map(measure_colours, views.chunks(rows)))),
+            folders=as_bytes([str(inputs.folder.absolute())]).repeat(len(rows)),
+            names=names,
+            classes=targets if is_class else prints.classes,
+        )
+    chunks = reporter.track("looking for copies", store.chunks(item_bytes=2), store.count)
+    values = prints.values
+    if len(store.shape) == 3:
+        prints = replace(prints, sketches=sketch_pictures(chunks))
     elif store.dtype != np.float32:  # so that a sample is the same in whichever type it is saved
         values = sample_digests(chunk.astype(np.float32) for chunk in chunks)
-    inputs = collection.inputs
     cells = inputs.identities if isinstance(inputs, TableRows) else values
-    return Fingerprints(cells, values, plain.groups, sketches)
+    return replace(prints, cells=cells, values=values)
+
+
+def _views(
+    images: ImageFiles, loaded: SampleSet, form: SampleForm, cache: Path, reporter: Reporter
+) -> tuple[Store, Array]:
+    """A store of the files in one small size, and the row in it of each loaded sample.
+
+    The network's input plays no part, so that the split does not depend on it.
+    """
+    from cnnctl.data.images.samples import image_store, picture_rule
+
+    channels = form.shape[2] if picture_rule(form, str(images)).bands else 3
+    small = form.model_copy(update={"shape": [SIDE, SIDE, channels], "resize": "stretch"})
+    if small == form and not form.zoom:
+        return loaded.store, np.arange(loaded.store.count)
+    views = image_store(images, small, True, cache, Reporter(progress_to=reporter))
+    return views.store, (np.cumsum(views.readable) - 1)[loaded.kept]
 
 
 def joined(sets: Sequence[Fingerprints]) -> Fingerprints:
     sets = [each for each in sets if len(each)] or sets[:1]
     if len(sets) == 1:
         return sets[0]
-    shape = max(each.sketches.shape[1:] for each in sets)
-    sketches = [
-        each.sketches if each.sketches.size else np.zeros((len(each), *shape), np.uint8)
-        for each in sets
-    ]
-    columns = zip(*((each.cells, each.values, each.groups) for each in sets), strict=True)
-    cells, values, groups = map(np.concatenate, columns)
-    return Fingerprints(cells, values, groups, np.concatenate(sketches))
+    columns = ([getattr(each, field.name) for each in sets] for field in fields(Fingerprints))
+    return Fingerprints(*map(_concatenated, columns))
 
 
-def find_copies(prints: Fingerprints, near: bool = True) -> Array:
-    """Give each sample the first that it is a copy of, directly or through others."""
-    copies = link_units(len(prints), [prints.cells, prints.values])
-    if not near or not prints.sketches.size:
-        return copies
-    distinct = np.flatnonzero(copies == np.arange(len(prints)))
-    sketches = prints.sketches if len(distinct) == len(prints) else prints.sketches[distinct]
-    return link_units(len(prints), [copies], distinct[pairs_of(find_matches(sketches))])
+def _concatenated(arrays: list[Array]) -> Array:
+    """An array of no width counts as zeros."""
+    shape = max(array.shape[1:] for array in arrays)
+    return np.concatenate(
+        [array if array.size else np.zeros((len(array), *shape), array.dtype) for array in arrays]
+    )
 
 
 def tie_groups(copies: Array, groups: Array) -> Array:

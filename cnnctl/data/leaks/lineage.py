@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,8 @@ class Lineage:
     """How many of the last samples come from the runs before the last."""
     gap: str | None = None
     """Why the weights may have learnt from other samples too."""
+    guards_groups: bool = True
+    """Whether groups are looked for, and a sample is leaked if another of its group was learnt."""
 
     @cached_property
     def name(self) -> str:
@@ -30,13 +32,16 @@ class Lineage:
 
     def before_last_run(self) -> "Lineage":
         rows = slice(len(self.sides) - self.inherited, None)
-        return Lineage(self.prints.select(rows), self.sides[rows], gap=self.gap)
+        return self._select(rows)
 
     def without_repeats(self) -> "Lineage":
         """One entry for each sample, so that a long chain of runs does not pile them up."""
         by_side = np.argsort(self.sides, kind="stable")
         kept = by_side[np.unique(self.prints.cells[by_side], return_index=True)[1]]
-        return Lineage(self.prints.select(kept), self.sides[kept], gap=self.gap)
+        return self._select(kept)
+
+    def _select(self, rows: Array | slice) -> "Lineage":
+        return replace(self, prints=self.prints.select(rows), sides=self.sides[rows], inherited=0)
 
 
 def first_sides(units: Array, sides: Sequence[Array]) -> Array:

@@ -50,6 +50,18 @@ def match_sketches(
     return chosen[matches], offsets[matches]
 
 
+def compare_tiles(first: Array, second: Array) -> tuple[float, float]:
+    """The mismatch of the median pair of tiles, and that of the few patches that differ most."""
+    offsets = np.zeros((len(first), 2, 2), np.float32)
+    for grid in (COARSE, COARSE, FINE):
+        offsets += _alignment_step(*_overlaps(first, second, offsets, *grid))
+        offsets = offsets.clip(-LARGEST_CROP, LARGEST_CROP)
+    one, other = _overlaps(first, second, offsets, *FINE)
+    different, shared = (_structure((one + sign * other) / 2)[:2].sum(0) for sign in (-1, 1))
+    by_patch = 2 * different / (different + shared + (2 * NOISE) ** 2)
+    return float(np.median(_compare(one, other)[0])), float(np.sort(by_patch, axis=None)[-3])
+
+
 def _tolerance(texture: Array, prominence: Array) -> Array:
     """The mismatch that a copy may have: the more, the less likely a match is by chance.
 

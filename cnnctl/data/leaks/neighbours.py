@@ -42,9 +42,14 @@ class Candidates(NamedTuple):
     distances: Array
 
 
-def describe(sketches: Array) -> Array:
+def layouts_in_any_turn(sketches: Array) -> Array:
+    """float32 [sketch, value]: what no turn of the picture changes in its layout."""
+    return _invariants(describe(sketches, max_views=1)[:, 0]).astype(np.float32)
+
+
+def describe(sketches: Array, max_views: int = len(VIEWS)) -> Array:
     """int16 [sketch, view, *LAYOUT]: the longest waves. Small sets get cropped views too."""
-    views = VIEWS[: max(1, VIEW_BUDGET // max(1, len(sketches)))]
+    views = VIEWS[:max_views][: max(1, VIEW_BUDGET // max(1, len(sketches)))]
     places, waves = (np.arange(SIDE) + 0.5) / SIDE, np.r_[0:WAVES:2, 1:WAVES:2]
     # The window plays down the borders, which cropping changes most.
     cosines = np.cos(np.pi * np.outer(waves, places)) * np.sin(np.pi * places) ** 0.5
@@ -110,9 +115,7 @@ def _invariants(points: Array) -> Array:
     """[point, value]: what no turn changes, and a small change of the picture changes little."""
     unsigned = np.abs(points)
     unsigned[:, 0, 0] = points[:, 0, 0]
-    one, other = (
-        each.reshape(len(points), -1) // 2 for each in (unsigned, _transposed(unsigned))
-    )
+    one, other = (each.reshape(len(points), -1) // 2 for each in (unsigned, _transposed(unsigned)))
     # Transposing swaps the values in pairs, so each pair gives its sum and its difference.
     places = np.arange(WAVES**2).reshape(LAYOUT)
     return np.where((places <= _transposed(places)).ravel(), one + other, np.abs(one - other))

@@ -35,16 +35,12 @@ def _pieces(chunks: Iterable[Array]) -> Iterator[Array]:
 
 
 def _sketch(pictures: Array) -> Array:
-    count, height, width, channels = pictures.shape
+    count, height, width = pictures.shape[:3]
     if min(height, width) < SMALLEST_SIDE:
         return np.zeros((count, SIDE, SIDE), np.uint8)
     if pictures.dtype.kind == "f":
-        pictures = _unit_range(pictures)
-    weights = np.array(LUMA if channels == 3 else [1 / channels] * channels, np.float32)
-    # Not a dot product, for which BLAS would start threads that fight with ours.
-    grey = np.multiply(pictures[..., 0], weights[0], dtype=np.float32)
-    for channel in range(1, channels):
-        grey += np.multiply(pictures[..., channel], weights[channel], dtype=np.float32)
+        pictures = unit_range(pictures)
+    grey = in_grey(pictures)
     if (height, width) != (SIDE, SIDE):
         grey = _resizing(height) @ grey @ _resizing(width).T
     low, high = grey.min((1, 2), keepdims=True), grey.max((1, 2), keepdims=True)
@@ -54,7 +50,18 @@ def _sketch(pictures: Array) -> Array:
     return np.asarray(grey, np.uint8)
 
 
-def _unit_range(pictures: Array) -> Array:
+def in_grey(pictures: Array) -> Array:
+    """float32, without the last axis."""
+    channels = pictures.shape[-1]
+    weights = np.array(LUMA if channels == 3 else [1 / channels] * channels, np.float32)
+    # Not a dot product, for which BLAS would start threads that fight with ours.
+    grey = np.multiply(pictures[..., 0], weights[0], dtype=np.float32)
+    for channel in range(1, channels):
+        grey += np.multiply(pictures[..., channel], weights[channel], dtype=np.float32)
+    return np.asarray(grey)
+
+
+def unit_range(pictures: Array) -> Array:
     """Floats from 0 to 1, so that float32 holds their detail whatever their scale and offset."""
     halves = np.where(np.isfinite(pictures), pictures / 2, 0)  # whose differences are finite
     halves -= halves.min((1, 2, 3), keepdims=True)
