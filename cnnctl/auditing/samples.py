@@ -132,7 +132,7 @@ def _tolerant(data: DataConfig, has_masks: bool) -> DataConfig:
         if (source := getattr(data, role)) and source.missing_targets == "stop" and not has_masks
     }
     whole = {"train_rate": 1.0, "validation_rate": None, "folds": None, "split": None}
-    allowed = ["serial", *{"groups"}.intersection(data.allow_leaks)]
+    allowed = ["serial", "shortcuts", *{"groups"}.intersection(data.allow_leaks)]
     lenient = {"skip_unreadable": True, "allow_leaks": allowed, "normalize": "standard"}
     return data.model_copy(update=sources | whole | lenient)
 

@@ -94,7 +94,7 @@ def load_to_score(
     loaded = make_sample_set(collection, form, skip, cache_folder(cache), reporter)
     part = whole_part(loaded, task, form, reporter)
     if held_out and not given:
-        if loaded.fingerprint(part.all_targets) != held_out.fingerprint:
+        if loaded.fingerprint(part.all_targets, part.masks) != held_out.fingerprint:
             message = f"has changed since training, so the held-out part is lost; {advice}"
             raise InputError(message, file=source.inputs)
         if held_out.split is not None:

@@ -28,6 +28,8 @@ from cnnctl.data.partition import only_learnable, partition, with_defaults
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.sample_set import SampleSet, make_sample_set
+from cnnctl.data.shortcuts.scoring import Shortcut
+from cnnctl.data.shortcuts.search import find_shortcuts
 from cnnctl.data.tables.samples import table_form
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.tables.times import parse_times
@@ -62,6 +64,8 @@ class Dataset:
 
     It is empty unless asked for, since it takes a close look at every pair.
     """
+    shortcuts: list[Shortcut]
+    """What predicts the target by itself, such as the files' format."""
 
 
 @dataclass(frozen=True)
@@ -105,9 +109,12 @@ def load_dataset(
     if opened.table and layout:
         refuse_leaks(config, opened.table, layout, source.groups is not None)
     targets = [found.collection.targets for found in given.values() if found.collection.targets]
-    coding = task.survey(config, targets, reporter)
+    if resumed and resumed.preprocessing.targets.masks:  # its masks keep the meaning they had
+        coding = resumed.preprocessing.targets
+    else:
+        coding = task.survey(config, targets, reporter)
     reader = _TrainingSource(
-        source, config, task, input_shape, pixel_standard is not None, reporter
+        source, config, task, input_shape, pixel_standard is not None, reporter, resumed
     )
     classes = task.encode(coding, reader.targets) if task.has_classes and reader.targets else None
     if repeats_are_the_data(reader.prints.cells):
@@ -125,7 +132,9 @@ def load_dataset(
     method = pixel_standard or config.normalize
     if loaded.targets:
         coding = task.measure(coding, loaded.targets, rows["train"])
-    preprocessing = fit_preprocessing(form, loaded, rows["train"], coding, method, reporter)
+    preprocessing = fit_preprocessing(
+        form, loaded, rows["train"], coding, method, reporter, resumed
+    )
 
     whole = loaded.as_part(task, coding)
     parts = {role: replace(whole, rows=rows[role]) for role in rows}
@@ -149,7 +158,7 @@ def load_dataset(
     numbers = {role: starts[prints[role]] + part.rows for role, part in parts.items()}
     copies = census.copies() if lists_copies else np.zeros(0, int)
     identities = {role: sets[role].identities[part.rows] for role, part in parts.items()}
-    if coding.positive is not None:
+    if coding.positive is not None and not coding.positive_is_guess:
         config = config.model_copy(update={"positive": coding.names[coding.positive]})
     return Dataset(
         train=parts["train"],
@@ -165,6 +174,7 @@ def load_dataset(
         times=times,
         earlier_sides=census.earlier_sides,
         copies={role: copies[starts[prints[role]] :][: len(prints[role])] for role in parts},
+        shortcuts=find_shortcuts(parts, task, preprocessing, config),
     )
 
 
@@ -183,6 +193,7 @@ class _TrainingSource:
         shape: Shape | None,
         resizes_arrays: bool,
         reporter: Reporter,
+        resumed: ResumedRun | None,
     ) -> None:
         self._collection, self._config, self._shape = collection, config, shape
         self._reporter, self._cache = reporter, cache_folder(config.cache)
@@ -193,7 +204,9 @@ class _TrainingSource:
             self._kept: Array | slice = slice(None)
             return
         if isinstance(inputs, ImageFiles):
-            form, loaded = image_samples(collection, inputs, config, shape, self._cache, reporter)
+            form, loaded = image_samples(
+                collection, inputs, config, shape, self._cache, reporter, resumed
+            )
         else:
             form = array_form(inputs, config, shape, resizes_arrays, reporter)
             loaded = make_sample_set(collection, form, False, self._cache, reporter)
@@ -270,7 +283,7 @@ def _held_out(
     return HeldOut(
         source=found.source,
         role=found.role,
-        fingerprint=loaded.fingerprint(part.all_targets),
+        fingerprint=loaded.fingerprint(part.all_targets, part.masks),
         split=pack_rows(part.rows, loaded.store.count) if was_dealt else None,
         skip_unreadable=config.skip_unreadable,
         cache=config.cache,
@@ -283,4 +296,6 @@ def _fingerprint(parts: dict[Role, Part], identities: dict[Role, Array], names: 
         digest.update(role.encode() + identities[role].tobytes())
         if part.targets is not None:
             digest.update(part.targets.tobytes())
+        if part.masks is not None:
+            digest.update(part.masks.digest(part.rows))
     return digest.hexdigest()[:32]

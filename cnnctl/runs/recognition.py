@@ -95,7 +95,9 @@ class Recogniser:
             prints = take_fingerprints(
                 collection, samples, form, task.has_classes, folder, reporter
             )
-            self._loaded[key] = Loaded(part, prints, samples.fingerprint(part.all_targets))
+            self._loaded[key] = Loaded(
+                part, prints, samples.fingerprint(part.all_targets, part.masks)
+            )
         return self._loaded[key]
 
     def _if_readable(self, run: SavedRun, place: Place) -> Loaded | None:

@@ -119,7 +119,8 @@ def _views(
     from cnnctl.data.images.samples import image_store, picture_rule
 
     channels = form.shape[2] if picture_rule(form, str(images)).bands else 3
-    small = form.model_copy(update={"shape": [SIDE, SIDE, channels], "resize": "stretch"})
+    fixed = {"shape": [SIDE, SIDE, channels], "resize": "stretch", "colour_profiles": True}
+    small = form.model_copy(update=fixed)
     if small == form and not form.zoom:
         return loaded.store, np.arange(loaded.store.count)
     views = image_store(images, small, True, cache, Reporter(progress_to=reporter))
