@@ -21,9 +21,10 @@ from cnnctl.tasks.base import Task
 from cnnctl.training.confidence import as_columns
 from cnnctl.training.feature_cache import piece_columns
 from cnnctl.training.frozen import Extractor, emphasis_of, seconds_per_sample
+from cnnctl.training.leaving_out import spread_over_groups
 from cnnctl.training.plan import Plan
 from cnnctl.training.ridge import left_out_answers
-from cnnctl.training.ridge_regression import Standardized, solve_dual, some_units
+from cnnctl.training.ridge_regression import Standardized, solve_dual
 
 MOST_SCORED = {"quick": 600, "normal": 1000, "best": 2000}
 LARGEST_SYSTEM = {"quick": 2000, "normal": 3200, "best": 6000}
@@ -87,7 +88,9 @@ def probe(
 ) -> Probe:
     """The backbone runs once, and each choice of its features is a sum of their products."""
     plan, train = _plan(draft, backbone, dataset), dataset.train
-    part = replace(train, rows=train.rows[some_units(train.units, MOST_SCORED[draft.effort])])
+    part = replace(
+        train, rows=train.rows[spread_over_groups(train.units, MOST_SCORED[draft.effort])]
+    )
     arrays = plan.spec.network.name_arrays(starting_weights(plan, Reporter()))
     trunk, reporter = Network(plan.spec.network.nodes[:-1]), draft.reporter
     backend = backend.with_precision(plan.training.precision)
@@ -141,7 +144,7 @@ def join(draft: Draft, probes: Sequence[Probe]) -> Probe:
 
 def _answers(spec: ModelSpec, part: Part, products: Array) -> Answers:
     targets = np.asarray(part.targets)
-    left_out, _ = solve_dual(products, as_columns(targets, spec.targets.outputs), part.units)
+    left_out, _ = solve_dual(products, targets, part.units, classes=spec.targets.outputs)
     return Answers(spec.task, part, left_out_answers(spec, left_out, targets))
 
 

@@ -18,8 +18,8 @@ from cnnctl.network.layers.nearest import Nearest
 from cnnctl.network.network import Network, Weights
 from cnnctl.training.coreset import Search, choose_coreset
 from cnnctl.training.frozen import Extractor
+from cnnctl.training.leaving_out import spread_over_groups
 from cnnctl.training.plan import Plan
-from cnnctl.training.ridge_regression import some_units
 
 MOST_VALUES = 2**28
 """Of the patches that the bank is chosen from, which are all in memory."""
@@ -78,7 +78,7 @@ def fill_bank(
     scorer.load(model)
     turns = _turns(part, bank // places, reporter).repeat(places)
     scorer.remember(part, _left_out(search, bank, turns, reporter).reshape(-1, places))
-    model = Model(replace(spec, threshold=_threshold(plan, scorer, reporter)), model.weights)
+    model = Model(replace(spec, threshold=_threshold(plan, part, scorer, reporter)), model.weights)
     scorer.load(model)
     return model, scorer
 
@@ -86,7 +86,7 @@ def fill_bank(
 def _within_memory(train: Part, most: int, reporter: Reporter) -> Part:
     if len(train) <= most:
         return train
-    part = replace(train, rows=train.rows[some_units(train.units, most)])
+    part = replace(train, rows=train.rows[spread_over_groups(train.units, most)])
     reporter.status(f"The bank is chosen from {len(part):,} samples; the others are only scored.")
     return part
 
@@ -113,11 +113,14 @@ def _left_out(search: Search, bank: Array, turns: Array, reporter: Reporter) -> 
     return distances
 
 
-def _threshold(plan: Plan, scorer: DistanceScorer, reporter: Reporter) -> float:
+def _threshold(plan: Plan, banked: Part, scorer: DistanceScorer, reporter: Reporter) -> float:
     """From the validation part if it has enough good samples, as it may stand for later times."""
-    rate, part, origin = plan.training.alarm_rate, plan.train, "left out of the bank in turn"
+    rate, train, origin = plan.training.alarm_rate, plan.train, "left out of the bank in turn"
+    # The rest of a banked sample's group was scored with that sample in the bank, so too low.
+    is_left_out = np.isin(train.rows, banked.rows) | ~np.isin(train.units, banked.units)
+    part = replace(train, rows=train.rows[is_left_out])
     if other := plan.validation:
-        rows = other.rows[(other.targets == 0) & ~np.isin(other.units, part.units)]
+        rows = other.rows[(other.targets == 0) & ~np.isin(other.units, train.units)]
         if len(rows) >= fewest_for_rate(rate):
             part, origin = replace(other, rows=rows), "of the validation part"
     scores = scorer.outcome(part, reporter).badness

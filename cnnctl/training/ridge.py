@@ -15,13 +15,13 @@ from cnnctl.network.objective import Link, without_link
 from cnnctl.tasks.base import Scores
 from cnnctl.training.confidence import (
     FEWEST_TO_CALIBRATE,
-    as_columns,
     likeliest_scaling,
     probabilities,
 )
 from cnnctl.training.frozen import Features
+from cnnctl.training.leaving_out import LeftOut
 from cnnctl.training.plan import Plan
-from cnnctl.training.ridge_regression import CHUNK, LeftOut, solve
+from cnnctl.training.ridge_regression import CHUNK, solve
 
 LEAST_WEIGHT = 1e-12
 USE_GRADIENTS = 'or set training.solver to "gradient"'
@@ -61,10 +61,10 @@ def solve_head(plan: Plan, made: Features | None, ranks: Ranks = ALONE) -> tuple
     features, emphasis = made or Features(_features(spec, part))
     if not np.isfinite([features.min(), features.max()]).all():
         raise RunError("the layers before the last give values that are not finite numbers")
-    targets = as_columns(np.asarray(part.targets), spec.targets.outputs)
+    targets, classes = np.asarray(part.targets), spec.targets.outputs
     features = features.reshape(len(part), -1)
-    weight, bias, left_out = solve(features, targets, part.units, emphasis, ranks)
-    outputs, wanted = left_out.outputs, np.asarray(part.targets)[left_out.positions]
+    weight, bias, left_out = solve(features, targets, part.units, emphasis, ranks, classes)
+    outputs, wanted = left_out.outputs, targets[left_out.positions]
     other = plan.validation
     # Starting weights may have learnt from the training part, which leaving out cannot undo.
     if spec.config.weights and other and len(other) >= FEWEST_TO_CALIBRATE:

@@ -4,32 +4,23 @@ One eigendecomposition, of the samples' or the features' products, whichever are
 fit under every penalty, and what it would have said of each unit had it not seen that unit.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.ranks import ALONE, Ranks
+from cnnctl.training.leaving_out import BATCH, LeftOut, Spectrum, Targets, best_penalty
 
-PENALTIES = np.logspace(3, -6, 19)
-"""As multiples of the mean eigenvalue."""
-ENOUGH_LEFT_OUT = 4000
+MAX_LEFT_OUT = 4000
+"""How many samples are enough to choose the penalty."""
+MAX_LEFT_OUT_VALUES, MIN_LEFT_OUT = 2**19, 500
+"""Each of them has an output for every class, so with many classes fewer are taken."""
 CHUNK = 2048
 LEAST_DEVIATION = 0.02
 """As a share of the median. A feature that is all but dead here may not be on new samples."""
 CHEAP_MULTIPLICATIONS = 1e10
 """Up to this, products are in float64."""
-
-
-class LeftOut(NamedTuple):
-    positions: Array
-    """Of all samples or, where there are many, of enough of them."""
-    outputs: Array
-    """For each, of the fit to all units but its own."""
-    error: float
-    """Their mean squared error."""
-    penalty: float
 
 
 class Standardized:
@@ -63,9 +54,10 @@ class Standardized:
             total += (piece := self.take(rows)).T @ piece
         return ranks.sum(total)
 
-    def correlate(self, values: Array) -> Array:
-        """Each feature's products with the columns of `values`, summed over the samples."""
-        return np.asarray(sum(self.take(rows).T @ values[rows] for rows in _pieces(len(values))))
+    def correlate(self, values: Callable[[slice], Array]) -> Array:
+        """Each feature's products with the columns of `values(rows)`, summed over the samples."""
+        batches = (slice(start, start + BATCH) for start in range(0, len(self._features), BATCH))
+        return np.asarray(sum(self.take(rows).T @ values(rows) for rows in batches))
 
 
 def solve(
@@ -74,94 +66,45 @@ def solve(
     units: Array,
     emphasis: Array | float = 1.0,
     ranks: Ranks = ALONE,
+    classes: int = 0,
 ) -> tuple[Array, Array, LeftOut]:
-    """The weight and the bias for the features as they are, and how they do on left-out units."""
-    standard, mean = Standardized(features, emphasis), targets.mean(axis=0, dtype=np.float64)
-    centred, precision = targets - mean, float(np.finfo(standard.dtype).eps)
+    """The weight and the bias for the features as they are, and how they do on left-out units.
+
+    `targets` has a column for each output, or else holds indices of so many `classes`.
+    """
+    standard, centred = Standardized(features, emphasis), Targets(targets, classes)
+    precision = float(np.finfo(standard.dtype).eps)
     if features.shape[1] >= len(features):
-        left_out, shares = solve_dual(standard.sample_products(ranks), targets, units, precision)
-        weight = standard.correlate(shares)
+        products = standard.sample_products(ranks)
+        left_out, shares = solve_dual(products, targets, units, precision, classes)
+        weight = standard.correlate(lambda rows: shares[rows])
     else:
         values, vectors = np.linalg.eigh(standard.feature_products(ranks))
-        loads, positions = (
-            vectors.T @ standard.correlate(centred),
-            some_units(units, ENOUGH_LEFT_OUT),
+        loads = vectors.T @ standard.correlate(centred.take)
+        axes = vectors.astype(standard.dtype, copy=False)
+        spectrum = Spectrum(
+            values, lambda rows: standard.take(rows) @ axes, np.ones(len(values)), loads
         )
-        basis = standard.take(positions) @ vectors.astype(standard.dtype)
-        spectrum = _Spectrum(values, basis.astype(np.float64), np.ones(len(values)), loads)
-        left_out = _best(spectrum, targets, units, positions, precision)
+        count = MAX_LEFT_OUT
+        if targets.ndim == 1:
+            count = min(count, max(MIN_LEFT_OUT, MAX_LEFT_OUT_VALUES // classes))
+        left_out = best_penalty(spectrum, centred, units, count, precision)
         weight = vectors @ (loads / (values + left_out.penalty)[:, None])
     weight *= standard.scale[:, None]
-    return weight, mean - standard.mean @ weight, left_out
+    return weight, centred.mean - standard.mean @ weight, left_out
 
 
 def solve_dual(
-    products: Array, targets: Array, units: Array, precision: float = 1e-7
+    products: Array, targets: Array, units: Array, precision: float = 1e-7, classes: int = 0
 ) -> tuple[LeftOut, Array]:
     """From the samples' products. Also gives the share of each sample in the weight."""
     products = products - products.mean(axis=0)
     values, vectors = np.linalg.eigh(products - products.mean(axis=1, keepdims=True))
-    loads = vectors.T @ (targets - targets.mean(axis=0, dtype=np.float64))
-    spectrum = _Spectrum(values, vectors, values, loads)
-    left_out = _best(spectrum, targets, units, np.arange(len(units)), precision)
+    centred = Targets(targets, classes)
+    loads = vectors.T @ centred.take()
+    spectrum = Spectrum(values, lambda rows: vectors[rows], values, loads)
+    left_out = best_penalty(spectrum, centred, units, len(units), precision)
     return left_out, vectors @ (loads / (values + left_out.penalty)[:, None])
-
-
-class _Spectrum(NamedTuple):
-    """The fit under a penalty is `basis @ (gains / (values + penalty) * loads)`."""
-
-    values: Array
-    basis: Array
-    gains: Array
-    loads: Array
-
-
-def _best(
-    spectrum: _Spectrum, targets: Array, units: Array, positions: Array, precision: float
-) -> LeftOut:
-    values, basis, gains, loads = spectrum
-    count, wanted = len(targets), targets[positions]
-    penalties = PENALTIES * (values.mean() or 1)
-    penalties = penalties[penalties > 10 * precision * values.max()]  # or rounding would decide
-    centred = wanted - targets.mean(axis=0, dtype=np.float64)
-    filters = gains / (values + penalties[:, None])
-    residuals = np.stack([centred - basis @ (each[:, None] * loads) for each in filters])
-    # The bias is one more direction, which no penalty shrinks.
-    basis = np.column_stack([basis, np.full(len(basis), count**-0.5)])
-    filters = np.column_stack([filters, np.ones(len(filters))])
-    errors = residuals / (1 - filters @ np.square(basis).T).clip(1e-12)[..., None]
-    for members in _shared_units(units[positions]):
-        if len(members) < count:  # the only unit can be left out only sample by sample
-            errors[:, members] = _unit_errors(basis[members], filters, residuals[:, members])
-    squares = np.square(errors).mean(axis=(1, 2))
-    best = int(squares.argmin())
-    return LeftOut(positions, wanted - errors[best], float(squares[best]), float(penalties[best]))
-
-
-def _unit_errors(basis: Array, filters: Array, residuals: Array) -> list[Array]:
-    """For each penalty, the residuals divided by what the unit's own samples leave of them."""
-    size, rank = basis.shape
-    pairs = zip(filters, residuals, strict=True)
-    if size <= rank:
-        return [np.linalg.solve(np.eye(size) - basis * f @ basis.T, r) for f, r in pairs]
-    inner = basis.T @ basis  # Woodbury's identity, for a unit with more samples than directions
-    return [
-        r + basis * f @ np.linalg.solve(np.eye(rank) - inner * f, basis.T @ r) for f, r in pairs
-    ]
-
-
-def _shared_units(units: Array) -> list[Array]:
-    """The positions in each unit that has several."""
-    order = np.argsort(units, kind="stable")
-    each = np.split(order, np.flatnonzero(np.diff(units[order])) + 1)
-    return [members for members in each if len(members) > 1]
-
-
-def some_units(units: Array, samples: int) -> Array:
-    """The positions in a share of the units that has about so many samples, or else 20 units."""
-    distinct = np.unique(units)
-    wanted = max(20, len(distinct) * samples // len(units))
-    return np.flatnonzero(np.isin(units, np.random.default_rng(0).permutation(distinct)[:wanted]))
 
 
 def _pieces(count: int, ranks: Ranks = ALONE) -> Iterator[slice]:

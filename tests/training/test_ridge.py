@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from cnnctl.training import leaving_out, ridge_regression
 from cnnctl.training.ridge_regression import Standardized, solve
 from tests.project import CONV, arrays, assert_same_run, blobs, log, pictures
 
@@ -75,3 +76,28 @@ def test_layers_before_the_last_stay_as_they_start(project):
 def test_what_the_solver_cannot_do_is_refused(project, setting, place):
     project.config(pictures(), [DENSE], solver="ridge")
     assert place in project.refusal("train", "net.json", "--set", setting)
+
+
+@pytest.mark.parametrize("width", [3, 90])
+def test_a_few_samples_of_large_groups_are_scored_with_their_whole_group_left_out(
+    width, monkeypatch
+):
+    monkeypatch.setattr(ridge_regression, "MAX_LEFT_OUT", 40)
+    monkeypatch.setattr(leaving_out, "BATCH", 50)
+    random = np.random.default_rng(0)
+    labels, units = random.integers(3, size=600), random.integers(-10, 12, 600).clip(0)
+    features = random.normal(size=(600, width)) + labels[:, None]
+    left_out = solve(features, labels, units, classes=4)[2]
+    assert len(left_out.positions) == 40 and len(set(units[left_out.positions])) == 12
+    standard, targets = Standardized(features).take(), np.eye(4)[labels]
+    for position, outputs in zip(left_out.positions, left_out.outputs, strict=True):
+        others = units != units[position]
+        without = plain_ridge(standard[others], targets[others], left_out.penalty)
+        np.testing.assert_allclose(outputs, without(standard[position]), atol=1e-6)
+
+
+def test_a_sample_has_the_size_asked_for_and_draws_on_every_group_alike():
+    groups = np.repeat([5, 9, 2, 7], [10_000, 300, 300, 4])
+    chosen = leaving_out.spread_over_groups(groups, 154)
+    assert np.unique(groups[chosen], return_counts=True)[1].tolist() == [50, 50, 4, 50]
+    assert leaving_out.spread_over_groups(groups[-9:], 154).tolist() == list(range(9))
