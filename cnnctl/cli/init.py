@@ -71,6 +71,18 @@ def _parse_shape(_context: object, _option: object, text: str | None) -> tuple[i
     show_default=True,
     help="How much time trying and training may take.",
 )
+@click.option(
+    "--backbone",
+    "backbones",
+    multiple=True,
+    metavar="NAME",
+    help="Try only this pretrained network, from Hugging Face or a folder. Repeatable.",
+)
+@click.option(
+    "--allow-shortcuts",
+    is_flag=True,
+    help="Go on although a column, the files' format or their size gives the target away.",
+)
 @click.option("--example", metavar="NAME", help="Make data to try: shapes, spirals or throws.")
 @table_options
 @backend_options
@@ -86,6 +98,8 @@ def init(
     void: tuple[str, ...],
     shape: tuple[int, ...] | None,
     effort: Literal["quick", "normal", "best"],
+    backbones: tuple[str, ...],
+    allow_shortcuts: bool,
     example: str | None,
     backend: str,
     threads: int | None,
@@ -99,7 +113,7 @@ def init(
     if example is None and data is None:
         raise click.UsageError("give DATA, or --example shapes to try cnnctl without any")
     if example is not None and (
-        data or targets or task or test or shape or masks or test_masks or void
+        data or targets or task or test or shape or masks or test_masks or void or backbones
     ):
         raise click.UsageError("--example brings its own data; give it only -o")
 
@@ -113,7 +127,18 @@ def init(
             result = job.init_example(str(example), effort, output, engine, console)
         else:
             of_masks = MaskOptions(masks, test_masks, void)
-            request = job.Request(data, list(targets), task, test, shape, effort, of_masks, reading)
+            request = job.Request(
+                data,
+                list(targets),
+                task,
+                test,
+                shape,
+                effort,
+                of_masks,
+                reading,
+                backbones,
+                allow_shortcuts,
+            )
             result = job.init(request, output, engine, console)
     print_result(result, as_json, _format_result)
 

@@ -21,17 +21,19 @@ from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.samples import UnreadableImagesError, survey_images
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.opening import kind_of, open_source
-from cnnctl.init import anomalies, scratch, signals, tables, transfer
+from cnnctl.data.shortcuts.search import ShortcutError
+from cnnctl.init import anomalies, pretrained, scratch, signals, tables, thumbnails, transfer
 from cnnctl.init.draft import Draft, Effort, Start
 from cnnctl.init.examples import write_example
-from cnnctl.init.pretrained import choose_backbone
 from cnnctl.init.recipes import provide_for_calibration, train_plainly, weigh_classes
 from cnnctl.init.segmentation import choice
 from cnnctl.init.segmentation.sources import MaskOptions, choose_masks
 from cnnctl.init.shapes import as_signal, image_input, unflatten
 from cnnctl.init.sources import choose_sources
+from cnnctl.init.table_source import leave_out_giveaways
 from cnnctl.init.trials import rehearse
 from cnnctl.model.file import MODEL_NAME, save_model
+from cnnctl.network.pretrained.terms import backbone_terms
 from cnnctl.runs.provenance import Provenance, write_provenance
 from cnnctl.runs.setup import Setup
 from cnnctl.tasks import TaskName
@@ -57,12 +59,18 @@ class Request:
     masks: MaskOptions = field(default_factory=MaskOptions)
     reading: dict[str, Any] = field(default_factory=dict)
     """Keys of a table's source, such as `sheet`."""
+    backbones: tuple[str, ...] = ()
+    """The only pretrained networks that may be tried, if any are named."""
+    allow_shortcuts: bool = False
 
 
 def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -> dict[str, Any]:
     """Write a config for the data, and say what was chosen and how long it will train."""
     _require_free(output)
     draft = Draft(effort=request.effort, reporter=reporter)
+    draft.named_backbones = pretrained.open_named(request.backbones, reporter)
+    if request.allow_shortcuts:
+        draft.data["allow_leaks"] = ["shortcuts"]
     request = _on_disk(request, reporter)
     if not choose_masks(
         draft, request.data, request.targets, request.task, request.test, request.masks
@@ -76,9 +84,12 @@ def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -
     if draft.kind.takes_masks:
         dataset = choice.choose(draft, dataset, request.input_shape, backend)
     else:
-        dataset = _choose_recipe(draft, dataset, backend)
+        dataset = _choose_recipe(draft, dataset, request.input_shape, backend)
     setup = rehearse(draft, dataset)
     seconds = _estimate_seconds(setup, backend) if draft.seconds is None else draft.seconds
+    backbone = setup.plan.spec.backbone
+    if terms := backbone_terms(backbone.title if backbone else None):
+        draft.explain("terms", "\n".join(f"{name}: {text}" for name, text in terms.items()))
     output.parent.mkdir(parents=True, exist_ok=True)
     clear_partials(output.parent, [output.name])
     if draft.start:
@@ -92,6 +103,7 @@ def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -
         "config": output,
         "task": draft.task,
         "choices": draft.explained(),
+        "backbones": terms,
         "estimated_seconds": seconds,
     }
 
@@ -139,7 +151,7 @@ def _load_in_shape(draft: Draft, stated: Shape | None, backend: Backend) -> Data
     if isinstance(inputs, ImageFiles) and not draft.kind.has_gradients:
         shape, reason = anomalies.picture_shape(draft, inputs, stated, backend)
     elif isinstance(inputs, ImageFiles):
-        shape, reason = _first_shape(draft, inputs, draft.reporter)
+        shape, reason = _first_shape(draft, inputs)
     dataset = _load(draft, shape)
     found = None
     if shape is None and (found := unflatten(dataset)):
@@ -160,10 +172,10 @@ def _load_in_shape(draft: Draft, stated: Shape | None, backend: Backend) -> Data
     return dataset
 
 
-def _first_shape(draft: Draft, images: ImageFiles, reporter: Reporter) -> tuple[Shape, str]:
+def _first_shape(draft: Draft, images: ImageFiles) -> tuple[Shape, str]:
     """Images get their size before they are decoded, so that training finds them in the cache."""
     found, samples = survey_images(images), len(images.names)
-    draft.backbone = choose_backbone(found, samples, draft.kind, reporter)
+    draft.backbone = pretrained.choose_backbone(draft, found, samples)
     shape = draft.backbone.input_shape if draft.backbone else image_input(found, samples)
     if found.is_uniform and found.shape == shape:
         return shape, "as in the data"
@@ -185,6 +197,9 @@ def _load(draft: Draft, shape: Shape | None) -> Dataset:
         return load_dataset(
             config, draft.kind, shape, pixel_standard=standard, reporter=Reporter(draft.reporter)
         )
+    except ShortcutError as error:
+        leave_out_giveaways(draft, error)
+        return _load(draft, shape)
     except UnreadableImagesError as error:
         if config.skip_unreadable or error.share > MOST_SKIPPED:
             raise
@@ -193,7 +208,9 @@ def _load(draft: Draft, shape: Shape | None) -> Dataset:
     return _load(draft, shape)
 
 
-def _choose_recipe(draft: Draft, dataset: Dataset, backend: Backend) -> Dataset:
+def _choose_recipe(
+    draft: Draft, dataset: Dataset, stated: Shape | None, backend: Backend
+) -> Dataset:
     """Gives the data as the recipe last loaded it."""
 
     def load(changed: Draft, shape: Shape | None) -> Dataset:
@@ -203,6 +220,8 @@ def _choose_recipe(draft: Draft, dataset: Dataset, backend: Backend) -> Dataset:
 
     draft.loader = load
     weigh_classes(draft, dataset)
+    if draft.named_backbones and not draft.backbone:
+        _adopt_named_backbone(draft, dataset, stated)
     if not draft.kind.has_gradients:
         anomalies.choose(draft, dataset, backend)
     elif draft.backbone:
@@ -214,6 +233,19 @@ def _choose_recipe(draft: Draft, dataset: Dataset, backend: Backend) -> Dataset:
         by_axes[len(dataset.preprocessing.shape) - 1](draft, dataset, backend)
     provide_for_calibration(draft, dataset)
     return dataset
+
+
+def _adopt_named_backbone(draft: Draft, dataset: Dataset, stated: Shape | None) -> None:
+    """Use `--backbone` for pictures that would otherwise train from scratch."""
+    pretrained.require_pictures(draft, dataset.preprocessing, stated)
+    if draft.kind.bears_shifts and thumbnails.backbone_for(draft, dataset):
+        return  # that recipe fine-tunes it
+    # The recipe for anomalies takes the backbone itself where it may choose the size.
+    if draft.kind.has_gradients or not draft.may_resize or dataset.preprocessing.resize:
+        draft.backbone = draft.named_backbones[0]
+        shape = stated or draft.backbone.input_shape
+        draft.explain("input", f"{format_shape(shape)} (resized whole for the backbone)")
+        draft.reload(shape)
 
 
 def _estimate_seconds(setup: Setup, backend: Backend) -> float:

@@ -120,18 +120,3 @@ def make_folder(folder: Path) -> None:
     except OSError as error:
         message = f"cannot be made a folder: {error.strerror}; choose another with -o"
         raise InputError(message, file=folder) from error
-
-
-def check_output_path(path: Path, *suffixes: str) -> None:
-    if path.suffix.lower() not in suffixes or path.is_dir():
-        raise InputError(f"found {path}; name a {' or '.join(suffixes)} file", place="--output")
-    if allowed_name(path.name) != path.name:  # after a `:`, it would be a hidden part of a file
-        raise InputError(f"Windows allows no file to be named {path.name}", place="--output")
-    if not path.parent.is_dir():
-        raise InputError(f"the folder {path.parent} does not exist", place="--output")
-    try:
-        patiently(lambda: path.rename(path))  # does nothing, but fails now if the file is held
-    except PermissionError as error:
-        raise HeldError(f"cannot be written: {error.strerror}; {CLOSE_IT}", file=path) from error
-    except OSError:
-        pass

@@ -70,6 +70,8 @@ def choose(draft: Draft, dataset: Dataset, backend: Backend) -> None:
             shape = _affordable_shape(draft, draft.backbone, shape, backend)
             draft.explain("input", f"{format_shape(shape)} (resized whole for the backbone)")
             dataset = draft.reload(shape)
+    for other in draft.named_backbones[1:]:
+        draft.explain("not tried", f"{other.title}, as there are no faults to compare backbones on")
     is_ordered = dataset.config.split == "ordered" and not dataset.validation
     if is_ordered and LATEST_SHARE * count >= fewest_for_rate(DEFAULT_FALSE_ALARM_RATE):
         # Neighbours in time would vouch for each other.
@@ -90,12 +92,12 @@ def choose(draft: Draft, dataset: Dataset, backend: Backend) -> None:
 
 def _backbone(draft: Draft, found: ImageSurvey) -> Backbone | None:
     """However many the pictures are, and however narrow: nothing else could learn from them."""
-    if math.prod(found.shape[:2]) < pretrained.THUMBNAIL_SIDE**2:
+    if math.prod(found.shape[:2]) < pretrained.THUMBNAIL_SIDE**2 and not draft.named_backbones:
         return None
     if not pretrained.are_ordinary(found):
         draft.reporter.notice("A backbone cannot take such pictures, so raw pixels are compared.")
         return None
-    return pretrained.first_backbone(pretrained.FOR_PATCHES, draft.reporter)
+    return pretrained.first_backbone(draft, pretrained.FOR_PATCHES)
 
 
 def _affordable_shape(draft: Draft, backbone: Backbone, own: Shape, backend: Backend) -> Shape:

@@ -40,6 +40,8 @@ class Draft:
     training: Fields = field(default_factory=dict)
     backbone: Backbone | None = None
     """The pretrained network to start from."""
+    named_backbones: tuple[Backbone, ...] = ()
+    """Those of `--backbone`. If there are any, no other may be tried."""
     may_resize: bool = False
     """Not where the user stated a shape, or where the samples are flat rows."""
     choices: list[tuple[str, str]] = field(default_factory=list)

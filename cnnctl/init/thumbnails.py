@@ -29,7 +29,7 @@ def backbone_for(draft: Draft, dataset: Dataset) -> Backbone | None:
     is_affordable = FEWEST_PICTURES <= len(dataset.train) <= 1.2 * most
     if not (draft.may_resize and are_ordinary and are_small and is_affordable):
         return None
-    return fetch(BACKBONE, draft.reporter)
+    return fetch(draft, BACKBONE)
 
 
 def choose(draft: Draft, backbone: Backbone, dataset: Dataset) -> Dataset:

@@ -34,7 +34,8 @@ WITHIN_REACH = 1.4
 def choose(draft: Draft, backbone: Backbone, dataset: Dataset, backend: Backend) -> None:
     """`dataset` is loaded for `backbone`, which is tried whatever time that takes."""
     search = _Search(draft, backbone, dataset, backend)
-    for name in pretrained.BACKBONES[: 2 if draft.effort == "quick" else None]:
+    usual = pretrained.BACKBONES[: 2 if draft.effort == "quick" else None]
+    for name in [each.name for each in draft.named_backbones] or usual:
         if name != backbone.name:
             search.try_frozen(name)
     search.try_joined()
@@ -81,14 +82,17 @@ class _Search:
             return
         full = shape = dataset.preprocessing.input_shape
         seconds = sample_seconds(draft, backbone, dataset, self._backend)
-        sides = [full[0], *(SMALLER_SIDES if backbone.architecture.token_norm else ())]
+        may_shrink = backbone.architecture.token_norm and draft.may_resize
+        sides = [full[0], *(SMALLER_SIDES if may_shrink else ())]
         for side in sides:
             if seconds * (side / full[0]) ** 2 * sample_count(dataset) <= allowed:
-                seconds, shape = seconds * (side / full[0]) ** 2, (side, side, 3)
+                seconds *= (side / full[0]) ** 2
+                shape = full if side == full[0] else (side, side, 3)
                 break
         else:
-            draft.explain("not tried", f"{backbone.title}, for lack of time")
-            return
+            if not draft.named_backbones:  # what the user names is tried, whatever time it takes
+                draft.explain("not tried", f"{backbone.title}, for lack of time")
+                return
         if shape != full or backbone.pixel_standard != self._probes[0].backbone.pixel_standard:
             dataset = replace(draft, backbone=backbone).reload(shape)
         # Near copies can differ with the size, and a test sample of one split must not choose.
@@ -118,8 +122,11 @@ class _Search:
     def against_tuning(self) -> str | None:
         """Why a trial would be a waste of time, if it would."""
         best, first, effort = self.best.answers, self._probes[0].answers, self._draft.effort
+        named = [each.name for each in self._draft.named_backbones]
         reasons = {
             "which --effort normal may try": effort == "quick",
+            f"as --backbone does not name {pretrained.TUNED}": named
+            and pretrained.TUNED not in named,
             "with so few samples": len(np.unique(self._dataset.train.units)) < FEWEST_UNITS,
             "as little is left to gain": best.score >= GOOD_ENOUGH,
             "as small networks are far behind": effort != "best"
@@ -159,6 +166,6 @@ class _Search:
 
     def _fetch(self, name: str) -> Backbone | None:
         started = time.monotonic()
-        backbone = pretrained.fetch(name, self._draft.reporter)
+        backbone = pretrained.fetch(self._draft, name)
         self._end += time.monotonic() - started
         return backbone

@@ -19,7 +19,7 @@ from cnnctl.tasks.base import Scores, Task
 from cnnctl.training.bank import fill_bank
 from cnnctl.training.calibration import SETTLING_STEPS, learning_norms, recalibrate
 from cnnctl.training.confidence import calibrated, is_calibrated
-from cnnctl.training.finishing import Fitted, hand_over, with_threshold
+from cnnctl.training.finishing import Fitted, hand_over
 from cnnctl.training.frozen import Head
 from cnnctl.training.interrupts import Interrupts
 from cnnctl.training.plan import Plan
@@ -28,6 +28,7 @@ from cnnctl.training.schedules import Rates
 from cnnctl.training.state import Row, TrainState, Writer
 from cnnctl.training.stepper import Stepper
 from cnnctl.training.stopping import Stopper
+from cnnctl.training.threshold import with_threshold
 
 CHECKPOINT_SECONDS = 30.0
 REPORT_SECONDS = 0.1

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from cnnctl.init.segmentation import candidates, choice
-from tests.pretrained import write_dinov2_folder
+from tests.pretrained import write_dinov2_folder, write_timm_folder
 from tests.project import slashed
 from tests.scenes import read, scene, write_scenes
 
@@ -111,3 +111,10 @@ def test_the_trials_decide_and_see_no_test_picture(project, monkeypatch, tmp_pat
     assert "a U-Net, for" in choices["tried"]
     assert ("pretrained" in config["network"]) == (head_start < 0)
     assert project.train("training.iterations=2")["test"]["samples"] == 2
+
+
+def test_a_named_backbone_must_be_a_dinov2(project, monkeypatch):
+    monkeypatch.setattr(candidates, "STAGES", ("blocks.1", "blocks.2"))
+    write_scenes("set/train", 6, [(66, 66)])
+    other = write_timm_folder("resnet", "resnet18")
+    assert "only on DINOv2" in project.refusal("init", "set", "--backbone", other)

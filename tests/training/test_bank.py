@@ -1,5 +1,8 @@
 """The `nearest` layer, the coreset and the threshold, each against its plain definition."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -12,6 +15,7 @@ from cnnctl.model.predictor import Predictor
 from cnnctl.model.spec import Model
 from cnnctl.runs.without_data import spec_without_data
 from cnnctl.training.coreset import Search, choose_coreset
+from tests.project import arrays
 
 
 def spec_of(shape, **settings):
@@ -65,3 +69,42 @@ def test_the_threshold_keeps_its_rate_for_few_samples_and_many(count, draw):
     scores = 10 + getattr(np.random.default_rng(0), draw)(size=(3000, count + 1))
     rate = np.mean([new > threshold_for_false_alarms(np.array(old), 0.05) for new, *old in scores])
     assert 0.02 < rate < (0.065 if count >= 19 else 0.08)
+
+
+def write_rows(project, shift=0.0):
+    x = np.random.default_rng(0).normal(shift, size=(200, 4))
+    project.config((x, np.zeros(200, int)), [{"type": "nearest", "size": 50}], "anomaly")
+
+
+@pytest.mark.parametrize("step", ["training.fit.fill_bank", "runs.writer.save_model"])
+def test_a_killed_run_resumes_to_the_same_model(project, monkeypatch, step):
+    def kill(*arguments):
+        raise SystemExit(137)
+
+    write_rows(project)
+    project.train(out="whole")
+    with monkeypatch.context() as patch:
+        patch.setattr(f"cnnctl.{step}", kill)
+        project.run("train", "net.json", "--out", "run", code=137)
+    for _ in range(2):
+        project.train(options=["--resume"])
+        np.testing.assert_equal(arrays("run/model.npz"), arrays("whole/model.npz"))
+    write_rows(project, shift=1.0)
+    assert "has changed" in project.refusal("train", "net.json", "--out", "run", "--resume")
+
+
+def test_the_threshold_keeps_its_rate_on_new_groups_when_only_some_samples_fit(
+    project, monkeypatch
+):
+    monkeypatch.setattr("cnnctl.training.bank.MOST_VALUES", 6 * 200)
+    random, groups = np.random.default_rng(0), np.arange(2600) // 100
+    rows = random.normal(size=(26, 6))[groups] + random.normal(0, 0.01, (2600, 6))
+    for name, values in (("old.csv", rows), ("new.csv", random.normal(size=(2600, 6)))):
+        table = np.column_stack([values, groups])
+        np.savetxt(name, table, delimiter=",", header="a,b,c,d,e,f,patient", comments="")
+    data = {"train": {"inputs": "old.csv", "group": "patient"}, "train_rate": 1}
+    config = {"task": "anomaly", "data": data, "network": {"layers": [{"type": "nearest"}]}}
+    Path("net.json").write_text(json.dumps(config), "utf-8")
+    assert "chosen from 200 samples" in project.run("train", "net.json", "--out", "run").stderr
+    answers = project.json("predict", "run", "new.csv")["predictions"]
+    assert np.mean([each["anomalous"] for each in answers]) < 0.15

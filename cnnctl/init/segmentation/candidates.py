@@ -110,6 +110,11 @@ def plain_unet(dataset: Dataset, found: Evidence, zoom: float, stated: Shape | N
     return Candidate("a U-Net", tile, zoom, decoders.unet(tile, form.targets.outputs), augment)
 
 
+def takes_decoder(backbone: Backbone) -> bool:
+    architecture = backbone.architecture
+    return bool(architecture.token_norm) and set(STAGES) <= set(architecture.stages)
+
+
 def backbone_decoder(
     draft: Draft,
     dataset: Dataset,

@@ -9,6 +9,7 @@ import numpy as np
 
 from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Shape, format_shape
+from cnnctl.core.errors import InputError
 from cnnctl.core.ranks import ALONE
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
@@ -18,7 +19,13 @@ from cnnctl.data.tiles.parts import spread_over
 from cnnctl.evaluation.pictures import PictureScorer
 from cnnctl.init import pretrained
 from cnnctl.init.draft import Draft
-from cnnctl.init.segmentation.candidates import PATCH, Candidate, backbone_decoder, plain_unet
+from cnnctl.init.segmentation.candidates import (
+    PATCH,
+    Candidate,
+    backbone_decoder,
+    plain_unet,
+    takes_decoder,
+)
 from cnnctl.init.segmentation.evidence import gather_evidence
 from cnnctl.init.trials import FOLDS, trial_splitter
 from cnnctl.runs.starting_weights import starting_weights
@@ -80,6 +87,21 @@ def choose(draft: Draft, dataset: Dataset, stated: Shape | None, backend: Backen
     return dataset
 
 
+def _backbone_name(draft: Draft, dataset: Dataset, stated: Shape | None) -> str:
+    """The decoder is built for DINOv2's stages, so it takes the first named one that has them."""
+    if not draft.named_backbones:
+        return BACKBONE
+    pretrained.require_pictures(draft, dataset.preprocessing, stated)
+    fitting = filter(takes_decoder, draft.named_backbones)
+    if not (chosen := next(fitting, None)):
+        message = f"segmentation builds only on DINOv2; name {BACKBONE}, or leave it out"
+        raise InputError(message, place=pretrained.OPTION)
+    for other in draft.named_backbones:
+        if other is not chosen:
+            draft.explain("not tried", f"{other.title}, as segmentation tries one DINOv2")
+    return chosen.name
+
+
 class _Search:
     def __init__(
         self, draft: Draft, dataset: Dataset, stated: Shape | None, backend: Backend, seconds: float
@@ -87,6 +109,7 @@ class _Search:
         self._draft, self._dataset, self._stated, self._backend = draft, dataset, stated, backend
         self._end = time.monotonic() + seconds
         self._trial_seconds = min(TRIAL_SHARE * seconds, LONGEST_TRIAL)
+        self._backbone_name = _backbone_name(draft, dataset, stated)
         self._found = gather_evidence(dataset.train)
 
     @property
@@ -137,7 +160,7 @@ class _Search:
         if reason := next((text for text, holds in reasons.items() if holds), None):
             return reason
         started = time.monotonic()
-        backbone = pretrained.fetch(BACKBONE, draft.reporter)
+        backbone = pretrained.fetch(draft, self._backbone_name)
         self._end += time.monotonic() - started
         if not backbone:
             return "which cannot be downloaded"

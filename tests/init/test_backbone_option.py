@@ -1,0 +1,71 @@
+"""`init --backbone`, and the terms that `init` names."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cnnctl.init import pretrained
+from cnnctl.network.pretrained.terms import UNKNOWN, backbone_terms
+from tests.init.test_transfer import write_photos
+from tests.pretrained import write_dinov2_folder, write_timm_folder
+
+
+@pytest.fixture(autouse=True)
+def two_backbones(project, monkeypatch):
+    """Asking for any other fails the test."""
+    monkeypatch.setattr(pretrained, "obtain_backbone", pytest.fail)
+    write_dinov2_folder("dino")
+    write_timm_folder("mobile", side=32)
+
+
+def chosen():
+    network = json.loads(Path("config.json").read_bytes())["network"]
+    return [Path(each["pretrained"]).name for each in (network, *network.get("beside", []))]
+
+
+def write_arrays(dtype=np.uint8):
+    pixels = np.random.default_rng(0).integers(256, size=(40, 16, 16)).astype(dtype)
+    np.savez("data.npz", x=pixels if dtype == np.uint8 else pixels / 7 - 9, y=np.arange(40) % 2)
+
+
+def test_only_the_named_backbones_are_tried_and_the_chosen_have_their_terms(project):
+    write_photos()
+    result = project.json("init", "set", "--backbone=dino", "--backbone=mobile")
+    assert "dino, frozen" in result["choices"]["tried"]
+    assert "mobile, frozen" in result["choices"]["tried"]
+    assert result["backbones"] == dict.fromkeys(chosen(), UNKNOWN)
+    assert UNKNOWN in result["choices"]["terms"]
+
+
+@pytest.mark.parametrize("task", ["classification", "regression", "anomaly"])
+@pytest.mark.parametrize("data", [["set"], ["set", "--input=40,48,3"], ["data.npz"]])
+def test_a_named_backbone_serves_pictures_that_would_start_from_scratch(project, task, data):
+    write_photos(side=20)
+    write_arrays()
+    project.json("init", *data, "--backbone=dino", f"--task={task}", "--effort=quick")
+    assert chosen() == ["dino"]
+    assert project.json("train", "config.json")["steps"] == 1
+
+
+def test_it_is_refused_where_no_backbone_can_apply(project):
+    write_photos()
+    write_arrays(np.float32)
+    refusals = {
+        ("data.npz", "--backbone=dino"): "pictures of 8 bits",
+        ("set", "--backbone=dino", "--task=autoencoder"): "uses no pretrained network",
+        ("set", "--backbone=dino", "--input=32,32,1"): "3 channels",
+        ("set", "--backbone=./absent"): "is not a folder",
+    }
+    for arguments, reason in refusals.items():
+        message = project.refusal("init", *arguments)
+        assert "--backbone" in message and reason in message
+    assert not Path("config.json").exists()
+
+
+def test_every_usual_backbone_has_terms_and_those_from_imagenet_say_so():
+    names = [*pretrained.BACKBONES, pretrained.TUNED, pretrained.SPARE]
+    terms = backbone_terms(" + ".join(names))
+    assert all("Apache 2.0" in terms[name] for name in names)
+    assert all(("non-commercial" in terms[name]) == name.startswith("timm/") for name in names)
