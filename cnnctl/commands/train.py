@@ -54,6 +54,8 @@ class TrainResult:
     test: Scores | None
     folds: dict[str, Any] | None = None
     """Each fold's test `scores`, with their `mean` and standard `deviation`."""
+    shortcuts: list[dict[str, Any]] = field(default_factory=list)
+    """What predicts the target by itself, each as its `by` and `score`."""
 
 
 @dataclass(frozen=True)
@@ -160,6 +162,7 @@ class Trainer:
             train=scores["train"],
             validation=scores.get("validation"),
             test=scores.get("test"),
+            shortcuts=[{"by": each.by, "score": each.score} for each in setup.dataset.shortcuts],
         )
         return result, fitted.history, verdicts, fitted.signal
 

@@ -80,7 +80,7 @@ def partition(
     splitter = choose_splitter(config, census.units[rows], classes, times, reporter)
     if not (resumed and resumed.is_split_by_position):
         # A group goes by its name, which stays the same when it gains samples.
-        groups = census.prints.groups[rows]
+        groups = census.groups[rows]
         splitter = replace(splitter, hashes=np.where(groups == NO_GROUP, hashes, groups))
     sides = census.earlier_sides
     if met := int((sides != NEW).sum()):
