@@ -97,8 +97,8 @@ def test_the_threshold_keeps_its_rate_on_new_groups_when_only_some_samples_fit(
     project, monkeypatch
 ):
     monkeypatch.setattr("cnnctl.training.bank.MOST_VALUES", 6 * 200)
-    random, groups = np.random.default_rng(0), np.arange(2600) // 100
-    rows = random.normal(size=(26, 6))[groups] + random.normal(0, 0.01, (2600, 6))
+    random, groups = np.random.default_rng(0), np.arange(2600) // 26
+    rows = random.normal(size=(100, 6))[groups] + random.normal(0, 0.01, (2600, 6))
     for name, values in (("old.csv", rows), ("new.csv", random.normal(size=(2600, 6)))):
         table = np.column_stack([values, groups])
         np.savetxt(name, table, delimiter=",", header="a,b,c,d,e,f,patient", comments="")
