@@ -46,8 +46,6 @@ class SampleSet:
     """The content hashes, or the array file that is read again only if they are needed."""
     levels: Mapping[int, Level] = field(default_factory=dict)
     """Of the image files that hold more than 8 bits, by their place in the collection."""
-    sketches: Array | None = None
-    """Of pictures whose cache has them."""
 
     @cached_property
     def content_hashes(self) -> Array:
@@ -83,7 +81,7 @@ def make_sample_set(
     inputs, targets, groups = collection.inputs, collection.targets, collection.groups
     names: Sequence[object] = range(len(collection))
     levels: Mapping[int, Level] = {}
-    identities = sketches = None
+    identities = None
     readable: Array | slice = slice(None)
     contents: Array | ArrayFile
     if isinstance(inputs, ArrayFile):
@@ -97,7 +95,7 @@ def make_sample_set(
         if form.zoom:
             form = form.model_copy(update={"shape": [VIEW_SIDE, VIEW_SIDE, *form.shape[2:]]})
         stored = image_store(inputs, form, skip_unreadable, cache, reporter)
-        store, readable, levels, contents, identities, sketches = stored
+        store, readable, levels, contents, identities = stored
         names = list(compress(inputs.paths(), readable))
         targets = targets.select(readable) if targets else None
         groups = None if groups is None else groups[readable]
@@ -106,7 +104,7 @@ def make_sample_set(
         identities = sample_digests(chunks)
         store.vouch(identities)
     return SampleSet(
-        store, identities, names, targets, groups, str(inputs), readable, contents, levels, sketches
+        store, identities, names, targets, groups, str(inputs), readable, contents, levels
     )
 
 

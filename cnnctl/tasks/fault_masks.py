@@ -17,6 +17,7 @@ from cnnctl.data.masks.names import match
 from cnnctl.data.masks.stored import load
 from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.program.primitives import VOID
 
 LEVELS = 2**14
 ROUNDING = 0.05
@@ -38,14 +39,14 @@ def pixel_roc_auc(part: Part, maps: Array, form: Preprocessing) -> float | None:
         size = (facts := inspect(str(path))).height, facts.width
         step = math.ceil(math.sqrt(math.prod(size) / MOST_PIXELS))
         down, across = (np.arange(0, side, step) for side in size)
-        is_marked = np.zeros((len(down), len(across)), bool)
+        truth = np.zeros((len(down), len(across)), int)
         for mask in masks.get(path, ()):
-            is_marked |= _marked(mask, size, down, across)
+            truth = np.maximum(truth, _truth(mask, size, down, across))
         shares = _shares((down + 0.5, across + 0.5), size, form)
         rows, columns = map(_interpolation, shares, distances.shape)
         levels = (rows @ (distances * ((LEVELS - 1) / (highest or 1))) @ columns.T).astype(int)
         counts += step**2 * np.bincount(
-            (levels + LEVELS * is_marked).ravel(), minlength=len(counts)
+            (levels + LEVELS * truth)[truth != VOID], minlength=len(counts)
         )
     good, faulty = counts.reshape(2, LEVELS)
     pairs = good.sum() * faulty.sum()
@@ -72,8 +73,9 @@ def _masks_of(pictures: list[Path]) -> dict[Path, list[Path]]:
     return masks
 
 
-def _marked(path: Path, size: tuple[int, int], down: Array, across: Array) -> Array:
-    """At these rows and columns of its picture. Whatever is not black marks the fault."""
+def _truth(path: Path, size: tuple[int, int], down: Array, across: Array) -> Array:
+    """At these rows and columns of its picture: 1 for a fault, which is whatever is not black, or
+    `VOID` for no data."""
     stored = load(str(path))
     height, width = stored.pixels.shape
     if not math.isclose(height * size[1], width * size[0], rel_tol=ROUNDING):
@@ -84,8 +86,10 @@ def _marked(path: Path, size: tuple[int, int], down: Array, across: Array) -> Ar
         )
     keys = np.where(stored.keys == CLEAR, 0, stored.keys)
     # Of a white mark's blurred edges, the brighter half counts.
-    is_marked = stored.translate(keys > (127 if 200 < keys.max() <= 255 else 0))
-    return np.asarray(is_marked[np.ix_(down * height // size[0], across * width // size[1])])
+    truth = stored.translate(keys > (127 if 200 < keys.max() <= 255 else 0)).astype(np.uint8)
+    if stored.gaps is not None:
+        truth[stored.gaps] = VOID
+    return np.asarray(truth[np.ix_(down * height // size[0], across * width // size[1])])
 
 
 def _shares(

@@ -26,6 +26,7 @@ from cnnctl.core.text import counted
 from cnnctl.core.version import VERSION
 from cnnctl.data.images.cache_entry import (
     ARRAYS,
+    HASH,
     Contents,
     Entry,
     finish_entry,
@@ -36,7 +37,6 @@ from cnnctl.data.images.cache_entry import (
 from cnnctl.data.images.decoding import decode_all
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.pictures import PictureRule
-from cnnctl.data.leaks.sketches import sketch_pictures
 from cnnctl.data.store import DiskStore, Store, digests, positions_in
 
 SUFFIX = ".pixels"
@@ -107,7 +107,7 @@ class _Maker:
     def write(self, file: IO[bytes]) -> Entry:
         names, count = self._images.names, len(self._states)
         some_names = names[:: math.ceil(count / NAMES_NOTED)]
-        arrays = {name: np.zeros(count, kind) for name, kind in ARRAYS.items()}
+        arrays = {name: np.zeros(count, HASH) for name in ARRAYS}
         new = Contents(some_names, failures={}, levels={}, **arrays)
         new.states[:] = self._states
         if self._old:
@@ -118,17 +118,7 @@ class _Maker:
             moves = zip(self.kept.tolist(), were.tolist(), strict=True)
             new.levels.update({now: old.levels[was] for now, was in moves if was in old.levels})
         checksum = write_pixels(file, self._pixels(new))
-        self._sketch_decoded(file, new)
         return finish_entry(file, checksum, new)
-
-    def _sketch_decoded(self, file: IO[bytes], contents: Contents) -> None:
-        """Only after the decoding, whose workers would fight NumPy's threads for the cores."""
-        readable = contents.readable
-        if len(rows := np.flatnonzero(~np.isin(readable, self.kept))):
-            with os.fdopen(os.dup(file.fileno()), "rb") as copy:  # a store closes its file
-                chunks = DiskStore(copy, 0, len(readable), self._rule.stored).chunks(rows, 2)
-                tracked = self._reporter.track("sketching images", chunks, len(rows))
-                contents.sketches[readable[rows]] = sketch_pictures(tracked)
 
     def _pixels(self, contents: Contents) -> Iterator[Array]:
         """Kept and decoded pictures, in the order of their files."""

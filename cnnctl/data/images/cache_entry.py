@@ -18,14 +18,13 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.data.images.pictures import PictureRule
 from cnnctl.data.images.raster import Level
-from cnnctl.data.leaks.sketches import SIDE
 from cnnctl.data.positioned import read_at
 from cnnctl.data.store import CHUNK_BYTES
 
 LENGTH_BYTES, CHECKSUM_BYTES = 8, 4
-HASH, SKETCH = np.dtype("<u8"), np.dtype((np.uint8, (SIDE, SIDE)))
-ARRAYS = {"states": HASH, "file_hashes": HASH, "identities": HASH, "sketches": SKETCH}
-"""The fields of `Contents` that have an item for each file, in the order that they are stored."""
+HASH = np.dtype("<u8")
+ARRAYS = ("states", "file_hashes", "identities")
+"""The fields of `Contents` that have a hash for each file, in the order that they are stored."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,6 @@ class Contents:
     """A hash of each file's bytes."""
     identities: Array
     """A hash of each picture."""
-    sketches: Array
     failures: dict[int, str]
     levels: dict[int, Level]
 
@@ -89,13 +87,10 @@ def open_entry(path: Path, rule: PictureRule) -> Entry | None:
         end = file.seek(-LENGTH_BYTES - CHECKSUM_BYTES, os.SEEK_END)
         start = file.seek(end - int.from_bytes(file.read(LENGTH_BYTES)))
         count, names, failures, levels = json.loads(file.read(end - start))
-        pixel_bytes = file.seek(start - count * sum(kind.itemsize for kind in ARRAYS.values()))
+        pixel_bytes = file.seek(start - count * len(ARRAYS) * HASH.itemsize)
         if pixel_bytes != (count - len(failures)) * rule.stored.itemsize:
             return None
-        arrays = {
-            name: np.frombuffer(file.read(count * kind.itemsize), kind)
-            for name, kind in ARRAYS.items()
-        }
+        arrays = {name: np.frombuffer(file.read(count * HASH.itemsize), HASH) for name in ARRAYS}
         levels = {index: Level(*level) for index, level in levels}
         entry = Entry(file, Contents(names, failures=dict(failures), levels=levels, **arrays))
         stack.pop_all()

@@ -35,13 +35,23 @@ logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 
 @contextmanager
-def opened(path: str, indexed: bool = False) -> Iterator[Image.Image | Raster]:
+def opened(
+    path: str, indexed: bool = False, as_numbers: bool = False
+) -> Iterator[Image.Image | Raster]:
     """A picture of 8-bit grey or colour, perhaps not yet decoded or upright; or else a raster.
 
-    With `indexed`, a TIFF keeps its palette, as other files do.
+    With `indexed`, a TIFF keeps its palette, as other files do. With `as_numbers`, a raster has the
+    values that its file stores: none is inverted, and no gap is filled.
     """
     with reading(path) as file:
-        yield _open_tiff(file, indexed) if is_tiff(file) else _open_other(file)
+        picture = (
+            _open_tiff(file, indexed, as_numbers)
+            if is_tiff(file)
+            else _open_other(file, as_numbers)
+        )
+        yield (
+            with_gaps_filled(picture) if isinstance(picture, Raster) and not as_numbers else picture
+        )
 
 
 def is_tiff(file: IO[bytes]) -> bool:
@@ -107,13 +117,15 @@ def check_size(pixels: int, file: IO[bytes]) -> None:
         raise Image.DecompressionBombError
 
 
-def _open_tiff(file: IO[bytes], indexed: bool) -> Image.Image | Raster:
+def _open_tiff(file: IO[bytes], indexed: bool, as_numbers: bool) -> Image.Image | Raster:
     from cnnctl.data.images.tiff import Tiff
 
-    tiff = Tiff(file)
+    tiff = Tiff(file, as_numbers)
     check_size(tiff.pixels, file)
     if tiff.needs_libtiff or (indexed and tiff.has_palette):
-        return Image.open(file, formats=["TIFF"])
+        image = Image.open(file, formats=["TIFF"])
+        image.info["no_data"] = tiff.no_data
+        return image
     return tiff.read()
 
 
@@ -129,10 +141,12 @@ def open_image(file: IO[bytes]) -> ImageFile:
     return image
 
 
-def _open_other(file: IO[bytes]) -> Image.Image | Raster:
+def _open_other(file: IO[bytes], as_numbers: bool) -> Image.Image | Raster:
     image = open_image(file)
     check_size(image.width * image.height, file)
-    if image.mode in DEEP_MODES:
+    if as_numbers and image.format == "PPM" and image.mode in ("L", "I"):
+        values = _netpbm_numbers(image)[..., None]
+    elif image.mode in DEEP_MODES:
         values = np.asarray(image)[..., None]
     elif image.format == "PNG" and png.depth_of(file) == 16:  # Pillow would keep 8 bits
         file.seek(0)
@@ -141,7 +155,7 @@ def _open_other(file: IO[bytes]) -> Image.Image | Raster:
         values = _deep_netpbm(file, image, white)
     else:
         return image
-    return with_gaps_filled(deep_raster(upright(values, orientation_of(image)), image), None)
+    return deep_raster(upright(values, orientation_of(image)), image)
 
 
 def deep_png(data: bytes | mmap, out: Array | None = None) -> Array:
@@ -164,6 +178,14 @@ def _is_binary_ppm(file: IO[bytes]) -> bool:
 def _netpbm_white(image: ImageFile) -> int:
     arguments = image.tile[0].args
     return int(arguments[-1]) if isinstance(arguments, tuple) else 255
+
+
+def _netpbm_numbers(image: ImageFile) -> Array:
+    """Pillow stretches grey values, so that the file's greatest possible one becomes white."""
+    if image.tile[0].codec_name == "raw":
+        return np.asarray(image)
+    factor = _netpbm_white(image) / (255 if image.mode == "L" else DEEP_WHITE)
+    return np.asarray(np.rint(np.asarray(image) * factor), np.uint16)
 
 
 def _deep_netpbm(file: IO[bytes], image: ImageFile, white: int) -> Array:

@@ -142,13 +142,12 @@ def image_pixels(image: Image.Image, rule: PictureRule) -> Array:
 
 
 def _to_pixels(image: Image.Image, rule: PictureRule) -> Array:
+    mode = "L" if rule.shape[2] == 1 else "RGB"
+    own_mode, conversion = "L" if image.mode in GREY_MODES else "RGB", None
     if image.mode == "CMYK":
         image = through_embedded_profile(image)
-    mode, own_mode = (
-        "L" if rule.shape[2] == 1 else "RGB",
-        "L" if image.mode in GREY_MODES else "RGB",
-    )
-    conversion = conversion_from(profile_of(image), own_mode) if rule.converts_to_srgb else None
+    elif rule.converts_to_srgb:
+        conversion = conversion_from(profile_of(image), own_mode)
     if conversion is None:
         image = _resized(_plain(image, mode), rule)
     elif conversion.can_wait:

@@ -49,6 +49,8 @@ class Raster:
     white: int | None = None
     """Stated by files of 9 to 15 bits."""
     has_gaps: bool = False
+    no_data: float | None = None
+    """The value that a GeoTIFF declares for pixels that have none."""
     profile: bytes | None = None
     """The ICC profile of its grey or colours."""
 
@@ -91,7 +93,7 @@ class Gaps(NamedTuple):
     means: Array
 
     def fill(self, raster: Raster) -> Raster:
-        values = np.where(_are_gaps(raster.values, self.marks), self.means, raster.values)
+        values = np.where(are_gaps(raster.values, self.marks), self.means, raster.values)
         return replace(raster, values=values, has_gaps=True)
 
 
@@ -104,8 +106,8 @@ def upright(values: Array, orientation: int) -> Array:
     return values[::down, ::across]
 
 
-def with_gaps_filled(raster: Raster, no_data: float | None) -> Raster:
-    gaps = find_gaps(raster.values, no_data)
+def with_gaps_filled(raster: Raster) -> Raster:
+    gaps = find_gaps(raster.values, raster.no_data)
     return gaps.fill(raster) if gaps else raster
 
 
@@ -113,7 +115,7 @@ def find_gaps(values: Array, no_data: float | None) -> Gaps | None:
     if values.dtype == np.uint8:
         return None
     marks = [no_data] if no_data else []  # a border of zeros is black, as in any picture
-    gaps = _are_gaps(values, marks)
+    gaps = are_gaps(values, marks)
     low = values.min(where=~gaps, initial=0)
     if low in USUAL_NO_DATA and values.min(where=~gaps & (values != low), initial=0) > low / 2:
         marks.append(low)
@@ -125,7 +127,7 @@ def find_gaps(values: Array, no_data: float | None) -> Gaps | None:
     return Gaps(marks, values.mean(axis=(0, 1), where=~gaps, dtype=np.float64).astype(values.dtype))
 
 
-def _are_gaps(values: Array, marks: list[float]) -> Array:
+def are_gaps(values: Array, marks: list[float]) -> Array:
     gaps = np.zeros(values.shape, bool)
     if values.dtype.kind == "f":
         gaps = ~(np.abs(values) <= np.float64(LARGEST_VALUE))

@@ -73,7 +73,7 @@ class _Spool:
             return
         if whole.values.dtype != np.uint8 or whole.bands > whole.shown:
             whole = replace(whole, values=np.concatenate(list(self._sample(spooled)))[None])
-        self._gaps = find_gaps(whole.values, spooled.no_data)
+        self._gaps = find_gaps(whole.values, whole.no_data)
         self._whole = wanted_bands(self._gaps.fill(whole) if self._gaps else whole, rule)
         self.level = level_of(self._whole.values[..., : self._whole.shown or None], self._whole)
 

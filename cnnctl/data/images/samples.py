@@ -130,8 +130,7 @@ class StoredImages(NamedTuple):
     levels: dict[int, Level]
     file_hashes: Array
     identities: Array | None
-    sketches: Array | None
-    """The samples' digests and sketches, if the cache knows them."""
+    """The samples' digests, if the cache knows them."""
 
 
 def image_store(
@@ -165,8 +164,5 @@ def image_store(
         require_scale(images, readable, levels, form)
     note_gaps(images.names, levels, reporter)
     rows = readable if failures else slice(None)  # a slice spares a copy
-    file_hashes = entry.contents.file_hashes[rows]
-    if store.dtype != rule.dtype:
-        return StoredImages(store, readable, levels, file_hashes, None, None)
-    identities, sketches = entry.contents.identities[rows], entry.contents.sketches[rows]
-    return StoredImages(store, readable, levels, file_hashes, identities, sketches)
+    identities = entry.contents.identities[rows] if store.dtype == rule.dtype else None
+    return StoredImages(store, readable, levels, entry.contents.file_hashes[rows], identities)

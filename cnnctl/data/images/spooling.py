@@ -35,7 +35,6 @@ class Spooled:
     """Each is [height, width, ...], lying as the file does."""
     picture: Callable[[list[Array]], Image.Image | Raster]
     """Of the same piece of each plane. A raster's gaps are not yet filled."""
-    no_data: float | None = None
 
 
 def spool(file: IO[bytes], rule: PictureRule, scratch: Scratch) -> Spooled | None:
@@ -87,4 +86,4 @@ def _spool_tiff(file: IO[bytes], scratch: Scratch) -> Spooled | None:
         return None
     planes: list[Array] = []
     scratch.fill(lambda: planes.extend(tiff.planes(scratch.array)))
-    return Spooled(planes, tiff.picture, tiff.no_data)
+    return Spooled(planes, tiff.picture)

@@ -11,7 +11,7 @@ from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage, TiffPageSeries
 
 from cnnctl.core.arrays import Array, Shape
-from cnnctl.data.images.raster import Extra, Raster, upright, with_gaps_filled
+from cnnctl.data.images.raster import LARGEST_VALUE, Extra, Raster, upright
 
 EXTRAS: dict[int, Extra] = {
     EXTRASAMPLE.ASSOCALPHA: "premultiplied",
@@ -30,7 +30,9 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 class Tiff:
     """An open file, of which only the headers have been read."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], as_numbers: bool = False) -> None:
+        """With `as_numbers`, grey values are neither stretched to 8 bits nor inverted."""
+        self._as_numbers = as_numbers
         # These flavours would open the other files that their metadata names.
         self._file = tifffile.TiffFile(file, is_ome=False, is_mmstack=False, is_ndtiff=False)
         if _lacks_pages(self._file):
@@ -42,7 +44,7 @@ class Tiff:
         self._colours = [page.colormap for page in self._keyframes]
         profile = self._page.tags.valueof("InterColorProfile")
         self._profile = profile if isinstance(profile, bytes) else None
-        self.no_data = self._page.nodata if "GDAL_NODATA" in self._page.tags else None
+        self.no_data = _no_data(self._page)
         orientation = self._page.tags.valueof("Orientation", 1)
         self.orientation = int(orientation) if orientation in range(1, 9) else 1
         self.size = _size(self._stacks[0])
@@ -72,8 +74,7 @@ class Tiff:
         return is_shallow and self._page.photometric == PHOTOMETRIC.PALETTE
 
     def read(self) -> Raster | Image.Image:
-        picture = self.picture([upright(plane, self.orientation) for plane in self.planes()])
-        return with_gaps_filled(picture, self.no_data) if isinstance(picture, Raster) else picture
+        return self.picture([upright(plane, self.orientation) for plane in self.planes()])
 
     def planes(self, allocate: Callable[[Shape, Any], Array] = np.empty) -> list[Array]:
         """The stored values of each stack of pages, as [height, width, ...]."""
@@ -82,6 +83,8 @@ class Tiff:
     def picture(self, planes: list[Array]) -> Raster | Image.Image:
         """Of the planes, or of the same piece of each. Gaps are left as they are."""
         page = self._page
+        if self._as_numbers and page.photometric in GREYS and self._samples == 1:
+            return Raster(planes[0].reshape(*planes[0].shape[:2], 1), 1, no_data=self.no_data)
         stacks = list(map(_values, planes, self._keyframes, self._colours))
         values = stacks[0] if len(stacks) == 1 else np.concatenate(stacks, axis=2)
         if page.photometric == PHOTOMETRIC.SEPARATED and self._samples == INKS:
@@ -95,7 +98,7 @@ class Tiff:
             shown = 1
         bits = page.bitspersample
         white = 2**bits - 1 if values.dtype.kind == "u" and 8 < bits < 16 else None
-        return Raster(values, shown, extra, white, profile=self._profile)
+        return Raster(values, shown, extra, white, no_data=self.no_data, profile=self._profile)
 
     def _plane(self, stack: TiffPageSeries, allocate: Callable[[Shape, Any], Array]) -> Array:
         page, end = stack.keyframe, self._file.filehandle.size
@@ -123,6 +126,15 @@ def _values(values: Array, page: TiffPage, colormap: Array | None) -> Array:
         greys = values[..., :1] if page.extrasamples else values
         greys[:] = _inverted(greys, white)
     return values
+
+
+def _no_data(page: TiffPage) -> float | None:
+    """Not tifffile's `nodata`, which is 0 if the value does not fit the pixels' type."""
+    try:
+        value = float(page.tags.valueof("GDAL_NODATA").replace(",", "."))
+    except (AttributeError, ValueError):
+        return None
+    return value if abs(value) <= LARGEST_VALUE else None  # NaN and huge values are always gaps
 
 
 def _lacks_pages(file: tifffile.TiffFile) -> bool:

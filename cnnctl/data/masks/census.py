@@ -27,6 +27,14 @@ class Census:
     pixels: list[int]
     flat: list[int]
     """How many of each key's pixels equal all their neighbours."""
+    no_data: int | None
+    """The one of `indices` that the file declares as no data."""
+
+    @property
+    def no_data_keys(self) -> set[int]:
+        return {
+            key for key, index in zip(self.keys, self.indices, strict=True) if index == self.no_data
+        }
 
 
 class Tally(NamedTuple):
@@ -45,11 +53,16 @@ def census_of(path: str) -> Census:
 def count_marks(path: str, stored: Stored, flags: Array) -> Census:
     """`flags` are the pixels that count as flat."""
     table = np.stack([stored.keys, stored.values, stored.count(), stored.count(flags)]).astype(int)
+    table = table[:, table[2] > 0]  # a mask may be nothing but gaps
     if stored.form == "colour":  # blurring makes thousands of colours, of which a few tell enough
         is_kept = table[3] > 0
         is_kept[np.argsort(-table[2])[:COMMONEST]] = True
         table = table[:, is_kept]
-    return Census(path, stored.form, stored.is_lossy, stored.pixels.size, *table.tolist())
+    area = stored.pixels.size - (0 if stored.gaps is None else np.count_nonzero(stored.gaps))
+    keys, indices, pixels, flat = table.tolist()
+    return Census(
+        path, stored.form, stored.is_lossy, int(area), keys, indices, pixels, flat, stored.no_data
+    )
 
 
 def tally(files: Iterable[Census]) -> Tally:

@@ -12,7 +12,10 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
+from cnnctl.data.masks.coding import IGNORED
 from cnnctl.data.masks.mask import Mask, Shape, Size
+
+MAX_LENGTH_BITS = 60
 
 
 def read_json(path: Path) -> Any:
@@ -36,7 +39,7 @@ def read_coco(path: Path, reporter: Reporter) -> dict[str, Mask]:
     """The mask of each picture, by its file's name."""
     try:
         return _masks(read_json(path), path, reporter)
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(
             f"is not a COCO file of images, annotations and categories: {fault}", file=path
@@ -48,11 +51,17 @@ def _masks(content: Any, path: Path, reporter: Reporter) -> dict[str, Mask]:
     outlined = [entry for entry in content["annotations"] if entry.get("segmentation")]
     if not outlined:
         raise InputError("outlines nothing; boxes alone cannot teach segmentation", file=path)
-    if boxes := len(content["annotations"]) - len(outlined):
-        reporter.notice(f"{path}: left out {counted(boxes, 'annotation')} without an outline")
+    if boxes := [entry for entry in content["annotations"] if not entry.get("segmentation")]:
+        reporter.notice(f"{path}: left out {counted(len(boxes), 'annotation')} without an outline")
     shapes: dict[Any, list[Shape]] = defaultdict(list)
+    # Such an object is no background if others of its category are outlined, so its box is void.
+    categories = {entry["category_id"] for entry in outlined}
+    for entry in boxes:
+        if entry.get("bbox") and entry.get("category_id") in categories:
+            cover = partial(_cover_box, entry["bbox"])
+            shapes[entry["image_id"]].append(Shape(IGNORED, cover, is_box=True))
     # The format has no order, and a part must not vanish under the whole.
-    for entry in sorted(outlined, key=lambda entry: -_area(entry)):
+    for entry in sorted(outlined, key=lambda entry: -_area(entry, path)):
         cover = partial(_cover, entry["segmentation"])
         shapes[entry["image_id"]].append(Shape(labels[entry["category_id"]], cover))
     masks: dict[str, Mask] = {}
@@ -64,12 +73,16 @@ def _masks(content: Any, path: Path, reporter: Reporter) -> dict[str, Mask]:
     return masks
 
 
-def _area(entry: Any) -> float:
+def _area(entry: Any, path: Path) -> float:
     outline = entry["segmentation"]
-    if isinstance(outline, dict):
-        return float(entry.get("area") or _run_lengths(outline["counts"])[1::2].sum())
     if entry.get("area"):
         return float(entry["area"])
+    if isinstance(outline, dict):
+        try:
+            return float(_run_lengths(outline)[1::2].sum())
+        except ValueError as error:
+            place = f"an annotation of image {entry['image_id']}"
+            raise InputError(str(error), file=path, place=place) from error
     corners = [polygon.T for polygon in _polygons(outline)]
     return float(sum(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2 for x, y in corners))
 
@@ -81,14 +94,20 @@ def _polygons(outline: Any) -> list[Array]:
 
 def _cover(outline: Any, size: Size) -> Array:
     if isinstance(outline, dict):
-        lengths = _run_lengths(outline["counts"])
-        if tuple(outline["size"]) != size or lengths.sum() != size[0] * size[1]:
+        lengths = _run_lengths(outline)
+        if tuple(outline["size"]) != size:
             raise ValueError(f"its runs do not fill a picture of {size[1]} × {size[0]}")
         return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(size, order="F")
     flags = np.zeros(size, bool)
     for corners in _polygons(outline):
         _fill(flags, corners)
     return flags
+
+
+def _cover_box(box: Any, size: Size) -> Array:
+    left, top, width, height = map(float, box)
+    right, bottom = left + width, top + height
+    return _cover([left, top, right, top, right, bottom, left, bottom], size)
 
 
 def _fill(flags: Array, corners: Array) -> None:
@@ -106,18 +125,33 @@ def _fill(flags: Array, corners: Array) -> None:
     flags[top:bottom] |= np.logical_xor.accumulate(crossings, axis=1)[:, :-1]
 
 
-def _run_lengths(counts: str | list[int]) -> Array:
-    """As text, a length is groups of five bits, and from the fourth on a change from two before."""
-    if not isinstance(counts, str):
-        return np.array(counts, np.int64)
+def _run_lengths(outline: dict[str, Any]) -> Array:
+    """The lengths of the runs outside and inside the shape in turn, down each column."""
+    counts, (height, width) = outline["counts"], outline["size"]
+    lengths = _unpacked(counts) if isinstance(counts, str) else counts
+    if not all(isinstance(each, int | float) and each >= 0 and each % 1 == 0 for each in lengths):
+        raise ValueError("its run lengths are damaged: one is negative, or not a whole number")
+    if sum(lengths) != height * width:
+        raise ValueError(f"its runs do not fill a picture of {width} × {height}")
+    return np.array(lengths, np.int64)
+
+
+def _unpacked(counts: str) -> list[int]:
+    """A length is groups of five bits, and from the fourth on a change from two before."""
     lengths: list[int] = []
     number = shift = 0
     for letter in counts:
         group = ord(letter) - ord("0")
+        if not 0 <= group < 64:
+            raise ValueError(f"its run lengths are damaged: they hold the letter {letter!r}")
+        if shift > MAX_LENGTH_BITS:
+            raise ValueError("its run lengths are damaged: one is longer than any picture")
         number |= (group & 31) << shift
         shift += 5
         if not group & 32:
             number -= (group >> 4 & 1) << shift
             lengths.append(number + (lengths[-2] if len(lengths) > 2 else 0))
             number = shift = 0
-    return np.array(lengths, np.int64)
+    if shift:
+        raise ValueError("its run lengths are damaged: the last is cut short")
+    return lengths

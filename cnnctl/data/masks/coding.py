@@ -42,6 +42,8 @@ class MaskCoding(StrictModel):
     read_as_numbers: bool = Field(default=False, omit_if=operator.not_)
     """Whether masks are read as the numbers that they store. Formats 1 and 2 read them as pictures,
     with gaps filled and white as the greatest value, and fingerprinted only their histograms."""
+    boxes_are_void: bool = Field(default=False, omit_if=operator.not_)
+    """Whether an object that has a box but no outline is void, and not background."""
 
     def check(self) -> None:
         has_palette = self.form in ("palette", "shapes")

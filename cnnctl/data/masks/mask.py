@@ -14,6 +14,8 @@ class Shape(NamedTuple):
     label: str
     cover: Callable[[Size], Array]
     """Flags the pixels that it covers in a mask of that size."""
+    is_box: bool = False
+    """Whether it only bounds an object whose outline is not known."""
 
 
 @dataclass(frozen=True)

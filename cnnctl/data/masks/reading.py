@@ -44,11 +44,13 @@ def _draw(mask: Mask, coding: MaskCoding) -> Array:
     indices |= {str(name): VOID for name in (IGNORED, *coding.void)}
     classes = np.zeros(size, np.uint8)
     for shape in mask.shapes or ():
+        if shape.is_box and not coding.boxes_are_void:
+            continue
         if shape.label not in indices:
             raise _unknown([shape.label], coding, mask.files[0])
         try:
             classes[shape.cover(size)] = indices[shape.label]
-        except (ValueError, TypeError, LookupError, OSError) as error:
+        except (ValueError, TypeError, LookupError, OSError, OverflowError) as error:
             raise InputError(
                 f"a shape of {shape.label!r} cannot be drawn: {error}", file=mask.files[0]
             ) from error
@@ -56,7 +58,24 @@ def _draw(mask: Mask, coding: MaskCoding) -> Array:
 
 
 def _read_file(path: str, coding: MaskCoding) -> Array:
-    stored = load(path)
+    stored = load(path, coding.read_as_numbers)
+    if stored.no_data is not None and not _is_known(stored, stored.no_data, coding):
+        stored = stored.with_gaps(stored.pixels == stored.no_data)
+    if stored.gaps is None:
+        return _classes(stored, coding, path)
+    if stored.gaps.all():
+        return np.full(stored.gaps.shape, VOID, np.uint8)
+    return np.where(stored.gaps, np.uint8(VOID), _classes(stored, coding, path))
+
+
+def _is_known(stored: Stored, value: int, coding: MaskCoding) -> bool:
+    """Whether this value of the file is a class, or void, in the training masks."""
+    by_mark, by_colour = _known(coding)
+    keys = stored.keys[stored.values == value].tolist()
+    return (bool(coding.palette) and value in by_mark) or all(key in by_colour for key in keys)
+
+
+def _classes(stored: Stored, coding: MaskCoding, path: str) -> Array:
     by_mark, by_colour = _known(coding)
     keys, values = stored.keys.tolist(), stored.values.tolist()
     if coding.instances:

@@ -1,6 +1,6 @@
 """A mask file's marks, however it is saved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import counted
 from cnnctl.data.images.picture_files import opened, orientation_of
-from cnnctl.data.images.raster import DEEP_WHITE, Raster, upright
+from cnnctl.data.images.raster import DEEP_WHITE, USUAL_NO_DATA, Raster, are_gaps, upright
 from cnnctl.data.masks.coding import CLEAR, COLOUR, GREY_STEP, Form
 from cnnctl.data.masks.edges import is_flat
 
@@ -30,6 +30,14 @@ class Stored:
     palette: Array | None = None
     """The key of each index's colour."""
     is_lossy: bool = False
+    gaps: Array | None = None
+    """Flags the pixels that have no value. In `pixels` they repeat one that the others hold."""
+    no_data: int | None = None
+    """The value in `pixels` that the file declares as no data, though it might be a class."""
+
+    def with_gaps(self, gaps: Array) -> "Stored":
+        pixels, gaps = _covered(self.pixels, gaps), gaps if self.gaps is None else gaps | self.gaps
+        return replace(self, pixels=pixels, gaps=gaps)
 
     @cached_property
     def _runs(self) -> tuple[Array, Array, Array]:
@@ -56,6 +64,8 @@ class Stored:
     def count(self, flags: Array | None = None) -> Array:
         """How many pixels, or how many flagged ones, hold each of `values`."""
         _, places, bounds = self._runs
+        if self.gaps is not None:
+            flags = ~self.gaps if flags is None else flags & ~self.gaps
         if flags is None:
             return np.bincount(places, np.diff(bounds))
         return np.bincount(places, np.add.reduceat(flags.ravel(), bounds[:-1], dtype=np.int32))
@@ -67,13 +77,16 @@ class Stored:
         return rows.reshape(*self.pixels.shape, *table.shape[1:])
 
 
-def load(path: str) -> Stored:
-    with opened(path, indexed=True) as picture:
+def load(path: str, as_numbers: bool = True) -> Stored:
+    """`as_numbers` is `MaskCoding.read_as_numbers`."""
+    with opened(path, indexed=True, as_numbers=as_numbers) as picture:
         if isinstance(picture, Raster):
-            return _from_raster(picture)
+            return _from_numbers(picture) if as_numbers else _from_raster(picture)
         orientation, is_lossy = orientation_of(picture), picture.format in LOSSY_FORMATS
         if picture.mode == "P":
-            return Stored(upright(np.asarray(picture), orientation), "palette", _palette(picture))
+            pixels = upright(np.asarray(picture), orientation)
+            no_data = _possible_mark(picture.info.get("no_data")) if as_numbers else None
+            return Stored(pixels, "palette", _palette(picture), no_data=no_data)
         if picture.mode in ("1", "L"):
             pixels = upright(np.asarray(picture.convert("L")), orientation)
             return Stored(pixels, "bit" if picture.mode == "1" else "grey", None, is_lossy)
@@ -114,6 +127,35 @@ def _has_levels(alpha: Array) -> bool:
     """Whether whole regions, and not just edges, are half clear beside opaque ones."""
     is_partial = (alpha > 0) & (alpha < alpha.max())
     return bool(is_partial.any()) and 4 * (is_partial & is_flat(alpha)).sum() > is_partial.sum()
+
+
+def _from_numbers(raster: Raster) -> Stored:
+    if raster.values.dtype == bool:
+        return Stored(raster.values[..., 0].astype(np.uint8) * np.uint8(255), "bit")
+    no_data, marks = _possible_mark(raster.no_data), [float(mark) for mark in USUAL_NO_DATA]
+    if no_data is None and raster.no_data is not None:
+        marks.append(raster.no_data)
+    gaps = np.asarray(are_gaps(raster.values, marks).any(axis=2))
+    if gaps.any():
+        stored = _from_raster(replace(raster, values=_covered(raster.values, gaps)))
+        stored = replace(stored, gaps=gaps)
+    else:
+        stored = _from_raster(raster)
+    if no_data is not None and stored.form == "colour":
+        no_data *= GREY_STEP
+    return replace(stored, no_data=no_data)
+
+
+def _possible_mark(no_data: float | None) -> int | None:
+    """A value of 0–255 is often declared only because the picture's header was copied."""
+    return int(no_data) if no_data is not None and no_data in range(256) else None
+
+
+def _covered(values: Array, gaps: Array) -> Array:
+    """The values, with the first pixel that is no gap copied into the gaps."""
+    covered = values.copy()
+    covered[gaps] = 0 if gaps.all() else values[np.unravel_index(gaps.argmin(), gaps.shape)]
+    return covered
 
 
 def _from_raster(raster: Raster) -> Stored:

@@ -60,8 +60,10 @@ def survey_masks(
     if void is None and _has_usual_void(crisp, keys):
         voids = {USUAL_VOID}
         reporter.notice(f"{folder}: took 255 for void, which is neither learnt nor scored")
+    is_instances = is_counted or are_marked_at_random(files, set(keys) - voids)
+    zero_is_class = is_instances or void is not None
+    voids |= _declared_voids(files, set(keys) - voids, zero_is_class, folder, reporter)
     marks = set(keys) - voids
-    is_instances = is_counted or are_marked_at_random(files, marks)
     if is_instances:
         reporter.notice(
             f"{folder}: the masks number their objects one by one ({len(marks) - 1:,} marks), so "
@@ -83,6 +85,7 @@ def survey_masks(
         palette=[mark_of(palette.get(key, 255)) for key in ordered if palette],
         void=[mark_of(key) for key in sorted(voids)] + [colour_of(key) for key in sorted(colours)],
         instances=is_instances,
+        read_as_numbers=True,
     )
 
 
@@ -103,6 +106,8 @@ def _survey_shapes(masks: Sequence[Mask], void: Sequence[Mark]) -> MaskCoding:
         marks=list(indices),
         palette=[distinct_colour(index) for index in indices],
         void=list(voids),
+        boxes_are_void=True,
+        read_as_numbers=True,
     )
 
 
@@ -130,6 +135,33 @@ def _has_usual_void(files: Sequence[Census], keys: list[int]) -> bool:
         return False
     # Masks of 0/1 beside masks of 0/255 have two classes.
     return numbers != {0, 1} or any({1, USUAL_VOID} <= set(file.keys) for file in files)
+
+
+def _declared_voids(
+    files: Sequence[Census], marks: set[int], zero_is_class: bool, folder: Path, reporter: Reporter
+) -> set[int]:
+    """The marks that GeoTIFFs declare as no data, unless the masks show them to be classes.
+
+    Rasterising shapes often declares the background so, and copying a header may declare any class.
+    """
+    declared = marks & {key for file in files for key in file.no_data_keys}
+    voids = declared - {key for file in files for key in set(file.keys) - file.no_data_keys}
+    if zero_is_class:
+        voids.discard(0)
+    if len(marks - voids) < 2:
+        voids.clear()
+    if voids:
+        remedy = "; if 0 is the background, set `data.void` to []" if 0 in voids else ""
+        reporter.notice(
+            f"{folder}: took {_listed(sorted(voids))} for void, which the masks declare as no "
+            f"data{remedy}"
+        )
+    if classes := sorted(declared - voids):
+        reporter.notice(
+            f"{folder}: the masks declare {_listed(classes)} as no data, but use it as a class; if "
+            "it is none, list it under `data.void`"
+        )
+    return voids
 
 
 def _without_twins(

@@ -11,7 +11,6 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.images import cache, decoding
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.pictures import PictureRule
-from cnnctl.data.leaks.sketches import sketch_pictures
 from cnnctl.data.positioned import read_at
 from cnnctl.data.store import digests
 
@@ -56,7 +55,6 @@ def held(entry):
     with entry.file:
         pixels = np.frombuffer(read_at(entry.file, [0], 1 << 20), RULE.stored, len(readable))
     np.testing.assert_array_equal(contents.identities[readable], digests(pixels))
-    np.testing.assert_allclose(contents.sketches[readable], sketch_pictures([pixels]), atol=1)
     return pixels.tobytes(), list(contents.failures.items()), contents.levels
 
 

@@ -9,8 +9,10 @@ from matplotlib.path import Path as Outline
 from PIL import Image
 
 from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.masks.coco import read_coco
 from cnnctl.data.masks.pairing import MaskSource, pair_masks
-from cnnctl.data.masks.reading import read_masks
+from cnnctl.data.masks.reading import read_mask, read_masks
 from cnnctl.data.masks.survey import survey_masks
 from cnnctl.data.masks.writing import write_mask_bands
 from cnnctl.program.primitives import VOID
@@ -48,6 +50,58 @@ def test_run_lengths(coco, drawn, counts):
     expected = np.zeros((16, 20))
     expected[2:8, 4] = expected[2:6, 5] = 1
     np.testing.assert_array_equal(drawn()[1][0], expected)
+
+
+def test_run_lengths_agree_with_pycocotools(coco, drawn, rng):
+    tools = pytest.importorskip("pycocotools.mask")
+    for share in (0.002, 0.05, 0.5):
+        flags = (np.cumsum(rng.random(16 * 20) < share) + rng.integers(2)) % 2
+        flags = np.asfortranarray(flags.reshape(20, 16).T, np.uint8)
+        counts = tools.encode(flags)["counts"].decode()
+        coco("c.json", NAMES, {"size": [16, 20], "counts": counts})
+        np.testing.assert_array_equal(drawn()[1][0], flags)
+
+
+@pytest.mark.parametrize("area", [None, 10])
+@pytest.mark.parametrize(
+    ("counts", "cause"),
+    [
+        ("R26:NP", "the last is cut short"),
+        ("R26:N P7", "the letter ' '"),
+        ("o" * 40 + "1", "longer than any picture"),
+        ("R2O:NP7", "negative"),
+        ([330, -10], "negative"),
+        ([319.5, 0.5], "not a whole number"),
+        ([[320]], "not a whole number"),
+        ([10**30, 5], "do not fill"),
+        ([2**63 - 1, 2**63 - 1, 322], "do not fill"),
+        ("", "do not fill"),
+    ],
+)
+def test_damaged_run_lengths_are_refused_with_the_cause(coco, drawn, counts, cause, area):
+    coco("c.json", NAMES, {"size": [16, 20], "counts": counts})
+    content = json.loads(Path("c.json").read_text())
+    content["annotations"][0]["area"] = area
+    Path("c.json").write_text(json.dumps(content))
+    with pytest.raises(InputError, match=cause):
+        drawn()
+
+
+def test_an_object_with_only_a_box_is_void_and_not_background(coco, drawn):
+    coco("c.json", NAMES)
+    content = json.loads(Path("c.json").read_text())
+    content["annotations"] += [
+        {"image_id": 0, "category_id": 7, "bbox": [7, 2, 4, 6]},
+        {"image_id": 0, "category_id": 0, "bbox": [0, 0, 20, 16]},  # a category without outlines
+    ]
+    Path("c.json").write_text(json.dumps(content))
+    coding, classes = drawn()
+    expected = np.zeros((16, 20))
+    expected[2:8, 4:9], expected[2:8, 9:11] = 1, VOID
+    np.testing.assert_array_equal(classes[0], expected)
+    mask = read_coco(Path("c.json"), Reporter())[NAMES[0]]
+    stored = coding.model_copy(update={"boxes_are_void": False})
+    np.testing.assert_array_equal(read_mask(mask, stored), expected == 1)
 
 
 def test_a_part_lies_on_its_whole(coco, drawn):
