@@ -23,7 +23,12 @@ from cnnctl.data.leaks.looks import Looks
 from cnnctl.data.leaks.name_keys import NO_KEY, combined, hash_texts, name_keys, numbered_series
 from cnnctl.data.split import link_units
 
-MIN_SCORE = 0.8
+MIN_SCORE, SHARE_PENALTY = 0.75, 0.25
+"""A key needs the first, plus the second times the root of a typical value's share of its class.
+
+Sub-types and kinds of lighting look somewhat alike too, and they come in few values.
+"""
+MIN_SERIES_SCORE = 0.85
 MIN_Z = 4
 """The mean score must also lie this many standard errors above 0.5, as many keys are tried."""
 CHANCE_DEVIATION = math.sqrt(1 / 12)
@@ -115,12 +120,12 @@ class _Search:
         nearby = order[(some[:, None, None] + NEARBY) % len(order)]
         scores = self._scores(before[some], after[some, None], nearby, self._units)
         means = np.nan_to_num(scores, nan=0.5).mean(1)
-        if means.max() < max(MIN_SCORE, 0.5 + MIN_Z * CHANCE_DEVIATION / math.sqrt(len(some))):
+        if means.max() < max(MIN_SERIES_SCORE, _beyond_chance(1 / len(some))):
             return
         for some in np.array_split(steps, pieces):
             partners = after[some, None]
             scores = self._scores(before[some], partners, self._controls(partners), self._units)
-            follows[some] = scores[means.argmax()] > MIN_LARGE_SCORE
+            follows[some] = scores[means.argmax()] > MIN_SCORE
         places = np.argsort(order)
         starts = np.maximum.accumulate(np.where(np.r_[False, follows], 0, self._all))[places]
         # A power of two, so that the stretches mostly stay when frames are added.
@@ -142,15 +147,25 @@ class _Search:
         means = by_value.mean(1)
         # The pictures of one unit count as one, and two units that are compared give one result.
         units = np.bincount(np.unique(value * len(key) + self._units[anchors]) // len(key))
-        error = CHANCE_DEVIATION * np.sqrt((1 / np.maximum(units - 1, 1)).sum()) / len(tested)
-        needed = np.min([np.full(len(means), 0.5 + MIN_Z * error), *(k - SLACK for k in known)], 0)
-        passes = means >= np.maximum(needed, MIN_SCORE)
+        variance = (1 / np.maximum(units - 1, 1)).sum() / len(tested) ** 2
+        share = np.median(self._smallest_shares(values)[tested])
+        needed = max(MIN_SCORE + SHARE_PENALTY * math.sqrt(share), _beyond_chance(variance))
+        passes = means >= needed
+        for earlier in known:
+            passes |= means >= np.maximum(earlier - SLACK, MIN_SCORE)
         if not passes.any():
             return None
         own = by_value[np.argmax(means * passes)]
         unlike = tested[(own < MIN_LARGE_SCORE) & (np.bincount(values)[tested] > LARGE)]
         self._join(np.where(np.isin(values, unlike), np.uint64(NO_KEY), key))
         return np.where(passes, means, np.inf)
+
+    def _smallest_shares(self, values: Array) -> Array:
+        """For each value, the least share that it has of a class and part in which it occurs."""
+        cells, sizes = np.unique(self._strata * len(values) + values, return_counts=True)
+        shares = np.ones(len(values))
+        np.minimum.at(shares, cells % len(values), sizes / self._sizes[cells // len(values)])
+        return shares
 
     def _sample(self, values: Array) -> tuple[Array, Array]:
         """Some pictures of the commonest values, and their [picture, PARTNERS] partners or -1."""
@@ -212,6 +227,11 @@ class _Search:
         has_room = np.bincount(strata, is_grouped)[strata] >= MIN_GROUPS
         has_room &= sizes <= MAX_SHARE * self._sizes[strata]
         return (np.bincount(units)[units] > LARGE) & ~np.isin(units, unit[has_room])
+
+
+def _beyond_chance(relative_variance: float) -> float:
+    """The least significant mean score, where it has this share of one score's variance."""
+    return 0.5 + MIN_Z * CHANCE_DEVIATION * math.sqrt(relative_variance)
 
 
 def _or_alone(key: Array) -> Array:
