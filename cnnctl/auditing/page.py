@@ -87,7 +87,7 @@ class _Sections:
             self._sets(
                 "conflicting_duplicates",
                 "Copies with different labels",
-                "The same input cannot teach two answers. Keep the right one.",
+                "The same input cannot teach two answers. Check them, and correct the wrong label.",
                 found.conflicts,
             ),
             self._sets(

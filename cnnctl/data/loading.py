@@ -21,6 +21,7 @@ from cnnctl.data.leaks.census import Census, repeats_are_the_data
 from cnnctl.data.leaks.fingerprints import Fingerprints, plain_fingerprints, take_fingerprints
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.leaks.refusal import refuse_leaks
+from cnnctl.data.leaks.sketches import sketch_pictures
 from cnnctl.data.opening import Opened, open_source
 from cnnctl.data.overview import overview, report_found_groups
 from cnnctl.data.part import Part
@@ -123,6 +124,8 @@ def load_dataset(
     guards_groups = "groups" not in config.allow_leaks and config.split != "ordered"
     earlier = replace(earlier, guards_groups=guards_groups)
     census = Census([reader.prints], earlier, near="near_copies" not in config.allow_leaks)
+    if resumed and resumed.is_split_by_position:
+        census = Census([reader.prints_of_format_2()], earlier, census.near, all_turns=False)
     times = reader.times()
     hashes = reader.content_hashes
     rows = partition(config, given, census, classes, times, hashes, fold, resumed, reporter)
@@ -224,6 +227,12 @@ class _TrainingSource:
         return take_fingerprints(
             collection, loaded, self._form, self._has_classes, self._cache, self._reporter
         )
+
+    def prints_of_format_2(self) -> Fingerprints:
+        """It sketched the network's inputs and not the files, and its split depends on that."""
+        if not isinstance(self._collection.inputs, ImageFiles):
+            return self.prints.select(slice(None))
+        return replace(self.prints, sketches=sketch_pictures(self._loaded.store.chunks()))
 
     def times(self) -> Array | None:
         cells, source = self._collection.marks.get("time"), self._config.train

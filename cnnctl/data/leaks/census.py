@@ -36,12 +36,17 @@ class Census:
     """
 
     def __init__(
-        self, sources: Sequence[Fingerprints], lineage: Lineage, near: bool = True
+        self,
+        sources: Sequence[Fingerprints],
+        lineage: Lineage,
+        near: bool = True,
+        all_turns: bool = True,
     ) -> None:
         self.sources, self.near, self._lineage = sources, near, lineage
         self.stores: Sequence[Store] = ()
         """The sources' samples, if at hand, for a closer look at pictures that have no file."""
         self._count = sum(map(len, sources))
+        self._all_turns = all_turns
         self._likenesses: dict[tuple[int, int], Likeness] = {}
 
     @cached_property
@@ -143,7 +148,8 @@ class Census:
         if self._repeats_are_the_data or not (self.near and sketches.size):
             return []
         distinct = np.unique(self._identical).tolist()
-        matches = find_matches(sketches if len(distinct) == len(sketches) else sketches[distinct])
+        sketches = sketches if len(distinct) == len(sketches) else sketches[distinct]
+        matches = find_matches(sketches, self._all_turns)
         return [m._replace(first=distinct[m.first], second=distinct[m.second]) for m in matches]
 
     def _linked(self, matches: list[Match]) -> Array:

@@ -34,9 +34,11 @@ class Likeness(IntEnum):
 
 
 def read_close_up(path: str, sketch: Array) -> Array | None:
-    """The picture that the sketch was made of, unless its file is gone or has been replaced."""
+    """The picture that the sketch was made of, unless it is small, gone or has been replaced."""
     try:
         facts = inspect(path)
+        if min(facts.height, facts.width) < MIN_SIDE:
+            return None
         sides = min(facts.height, MAX_SIDE), min(facts.width, MAX_SIDE)
         shape, is_deep = (*sides, facts.shown or facts.bands), facts.level is not None
         rule = PictureRule(shape, "stretch", deep=False, measured=is_deep, bands=not facts.shown)

@@ -11,13 +11,12 @@ only if their pictures say so.
 """
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.core.randomness import random_bits, stream_key
+from cnnctl.core.randomness import random_bits, scramble, stream_key
 from cnnctl.data.leaks.fingerprints import NO_GROUP, Fingerprints, as_texts
 from cnnctl.data.leaks.looks import Looks
 from cnnctl.data.leaks.name_keys import NO_KEY, combined, hash_texts, name_keys, numbered_series
@@ -57,6 +56,13 @@ class FoundGroups(NamedTuple):
     """The samples of one set that looks like a group, but is too much of its class to be one."""
 
 
+class Partition(NamedTuple):
+    """Equal for keys that divide the pictures in the same way."""
+
+    sets: int
+    digest: int
+
+
 def search_groups(prints: Fingerprints) -> FoundGroups:
     """The result depends neither on the order of the samples nor on how often each is listed."""
     groups, named = np.full(len(prints), NO_GROUP, np.uint64), np.flatnonzero(prints.names)[::-1]
@@ -92,18 +98,20 @@ class _Search:
         self.too_large = self._all[:0]
 
     def try_names(self) -> None:
-        keys = dict(_with_partitions(name_keys(self._names)))
+        keys = {_partition(key): key for key in name_keys(self._names)}
         scopes = self._both, self._parts, self._classes, np.zeros_like(self._parts)
-        candidates: dict[tuple[int, int], tuple[Array, Array, list[int]]] = {}
-        for number, key in enumerate(keys.values()):
-            for scope in scopes:
-                for partition, _ in _with_partitions(iter([combined(key, scope)])):
-                    candidates.setdefault(partition, (key, scope, []))[2].append(number)
-        passed: dict[int, Array] = {}
-        for _, (key, scope, numbers) in sorted(candidates.items(), key=lambda each: -each[0][0]):
-            known = [passed[number] for number in numbers if number in passed]
-            if (scores := self._try(combined(key, scope), known)) is not None:
-                passed = dict.fromkeys(numbers, scores) | passed
+        candidates: dict[Partition, tuple[Array, Array, list[Partition]]] = {}
+        for whole, key in keys.items():
+            for scope in scopes if whole.sets < len(key) else ():
+                partition = _partition(combined(key, scope))
+                candidates.setdefault(partition, (key, scope, []))[2].append(whole)
+        passed: dict[Partition, Array] = {}
+        for partition in sorted(candidates, reverse=True):
+            key, scope, wholes = candidates[partition]
+            if 1 < partition.sets < len(key):
+                known = [passed[whole] for whole in wholes if whole in passed]
+                if (scores := self._try(combined(key, scope), known)) is not None:
+                    passed = dict.fromkeys(wholes, scores) | passed
 
     def try_series(self) -> None:
         """Frames that are only numbered: a new group starts wherever the picture changes."""
@@ -238,9 +246,9 @@ def _or_alone(key: Array) -> Array:
     return np.where(key == NO_KEY, np.arange(len(key), dtype=np.uint64), key)
 
 
-def _with_partitions(keys: Iterator[Array]) -> Iterator[tuple[tuple[int, int], Array]]:
-    """The keys that some names share, each after its number of values and a hash of its sets."""
-    for key in keys:
-        _, first, codes = np.unique(_or_alone(key), return_index=True, return_inverse=True)
-        if 1 < len(first) < len(key):
-            yield (len(first), hash(first[codes].tobytes())), key
+def _partition(key: Array) -> Partition:
+    key = _or_alone(key)
+    order = np.argsort(key)
+    starts = np.flatnonzero(np.r_[True, np.diff(key[order]) != 0])
+    sums = np.add.reduceat(scramble(order.astype(np.uint32)), starts, dtype=np.uint32)
+    return Partition(len(starts), int(scramble(sums).sum()))

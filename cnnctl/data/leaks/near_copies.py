@@ -33,31 +33,36 @@ def pairs_of(matches: list[Match]) -> Array:
     return np.array([match[:2] for match in matches], np.intp).reshape(-1, 2)
 
 
-def find_matches(sketches: Array) -> list[Match]:
-    """Just enough matches to connect each cluster of pictures that look like copies."""
+def find_matches(sketches: Array, all_turns: bool = True) -> list[Match]:
+    """Just enough matches to connect each cluster of pictures that look like copies.
+
+    Without `all_turns`, a copy is upright or mirrored.
+    """
     layouts = describe(sketches)
     usable = np.flatnonzero(layouts[:, 0].any((1, 2, 3, 4)))
     if len(usable) < 2:
         return []
-    matches, roots = _search(sketches, layouts, usable, least_prominence=0)
+    matches, roots = _search(sketches, layouts, usable, 0, all_turns)
     in_scene = np.bincount(roots)[roots] > max(SCENE_SIZE, SCENE_SHARE * len(sketches))
     if not in_scene.any():
         return matches
-    within, _ = _search(sketches, layouts, np.flatnonzero(in_scene), SCENE_PROMINENCE)
+    within, _ = _search(sketches, layouts, np.flatnonzero(in_scene), SCENE_PROMINENCE, all_turns)
     return [match for match in matches if not in_scene[match.first]] + within
 
 
 def _search(
-    sketches: Array, layouts: Array, chosen: Array, least_prominence: float
+    sketches: Array, layouts: Array, chosen: Array, least_prominence: float, all_turns: bool
 ) -> tuple[list[Match], Array]:
     """The matches among the chosen sketches, and the cluster of every sketch."""
     clusters = _Clusters(len(sketches))
-    candidates, crowds = propose(layouts, chosen, chosen, 0)
+    candidates, crowds = propose(layouts, chosen, chosen, 0, all_turns)
     while (joined := _join(sketches, candidates, crowds, clusters, least_prominence)).size:
         # Each picture has met only its nearest, so a cluster that grew may still be in pieces.
         roots = clusters.roots(chosen)
         grown = np.isin(roots, clusters.roots(joined))
-        candidates, _ = propose(layouts, chosen[grown], roots[grown], len(clusters.matches))
+        candidates, _ = propose(
+            layouts, chosen[grown], roots[grown], len(clusters.matches), all_turns
+        )
     return clusters.matches, clusters.roots(np.arange(len(sketches)))
 
 

@@ -1,5 +1,7 @@
 """An index that proposes pairs of sketches with a similar layout, in any of the eight turns."""
 
+from functools import reduce
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -69,21 +71,28 @@ def describe(sketches: Array, max_views: int = len(VIEWS)) -> Array:
     return layouts
 
 
-def propose(layouts: Array, chosen: Array, clusters: Array, seed: int) -> tuple[Candidates, Array]:
+def propose(
+    layouts: Array, chosen: Array, clusters: Array, seed: int, all_turns: bool
+) -> tuple[Candidates, Array]:
     """Pair each view of the chosen sketches with its nearest in another of their clusters.
 
     Also gives, for every sketch, how far away the crowd is.
     """
     count, views = layouts.shape[:2]
     points = layouts[chosen].reshape(-1, *LAYOUT)
-    clusters, invariants = clusters.repeat(views).astype(np.int32), _invariants(points)
+    clusters = clusters.repeat(views).astype(np.int32)
+    # What mirroring keeps says more than what every turn keeps, so it gets trees of its own.
+    kept = [points[:, :, 0].transpose(0, 3, 1, 2).reshape(len(points), -1)]
+    if all_turns:
+        kept.append(_invariants(points))
     distances, crowds = np.ones((2, len(points)), np.float32)
     partners = np.zeros(len(points), np.intp)
-    for tree in range(TREES):
-        leaves = _leaves(invariants, seed * TREES + tree)
+    for values, tree in product(kept, range(TREES)):
+        leaves = _leaves(values, seed * TREES + tree)
         for start in range(0, len(leaves), LEAVES_AT_ONCE):
             members = leaves[start : start + LEAVES_AT_ONCE]
-            nearest, distance, crowd = _nearest(points.take(members, axis=0), clusters[members])
+            likeness = _likeness(points.take(members, axis=0), all_turns=values is not kept[0])
+            nearest, distance, crowd = _nearest(likeness, clusters[members])
             better = distance < distances[members]
             distances[members[better]] = distance[better]
             partners[members[better]] = np.take_along_axis(members, nearest, 1)[better]
@@ -95,7 +104,7 @@ def propose(layouts: Array, chosen: Array, clusters: Array, seed: int) -> tuple[
     codes = np.minimum(first, second) * count + np.maximum(first, second)
     order = order[np.sort(np.unique(codes, return_index=True)[1])]
     ends = np.column_stack([order, partners[order]])
-    turns = _best_turns(*points[ends.T])
+    turns = _likeness_by_turn(*points[ends.T])[:, : None if all_turns else 2].argmax(1)
     transposed, upside_down, mirrored = TURNS[turns].T
     spans = SPANS[np.array(VIEWS)[ends % views]].astype(np.float32)  # [pair, sketch, axis, end]
     spans[transposed, 1] = spans[transposed, 1, ::-1]
@@ -121,19 +130,20 @@ def _invariants(points: Array) -> Array:
     return np.where((places <= _transposed(places)).ravel(), one + other, np.abs(one - other))
 
 
-def _best_turns(first: Array, second: Array) -> Array:
+def _likeness_by_turn(first: Array, second: Array) -> Array:
+    """[pair, turn]: the product of two layouts, with the second in each of `TURNS`."""
     both_ways = np.stack([second, _transposed(second)], axis=1)
     by_parity = np.einsum("prcij,ptrcij->ptrc", first, both_ways, dtype=np.float32)
     signs = np.array([[1, 1], [1, -1]], np.float32)  # [flipped, odd]
-    return np.asarray((signs @ by_parity @ signs).reshape(-1, len(TURNS)).argmax(1))
+    return np.asarray((signs @ by_parity @ signs).reshape(-1, len(TURNS)))
 
 
 def _leaves(points: Array, tree: int) -> Array:
     """Halve the points along random directions, down to [leaf, member] indices."""
-    depth = ((len(points) - 1) // LEAF).bit_length()
+    width, depth = points.shape[1], ((len(points) - 1) // LEAF).bit_length()
     size = -(-len(points) // 2**depth)
     order = np.resize(permutation(KEY, 2 * tree, len(points)), size * 2**depth)
-    directions = uniform(KEY, 2 * tree + 1, WAVES**2 * depth).reshape(WAVES**2, depth) - 0.5
+    directions = uniform(KEY, 2 * tree + 1, width * depth).reshape(width, depth) - 0.5
     directions = np.linalg.qr(directions)[0]
     heights = directions.T.astype(np.float32) @ points.astype(np.float32).T
     for level in range(depth):
@@ -143,22 +153,22 @@ def _leaves(points: Array, tree: int) -> Array:
     return order.reshape(-1, size)
 
 
-def _nearest(points: Array, clusters: Array) -> tuple[Array, Array, Array]:
+def _nearest(likeness: Array, clusters: Array) -> tuple[Array, Array, Array]:
     """For each member of each leaf: its nearest, how far that is, and how far the crowd is."""
-    likeness = np.maximum(
-        _flipped_likeness(points, points), _flipped_likeness(points, _transposed(points))
-    )
     likeness[clusters[:, :, None] == clusters[:, None]] = 0
     ranked = np.sort(likeness)[..., -CROWD:]
     return likeness.argmax(2), 1 - ranked[..., -1] / UNIT**2, 1 - ranked[..., 0] / UNIT**2
 
 
-def _flipped_likeness(first: Array, second: Array) -> Array:
-    """[leaf, member, member]: the largest product of two layouts under any flip of the axes."""
-    shape = (*first.shape[:2], 4, HALF**2)
-    rows = first.reshape(shape).transpose(2, 0, 1, 3).astype(np.float32, order="C")
-    columns = second.reshape(shape).transpose(2, 0, 3, 1).astype(np.float32, order="C")
-    even, odd_across, odd_down, odd_both = rows @ columns
-    upright = np.abs(odd_across + odd_both) + odd_down
-    upside_down = np.abs(odd_across - odd_both) - odd_down
-    return np.asarray(even + np.maximum(upright, upside_down))
+def _likeness(points: Array, all_turns: bool) -> Array:
+    """[leaf, member, member]: the largest product of two layouts, mirrored or in any turn."""
+    shape = (*points.shape[:2], 4, HALF**2)
+    rows = points.reshape(shape).transpose(2, 0, 1, 3).astype(np.float32, order="C")
+    likenesses = []
+    for other in [points, _transposed(points)] if all_turns else [points]:
+        columns = other.reshape(shape).transpose(2, 0, 3, 1).astype(np.float32, order="C")
+        even, odd_across, odd_down, odd_both = rows @ columns
+        likenesses.append(even + odd_down + np.abs(odd_across + odd_both))
+        if all_turns:  # upside down
+            likenesses.append(even - odd_down + np.abs(odd_across - odd_both))
+    return reduce(np.maximum, likenesses)
