@@ -176,6 +176,12 @@ def test_an_image_past_the_limit_is_refused_from_its_header():
         decode("a.pgm", RGB)
 
 
+def entry_of_samples():
+    """The other entry holds the views in which copies are looked for, which are larger here."""
+    samples, _views = sorted(Path(".cache/cnnctl").iterdir(), key=lambda path: path.stat().st_size)
+    return samples
+
+
 def test_the_cache_is_used_until_a_file_changes(load, pets):
     def decoded():
         steps, reporter = [], Reporter()
@@ -190,7 +196,7 @@ def test_the_cache_is_used_until_a_file_changes(load, pets):
     save("pets/cat/1.png", 77)
     os.utime("pets/cat/1.png", ns=(before.st_atime_ns, before.st_mtime_ns + 100))
     assert decoded() == (1, 77)
-    (entry,) = Path(".cache/cnnctl").iterdir()
+    entry = entry_of_samples()
     entry.write_bytes(entry.read_bytes()[:100])
     assert decoded() == (20, 77)
     whole = entry.read_bytes()
@@ -204,7 +210,7 @@ def test_a_cache_entry_that_is_read_as_needed_may_be_touched_but_not_damaged(
 ):
     monkeypatch.setattr("cnnctl.data.store.usable_memory", lambda: 100)
     part = load("pets", train_rate=1).train
-    (entry,) = Path(".cache/cnnctl").iterdir()
+    entry = entry_of_samples()
     os.utime(entry, ns=(1, 1))
     assert values(part)[1] == 10
     with entry.open("r+b") as file:
