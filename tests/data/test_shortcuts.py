@@ -154,6 +154,15 @@ def test_a_partial_shortcut_is_named_and_mixed_formats_are_not(load):
     assert found.by == "format" and found.score == pytest.approx(0.83, abs=0.05)
 
 
+@pytest.mark.parametrize(("good", "found"), [("PNG", ["format"]), ("JPEG", [])])
+def test_faults_are_compared_with_the_good_pictures_of_the_test_part(load, good, found):
+    write_pictures({"train/good": png}, 200)
+    formats = {"test/good": good, "test/crack": "JPEG"}
+    write_pictures({name: lambda _, kind=kind: (kind, (16, 16)) for name, kind in formats.items()})
+    dataset = load("set", "anomaly", (8, 8, 3), allow_leaks=["shortcuts"])
+    assert [each.by for each in dataset.shortcuts] == found
+
+
 def test_init_leaves_out_and_names_a_giveaway(project):
     write_table(*GIVEAWAYS["empty text"][:2])
     result = project.json("init", "t.csv", "--target", "y", "--effort", "quick", "-o", "net.json")

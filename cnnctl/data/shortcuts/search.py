@@ -56,9 +56,7 @@ def find_shortcuts(
     """The strongest first. Raises `ShortcutError` for a giveaway that `config` does not allow."""
     if not task.has_targets or task.takes_masks:
         return []
-    # Anomaly detection trains on good samples only, so its faults are in the other parts.
-    used = [part for role, part in parts.items() if role != "test" or task.usual_label]
-    used = [part for part in used if part.targets is not None]
+    used = _parts_to_examine(parts, task)
     found = sorted(_search(used, task, form), key=lambda each: -each.score) if used else []
     giveaways = [each for each in found if each.giveaway]
     if len(giveaways) == len(form.columns) > 0:  # no other input is left, so these are the task
@@ -66,6 +64,15 @@ def find_shortcuts(
     if giveaways and "shortcuts" not in config.allow_leaks:
         raise ShortcutError(config, giveaways, are_columns=bool(form.columns))
     return found
+
+
+def _parts_to_examine(parts: Mapping[Role, Part], task: type[TargetReader]) -> list[Part]:
+    labelled = {role: part for role, part in parts.items() if part.targets is not None}
+    if not task.usual_label:
+        return [part for role, part in labelled.items() if role != "test"]
+    # Anomaly detection trains on no faults. Its test part shows both kinds, if it has good samples.
+    test = labelled.get("test")
+    return [test] if test and not np.all(test.targets) else list(labelled.values())
 
 
 def _search(parts: Sequence[Part], task: type[TargetReader], form: Preprocessing) -> list[Shortcut]:

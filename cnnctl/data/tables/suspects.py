@@ -194,13 +194,10 @@ def _holds_groups(name: str, cells: list[str], targets: Likeness) -> bool:
         return bool(repeats.mean() > (0 if is_subject else SLIPS))
     # Under any other name, only many small sets of rows that each have one target are groups.
     is_many = words & ID_WORDS or (len(distinct) >= 2 * FEWEST_GROUPS and repeats.mean() > ALIKE)
-    # A code for the class, or a column that only one class fills, is a shortcut instead.
-    classes = len(np.unique(targets.codes[rows]))
-    if targets.numbers is None and classes in (1, len(distinct)):
+    if not is_many or targets.of(rows[1:][repeats], rows[:-1][repeats], as_labels=True) <= PURE:
         return False
-    return (
-        bool(is_many) and targets.of(rows[1:][repeats], rows[:-1][repeats], as_labels=True) > PURE
-    )
+    # A code for the class, or a column that only one class fills, is a shortcut instead.
+    return len(np.unique(targets.codes[rows])) not in (1, len(distinct))
 
 
 def _is_serial(name: str, cells: list[str]) -> bool:
