@@ -1,7 +1,9 @@
 """Whether a mask has its picture's size, and which way up it lies."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 from cnnctl.core.errors import InputError
@@ -10,7 +12,12 @@ from cnnctl.core.text import counted, listing
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.headers import read_header
 from cnnctl.data.images.raster import FIRST_SIDEWAYS
+from cnnctl.data.masks.alignment import evidence_for_turn
 from cnnctl.data.masks.mask import Mask
+
+MAX_COMPARED = 24
+MIN_EVIDENCE = 0.1
+"""The outlines decide if the edges under them are about a tenth stronger one way than the other."""
 
 
 class Fit(NamedTuple):
@@ -33,6 +40,8 @@ def fit_masks(images: ImageFiles, masks: list[Mask | str], reporter: Reporter) -
     are_stored = 2 * sum(votes) > len(votes)
     unsure = [name for name, fit in named if len(fit.turns) > 1]
     if unsure and len(set(votes)) != 1:
+        evidence = _evidence_for_stored(images, fits)
+        are_stored = evidence > 0 if abs(evidence) >= MIN_EVIDENCE else are_stored
         reporter.notice(
             f"{images}: EXIF turns {counted(len(unsure), 'picture')} but not their masks, which "
             f"fit either way and are taken to match the picture as it is "
@@ -42,6 +51,18 @@ def fit_masks(images: ImageFiles, masks: list[Mask | str], reporter: Reporter) -
         replace(fit.mask, turn=fit.turns[-are_stored]) if isinstance(fit, Fit) else fit
         for fit in fits
     ]
+
+
+def _evidence_for_stored(images: ImageFiles, fits: list[Fit | str]) -> float:
+    """The mean, over some of the masks that fit either way, of what their outlines say."""
+    unsure = [
+        (path, fit)
+        for path, fit in zip(images.paths(), fits, strict=True)
+        if isinstance(fit, Fit) and len(fit.turns) > 1
+    ]
+    some = unsure[:: math.ceil(len(unsure) / MAX_COMPARED)]
+    found = [evidence_for_turn(path, fit.mask, fit.turns[1]) for path, fit in some]
+    return fmean([each for each in found if each] or [0])
 
 
 def _fit(path: str, mask: Mask) -> Fit | str:

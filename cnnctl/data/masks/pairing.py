@@ -43,8 +43,8 @@ class Pairs:
 
 
 def pair_masks(source: MaskSource, reporter: Reporter, skip_unreadable: bool = False) -> Pairs:
-    """Only headers are read. Pictures whose mask is missing, ambiguous, unreadable or of another
-    size are listed in an error, or with `skip_unreadable` in a notice."""
+    """Mostly from headers alone. Pictures whose mask is missing, ambiguous, unreadable or of
+    another size are listed in an error, or with `skip_unreadable` in a notice."""
     images, found = find_pairs(source, reporter)
     found = fit_masks(images, found, reporter)
     named = list(zip(images.names, found, strict=True))

@@ -13,7 +13,7 @@ from cnnctl.core.text import listing
 from cnnctl.data.images.raster import DEEP_PER_SHALLOW, FIRST_SIDEWAYS, upright
 from cnnctl.data.masks import edges
 from cnnctl.data.masks.coding import CLEAR, IGNORED, WHITES, Mark, MaskCoding, key_of, mark_of
-from cnnctl.data.masks.mask import Mask
+from cnnctl.data.masks.mask import Mask, Shape, Size
 from cnnctl.data.masks.stored import Stored, load
 from cnnctl.program.primitives import VOID
 
@@ -38,23 +38,31 @@ def read_masks(masks: Iterable[Mask], coding: MaskCoding) -> Iterator[Array]:
 
 
 def _draw(mask: Mask, coding: MaskCoding) -> Array:
-    height, width = mask.size
-    size = (width, height) if mask.turn >= FIRST_SIDEWAYS else (height, width)
     indices = {name: index for index, name in enumerate(coding.classes)}
     indices |= {str(name): VOID for name in (IGNORED, *coding.void)}
-    classes = np.zeros(size, np.uint8)
+    classes = np.zeros(_drawn_size(mask), np.uint8)
     for shape in mask.shapes or ():
         if shape.is_box and not coding.boxes_are_void:
             continue
         if shape.label not in indices:
             raise _unknown([shape.label], coding, mask.files[0])
-        try:
-            classes[shape.cover(size)] = indices[shape.label]
-        except (ValueError, TypeError, LookupError, OSError, OverflowError) as error:
-            raise InputError(
-                f"a shape of {shape.label!r} cannot be drawn: {error}", file=mask.files[0]
-            ) from error
+        classes[cover_of(shape, mask)] = indices[shape.label]
     return classes
+
+
+def cover_of(shape: Shape, mask: Mask) -> Array:
+    """Flags the pixels of one of the mask's shapes, before the mask is turned."""
+    try:
+        return shape.cover(_drawn_size(mask))
+    except (ValueError, TypeError, LookupError, OSError, OverflowError) as error:
+        raise InputError(
+            f"a shape of {shape.label!r} cannot be drawn: {error}", file=mask.files[0]
+        ) from error
+
+
+def _drawn_size(mask: Mask) -> Size:
+    height, width = mask.size
+    return (width, height) if mask.turn >= FIRST_SIDEWAYS else (height, width)
 
 
 def _read_file(path: str, coding: MaskCoding) -> Array:

@@ -120,6 +120,23 @@ def test_masks_lie_as_their_turned_pictures_do(save, pair, reporter, drawn_on):
     assert not reporter.lines
 
 
+@pytest.mark.parametrize("is_drawn_on_stored", [False, True])
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_outlines_tell_a_turn_that_no_size_does(save, pair, rng, orientation, is_drawn_on_stored):
+    save("a/{}.jpg", "b/{}.png", size=(20, 20))
+    exif, expected = Image.Exif(), []
+    exif[274] = orientation
+    for index in range(4):
+        stored = np.asarray(Image.open(f"set/b/{index}.png"))
+        photo = stored // 2 + rng.integers(40, size=stored.shape, dtype=np.uint8)
+        Image.fromarray(photo).save(f"set/a/{index}.jpg", exif=exif)
+        expected.append(shown := np.rot90(stored, {3: 2, 6: -1}[orientation]))
+        Image.fromarray(stored if is_drawn_on_stored else shown).save(f"set/b/{index}.png")
+    np.testing.assert_array_equal(
+        [255 * read_mask(each, BINARY) for each in pair().masks], expected
+    )
+
+
 def test_a_turn_that_no_size_tells_is_named(save, pair, reporter):
     save("a/{}.jpg", "b/{}.png")
     exif = Image.Exif()
