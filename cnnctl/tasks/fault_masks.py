@@ -84,6 +84,9 @@ def _truth(path: Path, size: tuple[int, int], down: Array, across: Array) -> Arr
             "those proportions",
             file=path,
         )
+    # A value that is declared as no data is still the fault's mark if there is no other.
+    if stored.no_data and np.count_nonzero(stored.values != stored.no_data) > 1:
+        stored = stored.with_gaps(stored.pixels == stored.no_data)
     keys = np.where(stored.keys == CLEAR, 0, stored.keys)
     # Of a white mark's blurred edges, the brighter half counts.
     truth = stored.translate(keys > (127 if 200 < keys.max() <= 255 else 0)).astype(np.uint8)

@@ -11,6 +11,7 @@ from cnnctl.data.masks.coding import MaskCoding
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.masks.reading import read_mask
 from cnnctl.program.primitives import VOID
+from cnnctl.tasks.fault_masks import _truth
 
 CLASSES = np.repeat([0, 0, 1, 2], 4)[:, None].repeat(20, axis=1)
 GAPS = np.broadcast_to(np.arange(20) < 6, CLASSES.shape)
@@ -105,6 +106,13 @@ def test_a_model_of_format_2_reads_masks_as_it_learnt_them():
     filled = Mask((geotiff(np.where(GAPS, -9999, CLASSES + 1).astype(np.int16), -9999),))
     coding = MaskCoding(form="grey", classes=["1", "2", "3"], marks=[1, 2, 3])
     np.testing.assert_array_equal(read_mask(filled, coding), np.where(GAPS, 0, CLASSES))
+
+
+@pytest.mark.parametrize(("dtype", "gap"), [("float32", np.nan), ("uint8", 255)])
+def test_no_data_in_the_mask_of_a_fault_is_void(dtype, gap):
+    path = Path(geotiff(np.where(GAPS, gap, CLASSES == 2).astype(dtype), gap))
+    truth = _truth(path, CLASSES.shape, np.arange(16), np.arange(20))
+    np.testing.assert_array_equal(truth, np.where(GAPS, VOID, CLASSES == 2))
 
 
 def test_fingerprints_tell_mirrored_masks_but_not_masks_that_are_saved_again(save, load):
