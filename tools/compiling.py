@@ -23,12 +23,13 @@ ZIG = [sys.executable, "-m", "ziglang"]
 TARGET_VARIABLE = "CNNCTL_TARGET"
 TARGETS = {
     "win_amd64": "x86_64-windows-gnu",
-    "manylinux_2_17_x86_64": "x86_64-linux-gnu.2.17",
-    "manylinux_2_17_aarch64": "aarch64-linux-gnu.2.17",
-    "macosx_11_0_x86_64": "x86_64-macos.11.0",
-    "macosx_11_0_arm64": "aarch64-macos.11.0",
+    "manylinux_2_28_x86_64": "x86_64-linux-gnu.2.17",
+    "manylinux_2_28_aarch64": "aarch64-linux-gnu.2.17",
+    "macosx_12_0_x86_64": "x86_64-macos.11.0",
+    "macosx_12_0_arm64": "aarch64-macos.11.0",
 }
-"""Zig's name for each wheel's platform."""
+"""Each wheel's tag, and Zig's name for what it compiles for. A tag names the oldest system for
+which the dependencies have wheels, though the engine itself would run on older ones."""
 
 
 class Compiler(NamedTuple):
