@@ -38,7 +38,7 @@ RESIDUAL_NET = [
 def pixels(random):
     x, y = pictures(30)
     np.savez("data.npz", x=x, y=y)
-    data = {"train": "data.npz", "augment": AUGMENT}
+    data = {"train": "data.npz", "augment": AUGMENT, "positive": 1}
     return "classification", data, NORM_NET, {"early_stopping": {}, "threshold": 0.3}
 
 
@@ -120,7 +120,7 @@ def graph(random):
 
 
 def ridge(random):
-    """Neither label names a fault, and `data.positive` is not set."""
+    """With dates, units and gaps. Format 2's run has no `data.positive`, as it needed none."""
     rows = [
         f"2024-{row % 12 + 1:02}-{row % 27 + 1:02},{random.normal(5 + (row % 3 == 0)):.2f} kg,"
         f"{random.choice(['north', 'south', ''])},{'pear' if row % 3 else 'plum'}\n"
@@ -128,7 +128,7 @@ def ridge(random):
     ]
     Path("data.csv").write_text("picked,weight,field,fruit\n" + "".join(rows))
     source = {"inputs": "data.csv", "target": "fruit", "dates": ["picked"]}
-    data = {"train": source, "validation_rate": 0.3, "allow_leaks": ["time"]}
+    data = {"train": source, "validation_rate": 0.3, "allow_leaks": ["time"], "positive": "plum"}
     return "classification", data, MLP, {"solver": "ridge", "threshold": {"recall": 0.8}}
 
 
