@@ -32,6 +32,8 @@ CASES = {
     "tags": ["--target", "tags"],
 }
 """The stored runs whose data and config are used, and the options that `init` needs for each."""
+POSITIVE = {"pixels": 1, "ridge": "plum"}
+"""The class that a threshold protects, which the stored configs did not have to name."""
 VARYING = {"train_seconds", "threads", "backend", "bytes", "predict_bytes", "train_bytes"}
 """These keys depend on the machine."""
 REFERENCE = ("--backend", "reference")
@@ -43,8 +45,7 @@ def run_commands(case):
     shutil.copytree(ROOT / "tests/model/format-2" / case, ".", ignore=unneeded, dirs_exist_ok=True)
     project, data = Project(), data_in(Path())
     segments = config_in(Path())["task"] == "segmentation"
-    # Neither label of `ridge` names a fault, so a new run has to be told what to find.
-    overrides = ["data.positive=plum"] if case == "ridge" else []
+    overrides = [f"data.positive={POSITIVE[case]}"] if case in POSITIVE else []
     found = {"train": project.train(*overrides, options=REFERENCE)}
     found["evaluate"] = project.json("evaluate", "run", *REFERENCE)
     output = ("-o", "masks") if segments else ()
