@@ -24,6 +24,11 @@ PICTURES, SIDE, GROUPS = 20_000, 32, 26
 ROWS, FEATURES, CLASSES = 12_000, 12, 1000
 BAR = 1.5
 RIDGE = ('--set=training={"solver": "ridge"}', '--set=network.layers=[{"type": "dense"}]')
+MANY_PATCHES = (
+    f'--set=network={{"input": [{SIDE}, {SIDE}, 3], '
+    '"layers": [{"type": "nearest", "kernel": 12, "stride": 1, "size": 64}]}'
+)
+"""As with a real backbone, the patches of only some of the pictures fit in memory."""
 
 Commands = dict[str, list[str]]
 
@@ -51,7 +56,8 @@ def pictures(folder: Path, is_plain: bool, task: str, giant_share: float = 0) ->
     patients = random.integers(GROUPS, size=PICTURES) * (random.random(PICTURES) >= giant_share)
     table = write_pictures(folder, None if is_plain else patients)
     options = ["--target=label", f"--task={task}", "--backbone=./backbone", "--effort=quick"]
-    return {"init": ["init", table, *options], "train": ["train"]}
+    train = ["train", MANY_PATCHES] if task == "anomaly" else ["train"]
+    return {"init": ["init", table, *options], "train": train}
 
 
 def table(folder: Path, is_plain: bool) -> Commands:

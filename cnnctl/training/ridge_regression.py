@@ -86,7 +86,7 @@ def solve(
             values, lambda rows: standard.take(rows) @ axes, np.ones(len(values)), loads
         )
         count = MAX_LEFT_OUT
-        if targets.ndim == 1:
+        if classes:
             count = min(count, max(MIN_LEFT_OUT, MAX_LEFT_OUT_VALUES // classes))
         left_out = best_penalty(spectrum, centred, units, count, precision)
         weight = vectors @ (loads / (values + left_out.penalty)[:, None])
