@@ -36,7 +36,8 @@ def open_named(names: Sequence[str], reporter: Reporter) -> tuple[Backbone, ...]
     for typed in names:
         if not typed:
             raise InputError("is empty; name a model on Hugging Face, or a folder", place=OPTION)
-        name = str(NetworkConfig(pretrained=typed).resolved(Path()).pretrained)
+        config = NetworkConfig.model_validate({"pretrained": typed})
+        name = str(config.resolved(Path()).pretrained)
         try:
             backbones[name] = open_backbone(name)
             _announce_download(name, reporter.notice)

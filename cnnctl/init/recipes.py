@@ -17,6 +17,8 @@ TRAINING_MULTIPLICATIONS = 12e12
 FEWEST_EPOCHS, USUAL_EPOCHS, MOST_EPOCHS = 3, 30, 2000
 IMBALANCE_TO_WEIGH = 10
 CALIBRATION_RATE, ENOUGH_TO_CALIBRATE = 0.1, 500
+MIN_GROUPS_TO_CALIBRATE = 20
+"""Whole groups are set aside, and one alone would say little of the others."""
 
 
 class Recipe(NamedTuple):
@@ -76,7 +78,8 @@ def provide_for_calibration(draft: Draft, dataset: Dataset) -> None:
         or draft.training.get("solver") == "ridge"
     )
     units = len(np.unique(dataset.train.units))
-    if is_provided or not draft.kind.link or units * CALIBRATION_RATE <= FEWEST_TO_CALIBRATE:
+    has_enough = len(dataset.train) * CALIBRATION_RATE > FEWEST_TO_CALIBRATE
+    if is_provided or not draft.kind.link or not has_enough or units < MIN_GROUPS_TO_CALIBRATE:
         return
     rate = float(f"{min(CALIBRATION_RATE, ENOUGH_TO_CALIBRATE / units):.1g}")
     draft.data["validation_rate"] = rate
