@@ -16,7 +16,7 @@ from cnnctl.data.archives import archive_of
 from cnnctl.data.collection import Role
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.leaks.census import Census
-from cnnctl.data.leaks.fingerprints import take_fingerprints
+from cnnctl.data.leaks.fingerprints import as_in_format_2, take_fingerprints
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.opening import open_source
 from cnnctl.data.part import Part
@@ -102,6 +102,8 @@ def load_to_score(
     prints = take_fingerprints(
         collection, loaded, form, task.has_classes, cache_folder(cache), reporter
     )
+    if prints.colours.size and not lineage.prints.colours.size:
+        prints = as_in_format_2(prints, loaded.store)
     return Census([prints], lineage).marked(part, 0, np.zeros(0, int), reporter)
 
 

@@ -18,10 +18,14 @@ from cnnctl.data.form import SampleForm
 from cnnctl.data.held_out import HeldOut, pack_rows, whole_part
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.leaks.census import Census, repeats_are_the_data
-from cnnctl.data.leaks.fingerprints import Fingerprints, plain_fingerprints, take_fingerprints
+from cnnctl.data.leaks.fingerprints import (
+    Fingerprints,
+    as_in_format_2,
+    plain_fingerprints,
+    take_fingerprints,
+)
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.leaks.refusal import refuse_leaks
-from cnnctl.data.leaks.sketches import sketch_pictures
 from cnnctl.data.opening import Opened, open_source
 from cnnctl.data.overview import overview, report_found_groups
 from cnnctl.data.part import Part
@@ -229,10 +233,10 @@ class _TrainingSource:
         )
 
     def prints_of_format_2(self) -> Fingerprints:
-        """It sketched the network's inputs and not the files, and its split depends on that."""
+        """A new object, so that its census is not taken for the one that counts leaks."""
         if not isinstance(self._collection.inputs, ImageFiles):
-            return self.prints.select(slice(None))
-        return replace(self.prints, sketches=sketch_pictures(self._loaded.store.chunks()))
+            return replace(self.prints)
+        return as_in_format_2(self.prints, self._loaded.store)
 
     def times(self) -> Array | None:
         cells, source = self._collection.marks.get("time"), self._config.train

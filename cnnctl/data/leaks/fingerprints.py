@@ -109,6 +109,11 @@ def take_fingerprints(
     return replace(prints, cells=cells, values=values)
 
 
+def as_in_format_2(prints: Fingerprints, store: Store) -> Fingerprints:
+    """That format sketched the network's inputs, which may be cropped or padded, not the files."""
+    return replace(prints, sketches=sketch_pictures(store.chunks(item_bytes=2)))
+
+
 def _views(
     images: ImageFiles, loaded: SampleSet, form: SampleForm, cache: Path, reporter: Reporter
 ) -> tuple[Store, Array]:

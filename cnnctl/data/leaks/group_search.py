@@ -27,7 +27,8 @@ MIN_SCORE, SHARE_PENALTY = 0.75, 0.25
 
 Sub-types and kinds of lighting look somewhat alike too, and they come in few values.
 """
-MIN_SERIES_SCORE = 0.85
+MIN_SERIES_SCORE, MIN_STEP_SCORE = 0.85, 0.65
+"""Of all steps from one frame to the next, and of each. Joining two films harms less than a cut."""
 MIN_Z = 4
 """The mean score must also lie this many standard errors above 0.5, as many keys are tried."""
 CHANCE_DEVIATION = math.sqrt(1 / 12)
@@ -133,7 +134,7 @@ class _Search:
         for some in np.array_split(steps, pieces):
             partners = after[some, None]
             scores = self._scores(before[some], partners, self._controls(partners), self._units)
-            follows[some] = scores[means.argmax()] > MIN_SCORE
+            follows[some] = scores[means.argmax()] > MIN_STEP_SCORE
         places = np.argsort(order)
         starts = np.maximum.accumulate(np.where(np.r_[False, follows], 0, self._all))[places]
         # A power of two, so that the stretches mostly stay when frames are added.

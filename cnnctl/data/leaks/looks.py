@@ -17,7 +17,7 @@ def measure_colours(pictures: Array) -> Array:
     channels = np.linspace(0, pictures.shape[3] - 1, 3).astype(int)
     pixels = pictures[:, ::2, ::2, channels].reshape(len(pictures), -1, 3).astype(np.float32)
     planes = OPPONENTS @ pixels.mT
-    return np.nan_to_num(np.concatenate([planes.mean(2), planes.std(2)], axis=1))
+    return np.concatenate([planes.mean(2), planes.std(2)], axis=1)
 
 
 class Looks:
@@ -39,7 +39,7 @@ class Looks:
 
 def _textures(sketches: Array) -> Array:
     """How strong the edges are at three scales, and how the grey levels are spread."""
-    grey = sketches.astype(np.float32)
+    grey: Array = sketches.astype(np.float32)
     pixels = grey.reshape(-1, SIDE**2)
     mean = pixels.mean(1)
     features = [mean, np.sqrt(np.maximum(np.vecdot(pixels, pixels) / SIDE**2 - mean**2, 0))]

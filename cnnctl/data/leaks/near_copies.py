@@ -109,7 +109,8 @@ def _join(
             first[tried], second[tried], offsets[tried], prominence[tried]
         )
         for index, offset in zip(tried[copies], aligned, strict=True):
-            clusters.merge(Match(*pairs[index].tolist(), int(turns[index]), offset))
+            one, other = pairs[index].tolist()
+            clusters.merge(Match(one, other, int(turns[index]), offset))
         patience = min(PATIENCE, patience - len(pairs) + REWARD * len(copies))
         if patience <= 0:
             break

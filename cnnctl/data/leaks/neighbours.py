@@ -127,7 +127,8 @@ def _invariants(points: Array) -> Array:
     one, other = (each.reshape(len(points), -1) // 2 for each in (unsigned, _transposed(unsigned)))
     # Transposing swaps the values in pairs, so each pair gives its sum and its difference.
     places = np.arange(WAVES**2).reshape(LAYOUT)
-    return np.where((places <= _transposed(places)).ravel(), one + other, np.abs(one - other))
+    is_sum = (places <= _transposed(places)).ravel()
+    return np.asarray(np.where(is_sum, one + other, np.abs(one - other)))
 
 
 def _likeness_by_turn(first: Array, second: Array) -> Array:
@@ -171,4 +172,4 @@ def _likeness(points: Array, all_turns: bool) -> Array:
         likenesses.append(even + odd_down + np.abs(odd_across + odd_both))
         if all_turns:  # upside down
             likenesses.append(even - odd_down + np.abs(odd_across - odd_both))
-    return reduce(np.maximum, likenesses)
+    return np.asarray(reduce(np.maximum, likenesses))
