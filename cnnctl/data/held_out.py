@@ -18,7 +18,7 @@ from cnnctl.data.config import SourceConfig
 from cnnctl.data.leaks.census import Census
 from cnnctl.data.leaks.fingerprints import as_in_format_2, take_fingerprints
 from cnnctl.data.leaks.lineage import Lineage
-from cnnctl.data.opening import open_source
+from cnnctl.data.opening import Opened, open_source
 from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
@@ -67,6 +67,13 @@ def whole_part(
     return loaded.as_part(task, form.targets)
 
 
+def with_group_column(source: SourceConfig, opened: Opened, column: str | None) -> SourceConfig:
+    """A table that has the training table's column of groups is grouped by it too."""
+    if opened.table and column in opened.table.names and source.group is None:
+        return source.model_copy(update={"group": column})
+    return source
+
+
 def load_to_score(
     task: type[TargetReader],
     form: Preprocessing,
@@ -88,6 +95,8 @@ def load_to_score(
         raise InputError(f"held the model's test part, but is gone; {advice}", file=source.inputs)
     skip, cache = (held_out.skip_unreadable, held_out.cache) if held_out else (False, None)
     opened = open_source(source, task, reporter, form.layout, skip, cache)
+    if (grouped := with_group_column(source, opened, lineage.group_column)) != source:
+        opened = open_source(grouped, task, reporter, form.layout, skip, cache)
     if given and len(opened.parts) > 1:
         reporter.status(f"{given.inputs}: scoring its test part")
     collection = opened.parts[opened.role_for(held_out.role if held_out and not given else "test")]

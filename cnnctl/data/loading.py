@@ -15,7 +15,7 @@ from cnnctl.data.collection import ROLES, Collection, Role, TableRows
 from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.fitting import array_form, fit_preprocessing, image_samples
 from cnnctl.data.form import SampleForm
-from cnnctl.data.held_out import HeldOut, pack_rows, whole_part
+from cnnctl.data.held_out import HeldOut, pack_rows, whole_part, with_group_column
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.leaks.census import Census, repeats_are_the_data
 from cnnctl.data.leaks.fingerprints import (
@@ -126,7 +126,10 @@ def load_dataset(
         reporter.notice("with so few different inputs, each can occur in every part")
     # A split by time asks about the future of the groups that it knows, not about new groups.
     guards_groups = "groups" not in config.allow_leaks and config.split != "ordered"
-    earlier = replace(earlier, guards_groups=guards_groups)
+    pattern, column = config.train.group_pattern, _group_column(config, opened)
+    earlier = replace(
+        earlier, guards_groups=guards_groups, group_pattern=pattern, group_column=column
+    )
     census = Census([reader.prints], earlier, near="near_copies" not in config.allow_leaks)
     if resumed and resumed.is_split_by_position:
         census = Census([reader.prints_of_format_2()], earlier, census.near, all_turns=False)
@@ -269,11 +272,18 @@ def _open_sources(
         if source is not None:
             if role in given:
                 reporter.notice(f"data.{role} takes the place of the {role} part in data.train")
-            other = open_source(
-                source, task, reporter, opened.layout, config.skip_unreadable, config.cache
-            )
+            options = opened.layout, config.skip_unreadable, config.cache
+            other = open_source(source, task, reporter, *options)
+            grouped = with_group_column(source, other, _group_column(config, opened))
+            if grouped != source:
+                other = open_source(grouped, task, reporter, *options)
             given[role] = Given(other.parts[other.role_for(role)], source, other.role_for(role))
     return {role: given[role] for role in ROLES if role in given}, opened
+
+
+def _group_column(config: DataConfig, opened: Opened) -> str | None:
+    table, key = opened.table, config.train.group
+    return table.names[table.position(key)] if table and key is not None else None
 
 
 def _in_one_dtype(parts: dict[Role, Part]) -> dict[Role, Part]:

@@ -15,6 +15,7 @@ from cnnctl.model.archive import read_archive, write_archive
 from cnnctl.model.file import model_path
 
 FINGERPRINTS = "fingerprints.npz"
+GROUP_RULES = ("guards_groups", "group_pattern", "group_column")
 
 
 class Provenance(NamedTuple):
@@ -28,7 +29,7 @@ def write_provenance(folder: Path, provenance: Provenance) -> None:
         "held_out": held_out and held_out.model_dump(mode="json"),
         "inherited": lineage.inherited,
         "gap": lineage.gap,
-        "guards_groups": lineage.guards_groups,
+        "groups": {key: getattr(lineage, key) for key in GROUP_RULES},
     }
     write_archive(folder / FINGERPRINTS, meta, vars(lineage.prints) | {"sides": lineage.sides})
 
@@ -57,8 +58,8 @@ def _read(path: Path) -> Provenance:
     meta, arrays = read_archive(path)
     sides = arrays.pop("sides")
     prints = replace(plain_fingerprints(arrays["cells"]), **arrays)  # format 2 has fewer arrays
-    guards_groups = meta.get("guards_groups", False)
-    lineage = Lineage(prints, sides, meta["inherited"], meta["gap"], guards_groups)
+    rules = meta.get("groups", {"guards_groups": False})
+    lineage = Lineage(prints, sides, meta["inherited"], meta["gap"], **rules)
     return Provenance(lineage, _held_out(meta))
 
 

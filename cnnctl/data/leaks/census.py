@@ -11,7 +11,13 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.collection import ROLES, Role
 from cnnctl.data.leaks.close_ups import Likeness, likeness, read_close_up
-from cnnctl.data.leaks.fingerprints import NO_GROUP, Fingerprints, joined, tie_groups
+from cnnctl.data.leaks.fingerprints import (
+    NO_GROUP,
+    Fingerprints,
+    groups_by_pattern,
+    joined,
+    tie_groups,
+)
 from cnnctl.data.leaks.group_search import FoundGroups, search_groups
 from cnnctl.data.leaks.lineage import LEARNT, NEW, Lineage, first_sides
 from cnnctl.data.leaks.near_copies import Match, find_matches, pairs_of
@@ -63,6 +69,8 @@ class Census:
     @cached_property
     def groups(self) -> Array:
         """A hash of each sample's group, given or found."""
+        if pattern := self._lineage.group_pattern:
+            return groups_by_pattern(self.prints, pattern)
         return self.prints.groups | self.found.groups
 
     @cached_property

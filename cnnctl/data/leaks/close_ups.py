@@ -6,11 +6,9 @@ Parts in a fixed pose have the same sketch, and only their grain and their flaws
 from enum import IntEnum
 
 import numpy as np
-from PIL import Image
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.data.images.pictures import PictureRule, decode, inspect
 from cnnctl.data.leaks.matching import compare_tiles, turned
 from cnnctl.data.leaks.near_copies import Match
 from cnnctl.data.leaks.sketches import SIDE, in_grey, sketch_pictures, unit_range
@@ -35,6 +33,8 @@ class Likeness(IntEnum):
 
 def read_close_up(path: str, sketch: Array) -> Array | None:
     """The picture that the sketch was made of, unless it is small, gone or has been replaced."""
+    from cnnctl.data.images.pictures import PictureRule, decode, inspect
+
     try:
         facts = inspect(path)
         if min(facts.height, facts.width) < MIN_SIDE:
@@ -81,6 +81,8 @@ def _equally_clipped(first: Array, second: Array) -> list[Array]:
 
 def _tiles(grey: Array, offsets: Array, across: int) -> Array:
     """The part that both pictures show, from 0 to 255, cut into tiles of a sketch's size."""
+    from PIL import Image
+
     top, left = np.maximum(offsets[:, 0], 0) / SIDE * grey.shape
     bottom, right = (1 + np.minimum(offsets[:, 1], 0) / SIDE) * grey.shape
     size, box = (across * SIDE, across * SIDE), (left, top, right, bottom)

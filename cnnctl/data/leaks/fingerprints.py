@@ -1,5 +1,6 @@
 """What tells a sample again, in another part or in a later run."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from cnnctl.data.split import link_units
 from cnnctl.data.store import Store, digests, sample_digests
 
 NO_GROUP = 0
+FEW_TARGETS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,7 @@ class Fingerprints:
     names: Array
     """Its path from that folder, likewise."""
     classes: Array
-    """Its class, likewise; or any other target that the names spell out, as that is no group."""
+    """Its class, likewise; or another kind of target, if it has few values or is in the names."""
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -63,13 +65,25 @@ def as_texts(array: Array) -> list[str]:
     return [each.decode(errors="surrogatepass") for each in array.tolist()]
 
 
+def _hash_groups(groups: Array) -> Array:
+    names, codes = np.unique(groups, return_inverse=True)
+    return np.asarray(digests(ascii(str(name)).encode() for name in names)[codes])
+
+
+def groups_by_pattern(prints: Fingerprints, pattern: str) -> Array:
+    """Their groups, where picture files that have none get what the pattern finds in their name."""
+    groups, rows = prints.groups.copy(), np.flatnonzero(prints.groups == NO_GROUP)
+    names = zip(rows, as_texts(prints.names[rows]), strict=True)
+    matches = {row: match for row, name in names if name and (match := re.search(pattern, name))}
+    found = [str(match[min(1, match.re.groups)]) for match in matches.values()]
+    groups[list(matches)] = _hash_groups(np.array(found))
+    return groups
+
+
 def plain_fingerprints(cells: Array, groups: Array | None = None) -> Fingerprints:
     """Of a table's rows, before they can be encoded."""
     count = len(cells)
-    hashes = np.full(count, NO_GROUP, np.uint64)
-    if groups is not None:
-        names, codes = np.unique(groups, return_inverse=True)
-        hashes = digests(ascii(str(name)).encode() for name in names)[codes]
+    hashes = np.full(count, NO_GROUP, np.uint64) if groups is None else _hash_groups(groups)
     sketches, colours = np.zeros((count, 0), np.uint8), np.zeros((count, 0), np.float32)
     return Fingerprints(cells, cells, hashes, sketches, colours, *np.zeros((3, count), "S1"))
 
@@ -90,7 +104,9 @@ def take_fingerprints(
         if loaded.targets and not collection.has_masks:
             targets = as_bytes([" ".join(map(str, row)) for row in loaded.targets.values.tolist()])
         step = 1 + len(names) // 200
-        is_class = has_classes or spell_out(as_texts(names[::step]), as_texts(targets[::step]))
+        some_names, some_targets = as_texts(names[::step]), as_texts(targets[::step])
+        is_class = has_classes or len(set(some_targets)) <= FEW_TARGETS
+        is_class = is_class or spell_out(some_names, some_targets)
         return replace(
             prints,
             sketches=sketch_pictures(views.chunks(rows, item_bytes=2)),

@@ -131,12 +131,15 @@ class _Search:
         means = np.nan_to_num(scores, nan=0.5).mean(1)
         if means.max() < max(MIN_SERIES_SCORE, _beyond_chance(1 / len(some))):
             return
+        joins = follows.copy()
         for some in np.array_split(steps, pieces):
             partners = after[some, None]
             scores = self._scores(before[some], partners, self._controls(partners), self._units)
-            follows[some] = scores[means.argmax()] > MIN_STEP_SCORE
+            joins[some] = scores[means.argmax()] > MIN_STEP_SCORE
+        is_alone = ~(np.r_[False, joins] | np.r_[joins, False])  # no film has just one frame
+        joins |= follows & (is_alone[:-1] | is_alone[1:])
         places = np.argsort(order)
-        starts = np.maximum.accumulate(np.where(np.r_[False, follows], 0, self._all))[places]
+        starts = np.maximum.accumulate(np.where(np.r_[False, joins], 0, self._all))[places]
         # A power of two, so that the stretches mostly stay when frames are added.
         lengths = 2 ** np.log2(np.maximum(self._sizes[self._strata] / BLOCKS, 1)).astype(int)
         starts += self._are_too_large(starts, starts) * ((places - starts) // lengths * lengths)
@@ -235,7 +238,8 @@ class _Search:
         strata, unit = np.divmod(cells, len(units))
         has_room = np.bincount(strata, is_grouped)[strata] >= MIN_GROUPS
         has_room &= sizes <= MAX_SHARE * self._sizes[strata]
-        return (np.bincount(units)[units] > LARGE) & ~np.isin(units, unit[has_room])
+        is_large = np.bincount(units)[units] > min(LARGE, len(units) / (2 * MIN_GROUPS))
+        return is_large & ~np.isin(units, unit[has_room])
 
 
 def _beyond_chance(relative_variance: float) -> float:

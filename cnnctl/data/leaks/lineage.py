@@ -24,6 +24,9 @@ class Lineage:
     """Why the weights may have learnt from other samples too."""
     guards_groups: bool = True
     """Whether groups are looked for, and a sample is leaked if another of its group was learnt."""
+    group_pattern: str | None = None
+    group_column: str | None = None
+    """How the training source named its groups, which holds for data that names none itself."""
 
     @cached_property
     def name(self) -> str:

@@ -90,13 +90,17 @@ def test_groups_are_found_in_the_names_that_a_table_gives(task, targets):
     files = write("photos/{serial}-case{group}.png", range(24))
     rows = [f"{name},{targets[group % 2]}\n" for name, group in files.items()]
     Path("t.csv").write_text("file,y\n" + "".join(rows))
-    assert units(load({"inputs": "t.csv", "target": "y", "file": "file"}, task)) == sets(files, files.values())
+    assert units(load({"inputs": "t.csv", "target": "y", "file": "file"}, task)) == sets(
+        files, files.values()
+    )
 
 
 def test_a_target_in_the_names_is_no_group():
     files = write("photos/{group}_{serial}.png", range(1, 25))
     Path("t.csv").write_text("file,y\n" + "".join(f"{n},{y}\n" for n, y in files.items()))
-    assert len(units(load({"inputs": "t.csv", "target": "y", "file": "file"}, "regression"))) == len(files)
+    assert len(
+        units(load({"inputs": "t.csv", "target": "y", "file": "file"}, "regression"))
+    ) == len(files)
 
 
 def test_the_split_is_the_same_at_any_input_size():
@@ -153,16 +157,44 @@ def test_numbers_that_start_again_in_the_test_part_are_no_leak():
     assert not load().test.learnt.any()
 
 
-def test_a_later_evaluation_knows_the_trained_groups():
+@pytest.mark.parametrize("source", [{}, {"group_pattern": "p[0-9]+"}])
+def test_a_later_evaluation_knows_the_trained_groups(source):
     write("set/{label}/p{group}_{number}.png", range(24))
-    config = {"data": {"train": "set"}, "network": {"layers": MLP}, "training": {"epochs": 1}}
+    config = {
+        "data": {"train": {"inputs": "set", **source}},
+        "network": {"layers": MLP},
+        "training": {"epochs": 1},
+    }
     Path("net.json").write_text(json.dumps(config | {"task": "classification"}))
-    trained = {Path(name).name.partition("_")[0] for name in load().train.names(slice(None))}
+    trained = {
+        Path(name).name.partition("_")[0]
+        for name in load(**config["data"]).train.names(slice(None))
+    }
     cnnctl.train("net.json", out="run")
     assert cnnctl.load("run").evaluate()["leaked"] == 0
     shutil.rmtree("set")
     write("new/{label}/p{group}_{number}.png", range(30), [7])
     assert cnnctl.load("run").evaluate("new")["leaked"] == len(trained)
+
+
+def test_the_column_of_groups_holds_for_other_tables_too():
+    for name, patients in [("train.csv", range(20)), ("test.csv", range(15, 25))]:
+        rng = np.random.default_rng(len(patients))
+        rows = [f"p{each},{rng.random()},{'ab'[each % 2]}\n" for each in 3 * list(patients)]
+        Path(name).write_text("patient,x,y\n" + "".join(rows))
+    data = {"train": {"inputs": "train.csv", "target": "y", "group": "patient"}, "test": "test.csv"}
+    config = {"data": data, "network": {"layers": MLP}, "training": {"epochs": 1}}
+    Path("net.json").write_text(json.dumps(config | {"task": "classification"}))
+    cnnctl.train("net.json", out="run")
+    shutil.copy("test.csv", "later.csv")
+    model = cnnctl.load("run")
+    assert model.evaluate()["leaked"] == model.evaluate("later.csv")["leaked"] == 15
+    assert (
+        load_dataset(
+            DataConfig.model_validate(data), task_named("classification")
+        ).test.learnt.sum()
+        == 15
+    )
 
 
 def part(number, crack=False):
