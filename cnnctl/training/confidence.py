@@ -1,6 +1,6 @@
 """Making probabilities mean what they say, from raw scores of samples that were not trained on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -18,6 +18,8 @@ FEWEST_TO_CALIBRATE = 20
 LOG_SCALE_RANGE = 6.0
 OFFSET_RANGE = 500.0
 HALVINGS = 20
+VALUES_AT_ONCE = 2**17
+"""Scores are taken in batches, since those of many classes would fill the memory."""
 SCALED = ("dense", "conv", "batch_norm", "layer_norm", "scale")
 """Layers whose output grows as their weight and bias do."""
 PASSING = ("dropout", "flatten", "relu", "leaky_relu")
@@ -81,20 +83,25 @@ def likeliest_scaling(
     """
     # One sample's worth of doubt, or scores without a mistake would grow without end.
     doubt, even = 1 / (len(scores) + 1), 0.5 if link == "sigmoid" else 1 / scores.shape[1]
-    wanted = (1 - doubt) * as_columns(targets, scores.shape[1]) + doubt * even
-    scores = scores.astype(np.float64)
+    step = max(1, VALUES_AT_ONCE // scores.shape[1])
 
-    def excess(scale: Array, offsets: Array) -> Array:
-        return np.asarray(probabilities(scale * scores + offsets, link) - wanted)
+    def batches(scale: Array, offsets: Array) -> Iterator[tuple[Array, Array]]:
+        """Each batch's scores, and by how much its probabilities exceed its targets."""
+        for start in range(0, len(scores), step):
+            batch = scores[start : start + step].astype(np.float64)
+            wanted = (1 - doubt) * as_columns(targets[start : start + step], scores.shape[1])
+            yield batch, probabilities(scale * batch + offsets, link) - (wanted + doubt * even)
 
     def offsets_at(scale: Array) -> Array:
-        if not with_offsets:
-            return np.zeros(scores.shape[1])
-        return _root(lambda offsets: excess(scale, offsets).sum(axis=0), OFFSET_RANGE)
+        def total_excess(offsets: Array) -> Array:
+            return np.asarray(sum(excess.sum(axis=0) for _, excess in batches(scale, offsets)))
+
+        return _root(total_excess, OFFSET_RANGE) if with_offsets else np.zeros(scores.shape[1])
 
     def slope(log_scale: Array) -> Array:
         scale = np.exp(log_scale)
-        return np.asarray((excess(scale, offsets_at(scale)) * scores).sum())
+        pairs = batches(scale, offsets_at(scale))
+        return np.asarray(sum((excess * batch).sum() for batch, excess in pairs))
 
     scale = np.exp(_root(slope, LOG_SCALE_RANGE))
     return float(scale), offsets_at(scale)
