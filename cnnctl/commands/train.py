@@ -79,7 +79,7 @@ class Trainer:
                 earlier = read_provenance(Path(weights)).lineage if weights else Lineage()
             if folds:
                 return self._cross_validate(config, folds, folder, earlier)
-            resumed = first and resumed_run(first, first)
+            resumed = resumed_run(first, first) if first else None
             return self._run(prepare(config, self.reporter, 0, earlier, resumed), folder)
 
     def _cross_validate(
@@ -88,7 +88,7 @@ class Trainer:
         results, first = [], _first_checkpoint(config, folder)
         for fold in range(folds):
             self.reporter.status(f"Fold {fold + 1} of {folds}")
-            resumed = first and resumed_run(folder.path / fold_name(fold) / CHECKPOINT, first)
+            resumed = resumed_run(folder.path / fold_name(fold) / CHECKPOINT, first) if first else None
             setup = prepare(config, self.reporter, fold, earlier, resumed)
             if self.ranks.leads:
                 folder.claim()
@@ -101,7 +101,7 @@ class Trainer:
             write_folds(folder.path / FOLDS, summary)
         self.reporter.status("The model to keep, from all folds together")
         whole = whole.model_copy(update={"folds": None, "train_rate": 1.0})
-        resumed = first and resumed_run(folder.path / CHECKPOINT, first)
+        resumed = resumed_run(folder.path / CHECKPOINT, first) if first else None
         final = config.model_copy(update={"data": whole})
         setup = prepare(final, self.reporter, 0, earlier, resumed)
         result = self._run(replace(setup, config=config), folder, summary)
