@@ -70,7 +70,7 @@ def judge_labels(
         belief = (judge_values if task.takes_numbers else judge_flags)(np.dstack(opinions), targets)
         return _verdict(samples, belief)
     opinions.append(by_class_means(np.mean(opinions[1:], axis=0), taught))
-    belief = judge_classes(np.dstack(opinions), targets)
+    belief = judge_classes(np.stack(opinions, axis=2, dtype=np.float32), targets)
     # Equal rows of a table can rightly differ in their labels.
     if not samples.are_rows:
         belief = _with_copies(belief, targets, samples.copies)

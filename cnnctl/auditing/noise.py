@@ -51,10 +51,13 @@ def _judge_choices(opinions: Array, offsets: Array, labels: Array) -> Belief:
     since the difference of two can give away the very label that each has left out.
     """
     count, classes, bounded = opinions.shape
-    terms = np.dstack([opinions, np.broadcast_to(offsets, (count, classes, offsets.shape[2]))])
+    offsets = np.broadcast_to(offsets, (count, classes, offsets.shape[2]))
     rows = np.random.default_rng(0).permutation(count)[: MOST_FITTED_VALUES // classes]
-    scores, given = terms[rows], labels[rows, None] == np.arange(classes)
-    weights, rate = np.zeros(terms.shape[2]), FIRST_RATE
+    scores, given = (
+        np.dstack([opinions[rows], offsets[rows]]),
+        labels[rows, None] == np.arange(classes),
+    )
+    weights, rate = np.zeros(scores.shape[2]), FIRST_RATE
     for step in range(STEPS):
         expected = probabilities(scores @ weights, "softmax")
         true = given * 1.0  # at first, or the fit could settle on calling every label noise
@@ -63,10 +66,14 @@ def _judge_choices(opinions: Array, offsets: Array, labels: Array) -> Belief:
             true /= true.sum(axis=1, keepdims=True)
             rate = _rate(true[given])
         weights = _newton_step(weights, bounded, scores, expected, true)
-    scores = terms @ weights
-    expected, own = probabilities(scores, "softmax"), scores[np.arange(count), labels]
-    scores[np.arange(count), labels] = -np.inf
-    against = np.logaddexp.reduce(scores, axis=1) - own
+    # In batches, since with many classes each array of float64 for all samples is large.
+    expected, against = np.empty((count, classes), np.float32), np.empty(count)
+    for batch in np.array_split(np.arange(count), -(-count // len(rows))):
+        scores = np.dstack([opinions[batch], offsets[batch]]) @ weights
+        given = labels[batch, None] == np.arange(classes)
+        expected[batch] = probabilities(scores, "softmax")
+        others = np.logaddexp.reduce(np.where(given, -np.inf, scores), axis=1)
+        against[batch] = others - scores[given]
     return Belief(expected, against + np.log(rate / (classes - 1) / (1 - rate)))
 
 

@@ -132,7 +132,7 @@ def load_dataset(
     )
     census = Census([reader.prints], earlier, near="near_copies" not in config.allow_leaks)
     if resumed and resumed.is_split_by_position:
-        census = Census([reader.prints_of_format_2()], earlier, census.near, all_turns=False)
+        census = Census([reader.prints_of_format_2()], earlier, census.near, thorough=False)
     times = reader.times()
     hashes = reader.content_hashes
     rows = partition(config, given, census, classes, times, hashes, fold, resumed, reporter)

@@ -46,13 +46,13 @@ class Census:
         sources: Sequence[Fingerprints],
         lineage: Lineage,
         near: bool = True,
-        all_turns: bool = True,
+        thorough: bool = True,
     ) -> None:
         self.sources, self.near, self._lineage = sources, near, lineage
         self.stores: Sequence[Store] = ()
         """The sources' samples, if at hand, for a closer look at pictures that have no file."""
         self._count = sum(map(len, sources))
-        self._all_turns = all_turns
+        self._thorough = thorough
         self._likenesses: dict[tuple[int, int], Likeness] = {}
 
     @cached_property
@@ -157,7 +157,7 @@ class Census:
             return []
         distinct = np.unique(self._identical).tolist()
         sketches = sketches if len(distinct) == len(sketches) else sketches[distinct]
-        matches = find_matches(sketches, self._all_turns)
+        matches = find_matches(sketches, self._thorough)
         return [m._replace(first=distinct[m.first], second=distinct[m.second]) for m in matches]
 
     def _linked(self, matches: list[Match]) -> Array:

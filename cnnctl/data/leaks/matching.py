@@ -18,6 +18,12 @@ STAGES = ((COARSE, 0.45), (COARSE, 0.7), (COARSE, 0.85), (FINE, 0.7))
 PATCH = 4
 NOISE = 1.0
 """A slope of fewer grey levels per pixel may come from compression, and counts little."""
+ROUNDING = 3
+"""The root mean square, in grey levels, by which saving a picture again changes its sketch."""
+MIN_TEXTURE = 0.03
+"""A ramp, an edge or a dot has less."""
+OUTSTANDING = 25
+"""The prominence of a pair that is far closer than look-alikes are."""
 TURNS = np.array(list(product((False, True), repeat=3)))
 """The quarter turns and their mirror images: whether to transpose, flip rows and flip columns."""
 
@@ -29,13 +35,14 @@ def turned(picture: Array, turn: int) -> Array:
 
 
 def match_sketches(
-    first: Array, second: Array, offsets: Array, prominence: Array
+    first: Array, second: Array, offsets: Array, prominence: Array, smooth_too: bool
 ) -> tuple[Array, Array]:
     """The indices of the pairs of sketches that match, and the offsets that align those pairs.
 
     `offsets` is [pair, axis, start or end]: a guess at how many pixels later the first shows
     what the second does.
     `prominence` is how many times nearer the two are to each other than to the crowd around them.
+    With `smooth_too`, pictures without fine detail match if they are all but equal.
     """
     chosen = np.arange(len(first))
     first, second = first.astype(np.float32), second.astype(np.float32)
@@ -47,6 +54,9 @@ def match_sketches(
         offsets = offsets.clip(-LARGEST_CROP, LARGEST_CROP)
     mismatch, texture = _compare(*_overlaps(first, second, offsets, *FINE))
     matches = mismatch < _tolerance(texture, prominence[chosen])
+    if smooth_too:
+        is_equal = _dot(first - second, first - second) < (ROUNDING * SIDE) ** 2
+        matches |= is_equal & (texture > MIN_TEXTURE) & (prominence[chosen] > OUTSTANDING)
     return chosen[matches], offsets[matches]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.leaks.matching import match_sketches, turned
+from cnnctl.data.leaks.matching import OUTSTANDING, match_sketches, turned
 from cnnctl.data.leaks.neighbours import Candidates, describe, propose
 
 BATCH = 64
@@ -17,7 +17,6 @@ RESOLUTION = 3e-4
 """Distances between layouts below this are rounding."""
 SCENE_SIZE, SCENE_SHARE = 40, 0.05
 """A cluster above both is the data's subject, such as a machine part in a fixed pose."""
-SCENE_PROMINENCE = 25
 
 
 class Match(NamedTuple):
@@ -33,35 +32,38 @@ def pairs_of(matches: list[Match]) -> Array:
     return np.array([match[:2] for match in matches], np.intp).reshape(-1, 2)
 
 
-def find_matches(sketches: Array, all_turns: bool = True) -> list[Match]:
+def find_matches(sketches: Array, thorough: bool = True) -> list[Match]:
     """Just enough matches to connect each cluster of pictures that look like copies.
 
-    Without `all_turns`, a copy is upright or mirrored.
+    Unless `thorough`, the rule is that of format 2: a copy has fine detail, and is upright or
+    mirrored.
     """
     layouts = describe(sketches)
     usable = np.flatnonzero(layouts[:, 0].any((1, 2, 3, 4)))
     if len(usable) < 2:
         return []
-    matches, roots = _search(sketches, layouts, usable, 0, all_turns)
+    matches, roots = _search(sketches, layouts, usable, 0, thorough)
     in_scene = np.bincount(roots)[roots] > max(SCENE_SIZE, SCENE_SHARE * len(sketches))
     if not in_scene.any():
         return matches
-    within, _ = _search(sketches, layouts, np.flatnonzero(in_scene), SCENE_PROMINENCE, all_turns)
+    within, _ = _search(sketches, layouts, np.flatnonzero(in_scene), OUTSTANDING, thorough)
     return [match for match in matches if not in_scene[match.first]] + within
 
 
 def _search(
-    sketches: Array, layouts: Array, chosen: Array, least_prominence: float, all_turns: bool
+    sketches: Array, layouts: Array, chosen: Array, least_prominence: float, thorough: bool
 ) -> tuple[list[Match], Array]:
     """The matches among the chosen sketches, and the cluster of every sketch."""
     clusters = _Clusters(len(sketches))
-    candidates, crowds = propose(layouts, chosen, chosen, 0, all_turns)
-    while (joined := _join(sketches, candidates, crowds, clusters, least_prominence)).size:
+    candidates, crowds = propose(layouts, chosen, chosen, 0, thorough)
+    while (
+        joined := _join(sketches, candidates, crowds, clusters, least_prominence, thorough)
+    ).size:
         # Each picture has met only its nearest, so a cluster that grew may still be in pieces.
         roots = clusters.roots(chosen)
         grown = np.isin(roots, clusters.roots(joined))
         candidates, _ = propose(
-            layouts, chosen[grown], roots[grown], len(clusters.matches), all_turns
+            layouts, chosen[grown], roots[grown], len(clusters.matches), thorough
         )
     return clusters.matches, clusters.roots(np.arange(len(sketches)))
 
@@ -93,6 +95,7 @@ def _join(
     crowds: Array,
     clusters: _Clusters,
     least_prominence: float,
+    thorough: bool,
 ) -> Array:
     """Check candidates in order for as long as that finds copies. Gives the pairs that it added."""
     known, patience = len(clusters.matches), PATIENCE
@@ -106,7 +109,7 @@ def _join(
         prominence = crowds[pairs].min(1) / (np.maximum(distances, 0) + RESOLUTION)
         tried = np.flatnonzero((prominence >= least_prominence) | (first == second).all((1, 2)))
         copies, aligned = match_sketches(
-            first[tried], second[tried], offsets[tried], prominence[tried]
+            first[tried], second[tried], offsets[tried], prominence[tried], smooth_too=thorough
         )
         for index, offset in zip(tried[copies], aligned, strict=True):
             one, other = pairs[index].tolist()

@@ -32,6 +32,13 @@ def test_a_changed_picture_joins_its_original_and_no_other(change, side):
     assert clusters(sketch(originals + copies, side)).tolist() == 2 * list(range(12))
 
 
+def test_turned_copies_of_smooth_pictures_are_found():
+    coarse = np.random.default_rng(0).integers(0, 256, (40, 4, 4, 3), np.uint8)
+    smooth = [Image.fromarray(each).resize((48, 48), Image.Resampling.BICUBIC) for each in coarse]
+    turned = [picture.transpose(Image.Transpose.ROTATE_90) for picture in smooth]
+    assert clusters(sketch(smooth + turned, 32)).tolist() == 2 * list(range(40))
+
+
 def test_twenty_versions_of_a_picture_are_one_cluster():
     rng = np.random.default_rng(0)
     versions = [combine(picture, rng) for picture in photos(5) for _ in range(20)]
@@ -55,9 +62,9 @@ def test_a_copy_is_found_among_look_alikes():
 def test_many_copies_take_few_comparisons(monkeypatch):
     compared, match_sketches = [], near_copies.match_sketches
 
-    def counting(first, *others):
+    def counting(first, *others, **options):
         compared.append(len(first))
-        return match_sketches(first, *others)
+        return match_sketches(first, *others, **options)
 
     monkeypatch.setattr(near_copies, "match_sketches", counting)
     labels = clusters(sketch(photos(2), 32).repeat(500, axis=0))
