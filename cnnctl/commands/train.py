@@ -88,7 +88,9 @@ class Trainer:
         results, first = [], _first_checkpoint(config, folder)
         for fold in range(folds):
             self.reporter.status(f"Fold {fold + 1} of {folds}")
-            resumed = resumed_run(folder.path / fold_name(fold) / CHECKPOINT, first) if first else None
+            resumed = (
+                resumed_run(folder.path / fold_name(fold) / CHECKPOINT, first) if first else None
+            )
             setup = prepare(config, self.reporter, fold, earlier, resumed)
             if self.ranks.leads:
                 folder.claim()

@@ -6,16 +6,15 @@ from functools import cache
 from itertools import pairwise
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
 from cnnctl.config.whole import Config
-from cnnctl.core.fields import fields_of
-from cnnctl.core.validation import schema_of
 
 
 def config_schema() -> dict[str, Any]:
-    schema = _Describer().generate(schema_of(Config))
+    schema = Config.model_json_schema(schema_generator=_Describer)
     # Editors should ask for `layers` only where there is no `pretrained`.
     network = schema["$defs"]["NetworkConfig"]
     network["if"] = {"required": ["pretrained"]}
@@ -26,14 +25,12 @@ def config_schema() -> dict[str, Any]:
 
 class _Describer(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> dict[str, Any]:
-        model: type = schema["cls"]
-        described = self.generate_inner(schema["schema"])
-        for name, field in fields_of(model).items():
-            if text := _docstrings(field.owner).get(name):
-                described["properties"][field.rules.alias or name]["description"] = text
-        if model.__doc__:
-            described["description"] = inspect.cleandoc(model.__doc__)
-        return described | {"title": model.__name__, "additionalProperties": False}
+        model, described = schema["cls"], super().model_schema(schema)
+        for owner in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+            for name, text in _docstrings(owner).items():
+                if field := model.model_fields.get(name):
+                    described["properties"][field.alias or name]["description"] = text
+        return described
 
 
 @cache

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import ValidationError
+from pydantic import ValidationError
 
 from cnnctl.config.document import Document, parse_document, read_document
 from cnnctl.config.faults import first_fault

@@ -3,7 +3,10 @@
 from pathlib import Path
 from typing import Any, Self
 
-from cnnctl.core.fields import Field
+from pydantic import (
+    Field,
+)
+
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.config import DataConfig
 from cnnctl.network.config import NetworkConfig
@@ -15,7 +18,7 @@ from cnnctl.training.config import TrainingConfig
 class Config(StrictModel):
     """What cnnctl trains, on which data, and how. Paths count from the config's folder."""
 
-    schema_address: str | None = Field(default=None, alias="$schema", omit_if=lambda _: True)
+    schema_address: str | None = Field(default=None, alias="$schema", exclude_if=lambda _: True)
     """Where an editor finds this schema; cnnctl ignores it."""
     task: TaskName = "classification"
     """One class per sample, numbers, the input itself, any number of labels per sample, whether

@@ -8,13 +8,16 @@ However many steps a config lists, each picture is resampled once.
 import operator
 from collections.abc import Sequence
 from itertools import product
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
+from pydantic import (
+    Field,
+    model_validator,
+)
 
 from cnnctl.core.arrays import Array, Shape, format_shape
 from cnnctl.core.errors import InputError
-from cnnctl.core.fields import Field
 from cnnctl.core.randomness import random_bits, stream_key, uniform
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.mixing import Blend, Cutmix, Mixup, mixing_table
@@ -109,9 +112,11 @@ class ResizedCrop(Step):
     ratio: list[float] = Field(default=[3 / 4, 4 / 3], min_length=2, max_length=2)
     """The least and the greatest aspect ratio of the crop, relative to the picture's."""
 
-    def check(self) -> None:
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         if not (0 < self.scale[0] <= self.scale[1] <= 1 and 0 < self.ratio[0] <= self.ratio[1]):
             raise ValueError("`scale` and `ratio` are [low, high] above 0, `scale` at most 1")
+        return self
 
     def apply(self, changes: Changes, draws: Array) -> None:
         area = self.scale[0] + draws[0] * (self.scale[1] - self.scale[0])
@@ -133,7 +138,7 @@ class Rotation(Step):
     """The kind of augmentation."""
     degrees: float = Field(default=15, gt=0, le=180)
     """The largest angle, either way."""
-    step: float | None = Field(default=None, gt=0, le=180, omit_if=operator.not_)
+    step: float | None = Field(default=None, gt=0, le=180, exclude_if=operator.not_)
     """Angles are rounded to multiples of this. Turning a square by 90 blurs and hides nothing."""
 
     @property

@@ -5,7 +5,13 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from cnnctl.core.fields import Field, Shorthand
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    model_validator,
+)
+
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.augment import Augmentation
 
@@ -20,11 +26,12 @@ PATH_KEYS = ("inputs", "targets", "masks", "folder", "groups")
 """The keys of a source that hold paths."""
 
 
-def _compiles(pattern: str | None, _: dict[str, Any]) -> None:
+def _compiles(pattern: str | None) -> str | None:
     try:
         re.compile(pattern or "")
     except re.error as error:
         raise ValueError(f"is not a regular expression: {error}") from None
+    return pattern
 
 
 class SourceConfig(StrictModel):
@@ -34,7 +41,7 @@ class SourceConfig(StrictModel):
     """An .npy, .npz or idx file, a table, or a folder of images or idx files."""
     targets: str | None = None
     """A file with one target per sample, in the order of an array's rows."""
-    masks: str | None = Field(default=None, min_length=1, omit_if=operator.not_)
+    masks: str | None = Field(default=None, min_length=1, exclude_if=operator.not_)
     """For segmentation: a folder with a mask or a LabelMe file for each picture, or a COCO file."""
     target: ColumnKey | list[ColumnKey] | None = None
     """A table's target: a column's name, its position (negative from the end), or a list."""
@@ -60,7 +67,7 @@ class SourceConfig(StrictModel):
     """A column that gives each row's part, as `train`, `val` or `test`."""
     groups: str | None = None
     """A file with one group per sample, in the order of an array's rows."""
-    group_pattern: str | None = Field(default=None, check=_compiles)
+    group_pattern: Annotated[str | None, AfterValidator(_compiles)] = None
     """A regular expression that finds an image's group in its path, such as `patient[0-9]+`."""
     sheet: str | int | None = None
     """A workbook's sheet, by name or position from 0. Default: the one that holds the table."""
@@ -103,7 +110,9 @@ def _path_as_source(value: Any) -> Any:
     return {"inputs": str(value)} if isinstance(value, str | Path) else value
 
 
-Source = Annotated[SourceConfig, Shorthand(_path_as_source, str | SourceConfig)]
+Source = Annotated[
+    SourceConfig, BeforeValidator(_path_as_source, json_schema_input_type=str | SourceConfig)
+]
 
 
 class DataConfig(StrictModel):
@@ -132,10 +141,10 @@ class DataConfig(StrictModel):
     Default: the one whose label names a fault, or else the rarer, which takes no threshold."""
     labels: dict[str, str | int] = Field(default={})
     """New names for labels; labels given the same name merge."""
-    void: list[int | str] | None = Field(default=None, omit_if=lambda marks: marks is None)
+    void: list[int | str] | None = Field(default=None, exclude_if=lambda marks: marks is None)
     """Mask values, colours as `#rrggbb` or names of shapes that are neither learnt nor scored.
     Default: 255, where the other values are class numbers."""
-    zoom: Zoom = Field(default=1.0, omit_if=lambda zoom: zoom == 1)
+    zoom: Zoom = Field(default=1.0, exclude_if=lambda zoom: zoom == 1)
     """For segmentation: the factor by which pictures are resized before they are cut into tiles
     of the input's size, or `fit` to stretch each to one tile."""
     normalize: Literal["standard", "unit", "none"] = "standard"
@@ -154,11 +163,13 @@ class DataConfig(StrictModel):
     augment: list[Augmentation] = Field(default=[], max_length=32)
     """Random changes to each training sample, applied in order."""
 
-    def check(self) -> None:
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         if self.folds and (self.train_rate is not None or self.test):
             raise ValueError("with `folds` each fold is the test part; remove `train_rate`, `test`")
         if self.validation and self.validation_rate:
             raise ValueError("give `validation` or `validation_rate`, not both")
+        return self
 
     @property
     def is_split(self) -> bool:

@@ -2,8 +2,9 @@
 
 import operator
 
+from pydantic import Field
+
 from cnnctl.core.arrays import Shape
-from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.config import ChannelOrder, Lengths, Resize, Zoom
 from cnnctl.data.images.raster import Kind
@@ -42,13 +43,13 @@ class SampleForm(StrictModel):
     """Where stored samples have their channels, if their shape cannot tell."""
     resize: Resize | None = None
     """How pictures take the input's size; None if the model was not trained on resized ones."""
-    zoom: Zoom | None = Field(default=None, omit_if=lambda zoom: zoom is None)
+    zoom: Zoom | None = Field(default=None, exclude_if=lambda zoom: zoom is None)
     """How pictures are resized before they are cut into tiles; None if they are never cut."""
     white: float | None = None
     """The stored value of a white pixel; None if the samples are not pixels."""
     bands: bool = False
     """Whether the channels are the bands and pages of image files, and not grey or colours."""
-    colour_profiles: bool = Field(default=False, omit_if=operator.not_)
+    colour_profiles: bool = Field(default=False, exclude_if=operator.not_)
     """Whether image files of every format are converted to sRGB through their colour profiles."""
     picture_scale: PictureScale | None = None
     """What new image files are held against; None if 8 bits say it all, or it is not known."""

@@ -9,9 +9,9 @@ from functools import cache
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from cnnctl.core.arrays import Array
-from cnnctl.core.fields import Field
 from cnnctl.core.randomness import uniform
 from cnnctl.core.strict import StrictModel
 

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
+from pydantic import (
+    Field,
+)
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.fields import Field
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import listing
@@ -118,17 +120,17 @@ class TargetCoding(StrictModel):
     """The class or target of each output."""
     renames: dict[str, str] = Field(default={})
     """New names for the labels in the data."""
-    separators: str | None = Field(default=None, omit_if=operator.not_)
+    separators: str | None = Field(default=None, exclude_if=operator.not_)
     """The characters that separate several labels in one cell, as the training data had them."""
     positive: int | None = None
     """Of two classes, the index of the one that precision and recall speak of."""
-    positive_is_guess: bool = Field(default=False, omit_if=operator.not_)
+    positive_is_guess: bool = Field(default=False, exclude_if=operator.not_)
     """Whether `positive` is merely the rarer class, which is no ground for a threshold."""
     mean: list[float] = Field(default=[])
     """The mean of each regression target over the training part."""
     deviation: list[float] = Field(default=[])
     """The deviation of each regression target over the training part."""
-    masks: MaskCoding | None = Field(default=None, omit_if=operator.not_)
+    masks: MaskCoding | None = Field(default=None, exclude_if=operator.not_)
     """How masks mark the classes, if each pixel has one."""
 
     @property

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
+from pydantic import Field
 
 from cnnctl.core.arrays import Array
-from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
 
 ROUNDING = 1e-4

@@ -10,9 +10,9 @@ from functools import cached_property
 from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from cnnctl.core.arrays import Array
-from cnnctl.core.fields import Field
 from cnnctl.core.strict import LenientModel
 from cnnctl.network.graph import INPUT, Value
 from cnnctl.network.network import Network

@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from pydantic_core import ValidationError
+from pydantic import (
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.fields import Field
 from cnnctl.core.strict import LenientModel
 from cnnctl.data.augment import Flip, PadCrop
 from cnnctl.data.preprocessing import Preprocessing
@@ -36,7 +39,7 @@ class StoredObjective(LenientModel):
     smoothing: float = 0.0
     delta: float = 1.0
     weighted: bool = False
-    dice: float = Field(default=0.0, omit_if=lambda weight: not weight)
+    dice: float = Field(default=0.0, exclude_if=lambda weight: not weight)
 
 
 class StoredFamiliarity(LenientModel):
@@ -64,7 +67,8 @@ class Meta(LenientModel):
     def task(self) -> type[Task]:
         return task_named(self.objective.task)
 
-    def check(self) -> None:
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         form, objective, targets = self.preprocessing, self.objective, self.preprocessing.targets
         channels = {len(each) for each in (form.mean, form.scale, form.low, form.high)}
         units = targets.outputs if self.task.takes_numbers else 0
@@ -85,6 +89,7 @@ class Meta(LenientModel):
         for name, does_fit in fits.items():
             if not does_fit:
                 raise ValueError(f"`{name}` does not fit the rest of it")
+        return self
 
 
 def describe(spec: ModelSpec) -> dict[str, Any]:

@@ -1,9 +1,16 @@
 """The `network` section of a config."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from cnnctl.core.fields import Field
+from pydantic import (
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
 from cnnctl.core.strict import StrictModel
 from cnnctl.network.graph import Size
 from cnnctl.network.layers.blocks import AnyLayer
@@ -11,17 +18,6 @@ from cnnctl.network.layers.linear import Dense
 
 PoolingName = Literal["token", "mean", "max", "grid"]
 PRETRAINED_DEFAULTS = {"freeze": True, "freeze_batch_norm": True, "layers": [{"type": "dense"}]}
-
-
-def _needs_backbone(value: Any, earlier: dict[str, Any]) -> None:
-    if value is not None and earlier.get("pretrained") is None:
-        raise ValueError("applies only to a pretrained backbone; add `pretrained`, or remove it")
-
-
-def _each_once(names: list[str] | None, earlier: dict[str, Any]) -> None:
-    _needs_backbone(names, earlier)
-    if twice := [name for name in names or [] if names and names.count(name) > 1]:
-        raise ValueError(f'has "{twice[0]}" twice; remove one')
 
 
 class Companion(StrictModel):
@@ -44,21 +40,19 @@ class NetworkConfig(StrictModel):
     pretrained: str | None = Field(default=None, min_length=1)
     """A backbone to put before `layers`: a Hugging Face name such as `timm/resnet18.a1_in1k`, or a
     folder with such a model's config.json and model.safetensors."""
-    features: list[str] | None = Field(default=None, min_length=1, max_length=25, check=_each_once)
+    features: list[str] | None = Field(default=None, min_length=1, max_length=25)
     """The backbone's stages that the head gets, pooled and joined. Default: the last."""
-    pooling: list[PoolingName] | None = Field(default=None, min_length=1, check=_each_once)
+    pooling: list[PoolingName] | None = Field(default=None, min_length=1)
     """How each of them becomes flat: a transformer's class `token`, each channel's `mean` or `max`,
     or a `grid` of 3×3 means. Default: the token if there is one, or else the mean."""
-    beside: list[Companion] | None = Field(
-        default=None, min_length=1, max_length=4, check=_needs_backbone
-    )
+    beside: list[Companion] | None = Field(default=None, min_length=1, max_length=4)
     """More frozen backbones, whose features are joined to those of `pretrained`."""
-    freeze: bool | int | str | None = Field(default=None, check=_needs_backbone)
+    freeze: bool | int | str | None = None
     """What of the backbone does not learn: all (true, the default), none (false), or all
     up to and including a stage, given by its name (`"layer3"`) or its number from 1."""
-    freeze_batch_norm: bool | None = Field(default=None, check=_needs_backbone)
+    freeze_batch_norm: bool | None = None
     """Whether the backbone's batch norms stay as they are even where it learns. Default: true."""
-    trunk_rate_scale: float | None = Field(default=None, gt=0, check=_needs_backbone)
+    trunk_rate_scale: float | None = Field(default=None, gt=0)
     """The pretrained backbone's learning rate, as a multiple of the head's. Default: what brings
     it down to 0.0001, or to 0.001 with `sgd`."""
     layers: list[AnyLayer] = Field(min_length=1)
@@ -66,12 +60,29 @@ class NetworkConfig(StrictModel):
     weights: str | None = None
     """A model file whose weights training starts from."""
 
+    @model_validator(mode="before")
     @classmethod
-    def with_defaults(cls, fields: Any) -> Any:
+    def _with_defaults(cls, fields: Any) -> Any:
         if isinstance(fields, dict) and fields.get("pretrained") is not None:
             given = {key: value for key, value in fields.items() if value is not None}
             return PRETRAINED_DEFAULTS | given
         return fields
+
+    @field_validator(
+        "features", "pooling", "beside", "freeze", "freeze_batch_norm", "trunk_rate_scale"
+    )
+    @classmethod
+    def _needs_backbone(cls, value: Any, earlier: ValidationInfo) -> Any:
+        if value is not None and earlier.data.get("pretrained") is None:
+            raise ValueError("applies only to a pretrained backbone; add `pretrained` or remove it")
+        return value
+
+    @field_validator("features", "pooling")
+    @classmethod
+    def _each_once(cls, names: list[str] | None) -> list[str] | None:
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f'has "{twice[0]}" twice; remove one')
+        return names
 
     def with_units(self, units: int) -> Self:
         """A copy whose last dense layer has `units`, if it left them to the data."""

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated
 
+from pydantic import Field
+
 from cnnctl.core.arrays import Shape, format_shape
 from cnnctl.core.errors import InputError
-from cnnctl.core.fields import Field
 from cnnctl.core.text import listing
 from cnnctl.network.parameters import Parameter
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Protocol
 
 from numpy.typing import ArrayLike, DTypeLike
+from pydantic import Field
 
 from cnnctl.core.arrays import Array, Shape
-from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
 from cnnctl.network.graph import Node, Site, Value
 from cnnctl.network.tape import Scope
@@ -34,9 +34,9 @@ class Layer(StrictModel):
     """The config of a layer, with its mathematics."""
 
     type: str
-    name: Name | None = Field(default=None, omit_if=operator.not_)
+    name: Name | None = Field(default=None, exclude_if=operator.not_)
     """A name for its output, by which later layers can read it."""
-    source: Name | None = Field(default=None, alias="from", omit_if=operator.not_)
+    source: Name | None = Field(default=None, alias="from", exclude_if=operator.not_)
     """The name of the output that it reads. Default: that of the layer before it."""
 
     keeps_range: ClassVar[bool] = False

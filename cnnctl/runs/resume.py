@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
-from pydantic_core import ValidationError
+from pydantic import ValidationError
 
 from cnnctl.config.places import Keys, differences, format_place, format_value
 from cnnctl.config.whole import Config

@@ -1,8 +1,12 @@
 """The `training` section of a config."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from cnnctl.core.fields import Field
+from pydantic import (
+    Field,
+    model_validator,
+)
+
 from cnnctl.core.strict import StrictModel
 from cnnctl.evaluation.threshold import CostThreshold, RecallThreshold
 from cnnctl.program.precision import Precision
@@ -65,9 +69,11 @@ class TrainingConfig(StrictModel):
     false_alarm_rate: float | None = Field(default=None, gt=0, lt=1)
     """For `anomaly`: the share of good samples that the threshold may flag. Default: 0.05."""
 
-    def check(self) -> None:
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         if self.epochs and self.iterations:
             raise ValueError("give `epochs` or `iterations`, not both")
+        return self
 
     @property
     def needs_validation(self) -> bool:

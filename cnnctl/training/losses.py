@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.fields import Field
 from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import listing
 from cnnctl.data.labels import label_name
@@ -33,7 +33,7 @@ class LossConfig(StrictModel):
     """Weights by label (1 if left out), or in the classes' order, or inverse to frequency."""
     delta: float = Field(default=1, gt=0)
     """For `huber`: the error, in deviations of the target, past which the loss is linear."""
-    dice: float = Field(default=1, ge=0, le=1e9, omit_if=lambda weight: weight == 1)
+    dice: float = Field(default=1, ge=0, le=1e9, exclude_if=lambda weight: weight == 1)
     """For masks: the weight of the soft Dice loss that is added to the cross entropy."""
 
     def objective(self, task: builtins.type[Task]) -> Objective:

@@ -4,9 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from cnnctl.core.fields import Field
+from pydantic import (
+    Field,
+    model_validator,
+)
+
 from cnnctl.core.strict import StrictModel
 from cnnctl.network.parameters import Group, Parameter, ParameterMap
 from cnnctl.program.buffers import Buffer
@@ -55,9 +59,11 @@ class Sgd(Optimizer):
     nesterov: bool = False
     """Whether to look ahead along the velocity."""
 
-    def check(self) -> None:
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         if self.nesterov and not self.momentum:
             raise ValueError("`nesterov` needs a `momentum` above 0, such as 0.9")
+        return self
 
     @property
     def moments(self) -> tuple[str, ...]:

@@ -5,9 +5,13 @@ A share depends on the step and on past validation losses alone, so a checkpoint
 
 import math
 from collections.abc import Callable
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self
 
-from cnnctl.core.fields import Field
+from pydantic import (
+    Field,
+    model_validator,
+)
+
 from cnnctl.core.strict import StrictModel
 from cnnctl.training.shorthand import named_or_object
 
@@ -43,9 +47,11 @@ class WarmedUp(StrictModel):
     warmup_steps: int = Field(default=0, ge=0)
     """The same, counted in steps."""
 
-    def check(self) -> None:
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         if self.warmup_epochs and self.warmup_steps:
             raise ValueError("give `warmup_epochs` or `warmup_steps`, not both")
+        return self
 
     def curve(self, length: Length) -> Curve:
         warmup = self.warmup_steps or round(self.warmup_epochs * length.per_epoch)
@@ -89,10 +95,12 @@ class Stepped(WarmedUp):
     factor: float = Field(default=0.1, gt=0, le=1)
     """What each drop multiplies the rate by."""
 
-    def check(self) -> None:
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         super().check()
         if (self.every is None) == (self.milestones is None):
             raise ValueError('give one of `every` and `milestones`: {"type": "step", "every": 10}')
+        return self
 
     def _drops(self, epoch: int) -> int:
         if self.every:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from cnnctl.core.fields import Shorthand
+from pydantic import BeforeValidator
 
 
-def named_or_object(accepted: Any, default_type: str | None = None) -> Shorthand:
+def named_or_object(accepted: Any, default_type: str | None = None) -> BeforeValidator:
     """A validator for a section with a `type`; `accepted` is what the schema offers."""
 
     def expand(value: Any) -> Any:
@@ -15,4 +15,4 @@ def named_or_object(accepted: Any, default_type: str | None = None) -> Shorthand
             return {"type": default_type} | value
         return value
 
-    return Shorthand(expand, accepted)
+    return BeforeValidator(expand, json_schema_input_type=accepted)

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Literal
 
-from cnnctl.core.fields import Field
+from pydantic import Field
+
 from cnnctl.core.strict import StrictModel
 
 RISING_SCORES = ("accuracy", "f1", "r2", "mean_iou")

@@ -5,8 +5,9 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import Field
+
 from cnnctl.core.errors import InputError
-from cnnctl.core.fields import Field
 from cnnctl.core.files import replace_atomically
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel

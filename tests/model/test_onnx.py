@@ -14,7 +14,6 @@ import cnnctl
 from cnnctl.backends.select import select_backend
 from cnnctl.config.source import read_config
 from cnnctl.config.whole import Config
-from cnnctl.core.fields import fields_of
 from cnnctl.core.files import allowed_name
 from cnnctl.core.reporter import Reporter
 from cnnctl.model.file import load_model
@@ -72,7 +71,7 @@ def test_each_layer(name):
 
 def test_the_table_has_every_kind_of_layer():
     classes = get_args(get_args(AnyLayer)[0])
-    kinds = {kind for each in classes for kind in get_args(fields_of(each)["type"].annotation)}
+    kinds = {kind for each in classes for kind in get_args(each.model_fields["type"].annotation)}
     assert kinds == {each["type"] for case in LAYERS.values() for each in case.layers}
 
 

@@ -2,9 +2,13 @@
 
 import operator
 import re
-from typing import Literal
+from typing import Literal, Self
 
-from cnnctl.core.fields import Field
+from pydantic import (
+    Field,
+    model_validator,
+)
+
 from cnnctl.core.strict import StrictModel
 
 MOST_CLASSES = 255
@@ -39,13 +43,14 @@ class MaskCoding(StrictModel):
     """The marks, or the names of shapes, that are neither learnt nor scored."""
     instances: bool = False
     """Whether the masks number their objects, so that all but the first mark is the last class."""
-    read_as_numbers: bool = Field(default=False, omit_if=operator.not_)
+    read_as_numbers: bool = Field(default=False, exclude_if=operator.not_)
     """Whether masks are read as the numbers that they store. Formats 1 and 2 read them as pictures,
     with gaps filled and white as the greatest value, and fingerprinted only their histograms."""
-    boxes_are_void: bool = Field(default=False, omit_if=operator.not_)
+    boxes_are_void: bool = Field(default=False, exclude_if=operator.not_)
     """Whether an object that has a box but no outline is void, and not background."""
 
-    def check(self) -> None:
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         has_palette = self.form in ("palette", "shapes")
         count = len(self.classes)
         if len(self.marks) != count or len(self.palette) != count * has_palette:
@@ -54,6 +59,7 @@ class MaskCoding(StrictModel):
         most = 255 if has_palette else WHITES[-1]
         if self.form != "colour" and not all(0 <= key <= most for key in keys[:count]):
             raise ValueError(f"the marks must be values of 0 to {most}")
+        return self
 
 
 def key_of(mark: Mark) -> int:

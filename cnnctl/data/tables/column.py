@@ -2,6 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable
+from typing import Self
+
+from pydantic import (
+    model_validator,
+)
 
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.labels import category_key, in_natural_order, label_name, look_alike_key
@@ -27,9 +32,11 @@ class Column(StrictModel):
     day_first: bool | None = None
     """How the training table wrote dates such as 01/02/2024, if it had any."""
 
-    def check(self) -> None:
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         if self.calendar is not None and not (self.calendar and set(self.calendar) <= set(PARTS)):
             raise ValueError("has parts of a date that this version does not know")
+        return self
 
     @property
     def is_number(self) -> bool:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from pydantic import Field
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.fields import Field
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import counted, listing
@@ -51,7 +51,7 @@ class TableLayout(StrictModel):
     """Its encoding, if not UTF-8."""
     missing_targets: MissingTargets = "stop"
     """What was done with rows without a target."""
-    row_per_label: bool = Field(default=False, omit_if=operator.not_)
+    row_per_label: bool = Field(default=False, exclude_if=operator.not_)
     """Whether an image has a row for each of its labels."""
 
     def open(self, source: SourceConfig, reporter: Reporter) -> Table:

@@ -3,7 +3,8 @@
 import math
 from typing import Literal
 
-from cnnctl.core.fields import Field
+from pydantic import Field
+
 from cnnctl.core.randomness import stream_key
 from cnnctl.network.graph import Node, Site, Value
 from cnnctl.network.layer import Layer, OnnxBuilder, Range

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Literal
 
-from cnnctl.core.fields import Field
+from pydantic import Field
+
 from cnnctl.core.strict import StrictModel
 from cnnctl.network.graph import Node, Site, Value
 from cnnctl.network.layer import Layer, OnnxBuilder

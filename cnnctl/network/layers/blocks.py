@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from cnnctl.core.arrays import format_shape
-from cnnctl.core.fields import Field
 from cnnctl.network.graph import MAX_NODES, Node, Site, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.activations import (

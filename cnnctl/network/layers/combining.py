@@ -4,8 +4,9 @@ from dataclasses import replace
 from functools import reduce
 from typing import Literal
 
+from pydantic import Field
+
 from cnnctl.core.arrays import Shape, format_shape
-from cnnctl.core.fields import Field
 from cnnctl.network.graph import Node, Site, Value
 from cnnctl.network.layer import Layer, Name, OnnxBuilder
 from cnnctl.network.layers.geometry import whole_window

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Literal
 
-from cnnctl.core.fields import Field
+from pydantic import Field
+
 from cnnctl.network.graph import Node, Site, Size, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.activations import ActivationName

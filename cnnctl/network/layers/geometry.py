@@ -3,8 +3,9 @@
 import math
 from typing import Annotated, Any, Literal
 
+from pydantic import Field
+
 from cnnctl.core.arrays import Shape, format_shape
-from cnnctl.core.fields import Field
 from cnnctl.network.graph import MAX_SIZE, MAX_VALUES, Site, Size
 from cnnctl.program.window import Window
 

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from cnnctl.core.fields import Field
+from pydantic import Field
+
 from cnnctl.network.graph import Node, Site, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.parameters import Parameter

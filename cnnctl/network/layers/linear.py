@@ -3,6 +3,8 @@
 import math
 from typing import Any, Literal
 
+from pydantic import model_validator
+
 from cnnctl.core.arrays import Shape
 from cnnctl.network.graph import Node, Site, Size, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
@@ -28,8 +30,9 @@ class Linear(Layer):
 
     keeps_places_apart = False
 
+    @model_validator(mode="before")
     @classmethod
-    def with_defaults(cls, fields: Any) -> Any:
+    def _with_defaults(cls, fields: Any) -> Any:
         if isinstance(fields, dict) and fields.get("batch_norm", False) is not False:
             return {"bias": False} | fields
         return fields

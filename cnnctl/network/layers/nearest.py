@@ -7,9 +7,9 @@ from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from cnnctl.core.arrays import Array, Shape
-from cnnctl.core.fields import Field
 from cnnctl.network.graph import MAX_SIZE, Node, Site, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.geometry import Sizes, make_window, onnx_window, slide

@@ -5,9 +5,9 @@ from itertools import combinations
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from cnnctl.core.arrays import Array, format_shape
-from cnnctl.core.fields import Field
 from cnnctl.core.randomness import stream_key, uniform
 from cnnctl.network.graph import MAX_SIZE, Node, Site, Value
 from cnnctl.network.layer import OnnxBuilder

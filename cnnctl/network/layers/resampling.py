@@ -6,9 +6,9 @@ from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
 from cnnctl.core.arrays import Shape, format_shape
-from cnnctl.core.fields import Field
 from cnnctl.network.graph import Node, Site, Size, Value
 from cnnctl.network.layer import Layer, Name, OnnxBuilder
 from cnnctl.network.layers.geometry import (
@@ -143,9 +143,9 @@ class Upsample(Resampling):
     """The kind of layer."""
     size: Sizes = 2
     """The factor: one number, or one per axis."""
-    like: Name | None = Field(default=None, omit_if=operator.not_)
+    like: Name | None = Field(default=None, exclude_if=operator.not_)
     """In the place of `size`: the name of an output whose height and width it takes, or "input"."""
-    mode: Interpolation = Field(default="nearest", omit_if=lambda mode: mode == "nearest")
+    mode: Interpolation = Field(default="nearest", exclude_if=lambda mode: mode == "nearest")
     """Repeats each value, or blends its neighbours as PyTorch does without `align_corners`."""
 
     def reads(self) -> list[str]:

@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from pydantic import Field
 
 from cnnctl.core.arrays import Array
-from cnnctl.core.fields import Field
 from cnnctl.network.graph import Node, Site, Value
 from cnnctl.network.layer import OnnxBuilder
 from cnnctl.network.layers.geometry import Sizes, per_axis

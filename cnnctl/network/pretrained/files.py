@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic_core import ValidationError
+from pydantic import Field, ValidationError
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.fields import Field
 from cnnctl.core.strict import LenientModel
 from cnnctl.network.graph import Size
 from cnnctl.network.pretrained.architectures import FAMILIES, SUPPORTED, dinov2
