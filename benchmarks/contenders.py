@@ -17,11 +17,11 @@ import numpy as np
 
 from benchmarks.networks import NETWORKS
 from benchmarks.peers import PEERS
+from cnnctl.api.profile import Rehearsal, random_plan
 from cnnctl.backends.select import select_backend
-from cnnctl.commands.profile import Rehearsal, random_plan
 from cnnctl.config.source import read_config
-from cnnctl.model.predictor import Predictor
-from cnnctl.model.spec import Model
+from cnnctl.inference.predictor import Predictor
+from cnnctl.inference.spec import Model
 
 TURN_SECONDS = 0.25
 # After each round, a rival is dropped if its best turn took this many times the leader's median.

@@ -20,8 +20,8 @@ from benchmarks.commands import CONFIGS, train
 from benchmarks.contenders import timed
 from benchmarks.networks import BACKBONES, NETWORKS, fine_tuning
 from benchmarks.peers import torch_parts
+from cnnctl.api.profile import Rehearsal, random_plan
 from cnnctl.backends.select import select_backend
-from cnnctl.commands.profile import Rehearsal, random_plan
 from cnnctl.config.source import read_config
 from cnnctl.core.errors import InputError
 

@@ -22,12 +22,12 @@ import numpy as np
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.archives import MOST_ENTRIES, on_disk
+from cnnctl.data.archives import MAX_ENTRIES, on_disk
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.opening import open_source
 from cnnctl.tasks import task_named
 
-USUAL_COUNT, MOST_GROWTH, MEMORY_CAP, SECONDS_CAP = 1000, 12, 10**9, 10
+USUAL_COUNT, MAX_GROWTH, MEMORY_CAP, SECONDS_CAP = 1000, 12, 10**9, 10
 SOURCES = {
     "set.zip": {},
     "paths.csv": {},
@@ -69,7 +69,7 @@ def make_hostile_zips() -> None:
     understated = data.replace(struct.pack("<I", 300 * 10**6), struct.pack("<I", 1000))
     Path("understated.zip").write_bytes(understated)
     start, end = data.rindex(b"PK\1\2"), data.rindex(b"PK\5\6")
-    entries = data[start:end] * (MOST_ENTRIES + 1)
+    entries = data[start:end] * (MAX_ENTRIES + 1)
     ending = data[end : end + 12] + struct.pack("<I", len(entries)) + data[end + 16 :]
     Path("entries.zip").write_bytes(data[:start] + entries + ending)
 
@@ -99,7 +99,7 @@ def growth() -> None:
         usual, large = (seconds(name, count) for count in (USUAL_COUNT, 10 * USUAL_COUNT))
         ratios.append(large / usual)
         print(f"{name:12} {usual:.3f} s {large:.3f} s {ratios[-1]:.1f}×", flush=True)
-    sys.exit(max(ratios) >= MOST_GROWTH)
+    sys.exit(max(ratios) >= MAX_GROWTH)
 
 
 def refusals() -> None:

@@ -27,7 +27,7 @@ from benchmarks.commands import CNNCTL
 from benchmarks.everyday.materials import Materials
 
 CLIENTS, ROUNDS, ALONE = 16, 3, 40
-MOST_ADDED_MS, LEAST_SHARE, MOST_GROWTH_MB = 5, 0.8, 10
+MAX_ADDED_MS, MIN_SHARE, MAX_GROWTH_MB = 5, 0.8, 10
 CASES = {
     "dinov2": ("dinov2", 96, 1),
     "resnet18": ("resnet18", 256, 1),
@@ -158,8 +158,8 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder that keeps the models between runs")
     options = parser.parse_args()
     print(
-        f"Bars: under {MOST_ADDED_MS} ms added, {LEAST_SHARE:.0%} of predict's throughput with "
-        f"{CLIENTS} clients, under {MOST_GROWTH_MB} MB of growth"
+        f"Bars: under {MAX_ADDED_MS} ms added, {MIN_SHARE:.0%} of predict's throughput with "
+        f"{CLIENTS} clients, under {MAX_GROWTH_MB} MB of growth"
     )
     with tempfile.TemporaryDirectory() as folder:
         materials = Materials(options.keep or Path(folder), options.photos)

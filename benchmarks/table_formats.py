@@ -17,7 +17,7 @@ from cnnctl.data.loading import load_dataset
 from cnnctl.tasks import task_named
 from tests.data.tables.saving import NAMES, as_text, random_rows, save
 
-USUAL_ROWS, MOST_GROWTH = 3000, 12
+USUAL_ROWS, MAX_GROWTH = 3000, 12
 FORMATS = ("csv", "utf-16", "units", "xlsx", "xls", "ods", "parquet", "jsonl")
 
 
@@ -53,7 +53,7 @@ def main() -> None:
         usual, large = (seconds(write(name, count)) for count in (USUAL_ROWS, 10 * USUAL_ROWS))
         growths.append(large / usual)
         print(f"{name:8} {usual:.3f} s {large:.3f} s {growths[-1]:.1f}×")
-    sys.exit(max(growths) >= MOST_GROWTH)
+    sys.exit(max(growths) >= MAX_GROWTH)
 
 
 if __name__ == "__main__":

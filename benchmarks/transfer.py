@@ -23,16 +23,16 @@ import numpy as np
 import cnnctl
 from benchmarks.backbones import NAMES
 from benchmarks.commands import CNNCTL, CONFIGS, train
+from cnnctl.api.export import export
 from cnnctl.backends.select import select_backend
-from cnnctl.commands.export import export
 from cnnctl.config.source import read_config
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.held_out import load_to_score
-from cnnctl.model.file import load_model
-from cnnctl.model.predictor import Predictor
+from cnnctl.inference.file import load_model
+from cnnctl.inference.predictor import Predictor
 from cnnctl.network.pretrained import files
 from cnnctl.runs.provenance import read_provenance
-from cnnctl.runs.without_data import random_part, spec_without_data
+from cnnctl.runs.without_data import random_split, spec_without_data
 
 RESNET18 = NAMES[0]
 KEEP_FREED_MEMORY = {f"MALLOC_{kind}_THRESHOLD_": "4000000000" for kind in ("MMAP", "TRIM")}
@@ -91,7 +91,7 @@ def example(path: Path, folder: Path) -> dict:
     config = read_config(path).config
     if Path(config.data.train.inputs).exists():
         return config.written()
-    part = random_part(spec_without_data(config), 200)
+    part = random_split(spec_without_data(config), 200)
     np.savez(noise := folder / f"{path.stem}.npz", x=part.array, y=part.targets)
     return config.written() | {"data": {"train": noise}}
 

@@ -17,11 +17,11 @@ import numpy as np
 
 import cnnctl
 from benchmarks.commands import CNNCTL
-from cnnctl.model.file import load_model
-from cnnctl.model.spec import ModelSpec
+from cnnctl.inference.file import load_model
+from cnnctl.inference.spec import ModelSpec
 from cnnctl.training import finishing
 
-MOST_OWN, LEAST_OTHER = 0.08, 0.9
+MAX_OWN, MIN_OTHER = 0.08, 0.9
 NOISE_PICTURES, NOISE_ROWS = 50, 1000
 
 
@@ -77,15 +77,15 @@ def measure(data: Path, others: list[Path], options: list[str], folder: Path) ->
     size = (run / "model.npz").stat().st_size
     print(f"{data.name}: {spent:.2f} of {seconds:.1f} s, {added / 1e6:.2f} of {size / 1e6:.1f} MB")
     own = model.evaluate()["unfamiliar"]
-    report("own test part", own, own <= MOST_OWN)
+    report("own test part", own, own <= MAX_OWN)
     for other in others:
         if flags := {each.name: model.unfamiliar(each) for each in test_classes(other)}:
             share = np.concatenate(list(flags.values())).mean()
             detail = ", ".join(f"{name} {each.mean():.0%}" for name, each in flags.items())
-            report(other.name, share, share >= LEAST_OTHER, detail)
+            report(other.name, share, share >= MIN_OTHER, detail)
     for name, noise in noises(spec).items():
         share = model.unfamiliar(noise).mean()
-        report(f"{name} noise", share, share >= LEAST_OTHER)
+        report(f"{name} noise", share, share >= MIN_OTHER)
 
 
 def main() -> None:

@@ -7,11 +7,11 @@ from cnnctl.core.errors import CnnctlError, CnnctlWarning, InputError, RunError
 from cnnctl.core.version import VERSION
 
 if TYPE_CHECKING:
-    from cnnctl.commands.api import load, train
-    from cnnctl.commands.audit import audit
-    from cnnctl.commands.compare import compare
-    from cnnctl.commands.serve import serve
-    from cnnctl.commands.tune import tune
+    from cnnctl.api.api import load, train
+    from cnnctl.api.audit import audit
+    from cnnctl.api.compare import compare
+    from cnnctl.api.serve import serve
+    from cnnctl.api.tune import tune
 
 __all__ = [
     "CnnctlError",
@@ -32,5 +32,5 @@ def __getattr__(name: str) -> Any:
     # The jobs import NumPy and pydantic, which `cnnctl --help` should not wait for.
     if name in __all__:
         module = "api" if name in ("load", "train") else name
-        return getattr(import_module(f"cnnctl.commands.{module}"), name)
+        return getattr(import_module(f"cnnctl.api.{module}"), name)
     raise AttributeError(f"module 'cnnctl' has no attribute {name!r}")

@@ -25,10 +25,10 @@ ALTERNATE = {"type": "flip", "alternate": True}
 
 # The command line with a checkpoint every few milliseconds, and without the slow pictures.
 EAGER_SAVER = """
-import cnnctl.commands.train, cnnctl.training.fit
+import cnnctl.api.train, cnnctl.training.fit
 from cnnctl.cli.main import main
 cnnctl.training.fit.CHECKPOINT_SECONDS = 0.004
-cnnctl.commands.train.draw_run = lambda *arguments: None
+cnnctl.api.train.draw_run = lambda *arguments: None
 main()
 """
 # Windows sends signals to all of a console, from a thread of its own. This one stands in for that.

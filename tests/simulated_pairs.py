@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cnnctl.evaluation.measures import Marks, paired_scores
+from cnnctl.metrics.measures import Marks, paired_scores
 from cnnctl.tasks import task_named
 
 LABEL_SHIFTS = np.array([0.0, -0.5, -1.0, -1.3])

@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from cnnctl.cli.main import main
-from tests.model.stored_runs import data_in
+from tests.inference.stored_runs import data_in
 from tests.project import meta, rewrite
 
 STORED = sorted(path.parent for path in Path(__file__).parent.glob("model/format-2/*/model.npz"))

@@ -18,7 +18,7 @@ import zipfile
 from pathlib import Path
 
 KIT = Path("kit")
-MOST_BYTES, MOST_SECONDS = 60e6, 470
+MAX_BYTES, MAX_SECONDS = 60e6, 470
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 CARRIED = ["click", "filelock", "platformdirs", "psutil", "pydantic", "tqdm"]
 """What a machine set up for PyTorch may lack, or have in too old a version."""
@@ -35,7 +35,7 @@ STAGES = {
     "the card": (30, ["-c", CARD]),
     "tests": (170, ["-m", "pytest", "-q", "-rs", "-k", "hardware", "tests/backends/cuda"]),
     "accuracy": (110, ["-m", "benchmarks.cuda", "accuracy", KIT.absolute() / "fashion-mnist"]),
-    "steps": (MOST_SECONDS, ["-m", "benchmarks.cuda", "steps", KIT.absolute() / "backbones"]),
+    "steps": (MAX_SECONDS, ["-m", "benchmarks.cuda", "steps", KIT.absolute() / "backbones"]),
 }
 """The most seconds of each, and Python's arguments. The last has all the time that is left."""
 
@@ -60,7 +60,7 @@ def pack(python: str) -> None:
     subprocess.run([*download, *CARRIED], check=True)
     size = sum(path.stat().st_size for path in KIT.rglob("*") if path.is_file())
     print(f"{KIT}/ holds {size / 1e6:.1f} MB.")
-    sys.exit(size > MOST_BYTES)
+    sys.exit(size > MAX_BYTES)
 
 
 def show_packages() -> None:
@@ -76,7 +76,7 @@ def show_packages() -> None:
 
 def run() -> None:
     """Each stage is a process, so one that fails or hangs leaves the others their turn."""
-    deadline, verdicts = time.monotonic() + MOST_SECONDS, {}
+    deadline, verdicts = time.monotonic() + MAX_SECONDS, {}
     if not KIT.is_dir():
         sys.exit(f"{KIT}/ is missing; bring the one that `pack` fills")
     show_packages()

@@ -12,7 +12,7 @@ from cnnctl.network.pretrained import files
 from cnnctl.network.pretrained.backbone import Backbone, obtain_backbone
 
 SIDE, LARGEST_ZOOM = 224, 4
-MOST_FOR_PATCHES, MOST_FOR_TWO = 2500, 100_000
+MAX_FOR_PATCHES, MAX_FOR_TWO = 2500, 100_000
 
 
 class Budget(NamedTuple):
@@ -43,8 +43,8 @@ def photo_side(count: int) -> int:
 
 def choose_viewers(count: int, side: int, own: str | None, reporter: Reporter) -> list[Viewer]:
     """For pictures of this side. Offline, others that are here, first the config's `own`."""
-    second = FOR_PHOTOS if side >= PHOTO_SIDE and count <= MOST_FOR_PATCHES else FOR_FEW_PIXELS
-    wanted = [CHEAP, second] if count <= MOST_FOR_TWO else [CHEAP]
+    second = FOR_PHOTOS if side >= PHOTO_SIDE and count <= MAX_FOR_PATCHES else FOR_FEW_PIXELS
+    wanted = [CHEAP, second] if count <= MAX_FOR_TWO else [CHEAP]
     found: dict[str, Backbone] = {}
     for name in wanted:
         if not (backbone := obtain_aloud(name, reporter.status)):

@@ -26,9 +26,9 @@ from cnnctl.reporting.report.thumbnails import is_picture
 SAME_VALUE = 0.1
 """Within this share of their deviation, the targets of copies agree."""
 WEAK_AGREEMENT = 0.7
-LEAST_GAIN = 0.25
+MIN_GAIN = 0.25
 """The share of the mistakes of always giving the commonest label that the features must avoid."""
-MOST_WRONG_VALUES = 0.25
+MAX_WRONG_VALUES = 0.25
 
 
 @dataclass
@@ -95,7 +95,7 @@ class Findings:
 def examine(samples: Samples, own_backbone: str | None, freezer: Freezer) -> Findings:
     task, reporter = samples.task, freezer.reporter
     views = look_at(samples, own_backbone, freezer)
-    neighbours = find_neighbours(views.looks, samples.units, reporter)
+    neighbours = find_neighbours(views.looks, samples.group_ids, reporter)
     blank = find_blank(samples).tolist()
     expected = set(blank)
     if not task.has_gradients:  # a faulty sample is meant to be odd
@@ -112,7 +112,7 @@ def examine(samples: Samples, own_backbone: str | None, freezer: Freezer) -> Fin
         found.unchecked.append(reason)
         return found
     if views.points is not views.looks:
-        neighbours = find_neighbours(views.points, samples.units, reporter)
+        neighbours = find_neighbours(views.points, samples.group_ids, reporter)
     found.suspects, found.agreement, small = judge_labels(samples, views, neighbours, reporter)
     if small:
         found.unchecked.append(f"the labels of classes with too few samples: {listing(small)}")
@@ -130,9 +130,9 @@ def _is_blind(found: Findings, agreement: float) -> bool:
     """Whether the features say so little that any rare target passes for a wrong one."""
     samples = found.samples
     if samples.task.takes_numbers:
-        return len(found.likely) > MOST_WRONG_VALUES * len(samples)
+        return len(found.likely) > MAX_WRONG_VALUES * len(samples)
     commonest = np.unique(samples.targets, axis=0, return_counts=True)[1].max() / len(samples)
-    return bool(agreement - commonest < LEAST_GAIN * (1 - commonest))
+    return bool(agreement - commonest < MIN_GAIN * (1 - commonest))
 
 
 def _has_labels(samples: Samples) -> bool:

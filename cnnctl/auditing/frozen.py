@@ -14,8 +14,8 @@ from cnnctl.core.arrays import Array, PixelStandard
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.images.pictures import PictureRule, resize_pixels
 from cnnctl.data.normalization import Statistics, choose_normalization
-from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.splits.split import Split
 from cnnctl.data.store import Store
 from cnnctl.data.targets import TargetCoding
 from cnnctl.network.network import Network
@@ -49,8 +49,8 @@ class Photos(Store):
 
 
 def as_photos(
-    parts: Sequence[Part], form: Preprocessing, side: int, standard: PixelStandard
-) -> tuple[list[Part], Preprocessing]:
+    parts: Sequence[Split], form: Preprocessing, side: int, standard: PixelStandard
+) -> tuple[list[Split], Preprocessing]:
     black = np.zeros(3)
     pixels = Statistics(black, black, black, black + WHITE, whole=True)
     mean, scale = choose_normalization(standard, pixels, WHITE)
@@ -72,7 +72,7 @@ class Freezer:
     reporter: Reporter
 
     def features(
-        self, network: dict[str, Any], parts: Sequence[Part], form: Preprocessing
+        self, network: dict[str, Any], parts: Sequence[Split], form: Preprocessing
     ) -> tuple[View, list[slice]]:
         """What reaches the last layer of this `network` section, and the pieces that it joins."""
         config = read_config(

@@ -13,12 +13,12 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.tasks.base import Task
 from cnnctl.training.confidence import as_columns
 
-FEWEST_UNITS = 12
-FEWEST_IN_CLASS = 3
+MIN_UNITS = 12
+MIN_IN_CLASS = 3
 """Of units. With fewer, the others cannot know what the class looks like."""
 LIKELY, POSSIBLE = 0.5, 0.1
 """The chances from which a label is called wrong, and worth a look."""
-LISTED_SHARE, FEWEST_LISTED = 0.2, 100
+LISTED_SHARE, MIN_LISTED = 0.2, 100
 
 
 class Suspect(NamedTuple):
@@ -44,10 +44,10 @@ def why_not_checked(samples: Samples) -> str | None:
         "model disagrees with most": task.takes_masks,
         "labels, as faults are of no one kind; look for faults among the odd samples, which are "
         "all labelled good": not task.has_gradients,
-        f"labels, which takes {FEWEST_UNITS} samples that are neither copies nor of one group": len(
-            np.unique(samples.units)
+        f"labels, which takes {MIN_UNITS} samples that are neither copies nor of one group": len(
+            np.unique(samples.group_ids)
         )
-        < FEWEST_UNITS,
+        < MIN_UNITS,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 
@@ -64,7 +64,7 @@ def judge_labels(
     # which of its neighbours remain, and so would vouch for itself.
     opinions = [neighbours.mean_of(taught)]
     for done, view in enumerate(views.features, 1):
-        opinions.append(left_out_ridge(view, taught, samples.units))
+        opinions.append(left_out_ridge(view, taught, samples.group_ids))
         reporter.progress("Judging the labels", done, len(views.features))
     if not task.has_classes:
         belief = (judge_values if task.takes_numbers else judge_flags)(np.dstack(opinions), targets)
@@ -106,8 +106,8 @@ def _verdict(samples: Samples, belief: Belief) -> Verdict:
     doubt, unjudged = belief.doubt.reshape(count, -1).max(axis=1), []
     chance = belief.chance.reshape(count, -1).max(axis=1)
     if task.has_classes:
-        classes = np.unique(np.column_stack([targets, samples.units]), axis=0)[:, 0]
-        is_small = np.bincount(classes, minlength=len(task.names)) < FEWEST_IN_CLASS
+        classes = np.unique(np.column_stack([targets, samples.group_ids]), axis=0)[:, 0]
+        is_small = np.bincount(classes, minlength=len(task.names)) < MIN_IN_CLASS
         doubt[is_small[targets]] = -np.inf
         unjudged = [task.names[index] for index in np.flatnonzero(is_small)]
     if task.takes_numbers:
@@ -116,7 +116,7 @@ def _verdict(samples: Samples, belief: Belief) -> Verdict:
         agreement = 1 - (errors / targets[kept].var(axis=0).clip(1e-12)).mean()
     else:
         agreement = (task.decide(belief.expected) == targets).reshape(count, -1).all(axis=1).mean()
-    listed = max(FEWEST_LISTED, int(LISTED_SHARE * count), 2 * int((chance >= POSSIBLE).sum()))
+    listed = max(MIN_LISTED, int(LISTED_SHARE * count), 2 * int((chance >= POSSIBLE).sum()))
     order = np.argsort(-doubt, kind="stable")[:listed]
     suggested = _suggested(task, belief, targets)
     suspects = [

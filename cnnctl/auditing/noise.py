@@ -8,7 +8,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.training.confidence import probabilities
 
 STEPS, TRUSTING_STEPS, STEP_SIZE = 60, 8, 0.7
-MOST_FITTED_VALUES = 300_000
+MAX_FITTED_VALUES = 300_000
 FIRST_RATE, HIGHEST_RATE = 0.05, 0.4
 PENALTY = 0.003
 """On the squared weights, or opinions without a mistake would count without end."""
@@ -52,7 +52,7 @@ def _judge_choices(opinions: Array, offsets: Array, labels: Array) -> Belief:
     """
     count, classes, bounded = opinions.shape
     offsets = np.broadcast_to(offsets, (count, classes, offsets.shape[2]))
-    rows = np.random.default_rng(0).permutation(count)[: MOST_FITTED_VALUES // classes]
+    rows = np.random.default_rng(0).permutation(count)[: MAX_FITTED_VALUES // classes]
     scores, given = (
         np.dstack([opinions[rows], offsets[rows]]),
         labels[rows, None] == np.arange(classes),

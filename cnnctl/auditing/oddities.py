@@ -14,7 +14,7 @@ from cnnctl.reporting.report.thumbnails import is_picture
 FAINTEST_PICTURE, FAINTEST_SIGNAL = 0.05, 1e-6
 """As shares of the usual contrast. A blank picture still has the noise of its camera."""
 NEAREST = 5
-FEWEST_SAMPLES = 20
+MIN_SAMPLES = 20
 ODD = 3
 """By how many deviations an odd sample's neighbours are further away than usual."""
 ODD_ROW = 4
@@ -46,7 +46,7 @@ def _contrast(chunk: Array) -> Array:
 def find_odd(samples: Samples, views: Views, neighbours: Neighbours) -> list[Oddity]:
     """The oddest first."""
     distances = neighbours.distances[:, :NEAREST].mean(axis=1)
-    if len(samples) < FEWEST_SAMPLES or not np.isfinite(distances).all():
+    if len(samples) < MIN_SAMPLES or not np.isfinite(distances).all():
         return []
     is_row = samples.are_rows
     limit = np.median(distances) + ODD * spread(distances)

@@ -15,10 +15,10 @@ from cnnctl.training.ridge_regression import CHUNK, Standardized, solve, solve_d
 FEW_SAMPLES = 2500
 """Up to this, each unit is left out in turn, and many features cost no more than few."""
 SHARPNESS = 2
-FOLDS, MOST_FITTED = 4, 20_000
+FOLDS, MAX_FITTED = 4, 20_000
 NEIGHBOURS = 10
-MOST_PAIRS, FEWEST_CANDIDATES = 300_000_000, 1000
-MOST_DIRECTIONS = (1536, 384)
+MAX_PAIRS, MIN_CANDIDATES = 300_000_000, 1000
+MAX_DIRECTIONS = (1536, 384)
 """For few samples, and for many. A random mix of more features keeps their distances."""
 
 
@@ -41,17 +41,17 @@ class View(NamedTuple):
         )
 
 
-def left_out_ridge(view: View, targets: Array, units: Array) -> Array:
+def left_out_ridge(view: View, targets: Array, group_ids: Array) -> Array:
     """For each sample, the outputs of a fit that has seen nothing of its unit."""
     (values, emphasis, likeness), mean = view, targets.mean(axis=0, dtype=np.float64)
-    codes = np.unique(units, return_inverse=True)[1]
+    codes = np.unique(group_ids, return_inverse=True)[1]
     # Each fit is moved to the mean of all targets. The mean of the others alone is lower for the
     # sample's own class, by which the model of noise would learn to read the label.
     if len(values) <= FEW_SAMPLES:
         if likeness is None:
-            left_out = solve(values, targets, units, emphasis)[2]
+            left_out = solve(values, targets, group_ids, emphasis)[2]
         else:
-            left_out = solve_dual(likeness, targets, units)[0]
+            left_out = solve_dual(likeness, targets, group_ids)[0]
         shifts = np.zeros((codes.max() + 1, len(mean)))
         np.add.at(shifts, codes, targets - mean)
         return np.asarray(
@@ -60,8 +60,8 @@ def left_out_ridge(view: View, targets: Array, units: Array) -> Array:
     random, outputs = np.random.default_rng(0), np.empty(targets.shape, np.float32)
     folds = (random.permutation(codes.max() + 1) % FOLDS)[codes]
     for fold in range(FOLDS):
-        rows = np.sort(random.permutation(np.flatnonzero(folds != fold))[:MOST_FITTED])
-        weight, bias, _ = solve(values[rows], targets[rows], units[rows], emphasis)
+        rows = np.sort(random.permutation(np.flatnonzero(folds != fold))[:MAX_FITTED])
+        weight, bias, _ = solve(values[rows], targets[rows], group_ids[rows], emphasis)
         bias += mean - targets[rows].mean(axis=0, dtype=np.float64)
         outputs[folds == fold] = values[folds == fold] @ weight.astype(values.dtype) + bias
     return outputs
@@ -104,7 +104,7 @@ def as_points(views: Sequence[View], same_length: bool = False) -> Array:
     points = []
     for values, emphasis, _ in views:
         standard, (count, width), mixing = Standardized(values, emphasis), values.shape, None
-        if width > (most := MOST_DIRECTIONS[count > FEW_SAMPLES]):
+        if width > (most := MAX_DIRECTIONS[count > FEW_SAMPLES]):
             mixing = np.random.default_rng(0).standard_normal((width, most), np.float32)
         pieces = (standard.take(rows).astype(np.float32) for rows in _pieces(count))
         view = np.concatenate([each if mixing is None else each @ mixing for each in pieces])
@@ -113,17 +113,17 @@ def as_points(views: Sequence[View], same_length: bool = False) -> Array:
     return np.hstack(points)
 
 
-def find_neighbours(points: Array, units: Array, reporter: Reporter) -> Neighbours:
+def find_neighbours(points: Array, group_ids: Array, reporter: Reporter) -> Neighbours:
     """Among all samples of other units or, in a large set, among a random share of them."""
     count = len(points)
     chosen = np.random.default_rng(0).permutation(count)
-    chosen = chosen[: max(FEWEST_CANDIDATES, MOST_PAIRS // count)]
+    chosen = chosen[: max(MIN_CANDIDATES, MAX_PAIRS // count)]
     candidates, wanted = points[chosen], min(NEIGHBOURS, count)
     halves = np.vecdot(candidates, candidates) / 2
     found = Neighbours(np.empty((count, wanted), np.intp), np.empty((count, wanted), np.float32))
     for rows in _pieces(count, CHUNK // 4):
         far = halves - points[rows] @ candidates.T
-        far[units[rows, None] == units[chosen]] = np.inf
+        far[group_ids[rows, None] == group_ids[chosen]] = np.inf
         nearest = np.argpartition(far, wanted - 1)[:, :wanted]
         nearest = np.take_along_axis(nearest, np.take_along_axis(far, nearest, 1).argsort(), 1)
         own = np.vecdot(points[rows], points[rows])[:, None]

@@ -22,8 +22,8 @@ from cnnctl.reporting.report.page import write_page
 from cnnctl.reporting.report.samples import Card
 from cnnctl.reporting.report.thumbnails import is_picture, thumbnail
 
-MOST_SUSPECTS, MOST_CARDS, MOST_SETS, MOST_IN_SET = 120, 24, 18, 4
-MOST_COLUMNS = 12
+MAX_SUSPECTS, MAX_CARDS, MAX_SETS, MAX_IN_SET = 120, 24, 18, 4
+MAX_COLUMNS = 12
 SKIPPING = ", or set data.skip_unreadable to true."
 
 
@@ -65,7 +65,7 @@ class _Sections:
         shown |= {each[0] for each in crossing}
         unreadable = [
             Card(short_name(path), [], {"fault": fault})
-            for path, fault in list(self._samples.unreadable.items())[:MOST_SUSPECTS]
+            for path, fault in list(self._samples.unreadable.items())[:MAX_SUSPECTS]
         ]
         return [
             Section(
@@ -73,7 +73,7 @@ class _Sections:
                 "Likely wrong labels",
                 "The likeliest first. Look before you relabel: an unusual sample can be right.",
                 len(found.likely),
-                list(map(self._suspect, found.likely[:MOST_SUSPECTS])),
+                list(map(self._suspect, found.likely[:MAX_SUSPECTS])),
                 [],
             ),
             Section(
@@ -81,7 +81,7 @@ class _Sections:
                 "Worth a second look",
                 "More likely right than wrong.",
                 len(possible),
-                list(map(self._suspect, possible[:MOST_CARDS])),
+                list(map(self._suspect, possible[:MAX_CARDS])),
                 [],
             ),
             self._sets(
@@ -115,7 +115,7 @@ class _Sections:
                 "Blank",
                 "They show next to nothing.",
                 len(found.blank),
-                list(map(self._card, found.blank[:MOST_CARDS])),
+                list(map(self._card, found.blank[:MAX_CARDS])),
                 [],
             ),
             Section(
@@ -123,15 +123,15 @@ class _Sections:
                 "Odd",
                 "Far from all the others, the oddest first. Check that they belong here.",
                 len(found.odd),
-                [self._card(number, odd=reason) for number, reason in found.odd[:MOST_CARDS]],
+                [self._card(number, odd=reason) for number, reason in found.odd[:MAX_CARDS]],
                 [],
             ),
         ]
 
     def _sets(self, key: str, title: str, note: str, sets: list[list[int]]) -> Section:
         shown = [
-            (list(map(self._card, self._varied(each)[:MOST_IN_SET])), len(each) - MOST_IN_SET)
-            for each in sets[:MOST_SETS]
+            (list(map(self._card, self._varied(each)[:MAX_IN_SET])), len(each) - MAX_IN_SET)
+            for each in sets[:MAX_SETS]
         ]
         return Section(key, title, note, len(sets), [], shown)
 
@@ -163,7 +163,7 @@ class _Sections:
 
 def _values(row: Array, form: Preprocessing) -> str:
     if not form.columns:
-        return listing([f"{value:.6g}" for value in row.tolist()], MOST_COLUMNS)
+        return listing([f"{value:.6g}" for value in row.tolist()], MAX_COLUMNS)
     cells, start = [], 0
     for column in form.columns:
         values = row[start : (start := start + len(column.features))]
@@ -171,4 +171,4 @@ def _values(row: Array, form: Preprocessing) -> str:
             cells.append(f"{column.name}={values[0]:.6g}")
         elif column.categories and values.any():
             cells.append(column.features[values.argmax()])
-    return listing(cells, MOST_COLUMNS)
+    return listing(cells, MAX_COLUMNS)

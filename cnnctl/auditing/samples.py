@@ -14,16 +14,16 @@ from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter, Skipped, Status
 from cnnctl.data.archives import naming_archives
-from cnnctl.data.collection import ROLES, Role
+from cnnctl.data.collection import SPLIT_NAMES, SplitName
 from cnnctl.data.config import DataConfig
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.samples import survey_images
 from cnnctl.data.leaks.refusal import refuse_leaks
 from cnnctl.data.loading import load_dataset
 from cnnctl.data.opening import Opened, open_source
-from cnnctl.data.part import Part
-from cnnctl.data.partition import with_defaults
 from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.splits.assignment import with_defaults
+from cnnctl.data.splits.split import Split
 from cnnctl.init.pretrained import PHOTO_SIDE, are_ordinary
 from cnnctl.reporting.report.thumbnails import is_picture
 from cnnctl.tasks.base import Task
@@ -34,7 +34,7 @@ class Samples:
     """A sample's number counts through the parts in order."""
 
     task: Task
-    parts: dict[Role, Part]
+    parts: dict[SplitName, Split]
     """As the data gives them. What training would split is all in the first."""
     copies: Array
     """Equal for a sample and its copies."""
@@ -55,16 +55,16 @@ class Samples:
         return len(self.form.shape) == 1 and not is_picture(self.form)
 
     @cached_property
-    def units(self) -> Array:
+    def group_ids(self) -> Array:
         """Equal for samples that must not vouch for each other: copies, and those of one group."""
-        return np.concatenate([part.units for part in self.parts.values()])
+        return np.concatenate([part.group_ids for part in self.parts.values()])
 
     @cached_property
     def targets(self) -> Array:
         return np.concatenate([np.asarray(part.targets) for part in self.parts.values()])
 
     @cached_property
-    def roles(self) -> list[Role]:
+    def roles(self) -> list[SplitName]:
         return [role for role, part in self.parts.items() for _ in range(len(part))]
 
     def name(self, number: int) -> str:
@@ -82,7 +82,7 @@ class Samples:
     def chunks(self) -> Iterator[Array]:
         return (chunk for part in self.parts.values() for chunk in part.store.chunks())
 
-    def _place(self, number: int) -> tuple[Role, int]:
+    def _place(self, number: int) -> tuple[SplitName, int]:
         for role, part in self.parts.items():
             if number < len(part):
                 return role, number
@@ -98,7 +98,7 @@ def load_samples(config: Config, data: DataConfig, reporter: Reporter) -> Sample
     dataset = load_dataset(
         tolerant, task, shape, reporter=quiet, screen=quiet.sound, lists_copies=True
     )
-    found = zip(ROLES, (dataset.train, dataset.validation, dataset.test), strict=True)
+    found = zip(SPLIT_NAMES, (dataset.train, dataset.validation, dataset.test), strict=True)
     # Whole stores, since training on good samples alone leaves the faulty ones out.
     parts = {
         role: replace(part, rows=np.arange(part.store.count, dtype=np.int32))
@@ -128,7 +128,7 @@ def _tolerant(data: DataConfig, has_masks: bool) -> DataConfig:
     """With nothing split off or refused."""
     sources = {
         role: source.model_copy(update={"missing_targets": "drop"})
-        for role in ROLES
+        for role in SPLIT_NAMES
         if (source := getattr(data, role)) and source.missing_targets == "stop" and not has_masks
     }
     whole = {"train_rate": 1.0, "validation_rate": None, "folds": None, "split": None}
@@ -154,7 +154,7 @@ def _refusals(config: Config, data: DataConfig, opened: Opened) -> Iterator[str]
     if not (opened.table and opened.layout):
         return
     has_groups = opened.parts["train"].groups is not None
-    given = [role for role in ROLES if role in opened.parts or getattr(data, role)]
+    given = [role for role in SPLIT_NAMES if role in opened.parts or getattr(data, role)]
     try:
         filled = with_defaults(
             data, config.kind, given, has_groups, config.training.needs_validation

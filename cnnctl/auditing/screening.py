@@ -10,7 +10,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.files import LARGEST_VALUE, ArrayFile
-from cnnctl.data.collection import ROLES, Collection, Role, TableRows
+from cnnctl.data.collection import SPLIT_NAMES, Collection, SplitName, TableRows
 from cnnctl.data.config import DataConfig
 from cnnctl.data.store import chunk_rows
 from cnnctl.data.tables.samples import survey
@@ -20,7 +20,7 @@ Faults = dict[int, str]
 """What is wrong with each, by its row or line."""
 
 
-def in_part(role: Role, name: str) -> str:
+def in_part(role: SplitName, name: str) -> str:
     return name if role == "train" else f"{role} {name}"
 
 
@@ -32,17 +32,17 @@ class Screen(Reporter):
         self._data = data
         self.faults: dict[str, str] = {}
         """By the samples' names."""
-        self.rows: dict[Role, Array] = {}
+        self.rows: dict[SplitName, Array] = {}
         """For an array that lost some rows, the place in its file of each that is left."""
 
     def faulty_row(self, error: InputError) -> None:
-        sources = ((role, getattr(self._data, role)) for role in ROLES)
+        sources = ((role, getattr(self._data, role)) for role in SPLIT_NAMES)
         roles = (role for role, each in sources if each and Path(each.inputs) == error.file)
         self.faults.setdefault(in_part(next(roles, "train"), str(error.place)), error.message)
 
     def sound(
-        self, parts: dict[Role, Collection], layout: TableLayout | None
-    ) -> dict[Role, Collection]:
+        self, parts: dict[SplitName, Collection], layout: TableLayout | None
+    ) -> dict[SplitName, Collection]:
         """A part with nothing but faulty rows stays as it is, for loading to refuse."""
         rows, sound = parts["train"].inputs, dict(parts)
         names = self._number_columns(rows, layout) if isinstance(rows, TableRows) and layout else []

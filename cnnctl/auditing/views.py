@@ -17,11 +17,11 @@ from cnnctl.init.probing import all_poolings, useful_stages
 from cnnctl.network.layers.random_convolutions import TAPS
 from cnnctl.reporting.report.thumbnails import is_picture
 
-MOST_VALUES = 100_000_000
+MAX_VALUES = 100_000_000
 """In the features of one view."""
 PLAIN_PIXELS = PixelStandard((0.5, 0.5, 0.5), (0.25, 0.25, 0.25))
 SMALL_SIDE, TINY_SIDE = 48, 12
-MOST_WAVES, MOST_STEPS, FEW_COLUMNS = 1000, 8, 3
+MAX_WAVES, MAX_STEPS, FEW_COLUMNS = 1000, 8, 3
 FARTHEST = 4
 """In deviations. A wild value must not steer a fit."""
 
@@ -128,7 +128,7 @@ def _of_signals(samples: Samples, freezer: Freezer) -> Views:
 def _of_rows(rows: Array) -> list[View]:
     """For a sum of a curve for each column, and for any smooth function of them all."""
     rows = rows.clip(-FARTHEST, FARTHEST)
-    steps = min(MOST_STEPS, _width(rows) // rows.shape[1], len(rows) // 20)
+    steps = min(MAX_STEPS, _width(rows) // rows.shape[1], len(rows) // 20)
     knots = np.quantile(rows, np.linspace(0, 1, steps + 1)[1:-1], axis=0).astype(np.float32)
     bent = np.hstack([rows, *(np.tanh(2 * (rows - knot)) for knot in knots)])
     emphasis = np.where(np.arange(bent.shape[1]) < rows.shape[1], 1, 0.3)
@@ -149,7 +149,7 @@ def _waves(rows: Array) -> View:
 
 
 def _width(rows: Array) -> int:
-    return max(100, min(MOST_WAVES, MOST_VALUES // len(rows)))
+    return max(100, min(MAX_WAVES, MAX_VALUES // len(rows)))
 
 
 def _flat(chunks: Iterable[Array]) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cnnctl.core.text import counted, listing
 from cnnctl.reporting.tables import format_table, printable
 
-MOST_PRINTED = 5
+MAX_PRINTED = 5
 Result = Mapping[str, Any]
 
 
@@ -62,7 +62,7 @@ def short_name(name: str) -> str:
 def format_audit(result: Result) -> str:
     table = [[each.title, f"{each.total:,}", each.detail] for each in counts(result)]
     blocks = [describe_samples(result), format_table(table, left=(0, 2))]
-    if suspects := result["suspect_labels"][: min(MOST_PRINTED, result["likely_wrong"] or 0)]:
+    if suspects := result["suspect_labels"][: min(MAX_PRINTED, result["likely_wrong"] or 0)]:
         rows = [
             [
                 short_name(each["input"]),

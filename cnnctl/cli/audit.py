@@ -32,9 +32,9 @@ def audit(
 
     It looks at every part of the config's data, and changes none of it.
     """
+    from cnnctl.api.audit import run_audit
     from cnnctl.auditing.wording import format_audit
     from cnnctl.cli.console import Console
-    from cnnctl.commands.audit import run_audit
     from cnnctl.config.source import read_config
 
     source = read_config(config, overrides)

@@ -20,8 +20,8 @@ def check(
 
     Gradients are compared with finite differences, and the back end with the reference.
     """
+    from cnnctl.api import check as job
     from cnnctl.cli.console import Console
-    from cnnctl.commands import check as job
     from cnnctl.config.source import read_config
     from cnnctl.reporting.networks import format_check
 

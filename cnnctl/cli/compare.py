@@ -21,8 +21,8 @@ def compare(
 
     Each run is tested against the first, on the samples that both held out.
     """
+    from cnnctl.api.compare import compare_runs
     from cnnctl.cli.console import Console
-    from cnnctl.commands.compare import compare_runs
     from cnnctl.reporting.comparison import format_comparison
 
     with Console() as console:

@@ -48,9 +48,9 @@ def evaluate(
 
     If DATA has parts, its test part is scored. Without DATA, the part that training held out is.
     """
+    from cnnctl.api import evaluate as job
     from cnnctl.cli.console import Console
-    from cnnctl.commands import evaluate as job
-    from cnnctl.model.file import load_model
+    from cnnctl.inference.file import load_model
     from cnnctl.reporting.scores import format_evaluation
     from cnnctl.runs.provenance import read_provenance
 

@@ -48,10 +48,10 @@ def explain(
     Yellow marks what speaks most for the class, by Grad-CAM, or what an anomaly detector finds
     oddest. Prints CSV, a row for each picture written.
     """
+    from cnnctl.api.answer_files import as_text
+    from cnnctl.api.explain import AnomalyExplainer, Explainer, open_images
     from cnnctl.cli.console import Console
-    from cnnctl.commands.answer_files import as_text
-    from cnnctl.commands.explain import AnomalyExplainer, Explainer, open_images
-    from cnnctl.model.file import load_model
+    from cnnctl.inference.file import load_model
     from cnnctl.reporting.tables import printable
 
     loaded, explanations = load_model(model), []

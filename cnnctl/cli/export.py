@@ -8,7 +8,7 @@ import click
 
 from cnnctl.cli.options import PATH, json_option, print_result, threshold_option
 
-MOST_SHOWN = 200
+MAX_SHOWN = 200
 """Of the characters of a metadata entry."""
 
 
@@ -25,8 +25,8 @@ def export(model: Path, output: Path, threshold: float | None, as_json: bool) ->
     The graph takes any number of samples, channels last and in their stored units. Class names
     and the resize rule are in its metadata. A classifier with a threshold also gives `label`.
     """
-    from cnnctl.commands import export as job
-    from cnnctl.model.file import load_model
+    from cnnctl.api import export as job
+    from cnnctl.inference.file import load_model
 
     print_result(job.export(load_model(model, threshold), output), as_json, _format_result)
 
@@ -38,7 +38,7 @@ def _format_result(result: Mapping[str, Any]) -> str:
     takes, gives = (", ".join(map(str, result[key])) for key in ("input_shape", "output_shape"))
     label = ", and the label by its threshold" if "label" in result["outputs"] else ""
     rows = [
-        [f"  {key}", text if len(text) <= MOST_SHOWN else f"{text[:MOST_SHOWN]}..."]
+        [f"  {key}", text if len(text) <= MAX_SHOWN else f"{text[:MAX_SHOWN]}..."]
         for key, text in result["metadata"].items()
         if key != "backbones"
     ]

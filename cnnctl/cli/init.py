@@ -117,8 +117,8 @@ def init(
     ):
         raise click.UsageError("--example brings its own data; give it only -o")
 
+    from cnnctl.api import init as job
     from cnnctl.cli.console import Console
-    from cnnctl.commands import init as job
     from cnnctl.init.segmentation.sources import MaskOptions
 
     with Console() as console:

@@ -15,7 +15,7 @@ from cnnctl.training.mpi import Launch, MpiRanks, find_launch
 # and speak up in turn only if that does not happen.
 PATIENCE_SECONDS = 2.0
 TURN_SECONDS = 0.25
-MOST_TURNS = 16
+MAX_TURNS = 16
 DRAIN_SECONDS = 0.1
 """For the launcher to pass a message on before it is told to kill everything."""
 UNWIND_SECONDS = 1.0
@@ -38,7 +38,7 @@ def joined_ranks() -> Iterator[Ranks]:
     except BaseException as failure:
         try:
             if not ranks.leads:
-                time.sleep(PATIENCE_SECONDS + TURN_SECONDS * min(ranks.rank, MOST_TURNS))
+                time.sleep(PATIENCE_SECONDS + TURN_SECONDS * min(ranks.rank, MAX_TURNS))
             report_failure(failure, "" if ranks.leads else f"Rank {ranks.rank}: ")
             time.sleep(UNWIND_SECONDS if isinstance(failure, KeyboardInterrupt) else DRAIN_SECONDS)
         finally:

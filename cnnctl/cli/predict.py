@@ -74,12 +74,12 @@ def predict(
 
     Prints CSV, a row for each sample in input order. Inputs may be larger than memory.
     """
+    from cnnctl.api import answer_files
+    from cnnctl.api import predict as job
     from cnnctl.cli.console import Console
-    from cnnctl.commands import answer_files
-    from cnnctl.commands import predict as job
     from cnnctl.data.stream import InputStream
-    from cnnctl.model.file import load_model
-    from cnnctl.model.predictor import Predictor
+    from cnnctl.inference.file import load_model
+    from cnnctl.inference.predictor import Predictor
 
     loaded = load_model(model, threshold)
     folder, output = (output, None) if loaded.spec.task.takes_masks else (None, output)
@@ -111,8 +111,8 @@ def predict(
             console.notice("This model prints probabilities, which --threshold does not change.")
         engine = console.backend(backend, threads, precision)
         if loaded.spec.task.takes_masks:
-            from cnnctl.commands.segment import MaskColumns, segment
-            from cnnctl.model.tiler import Tiler
+            from cnnctl.api.segment import MaskColumns, segment
+            from cnnctl.inference.tiler import Tiler
 
             columns = MaskColumns(loaded.spec, probabilities=True)
             source = segment(Tiler(loaded, engine, tta, max_memory), stream, folder, console)

@@ -52,8 +52,8 @@ def profile(
 
     A config without data is timed on random inputs. Nothing is written.
     """
+    from cnnctl.api import profile as job
     from cnnctl.cli.console import Console
-    from cnnctl.commands import profile as job
     from cnnctl.config.source import read_config
     from cnnctl.data.labels import natural_key
     from cnnctl.reporting.networks import format_profile

@@ -73,8 +73,8 @@ def serve(
     Prints its address, and runs until Ctrl-C. POST /predict takes a picture as the body, several
     as a form, or JSON {"inputs": [...]}.
     """
+    from cnnctl.api.serve import start_server
     from cnnctl.cli.console import Console
-    from cnnctl.commands.serve import start_server
 
     console = Console()
     engine = console.backend(backend, threads, precision)

@@ -17,11 +17,11 @@ def summary(
     path: Path, overrides: tuple[str, ...], backend: str, threads: int | None, as_json: bool
 ) -> None:
     """Show each layer's shape, parameters, FLOPs and memory."""
+    from cnnctl.api.summary import is_model, summarize
     from cnnctl.backends.select import select_backend
     from cnnctl.cli.console import Console
-    from cnnctl.commands.summary import is_model, summarize
     from cnnctl.config.source import read_config
-    from cnnctl.model.file import load_model
+    from cnnctl.inference.file import load_model
     from cnnctl.reporting.networks import format_summary
     from cnnctl.runs.without_data import outline
 

@@ -30,10 +30,10 @@ def train(
     """
     from dataclasses import asdict
 
+    from cnnctl.api.train import Trainer
     from cnnctl.backends.select import select_backend
     from cnnctl.cli.console import Console
     from cnnctl.cli.launch import joined_ranks
-    from cnnctl.commands.train import Trainer
     from cnnctl.config.source import read_config
     from cnnctl.reporting.scores import format_training
     from cnnctl.training.mpi import binding_notice

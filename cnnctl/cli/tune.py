@@ -44,8 +44,8 @@ def tune(
     started = time.monotonic()
     from dataclasses import asdict
 
+    from cnnctl.api.tune import tune_source
     from cnnctl.cli.console import Console
-    from cnnctl.commands.tune import tune_source
     from cnnctl.config.source import read_config
     from cnnctl.reporting.tuning import format_tuning
 

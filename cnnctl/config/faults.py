@@ -32,7 +32,7 @@ BOUNDS = {
     "string_too_long": "text of length {max_length} or less",
 }
 BARE_FRACTION = re.compile(r"\.[0-9]+")
-MOST_EXAMINED = 200
+MAX_EXAMINED = 200
 
 
 class Fault(NamedTuple):
@@ -41,7 +41,7 @@ class Fault(NamedTuple):
 
 
 def first_fault(error: ValidationError, config: dict[str, Any]) -> Fault:
-    found = [(_keys(each, config), each) for each in error.errors()[:MOST_EXAMINED]]
+    found = [(_keys(each, config), each) for each in error.errors()[:MAX_EXAMINED]]
     # A misspelt key also makes the right one missing, so it is the better thing to report.
     for keys, each in found:
         if each["type"] == "extra_forbidden":

@@ -9,11 +9,11 @@ from cnnctl.core.machine import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-MOST_WORKERS = 32
+MAX_WORKERS = 32
 
 
 def worker_count() -> int:
-    return min(usable_cores(), MOST_WORKERS)
+    return min(usable_cores(), MAX_WORKERS)
 
 
 def map_ahead(

@@ -21,10 +21,10 @@ from cnnctl.data.stamps import stamp
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo
 
-MOST_BYTES, MOST_ENTRIES, MOST_LEVELS = 100 * 10**9, 1_000_000, 50
-MOST_GROWTH, ALWAYS_ALLOWED_BYTES = 100, 256 * 10**6
+MAX_BYTES, MAX_ENTRIES, MAX_LEVELS = 100 * 10**9, 1_000_000, 50
+MAX_GROWTH, ALWAYS_ALLOWED_BYTES = 100, 256 * 10**6
 """Past that size, a zip may unpack to at most so many times its own."""
-MOST_LISTING_BYTES = 200 * 10**6
+MAX_LISTING_BYTES = 200 * 10**6
 SUFFIX, ORIGIN, COUNT = ".unpacked", ".origin", ".count"
 ENTRY_MARK, ENCRYPTED, NAMED_IN_UTF8, STORED, DEFLATED = b"PK\1\2", 0x1, 0x800, 0, 8
 ADVICE = "unpack it yourself and give the folder"
@@ -132,9 +132,9 @@ class _Guarded(io.BufferedReader):
     """zipfile reads the list of entries in one piece, and then takes long over each entry."""
 
     def read(self, size: int | None = -1, /) -> bytes:
-        is_too_long = (size or 0) > MOST_LISTING_BYTES
-        if is_too_long or (data := super().read(size)).count(ENTRY_MARK) > MOST_ENTRIES:
-            raise InputError(f"lists more than the limit of {MOST_ENTRIES:,} entries; {ADVICE}")
+        is_too_long = (size or 0) > MAX_LISTING_BYTES
+        if is_too_long or (data := super().read(size)).count(ENTRY_MARK) > MAX_ENTRIES:
+            raise InputError(f"lists more than the limit of {MAX_ENTRIES:,} entries; {ADVICE}")
         return data
 
 
@@ -179,7 +179,7 @@ def _members(opened: "ZipFile") -> "dict[str, ZipInfo]":
             # zipfile cannot bound the memory that the other methods take.
             "is compressed by another method than deflate": member.compress_type
             not in (STORED, DEFLATED),
-            f"lies more than {MOST_LEVELS} folders deep": len(parts) > MOST_LEVELS,
+            f"lies more than {MAX_LEVELS} folders deep": len(parts) > MAX_LEVELS,
             "is there twice": name in members,
         }
         if fault := next((fault for fault, holds in faults.items() if holds), None):
@@ -199,9 +199,9 @@ def _name(member: "ZipInfo") -> str:
 
 def _require_room(size: int, archive: Path, root: Path) -> None:
     limits = {
-        "the limit": MOST_BYTES,
-        f"the limit for a zip of its size, {MOST_GROWTH} times that": max(
-            ALWAYS_ALLOWED_BYTES, MOST_GROWTH * archive.stat().st_size
+        "the limit": MAX_BYTES,
+        f"the limit for a zip of its size, {MAX_GROWTH} times that": max(
+            ALWAYS_ALLOWED_BYTES, MAX_GROWTH * archive.stat().st_size
         ),
         "the room on the cache's disk": shutil.disk_usage(root).free,
     }

@@ -12,10 +12,10 @@ from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.tables.table import Table
 from cnnctl.data.targets import RawTargets
 
-Role = Literal["train", "validation", "test"]
+SplitName = Literal["train", "validation", "test"]
 
-ROLES: tuple[Role, ...] = ("train", "validation", "test")
-ROLE_WORDS: dict[str, Role] = {
+SPLIT_NAMES: tuple[SplitName, ...] = ("train", "validation", "test")
+ROLE_WORDS: dict[str, SplitName] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "validation"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
@@ -84,12 +84,12 @@ def letter_words(name: str) -> list[str]:
     return re.findall(r"t10k|[^\W\d_]+", CAMEL_HUMP.sub(" ", name).lower())
 
 
-def role_of(name: str) -> Role | None:
+def role_of(name: str) -> SplitName | None:
     """The part that a name such as `x_train`, `t10k-images` or `val2017` speaks of."""
     return next((ROLE_WORDS[word] for word in letter_words(name) if word in ROLE_WORDS), None)
 
 
-def roles_in(column: str, cells: Iterable[str]) -> dict[str, Role | None]:
+def roles_in(column: str, cells: Iterable[str]) -> dict[str, SplitName | None]:
     """The part that each cell names: as `train` or `PublicTest`, or by a flag under `is_test`."""
     flagged = role_of(column)
     flags = {True: flagged, False: flagged and ("test" if flagged == "train" else "train")}

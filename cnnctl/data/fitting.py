@@ -14,7 +14,7 @@ from cnnctl.data.arrays.samples import can_resize
 from cnnctl.data.arrays.series import SeriesFile
 from cnnctl.data.collection import Collection
 from cnnctl.data.config import DataConfig
-from cnnctl.data.form import SampleForm
+from cnnctl.data.form import InputSpec
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.scales import array_scale, choose_white, learn_scale
 from cnnctl.data.normalization import choose_normalization, find_white, measure
@@ -27,18 +27,18 @@ from cnnctl.data.tiles.geometry import usual_tile, zoomed_size
 
 def array_form(
     array: ArrayFile, config: DataConfig, shape: Shape | None, resizes: bool, reporter: Reporter
-) -> SampleForm:
+) -> InputSpec:
     """The form of an array's samples. With `resizes`, pictures of another size are made to fit."""
     if isinstance(array, SeriesFile):
         return series_form(array, config.lengths, shape)
     sample, origin = array.shape[1:], str(array)
     shape = shape or infer_input(sample, config.channels, origin)
-    as_pictures = SampleForm(shape=list(shape), resize=config.resize, white=255.0)
+    as_pictures = InputSpec(shape=list(shape), resize=config.resize, white=255.0)
     if resizes and can_resize(sample, array.dtype, as_pictures):
         return as_pictures
     if choose_order(sample, shape, config.channels, origin) == "first":
         reporter.notice(f"{origin}: channels first, {sample}, transposed to {format_shape(shape)}")
-    return SampleForm(shape=list(shape), channels=config.channels)
+    return InputSpec(shape=list(shape), channels=config.channels)
 
 
 def image_samples(
@@ -49,7 +49,7 @@ def image_samples(
     cache: Path,
     reporter: Reporter,
     resumed: ResumedRun | None = None,
-) -> tuple[SampleForm, SampleSet]:
+) -> tuple[InputSpec, SampleSet]:
     """The form of a set of images, and the images decoded, since only that shows their depth."""
     from cnnctl.data.images.samples import LARGEST_DEFAULT_SIDE, picture_rule, survey_images
 
@@ -68,8 +68,8 @@ def image_samples(
     if len(shape) == 3 and not is_tiled and (not found.is_uniform or found.shape != shape):
         reporter.status(f"{images}: images are made {format_shape(shape)} by {config.resize!r}")
 
-    def decoded(white: float | None) -> tuple[SampleForm, SampleSet]:
-        form = SampleForm(
+    def decoded(white: float | None) -> tuple[InputSpec, SampleSet]:
+        form = InputSpec(
             shape=list(shape),
             resize=config.resize,
             white=white,
@@ -94,7 +94,7 @@ def _applies_profiles(resumed: ResumedRun | None) -> bool:
 
 
 def fit_preprocessing(
-    form: SampleForm,
+    form: InputSpec,
     loaded: SampleSet,
     rows: Array,
     coding: TargetCoding,

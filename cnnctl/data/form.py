@@ -34,7 +34,7 @@ class SeriesRule(StrictModel):
     """Of each channel, to stand for one that is missing altogether."""
 
 
-class SampleForm(StrictModel):
+class InputSpec(StrictModel):
     """How any supported input becomes a sample."""
 
     shape: list[int]

@@ -13,16 +13,16 @@ from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.archives import archive_of
-from cnnctl.data.collection import Role
+from cnnctl.data.collection import SplitName
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.leaks.census import Census
 from cnnctl.data.leaks.fingerprints import as_in_format_2, take_fingerprints
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.opening import Opened, open_source
-from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.sample_set import SampleSet, make_sample_set
+from cnnctl.data.splits.split import Split
 from cnnctl.data.targets import TargetReader
 
 
@@ -31,7 +31,7 @@ class HeldOut(StrictModel):
 
     source: SourceConfig
     """The source that holds it."""
-    role: Role
+    role: SplitName
     """Which of that source's parts holds it."""
     fingerprint: str
     """A hash of that part's samples and targets."""
@@ -57,14 +57,14 @@ def unpack_rows(packed: str, count: int) -> Array:
     return np.flatnonzero(np.unpackbits(np.frombuffer(data, np.uint8))[:count]).astype(np.int32)
 
 
-def whole_part(
+def whole_split(
     loaded: SampleSet, task: type[TargetReader], form: Preprocessing, reporter: Reporter
-) -> Part:
+) -> Split:
     """All of a set that the preprocessing was not measured on, checked against it."""
     check = RangeCheck(form, loaded.origin, reporter)
     for chunk in loaded.store.chunks():
         check.add(chunk)
-    return loaded.as_part(task, form.targets)
+    return loaded.as_split(task, form.targets)
 
 
 def with_group_column(source: SourceConfig, opened: Opened, column: str | None) -> SourceConfig:
@@ -81,7 +81,7 @@ def load_to_score(
     held_out: HeldOut | None,
     lineage: Lineage,
     reporter: Reporter,
-) -> Part:
+) -> Split:
     """The `given` data or its test part, or else the part that training held out, if unchanged."""
     source, advice = given, "name the data to score"
     if held_out and (not given or _is_same_file(given, held_out.source)):
@@ -101,7 +101,7 @@ def load_to_score(
         reporter.status(f"{given.inputs}: scoring its test part")
     collection = opened.parts[opened.role_for(held_out.role if held_out and not given else "test")]
     loaded = make_sample_set(collection, form, skip, cache_folder(cache), reporter)
-    part = whole_part(loaded, task, form, reporter)
+    part = whole_split(loaded, task, form, reporter)
     if held_out and not given:
         if loaded.fingerprint(part.all_targets, part.masks) != held_out.fingerprint:
             message = f"has changed since training, so the held-out part is lost; {advice}"

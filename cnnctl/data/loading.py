@@ -11,11 +11,11 @@ from cnnctl.core.arrays import Array, PixelStandard, Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.collection import ROLES, Collection, Role, TableRows
+from cnnctl.data.collection import SPLIT_NAMES, Collection, SplitName, TableRows
 from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.fitting import array_form, fit_preprocessing, image_samples
-from cnnctl.data.form import SampleForm
-from cnnctl.data.held_out import HeldOut, pack_rows, whole_part, with_group_column
+from cnnctl.data.form import InputSpec
+from cnnctl.data.held_out import HeldOut, pack_rows, whole_split, with_group_column
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.leaks.census import Census, repeats_are_the_data
 from cnnctl.data.leaks.fingerprints import (
@@ -28,28 +28,28 @@ from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.leaks.refusal import refuse_leaks
 from cnnctl.data.opening import Opened, open_source
 from cnnctl.data.overview import overview, report_found_groups
-from cnnctl.data.part import Part
-from cnnctl.data.partition import only_learnable, partition, with_defaults
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.shortcuts.scoring import Shortcut
 from cnnctl.data.shortcuts.search import find_shortcuts
+from cnnctl.data.splits.assignment import only_learnable, partition, with_defaults
+from cnnctl.data.splits.split import Split
 from cnnctl.data.tables.samples import table_form
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.tables.times import parse_times
 from cnnctl.data.targets import TargetReader
 
-Screening = Callable[[dict[Role, Collection], TableLayout | None], dict[Role, Collection]]
+Screening = Callable[[dict[SplitName, Collection], TableLayout | None], dict[SplitName, Collection]]
 
 
 @dataclass(frozen=True)
 class Dataset:
     """The parts, all of one dtype, and what was learnt in making them."""
 
-    train: Part
-    validation: Part | None
-    test: Part | None
+    train: Split
+    validation: Split | None
+    test: Split | None
     preprocessing: Preprocessing
     held_out: HeldOut | None
     fingerprint: str
@@ -64,7 +64,7 @@ class Dataset:
     """For each row of the training source, if a column gives them."""
     earlier_sides: Array
     """For each of those rows, the side that it took in the runs that made the starting weights."""
-    copies: dict[Role, Array]
+    copies: dict[SplitName, Array]
     """For each row of each part's store, a number that its copies share in any part.
 
     It is empty unless asked for, since it takes a close look at every pair.
@@ -79,7 +79,7 @@ class Given:
 
     collection: Collection
     source: SourceConfig
-    role: Role
+    role: SplitName
 
 
 def load_dataset(
@@ -137,7 +137,7 @@ def load_dataset(
     hashes = reader.content_hashes
     rows = partition(config, given, census, classes, times, hashes, fold, resumed, reporter)
     if reader.targets and (flags := task.learnable(coding, reader.targets)) is not None:
-        rows = only_learnable(config, rows, flags, census.units, reporter)
+        rows = only_learnable(config, rows, flags, census.group_ids, reporter)
     form, loaded = reader.finish(layout, rows["train"])
     method = pixel_standard or config.normalize
     if loaded.targets:
@@ -146,14 +146,14 @@ def load_dataset(
         form, loaded, rows["train"], coding, method, reporter, resumed
     )
 
-    whole = loaded.as_part(task, coding)
+    whole = loaded.as_split(task, coding)
     parts = {role: replace(whole, rows=rows[role]) for role in rows}
     sets = dict.fromkeys(rows, loaded)
     prints = dict.fromkeys(rows, reader.prints)
     for role in [role for role in given if role not in rows]:
         collection, cache = given[role].collection, cache_folder(config.cache)
         other = make_sample_set(collection, preprocessing, config.skip_unreadable, cache, reporter)
-        parts[role] = whole_part(other, task, preprocessing, reporter)
+        parts[role] = whole_split(other, task, preprocessing, reporter)
         sets[role], prints[role] = other, reader.fingerprints(collection, other)
     sources = list(dict.fromkeys(prints.values()))
     if not census.near or census.sources != sources:
@@ -163,7 +163,7 @@ def load_dataset(
     starts = dict(zip(sources, accumulate(map(len, sources), initial=0), strict=False))
     for role, part in parts.items():
         parts[role] = census.marked(part, starts[prints[role]], rows["train"], reporter)
-    parts = _in_one_dtype({role: parts[role] for role in ROLES if role in parts})
+    parts = _in_one_dtype({role: parts[role] for role in SPLIT_NAMES if role in parts})
 
     numbers = {role: starts[prints[role]] + part.rows for role, part in parts.items()}
     copies = census.copies() if lists_copies else np.zeros(0, int)
@@ -250,7 +250,7 @@ class _TrainingSource:
         except ValueError as error:
             raise InputError(f"column {source.time!r}: {error}", file=source.inputs) from None
 
-    def finish(self, layout: TableLayout | None, rows: Array) -> tuple[SampleForm, SampleSet]:
+    def finish(self, layout: TableLayout | None, rows: Array) -> tuple[InputSpec, SampleSet]:
         inputs, reporter = self._collection.inputs, self._reporter
         if isinstance(inputs, TableRows) and layout:
             self._form = table_form(inputs, layout, self._config, self._shape, rows, reporter)
@@ -264,10 +264,13 @@ class _TrainingSource:
 
 def _open_sources(
     config: DataConfig, task: type[TargetReader], reporter: Reporter
-) -> tuple[dict[Role, Given], Opened]:
+) -> tuple[dict[SplitName, Given], Opened]:
     opened = open_source(config.train, task, reporter, None, config.skip_unreadable, config.cache)
     given = {role: Given(part, config.train, role) for role, part in opened.parts.items()}
-    named: dict[Role, SourceConfig | None] = {"validation": config.validation, "test": config.test}
+    named: dict[SplitName, SourceConfig | None] = {
+        "validation": config.validation,
+        "test": config.test,
+    }
     for role, source in named.items():
         if source is not None:
             if role in given:
@@ -278,7 +281,7 @@ def _open_sources(
             if grouped != source:
                 other = open_source(grouped, task, reporter, *options)
             given[role] = Given(other.parts[other.role_for(role)], source, other.role_for(role))
-    return {role: given[role] for role in ROLES if role in given}, opened
+    return {role: given[role] for role in SPLIT_NAMES if role in given}, opened
 
 
 def _group_column(config: DataConfig, opened: Opened) -> str | None:
@@ -286,7 +289,7 @@ def _group_column(config: DataConfig, opened: Opened) -> str | None:
     return table.names[table.position(key)] if table and key is not None else None
 
 
-def _in_one_dtype(parts: dict[Role, Part]) -> dict[Role, Part]:
+def _in_one_dtype(parts: dict[SplitName, Split]) -> dict[SplitName, Split]:
     dtype = np.result_type(*(part.dtype for part in parts.values()))
     stores = {store: store.astype(dtype) for store in {part.store for part in parts.values()}}
     return {role: replace(part, store=stores[part.store]) for role, part in parts.items()}
@@ -294,9 +297,9 @@ def _in_one_dtype(parts: dict[Role, Part]) -> dict[Role, Part]:
 
 def _held_out(
     config: DataConfig,
-    given: dict[Role, Given],
-    parts: dict[Role, Part],
-    sets: dict[Role, SampleSet],
+    given: dict[SplitName, Given],
+    parts: dict[SplitName, Split],
+    sets: dict[SplitName, SampleSet],
 ) -> HeldOut | None:
     if "test" not in parts:
         return None
@@ -313,7 +316,9 @@ def _held_out(
     )
 
 
-def _fingerprint(parts: dict[Role, Part], identities: dict[Role, Array], names: list[str]) -> str:
+def _fingerprint(
+    parts: dict[SplitName, Split], identities: dict[SplitName, Array], names: list[str]
+) -> str:
     digest = hashlib.sha256(ascii(names).encode())
     for role, part in parts.items():
         digest.update(role.encode() + identities[role].tobytes())

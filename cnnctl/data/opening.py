@@ -15,7 +15,7 @@ from cnnctl.data.archives import source_on_disk
 from cnnctl.data.arrays.files import is_array_file
 from cnnctl.data.arrays.series import SeriesFile, is_series_file
 from cnnctl.data.arrays.source import array_files, open_arrays, read_side_array
-from cnnctl.data.collection import ROLES, Collection, Role, TableRows, roles_in
+from cnnctl.data.collection import SPLIT_NAMES, Collection, SplitName, TableRows, roles_in
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import ImageFiles, entries, is_image_name
 from cnnctl.data.images.source import by_part_folders, groups_in_names, open_folders
@@ -58,11 +58,11 @@ r"""A config's "data\train" is valid JSON, with a tab in it."""
 class Opened:
     """A source's parts. One that has no parts of its own has just "train"."""
 
-    parts: dict[Role, Collection]
+    parts: dict[SplitName, Collection]
     layout: TableLayout | None
     table: Table | None
 
-    def role_for(self, wanted: Role) -> Role:
+    def role_for(self, wanted: SplitName) -> SplitName:
         """The part to use where the source is given as `wanted`."""
         return next(role for role in (wanted, "test", "train") if role in self.parts)
 
@@ -176,8 +176,8 @@ def _by_label_files(
         source = source.model_copy(update={"missing_targets": like.missing_targets})
     trained, is_strict = like.targets if like else [], bool(task.usual_label) and not source.target
     found, first = find_label_files(source, trained, reporter, is_strict), None
-    parts: dict[Role, Collection] = {}
-    for role in filter(found.__contains__, ROLES):
+    parts: dict[SplitName, Collection] = {}
+    for role in filter(found.__contains__, SPLIT_NAMES):
         if (own := found[role]).file is not None and own.target is None:
             if task.usual_label:
                 return None
@@ -215,7 +215,7 @@ def _with_label_table(source: SourceConfig, like: TableLayout | None) -> SourceC
 
 def _by_split_column(
     rows: Collection, source: SourceConfig, table: Table
-) -> dict[Role, Collection]:
+) -> dict[SplitName, Collection]:
     if source.split_column is None:
         return {"train": rows}
     name, cells = table.names[table.position(source.split_column)], rows.marks["split_column"]
@@ -232,7 +232,7 @@ def _by_split_column(
     }
 
 
-def _usual_roles(parts: dict[Role, Collection]) -> dict[Role, Collection]:
+def _usual_roles(parts: dict[SplitName, Collection]) -> dict[SplitName, Collection]:
     if "train" not in parts:
         return {"train": parts.get("test") or parts["validation"]}
     if "validation" in parts and "test" not in parts:

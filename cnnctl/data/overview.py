@@ -8,17 +8,17 @@ import numpy as np
 from cnnctl.core.arrays import Array, format_shape
 from cnnctl.core.reporter import Reporter, Status
 from cnnctl.core.text import counted
-from cnnctl.data.collection import Role
+from cnnctl.data.collection import SplitName
 from cnnctl.data.leaks.census import Census
 from cnnctl.data.leaks.fingerprints import NO_GROUP, as_texts
-from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.splits.split import Split
 from cnnctl.data.targets import TargetReader
 
 
 def overview(
-    parts: dict[Role, Part],
-    numbers: dict[Role, Array],
+    parts: dict[SplitName, Split],
+    numbers: dict[SplitName, Array],
     census: Census,
     task: type[TargetReader],
     preprocessing: Preprocessing,
@@ -65,13 +65,13 @@ def report_found_groups(census: Census, reporter: Reporter) -> None:
         )
 
 
-def _name(part: Part, position: int) -> str:
+def _name(part: Split, position: int) -> str:
     name = part.names(slice(position, position + 1))[0]
     return f"row {name}" if name.isdecimal() else name
 
 
 def _shared_samples(
-    parts: dict[Role, Part], numbers: dict[Role, Array], census: Census
+    parts: dict[SplitName, Split], numbers: dict[SplitName, Array], census: Census
 ) -> Iterator[str]:
     for first, second in combinations(parts, 2):
         originals = census.originals(numbers[first])[numbers[second]]
@@ -85,7 +85,7 @@ def _shared_samples(
             )
 
 
-def _shared_groups(groups: dict[Role, Array]) -> Iterator[str]:
+def _shared_groups(groups: dict[SplitName, Array]) -> Iterator[str]:
     for role in list(groups)[1:]:
         if shared := len(set(np.intersect1d(groups["train"], groups[role])) - {NO_GROUP}):
             yield (
@@ -95,7 +95,7 @@ def _shared_groups(groups: dict[Role, Array]) -> Iterator[str]:
 
 
 def _contradictions(
-    parts: dict[Role, Part], numbers: dict[Role, Array], census: Census
+    parts: dict[SplitName, Split], numbers: dict[SplitName, Array], census: Census
 ) -> Iterator[str]:
     samples = np.concatenate([numbers[role] for role in parts])
     targets = np.concatenate([np.asarray(part.targets) for part in parts.values()])
@@ -114,7 +114,7 @@ def _contradictions(
     )
 
 
-def _name_among(parts: dict[Role, Part], index: int) -> str:
+def _name_among(parts: dict[SplitName, Split], index: int) -> str:
     for part in parts.values():
         if index < len(part):
             break

@@ -3,11 +3,11 @@
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.form import SampleForm
+from cnnctl.data.form import InputSpec
 from cnnctl.data.targets import TargetCoding
 
 
-class Preprocessing(SampleForm):
+class Preprocessing(InputSpec):
     """How inputs become samples, how samples are normalised, and what outputs mean."""
 
     mean: list[float]

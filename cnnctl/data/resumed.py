@@ -13,7 +13,7 @@ class ResumedRun:
     preprocessing: Preprocessing
     """As its checkpoint stores it. For a fold that has not begun, it is the first fold's."""
     splits: Array
-    """The split of each sample as an index into `ROLES`, with the training source first.
+    """The split of each sample as an index into `SPLIT_NAMES`, with the training source first.
 
     It is empty if the run folder does not record it."""
 

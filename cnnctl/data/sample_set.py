@@ -15,9 +15,9 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.files import ArrayFile
 from cnnctl.data.arrays.samples import array_store, row_hashes
 from cnnctl.data.collection import Collection, TableRows
-from cnnctl.data.form import SampleForm
+from cnnctl.data.form import InputSpec
 from cnnctl.data.images.raster import Level
-from cnnctl.data.part import Part
+from cnnctl.data.splits.split import Split
 from cnnctl.data.store import Store, chunk_rows, collect, sample_digests
 from cnnctl.data.tables.encoder import TableEncoder
 from cnnctl.data.targets import RawTargets, TargetCoding, TargetReader
@@ -55,10 +55,10 @@ class SampleSet:
         """
         return row_hashes(self.contents) if isinstance(self.contents, ArrayFile) else self.contents
 
-    def as_part(self, task: type[TargetReader], coding: TargetCoding) -> Part:
+    def as_split(self, task: type[TargetReader], coding: TargetCoding) -> Split:
         """All of it, with coded targets."""
         coded = None if self.targets is None else task.encode(coding, self.targets)
-        part = Part(self.store, np.arange(self.store.count, dtype=np.int32), coded, self.names)
+        part = Split(self.store, np.arange(self.store.count, dtype=np.int32), coded, self.names)
         if not (coding.masks and self.targets):
             return part
         from cnnctl.data.tiles.masked import MaskSet
@@ -76,7 +76,7 @@ class SampleSet:
 
 
 def make_sample_set(
-    collection: Collection, form: SampleForm, skip_unreadable: bool, cache: Path, reporter: Reporter
+    collection: Collection, form: InputSpec, skip_unreadable: bool, cache: Path, reporter: Reporter
 ) -> SampleSet:
     inputs, targets, groups = collection.inputs, collection.targets, collection.groups
     names: Sequence[object] = range(len(collection))
@@ -108,7 +108,7 @@ def make_sample_set(
     )
 
 
-def _table_store(rows: TableRows, form: SampleForm, spill: Path, reporter: Reporter) -> Store:
+def _table_store(rows: TableRows, form: InputSpec, spill: Path, reporter: Reporter) -> Store:
     encoder, shape, count = TableEncoder(rows.table, form), form.input_shape, len(rows.lines)
     samples = (
         each for block in rows.table.blocks() for each in encoder.encode(block, chunk_rows(shape))

@@ -17,13 +17,13 @@ from cnnctl.data.positioned import read_at
 from cnnctl.data.stamps import CHANGED, stamp
 
 CHUNK_BYTES = 1 << 20
-MOST_HELD_BYTES = 1 << 30
+MAX_HELD_BYTES = 1 << 30
 LARGE_ROW = 2048
 """Rows of this many bytes come from the system's file cache nearly as fast as from an array."""
 
 
 def fits_in_memory(
-    count: int, shape: Shape, dtype: np.dtype[Any], most: int = MOST_HELD_BYTES
+    count: int, shape: Shape, dtype: np.dtype[Any], most: int = MAX_HELD_BYTES
 ) -> bool:
     """Whether to hold these samples, leaving room for the other parts and for the network."""
     row_bytes = math.prod(shape) * dtype.itemsize

@@ -20,7 +20,7 @@ from cnnctl.data.config import DataConfig
 from cnnctl.data.labels import factorize, in_natural_order, label_name
 from cnnctl.data.masks.coding import MaskCoding
 
-MOST_CLASSES = 100_000
+MAX_CLASSES = 100_000
 LABEL_SEPARATORS = re.compile(r"[;|,]")
 LABEL_END = "\x01"
 """This ends each label that had a row of its own, since such a label may hold commas and spaces."""

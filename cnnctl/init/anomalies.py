@@ -13,12 +13,12 @@ from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.samples import ImageSurvey, survey_images
 from cnnctl.data.loading import Dataset
 from cnnctl.data.opening import open_source
-from cnnctl.evaluation.threshold import fewest_for_rate
 from cnnctl.init import pretrained
 from cnnctl.init.draft import Draft, Fields
+from cnnctl.metrics.threshold import fewest_for_rate
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.pretrained.backbone import Backbone
-from cnnctl.runs.without_data import random_part, spec_without_data
+from cnnctl.runs.without_data import random_split, spec_without_data
 from cnnctl.training.config import DEFAULT_FALSE_ALARM_RATE
 from cnnctl.training.frozen import TIMED_SAMPLES, seconds_per_sample
 from cnnctl.training.plan import Plan
@@ -26,10 +26,10 @@ from cnnctl.training.plan import Plan
 SECONDS = {"quick": 15.0, "normal": 80.0, "best": 600.0}
 SIDES = {"quick": (252, 168), "normal": (448, 336, 252), "best": (672, 448, 336, 252)}
 """Of a square with the input's area. The last is taken however long that takes."""
-MOST_ENLARGED = 4
+MAX_ENLARGED = 4
 NARROWEST = 0.5
 """The least that a long picture's short side may be, as a share of that square's."""
-MOST_PATCHES = 2500
+MAX_PATCHES = 2500
 PLAIN_SIDE, PLAIN_KERNEL = 128, 12
 """Without a backbone."""
 LONGEST_STRETCH = 2048
@@ -37,7 +37,7 @@ LONGEST_STRETCH = 2048
 BANK = {"quick": 2560, "normal": 5120, "best": 12_800}
 BANK_VALUES = 2_000_000
 """Patches of few values, as a table's rows are, may be many more."""
-MOST_BANKED = 51_200
+MAX_BANKED = 51_200
 LATEST_SHARE = 0.2
 
 
@@ -111,13 +111,13 @@ def _affordable_shape(draft: Draft, backbone: Backbone, own: Shape, backend: Bac
         network = _network(draft, shape := _in_cells(own, side, cell), counts[0])[0]
         if _seconds(network, counts[0], sum(counts[1:]), backend) <= SECONDS[draft.effort]:
             return shape
-    return _in_cells(own, min(least, MOST_ENLARGED * area_side), cell)
+    return _in_cells(own, min(least, MAX_ENLARGED * area_side), cell)
 
 
 def _in_cells(own: Shape, side: float, cell: int) -> Shape:
     area_side = math.sqrt(own[0] * own[1])
     factor = max(side / area_side, min(1, NARROWEST * side / min(own[:2])))
-    factor = min(factor, cell * math.sqrt(MOST_PATCHES) / area_side)
+    factor = min(factor, cell * math.sqrt(MAX_PATCHES) / area_side)
     return (*(cell * max(1, round(factor * each / cell)) for each in own[:2]), 3)
 
 
@@ -161,7 +161,7 @@ def _network(draft: Draft, shape: Shape, count: int) -> tuple[Fields, str]:
         kind = "whole rows, standardised"
     network["layers"] = [*layers, last]
     node = spec_without_data(_config(network)).network.nodes[-1]
-    room = min(MOST_BANKED, BANK_VALUES // node.parameters["bank"].shape[1])
+    room = min(MAX_BANKED, BANK_VALUES // node.parameters["bank"].shape[1])
     last["size"] = min(count * node.output.size, max(BANK[draft.effort], room))
     return network, kind
 
@@ -185,7 +185,7 @@ def _seconds(network: Fields, training: int, others: int, backend: Backend) -> f
     """Every sample runs once, and choosing the bank searches the training samples once more."""
     config = _config(network)
     spec = spec_without_data(config)
-    plan = Plan(spec, config.training, random_part(spec, TIMED_SAMPLES))
+    plan = Plan(spec, config.training, random_split(spec, TIMED_SAMPLES))
     flops = [node.flops for node in spec.network.nodes]
     runs = training * (1 + flops[-1] / sum(flops)) + others
     return runs * seconds_per_sample(plan, spec.network, backend)

@@ -12,7 +12,7 @@ from cnnctl.data.archives import in_archive, naming_archives
 from cnnctl.data.config import PATH_KEYS
 from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.loading import Dataset
-from cnnctl.model.spec import Model
+from cnnctl.inference.spec import Model
 from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.tasks import TaskName, task_named
 from cnnctl.tasks.base import Task

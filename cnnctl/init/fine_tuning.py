@@ -12,10 +12,10 @@ from cnnctl.core.ranks import ALONE
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.leaks.lineage import NEW
 from cnnctl.data.loading import Dataset
+from cnnctl.inference.spec import Model
 from cnnctl.init.draft import Draft, Start
 from cnnctl.init.probing import Answers, richest_network, sample_count
 from cnnctl.init.trials import FOLDS, rehearse, trial_splitter
-from cnnctl.model.spec import Model
 from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.training.confidence import probabilities
@@ -25,9 +25,9 @@ from cnnctl.training.plan import Plan
 from cnnctl.training.state import TrainState
 from cnnctl.training.stepper import Stepper
 
-FEWEST_UNITS = 120
+MIN_UNITS = 120
 """With fewer, those that are held out cannot tell two models apart."""
-FEWEST_EPOCHS, MOST_EPOCHS = 5, 20
+MIN_EPOCHS, MAX_EPOCHS = 5, 20
 SOLVING_EPOCHS = 2
 """What the ridge head costs, here and again in `train`, in epochs."""
 CALIBRATION_SAMPLES = 80
@@ -48,7 +48,7 @@ def fine_tune(
     split = _with_held_out(draft, dataset)
     plan = _learning_plan(draft, backbone, split, 1)
     epoch = plan.length.per_epoch * step_seconds(plan, backend)
-    if (epochs := min(MOST_EPOCHS, int(seconds / epoch) - SOLVING_EPOCHS)) < FEWEST_EPOCHS:
+    if (epochs := min(MAX_EPOCHS, int(seconds / epoch) - SOLVING_EPOCHS)) < MIN_EPOCHS:
         return None
     plan, reporter = _learning_plan(draft, backbone, split, epochs), _Progress(draft.reporter)
     network = richest_network(draft, backbone, dataset) | {"weights": "trial"}

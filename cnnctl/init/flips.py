@@ -9,26 +9,26 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.loading import Dataset
-from cnnctl.data.part import Part
+from cnnctl.data.splits.split import Split
 from cnnctl.data.store import MemoryStore
-from cnnctl.evaluation.scorer import Scorer
 from cnnctl.init.draft import Draft, Fields
 from cnnctl.init.trials import FOLDS, can_cross_validate, rehearse, trial_splitter
+from cnnctl.metrics.scorer import Scorer
 from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.tasks.networks import small_image_network
 from cnnctl.training.fit import fit
 from cnnctl.training.state import TrainState
 
-FEWEST_SAMPLES = 200
-MOST_TRAINED, MOST_SCORED, MOST_SCORED_VALUES = 20_000, 3000, 50_000_000
-BATCH, MOST_STEPS, MOST_EPOCHS = 32, 600, 15
+MIN_SAMPLES = 200
+MAX_TRAINED, MAX_SCORED, MAX_SCORED_VALUES = 20_000, 3000, 50_000_000
+BATCH, MAX_STEPS, MAX_EPOCHS = 32, 600, 15
 LEARNT = 0.8
 """The trial says something only if its loss is under this share of that on unrelated targets."""
 HARMLESS = 0.04
 """The share of the gap between those two losses that mirroring may cost."""
 SIGNIFICANT = 3.5
 """In standard errors; high, since every class is tested."""
-KEPT, MOST_CLASSES = 0.8, 0.6
+KEPT, MAX_CLASSES = 0.8, 0.6
 """A class bears a change if it keeps the first share of its right answers. Under half of all
 digits or letters bear mirroring."""
 
@@ -36,12 +36,12 @@ digits or letters bear mirroring."""
 def flips_keep_targets(draft: Draft, dataset: Dataset, backend: Backend) -> bool:
     """True only if trials inside the training part show that mirror images mislead no one."""
     train, shape = dataset.train, dataset.preprocessing.input_shape
-    if len(train) < FEWEST_SAMPLES or not can_cross_validate(dataset):
+    if len(train) < MIN_SAMPLES or not can_cross_validate(dataset):
         return False
     inner, outer = trial_splitter(draft, train).fold(train.rows, 0, FOLDS)
-    random, room = np.random.default_rng(0), MOST_SCORED_VALUES // math.prod(shape)
-    inner = random.permutation(inner)[:MOST_TRAINED]
-    left_out = replace(train, rows=random.permutation(outer)[: min(MOST_SCORED, 1 + room)])
+    random, room = np.random.default_rng(0), MAX_SCORED_VALUES // math.prod(shape)
+    inner = random.permutation(inner)[:MAX_TRAINED]
+    left_out = replace(train, rows=random.permutation(outer)[: min(MAX_SCORED, 1 + room)])
     samples, targets = left_out.take(slice(None)), np.asarray(left_out.targets)
     mirrors = samples.reshape(-1, *shape)[:, :, ::-1].reshape(samples.shape)
     scorer = _train(draft, dataset, inner, backend, [])
@@ -61,7 +61,7 @@ def flips_keep_targets(draft: Draft, dataset: Dataset, backend: Backend) -> bool
     # A few classes may always face one way. That is harmless if they can be learnt both ways.
     hits = np.bincount(targets, 1 - plain.errors)
     faces = np.bincount(targets, 1 - mirrored.errors) < KEPT * hits
-    if not faces.any() or hits[~faces].sum() < MOST_CLASSES * hits.sum():
+    if not faces.any() or hits[~faces].sum() < MAX_CLASSES * hits.sum():
         return False
     both_ways = _train(draft, dataset, inner, backend, [{"type": "flip"}]).outcome(left_out)
     return bool((np.bincount(targets, 1 - both_ways.errors) >= KEPT * hits)[faces].all())
@@ -78,7 +78,7 @@ def _train(
         data=draft.data | {"augment": augment},
         network={"input": list(form.input_shape), "layers": stack.layers},
         training={
-            "iterations": min(MOST_STEPS, MOST_EPOCHS * len(rows) // BATCH + 1),
+            "iterations": min(MAX_STEPS, MAX_EPOCHS * len(rows) // BATCH + 1),
             "batch_size": BATCH,
             "optimizer": {"type": "adamw", "learning_rate": 0.005},
             "schedule": "one_cycle",
@@ -91,6 +91,6 @@ def _train(
     return fitted.scorer
 
 
-def _part(samples: Array, targets: Array) -> Part:
+def _part(samples: Array, targets: Array) -> Split:
     rows = np.arange(len(samples), dtype=np.int32)
-    return Part(MemoryStore(np.ascontiguousarray(samples)), rows, targets, rows.tolist())
+    return Split(MemoryStore(np.ascontiguousarray(samples)), rows, targets, rows.tolist())

@@ -26,8 +26,8 @@ TUNED = "timm/mobilenetv3_large_100.ra_in1k"
 SPARE = "timm/resnet18.a1_in1k"
 """For a machine that is offline and has no other."""
 OPTION = "--backbone"
-PHOTO_SIDE, MOST_PHOTOS = 100, 30_000
-THUMBNAIL_SIDE, MOST_THUMBNAILS = 32, 5000
+PHOTO_SIDE, MAX_PHOTOS = 100, 30_000
+THUMBNAIL_SIDE, MAX_THUMBNAILS = 32, 5000
 
 
 def open_named(names: Sequence[str], reporter: Reporter) -> tuple[Backbone, ...]:
@@ -64,8 +64,8 @@ def require_pictures(draft: Draft, form: Preprocessing, stated: Shape | None) ->
 def choose_backbone(draft: Draft, found: ImageSurvey, count: int) -> Backbone | None:
     """The first backbone to try, if these images are too few to learn from alone."""
     side, is_colour = min(found.shape[:2]), found.shape[2] == 3
-    are_photos = side >= PHOTO_SIDE and count <= MOST_PHOTOS
-    are_thumbnails = side >= THUMBNAIL_SIDE and count <= MOST_THUMBNAILS and is_colour
+    are_photos = side >= PHOTO_SIDE and count <= MAX_PHOTOS
+    are_thumbnails = side >= THUMBNAIL_SIDE and count <= MAX_THUMBNAILS and is_colour
     suits_task = {"always": True, "for photos": are_photos and is_colour}.get(
         draft.kind.takes_backbone
     )

@@ -10,10 +10,10 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.loading import Dataset
-from cnnctl.data.part import Part
+from cnnctl.data.splits.split import Split
+from cnnctl.inference.spec import ModelSpec
 from cnnctl.init.draft import Draft, Fields
 from cnnctl.init.trials import rehearse
-from cnnctl.model.spec import ModelSpec
 from cnnctl.network.network import Network
 from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.runs.starting_weights import starting_weights
@@ -26,10 +26,10 @@ from cnnctl.training.plan import Plan
 from cnnctl.training.ridge import left_out_answers
 from cnnctl.training.ridge_regression import Standardized, solve_dual
 
-MOST_SCORED = {"quick": 600, "normal": 1000, "best": 2000}
+MAX_SCORED = {"quick": 600, "normal": 1000, "best": 2000}
 LARGEST_SYSTEM = {"quick": 2000, "normal": 3200, "best": 6000}
 """The samples or the features, whichever are fewer, that training can solve for in its time."""
-MOST_STAGES, TRANSFORMER_STAGES = 6, 4
+MAX_STAGES, TRANSFORMER_STAGES = 6, 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Answers:
     """What a model says of training samples that it has not learnt from."""
 
     task: Task
-    part: Part
+    part: Split
     outputs: Array
 
     @property
@@ -89,7 +89,7 @@ def probe(
     """The backbone runs once, and each choice of its features is a sum of their products."""
     plan, train = _plan(draft, backbone, dataset), dataset.train
     part = replace(
-        train, rows=train.rows[spread_over_groups(train.units, MOST_SCORED[draft.effort])]
+        train, rows=train.rows[spread_over_groups(train.group_ids, MAX_SCORED[draft.effort])]
     )
     arrays = plan.spec.network.name_arrays(starting_weights(plan, Reporter()))
     trunk, reporter = Network(plan.spec.network.nodes[:-1]), draft.reporter
@@ -142,9 +142,9 @@ def join(draft: Draft, probes: Sequence[Probe]) -> Probe:
     return Probe(spec.backbone, network, first.dataset, answers, seconds, products, width)
 
 
-def _answers(spec: ModelSpec, part: Part, products: Array) -> Answers:
+def _answers(spec: ModelSpec, part: Split, products: Array) -> Answers:
     targets = np.asarray(part.targets)
-    left_out, _ = solve_dual(products, targets, part.units, classes=spec.targets.outputs)
+    left_out, _ = solve_dual(products, targets, part.group_ids, classes=spec.targets.outputs)
     return Answers(spec.task, part, left_out_answers(spec, left_out, targets))
 
 
@@ -178,7 +178,7 @@ def useful_stages(backbone: Backbone) -> list[str]:
     stages = [stage for stage in backbone.architecture.stages if stage != "stem"]
     if backbone.architecture.token_norm:
         return stages[:: -max(1, len(stages) // TRANSFORMER_STAGES)][:TRANSFORMER_STAGES][::-1]
-    return stages[-MOST_STAGES:]
+    return stages[-MAX_STAGES:]
 
 
 def all_poolings(backbone: Backbone) -> list[str]:

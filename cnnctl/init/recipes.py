@@ -10,11 +10,11 @@ import numpy as np
 
 from cnnctl.data.loading import Dataset
 from cnnctl.init.draft import Draft, Fields
-from cnnctl.training.confidence import FEWEST_TO_CALIBRATE
+from cnnctl.training.confidence import MIN_TO_CALIBRATE
 
 TRAINING_MULTIPLICATIONS = 12e12
 """What the forward passes of a whole run may cost: a few minutes on two cores."""
-FEWEST_EPOCHS, USUAL_EPOCHS, MOST_EPOCHS = 3, 30, 2000
+MIN_EPOCHS, USUAL_EPOCHS, MAX_EPOCHS = 3, 30, 2000
 IMBALANCE_TO_WEIGH = 10
 CALIBRATION_RATE, ENOUGH_TO_CALIBRATE = 0.1, 500
 MIN_GROUPS_TO_CALIBRATE = 20
@@ -59,10 +59,10 @@ def batch_size(count: int) -> int:
 
 def settings(recipe: Recipe, count: int, cost: int) -> Fields:
     wanted = max(USUAL_EPOCHS, recipe.steps / math.ceil(count / batch_size(count)))
-    epochs = min(wanted, MOST_EPOCHS, TRAINING_MULTIPLICATIONS / (cost * count))
+    epochs = min(wanted, MAX_EPOCHS, TRAINING_MULTIPLICATIONS / (cost * count))
     rates = {"learning_rate": recipe.learning_rate, "weight_decay": recipe.weight_decay}
     return {
-        "epochs": max(FEWEST_EPOCHS, round(float(f"{epochs:.2g}"))),
+        "epochs": max(MIN_EPOCHS, round(float(f"{epochs:.2g}"))),
         "batch_size": batch_size(count),
         "optimizer": {"type": "adamw", **rates},
         "schedule": recipe.schedule,
@@ -77,8 +77,8 @@ def provide_for_calibration(draft: Draft, dataset: Dataset) -> None:
         or "early_stopping" in draft.training
         or draft.training.get("solver") == "ridge"
     )
-    units = len(np.unique(dataset.train.units))
-    has_enough = len(dataset.train) * CALIBRATION_RATE > FEWEST_TO_CALIBRATE
+    units = len(np.unique(dataset.train.group_ids))
+    has_enough = len(dataset.train) * CALIBRATION_RATE > MIN_TO_CALIBRATE
     if is_provided or not draft.kind.link or not has_enough or units < MIN_GROUPS_TO_CALIBRATE:
         return
     rate = float(f"{min(CALIBRATION_RATE, ENOUGH_TO_CALIBRATE / units):.1g}")

@@ -8,7 +8,7 @@ from cnnctl.data.loading import Dataset
 from cnnctl.init import thumbnails
 from cnnctl.init.draft import Draft, Fields
 from cnnctl.init.flips import flips_keep_targets
-from cnnctl.init.recipes import FEWEST_EPOCHS, USUAL_EPOCHS, batch_size, train_plainly
+from cnnctl.init.recipes import MIN_EPOCHS, USUAL_EPOCHS, batch_size, train_plainly
 from cnnctl.tasks.networks import whitened_network
 
 PLENTY = 2000
@@ -44,7 +44,7 @@ def _train_briskly(draft: Draft, dataset: Dataset) -> None:
     draft.network = {"input": list(form.input_shape), "layers": stack.layers}
     draft.explain("network", f"{stack.describe()}, which start as the identity")
     affordable = MULTIPLICATIONS[draft.effort] / (stack.multiplications * count)
-    epochs = max(FEWEST_EPOCHS, math.floor(min(widening * USUAL_EPOCHS, affordable)))
+    epochs = max(MIN_EPOCHS, math.floor(min(widening * USUAL_EPOCHS, affordable)))
     draft.training = {
         "epochs": epochs,
         "batch_size": batch_size(count),

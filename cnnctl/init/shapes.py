@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from cnnctl.core.arrays import Array, Shape
-from cnnctl.data.arrays.axes import MOST_SIGNAL_CHANNELS
+from cnnctl.data.arrays.axes import MAX_SIGNAL_CHANNELS
 from cnnctl.data.config import ChannelOrder
 from cnnctl.data.images.samples import ImageSurvey
 from cnnctl.data.loading import Dataset
@@ -16,7 +16,7 @@ NEIGHBOURLY = 0.75
 SHORTEST_SIGNAL = 32
 SIGNAL_CORRELATION = 0.7
 PICTURE_PEAK = 0.1
-SPREAD_JUMP, MOST_JUMPS = 4, 0.1
+SPREAD_JUMP, MAX_JUMPS = 4, 0.1
 
 
 def image_input(found: ImageSurvey, count: int) -> Shape:
@@ -54,7 +54,7 @@ def _share_a_unit(centred: Array) -> bool:
     """A signal is normalised as a whole, which would drown features that have small units."""
     spread = centred.std(axis=0)
     pairs = np.sort([spread[1:], spread[:-1]], axis=0)
-    return bool((pairs[1] > SPREAD_JUMP * pairs[0]).mean() < MOST_JUMPS)
+    return bool((pairs[1] > SPREAD_JUMP * pairs[0]).mean() < MAX_JUMPS)
 
 
 def _colour_order(rows: Array, side: int) -> ChannelOrder:
@@ -84,7 +84,7 @@ def as_signal(dataset: Dataset) -> tuple[Shape, ChannelOrder | None, str] | None
     ordered = [axis for axis in (0, 1) if _is_ordered(samples, axis)]
     if len(ordered) == 1:
         along, evidence = ordered[0], "neighbouring values are alike along one axis only"
-    elif not are_pixels and short <= MOST_SIGNAL_CHANNELS and long >= 2 * short:
+    elif not are_pixels and short <= MAX_SIGNAL_CHANNELS and long >= 2 * short:
         along, evidence = shape.index(long), "the values are no pixels, and one axis is short"
     elif not are_pixels and not ordered and short < long:
         along, evidence = shape.index(long), "the values are no pixels, nor alike as in a picture"

@@ -12,12 +12,12 @@ from cnnctl.init.recipes import choose_network, train_plainly
 from cnnctl.network.layers.random_convolutions import TAPS
 from cnnctl.tasks.base import Scores
 
-MOST_SIGNALS_TO_SOLVE = 5000
-FEWEST_FEATURES, USUAL_FEATURES = 1000, 10_000
-MOST_WEIGHTS, MOST_RESPONSES = 1e7, 1e8
+MAX_SIGNALS_TO_SOLVE = 5000
+MIN_FEATURES, USUAL_FEATURES = 1000, 10_000
+MAX_WEIGHTS, MAX_RESPONSES = 1e7, 1e8
 MULTIPLICATIONS = {"quick": 5e10, "normal": 3e11, "best": 3e12}
 """What the forward passes of one trial may cost."""
-FEWEST_FOR_NETWORK = 100
+MIN_FOR_NETWORK = 100
 ACCURATE_ENOUGH = 0.98
 LEAD = 3
 """Over the root of the number of signals, the share by which another model must lower the loss."""
@@ -25,7 +25,7 @@ LEAD = 3
 
 def choose(draft: Draft, dataset: Dataset, backend: Backend) -> None:
     count, features = len(dataset.train), _features(draft, dataset)
-    if count > MOST_SIGNALS_TO_SOLVE or features < FEWEST_FEATURES:
+    if count > MAX_SIGNALS_TO_SOLVE or features < MIN_FEATURES:
         train_plainly(draft, dataset)
         draft.explain("tried", "nothing else: the set is too large for random convolutions")
         return
@@ -46,8 +46,8 @@ def _features(draft: Draft, dataset: Dataset) -> int:
     """As many as usual, or fewer where the signals are long or have many channels."""
     length, channels = dataset.preprocessing.shape
     affordable = 3 * MULTIPLICATIONS[draft.effort] / (len(dataset.train) * length)
-    weights = min(affordable, MOST_WEIGHTS)
-    features = min(USUAL_FEATURES, weights / (TAPS * channels), MOST_RESPONSES / length)
+    weights = min(affordable, MAX_WEIGHTS)
+    features = min(USUAL_FEATURES, weights / (TAPS * channels), MAX_RESPONSES / length)
     return round(float(f"{features:.2g}"))
 
 
@@ -76,7 +76,7 @@ def _rivals(draft: Draft, dataset: Dataset, backend: Backend) -> list[Candidate]
     count = len(dataset.train)
     folds = min(trials.FOLDS, math.ceil(trials.FOLDS * trials.ENOUGH_SCORED / count))
     cost = choose_network(branch(draft), dataset) * network.training["epochs"] * count * folds
-    if count >= FEWEST_FOR_NETWORK and cost <= MULTIPLICATIONS[draft.effort]:
+    if count >= MIN_FOR_NETWORK and cost <= MULTIPLICATIONS[draft.effort]:
         loss = trials.cross_validate(network, dataset, backend)
         rivals.append(Candidate(network, "learnt convolutions", loss))
     return rivals

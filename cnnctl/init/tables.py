@@ -17,8 +17,8 @@ from cnnctl.init.contest import (
 from cnnctl.init.draft import Draft
 from cnnctl.init.recipes import Recipe, choose_network, settings
 
-MOST_ROWS_TO_TRY = 20_000
-MOST_MULTIPLICATIONS_TO_TRY = 200_000
+MAX_ROWS_TO_TRY = 20_000
+MAX_MULTIPLICATIONS_TO_TRY = 200_000
 FOR_LARGE_TABLES = Recipe(10_000, 0.003, 0.1)
 # From what a few noisy rows can bear to what an exact but winding function needs.
 FOR_SMALL_TABLES = (
@@ -41,11 +41,11 @@ def choose(draft: Draft, dataset: Dataset, backend: Backend) -> None:
     count, (width,) = len(dataset.train), dataset.preprocessing.shape
     cost = choose_network(usual := branch(draft), dataset)
     draft.network = usual.network  # for its input
-    if count > MOST_ROWS_TO_TRY:
+    if count > MAX_ROWS_TO_TRY:
         how = "at most, keeping the best on a validation part"
         adopt(draft, _hidden_layers(draft, dataset, FOR_LARGE_TABLES, how))
         draft.training["early_stopping"] = {"patience": 10}
-    elif cost <= MOST_MULTIPLICATIONS_TO_TRY and trials.can_cross_validate(dataset):
+    elif cost <= MAX_MULTIPLICATIONS_TO_TRY and trials.can_cross_validate(dataset):
         _try_both(draft, dataset, backend)
     elif width >= count:
         adopt(draft, with_ridge(draft, [], f"{LINEAR}, as there are no more rows than inputs"))

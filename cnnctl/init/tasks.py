@@ -11,7 +11,7 @@ from cnnctl.data.targets import LABEL_SEPARATORS
 from cnnctl.tasks import TaskName
 
 FEW_VALUES = 20
-FEWEST_PER_CLASS = 3
+MIN_PER_CLASS = 3
 
 
 def infer_task(targets: Array, are_codes: bool) -> tuple[TaskName, str]:
@@ -35,7 +35,7 @@ def infer_task(targets: Array, are_codes: bool) -> tuple[TaskName, str]:
     if (values == np.rint(values)).all() and len(targets) >= 2 * len(values):
         is_run = values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values)
         is_even = counts.max() <= 2 * counts.min()
-        are_few = len(values) <= FEW_VALUES and np.median(counts) >= FEWEST_PER_CLASS
+        are_few = len(values) <= FEW_VALUES and np.median(counts) >= MIN_PER_CLASS
         if are_few or (is_run and (are_codes or is_even)):
             return "classification", f"{found}, all whole; --task regression takes them as amounts"
     return "regression", f"{found}, from {values[0]:g} to {values[-1]:g}"

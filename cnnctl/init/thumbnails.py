@@ -13,10 +13,10 @@ from cnnctl.init.pretrained import fetch
 from cnnctl.network.pretrained.backbone import Backbone
 
 BACKBONE = "timm/convnext_tiny.in12k_ft_in1k"
-FEWEST_PICTURES, SMALLEST_SIDE, SIDE, BATCH = 2000, 32, 64, 64
+MIN_PICTURES, SMALLEST_SIDE, SIDE, BATCH = 2000, 32, 64, 64
 PICTURES = {"normal": 50_000, "best": 250_000}
 """How many a run may learn from, counting each epoch anew."""
-MOST_EPOCHS = 10
+MAX_EPOCHS = 10
 
 
 def backbone_for(draft: Draft, dataset: Dataset) -> Backbone | None:
@@ -26,7 +26,7 @@ def backbone_for(draft: Draft, dataset: Dataset) -> Backbone | None:
     are_ordinary = channels == 3 and form.white == 255 and not form.bands
     are_small = min(sides) >= SMALLEST_SIDE and math.prod(sides) <= SIDE**2
     # With more pictures than it could see, scoring them all would take longer than learning.
-    is_affordable = FEWEST_PICTURES <= len(dataset.train) <= 1.2 * most
+    is_affordable = MIN_PICTURES <= len(dataset.train) <= 1.2 * most
     if not (draft.may_resize and are_ordinary and are_small and is_affordable):
         return None
     return fetch(draft, BACKBONE)
@@ -48,7 +48,7 @@ def choose(draft: Draft, backbone: Backbone, dataset: Dataset) -> Dataset:
         "trunk_rate_scale": 0.07,
         "layers": [{"type": "layer_norm"}, {"type": "dense"}],
     }
-    epochs = min(MOST_EPOCHS, max(1, PICTURES[draft.effort] // count))
+    epochs = min(MAX_EPOCHS, max(1, PICTURES[draft.effort] // count))
     draft.training = {
         "epochs": epochs,
         "batch_size": BATCH,

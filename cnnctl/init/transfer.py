@@ -12,7 +12,7 @@ from cnnctl.core.text import counted
 from cnnctl.data.loading import Dataset
 from cnnctl.init import pretrained
 from cnnctl.init.draft import Draft
-from cnnctl.init.fine_tuning import FEWEST_UNITS, fine_tune
+from cnnctl.init.fine_tuning import MIN_UNITS, fine_tune
 from cnnctl.init.probing import LARGEST_SYSTEM, Probe, join, probe, sample_count, sample_seconds
 from cnnctl.network.pretrained.backbone import Backbone
 
@@ -127,7 +127,7 @@ class _Search:
             "which --effort normal may try": effort == "quick",
             f"as --backbone does not name {pretrained.TUNED}": named
             and pretrained.TUNED not in named,
-            "with so few samples": len(np.unique(self._dataset.train.units)) < FEWEST_UNITS,
+            "with so few samples": len(np.unique(self._dataset.train.group_ids)) < MIN_UNITS,
             "as little is left to gain": best.score >= GOOD_ENOUGH,
             "as small networks are far behind": effort != "best"
             and first.error > WITHIN_REACH * best.error,

@@ -11,8 +11,8 @@ from cnnctl.config.source import read_config
 from cnnctl.core.errors import RunError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.loading import Dataset
-from cnnctl.data.part import Part
-from cnnctl.data.split import Splitter
+from cnnctl.data.splits.split import Split
+from cnnctl.data.splits.splitter import Splitter
 from cnnctl.init.draft import Draft
 from cnnctl.runs.setup import Setup, set_up
 from cnnctl.runs.starting_weights import starting_weights
@@ -45,13 +45,13 @@ def leave_out(draft: Draft, dataset: Dataset, backend: Backend) -> Scores:
 
 
 def can_cross_validate(dataset: Dataset) -> bool:
-    return len(np.unique(dataset.train.units)) >= 2 * FOLDS
+    return len(np.unique(dataset.train.group_ids)) >= 2 * FOLDS
 
 
-def trial_splitter(draft: Draft, train: Part) -> Splitter:
+def trial_splitter(draft: Draft, train: Split) -> Splitter:
     """Keeps units whole and classes in proportion, and gives every trial the same folds."""
     classes = train.all_targets if draft.kind.has_classes else None
-    return Splitter(np.asarray(train.all_units), classes, seed=0)
+    return Splitter(np.asarray(train.all_group_ids), classes, seed=0)
 
 
 def cross_validate(draft: Draft, dataset: Dataset, backend: Backend) -> float:
@@ -70,7 +70,7 @@ def cross_validate(draft: Draft, dataset: Dataset, backend: Backend) -> float:
     return total / scored
 
 
-def _loss(plan: Plan, left_out: Part, backend: Backend) -> float:
+def _loss(plan: Plan, left_out: Split, backend: Backend) -> float:
     state = TrainState(starting_weights(plan, Reporter()))
     try:
         fitted = fit(state, plan, Reporter(), backend)

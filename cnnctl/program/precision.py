@@ -15,10 +15,10 @@ from cnnctl.program.program import Program
 Precision = Literal["float32", "bfloat16", "auto"]
 
 NARROW_GROUP = 8
-FEWEST_TERMS = 16
-FEWEST_GRADIENT_TERMS = 48
+MIN_TERMS = 16
+MIN_GRADIENT_TERMS = 48
 """A weight's gradient has two maps to round, so it takes more to gain."""
-FEWEST_FLOPS = 2**14
+MIN_FLOPS = 2**14
 
 
 def in_bfloat16(program: Program) -> Program:
@@ -34,6 +34,6 @@ def _rounded(primitive: Primitive) -> Primitive:
         return primitive
     inputs = primitive.input_channels // primitive.groups
     is_narrow = inputs <= NARROW_GROUP and primitive.groups > 1
-    fewest = FEWEST_GRADIENT_TERMS if isinstance(primitive, WeightGradient) else FEWEST_TERMS
-    is_small = inputs * primitive.window.taps < fewest or primitive.flops() < FEWEST_FLOPS
+    fewest = MIN_GRADIENT_TERMS if isinstance(primitive, WeightGradient) else MIN_TERMS
+    is_small = inputs * primitive.window.taps < fewest or primitive.flops() < MIN_FLOPS
     return replace(primitive, bfloat16=not (is_narrow or is_small))

@@ -10,12 +10,12 @@ from typing import Any
 
 from cnnctl.core.machine import format_bytes
 from cnnctl.core.text import counted
-from cnnctl.evaluation.paired import LEVEL
+from cnnctl.metrics.paired import LEVEL
 from cnnctl.reporting.scores import PERCENTAGES, SCORE_NAMES, format_score
 from cnnctl.reporting.tables import format_count, format_table, printable
 
 Entry = Mapping[str, Any]
-WIDTH, NARROWEST_CELL, MOST_SETTINGS = 76, 20, 40
+WIDTH, NARROWEST_CELL, MAX_SETTINGS = 76, 20, 40
 """The runs' columns share that width."""
 FEW_UNITS = 30
 COSTS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -36,8 +36,8 @@ def format_comparison(result: Mapping[str, Any]) -> str:
         rows.append([title, *("-" if run[key] is None else show(run[key]) for run in runs)])
     blocks = [format_table(rows, left=range(len(runs) + 1))]
     closing = [] if settings else ["No setting differs."]
-    if len(settings) > MOST_SETTINGS:
-        closing = [f"{len(settings) - MOST_SETTINGS:,} more settings differ; --json lists all."]
+    if len(settings) > MAX_SETTINGS:
+        closing = [f"{len(settings) - MAX_SETTINGS:,} more settings differ; --json lists all."]
     closing += _unfinished(runs)
     tests = sum(run["p_value"] is not None for run in runs)
     blocks += [_lines(closing), *(_lines(_verdict(runs[0], run, tests)) for run in runs[1:])]
@@ -63,7 +63,7 @@ def _lines(lines: Sequence[str]) -> str:
 def _setting_rows(settings: Mapping[str, list[Any]], runs: int) -> list[list[str]]:
     rows: list[list[str]] = []
     width = max(WIDTH // runs, NARROWEST_CELL)
-    for place, values in list(settings.items())[:MOST_SETTINGS]:
+    for place, values in list(settings.items())[:MAX_SETTINGS]:
         cells = [textwrap.wrap(text, width, break_on_hyphens=False) for text in _texts(values)]
         rows += map(list, zip_longest([place], *cells, fillvalue=""))
     return rows

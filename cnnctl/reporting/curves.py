@@ -20,8 +20,8 @@ History = Sequence[Mapping[str, float]]
 COLOURS = {"train": "#0072b2", "validation": "#009e73", "test": "#d55e00"}
 MARKERS = {"train": "o", "validation": "s", "test": "^"}
 PANEL_INCHES = (5.0, 3.8)
-MOST_MARKED_EPOCHS = 40
-MOST_LISTED_CLASSES = 10
+MAX_MARKED_EPOCHS = 40
+MAX_LISTED_CLASSES = 10
 LOG_SCALE_RATIO = 50
 
 
@@ -58,7 +58,7 @@ def draw_curves(path: Path, history: History, regions: Regions | None = None) ->
 
 def _draw_score(panel: Axes, history: History, score: str) -> None:
     epochs = [row["epoch"] for row in history]
-    marker = "o" if len(epochs) <= MOST_MARKED_EPOCHS else ""
+    marker = "o" if len(epochs) <= MAX_MARKED_EPOCHS else ""
     series = {
         part: np.array([row[f"{part}_{score}"] for row in history])
         for part in COLOURS
@@ -79,7 +79,7 @@ def _draw_score(panel: Axes, history: History, score: str) -> None:
 
 def _draw_regions(panel: Axes, regions: Regions) -> None:
     count = len(regions.classes)
-    if count <= MOST_LISTED_CLASSES:
+    if count <= MAX_LISTED_CLASSES:
         colours = matplotlib.colormaps["tab10"](np.arange(count))
     else:
         colours = matplotlib.colormaps["turbo"](np.linspace(0, 1, count))
@@ -93,7 +93,7 @@ def _draw_regions(panel: Axes, regions: Regions) -> None:
     panel.set(title="decision regions", xlim=(left, right), ylim=(bottom, top))
     panel.set(xlabel=regions.features[0][:40], ylabel=regions.features[1][:40])
     keys = [(part, MARKERS[part], "grey") for part in regions.points]
-    if count <= MOST_LISTED_CLASSES:
+    if count <= MAX_LISTED_CLASSES:
         keys += [(name[:10], "o", colours[index]) for index, name in enumerate(regions.classes)]
     handles = [Line2D([], [], ls="", marker=marker, color=colour) for _, marker, colour in keys]
     labels = [label for label, _, _ in keys]

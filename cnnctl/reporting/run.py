@@ -13,11 +13,11 @@ from cnnctl.config.whole import Config
 from cnnctl.core.arrays import Array
 from cnnctl.core.files import cache_folder
 from cnnctl.data.tiles.pictures import open_picture
-from cnnctl.evaluation.verdict import Verdict
-from cnnctl.model.file import load_model
-from cnnctl.model.predictor import Predictor
-from cnnctl.model.runner import MOST_ROWS
-from cnnctl.model.tiler import Tiler
+from cnnctl.inference.file import load_model
+from cnnctl.inference.predictor import Predictor
+from cnnctl.inference.runner import MAX_ROWS
+from cnnctl.inference.tiler import Tiler
+from cnnctl.metrics.verdict import Verdict
 from cnnctl.reporting.regions import Points, Regions
 from cnnctl.reporting.report.paths import path_shortener
 from cnnctl.runs.folder import CONFIG, CURVES, REPORT
@@ -25,7 +25,7 @@ from cnnctl.runs.setup import Setup
 from cnnctl.training.state import Row
 
 GRID = 256
-MOST_POINTS = 2000
+MAX_POINTS = 2000
 MARGIN = 0.08
 
 
@@ -86,13 +86,13 @@ def _regions(predictor: Predictor, setup: Setup) -> Regions:
     spec, points = predictor.model.spec, {}
     for name, part in ({"train": setup.plan.train} | setup.plan.held_out).items():
         assert part.targets is not None
-        some = slice(None, None, -(-len(part) // MOST_POINTS))
+        some = slice(None, None, -(-len(part) // MAX_POINTS))
         points[name] = Points(part.take(some), part.targets[some])
     low, high = np.array(spec.preprocessing.low), np.array(spec.preprocessing.high)
     margin = np.where(high > low, (high - low) * MARGIN, 1)
     x, y = np.linspace(low - margin, high + margin, GRID).T
     grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
-    batches = np.array_split(grid, len(grid) // MOST_ROWS)
+    batches = np.array_split(grid, len(grid) // MAX_ROWS)
     chosen = np.concatenate([spec.task.decide(predictor.run(batch)) for batch in batches])
     return Regions(
         extent=(x[0], x[-1], y[0], y[-1]),

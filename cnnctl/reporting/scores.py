@@ -35,7 +35,7 @@ PERCENTAGES = (
     "calibration_error",
 )
 CLASS_SCORES = ("precision", "recall", "f1", "dice", "iou")
-MOST_SHOWN_CLASSES = 20
+MAX_SHOWN_CLASSES = 20
 """A wider confusion matrix does not fit a terminal."""
 
 
@@ -229,7 +229,7 @@ def _detail_table(title: str, items: Mapping[str, Any], keys: Sequence[str]) -> 
 
 
 def _confusion(matrix: list[list[int]], labels: list[str]) -> str:
-    if len(labels) <= MOST_SHOWN_CLASSES:
+    if len(labels) <= MAX_SHOWN_CLASSES:
         rows = [[label, *map(str, row)] for label, row in zip(labels, matrix, strict=True)]
         header = ["true \\ predicted", *(label[:10] for label in labels)]
         return f"Confusion matrix\n{format_table([header, *rows])}"
@@ -240,6 +240,6 @@ def _confusion(matrix: list[list[int]], labels: list[str]) -> str:
         if count and true != chosen
     ]
     mistakes.sort(key=lambda mistake: -mistake[0])
-    rows = [[true, chosen, f"{count:,}"] for count, true, chosen in mistakes[:MOST_SHOWN_CLASSES]]
+    rows = [[true, chosen, f"{count:,}"] for count, true, chosen in mistakes[:MAX_SHOWN_CLASSES]]
     table = format_table([["true", "predicted", "samples"], *rows], left=(0, 1))
     return f"Commonest confusions (--json has the whole matrix)\n{table}"

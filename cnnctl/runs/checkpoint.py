@@ -8,9 +8,9 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.model.archive import Archive, write_archive
-from cnnctl.model.file import describe
-from cnnctl.model.spec import ModelSpec
+from cnnctl.inference.archive import Archive, write_archive
+from cnnctl.inference.file import describe
+from cnnctl.inference.spec import ModelSpec
 from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.training.plan import Plan
 from cnnctl.training.state import TrainState

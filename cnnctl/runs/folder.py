@@ -8,7 +8,7 @@ from typing import Self
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import clear_partials
 from cnnctl.core.locks import holding
-from cnnctl.model.file import MODEL_NAME
+from cnnctl.inference.file import MODEL_NAME
 from cnnctl.runs.provenance import FINGERPRINTS
 
 RUNS = Path("runs")

@@ -11,9 +11,9 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
 from cnnctl.data.leaks.lineage import LEARNT, TESTED, VALIDATED
-from cnnctl.data.split import link_units
-from cnnctl.evaluation.judges import judge_of
-from cnnctl.evaluation.measures import (
+from cnnctl.data.splits.splitter import link_groups
+from cnnctl.metrics.judges import judge_of
+from cnnctl.metrics.measures import (
     Marks,
     marks_of,
     paired_costs,
@@ -21,13 +21,13 @@ from cnnctl.evaluation.measures import (
     question_of,
     same_truth,
 )
-from cnnctl.evaluation.paired import Paired, across_folds
+from cnnctl.metrics.paired import Paired, across_folds
 from cnnctl.runs.recognition import Recognised, Recogniser
 from cnnctl.runs.saved import Place, SavedRun
 
-FEWEST_SAMPLES, FEWEST_UNITS = 10, 6
+MIN_SAMPLES, MIN_UNITS = 10, 6
 """With five units, no outcome could give p < 0.05 with any margin."""
-MOST_RELABELLED = 0.1
+MAX_RELABELLED = 0.1
 
 
 @dataclass
@@ -97,7 +97,7 @@ class Pairer:
             _select(side, np.array([index[name] for name in both], np.intp))
             for side, index in zip(held, names, strict=True)
         ]
-        return _Shared(seen, sides, link_units(len(both), [side.units for side in sides]))
+        return _Shared(seen, sides, link_groups(len(both), [side.units for side in sides]))
 
     def _test(self, runs: list[SavedRun], shared: _Shared, part: str) -> Pairing:
         marks = [self._answer(*each) for each in zip(runs, shared.seen, shared.sides, strict=True)]
@@ -106,7 +106,7 @@ class Pairer:
             if not (np.isfinite(each.errors).all() and np.isfinite(each.evidence).all()):
                 return Pairing(reason=f"the outputs of {run.name} overflow")
         is_alike = same_truth(task, *marks)
-        if (~is_alike).mean() > MOST_RELABELLED:
+        if (~is_alike).mean() > MAX_RELABELLED:
             return Pairing(reason="they were taught other targets for the same samples")
         if others := int((~is_alike).sum()):
             notes.append(f"Left out {counted(others, 'sample')} whose target differs between them.")
@@ -135,7 +135,7 @@ class Pairer:
         for run, models, side in zip(runs, shared.seen, shared.sides, strict=True):
             # Either run may be the one that names the groups.
             learnt, rows = models[0].sides == LEARNT, side.rows[side.models == 0]
-            groupings = [part.units for part in parts if len(part) == len(learnt)]
+            groupings = [part.group_ids for part in parts if len(part) == len(learnt)]
             if run.model.spec.task.has_gradients and any(
                 np.isin(units[rows], units[learnt]).any() for units in groupings
             ):
@@ -197,7 +197,7 @@ def _places(runs: list[SavedRun]) -> list[tuple[Place, tuple[int, ...]]]:
 def _held_out(models: list[Recognised], allowed: tuple[int, ...]) -> _Side:
     is_held = np.array([np.isin(each.sides, allowed) for each in models])
     rows = np.flatnonzero(is_held.any(axis=0))
-    return _Side(is_held.argmax(axis=0)[rows], rows, models[0].part.units[rows])
+    return _Side(is_held.argmax(axis=0)[rows], rows, models[0].part.group_ids[rows])
 
 
 def _select(side: _Side, chosen: Array) -> _Side:
@@ -205,7 +205,7 @@ def _select(side: _Side, chosen: Array) -> _Side:
 
 
 def _is_enough(units: Array) -> bool:
-    return len(units) >= FEWEST_SAMPLES and len(np.unique(units)) >= FEWEST_UNITS
+    return len(units) >= MIN_SAMPLES and len(np.unique(units)) >= MIN_UNITS
 
 
 def _too_few(units: Array) -> Pairing:
@@ -213,7 +213,7 @@ def _too_few(units: Array) -> Pairing:
     found = counted(samples, "sample") + (f" in {counted(groups, 'group')}" * (groups < samples))
     reason = (
         f"they share too few held-out samples: {found if samples else 'none'}, where it takes "
-        f"{FEWEST_SAMPLES} in {FEWEST_UNITS} groups or more. Copies of training samples do "
+        f"{MIN_SAMPLES} in {MIN_UNITS} groups or more. Copies of training samples do "
         "not count. Runs with the same data and split share all the rest, and under data.folds "
         "every sample is held out once"
     )

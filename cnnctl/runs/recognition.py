@@ -19,21 +19,21 @@ from cnnctl.data.leaks.census import Census, repeats_are_the_data
 from cnnctl.data.leaks.fingerprints import Fingerprints, joined, take_fingerprints
 from cnnctl.data.leaks.lineage import LEARNT, NEW, TESTED, VALIDATED, Lineage
 from cnnctl.data.opening import open_source
-from cnnctl.data.part import Part
 from cnnctl.data.sample_set import SampleSet, make_sample_set
+from cnnctl.data.splits.split import Split
 from cnnctl.data.targets import TargetCoding
 from cnnctl.runs.saved import Place, SavedRun
 from cnnctl.tasks.base import Task
 
 
 class Loaded(NamedTuple):
-    part: Part
+    part: Split
     prints: Fingerprints
     fingerprint: str
 
 
 class Recognised(NamedTuple):
-    part: Part
+    part: Split
     """The whole place, with its units."""
     sides: Array
     """The first side that each sample or a copy of it took; new if the model has not met it."""
@@ -60,7 +60,9 @@ class Recogniser:
         sides, first = _own_sides(prints, lineage), np.full(len(prints), NEW, np.uint8)
         for side in (VALIDATED, LEARNT):
             first[census.related(census.in_lineage(side))[: len(prints)]] = side
-        part = replace(part, all_learnt=first == LEARNT, all_units=census.units[: len(prints)])
+        part = replace(
+            part, all_learnt=first == LEARNT, all_group_ids=census.group_ids[: len(prints)]
+        )
         part = self._with_own_targets(run, place, part, prints)
         if (task := run.model.spec.task).has_classes:
             sides = np.where(np.asarray(part.all_targets) < len(task.classes), sides, NEW)
@@ -91,7 +93,7 @@ class Recogniser:
             collection = opened.parts[opened.role_for(role)]
             folder = cache_folder(cache)
             samples = make_sample_set(collection, form, skip, folder, reporter)
-            part = samples.as_part(type(task), _coding(task, samples))
+            part = samples.as_split(type(task), _coding(task, samples))
             prints = take_fingerprints(
                 collection, samples, form, task.has_classes, folder, reporter
             )
@@ -107,8 +109,8 @@ class Recogniser:
             return None
 
     def _with_own_targets(
-        self, run: SavedRun, place: Place, part: Part, prints: Fingerprints
-    ) -> Part:
+        self, run: SavedRun, place: Place, part: Split, prints: Fingerprints
+    ) -> Split:
         """Another run's source may give the same inputs other targets."""
         home = run.test_place or run.validation_place
         if part.all_targets is None or not home or home.address == place.address:

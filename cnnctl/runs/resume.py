@@ -22,8 +22,8 @@ from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.tables.dates import are_dates
 from cnnctl.data.tables.units import split_unit
-from cnnctl.model.archive import Archive, read_archive
-from cnnctl.model.file import read_meta
+from cnnctl.inference.archive import Archive, read_archive
+from cnnctl.inference.file import read_meta
 from cnnctl.runs.checkpoint import unpack_checkpoint
 from cnnctl.runs.provenance import read_provenance
 from cnnctl.runs.setup import Setup

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from cnnctl.config.source import read_config
 from cnnctl.config.whole import Config
 from cnnctl.core.errors import InputError
-from cnnctl.data.collection import ROLES, Role
+from cnnctl.data.collection import SPLIT_NAMES, SplitName
 from cnnctl.data.config import PATH_KEYS, SourceConfig
-from cnnctl.model.file import MODEL_NAME, load_model
-from cnnctl.model.spec import Model
+from cnnctl.inference.file import MODEL_NAME, load_model
+from cnnctl.inference.spec import Model
 from cnnctl.runs.folder import CHECKPOINT, CONFIG, fold_name
 from cnnctl.runs.provenance import Provenance, read_provenance
 from cnnctl.runs.result import read_result
@@ -25,7 +25,7 @@ class Place(NamedTuple):
     """One part of a source, and how it is read."""
 
     source: SourceConfig
-    role: Role
+    role: SplitName
     skip_unreadable: bool
     cache: str | None
 
@@ -67,7 +67,7 @@ class SavedRun:
             return None
         return Place(found.source, found.role, found.skip_unreadable, found.cache)
 
-    def place_of(self, role: Role, source: SourceConfig | None = None) -> Place | None:
+    def place_of(self, role: SplitName, source: SourceConfig | None = None) -> Place | None:
         """A part of that source, or else of the training source."""
         if not (data := self.config.data if self.config else None):
             return None
@@ -108,7 +108,7 @@ def open_run(path: Path, data: Path | None = None, home: Path | None = None) -> 
         source = _moved(held_out.source, data) if data else _kept_in(home, held_out.source)
         provenance = provenance._replace(held_out=held_out.model_copy(update={"source": source}))
     if config and config.data:
-        sources = {role: getattr(config.data, role) for role in ROLES}
+        sources = {role: getattr(config.data, role) for role in SPLIT_NAMES}
         named: dict[str, SourceConfig] = {
             role: _by_name(_kept_in(home, each), home) for role, each in sources.items() if each
         }

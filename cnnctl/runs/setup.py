@@ -13,8 +13,8 @@ from cnnctl.data.leaks.lineage import Lineage
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.resumed import ResumedRun
-from cnnctl.model.archive import FORMAT
-from cnnctl.model.spec import ModelSpec
+from cnnctl.inference.archive import FORMAT
+from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.network import Network, build_network
 from cnnctl.network.objective import closing_node
 from cnnctl.network.pretrained.backbone import Backbone, with_backbone_rate

@@ -13,9 +13,9 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.tables.column import Column
-from cnnctl.model.archive import read_archive
-from cnnctl.model.file import checked_weights, model_path, read_meta
-from cnnctl.model.spec import ModelSpec
+from cnnctl.inference.archive import read_archive
+from cnnctl.inference.file import checked_weights, model_path, read_meta
+from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.layers.activations import Dropout
 from cnnctl.network.layers.linear import Dense
 from cnnctl.network.measuring import Measuring

@@ -10,11 +10,11 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
-from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.splits.split import Split
 from cnnctl.data.store import MemoryStore
-from cnnctl.data.targets import MOST_CLASSES, TargetCoding
-from cnnctl.model.spec import ModelSpec
+from cnnctl.data.targets import MAX_CLASSES, TargetCoding
+from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.layers.linear import Dense
 from cnnctl.network.network import build_network
 from cnnctl.runs.setup import backbone_of, build_spec, prepare
@@ -30,7 +30,7 @@ def outline(config: Config, reporter: Reporter) -> ModelSpec:
 
 
 def spec_without_data(config: Config) -> ModelSpec:
-    """A spec for the inputs of `random_part`."""
+    """A spec for the inputs of `random_split`."""
     layers, task = config.network, config.kind
     if backbone := backbone_of(config):
         layers = layers.model_copy(update={"input": list(backbone.sized(layers))})
@@ -46,9 +46,9 @@ def spec_without_data(config: Config) -> ModelSpec:
     network = backbone.network(layers) if backbone else build_network(layers.layers, shape)
     outputs = math.prod(network.output_shape) if task.has_targets and task.has_gradients else 0
     outputs = network.output_shape[-1] if task.takes_masks else outputs
-    if outputs > MOST_CLASSES:
+    if outputs > MAX_CLASSES:
         raise network.nodes[-1].site.error(
-            f"the network ends in {counted(outputs, 'value')}, past the limit of {MOST_CLASSES:,} "
+            f"the network ends in {counted(outputs, 'value')}, past the limit of {MAX_CLASSES:,} "
             "classes or targets; end it with a dense layer"
         )
     targets = TargetCoding(
@@ -75,7 +75,7 @@ def stored_dtype(spec: ModelSpec) -> str:
     return "uint8" if len(spec.network.input_shape) == 3 else "float32"
 
 
-def random_part(spec: ModelSpec, count: int, seed: int = 0) -> Part:
+def random_split(spec: ModelSpec, count: int, seed: int = 0) -> Split:
     """Noise from 0 to 255, with random targets."""
     random, outputs = np.random.default_rng(seed), spec.targets.outputs
     noise = random.integers(256, size=(count, *spec.network.input_shape), dtype=np.uint8)
@@ -87,4 +87,4 @@ def random_part(spec: ModelSpec, count: int, seed: int = 0) -> Part:
     elif outputs:
         targets = random.integers(2, size=(count, outputs)).astype(np.float32)
     store = MemoryStore(noise.astype(stored_dtype(spec), copy=False))
-    return Part(store, np.arange(count, dtype=np.int32), targets, range(count))
+    return Split(store, np.arange(count, dtype=np.int32), targets, range(count))

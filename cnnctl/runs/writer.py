@@ -6,8 +6,8 @@ from cnnctl.config.writing import format_config
 from cnnctl.core.errors import HeldError, RunError
 from cnnctl.core.files import replace_atomically
 from cnnctl.core.reporter import Reporter
-from cnnctl.model.file import MODEL_NAME, save_model
-from cnnctl.model.spec import Model
+from cnnctl.inference.file import MODEL_NAME, save_model
+from cnnctl.inference.spec import Model
 from cnnctl.runs.checkpoint import write_checkpoint
 from cnnctl.runs.folder import CHECKPOINT, CONFIG, LOG, RunFolder
 from cnnctl.runs.provenance import Provenance, write_provenance

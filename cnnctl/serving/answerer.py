@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.stream import Batch
-from cnnctl.model.spec import ModelSpec
+from cnnctl.inference.spec import ModelSpec
 from cnnctl.serving.bodies import Upload
 from cnnctl.serving.samples import SampleReader
 

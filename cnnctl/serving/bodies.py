@@ -62,7 +62,7 @@ def read_body(body: bytes, content_type: str, most: int) -> Uploads | Array | li
     """Pictures, an array, or the items of JSON's `inputs`; at most `most` of them."""
     match kind_of(body, content_type):
         case "form":
-            return _uploads(_form_files(body, content_type, min(most, limits.MOST_FILES)))
+            return _uploads(_form_files(body, content_type, min(most, limits.MAX_FILES)))
         case "npy":
             return _npy(body)
         case "json":
@@ -82,8 +82,8 @@ def _uploads(files: list[tuple[str, bytes]]) -> Uploads:
 
 def _json_inputs(body: bytes, most: int) -> Uploads | list[Any]:
     # Before parsing, since Python takes many times the text's bytes for each value.
-    if len(body) > limits.MOST_JSON_VALUES:
-        require_few(sum(map(body.count, b",[{")), limits.MOST_JSON_VALUES, "JSON values")
+    if len(body) > limits.MAX_JSON_VALUES:
+        require_few(sum(map(body.count, b",[{")), limits.MAX_JSON_VALUES, "JSON values")
     try:
         # Unlike `json`, this bounds the depth and refuses half of a surrogate pair.
         document = from_json(body.removeprefix(codecs.BOM_UTF8), cache_strings="keys")

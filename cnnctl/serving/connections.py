@@ -35,7 +35,7 @@ class BoundedProtocol(HttpToolsProtocol):
         if self._head_bytes is not None:
             end = found if (found := data.find(b"\r\n\r\n")) >= 0 else len(data)
             self._head_bytes += end
-            if self._head_bytes > limits.MOST_HEAD_BYTES:
+            if self._head_bytes > limits.MAX_HEAD_BYTES:
                 return self.send_400_response("The headers are too long.")
             # Java and `curl --http2` offer HTTP/2, upon which the parser would drop the body.
             if UPGRADE.search(data, 0, end):

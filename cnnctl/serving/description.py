@@ -36,8 +36,8 @@ def describe(answerer: Answerer, most_body: int) -> dict[str, Any]:
         "limits": {
             "body_bytes": most_body,
             "inputs": reader.most,
-            "files": min(reader.most, limits.MOST_FILES),
-            "pixels": limits.MOST_PIXELS,
+            "files": min(reader.most, limits.MAX_FILES),
+            "pixels": limits.MAX_PIXELS,
         },
     }
     if task.takes_masks:

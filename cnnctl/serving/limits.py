@@ -3,19 +3,19 @@
 import math
 
 from cnnctl.core.errors import InputError
-from cnnctl.data.form import SampleForm
+from cnnctl.data.form import InputSpec
 
-MOST_BODY_BYTES = 64_000_000
-MOST_HEAD_BYTES = 65_536
-MOST_INPUTS = 10_000
-MOST_FILES = 1000
-MOST_SAMPLE_VALUES = 40_000_000
+MAX_BODY_BYTES = 64_000_000
+MAX_HEAD_BYTES = 65_536
+MAX_INPUTS = 10_000
+MAX_FILES = 1000
+MAX_SAMPLE_VALUES = 40_000_000
 """Of a request's inputs once they have the network's size, which a tiny picture grows to."""
-MOST_JSON_VALUES = 4_000_000
-MOST_PIXELS = 70_000_000
-MOST_REQUEST_PIXELS = 500_000_000
-MOST_REQUESTS = 256
-MOST_HELD_BYTES = 512_000_000
+MAX_JSON_VALUES = 4_000_000
+MAX_PIXELS = 70_000_000
+MAX_REQUEST_PIXELS = 500_000_000
+MAX_REQUESTS = 256
+MAX_HELD_BYTES = 512_000_000
 UPLOAD_SECONDS = 30.0
 
 MALFORMED, FORBIDDEN, TOO_SLOW, TOO_LARGE, UNSUPPORTED, UNFIT = 400, 403, 408, 413, 415, 422
@@ -30,8 +30,8 @@ class RefusedError(InputError):
         self.status = status
 
 
-def most_inputs(form: SampleForm) -> int:
-    return max(1, min(MOST_INPUTS, MOST_SAMPLE_VALUES // math.prod(form.shape)))
+def most_inputs(form: InputSpec) -> int:
+    return max(1, min(MAX_INPUTS, MAX_SAMPLE_VALUES // math.prod(form.shape)))
 
 
 def require_few(count: int, most: int, what: str) -> None:
@@ -48,14 +48,14 @@ class PixelBudget:
         self._pixels = [0] * pictures
 
     def admit(self, index: int, pixels: int) -> None:
-        if pixels > MOST_PIXELS:
+        if pixels > MAX_PIXELS:
             raise RefusedError(
                 TOO_LARGE,
-                f"has more than the limit of {MOST_PIXELS:,} pixels, counting bands and pages; "
+                f"has more than the limit of {MAX_PIXELS:,} pixels, counting bands and pages; "
                 "shrink it",
             )
         self._pixels[index] = pixels
-        require_few(sum(self._pixels), MOST_REQUEST_PIXELS, "pixels")
+        require_few(sum(self._pixels), MAX_REQUEST_PIXELS, "pixels")
 
 
 class Room:
@@ -75,7 +75,7 @@ class Place:
         room = self._room
         room.requests, room.bytes = room.requests + requests, room.bytes + size
         self._requests, self._bytes = self._requests + requests, self._bytes + size
-        if room.requests > MOST_REQUESTS or room.bytes > max(MOST_HELD_BYTES, self._bytes):
+        if room.requests > MAX_REQUESTS or room.bytes > max(MAX_HELD_BYTES, self._bytes):
             raise RefusedError(BUSY, "the server's queue is full; try again in a moment")
 
     def leave(self) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.arrays.axes import arrange
-from cnnctl.data.form import SampleForm
+from cnnctl.data.form import InputSpec
 from cnnctl.data.tables.calendar import calendar_features
 from cnnctl.data.tables.dates import iso_seconds
 from cnnctl.data.tables.formats.values import cell_text
@@ -21,7 +21,7 @@ NUMBERS, LABELS = {int, float}, {str, int, bool, type(None)}
 
 
 class PlainRows:
-    def __init__(self, form: SampleForm) -> None:
+    def __init__(self, form: InputSpec) -> None:
         self._form = form
         notations = form.layout.notations.values() if form.layout else []
         self._are_possible = not any(each.unit or each.scale == "percent" for each in notations)

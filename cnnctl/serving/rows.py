@@ -18,10 +18,10 @@ from cnnctl.data.tables.formats.records import RecordFile, block_of_values, reco
 from cnnctl.data.tables.formats.values import cell_text, flattened
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.tables.table import Table
-from cnnctl.serving.limits import MOST_JSON_VALUES, TOO_LARGE, RefusedError, require_few
+from cnnctl.serving.limits import MAX_JSON_VALUES, TOO_LARGE, RefusedError, require_few
 
 ORIGIN = "inputs"
-MOST_OTHER_COLUMNS = 1000
+MAX_OTHER_COLUMNS = 1000
 LONGEST_CELL, CHARACTERS_PER_NUMBER = 1000, 32
 SCALARS = {str, int, float, bool, type(None)}
 
@@ -54,8 +54,8 @@ def cells_of(rows: list[Any], layout: TableLayout) -> Cells:
     names = dict.fromkeys(chain.from_iterable(rows))
     if not names:
         raise InputError(f"has no columns; give {listing(layout.features, 30)}", file=ORIGIN)
-    require_few(len(names), len(layout.names) + MOST_OTHER_COLUMNS, "columns")
-    require_few(len(names) * len(rows), MOST_JSON_VALUES, "cells")
+    require_few(len(names), len(layout.names) + MAX_OTHER_COLUMNS, "columns")
+    require_few(len(names) * len(rows), MAX_JSON_VALUES, "cells")
     return {name[:LONGEST_CELL]: [row.get(name) for row in rows] for name in names}
 
 

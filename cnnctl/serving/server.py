@@ -18,7 +18,7 @@ from cnnctl.serving.app import App
 from cnnctl.serving.connections import BoundedProtocol
 from cnnctl.training.interrupts import Interrupts, Stopped
 
-MOST_PORT = 65535
+MAX_PORT = 65535
 POLL_SECONDS = 0.05
 """Windows gives no signal to a thread that waits without end."""
 IDLE_SECONDS = 75
@@ -26,8 +26,8 @@ IDLE_SECONDS = 75
 
 
 def listen(host: str, port: int) -> socket.socket:
-    if not 0 <= port <= MOST_PORT:
-        raise InputError(f"found {port}; use 1 to {MOST_PORT}, or 0 for any", place="--port")
+    if not 0 <= port <= MAX_PORT:
+        raise InputError(f"found {port}; use 1 to {MAX_PORT}, or 0 for any", place="--port")
     if not host:  # which the system would take for every address
         raise InputError("is empty; use 127.0.0.1, or 0.0.0.0 for every address", place="--host")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -14,7 +14,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Status
 from cnnctl.core.text import format_number, listing
 from cnnctl.data.config import DataConfig
-from cnnctl.data.part import Part
+from cnnctl.data.splits.split import Split
 from cnnctl.data.targets import RawTargets, TargetCoding
 from cnnctl.network.layer import OnnxBuilder
 from cnnctl.network.layers.nearest import Nearest
@@ -100,7 +100,7 @@ class Anomaly(Task):
     def answer(self, samples: Array, outputs: Array) -> list[list[Any]]:
         return [self.values(outputs)[:, 0].tolist(), self.decide(outputs).tolist()]
 
-    def leaked(self, part: Part) -> Array | None:
+    def leaked(self, part: Split) -> Array | None:
         """A faulty sample is no leak, however like a good one: its fault is what differs."""
         return None if part.learnt is None else part.learnt & (part.targets == 0)
 

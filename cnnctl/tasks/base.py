@@ -7,8 +7,8 @@ import numpy as np
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
-from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.splits.split import Split
 from cnnctl.data.targets import TargetReader
 from cnnctl.network.layer import OnnxBuilder
 from cnnctl.network.network import Network
@@ -47,7 +47,7 @@ class Tally:
 class Outcome(NamedTuple):
     """How a model did on a part. Each array has an entry for each sample."""
 
-    part: Part
+    part: Split
     tally: Tally
     errors: Array
     """What the headline score is a mean of."""
@@ -180,7 +180,7 @@ class Task(TargetReader):
         """The cells of each of `answer_columns`."""
         return []
 
-    def leaked(self, part: Part) -> Array | None:
+    def leaked(self, part: Split) -> Array | None:
         """Flags the samples that the clean scores leave out; None if that is not known."""
         return part.learnt
 

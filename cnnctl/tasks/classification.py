@@ -10,13 +10,13 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
 from cnnctl.data.config import DataConfig
 from cnnctl.data.labels import DECIMAL, in_natural_order, label_name
-from cnnctl.data.targets import MOST_CLASSES, RawTargets, TargetCoding
+from cnnctl.data.targets import MAX_CLASSES, RawTargets, TargetCoding
 from cnnctl.network.layer import OnnxBuilder
 from cnnctl.tasks.base import CORRECT, OnnxOutput, Outcome, Scores, Tally
 from cnnctl.tasks.good_labels import named_fault
 from cnnctl.tasks.labels import LabelTask, gather_labels, label_indices
 
-MOST_CONFUSED_CLASSES = 1000
+MAX_CONFUSED_CLASSES = 1000
 """With more classes there is no confusion matrix."""
 
 
@@ -123,7 +123,7 @@ class Classification(LabelTask):
         details, positive = super().details(outcome), self.preprocessing.targets.positive
         targets, count = np.asarray(outcome.part.targets), len(self.names)
         details["confusion"] = None
-        if count <= MOST_CONFUSED_CLASSES:
+        if count <= MAX_CONFUSED_CLASSES:
             cells = np.bincount(targets * count + outcome.answers, minlength=count**2)
             details["confusion"] = cells.reshape(count, count).tolist()
         if positive is not None:
@@ -146,7 +146,7 @@ def _check_classes(classes: list[str], raw: RawTargets) -> None:
     if len(classes) < 2:
         raise raw.fault(f"every sample has the label {classes[0]}; a classifier needs two or more")
     fractional = len(classes) > 20 and any(DECIMAL.fullmatch(name) for name in classes)
-    if fractional or len(classes) > min(MOST_CLASSES, max(20, len(raw.values) // 2)):
+    if fractional or len(classes) > min(MAX_CLASSES, max(20, len(raw.values) // 2)):
         raise raw.fault(
             f"{len(raw.values):,} samples have {len(classes):,} different labels "
             f'({listing(classes, 3)}); to predict a number, set "task": "regression"'

@@ -15,18 +15,18 @@ from cnnctl.data.images.pictures import inspect
 from cnnctl.data.masks.coding import CLEAR
 from cnnctl.data.masks.names import match
 from cnnctl.data.masks.stored import load
-from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.splits.split import Split
 from cnnctl.program.primitives import VOID
 
 LEVELS = 2**14
 ROUNDING = 0.05
 """By which the proportions of a mask that was resized may differ from its picture's."""
-MOST_PIXELS = 512**2
+MAX_PIXELS = 512**2
 """Of a larger picture, evenly spread ones stand for the others."""
 
 
-def pixel_roc_auc(part: Part, maps: Array, form: Preprocessing) -> float | None:
+def pixel_roc_auc(part: Split, maps: Array, form: Preprocessing) -> float | None:
     """Over the pixels of the good pictures and of the faulty ones that have a mask."""
     paths, targets = [Path(name) for name in part.names(slice(None))], np.asarray(part.targets)
     masks = _masks_of([path for path, is_faulty in zip(paths, targets, strict=True) if is_faulty])
@@ -37,7 +37,7 @@ def pixel_roc_auc(part: Part, maps: Array, form: Preprocessing) -> float | None:
         if is_faulty and path not in masks:
             continue
         size = (facts := inspect(str(path))).height, facts.width
-        step = math.ceil(math.sqrt(math.prod(size) / MOST_PIXELS))
+        step = math.ceil(math.sqrt(math.prod(size) / MAX_PIXELS))
         down, across = (np.arange(0, side, step) for side in size)
         truth = np.zeros((len(down), len(across)), int)
         for mask in masks.get(path, ()):

@@ -12,7 +12,7 @@ Fields = dict[str, Any]
 LARGEST_FULL_MAP = 48 * 48
 SMALLEST_MAP_SIDE = 4
 LONGEST_FULL_SIGNAL = 256
-MOST_WHITENED_CHANNELS = 4
+MAX_WHITENED_CHANNELS = 4
 
 
 class Stack:
@@ -127,7 +127,7 @@ def image_network(shape: Shape, outputs: int, is_regression: bool) -> Stack:
 def whitened_network(shape: Shape, outputs: int, widening: int = 1) -> Stack:
     """For many pictures to classify. It pools early, so that more of its work is on small maps."""
     stack = Stack(shape)
-    if shape[-1] <= MOST_WHITENED_CHANNELS:
+    if shape[-1] <= MAX_WHITENED_CHANNELS:
         stack.whiten()
     while math.prod(stack.sides) > LARGEST_FULL_MAP:
         stack.conv(32, 3, stride=2)

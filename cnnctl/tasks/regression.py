@@ -12,7 +12,7 @@ from cnnctl.data.targets import RawTargets, TargetCoding
 from cnnctl.tasks.base import Outcome
 from cnnctl.tasks.values import ValueTask
 
-MOST_SHOWN = 4
+MAX_SHOWN = 4
 
 
 class Regression(ValueTask):
@@ -61,5 +61,5 @@ class Regression(ValueTask):
         both = self.values(
             np.stack([np.asarray(outcome.part.targets)[position], outcome.answers[position]])
         )
-        true, predicted = (listing(list(map(format_number, each)), MOST_SHOWN) for each in both)
+        true, predicted = (listing(list(map(format_number, each)), MAX_SHOWN) for each in both)
         return {"true": true, "predicted": predicted}

@@ -15,7 +15,7 @@ from cnnctl.data.labels import label_name
 from cnnctl.data.targets import RawTargets, TargetCoding
 from cnnctl.tasks.base import Z_95, Outcome, Scores, Tally, Task, class_mean
 
-RESAMPLINGS, FEWEST_RESAMPLED = 1000, 3
+RESAMPLINGS, MIN_RESAMPLED = 1000, 3
 
 
 class Segmentation(Task):
@@ -96,11 +96,11 @@ class Segmentation(Task):
 
     def verdict(self, outcome: Outcome, samples: float) -> Scores:
         """Pixels of a picture, and pictures of a group, err together, so groups are resampled."""
-        unit = np.unique(outcome.part.units, return_inverse=True)[1]
+        unit = np.unique(outcome.part.group_ids, return_inverse=True)[1]
         tables = np.zeros((count := unit.max() + 1, *outcome.tally.table.shape))
         np.add.at(tables, unit, outcome.answers)
         key, interval = stream_key(0, "resampling"), None
-        if count >= FEWEST_RESAMPLED:
+        if count >= MIN_RESAMPLED:
             draws = ((count * uniform(key, n, count)).astype(int) for n in range(RESAMPLINGS))
             scores = [
                 mean_iou(np.einsum("i,ijk", np.bincount(each, minlength=count), tables))

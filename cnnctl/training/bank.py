@@ -10,10 +10,10 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
-from cnnctl.data.part import Part
-from cnnctl.evaluation.distances import DistanceScorer
-from cnnctl.evaluation.threshold import fewest_for_rate, threshold_for_false_alarms
-from cnnctl.model.spec import Model
+from cnnctl.data.splits.split import Split
+from cnnctl.inference.spec import Model
+from cnnctl.metrics.distances import DistanceScorer
+from cnnctl.metrics.threshold import fewest_for_rate, threshold_for_false_alarms
 from cnnctl.network.layers.nearest import Nearest
 from cnnctl.network.network import Network, Weights
 from cnnctl.training.coreset import Search, choose_coreset
@@ -21,7 +21,7 @@ from cnnctl.training.frozen import Extractor
 from cnnctl.training.leaving_out import spread_over_groups
 from cnnctl.training.plan import Plan
 
-MOST_VALUES = 2**28
+MAX_VALUES = 2**28
 """Of the patches that the bank is chosen from, which are all in memory."""
 TURNS = 20
 """The training samples are left out of the bank in so many groups."""
@@ -63,7 +63,7 @@ def fill_bank(
         node.output.size,
         node.parameters["bank"].shape[1],
     )
-    part = _within_memory(plan.train, max(2, MOST_VALUES // (places * width)), reporter)
+    part = _within_memory(plan.train, max(2, MAX_VALUES // (places * width)), reporter)
     if len(network.nodes) > 1:
         before, uncached = Network(network.nodes[:-1]), replace(plan, cache=None)
         maps = Extractor(uncached, before, arrays, backend, reporter, ranks).features(part)
@@ -83,17 +83,17 @@ def fill_bank(
     return model, scorer
 
 
-def _within_memory(train: Part, most: int, reporter: Reporter) -> Part:
+def _within_memory(train: Split, most: int, reporter: Reporter) -> Split:
     if len(train) <= most:
         return train
-    part = replace(train, rows=train.rows[spread_over_groups(train.units, most)])
+    part = replace(train, rows=train.rows[spread_over_groups(train.group_ids, most)])
     reporter.status(f"The bank is chosen from {len(part):,} samples; the others are only scored.")
     return part
 
 
-def _turns(part: Part, banked: Array, reporter: Reporter) -> Array:
+def _turns(part: Split, banked: Array, reporter: Reporter) -> Array:
     """When each sample is left out. Copies go together, since one would vouch for the other."""
-    for units in (part.units, part.rows):
+    for units in (part.group_ids, part.rows):
         turns = np.unique(units, return_inverse=True)[1] % TURNS
         if np.ptp(turns[banked]):
             return turns
@@ -113,14 +113,14 @@ def _left_out(search: Search, bank: Array, turns: Array, reporter: Reporter) -> 
     return distances
 
 
-def _threshold(plan: Plan, banked: Part, scorer: DistanceScorer, reporter: Reporter) -> float:
+def _threshold(plan: Plan, banked: Split, scorer: DistanceScorer, reporter: Reporter) -> float:
     """From the validation part if it has enough good samples, as it may stand for later times."""
     rate, train, origin = plan.training.alarm_rate, plan.train, "left out of the bank in turn"
     # The rest of a banked sample's group was scored with that sample in the bank, so too low.
-    is_left_out = np.isin(train.rows, banked.rows) | ~np.isin(train.units, banked.units)
+    is_left_out = np.isin(train.rows, banked.rows) | ~np.isin(train.group_ids, banked.group_ids)
     part = replace(train, rows=train.rows[is_left_out])
     if other := plan.validation:
-        rows = other.rows[(other.targets == 0) & ~np.isin(other.units, train.units)]
+        rows = other.rows[(other.targets == 0) & ~np.isin(other.group_ids, train.group_ids)]
         if len(rows) >= fewest_for_rate(rate):
             part, origin = replace(other, rows=rows), "of the validation part"
     scores = scorer.outcome(part, reporter).badness

@@ -3,7 +3,7 @@
 from cnnctl.backends.base import Backend
 from cnnctl.core.randomness import permutation, stream_key
 from cnnctl.core.ranks import Ranks
-from cnnctl.model.runner import Runner
+from cnnctl.inference.runner import Runner
 from cnnctl.network.builder import Feed, build_calibration
 from cnnctl.network.graph import Node
 from cnnctl.network.network import Network, Weights

@@ -7,14 +7,14 @@ import numpy as np
 from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.ranks import Ranks
-from cnnctl.model.spec import Model
+from cnnctl.inference.spec import Model
 from cnnctl.network.graph import Node
 from cnnctl.network.network import Network, Weights
 from cnnctl.network.objective import Link, without_link
 from cnnctl.training.frozen import outputs_of
 from cnnctl.training.plan import Plan
 
-FEWEST_TO_CALIBRATE = 20
+MIN_TO_CALIBRATE = 20
 LOG_SCALE_RANGE = 6.0
 OFFSET_RANGE = 500.0
 HALVINGS = 20
@@ -32,7 +32,7 @@ def is_calibrated(plan: Plan) -> bool:
         plan.training.calibrate
         and plan.spec.objective.link
         and not plan.pictures
-        and len(plan.validation or ()) >= FEWEST_TO_CALIBRATE
+        and len(plan.validation or ()) >= MIN_TO_CALIBRATE
         and _scaled_node(plan)
     )
 

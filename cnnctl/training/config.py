@@ -8,7 +8,7 @@ from pydantic import (
 )
 
 from cnnctl.core.strict import StrictModel
-from cnnctl.evaluation.threshold import CostThreshold, RecallThreshold
+from cnnctl.metrics.threshold import CostThreshold, RecallThreshold
 from cnnctl.program.precision import Precision
 from cnnctl.training.losses import Loss, LossConfig
 from cnnctl.training.optimizers import Adam, AnyOptimizer

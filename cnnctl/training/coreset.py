@@ -9,9 +9,9 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.randomness import permutation, stream_key
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.part import Part
+from cnnctl.data.splits.split import Split
 from cnnctl.data.store import MemoryStore
-from cnnctl.model.spec import ModelSpec
+from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.layers.nearest import Nearest
 from cnnctl.network.network import build_network
 from cnnctl.training.frozen import outputs_of
@@ -35,7 +35,7 @@ class Search:
         layer = Nearest(type="nearest", size=len(bank))
         network = build_network([layer], self.patches.shape[1:])
         weights = network.flatten(layer.holding(network.nodes[0], self.patches[bank]))
-        part = Part(MemoryStore(self.patches), rows.astype(np.int32), None, ())
+        part = Split(MemoryStore(self.patches), rows.astype(np.int32), None, ())
         return outputs_of(network, weights, self._spec, part, self._backend, self.ranks)[:, 0]
 
 

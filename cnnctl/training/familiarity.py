@@ -8,13 +8,21 @@ import numpy as np
 from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.randomness import permutation, stream_key
-from cnnctl.data.part import Part
 from cnnctl.data.range_check import FAR_SPANS
-from cnnctl.evaluation.scorer import BATCH_BUDGET
-from cnnctl.evaluation.threshold import threshold_for_false_alarms
-from cnnctl.model.familiarity import TINY, Familiarity, Region, Tap, Tapping, directions, lengths
-from cnnctl.model.runner import Runner, rows_within, useful_rows
-from cnnctl.model.spec import Model, ModelSpec
+from cnnctl.data.splits.split import Split
+from cnnctl.inference.familiarity import (
+    TINY,
+    Familiarity,
+    Region,
+    Tap,
+    Tapping,
+    directions,
+    lengths,
+)
+from cnnctl.inference.runner import Runner, rows_within, useful_rows
+from cnnctl.inference.spec import Model, ModelSpec
+from cnnctl.metrics.scorer import BATCH_BUDGET
+from cnnctl.metrics.threshold import threshold_for_false_alarms
 from cnnctl.network.builder import Feed, build_prediction
 from cnnctl.network.graph import INPUT
 from cnnctl.training.frozen import Head
@@ -23,26 +31,26 @@ from cnnctl.training.regions import Detail, fit_region
 from cnnctl.training.taps import choose_taps
 
 KEY = stream_key(0, "familiarity")
-MOST_SAMPLES, FEWEST_TO_VALIDATE = 2000, 20
+MAX_SAMPLES, MIN_TO_VALIDATE = 2000, 20
 TURNS = 4
 ENOUGH_LEFT_OUT = 400
-RATE, LEAST_RATE, STANDARD_ERRORS = 0.06, 0.02, 1.3
+RATE, MIN_RATE, STANDARD_ERRORS = 0.06, 0.02, 1.3
 """The share of its own kind of data that a model flags is kept under `RATE` nine times in ten."""
 FROM_SCRATCH = Detail(centres=64, axes=16, members=12)
 PRETRAINED = Detail(centres=128, axes=16, members=50, slack=0.05)
 """Pretrained features have clusters and axes for things in general. Finer ones would learn what
 is by chance in a few pictures, such as a bee on a flower, and excuse it in all."""
-FEWEST_CENTRES = 8
+MIN_CENTRES = 8
 SHARE_OF_WEIGHTS, VALUES_ALWAYS_ALLOWED = 0.1, 8192
 """What a tap's centres may add to the model file."""
-FLOOR_SHARES, LEAST_DEVIATION = (0.05, 0.3), 0.02
+FLOOR_SHARES, MIN_DEVIATION = (0.05, 0.3), 0.02
 MIN_RANGE_MARGIN, RANGE_RATE = 1.0, 0.01
 """A column's margin grows from this many ranges until it flags that share of the training rows."""
 
 
 @np.errstate(all="ignore")
 def measure_familiarity(
-    model: Model, head: Head, whole: ModelSpec, backend: Backend, most: int = MOST_SAMPLES
+    model: Model, head: Head, whole: ModelSpec, backend: Backend, most: int = MAX_SAMPLES
 ) -> Familiarity | None:
     """For the model of a head within `whole`; None if the data allows no measure."""
     train, unseen = _some(head.plan.train, most), _unseen(head.plan)
@@ -80,21 +88,21 @@ def flag_part(model: Model, head: Head, saved: ModelSpec, role: str, backend: Ba
     assert saved.familiarity is not None
     part, flags = head.plan.held_out[role], []
     reader = _Reader(model, saved.tapping, part, backend)
-    for start in range(0, len(part), MOST_SAMPLES):
-        at = slice(start, start + MOST_SAMPLES)
+    for start in range(0, len(part), MAX_SAMPLES):
+        at = slice(start, start + MAX_SAMPLES)
         flags.append(saved.familiarity.flags(reader.features(replace(part, rows=part.rows[at]))))
         if saved.familiarity.range_margin:
             flags[-1] |= saved.outside_range(head.samples[role].take(at))
     return np.concatenate(flags)
 
 
-def _some(part: Part, most: int) -> Part:
+def _some(part: Split, most: int) -> Split:
     if len(part) <= most:
         return part
     return replace(part, rows=part.rows[np.sort(permutation(KEY, 0, len(part))[:most])])
 
 
-def _range_margin(part: Part) -> float:
+def _range_margin(part: Split) -> float:
     """How many of its own ranges a value must lie outside a column's range, to flag its row.
 
     Each row is held against the range of the others, so long tails get a wider margin.
@@ -110,17 +118,17 @@ def _range_margin(part: Part) -> float:
     return float(np.clip(np.quantile(excess, 1 - RANGE_RATE), MIN_RANGE_MARGIN, FAR_SPANS))
 
 
-def _unseen(plan: Plan) -> Part | None:
+def _unseen(plan: Plan) -> Split | None:
     """The validation part without copies of what the model has learnt, if enough is left."""
     if (part := plan.validation) is None:
         return None
     rows = part.rows if part.learnt is None else part.rows[~part.learnt]
-    return replace(part, rows=rows) if len(rows) >= FEWEST_TO_VALIDATE else None
+    return replace(part, rows=rows) if len(rows) >= MIN_TO_VALIDATE else None
 
 
-def _turns(part: Part) -> list[Array]:
+def _turns(part: Split) -> list[Array]:
     """The samples that are left out in each turn. A copy goes with the one it would vouch for."""
-    units = part.units if np.ptp(part.units) else part.rows
+    units = part.group_ids if np.ptp(part.group_ids) else part.rows
     distinct, unit = np.unique(units, return_inverse=True)
     turn, turns = permutation(KEY, 1, len(distinct))[unit] % TURNS, list[Array]()
     for number in range(min(TURNS, len(distinct))):
@@ -136,7 +144,7 @@ def _detail(tap: Tap, spec: ModelSpec) -> Detail:
     if tap.layer == INPUT and len(spec.network.input_shape) == 3:
         return detail._replace(centres=1)  # the mean of a few pictures would show too much of them
     room = max(SHARE_OF_WEIGHTS * spec.network.parameters.size, VALUES_ALWAYS_ALLOWED)
-    fitting = max(FEWEST_CENTRES, int(room / tap.width) - detail.axes)
+    fitting = max(MIN_CENTRES, int(room / tap.width) - detail.axes)
     return detail._replace(centres=min(detail.centres, fitting))
 
 
@@ -163,9 +171,9 @@ def _measure(
     tap = tap.model_copy(update={"floors": tuple(floors.tolist())})
     log_lengths = np.log(lengths(features))
     found = {
-        "deviation": max(float(tap.remoteness(distances).std()), LEAST_DEVIATION),
+        "deviation": max(float(tap.remoteness(distances).std()), MIN_DEVIATION),
         "length_mean": float(log_lengths.mean()),
-        "length_deviation": max(float(log_lengths.std()), LEAST_DEVIATION),
+        "length_deviation": max(float(log_lengths.std()), MIN_DEVIATION),
     }
     tap = tap.model_copy(update=found)
     scores = tap.score(np.concatenate([features[out] for out in turns]), distances)
@@ -176,18 +184,18 @@ def _threshold(scores: Array) -> float:
     """The fewer the scores, the less they can be trusted, and the wider the margin."""
     rate = RATE - STANDARD_ERRORS * math.sqrt(RATE * (1 - RATE) / len(scores))
     least = float(scores.min())  # false alarms are measured on scores from 0 up
-    return least + threshold_for_false_alarms(scores - least, max(rate, LEAST_RATE))
+    return least + threshold_for_false_alarms(scores - least, max(rate, MIN_RATE))
 
 
 class _Reader:
-    def __init__(self, model: Model, tapping: Tapping, like: Part, backend: Backend) -> None:
+    def __init__(self, model: Model, tapping: Tapping, like: Split, backend: Backend) -> None:
         feed, self._tapping = Feed(1, like.dtype.name), tapping
         program = build_prediction(model.spec.network, feed, None, tapped=tapping.tapped)
         rows = rows_within(backend, program, min(useful_rows(program), len(like)), BATCH_BUDGET, 0)
         program = replace(program, capacity=rows)
         self._runner = Runner(program, model.spec, backend, fixed=model.weights)
 
-    def features(self, part: Part) -> list[Array]:
+    def features(self, part: Split) -> list[Array]:
         runner, tapping = self._runner, self._tapping
         batches = [
             [each.copy() for each in tapping.features(runner.read, at.stop - at.start)]

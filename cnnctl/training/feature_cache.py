@@ -24,9 +24,9 @@ from cnnctl.network.graph import Value
 from cnnctl.network.network import Network, Weights
 
 SUFFIX = ".features"
-MOST_BYTES = 4 << 30
+MAX_BYTES = 4 << 30
 """Of all entries together."""
-MOST_SCATTERED = 8
+MAX_SCATTERED = 8
 WIRING = {"name", "source", "others"}
 """A layer's fields that say what it reads, which the hashes of its inputs say better."""
 
@@ -83,16 +83,16 @@ class FeatureCache:
         if not len(missing):
             return
         # Each change to a set adds a small entry, so now and then they are made into one.
-        merges = len(self._contained) >= MOST_SCATTERED and features.nbytes <= MOST_BYTES // 2
+        merges = len(self._contained) >= MAX_SCATTERED and features.nbytes <= MAX_BYTES // 2
         if not merges:
             identities, features = identities[missing], features[missing]
-        if features.nbytes > MOST_BYTES // 2:
+        if features.nbytes > MAX_BYTES // 2:
             return
         pieces = {key: features[:, columns] for key, columns in self._pieces}
         name = _hash(identities.tobytes(), *map(str.encode, pieces))
         with suppress(OSError, RunError):  # without the cache, a later run is only slower
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._evict(MOST_BYTES - features.nbytes)
+            self._evict(MAX_BYTES - features.nbytes)
             with replace_atomically(self._folder / f"{self._subject}-{name}{SUFFIX}") as file:
                 np.savez(file, identities=identities, **pieces)  # type: ignore[arg-type]
             for path in self._contained if merges else []:

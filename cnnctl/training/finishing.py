@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from cnnctl.backends.base import Backend
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.part import Part
-from cnnctl.evaluation.pictures import PictureScorer
-from cnnctl.evaluation.scorer import Scorer
-from cnnctl.evaluation.verdict import Verdict, judge
-from cnnctl.model.spec import Model
+from cnnctl.data.splits.split import Split
+from cnnctl.inference.spec import Model
+from cnnctl.metrics.pictures import PictureScorer
+from cnnctl.metrics.scorer import Scorer
+from cnnctl.metrics.verdict import Verdict, judge
 from cnnctl.training.calibration import learning_norms, recalibrate
 from cnnctl.training.confidence import calibrated, is_calibrated
-from cnnctl.training.familiarity import MOST_SAMPLES, flag_part, measure_familiarity
+from cnnctl.training.familiarity import MAX_SAMPLES, flag_part, measure_familiarity
 from cnnctl.training.frozen import Head
 from cnnctl.training.state import Row, Writer
 from cnnctl.training.threshold import with_threshold
@@ -21,8 +21,8 @@ from cnnctl.training.threshold import with_threshold
 # suspected of stale statistics.
 SUSPECT_FACTOR, SUSPECT_MARGIN = 1.25, 0.02
 # How much of the training part is scored after a signal, whose sender is waiting.
-MOST_SAMPLES_IF_STOPPED, MOST_PICTURES_IF_STOPPED = 1000, 20
-MOST_FAMILIAR_IF_STOPPED = 250
+MAX_SAMPLES_IF_STOPPED, MAX_PICTURES_IF_STOPPED = 1000, 20
+MAX_FAMILIAR_IF_STOPPED = 250
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def hand_over(
     """Give the writer the whole model. Only one that is kept learns what it is familiar with."""
     whole = head.whole_model(model)
     if writer.keeps_model and whole.spec.task.flags_unfamiliar:
-        most = MOST_FAMILIAR_IF_STOPPED if is_stopped else MOST_SAMPLES
+        most = MAX_FAMILIAR_IF_STOPPED if is_stopped else MAX_SAMPLES
         familiarity = measure_familiarity(model, head, whole.spec, backend, most)
         whole = Model(replace(whole.spec, familiarity=familiarity), whole.weights)
     head.saved = whole.spec
@@ -63,10 +63,10 @@ def conclude(
         whole = PictureScorer(fitted.head.whole_model(model), backend, ranks)
         parts = dict(plan.pictures)
         if fitted.signal:
-            parts["train"] = _sample(parts["train"], MOST_PICTURES_IF_STOPPED)
+            parts["train"] = _sample(parts["train"], MAX_PICTURES_IF_STOPPED)
         return model, {role: judge(whole, part, reporter) for role, part in parts.items()}
     scorer.load(model)
-    scored = _sample(plan.train, MOST_SAMPLES_IF_STOPPED) if fitted.signal else plan.train
+    scored = _sample(plan.train, MAX_SAMPLES_IF_STOPPED) if fitted.signal else plan.train
     train = judge(scorer, scored, reporter)
     running = fitted.history[(fitted.best_epoch or 0) - 1]
     now, then = train.scores["loss"], running["train_loss"]
@@ -102,5 +102,5 @@ def with_unfamiliar(
     return verdicts
 
 
-def _sample(part: Part, most: int) -> Part:
+def _sample(part: Split, most: int) -> Split:
     return replace(part, rows=part.rows[:: -(-len(part) // most)].copy())

@@ -12,8 +12,8 @@ from cnnctl.core.errors import RunError
 from cnnctl.core.ranks import ALONE, Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
-from cnnctl.evaluation.scorer import Scorer
-from cnnctl.model.spec import Model
+from cnnctl.inference.spec import Model
+from cnnctl.metrics.scorer import Scorer
 from cnnctl.network.network import Weights
 from cnnctl.tasks.base import Scores, Task
 from cnnctl.training.bank import fill_bank

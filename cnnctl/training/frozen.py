@@ -13,10 +13,10 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.machine import format_bytes, usable_memory
 from cnnctl.core.ranks import ALONE, Ranks
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.part import Part
+from cnnctl.data.splits.split import Split
 from cnnctl.data.store import MemoryStore, digests, fits_in_memory
-from cnnctl.model.runner import ENOUGH_ROWS, Runner, rows_within
-from cnnctl.model.spec import Model, ModelSpec
+from cnnctl.inference.runner import ENOUGH_ROWS, Runner, rows_within
+from cnnctl.inference.spec import Model, ModelSpec
 from cnnctl.network.builder import Feed, build_prediction
 from cnnctl.network.network import Network, Weights
 from cnnctl.program.program import Step
@@ -74,7 +74,7 @@ def outputs_of(
     network: Network,
     weights: Weights,
     spec: ModelSpec,
-    part: Part,
+    part: Split,
     backend: Backend,
     ranks: Ranks = ALONE,
 ) -> Array:
@@ -95,7 +95,7 @@ def _pooled(rows: Array, ranks: Ranks) -> Array:
     return rows
 
 
-def _runner(network: Network, spec: ModelSpec, part: Part, backend: Backend, most: int) -> Runner:
+def _runner(network: Network, spec: ModelSpec, part: Split, backend: Backend, most: int) -> Runner:
     program = build_prediction(network, Feed(1, part.dtype.name), None)
     rows = rows_within(backend, program, min(most, len(part)), BATCH_BUDGET, 0)
     return Runner(replace(program, capacity=rows), spec, backend)
@@ -143,7 +143,7 @@ class Extractor:
         runner = _runner(self._network, plan.spec, plan.train, self._backend, ENOUGH_ROWS)
         return runner.load(self._weights)
 
-    def features(self, part: Part) -> Array:
+    def features(self, part: Split) -> Array:
         """A flat row for each sample, on every rank."""
         features = np.zeros((len(part), self._network.nodes[-1].output.size), FEATURE_TYPE)
         if not self._cache:
@@ -153,7 +153,7 @@ class Extractor:
         self._cache.write(identities, self._completed(part, missing, features), missing)
         return features
 
-    def _completed(self, part: Part, missing: Array, features: Array) -> Array:
+    def _completed(self, part: Split, missing: Array, features: Array) -> Array:
         """Compute the rows that the leader misses, and give every rank all rows."""
         ranks, is_missing = self._ranks, np.zeros(len(part), np.int32)
         is_missing[missing] = ranks.leads
@@ -163,7 +163,7 @@ class Extractor:
             self._run(part, own, features)
         return _pooled(features, ranks)
 
-    def _run(self, part: Part, positions: Array, features: Array) -> None:
+    def _run(self, part: Split, positions: Array, features: Array) -> None:
         runner, count = self._runner, len(positions)
         for batch in runner.sweep(replace(part, rows=part.rows[positions]), 0, count):
             features[positions[batch]] = runner.outputs(batch)
@@ -208,13 +208,13 @@ class Head:
                 extractor = Extractor(plan, backbone, self._fixed, chosen, reporter, ranks)
             features = extractor.features(part).reshape(-1, *shape)
             rows = np.arange(len(part), dtype=np.int32)
-            parts[role] = Part(
+            parts[role] = Split(
                 MemoryStore(features),
                 rows,
                 part.targets,
                 part.rows.tolist(),
                 part.learnt,
-                part.units,
+                part.group_ids,
             )
         emphasis = emphasis_of(backbone) if plan.spec.backbone else 1.0
         self.features = Features(np.asarray(parts["train"].array), emphasis)

@@ -15,15 +15,15 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.randomness import random_bits, stream_key
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.augment import Flip, mirrors
-from cnnctl.data.part import Given, Part
+from cnnctl.data.splits.split import Given, Split
 from cnnctl.data.store import collect
-from cnnctl.data.tiles.parts import TilePart, spread_over
-from cnnctl.model.runner import Runner, rows_within
+from cnnctl.data.tiles.parts import TileSplit, spread_over
+from cnnctl.inference.runner import Runner, rows_within
 from cnnctl.network.builder import Feed, build_maps
 from cnnctl.network.network import Network
 from cnnctl.training.plan import Plan
 
-BATCH_BUDGET, MOST_ROWS = 128_000_000, 16
+BATCH_BUDGET, MAX_ROWS = 128_000_000, 16
 MEASURED_TILES = 8
 MARGIN = 0.15
 """Of a channel's range in those tiles, at each end, for what the others may reach."""
@@ -31,7 +31,7 @@ LEVELS = 255
 
 
 @dataclass(frozen=True, eq=False)
-class MirroredPart(TilePart):
+class MirroredSplit(TileSplit):
     """Its store has the mirror images of a tile in a row, and each epoch takes the next."""
 
     mirrors: int = 1
@@ -55,7 +55,7 @@ class MapExtractor:
         backbone, self.decoder = split
         backend = backend.with_precision(plan.training.precision)
         program = build_maps(backbone, Feed(1, plan.train.dtype.name), self.decoder.given)
-        rows = rows_within(backend, program, min(MOST_ROWS, len(plan.train)), BATCH_BUDGET, 0)
+        rows = rows_within(backend, program, min(MAX_ROWS, len(plan.train)), BATCH_BUDGET, 0)
         self._runner = Runner(replace(program, capacity=rows), plan.spec, backend)
         self._runner.load(backbone.flatten(arrays))
         self._shapes = [value.shape for value in self.decoder.given]
@@ -65,7 +65,7 @@ class MapExtractor:
         ]
         self._scales = [_scale(np.array(each)) for each in zip(*extremes, strict=True)]
 
-    def with_maps(self, part: TilePart, plan: Plan, reporter: Reporter) -> TilePart:
+    def with_maps(self, part: TileSplit, plan: Plan, reporter: Reporter) -> TileSplit:
         """The part, whose `rows` must be all of its store's, with the maps of each tile."""
         assert plan.cache is not None
         chunks = reporter.track("Running the frozen layers", self._packed(part), len(part))
@@ -73,7 +73,7 @@ class MapExtractor:
         store = collect(chunks, len(part), (width,), np.dtype(np.uint8), plan.cache)
         return replace(part, given=Given(store, self._scales))
 
-    def _maps(self, part: Part) -> Iterator[list[Array]]:
+    def _maps(self, part: Split) -> Iterator[list[Array]]:
         for batch in self._runner.sweep(part, 0, len(part)):
             rows = batch.stop - batch.start
             yield [
@@ -81,7 +81,7 @@ class MapExtractor:
                 for index, shape in enumerate(self._shapes)
             ]
 
-    def _packed(self, part: Part) -> Iterator[Array]:
+    def _packed(self, part: Split) -> Iterator[Array]:
         for maps in self._maps(part):
             for values, (zero, step) in zip(maps, self._scales, strict=True):
                 values *= (1 / step).astype(np.float32)
@@ -104,16 +104,16 @@ def decoder_plan(
 ) -> Plan:
     """The plan for the decoder alone, whose parts bring the maps that it reads."""
     extractor, train = MapExtractor(plan, arrays, backend), plan.train
-    assert isinstance(train, TilePart)
+    assert isinstance(train, TileSplit)
     ways = mirrors(plan.augmenter.steps if plan.augmenter else [])
     store = train.store.mirrored(ways)
     rows, pictures = np.arange(store.count, dtype=np.int32), store.places[:, 0]
-    every = MirroredPart(store, rows, pictures, rows.tolist(), mirrors=len(ways))
+    every = MirroredSplit(store, rows, pictures, rows.tolist(), mirrors=len(ways))
     train = replace(extractor.with_maps(every, plan, reporter), rows=rows[:: len(ways)])
     held_out: dict[str, Any] = {
         role: extractor.with_maps(part, plan, reporter)
         for role, part in plan.held_out.items()
-        if isinstance(part, TilePart)
+        if isinstance(part, TileSplit)
     }
     spec = replace(plan.spec, network=extractor.decoder)
     return replace(plan, spec=spec, train=train, augmenter=None, **held_out)

@@ -20,7 +20,7 @@ from cnnctl.training.shorthand import named_or_object
 
 UPDATE = "update"
 """What the optimizer's primitives carry in the place of a layer's path."""
-FEWEST_CHANNELS = 8
+MIN_CHANNELS = 8
 """A weight with fewer on either side, as in a first or depthwise conv, is not for Muon."""
 ADAM_STEP = 0.2
 """The usual root mean square of AdamW's step, which Muon's is scaled to so that one rate serves."""
@@ -203,7 +203,7 @@ def _hidden_weights(layout: ParameterMap) -> dict[int, Parameter]:
     return {
         offset: each
         for offset, each in weights[:-1]
-        if min(each.shape[-2:]) >= FEWEST_CHANNELS and offset < layout.trainable_size
+        if min(each.shape[-2:]) >= MIN_CHANNELS and offset < layout.trainable_size
     }
 
 

@@ -5,8 +5,8 @@ from functools import cached_property
 from pathlib import Path
 
 from cnnctl.data.augment import Augmenter
-from cnnctl.data.part import Part
-from cnnctl.model.spec import ModelSpec
+from cnnctl.data.splits.split import Split
+from cnnctl.inference.spec import ModelSpec
 from cnnctl.training.config import TrainingConfig
 from cnnctl.training.schedules import Length
 
@@ -15,13 +15,13 @@ from cnnctl.training.schedules import Length
 class Plan:
     spec: ModelSpec
     training: TrainingConfig
-    train: Part
-    validation: Part | None = None
-    test: Part | None = None
+    train: Split
+    validation: Split | None = None
+    test: Split | None = None
     augmenter: Augmenter | None = None
     cache: Path | None = None
     """Where the outputs of a frozen backbone are kept between runs."""
-    pictures: dict[str, Part] = field(default_factory=dict)
+    pictures: dict[str, Split] = field(default_factory=dict)
     """Where the parts are of tiles, the whole pictures on which each is scored in the end."""
 
     @cached_property
@@ -34,7 +34,7 @@ class Plan:
         return min(self.training.batch_size, len(self.train))
 
     @cached_property
-    def held_out(self) -> dict[str, Part]:
+    def held_out(self) -> dict[str, Split]:
         """The parts that are scored but not trained on."""
         parts = {"validation": self.validation, "test": self.test}
         return {name: part for name, part in parts.items() if part is not None}

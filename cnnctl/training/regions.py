@@ -6,16 +6,16 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.randomness import permutation, stream_key, uniform
-from cnnctl.model.familiarity import TINY, Region, Tap, directions
+from cnnctl.inference.familiarity import TINY, Region, Tap, directions
 
 KEY = stream_key(0, "regions")
-FEWEST_MEMBERS = 4
+MIN_MEMBERS = 4
 """Of a centre, so that it gives no sample away."""
 POINTS_PER_AXIS = 8
 ROUNDS = 3
 LOUDEST = 1.5
 """In usual features. Some networks have a few so large that they alone would set the direction."""
-LEAST_VARIANCE = 0.01
+MIN_VARIANCE = 0.01
 """In any direction, as a share of the mean; or mere rounding would make a sample unfamiliar."""
 
 
@@ -51,7 +51,7 @@ def _clusters(points: Array, detail: Detail, classes: Array | None) -> tuple[Arr
     """The centres, and each point's own. Classes serve unless they are too many or too small."""
     if classes is not None:
         _, nearest, sizes = np.unique(classes, axis=0, return_inverse=True, return_counts=True)
-        if len(sizes) <= detail.centres and np.median(sizes) >= FEWEST_MEMBERS:
+        if len(sizes) <= detail.centres and np.median(sizes) >= MIN_MEMBERS:
             apart = _apart(points, _means(points, nearest))
             apart[np.arange(len(points)), nearest] = -np.inf
             return _gathered(points, apart)
@@ -70,7 +70,7 @@ def _apart(points: Array, centres: Array) -> Array:
 def _gathered(points: Array, apart: Array) -> tuple[Array, Array]:
     """Each point goes to its nearest centre, and the members of a small cluster join others."""
     sizes = np.bincount(apart.argmin(axis=1), minlength=apart.shape[1])
-    nearest = apart[:, sizes >= min(FEWEST_MEMBERS, sizes.max())].argmin(axis=1)
+    nearest = apart[:, sizes >= min(MIN_MEMBERS, sizes.max())].argmin(axis=1)
     return _means(points, nearest), nearest
 
 
@@ -92,7 +92,7 @@ def _axes(residuals: Array, detail: Detail) -> Array:
     squares, turn = np.linalg.eigh(along.T @ along)
     squares, axes = squares[::-1][:wanted], (basis @ turn).T[::-1][:wanted]
     total, rank = float(np.square(residuals).sum()), min(count, width)
-    rest = max((total - squares.sum()) / (rank - wanted), LEAST_VARIANCE * total / rank, TINY)
+    rest = max((total - squares.sum()) / (rank - wanted), MIN_VARIANCE * total / rank, TINY)
     slack = detail.slack * total
     # A decomposition leaves each sign to chance.
     signs = np.sign(axes @ uniform(KEY, 2, width))

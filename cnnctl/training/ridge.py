@@ -7,14 +7,14 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.ranks import ALONE, Ranks
-from cnnctl.data.part import Part
-from cnnctl.model.spec import ModelSpec
+from cnnctl.data.splits.split import Split
+from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.layers.linear import Dense
 from cnnctl.network.network import Network, Weights
 from cnnctl.network.objective import Link, without_link
 from cnnctl.tasks.base import Scores
 from cnnctl.training.confidence import (
-    FEWEST_TO_CALIBRATE,
+    MIN_TO_CALIBRATE,
     likeliest_scaling,
     probabilities,
 )
@@ -23,7 +23,7 @@ from cnnctl.training.leaving_out import LeftOut
 from cnnctl.training.plan import Plan
 from cnnctl.training.ridge_regression import CHUNK, solve
 
-LEAST_WEIGHT = 1e-12
+MIN_WEIGHT = 1e-12
 USE_GRADIENTS = 'or set training.solver to "gradient"'
 
 
@@ -63,11 +63,11 @@ def solve_head(plan: Plan, made: Features | None, ranks: Ranks = ALONE) -> tuple
         raise RunError("the layers before the last give values that are not finite numbers")
     targets, classes = np.asarray(part.targets), spec.targets.outputs
     features = features.reshape(len(part), -1)
-    weight, bias, left_out = solve(features, targets, part.units, emphasis, ranks, classes)
+    weight, bias, left_out = solve(features, targets, part.group_ids, emphasis, ranks, classes)
     outputs, wanted = left_out.outputs, targets[left_out.positions]
     other = plan.validation
     # Starting weights may have learnt from the training part, which leaving out cannot undo.
-    if spec.config.weights and other and len(other) >= FEWEST_TO_CALIBRATE:
+    if spec.config.weights and other and len(other) >= MIN_TO_CALIBRATE:
         outputs, wanted = _features(spec, other) @ weight + bias, np.asarray(other.targets)
     scale, offsets = _scaling(spec, outputs, wanted)
     path = spec.network.nodes[0].path
@@ -75,7 +75,7 @@ def solve_head(plan: Plan, made: Features | None, ranks: Ranks = ALONE) -> tuple
     return spec.network.flatten(arrays), left_out
 
 
-def _features(spec: ModelSpec, part: Part) -> Array:
+def _features(spec: ModelSpec, part: Split) -> Array:
     batches = (spec.preprocessing.normalize(samples) for samples, _ in part.batches(CHUNK))
     return np.concatenate([batch.astype(np.float32).reshape(len(batch), -1) for batch in batches])
 
@@ -96,7 +96,7 @@ def left_out_scores(spec: ModelSpec, left_out: LeftOut, targets: Array) -> Score
             right = outputs[np.arange(len(wanted)), wanted]
         else:
             right = np.where(wanted > 0, outputs, 1 - outputs)
-        loss = -float(np.log(right.clip(LEAST_WEIGHT)).mean())
+        loss = -float(np.log(right.clip(MIN_WEIGHT)).mean())
     tally = task.new_tally()
     tally.add_loss(len(wanted), loss * len(wanted))
     task.count(tally, outputs, wanted)
@@ -109,4 +109,4 @@ def _scaling(spec: ModelSpec, outputs: Array, wanted: Array) -> tuple[float, Arr
         return 1.0, np.zeros(1)
     scale, offsets = likeliest_scaling(outputs, wanted, link, link == "sigmoid")
     # Weighing a class in the loss multiplies its odds.
-    return scale, offsets + np.log(np.maximum(spec.class_weights or 1, LEAST_WEIGHT))
+    return scale, offsets + np.log(np.maximum(spec.class_weights or 1, MIN_WEIGHT))

@@ -17,7 +17,7 @@ MAX_LEFT_OUT = 4000
 MAX_LEFT_OUT_VALUES, MIN_LEFT_OUT = 2**19, 500
 """Each of them has an output for every class, so with many classes fewer are taken."""
 CHUNK = 2048
-LEAST_DEVIATION = 0.02
+MIN_DEVIATION = 0.02
 """As a share of the median. A feature that is all but dead here may not be on new samples."""
 CHEAP_MULTIPLICATIONS = 1e10
 """Up to this, products are in float64."""
@@ -35,7 +35,7 @@ class Standardized:
         squares = sum(np.square(features[rows] - self.mean).sum(axis=0) for rows in _pieces(count))
         deviation = np.sqrt(squares / count)
         varies = deviation > 1e-5 * abs(self.mean)  # by more than rounding
-        least = LEAST_DEVIATION * np.median(deviation[varies]) if varies.any() else 1
+        least = MIN_DEVIATION * np.median(deviation[varies]) if varies.any() else 1
         self.scale = emphasis * varies / np.maximum(deviation, least)
 
     def take(self, rows: Array | slice = slice(None), columns: slice = slice(None)) -> Array:
@@ -63,7 +63,7 @@ class Standardized:
 def solve(
     features: Array,
     targets: Array,
-    units: Array,
+    group_ids: Array,
     emphasis: Array | float = 1.0,
     ranks: Ranks = ALONE,
     classes: int = 0,
@@ -76,7 +76,7 @@ def solve(
     precision = float(np.finfo(standard.dtype).eps)
     if features.shape[1] >= len(features):
         products = standard.sample_products(ranks)
-        left_out, shares = solve_dual(products, targets, units, precision, classes)
+        left_out, shares = solve_dual(products, targets, group_ids, precision, classes)
         weight = standard.correlate(lambda rows: shares[rows])
     else:
         values, vectors = np.linalg.eigh(standard.feature_products(ranks))
@@ -88,14 +88,14 @@ def solve(
         count = MAX_LEFT_OUT
         if classes:
             count = min(count, max(MIN_LEFT_OUT, MAX_LEFT_OUT_VALUES // classes))
-        left_out = best_penalty(spectrum, centred, units, count, precision)
+        left_out = best_penalty(spectrum, centred, group_ids, count, precision)
         weight = vectors @ (loads / (values + left_out.penalty)[:, None])
     weight *= standard.scale[:, None]
     return weight, centred.mean - standard.mean @ weight, left_out
 
 
 def solve_dual(
-    products: Array, targets: Array, units: Array, precision: float = 1e-7, classes: int = 0
+    products: Array, targets: Array, group_ids: Array, precision: float = 1e-7, classes: int = 0
 ) -> tuple[LeftOut, Array]:
     """From the samples' products. Also gives the share of each sample in the weight."""
     products = products - products.mean(axis=0)
@@ -103,7 +103,7 @@ def solve_dual(
     centred = Targets(targets, classes)
     loads = vectors.T @ centred.take()
     spectrum = Spectrum(values, lambda rows: vectors[rows], values, loads)
-    left_out = best_penalty(spectrum, centred, units, len(units), precision)
+    left_out = best_penalty(spectrum, centred, group_ids, len(group_ids), precision)
     return left_out, vectors @ (loads / (values + left_out.penalty)[:, None])
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.model.runner import Runner
+from cnnctl.inference.runner import Runner
 from cnnctl.tasks.base import Tally
 from cnnctl.training.plan import Plan
 

@@ -96,8 +96,7 @@ class Stepped(WarmedUp):
     """What each drop multiplies the rate by."""
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
-        super().check()
+    def _check_drops(self) -> Self:
         if (self.every is None) == (self.milestones is None):
             raise ValueError('give one of `every` and `milestones`: {"type": "step", "every": 10}')
         return self

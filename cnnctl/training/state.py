@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from cnnctl.core.arrays import Array
-from cnnctl.model.spec import Model
+from cnnctl.inference.spec import Model
 from cnnctl.network.network import Weights
 
 Row = dict[str, float]

@@ -9,8 +9,8 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.randomness import permutation, stream_key
 from cnnctl.core.ranks import Ranks
-from cnnctl.model.runner import Runner
-from cnnctl.model.spec import ModelSpec
+from cnnctl.inference.runner import Runner
+from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.builder import Feed, build_training
 from cnnctl.network.network import Weights
 from cnnctl.program.program import Program, Step

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
-from cnnctl.model.familiarity import Tap, tappable
-from cnnctl.model.spec import ModelSpec
+from cnnctl.inference.familiarity import Tap, tappable
+from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.graph import INPUT, Node, Value
 from cnnctl.network.network import Network
 from cnnctl.training.feature_cache import piece_columns
 
-MOST_FEATURES = 1536
+MAX_FEATURES = 1536
 DEPTHS = (0.15, 0.4, 0.65)
 """Of the maps. The last layers keep little but the classes, and make noise look like one."""
 PRETRAINED_DEPTHS, PRETRAINED_SHARE = (0.6, 0.9), 2.0
@@ -109,7 +109,7 @@ def _tap(
         is_pooled=is_pooled,
         start=columns.start,
         stop=columns.stop,
-        step=-(-width // MOST_FEATURES),
+        step=-(-width // MAX_FEATURES),
         by_direction=by_direction and width > 1,
         share=share,
         contrast=contrast,

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.evaluation.scorer import Scorer
-from cnnctl.evaluation.threshold import CostThreshold, RecallThreshold, threshold_for_recall
-from cnnctl.model.spec import Model
+from cnnctl.inference.spec import Model
+from cnnctl.metrics.scorer import Scorer
+from cnnctl.metrics.threshold import CostThreshold, RecallThreshold, threshold_for_recall
 from cnnctl.training.confidence import likeliest_scaling
 from cnnctl.training.plan import Plan
 

@@ -14,7 +14,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.ranks import ALONE
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.part import Part
+from cnnctl.data.splits.split import Split
 from cnnctl.data.tiles.parts import spread_over
 from cnnctl.runs.setup import Setup, build_spec
 from cnnctl.runs.starting_weights import starting_weights
@@ -31,8 +31,8 @@ from cnnctl.tuning.folds import Fold, make_folds
 
 BLOCKS = 40
 """The scored samples of all folds are cut into about so many, by which trials are paired."""
-FEWEST_BLOCKS = 3
-MOST_SCORED, FEWEST_SCORED, MOST_WATCHED = 20_000, 50, 500
+MIN_BLOCKS = 3
+MAX_SCORED, MIN_SCORED, MAX_WATCHED = 20_000, 50, 500
 TIMING_SECONDS = 0.15
 IDLE_RATE = 1e-12
 
@@ -58,7 +58,7 @@ class Bench:
         # Each sample of the plan is a row of the training part, or a tile of one.
         train = setup.dataset.train
         positions = np.asarray(plan.train.targets) if plan.pictures else np.arange(len(train))
-        self._rows, self._units = train.rows[positions], train.units[positions]
+        self._rows, self._units = train.rows[positions], train.group_ids[positions]
         self.length = self._plan(setup.config, self.folds[0]).length
         """Of the user's config on a fold."""
         self.is_flat = len(plan.spec.network.input_shape) == 1
@@ -71,7 +71,7 @@ class Bench:
         """Timed within `fit`, since with little data the ends of epochs take much of it."""
         config, watch = self._setup.config, _Stopwatch(self.clock)
         size, idle = config.training.batch_size, {"learning_rate": IDLE_RATE}
-        optimizer = config.training.optimizer.model_copy(idle)
+        optimizer = config.training.optimizer.model_copy(update=idle)
         plan = self._plan(config, self.folds[0])
         while True:
             endless = TrainingConfig(
@@ -95,14 +95,14 @@ class Bench:
         plan = replace(plan, training=shortened(plan.training, len(plan.train), design.share))
         # Scoring must not take longer than the training that it judges.
         seen = int(design.share * self.length.total * self.plan.batch_size)
-        most = min(MOST_SCORED, max(FEWEST_SCORED, seen // 2))
+        most = min(MAX_SCORED, max(MIN_SCORED, seen // 2))
         positions = np.flatnonzero(np.isin(self._rows, fold.scored))
         positions = positions[:: -(-len(positions) // most)]
         scored = self._at(positions)
         if plan.validation:
             plan = replace(plan, validation=spread_over(plan.validation, most))
         elif watch:
-            plan = replace(plan, validation=spread_over(scored, MOST_WATCHED))
+            plan = replace(plan, validation=spread_over(scored, MAX_WATCHED))
         fitted = fit(self._start(plan), plan, _Follower(self.clock, watch), self._backend)
         model, scorer = fitted.model, fitted.scorer
         if is_calibrated(self._setup.plan):  # so a trial is not blamed for what `train` mends
@@ -129,7 +129,7 @@ class Bench:
                 network = split[1]
             spec = replace(spec, network=network)
         # A threshold changes no loss, and calibration is left until the fold is scored.
-        training = config.training.model_copy({"calibrate": False, "threshold": None})
+        training = config.training.model_copy(update={"calibrate": False, "threshold": None})
         stopping = None if fold.stopping is None else self._part(fold.stopping)
         train = self._part(fold.learnt)
         return replace(self.plan, spec=spec, training=training, train=train, validation=stopping)
@@ -137,16 +137,16 @@ class Bench:
     def _start(self, plan: Plan) -> TrainState:
         return TrainState(plan.spec.network.flatten(self._arrays))
 
-    def _part(self, rows: Array) -> Part:
+    def _part(self, rows: Array) -> Split:
         return self._at(np.flatnonzero(np.isin(self._rows, rows)))
 
-    def _at(self, positions: Array) -> Part:
+    def _at(self, positions: Array) -> Split:
         return replace(self.plan.train, rows=self.plan.train.rows[positions])
 
     def _blocks(self, positions: Array, count: int) -> list[Array]:
         """Of whole units where there are enough, since those err together."""
         distinct, ranks = np.unique(self._units[positions], return_inverse=True)
-        if len(distinct) < FEWEST_BLOCKS:
+        if len(distinct) < MIN_BLOCKS:
             ranks = np.arange(len(positions))
         # Neighbours in time err together too, but other files may be sorted by class.
         is_ordered = self._setup.dataset.config.split == "ordered"

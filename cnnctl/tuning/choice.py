@@ -8,7 +8,7 @@ from cnnctl.tuning.journal import Trial
 
 FEW_SAMPLES = 100
 """So few may hold no hard sample at all, and then flatter whichever trial is boldest."""
-LEAST_GAIN, CLEAR_GAIN = 0.02, 0.1
+MIN_GAIN, CLEAR_GAIN = 0.02, 0.1
 """Shares of the loss."""
 NEGLIGIBLE = 0.005
 """A loss on labels that is not worth lowering: only ever bolder settings would go on doing so."""
@@ -40,7 +40,7 @@ def _beats(trial: Trial, kept: Trial) -> bool:
     # A narrow gain is not worth a fall in accuracy, and in a short trial may not last.
     is_doubtful = any(trial.scores.get(key, 0) < kept.scores.get(key, 0) for key in HEADLINES)
     is_doubtful |= trial.made_by.is_shortened and not kept.changes
-    if trial.loss >= (1 - (CLEAR_GAIN if is_doubtful else LEAST_GAIN)) * kept.loss:
+    if trial.loss >= (1 - (CLEAR_GAIN if is_doubtful else MIN_GAIN)) * kept.loss:
         return False
     gains = np.subtract(kept.blocks, trial.blocks)
     error = gains.std(ddof=1) / len(gains) ** 0.5 if len(gains) > 1 else np.inf

@@ -9,13 +9,13 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.leaks.lineage import LEARNT
 from cnnctl.data.loading import Dataset
-from cnnctl.data.partition import choose_splitter
-from cnnctl.data.split import Splitter
+from cnnctl.data.splits.assignment import choose_splitter
+from cnnctl.data.splits.splitter import Splitter
 from cnnctl.init.trials import FOLDS
 from cnnctl.runs.setup import Setup
 
 ENOUGH_SCORED = 2000
-FEWEST_SAMPLES, FEWEST_UNITS = 10, 3
+MIN_SAMPLES, MIN_UNITS = 10, 3
 STOPPING_SHARE = 0.1
 
 
@@ -32,13 +32,13 @@ def make_folds(setup: Setup) -> list[Fold]:
     """As many as it takes to score enough samples. No unit is on two sides of one."""
     dataset, train = setup.dataset, setup.dataset.train
     classes = train.all_targets if setup.config.kind.has_classes else None
-    units = np.asarray(train.all_units)
-    splitter = choose_splitter(dataset.config, units, classes, dataset.times, Reporter())
+    group_ids = np.asarray(train.all_group_ids)
+    splitter = choose_splitter(dataset.config, group_ids, classes, dataset.times, Reporter())
     unseen = _unseen_rows(dataset)
     if dataset.config.split == "ordered":
         pairs = _forward_in_time(splitter, train.rows, unseen)
     else:
-        count = min(FOLDS, len(np.unique(units[unseen])))
+        count = min(FOLDS, len(np.unique(group_ids[unseen])))
         shares = [splitter.fold(unseen, index, count)[1] for index in range(count)]
         pairs = [(np.setdiff1d(train.rows, share), share) for share in shares]
     folds: list[Fold] = []
@@ -56,8 +56,8 @@ def _unseen_rows(dataset: Dataset) -> Array:
     """Those that the starting weights have not learnt, which alone can score a trial."""
     train = dataset.train
     is_unseen = dataset.earlier_sides[train.rows] != LEARNT
-    count, units = int(is_unseen.sum()), len(np.unique(train.units[is_unseen]))
-    if count >= FEWEST_SAMPLES and units >= FEWEST_UNITS:
+    count, group_ids = int(is_unseen.sum()), len(np.unique(train.group_ids[is_unseen]))
+    if count >= MIN_SAMPLES and group_ids >= MIN_UNITS:
         return np.asarray(train.rows[is_unseen])
     if not is_unseen.all():
         raise InputError(
@@ -66,8 +66,8 @@ def _unseen_rows(dataset: Dataset) -> Array:
             place="network.weights",
         )
     raise InputError(
-        f"the training part is too small to score trials on, which takes {FEWEST_SAMPLES} samples "
-        f"in {FEWEST_UNITS} separate groups; it has {count} in {units}",
+        f"the training part is too small to score trials on, which takes {MIN_SAMPLES} samples "
+        f"in {MIN_UNITS} separate groups; it has {count} in {group_ids}",
         place="data.train",
     )
 
@@ -76,7 +76,7 @@ def _forward_in_time(splitter: Splitter, rows: Array, unseen: Array) -> list[tup
     """Each tenth of the later half, the latest first, is scored after learning all before it."""
     pairs: list[tuple[Array, Array]] = []
     size = len(rows) / (2 * FOLDS)
-    while len(pairs) < FOLDS and len(np.unique(splitter.units[rows])) >= FEWEST_UNITS:
+    while len(pairs) < FOLDS and len(np.unique(splitter.group_ids[rows])) >= MIN_UNITS:
         rows, later = splitter.cut(rows, 1 - size / len(rows), "split")
         pairs.append((rows, np.intersect1d(later, unseen)))
     if pairs := [(earlier, later) for earlier, later in pairs if len(later)]:

@@ -58,7 +58,7 @@ class Job:
                 "but those of the others, whose scores will be optimistic."
             )
         # A backbone's rate that was left to its default must go on following the head's.
-        return replace(setup, config=setup.config.model_copy({"network": config.network}))
+        return replace(setup, config=setup.config.model_copy(update={"network": config.network}))
 
     def _continue(self, setup: Setup, journal: Journal) -> None:
         self.trials, before = journal.trials, len(journal.trials)

@@ -13,7 +13,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import counted
 from cnnctl.core.version import VERSION
-from cnnctl.model.file import model_path
+from cnnctl.inference.file import model_path
 from cnnctl.runs.setup import Setup
 from cnnctl.tuning.design import Design
 
@@ -65,7 +65,7 @@ def journal_path(output: Path) -> Path:
 
 def subject_of(setup: Setup) -> Subject:
     config, dataset = setup.config, setup.dataset
-    data = hashlib.sha256(dataset.fingerprint.encode() + dataset.train.units.tobytes())
+    data = hashlib.sha256(dataset.fingerprint.encode() + dataset.train.group_ids.tobytes())
     if dataset.times is not None:
         data.update(dataset.times.tobytes())
     if config.network.weights:

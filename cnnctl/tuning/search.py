@@ -117,7 +117,7 @@ class Search:
         else:  # the sampler would learn nothing from a trial that is told as failed
             told = self._study.tell(asked, state=TrialState.PRUNED)
         rungs = {key: value for key, value in told.system_attrs.items() if isinstance(value, float)}
-        return trial.model_copy({"rungs": rungs})
+        return trial.model_copy(update={"rungs": rungs})
 
     def _score(self, config: Config, pruning: "_Pruning") -> dict[str, Any]:
         design, task = self._design, self._bench.plan.spec.task

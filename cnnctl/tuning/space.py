@@ -12,7 +12,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from cnnctl.config.places import Keys, format_place
 from cnnctl.config.whole import Config
 from cnnctl.init.recipes import FOR_MAPS, Recipe, batch_size, settings
-from cnnctl.init.tables import FOR_LARGE_TABLES, FOR_SMALL_TABLES, MOST_ROWS_TO_TRY
+from cnnctl.init.tables import FOR_LARGE_TABLES, FOR_SMALL_TABLES, MAX_ROWS_TO_TRY
 from cnnctl.training.optimizers import Optimizer, Sgd
 from cnnctl.training.schedules import Plateau
 from cnnctl.tuning.design import Design
@@ -22,7 +22,7 @@ Point = dict[str, Any]
 Changes = dict[str, Any]
 """New values by their places, as `--set` takes them."""
 
-RATES, DECAYS, BATCHES, MOST_DROPOUT = (1e-5, 0.1), (1e-3, 10.0), (16, 256), 0.6
+RATES, DECAYS, BATCHES, MAX_DROPOUT = (1e-5, 0.1), (1e-3, 10.0), (16, 256), 0.6
 SHORTEST = 0.25
 SGD_RATE = 100
 """How much larger a rate plain SGD needs than Adam. Momentum adds steps up, and lowers it."""
@@ -62,7 +62,7 @@ class Space:
                 "batch_size": FloatDistribution(*BATCHES, log=True),
             }
             if self._dropouts:
-                self.ranges["dropout"] = FloatDistribution(0, MOST_DROPOUT)
+                self.ranges["dropout"] = FloatDistribution(0, MAX_DROPOUT)
         self._all_own = own
         self.own = self.within(own)
         """The user's config."""
@@ -84,7 +84,7 @@ class Space:
         recipes = [FOR_SMALL_TABLES[index] for index in (2, 3, 1, 4)]
         if not is_flat:
             recipes = [FOR_MAPS]
-        elif self._samples > MOST_ROWS_TO_TRY:
+        elif self._samples > MAX_ROWS_TO_TRY:
             recipes = [FOR_LARGE_TABLES, *recipes[:2]]
         usual, *others = map(self._as_point, recipes)
         rates = [{"learning_rate": factor * nearest} for factor in (1, 3, 1 / 3, 10)]

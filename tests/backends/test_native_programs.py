@@ -109,7 +109,7 @@ def test_streamed_training_matches_the_reference(threads, rows):
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_every_layer_trains_in_a_stream(name, monkeypatch):
-    monkeypatch.setattr("cnnctl.backends.native.streaming.FEWEST_CYCLES", 0)
+    monkeypatch.setattr("cnnctl.backends.native.streaming.MIN_CYCLES", 0)
     case = replace(LAYERS[name], rows=7, spare_rows=1)
     program = case.training()
     assert choose_streams(program, 2)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cnnctl.commands.segment import _mask_paths
+from cnnctl.api.segment import _mask_paths
 from cnnctl.data.images.folders import all_files
 from cnnctl.reporting.report.paths import path_shortener
 from cnnctl.runs.provenance import read_provenance, write_provenance

@@ -69,7 +69,7 @@ def signal_in_step_3(monkeypatch, number):
             signal.raise_signal(number)
         return advance(stepper, rate)
 
-    monkeypatch.setattr("cnnctl.commands.train.draw_run", draw_run)
+    monkeypatch.setattr("cnnctl.api.train.draw_run", draw_run)
     monkeypatch.setattr(Stepper, "advance", advance_and_signal)
 
 
@@ -90,7 +90,7 @@ def test_an_interrupted_run_has_a_report_of_the_model_so_far(project, monkeypatc
 
 def test_an_interrupted_segmentation_scores_a_few_training_pictures(project, monkeypatch):
     signal_in_step_3(monkeypatch, signal.SIGINT)
-    monkeypatch.setattr("cnnctl.training.finishing.MOST_PICTURES_IF_STOPPED", 2)
+    monkeypatch.setattr("cnnctl.training.finishing.MAX_PICTURES_IF_STOPPED", 2)
     write_scenes()
     write_config()
     project.run("train", "net.json", "--out", "run", code=130)

@@ -55,7 +55,7 @@ def test_every_command_takes_a_zip_as_its_folder(project, prefix, slash):
 
 
 def test_init_names_the_zip_and_not_the_cache(project, monkeypatch):
-    monkeypatch.setattr("cnnctl.commands.init.choose_backbone", lambda *arguments: None)
+    monkeypatch.setattr("cnnctl.api.init.choose_backbone", lambda *arguments: None)
     save_rows("set/labels.csv", save_pictures("set/images", 30), "file,label")
     pack_folder("all/")
     shown = project.run("init", "set.zip", "--effort=quick", "--threads=1").stdout
@@ -132,7 +132,7 @@ def claiming(size):
     ],
 )
 def test_an_unfit_zip_is_refused_and_leaves_nothing(project, monkeypatch, make, reason):
-    monkeypatch.setattr(archives, "MOST_ENTRIES", 10)
+    monkeypatch.setattr(archives, "MAX_ENTRIES", 10)
     make()
     with pytest.raises(InputError, match=rf"set\.zip: .*{reason}"):
         on_disk(Path("set.zip"), Reporter())

@@ -9,14 +9,14 @@ from PIL import Image
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.files import open_array
 from cnnctl.data.collection import Collection
-from cnnctl.data.form import SampleForm
+from cnnctl.data.form import InputSpec
 from cnnctl.data.images import decoding
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.sample_set import make_sample_set
 
 
 def content_hashes(inputs, shape):
-    form = SampleForm(shape=shape, resize="stretch", white=255.0)
+    form = InputSpec(shape=shape, resize="stretch", white=255.0)
     loaded = make_sample_set(Collection(inputs), form, True, Path("cache"), Reporter())
     return loaded.content_hashes.tolist()
 

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from cnnctl.core.errors import InputError
-from cnnctl.data.split import link_units
+from cnnctl.data.splits.splitter import link_groups
 
 Y = np.repeat([0, 1, 2], [150, 40, 10])
 
@@ -75,7 +75,7 @@ def test_a_handful_of_repeated_inputs_is_split_freely(load):
 
 def test_units_link_through_several_keys():
     keys = [np.array([0, 0, 1, 1, 2, 3]), np.array([9, 8, 8, 7, 7, 6])]
-    assert link_units(6, keys).tolist() == [0, 0, 0, 0, 0, 5]
+    assert link_groups(6, keys).tolist() == [0, 0, 0, 0, 0, 5]
 
 
 def test_the_audit_finds_imbalance_leaks_and_contradictions(load, x):

@@ -9,7 +9,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data import store
 from cnnctl.data.tiles.geometry import resized_mask, usual_tile
 from cnnctl.runs.setup import prepare
-from cnnctl.training.frozen_maps import MirroredPart
+from cnnctl.training.frozen_maps import MirroredSplit
 from tests.scenes import TINTS, write_config, write_scenes
 
 
@@ -51,7 +51,7 @@ def test_crops_find_a_rare_class(project):
 
 
 def test_each_mirror_image_has_its_turn():
-    part = MirroredPart(None, np.arange(0, 40, 4), None, [], mirrors=4)
+    part = MirroredSplit(None, np.arange(0, 40, 4), None, [], mirrors=4)
     rows = np.concatenate([part.in_epoch(epoch).rows for epoch in range(3, 7)])
     assert sorted(rows) == list(range(40))
 

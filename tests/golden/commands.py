@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.model.stored_runs import config_in, data_in
+from tests.inference.stored_runs import config_in, data_in
 from tests.project import ROOT, Project, flat, slashed
 
 ANSWERS = Path(__file__).with_name("answers")
@@ -42,7 +42,9 @@ REFERENCE = ("--backend", "reference")
 def run_commands(case):
     """Train the case anew in the working directory, and give each command's answer."""
     unneeded = shutil.ignore_patterns("run", "expected.*", "model.*", "checkpoint.*", "finger*")
-    shutil.copytree(ROOT / "tests/model/format-2" / case, ".", ignore=unneeded, dirs_exist_ok=True)
+    shutil.copytree(
+        ROOT / "tests/inference/format-2" / case, ".", ignore=unneeded, dirs_exist_ok=True
+    )
     project, data = Project(), data_in(Path())
     segments = config_in(Path())["task"] == "segmentation"
     overrides = [f"data.positive={POSITIVE[case]}"] if case in POSITIVE else []

@@ -6,7 +6,7 @@ To accept a change that is meant, see `commands.py`.
 import pytest
 
 from tests.golden.commands import CASES, read_answers, run_commands
-from tests.model.stored_runs import approximately
+from tests.inference.stored_runs import approximately
 
 
 @pytest.mark.parametrize("case", CASES)

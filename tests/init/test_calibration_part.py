@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from cnnctl.data.part import Part
+from cnnctl.data.splits.split import Split
 from cnnctl.data.store import MemoryStore
 from cnnctl.init.draft import Draft
 from cnnctl.init.recipes import provide_for_calibration
@@ -17,6 +17,6 @@ from cnnctl.init.recipes import provide_for_calibration
 )
 def test_a_few_large_groups_are_enough(samples, groups, rate):
     rows, draft = np.arange(samples), Draft()
-    train = Part(MemoryStore(np.zeros((samples, 1))), rows, None, (), all_units=rows % groups)
+    train = Split(MemoryStore(np.zeros((samples, 1))), rows, None, (), all_group_ids=rows % groups)
     provide_for_calibration(draft, SimpleNamespace(train=train, validation=None))
     assert draft.data.get("validation_rate") == rate

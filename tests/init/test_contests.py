@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cnnctl.commands import init as job
+from cnnctl.api import init as job
 from cnnctl.init import signals, trials
 from tests.project import arrays
 from tests.waves import write_waves
@@ -17,7 +17,7 @@ def quick(monkeypatch):
     monkeypatch.setattr(job, "TIMED_SECONDS", 0)
     monkeypatch.setattr(trials, "ENOUGH_SCORED", 30)
     monkeypatch.setattr(signals, "USUAL_FEATURES", 100)
-    monkeypatch.setattr(signals, "FEWEST_FEATURES", 100)
+    monkeypatch.setattr(signals, "MIN_FEATURES", 100)
 
 
 def init(project, *arguments):
@@ -49,7 +49,7 @@ def test_a_linear_model_wins_where_one_place_holds_the_answer(project):
 
 
 def test_many_series_get_learnt_convolutions(project, monkeypatch):
-    monkeypatch.setattr(signals, "MOST_SIGNALS_TO_SOLVE", 10)
+    monkeypatch.setattr(signals, "MAX_SIGNALS_TO_SOLVE", 10)
     write_waves("set/w.ts", 30, (30, 31))
     assert kinds(init(project, "set"))[0] == "conv"
 

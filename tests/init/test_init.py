@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from PIL import Image
 
 import cnnctl
+from cnnctl.api import init as job
 from cnnctl.cli.main import main
-from cnnctl.commands import init as job
 from cnnctl.init import pretrained, tables, trials
 from cnnctl.init.tasks import infer_task
 from tests.project import slashed
@@ -25,7 +25,7 @@ def quick(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_trials(monkeypatch):
-    monkeypatch.setattr(tables, "MOST_MULTIPLICATIONS_TO_TRY", 0)
+    monkeypatch.setattr(tables, "MAX_MULTIPLICATIONS_TO_TRY", 0)
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import tifffile
 from click.testing import CliRunner
 from PIL import Image
 
+from cnnctl.api import init as job
 from cnnctl.cli.main import main
-from cnnctl.commands import init as job
 from tests.project import slashed
 
 

@@ -26,7 +26,7 @@ def init(project, *arguments):
 
 
 def test_a_layout_is_recognised_and_learnt(project, monkeypatch):
-    monkeypatch.setattr(choice, "FEWEST_STEPS", 80)
+    monkeypatch.setattr(choice, "MIN_STEPS", 80)
     write_scenes("set/train", 12, [(30, 41)])
     write_scenes("set/test", 3, [(30, 41)], first=20)
     config, _ = init(project, "set")
@@ -93,7 +93,7 @@ def test_the_trials_decide_and_see_no_test_picture(project, monkeypatch, tmp_pat
     monkeypatch.setattr(choice, "BACKBONE", write_dinov2_folder(tmp_path))
     monkeypatch.setattr(choice, "HEAD_START", head_start)
     monkeypatch.setattr(choice, "SECONDS_PER_ROOT", 1e4)
-    monkeypatch.setattr(choice, "MOST_EPOCHS", 1)
+    monkeypatch.setattr(choice, "MAX_EPOCHS", 1)
     monkeypatch.setattr(choice, "_tile_seconds", lambda *arguments: 0.5)
     for name, value in {"STAGES": ("blocks.1", "blocks.2"), "TIMED_SIDE": 56}.items():
         monkeypatch.setattr(candidates, name, value)

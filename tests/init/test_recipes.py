@@ -93,7 +93,7 @@ def test_scores_do_not_depend_on_the_evaluation_batch(project, monkeypatch):
     project.config(pictures(), NORM_NET)
     project.train()
     whole = project.json("evaluate", "run", "data.npz")
-    monkeypatch.setattr("cnnctl.evaluation.scorer.BATCH_BUDGET", 0)
+    monkeypatch.setattr("cnnctl.metrics.scorer.BATCH_BUDGET", 0)
     single = project.json("evaluate", "run", "data.npz")
     assert single["confusion"] == whole["confusion"]
     assert single["loss"] == pytest.approx(whole["loss"], rel=1e-4)

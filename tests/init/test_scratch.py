@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from cnnctl.commands import init as job
+from cnnctl.api import init as job
 from cnnctl.init import flips, scratch, thumbnails
 from tests.pretrained import write_timm_folder
 
@@ -15,9 +15,9 @@ from tests.pretrained import write_timm_folder
 @pytest.fixture(autouse=True)
 def quick(project, monkeypatch):
     monkeypatch.setattr(job, "TIMED_SECONDS", 0)
-    monkeypatch.setattr(flips, "MOST_STEPS", 100)
+    monkeypatch.setattr(flips, "MAX_STEPS", 100)
     monkeypatch.setattr(scratch, "PLENTY", 20)
-    monkeypatch.setattr(thumbnails, "FEWEST_PICTURES", 20)
+    monkeypatch.setattr(thumbnails, "MIN_PICTURES", 20)
     monkeypatch.setattr(thumbnails, "BACKBONE", str(Path("backbone").resolve()))
 
 

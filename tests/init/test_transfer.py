@@ -86,7 +86,7 @@ def test_other_weights_miss_the_cache_and_old_entries_make_room(project, compute
     write_ridge_project()
     project.train()
     [entry] = Path(".cache").rglob(f"*{feature_cache.SUFFIX}")
-    monkeypatch.setattr(feature_cache, "MOST_BYTES", 2 * 10 * 1280 * 4)
+    monkeypatch.setattr(feature_cache, "MAX_BYTES", 2 * 10 * 1280 * 4)
     weights = arrays("run/model.npz")
     weights["layers.1.weight"] *= 2
     np.savez("other.npz", **weights)
@@ -97,7 +97,7 @@ def test_other_weights_miss_the_cache_and_old_entries_make_room(project, compute
 def test_only_new_pictures_meet_the_backbone_and_their_entries_are_merged(
     project, computed, monkeypatch
 ):
-    monkeypatch.setattr(feature_cache, "MOST_SCATTERED", 3)
+    monkeypatch.setattr(feature_cache, "MAX_SCATTERED", 3)
     write_ridge_project()
     entries = []
     for number in range(4):
@@ -143,8 +143,8 @@ def test_training_starts_from_a_winning_trial_and_knows_what_that_learnt(project
     write_photos(50)
     monkeypatch.setattr(transfer._Search, "against_tuning", lambda self: None)
     monkeypatch.setattr(probing, "left_out_answers", lambda _, found, __: 3 + 0 * found.outputs)
-    monkeypatch.setattr(fine_tuning, "MOST_EPOCHS", 1)
-    monkeypatch.setattr(fine_tuning, "FEWEST_EPOCHS", 1)
+    monkeypatch.setattr(fine_tuning, "MAX_EPOCHS", 1)
+    monkeypatch.setattr(fine_tuning, "MIN_EPOCHS", 1)
     assert "fine-tuned for 1 epoch" in project.run("init", "set", "-o", "new/config.json").stdout
     assert written("new/config.json")["network"]["weights"] == "config-trial"
     result = project.json("train", "new/config.json", "--set", "data.split_seed=5")

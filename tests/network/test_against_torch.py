@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cnnctl.backends.select import select_backend
-from cnnctl.model.file import load_model
+from cnnctl.inference.file import load_model
 from cnnctl.network.network import Weights
 from tests.cases import LAYERS, gated_u_net
 from tests.engine import assert_close

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 import cnnctl
 from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.backends.select import select_backend
-from cnnctl.model.file import load_model
+from cnnctl.inference.file import load_model
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import Network
 from cnnctl.network.pretrained import files

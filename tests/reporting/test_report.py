@@ -46,7 +46,7 @@ class Page(HTMLParser):
 @pytest.fixture
 def project(project, monkeypatch):
     """With reports, but with a dot for the curves, which are slow to draw."""
-    monkeypatch.setattr("cnnctl.commands.train.draw_run", draw_run)
+    monkeypatch.setattr("cnnctl.api.train.draw_run", draw_run)
     dot = Image.new("L", (1, 1))
     monkeypatch.setattr("cnnctl.reporting.curves.draw_curves", lambda path, *_: dot.save(path))
     return project

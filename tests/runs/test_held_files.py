@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cnnctl
-from cnnctl.commands import answer_files
+from cnnctl.api import answer_files
 from cnnctl.data.in_memory import DataWriter
 from tests.project import IS_WINDOWS, arrays, assert_same_run, blobs, meta
 

@@ -15,7 +15,7 @@ from PIL import Image
 import cnnctl
 from tests.project import MLP, ROOT
 
-MODELS = ROOT / "tests/model/format-2"
+MODELS = ROOT / "tests/inference/format-2"
 PHOTO = (MODELS / "photos/data/a/0.png").read_bytes()
 FORM = {"Content-Type": "multipart/form-data; boundary=cut"}
 MARKUP = "<img src=x onerror=alert(1)>"

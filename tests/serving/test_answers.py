@@ -176,7 +176,7 @@ def test_masks_are_the_files_of_predict(project, monkeypatch):
     write_scenes(count=6)
     write_config(epochs=2)
     project.train()
-    monkeypatch.setattr(picture_rows, "MOST_WHOLE_PIXELS", 1000)  # so the first counts as large
+    monkeypatch.setattr(picture_rows, "MAX_WHOLE_PIXELS", 1000)  # so the first counts as large
     paths = sorted(Path("set/images").iterdir())[:3]
     wanted = project.json("predict", "run", *paths, "-o", "out")["predictions"]
     with serving("run") as client:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from cnnctl.commands.served_model import ServedPredictor
+from cnnctl.api.served_model import ServedPredictor
 from cnnctl.core.errors import RunError
 from cnnctl.data.images import png
 from cnnctl.serving import connections, limits
@@ -101,9 +101,9 @@ def test_other_faults_of_a_request(client, monkeypatch):
     assert client.refusal(PHOTO, "explain=2").startswith("400 explain: found '2'")
     assert client.call("GET", "/predict").headers["Allow"] == "POST"
     assert client.call("GET", "/../page.js").status == 404
-    monkeypatch.setattr(limits, "MOST_JSON_VALUES", 10)
+    monkeypatch.setattr(limits, "MAX_JSON_VALUES", 10)
     assert client.refusal([0] * 11).endswith("10 JSON values; split it up")
-    monkeypatch.setattr(limits, "MOST_REQUEST_PIXELS", 20)
+    monkeypatch.setattr(limits, "MAX_REQUEST_PIXELS", 20)
     assert client.refusal({"a": PHOTO, "b": PHOTO}).endswith("20 pixels; split it up")
 
 
@@ -128,7 +128,7 @@ def test_an_offer_of_http2_is_declined(client):
 
 def test_slow_and_endless_requests_are_cut_off(client, monkeypatch):
     with client.connect() as endless:
-        endless.sendall((HEAD + b"X: ").ljust(limits.MOST_HEAD_BYTES + 1, b"x"))
+        endless.sendall((HEAD + b"X: ").ljust(limits.MAX_HEAD_BYTES + 1, b"x"))
         assert endless.recv(99).startswith(b"HTTP/1.1 400")
     monkeypatch.setattr(limits, "UPLOAD_SECONDS", 0.02)
     with client.connect() as slow:
@@ -140,7 +140,7 @@ def test_slow_and_endless_requests_are_cut_off(client, monkeypatch):
 
 
 def test_a_full_queue_refuses_and_health_still_answers(client, gate, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_REQUESTS", 2)
+    monkeypatch.setattr(limits, "MAX_REQUESTS", 2)
     with ThreadPoolExecutor() as pool:
         waiting = [pool.submit(client.predict, PHOTO) for _ in range(2)]
         wait_for(lambda: len(gate.jobs) == 2)

@@ -10,9 +10,9 @@ from cnnctl.backends.select import select_backend
 from cnnctl.config.whole import Config
 from cnnctl.core.ranks import ALONE
 from cnnctl.core.reporter import Reporter
-from cnnctl.evaluation.threshold import threshold_for_false_alarms
-from cnnctl.model.predictor import Predictor
-from cnnctl.model.spec import Model
+from cnnctl.inference.predictor import Predictor
+from cnnctl.inference.spec import Model
+from cnnctl.metrics.threshold import threshold_for_false_alarms
 from cnnctl.runs.without_data import spec_without_data
 from cnnctl.training.coreset import Search, choose_coreset
 from tests.project import arrays
@@ -96,7 +96,7 @@ def test_a_killed_run_resumes_to_the_same_model(project, monkeypatch, step):
 def test_the_threshold_keeps_its_rate_on_new_groups_when_only_some_samples_fit(
     project, monkeypatch
 ):
-    monkeypatch.setattr("cnnctl.training.bank.MOST_VALUES", 6 * 200)
+    monkeypatch.setattr("cnnctl.training.bank.MAX_VALUES", 6 * 200)
     random, groups = np.random.default_rng(0), np.arange(2600) // 26
     rows = random.normal(size=(100, 6))[groups] + random.normal(0, 0.01, (2600, 6))
     for name, values in (("old.csv", rows), ("new.csv", random.normal(size=(2600, 6)))):

@@ -75,7 +75,7 @@ os.environ["XDG_CACHE_HOME"] = os.path.abspath(f"cache-{{find_launch().rank}}")
 """
 # Each rank stays in the midst of writing a file, and rank 1 is slow to leave.
 WRITING_RANK = f"""
-import pathlib, time, cnnctl.commands.train
+import pathlib, time, cnnctl.api.train
 from cnnctl.core.files import replace_atomically
 def write(*arguments, **options):
     with replace_atomically(pathlib.Path(f"cache-{{rank}}")):
@@ -84,7 +84,7 @@ def write(*arguments, **options):
             time.sleep(60)
         finally:
             time.sleep(0.3 * rank)
-cnnctl.commands.train.prepare = write
+cnnctl.api.train.prepare = write
 {RANK}
 """
 

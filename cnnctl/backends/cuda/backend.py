@@ -13,7 +13,7 @@ from cnnctl.program.program import SECTIONS, Program, Section, Step
 
 RESERVE = 128_000_000
 """Bytes that no program may count on: for graphs, for scoring, and what the driver rounds up."""
-MOST_GRAPHS = 32
+MAX_GRAPHS = 32
 """Training needs a handful, but a served model may meet every row count."""
 
 
@@ -89,7 +89,7 @@ class CudaExecutable(Executable):
         if graph is None:
             graph = Graph(self._device, [self._kernels(position, rows) for position in span], timed)
         self._graphs[rows, span, timed] = graph
-        if len(self._graphs) > MOST_GRAPHS:
+        if len(self._graphs) > MAX_GRAPHS:
             del self._graphs[next(iter(self._graphs))]
         return graph
 

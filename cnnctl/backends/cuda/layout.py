@@ -7,7 +7,7 @@ from cnnctl.program.memory import lease_buffers, place
 from cnnctl.program.primitives import Gather
 from cnnctl.program.program import Program
 
-MOST_VALUES = 2**30
+MAX_VALUES = 2**30
 """In one buffer, since the kernels index with 32 bits."""
 
 
@@ -31,10 +31,10 @@ class Layout:
 
     def require_indexable(self) -> None:
         buffers, rows = [*self.leases, *self.kept], self.program.capacity
-        limit = f"the cuda back end holds at most {MOST_VALUES:,} values in one array"
-        if any(buffer.elements(1) > MOST_VALUES for buffer in buffers):
+        limit = f"the cuda back end holds at most {MAX_VALUES:,} values in one array"
+        if any(buffer.elements(1) > MAX_VALUES for buffer in buffers):
             raise InputError(f"{limit}; use smaller layers or a smaller input", place="network")
-        most = min((MOST_VALUES // each.size for each in buffers if each.batched), default=rows)
+        most = min((MAX_VALUES // each.size for each in buffers if each.batched), default=rows)
         if rows > most:
             raise InputError(
                 f"{limit}, so a batch of {rows:,} is too large; a batch of {most:,} fits",

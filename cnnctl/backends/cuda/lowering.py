@@ -15,7 +15,7 @@ from cnnctl.program.primitives import Convolve, ConvolveBack, Primitive, Produce
 
 ENOUGH_BLOCKS = 512
 """A few for each multiprocessor of a large card."""
-FEWEST_TERMS = 128
+MIN_TERMS = 128
 """In one part of a convolution's sum."""
 TERMS_PER_THREAD = 8
 WARP = 32
@@ -201,7 +201,7 @@ class Product(NamedTuple):
 
 def _convolution(primitive: Convolve | ConvolveBack | WeightGradient, batch: Batch) -> list[Launch]:
     product, full = Product.of(primitive, batch.rows), Product.of(primitive, batch.capacity)
-    parts, width = _parts(full.blocks(1), full.terms, FEWEST_TERMS), product.width
+    parts, width = _parts(full.blocks(1), full.terms, MIN_TERMS), product.width
     # Many parts are worth several threads for each total.
     lanes = WARP if parts >= 2 * THREADS // WARP else THREADS
     fields = batch.extent(primitive.output)

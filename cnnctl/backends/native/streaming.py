@@ -16,11 +16,11 @@ from cnnctl.program.program import Program
 
 CACHED_VALUES = 2**15
 """The size of map to aim for; a layer's input, output and scratch then fit a private cache."""
-MOST_VALUES = 2**17
+MAX_VALUES = 2**17
 """The largest map that a piece may grow to for the sake of its weights."""
 REUSE = 48
 """How many pixels must share a weight that does not fit that cache."""
-FEWEST_CYCLES = 2**15
+MIN_CYCLES = 2**15
 """Less work than this for each thread is done sooner by one alone, on the whole batch."""
 
 
@@ -40,7 +40,7 @@ def choose_streams(program: Program, threads: int) -> list[Stream]:
             choices = list(_piece_rows(steps[first : span.stop], program.capacity, threads))
             end = first + max(1, len(choices))
             cycles = program.capacity * sum(map(_row_cycles, steps[first:end]))
-            if len(choices) > 1 and cycles >= threads * FEWEST_CYCLES:
+            if len(choices) > 1 and cycles >= threads * MIN_CYCLES:
                 streams.append(Stream(first, end, choices[-1]))
             first = end
     return streams
@@ -64,7 +64,7 @@ def _piece_rows(steps: Sequence[Primitive], capacity: int, threads: int) -> Iter
             unfinished |= {step.total, step.covariance}
         largest = max(largest, *(each.size for each in operands if each.batched))
         fewest = max(fewest, _fewest_rows(step, largest))
-        most = min(max(1, MOST_VALUES // largest), capacity // (2 * threads))
+        most = min(max(1, MAX_VALUES // largest), capacity // (2 * threads))
         wanted = min(max(1, CACHED_VALUES // largest), most)
         choices = chain(range(wanted, fewest - 1, -1), range(fewest, most + 1))
         rows = next((each for each in choices if _shares_out(capacity, each, threads)), None)

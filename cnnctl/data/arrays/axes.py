@@ -8,8 +8,8 @@ from cnnctl.core.arrays import Array, Shape, format_shape
 from cnnctl.core.errors import InputError
 from cnnctl.data.config import ChannelOrder
 
-MOST_IMAGE_CHANNELS = 4
-MOST_SIGNAL_CHANNELS = 16
+MAX_IMAGE_CHANNELS = 4
+MAX_SIGNAL_CHANNELS = 16
 
 
 def infer_input(sample: Shape, order: ChannelOrder | None, origin: str) -> Shape:
@@ -26,12 +26,12 @@ def infer_input(sample: Shape, order: ChannelOrder | None, origin: str) -> Shape
         return sample if order == "last" else (*sample[1:], sample[0])
     if len(sample) == 2:
         short, long = sorted(sample)
-        is_signal = short <= MOST_SIGNAL_CHANNELS and long >= 4 * short
+        is_signal = short <= MAX_SIGNAL_CHANNELS and long >= 4 * short
         return (long, short) if is_signal or short <= 3 else (*sample, 1)
     first, middle, last = sample
-    if last <= MOST_IMAGE_CHANNELS or (first == middle and first > MOST_IMAGE_CHANNELS):
+    if last <= MAX_IMAGE_CHANNELS or (first == middle and first > MAX_IMAGE_CHANNELS):
         return sample
-    if first <= MOST_IMAGE_CHANNELS or middle == last:
+    if first <= MAX_IMAGE_CHANNELS or middle == last:
         return (middle, last, first)
     raise InputError(
         f"each sample has shape {sample}, whose channels could come first or last; "

@@ -8,10 +8,10 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
 from cnnctl.data.arrays.series import Series, SeriesFile
 from cnnctl.data.config import Lengths
-from cnnctl.data.form import SampleForm, SeriesRule
+from cnnctl.data.form import InputSpec, SeriesRule
 
 
-def series_form(file: SeriesFile, lengths: Lengths, shape: Shape | None) -> SampleForm:
+def series_form(file: SeriesFile, lengths: Lengths, shape: Shape | None) -> InputSpec:
     """By default the input is as long as the longest series."""
     channels = map(np.concatenate, zip(*file.series, strict=True))
     known = [values[~np.isnan(values)] for values in channels]
@@ -19,14 +19,14 @@ def series_form(file: SeriesFile, lengths: Lengths, shape: Shape | None) -> Samp
     rule = SeriesRule(
         lengths=lengths, were_unequal=_other_lengths(file, file.shape[1]) > 0, means=means
     )
-    return SampleForm(shape=list(shape or file.shape[1:]), series=rule)
+    return InputSpec(shape=list(shape or file.shape[1:]), series=rule)
 
 
 def _other_lengths(file: SeriesFile, length: int) -> int:
     return sum(max(map(len, series)) != length for series in file.series)
 
 
-def series_samples(file: SeriesFile, form: SampleForm, reporter: Reporter) -> Array:
+def series_samples(file: SeriesFile, form: InputSpec, reporter: Reporter) -> Array:
     """[series, length, channels], with the length that the form's input has."""
     rule, channels = form.series, file.shape[2]
     wanted = len(rule.means) if rule else form.shape[-1] if len(form.shape) == 2 else channels

@@ -16,7 +16,7 @@ from cnnctl.data.arrays.axes import arrange, choose_order, infer_input, possible
 from cnnctl.data.arrays.files import LARGEST_VALUE, ArrayFile
 from cnnctl.data.arrays.lengths import fit_series, series_samples
 from cnnctl.data.arrays.series import SeriesFile
-from cnnctl.data.form import SampleForm
+from cnnctl.data.form import InputSpec
 from cnnctl.data.images.scales import on_scale, scale_fault
 from cnnctl.data.store import (
     DiskStore,
@@ -60,24 +60,24 @@ def engine_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(next((kind for kind in ENGINE_DTYPES if np.can_cast(stored, kind)), np.float64))
 
 
-def from_series(file: SeriesFile, form: SampleForm, reporter: Reporter) -> ArrayInMemory:
+def from_series(file: SeriesFile, form: InputSpec, reporter: Reporter) -> ArrayInMemory:
     return ArrayInMemory(series_samples(file, form, reporter), str(file))
 
 
-def array_samples(array: ArrayFile | ArrayInMemory, form: SampleForm, rows: int) -> Iterator[Array]:
+def array_samples(array: ArrayFile | ArrayInMemory, form: InputSpec, rows: int) -> Iterator[Array]:
     """Checked samples in order, at most `rows` at a time."""
     samples = _converted(array, form, rows)
     return on_scale(samples, form.picture_scale, str(array)) if form.picture_scale else samples
 
 
-def _converted(array: ArrayFile | ArrayInMemory, form: SampleForm, rows: int) -> Iterator[Array]:
+def _converted(array: ArrayFile | ArrayInMemory, form: InputSpec, rows: int) -> Iterator[Array]:
     convert, start = converter(array.shape[1:], array.dtype, form, str(array)), 0
     for chunk in array.chunks(rows):
         yield check_finite(convert(chunk), start, str(array))
         start += len(chunk)
 
 
-def array_store(array: ArrayFile, form: SampleForm, spill: Path, reporter: Reporter) -> Store:
+def array_store(array: ArrayFile, form: InputSpec, spill: Path, reporter: Reporter) -> Store:
     """All samples; those too many for memory are read in place if the file allows it."""
     count, sample = array.shape[0], array.shape[1:]
     if isinstance(array, SeriesFile):
@@ -111,7 +111,7 @@ def _rows_per_read(array: ArrayFile) -> int:
 
 
 def converter(
-    sample: Shape, dtype: np.dtype[Any], form: SampleForm, origin: str
+    sample: Shape, dtype: np.dtype[Any], form: InputSpec, origin: str
 ) -> Callable[[Array], Array]:
     """The function from stored rows of this shape and dtype to samples."""
     if dtype.kind in "US":
@@ -138,14 +138,14 @@ def converter(
     return lambda rows: np.ascontiguousarray(arrange(rows, shape, order), engine_dtype(dtype))
 
 
-def _has_other_length(sample: Shape, form: SampleForm) -> bool:
+def _has_other_length(sample: Shape, form: InputSpec) -> bool:
     """Whether these are series, channels last, for a model that has met various lengths."""
     is_free = bool(form.series and form.series.were_unequal) and bool(sample)
     has_channels = is_free and (sample[1:] or (1,)) == form.input_shape[1:]
     return has_channels and not possible_orders(sample, form.input_shape)
 
 
-def can_resize(sample: Shape, dtype: np.dtype[Any], form: SampleForm) -> bool:
+def can_resize(sample: Shape, dtype: np.dtype[Any], form: InputSpec) -> bool:
     """Whether these are 8-bit pictures, for a model whose training pictures were resized."""
     has_channels = len(sample) == 3 and min(sample[0], sample[2]) <= 4
     is_picture = has_channels or (len(sample) == 2 and min(sample) > 4)
@@ -154,7 +154,7 @@ def can_resize(sample: Shape, dtype: np.dtype[Any], form: SampleForm) -> bool:
     return bool(form.resize and form.white) and dtype == np.uint8 and is_picture
 
 
-def _resizer(sample: Shape, form: SampleForm, origin: str) -> Callable[[Array], Array]:
+def _resizer(sample: Shape, form: InputSpec, origin: str) -> Callable[[Array], Array]:
     from cnnctl.data.images.pictures import resize_pixels
     from cnnctl.data.images.samples import picture_rule
 
@@ -168,7 +168,7 @@ def _resizer(sample: Shape, form: SampleForm, origin: str) -> Callable[[Array], 
     return lambda rows: np.stack([resize_pixels(row, rule) for row in arrange(rows, own, order)])
 
 
-def is_one_sample(array: ArrayFile | ArrayInMemory, form: SampleForm) -> bool:
+def is_one_sample(array: ArrayFile | ArrayInMemory, form: InputSpec) -> bool:
     """Whether the array is a single sample without a batch axis."""
     if possible_orders(array.shape[1:], form.input_shape):
         return False

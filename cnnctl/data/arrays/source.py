@@ -8,7 +8,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
 from cnnctl.data.arrays.files import ArrayFile, archive_members, is_array_file, open_array
 from cnnctl.data.arrays.series import is_series_file, read_series
-from cnnctl.data.collection import CAMEL_HUMP, ROLE_WORDS, Collection, Role, role_of, words
+from cnnctl.data.collection import CAMEL_HUMP, ROLE_WORDS, Collection, SplitName, role_of, words
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import entries
 from cnnctl.data.targets import RawTargets
@@ -25,9 +25,9 @@ def array_files(folder: Path) -> list[str]:
     return [name for name in names if name not in packed and not name.lower().endswith(".npz")]
 
 
-def series_parts(folder: Path, name: str | None = None) -> dict[Role, Path]:
+def series_parts(folder: Path, name: str | None = None) -> dict[SplitName, Path]:
     """The .ts files in a folder, such as X_TRAIN.ts and X_TEST.ts; of several sets, `name`'s."""
-    sets: dict[str, dict[Role, Path]] = {}
+    sets: dict[str, dict[SplitName, Path]] = {}
     for file in filter(is_series_file, map(Path, entries(folder)[1])):
         set_name, role = _set_and_role(file.stem)
         sets.setdefault(set_name, {})[role] = folder / file
@@ -39,7 +39,7 @@ def series_parts(folder: Path, name: str | None = None) -> dict[Role, Path]:
     return sets[wanted]
 
 
-def _set_and_role(stem: str) -> tuple[str, Role]:
+def _set_and_role(stem: str) -> tuple[str, SplitName]:
     """The last word that names a part counts, since a set's own name may hold one too."""
     said = words(CAMEL_HUMP.sub(" ", stem))
     last = max((place for place, word in enumerate(said) if word in ROLE_WORDS), default=None)
@@ -47,7 +47,7 @@ def _set_and_role(stem: str) -> tuple[str, Role]:
     return "".join(said), role
 
 
-def open_arrays(source: SourceConfig, with_targets: bool) -> dict[Role, Collection]:
+def open_arrays(source: SourceConfig, with_targets: bool) -> dict[SplitName, Collection]:
     """The parts of an array source. Without `with_targets` its targets are never opened."""
     path = Path(source.inputs)
     if path.is_dir() and not array_files(path):
@@ -118,9 +118,9 @@ def _groups(
     return member(source.group).read().reshape(-1)
 
 
-def _by_role(names: Sequence[str], kinds: Sequence[str], path: Path) -> dict[Role, str]:
+def _by_role(names: Sequence[str], kinds: Sequence[str], path: Path) -> dict[SplitName, str]:
     """For each part, the name that best says it is of one of these kinds."""
-    ranked: dict[Role, list[tuple[tuple[int, int], str]]] = {}
+    ranked: dict[SplitName, list[tuple[tuple[int, int], str]]] = {}
     for name in names:
         said = [word for word in words(name.replace("arr_", "arr")) if word not in ROLE_WORDS]
         ranks = [kinds.index(word) for word in said if word in kinds]

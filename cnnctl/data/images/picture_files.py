@@ -20,14 +20,12 @@ from cnnctl.data.images.colour_spaces import add_colour_info, profile_of
 from cnnctl.data.images.held import HeldFile, HeldStream
 from cnnctl.data.images.raster import DEEP_WHITE, Raster, upright, with_gaps_filled
 
-MOST_PIXELS = 150_000_000
+MAX_PIXELS = 150_000_000
 HASHED_BYTES = 1 << 16
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "AVIF")
 TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
-TOO_LARGE = (
-    f"has more than the limit of {MOST_PIXELS:,} pixels, counting bands and pages; shrink it"
-)
+TOO_LARGE = f"has more than the limit of {MAX_PIXELS:,} pixels, counting bands and pages; shrink it"
 
 # Pillow and libpng warn of odd metadata and of sizes below our own limit; not for our users.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -113,7 +111,7 @@ def exif_orientation(image: Image.Image) -> int:
 def check_size(pixels: int, file: IO[bytes]) -> None:
     if isinstance(file, HeldStream):
         file.admit(pixels)
-    if pixels > MOST_PIXELS:
+    if pixels > MAX_PIXELS:
         raise Image.DecompressionBombError
 
 

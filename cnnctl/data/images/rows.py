@@ -20,7 +20,7 @@ from cnnctl.data.images.raster import FIRST_SIDEWAYS, Level, Raster, find_gaps, 
 from cnnctl.data.images.scratch import Scratch
 from cnnctl.data.images.spooling import Spooled, spool
 
-MOST_WHOLE_PIXELS = 1 << 22
+MAX_WHOLE_PIXELS = 1 << 22
 PIXELS_AT_ONCE = 1 << 20
 SAMPLED_PIXELS = 1 << 19
 
@@ -41,7 +41,7 @@ class PictureRows:
         assert rule.resize == "stretch"
         self.rule, header = rule, read_header(path)
         self._pixels: Array | _Spool
-        if max(math.prod(header.size), math.prod(rule.shape[:2])) > MOST_WHOLE_PIXELS:
+        if max(math.prod(header.size), math.prod(rule.shape[:2])) > MAX_WHOLE_PIXELS:
             scratch = Scratch()
             with reading(path) as file:
                 if spooled := spool(file, rule, scratch):

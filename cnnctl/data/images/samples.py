@@ -16,7 +16,7 @@ from cnnctl.core.arrays import Array, Shape, format_shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter, Skipped
 from cnnctl.core.text import counted, listing
-from cnnctl.data.form import SampleForm
+from cnnctl.data.form import InputSpec
 from cnnctl.data.images.cache import cached_pixels
 from cnnctl.data.images.cache_entry import is_intact
 from cnnctl.data.images.folders import ImageFiles
@@ -26,13 +26,13 @@ from cnnctl.data.images.scales import require_scale
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.store import DiskStore, Store, collect, fits_in_memory
 
-SURVEYED_FILES, FEWEST_SURVEYED = 200, 10
+SURVEYED_FILES, MIN_SURVEYED = 200, 10
 SURVEYED_VALUES = 50_000_000
 """Files of many bands or bits are decoded to be surveyed, so fewer of the large ones are."""
 LARGEST_DEFAULT_SIDE = 224
-MOST_INPUT_PIXELS = 4096 * 4096
+MAX_INPUT_PIXELS = 4096 * 4096
 
-MOST_HELD_PIXEL_BYTES = 64 << 20
+MAX_HELD_PIXEL_BYTES = 64 << 20
 """Decoded images are in a file already, so a second copy in memory gains little."""
 
 
@@ -71,7 +71,7 @@ def survey_images(images: ImageFiles) -> ImageSurvey:
         with suppress(InputError):  # decoding lists every such file
             facts.append(fact := inspect(paths[index]))
             decoded += fact.height * fact.width * fact.bands * bool(fact.level or not fact.shown)
-        if decoded > SURVEYED_VALUES and len(facts) >= FEWEST_SURVEYED:
+        if decoded > SURVEYED_VALUES and len(facts) >= MIN_SURVEYED:
             break
     facts = facts or [PictureFacts(1, 1, bands=1, shown=1)]
     size, count = Counter((fact.height, fact.width) for fact in facts).most_common(1)[0]
@@ -85,12 +85,12 @@ def survey_images(images: ImageFiles) -> ImageSurvey:
     return ImageSurvey((*size, channels), count == len(facts), levels, has_bands)
 
 
-def picture_rule(form: SampleForm, origin: str) -> PictureRule:
+def picture_rule(form: InputSpec, origin: str) -> PictureRule:
     """What this model needs a picture made into."""
     shape = form.input_shape
-    if len(shape) != 3 or math.prod(shape[:2]) * max(3, shape[2]) > 3 * MOST_INPUT_PIXELS:
+    if len(shape) != 3 or math.prod(shape[:2]) * max(3, shape[2]) > 3 * MAX_INPUT_PIXELS:
         raise InputError(
-            f"images need an input of [height, width, channels], of at most {MOST_INPUT_PIXELS:,} "
+            f"images need an input of [height, width, channels], of at most {MAX_INPUT_PIXELS:,} "
             f"pixels of 3 channels, but the network's is {format_shape(shape)}",
             file=origin,
         )
@@ -118,7 +118,7 @@ def note_gaps(names: Sequence[str], levels: Mapping[int, Level], reporter: Repor
         )
 
 
-def in_stored_units(pixels: Array, form: SampleForm) -> Array:
+def in_stored_units(pixels: Array, form: InputSpec) -> Array:
     """Decoded pixels, on the scale of a model that was trained on arrays of 0–1."""
     return pixels / np.float32(255) if form.white == 1 else pixels
 
@@ -134,7 +134,7 @@ class StoredImages(NamedTuple):
 
 
 def image_store(
-    images: ImageFiles, form: SampleForm, skip_unreadable: bool, cache: Path, reporter: Reporter
+    images: ImageFiles, form: InputSpec, skip_unreadable: bool, cache: Path, reporter: Reporter
 ) -> StoredImages:
     """Decode through the cache, reporting every file that cannot be read."""
     rule = picture_rule(form, str(images))
@@ -156,7 +156,7 @@ def image_store(
         reporter.notice(Skipped.of(f"{images}: skipped, since {heading}:{lines}", faults))
     convert, check = partial(in_stored_units, form=form), partial(is_intact, entry.file)
     store: Store = DiskStore(entry.file, 0, count, rule.stored, convert, check)
-    if fits_in_memory(count, store.shape, store.dtype, MOST_HELD_PIXEL_BYTES):
+    if fits_in_memory(count, store.shape, store.dtype, MAX_HELD_PIXEL_BYTES):
         store = collect(store.chunks(), count, store.shape, store.dtype, cache)
     readable = np.ones(len(images.names), bool)
     readable[list(failures)] = False

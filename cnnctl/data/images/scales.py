@@ -12,7 +12,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import counted, listing
-from cnnctl.data.form import PictureScale, SampleForm
+from cnnctl.data.form import InputSpec, PictureScale
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.raster import DEEP_WHITE, OVERSHOOT, Kind, Level
 from cnnctl.data.normalization import Statistics
@@ -150,7 +150,7 @@ def _parts(peaks: Array, ceiling: float) -> bool:
 
 
 def require_scale(
-    images: ImageFiles, readable: Array, levels: Mapping[int, Level], form: SampleForm
+    images: ImageFiles, readable: Array, levels: Mapping[int, Level], form: InputSpec
 ) -> None:
     if faults := scale_faults(np.flatnonzero(readable).tolist(), levels, form):
         lines = [f"\n  {images.names[index]}: {fault}" for index, fault in faults.items()]
@@ -162,7 +162,7 @@ def require_scale(
 
 
 def scale_faults(
-    indices: Iterable[int], levels: Mapping[int, Level], form: SampleForm
+    indices: Iterable[int], levels: Mapping[int, Level], form: InputSpec
 ) -> dict[int, str]:
     """What is wrong with those of these files that are not on the training data's scale."""
     shallow = scale_fault(None, form)
@@ -170,7 +170,7 @@ def scale_faults(
     return {index: fault for index, fault in faults if fault}
 
 
-def scale_fault(level: Level | None, form: SampleForm) -> str | None:
+def scale_fault(level: Level | None, form: InputSpec) -> str | None:
     scale = form.picture_scale
     if form.white in (1, 255):
         scale = PictureScale(kinds=["bytes"], low=0.0, high=255.0, dimmest=0.0)

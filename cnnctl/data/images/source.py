@@ -10,7 +10,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
-from cnnctl.data.collection import ROLE_WORDS, Collection, Role, letter_words, role_of
+from cnnctl.data.collection import ROLE_WORDS, Collection, SplitName, letter_words, role_of
 from cnnctl.data.images.folders import (
     ImageFiles,
     class_folders,
@@ -23,10 +23,12 @@ from cnnctl.data.images.masks import MASK_FOLDER, SegmentationError, find_masks,
 from cnnctl.data.targets import RawTargets
 
 
-def open_folders(folder: Path, with_targets: bool, reporter: Reporter) -> dict[Role, Collection]:
+def open_folders(
+    folder: Path, with_targets: bool, reporter: Reporter
+) -> dict[SplitName, Collection]:
     """The parts of a folder of class folders, or of `train/` with `test/` or `val/`."""
     folder = unwrap(folder)
-    parts: dict[Role, Collection] = {}
+    parts: dict[SplitName, Collection] = {}
     for role, part_folder in part_folders(folder, reporter).items():
         images, masks = without_masks(find_images(unwrap(part_folder), reporter), reporter)
         if with_targets and role == "train":
@@ -58,7 +60,7 @@ def _require_classes_beside_masks(folder: Path, images: ImageFiles, masks: list[
         raise SegmentationError(folder, masks)
 
 
-def part_folders(folder: Path, reporter: Reporter) -> dict[Role, Path]:
+def part_folders(folder: Path, reporter: Reporter) -> dict[SplitName, Path]:
     """A folder without parts is the training part."""
     names = entries(folder)[0]
     # Of `test` and `test_extra`, the shorter name is the part.
@@ -73,7 +75,7 @@ def part_folders(folder: Path, reporter: Reporter) -> dict[Role, Path]:
     return {role: folder / name for role, name in parts.items()}
 
 
-def _are_parts(folder: Path, names: dict[Role, str]) -> bool:
+def _are_parts(folder: Path, names: dict[SplitName, str]) -> bool:
     """`train` is a class between `bus` and `test tube`, but not if it holds classes itself."""
     if "train" not in names:
         return False
@@ -84,7 +86,7 @@ def _are_parts(folder: Path, names: dict[Role, str]) -> bool:
     return len(folders) > 1 and len(folders) > sum(map(is_image_name, files))
 
 
-def by_part_folders(rows: Collection) -> dict[Role, Collection]:
+def by_part_folders(rows: Collection) -> dict[SplitName, Collection]:
     """Labelled images, in the parts that their folders are, if all lie in such folders."""
     assert isinstance(rows.inputs, ImageFiles)
     folder = unwrap(rows.inputs.folder)

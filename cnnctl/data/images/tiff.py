@@ -20,7 +20,7 @@ EXTRAS: dict[int, Extra] = {
 GREYS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 INKS = 4
 TRUNCATED = "it is truncated; copy it again"
-MOST_NARROW_BANDS = 16
+MAX_NARROW_BANDS = 16
 BYTES_AT_ONCE = 1 << 22
 
 # It logs odd metadata, which is not for our users.
@@ -166,7 +166,7 @@ def _axes(stack: TiffPageSeries) -> tuple[int, int]:
     if stack.kind == "shaped" and stack.axes == "QYX":
         # tifffile saves an array of [height, width, bands] as a page for each line.
         first, middle, last = stack.shape
-        if first == middle != last or (last <= MOST_NARROW_BANDS and last < min(first, middle)):
+        if first == middle != last or (last <= MAX_NARROW_BANDS and last < min(first, middle)):
             return 0, 1
     return stack.axes.index("Y"), stack.axes.index("X")
 

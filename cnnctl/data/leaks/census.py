@@ -9,7 +9,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.collection import ROLES, Role
+from cnnctl.data.collection import SPLIT_NAMES, SplitName
 from cnnctl.data.leaks.close_ups import Likeness, likeness, read_close_up
 from cnnctl.data.leaks.fingerprints import (
     NO_GROUP,
@@ -21,17 +21,17 @@ from cnnctl.data.leaks.fingerprints import (
 from cnnctl.data.leaks.group_search import FoundGroups, search_groups
 from cnnctl.data.leaks.lineage import LEARNT, NEW, Lineage, first_sides
 from cnnctl.data.leaks.near_copies import Match, find_matches, pairs_of
-from cnnctl.data.part import Part
-from cnnctl.data.split import link_units
+from cnnctl.data.splits.split import Split
+from cnnctl.data.splits.splitter import link_groups
 from cnnctl.data.store import Store
 
-FEWEST_DISTINCT, MANY_REPEATS = 20, 10
+MIN_DISTINCT, MANY_REPEATS = 20, 10
 
 
 def repeats_are_the_data(cells: Array) -> bool:
     """As in answers to three yes-or-no questions, where every new sample repeats an old one."""
     distinct = int(np.count_nonzero(np.diff(np.sort(cells)))) + 1
-    return distinct < FEWEST_DISTINCT and distinct * MANY_REPEATS <= len(cells)
+    return distinct < MIN_DISTINCT and distinct * MANY_REPEATS <= len(cells)
 
 
 class Census:
@@ -74,7 +74,7 @@ class Census:
         return self.prints.groups | self.found.groups
 
     @cached_property
-    def units(self) -> Array:
+    def group_ids(self) -> Array:
         """Equal for samples that no split may part."""
         return tie_groups(self._linked(self._matches), self.groups)
 
@@ -82,7 +82,7 @@ class Census:
     def earlier_sides(self) -> Array:
         """The side that each sample of the sources has taken before, itself or by its unit."""
         sides = [np.full(self._count, NEW, np.uint8), self._lineage.sides]
-        return first_sides(self.units, sides)[: self._count]
+        return first_sides(self.group_ids, sides)[: self._count]
 
     def copies(self, differing: Array | None = None) -> Array:
         """Equal for a sample and its copies.
@@ -121,20 +121,20 @@ class Census:
     def in_lineage(self, side: int) -> Array:
         return self._count + np.flatnonzero(self._lineage.sides == side)
 
-    def marked(self, part: Part, start: int, trained: Array, reporter: Reporter) -> Part:
+    def marked(self, part: Split, start: int, trained: Array, reporter: Reporter) -> Split:
         """The part, whose rows count from `start`, with its units and its leaked samples."""
         learnt = None
         if gap := self._lineage.gap:
             reporter.notice(f"leaks cannot be counted, so the scores may flatter the model: {gap}")
         else:
             learnt = self.related(np.concatenate([trained, self.in_lineage(LEARNT)]))[start:]
-        return replace(part, all_learnt=learnt, all_units=self.units[start:])
+        return replace(part, all_learnt=learnt, all_group_ids=self.group_ids[start:])
 
-    def lineage(self, parts: Mapping[Role, Array]) -> Lineage:
+    def lineage(self, parts: Mapping[SplitName, Array]) -> Lineage:
         """That of a model whose parts hold these samples."""
         sides, earlier = np.full(self._count, NEW, np.uint8), self._lineage
         for role, samples in parts.items():
-            sides[samples] = ROLES.index(role)
+            sides[samples] = SPLIT_NAMES.index(role)
         sides = np.concatenate([sides, earlier.sides])
         return replace(earlier, prints=self.prints, sides=sides, inherited=len(earlier.sides))
 
@@ -147,7 +147,7 @@ class Census:
     def _identical(self) -> Array:
         """For each sample, the first that is identical to it."""
         keys = [] if self._repeats_are_the_data else [self.prints.cells, self.prints.values]
-        return link_units(len(self.prints), keys)
+        return link_groups(len(self.prints), keys)
 
     @cached_property
     def _matches(self) -> list[Match]:
@@ -163,7 +163,7 @@ class Census:
     def _linked(self, matches: list[Match]) -> Array:
         if not matches:
             return self._identical
-        return link_units(len(self.prints), [self._identical], pairs_of(matches))
+        return link_groups(len(self.prints), [self._identical], pairs_of(matches))
 
     def _likeness(self, match: Match) -> Likeness:
         if (pair := match[:2]) not in self._likenesses:

@@ -10,13 +10,13 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.collection import Collection, TableRows
-from cnnctl.data.form import SampleForm
+from cnnctl.data.form import InputSpec
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.leaks.looks import measure_colours
 from cnnctl.data.leaks.name_keys import spell_out
 from cnnctl.data.leaks.sketches import SIDE, sketch_pictures
 from cnnctl.data.sample_set import SampleSet
-from cnnctl.data.split import link_units
+from cnnctl.data.splits.splitter import link_groups
 from cnnctl.data.store import Store, digests, sample_digests
 
 NO_GROUP = 0
@@ -91,7 +91,7 @@ def plain_fingerprints(cells: Array, groups: Array | None = None) -> Fingerprint
 def take_fingerprints(
     collection: Collection,
     loaded: SampleSet,
-    form: SampleForm,
+    form: InputSpec,
     has_classes: bool,
     cache: Path,
     reporter: Reporter,
@@ -131,7 +131,7 @@ def as_in_format_2(prints: Fingerprints, store: Store) -> Fingerprints:
 
 
 def _views(
-    images: ImageFiles, loaded: SampleSet, form: SampleForm, cache: Path, reporter: Reporter
+    images: ImageFiles, loaded: SampleSet, form: InputSpec, cache: Path, reporter: Reporter
 ) -> tuple[Store, Array]:
     """A store of the files in one small size, and the row in it of each loaded sample.
 
@@ -169,4 +169,4 @@ def tie_groups(copies: Array, groups: Array) -> Array:
     alone = np.arange(len(groups), dtype=np.uint64)
     if (groups == NO_GROUP).all():
         return copies
-    return link_units(len(copies), [copies, np.where(groups == NO_GROUP, alone, groups)])
+    return link_groups(len(copies), [copies, np.where(groups == NO_GROUP, alone, groups)])

@@ -20,7 +20,7 @@ from cnnctl.core.randomness import random_bits, scramble, stream_key
 from cnnctl.data.leaks.fingerprints import NO_GROUP, Fingerprints, as_texts
 from cnnctl.data.leaks.looks import Looks
 from cnnctl.data.leaks.name_keys import NO_KEY, combined, hash_texts, name_keys, numbered_series
-from cnnctl.data.split import link_units
+from cnnctl.data.splits.splitter import link_groups
 
 MIN_SCORE, SHARE_PENALTY = 0.75, 0.25
 """A key needs the first, plus the second times the root of a typical value's share of its class.
@@ -220,11 +220,11 @@ class _Search:
         return np.where(usable.any(-1), scores, np.nan)
 
     def _join(self, key: Array) -> None:
-        units = link_units(len(key), [self._units, _or_alone(key)])
+        units = link_groups(len(key), [self._units, _or_alone(key)])
         if (is_too_large := self._are_too_large(units, _or_alone(key))).any():
             self.too_large = np.flatnonzero(units == units[is_too_large.argmax()])
             key = np.where(is_too_large, np.uint64(NO_KEY), key)
-            units = link_units(len(key), [self._units, _or_alone(key)])
+            units = link_groups(len(key), [self._units, _or_alone(key)])
         hashes = np.zeros(len(key), np.uint64)
         np.maximum.at(hashes, units, key)
         has_grown = np.bincount(units)[units] > np.bincount(self._units)[self._units]

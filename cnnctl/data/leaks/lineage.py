@@ -11,7 +11,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.data.leaks.fingerprints import Fingerprints, plain_fingerprints
 
 LEARNT, VALIDATED, TESTED, NEW = range(4)
-"""The sides, in the order of `ROLES`. Of several, a sample keeps the first."""
+"""The sides, in the order of `SPLIT_NAMES`. Of several, a sample keeps the first."""
 
 
 @dataclass(frozen=True, eq=False)

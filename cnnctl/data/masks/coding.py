@@ -11,7 +11,7 @@ from pydantic import (
 
 from cnnctl.core.strict import StrictModel
 
-MOST_CLASSES = 255
+MAX_CLASSES = 255
 BACKGROUND = "background"
 IGNORED = "__ignore__"
 """LabelMe's label for void."""
@@ -33,7 +33,7 @@ class MaskCoding(StrictModel):
 
     form: Form
     """How the masks were saved, and so how new ones are written."""
-    classes: list[str] = Field(min_length=2, max_length=MOST_CLASSES)
+    classes: list[str] = Field(min_length=2, max_length=MAX_CLASSES)
     """Their names: those of shapes, or else the marks as text."""
     marks: list[Mark]
     """Each class's value, colour or index in the palette."""

@@ -11,15 +11,15 @@ NOISE = 1 / 10
 """How far from its mark a pixel inside a region strays, as a share of the span of all marks."""
 ROUNDING = 1 / 32
 """How far a whole region is shifted by compression or by a change of colour space."""
-LEAST_SPAN = 64
+MIN_SPAN = 64
 """Marks within a narrower span are class numbers, and not shades."""
 REACH, LOSSY_REACH = 3, 7
 """How many pixels to either side an edge is blurred, and how far JPEG makes it ring."""
-LEAST_REGION = 32
+MIN_REGION = 32
 """Fewer flat pixels than this are an accident of compression."""
-FEWEST_BLENDS, MANY_BLENDS = 3, 16
+MIN_BLENDS, MANY_BLENDS = 3, 16
 """Blurring adds at least so many values, and mostly more than so many."""
-MOST_PRESENT = 64
+MAX_PRESENT = 64
 STEPS = np.linspace(0, 1, 33, dtype=np.float32)[:, None]
 
 
@@ -71,7 +71,7 @@ def without_false_edges(
     noise of that, and `keys` the pixel itself.
     """
     present = np.flatnonzero(np.bincount(nearest.ravel()))
-    if len(present) > MOST_PRESENT or not (is_between := _between(marks, present)).any():
+    if len(present) > MAX_PRESENT or not (is_between := _between(marks, present)).any():
         return nearest
     # With a bit for each mark, one pass finds all the marks near a pixel.
     bits = np.zeros(len(marks), np.min_scalar_type(1 << (len(present) - 1)))

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from cnnctl.data.masks.census import Census
-from cnnctl.data.masks.coding import MOST_CLASSES
+from cnnctl.data.masks.coding import MAX_CLASSES
 from cnnctl.data.masks.stored import load
 
-FEWEST_OBJECTS, MANY_OBJECTS = 4, 30
+MIN_OBJECTS, MANY_OBJECTS = 4, 30
 NEARLY_ALL = 0.9
 SAMPLED_FILES = 8
 
@@ -19,14 +19,14 @@ def are_counted_off(files: Sequence[Census], void: set[int]) -> bool:
     held = [sorted(set(file.keys) - {0, *void}) for file in files]
     counts = {len(keys) for keys in held} - {0}
     most = max(counts, default=0)
-    if most < FEWEST_OBJECTS or (len(counts) <= 2 and most <= MANY_OBJECTS):
+    if most < MIN_OBJECTS or (len(counts) <= 2 and most <= MANY_OBJECTS):
         return False
     return sum(map(_is_run, held)) >= NEARLY_ALL * len(files) and _are_pieces(files)
 
 
 def are_marked_at_random(files: Sequence[Census], marks: set[int]) -> bool:
     """Whether marks are too many to be classes, or hardly any is used twice."""
-    if len(marks) > MOST_CLASSES:
+    if len(marks) > MAX_CLASSES:
         return True
     uses = Counter(key for file in files for key in marks.intersection(file.keys))
     is_random = len(files) > 2 and sum(n == 1 for n in uses.values()) >= NEARLY_ALL * len(uses)

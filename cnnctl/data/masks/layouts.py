@@ -6,7 +6,7 @@ from pathlib import Path
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
-from cnnctl.data.collection import ROLES, Role, role_of
+from cnnctl.data.collection import SPLIT_NAMES, SplitName, role_of
 from cnnctl.data.images.folders import (
     all_files,
     entries,
@@ -19,10 +19,10 @@ from cnnctl.data.masks.labelme import is_labelme
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.masks.pairing import MISSING, MaskSource, find_pairs
 
-Layout = dict[Role, MaskSource]
+Layout = dict[SplitName, MaskSource]
 PREFERRED = re.compile("manual|class|semantic|truth|gt")
 """Beside these, `mask` is a field of view, and `SegmentationObject` numbers objects."""
-MOST_TRIED = 9
+MAX_TRIED = 9
 SPLIT_LISTS = "ImageSets/Segmentation"
 
 
@@ -52,7 +52,7 @@ def layout_with(pictures: Path, masks: Path) -> Layout:
     if "train" not in parts or len(parts) < len(folders) or any(map(is_image_name, files)):
         return whole
     layout: Layout = {}
-    for role in filter(parts.__contains__, ROLES):
+    for role in filter(parts.__contains__, SPLIT_NAMES):
         own = next(filter(Path.is_dir, _named_for(role, masks)), masks)
         if not _belongs(source := MaskSource(pictures / parts[role], own), layout):
             return whole
@@ -63,7 +63,7 @@ def layout_with(pictures: Path, masks: Path) -> Layout:
 def _by_part(folder: Path, reporter: Reporter) -> Layout | None:
     """Parts that are named by a folder, or by a COCO file."""
     layout: Layout = {}
-    for role in ROLES:
+    for role in SPLIT_NAMES:
         pictures, masks = _places_of(role, folder)
         source = _first_pair(pictures, masks, reporter)
         for path in filter(Path.is_dir, _named_for(role, folder)):
@@ -77,7 +77,7 @@ def _by_part(folder: Path, reporter: Reporter) -> Layout | None:
     return layout
 
 
-def _places_of(role: Role, folder: Path) -> tuple[list[Path], list[Path]]:
+def _places_of(role: SplitName, folder: Path) -> tuple[list[Path], list[Path]]:
     """Where a part's pictures may be, as `train/` or `images/train/`, and where its masks."""
     own = _named_for(role, folder)
     shared = [folder / name for name in entries(folder)[0] if not _role(name)]
@@ -113,8 +113,8 @@ def _source_in(folder: Path, reporter: Reporter) -> MaskSource | None:
     others = [folder / name for name in names if not _is_of_masks(name) and not _role(name)]
     named = [path for path in others if _is_of_pictures(path.name)]
     masks = [folder / name for name in names if _is_of_masks(name)]
-    files = [path for place in (folder, *masks) for path in _json_files(place)[:MOST_TRIED]]
-    pictures = named or (others if len(others) == 1 else [folder, *others[:MOST_TRIED]])
+    files = [path for place in (folder, *masks) for path in _json_files(place)[:MAX_TRIED]]
+    pictures = named or (others if len(others) == 1 else [folder, *others[:MAX_TRIED]])
     if source := _first_pair(pictures, masks + files, reporter):
         return source
     for place in named:
@@ -180,10 +180,10 @@ def _by_list(folder: Path, source: MaskSource) -> Layout | None:
     return layout if "train" in layout else None
 
 
-def _named_for(role: Role, folder: Path) -> list[Path]:
+def _named_for(role: SplitName, folder: Path) -> list[Path]:
     """Folders and JSON files. Of `test` and `test_extra`, the shorter name is the part."""
     folders = [folder / name for name in sorted(entries(folder)[0], key=len) if _role(name) == role]
-    return folders + [path for path in _json_files(folder) if _role(path.name) == role][:MOST_TRIED]
+    return folders + [path for path in _json_files(folder) if _role(path.name) == role][:MAX_TRIED]
 
 
 def _json_files(folder: Path) -> list[Path]:
@@ -202,7 +202,7 @@ def _is_preferred(path: Path) -> bool:
     return bool(PREFERRED.search(path.name.lower()))
 
 
-def _role(name: str) -> Role | None:
+def _role(name: str) -> SplitName | None:
     """Also of `trainannot` and `testimages`."""
     start = re.match("train|test|val", name.lower())
     is_joined = _is_of_masks(name) or _is_of_pictures(name)

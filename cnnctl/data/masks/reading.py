@@ -100,7 +100,7 @@ def _classes(stored: Stored, coding: MaskCoding, path: str) -> Array:
     for held, known in readings:
         if (indices := _translated(held, known)) is not None:
             return stored.translate(np.array(indices, np.uint8))
-    is_numbered = coding.palette and stored.form == "grey" and stored.keys.max() < edges.LEAST_SPAN
+    is_numbered = coding.palette and stored.form == "grey" and stored.keys.max() < edges.MIN_SPAN
     return _snapped(stored, by_mark if is_numbered else by_colour, coding, path)
 
 
@@ -139,8 +139,8 @@ def _other_spellings(key: int, known: Known) -> list[int]:
 def _snapped(stored: Stored, known: Known, coding: MaskCoding, path: str) -> Array:
     """Each pixel as the nearest mark, provided that only edges hold the unknown ones."""
     keys = stored.keys
-    is_soft = stored.is_lossy or len(keys) >= 2 + edges.FEWEST_BLENDS
-    if is_soft and known == {0: 0, 1: 1} and keys.max() >= edges.LEAST_SPAN:
+    is_soft = stored.is_lossy or len(keys) >= 2 + edges.MIN_BLENDS
+    if is_soft and known == {0: 0, 1: 1} and keys.max() >= edges.MIN_SPAN:
         known = {0: 0, 255: 1}
     marks = edges.points_of(np.array(list(known)))
     lengths = edges.distances(edges.points_of(keys), marks)
@@ -159,16 +159,16 @@ def _are_foreign(stored: Stored, marks: Array, lengths: Array, is_close: Array) 
     """Flags the keys that neither blurring nor rounding explains, given their way to each mark."""
     flat, total = stored.count(edges.is_flat(stored.pixels)), stored.count()
     if stored.is_lossy:
-        return np.asarray(~is_close & (flat >= edges.LEAST_REGION) & (2 * flat > total))
+        return np.asarray(~is_close & (flat >= edges.MIN_REGION) & (2 * flat > total))
     span, is_unknown = edges.span_of(marks), lengths.min(axis=1) > 0
-    if span < edges.LEAST_SPAN:  # class numbers have nothing between them
+    if span < edges.MIN_SPAN:  # class numbers have nothing between them
         return np.asarray(is_unknown)
     is_rounded = lengths.min(axis=1) <= edges.ROUNDING * span
     is_region = 4 * flat > total
     if is_unknown.sum() <= edges.MANY_BLENDS:
         is_held = lengths.min(axis=0) == 0
         is_rounded &= ~is_region | ~is_held[lengths.argmin(axis=1)]
-        if is_unknown.sum() < edges.FEWEST_BLENDS:
+        if is_unknown.sum() < edges.MIN_BLENDS:
             is_region |= ~edges.are_blends(edges.points_of(stored.keys), marks, span)
     return np.asarray(is_unknown & is_region & ~is_rounded)
 

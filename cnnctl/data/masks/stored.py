@@ -17,7 +17,7 @@ from cnnctl.data.masks.edges import is_flat
 LOSSY_FORMATS = ("JPEG", "MPO", "AVIF")
 CLEAR_PIXEL = 1 << 24
 """Beyond every 0xRRGGBB."""
-MOST_PAINTS = 128
+MAX_PAINTS = 128
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def _packed(rgba: Array) -> Array:
     is_painted = alpha > alpha.max() // 2
     paint = colours[is_painted]
     is_busy = 2 * np.count_nonzero(paint[1:] != paint[:-1]) > len(paint)
-    if is_busy and len(np.unique(paint)) > min(MOST_PAINTS, len(paint) // 8):
+    if is_busy and len(np.unique(paint)) > min(MAX_PAINTS, len(paint) // 8):
         colours[:] = 255 * GREY_STEP  # a photo with its background cut away
     return np.where(is_painted, colours, np.uint32(CLEAR_PIXEL))
 

@@ -16,7 +16,7 @@ from cnnctl.data.masks.coding import (
     CLEAR,
     COLOUR,
     IGNORED,
-    MOST_CLASSES,
+    MAX_CLASSES,
     WHITES,
     Form,
     Mark,
@@ -93,10 +93,10 @@ def _survey_shapes(masks: Sequence[Mask], void: Sequence[Mark]) -> MaskCoding:
     labels = {shape.label for mask in masks for shape in mask.shapes or ()}
     voids = sorted({str(name) for name in void})
     names = sorted(labels - {BACKGROUND, IGNORED, *voids}, key=natural_key)
-    if not 0 < len(names) < MOST_CLASSES:
+    if not 0 < len(names) < MAX_CLASSES:
         raise InputError(
             f"the training shapes are of {counted(len(names), 'kind')}; segmentation needs 1 to "
-            f"{MOST_CLASSES - 1}",
+            f"{MAX_CLASSES - 1}",
             file=masks[0].files[0],
         )
     indices = range(len(names) + 1)

@@ -17,7 +17,7 @@ SOLID_SHARE = 0.2
 SAMPLED_FILES = 48
 APART = 1 / 6
 """A class of small regions is found if it lies this share of the span from all others."""
-MOST_CANDIDATES = 2000
+MAX_CANDIDATES = 2000
 
 
 def true_marks(files: Sequence[Census], void: set[int]) -> tuple[list[int], list[Census]]:
@@ -39,16 +39,16 @@ def true_marks(files: Sequence[Census], void: set[int]) -> tuple[list[int], list
 def _blends(counts: Tally) -> set[int]:
     """The keys that blurring made in files that compression did not touch."""
     points = edges.points_of(counts.keys)
-    if len(points) < 3 or (span := edges.span_of(points)) < edges.LEAST_SPAN:
+    if len(points) < 3 or (span := edges.span_of(points)) < edges.MIN_SPAN:
         return set()
     is_thin = counts.flat < THIN_SHARE * counts.pixels
     thin, solid = points[is_thin], points[~is_thin]
     if len(thin) > max(edges.MANY_BLENDS, len(solid)):
         return set(counts.keys[is_thin].tolist())
-    are_numbers = np.ptp(np.sort(counts.keys)[:-1]) < edges.LEAST_SPAN  # but for a void of 255
+    are_numbers = np.ptp(np.sort(counts.keys)[:-1]) < edges.MIN_SPAN  # but for a void of 255
     if are_numbers or not len(thin) or not len(solid):
         return set()
-    ends, fewest = solid, edges.FEWEST_BLENDS
+    ends, fewest = solid, edges.MIN_BLENDS
     if len(solid) == 1:  # all else is thin, as vessels are
         ends = points[[is_thin.argmin(), edges.distances(points, solid).argmax()]]
         fewest *= 2
@@ -62,9 +62,9 @@ def _with_blurred(marks: list[int], files: Sequence[Census]) -> list[int]:
     counts = tally(files)
     points = edges.points_of(counts.keys)
     span = edges.span_of(points)
-    is_solid = (counts.flat > SOLID_SHARE * counts.pixels) & (counts.flat >= edges.LEAST_REGION)
+    is_solid = (counts.flat > SOLID_SHARE * counts.pixels) & (counts.flat >= edges.MIN_REGION)
     marks = _with_apart(marks, counts.keys[is_solid], edges.ROUNDING * span)
-    if span >= edges.LEAST_SPAN:
+    if span >= edges.MIN_SPAN:
         some = files[:: -(-len(files) // SAMPLED_FILES)]
         marks = _with_apart(marks, _calm_keys(some, span), APART * span)
     marks = marks or [int(counts.keys[0])]
@@ -100,10 +100,10 @@ def _calm_keys(files: Sequence[Census], span: float) -> Array:
         return count_marks(file.path, stored, is_calm)
 
     counts = tally(map_ahead(with_calm, files))
-    points = edges.points_of(counts.keys[:MOST_CANDIDATES])
+    points = edges.points_of(counts.keys[:MAX_CANDIDATES])
     lengths = edges.distances(points, points) / (edges.ROUNDING * span)
     calm, wider = ((lengths <= reach) @ counts.flat[: len(points)] for reach in (1, 3))
     pixels = (lengths <= 1) @ counts.pixels[: len(points)]
     # A gentle slope is calm too, but holds all its values alike.
-    is_region = (calm >= edges.LEAST_REGION) & (calm >= THIN_SHARE * pixels) & (2 * calm > wider)
+    is_region = (calm >= edges.MIN_REGION) & (calm >= THIN_SHARE * pixels) & (2 * calm > wider)
     return np.asarray(counts.keys[: len(points)][is_region])

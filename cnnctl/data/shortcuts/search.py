@@ -8,13 +8,13 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.data.collection import Role
+from cnnctl.data.collection import SplitName
 from cnnctl.data.config import DataConfig
 from cnnctl.data.normalization import flat_picture
-from cnnctl.data.part import Part
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.shortcuts.columns import column_shortcuts
 from cnnctl.data.shortcuts.scoring import FOLDS, MIN_SAMPLES, Outcomes, Shortcut
+from cnnctl.data.splits.split import Split
 from cnnctl.data.targets import TargetCoding, TargetReader
 
 MAX_SAMPLES, MIN_SAMPLED_ROWS, MAX_VALUES = 2000, 300, 1_000_000
@@ -51,7 +51,10 @@ class ShortcutError(InputError):
 
 
 def find_shortcuts(
-    parts: Mapping[Role, Part], task: type[TargetReader], form: Preprocessing, config: DataConfig
+    parts: Mapping[SplitName, Split],
+    task: type[TargetReader],
+    form: Preprocessing,
+    config: DataConfig,
 ) -> list[Shortcut]:
     """The strongest first. Raises `ShortcutError` for a giveaway that `config` does not allow."""
     if not task.has_targets or task.takes_masks:
@@ -66,7 +69,7 @@ def find_shortcuts(
     return found
 
 
-def _parts_to_examine(parts: Mapping[Role, Part], task: type[TargetReader]) -> list[Part]:
+def _parts_to_examine(parts: Mapping[SplitName, Split], task: type[TargetReader]) -> list[Split]:
     labelled = {role: part for role, part in parts.items() if part.targets is not None}
     if not task.usual_label:
         return [part for role, part in labelled.items() if role != "test"]
@@ -75,12 +78,14 @@ def _parts_to_examine(parts: Mapping[Role, Part], task: type[TargetReader]) -> l
     return [test] if test and not np.all(test.targets) else list(labelled.values())
 
 
-def _search(parts: Sequence[Part], task: type[TargetReader], form: Preprocessing) -> list[Shortcut]:
+def _search(
+    parts: Sequence[Split], task: type[TargetReader], form: Preprocessing
+) -> list[Shortcut]:
     are_files = not form.columns and isinstance(parts[0].all_names[0], str)
     if not (are_files or _has_separate_columns(form)):
         return []
     targets = np.concatenate([np.asarray(part.targets) for part in parts])
-    units = np.concatenate([part.units for part in parts])
+    units = np.concatenate([part.group_ids for part in parts])
     width = math.prod(form.shape) if form.columns else 1
     count = min(MAX_SAMPLES, max(MIN_SAMPLED_ROWS, MAX_VALUES // width))
     chosen = _sample(targets, units, task, count)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from arro3.core import Array as ArrowArray
 
 SPACE = ord(" ")
-MOST_PADDING = 64
+MAX_PADDING = 64
 """Further spaces only make a cell slower to read."""
 
 
@@ -102,7 +102,7 @@ class Cells:
         starts, stops = bounds[::2], bounds[1::2]
         for edge, inside, step in ((starts, 0, 1), (stops, -1, -1)):
             padded = np.flatnonzero(data.take(edge + inside, mode="clip") == SPACE)
-            for _ in range(MOST_PADDING):
+            for _ in range(MAX_PADDING):
                 padded = padded[starts[padded] < stops[padded]]
                 if not len(padded := padded[data[edge[padded] + inside] == SPACE]):
                     break

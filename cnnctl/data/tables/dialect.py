@@ -33,7 +33,7 @@ from cnnctl.data.tables.table import (
 )
 
 HEAD_CELLS = 20_000
-MOST_TITLE_ROWS = 30
+MAX_TITLE_ROWS = 30
 TAIL_ROWS = 60
 DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[\t;,]*\r*\n?', re.IGNORECASE)
 """A first line that Excel obeys."""
@@ -206,7 +206,7 @@ def _read_head(text: TextFile, delimiter: str, skip: int) -> list[Row]:
         for row in rows:
             head.append(row)
             cells += len(row[1])
-            if cells > HEAD_CELLS and len(head) > 2 * MOST_TITLE_ROWS:
+            if cells > HEAD_CELLS and len(head) > 2 * MAX_TITLE_ROWS:
                 break
     if not head:
         raise InputError("is empty: it has no rows", file=text.path)
@@ -225,11 +225,11 @@ def _extent(cells: list[str]) -> int:
 
 def _first_row(head: list[Row], padded_width: int, known: Precedent) -> int:
     """The row of the known names, or the first that is as wide as the table and over half full."""
-    for index, (_, cells) in enumerate(head[:MOST_TITLE_ROWS] if known.names else []):
+    for index, (_, cells) in enumerate(head[:MAX_TITLE_ROWS] if known.names else []):
         if len(cells) == padded_width and set(known.names) <= set(map(str.strip, cells)):
             return index
     width = max(_extent(cells) for _, cells in head if len(cells) == padded_width)
-    for index, (_, cells) in enumerate(head[:MOST_TITLE_ROWS]):
+    for index, (_, cells) in enumerate(head[:MAX_TITLE_ROWS]):
         is_comment = cells[0].startswith("#") and cells[0].strip() != "#" and index + 1 < len(head)
         if is_comment and not any(map(is_number, head[index + 1][1])):
             continue

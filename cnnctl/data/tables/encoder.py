@@ -12,13 +12,13 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.arrays.axes import arrange
 from cnnctl.data.arrays.files import LARGEST_VALUE
-from cnnctl.data.form import SampleForm
+from cnnctl.data.form import InputSpec
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.calendar import calendar_features
 from cnnctl.data.tables.column import MISSING_CATEGORY, Column
 from cnnctl.data.tables.dates import DateReader
 from cnnctl.data.tables.numbers import INFINITIES
-from cnnctl.data.tables.samples import MOST_CATEGORIES
+from cnnctl.data.tables.samples import MAX_CATEGORIES
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import blocks_to_answer
 
@@ -26,7 +26,7 @@ from cnnctl.data.tables.totals import blocks_to_answer
 class TableEncoder:
     """Encodes blocks of one table, counting what it fills in and what it has never seen."""
 
-    def __init__(self, table: Table, form: SampleForm, skipped: int | None = None) -> None:
+    def __init__(self, table: Table, form: InputSpec, skipped: int | None = None) -> None:
         """A model trained on arrays takes all columns, but the `skipped` one, as numbers."""
         self._table, self._form = table, form
         self._columns = form.columns or [
@@ -146,12 +146,12 @@ class TableEncoder:
                 unseen = self._unseen.setdefault(name, Counter())
                 # Bounded, so that a column of ever new texts cannot fill the memory.
                 shown = cell or MISSING_CATEGORY
-                unseen[shown if len(unseen) < MOST_CATEGORIES else "others"] += count
+                unseen[shown if len(unseen) < MAX_CATEGORIES else "others"] += count
         return np.array(codes)[indices]
 
 
 def table_batches(
-    table: Table, form: SampleForm, rows: int, label: int | None, reporter: Reporter
+    table: Table, form: InputSpec, rows: int, label: int | None, reporter: Reporter
 ) -> Iterator[tuple[Array, Sequence[int] | list[str]]]:
     """Samples to predict on, each with its row's number or its cell in the column `label`."""
     encoder, start = TableEncoder(table, form, skipped=label), 0

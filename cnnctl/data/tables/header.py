@@ -7,7 +7,7 @@ from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.tables.numbers import is_number, is_text, parse_number
 
 ROWS_BELOW = 200
-FEWEST_BELOW = 4
+MIN_BELOW = 4
 """Fewer rows do not show what is usual in a column."""
 MANY_NUMBERS = 6
 YEAR_STEPS = {1, 2, 3, 4, 5, 10, 15, 20, 25, 50}
@@ -25,11 +25,7 @@ def is_header(rows: list[list[str]], names: Collection[str], is_expected: bool) 
     columns = [[row[position].strip() for row in below] for position in range(len(first))]
     texts = [pair for pair in zip(first, columns, strict=True) if is_text(pair[0])]
     for cell, column in texts:
-        if (
-            len(column) >= FEWEST_BELOW
-            and all(map(is_image_name, column))
-            and not is_image_name(cell)
-        ):
+        if len(column) >= MIN_BELOW and all(map(is_image_name, column)) and not is_image_name(cell):
             return True
     titles = sum(holds_numbers(column[:30]) for _, column in texts)
     numbers = _numbers(first)
@@ -44,7 +40,7 @@ def is_header(rows: list[list[str]], names: Collection[str], is_expected: bool) 
         return None if is_slip and not _stands_out(first, columns) else True
     if recurs or not is_ordered or not below or any(map(is_image_name, first)):
         return False
-    if is_expected or len(below) >= FEWEST_BELOW:
+    if is_expected or len(below) >= MIN_BELOW:
         verdict = _names_in_order(first, below, columns)
         return verdict if is_expected else bool(verdict) and _counts_up(numbers)
     return False
@@ -64,9 +60,9 @@ def _names_in_order(
     if len(numbers) < 3 and not are_years and numbers != [0, 1]:
         return False
     stands_out = _stands_out(first, columns)
-    if any(map(_counts_up, others)) and not (stands_out and len(below) >= FEWEST_BELOW):
+    if any(map(_counts_up, others)) and not (stands_out and len(below) >= MIN_BELOW):
         return False
-    if len(below) < FEWEST_BELOW:
+    if len(below) < MIN_BELOW:
         return counts_up and (stands_out or None)
     has_new_word = any(
         is_text(cell) and len(set(column)) <= len(column) / 2

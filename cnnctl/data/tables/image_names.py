@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
-from cnnctl.data.collection import Role, letter_words, role_of
+from cnnctl.data.collection import SplitName, letter_words, role_of
 from cnnctl.data.images.folders import entries, folded, is_image_name
 from cnnctl.data.images.names import names_picture, readings, without_zeros
 from cnnctl.data.tables.numbers import is_number
@@ -32,7 +32,7 @@ NO_LABEL_WORDS = {
 
 
 def find_file_column(
-    table: Table, columns: list[list[str]], inputs: Sequence[int], role: Role
+    table: Table, columns: list[list[str]], inputs: Sequence[int], role: SplitName
 ) -> tuple[int, Path] | None:
     """The column that names images near the table of this part, and their folder."""
     home = table.path.parent
@@ -81,7 +81,9 @@ def _held(cells: list[str], listings: dict[Path, set[str]]) -> dict[Path, set[st
     }
 
 
-def _choose_folder(held: dict[Path, set[str]], found: set[str], table: Path, role: Role) -> Path:
+def _choose_folder(
+    held: dict[Path, set[str]], found: set[str], table: Path, role: SplitName
+) -> Path:
     """The one folder with most of the names, or the table's own if they are spread below it."""
     ranks = {
         folder: _likeness(folder, table, role)
@@ -100,7 +102,7 @@ def _choose_folder(held: dict[Path, set[str]], found: set[str], table: Path, rol
     return best[0]
 
 
-def _likeness(folder: Path, table: Path, role: Role) -> tuple[bool, ...]:
+def _likeness(folder: Path, table: Path, role: SplitName) -> tuple[bool, ...]:
     """`train/1.png` and `test/1.png` may both be there, and only one has this table's labels."""
     path = str(folder.relative_to(table.parent))
     words, own_role = set(letter_words(path)), role_of(table.stem) or role

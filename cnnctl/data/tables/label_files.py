@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
-from cnnctl.data.collection import ROLES, Role, role_of
+from cnnctl.data.collection import SPLIT_NAMES, SplitName, role_of
 from cnnctl.data.config import ColumnKey, SourceConfig
 from cnnctl.data.images.folders import all_files, entries, is_image_name, unwrap
 from cnnctl.data.images.names import readings
@@ -23,7 +23,7 @@ WELL_KNOWN = re.compile(r"metadata\.(csv|jsonl|parquet)|_classes\.csv|\w*annotat
 """As Hugging Face, Roboflow and Tiny ImageNet name them."""
 TELLING_NAME = re.compile("label|annot|class|truth|target|train|val|test")
 OTHER_LABEL_SUFFIXES = (".xml", ".mat", ".pkl", ".yaml", ".yml", ".arff", ".feather")
-MOST_TRIED = 8
+MAX_TRIED = 8
 NO_LABELS = {*MISSING_LABELS, "-1"}
 """All that a test part has whose labels are kept secret."""
 
@@ -37,7 +37,7 @@ class _Wanted(NamedTuple):
 
 def find_label_files(
     source: SourceConfig, trained: list[str], reporter: Reporter, only_well_known: bool = False
-) -> dict[Role, SourceConfig]:
+) -> dict[SplitName, SourceConfig]:
     """A source for each part of a folder, if any has a label file; or one for such a file.
 
     That of the training part has no `target` where its labels could be in several columns.
@@ -51,7 +51,7 @@ def find_label_files(
     folders = part_folders(unwrap(folder), said := Reporter())
     if list(folders.values()) == [unwrap(folder)]:
         return {}
-    for role in filter(folders.__contains__, ROLES):
+    for role in filter(folders.__contains__, SPLIT_NAMES):
         if own := _in_or_below(folders[role], role, wanted):
             found[role] = own["train"]
             wanted = _asking_for(found[role].target, wanted) if role == "train" else wanted
@@ -116,7 +116,7 @@ def _may_label(name: str) -> bool:
     return is_table_file(Path(name))
 
 
-def _in_or_below(folder: Path, role: Role, wanted: _Wanted) -> dict[Role, SourceConfig]:
+def _in_or_below(folder: Path, role: SplitName, wanted: _Wanted) -> dict[SplitName, SourceConfig]:
     """In the folder, or in a lone one inside it."""
     for _ in range(8):
         folders, files = entries(folder)
@@ -130,14 +130,14 @@ def _in_or_below(folder: Path, role: Role, wanted: _Wanted) -> dict[Role, Source
     return {}
 
 
-def _among(paths: list[Path], role: Role, wanted: _Wanted) -> dict[Role, SourceConfig]:
+def _among(paths: list[Path], role: SplitName, wanted: _Wanted) -> dict[SplitName, SourceConfig]:
     has_classes = wanted.source.target is None and _has_class_folders(paths[0].parent)
     known = [path for path in paths if WELL_KNOWN.fullmatch(path.name.lower())]
     if not known and (has_classes or wanted.only_well_known):
         return {}
     found: dict[Path, SourceConfig] = {}
     likeliest = sorted(paths, key=lambda path: not TELLING_NAME.search(path.name.lower()))
-    for path in known or likeliest[:MOST_TRIED]:
+    for path in known or likeliest[:MAX_TRIED]:
         try:
             if source := _as_source(path, role, wanted, has_classes):
                 found[path] = source
@@ -165,7 +165,9 @@ def _has_class_folders(folder: Path) -> bool:
     return len(names) > 1 or (training != unwrap(folder) and names == ["good"])  # as in MVTec AD
 
 
-def _as_source(path: Path, role: Role, wanted: _Wanted, has_classes: bool) -> SourceConfig | None:
+def _as_source(
+    path: Path, role: SplitName, wanted: _Wanted, has_classes: bool
+) -> SourceConfig | None:
     source = wanted.source.model_copy(update={"inputs": str(path)})
     table = open_table(source, Reporter())
     columns, positions = sample_columns(table), range(len(table.names))

@@ -23,7 +23,7 @@ from cnnctl.data.tables.units import CURRENCY_SIGNS
 MARKS: tuple[Decimal, ...] = (".", ",")
 USUAL_MARKS: dict[str, Decimal] = {",": ".", ";": ","}
 """Semicolons come from countries where `1.234` is a thousand and more."""
-MOST_LISTS = 5000
+MAX_LISTS = 5000
 FEW_LISTS = 4
 FIRST_CELLS = 32
 """So few settle most columns, whose other cells then need no look."""
@@ -94,7 +94,7 @@ class Evidence:
         names, codes = cells.distinct()
         self.listed += int(np.array(["," in name for name in names], bool)[codes].sum())
         new = {name for name in names if "," in name} - known
-        return known | new if len(known | new) <= MOST_LISTS and all(map(_is_list, new)) else None
+        return known | new if len(known | new) <= MAX_LISTS and all(map(_is_list, new)) else None
 
     @property
     def likely_mark(self) -> Decimal:

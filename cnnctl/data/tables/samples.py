@@ -14,7 +14,7 @@ from cnnctl.core.text import listing
 from cnnctl.data.arrays.axes import possible_orders
 from cnnctl.data.collection import TableRows
 from cnnctl.data.config import DataConfig, SourceConfig
-from cnnctl.data.form import SampleForm
+from cnnctl.data.form import InputSpec
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.calendar import choose_parts
 from cnnctl.data.tables.column import Column, choose_categories, spelling
@@ -24,7 +24,7 @@ from cnnctl.data.tables.means import Means
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.tables.table import Table
 
-MOST_CATEGORIES = 1000
+MAX_CATEGORIES = 1000
 
 
 @dataclass
@@ -133,7 +133,7 @@ def _with_flags(table: Table, flags: Array | None) -> Iterator[tuple[Block, Arra
 def _count_words(block: Block, chosen: Array, words: dict[int, Counter[str]]) -> None:
     for position, counts in words.items():
         # Bounded, yet with room for several spellings of each category.
-        if len(counts) <= 20 * MOST_CATEGORIES:
+        if len(counts) <= 20 * MAX_CATEGORIES:
             names, codes = block.column(position).distinct()
             for name, count in zip(names, np.bincount(codes[chosen]).tolist(), strict=False):
                 counts.update({name: count} if count else {})
@@ -155,9 +155,9 @@ def _categories(
         for cell, count in (words | uncounted)[position].items():
             spellings[spelling(cell)] += count
         categories[position] = values = choose_categories(spellings)
-        if len(values) > MOST_CATEGORIES:
+        if len(values) > MAX_CATEGORIES:
             raise InputError(
-                f"column {table.names[position]!r} has more than {MOST_CATEGORIES:,} different "
+                f"column {table.names[position]!r} has more than {MAX_CATEGORIES:,} different "
                 f"texts ({listing(values[:3])}), too many for categories; list it "
                 'under the source\'s "ignore", or make it numbers',
                 file=table.path,
@@ -177,7 +177,7 @@ def table_form(
     shape: Shape | None,
     rows: Array,
     reporter: Reporter,
-) -> SampleForm:
+) -> InputSpec:
     """The form of a table's rows, learnt from the training `rows`."""
     table, training = inputs.table, np.zeros(len(inputs.lines), bool)
     training[rows] = True
@@ -190,4 +190,4 @@ def table_form(
             f"{table}: each row is read as {format_shape(shape)}, the channels side by side; "
             'if it holds one whole channel after another, set data.channels to "first"'
         )
-    return SampleForm(shape=list(shape), channels=channels, columns=columns)
+    return InputSpec(shape=list(shape), channels=channels, columns=columns)

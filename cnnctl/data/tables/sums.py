@@ -11,7 +11,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.data.tables.numbers import Decimal
 
-LEAST_CHANCE = 1e-4
+MIN_CHANCE = 1e-4
 """One column alone decides nothing, unless its sum is far beyond all its values."""
 FRACTION = re.compile(r"([.,])(\d+)\D*$")
 
@@ -94,7 +94,7 @@ class Sums:
         is_sum = np.abs(values - self.totals) <= slack
         is_mean = ~is_sum & (np.abs(values - mean) <= 0.6 * step)
         spread = np.minimum(deviation, size)
-        sums, means = (np.clip(width / spread, LEAST_CHANCE, 1) for width in (2 * slack, step))
+        sums, means = (np.clip(width / spread, MIN_CHANCE, 1) for width in (2 * slack, step))
         reach = size / np.maximum(-self.low, self.high)
         beyond = reach > 2.01
         sums = np.where(beyond, np.minimum(2 * slack / size / self.counts / reach**2, 1), sums)

@@ -15,8 +15,8 @@ from cnnctl.data.tables.numbers import MISSING_LABELS, is_number, parse_column
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.times import is_sorted, parse_times
 
-SAMPLED_CELLS, FEWEST_SAMPLED_ROWS = 300_000, 1000
-FEWEST_ROWS, FEWEST_GROUPS, FEWEST_SUBJECTS, FEW_CATEGORIES = 10, 10, 5, 30
+SAMPLED_CELLS, MIN_SAMPLED_ROWS = 300_000, 1000
+MIN_ROWS, MIN_GROUPS, MIN_SUBJECTS, FEW_CATEGORIES = 10, 10, 5, 30
 ID_WORDS = {"id", "uid", "uuid", "guid"}
 COUNTER_WORDS = {"no", "nr", "num", "number", "code", "key", "serial", "accession"}
 COUNTER_NAME = re.compile(r"#|index|idx|row(names?)?", re.IGNORECASE)
@@ -44,7 +44,7 @@ ALIKE, PURE, SMOOTH = 0.2, 0.9, 0.9
 def sample_columns(table: Table) -> list[list[str]]:
     """The cells of each column, in as many first rows as are quick to read."""
     columns: list[list[str]] = [[] for _ in table.names]
-    wanted = max(FEWEST_SAMPLED_ROWS, SAMPLED_CELLS // len(columns))
+    wanted = max(MIN_SAMPLED_ROWS, SAMPLED_CELLS // len(columns))
     for block in table.blocks():
         count = min(len(block), wanted)
         texts = block.select(np.arange(len(block)) < count).cells.texts()
@@ -115,7 +115,7 @@ class Likeness:
         self.numbers = _numbers(cells) if cells and self.classes > FEW_CATEGORIES else None
 
     def of(self, first: Array, second: Array, as_labels: bool = False) -> float:
-        if self.classes == 1 or len(first) < FEWEST_ROWS:
+        if self.classes == 1 or len(first) < MIN_ROWS:
             return 0
         if self.numbers is not None and not as_labels:
             return _correlation(self.numbers[first], self.numbers[second])
@@ -148,7 +148,7 @@ def _correlation(first: Array, second: Array) -> float:
 
 def _gives_parts(table: Table, position: int, cells: list[str]) -> bool:
     name = table.names[position]
-    roles = roles_in(name, {*cells} - {""}) if len(set(cells)) < FEWEST_ROWS else {}
+    roles = roles_in(name, {*cells} - {""}) if len(set(cells)) < MIN_ROWS else {}
     if roles and None not in roles.values():  # the first rows may all be of one part
         distinct = (block.column(position).distinct()[0] for block in table.blocks())
         roles = roles_in(name, set().union(*distinct) - {""})
@@ -172,7 +172,7 @@ def _times(name: str, cells: list[str], day_first: bool | None) -> Array | None:
     except ValueError:
         return None
     is_stamp = not are_numbers or is_sorted(times) or words & {"timestamp", "datetime", "date"}
-    return times if is_stamp and len(np.unique(times)) >= FEWEST_ROWS else None
+    return times if is_stamp and len(np.unique(times)) >= MIN_ROWS else None
 
 
 def _holds_groups(name: str, cells: list[str], targets: Likeness) -> bool:
@@ -180,7 +180,7 @@ def _holds_groups(name: str, cells: list[str], targets: Likeness) -> bool:
     is_subject = words & SUBJECT_WORDS and words <= SUBJECT_WORDS | ID_WORDS | COUNTER_WORDS | {
         "name"
     }
-    fewest = FEWEST_SUBJECTS if is_subject else FEWEST_GROUPS
+    fewest = MIN_SUBJECTS if is_subject else MIN_GROUPS
     if (
         name in SAVED_INDEX
         or len(distinct) < fewest
@@ -193,7 +193,7 @@ def _holds_groups(name: str, cells: list[str], targets: Likeness) -> bool:
     if is_subject or (words & ID_WORDS and len(distinct) > FEW_CATEGORIES):
         return bool(repeats.mean() > (0 if is_subject else SLIPS))
     # Under any other name, only many small sets of rows that each have one target are groups.
-    is_many = words & ID_WORDS or (len(distinct) >= 2 * FEWEST_GROUPS and repeats.mean() > ALIKE)
+    is_many = words & ID_WORDS or (len(distinct) >= 2 * MIN_GROUPS and repeats.mean() > ALIKE)
     if not is_many or targets.of(rows[1:][repeats], rows[:-1][repeats], as_labels=True) <= PURE:
         return False
     # A code for the class, or a column that only one class fills, is a shortcut instead.
@@ -213,7 +213,7 @@ def _is_serial(name: str, cells: list[str]) -> bool:
     # By the last word, since `number of visits` is a measure.
     if COUNTER_NAME.fullmatch(name) or COUNTER_WORDS.intersection(words[-1:]):
         return True
-    if count < FEWEST_ROWS or MEASURE_WORDS.intersection(words) or distinct & MISSING_LABELS:
+    if count < MIN_ROWS or MEASURE_WORDS.intersection(words) or distinct & MISSING_LABELS:
         return False
     numbers = np.array(cells, np.int64)
     span = int(np.ptp(numbers)) + 1

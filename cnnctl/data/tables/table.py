@@ -19,7 +19,7 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".data", ".psv", ".test
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET_SUFFIXES, JSON_LINES_SUFFIXES = (".parquet", ".pq"), (".jsonl", ".ndjson")
 SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, *PARQUET_SUFFIXES, *JSON_LINES_SUFFIXES, ".json")
-MOST_HELD_BYTES = 1 << 29
+MAX_HELD_BYTES = 1 << 29
 
 
 def is_table_file(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> bool:
@@ -56,7 +56,7 @@ class Table:
 
     def in_memory(self) -> "Table":
         """For several passes, which then read the file once. One too large is still streamed."""
-        room = min(usable_memory() // 8, MOST_HELD_BYTES)
+        room = min(usable_memory() // 8, MAX_HELD_BYTES)
         held, table = [], replace(self, memory=room)
         for block in self.file.blocks(table.memory):
             held.append(block)

@@ -21,7 +21,7 @@ LARGEST_CHANCE = 1e-5
 LABEL_CHANCE = 1e-3
 MISFIT = 4.0
 """How much a cell that sums up nothing, such as a ratio, speaks for a sample."""
-MOST_LABELS = 50
+MAX_LABELS = 50
 SEARCHED_CELLS = 8000
 """How far ahead the next subtotal is sought at once."""
 WORDS = re.compile(r"((grand |sub-?)?totals?|sum|mean|average|median|min|max|count|std)\W*", re.I)
@@ -100,7 +100,7 @@ class Totals:
             return
         start = 0 if self._is_started else self._start(block)
         for position, seen in self._labels.items():
-            if len(seen) <= MOST_LABELS:
+            if len(seen) <= MAX_LABELS:
                 names, codes = block.column(position).between(start, len(block)).distinct()
                 if not seen.keys() >= set(names):
                     lines = block.lines[start + np.unique(codes, return_index=True)[1]].tolist()
@@ -217,7 +217,7 @@ class Totals:
             return LABEL_CHANCE
         is_new = (np.isnan(row.values) & (body.counts == body.rows)).any() or any(
             not self._is_seen(row, position)
-            and (len(seen) <= min(MOST_LABELS, body.rows / 2) or not row.cells[position])
+            and (len(seen) <= min(MAX_LABELS, body.rows / 2) or not row.cells[position])
             for position, seen in self._labels.items()
         )
         return max(1 / max(body.rows, 1), 2 * LABEL_CHANCE) if is_new else 1

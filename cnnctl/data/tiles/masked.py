@@ -11,7 +11,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
-from cnnctl.data.collection import Collection, Role
+from cnnctl.data.collection import Collection, SplitName
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.masks.coding import MaskCoding
 from cnnctl.data.masks.layouts import find_layout
@@ -45,7 +45,7 @@ class MaskSet:
 
 def open_masked(
     source: SourceConfig, reporter: Reporter, skip_unreadable: bool
-) -> dict[Role, Collection]:
+) -> dict[SplitName, Collection]:
     """The source's pictures with its `masks`, or else the parts that its folder is laid out in."""
     path = Path(source.inputs)
     plain = SourceConfig(inputs=source.inputs)
@@ -56,7 +56,7 @@ def open_masked(
             f'holds pictures to segment, so its source takes "masks" but no {listing(others)}',
             file=path,
         )
-    layout: dict[Role, MaskSource] | None = None
+    layout: dict[SplitName, MaskSource] | None = None
     if source.masks:
         folder = Path(source.folder) if source.folder else None
         layout = {"train": MaskSource(path, Path(source.masks), folder)}

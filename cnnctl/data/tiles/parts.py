@@ -9,7 +9,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.randomness import uniform
-from cnnctl.data.part import Part
+from cnnctl.data.splits.split import Split
 from cnnctl.data.store import Store
 from cnnctl.data.tiles.geometry import cut, starts
 from cnnctl.data.tiles.scenes import LANDMARKS, Scenes
@@ -49,7 +49,7 @@ class Tiles(Store):
 
 
 @dataclass(frozen=True, eq=False)
-class TilePart(Part):
+class TileSplit(Split):
     """Tiles that cover some pictures. `all_targets` holds only the position of each's picture."""
 
     store: Tiles
@@ -75,7 +75,7 @@ class TilePart(Part):
         return replace(self, store=Tiles(scenes, places))
 
 
-def tile_part(scenes: Scenes, most: int | None = None) -> TilePart:
+def tile_split(scenes: Scenes, most: int | None = None) -> TileSplit:
     """The fewest tiles that cover each picture, or at most so many of those."""
     tile = scenes.rule.shape
     places = np.array(
@@ -87,10 +87,10 @@ def tile_part(scenes: Scenes, most: int | None = None) -> TilePart:
     )
     places = places[_spread(len(places), most or len(places))]
     rows, pictures = np.arange(len(places), dtype=np.int32), places[:, 0]
-    return TilePart(Tiles(scenes, places), rows, pictures, scenes.part.names(pictures))
+    return TileSplit(Tiles(scenes, places), rows, pictures, scenes.part.names(pictures))
 
 
-def spread_over(part: Part, most: int) -> Part:
+def spread_over(part: Split, most: int) -> Split:
     """At most so many of its samples, from all over it."""
     return replace(part, rows=part.rows[_spread(len(part), most)])
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.parallel import map_ahead
-from cnnctl.data.form import SampleForm
-from cnnctl.data.part import Part
+from cnnctl.data.form import InputSpec
+from cnnctl.data.splits.split import Split
 from cnnctl.data.store import room_for
 from cnnctl.data.tiles.geometry import resized_mask, zoomed_size
 
@@ -29,7 +29,7 @@ class Scene(NamedTuple):
 class Scenes:
     """Those of a part, by position. They are read when the first of them is needed."""
 
-    def __init__(self, part: Part, form: SampleForm, spill: Path) -> None:
+    def __init__(self, part: Split, form: InputSpec, spill: Path) -> None:
         from cnnctl.data.images.samples import picture_rule
 
         assert part.masks is not None

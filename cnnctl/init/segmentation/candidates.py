@@ -9,24 +9,24 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Shape
 from cnnctl.data.config import Zoom
 from cnnctl.data.loading import Dataset
-from cnnctl.data.part import Part
+from cnnctl.data.splits.split import Split
 from cnnctl.data.tiles.geometry import WIDEST_FADE, spans, starts, usual_tile, zoomed_size
 from cnnctl.data.tiles.parts import spread_over
 from cnnctl.init.draft import Draft, Fields
 from cnnctl.init.segmentation.evidence import Evidence
 from cnnctl.init.trials import rehearse
 from cnnctl.network.pretrained.backbone import Backbone
-from cnnctl.runs.tiling import FEWEST_TILES
+from cnnctl.runs.tiling import MIN_TILES
 from cnnctl.tasks import decoders
 from cnnctl.training.frozen import seconds_per_sample
 from cnnctl.training.plan import Plan
 
 UNET_SIDE = 192
-PATCH, TIMED_SIDE, MOST_PATCHES = 14, 224, 1600
+PATCH, TIMED_SIDE, MAX_PATCHES = 14, 224, 1600
 ATTENTION_PATCHES = 2340
 """With so many, attention costs as much as the rest of the backbone."""
 STAGES = ("blocks.5", "blocks.8", "blocks.11")
-BEST_ZOOM, LEAST_SIDE = 1.3, 84
+BEST_ZOOM, MIN_SIDE = 1.3, 84
 """A patch is coarse, so the backbone gains from pictures that are enlarged."""
 BACKBONE_SHARE = 0.5
 """Of the time, what it may take to run on the training and the held-out pictures."""
@@ -50,7 +50,7 @@ class Candidate:
     def batch_size(self) -> int:
         return 8 if self.tile[0] * self.tile[1] < 150**2 else 4
 
-    def tiles(self, part: Part | None, overlapping: bool = False) -> int:
+    def tiles(self, part: Split | None, overlapping: bool = False) -> int:
         if part is None or part.masks is None:
             return 0
         sizes = (zoomed_size(part.masks.masks[row].size, self.zoom, self.tile) for row in part.rows)
@@ -59,12 +59,12 @@ class Candidate:
 
     def scored_tiles(self, dataset: Dataset) -> int:
         """When training has ended."""
-        parts = dataset.validation, dataset.test, spread_over(dataset.train, 2 * FEWEST_TILES)
+        parts = dataset.validation, dataset.test, spread_over(dataset.train, 2 * MIN_TILES)
         return sum(self.tiles(part, overlapping=True) for part in parts)
 
     def frozen_seconds(self, dataset: Dataset) -> float:
         training, scoring = self.backbone_seconds
-        stored = self.tiles(dataset.train) * self.mirrors + 3 * FEWEST_TILES
+        stored = self.tiles(dataset.train) * self.mirrors + 3 * MIN_TILES
         return stored * training + self.scored_tiles(dataset) * scoring
 
     def applied(self, draft: Draft, dataset: Dataset) -> tuple[Draft, Dataset]:
@@ -91,7 +91,7 @@ class Candidate:
             replace(dataset, preprocessing=dataset.preprocessing.model_copy(update=form)),
         )
 
-    def plan(self, draft: Draft, dataset: Dataset, train: Part) -> Plan:
+    def plan(self, draft: Draft, dataset: Dataset, train: Split) -> Plan:
         """For these pictures alone."""
         alone = replace(dataset, train=train, validation=None, test=None)
         return rehearse(*self.applied(draft, alone)).plan
@@ -131,7 +131,7 @@ def backbone_decoder(
     speeds = _speeds(timed.plan(draft, dataset, spread_over(dataset.train, 2)), backend)
     side = math.sqrt(math.prod(found.size))
     zoom = min(max(BEST_ZOOM, TIMED_SIDE / side), 4)
-    while side * zoom >= LEAST_SIDE:
+    while side * zoom >= MIN_SIDE:
         zoom = float(f"{zoom:.3g}")
         size = zoomed_size(found.size, zoom, ())
         tile = stated or (*_backbone_tile(size), 3)
@@ -175,6 +175,6 @@ def _backbone_tile(size: Shape) -> Shape:
     pieces = np.ones(2, int)
     while True:
         patches = -(-(size + (pieces - 1) * WIDEST_FADE) // (pieces * PATCH))
-        if patches.prod() <= MOST_PATCHES:
+        if patches.prod() <= MAX_PATCHES:
             return tuple((PATCH * patches).tolist())
         pieces[patches.argmax()] += 1

@@ -14,9 +14,8 @@ from cnnctl.core.ranks import ALONE
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.loading import Dataset
-from cnnctl.data.part import Part
+from cnnctl.data.splits.split import Split
 from cnnctl.data.tiles.parts import spread_over
-from cnnctl.evaluation.pictures import PictureScorer
 from cnnctl.init import pretrained
 from cnnctl.init.draft import Draft
 from cnnctl.init.segmentation.candidates import (
@@ -28,6 +27,7 @@ from cnnctl.init.segmentation.candidates import (
 )
 from cnnctl.init.segmentation.evidence import gather_evidence
 from cnnctl.init.trials import FOLDS, trial_splitter
+from cnnctl.metrics.pictures import PictureScorer
 from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.runs.tiling import WATCHED_SHARE
 from cnnctl.training.fit import fit
@@ -37,14 +37,14 @@ from cnnctl.training.state import TrainState
 from cnnctl.training.stepper import Stepper
 
 BACKBONE = "facebook/dinov2-small"
-SECONDS_PER_ROOT, MOST_SECONDS = 55.0, 420.0
+SECONDS_PER_ROOT, MAX_SECONDS = 55.0, 420.0
 """For trials and training together, by the root of the training part's megapixels."""
 EFFORTS = {"quick": 0.2, "normal": 1.0, "best": 4.0}
 TRIAL_SHARE, LONGEST_TRIAL = 0.04, 7.0
 TRIED_TILES, JUDGED_TILES = 48, 12
 HEAD_START = 0.1
 """The lead in mean IoU that the backbone needs, since a U-Net gains far more after a trial."""
-FEWEST_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 40, 8, 400
+MIN_STEPS, MIN_EPOCHS, MAX_EPOCHS = 40, 8, 400
 SCORING_COST = 0.6
 """What scoring a tile costs, beside training on it."""
 TIMED_STEPS = 5
@@ -62,7 +62,7 @@ class Trial(NamedTuple):
 def choose(draft: Draft, dataset: Dataset, stated: Shape | None, backend: Backend) -> Dataset:
     """Gives the data as the recipe takes it."""
     megapixels = np.asarray(dataset.train.targets).sum() / 1e6
-    seconds = EFFORTS[draft.effort] * min(SECONDS_PER_ROOT * math.sqrt(megapixels), MOST_SECONDS)
+    seconds = EFFORTS[draft.effort] * min(SECONDS_PER_ROOT * math.sqrt(megapixels), MAX_SECONDS)
     search = _Search(draft, dataset, stated, backend, seconds)
     best = search.best()
     candidate, tiles = best.candidate, best.candidate.tiles(dataset.train)
@@ -70,7 +70,7 @@ def choose(draft: Draft, dataset: Dataset, stated: Shape | None, backend: Backen
     fixed += SCORING_COST * best.tile_seconds * candidate.scored_tiles(dataset)
     epoch_seconds = best.tile_seconds * tiles * (1 + WATCHED_SHARE * SCORING_COST)
     per_epoch = -(-tiles // candidate.batch_size)
-    epochs = max(min((search.left - fixed) / epoch_seconds, MOST_EPOCHS), FEWEST_STEPS / per_epoch)
+    epochs = max(min((search.left - fixed) / epoch_seconds, MAX_EPOCHS), MIN_STEPS / per_epoch)
     chosen, dataset = candidate.applied(draft, dataset)
     draft.data, draft.network = chosen.data, chosen.network
     draft.seconds = fixed + epochs * epoch_seconds
@@ -140,9 +140,9 @@ class _Search:
         dataset, found = self._dataset, self._found
         trial = self._timed(plain_unet(dataset, found, 1.0, self._stated))
         epochs = max(self.left, 0) / (trial.tile_seconds * trial.candidate.tiles(dataset.train))
-        if found.is_thin or epochs >= FEWEST_EPOCHS or max(found.size) <= max(trial.candidate.tile):
+        if found.is_thin or epochs >= MIN_EPOCHS or max(found.size) <= max(trial.candidate.tile):
             return trial
-        zoom = max(math.sqrt(epochs / FEWEST_EPOCHS), max(trial.candidate.tile) / max(found.size))
+        zoom = max(math.sqrt(epochs / MIN_EPOCHS), max(trial.candidate.tile) / max(found.size))
         return self._timed(plain_unet(dataset, found, max(round(zoom, 2), 0.01), self._stated))
 
     def _decoder(self) -> Candidate | str:
@@ -153,7 +153,7 @@ class _Search:
             "whose patches are too coarse for such thin regions": self._found.is_thin,
             "which knows only pictures of 8 bits": form.bands or form.white != 255,
             "on such small pictures": min(self._found.size) < 2 * pretrained.THUMBNAIL_SIDE,
-            "with so few pictures to judge it on": len(np.unique(dataset.train.units)) < FOLDS,
+            "with so few pictures to judge it on": len(np.unique(dataset.train.group_ids)) < FOLDS,
             f"which takes colour tiles in steps of {PATCH}": stated
             and (stated[2] != 3 or stated[0] % PATCH or stated[1] % PATCH),
         }
@@ -175,7 +175,7 @@ class _Search:
         plan = candidate.plan(self._draft, self._dataset, some)
         return Trial(candidate, _tile_seconds(plan, self._backend))
 
-    def _try(self, candidate: Candidate, inner: Part, outer: Part) -> Trial:
+    def _try(self, candidate: Candidate, inner: Split, outer: Split) -> Trial:
         backend, reporter = self._backend, Reporter(self._draft.reporter)
         plain = replace(candidate, augment=[]) if candidate.backbone else candidate
         plan = plain.plan(self._draft, self._dataset, inner)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnctl.core.arrays import Array, Shape
-from cnnctl.data.part import Part
+from cnnctl.data.splits.split import Split
 from cnnctl.data.tiles.geometry import resized_mask
 from cnnctl.data.tiles.parts import spread_over
 
@@ -29,7 +29,7 @@ class Evidence(NamedTuple):
     """The `direction` in which a mirror image is as likely a picture."""
 
 
-def gather_evidence(train: Part) -> Evidence:
+def gather_evidence(train: Split) -> Evidence:
     assert train.masks is not None and train.targets is not None
     sizes = np.array([train.masks.masks[row].size for row in train.rows])
     size, classes = np.median(sizes, axis=0), train.targets.shape[1]

@@ -19,7 +19,7 @@ from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Convolution, Convolve, Join, MaxPool, SumPool
 from cnnctl.program.window import Window
 
-MOST_AT_ONCE = 512
+MAX_AT_ONCE = 512
 """The bank is searched in pieces, so that the products of one stay in cache."""
 LANES = 32
 """So many maxima are kept until the end, since kernels take channels side by side."""
@@ -42,7 +42,7 @@ class Nearest(Layer):
 
     @property
     def pieces(self) -> int:
-        return -(-self.size // MOST_AT_ONCE)
+        return -(-self.size // MAX_AT_ONCE)
 
     def geometry(self, site: Site) -> tuple[Convolution, Shape]:
         """The search of one piece, and the shape of the output."""

@@ -20,7 +20,7 @@ from cnnctl.program.primitives import Convolution, Convolve, Join, SumPool
 
 TAPS = 9
 BANKS = 32
-MOST_MIXED_CHANNELS = 9
+MAX_MIXED_CHANNELS = 9
 STEEPNESS = 1000
 """Makes a hard sigmoid a threshold, yet one that rounding errors cannot flip."""
 
@@ -73,7 +73,7 @@ class RandomConvolutions(Measuring):
             draws = uniform(key, index, (4 + bank.input_channels) * bank.filters)
             kernel, sample, quantile, width, *ranks = draws.reshape(-1, bank.filters)
             taps = 3.0 * kernels[(kernel * len(kernels)).astype(int)].T - 1  # they sum to 0
-            widths = (min(len(ranks), MOST_MIXED_CHANNELS) + 1) ** width
+            widths = (min(len(ranks), MAX_MIXED_CHANNELS) + 1) ** width
             mixed = np.argsort(ranks, axis=0) < widths.astype(int)
             chosen = samples[(sample * len(samples)).astype(int)]
             responses = _responses(np.einsum("flc,cf->lf", chosen, mixed), taps, bank)

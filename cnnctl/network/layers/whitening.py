@@ -17,7 +17,7 @@ from cnnctl.network.parameters import Parameter
 from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
 
-MOST_PATCH_VALUES = 1024
+MAX_PATCH_VALUES = 1024
 MEASURED_VALUES = 4_000_000
 
 
@@ -40,9 +40,9 @@ class Whiten(Measuring):
 
     def _as_conv(self, site: Site) -> Conv:
         values = math.prod(per_axis(site, self.kernel, "kernel")) * site.shape[-1]
-        if values > MOST_PATCH_VALUES:
+        if values > MAX_PATCH_VALUES:
             raise site.error(
-                f"a patch holds {values:,} values, past the limit of {MOST_PATCH_VALUES:,}; "
+                f"a patch holds {values:,} values, past the limit of {MAX_PATCH_VALUES:,}; "
                 "use a smaller kernel",
                 "kernel",
             )

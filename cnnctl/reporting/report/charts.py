@@ -8,8 +8,8 @@ from matplotlib.ticker import MaxNLocator
 from cnnctl.core.arrays import Array
 from cnnctl.tasks.base import Outcome, Task
 
-MOST_POINTS, MOST_TARGETS = 1500, 6
-MOST_TABLED_CLASSES, MOST_DRAWN_CLASSES, MOST_CONFUSIONS = 20, 250, 15
+MAX_POINTS, MAX_TARGETS = 1500, 6
+MAX_TABLED_CLASSES, MAX_DRAWN_CLASSES, MAX_CONFUSIONS = 20, 250, 15
 
 
 class Axis(NamedTuple):
@@ -34,11 +34,11 @@ def scatters(task: Task, outcome: Outcome) -> list[Scatter]:
     assert part.targets is not None
     charts = []
     # An even choice alone would drop the outliers, which are what one looks for.
-    even = np.arange(0, len(part), -(-len(part) // MOST_POINTS))
-    shown = np.union1d(even, outcome.worst(MOST_POINTS // 100))
+    even = np.arange(0, len(part), -(-len(part) // MAX_POINTS))
+    shown = np.union1d(even, outcome.worst(MAX_POINTS // 100))
     values = np.stack([task.values(each[shown]) for each in (part.targets, outcome.answers)])
     values = values[:, np.isfinite(values).all(axis=(0, 2))]
-    for index, name in enumerate(task.names[:MOST_TARGETS] if values.size else []):
+    for index, name in enumerate(task.names[:MAX_TARGETS] if values.size else []):
         true, predicted = both = values[:, :, index]
         across, up = _axis("true", true, both), _axis("predicted", predicted, both)
         residuals = predicted - true
@@ -87,11 +87,11 @@ def confusion(task: Task, outcome: Outcome) -> Confusion:
     ):
         true, predicted = divmod(code, classes)
         cells[true, predicted] = Cell(true, predicted, count, count / totals[true])
-    if classes <= MOST_TABLED_CLASSES:
+    if classes <= MAX_TABLED_CLASSES:
         each = range(classes)
         table = [[cells.get((t, p), Cell(t, p, 0, 0)) for p in each] for t in each]
         return Confusion(table, [], [])
     mistakes = [cell for cell in cells.values() if cell.true != cell.predicted]
     mistakes.sort(key=lambda cell: (-cell.samples, -cell.share))
-    picture = list(cells.values()) if classes <= MOST_DRAWN_CLASSES else []
-    return Confusion([], picture, mistakes[:MOST_CONFUSIONS])
+    picture = list(cells.values()) if classes <= MAX_DRAWN_CLASSES else []
+    return Confusion([], picture, mistakes[:MAX_CONFUSIONS])

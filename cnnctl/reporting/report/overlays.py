@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.part import Part
+from cnnctl.data.splits.split import Split
 from cnnctl.data.tiles.geometry import resized_mask
 from cnnctl.program.primitives import VOID
 from cnnctl.reporting.heat import original
@@ -33,7 +33,7 @@ def tinted(picture: Image.Image, mask: Array, classes: int) -> Image.Image:
 
 
 def overlays(
-    part: Part, position: int, classes: int, segment: Callable[[str], Array]
+    part: Split, position: int, classes: int, segment: Callable[[str], Array]
 ) -> list[Thumbnail]:
     """The picture under its true mask, under the model's, and with the wrong pixels marked."""
     assert part.masks is not None

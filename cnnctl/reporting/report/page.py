@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from cnnctl.core.arrays import Array
 from cnnctl.core.files import replace_atomically
 from cnnctl.core.version import VERSION
-from cnnctl.model.spec import ModelSpec
+from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.network import Network
 from cnnctl.reporting.headline import run_headline
 from cnnctl.reporting.report import anomalies, charts
@@ -30,7 +30,7 @@ from cnnctl.reporting.scores import (
 from cnnctl.reporting.tables import format_count
 from cnnctl.tasks.base import Outcome
 
-MOST_ROWS = 500
+MAX_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def _contents(run: Run) -> dict[str, Any]:
     with np.errstate(all="ignore"):
         details = task.details(outcome)
     classes = details["classes"] if "classes" in task.sections else []
-    if is_sorted := len(classes) > charts.MOST_TABLED_CLASSES:
+    if is_sorted := len(classes) > charts.MAX_TABLED_CLASSES:
         classes = sorted(classes, key=lambda each: (not each["samples"], each["f1"]))
     return {
         "run": run,
@@ -114,9 +114,9 @@ def _contents(run: Run) -> dict[str, Any]:
         "confusion": charts.confusion(task, outcome) if "confusion" in task.sections else None,
         "scatters": charts.scatters(task, outcome) if "scatters" in task.sections else [],
         "spread": anomalies.spread(task, outcome) if "anomalies" in task.sections else None,
-        "classes": classes[:MOST_ROWS],
+        "classes": classes[:MAX_ROWS],
         "worst_first": is_sorted,
-        "targets": details.get("targets", [])[:MOST_ROWS],
+        "targets": details.get("targets", [])[:MAX_ROWS],
         "galleries": mask_galleries(task, outcome, run.segment)
         if "overlays" in task.sections
         else galleries(task, outcome, run.predict),

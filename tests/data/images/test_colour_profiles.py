@@ -162,7 +162,7 @@ def test_a_shrunk_picture_matches_its_twin_in_srgb(signal, profile, channels):
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
 def test_a_large_picture_is_converted_band_by_band(name, monkeypatch):
-    monkeypatch.setattr(rows, "MOST_WHOLE_PIXELS", 100)
+    monkeypatch.setattr(rows, "MAX_WHOLE_PIXELS", 100)
     as_image(IN_P3).save(name, icc_profile=P3)
     assert np.abs(rows.PictureRows(name, RULE).rows(10, 40) - SCENE[10:40]).max() <= 2
 

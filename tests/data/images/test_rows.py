@@ -19,7 +19,7 @@ HEIGHT, WIDTH = 45, 61
 
 @pytest.fixture(autouse=True)
 def all_are_large(monkeypatch):
-    monkeypatch.setattr(rows, "MOST_WHOLE_PIXELS", 0)
+    monkeypatch.setattr(rows, "MAX_WHOLE_PIXELS", 0)
     monkeypatch.setattr(rows, "PIXELS_AT_ONCE", 200)
 
 

@@ -145,7 +145,7 @@ def test_pixels_without_a_value_take_the_mean_and_are_reported(load, gap, tag):
 
 
 def test_the_limit_counts_bands_and_pages_before_decoding(monkeypatch):
-    monkeypatch.setattr("cnnctl.data.images.picture_files.MOST_PIXELS", 4 * HEIGHT * WIDTH)
+    monkeypatch.setattr("cnnctl.data.images.picture_files.MAX_PIXELS", 4 * HEIGHT * WIDTH)
     monkeypatch.setattr(tifffile.TiffPageSeries, "asarray", None)
     for layout in ("interleaved", "big-endian pages"):
         LAYOUTS[layout](np.zeros((HEIGHT, WIDTH, 5), np.uint8))

@@ -144,7 +144,7 @@ def test_near_copies_stay_on_one_side_of_every_split(project, random):
 
 
 def test_a_given_test_part_stays_and_its_clean_score_leads(project, random, monkeypatch):
-    monkeypatch.setattr("cnnctl.commands.train.draw_run", draw_run)
+    monkeypatch.setattr("cnnctl.api.train.draw_run", draw_run)
     photos(random, "set/train", 20)
     photos(random, "set/test", 10)
     for index, change in enumerate(CHANGES):

@@ -60,7 +60,7 @@ def sets(names, values):
 
 def units(dataset):
     names = dataset.train.all_names
-    return sets(names, dataset.train.all_units[: len(names)].tolist())
+    return sets(names, dataset.train.all_group_ids[: len(names)].tolist())
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_groups_are_found_in_names(pattern):
     files = write(f"set/{pattern}", range(24))
     dataset = load()
     assert units(dataset) == sets(files, files.values())
-    assert not set(dataset.train.units) & set(dataset.test.units)
+    assert not set(dataset.train.group_ids) & set(dataset.test.group_ids)
     assert any("120 pictures form 24 groups" in line for line in dataset.notices)
 
 
@@ -213,6 +213,6 @@ def test_parts_that_are_alike_are_neither_leaked_nor_copies():
     save("set/test/a/turned.jpg", np.rot90(part(0)))
     save("set/test/b/cracked.png", part(2, crack=True))
     dataset = load()
-    assert len(set(dataset.train.units) | set(dataset.test.units)) == 1
+    assert len(set(dataset.train.group_ids) | set(dataset.test.group_ids)) == 1
     assert dataset.test.learnt.tolist() == [False, True, True]
     assert np.isin(dataset.copies["test"], dataset.copies["train"]).tolist() == [False, True, False]

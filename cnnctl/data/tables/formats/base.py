@@ -7,7 +7,7 @@ from pathlib import Path
 from cnnctl.core.errors import InputError
 from cnnctl.data.tables.block import Block
 
-MOST_COLUMNS = 200_000
+MAX_COLUMNS = 200_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,9 +38,9 @@ class TableFile:
 
 
 def require_few_columns(count: int, path: Path) -> None:
-    if count > MOST_COLUMNS:
+    if count > MAX_COLUMNS:
         raise InputError(
-            f"has {count:,} columns, past the limit of {MOST_COLUMNS:,}; save such samples as an "
+            f"has {count:,} columns, past the limit of {MAX_COLUMNS:,}; save such samples as an "
             ".npy array",
             file=path,
         )

@@ -23,7 +23,7 @@ from cnnctl.data.tables.cells import Cells
 from cnnctl.data.tables.formats.base import TableFile, require_few_columns
 from cnnctl.data.tables.formats.text import LONGEST_LINE, TextFile
 
-BLOCK_CHARACTERS, FEWEST_CHARACTERS = 1 << 20, 1 << 15
+BLOCK_CHARACTERS, MIN_CHARACTERS = 1 << 20, 1 << 15
 USUAL_WIDTH, LARGEST_GROWTH = 250, 8
 """A wider table gets larger blocks, since some work is done once for each column of each."""
 BYTES_PER_CHARACTER = 48
@@ -84,7 +84,7 @@ class DelimitedFile(TableFile):
 
     def blocks(self, memory: int) -> Iterator[Block]:
         size = BLOCK_CHARACTERS * min(1 + self.width // USUAL_WIDTH, LARGEST_GROWTH)
-        size = min(size, max(memory // BYTES_PER_CHARACTER, FEWEST_CHARACTERS))
+        size = min(size, max(memory // BYTES_PER_CHARACTER, MIN_CHARACTERS))
         with self.text.open() as file:
             line = self._pass_heading(file)
             while line < self.last_line and (text := file.read(size) + file.readline()):

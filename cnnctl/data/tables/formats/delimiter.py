@@ -16,7 +16,7 @@ DELIMITERS = ("\t", ";", ",", "|", " ")
 """Of two that fit alike, the earlier is taken."""
 ONE_COLUMN = "\t"
 """A delimiter that parts no number and says nothing of the decimal mark."""
-MOST_LINES, MOST_CHARACTERS, MOST_CELLS = 60, 20_000, 100
+MAX_LINES, MAX_CHARACTERS, MAX_CELLS = 60, 20_000, 100
 RUN_OF_NUMBERS = re.compile(r"(?<![\w.+-])(?:[0-9.eE+-]++,? ++){31,}+[0-9.eE+-]*")
 BARE_CELL = re.compile(r'^([^\s,;]*[,;])"?(?:[0-9.]++ ){31,}+[0-9.]++"?\s*$')
 """A first row that is no header, but a label and then its pixels."""
@@ -26,10 +26,10 @@ def detect_delimiter(text: TextFile, skip: int, known: str | None, names: list[s
     """`known` and `names` are the delimiter and the columns of a model's training table."""
     lines: list[str] = []
     with text.open() as file:
-        for line in islice(filter(str.strip, islice(file, skip, None)), MOST_LINES):
+        for line in islice(filter(str.strip, islice(file, skip, None)), MAX_LINES):
             line = _without_packed_cell(line, lines[0]) if lines else BARE_CELL.sub(r"\g<1>0", line)
-            lines.append(line.strip("\r\n ")[:MOST_CHARACTERS])
-            if len(lines) >= 5 and sum(map(len, lines)) > MOST_CHARACTERS:
+            lines.append(line.strip("\r\n ")[:MAX_CHARACTERS])
+            if len(lines) >= 5 and sum(map(len, lines)) > MAX_CHARACTERS:
                 break
     sample = "\n".join(lines)
     if "\0" in sample:
@@ -69,7 +69,7 @@ def _fit(lines: list[str], delimiter: str, path: Path) -> tuple[float, float]:
     reader, rows, read = RowReader(lines, delimiter, path), [], 0
     with suppress(InputError):
         for _, cells in reader:
-            rows.append([cell.strip() for cell in cells[:MOST_CELLS]])
+            rows.append([cell.strip() for cell in cells[:MAX_CELLS]])
             read = reader.last_line
     widths = Counter(map(len, rows))
     width = max(widths, key=lambda each: (widths[each], each), default=0)

@@ -31,14 +31,14 @@ ANSWER_KEYS = ("choices", "taxonomy", "rating", "number", "text")
 """Those of an answer about a whole picture; a region's labels are under `rectanglelabels` etc."""
 UNANSWERED = "NA"
 """An empty cell would be a picture to which none of several labels applies."""
-MOST_BYTES = 256 * 10**6
+MAX_BYTES = 256 * 10**6
 ADVICE = "JSON is read as a list of objects, as Label Studio exports; or save it as JSON Lines"
 
 
 def open_json_export(text: TextFile, reporter: Reporter) -> RecordFile:
     with text.open() as file:
-        if len(content := file.read(MOST_BYTES + 1)) > MOST_BYTES:
-            message = f"is past the limit of {format_bytes(MOST_BYTES)} for JSON; export CSV"
+        if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+            message = f"is past the limit of {format_bytes(MAX_BYTES)} for JSON; export CSV"
             raise InputError(message, file=text.path)
     try:
         tasks = json.loads(content)

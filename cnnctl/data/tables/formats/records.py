@@ -15,7 +15,7 @@ from cnnctl.data.tables.cells import Cells
 from cnnctl.data.tables.formats.base import TableFile, require_few_columns
 from cnnctl.data.tables.formats.values import cell_text
 
-BLOCK_CELLS, FEWEST_ROWS, BYTES_PER_CELL = 200_000, 16, 200
+BLOCK_CELLS, MIN_ROWS, BYTES_PER_CELL = 200_000, 16, 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,7 @@ class RecordFile(TableFile):
 
     def blocks(self, memory: int) -> Iterator[Block]:
         cells = min(BLOCK_CELLS, memory // BYTES_PER_CELL)
-        return self.read(max(FEWEST_ROWS, cells // self.width))
+        return self.read(max(MIN_ROWS, cells // self.width))
 
 
 def record_file(

@@ -18,11 +18,11 @@ from cnnctl.data.tables.formats.values import cell_text
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook
 
-MOST_CELLS, MOST_UNPACKED_BYTES = 20_000_000, 1 << 30
-LEAST_MEMORY, MEMORY_PER_BYTE = 1 << 30, 8
+MAX_CELLS, MAX_UNPACKED_BYTES = 20_000_000, 1 << 30
+MIN_MEMORY, MEMORY_PER_BYTE = 1 << 30, 8
 HEAD_ROWS = 60
 TOO_MANY_CELLS = (
-    f"spans more than the limit of {MOST_CELLS:,} cells on a sheet; delete any stray cells far "
+    f"spans more than the limit of {MAX_CELLS:,} cells on a sheet; delete any stray cells far "
     "from the table, or save it as CSV or Parquet"
 )
 
@@ -62,12 +62,12 @@ def memory_for(path: Path) -> int:
     """The most that converting this workbook may take."""
     with _refusing_damage():
         unpacked = sum(member.file_size for member in _members(path)) or path.stat().st_size
-    if unpacked > MOST_UNPACKED_BYTES:
+    if unpacked > MAX_UNPACKED_BYTES:
         raise InputError(
-            f"unpacks to {unpacked >> 20:,} MiB, past the limit of {MOST_UNPACKED_BYTES >> 20:,} "
+            f"unpacks to {unpacked >> 20:,} MiB, past the limit of {MAX_UNPACKED_BYTES >> 20:,} "
             "MiB for a workbook; save the sheet as CSV or Parquet"
         )
-    return LEAST_MEMORY + MEMORY_PER_BYTE * unpacked
+    return MIN_MEMORY + MEMORY_PER_BYTE * unpacked
 
 
 def _members(path: Path) -> list[zipfile.ZipInfo]:
@@ -84,7 +84,7 @@ def _choose(
 
     def load(name: str) -> "CalamineSheet":
         sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
-        if sheet.end and (sheet.end[0] + 1) * sheet.width > MOST_CELLS:
+        if sheet.end and (sheet.end[0] + 1) * sheet.width > MAX_CELLS:
             raise InputError(TOO_MANY_CELLS)
         return sheet
 

@@ -13,7 +13,7 @@ from cnnctl.data.tables.formats.base import TableFile, require_few_columns
 from cnnctl.data.tables.numbers import is_number
 from cnnctl.data.tables.table import Table
 
-FEWEST_NUMBERS, JUDGED_ROWS = 32, 10
+MIN_NUMBERS, JUDGED_ROWS = 32, 10
 CELLS_AT_ONCE, BYTES_PER_CELL = 1_000_000, 100
 AS_SPACES = bytes.maketrans(b",;[]()\t\r\n", b" " * 9)
 DECIMAL_COMMAS = re.compile(r"[\[( ]*(-?\d+(,\d+)?[;\s]+)+-?\d+(,\d+)?[;\s)\]]*")
@@ -67,7 +67,7 @@ class SpreadFile(TableFile):
 def with_spread_cell(table: Table, head: Sequence[list[str]], named: Collection[str]) -> Table:
     """`pixels` as `pixels[0]`, `pixels[1]` and on, unless the source `named` it for another use."""
     rows = [row for row in head[:JUDGED_ROWS] if len(row) >= len(table.names) and any(row)]
-    long = (p for row in rows[:1] for p, cell in enumerate(row) if len(cell) > FEWEST_NUMBERS)
+    long = (p for row in rows[:1] for p, cell in enumerate(row) if len(cell) > MIN_NUMBERS)
     for position in long:
         if position >= len(table.names) or (name := table.names[position]) in named:
             continue
@@ -76,7 +76,7 @@ def with_spread_cell(table: Table, head: Sequence[list[str]], named: Collection[
         words = [row[position].encode().translate(AS_SPACES).decode().split() for row in rows]
         count = len(words[0])
         is_usual = 2 * sum(len(each) == count for each in words) > len(words)
-        if count < FEWEST_NUMBERS or not is_usual or not all(map(is_number, words[0])):
+        if count < MIN_NUMBERS or not is_usual or not all(map(is_number, words[0])):
             continue
         if any("," in row[position] and DECIMAL_COMMAS.fullmatch(row[position]) for row in rows):
             raise InputError(

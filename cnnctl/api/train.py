@@ -1,0 +1,199 @@
+"""`train`: one run or, with folds, one for each fold and a last one on all of the data."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from cnnctl.api.folds import summarize_folds, write_folds
+from cnnctl.backends.base import Backend
+from cnnctl.config.source import ConfigSource
+from cnnctl.config.whole import Config
+from cnnctl.core.errors import InputError
+from cnnctl.core.ranks import Ranks
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.inference.file import MODEL_NAME
+from cnnctl.metrics.verdict import Verdict
+from cnnctl.reporting.run import draw_run
+from cnnctl.runs.folder import CHECKPOINT, FOLDS, REPORT, RunFolder, fold_name
+from cnnctl.runs.provenance import read_provenance
+from cnnctl.runs.result import write_result
+from cnnctl.runs.resume import as_first_split, open_checkpoint, require_agreement, resumed_run
+from cnnctl.runs.setup import Setup, prepare
+from cnnctl.runs.starting_weights import starting_weights
+from cnnctl.runs.writer import RunWriter
+from cnnctl.tasks.base import Scores
+from cnnctl.training.calibration import learning_norms
+from cnnctl.training.finishing import conclude, hand_over, with_unfamiliar
+from cnnctl.training.fit import fit
+from cnnctl.training.interrupts import Interrupted
+from cnnctl.training.plan import Plan
+from cnnctl.training.state import Row, TrainState, Writer
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """The scores are those of the saved model; None for a part that does not exist."""
+
+    run: Path
+    model: Path
+    report: Path
+    backend: str
+    threads: int
+    ranks: int
+    train_seconds: float
+    """Of the loop, with each epoch's scoring and the checkpoints."""
+    epochs: int
+    steps: int
+    best_epoch: int | None
+    """The epoch whose weights early stopping kept."""
+    positive: str | None
+    threshold: float | None
+    train: Scores
+    validation: Scores | None
+    test: Scores | None
+    folds: dict[str, Any] | None = None
+    """Each fold's test `scores`, with their `mean` and standard `deviation`."""
+    shortcuts: list[dict[str, Any]] = field(default_factory=list)
+    """What predicts the target by itself, each as its `by` and `score`."""
+
+
+@dataclass(frozen=True)
+class Trainer:
+    backend: Backend
+    reporter: Reporter = field(default_factory=Reporter)
+    ranks: Ranks = field(default_factory=Ranks)
+
+    def train(
+        self, source: ConfigSource, out: Path | None = None, resume: bool = False
+    ) -> TrainResult:
+        config = source.config
+        folds = config.data.folds if config.data else None
+        with source.blamed(), RunFolder(out, source.name, resume) as folder:
+            if self.ranks.leads:
+                folder.check(has_folds=folds is not None)
+            if first := _first_checkpoint(config, folder):
+                config, earlier = as_first_split(config, first)
+            else:
+                weights = config.network.weights
+                earlier = read_provenance(Path(weights)).lineage if weights else Lineage()
+            if folds:
+                return self._cross_validate(config, folds, folder, earlier)
+            resumed = resumed_run(first, first) if first else None
+            return self._run(prepare(config, self.reporter, 0, earlier, resumed), folder)
+
+    def _cross_validate(
+        self, config: Config, folds: int, folder: RunFolder, earlier: Lineage
+    ) -> TrainResult:
+        results, first = [], _first_checkpoint(config, folder)
+        for fold in range(folds):
+            self.reporter.status(f"Fold {fold + 1} of {folds}")
+            resumed = (
+                resumed_run(folder.path / fold_name(fold) / CHECKPOINT, first) if first else None
+            )
+            setup = prepare(config, self.reporter, fold, earlier, resumed)
+            if self.ranks.leads:
+                folder.claim()
+            with RunFolder(folder.path / fold_name(fold), "", folder.resume) as inner:
+                results.append(self._run(setup, inner))
+            config, whole = setup.config, setup.dataset.config
+            del setup  # so that two copies of the data are never held
+        summary = summarize_folds([result.test for result in results if result.test])
+        if self.ranks.leads:
+            write_folds(folder.path / FOLDS, summary)
+        self.reporter.status("The model to keep, from all folds together")
+        whole = whole.model_copy(update={"folds": None, "train_rate": 1.0})
+        resumed = resumed_run(folder.path / CHECKPOINT, first) if first else None
+        final = config.model_copy(update={"data": whole})
+        setup = prepare(final, self.reporter, 0, earlier, resumed)
+        result = self._run(replace(setup, config=config), folder, summary)
+        seconds = sum(each.train_seconds for each in (*results, result))
+        return replace(result, train_seconds=seconds)
+
+    def _run(
+        self, setup: Setup, folder: RunFolder, folds: dict[str, Any] | None = None
+    ) -> TrainResult:
+        for line in setup.dataset.audit:
+            self.reporter.notice(line)
+        if scored := setup.plan.pictures.get("train"):
+            self.reporter.status(
+                "Each epoch scores a sample of tiles. The final scores are of whole pictures: all "
+                f"that are held out, and {len(scored):,} of the training part."
+            )
+        _check_norms(setup.plan, self.ranks)
+        result, history, verdicts, signal = self._fit(setup, folder)
+        result = replace(result, folds=folds)
+        stopped = f"Stopped after step {result.steps:,} of {setup.plan.length.total:,}."
+        if self.ranks.leads:
+            write_result(folder.path, vars(result), stopped=bool(signal))
+            # Only now, when the programs' memory is free, does matplotlib add its own.
+            ending = vars(result) | {"stopped": stopped if signal else None}, verdicts
+            draw_run(folder.path, setup, history, ending, self.backend)
+        if signal:
+            kept = f"The model so far is {result.model}; --resume continues the run."
+            raise Interrupted(f"{stopped} {kept}", signal)
+        return result
+
+    def _fit(
+        self, setup: Setup, folder: RunFolder
+    ) -> tuple[TrainResult, list[Row], dict[str, Verdict], int]:
+        plan, state = setup.plan, self._first_state(setup, folder)
+        require_agreement(self.ranks, setup, state.step, state.weights.parameters)
+        writer = RunWriter(folder, setup, self.reporter) if self.ranks.leads else Writer()
+        fitted = fit(state, plan, self.reporter, self.backend, self.ranks, writer)
+        if fitted.signal:
+            self.reporter.status("The checkpoint and the model are saved. Writing the report.")
+        model, verdicts = conclude(fitted, self.reporter, self.backend, self.ranks)
+        if model is not fitted.model or (fitted.signal and plan.spec.task.flags_unfamiliar):
+            hand_over(model, fitted.head, self.backend, writer, bool(fitted.signal))
+        verdicts = with_unfamiliar(verdicts, model, fitted.head, self.backend)
+        scores, targets = {role: each.scores for role, each in verdicts.items()}, plan.spec.targets
+        result = TrainResult(
+            run=folder.path,
+            model=folder.path / MODEL_NAME,
+            report=folder.path / REPORT,
+            backend=self.backend.name,
+            threads=self.backend.threads,
+            ranks=self.ranks.size,
+            train_seconds=fitted.seconds,
+            epochs=len(fitted.history),
+            steps=fitted.steps,
+            best_epoch=fitted.best_epoch,
+            positive=None if targets.positive is None else targets.names[targets.positive],
+            threshold=model.spec.threshold,
+            train=scores["train"],
+            validation=scores.get("validation"),
+            test=scores.get("test"),
+            shortcuts=[{"by": each.by, "score": each.score} for each in setup.dataset.shortcuts],
+        )
+        return result, fitted.history, verdicts, fitted.signal
+
+    def _first_state(self, setup: Setup, folder: RunFolder) -> TrainState:
+        if folder.resume and folder.has(CHECKPOINT):
+            return open_checkpoint(folder.path / CHECKPOINT, setup, self.reporter)
+        if folder.resume:
+            self.reporter.notice(
+                f"{folder.path} has no checkpoint yet, so it starts from the beginning."
+            )
+        return TrainState(starting_weights(setup.plan, self.reporter))
+
+
+def _first_checkpoint(config: Config, folder: RunFolder) -> Path | None:
+    """The checkpoint of a resumed run, or of its first fold, if it has got as far as one."""
+    has_folds = config.data and config.data.folds
+    path = folder.path / (fold_name(0) if has_folds else "") / CHECKPOINT
+    return path if folder.resume and path.exists() else None
+
+
+def _check_norms(plan: Plan, ranks: Ranks) -> None:
+    """One value per channel has no spread, so batch norm would pass nothing on."""
+    if plan.batch_size >= 2 * ranks.size:
+        return
+    for norm in learning_norms(plan.spec.network):
+        if all(size == 1 for size in norm.site.shape[:-1]):
+            each = " on each rank" if ranks.size > 1 else ""
+            raise InputError(
+                f"batches of {plan.batch_size} are too small for the batch norm at "
+                f"{norm.site.place}, which needs 2 samples{each}; use {2 * ranks.size} or more",
+                place="training.batch_size",
+            )

@@ -1,0 +1,1 @@
+"""The training, validation and test splits, and how samples are assigned to them."""

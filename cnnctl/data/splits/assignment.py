@@ -1,0 +1,163 @@
+"""Which rows of the training source go to which part, as the config asks."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted
+from cnnctl.data.collection import SPLIT_NAMES, SplitName
+from cnnctl.data.config import DataConfig
+from cnnctl.data.leaks.census import Census
+from cnnctl.data.leaks.fingerprints import NO_GROUP
+from cnnctl.data.leaks.lineage import LEARNT, NEW, TESTED, VALIDATED
+from cnnctl.data.resumed import ResumedRun
+from cnnctl.data.splits.splitter import Splitter
+from cnnctl.data.targets import TargetReader
+
+
+def with_defaults(
+    config: DataConfig,
+    task: type[TargetReader],
+    given: Collection[SplitName],
+    has_groups: bool,
+    validates: bool,
+) -> DataConfig:
+    """Fill in the rates and the kind of split, knowing which parts are `given`."""
+    if config.split == "group" and not has_groups:
+        raise InputError(
+            'is "group", but data.train names none; give it "group" (a column, or an array in '
+            'its .npz), "groups" (a file) or "group_pattern" (for image names)',
+            place="data.split",
+        )
+    if config.split == "stratified" and not task.has_classes:
+        raise InputError(f'needs classes; for {task.name} use "random"', place="data.split")
+    if "validation" in given and config.validation_rate:
+        raise InputError("the data has a validation part; remove it", place="data.validation_rate")
+    if validates and "validation" not in given and config.validation_rate == 0:
+        raise InputError(
+            "is 0, but the training settings choose on a validation part; raise or remove it",
+            place="data.validation_rate",
+        )
+    usual_split = "stratified" if task.has_classes else "random"
+    if config.train.time is not None and config.split not in (None, "ordered"):
+        raise InputError(
+            'must be "ordered", since data.train has a "time"; remove one', place="data.split"
+        )
+    usual_split = "group" if has_groups else usual_split
+    defaults = {
+        "split": usual_split if config.train.time is None else "ordered",
+        "train_rate": None if config.folds else 1.0 if "test" in given else 0.8,
+        "validation_rate": 0.1 if validates and "validation" not in given else 0.0,
+    }
+    return config.model_copy(
+        update={key: value for key, value in defaults.items() if getattr(config, key) is None}
+    )
+
+
+def partition(
+    config: DataConfig,
+    given: Collection[SplitName],
+    census: Census,
+    classes: Array | None,
+    times: Array | None,
+    hashes: Array,
+    fold: int,
+    resumed: ResumedRun | None,
+    reporter: Reporter,
+) -> dict[SplitName, Array]:
+    """The int32 rows of each part that comes from the training source, which `census` is of.
+
+    `hashes` has a hash of each row's content.
+    """
+    rows, rate = np.arange(len(census.sources[0]), dtype=np.int32), config.train_rate or 1
+    dealt: dict[SplitName, Array] = {"train": rows}
+    if not config.is_split:
+        return dealt
+    splitter = choose_splitter(config, census.group_ids[rows], classes, times, reporter)
+    if not (resumed and resumed.is_split_by_position):
+        # A group goes by its name, which stays the same when it gains samples.
+        groups = census.groups[rows]
+        splitter = replace(splitter, hashes=np.where(groups == NO_GROUP, hashes, groups))
+    sides = census.earlier_sides
+    if met := int((sides != NEW).sum()):
+        reporter.status(
+            f"{counted(met, 'sample')} were in earlier runs; those learnt are not tested"
+        )
+
+    def leans(held_out: int) -> Array:
+        # As time goes on, what was the future becomes the past, and is there to learn from.
+        stays_out = (sides == held_out) & (config.split != "ordered")
+        return np.where(sides < held_out, -1, stays_out)
+
+    if config.folds:
+        unlearnt = rows[sides != LEARNT]
+        enough = len(np.unique(splitter.group_ids[unlearnt])) >= config.folds
+        _, dealt["test"] = splitter.fold(unlearnt if enough else rows, fold, config.folds)
+        dealt["train"] = np.setdiff1d(rows, dealt["test"])
+        if "test" in given:
+            reporter.notice("the data's own test part is not used: each fold is the test part")
+    elif rate < 1:
+        dealt["train"], rest = splitter.cut(rows, rate, "train_rate", leans(TESTED))
+        if "test" in given:
+            reporter.notice(f"train_rate leaves {counted(len(rest), 'sample')} unused")
+        else:
+            dealt["test"] = rest
+    if config.validation_rate:
+        share, key = 1 - config.validation_rate, "validation_rate"
+        dealt["train"], dealt["validation"] = splitter.cut(
+            dealt["train"], share, key, leans(VALIDATED)
+        )
+    return _as_stored(dealt, resumed.splits[: len(rows)]) if resumed else dealt
+
+
+def _as_stored(fresh: dict[SplitName, Array], splits: Array) -> dict[SplitName, Array]:
+    """A resumed run keeps its recorded split, which this release might make differently."""
+    stored = {
+        role: np.flatnonzero(splits == SPLIT_NAMES.index(role)).astype(np.int32) for role in fresh
+    }
+    return stored if all(map(len, stored.values())) else fresh
+
+
+def only_learnable(
+    config: DataConfig,
+    dealt: dict[SplitName, Array],
+    flags: Array,
+    group_ids: Array,
+    reporter: Reporter,
+) -> dict[SplitName, Array]:
+    """Rows without the flag leave the training part: for the test part, where that is no leak."""
+    kept, others = (dealt["train"][flags[dealt["train"]] == each] for each in (True, False))
+    if not len(kept):
+        raise InputError("has no good sample to train on", file=config.train.inputs)
+    changed: dict[SplitName, Array] = {"train": kept}
+    if "test" in dealt and not config.folds and config.split != "ordered":
+        is_tied = np.isin(group_ids[others], group_ids[kept])
+        changed["test"], others = np.union1d(dealt["test"], others[~is_tied]), others[is_tied]
+    if len(others):
+        reporter.notice(f"left out of training as faulty: {counted(len(others), 'sample')}")
+    return dealt | changed
+
+
+def choose_splitter(
+    config: DataConfig,
+    group_ids: Array,
+    classes: Array | None,
+    times: Array | None,
+    reporter: Reporter,
+) -> Splitter:
+    if config.split != "ordered":
+        return Splitter(group_ids, None if config.split == "random" else classes, config.split_seed)
+    if times is None or classes is None:
+        return Splitter(group_ids, None, None, times)
+    in_order = classes[np.argsort(times, kind="stable")]
+    if np.count_nonzero(np.diff(in_order)) >= len(np.unique(classes)):
+        return Splitter(group_ids, None, None, times)
+    reporter.notice(
+        "the classes were recorded one after another, so the latest rows of each are tested; "
+        "whatever drifts with time can pass for the class"
+    )
+    return Splitter(group_ids, classes, None, times)

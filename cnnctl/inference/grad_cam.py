@@ -1,0 +1,110 @@
+"""Grad-CAM: where on a feature map a network found the evidence for one of its outputs."""
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from cnnctl.backends.base import Backend
+from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.errors import InputError
+from cnnctl.core.text import listing
+from cnnctl.inference.runner import Runner
+from cnnctl.inference.spec import Model
+from cnnctl.network.builder import Builder, Feed
+from cnnctl.network.graph import Node, Value
+from cnnctl.network.layers.tokens import grid_of
+from cnnctl.network.objective import without_link
+from cnnctl.program.buffers import Buffer
+from cnnctl.program.program import Program, Step
+
+COARSEST_DEFAULT_SIDE = 4
+"""A smaller map says too little about where, so an earlier one is taken if there is any."""
+
+
+def map_shape(nodes: list[Node], value: Value) -> Shape:
+    """A transformer's tokens count as the map that they were made from."""
+    return (*(grid_of(nodes, value.shape) or value.shape[:-1]), value.shape[-1])
+
+
+def feature_maps(nodes: list[Node]) -> dict[str, Value]:
+    """The finished map of each layer that convolves a picture, or combines it with other outputs.
+
+    A map is finished by what alone reads it and keeps its shape, such as a norm or an activation.
+    """
+    blocks: list[list[Node]] = []
+    end = len(nodes)
+    while end:
+        blocks.insert(0, nodes[end - 1 - nodes[end - 1].encloses : end])
+        end -= len(blocks[0])
+    sources = [{value for node in block for value in node.inputs} for block in blocks]
+    readers = Counter(value for values in sources for value in values)
+    pictures = {nodes[0].inputs[0]}
+    maps: dict[str, Value] = {}
+    for block, values in zip(blocks, sources, strict=True):
+        last, shape = block[-1], map_shape(nodes, block[-1].output)
+        if len(shape) != 3 or math.prod(shape[:2]) == 1 or pictures.isdisjoint(values):
+            continue
+        pictures.add(last.output)
+        combines = maps and len(last.inputs) > 1 and not last.encloses
+        if combines or any(node.layer.convolves for node in block):
+            maps[last.path] = last.output
+        elif last.output.shape == last.site.shape and readers[last.site.input] == 1:
+            maps |= {path: last.output for path in maps if maps[path] is last.site.input}
+    return maps
+
+
+class GradCam:
+    """Explains one sample at a time."""
+
+    def __init__(self, model: Model, backend: Backend, layer: str | None = None) -> None:
+        self._model, self._backend = model, backend
+        spec = model.spec
+        self._nodes = without_link(spec.network, spec.objective.link)
+        maps = feature_maps(self._nodes)
+        if not maps:
+            raise InputError("Grad-CAM needs a network that convolves pictures; this one does not")
+        shapes = {name: map_shape(self._nodes, value) for name, value in maps.items()}
+        fine = [name for name in maps if max(shapes[name][:2]) >= COARSEST_DEFAULT_SIDE]
+        self.layer = layer or (fine or list(maps))[-1]
+        if self.layer not in maps:
+            choices = listing(list(reversed(maps)), 12)
+            raise InputError(f"found {layer}; use one that convolves: {choices}", place="--layer")
+        self._map, self.shape = maps[self.layer], shapes[self.layer]
+        self._runners: dict[str, Runner] = {}
+
+    def heat(self, sample: Array, output: int) -> Array:
+        """[height, width] of the map, from 0 to 1; all 0 where nothing speaks for the output."""
+        spec, dtype = self._model.spec, sample.dtype.name
+        if dtype not in self._runners:
+            self._runners[dtype] = Runner(
+                self._build(dtype), spec, self._backend, fixed=self._model.weights
+            )
+        runner = self._runners[dtype]
+        direction = np.zeros((1, spec.targets.outputs), np.float32)
+        direction[0, output] = 1
+        if spec.objective.link == "softmax":
+            # What raises the scores of all classes alike speaks for none of them.
+            direction -= direction.mean()
+        runner.write("direction", direction)
+        runner.lend(sample[None])
+        runner.run(Step(1))
+        features, gradient = (
+            runner.read(port).reshape(-1, self.shape[-1]) for port in ("map", "slope")
+        )
+        evidence = features @ gradient.mean(axis=0, dtype=np.float64)
+        if self._map.shape != self.shape:
+            # Attention tells every token of the whole picture, so only their differences say where.
+            evidence = evidence[1:] - evidence[1:].mean()
+        heat: Array = np.maximum(evidence, 0).reshape(self.shape[:2])
+        return heat / (float(heat.max()) or 1)
+
+    def _build(self, dtype: str) -> Program:
+        """Prediction, and a backward pass from the scores to the map that touches no weight."""
+        builder = Builder(self._model.spec.network, Feed(1, dtype), "predict", fused=False)
+        scores = builder.tape.forward(self._nodes, builder.batch(), watched=self._map)
+        features = builder.tape.buffers[self._map]
+        builder.expose("map", features)
+        direction = builder.port("direction", Buffer(scores.size, lifetime="program"))
+        builder.expose("slope", builder.tape.backward(scores, direction)[features], backward=True)
+        return builder.finish()

@@ -1,0 +1,133 @@
+"""The whole graph: normalisation, the network, and outputs in the user's terms."""
+
+import json
+
+import numpy as np
+from numpy.typing import DTypeLike
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper
+
+from cnnctl.core.arrays import Shape
+from cnnctl.core.version import VERSION
+from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.tables.calendar import PARTS
+from cnnctl.inference.onnx.graph import Graph
+from cnnctl.inference.spec import Model, ModelSpec
+from cnnctl.network.objective import without_link
+from cnnctl.network.pretrained.terms import backbone_terms
+
+OPSET, IR_VERSION = 17, 8
+"""Old enough for the runtimes that are deployed: ONNX Runtime has had them since 1.13."""
+INPUT, OUTPUT, LABEL, BATCH = "input", "output", "label", "batch"
+
+# The further a feature's mean lies from 0, in deviations, the fewer of float32's digits are left
+# for its variation. A year needs a wider subtraction; a timestamp needs a wider input too.
+OFFSET_FOR_WIDE_ARITHMETIC, OFFSET_FOR_WIDE_INPUT = 50, 5000
+
+AXES = {1: "features", 2: "length, channels", 3: "height, width, channels"}
+
+
+def to_onnx(model: Model) -> ModelProto:
+    """A graph from samples as they are stored to what `predict -o x.npy` writes.
+
+    A classifier with a threshold has a second output, with the label that `predict` chooses.
+    """
+    spec, graph = model.spec, Graph()
+    network = spec.network
+    source = graph.channels_first(_normalize(graph, spec.preprocessing), network.input_shape)
+    nodes = without_link(network, spec.objective.link)
+    scores = graph.add_nodes(nodes, network.name_arrays(model.weights), source)
+    graph.scope = OUTPUT
+    shape = _finish(graph, spec, graph.flatten(scores, network.output_shape))
+    graph.nodes[-1].output[0] = OUTPUT
+    inputs = [_port(INPUT, input_dtype(spec.preprocessing), network.input_shape)]
+    outputs = [_port(OUTPUT, np.float32, shape)]
+    graph.scope = LABEL
+    if label := spec.task.label_onnx(graph, OUTPUT):
+        graph.nodes[-1].output[0] = LABEL
+        outputs.append(_port(LABEL, label.dtype, label.shape))
+    converted = helper.make_model(
+        helper.make_graph(graph.nodes, "cnnctl", inputs, outputs, graph.constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="cnnctl",
+        producer_version=VERSION,
+    )
+    helper.set_model_props(converted, metadata(spec))
+    return converted
+
+
+def _port(name: str, dtype: DTypeLike, shape: Shape) -> ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, kind, [BATCH, *shape])
+
+
+def input_dtype(preprocessing: Preprocessing) -> np.dtype:
+    return np.dtype(np.float64 if _offset(preprocessing) > OFFSET_FOR_WIDE_INPUT else np.float32)
+
+
+def _offset(preprocessing: Preprocessing) -> float:
+    """Features that never varied have no digits to lose."""
+    varies = np.less(preprocessing.low, preprocessing.high)
+    offsets = np.abs(preprocessing.mean_array * preprocessing.scale_array)
+    return float(offsets.max(initial=0, where=varies))
+
+
+def _normalize(graph: Graph, preprocessing: Preprocessing) -> str:
+    graph.scope = INPUT
+    is_wide = _offset(preprocessing) > OFFSET_FOR_WIDE_ARITHMETIC
+    dtype = np.float64 if is_wide else np.float32
+    values = graph.add("Cast", INPUT, to=TensorProto.DOUBLE) if is_wide else INPUT
+    values = graph.add("Sub", values, graph.constant("mean", preprocessing.mean, dtype))
+    values = graph.add("Mul", values, graph.constant("scale", preprocessing.scale, dtype))
+    return graph.add("Cast", values, to=TensorProto.FLOAT) if is_wide else values
+
+
+def _finish(graph: Graph, spec: ModelSpec, scores: str) -> Shape:
+    """Add the last nodes, after flat raw scores, and return the shape of one sample's output."""
+    task = spec.task
+    scores = task.finish_onnx(graph, scores, spec.network.nodes[-1].output.size)
+    if task.link:
+        scores = graph.reshape(scores, task.output_shape) if task.output_shape[1:] else scores
+        graph.add(task.link.title(), scores)
+    if task.units:
+        scores = graph.reshape(scores, task.output_shape) if task.output_shape[1:] else scores
+        scaled = graph.add("Mul", scores, graph.constant("deviation", task.units[0]))
+        graph.add("Add", scaled, graph.constant("mean", task.units[1]))
+    return task.output_shape
+
+
+def metadata(spec: ModelSpec) -> dict[str, str]:
+    """What a program that runs the graph must know. Lists and objects are JSON."""
+    preprocessing, targets = spec.preprocessing, spec.targets
+    white, columns = preprocessing.white, preprocessing.columns
+    units = "as in the training data" if white is None else f"from 0 to {white:g}"
+    notations = preprocessing.layout.notations if preprocessing.layout else {}
+    percents = [name for name, notation in notations.items() if notation.scale == "percent"]
+    facts = {
+        "task": targets.task,
+        "input": f"[batch, {AXES[len(preprocessing.shape)]}], values {units}, not normalised",
+        "output": spec.task.meaning,
+        "classes" if spec.task.classes else "targets": targets.names or None,
+        "positive": None if targets.positive is None else targets.names[targets.positive],
+        "masks": targets.masks and targets.masks.model_dump(),
+        "zoom": preprocessing.zoom,
+        "threshold": spec.threshold,
+        "backbones": backbone_terms(spec.pretrained) or None,
+        "resize": preprocessing.resize,
+        "resize_rule": preprocessing.resize and preprocessing.resize_rule,
+        "features": preprocessing.feature_names or None,
+        "percent": percents or None,
+        "units": {name: each.unit for name, each in notations.items() if each.unit} or None,
+        "calendar": {part: PARTS[part].meaning for each in columns for part in each.calendar or ()}
+        or None,
+        "fill": {name: fill for each in columns for name, fill in each.fills.items()} or None,
+    }
+    return {
+        key: _as_text(fact).encode(errors="backslashreplace").decode()
+        for key, fact in facts.items()
+        if fact is not None
+    }
+
+
+def _as_text(fact: object) -> str:
+    return fact if isinstance(fact, str) else json.dumps(fact, ensure_ascii=False)
