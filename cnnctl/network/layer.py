@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Protocol
+from typing import Annotated, Any, ClassVar, Literal, Protocol
 
 from numpy.typing import ArrayLike, DTypeLike
 from pydantic import Field
@@ -34,17 +34,35 @@ class Layer(StrictModel):
     """The config of a layer, with its mathematics."""
 
     type: str
+    """The kind of layer."""
     name: Name | None = Field(default=None, exclude_if=operator.not_)
     """A name for its output, by which later layers can read it."""
     source: Name | None = Field(default=None, alias="from", exclude_if=operator.not_)
     """The name of the output that it reads. Default: that of the layer before it."""
 
     keeps_range: ClassVar[bool] = False
-    """Whether it only moves or averages values, which leaves their range to an earlier layer."""
+    """Whether it only moves or averages values, so that an earlier layer sets their range."""
     keeps_places_apart: ClassVar[bool] = True
-    """Whether each place of its output comes from one place of its input."""
+    """Whether each position of its output depends on only one position of its input."""
+    needs_map: ClassVar[bool] = False
+    """Whether its input must be a signal or an image, and not a flat vector."""
     convolves: ClassVar[bool] = False
+    is_dense: ClassVar[bool] = False
+    is_residual: ClassVar[bool] = False
     is_random: ClassVar[bool] = False
+    """Whether it changes single values at random in training, and does nothing in prediction."""
+    concatenates: ClassVar[bool] = False
+    only_reshapes: ClassVar[bool] = False
+    takes_global_mean: ClassVar[bool] = False
+    scales_with_parameters: ClassVar[bool] = False
+    """Whether multiplying its `weight` and `bias` by a factor multiplies its output likewise."""
+    measured_samples: ClassVar[int] = 0
+    """How many training samples `measure` needs, or 0 if its arrays do not depend on the data."""
+
+    @property
+    def scales_with_input(self) -> bool:
+        """Whether multiplying its input by a positive factor multiplies its output likewise."""
+        return self.keeps_range
 
     @property
     def output_range(self) -> Range | None:
@@ -52,13 +70,13 @@ class Layer(StrictModel):
         return None
 
     @property
-    def needs_map(self) -> bool:
-        """Whether it refuses a flat input."""
-        return False
+    def link(self) -> Literal["softmax", "sigmoid"] | None:
+        """The function by which it turns logits into probabilities, if it does so."""
+        return None
 
     @property
     def clips(self) -> bool:
-        """Whether it only cuts values off, and so gives the same before a maximum as after."""
+        """Whether it only clips values, so that it commutes with max pooling."""
         return False
 
     @property
@@ -66,23 +84,41 @@ class Layer(StrictModel):
         return False
 
     @property
-    def held(self) -> "Sequence[Layer]":
-        """The layers of the config inside it."""
+    def takes_class_token(self) -> bool:
+        return False
+
+    @property
+    def sublayers(self) -> "Sequence[Layer]":
+        """The layers that the config lists inside this one."""
         return ()
+
+    @property
+    def first_layer(self) -> "Layer":
+        """The innermost layer that reads the input first, which is itself unless it is a block."""
+        return self.sublayers[0].first_layer if self.sublayers else self
 
     def names(self) -> list[str]:
         """Its own name, and those of the layers that it holds."""
         own = [self.name] if self.name else []
-        return own + [name for layer in self.held for name in layer.names()]
+        return own + [name for layer in self.sublayers for name in layer.names()]
 
     def reads(self) -> list[str]:
         """The names that it and the layers that it holds ask for."""
         own = [self.source] if self.source else []
-        return own + [name for layer in self.held for name in layer.reads()]
+        return own + [name for layer in self.sublayers for name in layer.reads()]
 
     def place(self, site: Site) -> Value:
         """Check the layer against its input and add its node; a shorthand adds several."""
         return site.add(self, site.shape)
+
+    def measure(self, site: Site, samples: Array, seed: int) -> dict[str, Array]:
+        """Return the arrays that it derives from normalised training samples in random order."""
+        return {}
+
+    def require_network_input(self, site: Site) -> None:
+        """Refuse any position but the first, since `measure` is given only the raw samples."""
+        if site.input is not site.network_input:
+            raise site.error(f"{self.type} starts from the data itself, so make it the first layer")
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
         """Write the forward primitives, record their rules, and return the output."""

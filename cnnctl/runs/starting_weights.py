@@ -18,7 +18,6 @@ from cnnctl.inference.file import checked_weights, model_path, read_meta
 from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.layers.activations import Dropout
 from cnnctl.network.layers.linear import Dense
-from cnnctl.network.measuring import Measuring
 from cnnctl.network.network import Weights
 from cnnctl.training.plan import Plan
 
@@ -62,9 +61,9 @@ def _measured(plan: Plan, weights: Weights) -> Weights:
     spec, train, seed = plan.spec, plan.train, plan.training.seed
     arrays = spec.network.name_arrays(weights)
     for node in spec.network.nodes:
-        if isinstance(node.layer, Measuring):
+        if node.layer.measured_samples:
             order = permutation(stream_key(seed, "measure"), 0, len(train))
-            samples = spec.preprocessing.normalize(train.take(order[: node.layer.most_samples]))
+            samples = spec.preprocessing.normalize(train.take(order[: node.layer.measured_samples]))
             for name, array in node.layer.measure(node.site, samples, seed).items():
                 arrays[f"{node.path}.{name}"][...] = array
     return weights

@@ -49,6 +49,14 @@ class Activation(Layer):
         return RANGES[self.type]
 
     @property
+    def scales_with_input(self) -> bool:
+        return self.type == "relu"
+
+    @property
+    def link(self) -> Literal["sigmoid"] | None:
+        return "sigmoid" if self.type == "sigmoid" else None
+
+    @property
     def clips(self) -> bool:
         return self.type in ("relu", "relu6")
 
@@ -78,9 +86,12 @@ class LeakyRelu(Layer):
     """A ReLU that lets a little of each negative value through."""
 
     type: Literal["leaky_relu"]
-    """The kind of layer."""
     slope: float = Field(default=0.01, ge=0, le=1)
     """The factor on negative values."""
+
+    @property
+    def scales_with_input(self) -> bool:
+        return True
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
         return _activate(scope, source, self.type, self.slope)
@@ -101,11 +112,14 @@ class Softmax(Layer):
     """Turns the values along the last axis into probabilities."""
 
     type: Literal["softmax"]
-    """The kind of layer."""
 
     @property
     def output_range(self) -> Range:
         return 0, 1
+
+    @property
+    def link(self) -> Literal["softmax"]:
+        return "softmax"
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
         output = scope.new_output()
@@ -121,11 +135,11 @@ class Dropout(Layer):
     """Zeroes random values during training, and scales up the others."""
 
     type: Literal["dropout"]
-    """The kind of layer."""
     rate: float = Field(default=0.5, ge=0, lt=1)
     """The share of values that are zeroed."""
 
-    keeps_range = is_random = True
+    keeps_range = True
+    is_random = True
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
         if scope.mode != "train" or self.rate == 0:

@@ -19,17 +19,13 @@ class Attention(Layer):
     """Each place of a signal or an image takes what it looks for from all the places."""
 
     type: Literal["attention"]
-    """The kind of layer."""
     heads: Size = 8
     """Splits the channels into parts that each look on their own."""
     qkv_bias: bool = True
     """Whether the queries, keys and values have a bias."""
 
     keeps_places_apart = False
-
-    @property
-    def needs_map(self) -> bool:
-        return True
+    needs_map = True
 
     def place(self, site: Site) -> Value:
         places, channels = math.prod(spatial_shape(site)), site.shape[-1]

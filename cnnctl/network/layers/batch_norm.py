@@ -36,7 +36,8 @@ class BatchNorm(NormSettings, Layer):
     """Standardises each channel over the batch, then applies a learned scale and shift."""
 
     type: Literal["batch_norm"]
-    """The kind of layer."""
+
+    scales_with_parameters = True
 
     def place(self, site: Site) -> Value:
         shape = site.shape[-1:]

@@ -35,7 +35,6 @@ class Residual(Layer):
     """The sum of a chain of layers and a shortcut around it."""
 
     type: Literal["residual"]
-    """The kind of layer."""
     layers: list["AnyLayer"] = Field(min_length=1)
     """The main branch."""
     shortcut: list["AnyLayer"] | None = None
@@ -43,12 +42,10 @@ class Residual(Layer):
     activation: ActivationName | None = None
     """Short for this activation after the sum."""
 
-    @property
-    def needs_map(self) -> bool:
-        return self.layers[0].needs_map
+    is_residual = True
 
     @property
-    def held(self) -> Sequence[Layer]:
+    def sublayers(self) -> Sequence[Layer]:
         return [*self.layers, *(self.shortcut or [])]
 
     def place(self, site: Site) -> Value:
@@ -74,18 +71,13 @@ class Repeat(Layer):
     """A list of layers written out several times, each time with weights of its own."""
 
     type: Literal["repeat"]
-    """The kind of layer."""
     times: int = Field(ge=1, le=MAX_NODES)
     """How many copies."""
     layers: list["AnyLayer"] = Field(min_length=1)
     """The layers to repeat."""
 
     @property
-    def needs_map(self) -> bool:
-        return self.layers[0].needs_map
-
-    @property
-    def held(self) -> Sequence[Layer]:
+    def sublayers(self) -> Sequence[Layer]:
         return self.layers
 
     def place(self, site: Site) -> Value:

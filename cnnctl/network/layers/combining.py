@@ -49,7 +49,8 @@ class Concat(Combining):
     """Its input, then the named outputs, along the channels."""
 
     type: Literal["concat"]
-    """The kind of layer."""
+
+    concatenates = True
 
     def combined(self, shape: Shape, other: Shape) -> Shape | str:
         if shape[:-1] != other[:-1]:

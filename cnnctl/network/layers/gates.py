@@ -22,9 +22,10 @@ class Scale(Layer):
     """Multiplies each channel by a learnt number, as timm's LayerScale does."""
 
     type: Literal["scale"]
-    """The kind of layer."""
     initial: float = 1e-5
     """What those numbers start as."""
+
+    scales_with_parameters = True
 
     def place(self, site: Site) -> Value:
         weight = Parameter(site.shape[-1:], start=self.initial)
@@ -56,7 +57,6 @@ class SqueezeExcite(Layer):
     """Weighs the channels by a gate that two dense layers make of their means."""
 
     type: Literal["squeeze_excite"]
-    """The kind of layer."""
     ratio: float = Field(default=1 / 16, gt=0, le=1)
     """The first dense layer's share of the channels, which is rounded to a multiple of 8."""
     units: Size | None = None
@@ -66,9 +66,7 @@ class SqueezeExcite(Layer):
     gate: ActivationName = "sigmoid"
     """After the second."""
 
-    @property
-    def needs_map(self) -> bool:
-        return True
+    needs_map = True
 
     def place(self, site: Site) -> Value:
         spatial_shape(site)

@@ -17,9 +17,10 @@ class LayerNorm(Layer):
     """Standardises the channels of each place, then applies a learned scale and shift."""
 
     type: Literal["layer_norm"]
-    """The kind of layer."""
     epsilon: float = Field(default=NORM_EPSILON, ge=1e-30)
     """Added to the variance."""
+
+    scales_with_parameters = True
 
     def place(self, site: Site) -> Value:
         shape = site.shape[-1:]

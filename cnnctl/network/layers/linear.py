@@ -29,6 +29,7 @@ class Linear(Layer):
     """Short for this activation after the layer and its batch norm."""
 
     keeps_places_apart = False
+    scales_with_parameters = True
 
     @model_validator(mode="before")
     @classmethod
@@ -93,7 +94,6 @@ class Conv(Linear):
     """A convolution over a signal or an image."""
 
     type: Literal["conv"]
-    """The kind of layer."""
     filters: Size
     """The number of output channels."""
     kernel: Sizes
@@ -110,14 +110,11 @@ class Conv(Linear):
     """With `identity`, the first filters start by passing their own input channel on."""
 
     convolves = True
+    needs_map = True
 
     @property
     def identity_groups(self) -> int:
         return self.groups if self.initial == "identity" else 0
-
-    @property
-    def needs_map(self) -> bool:
-        return True
 
     def geometry(self, site: Site) -> tuple[Convolution, Shape, Shape]:
         window, outputs = slide(
@@ -151,9 +148,10 @@ class Dense(Linear):
     """Connects every input, flattened in height, width, channels order, to every unit."""
 
     type: Literal["dense"]
-    """The kind of layer."""
     units: Size | None = None
     """The number of outputs. The last dense layer may leave it to the data."""
+
+    is_dense = True
 
     def geometry(self, site: Site) -> tuple[Convolution, Shape, Shape]:
         if self.units is None:

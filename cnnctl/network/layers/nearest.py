@@ -30,7 +30,6 @@ class Nearest(Layer):
     task `anomaly` fills from good samples. A flat input is one patch."""
 
     type: Literal["nearest"]
-    """The kind of layer."""
     size: int = Field(default=10_000, ge=1, le=MAX_SIZE)
     """How many patches the bank holds."""
     kernel: Sizes = 1

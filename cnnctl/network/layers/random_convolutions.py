@@ -10,9 +10,8 @@ from pydantic import Field
 from cnnctl.core.arrays import Array, format_shape
 from cnnctl.core.randomness import stream_key, uniform
 from cnnctl.network.graph import MAX_SIZE, Node, Site, Value
-from cnnctl.network.layer import OnnxBuilder
+from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.geometry import onnx_window, slide, whole_window
-from cnnctl.network.measuring import Measuring
 from cnnctl.network.parameters import Parameter
 from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
@@ -25,20 +24,16 @@ STEEPNESS = 1000
 """Makes a hard sigmoid a threshold, yet one that rounding errors cannot flip."""
 
 
-class RandomConvolutions(Measuring):
+class RandomConvolutions(Layer):
     """For each of many fixed kernels, the share of a signal where it exceeds a threshold."""
 
     type: Literal["random_convolutions"]
-    """The kind of layer."""
     features: int = Field(default=10_000, ge=1, le=MAX_SIZE)
     """The number of outputs."""
 
     keeps_places_apart = False
-    most_samples = 256
-
-    @property
-    def needs_map(self) -> bool:
-        return True
+    measured_samples = 256
+    needs_map = True
 
     def banks(self, site: Site) -> list[Convolution]:
         """Dilations rise evenly in their logarithm until a kernel spans the whole signal."""
@@ -53,7 +48,7 @@ class RandomConvolutions(Measuring):
         return banks
 
     def place(self, site: Site) -> Value:
-        self.require_input(site)
+        self.require_network_input(site)
         if len(site.shape) != 2:
             found = format_shape(site.shape)
             raise site.error(f"needs a signal [length, channels], but its input is {found}")

@@ -57,10 +57,7 @@ class Resampling(Layer):
     """Makes the places of a map fewer or more."""
 
     keeps_range = True
-
-    @property
-    def needs_map(self) -> bool:
-        return True
+    needs_map = True
 
 
 class Pooling(Resampling):
@@ -120,8 +117,8 @@ class GlobalMeanPool(Resampling):
     """The mean of each channel over the whole signal or image."""
 
     type: Literal["global_mean_pool"]
-    """The kind of layer."""
 
+    takes_global_mean = True
     keeps_places_apart = False
 
     def place(self, site: Site) -> Value:
@@ -140,7 +137,6 @@ class Upsample(Resampling):
     """Enlarges a signal or an image by a factor, or brings it to the size of another."""
 
     type: Literal["upsample"]
-    """The kind of layer."""
     size: Sizes = 2
     """The factor: one number, or one per axis."""
     like: Name | None = Field(default=None, exclude_if=operator.not_)
@@ -204,10 +200,10 @@ class Reshape(Layer):
     """Gives the same values, in the same order, another shape."""
 
     type: Literal["reshape"]
-    """The kind of layer."""
     shape: Annotated[list[Size], Field(min_length=1, max_length=3)]
     """[features], [length, channels] or [height, width, channels]."""
 
+    only_reshapes = True
     keeps_range = True
 
     def place(self, site: Site) -> Value:

@@ -32,11 +32,8 @@ class Tokens(Layer):
     """A class token, then each place of a map, each with a learnt position added."""
 
     type: Literal["tokens"]
-    """The kind of layer."""
 
-    @property
-    def needs_map(self) -> bool:
-        return True
+    needs_map = True
 
     def place(self, site: Site) -> Value:
         shape = (1 + math.prod(spatial_shape(site)), site.shape[-1])
@@ -81,6 +78,10 @@ class FromTokens(Layer):
     """The part to take."""
 
     keeps_range = True
+
+    @property
+    def takes_class_token(self) -> bool:
+        return self.type == "class_token"
 
     def place(self, site: Site) -> Value:
         if (grid := grid_of(site.draft.nodes, site.shape)) is None:

@@ -9,10 +9,9 @@ from pydantic import Field
 
 from cnnctl.core.arrays import Array
 from cnnctl.network.graph import Node, Site, Value
-from cnnctl.network.layer import OnnxBuilder
+from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.geometry import Sizes, per_axis
 from cnnctl.network.layers.linear import Conv
-from cnnctl.network.measuring import Measuring
 from cnnctl.network.parameters import Parameter
 from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
@@ -21,22 +20,19 @@ MAX_PATCH_VALUES = 1024
 MEASURED_VALUES = 4_000_000
 
 
-class Whiten(Measuring):
+class Whiten(Layer):
     """Gives each patch's principal components at unit variance, and then their negatives, so that
     a `relu` after it loses nothing. It is measured on the training data and does not learn."""
 
     type: Literal["whiten"]
-    """The kind of layer."""
     kernel: Sizes = 2
     """The size of a patch: one number, or one per axis. The map keeps its size."""
     epsilon: float = Field(default=5e-4, ge=1e-12)
     """Added to each component's variance, so that noise is not blown up."""
 
     keeps_places_apart = False
-
-    @property
-    def needs_map(self) -> bool:
-        return True
+    needs_map = True
+    measured_samples = 1000
 
     def _as_conv(self, site: Site) -> Conv:
         values = math.prod(per_axis(site, self.kernel, "kernel")) * site.shape[-1]
@@ -49,7 +45,7 @@ class Whiten(Measuring):
         return Conv(type="conv", filters=2 * values, kernel=self.kernel, padding="same", bias=False)
 
     def place(self, site: Site) -> Value:
-        self.require_input(site)
+        self.require_network_input(site)
         convolution, weight, shape = self._as_conv(site).geometry(site)
         spread = math.sqrt(3 / math.prod(weight[:-1]))
         arrays = {"weight": Parameter(weight, spread=spread, is_state=True)}

@@ -34,8 +34,9 @@ def lay_out(architecture: Architecture, config: NetworkConfig, shape: Shape) -> 
     _check_choices(architecture, config, is_read=bool(fed))
     features = (config.features or list(stages)[-1:]) if fed else []
     pooling = config.pooling or ["token" if norm else "mean"]
+    takes_maps = any(layer.first_layer.needs_map for layer in fed)
     # A head that works on maps gets the one map as it is.
-    if len(features) == 1 and not config.pooling and any(layer.needs_map for layer in fed):
+    if len(features) == 1 and not config.pooling and takes_maps:
         pooling = []
     is_usual = bool(fed and pooling) and not (config.features or config.pooling)
     after = architecture.after_mean if is_usual else []
