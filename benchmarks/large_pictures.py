@@ -14,7 +14,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from cnnctl.data.images.headers import read_header
+from cnnctl.data.images.picture_files import read_header
 from cnnctl.data.images.pictures import PictureRule
 from cnnctl.data.images.rows import PictureRows
 from cnnctl.data.masks.coding import MaskCoding

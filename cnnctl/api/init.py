@@ -18,7 +18,8 @@ from cnnctl.data.arrays.files import ArrayFile
 from cnnctl.data.collection import TableRows
 from cnnctl.data.config import DataConfig
 from cnnctl.data.images.folders import ImageFiles
-from cnnctl.data.images.samples import UnreadableImagesError, survey_images
+from cnnctl.data.images.image_sets import UnreadableImagesError
+from cnnctl.data.images.survey import survey_images
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.opening import kind_of, open_source
 from cnnctl.data.shortcuts.search import ShortcutError

@@ -17,6 +17,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.images.in_memory import (
+    PictureSource,
     pictures_among,
     save_labels,
     save_masks,
@@ -204,9 +205,6 @@ class LoadedModel:
         from cnnctl.data.tiles.pictures import open_picture, pictures_in
 
         assert self._tiler is not None
-        if in_memory := pictures_among(inputs):
-            with saved_pictures(in_memory) as folder:
-                return self._segmented(folder, answer)
         given, form = _paths_or_array(inputs), self._task.preprocessing
         if isinstance(given, np.ndarray):
             pictures = pictures_in(given, form, Warner())
@@ -222,9 +220,6 @@ class LoadedModel:
 
     def _each(self, inputs: Inputs, read: Callable[[Array, Array], Any]) -> list[Any]:
         """What `read` makes of each batch's samples and outputs."""
-        if pictures := pictures_among(inputs):
-            with saved_pictures(pictures) as folder:
-                return self._each(folder, read)
         layout = None if type(inputs) is np.ndarray else self._layout_for(inputs)
         given = self._frame_table(inputs, layout) if layout else _paths_or_array(inputs)
         predictor = self._predictor
@@ -246,9 +241,11 @@ def optional_path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path)
 
 
-def _paths_or_array(inputs: Any) -> list[Path] | Array:
+def _paths_or_array(inputs: Any) -> Sequence[Path | PictureSource] | Array:
     if type(inputs) is np.ndarray and not inputs.dtype.hasobject:
         return inputs
+    if pictures := pictures_among(inputs):
+        return pictures
     if isinstance(inputs, str | os.PathLike):
         return [Path(inputs)]
     if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], str | os.PathLike):

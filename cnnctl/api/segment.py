@@ -37,7 +37,7 @@ def segment(
     tiler: Tiler, stream: InputStream, folder: Path | None, reporter: Reporter
 ) -> Iterator[Answers]:
     """Writes the masks into `folder`, if there is one. Unreadable pictures join the failures."""
-    paths, form = stream.picture_paths(), tiler.model.spec.preprocessing
+    paths, form = list(map(str, stream.picture_paths())), tiler.model.spec.preprocessing
     if folder:
         paths = _without_earlier_masks(paths, folder)
     targets = _mask_paths(paths, folder) if folder else [None] * len(paths)

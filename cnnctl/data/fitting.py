@@ -8,9 +8,9 @@ from cnnctl.core.arrays import Array, PixelStandard, Shape, format_shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.axes import choose_order, infer_input
+from cnnctl.data.arrays.conversion import can_resize
 from cnnctl.data.arrays.files import ArrayFile
 from cnnctl.data.arrays.lengths import series_form
-from cnnctl.data.arrays.samples import can_resize
 from cnnctl.data.arrays.series import SeriesFile
 from cnnctl.data.collection import Collection
 from cnnctl.data.config import DataConfig
@@ -51,7 +51,8 @@ def image_samples(
     resumed: ResumedRun | None = None,
 ) -> tuple[InputSpec, SampleSet]:
     """The form of a set of images, and the images decoded, since only that shows their depth."""
-    from cnnctl.data.images.samples import LARGEST_DEFAULT_SIDE, picture_rule, survey_images
+    from cnnctl.data.images.reader import picture_rule
+    from cnnctl.data.images.survey import LARGEST_DEFAULT_SIDE, survey_images
 
     found = survey_images(images)
     is_tiled = collection.has_masks

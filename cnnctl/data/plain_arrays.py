@@ -10,7 +10,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.arrays.samples import ENGINE_DTYPES
+from cnnctl.data.arrays.conversion import ENGINE_DTYPES
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
+from cnnctl.data.arrays.conversion import array_store, row_hashes
 from cnnctl.data.arrays.files import ArrayFile
-from cnnctl.data.arrays.samples import array_store, row_hashes
 from cnnctl.data.collection import Collection, TableRows
 from cnnctl.data.form import InputSpec
 from cnnctl.data.images.raster import Level
@@ -90,7 +90,7 @@ def make_sample_set(
         store, contents = _table_store(inputs, form, cache, reporter), inputs.identities
         names = [f"line {line}" for line in inputs.lines.tolist()]
     else:
-        from cnnctl.data.images.samples import image_store
+        from cnnctl.data.images.image_sets import image_store
 
         if form.zoom:
             form = form.model_copy(update={"shape": [VIEW_SIDE, VIEW_SIDE, *form.shape[2:]]})

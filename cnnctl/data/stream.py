@@ -12,14 +12,14 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.archives import archive_of, in_archive, on_disk, unpacked_root
+from cnnctl.data.archives import archive_of, on_disk, unpacked_root
+from cnnctl.data.arrays.conversion import ArrayInMemory, array_samples, from_series, is_one_sample
 from cnnctl.data.arrays.files import ArrayFile, check_array
-from cnnctl.data.arrays.samples import ArrayInMemory, array_samples, from_series, is_one_sample
 from cnnctl.data.arrays.series import SeriesFile
 from cnnctl.data.arrays.source import open_arrays
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import ImageFiles, find_images, is_image_name
-from cnnctl.data.images.raster import Level
+from cnnctl.data.images.in_memory import PictureInMemory, PictureSource
 from cnnctl.data.opening import kind_of
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
@@ -44,7 +44,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class _Pictures:
-    paths: list[str]
+    paths: Sequence[PictureSource]
     names: list[str]
 
 
@@ -57,7 +57,7 @@ class InputStream:
     def __init__(
         self,
         preprocessing: Preprocessing,
-        inputs: Sequence[Path] | Array | Table,
+        inputs: Sequence[Path | PictureSource] | Array | Table,
         id_column: str | None = None,
         reporter: Reporter | None = None,
         reading: dict[str, Any] | None = None,
@@ -75,7 +75,7 @@ class InputStream:
         elif isinstance(inputs, Table):
             self._inputs = [self._table_or_pictures(inputs, SourceConfig(inputs=str(inputs)))]
         else:
-            self._inputs = _joined([self._open_as_named(Path(path)) for path in inputs])
+            self._inputs = _joined([self._open_as_named(path) for path in inputs])
 
     @property
     def total(self) -> int | None:
@@ -98,7 +98,7 @@ class InputStream:
         ]
         return 3 * max([*stored, 4 * size]) + 100
 
-    def picture_paths(self) -> list[str]:
+    def picture_paths(self) -> list[PictureSource]:
         """For a model that reads each picture for itself, at its own size."""
         for found in self._inputs:
             if not isinstance(found, _Pictures):
@@ -119,7 +119,10 @@ class InputStream:
             else:
                 yield from self._array_batches(found, rows)
 
-    def _open_as_named(self, path: Path) -> _Input:
+    def _open_as_named(self, source: Path | PictureSource) -> _Input:
+        if isinstance(source, PictureInMemory):
+            return _Pictures([source], [source.name])
+        path = Path(source)
         found = self._open(real := on_disk(path, self._reporter))
         if (
             isinstance(found, _Pictures)
@@ -216,36 +219,14 @@ class InputStream:
             yield Batch(check.add(samples), self._row_names(table, names))
 
     def _picture_batches(self, pictures: _Pictures, rows: int) -> Iterator[Batch]:
-        from cnnctl.data.images.samples import in_stored_units
+        from cnnctl.data.images.reader import PictureReader
 
-        form, readable = self._preprocessing, self._readable(pictures)
-        check = RangeCheck(form, "the images", self._reporter)
+        reader = PictureReader(self._preprocessing, str(pictures.paths[0]))
+        readable = reader.read_all(pictures.paths, self.failures, self._reporter)
+        check = RangeCheck(self._preprocessing, "the images", self._reporter)
         while batch := dict(islice(readable, min(rows, ENOUGH_PICTURES))):
-            samples = in_stored_units(np.stack(list(batch.values())), form)
+            samples = np.stack(list(batch.values()))
             yield Batch(check.add(samples), [pictures.names[index] for index in batch])
-
-    def _readable(self, pictures: _Pictures) -> Iterator[tuple[int, Array]]:
-        """The index and the pixels of each picture that is no failure."""
-        from cnnctl.data.images.decoding import decode_all
-        from cnnctl.data.images.samples import note_gaps, picture_rule
-        from cnnctl.data.images.scales import scale_faults
-
-        form = self._preprocessing
-        rule, start = picture_rule(form, pictures.paths[0]), 0
-        filled: dict[int, Level] = {}
-        for decoded in decode_all(pictures.paths, rule, may_fork=False):
-            read = [i for i in range(start, decoded.end) if i not in decoded.failures]
-            faults = decoded.failures | scale_faults(read, decoded.levels, form)
-            for index in sorted(faults):
-                self.failures.append(
-                    InputError(faults[index], file=in_archive(pictures.paths[index]))
-                )
-            filled |= {index: level for index, level in decoded.levels.items() if level.has_gaps}
-            yield from (
-                each for each in zip(read, decoded.pixels, strict=True) if each[0] not in faults
-            )
-            start = decoded.end
-        note_gaps(pictures.paths, filled, self._reporter)
 
 
 def _joined(inputs: list[_Input]) -> list[_Input]:

@@ -10,7 +10,7 @@ from cnnctl.core.arrays import Shape, format_shape
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import DataConfig
 from cnnctl.data.images.folders import ImageFiles
-from cnnctl.data.images.samples import ImageSurvey, survey_images
+from cnnctl.data.images.survey import ImageSurvey, survey_images
 from cnnctl.data.loading import Dataset
 from cnnctl.data.opening import open_source
 from cnnctl.init import pretrained

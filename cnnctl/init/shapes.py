@@ -7,7 +7,7 @@ import numpy as np
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.data.arrays.axes import MAX_SIGNAL_CHANNELS
 from cnnctl.data.config import ChannelOrder
-from cnnctl.data.images.samples import ImageSurvey
+from cnnctl.data.images.survey import ImageSurvey
 from cnnctl.data.loading import Dataset
 from cnnctl.data.normalization import flat_picture
 

@@ -5,7 +5,8 @@ from PIL import Image
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.data.config import Resize
-from cnnctl.data.images.pictures import PictureRule, decode, inspect
+from cnnctl.data.images.in_memory import PictureSource
+from cnnctl.data.images.pictures import preview
 
 SMALLEST_SIDE, LARGEST_SIDE = 128, 2000
 """Of the longer side, so that an icon can be seen and a photo is quick to write."""
@@ -23,23 +24,10 @@ UNSEEN = (0, 0, 0, 200)
 """Over what a crop cut off."""
 
 
-def original(path: str) -> Image.Image:
+def original(path: PictureSource) -> Image.Image:
     """The picture upright and in colour, at a size that suits a viewer."""
-    facts = inspect(path)
-    longer = max(facts.height, facts.width)
-    shrink = min(1, LARGEST_SIDE / longer)
-    size = (max(1, round(facts.height * shrink)), max(1, round(facts.width * shrink)))
-    if facts.shown and not facts.level:
-        pixels = decode(path, PictureRule((*size, 3), "stretch", deep=False))[0]
-    else:
-        shape = (*size, facts.shown or facts.bands)
-        rule = PictureRule(shape, "stretch", deep=False, measured=True, bands=not facts.shown)
-        values = decode(path, rule)[0]
-        # Such files often use so little of their range that they would look black.
-        values = values if values.shape[2] == 3 else values.mean(axis=2, keepdims=True)
-        pixels = np.interp(values, (values.min(), values.max()), (0, 255)).astype(np.uint8)
-        pixels = np.broadcast_to(pixels, (*size, 3))
-    times = -(-SMALLEST_SIDE // longer)
+    pixels = preview(path, LARGEST_SIDE)
+    times = -(-SMALLEST_SIDE // max(pixels.shape[:2]))
     return Image.fromarray(pixels.repeat(times, axis=0).repeat(times, axis=1))
 
 

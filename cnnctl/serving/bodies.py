@@ -16,7 +16,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from cnnctl.core.arrays import Array
 from cnnctl.core.text import listing
 from cnnctl.data.arrays.files import DAMAGE, check_array, npy_header
-from cnnctl.data.images.held import HeldFile
+from cnnctl.data.images.in_memory import PictureInMemory
 from cnnctl.serving import limits
 from cnnctl.serving.limits import MALFORMED, UNFIT, UNSUPPORTED, RefusedError, require_few
 
@@ -35,7 +35,7 @@ logging.getLogger("python_multipart").addHandler(logging.NullHandler())
 class Upload(NamedTuple):
     name: str
     """For the answer's `input`: the client's name for the file, or else its position."""
-    file: HeldFile
+    file: PictureInMemory
 
 
 class Uploads(list[Upload]):
@@ -75,7 +75,7 @@ def _uploads(files: list[tuple[str, bytes]]) -> Uploads:
     budget, uploads = limits.PixelBudget(len(files)), Uploads()
     for index, (name, data) in enumerate(files):
         called = f"input {index} ({name})" if name else f"input {index}"
-        file = HeldFile(called, data, partial(budget.admit, index))
+        file = PictureInMemory(called, data, partial(budget.admit, index))
         uploads.append(Upload(name or str(index), file))
     return uploads
 

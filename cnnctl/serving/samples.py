@@ -8,11 +8,9 @@ import numpy as np
 from cnnctl.core.arrays import Array, format_shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
+from cnnctl.data.arrays.conversion import ArrayInMemory, is_one_sample
 from cnnctl.data.arrays.lengths import fit_series
-from cnnctl.data.arrays.samples import ArrayInMemory, is_one_sample
-from cnnctl.data.images.pictures import PictureRule, decode
-from cnnctl.data.images.samples import in_stored_units, note_gaps, picture_rule
-from cnnctl.data.images.scales import scale_fault
+from cnnctl.data.images.reader import PictureReader, in_stored_units
 from cnnctl.data.normalization import is_whole
 from cnnctl.data.plain_arrays import PlainArrays
 from cnnctl.data.preprocessing import Preprocessing
@@ -35,41 +33,34 @@ class SampleReader:
         self.layout = form.layout if form.columns else None
         """Of the training table, if its rows were the samples."""
         self._plain, self._plain_rows = PlainArrays(form), PlainRows(form)
-        self._rule: PictureRule | None = None
+        self._pictures: PictureReader | None = None
         with suppress(InputError):
-            self._rule = picture_rule(form, ORIGIN)
+            self._pictures = PictureReader(form, ORIGIN)
 
     @property
     def takes_pictures(self) -> bool:
-        return self._rule is not None
+        return self._pictures is not None
 
     @property
     def usual_dtype(self) -> np.dtype[Any]:
         """That of the samples which most requests give."""
-        if self._rule is None or self.layout:
+        if self._pictures is None or self.layout:
             return np.dtype(np.float64)
-        return in_stored_units(np.zeros(1, self._rule.dtype), self.form).dtype
+        return in_stored_units(np.zeros(1, self._pictures.rule.dtype), self.form).dtype
 
-    def require_pictures(self) -> PictureRule:
-        if self._rule is None:
+    def require_pictures(self) -> PictureReader:
+        if self._pictures is None:
             each = "a row" if self.layout else f"numbers of {format_shape(self.form.input_shape)}"
             raise RefusedError(
                 UNSUPPORTED,
                 'this model takes no pictures, files or bare text; send JSON {"inputs": [...]}, '
                 f"where each input is {each}",
             )
-        return self._rule
+        return self._pictures
 
     def pictures(self, uploads: list[Upload], reporter: Reporter) -> Batch:
-        rule, pictures = self.require_pictures(), []
-        for _, file in uploads:
-            pixels, level = decode(file, rule)
-            if fault := scale_fault(level, self.form):
-                raise InputError(fault, file=file)
-            if level:
-                note_gaps([file], {0: level}, reporter)
-            pictures.append(pixels)
-        samples = in_stored_units(np.array(pictures), self.form)
+        reader = self.require_pictures()
+        samples = np.array([reader.read(upload.file, reporter) for upload in uploads])
         if not self._plain.is_usual(samples):
             RangeCheck(self.form, "the images", reporter).add(samples)
         return Batch(samples, [upload.name for upload in uploads])
@@ -120,7 +111,7 @@ class SampleReader:
         try:
             array = np.array(values, np.float64)
         except (ValueError, TypeError, OverflowError):
-            other = ", or else all inputs as image files in base64" if self._rule else ""
+            other = ", or else all inputs as image files in base64" if self._pictures else ""
             raise InputError(
                 "is not numbers in lists of equal lengths; the model takes "
                 f"{format_shape(self.form.input_shape)}{other}",

@@ -10,11 +10,11 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.data.images.folders import all_files, is_image_name
-from cnnctl.data.images.masks import MASK_FOLDER
+from cnnctl.data.images.mask_detection import MASK_FOLDER
 from cnnctl.data.images.pictures import inspect
 from cnnctl.data.masks.coding import CLEAR
-from cnnctl.data.masks.names import match
-from cnnctl.data.masks.stored import load
+from cnnctl.data.masks.mask_files import load
+from cnnctl.data.masks.name_rules import match
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.splits.split import Split
 from cnnctl.program.primitives import VOID

@@ -1,5 +1,6 @@
 """Decoding many image files on all cores, in order and in bounded memory."""
 
+import hashlib
 import math
 import os
 import signal
@@ -15,7 +16,8 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.parallel import map_ahead, worker_count
-from cnnctl.data.images.picture_files import file_hash
+from cnnctl.data.images.in_memory import PictureSource
+from cnnctl.data.images.picture_files import reading
 from cnnctl.data.images.pictures import PictureRule, decode
 from cnnctl.data.images.raster import Level
 
@@ -31,6 +33,7 @@ class Decoded:
     """One picture for each file that could be read."""
     failures: dict[int, str]
     """What is wrong with each of the others, by its index among all files."""
+    indices: list[int]
     end: int
     """The index after the last of these files."""
     levels: dict[int, Level]
@@ -40,7 +43,7 @@ class Decoded:
 
 
 def decode_all(
-    paths: Sequence[str], rule: PictureRule, may_fork: bool, with_hashes: bool = False
+    paths: Sequence[PictureSource], rule: PictureRule, may_fork: bool, with_hashes: bool = False
 ) -> Iterator[Decoded]:
     """Decode ahead of the caller by a few tasks per core."""
     workers = worker_count()
@@ -53,7 +56,9 @@ def decode_all(
         raise RunError("a process that decodes images died, perhaps for lack of memory") from error
 
 
-def _decode_some(rule: PictureRule, with_hashes: bool, task: tuple[Sequence[str], int]) -> Decoded:
+def _decode_some(
+    rule: PictureRule, with_hashes: bool, task: tuple[Sequence[PictureSource], int]
+) -> Decoded:
     paths, start = task
     pixels = np.empty((len(paths), *rule.shape), rule.dtype)
     failures: dict[int, str] = {}
@@ -69,7 +74,17 @@ def _decode_some(rule: PictureRule, with_hashes: bool, task: tuple[Sequence[str]
         except InputError as error:
             failures[start + index] = error.message
     pixels = pixels[: len(paths) - len(failures)]
-    return Decoded(pixels, failures, start + len(paths), levels, hashes)
+    indices = [i for i in range(start, start + len(paths)) if i not in failures]
+    return Decoded(pixels, failures, indices, start + len(paths), levels, hashes)
+
+
+def file_hash(source: PictureSource) -> int:
+    """Return a 64-bit hash of an image file's bytes."""
+    digest = hashlib.sha256()
+    with reading(source) as file:
+        while piece := file.read(1 << 16):
+            digest.update(piece)
+    return int.from_bytes(digest.digest()[:8], "little")
 
 
 def _executor(workers: int, fork: bool) -> Executor:

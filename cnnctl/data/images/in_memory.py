@@ -1,12 +1,12 @@
-"""PIL images and the bytes of image files, saved as files so that they are read as files are."""
+"""Pictures that are given in memory: PIL images, open files and the bytes of image files."""
 
 import io
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import islice
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,30 +17,61 @@ from cnnctl.core.errors import InputError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
-TIFF_MODES = ("CMYK", "F", "I", "I;16B")
+
+@dataclass(frozen=True, eq=False)
+class PictureInMemory:
+    """A picture that can be read wherever the path of an image file can."""
+
+    name: str
+    """What messages and results call the picture."""
+    content: "bytes | Image"
+    admit: Callable[[int], None] | None = None
+    """This is called with the number of pixels before decoding, and may raise to refuse them."""
+
+    def __str__(self) -> str:
+        return self.name
 
 
-def pictures_among(inputs: Any, or_paths: bool = False) -> list[Any] | None:
-    """The inputs as a list, if they are a picture in memory or a list that has any."""
+PictureSource = str | PictureInMemory
+"""The path of an image file, or a picture in memory."""
+
+
+def pictures_among(inputs: Any, or_paths: bool = False) -> list[PictureSource] | None:
+    """Return a Python caller's inputs as picture sources, or None if no picture is in memory.
+
+    The pictures are named `image 0`, `image 1` and so on. With `or_paths`, a list that holds only
+    paths is accepted too.
+    """
     if type(inputs) is np.ndarray and not inputs.dtype.hasobject:
         return None
     is_series = getattr(inputs, "ndim", 0) == 1 and getattr(inputs.dtype, "hasobject", False)
     items = inputs if is_series or isinstance(inputs, list | tuple) else [inputs]
-    is_possible = any(
-        isinstance(item, str | PathLike) or _is_picture(item) for item in islice(items, 1)
-    )
-    return list(items) if is_possible and (or_paths or any(map(_is_picture, items))) else None
+    if not any(isinstance(x, str | os.PathLike) or _is_picture(x) for x in islice(items, 1)):
+        return None
+    if not or_paths and not any(map(_is_picture, items)):
+        return None
+    return [_as_source(item, f"image {index}") for index, item in enumerate(items)]
 
 
 def _is_picture(item: Any) -> bool:
-    # Not isinstance, for which every caller would wait for Pillow.
+    # An isinstance check for PIL images would make every caller wait for Pillow's import.
     return isinstance(item, bytes | bytearray | memoryview | io.IOBase) or hasattr(item, "getexif")
 
 
+def _as_source(item: Any, name: str) -> PictureSource:
+    try:
+        if not _is_picture(item):
+            return os.fsdecode(item)
+        if isinstance(item, io.IOBase):
+            item = item.getvalue() if isinstance(item, io.BytesIO) else item.read()
+        return PictureInMemory(name, item if hasattr(item, "getexif") else bytes(item))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"cannot be read: {error}", file=name) from error
+
+
 @contextmanager
-def saved_pictures(pictures: list[Any]) -> Iterator[Path]:
-    """A folder in which they lie in their order. Errors call them `image 0`, `image 1` and on."""
+def saved_pictures(pictures: list[PictureSource]) -> Iterator[Path]:
+    """Yield a temporary folder of the pictures, so that they can be evaluated as a data set."""
     from tempfile import TemporaryDirectory
 
     with TemporaryDirectory(prefix="cnnctl-", ignore_cleanup_errors=True) as temporary:
@@ -53,40 +84,20 @@ def saved_pictures(pictures: list[Any]) -> Iterator[Path]:
             raise
 
 
-def _save(pictures: list[Any], parent: Path, name: str) -> Path:
-    (folder := parent / f"{name}s").mkdir()
-    for index, picture in enumerate(pictures):
-        try:
-            (folder / _file_name(index)).write_bytes(_encoded(picture))
-        except (OSError, ValueError, TypeError, AttributeError) as error:
-            raise InputError(f"cannot be read: {error}", file=f"{name} {index}") from error
-    return folder
-
-
 def save_masks(folder: Path, masks: Any) -> Path:
-    """In a folder beside that of their pictures."""
+    """Save masks beside the `folder` of their pictures, and return their own folder."""
     if not (pictures := pictures_among(masks, or_paths=True)):
         raise InputError("must be a mask for each image, as a PIL image or bytes", place="targets")
     return _save(pictures, folder.parent, "mask")
 
 
-def _file_name(index: int) -> str:
-    return f"{index}.png"  # a format is told by a file's first bytes
-
-
-def without_folder(text: str, folder: Path) -> str:
-    if str(folder.parent) not in text:
-        return text
-    text = text.replace(f"{folder}{os.sep}", f"{folder.name[:-1]} ").replace(
-        str(folder), folder.name
-    )
-    return text.replace(f"{folder.parent}{os.sep}", "").replace(".png", "").replace(".jsonl", "")
-
-
 def save_labels(
     folder: Path, count: int, targets: Any, names: list[str]
 ) -> tuple[Path, dict[str, Any]]:
-    """A table beside the folder, and the keys of its source. `names` are the model's outputs."""
+    """Save the targets of `count` saved pictures as a table, and return it with its source's keys.
+
+    `names` are the model's outputs, which become the columns if each target is a row of numbers.
+    """
     rows = targets.to_numpy() if hasattr(targets, "to_numpy") else targets
     rows = [rows] if isinstance(rows, str) or not hasattr(rows, "__len__") else list(rows)
     if len(rows) != count:
@@ -98,61 +109,27 @@ def save_labels(
     with path.open("w", encoding="utf-8") as file:
         for index, row in enumerate(rows):
             cells = row.astype(float).tolist() if len(columns) > 1 else [row.tolist()]
-            record = {"image file": _file_name(index)} | dict(zip(columns, cells, strict=True))
+            record = {"image file": f"{index}.png"} | dict(zip(columns, cells, strict=True))
             file.write(json.dumps(record, default=str) + "\n")
     return path, {"file": "image file", "target": columns, "folder": str(folder)}
 
 
-def _encoded(picture: Any) -> bytes:
-    if isinstance(picture, bytes | bytearray | memoryview):
-        return bytes(picture)
-    if isinstance(picture, io.BytesIO):
-        return picture.getvalue()
-    if isinstance(picture, io.IOBase):
-        return bytes(picture.read())
-    if not _is_picture(picture):
-        return Path(picture).read_bytes()
-    return _own_file(picture) or _lossless(picture)
+def without_folder(text: str, folder: Path) -> str:
+    """Return a message with names such as `image 0` in place of the temporary files' paths."""
+    if str(folder.parent) not in text:
+        return text
+    text = text.replace(f"{folder}{os.sep}", f"{folder.name.removesuffix('s')} ")
+    text = text.replace(str(folder), folder.name).replace(f"{folder.parent}{os.sep}", "")
+    return text.replace(".png", "").replace(".jsonl", "")
 
 
-def _own_file(image: "Image") -> bytes | None:
-    """That of an image that is just as it was opened. A file may hold more than Pillow keeps."""
-    from PIL import Image
+def _save(pictures: list[PictureSource], parent: Path, noun: str) -> Path:
+    from cnnctl.data.images.picture_files import reading
 
-    with suppress(OSError, ValueError, AttributeError):
-        if file := getattr(image, "fp", None):
-            place = file.tell()
-            file.seek(0)
-            data: bytes = file.read()
-            file.seek(place)
-        else:
-            data = Path(getattr(image, "filename", "")).read_bytes()
-        fresh = Image.open(io.BytesIO(data))
-        is_unread = bool(getattr(image, "tile", None))
-        if (image.size, image.mode, image.tell()) == (fresh.size, fresh.mode, fresh.tell()) and (
-            is_unread or _looks(image) == _looks(fresh)
-        ):
-            return data
-    return None
-
-
-def _looks(image: "Image") -> tuple[object, ...]:
-    return image.tobytes(), image.getpalette(), dict(image.getexif())
-
-
-def _lossless(image: "Image") -> bytes:
-    from PIL import ExifTags, Image
-
-    from cnnctl.data.images.colour_spaces import profile_of
-    from cnnctl.data.images.picture_files import exif_orientation
-
-    image.load()
-    exif, file = Image.Exif(), io.BytesIO()
-    exif[ExifTags.Base.Orientation] = exif_orientation(image)
-    if image.mode in TIFF_MODES:
-        image.copy().save(file, "TIFF", exif=exif, compression="raw")
-    else:
-        plain = "RGBA" if image.has_transparency_data else "RGB"
-        saved = image if image.mode in PNG_MODES else image.convert(plain)
-        saved.save(file, "PNG", exif=exif, icc_profile=profile_of(image), compress_level=0)
-    return file.getvalue()
+    folder = parent / f"{noun}s"
+    folder.mkdir()
+    for index, picture in enumerate(pictures):
+        with reading(picture, f"{noun} {index}") as file:
+            # The extension need not be true, since a file's first bytes tell its format.
+            (folder / f"{index}.png").write_bytes(file.read())
+    return folder

@@ -11,6 +11,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.text import counted
 from cnnctl.data.config import Resize
 from cnnctl.data.images.colour_spaces import profile_of
+from cnnctl.data.images.in_memory import PictureSource
 from cnnctl.data.images.picture_files import opened, orientation_of
 from cnnctl.data.images.raster import (
     DEEP_PER_SHALLOW,
@@ -82,8 +83,8 @@ class PictureFacts:
     level: Level | None = None
 
 
-def inspect(path: str) -> PictureFacts:
-    with opened(path) as picture:
+def inspect(source: PictureSource) -> PictureFacts:
+    with opened(source) as picture:
         if isinstance(picture, Raster):
             shown = picture.shown if picture.is_plain else 0
             level = level_of(picture.values[..., : shown or None], picture)
@@ -96,9 +97,9 @@ def inspect(path: str) -> PictureFacts:
         return PictureFacts(height, width, shown, shown)
 
 
-def decode(path: str, rule: PictureRule) -> tuple[Array, Level | None]:
+def decode(source: PictureSource, rule: PictureRule) -> tuple[Array, Level | None]:
     """The picture as `rule.shape`, and its level if the file holds more than 8 bits."""
-    with opened(path) as picture:
+    with opened(source) as picture:
         if isinstance(picture, Raster):
             return _from_raster(picture, rule)
         draft(picture, rule)
@@ -111,6 +112,27 @@ def decode(path: str, rule: PictureRule) -> tuple[Array, Level | None]:
         # Not ImageOps.exif_transpose, which fails on metadata that it cannot write back.
         turn = TURNS.get(orientation_of(picture))
         return image_pixels(picture if turn is None else picture.transpose(turn), rule), None
+
+
+def decode_unscaled(source: PictureSource, facts: PictureFacts, size: tuple[int, int]) -> Array:
+    """Return any picture stretched to `size`, as float32 in the numbers that its file stores."""
+    shape = (*size, facts.shown or facts.bands)
+    rule = PictureRule(shape, "stretch", deep=False, measured=True, bands=not facts.shown)
+    return decode(source, rule)[0]
+
+
+def preview(source: PictureSource, max_side: int) -> Array:
+    """Return any picture as upright 8-bit RGB for people to look at, shrunk to `max_side`."""
+    facts = inspect(source)
+    shrink = min(1, max_side / max(facts.height, facts.width))
+    size = (max(1, round(facts.height * shrink)), max(1, round(facts.width * shrink)))
+    if facts.shown and not facts.level:
+        return decode(source, PictureRule((*size, 3), "stretch", deep=False))[0]
+    values = decode_unscaled(source, facts, size)
+    values = values if values.shape[2] == 3 else values.mean(axis=2, keepdims=True)
+    # Deep files often use so little of their range that they would look black.
+    pixels = np.interp(values, (values.min(), values.max()), (0, 255)).astype(np.uint8)
+    return np.broadcast_to(pixels, (*size, 3))
 
 
 def draft(image: Image.Image, rule: PictureRule) -> None:

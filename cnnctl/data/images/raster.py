@@ -106,6 +106,11 @@ def upright(values: Array, orientation: int) -> Array:
     return values[::down, ::across]
 
 
+def turned_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    """Return the height and width that a picture has once an EXIF orientation is applied."""
+    return (size[1], size[0]) if orientation >= FIRST_SIDEWAYS else size
+
+
 def with_gaps_filled(raster: Raster) -> Raster:
     gaps = find_gaps(raster.values, raster.no_data)
     return gaps.fill(raster) if gaps else raster

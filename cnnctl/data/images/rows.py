@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.images.headers import read_header
-from cnnctl.data.images.picture_files import reading
+from cnnctl.data.images.in_memory import PictureSource
+from cnnctl.data.images.picture_files import read_header, reading
 from cnnctl.data.images.pictures import (
     PictureRule,
     decode,
@@ -37,7 +37,7 @@ class PictureRows:
     level: Level | None
     """As `decode` gives it."""
 
-    def __init__(self, path: str, rule: PictureRule) -> None:
+    def __init__(self, path: PictureSource, rule: PictureRule) -> None:
         assert rule.resize == "stretch"
         self.rule, header = rule, read_header(path)
         self._pixels: Array | _Spool

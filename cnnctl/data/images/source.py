@@ -19,7 +19,12 @@ from cnnctl.data.images.folders import (
     is_image_name,
     unwrap,
 )
-from cnnctl.data.images.masks import MASK_FOLDER, SegmentationError, find_masks, without_masks
+from cnnctl.data.images.mask_detection import (
+    MASK_FOLDER,
+    SegmentationError,
+    find_masks,
+    without_masks,
+)
 from cnnctl.data.targets import RawTargets
 
 

@@ -1,5 +1,6 @@
 """Decoding a very large picture into temporary files, from which bands of rows can be cut."""
 
+import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,8 +11,7 @@ from PIL import Image
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.images import png
-from cnnctl.data.images.held import HeldStream
-from cnnctl.data.images.picture_files import deep_png, deep_raster, is_tiff, open_image
+from cnnctl.data.images.picture_files import deep_raster, is_tiff, open_image
 from cnnctl.data.images.pictures import PictureRule, draft
 from cnnctl.data.images.raster import Raster
 from cnnctl.data.images.scratch import Scratch
@@ -71,10 +71,12 @@ def _spool_deep_png(file: IO[bytes], image: Image.Image, scratch: Scratch) -> Sp
         image.im = Image.frombuffer("I;16", image.size, values, "raw", "I;16", 0, 1).im
         scratch.fill(image.load)
     else:
+        from imagecodecs import png_decode
+
         channels = png.channels_of(file) + ("transparency" in image.info)
         values = scratch.array((image.height, image.width, channels), np.uint16)
-        data = file.getvalue() if isinstance(file, HeldStream) else scratch.map(file)
-        scratch.fill(partial(deep_png, data, values))
+        data = file.getvalue() if isinstance(file, io.BytesIO) else scratch.map(file)
+        scratch.fill(partial(png_decode, data, out=values))
     return Spooled([values], lambda planes: deep_raster(planes[0], image))
 
 

@@ -137,7 +137,8 @@ def _views(
 
     The network's input plays no part, so that the split does not depend on it.
     """
-    from cnnctl.data.images.samples import image_store, picture_rule
+    from cnnctl.data.images.image_sets import image_store
+    from cnnctl.data.images.reader import picture_rule
 
     channels = form.shape[2] if picture_rule(form, str(images)).bands else 3
     fixed = {"shape": [SIDE, SIDE, channels], "resize": "stretch", "colour_profiles": True}

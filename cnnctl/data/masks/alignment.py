@@ -7,8 +7,8 @@ from cnnctl.core.errors import InputError
 from cnnctl.data.images.pictures import PictureRule, decode, inspect
 from cnnctl.data.images.raster import upright
 from cnnctl.data.masks.mask import Mask
+from cnnctl.data.masks.mask_files import load
 from cnnctl.data.masks.reading import cover_of
-from cnnctl.data.masks.stored import load
 from cnnctl.data.tiles.geometry import resized_mask
 
 SIZE = (96, 96)

@@ -10,7 +10,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.data.masks.coding import Form
 from cnnctl.data.masks.edges import is_flat
-from cnnctl.data.masks.stored import Stored, load
+from cnnctl.data.masks.mask_files import Stored, load
 
 COMMONEST = 256
 

@@ -10,7 +10,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.images.folders import ImageFiles
-from cnnctl.data.images.headers import read_header
+from cnnctl.data.images.picture_files import read_header
 from cnnctl.data.images.raster import FIRST_SIDEWAYS
 from cnnctl.data.masks.alignment import evidence_for_turn
 from cnnctl.data.masks.mask import Mask

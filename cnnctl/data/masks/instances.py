@@ -7,7 +7,7 @@ import numpy as np
 
 from cnnctl.data.masks.census import Census
 from cnnctl.data.masks.coding import MAX_CLASSES
-from cnnctl.data.masks.stored import load
+from cnnctl.data.masks.mask_files import load
 
 MIN_OBJECTS, MANY_OBJECTS = 4, 30
 NEARLY_ALL = 0.9

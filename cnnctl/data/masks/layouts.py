@@ -13,7 +13,7 @@ from cnnctl.data.images.folders import (
     is_image_name,
     unwrap,
 )
-from cnnctl.data.images.masks import MASK_FOLDER, PICTURE_FOLDER, are_flat, hint_at_masks
+from cnnctl.data.images.mask_detection import MASK_FOLDER, PICTURE_FOLDER, are_flat, hint_at_masks
 from cnnctl.data.masks.coco import has_outlines
 from cnnctl.data.masks.labelme import is_labelme
 from cnnctl.data.masks.mask import Mask

@@ -8,12 +8,12 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter, Skipped
 from cnnctl.core.text import counted, listing
 from cnnctl.data.images.folders import ImageFiles, all_files, is_image_name
-from cnnctl.data.images.names import match_names
+from cnnctl.data.images.name_matching import match_names
 from cnnctl.data.masks.coco import read_coco
 from cnnctl.data.masks.fitting import fit_masks
 from cnnctl.data.masks.labelme import read_labelme
 from cnnctl.data.masks.mask import Mask
-from cnnctl.data.masks.names import are_layers, is_named_as_mask, match
+from cnnctl.data.masks.name_rules import are_layers, is_named_as_mask, match
 
 LISTED_FILES = 10
 MISSING = "no mask is named after it"

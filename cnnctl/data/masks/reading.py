@@ -14,7 +14,7 @@ from cnnctl.data.images.raster import DEEP_PER_SHALLOW, FIRST_SIDEWAYS, upright
 from cnnctl.data.masks import edges
 from cnnctl.data.masks.coding import CLEAR, IGNORED, WHITES, Mark, MaskCoding, key_of, mark_of
 from cnnctl.data.masks.mask import Mask, Shape, Size
-from cnnctl.data.masks.stored import Stored, load
+from cnnctl.data.masks.mask_files import Stored, load
 from cnnctl.program.primitives import VOID
 
 Known = dict[int, int]

@@ -8,7 +8,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.parallel import map_ahead
 from cnnctl.data.masks import edges
 from cnnctl.data.masks.census import Census, Tally, count_marks, tally
-from cnnctl.data.masks.stored import load
+from cnnctl.data.masks.mask_files import load
 
 THIN_SHARE = 0.1
 """A mark with a smaller share of flat pixels forms only lines."""

@@ -7,8 +7,7 @@ from itertools import compress
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.images.headers import read_header
-from cnnctl.data.images.picture_files import is_tiff, open_image, reading
+from cnnctl.data.images.picture_files import is_tiff, open_image, read_header, reading
 from cnnctl.data.shortcuts.scoring import (
     NEARLY_PERFECT,
     NOTABLE,

@@ -11,7 +11,7 @@ from cnnctl.core.text import listing
 from cnnctl.data.collection import SPLIT_NAMES, SplitName, role_of
 from cnnctl.data.config import ColumnKey, SourceConfig
 from cnnctl.data.images.folders import all_files, entries, is_image_name, unwrap
-from cnnctl.data.images.names import readings
+from cnnctl.data.images.name_matching import readings
 from cnnctl.data.images.source import part_folders
 from cnnctl.data.tables.dialect import open_table
 from cnnctl.data.tables.image_names import IMAGE_WORDS, find_file_column, obvious_labels

@@ -17,7 +17,7 @@ from cnnctl.core.text import counted, listing
 from cnnctl.data.collection import Collection, TableRows, role_of
 from cnnctl.data.config import MissingTargets, SourceConfig
 from cnnctl.data.images.folders import ImageFiles, entries
-from cnnctl.data.images.names import match_names
+from cnnctl.data.images.name_matching import match_names
 from cnnctl.data.store import digests
 from cnnctl.data.tables.dialect import Precedent, find_dialect, open_table
 from cnnctl.data.tables.notation import with_notations

@@ -10,11 +10,10 @@ from cnnctl.core.arrays import Array, Shape, format_shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.files import check_array
-from cnnctl.data.images.headers import read_header
+from cnnctl.data.images.in_memory import PictureSource
+from cnnctl.data.images.picture_files import read_header
 from cnnctl.data.images.pictures import resize_pixels
-from cnnctl.data.images.rows import PictureRows
-from cnnctl.data.images.samples import picture_rule
-from cnnctl.data.images.scales import scale_fault
+from cnnctl.data.images.reader import PictureReader, picture_rule
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.tiles.geometry import zoomed_size
@@ -29,13 +28,11 @@ class Picture(NamedTuple):
     """The zoomed pixels from a top to a bottom row."""
 
 
-def open_picture(path: str, form: Preprocessing) -> Picture:
+def open_picture(path: PictureSource, form: Preprocessing) -> Picture:
     size = read_header(path).size
     zoomed = zoomed_size(size, form.zoom, form.input_shape)
-    source = PictureRows(path, replace(picture_rule(form, path), shape=(*zoomed, form.shape[2])))
-    if fault := scale_fault(source.level, form):
-        raise InputError(fault, file=path)
-    return Picture(path, size, zoomed, source.rows)
+    rows = PictureReader(form, str(path)).open_rows(path, zoomed)
+    return Picture(str(path), size, zoomed, rows.rows)
 
 
 def pictures_in(array: Array, form: Preprocessing, reporter: Reporter) -> Iterator[Picture]:

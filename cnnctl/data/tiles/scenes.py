@@ -30,7 +30,7 @@ class Scenes:
     """Those of a part, by position. They are read when the first of them is needed."""
 
     def __init__(self, part: Split, form: InputSpec, spill: Path) -> None:
-        from cnnctl.data.images.samples import picture_rule
+        from cnnctl.data.images.reader import picture_rule
 
         assert part.masks is not None
         self.part, self._masks, self._spill = part, part.masks, spill

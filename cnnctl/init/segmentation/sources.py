@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.images.masks import SegmentationError
+from cnnctl.data.images.mask_detection import SegmentationError
 from cnnctl.data.images.source import open_folders
 from cnnctl.data.masks.layouts import Layout, find_layout, layout_with
 from cnnctl.data.masks.pairing import MaskSource

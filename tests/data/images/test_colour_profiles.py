@@ -12,7 +12,7 @@ import tifffile
 from PIL import ExifTags, Image, PngImagePlugin
 
 from cnnctl.data.images import png, rows
-from cnnctl.data.images.in_memory import saved_pictures
+from cnnctl.data.images.in_memory import PictureInMemory
 from cnnctl.data.images.pictures import PictureRule, decode
 from cnnctl.data.images.srgb import conversion_from
 from cnnctl.data.resumed import ResumedRun
@@ -170,8 +170,8 @@ def test_a_large_picture_is_converted_band_by_band(name, monkeypatch):
 def test_a_pil_image_keeps_its_profile():
     as_image(IN_P3).save("a.png", icc_profile=P3)
     mirrored = Image.open("a.png").transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    with saved_pictures([mirrored]) as folder:
-        assert error(folder / "0.png", SCENE[:, ::-1]) <= 2
+    pixels = decode(PictureInMemory("mirrored", mirrored), RULE)[0]
+    assert np.abs(pixels - SCENE[:, ::-1]).max() <= 2
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])

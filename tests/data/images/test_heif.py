@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageCms
 
 from cnnctl.core.errors import InputError
-from cnnctl.data.images.headers import read_header
+from cnnctl.data.images.picture_files import read_header
 from cnnctl.data.images.pictures import TURNS, PictureRule, decode, inspect
 
 PIXELS = np.kron(np.random.default_rng(0).integers(0, 256, (4, 6, 3)), np.ones((16, 16, 1)))

@@ -10,7 +10,7 @@ from PIL import Image
 
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.data.images import png, rows
-from cnnctl.data.images.headers import read_header
+from cnnctl.data.images.picture_files import read_header
 from cnnctl.data.images.pictures import PictureRule, decode
 from cnnctl.data.images.rows import PictureRows
 

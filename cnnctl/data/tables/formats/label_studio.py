@@ -12,7 +12,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.machine import format_bytes
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
-from cnnctl.data.images.names import names_picture
+from cnnctl.data.images.name_matching import names_picture
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.formats.records import RecordFile, block_of_values, record_file
 from cnnctl.data.tables.formats.text import TextFile

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from cnnctl.data.images.folders import SUFFIXES, folded
-from cnnctl.data.images.masks import MASK_AFFIX, MASK_FOLDER, PICTURE_FOLDER
+from cnnctl.data.images.mask_detection import MASK_AFFIX, MASK_FOLDER, PICTURE_FOLDER
 
 Words = tuple[str, ...]
 Keys = tuple[list[Words], list[Words]]

@@ -156,7 +156,7 @@ def can_resize(sample: Shape, dtype: np.dtype[Any], form: InputSpec) -> bool:
 
 def _resizer(sample: Shape, form: InputSpec, origin: str) -> Callable[[Array], Array]:
     from cnnctl.data.images.pictures import resize_pixels
-    from cnnctl.data.images.samples import picture_rule
+    from cnnctl.data.images.reader import picture_rule
 
     if form.bands:
         own = sample if sample[2] == form.shape[2] else (*sample[1:], sample[0])
