@@ -1,1 +1,1 @@
-"""The whole config: from a file and `--set` values to a `Config`, or to one clear message."""
+"""Reads a config from a file and `--set` values, and explains its faults."""

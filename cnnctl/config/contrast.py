@@ -1,4 +1,4 @@
-"""The settings in which several configs differ, in a few words each."""
+"""Finds the settings in which several configs differ, for the table that `compare` prints."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -8,11 +8,11 @@ from cnnctl.config.places import Keys, format_place
 from cnnctl.core.strict import StrictModel
 
 UNKNOWN = "?"
-"""Stands for a section that is not known, which differs from nothing."""
+"""Stands for a section that is not known, and which therefore never counts as a difference."""
 
 
 def contrast(configs: Sequence[Any]) -> dict[str, list[Any]]:
-    """Each place that differs, with every config's value there; None where it has none."""
+    """Return each place that differs, with every config's value there, or None if it has none."""
     return {format_place(keys): values for keys, values in _contrast(configs, ())}
 
 
@@ -21,7 +21,7 @@ def _contrast(values: Sequence[Any], keys: Keys) -> Iterator[tuple[Keys, list[An
     if all(_same(value, known[0]) for value in known):
         return
     are_sections = all(isinstance(value, StrictModel) for value in known)
-    # Layers of other types have nothing to set side by side, but optimizers have.
+    # Optimizers of different types are compared field by field, but layers are not.
     if are_sections and not (keys and isinstance(keys[-1], int) and _types_differ(known)):
         yield from _contrast_fields(values, known, keys)
     elif all(isinstance(each, list) for each in known) and any(
@@ -33,7 +33,7 @@ def _contrast(values: Sequence[Any], keys: Keys) -> Iterator[tuple[Keys, list[An
 
 
 def _same(one: Any, other: Any) -> bool:
-    """A size for each axis may be written once."""
+    """Compare two values, taking a size such as `3` to equal `[3, 3]`."""
     if isinstance(one, int) and isinstance(other, list) and other:
         return all(each == one for each in other)
     return _same(other, one) if isinstance(one, list) and isinstance(other, int) else one == other
@@ -46,7 +46,7 @@ def _types_differ(sections: list[StrictModel]) -> bool:
 def _contrast_fields(
     values: Sequence[Any], known: list[StrictModel], keys: Keys
 ) -> Iterator[tuple[Keys, list[Any]]]:
-    """A field that only some have counts where it is not at its default."""
+    """Compare sections. A field that only some of them have counts if it is not at its default."""
     fields = {id(each): _fields(each) for each in known}
     chosen = {key for each in known if _types_differ(known) for key in _stated(each)}
     for key in dict.fromkeys(key for each in fields.values() for key in each):
@@ -58,7 +58,7 @@ def _contrast_fields(
 def _contrast_items(
     values: Sequence[Any], known: list[list[Any]], keys: Keys
 ) -> Iterator[tuple[Keys, list[Any]]]:
-    """Lists that end alike are lined up at their ends, so that one layer more is one row."""
+    """Compare lists. Equal last items are lined up, so that an inserted layer is one difference."""
     longest, alike = max(map(len, known)), 0
     for last in zip(*map(reversed, known), strict=False):
         if any(_contrast(last, (0,))):
@@ -73,18 +73,18 @@ def _contrast_items(
 
 
 def _fields(model: StrictModel) -> dict[str, Any]:
-    """Under the names that a config has for them."""
+    """Return a section's values under the keys that a config uses for them."""
     fields = {
         getattr(getattr(type(model), key, None), "alias", None) or key: value
         for key, value in vars(model).items()
     }
-    if "stride" in fields and fields["stride"] is None:  # a pool's default is not written out
+    if "stride" in fields and fields["stride"] is None:  # A pool's stride defaults to its size.
         fields["stride"] = fields["size"]
     return fields
 
 
 def _brief(value: Any) -> Any:
-    """A layer or the like as `conv filters=32 kernel=3`, without what is default."""
+    """Summarise a section as in `conv filters=32 kernel=3`, leaving out its defaults."""
     if not isinstance(value, StrictModel):
         return value
     return _in_words({"type": vars(value).get("type")} | _stated(value))

@@ -1,4 +1,4 @@
-"""Parsing JSON, and remembering the line of each value."""
+"""Parses a config's JSON, remembers the line of each value, and explains syntax errors."""
 
 import json
 import os
@@ -16,7 +16,7 @@ MAX_DIGITS = 30
 
 TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[{}\[\],:\n]|[^\s{}\[\],:"]+')
 TOO_DEEP = f"is nested past the limit of {MAX_DEPTH} levels"
-# What people meant, by the character at which JSON gives up.
+# Advice for a syntax error, by the character at which the parser stops.
 HINTS = {
     "/#": "JSON has no comments",
     "'\u201c\u201d\u2018\u2019": 'text goes in plain double quotes: "',
@@ -28,12 +28,15 @@ HINTS = {
 
 
 class Document(NamedTuple):
+    """A parsed JSON text."""
+
     value: Any
     lines: dict[str, int]
-    """By place."""
+    """The line on which each place, such as `training.epochs`, stands."""
 
 
 def read_document(path: Path) -> Document:
+    """Read a JSON file, naming it in any error."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -68,11 +71,11 @@ def parse_document(text: str) -> Document:
 
 
 class NotJsonError(InputError):
-    """The text does not parse."""
+    """The text is not valid JSON."""
 
 
 def _number(text: str) -> int | float:
-    """JSON has one kind of number, so `1e3` and `2.0` are whole."""
+    """Parse a number. JSON has only one kind, so `1e3` and `2.0` count as integers."""
     if len(text) <= MAX_DIGITS and text.removeprefix("-").isdecimal():
         return int(text)
     number = float(text)
@@ -96,7 +99,7 @@ def _explain(error: json.JSONDecodeError) -> str:
 
 
 def _find_lines(text: str) -> dict[str, int]:
-    """Walk text that is known to be JSON, refusing repeated keys and deep nesting."""
+    """Return the line of each place in valid JSON, refusing repeated keys and deep nesting."""
     lines: dict[str, int] = {}
     keys: list[str | int] = []
     seen: list[dict[str, int]] = []

@@ -1,4 +1,4 @@
-"""`--set KEY=VALUE`."""
+"""Applies `--set KEY=VALUE` to a config's JSON before it is validated."""
 
 import re
 from typing import Any
@@ -10,13 +10,13 @@ from cnnctl.core.errors import InputError
 ORIGIN = "--set"
 PLACE = re.compile(r"[^.\[\]]+(?:\.[^.\[\]]+|\[-?[0-9]{1,9}\])*")
 KEY = re.compile(r"\[(-?[0-9]+)\]|([^.\[\]]+)")
-RIVALS = {("training", "epochs"): "iterations", ("training", "iterations"): "epochs"}
-"""Setting one takes the place of the other in the file."""
+EXCLUSIVE_KEYS = {("training", "epochs"): "iterations", ("training", "iterations"): "epochs"}
+"""Setting one of these keys removes the other, since a config may not have both."""
 
 
 def apply_override(config: dict[str, Any], override: str) -> Keys:
-    """Change one value, making the objects on its way. Returns where it went."""
-    if override.startswith("'") and override.endswith("'"):  # which cmd.exe does not take away
+    """Set one value, creating any missing objects around it, and return its keys."""
+    if override.startswith("'") and override.endswith("'"):  # cmd.exe leaves single quotes in.
         override = override[1:-1]
     place, equals, text = override.partition("=")
     place = place.strip()
@@ -26,28 +26,29 @@ def apply_override(config: dict[str, Any], override: str) -> Keys:
             '"network.layers[0].filters=32"',
             file=ORIGIN,
         )
-    *way, last = (int(index) if index else name for index, name in KEY.findall(place))
+    *parents, last = (int(index) if index else name for index, name in KEY.findall(place))
     node: Any = config
     keys: Keys = ()
-    for key in way:
+    for key in parents:
         keys += (key := _checked_key(node, key, keys),)
         child = node.get(key) if isinstance(node, dict) else node[key]
-        node[key] = node = _opened(child, keys)
+        node[key] = node = _as_object(child, keys)
     keys += (last := _checked_key(node, last, keys),)
     node[last] = _parse_value(text, place)
-    if keys in RIVALS and node[last] is not None:
-        node.pop(RIVALS[keys], None)
+    if keys in EXCLUSIVE_KEYS and node[last] is not None:
+        node.pop(EXCLUSIVE_KEYS[keys], None)
     return keys
 
 
-def _opened(value: Any, keys: Keys) -> Any:
-    """The object that an absent section, or a path or a name on its own, is short for."""
+def _as_object(value: Any, keys: Keys) -> Any:
+    """Expand an absent section, or one written as just a path or a name, into an object."""
     if isinstance(value, str) and len(keys) == 2:
         return {"inputs" if keys[0] == "data" else "type": value}
     return {} if value is None else value
 
 
 def _checked_key(node: Any, key: str | int, keys: Keys) -> str | int:
+    """Return `key` as an index into `node`, or say why `node` cannot have it."""
     if isinstance(node, dict) and isinstance(key, str):
         return key
     if isinstance(node, list) and re.fullmatch(r"-?[0-9]{1,9}", str(key)):
@@ -62,7 +63,7 @@ def _checked_key(node: Any, key: str | int, keys: Keys) -> str | int:
 
 
 def _parse_value(text: str, place: str) -> Any:
-    """JSON, else text."""
+    """Parse the value as JSON, or keep it as text if it is not JSON."""
     try:
         return parse_document(text).value if text.strip() else text
     except InputError as error:

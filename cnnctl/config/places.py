@@ -1,4 +1,4 @@
-"""Places in a config, as keys and as the text that messages and `--set` use."""
+"""Names places in a config, as tuples of keys or as the text that messages and `--set` use."""
 
 import json
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ Keys = tuple[str | int, ...]
 
 
 def format_place(keys: Keys) -> str:
-    """`network.layers[3].kernel`."""
+    """Write keys as a place, such as `network.layers[3].kernel`."""
     parts = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)
     return "".join(parts).removeprefix(".")
 
@@ -25,7 +25,7 @@ def format_value(value: Any, limit: int = 60) -> str:
 
 
 def differences(old: Any, new: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any, Any]]:
-    """Each place where two configs differ, with both values; None stands for an absent one."""
+    """Yield each place where two configs differ, with both values. An absent value is None."""
     if isinstance(old, dict) and isinstance(new, dict):
         if old.get("type") != new.get("type"):
             yield (*keys, "type"), old.get("type"), new.get("type")

@@ -1,4 +1,4 @@
-"""A config together with where each of its values came from."""
+"""Reads a config, and remembers where each of its values came from so that errors can say so."""
 
 import json
 import os
@@ -11,17 +11,19 @@ from typing import Any
 from pydantic import ValidationError
 
 from cnnctl.config.document import Document, parse_document, read_document
-from cnnctl.config.faults import first_fault
+from cnnctl.config.faults import find_faults
 from cnnctl.config.overrides import ORIGIN, apply_override
 from cnnctl.config.places import Keys, differences, format_place, format_value, value_at
 from cnnctl.config.whole import Config
-from cnnctl.core.errors import CnnctlError, InputError
+from cnnctl.core.errors import CnnctlError, ConfigError, InputError
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Origins:
+    """Where a config's values came from: a file with the line of each place, or `--set`."""
+
     file: Path | None
     lines: dict[str, int]
     overridden: list[str]
@@ -40,17 +42,24 @@ class Origins:
             error.file = ORIGIN
             return
         error.file = self.file
-        if known := [each for each in self.lines if _is_within(place, each)]:
-            error.place = f"{place} (line {self.lines[max(known, key=len)]})"
+        if line := self.line_of(place):
+            error.place = f"{place} (line {line})"
+
+    def line_of(self, place: str) -> int:
+        """Return the line of a place or else of the nearest object around it, or 0 if unknown."""
+        known = [each for each in self.lines if _is_within(place, each)]
+        return self.lines[max(known, key=len)] if known else 0
 
 
 @dataclass(frozen=True)
 class ConfigSource:
+    """A valid config together with its origins."""
+
     config: Config
-    """With absolute paths."""
+    """The validated config, whose paths are absolute."""
     origins: Origins
     fields: dict[str, Any]
-    """As the user wrote them, with the overrides."""
+    """The JSON as the user wrote it, with the overrides applied."""
 
     @property
     def name(self) -> str:
@@ -58,7 +67,7 @@ class ConfigSource:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Errors raised within say which file and line they are about."""
+        """Add the config's file and line to any error that is raised within."""
         try:
             yield
         except CnnctlError as error:
@@ -67,6 +76,7 @@ class ConfigSource:
 
 
 def config_name(given: ConfigLike) -> str:
+    """Return the name that a run of this config gets by default."""
     return "run" if isinstance(given, Mapping) else Path(given).stem
 
 
@@ -75,9 +85,10 @@ def read_config(
     overrides: Sequence[str] = (),
     sources: Mapping[str, dict[str, Any]] | None = None,
 ) -> ConfigSource:
-    """Read a file, or take a dictionary, whose paths then count from the working directory.
+    """Read and validate a config from a file or a dictionary.
 
-    `sources` take the place of the data that it names, by their keys under `data`.
+    Paths count from the file's folder, or for a dictionary from the working directory. `overrides`
+    are the values of `--set`. `sources` replace data sources, by their keys under `data`.
     """
     file = None if isinstance(given, Mapping) else Path(given)
     fields, lines = read_document(file) if file else _from_python(given)
@@ -93,11 +104,8 @@ def read_config(
     origins = Origins(file, lines, [format_place(keys) for keys in changed])
     try:
         config = Config.model_validate(fields)
-    except ValidationError as invalid:
-        keys, message = first_fault(invalid, fields)
-        error = InputError(message, place=format_place(keys))
-        origins.locate(error)
-        raise error from None
+    except ValidationError:
+        raise _config_error(fields, origins) from None
     try:
         config = _with_absolute_paths(config, file.parent if file else Path(), changed)
     except (ValueError, RuntimeError) as error:
@@ -105,17 +113,32 @@ def read_config(
     return ConfigSource(config, origins, fields)
 
 
+def _config_error(fields: dict[str, Any], origins: Origins) -> ConfigError:
+    """Return one error that lists the faults of an invalid config in the order of its lines."""
+    faults, has_more = find_faults(fields)
+    faults.sort(key=lambda fault: origins.line_of(fault.place or ""))
+    for fault in faults:
+        origins.locate(fault)
+    if len(faults) == 1:
+        error = ConfigError(faults[0].message, file=faults[0].file, place=faults[0].place)
+    else:
+        heading = f"the config has {'more than ' if has_more else ''}{len(faults)} faults:"
+        error = ConfigError("\n  ".join([heading, *map(str, faults)]))
+    error.faults = faults
+    return error
+
+
 def _replace_source(fields: dict[str, Any], role: str, source: dict[str, Any]) -> None:
-    """What the config says of a table's columns also holds for another table."""
+    """Replace a data source, but keep what the config says about a table's columns."""
     if not isinstance(data := fields.setdefault("data", {}), dict):
-        return  # which validation reports
+        return  # Validation will report this.
     own = data[role] if isinstance(data.get(role), dict) else {}
     kept = ("groups",) if source["inputs"].endswith(".npy") else set(own) - {"targets", "sheet"}
     data[role] = {key: own[key] for key in kept if key in own} | source
 
 
 def _from_python(fields: Any) -> Document:
-    """By way of JSON, so that tuples, paths and NumPy's numbers mean what they would in a file."""
+    """Pass a dictionary through JSON, so that tuples, paths and NumPy's numbers are accepted."""
 
     def plain(value: Any) -> Any:
         return value.tolist() if hasattr(value, "tolist") else os.fspath(value)

@@ -1,4 +1,4 @@
-"""Writing a config so that people can read it: one layer, or one setting, on each line."""
+"""Writes a config so that people can read it, with one layer or one setting on each line."""
 
 import json
 from typing import Any

@@ -1,5 +1,6 @@
-"""The failures that reach a user as one message instead of a traceback."""
+"""The failures that reach a user as a message instead of a traceback."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 
@@ -27,12 +28,18 @@ class InputError(CnnctlError):
     exit_code = 2
 
 
+class ConfigError(InputError):
+    """A config is invalid. The message lists its `faults`, each with its own file and place."""
+
+    faults: Sequence[InputError] = ()
+
+
 class CnnctlWarning(UserWarning):
-    """A notice of the command line, as Python gets it."""
+    """The warning by which the Python API gives what the command line prints as a notice."""
 
 
 class RunError(CnnctlError):
-    """The input was fine but the run failed, as by divergence or a full disk."""
+    """The input was fine but the run failed, for example by diverging or filling the disk."""
 
 
 class HeldError(RunError):

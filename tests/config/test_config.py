@@ -100,6 +100,51 @@ def test_a_fault_is_one_message_with_its_place(read, old, new, expected):
     assert "\n" not in message
 
 
+def faults_of(read, *arguments):
+    with pytest.raises(InputError) as caught:
+        read(*arguments)
+    return [fault.place for fault in caught.value.faults]
+
+
+def test_all_faults_come_at_once_in_the_order_of_their_lines(project, read):
+    text = TEXT.replace('"filters": 4, "kernel": 3', '"filter": 4, "kernel": [3, 0]')
+    text = text.replace("0.5", "1.5").replace('"sgd"', '"sdg"').replace('"$schema"', '"tsak"')
+    assert faults_of(read, text, "data.train_rate=7") == [
+        "tsak (line 2)",
+        "data.train_rate",
+        "network.layers[0].kernel[1] (line 6)",
+        "network.layers[0].filter (line 6)",
+        "network.layers[1].layers[0].rate (line 8)",
+        "training.optimizer (line 13)",
+    ]
+    result = project.run("summary", "folder/net.json", "--json", code=2)
+    heading, *lines = slashed(result.stderr).splitlines()
+    assert heading == "Error: the config has 5 faults:" and not result.stdout
+    assert len(lines) == 5 and all(line.startswith("  folder/net.json: ") for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("network", "places"),
+    [
+        ({"model": {"layers": []}}, ["model"]),
+        ({"layers": [{"type": "dense"}]}, ["layers"]),
+        ({"network": {"pretraind": "a/b", "freeze": 1}}, ["network.pretraind"]),
+        ({"network": {"zzz": 1}}, ["network.layers", "network.zzz"]),
+        (
+            {"network": {"layers": [{"type": "dense", "batch_norm": {"eps": 1, "momentum": 2}}]}},
+            ["network.layers[0].batch_norm.momentum", "network.layers[0].batch_norm.eps"],
+        ),
+    ],
+)
+def test_what_only_follows_from_another_fault_is_not_listed(network, places):
+    assert faults_of(read_config, network) == places
+
+
+def test_the_list_of_faults_is_bounded():
+    message = message_of(read_config, {"network": {"layers": [{"type": "conv"}] * 1000}})
+    assert message.startswith("the config has more than 20 faults") and message.count("\n") == 20
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_saved_on_windows_reads_the_same(read, encoding):
     assert read(TEXT.replace("\n", "\r\n"), encoding=encoding) == read()
