@@ -1,4 +1,4 @@
-"""What every back end offers."""
+"""The interface that every back end offers, and what their implementations share."""
 
 from abc import ABC, abstractmethod
 from copy import copy
@@ -21,7 +21,7 @@ def bytes_of(buffer: Buffer, rows: int, real: str = ELEMENT) -> int:
 
 
 def as_rows(buffer: Buffer, samples: Array, real: str = ELEMENT) -> Array:
-    """The samples to bind to `buffer`, as [count, size]."""
+    """Check that samples can be bound to `buffer`, and return them as [count, size]."""
     if samples.dtype != dtype_of(buffer, real) or samples.size != len(samples) * buffer.size:
         raise ValueError(f"samples of {samples.dtype} {samples.shape} do not fit {buffer}")
     return samples.reshape(len(samples), buffer.size)
@@ -31,9 +31,9 @@ class Footprint(NamedTuple):
     """The bytes that a compiled program takes."""
 
     weights: int
-    """What no batch size changes: parameters, gradients, optimizer state, packed copies."""
+    """The bytes that no batch size changes: parameters, gradients, optimizer state and copies."""
     batch: int
-    """Activations and scratch space."""
+    """The bytes of activations and scratch space."""
 
     @property
     def total(self) -> int:
@@ -49,7 +49,7 @@ class Executable(ABC):
 
     @abstractmethod
     def read(self, port: str) -> Array:
-        """A port's values, [capacity, size] if batched. They may change at the next run."""
+        """Return a port's values, as [capacity, size] if batched. The next run may change them."""
 
     @abstractmethod
     def bind(self, port: str, samples: Array) -> None:
@@ -69,16 +69,18 @@ class Executable(ABC):
 
     @abstractmethod
     def algorithms(self) -> list[str]:
-        """How each of `Program.primitives()` is computed; empty where there is no choice."""
+        """Name the algorithm of each of `Program.primitives()`, or "" where there is no choice."""
 
 
 class Backend(ABC):
+    """Compiles programs for one kind of device."""
+
     name: str
     threads: int
     notice: str | None = None
     """Why this is not the back end that a user would expect."""
     precision: Precision = "float32"
-    """Never `auto`."""
+    """The precision in use, for which `with_precision` has already resolved `auto`."""
     gains_by_bfloat16 = False
 
     def with_precision(self, precision: Precision) -> Self:
@@ -88,30 +90,52 @@ class Backend(ABC):
         return changed
 
     def rounded(self, program: Program) -> Program:
-        """The program as this back end's precision has it."""
+        """Return the program as it runs at this back end's precision."""
         return in_bfloat16(program) if self.precision == "bfloat16" else program
 
     @abstractmethod
     def describe(self) -> str:
-        """For people: `native (avx2), 2 threads`."""
+        """Describe the back end for people, as in `native (avx2), 2 threads`."""
 
     @abstractmethod
     def footprint(self, program: Program) -> Footprint:
-        """What `compile` would allocate."""
+        """Return the memory that `compile` would allocate."""
 
     @abstractmethod
     def compile(self, program: Program) -> Executable: ...
 
     def compile_around(self, program: Program, parameters: Array) -> Executable:
-        """With parameters that nothing will change, so that they need not be copied."""
+        """Compile with fixed parameters, which a back end may read in place instead of copying."""
         executable = self.compile(program)
         executable.write("parameters", parameters)
         return executable
 
     def free_memory(self) -> int | None:
-        """The bytes left on its device, where that has a memory of its own."""
+        """Return the free bytes of the device, if it has a memory of its own."""
         return None
 
     def peak_flops(self) -> float | None:
-        """The measured rate of multiply-adds alone, in FLOP/s, where it can be measured."""
+        """Measure the peak rate of multiply-adds in FLOP/s, if this back end can."""
         return None
+
+
+class HostExecutable(Executable):
+    """An executable whose ports are NumPy arrays in the host's memory."""
+
+    def __init__(self, ports: dict[str, Array]) -> None:
+        self._ports = ports
+
+    def write(self, port: str, values: Array) -> None:
+        target = self._ports[port]
+        if values.ndim < target.ndim:
+            target = target[:, 0]
+        target[: len(values)] = values
+
+    def read(self, port: str) -> Array:
+        return self._ports[port]
+
+
+def carve(memory: Array, offset: int, buffer: Buffer, dtype: np.dtype, rows: int) -> Array:
+    """Return the array for `buffer`, whose root starts `offset` bytes into `memory`."""
+    shape = (rows, buffer.size) if buffer.batched else (buffer.size,)
+    return np.ndarray(shape, dtype, memory, offset + buffer.offset * dtype.itemsize)

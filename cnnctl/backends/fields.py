@@ -1,4 +1,5 @@
-"""The primitives' fields as C. setup.py imports this, so it needs the standard library alone."""
+"""Writes the primitives' fields as C. setup.py imports this, so it uses only the standard
+library."""
 
 import re
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -10,22 +11,23 @@ from cnnctl.program.window import Window
 C_TYPES = {Buffer: "Element *", int: "int32_t", bool: "int32_t", float: "float"}
 ELEMENT_TYPES = {"float32": "float"}
 KERNEL_NAMES = {
-    kind: re.sub(r"\B(?=[A-Z])", "_", name).lower()  # max_pool for MaxPool
+    kind: re.sub(r"\B(?=[A-Z])", "_", name).lower()  # MaxPool becomes max_pool.
     for name, kind in vars(primitives).items()
     if primitives.Primitive in getattr(kind, "__mro__", ())[1:]
 }
 
 
 def c_type(hint: Any) -> str:
+    """Return the C type of a field's annotation."""
     if get_origin(hint) is Annotated:
         return str(get_args(hint)[1])
     if get_origin(hint) is Literal:
         return "int32_t"
-    return C_TYPES.get(hint) or c_type(get_args(hint)[0])  # the X of `X | None`
+    return C_TYPES.get(hint) or c_type(get_args(hint)[0])  # This is the X of `X | None`.
 
 
 def _hints() -> dict[str, Any]:
-    """The fields and properties of all primitives. Those with one name share a place in a call."""
+    """Return the annotations of all primitives' fields and properties, which share one C struct."""
     hints: dict[str, Any] = {}
     for kind in KERNEL_NAMES:
         getters = {name: each.fget for name, each in vars(kind).items() if hasattr(each, "fget")}
@@ -47,7 +49,7 @@ typedef {ELEMENT_TYPES[ELEMENT]} Element;
 
 
 def native_header() -> str:
-    """`fields.h`: the lists that engine/call.h and call.c expand."""
+    """Return `fields.h`, the X macros that engine/call.h and call.c expand."""
     plain = {name: kind for name, kind in TYPES.items() if name not in (*CHOICES, "samples")}
     lists = {
         "OPERANDS": [f"{kind[:-2]}, {name}" for name, kind in plain.items() if "*" in kind],

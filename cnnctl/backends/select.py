@@ -1,4 +1,4 @@
-"""Choosing a back end by name."""
+"""Chooses a back end by name."""
 
 from typing import get_args
 
@@ -14,7 +14,7 @@ MAX_THREADS = 256
 def select_backend(
     name: str = "auto", threads: int | None = None, precision: Precision = "float32"
 ) -> Backend:
-    """The named back end; `auto` takes the fastest that is proven, which `cuda` is not yet."""
+    """Return the named back end. `auto` means `native`, since `cuda` is still experimental."""
     if precision not in get_args(Precision):
         raise InputError(f"found {precision!r}; use float32, bfloat16 or auto", place="--precision")
     return _named_backend(name, threads).with_precision(precision)

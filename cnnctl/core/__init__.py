@@ -1,1 +1,1 @@
-"""What every other folder shares: errors, the config base, randomness, atomic writes."""
+"""Holds what every other folder shares, such as errors, randomness and atomic writes."""

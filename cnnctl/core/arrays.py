@@ -1,4 +1,4 @@
-"""Names for arrays and their shapes."""
+"""Type names and small helpers for arrays and their shapes."""
 
 from typing import Any, NamedTuple
 
@@ -12,13 +12,13 @@ CACHE_LINE = 64
 
 
 def aligned_bytes(size: int) -> Array:
-    """Zeros that start on a cache line."""
+    """Return `size` zero bytes that start on a cache line."""
     memory = np.zeros(size + CACHE_LINE, np.uint8)
     return memory[-memory.ctypes.data % CACHE_LINE :][:size]
 
 
 def all_true(flags: Array) -> bool:
-    """As `flags.all()`, whose start takes as long as a small network does for a row."""
+    """Return `flags.all()`, without its overhead, which equals a small network's time for a row."""
     return bool(flags.item(flags.argmin()))
 
 

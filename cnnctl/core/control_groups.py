@@ -11,7 +11,7 @@ PROCESS = Path("/proc/self")
 
 
 def core_limits() -> Iterator[float]:
-    """Each quota of processor time, in cores."""
+    """Yield each quota of processor time that applies, in cores."""
     for group in _groups(PROCESS, "cpu"):
         match _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
             case [quota, period]:
@@ -19,13 +19,14 @@ def core_limits() -> Iterator[float]:
 
 
 def memory_limits() -> Iterator[int]:
+    """Yield each memory limit that applies, in bytes."""
     for group in _groups(PROCESS, "memory"):
         yield from _numbers(group, "memory.max", "memory.limit_in_bytes")
 
 
 @cache
 def _groups(process: Path, controller: str) -> list[Path]:
-    """The folders of the process's group and of its ancestors, whose limits all hold."""
+    """Return the folders of the process's group and of its ancestors, whose limits all apply."""
     # Each hierarchy of version 1 lists its controllers. The only one of version 2 lists none.
     lines = [line.split(":", 2) for line in _read(process / "cgroup").splitlines()]
     own = {name: Path(path) for _, names, path in lines for name in names.split(",")}
@@ -47,11 +48,12 @@ def _groups(process: Path, controller: str) -> list[Path]:
 
 
 def _unescaped(path: str) -> Path:
+    """Decode the octal escapes by which `mountinfo` writes spaces and the like."""
     return Path(re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), path))
 
 
 def _numbers(group: Path, *names: str) -> list[int]:
-    """The numbers in these files, leaving out "max" and -1, which stand for no limit."""
+    """Return the numbers in these files, leaving out "max" and -1, which mean no limit."""
     return [int(word) for name in names for word in _read(group / name).split() if word.isdigit()]
 
 

@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk never leaves half of one."""
+"""Writes files so that a crash or a full disk never leaves half of one, and keeps caches tidy."""
 
 import os
 import re
@@ -15,13 +15,14 @@ Result = TypeVar("Result")
 CACHE_LIFE_SECONDS = 30 * 24 * 3600
 """How long an unused file stays in a cache."""
 ABANDONED_SECONDS = 3600
-"""A half-written file that has not grown for this long is of a run that was killed."""
-PATIENCE_SECONDS, RETRY_SECONDS = 5.0, 0.02
+"""A half-written file that has not grown for this long was left by a killed run."""
+PATIENCE_SECONDS = 5.0
+RETRY_SECONDS = 0.02
 FORBIDDEN_ON_WINDOWS = re.compile(
     r'(?i)[<>:"/\\|?*\x00-\x1f]|[. ]$'
     r"|^(?=(con(in\$|out\$)?|prn|aux|nul|(com|lpt)[\d¹²³]) *(\.|$))"
 )
-"""Some characters, a last dot or space, and the names of devices, which get a `_` in front."""
+"""Matches a forbidden character, a final dot or space, or the start of a device's name."""
 CLOSE_IT = "close any program that has it open"
 
 
@@ -29,9 +30,10 @@ CLOSE_IT = "close any program that has it open"
 def replace_atomically(path: Path, or_beside: bool = False) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` once it is whole and on the disk.
 
-    If `path` is held, `or_beside` keeps the work under another name, which the error gives.
+    If another program holds `path` open, `or_beside` keeps the new file under another name, which
+    the error gives.
     """
-    # Not the process number, which runs in two containers or on two machines may share.
+    # The mark is random, since runs on two machines may have the same process number.
     mark = os.urandom(4).hex()
     partial = path.with_name(f".{path.name}.{mark}.partial")
     try:
@@ -50,15 +52,15 @@ def replace_atomically(path: Path, or_beside: bool = False) -> Iterator[BinaryIO
                 advice = f"another program may have it open, so the new one is {kept}"
         raise HeldError(f"{message}; {advice}", file=path) from error
     finally:
-        with suppress(OSError):  # a name that cannot be made cannot be removed either
+        with suppress(OSError):  # If the name was invalid, removing it fails too.
             partial.unlink()
 
 
 def clear_partials(folder: Path, names: Collection[str] = ()) -> None:
-    """Remove what killed commands left half written.
+    """Remove the half-written files that killed commands left behind.
 
-    Those of the files in `names`, which the caller is about to write, go at once. Others may
-    belong to a command that is still running, so they go only when long abandoned.
+    Partial copies of the files in `names`, which the caller is about to write, are removed at once.
+    Others may belong to a running command, so they are removed only when long abandoned.
     """
     for path in folder.glob(f".*.{'[0-9a-f]' * 8}.partial"):
         name = path.name[1:].rsplit(".", 2)[0]
@@ -72,7 +74,10 @@ def move_patiently(source: Path, target: Path) -> None:
 
 
 def patiently(action: Callable[[], Result], seconds: float | None = None) -> Result:
-    """Windows moves nothing that is open, or onto it, and virus scanners open every new file."""
+    """Retry an action for a few seconds while it raises `PermissionError`.
+
+    Windows cannot move or replace an open file, and virus scanners open every new file.
+    """
     deadline = time.monotonic() + (seconds or PATIENCE_SECONDS)
     while time.monotonic() < deadline:
         with suppress(PermissionError):
@@ -82,14 +87,15 @@ def patiently(action: Callable[[], Result], seconds: float | None = None) -> Res
 
 
 def allowed_name(name: str) -> str:
-    """A file's name with `_` for what this system forbids in one, as unpacking a zip does."""
+    """Return a file's name with `_` in place of whatever this system forbids in one."""
     return FORBIDDEN_ON_WINDOWS.sub("_", name) if os.name == "nt" else name
 
 
 def cache_folder(configured: str | None) -> Path:
+    """Return the configured cache folder, or else the user's default one."""
     if configured:
         return Path(configured)
-    if home := os.environ.get("XDG_CACHE_HOME"):  # on every system
+    if home := os.environ.get("XDG_CACHE_HOME"):  # We honour it on every system.
         return Path(home, "cnnctl")
     from platformdirs import user_cache_path
 
@@ -97,13 +103,13 @@ def cache_folder(configured: str | None) -> Path:
 
 
 def sweep_cache(folder: Path, suffix: str) -> dict[Path, os.stat_result]:
-    """Remove the entries that are long unused or were never finished, and give the whole ones left.
+    """Remove cache entries that are long unused or were never finished, and return the others.
 
-    An entry's name is two hashes and the suffix, so no file of the user's is taken for one.
+    An entry's name is two hashes and the suffix, so no file of the user's is mistaken for one.
     """
     entries = {}
     for path in folder.glob(f"*{'[0-9a-f]' * 16}-{'[0-9a-f]' * 16}{suffix}*"):
-        with suppress(OSError):  # another run may be sweeping too
+        with suppress(OSError):  # Another run may be sweeping too.
             status, is_whole = path.stat(), path.suffix == suffix
             life = CACHE_LIFE_SECONDS if is_whole else ABANDONED_SECONDS
             if time.time() - status.st_mtime > life:
@@ -114,7 +120,7 @@ def sweep_cache(folder: Path, suffix: str) -> dict[Path, os.stat_result]:
 
 
 def make_folder(folder: Path) -> None:
-    """The one that `-o` names, or one inside it."""
+    """Create an output folder, and advise another `-o` if that fails."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

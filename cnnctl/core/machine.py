@@ -1,4 +1,7 @@
-"""The cores and memory that this process may really use. Predicting should not wait for psutil."""
+"""Finds the cores and memory that this process may really use.
+
+psutil is imported only where it is needed, so that `predict` does not wait for it.
+"""
 
 import math
 import os
@@ -9,22 +12,22 @@ from contextlib import suppress
 from cnnctl.core.control_groups import PROCESS, core_limits, memory_limits
 
 SURE_BYTES = 1 << 28
-"""Any machine is taken to have this much, so that a small job need not ask."""
+"""Every machine is assumed to have this much memory, so that a small job need not check."""
 
 
 def allowed_cores(process: int = 0) -> set[int]:
-    """Those that a process, by default this one, may run on; all, if the system does not say."""
+    """Return the cores that a process, by default this one, may run on."""
     affinity = getattr(os, "sched_getaffinity", None)
     return set(affinity(process) if affinity else range(os.cpu_count() or 1))
 
 
 def usable_cores() -> int:
-    """The fewer of the CPU affinity and the control groups' quotas."""
+    """Return how many cores the CPU affinity and the control groups' quotas allow."""
     return min([len(allowed_cores()), *map(math.ceil, core_limits())])
 
 
 def usable_memory() -> int:
-    """The bytes of physical memory, or a control group's or `ulimit`'s limit if that is lower."""
+    """Return the bytes of physical memory, or a control group's or `ulimit`'s limit if lower."""
     import psutil
 
     own: list[int] = []
@@ -44,10 +47,10 @@ def cap_memory(process: int, most: int) -> None:
 
 
 def peak_memory() -> int:
-    """The most resident bytes that this process has had; on macOS, those that it has now."""
+    """Return this process's peak resident memory in bytes, or on macOS its current one."""
     import psutil
 
-    with suppress(OSError):  # Linux knows the peak, but psutil does not ask for it
+    with suppress(OSError):  # Linux knows the peak, but psutil does not report it.
         if peak := re.search(rb"VmHWM:\s*(\d+)", (PROCESS / "status").read_bytes()):
             return int(peak[1]) * 1024
     memory = psutil.Process().memory_info()

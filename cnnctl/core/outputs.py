@@ -1,7 +1,7 @@
-"""The files that a user names with `-o`. One is replaced only if it is as cnnctl wrote it.
+"""Writes the files that a user names with `-o`, never replacing one that the user has edited.
 
-For each file that it writes, cnnctl leaves an empty file in its cache, named by a hash of the
-output's name and content. So nothing clutters the user's folders, a project can move, and a file
+For each file that it writes, cnnctl leaves an empty record in its cache, named by a hash of the
+output's name and content. So nothing clutters the user's folders, and a project can move. A file
 with no record, as after the cache is cleared, counts as the user's own.
 """
 
@@ -29,12 +29,13 @@ def check_output_path(path: Path, *suffixes: str) -> None:
     """Refuse, before any long work, a file that `write_output` could not or would not write."""
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise InputError(f"found {path}; name a {' or '.join(suffixes)} file", place="--output")
-    if allowed_name(path.name) != path.name:  # after a `:`, it would be a hidden part of a file
+    if allowed_name(path.name) != path.name:  # Text after a `:` would name a hidden stream.
         raise InputError(f"Windows allows no file to be named {path.name}", place="--output")
     if not path.parent.is_dir():
         raise InputError(f"the folder {path.parent} does not exist", place="--output")
     try:
-        patiently(lambda: path.rename(path))  # does nothing, but fails now if the file is held
+        # This changes nothing, but fails now if another program holds the file open.
+        patiently(lambda: path.rename(path))
     except PermissionError as error:
         raise HeldError(f"cannot be written: {error.strerror}; {CLOSE_IT}", file=path) from error
     except OSError:
@@ -46,7 +47,7 @@ def require_replaceable(path: Path) -> None:
     """Refuse a file that holds anything but what cnnctl wrote under its name."""
     if not os.path.lexists(path):
         return
-    with suppress(OSError):  # what cannot be read cannot be shown to be ours
+    with suppress(OSError):  # A file that cannot be read counts as the user's.
         if not path.stat().st_size or _record_of(path).exists():
             return
     raise InputError(
@@ -58,19 +59,19 @@ def require_replaceable(path: Path) -> None:
 
 @contextmanager
 def write_output(path: Path, or_beside: bool = False) -> Iterator[BinaryIO]:
-    """As `replace_atomically`, but the user's file stays, even one saved while the work ran."""
+    """Replace a file atomically, unless the user has edited it, even while the work ran."""
     clear_partials(path.parent, [path.name])
     with replace_atomically(path, or_beside) as file:
         yield file
         require_replaceable(path)
         file.flush()
-        # Before the move, so that a kill cannot leave an output without its record.
+        # Recording before the move means that a kill cannot leave an output without its record.
         record_output(path, Path(file.name))
 
 
 def record_output(path: Path, content: Path | None = None) -> None:
-    """Note that cnnctl wrote `path`, whose bytes may still lie in the file `content`."""
-    with suppress(OSError):  # a cache that cannot be written is no reason to lose the output
+    """Record that cnnctl wrote `path`, whose bytes may still be in the file `content`."""
+    with suppress(OSError):  # An unwritable cache is no reason to lose the output.
         record = _record_of(path, content)
         record.parent.mkdir(parents=True, exist_ok=True)
         record.touch()

@@ -1,4 +1,4 @@
-"""Sharing work among the cores."""
+"""Shares work among the cores."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +19,7 @@ def worker_count() -> int:
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], executor: Executor | None = None
 ) -> Iterator[Result]:
-    """Results in order, a few for each core ahead of the caller, by default on threads."""
+    """Yield `function(item)` in order, while threads or `executor` work a few items ahead."""
     workers = worker_count()
     executor = executor or ThreadPoolExecutor(workers)
     pending: deque[Future[Result]] = deque()

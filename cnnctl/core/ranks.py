@@ -1,10 +1,10 @@
-"""The processes that train one model together."""
+"""The collective operations of the processes, or ranks, that train one model together."""
 
 from cnnctl.core.arrays import Array
 
 
 class Ranks:
-    """A process on its own. `mpi.MpiRanks` is one of several."""
+    """A process that trains alone. Under MPI, the subclass `MpiRanks` takes its place."""
 
     rank = 0
     size = 1
@@ -15,26 +15,26 @@ class Ranks:
         return self.rank == 0
 
     def share(self, count: int) -> tuple[int, int]:
-        """Where this rank's part of `count` things starts and ends."""
+        """Return the start and the end of this rank's share of `count` items."""
         return count * self.rank // self.size, count * (self.rank + 1) // self.size
 
     def largest_share(self, count: int) -> int:
         return -(-count // self.size)
 
     def sum(self, values: Array, room: Array | None = None) -> Array:
-        """The sum of every rank's array, which may be left in `room` to save allocating it."""
+        """Return the sum of all ranks' arrays. It may be written to `room`, to save allocating."""
         return values
 
     def total(self, *numbers: float) -> tuple[float, ...]:
-        """The sum of each number over the ranks."""
+        """Return the sum of each number over the ranks."""
         return numbers
 
     def gather(self, values: Array) -> Array:
-        """Every rank's array, stacked."""
+        """Return all ranks' arrays, stacked along a new first axis."""
         return values[None]
 
     def cores(self) -> int | None:
-        """The cores that are this rank's to use; None for all."""
+        """Return how many cores this rank may use, or None for all of them."""
         return None
 
 

@@ -1,4 +1,4 @@
-"""How work tells its caller what is happening, since only the command line prints."""
+"""Lets work tell its caller what is happening, since only the command line may print."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -7,14 +7,14 @@ from cnnctl.core.errors import InputError
 
 
 class Status(str):
-    """A line that only tells what is going on, and is no reason for a warning."""
+    """A line that only says what is going on, so that the Python API does not warn of it."""
 
 
 class Skipped(str):
-    """A notice of files that were left out."""
+    """A notice that some files were left out."""
 
     faults: Mapping[str, str]
-    """What is wrong with each, by its path."""
+    """What is wrong with each file, by its path."""
 
     @classmethod
     def of(cls, text: str, faults: Mapping[str, str]) -> "Skipped":
@@ -24,14 +24,14 @@ class Skipped(str):
 
 
 class Reporter:
-    """Keeps each line once and shows nothing. The console and Python's warnings show them."""
+    """Collects notices and shows nothing. Subclasses print them, or turn them into warnings."""
 
     def __init__(self, progress_to: "Reporter | None" = None) -> None:
         self.lines: list[str] = []
         self._progress_to = progress_to
 
     def notice(self, text: str) -> None:
-        """Something that the user should know."""
+        """Report something that the user should know, unless it has been reported already."""
         if text not in self.lines:
             self.lines.append(text)
             self.show(text)
@@ -40,14 +40,14 @@ class Reporter:
         self.notice(Status(text))
 
     def show(self, text: str) -> None:
-        """A line that is new."""
+        """Display a new line."""
 
     def faulty_row(self, error: InputError) -> None:
         """A row cannot be used. Only a reporter that lists such rows lets the work go on."""
         raise error
 
     def progress(self, what: str, done: int, total: int) -> None:
-        """Work other than training has advanced. A `total` of 0 is one that is not known."""
+        """Report the progress of work other than training. An unknown `total` is 0."""
         if self._progress_to:
             self._progress_to.progress(what, done, total)
 
@@ -60,13 +60,13 @@ class Reporter:
             self.progress(what, done, total)
 
     def training_began(self, step: int, total: int, per_epoch: int) -> None:
-        """Training starts, or continues, after `step` of its `total` steps."""
+        """Report that training starts, or resumes, after `step` of its `total` steps."""
 
     def stepped(self, step: int, loss: float) -> None:
-        """Called a few times a second with the steps that are done."""
+        """Report, a few times a second, how many steps are done."""
 
     def epoch_ended(self, row: Mapping[str, float]) -> None:
-        """With the epoch's row of the log."""
+        """Report a finished epoch's row of the log."""
 
     def training_ended(self) -> None:
-        """For whatever reason."""
+        """Report that training has ended, whether or not it finished."""

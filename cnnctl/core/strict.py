@@ -4,7 +4,7 @@ from pydantic import BaseModel, ConfigDict
 
 
 class StrictModel(BaseModel):
-    """Refuses unknown keys and values of the wrong type.
+    """A frozen model that refuses unknown keys and values of the wrong type.
 
     Strict mode takes JSON arrays only as `list`, so fields never use `tuple`.
     """
@@ -21,6 +21,6 @@ class StrictModel(BaseModel):
 
 
 class LenientModel(StrictModel):
-    """For files that programs write. It ignores unknown keys, and takes a list for a tuple."""
+    """A model of a file that a program wrote. It ignores unknown keys, and converts types."""
 
     model_config = ConfigDict(strict=False, extra="ignore")

@@ -1,4 +1,4 @@
-"""Augmentation, as twelve numbers per sample that the engine applies while it gathers a batch.
+"""Draws augmentations as twelve numbers per sample, which the engine applies to each batch.
 
 Columns 0-5 map an output pixel (y, x) to its source: `p0*y + p1*x + p2, p3*y + p4*x + p5`.
 Column 6 is brightness, 7 contrast, and 8-11 a box (top, left, bottom, right) that is set to zero.
@@ -26,8 +26,8 @@ IDENTITY = np.array([1, 0, 0, 0, 1, 0, 1, 1, 0, 0, 0, 0], np.float64)
 DRAWS_PER_STEP = 4
 
 
-class Changes:
-    """What the steps so far do to each sample. Positions count from the picture's centre."""
+class TransformTable:
+    """The composition of the steps so far, for each sample. Positions count from the centre."""
 
     def __init__(self, count: int, height: int, width: int) -> None:
         self.height, self.width = height, width
@@ -48,62 +48,62 @@ class Changes:
         self._from_y[:] = from_y
 
     def finish(self) -> Array:
-        """The engine's float32 [count, 12], whose positions count from the top left pixel."""
+        """Return the engine's float32 [count, 12], with positions counted from the top left."""
         y, x = (self.height - 1) / 2, (self.width - 1) / 2
         self.shift(-y, -x)
         self._offset += [[y], [x]]
         return np.ascontiguousarray(self.columns.T, np.float32)
 
 
-class Step(StrictModel):
-    """One kind of augmentation."""
+class Transform(StrictModel):
+    """The base of the augmentations that change each sample on its own."""
 
     @property
     def needs_image(self) -> bool:
         """Whether the step has no meaning for a signal."""
         return False
 
-    def apply(self, changes: Changes, draws: Array) -> None:
+    def apply(self, table: TransformTable, draws: Array) -> None:
         """Add this step, given uniform draws of shape [DRAWS_PER_STEP, samples]."""
         raise NotImplementedError
 
 
-class Flip(Step):
-    """Mirror half of the samples."""
+class Flip(Transform):
+    """Mirrors half of the samples."""
 
     type: Literal["flip"]
     """The kind of augmentation."""
     direction: Literal["horizontal", "vertical", "both"] = "horizontal"
-    """Left to right (a signal runs backwards), top to bottom, or each of them independently."""
+    """`horizontal` also reverses a signal. `both` mirrors each axis independently."""
     alternate: bool = False
-    """Whether each sample takes its mirror images in turn, epoch by epoch, and not by chance."""
+    """Whether a sample's mirror images alternate from epoch to epoch instead of being random."""
 
     @property
     def needs_image(self) -> bool:
         return self.direction != "horizontal"
 
-    def apply(self, changes: Changes, draws: Array) -> None:
+    def apply(self, table: TransformTable, draws: Array) -> None:
         y, x = np.where(draws[:2] < 0.5, -1.0, 1.0)
-        changes.stretch(
+        table.stretch(
             1.0 if self.direction == "horizontal" else y, 1.0 if self.direction == "vertical" else x
         )
 
 
-class PadCrop(Step):
-    """Pad each side, then crop back to size at a random place: a shift by whole pixels."""
+class PadCrop(Transform):
+    """Shifts a sample by whole pixels, as if it were padded and then cropped at a random place."""
 
     type: Literal["pad_crop"]
     """The kind of augmentation."""
     padding: int = Field(default=4, ge=1, le=100_000)
     """The largest shift, in pixels or a signal's steps."""
 
-    def apply(self, changes: Changes, draws: Array) -> None:
+    def apply(self, table: TransformTable, draws: Array) -> None:
         y, x = np.floor(draws[:2] * (2 * self.padding + 1)) - self.padding
-        changes.shift(y if changes.height > 1 else 0.0, x)
+        table.shift(y if table.height > 1 else 0.0, x)
 
 
-class ResizedCrop(Step):
-    """Crop a random part and enlarge it to the whole size."""
+class ResizedCrop(Transform):
+    """Crops a random region and enlarges it to the whole size."""
 
     type: Literal["resized_crop"]
     """The kind of augmentation."""
@@ -118,80 +118,80 @@ class ResizedCrop(Step):
             raise ValueError("`scale` and `ratio` are [low, high] above 0, `scale` at most 1")
         return self
 
-    def apply(self, changes: Changes, draws: Array) -> None:
+    def apply(self, table: TransformTable, draws: Array) -> None:
         area = self.scale[0] + draws[0] * (self.scale[1] - self.scale[0])
         ratio = self.ratio[0] * (self.ratio[1] / self.ratio[0]) ** draws[1]
-        width = np.minimum(np.sqrt(area * ratio), 1) if changes.height > 1 else area
+        width = np.minimum(np.sqrt(area * ratio), 1) if table.height > 1 else area
         height = np.minimum(area / width, 1)
-        # Measured between pixel centres, so that no output pixel reads beyond the edge.
-        changes.shift(
-            (draws[2] - 0.5) * (1 - height) * (changes.height - 1),
-            (draws[3] - 0.5) * (1 - width) * (changes.width - 1),
+        # Shifts are measured between pixel centres, so that no output pixel reads beyond the edge.
+        table.shift(
+            (draws[2] - 0.5) * (1 - height) * (table.height - 1),
+            (draws[3] - 0.5) * (1 - width) * (table.width - 1),
         )
-        changes.stretch(height, width)
+        table.stretch(height, width)
 
 
-class Rotation(Step):
-    """Turn the picture about its centre."""
+class Rotation(Transform):
+    """Rotates a picture about its centre by a random angle."""
 
     type: Literal["rotation"]
     """The kind of augmentation."""
     degrees: float = Field(default=15, gt=0, le=180)
-    """The largest angle, either way."""
+    """The largest angle, in either direction."""
     step: float | None = Field(default=None, gt=0, le=180, exclude_if=operator.not_)
-    """Angles are rounded to multiples of this. Turning a square by 90 blurs and hides nothing."""
+    """Angles are rounded to multiples of this. With 90, a square picture is not blurred or cut."""
 
     @property
     def needs_image(self) -> bool:
         return True
 
-    def apply(self, changes: Changes, draws: Array) -> None:
+    def apply(self, table: TransformTable, draws: Array) -> None:
         angles = (2 * draws[0] - 1) * np.radians(self.degrees)
         if self.step:
             angles = np.rint(angles / np.radians(self.step)) * np.radians(self.step)
-        changes.rotate(angles)
+        table.rotate(angles)
 
 
-class Gain(Step):
-    """A random factor on one column of the parameters."""
+class RandomFactor(Transform):
+    """The base of the augmentations that multiply one column of the table by a random factor."""
 
     column: ClassVar[int]
     amount: float = Field(default=0.2, gt=0, le=1)
     """The factor lies between 1 − amount and 1 + amount."""
 
-    def apply(self, changes: Changes, draws: Array) -> None:
-        changes.columns[self.column] *= 1 + (2 * draws[0] - 1) * self.amount
+    def apply(self, table: TransformTable, draws: Array) -> None:
+        table.columns[self.column] *= 1 + (2 * draws[0] - 1) * self.amount
 
 
-class Brightness(Gain):
-    """Scale the distance of each value from black."""
+class Brightness(RandomFactor):
+    """Scales the distance of each value from black by a random factor."""
 
     column = 6
     type: Literal["brightness"]
     """The kind of augmentation."""
 
 
-class Contrast(Gain):
-    """Scale the distance of each normalised value from zero."""
+class Contrast(RandomFactor):
+    """Scales the distance of each normalised value from zero by a random factor."""
 
     column = 7
     type: Literal["contrast"]
     """The kind of augmentation."""
 
 
-class Cutout(Step):
-    """Blank a square at a random place, after all other steps."""
+class Cutout(Transform):
+    """Blanks a square at a random place, after all other steps (DeVries and Taylor, 2017)."""
 
     type: Literal["cutout"]
     """The kind of augmentation."""
     size: int = Field(default=8, ge=1, le=100_000)
     """The square's side, in pixels or a signal's steps. It may hang over the edge."""
 
-    def apply(self, changes: Changes, draws: Array) -> None:
-        extent = np.array([[changes.height], [changes.width]])
+    def apply(self, table: TransformTable, draws: Array) -> None:
+        extent = np.array([[table.height], [table.width]])
         corner = np.floor(draws[:2] * extent) - self.size // 2
-        changes.columns[8:10] = np.maximum(corner, 0)
-        changes.columns[10:12] = np.minimum(corner + self.size, extent)
+        table.columns[8:10] = np.maximum(corner, 0)
+        table.columns[10:12] = np.minimum(corner + self.size, extent)
 
 
 Augmentation = Annotated[
@@ -201,11 +201,11 @@ Augmentation = Annotated[
 
 
 class Augmenter:
-    """Draws a batch's changes from the seed, the step and the samples in it alone."""
+    """Draws each batch's augmentations, which depend only on the seed, the step and its samples."""
 
-    def __init__(self, steps: Sequence[Step | Blend], shape: Shape, seed: int) -> None:
+    def __init__(self, steps: Sequence[Transform | Blend], shape: Shape, seed: int) -> None:
         _check_steps(steps, shape)
-        self._steps = [step for step in steps if isinstance(step, Step)]
+        self._steps = [step for step in steps if isinstance(step, Transform)]
         self.steps = steps
         self._blends = [step for step in steps if isinstance(step, Blend)]
         self.changes, self.mixes = bool(self._steps), bool(self._blends)
@@ -213,27 +213,27 @@ class Augmenter:
         self._key, self._mixing_key = stream_key(seed, "augment"), stream_key(seed, "mix")
 
     def parameters(self, step: int, epoch: int, positions: Array) -> Array:
-        """Float32 [samples, 12] for a step's batch, which has these positions in its part."""
+        """Return float32 [samples, 12] for the batch with these `positions` in its split."""
         count = len(positions)
         shape = (count, len(self._steps), DRAWS_PER_STEP)
         draws = uniform(self._key, step, count * shape[1] * shape[2]).reshape(shape)
-        changes = Changes(count, self._height, self._width)
+        table = TransformTable(count, self._height, self._width)
         for index, augmentation in enumerate(self._steps):
             if isinstance(augmentation, Flip) and augmentation.alternate:
                 turns = random_bits(self._key + index, 0, positions) + np.uint32(epoch)
                 draws[:, index, 0] = turns % 2
                 draws[:, index, 1] = turns // (2 if augmentation.direction == "both" else 1) % 2
-            augmentation.apply(changes, draws[:, index].T)
-        return changes.finish()
+            augmentation.apply(table, draws[:, index].T)
+        return table.finish()
 
     def mixing(self, step: int, rows: range) -> Array:
-        """Float32 [rows, 7] for one rank's rows of a step's batch."""
+        """Return float32 [rows, 7] for one rank's rows of a step's batch."""
         extent = np.array([self._height, self._width])
         return mixing_table(self._blends, extent, self._mixing_key, step, rows)
 
 
-def mirrors(steps: Sequence[Step | Blend]) -> list[tuple[int, int]]:
-    """Each way, as ±1 down and across, in which the steps can mirror a picture; first none."""
+def mirrors(steps: Sequence[Transform | Blend]) -> list[tuple[int, int]]:
+    """Return the signs (y, x) of each mirror image that the steps can give, the original first."""
     directions = {step.direction for step in steps if isinstance(step, Flip)}
     ys = (1, -1) if directions - {"horizontal"} else (1,)
     xs = (1, -1) if directions - {"vertical"} else (1,)
@@ -241,20 +241,21 @@ def mirrors(steps: Sequence[Step | Blend]) -> list[tuple[int, int]]:
 
 
 def views(steps: Sequence[Flip | PadCrop], shape: Shape) -> Array:
-    """Float32 [views, 12]: each mirror image, in place and shifted either way along a diagonal."""
-    # Half as far as training went, which it saw often and which hides little.
+    """Return float32 [views, 12] for test-time augmentation: mirror images and diagonal shifts."""
+    # Views shift half as far as training did, which the network saw often and which hides little.
     reach = -(-max((step.padding for step in steps if isinstance(step, PadCrop)), default=0) // 2)
     y, x, shift = np.array(
         [(*way, shift) for way in mirrors(steps) for shift in sorted({-reach, 0, reach})],
         np.float64,
     ).T
-    changes = Changes(len(shift), *(1, *shape[:-1])[-2:])
-    changes.stretch(y, x)
-    changes.shift(shift if changes.height > 1 else 0.0, shift)
-    return changes.finish()
+    table = TransformTable(len(shift), *(1, *shape[:-1])[-2:])
+    table.stretch(y, x)
+    table.shift(shift if table.height > 1 else 0.0, shift)
+    return table.finish()
 
 
-def _check_steps(steps: Sequence[Step | Blend], shape: Shape) -> None:
+def _check_steps(steps: Sequence[Transform | Blend], shape: Shape) -> None:
+    """Refuse steps that make no sense for inputs of this shape."""
     found = f"the input is {format_shape(shape)}"
     if len(shape) == 1 and not all(isinstance(step, Mixup) for step in steps):
         raise InputError(
@@ -263,7 +264,7 @@ def _check_steps(steps: Sequence[Step | Blend], shape: Shape) -> None:
         )
     for index, step in enumerate(steps):
         place = f"data.augment[{index}]"
-        if isinstance(step, Step) and step.needs_image and len(shape) < 3:
+        if isinstance(step, Transform) and step.needs_image and len(shape) < 3:
             raise InputError(f"needs images, but {found}, a signal; remove it", place=place)
         if isinstance(step, Cutout) and any(isinstance(other, Cutout) for other in steps[:index]):
             raise InputError("is a second cutout; keep one, with a larger `size`", place=place)

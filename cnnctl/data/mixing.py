@@ -1,7 +1,8 @@
-"""Augmentation that blends two samples and their targets, as seven numbers per sample.
+"""Draws mixup and cutmix as seven numbers per sample, which the engine applies to each batch.
 
-Column 0 is the other sample's row, 1 the share of its own values that a sample keeps, 2-5 a box
-(top, left, bottom, right) that is the other's alone, and 6 the share of its own target.
+Column 0 is the other sample's row, and 1 the share of its own values that a sample keeps. Columns
+2-5 are a box (top, left, bottom, right) that comes from the other sample alone, and 6 is the share
+of its own target that a sample keeps.
 """
 
 from collections.abc import Sequence
@@ -19,17 +20,17 @@ UNMIXED = np.array([0, 1, 0, 0, 0, 0, 1], np.float32)
 
 
 class Blend(StrictModel):
-    """Takes a share of each sample, and of its target, from another one in the batch."""
+    """The base of the augmentations that mix two samples of a batch, and their targets."""
 
     alpha: float = Field(ge=0.01, le=100)
 
     def apply(self, table: Array, share: Array, draws: Array, extent: Array) -> None:
-        """Fill the columns, given the other's share, two uniform draws and the sample's sides."""
+        """Fill in the table, given the other's share, two uniform draws and the sample's sides."""
         raise NotImplementedError
 
 
 class Mixup(Blend):
-    """Blend each sample, and its target, with another one in the batch."""
+    """Blends each sample, and its target, with another one in the batch (Zhang et al., 2018)."""
 
     type: Literal["mixup"]
     """The kind of augmentation."""
@@ -41,7 +42,7 @@ class Mixup(Blend):
 
 
 class Cutmix(Blend):
-    """Paste in a box from another sample in the batch, and blend the targets by area."""
+    """Pastes in a box from another sample, and blends the targets by area (Yun et al., 2019)."""
 
     type: Literal["cutmix"]
     """The kind of augmentation."""
@@ -57,7 +58,7 @@ class Cutmix(Blend):
 
 
 def mixing_table(blends: Sequence[Blend], extent: Array, key: int, step: int, rows: range) -> Array:
-    """Float32 [rows, 7] for one rank's rows of a batch. Each takes one blend, with the next row."""
+    """Return float32 [rows, 7]. Each row is mixed with the next, by one of the blends at random."""
     draws = uniform(key, step, 4 * rows.stop).reshape(-1, 4)[rows.start :]
     table = np.tile(UNMIXED, (len(rows), 1))
     for index, blend in enumerate(blends):
@@ -71,9 +72,10 @@ def mixing_table(blends: Sequence[Blend], extent: Array, key: int, step: int, ro
 
 @cache
 def _lesser_shares(alpha: float) -> tuple[Array, Array]:
-    """Probabilities and their quantiles of the lesser of x and 1 - x, for x from the Beta.
+    """Tabulate the quantile function of min(x, 1 - x), for x from Beta(alpha, alpha).
 
-    A sample then stays mostly itself, so that its label still serves the running accuracy.
+    With the lesser share from the other sample, a sample's own label still serves for the running
+    accuracy.
     """
     # Over the log-odds the density is smooth, and has no pole.
     log_odds = -(np.linspace(np.sqrt(3 + 12 / alpha), 0, 2000) ** 2)

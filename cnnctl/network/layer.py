@@ -1,4 +1,4 @@
-"""What every layer provides: its place in a graph, its primitives, its ONNX form and its traits."""
+"""The base class of all layers, which give their nodes, primitives, ONNX form and traits."""
 
 import operator
 from collections.abc import Sequence
@@ -18,7 +18,10 @@ Range = tuple[float, float]
 
 
 class OnnxBuilder(Protocol):
-    """Takes and returns the names of tensors. Its maps have channels first; shapes have not."""
+    """Builds an ONNX graph. Its methods take and return the names of tensors.
+
+    Tensors have their channels first, as ONNX expects. Shapes have them last, as everywhere else.
+    """
 
     def add(self, kind: str, *inputs: str, **attributes: Any) -> str: ...
     def constant(self, name: str, values: ArrayLike, dtype: DTypeLike = ...) -> str: ...
@@ -31,14 +34,14 @@ class OnnxBuilder(Protocol):
 
 
 class Layer(StrictModel):
-    """The config of a layer, with its mathematics."""
+    """A layer's settings in the config, together with its mathematics and its traits."""
 
     type: str
     """The kind of layer."""
     name: Name | None = Field(default=None, exclude_if=operator.not_)
-    """A name for its output, by which later layers can read it."""
+    """A name for this layer's output, by which later layers can read it."""
     source: Name | None = Field(default=None, alias="from", exclude_if=operator.not_)
-    """The name of the output that it reads. Default: that of the layer before it."""
+    """The name of the output that this layer reads. Default: that of the layer before it."""
 
     keeps_range: ClassVar[bool] = False
     """Whether it only moves or averages values, so that an earlier layer sets their range."""
@@ -98,17 +101,17 @@ class Layer(StrictModel):
         return self.sublayers[0].first_layer if self.sublayers else self
 
     def names(self) -> list[str]:
-        """Its own name, and those of the layers that it holds."""
+        """Return the names of this layer and of its sublayers."""
         own = [self.name] if self.name else []
         return own + [name for layer in self.sublayers for name in layer.names()]
 
     def reads(self) -> list[str]:
-        """The names that it and the layers that it holds ask for."""
+        """Return the names of the outputs that this layer and its sublayers read."""
         own = [self.source] if self.source else []
         return own + [name for layer in self.sublayers for name in layer.reads()]
 
     def place(self, site: Site) -> Value:
-        """Check the layer against its input and add its node; a shorthand adds several."""
+        """Check the layer against its input, add its nodes to the graph, and return its output."""
         return site.add(self, site.shape)
 
     def measure(self, site: Site, samples: Array, seed: int) -> dict[str, Array]:
@@ -121,8 +124,9 @@ class Layer(StrictModel):
             raise site.error(f"{self.type} starts from the data itself, so make it the first layer")
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
-        """Write the forward primitives, record their rules, and return the output."""
+        """Write the forward primitives, record the gradients' rules, and return the output."""
         raise NotImplementedError
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        """Add the node's operators to an ONNX graph, and return the name of their output."""
         raise NotImplementedError

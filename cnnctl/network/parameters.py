@@ -1,4 +1,4 @@
-"""The parameter map: where each named array lies in the flat vectors."""
+"""Lays a network's named arrays out in one flat vector."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -13,7 +13,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.randomness import stream_key, uniform
 
 ALIGNMENT = 16
-"""In elements, so that each array starts on a cache line."""
+"""Arrays start at multiples of this many elements, so that each starts on a cache line."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class Parameter:
     decays: bool = False
     """Whether weight decay applies by default."""
     is_state: bool = False
-    """A running statistic, which no gradient moves."""
+    """Whether no gradient changes it, as with a running statistic."""
     identity_groups: int = 0
-    """For a conv's weight that starts as the identity as far as it can, the conv's groups."""
+    """If not 0, it is a conv's weight with this many groups, and starts as the identity."""
     sources: tuple[str, ...] = ()
-    """The tensors of a pretrained backbone that it starts from instead."""
+    """The tensors of a pretrained backbone that give its starting values, if any."""
 
     @property
     def size(self) -> int:
@@ -46,7 +46,7 @@ class Treatment(NamedTuple):
 
 
 class Group(NamedTuple):
-    """A stretch of the flat vector that one optimizer loop can update."""
+    """A range of the flat vector whose parameters one optimizer loop can update."""
 
     offset: int
     size: int
@@ -54,14 +54,14 @@ class Group(NamedTuple):
 
 
 class ParameterMap:
-    """Lays arrays out so that equal treatments are adjacent, and frozen ones last."""
+    """Gives each array an offset. Equal treatments are adjacent, and frozen arrays come last."""
 
     def __init__(self, entries: Iterable[tuple[str, Parameter, Treatment]]) -> None:
         entries = list(entries)
         self.parameters = {name: parameter for name, parameter, _ in entries}
         self.offsets: dict[str, int] = {}
         self.groups: list[Group] = []
-        """Of the trainable parameters alone."""
+        """The groups of the trainable parameters."""
         self.size = 0
         by_treatment = sorted(entries, key=lambda entry: entry[2])
         for treatment, members in groupby(by_treatment, key=lambda entry: entry[2]):
@@ -74,7 +74,7 @@ class ParameterMap:
         self.trainable_size = sum(group.size for group in self.groups)
 
     def views(self, vector: Array) -> dict[str, Array]:
-        """The named arrays within a vector; a gradient has only the trainable ones."""
+        """Return the named arrays within a vector. A gradient has only the trainable ones."""
         return {
             name: vector[offset : offset + parameter.size].reshape(parameter.shape)
             for name, parameter in self.parameters.items()
@@ -85,12 +85,14 @@ class ParameterMap:
         return aligned_bytes(self.size * np.float32().nbytes).view(np.float32)
 
     def flatten(self, arrays: Mapping[str, Array]) -> Array:
+        """Copy named arrays into a new vector."""
         vector = self.zeros()
         for name, view in self.views(vector).items():
             copy_array(arrays.get(name), view, name)
         return vector
 
     def initialize(self, seed: int) -> Array:
+        """Return a vector of starting values, which depend only on the seed and each name."""
         vector = self.zeros()
         for name, view in self.views(vector).items():
             parameter = self.parameters[name]
@@ -99,12 +101,12 @@ class ParameterMap:
                 draws = uniform(stream_key(seed, name), 0, view.size).reshape(view.shape)
                 view += (2 * draws - 1) * parameter.spread
             if parameter.identity_groups:
-                _pass_inputs_on(view, parameter.identity_groups)
+                _set_identity(view, parameter.identity_groups)
         return vector
 
 
 def copy_array(array: Array | None, view: Array, name: str) -> None:
-    """Refuses a missing array or a wrong shape."""
+    """Copy an array into its view, refusing one that is missing or of the wrong shape."""
     if array is None or array.shape != view.shape:
         found = "nothing" if array is None else format_shape(array.shape)
         needed = format_shape(view.shape)
@@ -112,11 +114,10 @@ def copy_array(array: Array | None, view: Array, name: str) -> None:
     view[...] = array
 
 
-def _pass_inputs_on(weight: Array, groups: int) -> None:
+def _set_identity(weight: Array, groups: int) -> None:
+    """Make each group's first filters copy their own input channel (Dirac initialisation)."""
     height, width, inputs, filters = weight.shape
-    grouped, count = (
-        weight.reshape(height, width, inputs, groups, -1),
-        min(inputs, filters // groups),
-    )
+    grouped = weight.reshape(height, width, inputs, groups, -1)
+    count = min(inputs, filters // groups)
     grouped[..., :count] = 0
     grouped[(height - 1) // 2, (width - 1) // 2, range(count), :, range(count)] = 1

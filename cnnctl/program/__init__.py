@@ -1,1 +1,1 @@
-"""Programs: lists of primitives on symbolic buffers, which any back end can run."""
+"""Describes a step as a list of primitives on buffers, independently of any back end."""

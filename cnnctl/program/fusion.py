@@ -1,10 +1,12 @@
-"""Merges neighbouring primitives, so that a map crosses the memory bus once instead of twice.
+"""Fuses neighbouring primitives, so that a map crosses the memory bus once instead of twice.
 
-Layers emit plain primitives and know nothing of this; the same rules serve both passes. A rule
-lists all that the two may have set, so a field that it has never heard of keeps them apart.
+Layers emit plain primitives and know nothing of this, and the same rules serve the forward and the
+backward pass. A rule lists every field that the two primitives may have set, so a field that is
+added later prevents fusion until a rule allows it.
 """
 
 from collections import Counter
+from collections.abc import Set
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
@@ -34,34 +36,35 @@ JOINING = {"second", "input_channels", "channels"}
 SLICING = {"input_channels", "first_channel"}
 
 
-class Rule(NamedTuple):
-    """One of two neighbours, the keeper, takes over the work of the other."""
+class Fusion(NamedTuple):
+    """Says when one of two neighbours, the survivor, can absorb the work of the other."""
 
     first: type[Producer]
     second: type[Producer | Sums]
     takes: set[str]
-    """All that the other may have set."""
+    """The fields that the absorbed primitive may have set, which move to the survivor."""
     allows: set[str]
-    """All that the keeper may have set; of just any `Producer`, in its epilogue."""
-    needs: set[str]
-    """What the other must have set."""
+    """The fields that the survivor may have set. For a plain `Producer`, only its epilogue's."""
+    needs: Set[str] = frozenset()
+    """The fields that the absorbed primitive must have set."""
     per_channel: bool = True
     """Whether the two must agree on the channels."""
-    second_keeps: bool = False
+    second_survives: bool = False
 
 
 RULES = (
-    Rule(Producer, Sums, takes=SUMS, allows={"addend", *ACTIVATION}, needs={"total"}),
-    Rule(Producer, Pointwise, takes=ACTIVATION, allows={"addend"}, needs=set(), per_channel=False),
-    Rule(Producer, Pointwise, takes={"addend"}, allows=set(), needs={"addend"}, per_channel=False),
-    Rule(Convolve, Pointwise, takes=AFFINE, allows=CONVOLUTION, needs=AFFINE),
-    Rule(Pointwise, MaxPool, AFFINE, allows={"window", "choices"}, needs=AFFINE, second_keeps=True),
-    Rule(Resize, Join, takes=JOINING, allows=RESIZING, needs=set()),
-    Rule(Slice, ResizeBack, takes=SLICING, allows=RESIZING, needs=set(), second_keeps=True),
+    Fusion(Producer, Sums, takes=SUMS, allows={"addend", *ACTIVATION}, needs={"total"}),
+    Fusion(Producer, Pointwise, takes=ACTIVATION, allows={"addend"}, per_channel=False),
+    Fusion(Producer, Pointwise, {"addend"}, allows=set(), needs={"addend"}, per_channel=False),
+    Fusion(Convolve, Pointwise, takes=AFFINE, allows=CONVOLUTION, needs=AFFINE),
+    Fusion(Pointwise, MaxPool, AFFINE, {"window", "choices"}, needs=AFFINE, second_survives=True),
+    Fusion(Resize, Join, takes=JOINING, allows=RESIZING),
+    Fusion(Slice, ResizeBack, takes=SLICING, allows=RESIZING, second_survives=True),
 )
 
 
 def fuse(program: Program) -> None:
+    """Apply the fusion rules to each section of a program, in place."""
     uses = Counter(buffer for each in program.primitives() for buffer in each.operands().values())
     uses.update(program.ports.values())
     for section, primitives in program.sections.items():
@@ -76,27 +79,30 @@ def fuse(program: Program) -> None:
 
 
 def _merge(
-    rule: Rule, first: Primitive, second: Primitive, uses: Counter[Buffer]
+    rule: Fusion, first: Primitive, second: Primitive, uses: Counter[Buffer]
 ) -> Primitive | None:
+    """Return the fused primitive, or None if the rule does not apply to these two."""
     if not isinstance(first, rule.first) or not isinstance(second, rule.second):
         return None
     read_channels = second.input_channels if isinstance(second, Join) else second.channels
     if second.input is not first.output or (rule.per_channel and first.channels != read_channels):
         return None
-    keeper, other = (second, first) if rule.second_keeps else (first, second)
-    kept = _settings(keeper) & EPILOGUE if rule.first is Producer else _settings(keeper)
-    if not (kept <= rule.allows and rule.needs <= _settings(other) <= rule.takes):
+    survivor, absorbed = (second, first) if rule.second_survives else (first, second)
+    kept = _settings(survivor) & EPILOGUE if rule.first is Producer else _settings(survivor)
+    if not (kept <= rule.allows and rule.needs <= _settings(absorbed) <= rule.takes):
         return None
-    taken: dict[str, Any] = {name: getattr(other, name) for name in rule.takes}
+    taken: dict[str, Any] = {name: getattr(absorbed, name) for name in rule.takes}
     if isinstance(second, Producer):
-        # The buffer between the two goes, so nothing else may need it.
+        # The buffer between the two disappears, so nothing else may use it.
         if uses[first.output] > 2:
             return None
         taken |= {"input": first.input, "output": second.output}
-    return replace(keeper, layers=tuple(dict.fromkeys(keeper.layers + other.layers)), **taken)
+    return replace(
+        survivor, layers=tuple(dict.fromkeys(survivor.layers + absorbed.layers)), **taken
+    )
 
 
 def _settings(primitive: Primitive) -> set[str]:
-    """The fields that are not at their defaults."""
+    """Return the names of the fields that are not at their defaults."""
     changed = (each for each in fields(primitive) if getattr(primitive, each.name) != each.default)
     return {each.name for each in changed} - WIRING

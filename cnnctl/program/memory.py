@@ -1,4 +1,5 @@
-"""The memory plan: an offset in one arena for each buffer, reusing what is no longer needed."""
+"""Plans memory: each buffer gets an offset in one arena, which is reused once the buffer is
+dead."""
 
 import bisect
 from collections.abc import Callable, Sequence
@@ -8,12 +9,12 @@ from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Primitive
 
 ALIGNMENT = 64
-"""A cache line, and the widest vector."""
+"""The bytes in a cache line, and in the widest vector."""
 
 
 @dataclass(eq=False)
 class Lease:
-    """A stretch of the arena, held from one primitive's position to another's, inclusive."""
+    """A range of the arena that is held from primitive number `first` through number `last`."""
 
     size: int
     first: int
@@ -28,7 +29,7 @@ def aligned(size: int) -> int:
 def lease_buffers(
     primitives: Sequence[Primitive], size_of: Callable[[Buffer], int]
 ) -> dict[Buffer, Lease]:
-    """A lease for each buffer that lives within a step; buffers used in place share one."""
+    """Return a lease for each buffer that lives within a step. Buffers used in place share one."""
     last_use = {
         buffer: position
         for position, primitive in enumerate(primitives)
@@ -52,7 +53,7 @@ def lease_buffers(
 
 
 def place(leases: Sequence[Lease]) -> int:
-    """Give each lease the tightest free offset, and return the size of the arena."""
+    """Give each lease an offset by best-fit allocation, and return the size of the arena."""
     held: list[Lease] = []
     total = 0
     for lease in sorted(dict.fromkeys(leases), key=lambda lease: (lease.first, -lease.size)):

@@ -23,17 +23,20 @@ Interpolation = Literal["nearest", "bilinear"]
 SampleType = Literal["uint8", "uint16", "int32", "float32", "float64"]
 
 Integers = Annotated[Buffer, "int32_t *"]
-Precise = Annotated[float, "double"]  # its distance from 1 matters
+Precise = Annotated[float, "double"]  # It is a double in C, since its distance from 1 matters.
 
 NORM_EPSILON = 1e-5
 AUGMENTATION_SIZE = 12
 MIXING_SIZE = 7
 VOID = 255
-"""In a mask, a pixel that has no class."""
+"""The value, in a mask, of a pixel that has no class."""
 QUINTIC = (3.4445, -4.775, 2.0315)
+"""The coefficients of the Newton-Schulz iteration in Muon (Jordan et al., 2024)."""
 
 
 class Primitive(Record):
+    """One operation on buffers. Its fields are its operands and its settings."""
+
     layers: tuple[str, ...] = ()
     """The path of the layer that emitted it, then of those fused into it."""
 
@@ -44,14 +47,14 @@ class Primitive(Record):
         return {name: value for name, value in vars(self).items() if isinstance(value, Buffer)}
 
     def scalars(self) -> dict[str, float | str]:
-        """Its numbers and choices, those of its window, and its properties."""
+        """Return its settings, including those of its window and its properties."""
         derived = [name for name, each in vars(type(self)).items() if isinstance(each, property)]
         values = vars(self) | {name: getattr(self, name) for name in derived}
         values |= vars(values["window"]) if "window" in values else {}
         return {name: each for name, each in values.items() if isinstance(each, int | float | str)}
 
     def flops(self) -> int:
-        """Per sample, counted as a direct convolution would; 0 for what memory bounds."""
+        """Return the FLOPs per sample of a direct computation, or 0 if memory bounds its speed."""
         return 0
 
 
@@ -65,7 +68,7 @@ class Producer(Primitive):
     input: Buffer
     output: Buffer
     channels: int
-    """Of the output."""
+    """The number of channels of the output."""
     addend: Buffer | None = None
     activation: Activation = "identity"
     slope: float = 0.0
@@ -77,7 +80,10 @@ class Producer(Primitive):
 
 
 class Sums(Primitive):
-    """Per channel: total = Σ v and covariance = Σ v (p - mean p), p being `partner` or else v."""
+    """Computes per channel total = Σ v and covariance = Σ v (p - mean p).
+
+    Here v is `input`, and p is `partner` or else `input`.
+    """
 
     input: Buffer
     channels: int
@@ -87,7 +93,7 @@ class Sums(Primitive):
 
 
 class Pointwise(Producer):
-    """input * scale + shift per channel. With its epilogue it is also add and activation."""
+    """Computes input * scale + shift per channel. Its epilogue serves for sums and activations."""
 
     scale: Buffer | None = None
     shift: Buffer | None = None
@@ -96,7 +102,7 @@ class Pointwise(Producer):
 
 
 class Multiply(Producer):
-    """input * second, which has input's size, or in each row one value per channel."""
+    """Computes input * second, where `second` has the input's size or one value per channel."""
 
     second: Buffer
 
@@ -108,28 +114,28 @@ class Multiply(Producer):
 
 
 class Join(Producer):
-    """Each pixel's `input_channels` of `input`, then its channels of `second`."""
+    """Concatenates each pixel's `input_channels` of `input` with its channels of `second`."""
 
     second: Buffer
     input_channels: int
 
 
 class Slice(Producer):
-    """Of each pixel's `input_channels`, the `channels` from `first_channel` on."""
+    """Takes `channels` of each pixel's `input_channels`, starting at `first_channel`."""
 
     input_channels: int
     first_channel: int
 
 
 class Convolution(Primitive):
-    """What the three passes of a convolution share. A dense layer is a 1×1 one on a 1×1 map."""
+    """The fields that a convolution's three passes share. A dense layer is 1×1 on a 1×1 map."""
 
     window: Window
     input_channels: int
     filters: int
     groups: int = 1
     bfloat16: bool = False
-    """Whether both factors of each product are rounded to it, a weight after any `scale`."""
+    """Whether each product's factors are rounded to bfloat16, the weight after any `scale`."""
 
     def flops(self) -> int:
         depth = self.window.taps * self.input_channels // self.groups
@@ -137,7 +143,10 @@ class Convolution(Primitive):
 
 
 class Convolve(Producer, Convolution):
-    """(input ⋆ weight + bias) * scale + shift; weight is [height, width, in / groups, filters]."""
+    """Computes (input ⋆ weight + bias) * scale + shift.
+
+    The weight is [height, width, input_channels / groups, filters].
+    """
 
     weight: Buffer
     bias: Buffer | None = None
@@ -160,7 +169,7 @@ class WeightGradient(Convolution):
 
 
 class MaxPool(Producer):
-    """The maximum of input * scale + shift; `choices` gets the first tap that reaches it."""
+    """Takes each window's maximum of input * scale + shift, and its first position as `choices`."""
 
     window: Window
     choices: Integers | None = None
@@ -208,7 +217,7 @@ class ResizeBack(Producer):
 
 
 class Dropout(Producer):
-    """Zeroes a share `rate` of the values and scales up the rest; its own gradient too."""
+    """Zeroes a share `rate` of the values and scales up the rest. It is also its own gradient."""
 
     rate: Precise
     key: Annotated[int, "uint32_t"]
@@ -217,7 +226,7 @@ class Dropout(Producer):
 
 
 class Softmax(Primitive):
-    """Over each pixel's channels; given `saved` outputs, the gradient instead."""
+    """Takes the softmax over each pixel's channels or, given its `saved` outputs, its gradient."""
 
     input: Buffer
     output: Buffer
@@ -226,10 +235,10 @@ class Softmax(Primitive):
 
 
 class NormCoefficients(Primitive):
-    """Batch norm as a scale and a shift, from a batch's `Sums` or else the running statistics.
+    """Turns batch norm into a scale and a shift, from a batch's `Sums` or the running statistics.
 
-    A batch of more than one value per channel also moves the running statistics, by `momentum`,
-    or, where that is 0, to the mean over all steps so far.
+    A batch of more than one value per channel also moves the running statistics by `momentum`. If
+    that is 0, they become the mean over all steps so far.
     """
 
     channels: int
@@ -263,7 +272,7 @@ class NormBack(Producer):
 
 
 class LayerNorm(Producer):
-    """(input - mean) / √(variance + epsilon) * weight + bias, over each pixel's channels."""
+    """Computes (input - mean) / √(variance + epsilon) * weight + bias over a pixel's channels."""
 
     weight: Buffer
     bias: Buffer
@@ -286,7 +295,7 @@ class LayerNormBack(Producer):
 
 
 class Attention(Producer):
-    """softmax(q kᵀ / √(channels / heads)) v for each head, among the tokens of each row.
+    """Computes softmax(q kᵀ / √(channels / heads)) v for each head, among a row's tokens.
 
     A row of `input` is [tokens, 3, heads, channels / heads]: q, then k, then v. A row of `output`
     is [tokens, channels].
@@ -316,7 +325,10 @@ class AttentionBack(Producer):
 
 
 class Gather(Primitive):
-    """Rows `indices` of `samples`, as (value - mean) * scale per channel, given these float64s."""
+    """Copies rows `indices` of `samples`, normalised per channel as (value - mean) * scale.
+
+    `mean` and `scale` are float64, and may be absent.
+    """
 
     samples: Annotated[Buffer, "Samples *"]
     indices: Integers
@@ -331,7 +343,7 @@ class Gather(Primitive):
 
 
 class Augment(Primitive):
-    """Warps, relights and cuts out each sample by its row of `settings`.
+    """Applies an affine warp, brightness, contrast and cutout by each sample's row of `settings`.
 
     Columns 0 to 5 map an output pixel to its source: y' = s0 y + s1 x + s2, x' = s3 y + s4 x + s5,
     read bilinearly with `fill` outside. Then v = s7 (s6 (v - fill) + fill), and the box from
@@ -401,7 +413,7 @@ class Loss(Primitive):
 
 
 class MaskLoss(Primitive):
-    """As `Loss`, for `channels` logits at each pixel, whose class is its value in `target`.
+    """The `Loss` of a segmentation: each pixel has `channels` logits, and a class in `target`.
 
     A pixel whose value is no class, such as `VOID`, is left out of every sum. A sample's loss is
 
@@ -411,8 +423,8 @@ class MaskLoss(Primitive):
     counts the class's pixels, I sums its probability over those, and P over all labelled ones.
     So no sample's loss depends on the batch that it is in.
 
-    A row of `counts` is [3, channels]: how many pixels have each class and are given it, are given
-    it, and have it. A pixel is given the first class with its highest logit.
+    A row of `counts` is [3, channels]: each class's true positives, predicted pixels and actual
+    pixels. A pixel's prediction is the first class with its highest logit.
     """
 
     input: Buffer

@@ -1,4 +1,4 @@
-"""Frozen dataclasses that cost almost nothing to declare."""
+"""A base class for frozen dataclasses that cost almost no time to declare."""
 
 from dataclasses import MISSING, FrozenInstanceError, dataclass, fields
 from typing import Any, ClassVar, dataclass_transform
@@ -6,8 +6,11 @@ from typing import Any, ClassVar, dataclass_transform
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 class Record:
-    """Each subclass is a dataclass with keywords only. They all share these methods, since
-    `dataclass` would compile six for each primitive, and every command would wait for that."""
+    """Makes each subclass a frozen, keyword-only dataclass.
+
+    The subclasses share these methods. `dataclass` would compile six for each primitive, and every
+    command would wait for that.
+    """
 
     _defaults: ClassVar[dict[str, Any]]
     _required: ClassVar[set[str]]

@@ -14,21 +14,23 @@ from cnnctl.program.window import Window
 
 KERNELS = Path(__file__).with_name("kernels")
 THREADS = 256
-"""In every block."""
+"""The number of threads in every block."""
 
 STRUCTS = {
-    # What changes between two replays of a graph lies in the card's memory: these two.
+    # `Step` and `Samples` lie in the card's memory, since they change between a graph's launches.
     "Step": {name: c_type(hint) for name, hint in Step.__annotations__.items()},
-    "Samples": {"values": "void *", "streamed": "int32_t"},  # streamed: only the batch, in order
+    # `streamed` means that `values` holds only the batch, in order.
+    "Samples": {"values": "void *", "streamed": "int32_t"},
     "Call": {
         "step": "Step *",
-        "partial": "void *",  # what each part of a split sum comes to
+        "partial": "void *",  # It holds the partial results of a split sum.
         **TYPES,
         **dict.fromkeys([*Window.__annotations__, "rows"], "int32_t"),
-        "size": "int32_t",  # values per row of the operand that the threads are spread over
-        "count": "int32_t",  # its values in all
-        "parts": "int32_t",  # how many pieces a long sum is split into
-        "lanes": "int32_t",  # how many sums a block takes side by side
+        # This is the size of a row of the operand that the threads are spread over.
+        "size": "int32_t",
+        "count": "int32_t",  # This is the size of all of that operand.
+        "parts": "int32_t",  # A long sum is split into this many parts.
+        "lanes": "int32_t",  # A block computes this many sums side by side.
     },
 }
 NUMBERS = {"int32_t": np.int32, "uint32_t": np.uint32, "float": np.float32, "double": np.float64}
@@ -40,11 +42,11 @@ HEADER = f"{SHARED_HEADER}constexpr int THREADS = {THREADS};\n" + "".join(
     f"struct {struct} {{ {' '.join(f'{kind} {name};' for name, kind in fields.items())} }};\n"
     for struct, fields in STRUCTS.items()
 )
-"""What the kernels include as `fields.h`."""
+"""The text that the kernels include as `fields.h`."""
 
 
 def record(struct: np.dtype, **fields: float) -> Array:
-    """A field that is left out is zero, and one that the struct lacks is an error."""
+    """Return one struct with these fields, and with zeros in the others."""
     values = np.zeros(1, struct)
     for name, value in fields.items():
         values[name] = value
@@ -52,7 +54,7 @@ def record(struct: np.dtype, **fields: float) -> Array:
 
 
 def fields_of(primitive: Primitive, address: Callable[[Buffer], int]) -> dict[str, float]:
-    """A primitive's share of a `Call`."""
+    """Return the fields of a `Call` that come from its primitive."""
     return {name: address(each) for name, each in primitive.operands().items()} | {
         name: CHOICES[name].index(value) if isinstance(value, str) else value
         for name, value in primitive.scalars().items()

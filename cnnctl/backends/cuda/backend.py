@@ -2,9 +2,9 @@
 
 from cnnctl.backends.base import Backend, Executable, Footprint
 from cnnctl.backends.cuda.arguments import CALL, fields_of, record
-from cnnctl.backends.cuda.device import Device, Graph, Kernel
-from cnnctl.backends.cuda.layout import Layout
-from cnnctl.backends.cuda.lowering import Batch, lower
+from cnnctl.backends.cuda.device import CudaGraph, Device, Kernel
+from cnnctl.backends.cuda.layout import CudaLayout
+from cnnctl.backends.cuda.lowering import BatchSize, lower
 from cnnctl.backends.cuda.storage import Storage
 from cnnctl.backends.cuda.verification import run_verified
 from cnnctl.core.arrays import Array
@@ -12,12 +12,14 @@ from cnnctl.program.primitives import Gather
 from cnnctl.program.program import SECTIONS, Program, Section, Step
 
 RESERVE = 128_000_000
-"""Bytes that no program may count on: for graphs, for scoring, and what the driver rounds up."""
+"""The bytes that are kept free for graphs, for scoring, and for the driver's rounding."""
 MAX_GRAPHS = 32
-"""Training needs a handful, but a served model may meet every row count."""
+"""How many graphs are cached. Training needs a few, but serving may meet every batch size."""
 
 
 class CudaBackend(Backend):
+    """Runs programs on an NVIDIA card. If `verified`, first runs are checked by the reference."""
+
     name = "cuda"
     threads = 1
 
@@ -28,19 +30,21 @@ class CudaBackend(Backend):
         return f"cuda ({self.device.name}, card {self.device.number}), experimental"
 
     def footprint(self, program: Program) -> Footprint:
-        return Layout(program).footprint()
+        return CudaLayout(program).footprint()
 
     def free_memory(self) -> int:
         return max(0, self.device.free_memory() - RESERVE)
 
     def compile(self, program: Program) -> Executable:
-        layout = Layout(self.rounded(program))
+        layout = CudaLayout(self.rounded(program))
         layout.require_indexable()
         return CudaExecutable(self.device, layout, self.verified)
 
 
 class CudaExecutable(Executable):
-    def __init__(self, device: Device, layout: Layout, verified: bool) -> None:
+    """A program on the card, with a CUDA graph for each batch size and range of sections."""
+
+    def __init__(self, device: Device, layout: CudaLayout, verified: bool) -> None:
         self._device, self._layout, self._verified = device, layout, verified
         self._program = program = layout.program
         self._storage = Storage(device, layout)
@@ -49,7 +53,7 @@ class CudaExecutable(Executable):
             span: any(isinstance(layout.primitives[position], Gather) for position in span)
             for span in self._spans.values()
         }
-        self._graphs: dict[tuple[int, range, bool], Graph] = {}
+        self._graphs: dict[tuple[int, range, bool], CudaGraph] = {}
         self._verified_rows: dict[range, int] = {}
 
     def write(self, port: str, values: Array) -> None:
@@ -83,11 +87,13 @@ class CudaExecutable(Executable):
     def algorithms(self) -> list[str]:
         return self._layout.algorithms
 
-    def _graph(self, rows: int, span: range, timed: bool = False) -> Graph:
-        """The dictionary runs from the graph that was used longest ago to the latest."""
+    def _graph(self, rows: int, span: range, timed: bool = False) -> CudaGraph:
+        """Return a graph from the cache or build it, evicting the least recently used one."""
         graph = self._graphs.pop((rows, span, timed), None)
         if graph is None:
-            graph = Graph(self._device, [self._kernels(position, rows) for position in span], timed)
+            graph = CudaGraph(
+                self._device, [self._kernels(position, rows) for position in span], timed
+            )
         self._graphs[rows, span, timed] = graph
         if len(self._graphs) > MAX_GRAPHS:
             del self._graphs[next(iter(self._graphs))]
@@ -96,7 +102,9 @@ class CudaExecutable(Executable):
     def _kernels(self, position: int, rows: int) -> list[Kernel]:
         storage, kernels = self._storage, []
         shared = {"step": storage.step.address, "partial": storage.scratch.address}
-        for launch in lower(self._layout.primitives[position], Batch(rows, self._program.capacity)):
+        for launch in lower(
+            self._layout.primitives[position], BatchSize(rows, self._program.capacity)
+        ):
             fields = fields_of(launch.primitive, storage.address) | launch.fields | shared
             kernels.append(Kernel(launch.kernel, launch.blocks, record(CALL, **fields)))
         return kernels

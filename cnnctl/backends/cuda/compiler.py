@@ -8,7 +8,7 @@ from cnnctl.core.extras import install_line
 
 
 def compile_kernels(architecture: int) -> bytes:
-    """An image that the driver can load. `architecture` is 90 for compute capability 9.0."""
+    """Return an image that the driver can load. `architecture` is 90 for compute capability 9.0."""
     known = known_architectures()
     usable = [each for each in known if each <= architecture]
     if not usable:

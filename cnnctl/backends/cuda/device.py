@@ -1,4 +1,4 @@
-"""The card, through NVIDIA's driver API. No other module calls the driver.
+"""Wraps NVIDIA's driver API. No other module calls the driver.
 
 All work goes to the default stream, so copies and graphs happen in the order of the calls.
 """
@@ -26,7 +26,7 @@ LOCAL_RANKS = (
     "MV2_COMM_WORLD_LOCAL_RANK",
     "SLURM_LOCALID",
 )
-"""Where launchers put a rank's number on its machine. Slurm is last: the others run inside it."""
+"""The variables that hold a rank's number on its machine. Slurm is last, as others run in it."""
 
 
 class Kernel(NamedTuple):
@@ -36,6 +36,7 @@ class Kernel(NamedTuple):
 
 
 def _checked(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a driver function and return its results, or raise if its status is an error."""
     status, *results = function(*arguments)
     if status:
         raise RunError(f"the GPU failed in {function.__name__} with {status.name}")
@@ -87,6 +88,7 @@ class Device:
         self._module = self.call(driver.cuModuleLoadData, image)
 
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """Call a driver function in this card's context."""
         # Each thread has a current context of its own, and a model may be used from any thread.
         _checked(driver.cuCtxSetCurrent, self._context)
         return _checked(function, *arguments)
@@ -109,11 +111,11 @@ class Device:
         return self.call(driver.cuModuleGetFunction, self._module, name.encode())
 
     def release_with(self, owner: object, release: Callable[..., Any], handle: object) -> None:
-        """Release a handle once its owner is gone. A process that ends needs no such care."""
+        """Release a handle when its owner is garbage collected, but not when the process exits."""
         weakref.finalize(owner, self._release, release, handle).atexit = False
 
     def _release(self, release: Callable[..., Any], handle: object) -> None:
-        # Unchecked: a failed card fails these too, and its next real call reports it.
+        # These are not checked, since the next real call to a failed card reports the failure.
         driver.cuCtxSetCurrent(self._context)
         driver.cuCtxSynchronize()
         release(handle)
@@ -121,12 +123,12 @@ class Device:
 
 @functools.cache
 def open_device() -> Device:
-    """Once in a process, since it compiles the kernels."""
+    """Return the card, which a process opens only once because that compiles the kernels."""
     return Device()
 
 
 class Memory:
-    """Zeroed bytes on the card."""
+    """An allocation on the card, which starts as zeros."""
 
     def __init__(self, device: Device, size: int) -> None:
         try:
@@ -142,7 +144,7 @@ class Memory:
         self.address, self.size = int(pointer), size
 
 
-class Graph:
+class CudaGraph:
     """Groups of kernels that run one after the other, at the cost of one launch."""
 
     def __init__(
@@ -166,7 +168,7 @@ class Graph:
             self._device.call(driver.cuGraphLaunch, self._executable, driver.CUstream(0))
 
     def seconds(self) -> list[float]:
-        """What each group took in the last launch of a timed graph."""
+        """Return the seconds that each group took in the last launch of a timed graph."""
         self._device.call(driver.cuCtxSynchronize)
         pairs = itertools.pairwise(self._events)
         return [self._device.call(driver.cuEventElapsedTime, *pair) / 1e3 for pair in pairs]

@@ -1,7 +1,7 @@
-"""From a primitive to the kernel launches that compute it.
+"""Lowers a primitive to the kernel launches that compute it.
 
-How a sum is split depends on the program's capacity alone, not on the rows or on the card. So
-the scratch space is known ahead, and a run repeats bit for bit.
+How a sum is split depends only on the program's capacity, not on the rows or on the card. So the
+scratch space is known ahead, and a run repeats bit for bit.
 """
 
 from collections.abc import Callable
@@ -11,35 +11,52 @@ from cnnctl.backends.cuda.arguments import THREADS
 from cnnctl.backends.fields import KERNEL_NAMES
 from cnnctl.program import primitives
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import Convolve, ConvolveBack, Primitive, Producer, WeightGradient
+from cnnctl.program.primitives import (
+    Attention,
+    AttentionBack,
+    Convolve,
+    ConvolveBack,
+    LayerNorm,
+    LayerNormBack,
+    Primitive,
+    Producer,
+    WeightGradient,
+)
 
 ENOUGH_BLOCKS = 512
-"""A few for each multiprocessor of a large card."""
-MIN_TERMS = 128
-"""In one part of a convolution's sum."""
+"""This many blocks give a few to each multiprocessor of a large card."""
+MIN_PART_TERMS = 128
+"""A convolution's sum is not split into parts with fewer terms than this."""
 TERMS_PER_THREAD = 8
 WARP = 32
 TILE_VALUES = 16 * THREADS
 TILE_WIDTHS = (16, 32, 64)
 NARROW_GROUP = 8
 MOMENTS_BYTES = 24
+"""The scratch space for one channel in one part of a `Sums`."""
 PIXEL_BYTES = 16
+"""The scratch space for one pixel's sums in a layer norm."""
 PARTIAL_BYTES = 4
-"""A part of a convolution's sum is a float, whatever the element."""
+"""A partial sum is a float32, whatever the type of the elements."""
 
 
-class Launch(NamedTuple):
+class KernelLaunch(NamedTuple):
     kernel: str
     blocks: int
     primitive: Primitive
     fields: dict[str, int]
-    """Of `Call`, besides the primitive's own."""
+    """The fields of `Call` that do not come from the primitive."""
     scratch: int = 0
     """The bytes that it writes to `partial`."""
     algorithm: str = ""
 
 
-class Batch(NamedTuple):
+Launches = list[KernelLaunch]
+
+
+class BatchSize(NamedTuple):
+    """The number of rows in this step, and the most that any step may have."""
+
     rows: int
     capacity: int
 
@@ -47,7 +64,7 @@ class Batch(NamedTuple):
         return {"rows": self.rows, "size": buffer.size, "count": buffer.elements(self.rows)}
 
 
-def lower(primitive: Primitive, batch: Batch) -> list[Launch]:
+def lower(primitive: Primitive, batch: BatchSize) -> Launches:
     launches = LOWERINGS[type(primitive)](primitive, batch)
     if isinstance(primitive, Producer) and primitive.total:
         sums = primitives.Sums(
@@ -65,31 +82,31 @@ def _divide_up(count: int, size: int = THREADS) -> int:
     return -(-count // size)
 
 
-def _parts(blocks: int, terms: int, fewest: int) -> int:
-    """Into how many parts to split sums that would otherwise keep only `blocks` busy."""
-    return max(1, min(ENOUGH_BLOCKS // blocks, terms // fewest))
+def _parts(blocks: int, terms: int, min_terms: int) -> int:
+    """Return how many parts to split sums into, if whole sums would fill only `blocks` blocks."""
+    return max(1, min(ENOUGH_BLOCKS // blocks, terms // min_terms))
 
 
-def _one_launch(primitive: Any, batch: Batch) -> list[Launch]:
-    """A thread for each value that is written, or for each weight."""
+def _one_launch(primitive: Any, batch: BatchSize) -> Launches:
+    """KernelLaunch one thread for each value that is written, or for each weight."""
     fields = batch.extent(primitive.operands().get("output") or primitive.weight)
     threads = fields["count"]
     if isinstance(primitive, primitives.Softmax):
         threads //= primitive.channels
     if isinstance(primitive, primitives.NormBack):
         threads = max(threads, primitive.channels)
-    return [Launch(KERNEL_NAMES[type(primitive)], _divide_up(threads), primitive, fields)]
+    return [KernelLaunch(KERNEL_NAMES[type(primitive)], _divide_up(threads), primitive, fields)]
 
 
-def _loss(primitive: primitives.Loss, batch: Batch) -> list[Launch]:
+def _loss(primitive: primitives.Loss, batch: BatchSize) -> Launches:
     fields = batch.extent(primitive.input)
     return [
-        Launch("loss_rows", batch.rows, primitive, fields),
-        Launch("loss_mean", 1, primitive, fields),
+        KernelLaunch("loss_rows", batch.rows, primitive, fields),
+        KernelLaunch("loss_mean", 1, primitive, fields),
     ]
 
 
-def _mask_loss(primitive: primitives.MaskLoss, batch: Batch) -> list[Launch]:
+def _mask_loss(primitive: primitives.MaskLoss, batch: BatchSize) -> Launches:
     fields, classes = batch.extent(primitive.target), batch.rows * primitive.channels
     pixels = _divide_up(fields["count"])
     scratch = PARTIAL_BYTES * (2 * fields["count"] + 3 * classes)
@@ -100,19 +117,19 @@ def _mask_loss(primitive: primitives.MaskLoss, batch: Batch) -> list[Launch]:
         "loss_mean": 1,
         "mask_gradient": pixels if primitive.gradient else 0,
     }
-    return [Launch(name, count, primitive, fields, scratch) for name, count in blocks.items()]
+    return [KernelLaunch(name, count, primitive, fields, scratch) for name, count in blocks.items()]
 
 
-def _clip_factor(primitive: primitives.ClipFactor, batch: Batch) -> list[Launch]:
+def _clip_factor(primitive: primitives.ClipFactor, batch: BatchSize) -> Launches:
     parts = _parts(1, primitive.input.size, TERMS_PER_THREAD * THREADS)
     fields = {"count": primitive.input.size, "parts": parts}
     return [
-        Launch("clip_parts", parts, primitive, fields, scratch=8 * parts),
-        Launch("clip_total", 1, primitive, fields),
+        KernelLaunch("clip_parts", parts, primitive, fields, scratch=8 * parts),
+        KernelLaunch("clip_total", 1, primitive, fields),
     ]
 
 
-def _sums(primitive: primitives.Sums, batch: Batch) -> list[Launch]:
+def _sums(primitive: primitives.Sums, batch: BatchSize) -> Launches:
     channels = primitive.channels
     lanes = min(1 << (channels - 1).bit_length(), WARP)
     blocks = _divide_up(channels, lanes)
@@ -120,52 +137,51 @@ def _sums(primitive: primitives.Sums, batch: Batch) -> list[Launch]:
     parts = _parts(blocks, pixels, TERMS_PER_THREAD * THREADS // lanes)
     fields = batch.extent(primitive.input) | {"parts": parts, "lanes": lanes}
     return [
-        Launch("sums_parts", blocks * parts, primitive, fields, MOMENTS_BYTES * parts * channels),
-        Launch("sums_total", blocks, primitive, fields),
+        KernelLaunch(
+            "sums_parts", blocks * parts, primitive, fields, MOMENTS_BYTES * parts * channels
+        ),
+        KernelLaunch("sums_total", blocks, primitive, fields),
     ]
 
 
-def _layer_norm(
-    primitive: primitives.LayerNorm | primitives.LayerNormBack, batch: Batch
-) -> list[Launch]:
+def _layer_norm(primitive: LayerNorm | LayerNormBack, batch: BatchSize) -> Launches:
     fields = batch.extent(primitive.output) | {"lanes": WARP}
     pixels = fields["count"] // primitive.channels
-    sums = Launch("layer_norm_sums", _divide_up(pixels), primitive, fields, PIXEL_BYTES * pixels)
+    sums = KernelLaunch(
+        "layer_norm_sums", _divide_up(pixels), primitive, fields, PIXEL_BYTES * pixels
+    )
     learns = {"weight_gradient", "bias_gradient"} & set(primitive.operands())
     blocks = _divide_up(primitive.channels, WARP) if learns else 0
-    parameters = Launch("layer_norm_parameters", blocks, primitive, fields)
+    parameters = KernelLaunch("layer_norm_parameters", blocks, primitive, fields)
     return [sums, parameters, *_one_launch(primitive, batch)]
 
 
-def _attention(
-    primitive: primitives.Attention | primitives.AttentionBack, batch: Batch
-) -> list[Launch]:
+def _attention(primitive: Attention | AttentionBack, batch: BatchSize) -> Launches:
     fields, tokens = batch.extent(primitive.output), primitive.output.size // primitive.channels
     queries = batch.rows * primitive.heads * tokens
-    scratch = (
-        PARTIAL_BYTES
-        * queries
-        * tokens
-        * (2 if isinstance(primitive, primitives.AttentionBack) else 1)
-    )
-    shares = Launch("attention_shares", _divide_up(queries), primitive, fields, scratch)
+    matrices = 2 if isinstance(primitive, AttentionBack) else 1
+    scratch = PARTIAL_BYTES * queries * tokens * matrices
+    shares = KernelLaunch("attention_shares", _divide_up(queries), primitive, fields, scratch)
     return [shares, *_one_launch(primitive, batch)]
 
 
-def _orthogonalize(primitive: primitives.Orthogonalize, batch: Batch) -> list[Launch]:
+def _orthogonalize(primitive: primitives.Orthogonalize, batch: BatchSize) -> Launches:
     size = primitive.input.size
     square = min(size // primitive.channels, primitive.channels) ** 2
     fields, scratch = {"count": size}, PARTIAL_BYTES * (size + 2 * square)
     threads = {"square": square, "polynomial": square, "product": size, "keep": size}
     iteration = [
-        Launch(f"orthogonal_{name}", _divide_up(count), primitive, fields, scratch)
+        KernelLaunch(f"orthogonal_{name}", _divide_up(count), primitive, fields, scratch)
         for name, count in threads.items()
     ]
-    return [Launch("orthogonal_start", 1, primitive, fields), *iteration * primitive.iterations]
+    return [
+        KernelLaunch("orthogonal_start", 1, primitive, fields),
+        *iteration * primitive.iterations,
+    ]
 
 
-class Product(NamedTuple):
-    """One group's matrices in a pass of a convolution, as kernels/passes.cuh has them."""
+class MatrixProduct(NamedTuple):
+    """One group's matrix product in a pass of a convolution, as kernels/passes.cuh computes it."""
 
     name: str
     rows: int
@@ -174,20 +190,20 @@ class Product(NamedTuple):
     groups: int
 
     @staticmethod
-    def of(primitive: Convolve | ConvolveBack | WeightGradient, rows: int) -> "Product":
+    def of(primitive: Convolve | ConvolveBack | WeightGradient, rows: int) -> "MatrixProduct":
         window, groups = primitive.window, primitive.groups
         inputs, filters = primitive.input_channels // groups, primitive.filters // groups
         pixels, entries = rows * window.output_pixels, window.taps * inputs
         if isinstance(primitive, Convolve):
-            return Product("forward", pixels, filters, entries, groups)
+            return MatrixProduct("forward", pixels, filters, entries, groups)
         if isinstance(primitive, WeightGradient):
-            return Product("to_weight", entries, filters, pixels, groups)
+            return MatrixProduct("to_weight", entries, filters, pixels, groups)
         pixels, entries = rows * window.input_pixels, window.taps * filters
-        return Product("to_input", pixels, inputs, entries, groups)
+        return MatrixProduct("to_input", pixels, inputs, entries, groups)
 
     @property
     def width(self) -> int | None:
-        """Of a tile; None for the direct kernel."""
+        """The width of a tile, or None if the direct kernel is used."""
         if self.groups > 1 and self.columns < NARROW_GROUP:
             return None
         return next((width for width in TILE_WIDTHS if width >= self.columns), TILE_WIDTHS[-1])
@@ -199,10 +215,13 @@ class Product(NamedTuple):
         return self.groups * parts * down * _divide_up(self.columns, self.width)
 
 
-def _convolution(primitive: Convolve | ConvolveBack | WeightGradient, batch: Batch) -> list[Launch]:
-    product, full = Product.of(primitive, batch.rows), Product.of(primitive, batch.capacity)
-    parts, width = _parts(full.blocks(1), full.terms, MIN_TERMS), product.width
-    # Many parts are worth several threads for each total.
+def _convolution(primitive: Convolve | ConvolveBack | WeightGradient, batch: BatchSize) -> Launches:
+    product, full = (
+        MatrixProduct.of(primitive, batch.rows),
+        MatrixProduct.of(primitive, batch.capacity),
+    )
+    parts, width = _parts(full.blocks(1), full.terms, MIN_PART_TERMS), product.width
+    # With many parts, several threads add up each total.
     lanes = WARP if parts >= 2 * THREADS // WARP else THREADS
     fields = batch.extent(primitive.output)
     fields |= {"channels": product.groups * product.columns, "parts": parts, "lanes": lanes}
@@ -211,16 +230,16 @@ def _convolution(primitive: Convolve | ConvolveBack | WeightGradient, batch: Bat
     scratch = PARTIAL_BYTES * parts * fields["count"] if parts > 1 else 0
     totals = _divide_up(fields["count"], lanes) if parts > 1 else 0
     return [
-        Launch(kernel, product.blocks(parts), primitive, fields, scratch, algorithm),
-        Launch("convolution_total", totals, primitive, fields),
+        KernelLaunch(kernel, product.blocks(parts), primitive, fields, scratch, algorithm),
+        KernelLaunch("convolution_total", totals, primitive, fields),
     ]
 
 
-LOWERINGS: dict[type[Primitive], Callable[[Any, Batch], list[Launch]]] = {
+LOWERINGS: dict[type[Primitive], Callable[[Any, BatchSize], Launches]] = {
     **dict.fromkeys(KERNEL_NAMES, _one_launch),
     **dict.fromkeys((Convolve, ConvolveBack, WeightGradient), _convolution),
-    **dict.fromkeys((primitives.LayerNorm, primitives.LayerNormBack), _layer_norm),
-    **dict.fromkeys((primitives.Attention, primitives.AttentionBack), _attention),
+    **dict.fromkeys((LayerNorm, LayerNormBack), _layer_norm),
+    **dict.fromkeys((Attention, AttentionBack), _attention),
     primitives.ClipFactor: _clip_factor,
     primitives.Loss: _loss,
     primitives.MaskLoss: _mask_loss,

@@ -18,14 +18,14 @@ from cnnctl.program.primitives import Primitive
 from cnnctl.program.program import Step
 
 TOLERANCE = 1e-4
-"""As a share of an operand's largest value."""
+"""The allowed error, as a share of an operand's largest value."""
 FLOOR = 1e-7
 ROUNDING_MARGIN = 1000
 """Where terms cancel, the card may be off by this many times what the reference is in float32."""
 
 
 def run_verified(storage: Storage, step: Step, span: range, run: Callable[[range], None]) -> None:
-    """Has the effect of `run(span)`, or raises."""
+    """Have the effect of `run(span)`, but raise if any result disagrees with the reference."""
     lasting = _lasting_buffers(storage, span)
     before = {buffer: storage.read(buffer, step.rows) for buffer in lasting}
     for position in span:
@@ -43,7 +43,7 @@ def run_verified(storage: Storage, step: Step, span: range, run: Callable[[range
 
 
 def _lasting_buffers(storage: Storage, span: range) -> list[Buffer]:
-    """Those whose values come from before the span."""
+    """Return the buffers whose values come from before the span."""
     layout = storage.layout
     leases = layout.leases.items()
     return [*layout.kept, *(each for each, at in leases if at.first < span.start <= at.last)]
@@ -68,6 +68,7 @@ def _reference(
 def _compare(
     primitive: Primitive, step: Step, inputs: dict[str, Array], found: dict[str, Array]
 ) -> None:
+    """Raise if the card's result is further from the reference than rounding explains."""
     exact = _reference(primitive, step, inputs, "float64")
     rounded: dict[str, Array] = {}
     # An input may have been overwritten in place.

@@ -1,1 +1,1 @@
-"""The native back end: `engine/` runs a program, `kernels/` compute, `variants/` compile them."""
+"""The native back end, whose C code is in `engine/` (the run loop), `kernels/` and `variants/`."""

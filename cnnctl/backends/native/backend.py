@@ -4,10 +4,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from cnnctl.backends.base import Backend, Executable, Footprint, as_rows, bytes_of, dtype_of
-from cnnctl.backends.host import HostExecutable, carve
+from cnnctl.backends.base import (
+    Backend,
+    Executable,
+    Footprint,
+    HostExecutable,
+    as_rows,
+    bytes_of,
+    carve,
+    dtype_of,
+)
 from cnnctl.backends.native import _engine
-from cnnctl.backends.native.layout import Home, Layout
+from cnnctl.backends.native.layout import Allocation, NativeLayout
 from cnnctl.core.arrays import Array, aligned_bytes
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Gather
@@ -15,9 +23,12 @@ from cnnctl.program.program import SECTIONS, Program, Section, Step
 
 SLACK = 64
 """Kernels may read this many bytes past an operand; engine/call.h says why."""
+BURN_ITERATIONS = 4_000_000
 
 
 class NativeBackend(Backend):
+    """Runs programs on the CPU. `variant` names the instruction set, by default the best one."""
+
     name = "native"
 
     def __init__(self, threads: int, variant: str | None = None) -> None:
@@ -37,20 +48,22 @@ class NativeBackend(Backend):
     def compile_around(self, program: Program, parameters: Array) -> Executable:
         return NativeExecutable(self._layout(program), self.variant, parameters)
 
-    def _layout(self, program: Program) -> Layout:
-        return Layout(self.rounded(program), self.variant, self.threads)
+    def _layout(self, program: Program) -> NativeLayout:
+        return NativeLayout(self.rounded(program), self.variant, self.threads)
 
     def peak_flops(self) -> float:
         with ThreadPoolExecutor(self.threads) as pool:
-            arguments = [self.variant] * self.threads, [4_000_000] * self.threads
+            arguments = [self.variant] * self.threads, [BURN_ITERATIONS] * self.threads
             return max(sum(pool.map(_engine.burn, *arguments)) for _ in range(3))
 
 
 class NativeExecutable(HostExecutable):
-    def __init__(self, layout: Layout, variant: str, parameters: Array | None = None) -> None:
-        """It reads any `parameters` in their place, and not those of its port."""
+    """A program that the C engine has built, with the memory that it runs in."""
+
+    def __init__(self, layout: NativeLayout, variant: str, parameters: Array | None = None) -> None:
+        """If `parameters` are given, kernels read them in place instead of the port."""
         self._layout, program = layout, layout.program
-        self._lent = (
+        self._borrowed = (
             {} if parameters is None else {program.ports["parameters"]: parameters.view(np.uint8)}
         )
         self._memory = {
@@ -59,12 +72,12 @@ class NativeExecutable(HostExecutable):
         calls = []
         for position, call in enumerate(layout.calls):
             operands = {name: self._operand(each, position) for name, each in call.operands.items()}
-            for name, home in layout.scratch[position].items():
-                operands[name] = self._stretch(home, 0, home.lease.size)
-            marked = {
+            for name, allocation in layout.scratch[position].items():
+                operands[name] = self._memory_of(allocation, 0, allocation.lease.size)
+            with_prefetch = {
                 key: (*each, (position, key) in layout.cold) for key, each in operands.items()
             }
-            calls.append((call.name, call.settings, marked))
+            calls.append((call.name, call.settings, with_prefetch))
         self._handle = _engine.build(
             variant, layout.threads, program.capacity, layout.streams, calls
         )
@@ -78,40 +91,44 @@ class NativeExecutable(HostExecutable):
         super().__init__({name: self._port(port) for name, port in ports.items()})
 
     def _port(self, buffer: Buffer) -> Array:
-        offset = self._layout.homes[buffer.root].lease.offset
+        offset = self._layout.allocations[buffer.root].lease.offset
         rows = self._layout.program.capacity
         return carve(self._memory["kept"], offset, buffer, dtype_of(buffer), rows)
 
-    def _stretch(
-        self, home: Home, start: int, size: int, per_row: int = 0
+    def _memory_of(
+        self, allocation: Allocation, start: int, size: int, per_row: int = 0
     ) -> tuple[Array, int, int]:
-        """An operand as the engine takes it: no more bytes than are its own, so it can check."""
-        per_thread = self._layout.sizes["private"] if home.region == "private" else 0
-        start += home.lease.offset
+        """Return an operand's bytes, and its strides per row and per thread, for the engine.
+
+        The array holds only the operand's own bytes, so that the engine can check its bounds.
+        """
+        per_thread = self._layout.sizes["private"] if allocation.region == "private" else 0
+        start += allocation.lease.offset
         end = start + size + per_thread * (self._layout.threads - 1) + SLACK
-        return self._memory[home.region][start:end], per_row, per_thread
+        return self._memory[allocation.region][start:end], per_row, per_thread
 
     def _operand(self, buffer: Buffer, position: int) -> tuple[Array, int, int]:
         layout = self._layout
-        home = layout.homes[buffer.root]
-        if home.region == "private":
-            return self._stretch(home, 0, bytes_of(buffer, layout.stream_at[position].rows))
+        allocation = layout.allocations[buffer.root]
+        if allocation.region == "private":
+            return self._memory_of(allocation, 0, bytes_of(buffer, layout.stream_at[position].rows))
         per_row = bytes_of(buffer, 1) if buffer.batched and position in layout.stream_at else 0
         start = buffer.offset * dtype_of(buffer).itemsize
         size = bytes_of(buffer, layout.program.capacity)
-        own = self._stretch(home, start, size, per_row)
-        if buffer.root in self._lent:
-            lent = self._lent[buffer.root][start : start + size + SLACK]
-            if len(lent) == size + SLACK:
-                return lent, 0, 0
-            own[0][: len(lent)] = lent  # the last array has no slack behind it
+        own = self._memory_of(allocation, start, size, per_row)
+        if buffer.root in self._borrowed:
+            borrowed = self._borrowed[buffer.root][start : start + size + SLACK]
+            if len(borrowed) == size + SLACK:
+                return borrowed, 0, 0
+            # The last array has no slack behind it, so it is copied.
+            own[0][: len(borrowed)] = borrowed
         return own
 
     def bind(self, port: str, samples: Array) -> None:
         buffer = self._layout.program.ports[port]
         rows = as_rows(buffer, samples)
-        is_fit = rows.flags.c_contiguous and rows.flags.aligned
-        _engine.bind(self._handle, self._gathers[buffer], rows if is_fit else rows.copy())
+        is_usable = rows.flags.c_contiguous and rows.flags.aligned
+        _engine.bind(self._handle, self._gathers[buffer], rows if is_usable else rows.copy())
 
     def refresh(self) -> None:
         super().refresh()

@@ -1,7 +1,7 @@
-"""Where each operand of a native program lies.
+"""Decides where in memory each operand of a native program lies.
 
-There are three regions: what is kept between steps, the arena that a step reuses, and a private
-arena for each thread's streamed samples.
+There are three regions. `kept` holds what lasts from step to step, `arena` is reused within a step,
+and `private` is an arena that each thread has for the samples that it streams.
 """
 
 from dataclasses import replace
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from cnnctl.backends.base import Footprint, bytes_of
 from cnnctl.backends.native.lowering import lower
 from cnnctl.backends.native.recomputing import recompute
-from cnnctl.backends.native.streaming import Stream, choose_streams
+from cnnctl.backends.native.streaming import Stream, choose_streams, streams_by_position
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.memory import Lease, aligned, lease_buffers, place
 from cnnctl.program.program import Program
@@ -18,17 +18,19 @@ from cnnctl.program.program import Program
 Region = Literal["kept", "arena", "private"]
 
 
-class Home(NamedTuple):
+class Allocation(NamedTuple):
     region: Region
     lease: Lease
 
 
-class Layout:
+class NativeLayout:
+    """A program's engine calls and streams, and the allocation of each buffer and scratch space."""
+
     def __init__(self, program: Program, variant: str, threads: int) -> None:
         program, self.origins = recompute(program, threads)
         self.program, self.threads = program, threads
         self.streams = choose_streams(program, threads)
-        self.stream_at = {at: each for each in self.streams for at in range(each.first, each.end)}
+        self.stream_at = streams_by_position(self.streams)
         self.calls = [
             lower(primitive, variant, self.stream_at[position].rows, 1)
             if position in self.stream_at
@@ -36,68 +38,75 @@ class Layout:
             for position, primitive in enumerate(program.primitives())
         ]
         self.sizes: dict[Region, int] = {"kept": 0, "arena": 0, "private": 0}
-        self.homes = self._house_buffers()
+        self.allocations = self._allocate_buffers()
         self.cold = self._find_cold()
-        self.scratch = [self._house_scratch(position) for position in range(len(self.calls))]
-        homes = [*self.homes.values(), *(home for each in self.scratch for home in each.values())]
+        self.scratch = [self._allocate_scratch(position) for position in range(len(self.calls))]
+        allocations = [
+            *self.allocations.values(),
+            *(allocation for each in self.scratch for allocation in each.values()),
+        ]
         for region in ("arena", "private"):
-            self.sizes[region] = place([home.lease for home in homes if home.region == region])
+            self.sizes[region] = place(
+                [allocation.lease for allocation in allocations if allocation.region == region]
+            )
 
-    def _keep(self, size: int) -> Home:
+    def _keep(self, size: int) -> Allocation:
         lease = Lease(size, 0, len(self.calls), self.sizes["kept"])
         self.sizes["kept"] += aligned(size)
-        return Home("kept", lease)
+        return Allocation("kept", lease)
 
-    def _house_buffers(self) -> dict[Buffer, Home]:
+    def _allocate_buffers(self) -> dict[Buffer, Allocation]:
         program = self.program
-        homes = {
+        allocations = {
             buffer: self._keep(bytes_of(buffer, program.capacity))
             for buffer in program.persistent_buffers()
         }
         leases = lease_buffers(program.primitives(), lambda buffer: bytes_of(buffer, 1))
         unbatched = {lease for buffer, lease in leases.items() if not buffer.batched}
-        houses = {each: self._house(each, each not in unbatched) for each in set(leases.values())}
-        return homes | {buffer: houses[lease] for buffer, lease in leases.items()}
+        allocated = {
+            each: self._allocate(each, each not in unbatched) for each in set(leases.values())
+        }
+        return allocations | {buffer: allocated[lease] for buffer, lease in leases.items()}
 
-    def _house(self, lease: Lease, batched: bool) -> Home:
-        """For a lease of one row's bytes."""
+    def _allocate(self, lease: Lease, batched: bool) -> Allocation:
+        """Allocate a lease whose size is that of one row, privately if only one stream uses it."""
         first, last = self.stream_at.get(lease.first), self.stream_at.get(lease.last)
         if batched and first and first == last:
-            return Home("private", replace(lease, size=lease.size * first.rows))
+            return Allocation("private", replace(lease, size=lease.size * first.rows))
         return self._share(
             replace(lease, size=lease.size * (self.program.capacity if batched else 1))
         )
 
-    def _share(self, lease: Lease) -> Home:
-        """All of a stream's primitives are at work at once, each on its own piece."""
+    def _share(self, lease: Lease) -> Allocation:
+        """Allocate in the arena for whole streams, since threads may be anywhere within one."""
         first, last = self.stream_at.get(lease.first), self.stream_at.get(lease.last)
         lease.first = first.first if first else lease.first
         lease.last = last.end - 1 if last else lease.last
-        return Home("arena", lease)
+        return Allocation("arena", lease)
 
-    def _house_scratch(self, position: int) -> dict[str, Home]:
+    def _allocate_scratch(self, position: int) -> dict[str, Allocation]:
         call, stream = self.calls[position], self.stream_at.get(position)
-        homes = {}
+        allocations = {}
         for name, size in call.scratch.items():
             lease = Lease(size, position, position)
             if name == "packed" and call.keeps_packed:
-                homes[name] = self._keep(size)
+                allocations[name] = self._keep(size)
             elif not stream or name == "packed":
-                homes[name] = self._share(lease)
+                allocations[name] = self._share(lease)
             elif name != "partials":
-                homes[name] = Home("private", lease)
+                allocations[name] = Allocation("private", lease)
         # Each piece leaves its share of a sum over the batch in a part of `partials`.
         if stream and (size := call.partial_bytes):
             pieces = -(-self.program.capacity // stream.rows)
-            homes["partials"] = self._share(Lease(pieces * aligned(size), position, position))
-        return homes
+            allocations["partials"] = self._share(Lease(pieces * aligned(size), position, position))
+        return allocations
 
     def _find_cold(self) -> set[tuple[int, str]]:
-        """The position and name of each operand with which a stream first uses a shared map."""
+        """Find the operands worth prefetching: each stream's first use of each shared map."""
         firsts: dict[tuple[Stream, Lease], tuple[int, str]] = {}
         for position, stream in self.stream_at.items():
             for name, buffer in self.calls[position].operands.items():
-                region, lease = self.homes[buffer.root]
+                region, lease = self.allocations[buffer.root]
                 if buffer.batched and region != "private":
                     firsts.setdefault((stream, lease), (position, name))
         return set(firsts.values())

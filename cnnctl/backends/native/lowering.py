@@ -1,4 +1,4 @@
-"""From a primitive to the call that the C engine plans and runs."""
+"""Lowers a primitive to the call that the C engine plans and runs."""
 
 from dataclasses import dataclass
 
@@ -17,12 +17,14 @@ from cnnctl.program.primitives import (
 
 @dataclass
 class Call:
+    """A primitive as the engine takes it, with the algorithm that the engine chose for it."""
+
     name: str
     settings: dict[str, float | str]
     operands: dict[str, Buffer]
     algorithm: str
     scratch: dict[str, int]
-    """The bytes of each operand that the algorithm needs for itself."""
+    """The bytes of each scratch operand that the algorithm needs."""
 
     @property
     def keeps_packed(self) -> bool:
@@ -31,14 +33,14 @@ class Call:
 
     @property
     def partial_bytes(self) -> int:
-        """Of what it adds up over its rows."""
+        """The size of the partial sum that each piece of a streamed batch produces."""
         if self.name == "WeightGradient":
             return bytes_of(self.operands["output"], 1)
         return self.scratch.get("partials", 0)
 
 
 def describe(primitive: Primitive, rows: int, threads: int) -> dict[str, float | str]:
-    """A primitive's scalars, and what the engine must know besides."""
+    """Return the settings of a primitive's call: its scalars, and the sizes that it runs at."""
     operands = primitive.operands()
     main = "output" if isinstance(primitive, Producer | Gather | WeightGradient) else "input"
     return primitive.scalars() | {

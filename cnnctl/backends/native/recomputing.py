@@ -1,35 +1,35 @@
-"""Makes maps a second time on the way back, where that costs less than keeping them.
+"""Recomputes cheap maps in the backward pass, where that costs less than keeping them.
 
-What a batch norm or an activation makes of a map that is kept anyway need never reach memory,
-if both passes make it inside a stream.
+This is activation checkpointing (Chen et al., 2016). If both passes compute the output of a batch
+norm or an activation inside a stream, it stays in the cache and never reaches memory.
 """
 
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from cnnctl.backends.native.streaming import choose_streams
+from cnnctl.backends.native.streaming import choose_streams, streams_by_position
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Multiply, Pointwise, Primitive, Producer
 from cnnctl.program.program import Program
 
-Makers = dict[Buffer, Producer]
+Producers = dict[Buffer, Producer]
 
 
 def recompute(program: Program, threads: int) -> tuple[Program, list[int]]:
-    """The new program, and for each of its primitives the position of the one that it serves."""
-    makers = _cheap_makers(program)
+    """Return the new program, and the original position that each of its primitives serves."""
+    producers = _cheap_producers(program)
     while True:
-        changed, origins, twins = _remake(program, makers)
-        private = _private_buffers(changed, threads) if makers else set()
-        useful = {each: makers[each] for each in twins if {each, twins[each]} <= private}
-        if len(useful) == len(makers):
+        changed, origins, copies = _with_recomputation(program, producers)
+        private = _private_buffers(changed, threads) if producers else set()
+        useful = {each: producers[each] for each in copies if {each, copies[each]} <= private}
+        if len(useful) == len(producers):
             return changed, origins
-        makers = useful
+        producers = useful
 
 
-def _cheap_makers(program: Program) -> Makers:
-    """Of the maps that the way back reads, and can make in one pass from others that it reads."""
+def _cheap_producers(program: Program) -> Producers:
+    """Find the maps that the backward pass reads and could compute from others that it reads."""
     read = {buffer for each in program.sections["backward"] for buffer in each.operands().values()}
     return {
         each.output: each
@@ -41,17 +41,20 @@ def _cheap_makers(program: Program) -> Makers:
     }
 
 
-def _remake(program: Program, makers: Makers) -> tuple[Program, list[int], dict[Buffer, Buffer]]:
+def _with_recomputation(
+    program: Program, producers: Producers
+) -> tuple[Program, list[int], dict[Buffer, Buffer]]:
+    """Return the program with these maps recomputed, its original positions, and their copies."""
     backward: list[Primitive] = []
-    twins: dict[Buffer, Buffer] = {}
+    copies: dict[Buffer, Buffer] = {}
 
     def append(primitive: Primitive) -> None:
-        operands = {name: each for name, each in primitive.operands().items() if each in makers}
+        operands = {name: each for name, each in primitive.operands().items() if each in producers}
         for buffer in operands.values():
-            if buffer not in twins:
-                twins[buffer] = replace(buffer)
-                append(makers[buffer])
-        changes: dict[str, Any] = {name: twins[each] for name, each in operands.items()}
+            if buffer not in copies:
+                copies[buffer] = replace(buffer)
+                append(producers[buffer])
+        changes: dict[str, Any] = {name: copies[each] for name, each in operands.items()}
         backward.append(replace(primitive, **changes))
 
     span = program.span("backward", "backward")
@@ -60,13 +63,12 @@ def _remake(program: Program, makers: Makers) -> tuple[Program, list[int], dict[
         append(primitive)
         origins += [position] * (span.start + len(backward) - len(origins))
     origins += program.span("update", "update")
-    return replace(program, sections=program.sections | {"backward": backward}), origins, twins
+    return replace(program, sections=program.sections | {"backward": backward}), origins, copies
 
 
 def _private_buffers(program: Program, threads: int) -> set[Buffer]:
-    """Those that only one stream uses."""
-    streams = choose_streams(program, threads)
-    stream_at = {position: each for each in streams for position in range(each.first, each.end)}
+    """Return the buffers that only one stream uses."""
+    stream_at = streams_by_position(choose_streams(program, threads))
     users = defaultdict(set)
     for position, primitive in enumerate(program.primitives()):
         for buffer in primitive.operands().values():

@@ -6,19 +6,36 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from cnnctl.backends.base import Backend, Executable, Footprint, as_rows, bytes_of, dtype_of
+from cnnctl.backends.base import (
+    Backend,
+    Executable,
+    Footprint,
+    HostExecutable,
+    as_rows,
+    bytes_of,
+    carve,
+    dtype_of,
+)
 from cnnctl.backends.fields import KERNEL_NAMES
-from cnnctl.backends.host import HostExecutable, carve
-from cnnctl.backends.reference import learning, norm, pixels, pointwise, samples, tokens, windows
+from cnnctl.backends.reference import (
+    attention,
+    batches,
+    learning,
+    normalization,
+    pointwise,
+    segmentation,
+    windows,
+)
 from cnnctl.core.arrays import Array
 from cnnctl.program import primitives
 from cnnctl.program.buffers import ELEMENT, Buffer
 from cnnctl.program.memory import lease_buffers, place
 from cnnctl.program.program import Program, Section, Step
 
-# Each function is named after its primitive and gets its fields, with arrays in the place of
-# buffers. A producer's returns the value that the epilogue starts from.
-_BY_NAME = ChainMap(*map(vars, (learning, norm, pixels, pointwise, samples, tokens, windows)))
+# Each function is named after its primitive and gets that primitive's fields, with arrays in place
+# of buffers. A `Producer`'s function returns the value that the epilogue starts from.
+_MODULES = attention, batches, learning, normalization, pointwise, segmentation, windows
+_BY_NAME = ChainMap(*map(vars, _MODULES))
 FUNCTIONS = {kind: _BY_NAME[name] for kind, name in KERNEL_NAMES.items() if name in _BY_NAME}
 
 # NumPy's expressions make temporaries; none of the functions holds more than this many maps.
@@ -26,6 +43,8 @@ TEMPORARIES = 6
 
 
 class ReferenceBackend(Backend):
+    """Runs programs in NumPy. `real` is its working type, which is float64 in gradient checks."""
+
     name = "reference"
     threads = 1
 
@@ -56,16 +75,16 @@ class ReferenceExecutable(HostExecutable):
         rows = program.capacity
         leases = lease_buffers(self._primitives, lambda buffer: bytes_of(buffer, rows, real))
         arena = np.empty(place(list(leases.values())), np.uint8)
-        self._homes = {buffer: (arena, lease.offset) for buffer, lease in leases.items()}
+        self._allocations = {buffer: (arena, lease.offset) for buffer, lease in leases.items()}
         for buffer in program.persistent_buffers():
-            self._homes[buffer] = (np.zeros(bytes_of(buffer, rows, real), np.uint8), 0)
+            self._allocations[buffer] = (np.zeros(bytes_of(buffer, rows, real), np.uint8), 0)
         ports = {name: port for name, port in program.ports.items() if port.lifetime != "caller"}
         super().__init__({name: self._array(port, rows) for name, port in ports.items()})
 
     def _array(self, buffer: Buffer, rows: int) -> Array:
         if buffer.lifetime == "caller":
             return self._samples[buffer]
-        return carve(*self._homes[buffer.root], buffer, dtype_of(buffer, self._real), rows)
+        return carve(*self._allocations[buffer.root], buffer, dtype_of(buffer, self._real), rows)
 
     def bind(self, port: str, samples: Array) -> None:
         buffer = self._program.ports[port]

@@ -5,22 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from cnnctl.backends.reference.pointwise import probabilities, sigmoid
-from cnnctl.backends.reference.samples import partners
+from cnnctl.backends.reference.batches import partners
+from cnnctl.backends.reference.pointwise import log_softmax, probabilities, sigmoid
 from cnnctl.core.arrays import Array
 from cnnctl.program.primitives import QUINTIC
 from cnnctl.program.program import Step
 
-# What a loss returns: the outputs, the terms that sum to each sample's loss, and their gradient.
+# A loss returns its outputs, the terms that sum to each sample's loss, and their gradient.
 Terms = tuple[Array, Array, Array]
 
 
 def _cross_entropy(call: Any, target: Array) -> Terms:
     target = target * (1 - call.smoothing) + call.smoothing / target.shape[1]
-    shifted = call.input - call.input.max(axis=1, keepdims=True)
-    logarithms = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
     output = probabilities(call.input)
-    return output, -target * logarithms, output - target
+    return output, -target * log_softmax(call.input), output - target
 
 
 def _binary_cross_entropy(call: Any, target: Array) -> Terms:
@@ -87,7 +85,8 @@ def orthogonalize(call: Any, step: Step) -> None:
         change = change + call.momentum * call.first
     matrix = change.reshape(-1, call.channels) / (np.linalg.norm(change) + 1e-7)
     a, b, c = QUINTIC
-    wide = len(matrix) < call.channels  # the same either way round, and the smaller square is cheap
+    # The result is the same for the transpose, whose square may be smaller.
+    wide = len(matrix) < call.channels
     matrix = matrix.T if wide else matrix
     for _ in range(call.iterations):
         square = matrix.T @ matrix

@@ -33,7 +33,7 @@ ACTIVATIONS: dict[str, Callable[[Array, float], Array]] = {
     "hard_sigmoid": lambda x, slope: np.clip(x + 3, 0, 6) / 6,
 }
 
-# In terms of the output y where that is enough, so that the input need not be kept.
+# Derivatives take the output y where that is enough, so that the input x need not be kept.
 DERIVATIVES: dict[str, Callable[[Array, float], Array]] = {
     "relu": lambda y, slope: y > 0,
     "leaky_relu": lambda y, slope: np.where(y > 0, 1, slope),
@@ -48,6 +48,7 @@ DERIVATIVES: dict[str, Callable[[Array, float], Array]] = {
 
 
 def epilogue(call: Any, value: Array) -> None:
+    """Finish a `Producer`: add the addend, apply the activation, and take the sums."""
     value = value.reshape(call.output.shape)
     if call.addend is not None:
         value = value + call.addend
@@ -109,8 +110,14 @@ def dropout(call: Any, step: Step) -> Array:
 
 
 def probabilities(logits: Array) -> Array:
+    """Return the softmax over the last axis."""
     powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
     return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
 
 
 def softmax(call: Any, step: Step) -> None:

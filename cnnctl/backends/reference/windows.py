@@ -14,7 +14,7 @@ Region = tuple[slice, slice, slice]
 
 
 def _overlap(start: int, stride: int, inputs: int, outputs: int) -> tuple[slice, slice]:
-    """Along one axis: the inputs at start + stride * i that exist, and those outputs i."""
+    """Return the inputs start + stride * i that exist along an axis, and their outputs i."""
     first = max(0, -(start // stride))
     count = max(0, min(outputs, -((start - inputs) // stride)) - first)
     begin = start + first * stride
@@ -22,7 +22,7 @@ def _overlap(start: int, stride: int, inputs: int, outputs: int) -> tuple[slice,
 
 
 def _taps(window: Window) -> Iterator[tuple[int, Region, Region]]:
-    """Each tap's number, with the input pixels that it reads and the outputs that they feed."""
+    """Yield each tap's number, the input pixels that it reads, and the outputs that they feed."""
     for tap in range(window.taps):
         row, column = divmod(tap, window.kernel_width)
         top = row * window.dilation_y - window.pad_top
@@ -43,25 +43,25 @@ def _output_map(values: Array, window: Window) -> Array:
 
 
 def _grouped(values: Array, groups: int) -> Array:
-    """[..., channels] as [groups, pixels, channels / groups]."""
+    """Rearrange [..., channels] as [groups, pixels, channels / groups]."""
     return values.reshape(-1, groups, values.shape[-1] // groups).swapaxes(0, 1)
 
 
 def _multiply(values: Array, matrices: Array) -> Array:
-    """Each group of channels times its own matrix."""
+    """Multiply each group of channels by its own matrix."""
     groups, _, columns = matrices.shape
     product = _grouped(values, groups) @ matrices
     return np.asarray(product.swapaxes(0, 1).reshape(*values.shape[:-1], groups * columns))
 
 
 def _matrices(call: Any, weight: Array) -> Array:
-    """A view of the weight as [taps, groups, in / groups, filters / groups]."""
+    """Return a view of the weight as [taps, groups, inputs / groups, filters / groups]."""
     shape = (call.window.taps, -1, call.groups, call.filters // call.groups)
     return weight.reshape(shape).swapaxes(1, 2)
 
 
-def _factor(call: Any, values: Array) -> Array:
-    """As a product takes it: as it is, or the nearest bfloat16, with ties going to the even one."""
+def _rounded(call: Any, values: Array) -> Array:
+    """Round values to the nearest bfloat16, ties to even, if the primitive asks for that."""
     if not call.bfloat16:
         return values
     bits = values.astype(np.float32).view(np.uint32)
@@ -71,8 +71,8 @@ def _factor(call: Any, values: Array) -> Array:
 
 def convolve(call: Any, step: Step) -> Array:
     scale = 1 if call.scale is None else call.scale
-    source = _input_map(_factor(call, call.input), call.window)
-    weight = _matrices(call, _factor(call, call.weight.reshape(-1, call.filters) * scale))
+    source = _input_map(_rounded(call, call.input), call.window)
+    weight = _matrices(call, _rounded(call, call.weight.reshape(-1, call.filters) * scale))
     result = np.zeros_like(_output_map(call.output, call.window))
     for tap, inputs, outputs in _taps(call.window):
         result[outputs] += _multiply(source[inputs], weight[tap])
@@ -81,8 +81,8 @@ def convolve(call: Any, step: Step) -> Array:
 
 
 def convolve_back(call: Any, step: Step) -> Array:
-    gradient = _output_map(_factor(call, call.input), call.window)
-    weight = _matrices(call, _factor(call, call.weight))
+    gradient = _output_map(_rounded(call, call.input), call.window)
+    weight = _matrices(call, _rounded(call, call.weight))
     result = np.zeros_like(_input_map(call.output, call.window))
     for tap, inputs, outputs in _taps(call.window):
         result[inputs] += _multiply(gradient[outputs], weight[tap].swapaxes(1, 2))
@@ -90,8 +90,8 @@ def convolve_back(call: Any, step: Step) -> Array:
 
 
 def weight_gradient(call: Any, step: Step) -> None:
-    source = _input_map(_factor(call, call.input), call.window)
-    gradient = _output_map(_factor(call, call.gradient), call.window)
+    source = _input_map(_rounded(call, call.input), call.window)
+    gradient = _output_map(_rounded(call, call.gradient), call.window)
     result = _matrices(call, call.output)
     for tap, inputs, outputs in _taps(call.window):
         transposed = _grouped(source[inputs], call.groups).swapaxes(1, 2)

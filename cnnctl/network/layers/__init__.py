@@ -1,1 +1,1 @@
-"""The layers. A new one takes a file here and a line in `blocks.AnyLayer`."""
+"""The layers. A new one needs a class in this folder and a line in `blocks.AnyLayer`."""

@@ -1,4 +1,4 @@
-"""Layers without parameters that keep their input's shape."""
+"""Activations, softmax and dropout, which have no parameters and keep their input's shape."""
 
 import math
 from typing import Literal
@@ -16,7 +16,7 @@ from cnnctl.program.primitives import SAVES_INPUT, Pointwise
 ActivationName = Literal[
     "relu", "leaky_relu", "relu6", "sigmoid", "tanh", "gelu", "silu", "hard_swish", "hard_sigmoid"
 ]
-RANGES = {
+OUTPUT_RANGES = {
     "relu": (0, math.inf),
     "relu6": (0, 6),
     "sigmoid": (0, 1),
@@ -39,14 +39,14 @@ def _activate(scope: Scope, source: Buffer, name: ActivationName, slope: float =
 
 
 class Activation(Layer):
-    """A function of each value."""
+    """Applies an activation function to each value."""
 
     type: Literal["relu", "relu6", "sigmoid", "tanh", "gelu", "silu", "hard_swish", "hard_sigmoid"]
-    """The function. `relu6` is `relu` capped at 6; `gelu` is the exact form."""
+    """The function. `relu6` is `relu` capped at 6, and `gelu` is the exact form."""
 
     @property
     def output_range(self) -> Range:
-        return RANGES[self.type]
+        return OUTPUT_RANGES[self.type]
 
     @property
     def scales_with_input(self) -> bool:
@@ -75,7 +75,7 @@ class Activation(Layer):
             case "hard_swish":
                 return add("HardSwish", source)
             case "gelu":
-                # Written out, since ONNX's own Gelu needs a far newer runtime.
+                # It is written out, since ONNX's own Gelu needs a far newer runtime.
                 error = add("Erf", add("Div", source, constant("root_two", math.sqrt(2))))
                 doubled = add("Mul", source, add("Add", error, constant("one", 1)))
                 return add("Mul", doubled, constant("half", 0.5))
@@ -132,7 +132,7 @@ class Softmax(Layer):
 
 
 class Dropout(Layer):
-    """Zeroes random values during training, and scales up the others."""
+    """Zeroes random values during training, and scales up the others (Srivastava et al., 2014)."""
 
     type: Literal["dropout"]
     rate: float = Field(default=0.5, ge=0, lt=1)

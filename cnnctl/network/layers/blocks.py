@@ -1,4 +1,4 @@
-"""Layers that hold other layers, and so also the list of all layers."""
+"""Layers that hold other layers, and the union of all layers, which those refer to."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -16,31 +16,29 @@ from cnnctl.network.layers.activations import (
     Softmax,
     then_activate,
 )
-from cnnctl.network.layers.attention import Attention
-from cnnctl.network.layers.batch_norm import BatchNorm
 from cnnctl.network.layers.combining import Concat, Elementwise, add
 from cnnctl.network.layers.gates import Scale, SqueezeExcite
-from cnnctl.network.layers.layer_norm import LayerNorm
 from cnnctl.network.layers.linear import Conv, Dense
 from cnnctl.network.layers.nearest import Nearest
+from cnnctl.network.layers.normalization import BatchNorm, LayerNormalization
 from cnnctl.network.layers.random_convolutions import RandomConvolutions
 from cnnctl.network.layers.resampling import GlobalMeanPool, Pooling, Reshape, Upsample
-from cnnctl.network.layers.tokens import FromTokens, Tokens
+from cnnctl.network.layers.tokens import FromTokens, SelfAttention, Tokens
 from cnnctl.network.layers.whitening import Whiten
 from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
 
 
 class Residual(Layer):
-    """The sum of a chain of layers and a shortcut around it."""
+    """Adds the output of a chain of layers to a shortcut around it (He et al., 2016)."""
 
     type: Literal["residual"]
     layers: list["AnyLayer"] = Field(min_length=1)
-    """The main branch."""
+    """The layers of the main branch."""
     shortcut: list["AnyLayer"] | None = None
-    """The other branch. Default: the input itself."""
+    """The layers of the shortcut. Default: none, so the input itself is added."""
     activation: ActivationName | None = None
-    """Short for this activation after the sum."""
+    """An activation to apply after the sum."""
 
     is_residual = True
 
@@ -68,11 +66,11 @@ class Residual(Layer):
 
 
 class Repeat(Layer):
-    """A list of layers written out several times, each time with weights of its own."""
+    """Repeats a list of layers several times, each time with weights of its own."""
 
     type: Literal["repeat"]
     times: int = Field(ge=1, le=MAX_NODES)
-    """How many copies."""
+    """The number of repetitions."""
     layers: list["AnyLayer"] = Field(min_length=1)
     """The layers to repeat."""
 
@@ -86,7 +84,7 @@ class Repeat(Layer):
 
 AnyLayer = Annotated[
     Activation
-    | Attention
+    | SelfAttention
     | BatchNorm
     | Concat
     | Conv
@@ -95,7 +93,7 @@ AnyLayer = Annotated[
     | Elementwise
     | FromTokens
     | GlobalMeanPool
-    | LayerNorm
+    | LayerNormalization
     | LeakyRelu
     | Nearest
     | Pooling

@@ -1,4 +1,4 @@
-"""Layers that read several outputs."""
+"""Layers that concatenate, add or multiply several outputs."""
 
 from dataclasses import replace
 from functools import reduce
@@ -18,16 +18,16 @@ MAX_OTHERS = 100
 
 
 class Combining(Layer):
-    """Combines its input with each of some named outputs in turn."""
+    """The base of layers that combine their input with each of some named outputs in turn."""
 
     others: list[Name] = Field(alias="with", min_length=1, max_length=MAX_OTHERS)
-    """The names of the other outputs that it reads."""
+    """The names of the earlier outputs to combine with the input."""
 
     def reads(self) -> list[str]:
         return super().reads() + self.others
 
     def combined(self, shape: Shape, other: Shape) -> Shape | str:
-        """The shape that these two give or, if they do not fit, the remedy."""
+        """Return the shape of the combination or, if the two do not fit, advice for the user."""
         raise NotImplementedError
 
     def place(self, site: Site) -> Value:
@@ -46,7 +46,7 @@ class Combining(Layer):
 
 
 class Concat(Combining):
-    """Its input, then the named outputs, along the channels."""
+    """Concatenates its input and the named outputs along the channels."""
 
     type: Literal["concat"]
 
@@ -60,14 +60,9 @@ class Concat(Combining):
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
         pixels = source.size // scope.channels
 
-        def join(first: Buffer, second: Buffer) -> Buffer:
-            output = Buffer(first.size + second.size)
+        def concatenate(first: Buffer, second: Buffer) -> Buffer:
+            output = join(scope, first, second, pixels)
             split, total = first.size // pixels, output.size // pixels
-            scope.forward(
-                Join(
-                    input=first, second=second, output=output, channels=total, input_channels=split
-                )
-            )
 
             def part(start: int, gradient: Buffer, result: Buffer) -> Slice:
                 return Slice(
@@ -81,14 +76,14 @@ class Concat(Combining):
             scope.record(output, lambda *buffers: part(0, *buffers), first)
             return scope.record(output, lambda *buffers: part(split, *buffers), second)
 
-        return reduce(join, scope.inputs)
+        return reduce(concatenate, scope.inputs)
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
         return graph.add("Concat", *map(graph.name_of, node.inputs), axis=1)
 
 
 class Elementwise(Combining):
-    """The sum or the product of each value. A flat output applies to every place of a map."""
+    """Adds or multiplies its input and the named outputs. A flat one is broadcast over a map."""
 
     type: Literal["add", "multiply"]
     """The operation."""
@@ -108,25 +103,36 @@ class Elementwise(Combining):
 
 
 def onnx_elementwise(graph: OnnxBuilder, node: Node, kind: str) -> str:
+    """Combine a node's inputs by an ONNX operator, reshaping flat ones so that they broadcast."""
     shape = node.output.shape
-    one_place = (shape[-1], *[1] * (len(shape) - 1))
+    broadcast_shape = (shape[-1], *[1] * (len(shape) - 1))
     names = [
         graph.name_of(value)
         if value.shape == shape
-        else graph.reshape(graph.name_of(value), one_place)
+        else graph.reshape(graph.name_of(value), broadcast_shape)
         for value in node.inputs
     ]
     return reduce(lambda first, second: graph.add(kind, first, second), names)
 
 
-def _over_places(scope: Scope, gradient: Buffer, result: Buffer) -> SumPool:
-    """The gradient of a flat value that applied to every place."""
+def _sum_over_positions(scope: Scope, gradient: Buffer, result: Buffer) -> SumPool:
+    """Return the primitive for the gradient of a flat value that was broadcast over a map."""
     window = whole_window(scope.node.output.shape)
     return SumPool(input=gradient, output=result, channels=result.size, window=window, factor=1.0)
 
 
+def join(scope: Scope, first: Buffer, second: Buffer, pixels: int = 1) -> Buffer:
+    """Emit the concatenation of two maps along their channels, without recording a gradient."""
+    output = Buffer(first.size + second.size)
+    split, total = first.size // pixels, output.size // pixels
+    scope.forward(
+        Join(input=first, second=second, output=output, channels=total, input_channels=split)
+    )
+    return output
+
+
 def add(scope: Scope, first: Buffer, second: Buffer) -> Buffer:
-    """`first` is of the output's size, here and below; `second` may be flat."""
+    """Emit the sum of `first`, which has the output's size, and `second`, which may be flat."""
     output, channels = scope.new_output(), scope.channels
     if second.size == first.size:
         scope.forward(Pointwise(input=first, addend=second, output=output, channels=channels))
@@ -136,10 +142,11 @@ def add(scope: Scope, first: Buffer, second: Buffer) -> Buffer:
         Spread(input=second, addend=first, output=output, channels=channels, window=window)
     )
     scope.record(output, None, first)
-    return scope.record(output, lambda *buffers: _over_places(scope, *buffers), second)
+    return scope.record(output, lambda *buffers: _sum_over_positions(scope, *buffers), second)
 
 
 def multiply(scope: Scope, first: Buffer, second: Buffer) -> Buffer:
+    """Emit the product of `first`, which has the output's size, and `second`, which may be flat."""
     output = scope.new_output()
     forward = Multiply(input=first, second=second, output=output, channels=scope.channels)
     scope.forward(forward)
@@ -147,7 +154,7 @@ def multiply(scope: Scope, first: Buffer, second: Buffer) -> Buffer:
     def to_second(gradient: Buffer, result: Buffer) -> Multiply | SumPool:
         if second.size == first.size:
             return replace(forward, input=gradient, second=first, output=result)
-        return replace(_over_places(scope, gradient, result), second=first)
+        return replace(_sum_over_positions(scope, gradient, result), second=first)
 
     scope.record(output, same_again(forward), first)
     return scope.record(output, to_second, second)

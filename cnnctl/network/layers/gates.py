@@ -1,4 +1,4 @@
-"""Layers that weigh each channel: by a learnt number, or by what the whole map holds."""
+"""Layers that scale each channel, by a learnt number or by a gate computed from the input."""
 
 from dataclasses import replace
 from typing import Literal
@@ -19,11 +19,11 @@ from cnnctl.program.primitives import Multiply, Pointwise, Primitive, Sums
 
 
 class Scale(Layer):
-    """Multiplies each channel by a learnt number, as timm's LayerScale does."""
+    """Multiplies each channel by a learnt number, as LayerScale does (Touvron et al., 2021)."""
 
     type: Literal["scale"]
     initial: float = 1e-5
-    """What those numbers start as."""
+    """The starting value of those numbers."""
 
     scales_with_parameters = True
 
@@ -54,17 +54,17 @@ class Scale(Layer):
 
 
 class SqueezeExcite(Layer):
-    """Weighs the channels by a gate that two dense layers make of their means."""
+    """Scales the channels by a gate that is computed from their means (Hu et al., 2018)."""
 
     type: Literal["squeeze_excite"]
     ratio: float = Field(default=1 / 16, gt=0, le=1)
-    """The first dense layer's share of the channels, which is rounded to a multiple of 8."""
+    """The first dense layer's size as a share of the channels, rounded to a multiple of 8."""
     units: Size | None = None
-    """Its exact size instead."""
+    """The first dense layer's exact size, which overrides `ratio`."""
     activation: ActivationName = "relu"
-    """Between the two."""
+    """The activation after the first dense layer."""
     gate: ActivationName = "sigmoid"
-    """After the second."""
+    """The activation after the second dense layer."""
 
     needs_map = True
 

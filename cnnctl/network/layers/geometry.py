@@ -1,4 +1,4 @@
-"""From the sizes in a config to a window over a signal or an image."""
+"""Turns a layer's kernel, stride and padding into a `Window` over a signal or an image."""
 
 import math
 from typing import Annotated, Any, Literal
@@ -15,6 +15,7 @@ Padding = Margin | Annotated[list[Margin], Field(min_length=1, max_length=2)] | 
 
 
 def spatial_shape(site: Site) -> Shape:
+    """Return the shape of a layer's input without its channels, refusing a flat input."""
     if len(site.shape) == 1:
         raise site.error(
             f"needs a signal [length, channels] or an image [height, width, channels], but its "
@@ -24,6 +25,7 @@ def spatial_shape(site: Site) -> Shape:
 
 
 def per_axis(site: Site, value: int | list[int], key: str) -> Shape:
+    """Expand the setting `key`, which may be one number, to a number for each spatial axis."""
     axes = len(spatial_shape(site))
     if isinstance(value, int):
         return (value,) * axes
@@ -44,7 +46,7 @@ def make_window(
     padding: Shape = (),
     dilation: Shape = (),
 ) -> Window:
-    """A window from one number per axis; a signal becomes a map of height 1."""
+    """Build a window from one number per axis. A signal becomes a map of height 1."""
 
     def pair(values: Shape, neutral: int = 1) -> Shape:
         return (neutral, neutral, *values)[-2:]
@@ -54,14 +56,14 @@ def make_window(
 
 
 def whole_window(shape: Shape) -> Window:
-    """One window over all the places of a map."""
+    """Return a window that covers a whole map at once."""
     return make_window(shape[:-1], (), shape[:-1], shape[:-1])
 
 
 def slide(
     site: Site, key: str, kernel: Sizes, stride: Sizes, padding: Padding, dilation: Sizes = 1
 ) -> tuple[Window, Shape]:
-    """The window of a kernel, which the config calls `key`, and its output's spatial shape."""
+    """Return the window of the kernel setting `key`, and the spatial shape of its output."""
     inputs = spatial_shape(site)
     sizes, strides = per_axis(site, kernel, key), per_axis(site, stride, "stride")
     dilations = per_axis(site, dilation, "dilation")
@@ -69,7 +71,7 @@ def slide(
     outputs, margins = [], []
     for axis, (length, span, step) in enumerate(zip(inputs, spans, strides, strict=True)):
         if padding == "same":
-            # As in Keras, an odd amount leaves its extra row at the end.
+            # As in Keras, an odd amount of padding puts its extra row at the end.
             outputs.append(-(-length // step))
             margins.append(max(0, (outputs[-1] - 1) * step + span - length) // 2)
         else:
@@ -94,13 +96,13 @@ def slide(
 
 
 def onnx_window(window: Window, axes: int) -> dict[str, Any]:
-    """A window's attributes. ONNX wants the padding of the far sides too."""
+    """Return a window's ONNX attributes, which include the padding of the far sides."""
     height = (window.output_height - 1) * window.stride_y + 1 - window.input_height
     width = (window.output_width - 1) * window.stride_x + 1 - window.input_width
     height += (window.kernel_height - 1) * window.dilation_y
     width += (window.kernel_width - 1) * window.dilation_x
     near = [window.pad_top, window.pad_left]
-    # As much as on the near side gives the same outputs, and suits runtimes that need symmetry.
+    # Padding at least as much as the near side changes no output, and some runtimes need symmetry.
     far = [max(near[0], height - near[0]), max(near[1], width - near[1])]
     return {
         "kernel_shape": [window.kernel_height, window.kernel_width][-axes:],

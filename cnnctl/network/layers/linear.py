@@ -9,8 +9,8 @@ from cnnctl.core.arrays import Shape
 from cnnctl.network.graph import Node, Site, Size, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.activations import ActivationName, then_activate
-from cnnctl.network.layers.batch_norm import BatchNorm, NormSettings
 from cnnctl.network.layers.geometry import Padding, Sizes, onnx_window, slide
+from cnnctl.network.layers.normalization import BatchNorm, NormSettings
 from cnnctl.network.parameters import Parameter
 from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
@@ -19,14 +19,14 @@ from cnnctl.program.window import Window
 
 
 class Linear(Layer):
-    """A layer with a weight, and the shorthands for what usually follows one."""
+    """The base of `conv` and `dense`, with shorthands for the layers that usually follow them."""
 
     bias: bool = True
-    """Whether to add a learned number to each output channel. Default: unless `batch_norm`."""
+    """Whether to add a learnt number to each output channel. Default: true without `batch_norm`."""
     batch_norm: bool | NormSettings = False
-    """Short for a `batch_norm` layer after this one: true, or that layer's settings."""
+    """Adds a `batch_norm` layer after this one. Give true, or that layer's settings."""
     activation: ActivationName | None = None
-    """Short for this activation after the layer and its batch norm."""
+    """An activation to apply after the layer and its batch norm."""
 
     keeps_places_apart = False
     scales_with_parameters = True
@@ -40,16 +40,17 @@ class Linear(Layer):
 
     @property
     def identity_groups(self) -> int:
+        """The weight's number of groups if it starts as the identity, or else 0."""
         return 0
 
     def geometry(self, site: Site) -> tuple[Convolution, Shape, Shape]:
-        """The layer as a convolution, the shape of its weight, and that of its output."""
+        """Return the layer as a convolution, with the shapes of its weight and its output."""
         raise NotImplementedError
 
     def place(self, site: Site) -> Value:
         convolution, weight_shape, shape = self.geometry(site)
         fan_in, groups = math.prod(weight_shape[:-1]), self.identity_groups
-        # LeCun's rule: an output starts with the variance of the inputs.
+        # With LeCun's initialisation, an output starts with the variance of the inputs.
         spread = math.sqrt(3 / fan_in)
         weight = Parameter(weight_shape, spread=spread, decays=True, identity_groups=groups)
         parameters = {"weight": weight}
@@ -99,15 +100,15 @@ class Conv(Linear):
     kernel: Sizes
     """The size of the kernel: one number, or one per axis."""
     stride: Sizes = 1
-    """The step between outputs."""
+    """The step between one output's window and the next."""
     padding: Padding = 0
-    """Zeros on each side, or "same" for an output of the input's size divided by the stride."""
+    """The zeros added on each side, or "same" for an output of the input's size over the stride."""
     dilation: Sizes = 1
-    """The step between the kernel's taps."""
+    """The step between neighbouring elements of the kernel."""
     groups: Size = 1
-    """Splits the channels into groups that do not mix; as many as channels is depthwise."""
+    """The number of groups of channels that do not mix. One for each channel makes it depthwise."""
     initial: Literal["random", "identity"] = "random"
-    """With `identity`, the first filters start by passing their own input channel on."""
+    """How the weights start. With `identity`, the first filters copy their own input channel."""
 
     convolves = True
     needs_map = True
@@ -149,7 +150,7 @@ class Dense(Linear):
 
     type: Literal["dense"]
     units: Size | None = None
-    """The number of outputs. The last dense layer may leave it to the data."""
+    """The number of outputs. The last dense layer may leave it out, and the data then decides."""
 
     is_dense = True
 

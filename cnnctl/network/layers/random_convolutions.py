@@ -1,6 +1,6 @@
-"""Features of a signal that need no training, after MiniRocket (Dempster, Schmidt and Webb)."""
+"""Features of a signal that need no training, after MiniRocket (Dempster et al., 2021)."""
 
-from functools import reduce
+from functools import partial, reduce
 from itertools import combinations
 from typing import Literal
 
@@ -11,21 +11,24 @@ from cnnctl.core.arrays import Array, format_shape
 from cnnctl.core.randomness import stream_key, uniform
 from cnnctl.network.graph import MAX_SIZE, Node, Site, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
+from cnnctl.network.layers.combining import join
 from cnnctl.network.layers.geometry import onnx_window, slide, whole_window
 from cnnctl.network.parameters import Parameter
 from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import Convolution, Convolve, Join, SumPool
+from cnnctl.program.primitives import Convolution, Convolve, SumPool
 
 TAPS = 9
+"""The length of every kernel."""
 BANKS = 32
+"""The number of banks of kernels, each with its own dilation."""
 MAX_MIXED_CHANNELS = 9
 STEEPNESS = 1000
-"""Makes a hard sigmoid a threshold, yet one that rounding errors cannot flip."""
+"""This factor makes a hard sigmoid nearly a step, but one that rounding errors cannot flip."""
 
 
 class RandomConvolutions(Layer):
-    """For each of many fixed kernels, the share of a signal where it exceeds a threshold."""
+    """Gives, for each of many fixed kernels, the share of a signal where it exceeds a threshold."""
 
     type: Literal["random_convolutions"]
     features: int = Field(default=10_000, ge=1, le=MAX_SIZE)
@@ -36,7 +39,7 @@ class RandomConvolutions(Layer):
     needs_map = True
 
     def banks(self, site: Site) -> list[Convolution]:
-        """Dilations rise evenly in their logarithm until a kernel spans the whole signal."""
+        """Return the banks, whose dilations grow geometrically until a kernel spans the signal."""
         (length, channels), count = site.shape, min(BANKS, self.features)
         widest, banks = max(1, (length - 1) // (TAPS - 1)), []
         for index in range(count):
@@ -61,13 +64,13 @@ class RandomConvolutions(Layer):
         return site.add(self, (self.features,), arrays, sum(bank.flops() for bank in banks))
 
     def measure(self, site: Site, samples: Array, seed: int) -> dict[str, Array]:
-        """Each threshold is a random quantile of its kernel's response to a random sample."""
+        """Draw the kernels. Each threshold is a random quantile of a random sample's response."""
         key, arrays = stream_key(seed, site.path), {}
         kernels = np.array([np.isin(range(TAPS), high) for high in combinations(range(TAPS), 3)])
         for index, bank in enumerate(self.banks(site)):
             draws = uniform(key, index, (4 + bank.input_channels) * bank.filters)
             kernel, sample, quantile, width, *ranks = draws.reshape(-1, bank.filters)
-            taps = 3.0 * kernels[(kernel * len(kernels)).astype(int)].T - 1  # they sum to 0
+            taps = 3.0 * kernels[(kernel * len(kernels)).astype(int)].T - 1  # They sum to 0.
             widths = (min(len(ranks), MAX_MIXED_CHANNELS) + 1) ** width
             mixed = np.argsort(ranks, axis=0) < widths.astype(int)
             chosen = samples[(sample * len(samples)).astype(int)]
@@ -79,7 +82,7 @@ class RandomConvolutions(Layer):
         return arrays
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
-        def shares(index: int, bank: Convolution) -> Buffer:
+        def positive_share(index: int, bank: Convolution) -> Buffer:
             length, filters = bank.window.output_width, bank.filters
             above, means = Buffer(length * filters), Buffer(filters)
             threshold = Convolve(
@@ -100,20 +103,8 @@ class RandomConvolutions(Layer):
             )
             return means
 
-        def join(first: Buffer, second: Buffer) -> Buffer:
-            both = Buffer(first.size + second.size)
-            scope.forward(
-                Join(
-                    input=first,
-                    second=second,
-                    output=both,
-                    channels=both.size,
-                    input_channels=first.size,
-                )
-            )
-            return both
-
-        return reduce(join, [shares(*each) for each in enumerate(self.banks(scope.node.site))])
+        features = [positive_share(*each) for each in enumerate(self.banks(scope.node.site))]
+        return reduce(partial(join, scope), features)
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
         arrays, means = graph.arrays(node), []
@@ -128,7 +119,7 @@ class RandomConvolutions(Layer):
 
 
 def _responses(signals: Array, taps: Array, bank: Convolution) -> Array:
-    """Each filter on a signal of its own, as [length, filters]."""
+    """Apply each filter to a signal of its own, and return [length, filters]."""
     window = bank.window
     padded = np.pad(signals, ((window.pad_left, window.pad_left), (0, 0)))
     starts = range(0, TAPS * window.dilation_x, window.dilation_x)

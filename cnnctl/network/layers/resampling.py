@@ -1,4 +1,4 @@
-"""Layers that change the shape of a map and have no parameters."""
+"""Pooling, upsampling and reshaping, which change a map's shape and have no parameters."""
 
 import math
 import operator
@@ -35,33 +35,22 @@ from cnnctl.program.primitives import (
 from cnnctl.program.window import Window
 
 
-def emit_pair(
-    scope: Scope,
-    source: Buffer,
-    kinds: tuple[type[SumPool | Spread], type[SumPool | Spread]],
-    window: Window,
-    factor: float,
+def emit_pool(
+    scope: Scope, source: Buffer, window: Window, factor: float = 1.0, transposed: bool = False
 ) -> Buffer:
-    """Summing and spreading are each other's gradient; `kinds` says which comes first."""
+    """Emit a `SumPool` or its transpose, a `Spread`. Each gives the gradient of the other."""
 
     def run(kind: type[SumPool | Spread], values: Buffer, output: Buffer) -> SumPool | Spread:
         channels = scope.channels
         return kind(input=values, output=output, channels=channels, window=window, factor=factor)
 
     output = scope.new_output()
-    scope.forward(run(kinds[0], source, output))
-    return scope.record(output, partial(run, kinds[1]), source)
+    scope.forward(run(Spread if transposed else SumPool, source, output))
+    return scope.record(output, partial(run, SumPool if transposed else Spread), source)
 
 
-class Resampling(Layer):
-    """Makes the places of a map fewer or more."""
-
-    keeps_range = True
-    needs_map = True
-
-
-class Pooling(Resampling):
-    """The maximum or the mean of each window. The output's size rounds down."""
+class Pooling(Layer):
+    """Takes the maximum or the mean of each window. The output's size rounds down."""
 
     type: Literal["max_pool", "mean_pool"]
     """The kind of pool."""
@@ -70,9 +59,11 @@ class Pooling(Resampling):
     stride: Sizes | None = None
     """The step between windows. Default: `size`."""
     padding: Padding = 0
-    """Added on each side, or "same". A maximum ignores it; a mean counts it as zeros."""
+    """The padding on each side, or "same". A maximum ignores it, and a mean counts it as zeros."""
 
     keeps_places_apart = False
+    keeps_range = True
+    needs_map = True
 
     @property
     def takes_maximum(self) -> bool:
@@ -92,7 +83,7 @@ class Pooling(Resampling):
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
         window, channels = self.geometry(scope.node.site)[0], scope.channels
         if self.type == "mean_pool":
-            return emit_pair(scope, source, (SumPool, Spread), window, 1 / window.taps)
+            return emit_pool(scope, source, window, 1 / window.taps)
         output = scope.new_output()
         choices = scope.memo(Buffer(output.size, "int32"))
         scope.forward(
@@ -113,13 +104,15 @@ class Pooling(Resampling):
         return graph.add("AveragePool", source, count_include_pad=1, **geometry)
 
 
-class GlobalMeanPool(Resampling):
-    """The mean of each channel over the whole signal or image."""
+class GlobalMeanPool(Layer):
+    """Takes the mean of each channel over the whole signal or image."""
 
     type: Literal["global_mean_pool"]
 
     takes_global_mean = True
     keeps_places_apart = False
+    keeps_range = True
+    needs_map = True
 
     def place(self, site: Site) -> Value:
         spatial_shape(site)
@@ -127,22 +120,25 @@ class GlobalMeanPool(Resampling):
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
         window = whole_window(scope.node.site.shape)
-        return emit_pair(scope, source, (SumPool, Spread), window, 1 / window.taps)
+        return emit_pool(scope, source, window, 1 / window.taps)
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
         return graph.add("Flatten", graph.add("GlobalAveragePool", source))
 
 
-class Upsample(Resampling):
+class Upsample(Layer):
     """Enlarges a signal or an image by a factor, or brings it to the size of another."""
 
     type: Literal["upsample"]
     size: Sizes = 2
     """The factor: one number, or one per axis."""
     like: Name | None = Field(default=None, exclude_if=operator.not_)
-    """In the place of `size`: the name of an output whose height and width it takes, or "input"."""
+    """The name of an output, or "input", whose height and width to match. It replaces `size`."""
     mode: Interpolation = Field(default="nearest", exclude_if=lambda mode: mode == "nearest")
-    """Repeats each value, or blends its neighbours as PyTorch does without `align_corners`."""
+    """`nearest` repeats each value. `bilinear` interpolates, as PyTorch without `align_corners`."""
+
+    keeps_range = True
+    needs_map = True
 
     def reads(self) -> list[str]:
         return super().reads() + ([self.like] if self.like else [])
@@ -201,7 +197,7 @@ class Reshape(Layer):
 
     type: Literal["reshape"]
     shape: Annotated[list[Size], Field(min_length=1, max_length=3)]
-    """[features], [length, channels] or [height, width, channels]."""
+    """The new shape: [features], [length, channels] or [height, width, channels]."""
 
     only_reshapes = True
     keeps_range = True

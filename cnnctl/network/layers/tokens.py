@@ -1,25 +1,27 @@
-"""A transformer's way from a map to a sequence with a class token, and its ways back."""
+"""The layers of a vision transformer: from a map to tokens, attention, and back to a map."""
 
 import math
 from dataclasses import replace
 from typing import Literal
 
 from cnnctl.core.arrays import Shape, format_shape
-from cnnctl.network.graph import Node, Site, Value
+from cnnctl.network.graph import Node, Site, Size, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.geometry import make_window, spatial_shape
-from cnnctl.network.layers.resampling import emit_pair
+from cnnctl.network.layers.linear import Conv
+from cnnctl.network.layers.resampling import emit_pool
 from cnnctl.network.parameters import Parameter
 from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import Pointwise, Spread, SumPool, Sums
+from cnnctl.program.primitives import Attention, AttentionBack, Pointwise, Sums
 from cnnctl.program.window import Window
 
 POSITION_SPREAD = 0.02 * math.sqrt(3)
+"""Uniform values within this bound have timm's standard deviation of 0.02."""
 
 
-def _one_later(tokens: int) -> Window:
-    """A pool that moves each place one on, and leaves zeros in the first."""
+def _shift_by_one(tokens: int) -> Window:
+    """Return a window that moves each position one step on, and leaves zeros in the first."""
     return make_window((tokens - 1,), (tokens,), (1,), (1,), (1,))
 
 
@@ -29,7 +31,10 @@ def _onnx_slice(graph: OnnxBuilder, source: str, start: int, end: int) -> str:
 
 
 class Tokens(Layer):
-    """A class token, then each place of a map, each with a learnt position added."""
+    """Turns a map into a class token and a token for each position (Dosovitskiy et al., 2021).
+
+    A learnt position embedding is added to each.
+    """
 
     type: Literal["tokens"]
 
@@ -37,14 +42,15 @@ class Tokens(Layer):
 
     def place(self, site: Site) -> Value:
         shape = (1 + math.prod(spatial_shape(site)), site.shape[-1])
-        # The first position is the class token, since only their sum ever counts.
+        # The class token and its position embedding are only ever added, so one array holds the
+        # sum.
         return site.add(self, shape, {"positions": Parameter(shape, spread=POSITION_SPREAD)})
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
-        window = _one_later(scope.node.output.shape[0])
-        moved = emit_pair(scope, source, (SumPool, Spread), window, 1.0)
+        window = _shift_by_one(scope.node.output.shape[0])
+        moved = emit_pool(scope, source, window)
         output, positions = scope.new_output(), scope.arrays["positions"]
-        # Kernels take a shift only with a scale: this is moved * 0 + positions + moved.
+        # Kernels take a shift only with a scale, so this computes moved * 0 + positions + moved.
         spread = Pointwise(input=moved, output=output, channels=output.size, shift=positions)
         scope.forward(replace(spread, scale=Buffer.persistent(output.size), addend=moved))
 
@@ -64,7 +70,7 @@ class Tokens(Layer):
 
 
 def grid_of(nodes: list[Node], shape: Shape) -> Shape | None:
-    """The map that the latest `tokens` layer made a sequence of this length from."""
+    """Return the spatial shape that a `tokens` layer made this sequence from, if one did."""
     for node in reversed(nodes):
         if isinstance(node.layer, Tokens) and node.output.shape[:-1] == shape[:-1]:
             return node.site.shape[:-1]
@@ -72,10 +78,10 @@ def grid_of(nodes: list[Node], shape: Shape) -> Shape | None:
 
 
 class FromTokens(Layer):
-    """Takes the class token out of a sequence, or all the others as the map that they were."""
+    """Takes the class token out of a sequence, or arranges the other tokens as a map again."""
 
     type: Literal["class_token", "token_map"]
-    """The part to take."""
+    """`class_token` gives the class token, and `token_map` the map."""
 
     keeps_range = True
 
@@ -92,12 +98,72 @@ class FromTokens(Layer):
         return site.add(self, (*(grid if self.type == "token_map" else ()), site.shape[-1]))
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
-        window = _one_later(tokens := scope.node.site.shape[0])
+        window = _shift_by_one(tokens := scope.node.site.shape[0])
         if self.type == "token_map":
-            return emit_pair(scope, source, (Spread, SumPool), window, 1.0)
-        return emit_pair(scope, source, (SumPool, Spread), Window(input_width=tokens), 1.0)
+            return emit_pool(scope, source, window, transposed=True)
+        return emit_pool(scope, source, Window(input_width=tokens))
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
         *grid, channels = node.output.shape
         span = (1, node.site.shape[0]) if grid else (0, 1)
         return graph.reshape(_onnx_slice(graph, source, *span), (channels, *grid))
+
+
+MAX_POSITIONS = 2**14
+
+
+class SelfAttention(Layer):
+    """Multi-head self-attention among all positions of its input (Vaswani et al., 2017)."""
+
+    type: Literal["attention"]
+    heads: Size = 8
+    """The number of attention heads, which must divide the number of channels."""
+    qkv_bias: bool = True
+    """Whether the queries, keys and values have a bias."""
+
+    keeps_places_apart = False
+    needs_map = True
+
+    def place(self, site: Site) -> Value:
+        places, channels = math.prod(spatial_shape(site)), site.shape[-1]
+        if channels % self.heads:
+            raise site.error(
+                f"found {self.heads}, which must divide the {channels} channels", "heads"
+            )
+        if places > MAX_POSITIONS:
+            raise site.error(
+                f"compares each of {places:,} places with all others, past the limit of "
+                f"{MAX_POSITIONS:,}; pool before it, or use a smaller input"
+            )
+        qkv = Conv(type="conv", filters=3 * channels, kernel=1, bias=self.qkv_bias)
+        source = qkv.place(site.inside("qkv"))
+        attended = site.add(self, site.shape, flops=4 * places**2 * channels, inputs=[source])
+        return Conv(type="conv", filters=channels, kernel=1).place(
+            site.inside("projection", attended)
+        )
+
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        output, heads = scope.new_output(), self.heads
+        scope.forward(
+            Attention(input=source, output=output, channels=scope.channels // 3, heads=heads)
+        )
+
+        def rule(gradient: Buffer, result: Buffer) -> AttentionBack:
+            return AttentionBack(
+                input=gradient, output=result, channels=scope.channels, source=source, heads=heads
+            )
+
+        return scope.record(output, rule, source)
+
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        *sides, channels = node.output.shape
+        add, width = graph.add, channels // self.heads
+        split = graph.reshape(source, (3, self.heads, width, math.prod(sides)))
+        queries, keys, values = (
+            add("Gather", split, graph.constant("third", third, "int64"), axis=1)
+            for third in range(3)
+        )
+        queries = add("Mul", queries, graph.constant("factor", width**-0.5))
+        scores = add("MatMul", add("Transpose", queries, perm=[0, 1, 3, 2]), keys)
+        weights = add("Transpose", add("Softmax", scores, axis=3), perm=[0, 1, 3, 2])
+        return graph.reshape(add("MatMul", values, weights), (channels, *sides))

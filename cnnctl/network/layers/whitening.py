@@ -1,4 +1,4 @@
-"""A fixed first convolution that takes the likeness of neighbouring values out of the input."""
+"""A fixed first convolution that decorrelates neighbouring input values (Jordan, 2024)."""
 
 import math
 from typing import Literal
@@ -18,17 +18,21 @@ from cnnctl.program.buffers import Buffer
 
 MAX_PATCH_VALUES = 1024
 MEASURED_VALUES = 4_000_000
+"""About this many patch values are enough to estimate the covariance."""
 
 
 class Whiten(Layer):
-    """Gives each patch's principal components at unit variance, and then their negatives, so that
-    a `relu` after it loses nothing. It is measured on the training data and does not learn."""
+    """Gives each patch's principal components at unit variance, followed by their negatives.
+
+    With the negatives, a `relu` after it loses nothing. Its weights are measured on the training
+    data and do not learn.
+    """
 
     type: Literal["whiten"]
     kernel: Sizes = 2
     """The size of a patch: one number, or one per axis. The map keeps its size."""
     epsilon: float = Field(default=5e-4, ge=1e-12)
-    """Added to each component's variance, so that noise is not blown up."""
+    """A number that is added to each component's variance, so that noise is not amplified."""
 
     keeps_places_apart = False
     needs_map = True

@@ -1,1 +1,1 @@
-"""Pretrained backbones: their weights, laid out as ordinary layers."""
+"""Builds pretrained backbones from ordinary layers, and loads their weights."""

@@ -1,9 +1,9 @@
-"""The supported architectures."""
+"""The supported architectures, with the layer names of timm and transformers."""
 
 from collections.abc import Callable
 from functools import partial
 
-from cnnctl.network.pretrained import mobile
+from cnnctl.network.pretrained import mobilenets
 from cnnctl.network.pretrained.pieces import (
     Architecture,
     Piece,
@@ -19,6 +19,7 @@ from cnnctl.network.pretrained.pieces import (
 
 
 def _resnet(depths: tuple[int, ...], bottleneck: bool) -> Architecture:
+    """Build a ResNet (He et al., 2016) with this many blocks in each stage."""
     pool = plain("max_pool", size=3, stride=2, padding=1)
     architecture = Architecture([normed_conv("conv1", "bn1", 64, 7, "relu", stride=2), pool], "fc")
     for number, depth in enumerate(depths, 1):
@@ -33,7 +34,7 @@ def _resnet(depths: tuple[int, ...], bottleneck: bool) -> Architecture:
 
 
 def _resnet_block(name: str, width: int, stride: int, bottleneck: bool, projects: bool) -> Piece:
-    # Filters, kernel, activation and stride. A bottleneck strides in its 3×3, as in ResNet v1.5.
+    # Each conv is (filters, kernel, activation, stride). As in ResNet v1.5, the 3×3 has the stride.
     convs = [(width, 3, "relu", stride), (width, 3, None, 1)]
     if bottleneck:
         convs = [(width, 1, "relu", 1), (width, 3, "relu", stride), (4 * width, 1, None, 1)]
@@ -47,6 +48,7 @@ def _resnet_block(name: str, width: int, stride: int, bottleneck: bool, projects
 
 
 def _convnext(width: int, depths: tuple[int, ...]) -> Architecture:
+    """Build a ConvNeXt (Liu et al., 2022) whose first stage has `width` channels."""
     stem = [conv("stem.0", width, 4, stride=4), layer_norm("stem.1")]
     architecture = Architecture(stem, "head.fc", after_mean=[layer_norm("head.norm")])
     for number, depth in enumerate(depths):
@@ -69,6 +71,7 @@ def _convnext_block(name: str, channels: int) -> Piece:
 def dinov2(
     channels: int, depth: int, heads: int, hidden: int, patch: int, epsilon: float
 ) -> Architecture:
+    """Build the vision transformer of DINOv2 (Oquab et al., 2023)."""
     positions = "embeddings.cls_token", "embeddings.position_embeddings"
     patches = conv("embeddings.patch_embeddings.projection", channels, patch, stride=patch)
     architecture = Architecture(
@@ -78,8 +81,8 @@ def dinov2(
     )
     for index in range(depth):
         name = f"encoder.layer.{index}"
-        thirds = [f"{name}.attention.attention.{third}" for third in ("query", "key", "value")]
-        sources = affine(*thirds, inside="qkv.")
+        qkv = [f"{name}.attention.attention.{part}" for part in ("query", "key", "value")]
+        sources = affine(*qkv, inside="qkv.")
         sources |= affine(f"{name}.attention.output.dense", inside="projection.")
         attention = Piece({"type": "attention", "heads": heads}, sources)
         halves = [attention], perceptron(f"{name}.mlp", hidden, channels)
@@ -95,14 +98,14 @@ FAMILIES: dict[str, Callable[[], Architecture]] = {
     "resnet18": partial(_resnet, (2, 2, 2, 2), False),
     "resnet34": partial(_resnet, (3, 4, 6, 3), False),
     "resnet50": partial(_resnet, (3, 4, 6, 3), True),
-    "mobilenetv2_100": mobile.mobilenet_v2,
-    "mobilenetv3_small_100": partial(mobile.mobilenet_v3, mobile.MOBILENET_V3_SMALL, 1024),
-    "mobilenetv3_large_100": partial(mobile.mobilenet_v3, mobile.MOBILENET_V3_LARGE, 1280),
-    "efficientnet_b0": partial(mobile.efficientnet, 1.0, 1.0),
-    "efficientnet_b1": partial(mobile.efficientnet, 1.0, 1.1),
-    "efficientnet_b2": partial(mobile.efficientnet, 1.1, 1.2),
-    "efficientnet_b3": partial(mobile.efficientnet, 1.2, 1.4),
-    "efficientnet_b4": partial(mobile.efficientnet, 1.4, 1.8),
+    "mobilenetv2_100": mobilenets.mobilenet_v2,
+    "mobilenetv3_small_100": partial(mobilenets.mobilenet_v3, mobilenets.MOBILENET_V3_SMALL, 1024),
+    "mobilenetv3_large_100": partial(mobilenets.mobilenet_v3, mobilenets.MOBILENET_V3_LARGE, 1280),
+    "efficientnet_b0": partial(mobilenets.efficientnet, 1.0, 1.0),
+    "efficientnet_b1": partial(mobilenets.efficientnet, 1.0, 1.1),
+    "efficientnet_b2": partial(mobilenets.efficientnet, 1.1, 1.2),
+    "efficientnet_b3": partial(mobilenets.efficientnet, 1.2, 1.4),
+    "efficientnet_b4": partial(mobilenets.efficientnet, 1.4, 1.8),
     "convnext_atto": partial(_convnext, 40, (2, 2, 6, 2)),
     "convnext_femto": partial(_convnext, 48, (2, 2, 6, 2)),
     "convnext_pico": partial(_convnext, 64, (2, 2, 6, 2)),
@@ -111,7 +114,7 @@ FAMILIES: dict[str, Callable[[], Architecture]] = {
     "convnext_small": partial(_convnext, 96, (3, 3, 27, 3)),
     "convnext_base": partial(_convnext, 128, (3, 3, 27, 3)),
 }
-"""By timm's names. DINOv2's sizes are in its own config.json."""
+"""The builders by timm's names. DINOv2 is not here, since its config.json gives its sizes."""
 SUPPORTED = (
     f"the supported architectures are DINOv2 (as in facebook/dinov2-small) and timm's "
     f"{', '.join(FAMILIES)} (as in timm/resnet18.a1_in1k)"

@@ -18,16 +18,19 @@ from cnnctl.network.pretrained.pieces import Architecture, Piece
 from cnnctl.network.pretrained.tensors import converted
 from cnnctl.network.pretrained.trunk import as_layers, lay_out
 
-GENTLE_RATE, GENTLE_SGD_RATE = 1e-4, 1e-3
+FINE_TUNING_RATE = 1e-4
+FINE_TUNING_SGD_RATE = 1e-3
 
 
 @dataclass(frozen=True)
 class Backbone:
+    """A pretrained network without its original head. Its weights are read only when needed."""
+
     name: str
-    """On Hugging Face, or the path of a folder."""
+    """Its name on Hugging Face, or the absolute path of its folder."""
     architecture: Architecture
     input_shape: Shape
-    """Of the pictures that it was trained on; it takes other sizes too."""
+    """The shape of the pictures that it was trained on. It takes other sizes too."""
     pixel_standard: PixelStandard
 
     @property
@@ -36,12 +39,12 @@ class Backbone:
         return Path(self.name).name if Path(self.name).is_absolute() else self.name
 
     def layers(self, config: NetworkConfig) -> list[AnyLayer]:
-        """All layers of the network, as its model file lists them."""
-        body, exits = lay_out(self.architecture, config, self.sized(config))
-        return [*as_layers([*body, *exits]), *config.layers]
+        """Return the layers of the backbone and the head, as a model file lists them."""
+        body, readout = lay_out(self.architecture, config, self.sized(config))
+        return [*as_layers([*body, *readout]), *config.layers]
 
     def sized(self, config: NetworkConfig) -> Shape:
-        """The input that `config` asks for, which must be a colour picture."""
+        """Return the input shape that `config` asks for, which must be a colour picture's."""
         shape = tuple(config.input or self.input_shape)
         if shape[2:] != (3,):
             raise InputError(
@@ -52,18 +55,19 @@ class Backbone:
         return shape
 
     def network(self, config: NetworkConfig) -> Network:
-        """The backbone and the head. Messages still count the head's layers from 0."""
+        """Build the backbone and the head. Messages still count the head's layers from 0."""
         shape, frozen = self.sized(config), self._frozen_layers(config.freeze)
-        body, exits = lay_out(self.architecture, config, shape)
-        pieces = [*body, *exits]
+        body, readout = lay_out(self.architecture, config, shape)
+        pieces = [*body, *readout]
         count, scale = len(pieces), config.trunk_rate_scale or 1.0
         frozen = count if frozen >= len(body) else frozen
         scales = [0.0 if index < frozen else scale for index in range(count)]
         network = build_network(self.layers(config), shape, scales, [files.PLACE] * count)
-        # A few photos make worse statistics than ImageNet.
+        # Batch norms are frozen by default, since a few photos give worse statistics than ImageNet.
         return with_sources(network, pieces, bool(config.freeze_batch_norm))
 
     def _frozen_layers(self, freeze: bool | int | str | None) -> int:
+        """Return how many of the first layers `network.freeze` freezes."""
         stages = self.architecture.stages
         ends = [0, *stages.values()]
         if isinstance(freeze, str) and freeze in stages:
@@ -79,7 +83,7 @@ class Backbone:
         )
 
     def weights(self, network: Network, seed: int, notice: Callable[[str], None]) -> Weights:
-        """The pretrained weights, and random ones for the head."""
+        """Return the pretrained weights together with random ones for the head."""
         head = Network(
             [node for node in network.nodes if not node.site.place.startswith(files.PLACE)]
         )
@@ -87,7 +91,7 @@ class Backbone:
         return network.flatten(arrays)
 
     def arrays(self, network: Network, notice: Callable[[str], None]) -> dict[str, Array]:
-        """The pretrained arrays, named and laid out as `network` has them."""
+        """Read the pretrained arrays, named and laid out as `network` has them."""
         if not Path(self.name).is_absolute() and not files.find_here(self.name, files.WEIGHTS):
             notice(f"Downloading {self.name} from Hugging Face; later runs find it in the cache.")
         path = files.find(self.name, files.WEIGHTS)
@@ -112,11 +116,11 @@ class Backbone:
         return arrays
 
 
-def with_sources(network: Network, pieces: Sequence[Piece], fixes_norms: bool) -> Network:
-    """`pieces` are the network's first layers."""
+def with_sources(network: Network, pieces: Sequence[Piece], freeze_norms: bool) -> Network:
+    """Tell the arrays of the network's first layers, which are `pieces`, where they come from."""
     return Network(
         [
-            _pretrained(node, pieces[node.site.index], fixes_norms)
+            _pretrained(node, pieces[node.site.index], freeze_norms)
             if node.site.index < len(pieces)
             else node
             for node in network.nodes
@@ -124,35 +128,34 @@ def with_sources(network: Network, pieces: Sequence[Piece], fixes_norms: bool) -
     )
 
 
-def _pretrained(node: Node, piece: Piece, fixes_norms: bool) -> Node:
-    """A node of the piece, with each of its arrays knowing where it comes from."""
+def _pretrained(node: Node, piece: Piece, freeze_norms: bool) -> Node:
     outermost = f"layers.{node.site.index}."
     parameters = {
         name: replace(each, sources=piece.sources[f"{node.path}.{name}".removeprefix(outermost)])
         for name, each in node.parameters.items()
     }
-    scale = 0.0 if fixes_norms and node.has_statistics else node.rate_scale
+    scale = 0.0 if freeze_norms and node.has_statistics else node.rate_scale
     return replace(node, parameters=parameters, rate_scale=scale)
 
 
 def with_backbone_rate(config: NetworkConfig, optimizer: str, rate: float) -> NetworkConfig:
-    """A backbone that learns gets a rate that leaves it what it knows, whatever the head's is."""
+    """Default a backbone that learns to a rate that is low enough to keep what it knows."""
     if config.pretrained is None or config.freeze is True or config.trunk_rate_scale:
         return config
-    gentle = GENTLE_SGD_RATE if optimizer == "sgd" else GENTLE_RATE
-    scale = float(f"{gentle / max(rate, gentle):.3g}")
+    wanted = FINE_TUNING_SGD_RATE if optimizer == "sgd" else FINE_TUNING_RATE
+    scale = float(f"{wanted / max(rate, wanted):.3g}")
     return config.model_copy(update={"trunk_rate_scale": scale})
 
 
 def open_backbone(name: str) -> Backbone:
-    """Read what the model says of itself; its weights are fetched only when needed."""
+    """Read a model's description. Its weights are fetched only when needed."""
     architecture, expected = files.read_card(name)
     standard = PixelStandard(expected.mean, expected.std)
     return Backbone(name, architecture, (*expected.input_size[1:], 3), standard)
 
 
 def obtain_backbone(name: str) -> Backbone | None:
-    """The backbone, with its weights now on this machine; None if they cannot be had."""
+    """Return the backbone with its weights on this machine, or None if they cannot be had."""
     try:
         backbone = open_backbone(name)
         files.find(name, files.WEIGHTS)

@@ -1,4 +1,4 @@
-"""A model's files, from a folder, from the Hugging Face cache, or by download."""
+"""Finds a model's files in a folder or in the Hugging Face cache, or downloads them."""
 
 import json
 from collections.abc import Iterator
@@ -19,33 +19,33 @@ CARD, WEIGHTS, PROCESSOR = "config.json", "model.safetensors", "preprocessor_con
 PLACE = "network.pretrained"
 GIVE_TOKEN = "set HF_TOKEN to a valid token that may read it, or run `hf auth login`"
 
-Deviation = Annotated[float, Field(gt=0)]
+Positive = Annotated[float, Field(gt=0)]
 
 
-class Expectations(LenientModel):
-    """The pictures that the network was trained on, with pixels of 0–1."""
+class PretrainingInput(LenientModel):
+    """The size and normalisation of the pictures that it was trained on, for pixels of 0–1."""
 
     input_size: tuple[Literal[3], Size, Size]
     mean: tuple[float, float, float]
-    std: tuple[Deviation, Deviation, Deviation]
+    std: tuple[Positive, Positive, Positive]
 
 
-class Card(LenientModel):
-    """What cnnctl needs of timm's config.json."""
+class TimmConfig(LenientModel):
+    """The fields that cnnctl needs of timm's config.json."""
 
     architecture: str
-    pretrained_cfg: Expectations
+    pretrained_cfg: PretrainingInput
 
 
-class Dinov2Card(LenientModel):
-    """What cnnctl needs of transformers' config.json, and what it cannot run otherwise."""
+class Dinov2Config(LenientModel):
+    """The fields that cnnctl needs of transformers' config.json, with the values it supports."""
 
     hidden_size: Size
     num_hidden_layers: int = Field(ge=1, le=100)
     num_attention_heads: Size
     patch_size: Size
     mlp_ratio: float = Field(default=4, ge=1, le=100)
-    layer_norm_eps: Deviation = 1e-6
+    layer_norm_eps: Positive = 1e-6
     hidden_act: Literal["gelu"] = "gelu"
     qkv_bias: Literal[True] = True
     use_swiglu_ffn: Literal[False] = False
@@ -56,40 +56,42 @@ class Dinov2Card(LenientModel):
         return dinov2(*sizes, hidden, self.patch_size, self.layer_norm_eps)
 
 
-class Processor(LenientModel):
-    """Of transformers' preprocessor_config.json. The defaults are those of every DINOv2."""
+class ProcessorConfig(LenientModel):
+    """The fields of transformers' preprocessor_config.json, with DINOv2's defaults."""
 
     crop_size: Size | dict[Literal["height", "width"], Size] = 224
     image_mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
-    image_std: tuple[Deviation, Deviation, Deviation] = (0.229, 0.224, 0.225)
+    image_std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
 
-    def expectations(self) -> Expectations:
+    def pretraining_input(self) -> PretrainingInput:
         crop = self.crop_size
         height, width = (
             crop if isinstance(crop, int) else crop.get(side, 224) for side in ("height", "width")
         )
-        return Expectations(input_size=(3, height, width), mean=self.image_mean, std=self.image_std)
+        return PretrainingInput(
+            input_size=(3, height, width), mean=self.image_mean, std=self.image_std
+        )
 
 
-def read_card(name: str) -> tuple[Architecture, Expectations]:
-    """`name` is an absolute path or a name on Hugging Face."""
+def read_card(name: str) -> tuple[Architecture, PretrainingInput]:
+    """Read the architecture and the input of a model, given by its folder or Hugging Face name."""
     with _reading(find(name, CARD)) as fields:
         if fields.get("model_type") != "dinov2":
             _require_supported(name, fields)
-            card = Card.model_validate(fields)
+            card = TimmConfig.model_validate(fields)
             return FAMILIES[card.architecture](), card.pretrained_cfg
-        architecture = Dinov2Card.model_validate(fields).build()
+        architecture = Dinov2Config.model_validate(fields).build()
     try:
         path = find(name, PROCESSOR)
-    except InputError:  # a model is often saved without it
-        return architecture, Processor().expectations()
+    except InputError:  # A model is often saved without this file.
+        return architecture, ProcessorConfig().pretraining_input()
     with _reading(path) as fields:
-        return architecture, Processor.model_validate(fields).expectations()
+        return architecture, ProcessorConfig.model_validate(fields).pretraining_input()
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[dict[str, Any]]:
-    """The fields of a JSON file, which is blamed for any that do not validate."""
+    """Yield the fields of a JSON file, and blame that file for any validation error."""
     try:
         fields = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -131,7 +133,7 @@ def read_tensors(path: Path) -> dict[str, Array]:
 
 
 def find(name: str, file: str) -> Path:
-    """Where one of the model's files is, after downloading it if need be."""
+    """Return the path of one of a model's files, after downloading it if necessary."""
     if path := find_here(name, file):
         return path
     if Path(name).is_absolute():
@@ -141,14 +143,14 @@ def find(name: str, file: str) -> Path:
 
 
 def find_here(name: str, file: str) -> Path | None:
-    """The file if it is on this machine. What was downloaded once is never asked for again."""
+    """Return the path of one of a model's files if it is on this machine, without the network."""
     if Path(name).is_absolute():
         return Path(name, file) if Path(name, file).is_file() else None
     from huggingface_hub import try_to_load_from_cache
 
     try:
         cached = try_to_load_from_cache(name, file) if "/" in name else None
-    except ValueError:  # no name that Hugging Face allows, as the download will say
+    except ValueError:  # The name is invalid, which the download will report.
         return None
     return Path(cached) if isinstance(cached, str) else None
 
@@ -161,18 +163,18 @@ def _download(name: str, file: str) -> Path:
     try:
         _probe(name, file)
         return Path(hf_hub_download(name, file))
-    except Exception as error:  # each HTTP and storage library beneath it has errors of its own
+    except Exception as error:  # Each HTTP and storage library has its own errors.
         raise InputError(_explain(error, name, file), place=PLACE) from error
 
 
 def _probe(name: str, file: str) -> None:
-    """Fails at once without a connection, where a download would retry for half a minute."""
+    """Fail at once if there is no connection, where a download would retry for half a minute."""
     from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
 
     try:
         get_hf_file_metadata(hf_hub_url(name, file), timeout=constants.HF_HUB_ETAG_TIMEOUT)
     except errors.HfHubHTTPError as error:
-        # A hub that is busy or failing is the download's to wait for.
+        # If the hub is busy or failing, the download's retries may still succeed.
         if error.response.status_code not in (408, 429) and not error.response.is_server_error:
             raise
 
@@ -182,15 +184,17 @@ def _unknown(name: str, file: str) -> str:
 
 
 def _explain(error: BaseException, name: str, file: str) -> str:
+    """Say why a download failed, and what the user can do about it."""
     from huggingface_hub import errors
 
     page = f"https://huggingface.co/{name}"
-    if isinstance(error, errors.LocalEntryNotFoundError):  # which blames the connection for all
+    # This error blames the connection for everything.
+    if isinstance(error, errors.LocalEntryNotFoundError):
         error = error.__cause__ or error
     match error:
         case errors.GatedRepoError():
             return f"{name} is gated; ask for access at {page}, and {GIVE_TOKEN}"
-        case errors.RepositoryNotFoundError():  # the hub does not tell private from absent
+        case errors.RepositoryNotFoundError():  # The hub answers alike for private and absent.
             return f"{_unknown(name, file)}; if it is private, {GIVE_TOKEN}; {SUPPORTED}"
         case errors.HFValidationError() | errors.RemoteEntryNotFoundError():
             return f"{_unknown(name, file)}; {SUPPORTED}"

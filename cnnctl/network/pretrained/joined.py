@@ -1,4 +1,4 @@
-"""Several frozen backbones side by side, whose features are joined for one head."""
+"""Runs several frozen backbones side by side, and concatenates their features for one head."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from cnnctl.network.pretrained.trunk import as_layers, lay_out
 
 @dataclass(frozen=True)
 class JoinedBackbones(Backbone):
-    """It has the name, the input and the normalisation of its first member."""
+    """Several backbones that act as one, with the name, input and normalisation of the first."""
 
     members: tuple[Backbone, ...]
 
@@ -37,7 +37,7 @@ class JoinedBackbones(Backbone):
         network = build_network(
             self.layers(config), self.sized(config), [0.0] * len(pieces), places
         )
-        return with_sources(network, pieces, fixes_norms=True)
+        return with_sources(network, pieces, freeze_norms=True)
 
     def arrays(self, network: Network, notice: Callable[[str], None]) -> dict[str, Array]:
         arrays: dict[str, Array] = {}
@@ -47,16 +47,17 @@ class JoinedBackbones(Backbone):
         return arrays
 
     def _pieces(self, config: NetworkConfig) -> list[tuple[str, Piece]]:
-        """Each with its place in messages."""
+        """Return the layers of all members, each with the place that messages give it."""
         shape, ends = self.sized(config), []
         pieces = [(files.PLACE, plain("reshape", shape=list(shape), name=INPUT))]
         choices: list[NetworkConfig | Companion] = [config, *(config.beside or [])]
         for index, (member, choice) in enumerate(zip(self.members, choices, strict=True)):
             features = choice.features or list(member.architecture.stages)[-1:]
             alone = {"pretrained": member.name, "features": features, "pooling": choice.pooling}
-            body, exits = lay_out(member.architecture, NetworkConfig.model_validate(alone), shape)
-            first, *rest, last = (_numbered(piece, index) for piece in (*body, *exits))
-            # One concat joins the pieces of all, so that the cache and the solver see each.
+            body, readout = lay_out(member.architecture, NetworkConfig.model_validate(alone), shape)
+            first, *rest, last = (_with_prefixed_names(piece, index) for piece in (*body, *readout))
+            # A single concat joins all features, so that the cache and the solver can tell them
+            # apart.
             if last.fields["type"] == "concat":
                 ends += [last.fields["from"], *last.fields["with"]]
             else:
@@ -70,8 +71,8 @@ def _place(index: int) -> str:
     return f"{files.PLACE} (backbone {index + 1})"
 
 
-def _numbered(piece: Piece, index: int) -> Piece:
-    """Backbones name their stages alike."""
+def _with_prefixed_names(piece: Piece, index: int) -> Piece:
+    """Prefix a layer's names with its backbone's number, since backbones name stages alike."""
     fields, prefix = piece.fields, f"{index + 1}/"
     names: dict[str, Any] = {key: prefix + fields[key] for key in ("name", "from") if key in fields}
     if "with" in fields:
@@ -80,6 +81,7 @@ def _numbered(piece: Piece, index: int) -> Piece:
 
 
 def open_backbones(name: str, beside: list[Companion] | None) -> Backbone:
+    """Open a backbone together with those that `network.beside` adds to it."""
     first = open_backbone(name)
     if not beside:
         return first

@@ -1,4 +1,4 @@
-"""A backbone as layers, with the name that its own file gives each array."""
+"""Describes a backbone as layers, with the names that its weights file gives their arrays."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -7,12 +7,12 @@ NORM_ARRAYS = ("weight", "bias", "running_mean", "running_var")
 
 
 class Piece(NamedTuple):
-    """One layer."""
+    """One layer of a backbone, and where its arrays come from."""
 
     fields: dict[str, Any]
-    """As a config writes it."""
+    """The layer as a config writes it."""
     sources: dict[str, tuple[str, ...]]
-    """For each of its arrays, named from the layer's own path on, the tensors that make it."""
+    """The tensors that make each array, by the array's path within the layer."""
 
     def having(self, fields: dict[str, Any]) -> "Piece":
         return Piece(self.fields | fields, self.sources)
@@ -20,35 +20,38 @@ class Piece(NamedTuple):
 
 @dataclass
 class Architecture:
+    """A backbone's layers in order, divided into named stages."""
+
     pieces: list[Piece]
     classifier: str = ""
-    """What its file calls the original head."""
+    """The name of the original head in the weights file."""
     stages: dict[str, int] = field(default_factory=dict)
-    """For each stage, how many of the pieces lie before its end."""
+    """The number of layers up to the end of each stage."""
     after_mean: list[Piece] = field(default_factory=list)
-    """What lies between the mean of the last map and the original head."""
+    """The layers between the global mean pool and the original head."""
     token_norm: Piece | None = None
-    """A transformer's last norm, which the tokens of any stage pass on their way out."""
+    """A transformer's final norm, which is applied to the tokens of whichever stage is read."""
     unused: tuple[str, ...] = ()
-    """Tensors that served only its first training."""
+    """The tensors that served only for pretraining."""
 
     def add_stage(self, name: str, pieces: list[Piece]) -> None:
         self.pieces += pieces
         self.stages[name] = len(self.pieces)
 
     def tensor_names(self) -> set[str]:
-        """All that its file may hold."""
+        """Return the names of all tensors that the weights file may hold."""
         pieces = filter(None, [*self.pieces, *self.after_mean, self.token_norm])
         used = {name for piece in pieces for names in piece.sources.values() for name in names}
         return {*used, *self.unused, f"{self.classifier}.weight", f"{self.classifier}.bias"}
 
 
 def plain(kind: str, **fields: Any) -> Piece:
+    """Return a layer that has no arrays."""
     return Piece({"type": kind, **fields}, {})
 
 
 def affine(*modules: str, inside: str = "") -> dict[str, tuple[str, ...]]:
-    """The sources of a weight and a bias. Those of several modules are joined by their outputs."""
+    """Return the sources of a weight and a bias. Several modules are joined along their outputs."""
     return {
         f"{inside}{name}": tuple(f"{module}.{name}" for module in modules)
         for name in ("weight", "bias")
@@ -68,7 +71,7 @@ def normed_conv(
     stride: int = 1,
     groups: int = 1,
 ) -> Piece:
-    """A convolution and the batch norm after it."""
+    """Return a convolution with a batch norm after it."""
     geometry = {"kernel": kernel, "stride": stride, "padding": kernel // 2, "groups": groups}
     after = {"batch_norm": True, "activation": activation}
     sources = {f"batch_norm.{name}": (f"{norm}.{name}",) for name in NORM_ARRAYS}
@@ -87,6 +90,7 @@ def scale(tensor: str) -> Piece:
 
 
 def perceptron(module: str, hidden: int, channels: int) -> list[Piece]:
+    """Return the two-layer MLP of a transformer or ConvNeXt block, as 1×1 convolutions."""
     return [conv(f"{module}.fc1", hidden, activation="gelu"), conv(f"{module}.fc2", channels)]
 
 

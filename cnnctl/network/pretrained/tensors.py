@@ -1,4 +1,4 @@
-"""From the tensors in a backbone's file to the arrays of its layers."""
+"""Converts the tensors in a backbone's weights file to the arrays of its layers."""
 
 import math
 
@@ -13,7 +13,7 @@ CUBIC = -0.75
 
 
 def converted(tensors: list[Array], node: Node, shape: Shape) -> Array | None:
-    """One array of the node, or None if the tensors do not make one of this shape."""
+    """Return one array of the node, or None if the tensors do not make one of this shape."""
     try:
         if isinstance(node.layer, Tokens):
             array = _positions(tensors[0], tensors[1], node.site.shape[:-1])
@@ -27,12 +27,12 @@ def converted(tensors: list[Array], node: Node, shape: Shape) -> Array | None:
 
 
 def _channels_last(tensor: Array) -> Array:
-    """From PyTorch's [out, in, height, width] or [out, in] to [height, width, in, out]."""
+    """Transpose PyTorch's [out, in, height, width] or [out, in] so that `out` is last."""
     return tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
 
 
 def _positions(token: Array, positions: Array, grid: Shape) -> Array:
-    """The class token at its position, then the positions of a square resized to the grid."""
+    """Resize the position embeddings to the grid, and add the class token to the first."""
     positions = positions[0].astype(np.float32, copy=False)
     side, channels = math.isqrt(len(positions) - 1), positions.shape[-1]
     rows = _bicubic(side, grid[0]) @ positions[1:].reshape(side, side * channels)
@@ -41,7 +41,7 @@ def _positions(token: Array, positions: Array, grid: Shape) -> Array:
 
 
 def _bicubic(inputs: int, outputs: int) -> Array:
-    """The matrix that resizes one axis, with the edges repeated and no smoothing."""
+    """Return the matrix that resizes one axis, with the edges repeated and no antialiasing."""
     centres = (np.arange(outputs)[:, None] + 0.5) * inputs / outputs - 0.5
     taps = np.floor(centres).astype(int) + np.arange(-1, 3)
     distance = np.abs(taps - centres)

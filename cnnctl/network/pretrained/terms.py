@@ -10,12 +10,12 @@ KNOWN_TERMS = {
     r"|resnet18\.a1)_in1k": f"Apache 2.0 on its model card, but {IMAGENET}",
     r"timm/.+": f"the licence on its model card; {IMAGENET}",
 }
-"""By a pattern of the name on Hugging Face. The first that matches applies."""
+"""The terms by a pattern of the name on Hugging Face. The first that matches applies."""
 UNKNOWN = "not known to cnnctl; see the licence that came with its weights"
 
 
 def backbone_terms(title: str | None) -> dict[str, str]:
-    """The terms of each backbone in `title`, which is a `Backbone`'s or that in a model file."""
+    """Return the terms of each backbone that a `Backbone.title` names."""
     return {name: _terms(name) for name in title.split(JOINED_BY)} if title else {}
 
 

@@ -1,4 +1,4 @@
-"""What stands before a head: a backbone up to the last stage that is read, and its ways out."""
+"""Builds the layers before a head: the backbone up to the last stage read, and its pooling."""
 
 import math
 from collections.abc import Sequence
@@ -14,33 +14,45 @@ from cnnctl.network.pretrained.files import PLACE
 from cnnctl.network.pretrained.pieces import Architecture, Piece, plain
 
 GRID = 3
+"""The `grid` pooling has this many cells along each side."""
 
 
 class Trunk(NamedTuple):
+    """The layers before a head."""
+
     body: list[Piece]
-    exits: list[Piece]
-    """They bring the stages into the form that the head reads."""
+    """The backbone's own layers."""
+    readout: list[Piece]
+    """The layers that bring its stages into the form that the head reads."""
 
 
 def as_layers(pieces: Sequence[Piece]) -> list[AnyLayer]:
+    """Validate pieces as the layers of a config."""
     return NetworkConfig.model_validate({"layers": [piece.fields for piece in pieces]}).layers
 
 
 def lay_out(architecture: Architecture, config: NetworkConfig, shape: Shape) -> Trunk:
+    """Cut the backbone after the last stage that the head needs, and add the readout."""
     stages, head, norm = architecture.stages, config.layers, architecture.token_norm
-    own = {name for layer in head for name in layer.names()}
-    read = [name for layer in head for name in layer.reads() if name in stages and name not in own]
-    fed = list(takewhile(lambda layer: layer.source not in (*read, INPUT), head))
-    _check_choices(architecture, config, is_read=bool(fed))
-    features = (config.features or list(stages)[-1:]) if fed else []
+    head_names = {name for layer in head for name in layer.names()}
+    read = [
+        name
+        for layer in head
+        for name in layer.reads()
+        if name in stages and name not in head_names
+    ]
+    # These first layers of the head get the pooled features, and not a stage by its name.
+    sequential = list(takewhile(lambda layer: layer.source not in (*read, INPUT), head))
+    _check_choices(architecture, config, is_read=bool(sequential))
+    features = (config.features or list(stages)[-1:]) if sequential else []
     pooling = config.pooling or ["token" if norm else "mean"]
-    takes_maps = any(layer.first_layer.needs_map for layer in fed)
+    takes_maps = any(layer.first_layer.needs_map for layer in sequential)
     # A head that works on maps gets the one map as it is.
     if len(features) == 1 and not config.pooling and takes_maps:
         pooling = []
-    is_usual = bool(fed and pooling) and not (config.features or config.pooling)
-    after = architecture.after_mean if is_usual else []
-    if not (fed or read):
+    is_default = bool(sequential and pooling) and not (config.features or config.pooling)
+    after = architecture.after_mean if is_default else []
+    if not (sequential or read):
         raise InputError(
             f"reads nothing of the backbone; take one of {', '.join(stages)} in `from`",
             place="network.layers",
@@ -49,32 +61,33 @@ def lay_out(architecture: Architecture, config: NetworkConfig, shape: Shape) -> 
         return Trunk(architecture.pieces, [plain("global_mean_pool"), *after] if pooling else [])
 
     wanted = sorted({*read, *features}, key=stages.__getitem__)
-    body, exits = architecture.pieces[: stages[wanted[-1]]], []
+    body, readout = architecture.pieces[: stages[wanted[-1]]], []
     for stage in wanted:
         end = stages[stage] - 1
         body[end] = body[end].having({"name": f"{stage}/raw" if norm else stage})
         if norm:
-            exits.append(norm.having({"from": f"{stage}/raw", "name": f"{stage}/tokens"}))
+            readout.append(norm.having({"from": f"{stage}/raw", "name": f"{stage}/tokens"}))
             if stage in read or pooling != ["token"]:
-                exits.append(plain("token_map", name=stage))
+                readout.append(plain("token_map", name=stage))
     if not features:
-        return Trunk(body, exits)
-    shapes = _named_shapes([*body, *exits], shape)
+        return Trunk(body, readout)
+    shapes = _named_shapes([*body, *readout], shape)
     if not pooling:
         unchanged = plain("reshape", shape=list(shapes[features[0]]))
-        return Trunk(body, [*exits, unchanged.having({"from": features[0]})])
+        return Trunk(body, [*readout, unchanged.having({"from": features[0]})])
     names = []
     for stage in features:
-        for way in pooling:
-            *first, last = _pool(way, stage, shapes)
-            names.append(f"{stage}/{way}")
-            exits += [*first, last.having({"name": names[-1]})]
+        for method in pooling:
+            *first, last = _pool(method, stage, shapes)
+            names.append(f"{stage}/{method}")
+            readout += [*first, last.having({"name": names[-1]})]
     if names[1:]:
-        exits.append(plain("concat").having({"from": names[0], "with": names[1:]}))
-    return Trunk(body, [*exits, *after])
+        readout.append(plain("concat").having({"from": names[0], "with": names[1:]}))
+    return Trunk(body, [*readout, *after])
 
 
 def _check_choices(architecture: Architecture, config: NetworkConfig, is_read: bool) -> None:
+    """Refuse `features` or `pooling` that the backbone lacks, or that the head does not read."""
     for index, stage in enumerate(config.features or []):
         if stage not in architecture.stages:
             raise InputError(
@@ -98,16 +111,16 @@ def _named_shapes(pieces: list[Piece], shape: Shape) -> dict[str, Shape]:
     return {name: value.shape for name, (value, _) in nodes[0].site.draft.named.items()}
 
 
-def _pool(way: PoolingName, stage: str, shapes: dict[str, Shape]) -> list[Piece]:
-    """The layers from a stage to a flat value."""
-    if way == "token":
+def _pool(method: PoolingName, stage: str, shapes: dict[str, Shape]) -> list[Piece]:
+    """Return the layers that pool a stage into a flat value."""
+    if method == "token":
         return [plain("class_token").having({"from": f"{stage}/tokens"})]
-    if way == "mean":
+    if method == "mean":
         return [plain("global_mean_pool").having({"from": stage})]
     *sides, channels = shapes[stage]
-    cells = [min(side, GRID if way == "grid" else 1) for side in sides]
-    # Cells of one size that cover the map; they overlap where it does not divide.
+    cells = [min(side, GRID if method == "grid" else 1) for side in sides]
+    # The cells have one size and cover the map, so they overlap where it does not divide evenly.
     strides = [side // count for side, count in zip(sides, cells, strict=True)]
     sizes = [side // count + side % count for side, count in zip(sides, cells, strict=True)]
-    pool = plain("mean_pool" if way == "grid" else "max_pool", size=sizes, stride=strides)
+    pool = plain("mean_pool" if method == "grid" else "max_pool", size=sizes, stride=strides)
     return [pool.having({"from": stage}), plain("reshape", shape=[math.prod(cells) * channels])]

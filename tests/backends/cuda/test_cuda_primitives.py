@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 from cnnctl.backends.cuda.arguments import KERNELS
-from cnnctl.backends.cuda.lowering import Batch, lower
+from cnnctl.backends.cuda.lowering import BatchSize, lower
 from cnnctl.backends.fields import KERNEL_NAMES
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Sums
@@ -84,7 +84,9 @@ def test_the_cases_reach_every_primitive_and_kernel():
     ]
     kinds = set(KERNEL_NAMES) - {base for kind in KERNEL_NAMES for base in kind.__bases__}
     assert {type(each) for each, _ in primitives} == kinds
-    reached = {one.kernel for each, rows in primitives for one in lower(each, Batch(rows, rows))}
+    reached = {
+        one.kernel for each, rows in primitives for one in lower(each, BatchSize(rows, rows))
+    }
     lines = [line for path in KERNELS.iterdir() for line in path.read_text().splitlines()]
     assert reached == {
         line.split()[1].partition("(")[0] for line in lines if line.startswith("KERNEL")

@@ -63,7 +63,7 @@ def test_sections_and_timing_equal_a_whole_step(backend):
 
 def test_streamed_samples_give_the_same_bits(backend, monkeypatch):
     resident = SMOOTH.run(backend, SMOOTH.training())
-    monkeypatch.setattr("cnnctl.backends.cuda.samples.RESIDENT_SHARE", 0)
+    monkeypatch.setattr("cnnctl.backends.cuda.storage.RESIDENT_SHARE", 0)
     streamed = SMOOTH.run(backend, SMOOTH.training())
     assert np.array_equal(streamed.read("gradients"), resident.read("gradients"))
 

@@ -1,4 +1,4 @@
-"""Batch normalisation, as PyTorch defines it."""
+"""Batch and layer normalisation, as PyTorch defines them."""
 
 from dataclasses import replace
 from typing import Literal
@@ -13,6 +13,8 @@ from cnnctl.network.tape import Scope, same_again
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import (
     NORM_EPSILON,
+    LayerNorm,
+    LayerNormBack,
     NormBack,
     NormCoefficients,
     Pointwise,
@@ -22,18 +24,18 @@ from cnnctl.program.primitives import (
 
 
 class NormSettings(StrictModel):
-    """How a batch norm works."""
+    """The settings of a batch norm."""
 
     epsilon: float = Field(default=NORM_EPSILON, ge=1e-30)
-    """Added to the variance."""
+    """A small number that is added to the variance, to avoid dividing by zero."""
     momentum: float = Field(default=0.1, gt=0, le=1)
-    """The share of each batch in the running statistics."""
+    """The weight of each new batch in the running statistics."""
     scale: bool = True
     """Whether it learns a scale as well as a shift."""
 
 
 class BatchNorm(NormSettings, Layer):
-    """Standardises each channel over the batch, then applies a learned scale and shift."""
+    """Normalises each channel over the batch, then scales and shifts (Ioffe and Szegedy, 2015)."""
 
     type: Literal["batch_norm"]
 
@@ -103,3 +105,55 @@ class BatchNorm(NormSettings, Layer):
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
         constants = [graph.constant(*each) for each in graph.arrays(node).items()]
         return graph.add("BatchNormalization", source, *constants, epsilon=self.epsilon)
+
+
+class LayerNormalization(Layer):
+    """Standardises each position's channels, then scales and shifts them (Ba et al., 2016)."""
+
+    type: Literal["layer_norm"]
+    epsilon: float = Field(default=NORM_EPSILON, ge=1e-30)
+    """A small number that is added to the variance, to avoid dividing by zero."""
+
+    scales_with_parameters = True
+
+    def place(self, site: Site) -> Value:
+        shape = site.shape[-1:]
+        parameters = {"weight": Parameter(shape, start=1), "bias": Parameter(shape)}
+        return site.add(self, site.shape, parameters)
+
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        output, weight, bias = scope.new_output(), scope.arrays["weight"], scope.arrays["bias"]
+        channels, learns = scope.channels, scope.mode == "train"
+        scope.forward(
+            LayerNorm(
+                input=source,
+                output=output,
+                channels=channels,
+                weight=weight,
+                bias=bias,
+                epsilon=self.epsilon,
+            )
+        )
+
+        def rule(
+            gradient: Buffer, result: Buffer, to_weight: Buffer, to_bias: Buffer
+        ) -> LayerNormBack:
+            return LayerNormBack(
+                input=gradient,
+                output=result,
+                channels=channels,
+                source=source,
+                weight=weight,
+                weight_gradient=to_weight if learns else None,
+                bias_gradient=to_bias if learns else None,
+                epsilon=self.epsilon,
+            )
+
+        return scope.record(output, rule, source, weight, bias)
+
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        shape = node.site.shape
+        constants = [graph.constant(*each) for each in graph.arrays(node).items()]
+        values = graph.channels_last(source, shape)
+        normed = graph.add("LayerNormalization", values, *constants, epsilon=self.epsilon)
+        return graph.channels_first(normed, shape)

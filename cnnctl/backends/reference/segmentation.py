@@ -1,17 +1,18 @@
-"""What gives each pixel a class: resizing maps, moving masks, and their loss."""
+"""The primitives of segmentation: resizing maps, warping masks, and the loss on masks."""
 
 from typing import Any
 
 import numpy as np
 
+from cnnctl.backends.reference.pointwise import log_softmax
 from cnnctl.backends.reference.pointwise import slice as slice_channels
 from cnnctl.core.arrays import Array
 from cnnctl.program.primitives import VOID
 from cnnctl.program.program import Step
 
 
-def _shares(call: Any, inputs: int, outputs: int) -> Array:
-    """Along one axis, what each output takes of each input."""
+def _interpolation_matrix(call: Any, inputs: int, outputs: int) -> Array:
+    """Return the [outputs, inputs] weights that resize one axis."""
     places = np.arange(outputs)
     if call.interpolation == "nearest":
         sources = places * inputs // outputs
@@ -23,19 +24,19 @@ def _shares(call: Any, inputs: int, outputs: int) -> Array:
 
 def _both_axes(call: Any) -> tuple[Array, Array]:
     window = call.window
-    down = _shares(call, window.input_height, window.output_height)
-    return down, _shares(call, window.input_width, window.output_width)
+    down = _interpolation_matrix(call, window.input_height, window.output_height)
+    return down, _interpolation_matrix(call, window.input_width, window.output_width)
 
 
-def _stretch(values: Array, down: Array, across: Array) -> Array:
-    """From and to [pixels, channels]."""
+def _resized(values: Array, down: Array, across: Array) -> Array:
+    """Resize maps, given as [pixels, channels], by a matrix for each axis."""
     height, width, channels = down.shape[1], across.shape[1], values.shape[1]
     lines = down @ values.reshape(-1, height, width * channels)
     return np.asarray(across @ lines.reshape(-1, width, channels)).reshape(-1, channels)
 
 
 def resize(call: Any, step: Step) -> Array:
-    values = _stretch(call.input.reshape(-1, call.input_channels), *_both_axes(call))
+    values = _resized(call.input.reshape(-1, call.input_channels), *_both_axes(call))
     if call.second is None:
         return values
     return np.hstack([values, call.second.reshape(-1, call.channels - call.input_channels)])
@@ -43,7 +44,7 @@ def resize(call: Any, step: Step) -> Array:
 
 def resize_back(call: Any, step: Step) -> Array:
     down, across = _both_axes(call)
-    return _stretch(slice_channels(call, step), down.T, across.T)
+    return _resized(slice_channels(call, step), down.T, across.T)
 
 
 def warp_mask(call: Any, step: Step) -> None:
@@ -59,35 +60,36 @@ def warp_mask(call: Any, step: Step) -> None:
         output[...] = warped.ravel()
 
 
-def _dice(output: Array, hot: Array, labelled: Array) -> tuple[Array, Array]:
-    """Each sample's Dice loss times its labelled pixels, and how each probability moves that."""
+def _dice(output: Array, one_hot: Array, labelled: Array) -> tuple[Array, Array]:
+    """Return each sample's Dice loss times its labelled pixels, and the gradient of that."""
     overlap, predicted, actual = (
         each.sum(axis=1, keepdims=True, dtype=np.float64)
-        for each in (output * hot, output * labelled, hot)
+        for each in (output * one_hot, output * labelled, one_hot)
     )
     present = actual > 0
     classes = np.maximum(present.sum(axis=2, keepdims=True), 1)
     shares = present * actual.sum(axis=2, keepdims=True) / classes
     sizes = predicted + actual + 1
     scores = (2 * overlap + 1) / sizes
-    return (shares * (1 - scores)).sum(axis=2), labelled * shares * (scores - 2 * hot) / sizes
+    return (shares * (1 - scores)).sum(axis=2), labelled * shares * (scores - 2 * one_hot) / sizes
 
 
 def mask_loss(call: Any, step: Step) -> None:
     classes, pixels = np.arange(call.channels), call.target.shape[1]
     logits = call.input.reshape(-1, pixels, call.channels)
-    hot = call.target[..., None] == classes
-    labelled = hot.any(axis=2, keepdims=True)
-    given = labelled & (logits.argmax(axis=2)[..., None] == classes)
-    call.counts[...] = np.hstack([each.sum(axis=1) for each in (hot & given, given, hot)])
+    one_hot = call.target[..., None] == classes
+    labelled = one_hot.any(axis=2, keepdims=True)
+    predicted = labelled & (logits.argmax(axis=2)[..., None] == classes)
+    call.counts[...] = np.hstack(
+        [each.sum(axis=1) for each in (one_hot & predicted, predicted, one_hot)]
+    )
 
-    shifted = logits - logits.max(axis=2, keepdims=True)
-    logarithms = shifted - np.log(np.exp(shifted).sum(axis=2, keepdims=True))
+    logarithms = log_softmax(logits)
     output = np.exp(logarithms)
-    weight = labelled if call.weight is None else (hot * call.weight).sum(axis=2, keepdims=True)
-    target = hot * (1 - call.smoothing) + call.smoothing / call.channels
+    weight = labelled if call.weight is None else (one_hot * call.weight).sum(axis=2, keepdims=True)
+    target = one_hot * (1 - call.smoothing) + call.smoothing / call.channels
     entropy = -(weight * target * logarithms).sum(axis=(1, 2))
-    dice, slopes = _dice(output, hot, labelled)
+    dice, slopes = _dice(output, one_hot, labelled)
     count = step.global_rows or max(step.rows, 1)
     call.losses[...] = (entropy[:, None] + call.dice * dice) / pixels
     call.mean[...] = call.losses.sum(dtype=np.float64) / count

@@ -1,4 +1,4 @@
-"""Turning stored samples into a batch."""
+"""The primitives that turn stored samples into a batch: gathering, augmenting and mixing."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ def augment(call: Any, step: Step) -> None:
 
 
 def partners(mixing: Array) -> Array:
-    """The row that each sample is mixed with."""
+    """Return the row that each sample is mixed with."""
     wanted, rows = mixing[:, 0], len(mixing)
     return np.where((wanted >= 0) & (wanted < rows), wanted, np.arange(rows)).astype(int)
 

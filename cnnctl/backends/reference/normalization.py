@@ -32,7 +32,7 @@ def norm_back(call: Any, step: Step) -> Array:
 
 
 def _standardised(call: Any, values: Array) -> tuple[Array, Array]:
-    """Each pixel's channels with mean 0 and variance 1, and the factor that this took."""
+    """Return each pixel's channels with mean 0 and variance 1, and 1 / their deviation."""
     values = values.reshape(-1, call.channels)
     inverse = 1 / np.sqrt(values.var(axis=1, keepdims=True) + call.epsilon)
     return (values - values.mean(axis=1, keepdims=True)) * inverse, inverse
