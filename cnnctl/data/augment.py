@@ -58,6 +58,9 @@ class TransformTable:
 class Transform(StrictModel):
     """The base of the augmentations that change each sample on its own."""
 
+    type: str
+    """The kind of augmentation."""
+
     @property
     def needs_image(self) -> bool:
         """Whether the step has no meaning for a signal."""
@@ -72,7 +75,6 @@ class Flip(Transform):
     """Mirrors half of the samples."""
 
     type: Literal["flip"]
-    """The kind of augmentation."""
     direction: Literal["horizontal", "vertical", "both"] = "horizontal"
     """`horizontal` also reverses a signal. `both` mirrors each axis independently."""
     alternate: bool = False
@@ -93,7 +95,6 @@ class PadCrop(Transform):
     """Shifts a sample by whole pixels, as if it were padded and then cropped at a random place."""
 
     type: Literal["pad_crop"]
-    """The kind of augmentation."""
     padding: int = Field(default=4, ge=1, le=100_000)
     """The largest shift, in pixels or a signal's steps."""
 
@@ -106,7 +107,6 @@ class ResizedCrop(Transform):
     """Crops a random region and enlarges it to the whole size."""
 
     type: Literal["resized_crop"]
-    """The kind of augmentation."""
     scale: list[float] = Field(default=[0.5, 1.0], min_length=2, max_length=2)
     """The least and the greatest share of the area that is kept."""
     ratio: list[float] = Field(default=[3 / 4, 4 / 3], min_length=2, max_length=2)
@@ -135,7 +135,6 @@ class Rotation(Transform):
     """Rotates a picture about its centre by a random angle."""
 
     type: Literal["rotation"]
-    """The kind of augmentation."""
     degrees: float = Field(default=15, gt=0, le=180)
     """The largest angle, in either direction."""
     step: float | None = Field(default=None, gt=0, le=180, exclude_if=operator.not_)
@@ -168,7 +167,6 @@ class Brightness(RandomFactor):
 
     column = 6
     type: Literal["brightness"]
-    """The kind of augmentation."""
 
 
 class Contrast(RandomFactor):
@@ -176,14 +174,12 @@ class Contrast(RandomFactor):
 
     column = 7
     type: Literal["contrast"]
-    """The kind of augmentation."""
 
 
 class Cutout(Transform):
     """Blanks a square at a random place, after all other steps (DeVries and Taylor, 2017)."""
 
     type: Literal["cutout"]
-    """The kind of augmentation."""
     size: int = Field(default=8, ge=1, le=100_000)
     """The square's side, in pixels or a signal's steps. It may hang over the edge."""
 

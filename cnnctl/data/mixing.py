@@ -22,7 +22,9 @@ UNMIXED = np.array([0, 1, 0, 0, 0, 0, 1], np.float32)
 class Blend(StrictModel):
     """The base of the augmentations that mix two samples of a batch, and their targets."""
 
-    alpha: float = Field(ge=0.01, le=100)
+    type: str
+    """The kind of augmentation."""
+    alpha: float
 
     def apply(self, table: Array, share: Array, draws: Array, extent: Array) -> None:
         """Fill in the table, given the other's share, two uniform draws and the sample's sides."""
@@ -33,7 +35,6 @@ class Mixup(Blend):
     """Blends each sample, and its target, with another one in the batch (Zhang et al., 2018)."""
 
     type: Literal["mixup"]
-    """The kind of augmentation."""
     alpha: float = Field(default=0.2, ge=0.01, le=100)
     """The shares follow Beta(alpha, alpha): small values mix little, and 1 mixes evenly."""
 
@@ -45,7 +46,6 @@ class Cutmix(Blend):
     """Pastes in a box from another sample, and blends the targets by area (Yun et al., 2019)."""
 
     type: Literal["cutmix"]
-    """The kind of augmentation."""
     alpha: float = Field(default=1.0, ge=0.01, le=100)
     """The areas follow Beta(alpha, alpha): small values mix little, and 1 mixes evenly."""
 

@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from cnnctl.backends.base import dtype_of
 from cnnctl.backends.fields import native_header
 from cnnctl.backends.native import _engine
-from cnnctl.backends.native.lowering import describe
+from cnnctl.backends.native.layout import describe
 from tests.backends.branches import branch_trials
 from tests.backends.isolation import case_trials, rounded_trials, update_trials
 from tests.backends.lone import lone_trials

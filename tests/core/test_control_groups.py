@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cnnctl.core import control_groups
+from cnnctl.core import machine
 from cnnctl.core.machine import usable_cores, usable_memory
 
 UNLIMITED = 2**63 - 4096
@@ -14,7 +14,7 @@ JOB = "slurm/uid_7/job_42"
 @pytest.fixture
 def limits(tmp_path, monkeypatch):
     """Gives the cores and memory of a process on a machine of 64 cores and 1,000,000 bytes."""
-    monkeypatch.setattr(control_groups, "PROCESS", tmp_path)
+    monkeypatch.setattr(machine, "PROCESS", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda process: range(64), raising=False)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=1_000_000))
 

@@ -1,21 +1,74 @@
-"""Decides where in memory each operand of a native program lies.
+"""Lowers a program to the C engine's calls, and decides where in memory each operand lies.
 
 There are three regions. `kept` holds what lasts from step to step, `arena` is reused within a step,
 and `private` is an arena that each thread has for the samples that it streams.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from cnnctl.backends.base import Footprint, bytes_of
-from cnnctl.backends.native.lowering import lower
+from cnnctl.backends.native import _engine
 from cnnctl.backends.native.recomputing import recompute
 from cnnctl.backends.native.streaming import Stream, choose_streams, streams_by_position
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.memory import Lease, aligned, lease_buffers, place
+from cnnctl.program.primitives import (
+    Convolve,
+    ConvolveBack,
+    Gather,
+    Primitive,
+    Producer,
+    WeightGradient,
+)
 from cnnctl.program.program import Program
 
 Region = Literal["kept", "arena", "private"]
+
+
+@dataclass
+class Call:
+    """A primitive as the engine takes it, with the algorithm that the engine chose for it."""
+
+    name: str
+    settings: dict[str, float | str]
+    operands: dict[str, Buffer]
+    algorithm: str
+    scratch: dict[str, int]
+    """The bytes of each scratch operand that the algorithm needs."""
+
+    @property
+    def keeps_packed(self) -> bool:
+        """Whether its `packed` scratch must last from step to step."""
+        return bool(self.settings["constant"])
+
+    @property
+    def partial_bytes(self) -> int:
+        """The size of the partial sum that each piece of a streamed batch produces."""
+        if self.name == "WeightGradient":
+            return bytes_of(self.operands["output"], 1)
+        return self.scratch.get("partials", 0)
+
+
+def describe(primitive: Primitive, rows: int, threads: int) -> dict[str, float | str]:
+    """Return the settings of a primitive's call: its scalars, and the sizes that it runs at."""
+    operands = primitive.operands()
+    main = "output" if isinstance(primitive, Producer | Gather | WeightGradient) else "input"
+    return primitive.scalars() | {
+        "capacity": rows,
+        "threads": threads,
+        "size": (operands.get(main) or operands["weight"]).size,
+        "constant": isinstance(primitive, Convolve | ConvolveBack) and primitive.weight.constant,
+    }
+
+
+def lower(primitive: Primitive, variant: str, rows: int, threads: int) -> Call:
+    name, settings = type(primitive).__name__, describe(primitive, rows, threads)
+    operands = {
+        key: each for key, each in primitive.operands().items() if each.lifetime != "caller"
+    }
+    algorithm, scratch = _engine.plan(variant, (name, settings, operands))
+    return Call(name, settings, operands, algorithm, dict(scratch))
 
 
 class Allocation(NamedTuple):

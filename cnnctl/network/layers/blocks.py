@@ -1,4 +1,4 @@
-"""Layers that hold other layers, and the union of all layers, which those refer to."""
+"""Layers that are made of other layers, and the union of all layers, which blocks refer to."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from cnnctl.core.arrays import format_shape
-from cnnctl.network.graph import MAX_NODES, Node, Site, Value
+from cnnctl.network.graph import MAX_NODES, Node, Site, Size, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.activations import (
     Activation,
@@ -16,17 +16,53 @@ from cnnctl.network.layers.activations import (
     Softmax,
     then_activate,
 )
-from cnnctl.network.layers.combining import Concat, Elementwise, add
-from cnnctl.network.layers.gates import Scale, SqueezeExcite
+from cnnctl.network.layers.combining import Concat, Elementwise, add, multiply, onnx_elementwise
+from cnnctl.network.layers.geometry import spatial_shape
 from cnnctl.network.layers.linear import Conv, Dense
 from cnnctl.network.layers.nearest import Nearest
-from cnnctl.network.layers.normalization import BatchNorm, LayerNormalization
+from cnnctl.network.layers.normalization import BatchNorm, LayerNormalization, Scale
 from cnnctl.network.layers.random_convolutions import RandomConvolutions
 from cnnctl.network.layers.resampling import GlobalMeanPool, Pooling, Reshape, Upsample
 from cnnctl.network.layers.tokens import FromTokens, SelfAttention, Tokens
 from cnnctl.network.layers.whitening import Whiten
 from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
+
+
+class SqueezeExcite(Layer):
+    """Scales the channels by a gate that is computed from their means (Hu et al., 2018)."""
+
+    type: Literal["squeeze_excite"]
+    ratio: float = Field(default=1 / 16, gt=0, le=1)
+    """The first dense layer's size as a share of the channels, rounded to a multiple of 8."""
+    units: Size | None = None
+    """The first dense layer's exact size, which overrides `ratio`."""
+    activation: ActivationName = "relu"
+    """The activation after the first dense layer."""
+    gate: ActivationName = "sigmoid"
+    """The activation after the second dense layer."""
+
+    needs_map = True
+
+    def place(self, site: Site) -> Value:
+        spatial_shape(site)
+        channels = site.shape[-1]
+        units = self.units or 8 * max(1, int(channels * self.ratio / 8 + 0.5))
+        steps = {
+            "mean": GlobalMeanPool(type="global_mean_pool"),
+            "reduce": Dense(type="dense", units=units, activation=self.activation),
+            "expand": Dense(type="dense", units=channels, activation=self.gate),
+        }
+        gate = site.input
+        for name, layer in steps.items():
+            gate = layer.place(site.inside(name, gate))
+        return site.add(self, site.shape, inputs=(site.input, gate))
+
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        return multiply(scope, *scope.inputs)
+
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        return onnx_elementwise(graph, node, "Mul")
 
 
 class Residual(Layer):

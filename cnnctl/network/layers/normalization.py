@@ -1,4 +1,4 @@
-"""Batch and layer normalisation, as PyTorch defines them."""
+"""Batch and layer normalisation, as PyTorch defines them, and a learnt scale on its own."""
 
 from dataclasses import replace
 from typing import Literal
@@ -15,6 +15,7 @@ from cnnctl.program.primitives import (
     NORM_EPSILON,
     LayerNorm,
     LayerNormBack,
+    Multiply,
     NormBack,
     NormCoefficients,
     Pointwise,
@@ -157,3 +158,38 @@ class LayerNormalization(Layer):
         values = graph.channels_last(source, shape)
         normed = graph.add("LayerNormalization", values, *constants, epsilon=self.epsilon)
         return graph.channels_first(normed, shape)
+
+
+class Scale(Layer):
+    """Multiplies each channel by a learnt number, as LayerScale does (Touvron et al., 2021)."""
+
+    type: Literal["scale"]
+    initial: float = 1e-5
+    """The starting value of those numbers."""
+
+    scales_with_parameters = True
+
+    def place(self, site: Site) -> Value:
+        weight = Parameter(site.shape[-1:], start=self.initial)
+        return site.add(self, site.shape, {"weight": weight})
+
+    def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        output, weight, channels = scope.new_output(), scope.arrays["weight"], scope.channels
+        forward = Pointwise(input=source, output=output, channels=channels, scale=weight)
+        # With a shift of zeros it folds into the conv before it, as a batch norm does.
+        zeros = replace(Buffer.persistent(channels), constant=True)
+        scope.forward(replace(forward, shift=zeros) if scope.mode == "predict" else forward)
+
+        def to_weight(gradient: Buffer, result: Buffer) -> list[Primitive]:
+            products = Buffer(source.size)
+            return [
+                Multiply(input=gradient, second=source, output=products, channels=channels),
+                Sums(input=products, channels=channels, total=result),
+            ]
+
+        scope.record(output, same_again(forward), source)
+        return scope.record(output, to_weight, weight)
+
+    def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
+        weight = graph.arrays(node)["weight"].reshape(-1, *[1] * (len(node.site.shape) - 1))
+        return graph.add("Mul", source, graph.constant("weight", weight))

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, PositiveFloat, ValidationError
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
@@ -19,15 +19,13 @@ CARD, WEIGHTS, PROCESSOR = "config.json", "model.safetensors", "preprocessor_con
 PLACE = "network.pretrained"
 GIVE_TOKEN = "set HF_TOKEN to a valid token that may read it, or run `hf auth login`"
 
-Positive = Annotated[float, Field(gt=0)]
-
 
 class PretrainingInput(LenientModel):
     """The size and normalisation of the pictures that it was trained on, for pixels of 0–1."""
 
     input_size: tuple[Literal[3], Size, Size]
     mean: tuple[float, float, float]
-    std: tuple[Positive, Positive, Positive]
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 
 
 class TimmConfig(LenientModel):
@@ -45,7 +43,7 @@ class Dinov2Config(LenientModel):
     num_attention_heads: Size
     patch_size: Size
     mlp_ratio: float = Field(default=4, ge=1, le=100)
-    layer_norm_eps: Positive = 1e-6
+    layer_norm_eps: PositiveFloat = 1e-6
     hidden_act: Literal["gelu"] = "gelu"
     qkv_bias: Literal[True] = True
     use_swiglu_ffn: Literal[False] = False
@@ -61,7 +59,7 @@ class ProcessorConfig(LenientModel):
 
     crop_size: Size | dict[Literal["height", "width"], Size] = 224
     image_mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
-    image_std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
+    image_std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
 
     def pretraining_input(self) -> PretrainingInput:
         crop = self.crop_size
