@@ -1,8 +1,7 @@
-"""Finds each patch's distance to the nearest in a memory bank.
+"""Finds each patch's distance to the nearest in a memory bank, as in PatchCore (Roth et al., 2022).
 
-This is the scoring of PatchCore (Roth et al., 2022).
-|x - m|² = |x|² - 2 (x·m - |m|² / 2). The bracket is a convolution with a filter for each m in the
-bank, so the search needs only a convolution and a maximum.
+Since |x - m|² = |x|² - 2 (x·m - |m|² / 2), and the bracket is a convolution with a filter for each
+m in the bank, the search needs only a convolution and a maximum.
 """
 
 from functools import reduce

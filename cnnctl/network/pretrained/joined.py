@@ -56,8 +56,7 @@ class JoinedBackbones(Backbone):
             alone = {"pretrained": member.name, "features": features, "pooling": choice.pooling}
             body, readout = lay_out(member.architecture, NetworkConfig.model_validate(alone), shape)
             first, *rest, last = (_with_prefixed_names(piece, index) for piece in (*body, *readout))
-            # A single concat joins all features, so that the cache and the solver can tell them
-            # apart.
+            # One concat joins all features, so that the cache and the solver see each.
             if last.fields["type"] == "concat":
                 ends += [last.fields["from"], *last.fields["with"]]
             else:
