@@ -27,7 +27,7 @@ from cnnctl.data.images.in_memory import (
 from cnnctl.data.in_memory import DataWriter, as_numbers, has_names, is_frame
 from cnnctl.data.plain_arrays import PlainArrays
 from cnnctl.data.stream import InputStream
-from cnnctl.data.tables.dialect import record_table
+from cnnctl.data.tables.formats.records import open_frame
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.tables.table import Table
 from cnnctl.inference.file import load_model
@@ -180,10 +180,8 @@ class LoadedModel:
         return layout if is_named or not layout.has_header else None
 
     def _frame_table(self, frame: Any, layout: TableLayout) -> Table:
-        from cnnctl.data.tables.formats.frames import open_frame
-
         warner = Warner()
-        return layout.matched(record_table(open_frame(frame, warner), warner, layout.precedent))
+        return layout.open_records(open_frame(frame, warner), warner)
 
     def _evaluate(
         self, data: Path | None, targets: Path | None, reading: dict[str, Any], warner: Reporter

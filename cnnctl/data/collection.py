@@ -34,6 +34,8 @@ class TableRows:
     """A hash of each row's inputs, for the split, which comes before they can be encoded."""
     content_hashes: Array
     """A hash of all of a row's cells but its targets, whatever use the config makes of them."""
+    numbers: Array
+    """The number by which `predict` calls each row."""
 
     def __str__(self) -> str:
         return str(self.table)
@@ -66,7 +68,7 @@ class Collection:
         else:
             table = inputs.table.without(inputs.lines[~flags])
             hashes = inputs.identities[flags], inputs.content_hashes[flags]
-            inputs = TableRows(table, inputs.lines[flags], *hashes)
+            inputs = TableRows(table, inputs.lines[flags], *hashes, inputs.numbers[flags])
         return Collection(
             inputs,
             self.targets and self.targets.select(flags),

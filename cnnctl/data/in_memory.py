@@ -6,13 +6,19 @@ A run has to outlive its caller: `--resume` and `evaluate` read its data again.
 import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import move_patiently, replace_atomically
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.tables.dialect import column_names
+from cnnctl.data.tables.formats.records import as_column, frame_columns
+
+if TYPE_CHECKING:
+    from polars import Series
 
 
 def is_frame(value: Any) -> bool:
@@ -49,20 +55,21 @@ class DataWriter:
         self.new_files: list[Path] = []
 
     def arrays(self, role: str, x: Any, y: Any) -> dict[str, Any]:
-        """The keys of a source for them."""
+        """Write arrays as .npy files, and return the keys of a source for them."""
         source = {"inputs": self._array(f"{role}-x", as_numbers(x))}
         if y is not None:
             source["targets"] = self._array(f"{role}-y", _as_targets(y))
         return source
 
     def frame(self, role: str, x: Any, y: Any, targets: Sequence[str] = ()) -> dict[str, Any]:
-        """`y` names columns of `x`, or has their values. `targets` are the names that those get."""
-        from arro3.io import write_parquet
+        """Write a frame as Parquet, and return the keys of a source for it.
 
-        from cnnctl.data.tables.formats.frames import as_column, as_table, frame_columns
+        `y` either names columns of `x` or holds the targets, which are then called `targets`.
+        """
+        import polars as pl
 
         columns, source = frame_columns(x), dict[str, Any]()
-        own = [name for name, _ in columns]
+        own = [column.name for column in columns]
         if isinstance(y, str | int):
             source["target"] = str(y) if str(y) in own else y
         elif _is_text_list(y) and (len(y) != len(x) or len(set(y) & set(own)) == len(y)):
@@ -70,18 +77,17 @@ class DataWriter:
         elif y is not None:
             if np.shape(y)[:1] != (len(x),):
                 raise InputError(f"x has {len(x):,} rows, but y has the shape {np.shape(y)}")
-            added = frame_columns(y)[-y.shape[1] :] if is_frame(y) else []
-            if not added and (hasattr(y, "isna") or np.ndim(y) < 2):
-                added = [(str(getattr(y, "name", None) or _free_name("target", own)), as_column(y))]
-            for index, values in enumerate(() if added else np.reshape(y, (len(x), -1)).T):
-                added.append((_free_name(f"target {index}", own), as_column(values)))
-            names = list(targets) if len(targets) == len(added) else [name for name, _ in added]
-            columns = [each for each in columns if each[0] not in names]
-            columns += [(name, values) for name, (_, values) in zip(names, added, strict=True)]
+            added = _target_columns(y, own)
+            names = list(targets) if len(targets) == len(added) else [each.name for each in added]
+            columns = [column for column in columns if column.name not in names]
+            columns += [column.alias(name) for column, name in zip(added, names, strict=True)]
             source["target"] = names if len(names) > 1 else names[0]
-        table = as_table(columns, "x")
-        path = self._write(f"{role}-x", ".parquet", lambda file: write_parquet(table, file))
-        return {"inputs": path} | source
+        if not columns:
+            raise InputError("has no columns", file="x")
+        unique = list(map(str, np.atleast_1d(source.get("target", []))))
+        names = column_names([column.name for column in columns], unique, Path("x"), Reporter())
+        frame = pl.DataFrame(dict(zip(names, columns, strict=True)))
+        return {"inputs": self._write(f"{role}-x", ".parquet", frame.write_parquet)} | source
 
     def renamed(self, text: str) -> str:
         for path, name in self.names.items():
@@ -99,11 +105,22 @@ class DataWriter:
         path = self._folder / f"{name}-{digest}{suffix}"
         self.new_files += [] if path.exists() else [path]
         if path.exists() and _digest(path) == digest:
-            draft.unlink()  # an interrupted call's traceback may still have the other open
+            draft.unlink()  # An interrupted call's traceback may still have the other open.
         else:
             move_patiently(draft, path)
         self.names[str(path)] = name.removeprefix("train-").replace("-", " ")
         return str(path)
+
+
+def _target_columns(y: Any, taken: Sequence[str]) -> list["Series"]:
+    if is_frame(y):
+        return frame_columns(y)[-y.shape[1] :]  # This leaves out a named index.
+    if hasattr(y, "isna") or np.ndim(y) < 2:
+        return [as_column(y).alias(str(getattr(y, "name", None) or _free_name("target", taken)))]
+    return [
+        as_column(values).alias(_free_name(f"target {index}", taken))
+        for index, values in enumerate(np.reshape(y, (len(y), -1)).T)
+    ]
 
 
 def _digest(path: Path) -> str:

@@ -35,9 +35,9 @@ from cnnctl.data.shortcuts.scoring import Shortcut
 from cnnctl.data.shortcuts.search import find_shortcuts
 from cnnctl.data.splits.assignment import only_learnable, partition, with_defaults
 from cnnctl.data.splits.split import Split
+from cnnctl.data.tables.dates import parse_times
 from cnnctl.data.tables.samples import table_form
 from cnnctl.data.tables.source import TableLayout
-from cnnctl.data.tables.times import parse_times
 from cnnctl.data.targets import TargetReader
 
 Screening = Callable[[dict[SplitName, Collection], TableLayout | None], dict[SplitName, Collection]]
@@ -208,6 +208,7 @@ class _TrainingSource:
         self._collection, self._config, self._shape = collection, config, shape
         self._reporter, self._cache = reporter, cache_folder(config.cache)
         self._has_classes, inputs = task.has_classes, collection.inputs
+        self._stored = resumed.preprocessing if resumed else None
         if isinstance(inputs, TableRows):
             self.prints = plain_fingerprints(inputs.identities, collection.groups)
             self.targets = collection.targets
@@ -253,7 +254,9 @@ class _TrainingSource:
     def finish(self, layout: TableLayout | None, rows: Array) -> tuple[InputSpec, SampleSet]:
         inputs, reporter = self._collection.inputs, self._reporter
         if isinstance(inputs, TableRows) and layout:
-            self._form = table_form(inputs, layout, self._config, self._shape, rows, reporter)
+            self._form = table_form(
+                inputs, layout, self._config, self._shape, rows, reporter, self._stored
+            )
             self._loaded = make_sample_set(
                 self._collection, self._form, False, self._cache, reporter
             )

@@ -22,6 +22,7 @@ from cnnctl.data.images.source import by_part_folders, groups_in_names, open_fol
 from cnnctl.data.tables.picture_rows import one_row_each
 from cnnctl.data.tables.source import (
     TableLayout,
+    TargetCells,
     open_training_table,
     read_side_table,
     table_collection,
@@ -136,7 +137,9 @@ def open_source(
             table, layout = like.open(source, reporter).in_memory(), like
         else:
             table, layout = open_training_table(source, reporter)
-        rows = table_collection(table, layout, source, task, reporter)
+        rows = table_collection(
+            table, layout, source, _cells(task) if task.has_targets else None, reporter
+        )
         is_merged = bool(like and like.row_per_label)
         if task.takes_empty and (merged := one_row_each(rows, is_merged)):
             rows, layout = merged, layout.model_copy(update={"row_per_label": True})
@@ -274,7 +277,13 @@ def read_side(path: Path, task: type[TargetReader], reporter: Reporter) -> RawTa
     kind = kind_of(path)
     if path.is_dir() or kind == "images" or is_series_file(path):
         raise InputError("must be an array file or a table, with a row per sample", file=path)
-    return read_side_array(path) if kind == "arrays" else read_side_table(path, task, reporter)
+    return (
+        read_side_array(path) if kind == "arrays" else read_side_table(path, _cells(task), reporter)
+    )
+
+
+def _cells(task: type[TargetReader]) -> TargetCells:
+    return TargetCells(as_numbers=task.takes_numbers, may_be_empty=task.takes_empty)
 
 
 def _checked(part: Collection, task: type[TargetReader]) -> Collection:

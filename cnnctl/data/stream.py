@@ -23,7 +23,7 @@ from cnnctl.data.images.in_memory import PictureInMemory, PictureSource
 from cnnctl.data.opening import kind_of
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
-from cnnctl.data.tables.dialect import Precedent, open_table
+from cnnctl.data.tables.dialect import ExpectedSchema, open_table
 from cnnctl.data.tables.encoder import table_batches
 from cnnctl.data.tables.picture_rows import column_of_pictures
 from cnnctl.data.tables.source import named_images
@@ -162,7 +162,7 @@ class InputStream:
         layout = self._preprocessing.layout
         if layout is None:
             named = [name for name in [self._id_column] if name and not name.isdecimal()]
-            table = open_table(source, self._reporter, Precedent(named))
+            table = open_table(source, self._reporter, ExpectedSchema(named))
             if self._preprocessing.resize and (file := column_of_pictures(table)) is not None:
                 return self._named_pictures(table, file, source)
             return table

@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
@@ -42,6 +43,11 @@ class RawTargets:
         lines = None if self.lines is None else self.lines[rows]
         return replace(self, values=self.values[rows], lines=lines)
 
+    @cached_property
+    def distinct(self) -> tuple[list[str], Array]:
+        """The names of the distinct values, and each value's index among them."""
+        return factorize(self.values)
+
     def fault(self, message: str, row: int | None = None) -> InputError:
         place = None
         if row is not None:
@@ -53,7 +59,7 @@ class RawTargets:
         try:
             numbers = self.values.astype(np.float64)
         except ValueError as error:
-            found = listing(in_natural_order(set(factorize(self.values)[0])), 5)
+            found = listing(in_natural_order(set(self.distinct[0])), 5)
             raise self.fault(f"this task needs numbers as targets, but has {found}") from error
         self.require(np.isfinite(numbers), "every target must be a finite number")
         return numbers
@@ -78,9 +84,9 @@ class RawTargets:
             names, codes = self.columns or [str(index) for index in range(width)], hot.argmax(1)
         elif self.values.dtype.kind == "f":
             self.numbers()
-            names, codes = factorize(self.values)
+            names, codes = self.distinct
         else:
-            names, codes = factorize(self.values)
+            names, codes = self.distinct
         return [renames.get(name, name) for name in names], codes
 
     @property
@@ -90,7 +96,7 @@ class RawTargets:
 
     def guess_separators(self) -> str:
         """The characters that separate the labels in these cells. Only training data is asked."""
-        text = "" if self.are_flags else "".join(factorize(self.values)[0])
+        text = "" if self.are_flags else "".join(self.distinct[0])
         if LABEL_END in text:
             return ";|," if ";" in text or "|" in text else ";|"
         return ";|," if self.are_flags or LABEL_SEPARATORS.search(text) else ALL_SEPARATORS
@@ -102,7 +108,7 @@ class RawTargets:
             self.require((flags == 0) | (flags == 1), "a multilabel target is 0 or 1")
             names = self.columns or [str(index) for index in range(flags.shape[1])]
             return [renames.get(name, name) for name in names], flags
-        cells, codes = factorize(self.values)
+        cells, codes = self.distinct
         characters = re.escape(LABEL_END + separators) + (r"\s" if " " in separators else "")
         pattern = re.compile(f"[{characters}]")
         sets = [{label_name(word) for word in pattern.split(cell)} - {""} for cell in cells]

@@ -6,8 +6,7 @@ from cnnctl.core.text import listing
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.normalization import flat_picture
 from cnnctl.data.shortcuts.search import ShortcutError
-from cnnctl.data.tables.dialect import Precedent, open_table
-from cnnctl.data.tables.formats.spread import SpreadFile
+from cnnctl.data.tables.dialect import ExpectedSchema, open_table
 from cnnctl.data.tables.image_names import find_file_column, obvious_labels
 from cnnctl.data.tables.picture_rows import has_row_per_label
 from cnnctl.data.tables.suspects import Suspects, find_suspects, sample_columns
@@ -29,7 +28,7 @@ def describe_table(
     draft: Draft, source: Fields, typed: list[str], task: TaskName | None, has_test: bool
 ) -> None:
     named = [name for name in typed if not name.removeprefix("-").isdecimal()]
-    known = Precedent(named, unique=named)
+    known = ExpectedSchema(named, unique=named)
     table = open_table(SourceConfig(**source), Reporter(), known, hold=True)
     if table.file.sheet:
         source["sheet"] = table.file.sheet
@@ -48,7 +47,7 @@ def describe_table(
     describe_targets(draft, source, table, targets, task)
     inputs = [position for position in range(len(table.names)) if position not in targets]
     suspects = find_suspects(table, columns, inputs, targets[0] if targets else None)
-    packed = table.file.positions if isinstance(table.file, SpreadFile) else None
+    packed = table.file.spread_columns
     if found := None if packed else find_file_column(table, columns, inputs, "train"):
         source |= {"file": _keys(table, [found[0]])[0], "folder": str(found[1])}
         draft.explain("images", f"named by column {table.names[found[0]]}, in {found[1]}")

@@ -1,8 +1,6 @@
-"""JSON objects or lists as the rows of a table, which is then read as any other is."""
+"""Turning a request's JSON objects or lists into a table, which is then read as a file is."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,10 +12,10 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.dialect import record_table
-from cnnctl.data.tables.formats.records import RecordFile, block_of_values, record_file
-from cnnctl.data.tables.formats.values import cell_text, flattened
+from cnnctl.data.tables.formats.records import records_of_frame
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.tables.table import Table
+from cnnctl.data.tables.values import cell_text, flattened, series_of
 from cnnctl.serving.limits import MAX_JSON_VALUES, TOO_LARGE, RefusedError, require_few
 
 ORIGIN = "inputs"
@@ -26,19 +24,11 @@ LONGEST_CELL, CHARACTERS_PER_NUMBER = 1000, 32
 SCALARS = {str, int, float, bool, type(None)}
 
 Cells = dict[str, list[Any]]
-"""Each column's values, by its name."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class _HeldRows(RecordFile):
-    block: Block
-
-    def cells_may_hold(self, characters: str) -> bool:
-        return any(map(self.block.cells.holds, characters))
+"""This maps each column's name to its values."""
 
 
 def cells_of(rows: list[Any], layout: TableLayout) -> Cells:
-    """The model's columns; or all that there are, if some of those must still be found."""
+    """Collect the model's columns, or all columns if some go by other names or are nested."""
     kinds = set(map(type, rows))
     if kinds == {list}:
         return _by_position(rows, layout)
@@ -60,7 +50,7 @@ def cells_of(rows: list[Any], layout: TableLayout) -> Cells:
 
 
 def _by_position(rows: list[list[Any]], layout: TableLayout) -> Cells:
-    """Of the input columns, or of all that the training table had, with its targets or without."""
+    """A list holds the inputs alone or all training columns, with or without the targets."""
     untargeted = [name for name in layout.names if name not in layout.targets]
     choices = {len(names): names for names in (layout.names, untargeted, layout.features)}
     names = choices.get(len(rows[0]), layout.features)
@@ -75,11 +65,10 @@ def _by_position(rows: list[list[Any]], layout: TableLayout) -> Cells:
 
 
 def table_of(cells: Cells, layout: TableLayout, reporter: Reporter) -> Table:
-    """Its lines are the inputs' positions."""
-    features, pointed = set(layout.features), []
+    """Make a table whose line numbers are the inputs' positions in the request."""
+    features = set(layout.features)
     for name, values in cells.items():
         kinds = set(map(type, values))
-        pointed.append(float in kinds)
         if name in features and not kinds <= SCALARS:
             raise InputError(
                 f"column {name!r} holds a list or an object; give a number, text or null",
@@ -91,17 +80,13 @@ def table_of(cells: Cells, layout: TableLayout, reporter: Reporter) -> Table:
             raise RefusedError(
                 TOO_LARGE, f"column {name!r} has a cell past the limit of {most:,} characters"
             )
-    columns = list(cells.values())
-    block = block_of_values(np.arange(len(columns[0])), columns)
-
-    def read(rows: int) -> Iterator[Block]:
-        yield block
-
-    file = _HeldRows(**vars(record_file(Path(ORIGIN), list(cells), pointed, read)), block=block)
-    table = record_table(file, reporter, layout.precedent)
+    columns = list(map(series_of, cells.values()))
+    block = Block.of(np.arange(len(columns[0])), columns)
+    records = records_of_frame(Path(ORIGIN), list(cells), block)
+    table = record_table(records, reporter, layout.expected_schema)
     present = set(table.names)
     for name in layout.features:
         if name not in present:
-            table.position(name)  # refuses now; seeking a near name for each would take long
+            table.position(name)  # This refuses at once, before near names are sought for many.
     # The cells have their names by now, even if those are only the training table's positions.
     return layout.model_copy(update={"has_header": True, "targets": []}).matched(table)

@@ -19,7 +19,6 @@ from cnnctl.data.stream import Batch, InputStream
 from cnnctl.data.tables.table import Table
 from cnnctl.serving.bodies import Upload
 from cnnctl.serving.limits import UNSUPPORTED, RefusedError, most_inputs, require_few
-from cnnctl.serving.plain_rows import PlainRows
 from cnnctl.serving.rows import ORIGIN, cells_of, table_of
 
 WHITE = 255
@@ -32,7 +31,7 @@ class SampleReader:
         self.form, self.most = form, most_inputs(form)
         self.layout = form.layout if form.columns else None
         """Of the training table, if its rows were the samples."""
-        self._plain, self._plain_rows = PlainArrays(form), PlainRows(form)
+        self._plain = PlainArrays(form)
         self._pictures: PictureReader | None = None
         with suppress(InputError):
             self._pictures = PictureReader(form, ORIGIN)
@@ -86,9 +85,6 @@ class SampleReader:
     def _rows(self, rows: list[Any], reporter: Reporter) -> Array:
         assert self.layout is not None
         cells = cells_of(rows, self.layout)
-        samples = self._plain_rows.samples(cells)
-        if samples is not None and self._plain.is_usual(samples):
-            return samples
         try:
             return self._read(table_of(cells, self.layout, reporter), reporter)
         except InputError as error:

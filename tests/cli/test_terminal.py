@@ -48,7 +48,7 @@ def test_only_tables_load_arrow(project):
     project.train()
     command = [sys.executable, "-X", "importtime", "-m", "cnnctl", "predict", "run", "data.npz"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "numpy" in imports and "arro3" not in imports and "nanoarrow" not in imports
+    assert "numpy" in imports and "polars" not in imports
 
 
 def test_a_terminal_gets_nested_bars_and_ctrl_c_keeps_the_work(project):

@@ -12,7 +12,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.text import counted
 from cnnctl.data.arrays.files import LARGEST_VALUE, ArrayFile
 from cnnctl.data.stamps import stamp
-from cnnctl.data.tables.times import parse_times
+from cnnctl.data.tables.dates import parse_times
 from cnnctl.data.targets import RawTargets
 
 MISSING = ("", "?", "na", "nan")

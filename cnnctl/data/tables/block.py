@@ -1,132 +1,133 @@
-"""Some rows of a table, held by column."""
+"""A run of a table's rows: a polars frame, and the line of each row in its file."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.tables.cells import Cells
-from cnnctl.data.tables.numbers import Decimal, Notation, are_mostly_numbers, parse_cells
-from cnnctl.data.tables.units import split_unit
+from cnnctl.data.tables.numbers import Notation, is_number, is_text
+from cnnctl.data.tables.values import as_text, factorize_texts
+
+if TYPE_CHECKING:
+    from polars import DataFrame, Series
 
 JUDGED_ROWS = 32
+BYTES_PER_NUMBER, BYTES_PER_TEXT = 16, 40
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """What a reader of any format gives: every column's cells as text, and each row's line."""
+    """Every format's reader yields these. Columns are addressed by their position."""
 
     lines: Array
-    width: int
-    cells: Cells
-    """One column after another, so that one call can read many short ones."""
+    frame: "DataFrame"
     notations: Sequence[Notation] = ()
-    _parsed: dict[Decimal | None, tuple[Array, set[int]]] = field(default_factory=dict)
-    """For each decimal mark, numbers as [columns, rows], and the columns that are there yet."""
-    _measured: dict[tuple[int, str], Array] = field(default_factory=dict)
-    """The numbers of columns with a unit, by position and notation."""
+    indices: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    """Each row's index among all rows of the table, empty ones too. `Table.blocks` sets them."""
+    read_text: Callable[[Sequence[int], Array], "DataFrame"] | None = None
+    """This reads some columns of some lines again as text, since a label `007` is not `7`.
+
+    Only a text file has it, whose columns of plain numbers were parsed as they were read.
+    """
+    _parsed: dict[int, Array] = field(default_factory=dict, init=False)
+    _factorized: dict[int, tuple[list[str], Array]] = field(default_factory=dict, init=False)
+
+    @staticmethod
+    def of(lines: Array, columns: Sequence["Series"]) -> "Block":
+        import polars as pl
+
+        named = [column.alias(str(position)) for position, column in enumerate(columns)]
+        return Block(lines, pl.DataFrame(named))
 
     def __len__(self) -> int:
         return len(self.lines)
 
+    @cached_property
+    def are_typed(self) -> list[bool]:
+        """For each column, whether the frame holds it as numbers."""
+        return [dtype.is_numeric() for dtype in self.frame.dtypes]
+
     @property
     def nbytes(self) -> int:
-        """Once its numbers are read too."""
-        return len(self.cells.data) + self.cells.offsets.nbytes + 8 * len(self.cells)
+        """An estimate of the memory that the block takes once its numbers have been parsed."""
+        sizes = (BYTES_PER_NUMBER if is_typed else BYTES_PER_TEXT for is_typed in self.are_typed)
+        return max(len(self) * sum(sizes), int(self.frame.estimated_size()))
 
-    def column(self, position: int, count: int = 1) -> Cells:
-        return self.cells.between(position * len(self), (position + count) * len(self))
+    def text_columns(self, positions: Sequence[int]) -> list["Series"]:
+        """These columns as the file writes them, without the space around each cell."""
+        if self.read_text and any(self.are_typed[position] for position in positions):
+            return list(map(as_text, self.read_text(positions, self.lines)))
+        return [as_text(self.frame.to_series(position)) for position in positions]
+
+    def distinct(self, position: int) -> tuple[list[str], Array]:
+        """A column's distinct texts, and each row's index among them."""
+        if position not in self._factorized:
+            self._factorized[position] = factorize_texts(*self.text_columns([position]))
+        return self._factorized[position]
 
     def text(self, position: int) -> list[str]:
-        return self.column(position).texts()
+        return self.text_columns([position])[0].to_list()
+
+    def head(self, rows: int) -> list[list[str]]:
+        """The texts in the first rows, as a list for each column."""
+        first = self.take(np.arange(min(rows, len(self))))
+        return [column.to_list() for column in first.text_columns(range(self.frame.width))]
 
     def cell(self, row: int, position: int) -> str:
-        return self.cells.text(position * len(self) + row)
-
-    def row(self, index: int) -> list[str]:
-        return [self.cell(index, position) for position in range(self.width)]
+        return self.take(np.array([row])).text(position)[0]
 
     def numbers(self, positions: Sequence[int]) -> Array:
-        """Float64 [rows, positions]: NaN where a cell is missing, infinite where it is text."""
-        notations = [self.notations[position] for position in positions]
-        if measured := [index for index, notation in enumerate(notations) if notation.unit]:
-            values, plain = np.empty((len(positions), len(self))), np.delete(positions, measured)
-            values[np.isin(positions, plain)] = self.numbers(plain.tolist()).T
-            for index in measured:
-                values[index] = self._measures(positions[index])
-            return values.T
-        values = self.parse(positions, [notation.decimal for notation in notations])
-        for start, stop in _runs(positions, [(each.decimal, each.scale) for each in notations]):
-            cells = self.column(positions[start], stop - start)
-            notations[start].mark_faults(cells, values[start:stop].reshape(-1))
-        return values.T
-
-    def without_units(self, positions: Collection[int]) -> "Block":
-        """With the bare numbers in these columns."""
-        if not positions:
-            return self
-        columns = [self.column(position) for position in range(self.width)]
-        for position in positions:
-            names, codes = columns[position].distinct()
-            columns[position] = Cells.of([split_unit(name)[0] for name in names]).take(codes)
-        return Block(self.lines, self.width, Cells.joined(columns))
-
-    def parse(self, positions: Sequence[int], marks: Sequence[Decimal | None]) -> Array:
-        """`parse_cells` as [positions, rows]. No column is read twice with one decimal mark."""
-        for mark in set(marks) - set(self._parsed):
-            self._parsed[mark] = np.empty((self.width, len(self))), set()
-        are_known = [p in self._parsed[mark][1] for p, mark in zip(positions, marks, strict=True)]
-        values = np.empty((len(positions), len(self)))
-        for start, stop in _runs(positions, list(zip(marks, are_known, strict=True))):
-            parsed, known = self._parsed[marks[start]]
-            first, count = positions[start], stop - start
-            if not are_known[start]:
-                numbers = parse_cells(self.column(first, count), marks[start])
-                parsed[first : first + count] = numbers.reshape(count, len(self))
-                known.update(positions[start:stop])
-            values[start:stop] = parsed[first : first + count]
+        """Float64 [rows, positions], with NaN for a missing cell and infinity for one of text."""
+        are_plain = np.array(
+            [self.are_typed[p] and self.notations[p].takes_bare_numbers for p in positions], bool
+        )
+        if are_plain.any():
+            typed = self.frame[:, np.compress(are_plain, positions).tolist()]
+            plain: Array = typed.to_numpy(writable=True).astype(np.float64, copy=False)
+            # Only its text tells `inf`, which counts as missing, from `1e999`, which is a fault.
+            if are_plain.all() and not np.isinf(plain).any():
+                return plain
+        values = np.empty((len(self), len(positions)), order="F")
+        if are_plain.any():
+            values[:, are_plain] = plain
+            are_plain[are_plain] = ~np.isinf(plain).any(axis=0)
+        for index in np.flatnonzero(~are_plain).tolist():
+            values[:, index] = self._parse(positions[index])
         return values
 
     def are_numeric(self) -> list[bool]:
-        """For each column, whether at most half of its filled cells are text, judged by a few."""
-        rows = np.arange(0, len(self), 1 + len(self) // JUDGED_ROWS)
-        verdicts = are_mostly_numbers(self._cells_of(rows), self.width)
-        for position, notation in enumerate(self.notations):
-            verdicts[position] |= bool(notation.unit)
+        """For each column, whether at most half of the filled cells in a few rows are text."""
+        verdicts = list(self.are_typed)
+        for position in [p for p, is_typed in enumerate(verdicts) if not is_typed]:
+            some = self.frame.to_series(position).gather_every(1 + len(self) // JUDGED_ROWS)
+            has_unit = bool(self.notations and self.notations[position].unit)
+            verdicts[position] = has_unit or are_mostly_numbers(as_text(some).to_list())
         return verdicts
 
+    def take(self, rows: Array) -> "Block":
+        indices = self.indices[rows] if len(self.indices) else self.indices
+        return replace(self, lines=self.lines[rows], frame=self.frame[rows], indices=indices)
+
     def select(self, flags: Array) -> "Block":
-        if flags.all():
-            return self
-        rows = np.flatnonzero(flags)
-        parsed = {
-            mark: (values[:, rows], {*known}) for mark, (values, known) in self._parsed.items()
-        }
-        return replace(
-            self, lines=self.lines[rows], cells=self._cells_of(rows), _parsed=parsed, _measured={}
-        )
+        return self if flags.all() else self.take(np.flatnonzero(flags))
 
     def without_empty_rows(self) -> "Block":
-        is_filled = ~self.column(0).are_blank()
-        if len(unsure := np.flatnonzero(~is_filled)):
-            blanks = self._cells_of(unsure).are_blank().reshape(self.width, -1)
-            is_filled[unsure] = ~blanks.all(axis=0)
-        return self.select(is_filled)
+        is_empty = np.ones(len(self), bool)
+        for column in self.frame.iter_columns():
+            is_blank = column.is_null() if column.dtype.is_numeric() else as_text(column) == ""
+            is_empty &= is_blank.to_numpy()
+            if not is_empty.any():
+                break
+        return self.select(~is_empty)
 
-    def _measures(self, position: int) -> Array:
-        notation = self.notations[position]
-        if (key := (position, notation.model_dump_json())) not in self._measured:
-            self._measured[key] = notation.read(self.column(position))
-        return self._measured[key]
-
-    def _cells_of(self, rows: Array) -> Cells:
-        return self.cells.take(np.add.outer(np.arange(self.width) * len(self), rows).reshape(-1))
+    def _parse(self, position: int) -> Array:
+        if position not in self._parsed:
+            self._parsed[position] = self.notations[position].parse(*self.text_columns([position]))
+        return self._parsed[position]
 
 
-def _runs(positions: Sequence[int], kinds: Sequence[object]) -> Iterator[tuple[int, int]]:
-    """The start and stop of each stretch of `positions` that are neighbours and of one kind."""
-    gaps, start = (position - index for index, position in enumerate(positions)), 0
-    for _, run in groupby(zip(gaps, kinds, strict=True)):
-        yield start, (start := start + len(list(run)))
+def are_mostly_numbers(cells: Sequence[str]) -> bool:
+    return sum(map(is_number, cells)) >= sum(map(is_text, cells))

@@ -1,12 +1,12 @@
-"""Working out from a table's first rows how it is written: format, title, header and notes."""
+"""Opening a table: choosing its reader, and finding a text file's title, header and notes."""
 
 import re
 import sys
 from collections import Counter, deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 from cnnctl.core.errors import InputError
@@ -14,14 +14,20 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import is_image_name
-from cnnctl.data.tables.formats.delimited import DelimitedFile, Row, RowReader, read_rows
+from cnnctl.data.tables.formats.delimited import (
+    DelimitedReader,
+    Row,
+    RowReader,
+    number_types,
+    read_rows,
+)
 from cnnctl.data.tables.formats.delimiter import detect_delimiter
-from cnnctl.data.tables.formats.records import RecordFile
+from cnnctl.data.tables.formats.label_studio import from_csv_export, open_json_export
+from cnnctl.data.tables.formats.records import Records, open_json_lines, open_parquet
 from cnnctl.data.tables.formats.spread import JUDGED_ROWS, with_spread_cell
 from cnnctl.data.tables.formats.text import TextFile, scan_text
 from cnnctl.data.tables.header import holds_numbers, is_header
-from cnnctl.data.tables.names import column_names
-from cnnctl.data.tables.notation import with_notations
+from cnnctl.data.tables.notation import MARKS, with_notations
 from cnnctl.data.tables.notes import count_notes
 from cnnctl.data.tables.numbers import is_number, is_text
 from cnnctl.data.tables.table import (
@@ -29,6 +35,7 @@ from cnnctl.data.tables.table import (
     PARQUET_SUFFIXES,
     WORKBOOK_SUFFIXES,
     Table,
+    TableFile,
     is_table_file,
 )
 
@@ -36,88 +43,105 @@ HEAD_CELLS = 20_000
 MAX_TITLE_ROWS = 30
 TAIL_ROWS = 60
 DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[\t;,]*\r*\n?', re.IGNORECASE)
-"""A first line that Excel obeys."""
+"""Excel takes the delimiter from a first line of this form."""
 
 
 @dataclass(frozen=True)
-class Precedent:
-    """What is known ahead, as from a model's training table. It settles what a file cannot."""
+class ExpectedSchema:
+    """What a config or a model's training table leads us to expect, where a file leaves a doubt."""
 
     names: Collection[str] = ()
-    """Names that the header has."""
+    """The header should have these names."""
     has_header: bool = True
     delimiter: str | None = None
     encoding: str | None = None
     unique: Collection[str] = ()
-    """Names that would be in doubt if two columns had them."""
+    """These names would be in doubt if two columns had them."""
 
 
-NO_PRECEDENT = Precedent()
+UNKNOWN_SCHEMA = ExpectedSchema()
 
 
 def open_table(
-    source: SourceConfig, reporter: Reporter, known: Precedent = NO_PRECEDENT, hold: bool = False
+    source: SourceConfig,
+    reporter: Reporter,
+    known: ExpectedSchema = UNKNOWN_SCHEMA,
+    hold: bool = False,
 ) -> Table:
     """Detect what `source` leaves open. With `hold`, the table is kept in memory if it fits."""
-    table = find_dialect(source, reporter, known)
+    table = open_cells(source, reporter, known)
     return with_notations(table.in_memory() if hold else table, source.decimal)
 
 
-def find_dialect(source: SourceConfig, reporter: Reporter, known: Precedent) -> Table:
-    """A table whose cells can be read, but not yet its numbers."""
-    return replace(_in_its_format(source, reporter, known), day_first=source.day_first)
+def open_cells(source: SourceConfig, reporter: Reporter, known: ExpectedSchema) -> Table:
+    """Open a table whose cells can be read as text. Its numbers still need their notations."""
+    return replace(_open_format(source, reporter, known), day_first=source.day_first)
 
 
-def _in_its_format(source: SourceConfig, reporter: Reporter, known: Precedent) -> Table:
+def _open_format(source: SourceConfig, reporter: Reporter, known: ExpectedSchema) -> Table:
     path = Path(source.inputs)
     if is_table_file(path, WORKBOOK_SUFFIXES):
         from cnnctl.data.tables.formats.workbook import read_sheet
 
         sheet = read_sheet(path, source.sheet, known.names)
-        table = _text_table(
-            sheet.text, source.model_copy(update={"delimiter": ","}), reporter, known
-        )
-        return replace(table, file=replace(table.file, sheet=sheet.name, pointed=sheet.pointed))
+        as_csv = source.model_copy(update={"delimiter": ",", "decimal": "."})
+        table = _text_table(sheet.text, as_csv, reporter, known)
+        file = replace(table.file, sheet=sheet.name, float_columns=sheet.float_columns)
+        return replace(table, file=file)
     if source.sheet is not None:
         raise InputError("is not a workbook, so it has no sheets", file=path)
     if is_table_file(path, PARQUET_SUFFIXES):
-        from cnnctl.data.tables.formats.arrow import open_parquet
-
         return record_table(open_parquet(path, reporter), reporter, known)
-    if is_table_file(path, (".json",)):  # it is one line, so it has a limit of its own
-        from cnnctl.data.tables.formats.label_studio import open_json_export
-
-        text = TextFile(
-            path, source.encoding and scan_text(path, reporter, source.encoding).encoding
-        )
-        return record_table(open_json_export(text, reporter), reporter, known)
+    if is_table_file(path, (".json",)):  # It is one long line, so it has a size limit of its own.
+        encoding = source.encoding and scan_text(path, reporter, source.encoding).encoding
+        return record_table(open_json_export(TextFile(path, encoding), reporter), reporter, known)
     text = scan_text(path, reporter, source.encoding, known.encoding)
     if is_table_file(path, JSON_LINES_SUFFIXES):
-        from cnnctl.data.tables.formats.json_lines import open_json_lines
-
         return record_table(open_json_lines(text), reporter, known)
     table = _text_table(text, source, reporter, known)
-    if "annotation_id" in table.names:
-        from cnnctl.data.tables.formats.label_studio import from_csv_export
-
-        if export := from_csv_export(table, known.names, reporter):
-            return record_table(export, reporter, known)
-    return table
+    export = from_csv_export(table, known.names, reporter)
+    return record_table(export, reporter, known) if export else table
 
 
-def record_table(file: RecordFile, reporter: Reporter, known: Precedent) -> Table:
-    names = column_names(file.names, known.unique, file.path, reporter)
-    head = [
-        block.row(row) for block in islice(file.read(JUDGED_ROWS), 1) for row in range(len(block))
-    ]
-    return with_spread_cell(Table(file, names, has_header=True), head, known.names)
+def record_table(records: Records, reporter: Reporter, known: ExpectedSchema) -> Table:
+    names = column_names(records.names, known.unique, records.file.path, reporter)
+    table = Table(records.file, names, has_header=True)
+    if known.names and set(known.names) <= set(names) and known.delimiter:
+        return table  # A model has all of its columns, so no cell needs to be spread.
+    blocks = islice(records.file.blocks(0), 1)
+    head = [row for block in blocks for row in zip(*block.head(JUDGED_ROWS), strict=True)]
+    return with_spread_cell(table, head, known.names)
+
+
+def column_names(
+    cells: Sequence[str], unique: Collection[str], path: Path, reporter: Reporter
+) -> list[str]:
+    """A name that comes again gets `.1`, as in pandas, unless it is one that must be `unique`."""
+    given = [" ".join(cell.split()) or f"column {index}" for index, cell in enumerate(cells)]
+    taken, names, renamed = set(given), dict[str, None](), []
+    numbers = {name: count(1) for name in taken}
+    folded = {name.casefold() for name in unique}
+    for name in given:
+        if name in names:
+            if name.casefold() in folded:
+                raise InputError(
+                    f"names {given.count(name)} columns {name!r}, and either could be meant; "
+                    "rename or remove one",
+                    file=path,
+                )
+            name = next(new for number in numbers[name] if (new := f"{name}.{number}") not in taken)
+            renamed.append(repr(name))
+        names[name] = None
+    if renamed:
+        reporter.notice(f"{path}: columns that repeat a name are called {listing(renamed)}")
+    return list(names)
 
 
 def _text_table(
-    text: TextFile, source: SourceConfig, reporter: Reporter, known: Precedent
+    text: TextFile, source: SourceConfig, reporter: Reporter, known: ExpectedSchema
 ) -> Table:
-    with text.open() as file:
-        declared = DECLARED_DELIMITER.fullmatch(file.readline())
+    with text.open() as lines:
+        declared = DECLARED_DELIMITER.fullmatch(lines.readline())
     path, skip = text.path, max(source.skip_rows or 0, int(bool(declared)))
     delimiter = source.delimiter or (declared and declared[1])
     delimiter = delimiter or detect_delimiter(text, skip, known.delimiter, list(known.names))
@@ -153,34 +177,44 @@ def _text_table(
     if not data:
         raise InputError("has a header but no rows of data", file=path)
     names = _names(head[start][1] if has_header else None, data, padded_width)
-    delimited = DelimitedFile(
-        path=path,
+    rows = [cells for _, cells in data]
+    whole_rows = [cells[: len(names)] for cells in rows if len(cells) >= len(names)]
+    types, decimal = number_types(whole_rows, [source.decimal] if source.decimal else MARKS)
+    reader = DelimitedReader(
         text=text,
-        encoding=text.encoding,
         delimiter=delimiter,
         width=len(names),
         padded_width=padded_width,
         heading_line=head[-len(data) - 1][0] if len(data) < len(head) else skip,
         last_line=last_line,
+        types=types,
+        decimal=decimal,
     )
-    table = Table(delimited, column_names(names, known.unique, path, reporter), has_header)
-    return with_spread_cell(table, [cells for _, cells in data], known.names)
+    file = TableFile(
+        path=path,
+        blocks=reader.blocks,
+        delimiter=delimiter,
+        decimal=decimal,
+        encoding=text.encoding,
+    )
+    table = Table(file, column_names(names, known.unique, path, reporter), has_header)
+    return with_spread_cell(table, rows, known.names)
 
 
 def _line_above_notes(text: TextFile, delimiter: str, width: int, reporter: Reporter) -> int:
     rows: list[list[str]] = []
     for line in text.last_lines[-TAIL_ROWS:]:
-        cells = ["0"] * width  # a piece of a cell with line breaks is part of a sample
+        cells = ["0"] * width  # A piece of a cell with line breaks counts as a sample.
         with suppress(InputError):
             if line.count('"') % 2 == 0:
                 cells = next(iter(RowReader([line], delimiter, text.path)))[1]
         rows.append(cells)
-    if not (count := count_notes(rows, width)):
+    if not (notes := count_notes(rows, width)):
         return sys.maxsize
     with text.open() as file:
         filled = (number for number, line in enumerate(file, 1) if line.strip("\r\n"))
-        first = deque(filled, maxlen=sum(map(bool, text.last_lines[-count:])))[0]
-    note = text.last_lines[-count].strip(f'" {delimiter}')[:40]
+        first = deque(filled, maxlen=sum(map(bool, text.last_lines[-notes:])))[0]
+    note = text.last_lines[-notes].strip(f'" {delimiter}')[:40]
     reporter.notice(f"{text.path}: skipped the notes from line {first} on ({note!r})")
     return first - 1
 
@@ -223,8 +257,8 @@ def _extent(cells: list[str]) -> int:
     return next((end for end in range(len(cells), 0, -1) if cells[end - 1].strip()), 0)
 
 
-def _first_row(head: list[Row], padded_width: int, known: Precedent) -> int:
-    """The row of the known names, or the first that is as wide as the table and over half full."""
+def _first_row(head: list[Row], padded_width: int, known: ExpectedSchema) -> int:
+    """Find the row of the known names, or else the first that is full width and over half full."""
     for index, (_, cells) in enumerate(head[:MAX_TITLE_ROWS] if known.names else []):
         if len(cells) == padded_width and set(known.names) <= set(map(str.strip, cells)):
             return index

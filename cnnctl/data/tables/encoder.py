@@ -1,4 +1,4 @@
-"""Table rows to samples: numbers imputed, text one-hot encoded, dates as their calendar."""
+"""Turning rows into samples: gaps are imputed, text is one-hot encoded, dates give a calendar."""
 
 import math
 from collections import Counter
@@ -21,6 +21,7 @@ from cnnctl.data.tables.numbers import INFINITIES
 from cnnctl.data.tables.samples import MAX_CATEGORIES
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import blocks_to_answer
+from cnnctl.data.tables.values import as_text
 
 
 class TableEncoder:
@@ -57,8 +58,8 @@ class TableEncoder:
         self._infinite: Counter[str] = Counter()
         self._unseen: dict[str, Counter[str]] = {}
 
-    def encode(self, block: Block, most_rows: int) -> Iterator[Array]:
-        """Its samples, a few at a time, since categories can make them far larger than it is."""
+    def encode(self, block: Block, max_rows: int) -> Iterator[Array]:
+        """Yield the samples a few at a time, since one-hot columns can far outgrow the block."""
         numbers, order = self._numbers(block), self._form.channels or "last"
         categories = [
             (start, self._codes(block, column.name))
@@ -70,8 +71,8 @@ class TableEncoder:
             for column, start in zip(self._columns, self._starts, strict=False)
             if column.calendar
         ]
-        for first in range(0, len(block), most_rows):
-            rows = slice(first, first + most_rows)
+        for first in range(0, len(block), max_rows):
+            rows = slice(first, first + max_rows)
             features = numbers[rows]
             if categories or calendars:
                 features = np.zeros((len(features), self._starts[-1]))
@@ -118,33 +119,35 @@ class TableEncoder:
         self._undated[name] += int(np.isnan(seconds).sum())
         return calendar_features(seconds, parts)
 
-    def _count_infinite(self, block: Block, position: int, missing: Array) -> None:
-        names, codes = block.column(position).take(np.flatnonzero(missing)).distinct()
-        are_infinite = np.array([name.casefold() in INFINITIES for name in names])
-        self._infinite[self._table.names[position]] += int(are_infinite[codes].sum())
+    def _count_infinite(self, block: Block, position: int) -> None:
+        column = block.frame.to_series(position)
+        if column.dtype.is_numeric():
+            count = column.is_infinite().sum()
+        else:
+            count = as_text(column).str.to_lowercase().is_in(INFINITIES).sum()
+        self._infinite[self._table.names[position]] += int(count)
 
     def _numbers(self, block: Block) -> Array:
         positions = [self._positions[self._columns[index].name] for index in self._numeric]
         values = block.numbers(positions)
         if values.max(initial=0) <= LARGEST_VALUE and values.min(initial=0) >= -LARGEST_VALUE:
-            return values  # nor is any NaN
+            return values  # A NaN would have failed these comparisons too.
         missing = np.isnan(values)
         self._filled += missing.sum(axis=0)
         for index in np.flatnonzero(missing.any(axis=0)):
-            self._count_infinite(block, positions[index], missing[:, index])
+            self._count_infinite(block, positions[index])
         np.copyto(values, self._fills, where=missing)
         for row, index in np.argwhere(~(np.abs(values) <= LARGEST_VALUE))[:1]:
-            position = positions[index]
-            raise self._table.not_a_number(block.lines[row], position, block.cell(row, position))
+            raise self._table.fault_in(block, row, positions[index])
         return values
 
     def _codes(self, block: Block, name: str) -> Array:
-        cells, indices = block.column(self._positions[name]).distinct()
+        cells, indices = block.distinct(self._positions[name])
         codes = list(map(self._coders[name], cells))
         for cell, code, count in zip(cells, codes, np.bincount(indices).tolist(), strict=True):
             if code < 0:
                 unseen = self._unseen.setdefault(name, Counter())
-                # Bounded, so that a column of ever new texts cannot fill the memory.
+                # The limit keeps a column of ever new texts from filling the memory.
                 shown = cell or MISSING_CATEGORY
                 unseen[shown if len(unseen) < MAX_CATEGORIES else "others"] += count
         return np.array(codes)[indices]
@@ -153,11 +156,12 @@ class TableEncoder:
 def table_batches(
     table: Table, form: InputSpec, rows: int, label: int | None, reporter: Reporter
 ) -> Iterator[tuple[Array, Sequence[int] | list[str]]]:
-    """Samples to predict on, each with its row's number or its cell in the column `label`."""
-    encoder, start = TableEncoder(table, form, skipped=label), 0
+    """Yield samples to predict on, with their rows' numbers or their cells in column `label`."""
+    encoder = TableEncoder(table, form, skipped=label)
     for block in blocks_to_answer(table, reporter):
-        numbers = range(start, start := start + len(block))
-        names = numbers if label is None else block.text(label)
+        names = (
+            range(block.indices[0], block.indices[-1] + 1) if label is None else block.text(label)
+        )
         for index, samples in enumerate(encoder.encode(block, rows)):
             yield samples, names[index * rows : (index + 1) * rows]
     encoder.report(reporter)

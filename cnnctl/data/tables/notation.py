@@ -1,117 +1,142 @@
-"""Deciding, from all of a column, how its numbers are written."""
+"""Deciding from a column's cells how its numbers are written: decimal mark, percent and unit."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cnnctl.data.tables.block import Block
-from cnnctl.data.tables.cells import Cells
-from cnnctl.data.tables.column_units import find_units, first_currency
 from cnnctl.data.tables.numbers import (
+    AMBIGUOUS,
     DECORATIONS,
-    EITHER_WAY,
+    MISSING_NUMBERS,
     NUMBER,
     Decimal,
     Notation,
     Scale,
+    is_number,
+    is_text,
+    parse_column,
 )
 from cnnctl.data.tables.table import Table
-from cnnctl.data.tables.units import CURRENCY_SIGNS
+from cnnctl.data.tables.units import CURRENCY_SIGNS, column_unit, is_currency, split_unit
+from cnnctl.data.tables.values import as_text, factorize_texts, series_of
+
+if TYPE_CHECKING:
+    from polars import Series
 
 MARKS: tuple[Decimal, ...] = (".", ",")
 USUAL_MARKS: dict[str, Decimal] = {",": ".", ";": ","}
-"""Semicolons come from countries where `1.234` is a thousand and more."""
-MAX_LISTS = 5000
-FEW_LISTS = 4
+"""Semicolons come from countries where `1.234` is more than a thousand."""
+MAX_LISTS, FEW_LISTS = 5000, 4
+UNIT_ROWS, UNIT_CELLS = 1000, 100
+"""A column's unit is found from so many distinct cells among its first filled rows."""
 FIRST_CELLS = 32
-"""So few settle most columns, whose other cells then need no look."""
-
-# These search a column's cells, joined by line ends.
-SHOWS = {
-    mark: re.compile(rf"^(?=.*[.,]\d)(?!{EITHER_WAY.pattern} *$){NUMBER[mark].pattern} *$", re.M)
+"""These few show the decimal mark of most columns, so that the others need not be searched."""
+LIST = re.compile(r"(0|[1-9][0-9]*)(, ?(0|[1-9][0-9]*))+")
+SHOWS_MARK = {
+    mark: re.compile(rf"^(?=.*[.,]\d)(?!{AMBIGUOUS.pattern} *$){NUMBER[mark].pattern} *$", re.M)
     for mark in MARKS
 }
-HINTS = {".": re.compile(r",\d\d\d,"), ",": re.compile(r"\.\d\d\d\.")}
-"""Thousands separators show the mark without it."""
-PERCENT = re.compile(r"^[+−-]?[\d.,]+\s?%$|^%[\d.,]+$", re.M)
-BARE = re.compile(r"^[^%\n\w]*[0.,]*[1-9][^%\n]*$", re.M)
-LIST = re.compile(r"(0|[1-9][0-9]*)(, ?(0|[1-9][0-9]*))+")
+"""In cells that are joined by line ends, these find a number that only one mark can read."""
 
 
 @dataclass
 class Evidence:
-    """What the cells of one column show."""
+    """What the cells of one column show about the way in which its numbers are written."""
 
     is_numeric: bool
+    trained_unit: str | None
+    is_blank: bool = True
+    unit: str | None = None
     marks: set[Decimal] = field(default_factory=set)
-    """The decimal marks of its unambiguous numbers."""
-    has_points: bool = False
-    has_commas: bool = False
+    """The decimal marks that its unambiguous numbers have."""
+    punctuation: set[Decimal] = field(default_factory=set)
+    """The points and commas that occur in it at all."""
     percents: int = 0
     bares: int = 0
-    """The numbers without a percent sign, other than zero, roughly."""
+    """A rough count of the numbers without a percent sign, other than zero."""
     is_above_one: bool = False
     lists: set[str] | None = field(default_factory=set)
-    """Its cells with commas, as long as each could be a list of tags."""
+    """Its cells with commas, or None once one of them could not be a list of tags."""
     listed: int = 0
-    currency: str | None = None
 
-    def add(self, cells: Cells) -> None:
-        if cells.holds("%"):
-            text = "\n".join(cells.texts())
-            self.percents += len(PERCENT.findall(text))
-            self.bares += len(BARE.findall(text))
-        present = {mark for mark in MARKS if cells.holds(mark)}
-        self.has_points |= "." in present
-        self.has_commas |= "," in present
-        first = min(FIRST_CELLS, len(cells))
-        for piece in (cells.between(0, first), cells.between(first, len(cells))):
+    def add_numbers(self, column: "Series", mark: Decimal) -> None:
+        """Take in a column that the reader has already parsed."""
+        if column.dtype.is_float():
+            self.marks.add(mark)
+            self.punctuation.add(mark)
+            self.lists = None
+        if self.is_above_one:
+            self.bares += len(column)
+            return
+        largest = np.fmax.reduce(np.abs(column.to_numpy()), initial=0)
+        self.is_blank &= column.null_count() == len(column)
+        self.is_above_one |= bool(largest > 1)
+        self.bares += len(column) if largest else 0
+
+    def add_texts(self, texts: "Series") -> None:
+        if self.is_blank:
+            filled = texts.filter(~texts.str.to_lowercase().is_in(MISSING_NUMBERS))
+            names = filled.head(UNIT_ROWS).unique(maintain_order=True).head(UNIT_CELLS).to_list()
+            self.is_blank, self.unit = not names, unit_of(names, self.trained_unit)
+            self.is_numeric |= bool(self.unit)
+        joined = texts.str.join("\n").item()
+        if self.is_numeric and not self.unit and any(sign in joined for sign in CURRENCY_SIGNS):
+            self.unit = _first_currency(texts, self.trained_unit)
+        if self.unit:
+            names, codes = factorize_texts(texts)
+            texts = series_of([split_unit(name)[0] for name in names]).gather(codes)
+            joined = texts.str.join("\n").item()
+        present = {mark for mark in MARKS if mark in joined}
+        self.punctuation |= present
+        for piece in (texts.head(FIRST_CELLS), texts.slice(FIRST_CELLS)):
             if present - self.marks:
                 self._add_marks(piece)
             if "," in present and self.lists is not None:
-                self.lists = self._with_lists(self.lists, piece)
+                self._add_lists(self.lists, piece)
+        if self.is_numeric and ("%" in joined or not self.is_above_one):
+            self._add_sizes(texts)
+        elif self.is_numeric:
+            self.bares += len(texts)
 
-    def add_largest(self, largest: float, cells: Cells) -> None:
-        """Take note of the greatest magnitude among these cells."""
-        has_percents = cells.holds("%")
-        self.is_above_one |= largest > (0.01 if has_percents else 1)
-        self.bares += len(cells) if largest and not has_percents else 0
+    def _add_marks(self, texts: "Series") -> None:
+        joined = texts.filter(~texts.str.contains(r"[^\P{L}eE]|:")).unique().str.join("\n").item()
+        joined = joined.translate(DECORATIONS).replace("\n ", "\n").lstrip()
+        self.marks |= {m for m in MARKS if m not in self.marks and SHOWS_MARK[m].search(joined)}
 
-    def _add_marks(self, cells: Cells) -> None:
-        text = "\n".join(cells.distinct()[0])
-        sought = [
-            mark
-            for mark in MARKS
-            if mark not in self.marks
-            and (mark in text or (not self.marks and HINTS[mark].search(text)))
-        ]
-        text = text.translate(DECORATIONS).replace("\n ", "\n").lstrip()
-        self.marks |= {mark for mark in sought if SHOWS[mark].search(text)}
+    def _add_lists(self, known: set[str], texts: "Series") -> None:
+        with_commas = texts.filter(texts.str.contains(",", literal=True))
+        self.listed += len(with_commas)
+        lists = known | set(with_commas.unique().head(MAX_LISTS + 1).to_list())
+        are_lists = len(lists) <= MAX_LISTS and all(map(_is_list, lists - known))
+        self.lists = lists if are_lists else None
 
-    def _with_lists(self, known: set[str], cells: Cells) -> set[str] | None:
-        names, codes = cells.distinct()
-        self.listed += int(np.array(["," in name for name in names], bool)[codes].sum())
-        new = {name for name in names if "," in name} - known
-        return known | new if len(known | new) <= MAX_LISTS and all(map(_is_list, new)) else None
-
-    @property
-    def likely_mark(self) -> Decimal:
-        return "," if "," in self.marks or (self.has_commas and not self.has_points) else "."
+    def _add_sizes(self, texts: "Series") -> None:
+        mark: Decimal = "," if "," in self.marks or self.punctuation == {","} else "."
+        sizes = np.abs(parse_column(texts, mark))
+        is_percent = texts.str.contains("%", literal=True).to_numpy()
+        is_read = np.isfinite(sizes)
+        self.is_above_one |= bool((is_read & (sizes > np.where(is_percent, 0.01, 1))).any())
+        self.percents += int((is_read & is_percent).sum())
+        self.bares += int((is_read & ~is_percent & (sizes > 0)).sum())
 
     @property
     def has_fractions(self) -> bool:
-        return self.is_numeric and (self.has_points or self.has_commas) and not self.is_above_one
+        return self.is_numeric and bool(self.punctuation) and not self.is_above_one
 
     @property
     def has_lists(self) -> bool:
         """Whether a few tags recur, as in `1,2` and `2,3`, though each cell is a number too."""
-        lists = [cell.replace(" ", "").split(",") for cell in self.lists or ()]
+        if not self.lists:
+            return False
+        lists = [cell.replace(" ", "").split(",") for cell in self.lists]
         if any(len(tags) > 2 and min(map(len, tags[1:])) < 3 for tags in lists):
             return True
         firsts, lasts = ({tags[end] for tags in lists} for end in (0, -1))
-        recur = 0 < len(firsts | lasts) <= self.listed / 2 and self.marks == {","}
+        recur = len(firsts | lasts) <= self.listed / 2 and self.marks == {","}
         return recur and (bool(firsts & lasts) or len(lists) <= FEW_LISTS)
 
 
@@ -120,21 +145,39 @@ def _is_list(cell: str) -> bool:
     return bool(LIST.fullmatch(cell)) and len(set(tags)) == len(tags)
 
 
+def unit_of(cells: Iterable[str], trained: str | None = None) -> str | None:
+    """The unit of a column with these distinct cells, if most of them are amounts."""
+    pairs = list(map(split_unit, cells))
+    if not any(unit for _, unit in pairs):
+        return None
+    amounts = [(number, unit) for number, unit in pairs if is_number(number)]
+    if len(amounts) <= sum(is_text(number) for number, _ in pairs):
+        return None
+    return trained or column_unit(amounts)
+
+
+def _first_currency(texts: "Series", trained: str | None) -> str | None:
+    """People leave a currency out of some cells, so its sign counts however far down it comes."""
+    pairs = map(split_unit, texts.filter(texts.str.contains(f"[{CURRENCY_SIGNS}]")))
+    found = (unit for number, unit in pairs if unit and is_currency(unit) and is_number(number))
+    return next((trained or unit for unit in found), None)
+
+
 def with_notations(
     table: Table,
     stated: Decimal | None,
     trained: Mapping[int, Notation] | None = None,
     trained_delimiter: str | None = None,
 ) -> Table:
-    """The table with a notation for each column. `trained` has those that a model stored."""
-    units = find_units(table, trained or {})
-    if (
-        trained
-        and not (stated or units)
-        and (sure := _sure_mark(table, trained, trained_delimiter))
-    ):
-        return replace(table, decimal=sure, notations=[Notation(decimal=sure)] * len(table.names))
-    columns, trained = _gather(table, units), trained or {}
+    """Give each column its notation. `trained` holds the notations that a model stored.
+
+    A file with the training table's delimiter is judged by its first block, and any later cell
+    that does not fit is refused. Any other file is judged by all of its cells.
+    """
+    trained, delimiter = trained or {}, table.file.delimiter
+    is_resaved = trained_delimiter not in (None, delimiter)
+    is_judged_whole = bool(table.held) or is_resaved or not trained
+    columns = _gather(table, trained, None if is_judged_whole else 1)
     shown = {
         position: next(iter(column.marks))
         for position, column in enumerate(columns)
@@ -146,106 +189,73 @@ def with_notations(
         for position, mark in shown.items()
         if not trained or _has_changed(trained.get(position), mark)
     }
-    is_resaved = trained_delimiter not in (None, table.file.delimiter)
-    notations: list[Notation] = []
+    notations, unknown, common = [], Notation(), only_mark(shown.values())
     for position, column in enumerate(columns):
-        known = trained.get(position, Notation())
+        known = trained.get(position, unknown)
         has_lists = known.has_lists or (known.scale is None and column.has_lists)
-        if position in table.file.pointed:
+        if position in table.file.float_columns:
             mark: Decimal | None = "."
         elif stated:
             mark = stated
         elif column.marks and not has_lists:
-            mark = _only(column.marks)
+            mark = only_mark(column.marks)
         elif known.has_lists:
             mark = known.decimal
         elif witnesses:
-            mark = _only(witnesses)
+            mark = only_mark(witnesses)
         elif has_lists:
-            mark = "." if table.file.delimiter == "," else ","
+            mark = "." if delimiter == "," else ","
         else:
-            expected = known.decimal or _only(set(shown.values()))
-            mark = _presumed_mark(column, table.file.delimiter, expected, is_resaved)
+            mark = _presumed_mark(column, delimiter, known.decimal or common, is_resaved)
         scale = _scale(column, known.scale)
         if scale == "percent" and table.file.sheet and column.has_fractions and not column.percents:
-            scale = "fraction"  # a cell that shows 90% holds 0.9
-        unit = units.get(position) or (column.currency and (known.unit or column.currency))
+            scale = "fraction"  # A workbook's cell that shows 90% holds 0.9.
+        keeps_unit = known.unit and (column.is_blank or is_currency(known.unit))
+        unit = known.unit if keeps_unit else column.unit
         notations.append(Notation(decimal=mark, scale=scale, has_lists=has_lists, unit=unit))
-    decimal = _only({notation.decimal for notation in notations if notation.decimal})
-    return replace(table, decimal=decimal, notations=notations)
+    return table.with_notations(notations)
+
+
+def _gather(table: Table, trained: Mapping[int, Notation], blocks: int | None) -> list[Evidence]:
+    columns: list[Evidence] = []
+    for block in islice(table.blocks(), blocks):
+        columns = columns or [
+            Evidence(is_numeric, trained[position].unit if position in trained else None)
+            for position, is_numeric in enumerate(block.are_numeric())
+        ]
+        for evidence, column, is_typed in zip(columns, block.frame, block.are_typed, strict=True):
+            if is_typed:
+                evidence.add_numbers(column, table.file.decimal)
+            elif not column.dtype.is_temporal():
+                evidence.add_texts(as_text(column))
+    return columns or [Evidence(True, None) for _ in table.names]
 
 
 def _has_changed(known: Notation | None, mark: Decimal) -> bool:
     return known is not None and not known.has_lists and known.decimal not in (None, mark)
 
 
-def _only(marks: set[Decimal]) -> Decimal | None:
-    return next(iter(marks)) if len(marks) == 1 else None
+def only_mark(marks: Iterable[Decimal | None]) -> Decimal | None:
+    """The decimal mark on which all that have one agree, if they do."""
+    found = set(marks) - {None}
+    return found.pop() if len(found) == 1 else None
 
 
 def _presumed_mark(
     column: Evidence, delimiter: str, expected: Decimal | None, is_resaved: bool
 ) -> Decimal | None:
-    """The mark of a column that does not show its own."""
+    """Choose the mark of a column whose numbers do not show their own."""
     if expected and not (is_resaved and USUAL_MARKS.get(delimiter, expected) != expected):
         return expected
-    return "." if column.has_points and not column.has_commas and delimiter != ";" else None
+    may_have_points = column.punctuation == {"."} or (delimiter == "," and not column.punctuation)
+    return "." if may_have_points and delimiter != ";" else None
 
 
 def _scale(column: Evidence, trained: Scale | None) -> Scale | None:
     if trained == "fraction" and column.percents and (column.bares or not column.is_above_one):
-        return "plain"  # `0.5%` may be training's 0.5 as well as its 0.005
+        return "plain"  # A `0.5%` could be training's 0.5 as well as its 0.005, so it is refused.
     if trained:
         return trained
     if column.percents and column.percents >= column.bares:
         return "percent"
     return "fraction" if column.has_fractions and not column.percents else "plain"
-
-
-def _gather(table: Table, with_units: Collection[int]) -> list[Evidence]:
-    columns: list[Evidence] = []
-    has_only_points = table.file.delimiter == "," and not table.file.cells_may_hold(",%")
-    may_have_signs = table.file.cells_may_hold(CURRENCY_SIGNS)
-    for block in (each.without_units(with_units) for each in table.blocks()):
-        columns = columns or [
-            Evidence(is_numeric, {"."} if has_only_points else set())
-            for is_numeric in block.are_numeric()
-        ]
-        has_signs = may_have_signs and any(map(block.cells.holds, CURRENCY_SIGNS))
-        for position, column in enumerate(columns):
-            column.add(block.column(position))
-            if has_signs and column.is_numeric and not column.currency:
-                column.currency = first_currency(block.column(position))
-        _add_sizes(columns, block)
-        if has_only_points and not (may_have_signs or any(each.has_fractions for each in columns)):
-            break  # the other rows can show nothing more
-    return columns or [Evidence(is_numeric=True) for _ in table.names]
-
-
-def _add_sizes(columns: Sequence[Evidence], block: Block) -> None:
-    """Read the numbers of the columns that could still be fractions or percentages."""
-    positions = [
-        position
-        for position, column in enumerate(columns)
-        if column.is_numeric and not (column.bares and column.is_above_one)
-    ]
-    sizes = np.abs(block.parse(positions, [columns[each].likely_mark for each in positions]))
-    largest = sizes.max(axis=1, where=np.isfinite(sizes), initial=0)
-    for position, size in zip(positions, largest.tolist(), strict=True):
-        columns[position].add_largest(size, block.column(position))
-
-
-def _sure_mark(
-    table: Table, trained: Mapping[int, Notation], trained_delimiter: str | None
-) -> Decimal | None:
-    """The model's one mark, if the file has no other and no sign: quicker to see than its cells."""
-    marks = {known.decimal for known in trained.values()}
-    mark: Decimal = "," if "," in marks else "."
-    has_percents = any(known.scale == "percent" for known in trained.values())
-    is_usual = mark == "." and table.file.delimiter != ";"
-    if has_percents or not (
-        is_usual or (marks == {mark} and table.file.delimiter == trained_delimiter)
-    ):
-        return None
-    other = "." if mark == "," else ","
-    return None if table.file.cells_may_hold(f"{other}%{CURRENCY_SIGNS}") else mark

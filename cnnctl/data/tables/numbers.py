@@ -1,22 +1,25 @@
-"""Numbers as spreadsheets write them: `1.5`, `1,5`, `1,234.5`, `$3`, `6 kg`, `12%`, or missing."""
+"""Reading numbers as spreadsheets write them: `1.5`, `1,5`, `1,234.5`, `$3`, `6 kg` or `12%`."""
 
 import math
 import re
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.strict import StrictModel
-from cnnctl.data.tables.cells import Cells
 from cnnctl.data.tables.units import CURRENCY_SIGNS, is_currency, split_unit, unit_key
+from cnnctl.data.tables.values import factorize_texts, series_of
+
+if TYPE_CHECKING:
+    from polars import Series
 
 Decimal = Literal[".", ","]
 Scale = Literal["plain", "fraction", "percent"]
 
 NOT_A_NUMBER = math.inf
-"""Stands for a cell of text. A cell that says `inf` is missing, which is NaN."""
+"""This value stands for a cell of text. A cell that says `inf` counts as missing, which is NaN."""
 MISSING_LABELS = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "?"}
 FORMULA_ERRORS = {"#div/0!", "#value!", "#num!", "#null!", "#ref!", "#name?"}
 INFINITIES = {sign + word for sign in ("", "+", "-", "−") for word in ("inf", "infinity", "∞")}
@@ -32,10 +35,11 @@ NUMBER = {
     for mark, other in (".,", ",.")
 }
 TO_PLAIN = {mark: str.maketrans(mark, ".", other + SPACERS) for mark, other in (".,", ",.")}
-SWAP_MARKS = bytes.maketrans(b".,", b",.")
 ACCOUNTING = re.compile(rf"\( *(\d[\d.,{SPACERS}]*)\)|(\d[\d.,]+)-")
-"""Negative amounts, as in `(0.66)` and `0.66-`. A `2-` is rather a grade."""
-EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+"""Accountants write negative amounts as `(0.66)` or `0.66-`. A `2-` is more likely a grade."""
+AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+"""In `1,234` the mark could set off either decimals or thousands."""
+MAY_BE_NUMBER = r"^[^\p{L}:/]*([eE][^\p{L}]*)?$"
 
 
 class Notation(StrictModel):
@@ -50,45 +54,47 @@ class Notation(StrictModel):
     unit: str | None = None
     """What its numbers are written with, such as `kg` or `EUR`."""
 
-    def parse(self, texts: Sequence[str]) -> Array:
-        return self.read(Cells.of(texts))
+    @property
+    def takes_bare_numbers(self) -> bool:
+        """Whether a number without a unit or a percent sign is right in this column."""
+        return self.scale != "percent" and self._accepts_unit(None)
 
-    def read(self, cells: Cells) -> Array:
-        """`parse_cells`, with the faults marked."""
+    def parse(self, texts: "Series") -> Array:
+        """Parse a column's cells. One that has a `fault` gives NOT_A_NUMBER, as text does."""
         if self.unit:
-            names, codes = cells.distinct()
+            names, codes = factorize_texts(texts)
             pairs = list(map(split_unit, names))
-            values = self.model_copy(update={"unit": None}).parse([number for number, _ in pairs])
-            fits = {unit: self._takes(unit) for unit in {unit for _, unit in pairs}}
-            is_other = np.array([not fits[unit] for _, unit in pairs], bool)
+            bare = self.model_copy(update={"unit": None})
+            values = bare.parse(series_of([number for number, _ in pairs]))
+            is_other = np.array([not self._accepts_unit(unit) for _, unit in pairs], bool)
             values[is_other & (np.abs(values) > 0)] = NOT_A_NUMBER
             return np.asarray(values[codes])
-        values = parse_cells(cells, self.decimal)
-        self.mark_faults(cells, values)
+        values = parse_column(texts, self.decimal)
+        # Few cells can have a fault, and polars finds those, so that Python need not see the rest.
+        patterns = [f"[{CURRENCY_SIGNS}]", "^[^%]+$" if self.scale == "percent" else "%"]
+        patterns += [r"[.,]\d{3}"] if self.decimal is None else []
+        is_suspect = texts.str.contains("|".join(patterns)).to_numpy() & np.isfinite(values)
+        if is_suspect.any():
+            names, codes = factorize_texts(texts.filter(is_suspect))
+            has_fault = np.array([bool(self.fault(name)) for name in names])[codes]
+            values[np.flatnonzero(is_suspect)[has_fault]] = NOT_A_NUMBER
         return values
 
     def without_units(self, texts: list[str]) -> list[str]:
-        """Whichever they are, so this is only for telling what kind of column it is."""
+        """Strip any unit, right or wrong, in order to tell what kind of column this is."""
         return [split_unit(text)[0] for text in texts] if self.unit else texts
 
-    def _takes(self, unit: str | None) -> bool:
+    def _accepts_unit(self, unit: str | None) -> bool:
         """Beside `1.2 kg` a bare `500` may be grams, but people do leave out a currency."""
-        own = self.unit or ""
-        return is_currency(own) if unit is None else unit_key(unit) == unit_key(own)
-
-    def mark_faults(self, cells: Cells, values: Array) -> None:
-        """Put NOT_A_NUMBER among the cells' values for those that have a `fault`."""
-        is_open = self.decimal is None and (cells.holds(".") or cells.holds(","))
-        signs = {"plain": 0, "percent": len(cells)}.get(self.scale or "")
-        if is_open or signs not in (None, cells.count("%")):
-            names, codes = cells.distinct()
-            values[np.array([bool(self.fault(name)) for name in names], bool)[codes]] = NOT_A_NUMBER
+        if unit is None:
+            return not self.unit or is_currency(self.unit)
+        return unit_key(unit) == unit_key(self.unit or "")
 
     def fault(self, cell: str) -> str | None:
-        """Why a cell that is a number cannot be read in this column."""
-        cell, unit = split_unit(cell) if self.unit else (cell, None)
-        if self.unit and is_number(cell) and not self._takes(unit):
-            return f"but the column is in {self.unit}; write all in one unit"
+        """The reason why a cell that holds a number cannot be read in this column, if any."""
+        cell, unit = split_unit(cell) if self.unit or is_number(cell) else (cell, None)
+        if is_number(cell) and not self._accepts_unit(unit):
+            return f"but the column is in {self.unit or 'bare numbers'}; write all in one unit"
         if self.decimal is None and is_ambiguous(cell):
             return (
                 'which has decimals or thousands; give the source "decimal": "," or ".", or '
@@ -104,7 +110,7 @@ class Notation(StrictModel):
 
 
 def parse_number(cell: str, decimal: Decimal | None) -> float:
-    """The cell's value, NaN if it is missing, or NOT_A_NUMBER."""
+    """Return the cell's value, NaN if it is missing, or NOT_A_NUMBER."""
     if cell.strip().casefold() in MISSING_NUMBERS:
         return math.nan
     text = _bare(cell)
@@ -120,17 +126,22 @@ def parse_number(cell: str, decimal: Decimal | None) -> float:
     return value / 100 if "%" in cell else value
 
 
-def parse_cells(cells: Cells, decimal: Decimal | None) -> Array:
-    """`parse_number` of each cell. Arrow reads plain numbers, and leaves the rest as infinite."""
-    values = (cells.translated(SWAP_MARKS) if decimal == "," else cells).floats()
+def parse_column(cells: "Series | Sequence[str]", decimal: Decimal | None) -> Array:
+    """Apply `parse_number` to each cell. Polars reads the plain numbers, and Python the others."""
+    texts = series_of(cells) if isinstance(cells, Sequence) else cells
+    pointed = texts.str.replace_many([".", ","], [",", "."]) if decimal == "," else texts
+    plain = pointed.cast(float, strict=False)
+    values = plain.fill_null(NOT_A_NUMBER).to_numpy(writable=True)
     if len(unread := np.flatnonzero(np.isinf(values))):
-        names, codes = cells.take(unread).distinct()
-        values[unread] = np.array([parse_number(name, decimal) for name in names])[codes]
+        rest = texts.gather(unread)
+        is_missing = rest.str.strip_chars().str.to_lowercase().is_in(MISSING_NUMBERS)
+        is_candidate = rest.str.contains(MAY_BE_NUMBER) & ~is_missing
+        values[unread] = np.where(is_missing.to_numpy(), math.nan, NOT_A_NUMBER)
+        if is_candidate.any():
+            names, codes = factorize_texts(rest.filter(is_candidate))
+            numbers = np.array([parse_number(name, decimal) for name in names])
+            values[unread[is_candidate.to_numpy()]] = numbers[codes]
     return values
-
-
-def parse_column(texts: Sequence[str], decimal: Decimal | None) -> Array:
-    return parse_cells(Cells.of(texts), decimal)
 
 
 def is_number(cell: str) -> bool:
@@ -143,17 +154,7 @@ def is_text(cell: str) -> bool:
 
 
 def is_ambiguous(cell: str) -> bool:
-    """Whether the mark could set off decimals or thousands, as in `1,234`."""
-    return bool(EITHER_WAY.fullmatch(_bare(cell)))
-
-
-def are_mostly_numbers(cells: Cells, columns: int) -> list[bool]:
-    """For equal columns, one after another: whether at most half of the filled cells are text."""
-    values = parse_cells(cells, ".")
-    unread = np.flatnonzero(np.isinf(values))
-    values[unread] = parse_cells(cells.take(unread), ",")
-    numbers, texts = (test(values).reshape(columns, -1).sum(1) for test in (np.isfinite, np.isinf))
-    return list(map(bool, numbers >= texts))
+    return bool(AMBIGUOUS.fullmatch(_bare(cell)))
 
 
 def _bare(cell: str) -> str:

@@ -14,13 +14,13 @@ from cnnctl.data.labels import label_name
 from cnnctl.data.tables.table import Table
 from cnnctl.data.targets import LABEL_END
 
-SLIPS = 0.02
-"""The share of pictures that may have two labels by mistake."""
+MAX_MISTAKE_SHARE = 0.02
+"""This share of the pictures may have two labels by mistake."""
 
 
 def column_of_pictures(table: Table) -> int | None:
-    """The first whose first cell is plainly the name of an image."""
-    cells = (cell for block in islice(table.blocks(), 1) for cell in block.row(0))
+    """Find the first column whose first cell is plainly the name of an image."""
+    cells = (cell for block in islice(table.blocks(), 1) for (cell,) in block.head(1))
     return next((position for position, cell in enumerate(cells) if names_picture(cell)), None)
 
 
@@ -28,13 +28,13 @@ def has_row_per_label(names: Sequence[str], labels: Sequence[str]) -> bool:
     sets: dict[str, set[str]] = defaultdict(set)
     for name, label in zip(names, labels, strict=True):
         sets[name] |= {label_name(label)} - {""}
-    return sum(len(each) > 1 for each in sets.values()) > max(1, SLIPS * len(sets))
+    return sum(len(each) > 1 for each in sets.values()) > max(1, MAX_MISTAKE_SHARE * len(sets))
 
 
 def one_row_each(rows: Collection, is_known: bool) -> Collection | None:
-    """Each picture once, with the labels of all its rows.
+    """Merge the rows of each picture into one sample that has all their labels.
 
-    None if no picture's rows differ, unless the table `is_known` to be of this kind.
+    Return None if no picture's rows differ, unless the table `is_known` to be of this kind.
     """
     if not isinstance(rows.inputs, ImageFiles) or (raw := rows.targets) is None:
         return None

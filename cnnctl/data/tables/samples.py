@@ -18,9 +18,8 @@ from cnnctl.data.form import InputSpec
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.calendar import choose_parts
 from cnnctl.data.tables.column import Column, choose_categories, spelling
-from cnnctl.data.tables.column_units import unit_of
 from cnnctl.data.tables.dates import DateReader, are_dates
-from cnnctl.data.tables.means import Means
+from cnnctl.data.tables.notation import unit_of
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.tables.table import Table
 
@@ -34,13 +33,13 @@ class Survey:
     numbers: Array
     texts: Array
     first_text: dict[int, tuple[int, str]]
-    """For each column with text, its first line and cell."""
+    """For each column that has text, the line and the content of the first such cell."""
     means: Array
-    """Over the training rows; NaN for a column with no number there."""
+    """The means over the training rows, or NaN for a column that has no number there."""
     unclear: set[int] = field(default_factory=set)
     """The columns whose first text is a number that could be read in two ways."""
     words: dict[int, Counter[str]] = field(default_factory=dict)
-    """The training cells of the columns that start with text, by position."""
+    """How often each text occurs in the training rows, for the columns that start with text."""
 
     def is_numeric(self, index: int) -> bool:
         """Whether at least half of the filled cells are numbers."""
@@ -48,9 +47,8 @@ class Survey:
 
 
 def survey(table: Table, positions: Sequence[int], training: Array | None = None) -> Survey:
-    """One pass over a table. `training` flags the rows that may be learnt from."""
-    numbers, texts = np.zeros((2, len(positions)))
-    means = Means(table.file, len(positions))
+    """Survey these columns in one pass. `training` flags the rows that may be learnt from."""
+    numbers, texts, counts, sums = np.zeros((4, len(positions)))
     first_text: dict[int, tuple[int, str]] = {}
     words: dict[int, Counter[str]] | None = None
     for block, chosen in _with_flags(table, training):
@@ -63,15 +61,23 @@ def survey(table: Table, positions: Sequence[int], training: Array | None = None
         for index in np.flatnonzero(is_text.any(axis=0) & (texts == 0)).tolist():
             row = int(is_text[:, index].argmax())
             first_text[index] = (int(block.lines[row]), block.cell(row, positions[index]))
-        numbers += is_number.sum(axis=0)
-        texts += is_text.sum(axis=0)
-        means.add(block.lines[chosen], values[chosen])
+        numbers += _count(is_number)
+        texts += _count(is_text)
+        counts += _count(is_number & chosen[:, None])
+        np.copyto(values, 0, where=~is_number)
+        sums += values.T.take(np.flatnonzero(chosen), axis=1).sum(axis=1)
     unclear = {
         index
         for index, (_, cell) in first_text.items()
         if positions[index] not in (words or {}) and table.notation(positions[index]).fault(cell)
     }
-    return Survey(numbers, texts, first_text, means.result(), unclear, words or {})
+    means = sums / np.where(counts, counts, np.nan)
+    return Survey(numbers, texts, first_text, means, unclear, words or {})
+
+
+def _count(flags: Array) -> Array:
+    """Count each column's flags, which is far quicker than adding them up."""
+    return np.array(list(map(np.count_nonzero, flags.T)))
 
 
 def fit_columns(
@@ -101,7 +107,8 @@ def fit_columns(
         elif math.isnan(found.means[index]):
             reporter.notice(f"{table}: column {name!r} is not used: it has no training values")
         else:
-            columns.append(Column(name=name, fill=float(found.means[index])))
+            # Rounding hides the order of adding, which depends on where the blocks end.
+            columns.append(Column(name=name, fill=float(f"{found.means[index]:.12g}")))
     if not columns:
         raise InputError("has no column with any input in it", file=table.path)
     return columns
@@ -132,9 +139,9 @@ def _with_flags(table: Table, flags: Array | None) -> Iterator[tuple[Block, Arra
 
 def _count_words(block: Block, chosen: Array, words: dict[int, Counter[str]]) -> None:
     for position, counts in words.items():
-        # Bounded, yet with room for several spellings of each category.
+        # The limit bounds the memory, yet leaves room for several spellings of each category.
         if len(counts) <= 20 * MAX_CATEGORIES:
-            names, codes = block.column(position).distinct()
+            names, codes = block.distinct(position)
             for name, count in zip(names, np.bincount(codes[chosen]).tolist(), strict=False):
                 counts.update({name: count} if count else {})
 
@@ -177,11 +184,14 @@ def table_form(
     shape: Shape | None,
     rows: Array,
     reporter: Reporter,
+    resumed: InputSpec | None = None,
 ) -> InputSpec:
-    """The form of a table's rows, learnt from the training `rows`."""
+    """Learn from the training `rows` how a row becomes a sample. A run may have been `resumed`."""
     table, training = inputs.table, np.zeros(len(inputs.lines), bool)
     training[rows] = True
     columns = fit_columns(table, layout.features, config.train, training, reporter)
+    stored = {column.name: column for column in resumed.columns} if resumed else {}
+    columns = [_as_stored(column, stored.get(column.name)) for column in columns]
     width = sum(len(column.features) for column in columns)
     shape, channels = shape or (width,), config.channels
     if channels is None and len(possible_orders((width,), shape)) > 1:
@@ -191,3 +201,11 @@ def table_form(
             'if it holds one whole channel after another, set data.channels to "first"'
         )
     return InputSpec(shape=list(shape), channels=channels, columns=columns)
+
+
+def _as_stored(column: Column, stored: Column | None) -> Column:
+    """A resumed run needs exactly its first samples, though it may not have rounded its means."""
+    if stored and column.fill is not None and stored.fill is not None:
+        is_same = math.isclose(column.fill, stored.fill, rel_tol=1e-9, abs_tol=1e-9)
+        return stored if is_same else column
+    return column

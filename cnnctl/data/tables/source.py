@@ -1,9 +1,9 @@
-"""Sources made of a table: of inputs and targets, or of image names and targets."""
+"""Opening a table as a source of samples, whose rows hold either inputs or image names."""
 
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,14 +18,14 @@ from cnnctl.data.collection import Collection, TableRows, role_of
 from cnnctl.data.config import MissingTargets, SourceConfig
 from cnnctl.data.images.folders import ImageFiles, entries
 from cnnctl.data.images.name_matching import match_names
-from cnnctl.data.store import digests
-from cnnctl.data.tables.dialect import Precedent, find_dialect, open_table
-from cnnctl.data.tables.notation import with_notations
+from cnnctl.data.tables.dialect import ExpectedSchema, open_cells, open_table, record_table
+from cnnctl.data.tables.formats.records import Records
+from cnnctl.data.tables.notation import only_mark, with_notations
 from cnnctl.data.tables.numbers import MISSING_LABELS, Decimal, Notation, parse_column
-from cnnctl.data.tables.row_identities import row_identities
+from cnnctl.data.tables.row_hashes import hash_rows
 from cnnctl.data.tables.table import Table
-from cnnctl.data.tables.totals import Totals
-from cnnctl.data.targets import RawTargets, TargetReader
+from cnnctl.data.tables.totals import without_totals
+from cnnctl.data.targets import RawTargets
 
 
 class TableLayout(StrictModel):
@@ -56,14 +56,18 @@ class TableLayout(StrictModel):
 
     def open(self, source: SourceConfig, reporter: Reporter) -> Table:
         """Open another table, whose columns then answer to this one's names."""
-        return self.matched(find_dialect(source, reporter, self.precedent), source.decimal)
+        return self.matched(open_cells(source, reporter, self.expected_schema), source.decimal)
+
+    def open_records(self, records: Records, reporter: Reporter) -> Table:
+        """Do the same for rows that are in memory, such as a frame's."""
+        return self.matched(record_table(records, reporter, self.expected_schema))
 
     @property
-    def precedent(self) -> Precedent:
+    def expected_schema(self) -> ExpectedSchema:
         expected = [*self.features, *filter(None, [self.file])] if self.has_header else []
         names = set(self.names)
         unique = [name for name in (*expected, *self.targets) if f"{name}.1" not in names]
-        return Precedent(expected, self.has_header, self.delimiter, self.encoding, unique)
+        return ExpectedSchema(expected, self.has_header, self.delimiter, self.encoding, unique)
 
     def matched(self, table: Table, decimal: Decimal | None = None) -> Table:
         if not self.has_header:
@@ -91,13 +95,22 @@ class TableLayout(StrictModel):
         )
 
 
+@dataclass(frozen=True)
+class TargetCells:
+    """How a task wants the cells of a target column to be read."""
+
+    as_numbers: bool = False
+    may_be_empty: bool = False
+    """Whether an empty cell is a value, as an empty list of labels is, and not a missing target."""
+
+
 def open_training_table(source: SourceConfig, reporter: Reporter) -> tuple[Table, TableLayout]:
     """Open a table and give each column the use that `source` says."""
     singles = [key for key in (source.file, *source.marking_columns.values()) if key is not None]
     keys = [*source.target_columns, *singles, *source.ignore]
     named = [key for key in keys if isinstance(key, str) and not key.isdecimal()]
     targets = [key for key in source.target_columns if isinstance(key, str)]
-    table = open_table(source, reporter, Precedent(named, unique=targets), hold=True)
+    table = open_table(source, reporter, ExpectedSchema(named, unique=targets), hold=True)
     used = {table.position(key) for key in keys}
     if source.time is not None and table.position(source.time) in map(table.position, source.dates):
         used.remove(table.position(source.time))
@@ -116,7 +129,7 @@ def open_training_table(source: SourceConfig, reporter: Reporter) -> tuple[Table
         targets=[table.names[table.position(key)] for key in source.target_columns],
         file=None if source.file is None else table.names[table.position(source.file)],
         delimiter=table.file.delimiter,
-        decimal=table.decimal,
+        decimal=only_mark(notation.decimal for notation in table.notations),
         notations={
             name: table.notation(i) for i, name in enumerate(table.names) if i not in unread
         },
@@ -129,42 +142,36 @@ def table_collection(
     table: Table,
     layout: TableLayout,
     source: SourceConfig,
-    task: type[TargetReader],
+    cells: TargetCells | None,
     reporter: Reporter,
 ) -> Collection:
-    """Read the targets, groups and image names; inputs wait until their encoding is known."""
-    has_targets = task.has_targets and source.targets is None
-    keys = (source.target_columns or layout.targets) if has_targets else []
+    """Read the groups, the image names and, if `cells` says how, the targets.
+
+    The inputs are only hashed, since their encoding is learnt after the split.
+    """
+    keys = (source.target_columns or layout.targets) if cells and source.targets is None else []
     targets = [table.position(key) for key in keys]
-    file = layout.file if source.file is None else source.file
-    singles = [
-        table.position(key) for key in (file, *source.marking_columns.values()) if key is not None
-    ]
-    features = [table.position(name) for name in layout.features]
-    totals = Totals(table)
-    scanned, cells, identities = _scan(table, [*targets, *singles], features, totals)
-    rows = ~np.isin(scanned, totals.lines(reporter))
-    lines, cells, identities = scanned[rows], cells[rows], identities[rows]
-    raw, keep = None, np.ones(len(lines), bool)
-    if targets:
+    table, raw = without_totals(table, reporter), None
+    lines = _lines(table)
+    if cells and targets:
         policy = source.missing_targets if source.target is not None else layout.missing_targets
-        raw, missing = read_targets(table, targets, lines, cells, task, policy, reporter)
-        keep = ~_settle_missing(raw, missing, policy, reporter)
-        raw = raw.select(keep)
-    marking = cells[keep, cells.shape[1] - len(source.marking_columns) :]
-    marks = dict(zip(source.marking_columns, marking.astype(str).T, strict=True))
+        raw, missing = read_targets(table, targets, cells, policy, reporter)
+        if missing.any():
+            _allow_missing(raw, missing, policy, reporter)
+            table, raw, lines = table.without(lines[missing]), raw.select(~missing), lines[~missing]
+    marks = {use: table.texts(table.position(key)) for use, key in source.marking_columns.items()}
     groups = marks.pop("group", None)
-    if groups is not None:
-        # A row of no known group is a group of its own. No cell ends in a space.
-        unknown = np.strings.add(lines[keep].astype(str), " ")
-        groups = np.where(np.isin(groups, list(MISSING_LABELS)), unknown, groups)
-    if file is not None:
-        names = _filled(table, singles[0], lines[keep], cells[keep, len(targets)])
-        return Collection(named_images(source, names.tolist(), reporter), raw, groups, marks)
-    table = table.without(np.concatenate([scanned[~rows], lines[~keep]]))
-    unused = set(range(len(table.names))) - {*features, *targets}
-    content_hashes = identities[keep] + _scan(table, [], sorted(unused))[2]
-    inputs = TableRows(table, lines[keep], identities[keep], content_hashes)
+    if groups is not None and (is_unknown := np.isin(groups, list(MISSING_LABELS))).any():
+        # A row of no known group is a group of its own. No cell ends in a space, as these do.
+        groups = np.where(is_unknown, np.strings.add(lines.astype(str), " "), groups)
+    if (file := layout.file if source.file is None else source.file) is not None:
+        names = _image_names(table, table.position(file), lines)
+        return Collection(named_images(source, names, reporter), raw, groups, marks)
+    features = [table.position(name) for name in layout.features]
+    others = sorted(set(range(len(table.names))) - {*features, *targets})
+    identities, content_hashes = hash_rows(table, features, others)
+    numbers = np.concatenate([block.indices for block in table.blocks()])
+    inputs = TableRows(table, lines, identities, content_hashes, numbers)
     return Collection(inputs, raw, groups, marks)
 
 
@@ -179,12 +186,10 @@ def named_images(source: SourceConfig, names: Sequence[str], reporter: Reporter)
     return match_names(folder, names, reporter)
 
 
-def read_side_table(path: Path, task: type[TargetReader], reporter: Reporter) -> RawTargets:
-    """Targets or groups in a table of their own, a row per sample."""
+def read_side_table(path: Path, cells: TargetCells, reporter: Reporter) -> RawTargets:
+    """Read targets or groups from a table of their own, which has a row for each sample."""
     table = open_table(SourceConfig(inputs=str(path)), reporter, hold=True)
-    positions = list(range(len(table.names)))
-    lines, cells, _ = _scan(table, positions, [])
-    raw, missing = read_targets(table, positions, lines, cells, task, "stop", reporter)
+    raw, missing = read_targets(table, range(len(table.names)), cells, "stop", reporter)
     if missing.any():
         raise raw.fault("has no value; fill it in", int(missing.argmax()))
     return raw
@@ -192,58 +197,41 @@ def read_side_table(path: Path, task: type[TargetReader], reporter: Reporter) ->
 
 def read_targets(
     table: Table,
-    positions: list[int],
-    lines: Array,
-    cells: Array,
-    task: type[TargetReader],
+    positions: Sequence[int],
+    cells: TargetCells,
     policy: str,
     reporter: Reporter,
 ) -> tuple[RawTargets, Array]:
-    """The targets in the first columns of `cells`, and whether each row lacks one."""
-    text = cells[:, : len(positions)]
+    """Return the targets in these columns, and for each row whether it lacks one."""
     columns = [table.names[position] for position in positions] if table.has_header else []
-    if task.takes_numbers or len(positions) > 1:
-        values = np.column_stack(
-            [
-                table.notation(position).parse(text[:, i].tolist())
-                for i, position in enumerate(positions)
-            ]
-        )
-        for row, column in np.argwhere(np.isinf(values)):
-            cell = text[row, column]
-            reporter.faulty_row(table.not_a_number(lines[row], positions[column], cell))
+    lines, pieces = _lines(table), []
+    if cells.as_numbers or len(positions) > 1:
+        for block in table.blocks():
+            pieces.append(np.hstack([block.numbers([position]) for position in positions]))
+            for row, index in np.argwhere(np.isinf(pieces[-1])):
+                reporter.faulty_row(table.fault_in(block, row, positions[index]))
+        values = np.concatenate(pieces)
         return RawTargets(values, str(table), columns, lines), ~np.isfinite(values).all(axis=1)
-    labels = text.astype(str)
-    if task.has_classes and table.notation(positions[0]).decimal == ",":
-        is_number = np.isfinite(parse_column(text[:, 0].tolist(), ","))[:, None]
-        labels = np.where(is_number, np.strings.replace(labels, ",", "."), labels)
+    labels = table.texts(positions[0])
+    if not cells.may_be_empty and table.notation(positions[0]).decimal == ",":
+        texts, codes = np.unique(labels, return_inverse=True)
+        is_number = np.isfinite(parse_column(texts.tolist(), ","))
+        labels = np.where(is_number, np.strings.replace(texts, ",", "."), texts)[codes]
     words = {""} if policy == "class" else MISSING_LABELS
-    # An empty list of labels is a multilabel target like any other.
-    words = words - {""} if task.takes_empty else words
-    return RawTargets(labels, str(table), columns, lines), np.isin(labels[:, 0], list(words))
+    words = words - {""} if cells.may_be_empty else words
+    raw = RawTargets(labels[:, None], str(table), columns, lines)
+    names, codes = raw.distinct
+    return raw, np.isin(names, list(words))[codes]
 
 
-def _scan(
-    table: Table, kept: list[int], hashed: list[int], totals: Totals | None = None
-) -> tuple[Array, Array, Array]:
-    """Each row's line, its `kept` cells, and a hash of its `hashed` cells."""
-    lines, cells, identities = [], [], []
-    salts = digests(table.names[position].casefold().encode() for position in hashed)
-    for block in table.blocks():
-        if totals:
-            totals.add(block)
-        lines.append(block.lines)
-        columns = np.array([block.text(position) for position in kept], object)
-        cells.append(columns.reshape(len(kept), len(block)).T)
-        identities.append(row_identities(block, hashed, salts))
-    if not lines:
+def _lines(table: Table) -> Array:
+    if not (lines := [block.lines for block in table.blocks()]):
         raise InputError("has no rows of data", file=table.path)
-    return np.concatenate(lines), np.concatenate(cells), np.concatenate(identities)
+    return np.concatenate(lines)
 
 
-def _settle_missing(raw: RawTargets, missing: Array, policy: str, reporter: Reporter) -> Array:
-    if not missing.any():
-        return missing
+def _allow_missing(raw: RawTargets, missing: Array, policy: str, reporter: Reporter) -> None:
+    """Refuse the rows without a target, unless the source says to drop them."""
     lines = np.asarray(raw.lines)[missing].tolist()
     where = f"{'lines' if len(lines) > 1 else 'line'} {listing(lines, 20)}"
     if policy != "drop" or missing.all():
@@ -254,14 +242,14 @@ def _settle_missing(raw: RawTargets, missing: Array, policy: str, reporter: Repo
             place=where,
         )
     reporter.notice(f"{raw.origin}: dropped {counted(len(lines), 'row')} without a target: {where}")
-    return missing
 
 
-def _filled(table: Table, position: int, lines: Array, cells: Array) -> Array:
+def _image_names(table: Table, position: int, lines: Array) -> list[str]:
+    cells = table.texts(position)
     if (empty := cells == "").any():
         raise InputError(
             f"column {table.names[position]!r} is empty; fill it in or remove the row",
             file=table.path,
             place=f"line {listing(lines[empty].tolist())}",
         )
-    return cells.astype(str)
+    return list(cells.tolist())

@@ -10,10 +10,9 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.collection import letter_words, roles_in
-from cnnctl.data.tables.dates import NO_DATES
+from cnnctl.data.tables.dates import NO_DATES, is_sorted, parse_times
 from cnnctl.data.tables.numbers import MISSING_LABELS, is_number, parse_column
 from cnnctl.data.tables.table import Table
-from cnnctl.data.tables.times import is_sorted, parse_times
 
 SAMPLED_CELLS, MIN_SAMPLED_ROWS = 300_000, 1000
 MIN_ROWS, MIN_GROUPS, MIN_SUBJECTS, FEW_CATEGORIES = 10, 10, 5, 30
@@ -46,12 +45,9 @@ def sample_columns(table: Table) -> list[list[str]]:
     columns: list[list[str]] = [[] for _ in table.names]
     wanted = max(MIN_SAMPLED_ROWS, SAMPLED_CELLS // len(columns))
     for block in table.blocks():
-        count = min(len(block), wanted)
-        texts = block.select(np.arange(len(block)) < count).cells.texts()
-        for position, column in enumerate(columns):
-            cells = texts[position * count : (position + 1) * count]
-            column += table.notation(position).without_units(cells)
-        if not (wanted := wanted - count):
+        for position, cells in enumerate(block.head(wanted)):
+            columns[position] += table.notation(position).without_units(cells)
+        if (wanted := wanted - len(block)) <= 0:
             break
     return columns
 
@@ -150,7 +146,7 @@ def _gives_parts(table: Table, position: int, cells: list[str]) -> bool:
     name = table.names[position]
     roles = roles_in(name, {*cells} - {""}) if len(set(cells)) < MIN_ROWS else {}
     if roles and None not in roles.values():  # the first rows may all be of one part
-        distinct = (block.column(position).distinct()[0] for block in table.blocks())
+        distinct = (block.distinct(position)[0] for block in table.blocks())
         roles = roles_in(name, set().union(*distinct) - {""})
     return "train" in roles.values() and None not in roles.values() and len(roles) > 1
 

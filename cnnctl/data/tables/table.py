@@ -1,7 +1,7 @@
-"""A table: named columns, which come a block of rows at a time."""
+"""A table, which has named columns and yields its rows a block at a time."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,29 +12,56 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.machine import usable_memory
 from cnnctl.core.text import listing
 from cnnctl.data.tables.block import Block
-from cnnctl.data.tables.formats.base import TableFile
 from cnnctl.data.tables.numbers import Decimal, Notation
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".data", ".psv", ".test")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET_SUFFIXES, JSON_LINES_SUFFIXES = (".parquet", ".pq"), (".jsonl", ".ndjson")
 SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, *PARQUET_SUFFIXES, *JSON_LINES_SUFFIXES, ".json")
-MAX_HELD_BYTES = 1 << 29
+MAX_HELD_BYTES = 1 << 30
+MAX_COLUMNS = 200_000
 
 
 def is_table_file(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> bool:
     return path.name.lower().removesuffix(".gz").endswith(suffixes)
 
 
+def require_few_columns(count: int, path: Path) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"has {count:,} columns, past the limit of {MAX_COLUMNS:,}; save such samples as an "
+            ".npy array",
+            file=path,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableFile:
+    """What a format's reader provides. A format without a delimiter counts as having commas."""
+
+    path: Path
+    blocks: Callable[[int], Iterator[Block]]
+    """This yields all rows, empty ones too, in blocks whose handling takes so many bytes."""
+    delimiter: str = ","
+    decimal: Decimal = "."
+    """The decimal mark of the columns that the reader parses as floats."""
+    encoding: str | None = None
+    sheet: str | None = None
+    float_columns: frozenset[int] = frozenset()
+    """The file stores floats in these columns, so their text always has a decimal point."""
+    has_only_records: bool = False
+    """Whether programs write this format, so that it has no totals or empty rows at its end."""
+    spread_columns: range | None = None
+    """The columns that were made of one cell with many numbers, such as a picture's pixels."""
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Without a header its columns are named "0", "1" and so on."""
+    """If the file has no header, the columns are named "0", "1" and so on."""
 
     file: TableFile
     names: list[str]
     has_header: bool
-    decimal: Decimal | None = None
-    """The columns' decimal mark, if they agree."""
     notations: Sequence[Notation] = ()
     day_first: bool | None = None
     """How its dates are written, if its source says so."""
@@ -42,7 +69,7 @@ class Table:
     memory: int = 16_000_000
     """The bytes that the work on one block may take."""
     held: Sequence[Block] = ()
-    """All of the file's blocks, if they are in memory."""
+    """All of its blocks, if they are kept in memory."""
 
     def __str__(self) -> str:
         return str(self.path)
@@ -55,25 +82,42 @@ class Table:
         return self.notations[position]
 
     def in_memory(self) -> "Table":
-        """For several passes, which then read the file once. One too large is still streamed."""
+        """Keep the blocks for several passes. A table that is too large is read anew for each."""
         room = min(usable_memory() // 8, MAX_HELD_BYTES)
         held, table = [], replace(self, memory=room)
-        for block in self.file.blocks(table.memory):
+        for block in table.blocks():
             held.append(block)
             if (room := room - block.nbytes) < 0:
                 return table
         return replace(table, held=held)
 
+    def with_notations(self, notations: Sequence[Notation]) -> "Table":
+        held = [replace(block, notations=notations) for block in self.held]
+        return replace(self, notations=notations, held=held)
+
     def without(self, lines: Sequence[int] | Array) -> "Table":
-        dropped = np.concatenate([self.dropped_lines, np.asarray(lines, np.int64)])
-        return replace(self, dropped_lines=np.sort(dropped))
+        if not len(lines):
+            return self
+        held = (block.select(~np.isin(block.lines, lines)) for block in self.held)
+        dropped = np.concatenate([self.dropped_lines, lines])
+        return replace(self, dropped_lines=dropped, held=list(filter(len, held)))
 
     def blocks(self, keeps_empty: bool = False) -> Iterator[Block]:
-        for block in filter(len, self.held or self.file.blocks(self.memory)):
-            start, stop = self.dropped_lines.searchsorted([block.lines[0], block.lines[-1] + 1])
-            kept = block.select(~np.isin(block.lines, self.dropped_lines[start:stop]))
-            if len(kept := kept if keeps_empty else kept.without_empty_rows()):
-                yield replace(kept, notations=self.notations)
+        """Yield the rows. Only a table that is not in memory can keep its empty ones."""
+        yield from self.held
+        start = 0
+        for block in () if self.held else self.file.blocks(self.memory):
+            indices = np.arange(start, start := start + len(block))
+            block = replace(block, notations=self.notations, indices=indices)
+            if len(self.dropped_lines):
+                block = block.select(~np.isin(block.lines, self.dropped_lines))
+            if len(block := block if keeps_empty else block.without_empty_rows()):
+                yield block
+
+    def texts(self, position: int) -> Array:
+        """All of a column's cells, as an array of strings."""
+        pieces = (block.distinct(position) for block in self.blocks())
+        return np.concatenate([np.array(names)[codes] for names, codes in pieces])
 
     def position(self, key: str | int) -> int:
         """Find a column by its name, or by its position from 0 or from the end."""
@@ -98,7 +142,7 @@ class Table:
         return self.position(int(text) if is_position else text)
 
     def not_a_number(self, line: int, position: int, cell: str, advice: str = "") -> InputError:
-        """The error for text among a column's numbers."""
+        """Make the error for a cell of text among a column's numbers."""
         problem = self.notation(position).fault(cell)
         problem = problem or f"which is not a finite number; correct it{advice}"
         return InputError(
@@ -106,3 +150,6 @@ class Table:
             file=self.path,
             place=f"line {line}",
         )
+
+    def fault_in(self, block: Block, row: int, position: int) -> InputError:
+        return self.not_a_number(block.lines[row], position, block.cell(row, position))

@@ -1,252 +1,219 @@
-"""Finding the rows that sum up other rows, by their numbers.
+"""Finding the rows of a spreadsheet that sum up other rows, and so are no samples.
 
-A row is one if the chance that a sample would match the other rows' sums or means so well is tiny.
+A row is dropped only if its numbers are the sums of other rows and no sample could be so by chance.
+Where the rows around such a total leave a doubt, the table is refused.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.tables.block import Block
-from cnnctl.data.tables.numbers import is_text
-from cnnctl.data.tables.sums import Marks, NumberRow, Sums
 from cnnctl.data.tables.table import Table
 
 CLOSING_ROWS = 8
-LARGEST_CHANCE = 1e-5
-LABEL_CHANCE = 1e-3
-MISFIT = 4.0
-"""How much a cell that sums up nothing, such as a ratio, speaks for a sample."""
-MAX_LABELS = 50
-SEARCHED_CELLS = 8000
-"""How far ahead the next subtotal is sought at once."""
-WORDS = re.compile(r"((grand |sub-?)?totals?|sum|mean|average|median|min|max|count|std)\W*", re.I)
+TOLERANCE = 1e-3
+"""A total may differ from the exact sum by this share, since the cells may be shown rounded."""
+LARGE, HUGE = 2.01, 5
+"""These are multiples of a column's largest value. A series that doubles stays below the first."""
+MAX_SECTION_CELLS, MIN_ROWS_PER_SUBTOTAL = 50_000, 3
+SUMMARY_WORD = re.compile(
+    r"((grand |sub-?)?total[es]?|sum|summe|somme|suma|gesamt|итого|合計|合计|mean|average|moyenne"
+    r"|mittelwert|median|min|max|count|std)\W*",
+    re.IGNORECASE,
+)
 
 
-def _number_row(block: Block, index: int, values: Array, marks: Marks) -> NumberRow:
-    return NumberRow(int(block.lines[index]), block.row(index), values.copy(), marks)
+class _Row(NamedTuple):
+    line: int
+    values: Array
+    has_word: bool
+    """Whether it has a word such as `Total`, which is no category in its column."""
 
 
-class _Subtotals:
-    """Follows the rows that are each the sum of those since the one before."""
+@dataclass(frozen=True)
+class _Statistics:
+    """The count, the sum and the largest magnitude of the numbers in each column of some rows."""
 
-    def __init__(self, first: NumberRow) -> None:
-        self.lines: list[int] = []
-        self.chance = 1.0
-        self._marks, self._empty = first.marks, Sums.of(first.values[None][:0])
-        self.closed = self._empty
-        """Of the rows that a subtotal follows."""
-        self._open = Sums.of(first.values[None])
-
-    def add(self, block: Block, values: Array, sums: Sums) -> None:
-        """`values` are those of the block's last rows."""
-        start, step = 0, max(CLOSING_ROWS, SEARCHED_CELLS // max(values.shape[1], 1))
-        # Only columns of one sign count, and there a sum that has outgrown the cells stays so.
-        while start < len(values) and (self._one_sign(self._open) & self._within(sums)).any():
-            start += self._search(block, values[start : start + step], len(values) - start)
-        self._open += Sums.of(values[start:]) if start else sums
-
-    def _search(self, block: Block, values: Array, left: int) -> int:
-        """Take rows up to the first subtotal, and say how many. The block has `left` to go."""
-        filled = np.where(np.isfinite(values), values, 0)
-        above = self._open.totals + np.cumsum(filled, axis=0) - filled
-        near = (np.abs(above - filled) < 0.005 * np.abs(filled)).sum(axis=1)
-        for index in np.flatnonzero(4 * near > np.count_nonzero(filled, axis=1)).tolist():
-            row = _number_row(block, len(block) - left + index, values[index], self._marks)
-            if self._closes(row, self._open + Sums.of(values[:index])):
-                return index + 1
-        self._open += Sums.of(values)
-        return len(values)
-
-    def _within(self, sums: Sums) -> Array:
-        return np.asarray(np.abs(self._open.totals) < 1.01 * np.maximum(-sums.low, sums.high))
+    counts: Array
+    sums: Array
+    largest: Array
 
     @staticmethod
-    def _one_sign(sums: Sums) -> Array:
-        return np.asarray((sums.low >= 0) | (sums.high <= 0))
+    def of(values: Array) -> "_Statistics":
+        counts = np.full(values.shape[1], len(values))
+        if not (known := np.isfinite(values)).all():
+            counts, values = known.sum(axis=0), np.where(known, values, 0)
+        largest = np.maximum(values.max(axis=0, initial=0), -values.min(axis=0, initial=0))
+        return _Statistics(counts, values.sum(axis=0), largest)
 
-    def _closes(self, row: NumberRow, section: Sums) -> bool:
-        match = section.match(row)
-        chance = np.prod(match.sums[self._one_sign(section)]) * MISFIT ** match.misfits.sum()
-        is_repeat = section.rows == 1 and bool(self.lines) and not match.misfits.any()
-        if not is_repeat and not chance < 0.2:
+    def __add__(self, more: "_Statistics") -> "_Statistics":
+        largest = np.maximum(self.largest, more.largest)
+        return _Statistics(self.counts + more.counts, self.sums + more.sums, largest)
+
+    def plus(self, rows: Sequence[_Row]) -> "_Statistics":
+        return self + _Statistics.of(np.array([row.values for row in rows])) if rows else self
+
+    def exceeded_by(self, row: _Row, factor: float) -> Array:
+        return np.asarray(np.isfinite(row.values) & (np.abs(row.values) > factor * self.largest))
+
+    def are_summed_by(self, row: _Row) -> bool:
+        """Most of the row's numbers are sums or means, and a word or their size rules out luck."""
+        is_judged = np.isfinite(row.values) & (self.counts > 1) & (self.sums != 0)
+        is_sum = is_judged & _are_close(row.values, self.sums)
+        is_mean = is_judged & _are_close(row.values * self.counts, self.sums)
+        if 2 * (is_sum | is_mean).sum() < max(is_judged.sum(), 1):
             return False
-        self.lines.append(row.line)
-        self.chance *= chance
-        self.closed, self._open = self.closed + section, self._empty
-        return True
+        large, huge = ((is_sum & self.exceeded_by(row, factor)).sum() for factor in (LARGE, HUGE))
+        return bool(row.has_word or large > 1 or huge)
 
 
-class Totals:
-    """Takes a table's blocks in order, keeping only sums and the few rows that may be totals."""
+def _are_close(values: Array, exact: Array) -> Array:
+    return np.isclose(values, exact, rtol=TOLERANCE, atol=0)
 
-    def __init__(self, table: Table, is_predicting: bool = False) -> None:
-        self._table, self._is_predicting = table, is_predicting
-        self._is_started = False
-        self._last: list[NumberRow] = []
 
-    @property
-    def undecided_line(self) -> int:
-        """The rows above this line do not close the table."""
-        return self._last[0].line if self._last else 0
+class _TotalsFinder:
+    """Takes a table's blocks in order, and keeps its first and last rows and the others' sums."""
 
-    @np.errstate(all="ignore")
+    def __init__(self, first: Block) -> None:
+        self.numeric = np.flatnonzero(first.are_numeric()).tolist()
+        self._sample, self._middle = first, _Statistics.of(np.zeros((0, len(self.numeric))))
+        self.first: list[_Row] = []
+        self.last: list[_Row] = []
+
     def add(self, block: Block) -> None:
-        if not len(block) or self._table.file.has_only_records:
-            return
-        start = 0 if self._is_started else self._start(block)
-        for position, seen in self._labels.items():
-            if len(seen) <= MAX_LABELS:
-                names, codes = block.column(position).between(start, len(block)).distinct()
-                if not seen.keys() >= set(names):
-                    lines = block.lines[start + np.unique(codes, return_index=True)[1]].tolist()
-                    self._labels[position] = dict(zip(names[::-1], lines[::-1], strict=True)) | seen
-        values = block.numbers(self._numeric)[start:]
-        kept = max(0, len(values) - CLOSING_ROWS)
-        waiting = self._last + [
-            _number_row(block, start + index, values[index], self._first.marks)
-            for index in range(kept, len(values))
-        ]
-        passed, self._last = waiting[:-CLOSING_ROWS], waiting[-CLOSING_ROWS:]
-        early = Sums.of(values[:kept])
-        self._body += self._sums(passed) + early
-        self._subtotals.add(block, values, early + Sums.of(values[kept:]))
+        values, start = block.numbers(self.numeric), int(not self.first)
+        stop = max(start, len(block) - CLOSING_ROWS)
+        rows = self._rows(block, values, np.r_[:start, stop : len(block)])
+        self.first += rows[:start]
+        waiting = self.last + rows[start:]
+        self._middle = self._middle.plus(waiting[:-CLOSING_ROWS]) + _Statistics.of(
+            values[start:stop]
+        )
+        self.last = waiting[-CLOSING_ROWS:]
 
-    @np.errstate(all="ignore")
-    def lines(self, reporter: Reporter) -> list[int]:
-        """The lines of the totals, once all blocks are added."""
-        found = self._with_subtotals() or self._closing() or self._opening() if self._last else []
-        if found:
-            reporter.notice(
-                f"{self._table}: {'lines' if len(found) > 1 else 'line'} {listing(found)}: "
-                "taken for the columns' totals, and not for samples"
+    def _rows(self, block: Block, values: Array, indices: Array) -> list[_Row]:
+        has_word = np.zeros(len(indices), bool)
+        textual = [position for position, is_typed in enumerate(block.are_typed) if not is_typed]
+        columns = block.take(indices).text_columns(textual)
+        for position, cells in zip(textual, columns, strict=True):
+            for index, cell in enumerate(cells):
+                if SUMMARY_WORD.fullmatch(cell):
+                    occurrences = (self._sample.text_columns([position])[0] == cell).sum()
+                    has_word[index] |= occurrences <= (block is self._sample)
+        return list(map(_Row, block.lines[indices].tolist(), values[indices], has_word.tolist()))
+
+    def _above(self, index: int) -> _Statistics:
+        return self._middle.plus(self.first + self.last[:index])
+
+    def opening_lines(self) -> list[int]:
+        return [row.line for row in self.first if self._middle.plus(self.last).are_summed_by(row)]
+
+    def closing_lines(self) -> list[int]:
+        """Find the last rows, if one is a total and the others are named summaries or notes."""
+        for start, row in enumerate(self.last):
+            rows, above = self.last[start:], self._above(start)
+            are_totals = list(map(above.are_summed_by, rows))
+            fit = (
+                is_total or each.has_word or not np.isfinite(each.values).any()
+                for each, is_total in zip(rows, are_totals, strict=True)
             )
-        return found
-
-    def _start(self, block: Block) -> int:
-        """Set the first row apart, and say where the others start."""
-        positions = range(len(self._table.names))
-        self._numeric = np.flatnonzero(block.are_numeric()).tolist()
-        others = set(positions) - set(self._numeric)
-        self._labels: dict[int, dict[str, int]] = {position: {} for position in others}
-        """For each column of few texts, the first line of each below the first row."""
-        marks = [(position, self._table.notation(position).decimal) for position in self._numeric]
-        values = block.numbers(self._numeric)
-        self._first = _number_row(block, 0, values[0], marks)
-        self._body, self._subtotals = self._sums([]), _Subtotals(self._first)
-        self._is_started = True
-        return 1
-
-    def _sums(self, rows: list[NumberRow]) -> Sums:
-        return Sums.of(np.reshape([row.values for row in rows], (len(rows), len(self._numeric))))
-
-    def _with_subtotals(self) -> list[int]:
-        """Subtotals are trusted only if they account for every sample."""
-        lines, body = self._subtotals.lines, self._subtotals.closed
-        if len(lines) < 2 or self._subtotals.chance > LARGEST_CHANCE**2:
-            return []
-        rest = [row for row in self._last if row.line > lines[-1]]
-        if len(rest) < CLOSING_ROWS and all(self._may_close(row, body) for row in rest):
-            return lines + [row.line for row in rest]
+            if (are_totals[0] or row.has_word) and any(are_totals) and all(fit):
+                return [each.line for each in rows]
         return []
 
-    def _closing(self) -> list[int]:
-        found: list[int] = []
-        for start in reversed(range(len(self._last))):
-            body = self._body + self._sums([self._first, *self._last[:start]])
-            rows = self._last[start:]
-            if self._is_summary(rows[0], body):
-                found = [row.line for row in rows if self._may_close(row, body)]
-            elif not found and all(self._may_close(row, body) for row in rows):
-                # Such as a row of counts above the totals.
-                has_summary = any(self._is_summary(row, body) for row in rows[1:])
-                found = [row.line for row in rows if has_summary]
-        return found
-
-    def _opening(self) -> list[int]:
-        body = self._body + self._sums(self._last)
-        return [self._first.line] if self._is_summary(self._first, body) else []
-
-    def _may_close(self, row: NumberRow, body: Sums) -> bool:
-        """Whether a row beside the totals is like them, such as a maximum or a footnote."""
-        is_odd = self._oddity(row, body) < 1 or body.is_extreme(row)
-        return (is_odd and not self._usual_labels(row)) or self._is_summary(row, body)
-
-    def _is_summary(self, row: NumberRow, body: Sums) -> bool:
-        if body.rows < 2:
-            return False
-        match, oddity, usual = body.match(row), self._oddity(row, body), self._usual_labels(row)
-        is_telling = (match.sums < 1).any() or not np.isfinite(row.values).any()
-        if self._has_word(row) and (match.beyond.any() or (is_telling and not match.misfits.any())):
-            return bool(self._numeric) or not any(row.cells[1:])
-        doubt = oddity * MISFIT ** (match.misfits.sum() + usual)
-        if (match.sums < 1).any() and np.prod(match.sums * match.means) * doubt < LARGEST_CHANCE:
-            return True
-        # A sample whose gaps were filled with the means looks the same, but for its labels.
-        is_bare = not self._is_predicting and not match.misfits.any()
-        is_marked = oddity == LABEL_CHANCE or (oddity < 1 and not match.misfits.any())
-        limit = LABEL_CHANCE if self._has_word(row) else LARGEST_CHANCE
-        return bool(not usual and (is_marked or is_bare) and np.prod(match.means) * doubt < limit)
-
-    def _has_word(self, row: NumberRow) -> bool:
-        """Whether it has a word such as `Total`, which no other row has."""
-        texts = [*self._labels, *self._stray_texts(row)]
-        words = [position for position in texts if WORDS.fullmatch(row.cells[position])]
-        return not all(self._is_seen(row, position) for position in words)
-
-    def _stray_texts(self, row: NumberRow) -> list[int]:
-        unread = (self._numeric[index] for index in np.flatnonzero(np.isinf(row.values)))
-        return [position for position in unread if is_text(row.cells[position])]
-
-    def _is_seen(self, row: NumberRow, position: int) -> bool:
-        cell = row.cells[position]
-        is_first = row is not self._first and cell == self._first.cells[position]
-        return is_first or self._labels.get(position, {}).get(cell, row.line) != row.line
-
-    def _usual_labels(self, row: NumberRow) -> int:
-        filled = [position for position in self._labels if row.cells[position]]
-        return sum(self._is_seen(row, position) for position in filled)
-
-    def _oddity(self, row: NumberRow, body: Sums) -> float:
-        """The chance that a sample has such a label, or such a gap."""
-        if self._has_word(row) or self._stray_texts(row):
-            return LABEL_CHANCE
-        is_new = (np.isnan(row.values) & (body.counts == body.rows)).any() or any(
-            not self._is_seen(row, position)
-            and (len(seen) <= min(MAX_LABELS, body.rows / 2) or not row.cells[position])
-            for position, seen in self._labels.items()
-        )
-        return max(1 / max(body.rows, 1), 2 * LABEL_CHANCE) if is_new else 1
+    def doubtful_line(self) -> int | None:
+        """Find a total among the last rows that samples stand beside, or that is out of date."""
+        for index, row in enumerate(self.last):
+            bodies = [self._above(start) for start in range(index + 1)]
+            is_named = row.has_word and bodies[-1].exceeded_by(row, HUGE).any()
+            if is_named or any(
+                body.are_summed_by(row) and body.exceeded_by(row, HUGE).any() for body in bodies
+            ):
+                return row.line
+        return None
 
 
+def _subtotal_rows(values: Array) -> list[int]:
+    """Find the rows that each sum up those since the one before, if that accounts for all rows."""
+    filled, limit = np.where(np.isfinite(values), values, 0), MAX_SECTION_CELLS // values.shape[1]
+    rows, start = [], 0
+    while len(section := filled[start : start + limit]) > 1:
+        above, cells = np.cumsum(section, axis=0)[:-1], section[1:]
+        is_large = np.abs(cells) > np.maximum.accumulate(np.abs(section))[:-1]
+        is_large[0] = cells[0] != 0  # The subtotal of one row repeats it.
+        sums = (_are_close(cells, above) & is_large).sum(axis=1)
+        if not (is_subtotal := 2 * sums > np.count_nonzero(cells, axis=1)).any():
+            break
+        rows.append(start + 1 + int(is_subtotal.argmax()))
+        start = rows[-1] + 1
+    sizes = np.diff([-1, *rows]) - 1
+    if (sizes > 1).sum() < 2 or sizes.mean() < MIN_ROWS_PER_SUBTOTAL:
+        return []
+    samples = _Statistics.of(np.delete(values[:start], rows, axis=0))
+    rest = range(start, len(values))
+    is_whole = all(samples.are_summed_by(_Row(row, values[row], True)) for row in rest)
+    return [*rows, *rest] if is_whole else []
+
+
+@np.errstate(all="ignore")
 def without_totals(table: Table, reporter: Reporter) -> Table:
-    """The table less its totals, at the cost of a pass over it."""
-    totals = Totals(table)
-    for block in table.blocks():
-        totals.add(block)
-    return table.without(totals.lines(reporter))
+    """Drop the totals. Subtotals are sought only in a table that fits into one block."""
+    if table.file.has_only_records or not (first := next(blocks := table.blocks(), None)):
+        return table
+    finder, is_whole = _TotalsFinder(first), True
+    finder.add(first)
+    for block in blocks:
+        finder.add(block)
+        is_whole = False
+    subtotals = _subtotal_rows(first.numbers(finder.numeric)) if is_whole and finder.numeric else []
+    lines = first.lines[subtotals].tolist() or finder.closing_lines() or finder.opening_lines()
+    if not lines and (line := finder.doubtful_line()):
+        raise InputError(
+            "this row seems to sum up others, but not plainly those above it; remove it, and any "
+            "other rows that are no samples",
+            file=table.path,
+            place=f"line {line}",
+        )
+    _report(table, lines, reporter)
+    return table.without(lines)
 
 
 def blocks_to_answer(table: Table, reporter: Reporter) -> Iterator[Block]:
-    """Every row down to the last sample, empty or not, so that each answer keeps its position."""
+    """Yield every row down to the last sample, even an empty one, so that no answer moves up."""
     if table.file.has_only_records:
         yield from table.blocks(keeps_empty=True)
         return
-    totals, last_line = Totals(table, is_predicting=True), 0
-    waiting: list[tuple[Block, Block]] = []
+    finder, last_line = None, 0
+    waiting: list[tuple[Block, Array]] = []
     for block in table.blocks(keeps_empty=True):
-        filled = block.without_empty_rows()
-        totals.add(filled)
-        waiting.append((block, filled))
-        while waiting and waiting[0][0].lines[-1] < totals.undecided_line:
-            ready, filled = waiting.pop(0)
-            last_line = ready.lines[-1]
-            yield ready
-    closing = totals.lines(reporter)
-    for _, filled in waiting:
-        last_line = filled.lines[~np.isin(filled.lines, closing)].max(initial=last_line)
+        if len(filled := block.without_empty_rows()):
+            finder = finder or _TotalsFinder(filled)
+            with np.errstate(all="ignore"):
+                finder.add(filled)
+        waiting.append((block, filled.lines))
+        # A block is ready once it lies above all of the rows that may close the table.
+        while finder and finder.last and waiting[0][0].lines[-1] < finder.last[0].line:
+            last_line = waiting[0][0].lines[-1]
+            yield waiting.pop(0)[0]
+    with np.errstate(all="ignore"):
+        closing = finder.closing_lines() if finder else []
+    _report(table, closing, reporter)
+    for _, lines in waiting:
+        last_line = lines[~np.isin(lines, closing)].max(initial=last_line)
     yield from filter(len, (block.select(block.lines <= last_line) for block, _ in waiting))
+
+
+def _report(table: Table, lines: list[int], reporter: Reporter) -> None:
+    if lines:
+        reporter.notice(
+            f"{table}: {'lines' if len(lines) > 1 else 'line'} {listing(lines)}: "
+            "taken for the columns' totals, and not for samples"
+        )

@@ -1,4 +1,4 @@
-"""Units and currencies beside numbers: `6.7 kg`, `12km/h`, `EUR 60`, `($1.60)`."""
+"""Recognising the unit or currency beside a number, as in `6.7 kg`, `EUR 60` or `($1.60)`."""
 
 import re
 from collections import Counter
@@ -20,20 +20,19 @@ AMOUNT = (
     rf"([(+−-]?)\s*({CURRENCY})?\s*(\(?[+−-]?[.,]?\d(?:[\d.,'\u2019]|\s(?=\d{{3}}))*(?:[eE][+-]?\d+)?\)?-?)"
     rf"\s*({CURRENCY}|/?(?:{WORD})(?:[/·]\d*(?:{WORD}))*\.?)?(\)?)"
 )
-"""Left uncompiled, which would take 2 ms of every command's start."""
+"""This pattern is compiled on first use, which saves 2 ms at the start of every command."""
 NO_AMOUNT = rf"({CURRENCY})\s*-|-\s*({CURRENCY})"
-"""Zero, in a spreadsheet's format for accounts."""
+"""A spreadsheet's accounting format writes zero as a currency sign and a dash."""
 NOT_UNITS = re.compile(
     r"st|nd|rd|th|[ap]m|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
     r"(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?",
     re.IGNORECASE,
 )
-MAY_HAVE_UNIT = re.compile(rb"[$A-Za-z\x80-\xff]")
-FEW_CODES, FEW_AMOUNTS = 10, 30
+MAX_CODES, MAX_MIXED_CATEGORIES = 10, 30
 
 
 def split_unit(cell: str) -> tuple[str, str | None]:
-    """The number and its unit; or else the cell as it is, and None."""
+    """Return the number and its unit, or the cell as it is and None if it has no unit."""
     if match := re.fullmatch(AMOUNT, cell):
         opening, before, number, after, closing = match.groups()
         is_file_name = f".{after}" in cell  # as 12.png is
@@ -53,7 +52,7 @@ def is_currency(unit: str) -> bool:
 
 @lru_cache(maxsize=1000)
 def unit_key(unit: str) -> str:
-    """The same for `KG` and `kg`, `day` and `days`, `€` and `EUR`, but not for `mW` and `MW`."""
+    """This is equal for `KG` and `kg`, `day` and `days`, `€` and `EUR`, but not `mW` and `MW`."""
     key = category_key(SIGNS.get(unit, unit).replace(" ", ""))
     return key.removesuffix("s") if len(key) > 2 else key
 
@@ -72,6 +71,6 @@ def column_unit(amounts: Sequence[tuple[str, str | None]]) -> str | None:
     if len(set(map(unit_key, units))) > 1:
         # Sizes such as 512 MB and 1 GB are good categories, and so are seats such as 12A.
         are_codes = not has_fractions and all(len(each) == 1 for each in units)
-        return unit if len(amounts) > FEW_AMOUNTS and not are_codes else None
-    is_code = unit.isupper() and not has_fractions and len(amounts) <= FEW_CODES  # 2WD, 4WD
+        return unit if len(amounts) > MAX_MIXED_CATEGORIES and not are_codes else None
+    is_code = unit.isupper() and not has_fractions and len(amounts) <= MAX_CODES  # 2WD, 4WD
     return None if is_code else unit

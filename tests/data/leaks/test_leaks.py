@@ -13,7 +13,7 @@ from PIL import Image, ImageEnhance, ImageOps
 import cnnctl
 from cnnctl.data.config import DataConfig
 from cnnctl.data.loading import load_dataset
-from cnnctl.data.tables.times import parse_times
+from cnnctl.data.tables.dates import parse_times
 from cnnctl.reporting.run import draw_run
 from cnnctl.runs.provenance import read_provenance
 from cnnctl.tasks import task_named

@@ -4,6 +4,7 @@ import gzip
 import subprocess
 import zipfile
 from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -264,3 +265,22 @@ def test_what_is_past_a_limit_is_refused_within_caps(project, kind):
     )
     assert message in process.communicate()[1].decode()
     assert process.returncode == 2
+
+
+def test_parquet_columns_keep_their_types(read):
+    import polars as pl
+
+    moments = [datetime(2024, 1, 1, 6 + index) for index in range(4)]
+    columns = {
+        "probe": [None, {"level": 21.0}, None, {"level": 23.0}],
+        "narrow": pl.Series([0.1, 1.234, None, 0.5], dtype=pl.Float32),
+        "price": pl.Series(["1.250", "2.500", "3.750", "5.000"]).cast(pl.Decimal(9, 3)),
+        "wait": [timedelta(minutes=index) for index in range(4)],
+        "when": pl.Series(moments).dt.replace_time_zone("Asia/Tokyo"),
+        "key": [bytes([index]) * 16 for index in range(4)],
+        "kind": pl.Series(list("abab"), dtype=pl.Categorical),
+    }
+    pl.DataFrame(columns).write_parquet("t.parquet")
+    samples = read("t.parquet", decimal=",", ignore=["key"]).train.array
+    assert samples[:, 0].tolist() == [22, 21, 22, 23]
+    assert samples[1, 1:].tolist() == [1.234, 2.5, 60, pytest.approx(19723 + 7 / 24)]

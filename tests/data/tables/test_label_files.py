@@ -10,7 +10,7 @@ import pytest
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import SourceConfig
-from cnnctl.data.tables.dialect import Precedent, find_dialect, open_table
+from cnnctl.data.tables.dialect import ExpectedSchema, open_cells, open_table
 from tests.labelled import NAMES, chosen, labelled, save_pictures, save_rows, train_on
 from tests.project import pictures
 
@@ -228,7 +228,7 @@ def test_any_other_list_of_objects_is_a_plain_table(project):
     Path("t.json").write_text(json.dumps(rows))
     table = open_table(SourceConfig(inputs="t.json"), Reporter())
     assert table.names == ["id", "size.wide", "marks", "y"]
-    assert next(table.blocks()).row(2) == ["1", "2", "1;1", "0"]
+    assert [cells[2] for cells in next(table.blocks()).head(3)] == ["1", "2", "1;1", "0"]
 
 
 def test_row_numbers_are_not_taken_for_the_names_beside_them(project):
@@ -252,12 +252,14 @@ def test_pixels_in_one_cell_need_no_header(project):
     cells = [" ".join(map(str, each.flat)) for each in images]
     save_rows("t.csv", zip(labels, cells, strict=True))
     block = next(open_table(SourceConfig(inputs="t.csv"), Reporter()).blocks())
-    assert block.row(1) == ["1", *cells[1].split()]
+    assert [cells[1] for cells in block.head(2)] == ["1", *cells[1].split()]
 
 
 def test_a_cell_may_hold_a_large_picture(project):
     save_rows("t.csv", [(label, " ".join(["255"] * 200 * 200)) for label in "ab"], "y,pixels")
-    assert len(find_dialect(SourceConfig(inputs="t.csv"), Reporter(), Precedent()).names) == 40_001
+    assert (
+        len(open_cells(SourceConfig(inputs="t.csv"), Reporter(), ExpectedSchema()).names) == 40_001
+    )
 
 
 def test_decimal_commas_in_one_cell_do_not_part_its_numbers(project):

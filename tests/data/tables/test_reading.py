@@ -2,6 +2,7 @@
 
 import csv
 import io
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -19,15 +20,16 @@ quick = settings(derandomize=True, deadline=None, database=None, max_examples=15
 
 
 def opened(path, delimiter=",", width=2):
-    return delimited.DelimitedFile(
-        path=path, text=TextFile(path), delimiter=delimiter, width=width, padded_width=width
+    return delimited.DelimitedReader(
+        text=TextFile(path), delimiter=delimiter, width=width, padded_width=width
     )
 
 
 def read(path, delimiter=",", width=2):
     file = opened(path, delimiter, width)
     blocks = [block.without_empty_rows() for block in file.blocks(1 << 30)]
-    return [(b.lines[row], b.row(row)) for b in blocks for row in range(len(b))]
+    rows = (zip(block.lines, *block.head(len(block)), strict=True) for block in filter(len, blocks))
+    return [(line, cells) for line, *cells in chain.from_iterable(rows)]
 
 
 @quick
@@ -47,7 +49,7 @@ def test_rows_keep_their_cells_and_lines(tmp_path_factory, rows, delimiter, end,
     path = tmp_path_factory.getbasetemp() / "rows.csv"
     path.write_bytes(text.getvalue().encode())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "BLOCK_CHARACTERS", size)
+        patch.setattr(delimited, "MAX_BLOCK_CHARACTERS", size)
         assert read(path, delimiter) == expected
 
 
@@ -56,7 +58,7 @@ def test_rows_keep_their_cells_and_lines(tmp_path_factory, rows, delimiter, end,
     [('1,"2', "quotation"), ('1,"2"3', "quotation"), ("1", "has 1 cell"), ("1,2,3", "has 3 cells")],
 )
 def test_a_fault_far_down_names_its_line(monkeypatch, last, message):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 50)
+    monkeypatch.setattr(delimited, "MAX_BLOCK_CHARACTERS", 50)
     Path("t.csv").write_text('"a\nb",1\n\n' + "1,2\n" * 100 + f"{last}\n")
     with pytest.raises(InputError, match=f"line 104: .*{message}"):
         read(Path("t.csv"))
@@ -66,7 +68,7 @@ def test_a_block_shrinks_with_the_memory_that_it_may_take():
     Path("t.csv").write_text("1,2\n" * 100_000)
     file = opened(Path("t.csv"))
     assert [len(block) for block in file.blocks(64_000_000)] == [100_000]
-    assert max(block.nbytes for block in file.blocks(2_000_000)) < 500_000
+    assert max(block.nbytes for block in file.blocks(2_000_000)) < 1_000_000
 
 
 def test_quotes_within_a_cell_or_after_a_space():
@@ -111,15 +113,18 @@ def test_the_delimiter(text, delimiter):
 
 
 @pytest.mark.parametrize(("size", "memory"), [(1 << 20, 1 << 40), (999, 1 << 40), (999, 100)])
-def test_fingerprints_are_those_that_runs_have_stored(table, monkeypatch, size, memory):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", size)
+def test_hashes_and_fills_do_not_depend_on_where_blocks_end(table, monkeypatch, size, memory):
+    monkeypatch.setattr(delimited, "MAX_BLOCK_CHARACTERS", size)
     monkeypatch.setattr("cnnctl.data.tables.table.usable_memory", lambda: memory)
     rows = (
         f"{i * 37 % 1009 / 7:.4f},{i % 11 / 3 if i % 9 else ''},{'pqR'[i % 3]},{'ab'[i % 5 > 1]}\n"
         for i in range(5000)
     )
-    dataset = table("x,z,c,y\n" + "".join(rows), train_rate=0.8)
-    assert dataset.fingerprint == "05c278a69b48bf7a026409e517aefc88"
+    dataset = table("x,z,c,y\n" + "".join(rows))
+    assert dataset.preprocessing.columns[1].fill == pytest.approx(
+        np.mean([i % 11 / 3 for i in range(5000) if i % 9]), abs=1e-11
+    )
+    # Stored runs know their rows by these hashes.
     assert dataset.lineage.prints.cells[:2].tolist() == [655364268650752824, 16658728575274674553]
 
 

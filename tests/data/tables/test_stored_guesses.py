@@ -10,7 +10,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.loading import load_dataset
 from cnnctl.data.opening import open_source
-from cnnctl.data.tables.times import parse_times
+from cnnctl.data.tables.dates import parse_times
 from cnnctl.data.targets import LABEL_END, RawTargets
 from cnnctl.tasks.anomaly import Anomaly
 from cnnctl.tasks.multilabel import Multilabel

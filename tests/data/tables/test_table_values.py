@@ -163,27 +163,40 @@ CLOSINGS = {
     "foreign": lambda rows: [summary("合計", rows)],
     "one column": lambda rows: [["Summe", "", summary("", rows)[2]]],
     "among numbers": lambda rows: [["", "Итого", summary("", rows)[2]]],
-    "out of date": lambda rows: [summary("Total", rows[1:])],
     "mean": lambda rows: [summary("Moyenne", rows, np.mean)],
-    "mean and sum": lambda rows: [summary("Ø", rows, np.mean), summary("Σ", rows)],
     "several": lambda rows: [
-        summary("Kleinste", rows, np.min),
-        summary("Summe", rows),
-        summary("Streuung", rows, np.std),
+        summary("Min", rows, np.min),
+        summary("Σ", rows),
+        summary("Std", rows, np.std),
         ["Quelle: Amt", "", ""],
     ],
 }
+DOUBTFUL_CLOSINGS = {
+    "out of date": lambda rows: [summary("Total", rows[1:])],
+    "below an unknown summary": lambda rows: [summary("Ø", rows, np.mean), summary("Σ", rows)],
+    "above a sample": lambda rows: [summary("", rows), ["N", 3, 20.5]],
+}
+
+
+@pytest.mark.parametrize("closing", DOUBTFUL_CLOSINGS)
+def test_a_doubtful_total_is_refused_in_training_and_answered_later(table, predict, rng, closing):
+    rows = sales(rng)
+    every = [*rows, *DOUBTFUL_CLOSINGS[closing](rows)]
+    with pytest.raises(InputError, match=r"line 3[23]: this row seems to sum up others"):
+        table(written("region,units,sales", every), "regression")
+    dataset = table(written("region,units,sales", rows), "regression")
+    assert len(predict(dataset, written("region,units,sales", every))[0]) == len(every)
 
 
 @pytest.mark.parametrize("cells", [6, 8000])
 @pytest.mark.parametrize("closing", CLOSINGS)
 def test_closing_rows_are_no_samples(table, predict, rng, monkeypatch, closing, cells):
-    monkeypatch.setattr("cnnctl.data.tables.formats.delimited.BLOCK_CHARACTERS", cells)
+    monkeypatch.setattr("cnnctl.data.tables.formats.delimited.MAX_BLOCK_CHARACTERS", cells)
     rows = sales(rng)
     text = written("region,units,sales", [*rows, ["", "", ""], *CLOSINGS[closing](rows)])
     dataset = table(text, "regression", train_rate=0.8)
     assert len(dataset.train) + len(dataset.test) == 30
-    assert len(load_held_out(dataset.preprocessing, dataset.held_out)) == 6
+    assert len(load_held_out(dataset.preprocessing, dataset.held_out)) == len(dataset.test)
     assert predict(dataset, text)[1] == [str(row) for row in range(30)]
 
 
@@ -235,3 +248,10 @@ def test_a_row_has_one_identity_in_any_file():
     row, swapped = identities("a,b,c,y\n1,2.5,Red,0\n2.5,1,Red,0\n")
     assert row != swapped
     assert identities("y;c;none;b;a\n1;7;;3;4\n1;red;;2,50;1,0\n")[1] == row
+
+
+def test_training_rows_know_the_numbers_that_predict_gives_them():
+    Path("t.csv").write_text("a,y\n1,1\n,\n2,\n3,3\n")
+    source = SourceConfig(inputs="t.csv", target="y", missing_targets="drop")
+    opened = open_source(source, Regression, Reporter())
+    assert opened.parts["train"].inputs.numbers.tolist() == [0, 3]

@@ -174,7 +174,7 @@ def test_evaluation_finds_the_target_by_name(table):
 
 
 def test_a_table_larger_than_a_block_and_than_memory(table, rng, monkeypatch):
-    monkeypatch.setattr("cnnctl.data.tables.formats.delimited.BLOCK_CHARACTERS", 20)
+    monkeypatch.setattr("cnnctl.data.tables.formats.delimited.MAX_BLOCK_CHARACTERS", 20)
     monkeypatch.setattr("cnnctl.data.store.usable_memory", lambda: 100)
     values = rng.normal(size=(50, 3))
     dataset = table("".join(f"{a},{b},{c}\n" for a, b, c in values), "regression", train_rate=0.8)

@@ -190,7 +190,7 @@ def test_a_run_that_took_units_as_categories_resumes(project, monkeypatch):
     Path("t.csv").write_text(column([f"{12 * (1 + index % 4)} months" for index in range(40)]))
     project.config(data={"train": {"inputs": "t.csv", "target": "k"}})
     with monkeypatch.context() as patch:
-        patch.setattr("cnnctl.data.tables.column_units.column_unit", lambda amounts: None)
+        patch.setattr("cnnctl.data.tables.notation.column_unit", lambda amounts: None)
         project.train()
     for epochs in (5, 6):
         assert project.train(f"training.epochs={epochs}", options=["--resume"])["epochs"] == epochs

@@ -1,1 +1,1 @@
-"""A reader for each format. All give the same blocks of text, so every rule is written once."""
+"""A reader for each format. All yield the same blocks, so every rule is written once."""

@@ -1,33 +1,43 @@
-"""Cutting delimited text into blocks.
+"""Reading delimited text into blocks.
 
-Arrow's reader splits text into columns, but it counts no lines, passes over broken quotes and
-knows only rows of one width. So it is given stretches with a whole row on every line. Python's
-`csv` finds the rows in the others, and in a file's head.
+Polars reads quickly, but it counts no lines, pads short rows and misreads stray quotes. So it is
+given only the stretches that have a whole row on every line. Python's `csv` module reads the other
+stretches and a file's head, and names the line of any fault.
 """
 
 import csv
+import re
 import sys
-from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from io import StringIO
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
+from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import counted, listing
 from cnnctl.data.tables.block import Block
-from cnnctl.data.tables.cells import Cells
-from cnnctl.data.tables.formats.base import TableFile, require_few_columns
-from cnnctl.data.tables.formats.text import LONGEST_LINE, TextFile
+from cnnctl.data.tables.formats.text import MAX_LINE_BYTES, TextFile
+from cnnctl.data.tables.numbers import AMBIGUOUS, Decimal
+from cnnctl.data.tables.table import require_few_columns
+from cnnctl.data.tables.values import series_of
 
-BLOCK_CHARACTERS, MIN_CHARACTERS = 1 << 20, 1 << 15
-USUAL_WIDTH, LARGEST_GROWTH = 250, 8
-"""A wider table gets larger blocks, since some work is done once for each column of each."""
+if TYPE_CHECKING:
+    from polars import DataFrame, LazyFrame
+
+MAX_BLOCK_CHARACTERS, MIN_BLOCK_CHARACTERS = 1 << 23, 1 << 15
 BYTES_PER_CHARACTER = 48
-"""What a block of one-digit numbers takes on its way to samples."""
+"""A block of one-digit numbers takes this much memory on its way to becoming samples."""
+INTEGER = re.compile(r"-?[0-9]{1,18}")
+FLOAT = {mark: re.compile(rf"-?[0-9]*[{mark}]?[0-9]+([eE][+-]?[0-9]+)?") for mark in ".,"}
+NO_LIST = re.compile(r"-|,0[0-9]|\.")
+"""A cell with one of these is no list of tags, as `1,2` may be."""
 QUOTE, LINE_FEED, RETURN = b'"\n\r'
 
 Row = tuple[int, list[str]]
@@ -35,12 +45,14 @@ Row = tuple[int, list[str]]
 
 
 class RowReader:
-    """The rows in some lines of a file, empty ones too. It takes no line before it needs it."""
+    """Splits lines into rows, empty ones too. It takes no line before it needs it."""
 
     def __init__(self, lines: Iterable[str], delimiter: str, path: Path, above: int = 0) -> None:
         if delimiter == " ":
             lines = (line.replace("\t", " ").strip() for line in lines)
-        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # a cell may be a picture
+        csv.field_size_limit(
+            max(csv.field_size_limit(), MAX_LINE_BYTES)
+        )  # A cell may be a picture.
         self._reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
         self._path, self._above = path, above
 
@@ -63,7 +75,7 @@ class RowReader:
 
 
 def read_rows(text: TextFile, delimiter: str, skip: int) -> Generator[Row, None, None]:
-    """The rows below the first `skip` lines, except empty ones."""
+    """Yield the rows below the first `skip` lines, except for empty ones."""
     with text.open() as file:
         for line, cells in RowReader(islice(file, skip, None), delimiter, text.path, skip):
             require_few_columns(len(cells), text.path)
@@ -71,68 +83,116 @@ def read_rows(text: TextFile, delimiter: str, skip: int) -> Generator[Row, None,
                 yield line, cells
 
 
+def number_types(
+    rows: Sequence[list[str]], marks: Sequence[Decimal]
+) -> tuple[dict[int, type], Decimal]:
+    """Find the columns in which the first rows have plain numbers that leave nothing to guess.
+
+    Polars parses these as it reads them. It takes one decimal mark, which is returned too.
+    """
+    columns = [set(map(str.strip, column)) - {""} for column in zip(*rows, strict=True)]
+    types: dict[int, type] = {
+        position: int
+        for position, cells in enumerate(columns)
+        if cells and all(map(INTEGER.fullmatch, cells))
+    }
+    for mark in marks:
+        floats = [
+            position
+            for position, cells in enumerate(columns)
+            if any(mark in c and NO_LIST.search(c) and not AMBIGUOUS.fullmatch(c) for c in cells)
+            and all(map(FLOAT[mark].fullmatch, cells))
+        ]
+        if floats:
+            return types | dict.fromkeys(floats, float), mark
+    return types, "."
+
+
 @dataclass(frozen=True, kw_only=True)
-class DelimitedFile(TableFile):
-    """A file whose dialect is known."""
+class DelimitedReader:
+    """Reads a file whose delimiter, heading and closing notes are known."""
 
     text: TextFile
+    delimiter: str
+    width: int
+    padded_width: int
+    """The cells in a row, counting empty ones that a spreadsheet left at its end."""
+    heading_line: int = 0
+    """The line of the last row above the data, be it the header, units or a title, or else 0."""
     last_line: int = sys.maxsize
-    """Below it are only notes."""
-
-    def cells_may_hold(self, characters: str) -> bool:
-        return any(sign in self.text.signs for sign in characters.replace(self.delimiter, '"'))
+    """There are only notes below this line."""
+    types: dict[int, type] = field(default_factory=dict)
+    decimal: Decimal = "."
 
     def blocks(self, memory: int) -> Iterator[Block]:
-        size = BLOCK_CHARACTERS * min(1 + self.width // USUAL_WIDTH, LARGEST_GROWTH)
-        size = min(size, max(memory // BYTES_PER_CHARACTER, MIN_CHARACTERS))
+        size = min(MAX_BLOCK_CHARACTERS, max(memory // BYTES_PER_CHARACTER, MIN_BLOCK_CHARACTERS))
         with self.text.open() as file:
-            line = self._pass_heading(file)
+            line = self._skip_heading(file)
             while line < self.last_line and (text := file.read(size) + file.readline()):
-                if block := self._split_columns(text.encode(), line):
+                if block := self._read_with_polars(text.encode(), line):
                     line += len(block)
                 else:
-                    block, line = self._split_rows(text, file, line)
+                    block, line = self._read_with_python(text, file, line)
                 yield block.select(block.lines <= self.last_line)
 
-    def _pass_heading(self, file: IO[str]) -> int:
-        """The heading's last line."""
+    def _skip_heading(self, file: IO[str]) -> int:
+        """Read past the heading, and return the number of its last line."""
         if not self.heading_line:
             return 0
         skip = self.heading_line - 1
-        reader = RowReader(islice(file, skip, None), self.delimiter, self.path, skip)
+        reader = RowReader(islice(file, skip, None), self.delimiter, self.text.path, skip)
         next(iter(reader), None)
         return reader.last_line
 
-    def _split_columns(self, data: bytes, above: int) -> Block | None:
-        """None unless each line is a whole row."""
-        from arro3.core import ChunkedArray, DataType, Field, Schema
-        from arro3.io import read_csv
+    def _read_with_polars(self, data: bytes, above: int) -> Block | None:
+        """Return None unless each line is a whole row. `above` lines precede the data."""
+        from polars.exceptions import PolarsError
 
-        is_spaced = self.delimiter == " "
+        is_spaced, cells = self.delimiter == " ", max(self.width, self.padded_width)
         if not self.delimiter.isascii() or (is_spaced and b"\t" in data):
             return None
-        if QUOTE in data and not _quotes_enclose_cells(data, ord(self.delimiter)):
+        if not (count := _count_regular_rows(data, ord(self.delimiter), cells)):
             return None
-        count = _count_lines(data)
-        schema = Schema([Field("", DataType.string())] * max(self.width, self.padded_width))
-        if count * len(schema) > len(data) + 1:  # too few delimiters, as between blank lines
+        # Beside decimal commas a point sets off thousands, which polars would not know.
+        types = {} if self.decimal == "," and b"." in data else self.types
+        frame = None
+        for attempt in (types, {}):  # A cell of text may come late in a column of numbers.
+            with suppress(PolarsError):
+                frame = self._scan(data, attempt).collect()
+                break
+        if frame is None or len(frame) != count:
             return None
-        try:
-            (rows,) = read_csv(data, schema, delimiter=self.delimiter, batch_size=count)
-        except Exception:  # Arrow has no narrower class for a row of another width
+        nulls = frame.null_count().row(0)
+        # Several spaces are one delimiter, and the cells that pad a row must be empty.
+        if (is_spaced and any(nulls)) or min(nulls[self.width :], default=count) < count:
             return None
-        columns = rows.columns
-        if rows.num_rows < count or any(each.null_count < count for each in columns[self.width :]):
-            return None
-        if is_spaced and any(each.null_count for each in columns):  # several spaces are one
-            return None
-        cells = Cells.from_arrow(ChunkedArray(columns[: self.width]).combine_chunks())
-        return Block(above + 1 + np.arange(count), self.width, cells.trimmed())
+        read_text = partial(self._read_text, data, above)
+        return Block(above + 1 + np.arange(count), frame[:, : self.width], read_text=read_text)
 
-    def _split_rows(self, text: str, rest: IO[str], above: int) -> tuple[Block, int]:
-        """The rows that start in `text`, and the line on which the last one ends."""
+    def _scan(self, data: bytes, types: dict[int, type]) -> "LazyFrame":
+        import polars as pl
+
+        dtypes = {int: pl.Int64(), float: pl.Float64(), str: pl.String()}
+        positions = range(max(self.width, self.padded_width))
+        return pl.scan_csv(
+            data,
+            has_header=False,
+            separator=self.delimiter,
+            schema={str(position): dtypes[types.get(position, str)] for position in positions},
+            decimal_comma=bool(types) and self.decimal == ",",
+        )
+
+    def _read_text(
+        self, data: bytes, above: int, positions: Sequence[int], lines: Array
+    ) -> "DataFrame":
+        rows: Array = lines - above - 1
+        columns = self._scan(data, {}).select(list(map(str, positions)))
+        return columns.head(int(rows.max(initial=0)) + 1).collect()[rows, :]
+
+    def _read_with_python(self, text: str, rest: IO[str], above: int) -> tuple[Block, int]:
+        """Return the rows that start in `text`, and the line on which the last of them ends."""
         own = list(StringIO(text, newline=""))
-        reader = RowReader(chain(own, rest), self.delimiter, self.path, above)
+        reader = RowReader(chain(own, rest), self.delimiter, self.text.path, above)
         blanks_count, lines, rows = self._has_blank_rows(), [], []
         for line, cells in reader:
             if _is_filled(cells):
@@ -143,13 +203,13 @@ class DelimitedFile(TableFile):
                 rows.append([""] * self.width)
             if reader.last_line >= min(above + len(own), self.last_line):
                 break
-        columns = Cells.of(list(chain.from_iterable(zip(*rows, strict=True))))
-        return Block(np.array(lines, np.int64), self.width, columns.trimmed()), reader.last_line
+        columns = list(map(series_of, zip(*rows, strict=True)))
+        return Block.of(np.array(lines, np.int64), columns), reader.last_line
 
     def _has_blank_rows(self) -> bool:
         """A blank line is a row only in a table of one column, where no delimiter shows it."""
         with self.text.open() as file:
-            # Python's csv module ends lines so on Windows, unless it is told not to.
+            # On Windows, Python's csv module doubles the line ends unless it is told not to.
             return self.padded_width == 1 and "\r\r\n" not in file.read(10_000)
 
     def _unpadded(self, line: int, cells: list[str]) -> list[str]:
@@ -159,7 +219,7 @@ class DelimitedFile(TableFile):
             f"has {counted(len(cells), 'cell')} ({listing(cells, 6)}), but the table has "
             f"{counted(self.width, 'column')} parted by {self.delimiter!r}; "
             "complete or remove the row, and quote cells that hold the delimiter",
-            file=self.path,
+            file=self.text.path,
             place=f"line {line}",
         )
 
@@ -168,16 +228,26 @@ def _is_filled(cells: list[str]) -> bool:
     return any(map(str.strip, cells))
 
 
-def _count_lines(data: bytes) -> int:
+def _count_regular_rows(data: bytes, delimiter: int, width: int) -> int:
+    """Count the lines, or return 0 if the quotes, line ends or delimiters are not regular.
+
+    Polars refuses a row that is too long, so a right total of delimiters rules out a short one.
+    """
     codes = np.frombuffer(data, np.uint8)
-    ends = codes == LINE_FEED
-    if RETURN in data:
-        ends[:-1] |= (codes[:-1] == RETURN) & ~ends[1:]
-    return int(np.count_nonzero(ends[:-1])) + 1
+    is_end, is_delimiter = codes == LINE_FEED, codes == delimiter
+    if RETURN in data and ((codes[:-1] == RETURN) & ~is_end[1:]).any():
+        return 0
+    if QUOTE in data:
+        is_quoted = np.logical_xor.accumulate(codes == QUOTE)
+        if (is_end & is_quoted).any() or not _quotes_enclose_cells(data, delimiter):
+            return 0
+        is_delimiter &= ~is_quoted
+    count = int(np.count_nonzero(is_end[:-1])) + 1
+    return count if np.count_nonzero(is_delimiter) == count * (width - 1) else 0
 
 
 def _quotes_enclose_cells(data: bytes, delimiter: int) -> bool:
-    """Whether quotes by turns open a cell and close it, as a doubled one does too."""
+    """Whether the quotes by turns open a cell and close it. A doubled quote passes this too."""
     codes = np.frombuffer(b"\n" + data + b"\n", np.uint8)
     quotes = np.flatnonzero(codes == QUOTE)
     outside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])

@@ -1,4 +1,4 @@
-"""Telling from a table's first lines what parts its cells."""
+"""Detecting the delimiter from a table's first lines."""
 
 import re
 from collections import Counter
@@ -15,11 +15,11 @@ from cnnctl.data.tables.numbers import is_number, is_text
 DELIMITERS = ("\t", ";", ",", "|", " ")
 """Of two that fit alike, the earlier is taken."""
 ONE_COLUMN = "\t"
-"""A delimiter that parts no number and says nothing of the decimal mark."""
+"""A table of one column gets this delimiter, which splits no number and implies no mark."""
 MAX_LINES, MAX_CHARACTERS, MAX_CELLS = 60, 20_000, 100
 RUN_OF_NUMBERS = re.compile(r"(?<![\w.+-])(?:[0-9.eE+-]++,? ++){31,}+[0-9.eE+-]*")
 BARE_CELL = re.compile(r'^([^\s,;]*[,;])"?(?:[0-9.]++ ){31,}+[0-9.]++"?\s*$')
-"""A first row that is no header, but a label and then its pixels."""
+"""This matches a first row that is no header, but a label followed by its pixels."""
 
 
 def detect_delimiter(text: TextFile, skip: int, known: str | None, names: list[str]) -> str:
@@ -54,7 +54,7 @@ def _without_packed_cell(line: str, header: str) -> str:
 
 
 def _is_one_column(lines: list[str], known: str | None) -> bool:
-    """Whether the lines are lone numbers, whose commas part no cells, as the first line shows."""
+    """Whether each line is one number, so that its commas are decimal marks and not delimiters."""
     if not lines or any(is_text(line.strip('"')) or " " in line for line in lines[1:]):
         return False
     if known and known != "," and is_number(lines[0]) and " " not in lines[0]:
@@ -65,7 +65,7 @@ def _is_one_column(lines: list[str], known: str | None) -> bool:
 
 
 def _fit(lines: list[str], delimiter: str, path: Path) -> tuple[float, float]:
-    """How well it cuts the lines into equal rows of clean cells; then, how much is values."""
+    """Score how well a delimiter gives equal rows of clean cells. More numbers break a tie."""
     reader, rows, read = RowReader(lines, delimiter, path), [], 0
     with suppress(InputError):
         for _, cells in reader:
@@ -80,16 +80,16 @@ def _fit(lines: list[str], delimiter: str, path: Path) -> tuple[float, float]:
     agreement = (len(usual) + (not starts_alike)) / (len(rows) + len(lines) - read)
     values = sum(len(cell) for cell in usual[-1] if is_number(cell) or is_image_name(cell))
     if delimiter == " " and len(usual) < len(rows) and not values:
-        return 0, 0  # the words of one column
+        return 0, 0  # These are the words of a single column.
     leftovers = sum(_leftovers(cell, delimiter) for row in usual for cell in row) / len(usual)
     if delimiter == " " and "\t" in lines[-1]:
-        leftovers += 2  # it parts cells at tabs too, but so would the tab
+        leftovers += 2  # Spaces also split at tabs, but then the tab is the better choice.
     # A row that does not agree counts for much. The first may be a title, or else the header.
     return agreement**4 * (1 if starts_alike else 0.5) / (1 + leftovers), values
 
 
 def _leftovers(cell: str, delimiter: str) -> int:
-    """How many signs in a cell suggest that it is several."""
+    """Count the signs that suggest that a cell is really several cells."""
     signs = sum(cell.count(sign) for sign in '\t;,|"' if sign != delimiter)
     words = cell.split()
     if len(words) > 1 and all(map(is_number, words)):

@@ -1,4 +1,4 @@
-"""Label Studio's exports (JSON, JSON-MIN and CSV) as a table with a row for each task."""
+"""Reading Label Studio's exports (JSON, JSON-MIN and CSV) as a table with a row for each task."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator
@@ -14,11 +14,11 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
 from cnnctl.data.images.name_matching import names_picture
 from cnnctl.data.tables.block import Block
-from cnnctl.data.tables.formats.records import RecordFile, block_of_values, record_file
+from cnnctl.data.tables.formats.records import Records, records_of_frame
 from cnnctl.data.tables.formats.text import TextFile
-from cnnctl.data.tables.formats.values import flattened
 from cnnctl.data.tables.picture_rows import column_of_pictures
 from cnnctl.data.tables.table import Table
+from cnnctl.data.tables.values import flattened, series_of
 
 Record = dict[str, Any]
 
@@ -28,14 +28,14 @@ BOOKKEEPING = {
     *("id", "created_at", "updated_at", "lead_time", "was_cancelled", "ground_truth", "agreement"),
 }
 ANSWER_KEYS = ("choices", "taxonomy", "rating", "number", "text")
-"""Those of an answer about a whole picture; a region's labels are under `rectanglelabels` etc."""
+"""These hold an answer about a whole picture. A region has `rectanglelabels` and the like."""
 UNANSWERED = "NA"
-"""An empty cell would be a picture to which none of several labels applies."""
+"""An empty cell would mean a picture to which none of several labels applies."""
 MAX_BYTES = 256 * 10**6
 ADVICE = "JSON is read as a list of objects, as Label Studio exports; or save it as JSON Lines"
 
 
-def open_json_export(text: TextFile, reporter: Reporter) -> RecordFile:
+def open_json_export(text: TextFile, reporter: Reporter) -> Records:
     with text.open() as file:
         if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
             message = f"is past the limit of {format_bytes(MAX_BYTES)} for JSON; export CSV"
@@ -45,14 +45,14 @@ def open_json_export(text: TextFile, reporter: Reporter) -> RecordFile:
         if type(tasks) is not list or not all(type(task) is dict for task in tasks):
             raise InputError(f"this format is not read; {ADVICE}", file=text.path)
         rows = [(n, row) for n, task in enumerate(tasks, 1) for row in _annotations(task, n)]
-        json.dumps(rows, ensure_ascii=False).encode()  # half of a pair is no character
+        json.dumps(rows, ensure_ascii=False).encode()  # This refuses half of a surrogate pair.
         return _one_row_a_task(rows, text.path, reporter)
     except (ValueError, RecursionError, TypeError, KeyError, AttributeError) as error:
         raise InputError(f"cannot be read ({error}); {ADVICE}", file=text.path) from None
 
 
-def from_csv_export(table: Table, named: Collection[str], reporter: Reporter) -> RecordFile | None:
-    """None for another table, or where the source has `named` a column that would be left out."""
+def from_csv_export(table: Table, named: Collection[str], reporter: Reporter) -> Records | None:
+    """Return None for any other table, or if the source has `named` a bookkeeping column."""
     is_export = MARKS.issubset(table.names) and column_of_pictures(table) is not None
     if not is_export or BOOKKEEPING.intersection(named):
         return None
@@ -60,7 +60,7 @@ def from_csv_export(table: Table, named: Collection[str], reporter: Reporter) ->
         (line, dict(zip(table.names, map(_decoded, cells), strict=True)))
         for block in table.blocks()
         for line, *cells in zip(
-            block.lines.tolist(), *map(block.text, range(block.width)), strict=True
+            block.lines.tolist(), *map(block.text, range(len(table.names))), strict=True
         )
     )
     return _one_row_a_task(rows, table.path, reporter)
@@ -74,21 +74,21 @@ def _decoded(cell: str) -> Any:
 
 
 def _annotations(task: Record, number: int) -> Iterator[Record]:
-    """As the shorter exports have them: the task's data and one annotation's answers."""
+    """Yield the task's data with each annotation's answers, as the shorter exports have them."""
     if type(task.get("data")) is not dict or not task.keys() & {"annotations", "completions"}:
         yield task if "annotation_id" in task else flattened(task)
         return
     for annotation in task.get("annotations") or task.get("completions") or [{}]:
         answers: dict[str, list[Any]] = {}
         for result in annotation.get("result") or []:
-            if "from_name" in result:  # a relation between regions has none
+            if "from_name" in result:  # A relation between regions has none.
                 answers.setdefault(result["from_name"], []).append(result["value"])
         about = {key: annotation.get(key) for key in BOOKKEEPING}
         yield task["data"] | answers | about | {"id": number, "annotation_id": annotation and 1}
 
 
 def _answer(value: Any) -> Any:
-    """A value, or a list of the labels in it."""
+    """Reduce an answer to a plain value, or to the list of the labels in it."""
     if type(value) is dict:
         keys = [key for key in value if key.endswith("labels") or key in ANSWER_KEYS]
         if keys == ["taxonomy"]:
@@ -100,9 +100,7 @@ def _answer(value: Any) -> Any:
     return list(dict.fromkeys(each for some in answers for each in some if each is not None))
 
 
-def _one_row_a_task(
-    rows: Iterable[tuple[int, Record]], path: Path, reporter: Reporter
-) -> RecordFile:
+def _one_row_a_task(rows: Iterable[tuple[int, Record]], path: Path, reporter: Reporter) -> Records:
     """Of several annotations, the one marked as ground truth counts, or else the latest."""
     tasks: dict[str, list[tuple[int, Record]]] = {}
     for line, row in rows:
@@ -124,16 +122,10 @@ def _one_row_a_task(
         name for _, row in chosen[:1] for name in names if names_picture(str(row.get(name)))
     }
     names.sort(key=lambda name: name not in pictured)
-    columns = [[_cell(row, name) for _, row in chosen] for name in names]
+    chosen.sort(key=lambda pair: pair[0])
+    columns = [series_of([_cell(row, name) for _, row in chosen]) for name in names]
     lines = np.array([line for line, _ in chosen], np.int64)
-    order = np.argsort(lines, kind="stable")
-
-    def read(count: int) -> Iterator[Block]:
-        for start in range(0, len(order), count):
-            some = order[start : start + count]
-            yield block_of_values(lines[some], [[cells[i] for i in some] for cells in columns])
-
-    return record_file(path, names, [float in map(type, cells) for cells in columns], read)
+    return records_of_frame(path, names, Block.of(lines, columns))
 
 
 def _is_done(row: Record) -> bool:
@@ -145,7 +137,7 @@ def _rank(row: Record) -> tuple[bool, bool, str]:
 
 
 def _cell(row: Record, name: str) -> Any:
-    if "annotation_id" not in row:  # any other list of objects
+    if "annotation_id" not in row:  # This is some other list of objects.
         return row.get(name)
     answer = _answer(row.get(name))
     return UNANSWERED if answer in (None, "", []) and not _is_done(row) else answer

@@ -11,7 +11,7 @@ SPANS_ROWS = re.compile(rb"rows-spanned=[\"'](?!1[\"'])")
 
 
 def ods_merges(path: str, sheet: str) -> list[Merge]:
-    """Those that span rows, each as its first column."""
+    """Find the merged cells that span several rows. Only the first column of each is given."""
     with zipfile.ZipFile(path) as archive:
         content = archive.read("content.xml")
     merges: list[Merge] = []

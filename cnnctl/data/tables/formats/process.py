@@ -12,16 +12,16 @@ WATCH_SECONDS = 0.05
 
 
 def run_python(
-    *arguments: str, data: bytes = b"", most_memory: int | None = None
+    *arguments: str, data: bytes = b"", max_memory: int | None = None
 ) -> CompletedProcess[bytes]:
-    """With the packages that this process has, and none from the working directory."""
+    """Run Python with the packages that this process has, and none from the working directory."""
     variables = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "RUST_BACKTRACE": "0"}
     command, ended = [sys.executable, "-P", *arguments], threading.Event()
     with Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=os.environ | variables) as child:
         try:
-            if most_memory:
-                cap_memory(child.pid, most_memory)
-                threading.Thread(target=_watch, args=(child.pid, most_memory, ended)).start()
+            if max_memory:
+                cap_memory(child.pid, max_memory)
+                threading.Thread(target=_watch, args=(child.pid, max_memory, ended)).start()
             output, errors = child.communicate(data)
         finally:
             ended.set()
@@ -29,7 +29,7 @@ def run_python(
     return CompletedProcess(command, child.returncode, output, errors)
 
 
-def _watch(number: int, most_memory: int, ended: threading.Event) -> None:
+def _watch(number: int, max_memory: int, ended: threading.Event) -> None:
     """Not every system can cap a process's memory, so end it once it has taken too much."""
     import psutil
 
@@ -38,6 +38,6 @@ def _watch(number: int, most_memory: int, ended: threading.Event) -> None:
         while not ended.wait(WATCH_SECONDS):
             # On Windows, a virtual environment's Python only starts the real one.
             family = [child, *child.children()]
-            if sum(each.memory_info().rss for each in family) > most_memory:
+            if sum(each.memory_info().rss for each in family) > max_memory:
                 for each in family:
                     each.kill()

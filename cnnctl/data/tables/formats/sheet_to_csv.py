@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
 from cnnctl.data.tables.formats.ods_merges import Merge, ods_merges
-from cnnctl.data.tables.formats.values import cell_text
+from cnnctl.data.tables.values import cell_text
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook
@@ -35,13 +35,13 @@ def convert(path: str, wanted: str | int | None, names: list[str]) -> dict[str, 
         is_ods = any(member.filename == "content.xml" for member in _members(Path(path)))
         sheet = _choose(book, wanted, names, is_ods)
         merges = ods_merges(path, sheet.name) if is_ods else sheet.merged_cell_ranges
-    pointed: set[int] = set()
+    floats: set[int] = set()
     with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as text:
         writer = csv.writer(text, lineterminator="\n")
         for row in _rows(sheet, merges):
-            pointed.update([i for i, value in enumerate(row) if type(value) is float and value % 1])
+            floats.update(i for i, value in enumerate(row) if type(value) is float and value % 1)
             writer.writerow(map(_text, row))
-    return {"sheet": sheet.name, "pointed": sorted(pointed)}
+    return {"sheet": sheet.name, "float_columns": sorted(floats)}
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def _refusing_damage() -> Iterator[None]:
         yield
     except (InputError, MemoryError, KeyboardInterrupt):
         raise
-    except BaseException as error:  # a panic in Rust is no Exception
+    except BaseException as error:  # A panic in Rust is no Exception.
         if "limit exceeded" in str(error):
             raise InputError(TOO_MANY_CELLS) from error
         raise InputError(
@@ -59,7 +59,7 @@ def _refusing_damage() -> Iterator[None]:
 
 
 def memory_for(path: Path) -> int:
-    """The most that converting this workbook may take."""
+    """Return the most memory that converting this workbook may take."""
     with _refusing_damage():
         unpacked = sum(member.file_size for member in _members(path)) or path.stat().st_size
     if unpacked > MAX_UNPACKED_BYTES:
@@ -108,7 +108,7 @@ def _choose(
 
 
 def _sheet_name(names: list[str], wanted: str) -> str:
-    """By its name in any case, or by its position from 0."""
+    """Find a sheet by its name in any letter case, or by its position from 0."""
     positions = {str(position): name for position, name in enumerate(names)}
     found = positions | {name.strip().casefold(): name for name in names}
     if wanted.strip().casefold() not in found:
@@ -117,7 +117,7 @@ def _sheet_name(names: list[str], wanted: str) -> str:
 
 
 def _fit(sheet: "CalamineSheet", names: list[str]) -> tuple[bool | int, ...]:
-    """How like the wanted table it is. A sheet that describes the columns has a name to a row."""
+    """Rank a sheet as the wanted table. One that describes the columns has a name on each row."""
     head = list(islice(filter(any, sheet.iter_rows()), HEAD_ROWS))
     wanted = {name.casefold() for name in names}
     counts = [len(wanted & {" ".join(_text(v).split()).casefold() for v in row}) for row in head]

@@ -1,4 +1,4 @@
-"""A file of text, plain or gzipped, and what one quick pass over its bytes shows."""
+"""Opening a text file, plain or gzipped, and finding its encoding and its last lines."""
 
 import codecs
 import gzip
@@ -13,11 +13,9 @@ from typing import IO, Any
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.tables.units import CURRENCY_SIGNS
 
-LONGEST_LINE = 16 << 20
+MAX_LINE_BYTES = 16 << 20
 CHUNK_BYTES, TAIL_BYTES = 1 << 18, 1 << 16
-SIGNS = '.,%"' + CURRENCY_SIGNS
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 WESTERN = "cp1252"
 """Short texts do not tell one code page from another, so any other has to be named."""
@@ -28,12 +26,10 @@ FOREIGN_WORD = re.compile(r"[^\s,;|\"]{0,20}[^\0-\x7f][^\s,;|\"]{0,20}")
 class TextFile:
     path: Path
     encoding: str | None = None
-    """None for UTF-8."""
-    signs: str = SIGNS
-    """Those of SIGNS that it may hold."""
+    """None stands for UTF-8."""
     last_lines: tuple[str, ...] = ()
     copy: bytes | None = field(default=None, repr=False)
-    """The text, if `path` is a workbook."""
+    """If `path` is a workbook, this holds the sheet as CSV."""
 
     @contextmanager
     def open(self) -> Iterator[IO[str]]:
@@ -59,23 +55,20 @@ def scan_text(
     copy: bytes | None = None,
 ) -> TextFile:
     """Without a `stated` encoding, text that is no Unicode is in the `expected` one, or Western."""
-    start, foreign, tail, signs = b"", b"", b"", set[str]()
+    start, foreign, tail = b"", b"", b""
     for chunk in _chunks(path, copy):
         start, tail = start or chunk, chunk if len(chunk) > TAIL_BYTES else tail + chunk
-        signs.update(sign for sign in SIGNS if sign not in signs and _holds(chunk, sign))
         if not foreign and not _is_utf8(chunk):
             foreign = chunk
     encoding = _checked(stated, path)
     if foreign and not stated:
         encoding = _detect(path, start if b"\0" in start else foreign, expected, reporter)
-    if encoding:  # which has other bytes for them
-        signs.update(CURRENCY_SIGNS)
     is_whole = len(tail) <= TAIL_BYTES
-    if not is_whole:  # UTF-16 needs its byte order mark, and its pairs
+    if not is_whole:  # UTF-16 needs its byte order mark, and an even number of bytes.
         tail = start[:2] + tail[-TAIL_BYTES:]
     lines = re.split("\r*\n|\r", tail.decode(encoding or "utf-8-sig", "replace"))[not is_whole :]
     last_lines = tuple(lines if lines and lines[-1] else lines[:-1])
-    return TextFile(path, encoding, "".join(signs), last_lines, copy)
+    return TextFile(path, encoding, last_lines, copy)
 
 
 @contextmanager
@@ -90,7 +83,7 @@ def _opened(path: Path, copy: bytes | None) -> Iterator[IO[bytes]]:
 
 
 def _chunks(path: Path, copy: bytes | None) -> Iterator[bytes]:
-    """Stretches of whole lines."""
+    """Yield the file's bytes in pieces that end at the end of a line."""
     with _opened(path, copy) as file:
         rest = b""
         while chunk := file.read(CHUNK_BYTES):
@@ -101,18 +94,13 @@ def _chunks(path: Path, copy: bytes | None) -> Iterator[bytes]:
                 yield rest + chunk[:end]
                 rest = b""
             rest += chunk[end:]
-            if len(rest) > LONGEST_LINE:
+            if len(rest) > MAX_LINE_BYTES:
                 raise InputError(
-                    f"has a line past the limit of {LONGEST_LINE >> 20} MiB; a table has a row on "
-                    "each line, and such large samples belong in an .npy array",
+                    f"has a line past the limit of {MAX_LINE_BYTES >> 20} MiB; a table has a row "
+                    "on each line, and such large samples belong in an .npy array",
                     file=path,
                 )
         yield rest
-
-
-def _holds(data: bytes, sign: str) -> bool:
-    code = sign.encode()
-    return code[-1] in data and code in data  # one byte is far quicker to rule out
 
 
 def _is_utf8(data: bytes) -> bool:

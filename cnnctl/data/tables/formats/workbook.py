@@ -1,4 +1,4 @@
-"""A workbook's sheet as CSV text, which the rules for titles, headers and notes then read.
+"""Turning a workbook's sheet into CSV text, so that its title, header and notes are found alike.
 
 The library lays a sheet out whole, and ends its process if that cannot be done. One stray cell
 far from the table is enough, so `sheet_to_csv.py` runs as a process of its own, with capped memory.
@@ -15,17 +15,17 @@ from cnnctl.data.tables.formats.process import run_python
 from cnnctl.data.tables.formats.text import TextFile, scan_text
 
 RAISED = 1
-"""How Python exits on an exception. With any other code but 0, it was ended."""
+"""Python exits with this code on an exception. Any other but 0 means that it was killed."""
 
 
 class Sheet(NamedTuple):
     text: TextFile
     name: str
-    pointed: frozenset[int]
+    float_columns: frozenset[int]
 
 
 def read_sheet(path: Path, wanted: str | int | None, names: Collection[str]) -> Sheet:
-    """Unless one is `wanted`, the sheet that holds a table with these columns."""
+    """Read the `wanted` sheet, or else the one that holds a table with these column names."""
     from cnnctl.data.tables.formats import sheet_to_csv
 
     request = {"path": str(path), "wanted": wanted, "names": list(names)}
@@ -34,7 +34,7 @@ def read_sheet(path: Path, wanted: str | int | None, names: Collection[str]) -> 
     except InputError as refusal:
         raise InputError(refusal.message, file=path) from refusal
     child = run_python(
-        "-m", sheet_to_csv.__name__, data=json.dumps(request).encode(), most_memory=memory
+        "-m", sheet_to_csv.__name__, data=json.dumps(request).encode(), max_memory=memory
     )
     if child.returncode not in (0, RAISED) or b"MemoryError" in child.stderr:
         raise InputError(f"does not fit in memory, or {sheet_to_csv.TOO_MANY_CELLS}", file=path)
@@ -46,4 +46,4 @@ def read_sheet(path: Path, wanted: str | int | None, names: Collection[str]) -> 
     if "refusal" in answer:
         raise InputError(answer["refusal"], file=path)
     text = scan_text(path, Reporter(), "utf-8", copy=copy + b"\n")
-    return Sheet(text, answer["sheet"], frozenset(answer["pointed"]))
+    return Sheet(text, answer["sheet"], frozenset(answer["float_columns"]))
