@@ -19,7 +19,8 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 from cnnctl.core.arrays import Array
 from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.leaks.near_copies import find_matches, pairs_of
-from cnnctl.data.leaks.sketches import sketch_pictures
+from cnnctl.data.leaks.thumbnails import make_thumbnails
+from cnnctl.data.splits.splitter import link_groups
 
 Picture = Image.Image
 Random = np.random.Generator
@@ -97,20 +98,16 @@ def posed_part(rng: Random) -> Picture:
 LOOK_ALIKES = (digit, shape, stripe, grating, posed_part)
 
 
-def sketch(pictures: list[Picture], side: int) -> Array:
+def shrink(pictures: list[Picture], side: int) -> Array:
     fitted = (
         one.convert("RGB").resize((side, side), Image.Resampling.BILINEAR) for one in pictures
     )
-    return sketch_pictures(np.asarray(picture)[None] for picture in fitted)
+    return make_thumbnails(np.asarray(picture)[None] for picture in fitted)
 
 
-def clusters(sketches: Array) -> Array:
-    """A number for each sketch, which near copies share."""
-    labels, (first, second) = np.arange(len(sketches)), pairs_of(find_matches(sketches)).T
-    while (labels[first] != labels[second]).any():
-        np.minimum.at(labels, first, labels[second])
-        np.minimum.at(labels, second, labels[first])
-    return labels
+def clusters(thumbnails: Array) -> Array:
+    """Return a number for each thumbnail, which near copies share."""
+    return link_groups(len(thumbnails), [], pairs_of(find_matches(thumbnails)))
 
 
 def describe_joins(labels: Array) -> str:
@@ -125,11 +122,11 @@ def read(folder: str) -> list[Picture]:
 
 def measure_recall(folder: str, side: str) -> None:
     pictures, rng = read(folder), np.random.default_rng(0)
-    sketches, chosen = sketch(pictures, int(side)), rng.permutation(len(pictures))[:200]
+    thumbnails, chosen = shrink(pictures, int(side)), rng.permutation(len(pictures))[:200]
     for name, change in CHANGES.items():
-        copies = sketch([change(pictures[index], rng) for index in chosen], int(side))
-        labels = clusters(np.concatenate([sketches, copies]))
-        print(f"{name:14} {np.mean(labels[chosen] == labels[len(sketches) :]):6.1%}")
+        copies = shrink([change(pictures[index], rng) for index in chosen], int(side))
+        labels = clusters(np.concatenate([thumbnails, copies]))
+        print(f"{name:14} {np.mean(labels[chosen] == labels[len(thumbnails) :]):6.1%}")
 
 
 def measure_joins(folder: str, side: str) -> None:
@@ -137,9 +134,9 @@ def measure_joins(folder: str, side: str) -> None:
     pictures = np.stack([one.resize(size, Image.Resampling.BILINEAR) for one in read(folder)])
     for part in (pictures[::10], pictures):
         start = time.process_time()
-        sketches = sketch_pictures([part])
+        thumbnails = make_thumbnails([part])
         middle = time.process_time()
-        labels = clusters(sketches)
+        labels = clusters(thumbnails)
         seconds = f"sketching {middle - start:.3f} s, pairing {time.process_time() - middle:.3f} s"
         print(f"{describe_joins(labels)}; {seconds}")
 
@@ -148,8 +145,8 @@ def measure_drawn() -> None:
     rng = np.random.default_rng(0)
     for draw in LOOK_ALIKES:
         for count in (60, 300, 3000):
-            sketches = sketch_pictures(np.atleast_3d(draw(rng))[None] for _ in range(count))
-            print(f"{draw.__name__:10} {describe_joins(clusters(sketches))}")
+            thumbnails = make_thumbnails(np.atleast_3d(draw(rng))[None] for _ in range(count))
+            print(f"{draw.__name__:10} {describe_joins(clusters(thumbnails))}")
 
 
 if __name__ == "__main__":

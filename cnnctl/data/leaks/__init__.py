@@ -1,1 +1,1 @@
-"""Keeping what a model has learnt from out of its scores."""
+"""Finding the copies and groups of samples, so that no score counts what a model was trained on."""

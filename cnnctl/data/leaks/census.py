@@ -1,4 +1,4 @@
-"""Which samples are copies or of one group, among a run's sources and all that came before."""
+"""Which samples are copies or share a group, among a run's sources and its training history."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,34 +10,38 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.collection import SPLIT_NAMES, SplitName
-from cnnctl.data.leaks.close_ups import Likeness, likeness, read_close_up
+from cnnctl.data.leaks.close_ups import Likeness, compare_close_ups, read_close_up
 from cnnctl.data.leaks.fingerprints import (
     NO_GROUP,
     Fingerprints,
     groups_by_pattern,
     joined,
-    tie_groups,
+    merge_groups,
 )
 from cnnctl.data.leaks.group_search import FoundGroups, search_groups
-from cnnctl.data.leaks.lineage import LEARNT, NEW, Lineage, first_sides
+from cnnctl.data.leaks.lineage import LEARNT, NEW, Lineage
 from cnnctl.data.leaks.near_copies import Match, find_matches, pairs_of
 from cnnctl.data.splits.split import Split
 from cnnctl.data.splits.splitter import link_groups
 from cnnctl.data.store import Store
 
-MIN_DISTINCT, MANY_REPEATS = 20, 10
+FEW_DISTINCT, MANY_REPEATS = 20, 10
 
 
 def repeats_are_the_data(cells: Array) -> bool:
-    """As in answers to three yes-or-no questions, where every new sample repeats an old one."""
+    """Return whether there are so few distinct samples that every new one repeats an old one.
+
+    Repeats are then no leak. The answers to three yes-or-no questions are an example.
+    """
     distinct = int(np.count_nonzero(np.diff(np.sort(cells)))) + 1
-    return distinct < MIN_DISTINCT and distinct * MANY_REPEATS <= len(cells)
+    return distinct < FEW_DISTINCT and distinct * MANY_REPEATS <= len(cells)
 
 
 class Census:
-    """Samples are numbered through the sources in order, and then through the lineage.
+    """Finds the duplicate clusters and the groups that a split keeps together, and counts leaks.
 
-    Pictures whose sketches match stay on one side of a split, which costs nothing if they are
+    Samples are numbered through the sources in order, and then through the training history.
+    Pictures whose thumbnails match stay on one side of a split, which costs nothing if they are
     merely similar. They are called copies only after a closer look, which is taken when needed.
     """
 
@@ -50,44 +54,51 @@ class Census:
     ) -> None:
         self.sources, self.near, self._lineage = sources, near, lineage
         self.stores: Sequence[Store] = ()
-        """The sources' samples, if at hand, for a closer look at pictures that have no file."""
+        """These hold the sources' samples, for a closer look at pictures that have no file."""
         self._count = sum(map(len, sources))
         self._thorough = thorough
         self._likenesses: dict[tuple[int, int], Likeness] = {}
 
     @cached_property
     def prints(self) -> Fingerprints:
+        """The fingerprints of all samples."""
         return joined([*self.sources, self._lineage.prints])
 
     @cached_property
-    def found(self) -> FoundGroups:
-        """The groups in the names of picture files, unless the user has given groups."""
+    def found_groups(self) -> FoundGroups:
+        """The groups that were found in the names of picture files, unless the user gave any."""
         if self._lineage.guards_groups and (self.prints.groups == NO_GROUP).all():
             return search_groups(self.prints)
-        return FoundGroups(np.zeros_like(self.prints.groups), np.zeros(0, int))
+        none = np.full_like(self.prints.groups, NO_GROUP)
+        return FoundGroups(groups=none, too_large=np.zeros(0, int), leaking=none)
+
+    @property
+    def found(self) -> tuple[Array, Array]:
+        return self.found_groups[:2]
 
     @cached_property
     def groups(self) -> Array:
         """A hash of each sample's group, given or found."""
         if pattern := self._lineage.group_pattern:
             return groups_by_pattern(self.prints, pattern)
-        return self.prints.groups | self.found.groups
+        return self.prints.groups | self.found_groups.groups
 
     @cached_property
     def group_ids(self) -> Array:
-        """Equal for samples that no split may part."""
-        return tie_groups(self._linked(self._matches), self.groups)
+        """An id for each sample, which is equal for those that no split may separate."""
+        return merge_groups(self._linked(self._matches), self.groups)
 
     @cached_property
     def earlier_sides(self) -> Array:
-        """The side that each sample of the sources has taken before, itself or by its unit."""
-        sides = [np.full(self._count, NEW, np.uint8), self._lineage.sides]
-        return first_sides(self.group_ids, sides)[: self._count]
+        """The lowest split that each sample of the sources, or any of its group, was in before."""
+        lowest = np.full(len(self.group_ids), NEW, np.uint8)
+        np.minimum.at(lowest, self.group_ids[self._count :], self._lineage.sides)
+        return np.asarray(lowest[self.group_ids[: self._count]])
 
     def copies(self, differing: Array | None = None) -> Array:
-        """Equal for a sample and its copies.
+        """Return an id for each sample, which its confirmed copies share.
 
-        Given a value for each sample, only the near copies `differing` in it are looked at.
+        If `differing` gives each sample a value, only near copies with unequal values are checked.
         """
         matches = self._matches
         if differing is not None:
@@ -95,7 +106,7 @@ class Census:
         return self._linked([m for m in matches if self._likeness(m) == Likeness.SAME_PICTURE])
 
     def originals(self, samples: Array) -> Array:
-        """For every sample, one of these that shows the same subject, or -1."""
+        """Return, for every sample, one of `samples` that shows the same subject, or -1."""
         identical, neighbours = self._identical, defaultdict(list)
         for match in self._matches:
             neighbours[match.first].append((match.second, match))
@@ -112,17 +123,18 @@ class Census:
         return np.asarray(originals[identical])
 
     def related(self, samples: Array) -> Array:
-        """Flags these samples, the others of their groups, and the copies of them all."""
-        ties = self._identical
+        """Flag these samples, the others of their groups, and the copies of them all."""
+        ids = self._identical
         if self._lineage.guards_groups:
-            ties = tie_groups(ties, self.groups)
-        return self.originals(np.flatnonzero(np.isin(ties, ties[samples]))) >= 0
+            ids = merge_groups(merge_groups(ids, self.groups), self.found_groups.leaking)
+        return self.originals(np.flatnonzero(np.isin(ids, ids[samples]))) >= 0
 
-    def in_lineage(self, side: int) -> Array:
-        return self._count + np.flatnonzero(self._lineage.sides == side)
+    def in_lineage(self, split: int) -> Array:
+        """Return the samples of the training history that were in this split."""
+        return self._count + np.flatnonzero(self._lineage.sides == split)
 
     def marked(self, part: Split, start: int, trained: Array, reporter: Reporter) -> Split:
-        """The part, whose rows count from `start`, with its units and its leaked samples."""
+        """Return the split, whose source begins at `start`, with its group ids and leak flags."""
         learnt = None
         if gap := self._lineage.gap:
             reporter.notice(f"leaks cannot be counted, so the scores may flatter the model: {gap}")
@@ -131,8 +143,9 @@ class Census:
         return replace(part, all_learnt=learnt, all_group_ids=self.group_ids[start:])
 
     def lineage(self, parts: Mapping[SplitName, Array]) -> Lineage:
-        """That of a model whose parts hold these samples."""
-        sides, earlier = np.full(self._count, NEW, np.uint8), self._lineage
+        """Return the training history of a model whose splits hold these samples."""
+        earlier = self._lineage
+        sides = np.full(self._count, NEW, np.uint8)
         for role, samples in parts.items():
             sides[samples] = SPLIT_NAMES.index(role)
         sides = np.concatenate([sides, earlier.sides])
@@ -145,19 +158,20 @@ class Census:
 
     @cached_property
     def _identical(self) -> Array:
-        """For each sample, the first that is identical to it."""
+        """The index of the first sample that is identical to each."""
         keys = [] if self._repeats_are_the_data else [self.prints.cells, self.prints.values]
         return link_groups(len(self.prints), keys)
 
     @cached_property
     def _matches(self) -> list[Match]:
-        """Among the first of each set of identical samples."""
-        sketches = self.prints.sketches
-        if self._repeats_are_the_data or not (self.near and sketches.size):
+        """The near copies among the distinct samples."""
+        thumbnails = self.prints.sketches
+        if self._repeats_are_the_data or not (self.near and thumbnails.size):
             return []
         distinct = np.unique(self._identical).tolist()
-        sketches = sketches if len(distinct) == len(sketches) else sketches[distinct]
-        matches = find_matches(sketches, self._thorough)
+        if len(distinct) < len(thumbnails):
+            thumbnails = thumbnails[distinct]
+        matches = find_matches(thumbnails, self._thorough)
         return [m._replace(first=distinct[m.first], second=distinct[m.second]) for m in matches]
 
     def _linked(self, matches: list[Match]) -> Array:
@@ -168,7 +182,7 @@ class Census:
     def _likeness(self, match: Match) -> Likeness:
         if (pair := match[:2]) not in self._likenesses:
             first, second = map(self._close_up, pair)
-            self._likenesses[pair] = likeness(first, second, match)
+            self._likenesses[pair] = compare_close_ups(first, second, match)
         return self._likenesses[pair]
 
     def _close_up(self, sample: int) -> Array | None:

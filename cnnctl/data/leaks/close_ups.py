@@ -1,6 +1,6 @@
-"""Checking a match of two sketches on the pictures themselves, at a size that shows a crack.
+"""Confirming a match of thumbnails on the pictures themselves, at a size that shows a crack.
 
-Parts in a fixed pose have the same sketch, and only their grain and their flaws tell them apart.
+Parts in a fixed pose have the same thumbnail, and only their grain and flaws tell them apart.
 """
 
 from enum import IntEnum
@@ -9,21 +9,23 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.data.leaks.matching import compare_tiles, turned
+from cnnctl.data.leaks.alignment import apply_turn, compare_tiles
 from cnnctl.data.leaks.near_copies import Match
-from cnnctl.data.leaks.sketches import SIDE, in_grey, sketch_pictures, unit_range
+from cnnctl.data.leaks.thumbnails import SIDE, make_thumbnails, to_grey, to_unit_range
 
 MIN_SIDE, MAX_SIDE = 80, 512
-"""The sketch of a smaller picture already shows what there is, and a larger one is shrunk."""
+"""The thumbnail of a smaller picture already shows what there is, and a larger one is shrunk."""
 MAX_MISMATCH = 0.25
-"""Of the median tile. Heavy JPEG compression stays below it, and another grain above."""
+"""In the median tile, heavy JPEG compression stays below this, and another grain above."""
 MAX_LOCAL_MISMATCH = 0.35
-"""Of the patches that differ most."""
-MAX_SKETCH_CHANGE = 8
-"""In grey levels. A file whose sketch has changed by more holds another picture by now."""
+"""In the patches that differ most, a crack or a caption comes above this."""
+MAX_THUMBNAIL_CHANGE = 8
+"""A file whose thumbnail has changed by more grey levels holds another picture by now."""
 
 
 class Likeness(IntEnum):
+    """How far two pictures with matching thumbnails agree at a closer look."""
+
     SIMILAR = 0
     """Only the outlines agree."""
     SAME_SUBJECT = 1
@@ -31,8 +33,8 @@ class Likeness(IntEnum):
     SAME_PICTURE = 2
 
 
-def read_close_up(path: str, sketch: Array) -> Array | None:
-    """The picture that the sketch was made of, unless it is small, gone or has been replaced."""
+def read_close_up(path: str, thumbnail: Array) -> Array | None:
+    """Return the picture that the thumbnail was made of, unless it is small, gone or replaced."""
     from cnnctl.data.images.pictures import PictureRule, decode, inspect
 
     try:
@@ -45,22 +47,23 @@ def read_close_up(path: str, sketch: Array) -> Array | None:
         picture = decode(path, rule)[0]
     except InputError:
         return None
-    change = np.abs(sketch_pictures([picture[None]])[0] - sketch.astype(int)).mean()
-    return picture if change < MAX_SKETCH_CHANGE else None
+    change = np.abs(make_thumbnails([picture[None]])[0] - thumbnail.astype(int)).mean()
+    return picture if change < MAX_THUMBNAIL_CHANGE else None
 
 
-def likeness(first: Array | None, second: Array | None, match: Match) -> Likeness:
-    """Of two [height, width, channels] pictures. Without both, their sketches decide."""
+def compare_close_ups(first: Array | None, second: Array | None, match: Match) -> Likeness:
+    """Compare two [height, width, channels] pictures. If one is missing, the match stands."""
     if first is None or second is None:
         return Likeness.SAME_PICTURE
     side = min(*first.shape[:2], *second.shape[:2])
     if side < MIN_SIDE:
         return Likeness.SAME_PICTURE
     first, second = _equally_clipped(first, second)
-    across = max(2, min(side, MAX_SIDE) // (2 * SIDE))  # at half size, compression leaves little
+    # They are compared at half their size, where compression leaves few traces.
+    across = max(2, min(side, MAX_SIDE) // (2 * SIDE))
     typical, local = compare_tiles(
         _tiles(first, match.offsets, across),
-        _tiles(turned(second, match.turn), -match.offsets, across),
+        _tiles(apply_turn(second, match.turn), -match.offsets, across),
     )
     if typical > MAX_MISMATCH:
         return Likeness.SIMILAR
@@ -68,24 +71,24 @@ def likeness(first: Array | None, second: Array | None, match: Match) -> Likenes
 
 
 def _equally_clipped(first: Array, second: Array) -> list[Array]:
-    """Both in grey, without the highlights that a brighter copy has lost in either."""
-    pictures = [unit_range(each[None].astype(np.float32))[0] for each in (first, second)]
+    """Return both in grey, without the highlights that either has lost by being brightened."""
+    pictures = [to_unit_range(each[None].astype(np.float32))[0] for each in (first, second)]
     if first.shape[2] == second.shape[2]:
         samples = [each[::3, ::3] for each in pictures]
         clipped = np.max([(each > 0.98).mean((0, 1)) for each in samples], axis=0)
         for picture, sample in zip(pictures, samples, strict=True):
             tops = [np.quantile(sample[..., band], 1 - share) for band, share in enumerate(clipped)]
             np.minimum(picture, tops, out=picture)
-    return [in_grey(picture) for picture in pictures]
+    return [to_grey(picture) for picture in pictures]
 
 
 def _tiles(grey: Array, offsets: Array, across: int) -> Array:
-    """The part that both pictures show, from 0 to 255, cut into tiles of a sketch's size."""
+    """Cut the region that both pictures show into tiles of a thumbnail's size and range."""
     from PIL import Image
 
     top, left = np.maximum(offsets[:, 0], 0) / SIDE * grey.shape
     bottom, right = (1 + np.minimum(offsets[:, 1], 0) / SIDE) * grey.shape
     size, box = (across * SIDE, across * SIDE), (left, top, right, bottom)
     shared = np.asarray(Image.fromarray(grey).resize(size, Image.Resampling.BILINEAR, box))
-    shared = 255 * unit_range(shared[None, ..., None])
+    shared = 255 * to_unit_range(shared[None, ..., None])
     return shared.reshape(across, SIDE, across, SIDE).swapaxes(1, 2).reshape(-1, SIDE, SIDE)

@@ -1,4 +1,4 @@
-"""What tells a sample again, in another part or in a later run."""
+"""The hashes, thumbnails and names that identify a sample in another split or in a later run."""
 
 import re
 from collections.abc import Sequence
@@ -12,66 +12,71 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.collection import Collection, TableRows
 from cnnctl.data.form import InputSpec
 from cnnctl.data.images.folders import ImageFiles
-from cnnctl.data.leaks.looks import measure_colours
-from cnnctl.data.leaks.name_keys import spell_out
-from cnnctl.data.leaks.sketches import SIDE, sketch_pictures
+from cnnctl.data.leaks.name_keys import NO_GROUP as NO_GROUP
+from cnnctl.data.leaks.name_keys import hash_values, names_hold_targets
+from cnnctl.data.leaks.thumbnails import SIDE, make_thumbnails, measure_colours
 from cnnctl.data.sample_set import SampleSet
 from cnnctl.data.splits.splitter import link_groups
-from cnnctl.data.store import Store, digests, sample_digests
+from cnnctl.data.store import Store, sample_digests
 
-NO_GROUP = 0
-FEW_TARGETS = 6
+MAX_TARGETS_AS_CLASSES = 6
+"""Other targets count as classes in the search for groups if they have this few values."""
 
 
 @dataclass(frozen=True, eq=False)
 class Fingerprints:
-    """Each array has an entry for each sample."""
+    """Arrays with an entry for each sample, which a run folder stores under these names.
+
+    Those that describe pictures or files have no width, or are empty, for other samples.
+    """
 
     cells: Array
-    """A hash of a table's row as it is written, which no encoding changes; else as `values`."""
+    """This hashes a table's row as written, before any encoding. Otherwise it equals `values`."""
     values: Array
-    """A hash of the sample."""
+    """This hashes the sample as the network gets it."""
     groups: Array
-    """A hash of its group."""
+    """This hashes the group that the user gave, or is `NO_GROUP`."""
     sketches: Array
-    """What near copies of a picture share; of no width for other samples."""
-
+    """These are the pictures' grey thumbnails."""
     colours: Array
-    """With the sketch, these say how a picture file looks; of no width for other samples."""
+    """These are the colour statistics of picture files."""
     folders: Array
-    """The absolute folder of a picture file's part, as bytes; empty for other samples."""
+    """This is the absolute folder of a file's source, as bytes."""
     names: Array
-    """Its path from that folder, likewise."""
+    """This is a file's path from that folder, as bytes."""
     classes: Array
-    """Its class, likewise; or another kind of target, if it has few values or is in the names."""
+    """This is a file's class as bytes, or another target that has few values or is in the names."""
 
     def __len__(self) -> int:
         return len(self.cells)
 
     def select(self, rows: Array | slice) -> "Fingerprints":
+        """Return the fingerprints of these samples."""
         return Fingerprints(*(array[rows] for array in vars(self).values()))
 
     def path(self, row: int) -> str:
+        """Return the path of a sample's file."""
         folder, name = as_texts(np.array([self.folders[row], self.names[row]]))
         return ImageFiles(Path(folder), [name]).paths()[0]
 
 
 def as_bytes(texts: Sequence[str]) -> Array:
-    """An array of text would take four times the room."""
+    """Pack texts into an array of bytes, which takes a quarter of the room of one of text."""
     return np.array([text.encode(errors="surrogatepass") for text in texts], bytes)
 
 
 def as_texts(array: Array) -> list[str]:
+    """Unpack what `as_bytes` has packed."""
     return [each.decode(errors="surrogatepass") for each in array.tolist()]
 
 
 def _hash_groups(groups: Array) -> Array:
     names, codes = np.unique(groups, return_inverse=True)
-    return np.asarray(digests(ascii(str(name)).encode() for name in names)[codes])
+    return np.asarray(hash_values([str(name) for name in names])[codes])
 
 
 def groups_by_pattern(prints: Fingerprints, pattern: str) -> Array:
-    """Their groups, where picture files that have none get what the pattern finds in their name."""
+    """Return the groups, where a file that has none gets what the pattern finds in its name."""
     groups, rows = prints.groups.copy(), np.flatnonzero(prints.groups == NO_GROUP)
     names = zip(rows, as_texts(prints.names[rows]), strict=True)
     matches = {row: match for row, name in names if name and (match := re.search(pattern, name))}
@@ -81,7 +86,7 @@ def groups_by_pattern(prints: Fingerprints, pattern: str) -> Array:
 
 
 def plain_fingerprints(cells: Array, groups: Array | None = None) -> Fingerprints:
-    """Of a table's rows, before they can be encoded."""
+    """Return fingerprints that hold only hashes, as a table's rows do before they are encoded."""
     count = len(cells)
     hashes = np.full(count, NO_GROUP, np.uint64) if groups is None else _hash_groups(groups)
     sketches, colours = np.zeros((count, 0), np.uint8), np.zeros((count, 0), np.float32)
@@ -96,20 +101,21 @@ def take_fingerprints(
     cache: Path,
     reporter: Reporter,
 ) -> Fingerprints:
+    """Return the fingerprints of the samples that were loaded from a collection."""
     inputs, store = collection.inputs, loaded.store
     prints = plain_fingerprints(loaded.identities, loaded.groups)
     if isinstance(inputs, ImageFiles):
-        views, rows = _views(inputs, loaded, form, cache, reporter)
+        views, rows = _small_store(inputs, loaded, form, cache, reporter)
         names, targets = as_bytes(inputs.names)[loaded.kept], prints.classes
-        if loaded.targets and not collection.has_masks:
+        if loaded.targets and loaded.targets.values.dtype != object:  # Masks are objects.
             targets = as_bytes([" ".join(map(str, row)) for row in loaded.targets.values.tolist()])
         step = 1 + len(names) // 200
         some_names, some_targets = as_texts(names[::step]), as_texts(targets[::step])
-        is_class = has_classes or len(set(some_targets)) <= FEW_TARGETS
-        is_class = is_class or spell_out(some_names, some_targets)
+        is_class = has_classes or len(set(some_targets)) <= MAX_TARGETS_AS_CLASSES
+        is_class = is_class or names_hold_targets(some_names, some_targets)
         return replace(
             prints,
-            sketches=sketch_pictures(views.chunks(rows, item_bytes=2)),
+            sketches=make_thumbnails(views.chunks(rows, item_bytes=2)),
             colours=np.concatenate(list(map(measure_colours, views.chunks(rows)))),
             folders=as_bytes([str(inputs.folder.absolute())]).repeat(len(rows)),
             names=names,
@@ -118,22 +124,22 @@ def take_fingerprints(
     chunks = reporter.track("looking for copies", store.chunks(item_bytes=2), store.count)
     values = prints.values
     if len(store.shape) == 3:
-        prints = replace(prints, sketches=sketch_pictures(chunks))
-    elif store.dtype != np.float32:  # so that a sample is the same in whichever type it is saved
+        prints = replace(prints, sketches=make_thumbnails(chunks))
+    elif store.dtype != np.float32:  # A sample is the same in whichever type it is saved.
         values = sample_digests(chunk.astype(np.float32) for chunk in chunks)
     cells = inputs.identities if isinstance(inputs, TableRows) else values
     return replace(prints, cells=cells, values=values)
 
 
 def as_in_format_2(prints: Fingerprints, store: Store) -> Fingerprints:
-    """That format sketched the network's inputs, which may be cropped or padded, not the files."""
-    return replace(prints, sketches=sketch_pictures(store.chunks(item_bytes=2)))
+    """Make the thumbnails from the network's inputs, as format 2 did, and not from the files."""
+    return replace(prints, sketches=make_thumbnails(store.chunks(item_bytes=2)))
 
 
-def _views(
+def _small_store(
     images: ImageFiles, loaded: SampleSet, form: InputSpec, cache: Path, reporter: Reporter
 ) -> tuple[Store, Array]:
-    """A store of the files in one small size, and the row in it of each loaded sample.
+    """Return a store of the files in one small size, and the row in it of each loaded sample.
 
     The network's input plays no part, so that the split does not depend on it.
     """
@@ -150,6 +156,7 @@ def _views(
 
 
 def joined(sets: Sequence[Fingerprints]) -> Fingerprints:
+    """Return the fingerprints of all the sets, one after another."""
     sets = [each for each in sets if len(each)] or sets[:1]
     if len(sets) == 1:
         return sets[0]
@@ -158,16 +165,16 @@ def joined(sets: Sequence[Fingerprints]) -> Fingerprints:
 
 
 def _concatenated(arrays: list[Array]) -> Array:
-    """An array of no width counts as zeros."""
+    """Concatenate the arrays, filling those of no width with zeros."""
     shape = max(array.shape[1:] for array in arrays)
     return np.concatenate(
         [array if array.size else np.zeros((len(array), *shape), array.dtype) for array in arrays]
     )
 
 
-def tie_groups(copies: Array, groups: Array) -> Array:
-    """Equal numbers for the samples that no split may part: copies, and those of one group."""
-    alone = np.arange(len(groups), dtype=np.uint64)
+def merge_groups(ids: Array, groups: Array) -> Array:
+    """Return ids that are equal for samples that share an id or a group, directly or in a chain."""
     if (groups == NO_GROUP).all():
-        return copies
-    return link_groups(len(copies), [copies, np.where(groups == NO_GROUP, alone, groups)])
+        return ids
+    alone = np.arange(len(groups), dtype=np.uint64)
+    return link_groups(len(ids), [ids, np.where(groups == NO_GROUP, alone, groups)])

@@ -1,13 +1,8 @@
-"""Finding groups that nobody has declared: the names propose keys, and the pictures decide.
+"""Finding groups that nobody has declared: file names propose keys, and the pictures decide.
 
-A key is tested by ranks. Each of some pictures is compared with a few *partners*, which share its
-key, and with *controls*, which are of the partner's class and part but have another key. Its score
-is the chance that as many controls would all look less like it than its closest partner does: about
-0.5 if the key means nothing, and 1 if it is a perfect group.
-
-Keys are tried from the finest to the coarsest, each only on pictures that are not yet together. So
-a hospital does not pass on the strength of its patients, and `clip01` joins two classes or parts
-only if their pictures say so.
+Keys are tested from the finest to the coarsest, each only on pictures that are not yet together. So
+a hospital does not pass on the strength of its patients, and `clip01` joins two classes only if
+their pictures are alike too. A *stratum* is the pictures of one class in one source folder.
 """
 
 import math
@@ -17,243 +12,267 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.randomness import random_bits, scramble, stream_key
-from cnnctl.data.leaks.fingerprints import NO_GROUP, Fingerprints, as_texts
-from cnnctl.data.leaks.looks import Looks
-from cnnctl.data.leaks.name_keys import NO_KEY, combined, hash_texts, name_keys, numbered_series
-from cnnctl.data.splits.splitter import link_groups
+from cnnctl.data.leaks.fingerprints import NO_GROUP, Fingerprints, as_texts, merge_groups
+from cnnctl.data.leaks.name_keys import combine_keys, hash_values, name_keys, numbered_series
+from cnnctl.data.leaks.similarity import SimilarityTest, least_significant_score
 
 MIN_SCORE, SHARE_PENALTY = 0.75, 0.25
-"""A key needs the first, plus the second times the root of a typical value's share of its class.
+"""A key needs the first, plus the second times the root of a typical group's share of its stratum.
 
-Sub-types and kinds of lighting look somewhat alike too, and they come in few values.
-"""
+Sub-types and kinds of lighting look somewhat alike too, and there are few of them."""
+WIDENING_SLACK = 0.1
+"""A key that holds within classes or folders also holds across them if it loses at most this."""
+LARGE_GROUP, MIN_LARGE_GROUP_SCORE = 10, 0.65
+"""A larger group must reach this score by itself, which `IMG` among patients' names does not."""
+MIN_GROUPS, MAX_GROUP_SHARE = 4, 0.6
+"""Large groups can be held out if there are this many, and none has more of its stratum."""
 MIN_SERIES_SCORE, MIN_STEP_SCORE = 0.85, 0.65
-"""Of all steps from one frame to the next, and of each. Joining two films harms less than a cut."""
-MIN_Z = 4
-"""The mean score must also lie this many standard errors above 0.5, as many keys are tried."""
-CHANCE_DEVIATION = math.sqrt(1 / 12)
-SLACK = 0.1
-"""A key that has passed reaches further, with no more proof, if it scores at most this less."""
-MIN_LARGE_SCORE = 0.65
-"""A large group must reach this by itself, unlike the `IMG` of photos among patients' names."""
-LARGE = 10
-MIN_GROUPS = 4
-"""A class with fewer large groups has sub-types or sources, which no split could hold out."""
-MAX_SHARE = 0.6
-"""Nor could it hold out a group with more than this share of its class."""
-VALUES, ANCHORS, PARTNERS, CONTROLS = 100, 800, 4, 24
-"""How many values of a key are tested, on how many pictures in all, each with how many others."""
-NEARBY = np.r_[-17:-5, 6:18]
-"""Where a frame's controls lie in its series, since data that is sorted by kind is no film."""
-BLOCKS = 6
-"""A film that is too much of its class is cut into at least this many stretches."""
-KEY = stream_key(0, "groups")
+"""All steps from frame to frame need the first on average, and a film is cut below the second."""
+NEARBY_FRAMES = np.r_[-17:-5, 6:18]
+"""A frame's controls lie this far from it, so that data sorted by kind does not pass for a film."""
+MIN_STRETCHES = 6
+"""A film that is too large to hold out is cut into at least this many stretches."""
+MAX_TESTED_GROUPS, MAX_ANCHORS, MAX_PARTNERS = 100, 800, 12
+CONTROLS_PER_PARTNER, MIN_CONTROLS, CONTROL_POOL = 8, 24, 200
+"""Controls are drawn from a pool of random pictures in each stratum."""
 
 
 class FoundGroups(NamedTuple):
+    """The groups that were found, as a hash for each sample or `NO_GROUP`."""
+
     groups: Array
-    """A hash of each sample's group, or `NO_GROUP`."""
+    """These are kept on one side of every split."""
     too_large: Array
-    """The samples of one set that looks like a group, but is too much of its class to be one."""
+    """These are the indices of one set of related samples that is too large to hold out."""
+    leaking: Array
+    """These sets give their targets away, whether or not they are small enough to hold out."""
 
 
-class Partition(NamedTuple):
-    """Equal for keys that divide the pictures in the same way."""
-
-    sets: int
-    digest: int
-
-
-def search_groups(prints: Fingerprints) -> FoundGroups:
-    """The result depends neither on the order of the samples nor on how often each is listed."""
-    groups, named = np.full(len(prints), NO_GROUP, np.uint64), np.flatnonzero(prints.names)[::-1]
-    if len(named) < MIN_GROUPS:
-        return FoundGroups(groups, named[:0])
-    hashes = hash_texts(as_texts(prints.names[named]))
-    # Of a file that is listed twice, the entry of the lineage is kept, which knows its part.
-    files = combined(hashes, prints.values[named])
-    _, kept, file_of = np.unique(files, return_index=True, return_inverse=True)
-    order = np.lexsort((prints.folders[named[kept]], hashes[kept]))
-    rows = named[kept[order]]
-    search = _Search(prints, rows)
-    search.try_names()
-    search.try_series()
-    groups[named] = search.groups[np.argsort(order)[file_of]]
-    return FoundGroups(groups, rows[search.too_large])
+def search_groups(fingerprints: Fingerprints) -> FoundGroups:
+    """Find the groups among picture files, in whatever order and however often they are listed."""
+    groups, leaking = np.full((2, len(fingerprints)), NO_GROUP, np.uint64)
+    # Of a file that is listed twice, the last entry is used: the training history's.
+    files = np.flatnonzero(fingerprints.names)[::-1]
+    if len(files) < MIN_GROUPS:
+        return FoundGroups(groups, files[:0], leaking)
+    name_hashes = hash_values(fingerprints.names[files].tolist())
+    identities = combine_keys(name_hashes, fingerprints.values[files])
+    _, distinct, file_index = np.unique(identities, return_index=True, return_inverse=True)
+    order = np.lexsort((fingerprints.folders[files[distinct]], name_hashes[distinct]))
+    rows = files[distinct[order]]
+    found = _GroupSearch(fingerprints, rows).run()
+    positions = np.argsort(order)[file_index]
+    groups[files], leaking[files] = found.groups[positions], found.leaking[positions]
+    return FoundGroups(groups, rows[found.too_large], leaking)
 
 
-class _Search:
-    def __init__(self, prints: Fingerprints, rows: Array) -> None:
-        self._names, self._all = as_texts(prints.names[rows]), np.arange(len(rows))
-        self._looks = Looks(prints.colours, prints.sketches, rows)
-        folders = as_texts(prints.folders[rows])
-        parts = {folder: str(place) for place, folder in enumerate(sorted(set(folders)))}
-        self._parts = hash_texts([parts[folder] for folder in folders])  # the same after a move
-        self._classes = hash_texts(as_texts(prints.classes[rows]))
-        self._both = combined(self._parts, self._classes)
-        self._strata = np.unique(self._both, return_inverse=True)[1]
+class _Grouping(NamedTuple):
+    """Disjoint sets of pictures, each with an id and a hash of the key that made it."""
+
+    ids: Array
+    hashes: Array
+
+    def joined_by(self, key: Array) -> "_Grouping":
+        ids = merge_groups(self.ids, key)
+        hashes = np.zeros_like(key)
+        np.maximum.at(hashes, ids, key)
+        has_grown = _sizes(ids) > _sizes(self.ids)
+        return _Grouping(ids, np.where(has_grown, hashes[ids], self.hashes))
+
+
+class _GroupSearch:
+    """Searches the distinct files in `rows`, which are in random order."""
+
+    def __init__(self, fingerprints: Fingerprints, rows: Array) -> None:
+        self._names = as_texts(fingerprints.names[rows])
+        self._test = SimilarityTest(fingerprints.colours, fingerprints.sketches, rows)
+        # Folders are numbered and not hashed, so that moving the data changes no group's hash.
+        folders = fingerprints.folders[rows].tolist()
+        numbers = {folder: number for number, folder in enumerate(sorted(set(folders)))}
+        self._folders = hash_values([numbers[folder] for folder in folders])
+        self._classes = hash_values(fingerprints.classes[rows].tolist())
+        self._stratum_keys = combine_keys(self._folders, self._classes)
+        self._strata = _codes(self._stratum_keys)
         self._by_stratum = np.argsort(self._strata, kind="stable")
-        self._sizes = np.bincount(self._strata)
-        self._units = self._all
-        self.groups = np.full(len(rows), NO_GROUP, np.uint64)
-        self.too_large = self._all[:0]
+        self._ungrouped = _Grouping(np.arange(len(rows)), np.full(len(rows), NO_GROUP, np.uint64))
 
-    def try_names(self) -> None:
-        keys = {_partition(key): key for key in name_keys(self._names)}
-        scopes = self._both, self._parts, self._classes, np.zeros_like(self._parts)
-        candidates: dict[Partition, tuple[Array, Array, list[Partition]]] = {}
-        for whole, key in keys.items():
-            for scope in scopes if whole.sets < len(key) else ():
-                partition = _partition(combined(key, scope))
-                candidates.setdefault(partition, (key, scope, []))[2].append(whole)
-        passed: dict[Partition, Array] = {}
-        for partition in sorted(candidates, reverse=True):
-            key, scope, wholes = candidates[partition]
-            if 1 < partition.sets < len(key):
-                known = [passed[whole] for whole in wholes if whole in passed]
-                if (scores := self._try(combined(key, scope), known)) is not None:
-                    passed = dict.fromkeys(wholes, scores) | passed
+    def run(self) -> FoundGroups:
+        related, keys = self._test_name_keys()
+        # A few sets that each hold several classes, as cameras do, tell nothing of the class.
+        is_pure = _count_distinct(_codes(self._classes), within=related.ids) == 1
+        grouping = self._ungrouped
+        for key in keys:
+            is_too_large = self._is_too_large(grouping.joined_by(key).ids, is_pure)
+            grouping = grouping.joined_by(np.where(is_too_large, NO_GROUP, key))
+        split_sets = related.ids[_sizes(related.ids) > _sizes(grouping.ids)]
+        too_large = np.flatnonzero(np.isin(related.ids, split_sets[:1]))
+        leaking = np.where(is_pure, related.hashes, NO_GROUP)
+        return FoundGroups(self._join_frames(grouping).hashes, too_large, leaking)
 
-    def try_series(self) -> None:
-        """Frames that are only numbered: a new group starts wherever the picture changes."""
-        series, numbers = numbered_series(self._names)
-        series = combined(series, self._both)
-        order = np.lexsort((numbers, series, self._strata))
-        before, after = order[:-1], order[1:]
-        follows = (series[before] == series[after]) & (series[after] != NO_KEY)
-        steps = np.flatnonzero(follows & (self._units[before] != self._units[after]))
-        if 2 * len(steps) < len(order):
-            return
-        pieces = math.ceil(len(steps) / ANCHORS)
-        some = steps[::pieces]
-        nearby = order[(some[:, None, None] + NEARBY) % len(order)]
-        scores = self._scores(before[some], after[some, None], nearby, self._units)
-        means = np.nan_to_num(scores, nan=0.5).mean(1)
-        if means.max() < max(MIN_SERIES_SCORE, _beyond_chance(1 / len(some))):
-            return
-        joins = follows.copy()
-        for some in np.array_split(steps, pieces):
-            partners = after[some, None]
-            scores = self._scores(before[some], partners, self._controls(partners), self._units)
-            joins[some] = scores[means.argmax()] > MIN_STEP_SCORE
-        is_alone = ~(np.r_[False, joins] | np.r_[joins, False])  # no film has just one frame
-        joins |= follows & (is_alone[:-1] | is_alone[1:])
-        places = np.argsort(order)
-        starts = np.maximum.accumulate(np.where(np.r_[False, joins], 0, self._all))[places]
-        # A power of two, so that the stretches mostly stay when frames are added.
-        lengths = 2 ** np.log2(np.maximum(self._sizes[self._strata] / BLOCKS, 1)).astype(int)
-        starts += self._are_too_large(starts, starts) * ((places - starts) // lengths * lengths)
-        self._join(combined(series, numbers.astype(np.uint64))[order[starts]])
+    def _test_name_keys(self) -> tuple[_Grouping, list[Array]]:
+        """Return the sets of related pictures, and the keys that made them, the finest first."""
+        # A key is tried within each stratum, within each folder, within each class, and overall.
+        scopes = self._stratum_keys, self._folders, self._classes, np.zeros_like(self._folders)
+        candidates: dict[tuple[int, int], tuple[Array, Array, list[int]]] = {}
+        distinct = {_signature(key): key for key in name_keys(self._names)}
+        keys = [key for (count, _), key in distinct.items() if count < len(key)]
+        for index, key in enumerate(keys):
+            for scope in scopes:
+                signature = _signature(combine_keys(key, scope))
+                candidates.setdefault(signature, (key, scope, []))[2].append(index)
+        related, accepted = self._ungrouped, []
+        first_scores: dict[int, Array] = {}
+        for signature in sorted(candidates, reverse=True):
+            key, scope, indices = candidates[signature]
+            earlier = [first_scores[index] for index in indices if index in first_scores]
+            if result := self._test_key(combine_keys(key, scope), related.ids, earlier):
+                key, scores = result
+                related = related.joined_by(key)
+                accepted.append(key)
+                first_scores = dict.fromkeys(indices, scores) | first_scores
+        return related, accepted
 
-    def _try(self, key: Array, known: list[Array]) -> Array | None:
-        """Join the pictures that share the key if it passes, and then give its mean scores."""
-        values = np.unique(_or_alone(key), return_inverse=True)[1]
-        anchors, partners = self._sample(values)
-        scores = self._scores(anchors, partners, self._controls(partners), values)
-        is_scored = ~np.isnan(scores[0])
-        anchors, scores = anchors[is_scored], scores[:, is_scored]
+    def _test_key(self, key: Array, ids: Array, earlier: list[Array]) -> tuple[Array, Array] | None:
+        """If the key passes, return it without its false groups, and each aspect's passing score.
+
+        `ids` are the sets found so far, and `earlier` the key's scores in narrower scopes.
+        """
+        groups = _codes(key)
+        anchors, partners = _choose_partners(groups, ids)
         if not len(anchors):
             return None
-        tested, value, counts = np.unique(values[anchors], return_inverse=True, return_counts=True)
-        by_value = np.stack([np.bincount(value, aspect) / counts for aspect in scores])
-        means = by_value.mean(1)
-        # The pictures of one unit count as one, and two units that are compared give one result.
-        units = np.bincount(np.unique(value * len(key) + self._units[anchors]) // len(key))
-        variance = (1 / np.maximum(units - 1, 1)).sum() / len(tested) ** 2
-        share = np.median(self._smallest_shares(values)[tested])
-        needed = max(MIN_SCORE + SHARE_PENALTY * math.sqrt(share), _beyond_chance(variance))
-        passes = means >= needed
-        for earlier in known:
-            passes |= means >= np.maximum(earlier - SLACK, MIN_SCORE)
+        controls = self._draw_controls(partners)
+        controls[groups[controls] == groups[anchors, None]] = -1
+        scores = self._scores(anchors, partners, controls, ids)
+        is_scored = ~np.isnan(scores[0])
+        anchors, scores = anchors[is_scored], scores[:, is_scored]
+        tested, first, group = np.unique(groups[anchors], return_index=True, return_inverse=True)
+        if len(tested) < 2:
+            return None
+        by_group = np.stack([np.bincount(group, aspect) / np.bincount(group) for aspect in scores])
+        means = by_group.mean(1)
+        # The pictures of a known set count as one, and n sets in a group give n - 1 comparisons.
+        comparisons = np.maximum(_count_distinct(ids[anchors], within=group)[first] - 1, 1)
+        significant = least_significant_score(len(tested) ** 2 / (1 / comparisons).sum())
+        shares = np.ones(len(key))
+        np.minimum.at(shares, groups, self._shares_of_stratum(groups))
+        typical_share = np.median(shares[tested])
+        passes = means >= max(MIN_SCORE + SHARE_PENALTY * math.sqrt(typical_share), significant)
+        for narrower in earlier:
+            passes |= means >= np.maximum(narrower - WIDENING_SLACK, MIN_SCORE)
         if not passes.any():
             return None
-        own = by_value[np.argmax(means * passes)]
-        unlike = tested[(own < MIN_LARGE_SCORE) & (np.bincount(values)[tested] > LARGE)]
-        self._join(np.where(np.isin(values, unlike), np.uint64(NO_KEY), key))
-        return np.where(passes, means, np.inf)
+        is_false = shares == 1  # Such a group is just a class, and it had no controls.
+        is_false[tested] = by_group[np.argmax(means * passes)] < MIN_LARGE_GROUP_SCORE
+        key = np.where(is_false[groups] & (_sizes(groups) > LARGE_GROUP), NO_GROUP, key)
+        return key, np.where(passes, means, np.inf)
 
-    def _smallest_shares(self, values: Array) -> Array:
-        """For each value, the least share that it has of a class and part in which it occurs."""
-        cells, sizes = np.unique(self._strata * len(values) + values, return_counts=True)
-        shares = np.ones(len(values))
-        np.minimum.at(shares, cells % len(values), sizes / self._sizes[cells // len(values)])
-        return shares
+    def _join_frames(self, grouping: _Grouping) -> _Grouping:
+        """If the files are numbered frames, join each to the next until the picture changes."""
+        series, numbers = numbered_series(self._names)
+        series, ids = combine_keys(series, self._stratum_keys), grouping.ids
+        order = np.lexsort((numbers, series, self._strata))
+        frames, following = order[:-1], order[1:]
+        continues = (series[frames] == series[following]) & (series[frames] != NO_GROUP)
+        steps = np.flatnonzero(continues & (ids[frames] != ids[following]))
+        if 2 * len(steps) < len(order):
+            return grouping
+        batches = math.ceil(len(steps) / MAX_ANCHORS)
+        sample = steps[::batches]
+        nearby = order[(sample[:, None] + NEARBY_FRAMES) % len(order)]
+        scores = self._scores(frames[sample], following[sample, None], nearby, ids)
+        means = np.nan_to_num(scores, nan=0.5).mean(1)
+        if means.max() < max(MIN_SERIES_SCORE, least_significant_score(len(sample))):
+            return grouping
+        joins = continues.copy()
+        for batch in np.array_split(steps, batches):
+            partners = following[batch, None]
+            scores = self._scores(frames[batch], partners, self._draw_controls(partners), ids)
+            joins[batch] = scores[means.argmax()] > MIN_STEP_SCORE
+        is_alone = ~(np.r_[False, joins] | np.r_[joins, False])  # No film has just one frame.
+        joins |= continues & (is_alone[:-1] | is_alone[1:])
+        places = np.argsort(order)
+        starts = np.maximum.accumulate(np.r_[0, ~joins] * np.arange(len(order)))[places]
+        # A stretch's length is a power of two, so that most stay the same when frames are added.
+        lengths = 2 ** np.log2(np.maximum(_sizes(self._strata) / MIN_STRETCHES, 1)).astype(int)
+        is_too_large = self._is_too_large(starts, np.zeros(len(order), bool))
+        starts += is_too_large * ((places - starts) // lengths * lengths)
+        return grouping.joined_by(combine_keys(series, numbers.astype(np.uint64))[order[starts]])
 
-    def _sample(self, values: Array) -> tuple[Array, Array]:
-        """Some pictures of the commonest values, and their [picture, PARTNERS] partners or -1."""
-        is_first = np.zeros(len(values), bool)
-        is_first[np.unique(values * len(values) + self._units, return_index=True)[1]] = True
-        spans = np.bincount(values[is_first])
-        chosen = np.argsort(-spans, kind="stable")[:VALUES]
-        chosen = np.sort(chosen[spans[chosen] > 1])
-        members = np.flatnonzero(np.isin(values, chosen))
-        members = members[np.lexsort((~is_first[members], values[members]))]  # one a unit first
-        starts = np.searchsorted(values[members], values[members])
-        places = np.arange(len(members)) - starts
-        most = ANCHORS // max(len(chosen), 1)
-        anchors, starts, places = (each[places < most] for each in (members, starts, places))
-        sizes = np.minimum(np.bincount(values)[values[anchors]], most)[:, None]
-        steps = np.arange(1, PARTNERS + 1)
-        partners = members[starts[:, None] + (places[:, None] + steps) % sizes]
-        is_new = (steps < sizes) & (self._units[partners] != self._units[anchors, None])
-        return anchors, np.where(is_new, partners, -1)
+    def _draw_controls(self, partners: Array) -> Array:
+        """Return random pictures for each row of partners, from each partner's stratum in turn."""
+        columns = np.arange(max(MIN_CONTROLS, CONTROLS_PER_PARTNER * partners.shape[1]))
+        counts = (partners >= 0).sum(1, keepdims=True)
+        strata = self._strata[np.take_along_axis(partners, columns % counts, axis=1)]
+        sizes = np.bincount(self._strata)
+        draws = random_bits(stream_key(0, "groups"), 0, np.arange(strata.size, dtype=np.uint32))
+        places = draws.reshape(strata.shape) % np.minimum(sizes, CONTROL_POOL)[strata]
+        return np.asarray(self._by_stratum[(np.cumsum(sizes) - sizes)[strata] + places])
 
-    def _controls(self, partners: Array) -> Array:
-        """[anchor, partner, CONTROLS]: random pictures of each partner's class and part."""
-        strata = self._strata[partners][..., None]
-        draws = random_bits(KEY, 0, np.arange(partners.size * CONTROLS, dtype=np.uint32))
-        places = draws.reshape(*partners.shape, CONTROLS) % self._sizes[strata]
-        return np.asarray(self._by_stratum[(np.cumsum(self._sizes) - self._sizes)[strata] + places])
+    def _scores(self, anchors: Array, partners: Array, controls: Array, ids: Array) -> Array:
+        """Score the anchors, without controls that are in one set with the anchor or a partner."""
+        compared = np.column_stack([ids[anchors], np.where(partners >= 0, ids[partners], -1)])
+        is_related = (ids[controls][:, :, None] == compared[:, None]).any(2)
+        return self._test.scores(anchors, partners, np.where(is_related, -1, controls))
 
-    def _scores(self, anchors: Array, partners: Array, controls: Array, values: Array) -> Array:
-        """[aspect, anchor]; NaN for one that has no partner with controls of another value."""
-        anchors = anchors[:, None, None]
-        counts = (values[controls] != values[anchors]) & (partners[..., None] >= 0)
-        for other in (anchors, partners[..., None]):
-            counts &= self._units[controls] != self._units[other]
-        gaps = self._looks.distances(anchors, controls)
-        gaps -= self._looks.distances(anchors, partners[..., None])
-        farther = ((np.sign(gaps) + 1) / 2 * counts).sum(-1)
-        shares = (farther + 0.25) / (counts.sum(-1) + 0.5)
-        usable = counts.any(-1)
-        scores = (shares * usable).max(-1) ** usable.sum(-1)
-        return np.where(usable.any(-1), scores, np.nan)
+    def _shares_of_stratum(self, ids: Array) -> Array:
+        """Return, for each picture, the share that its set has of its stratum."""
+        return np.asarray(_sizes(_codes(self._strata * len(ids) + ids + 1)) / _sizes(self._strata))
 
-    def _join(self, key: Array) -> None:
-        units = link_groups(len(key), [self._units, _or_alone(key)])
-        if (is_too_large := self._are_too_large(units, _or_alone(key))).any():
-            self.too_large = np.flatnonzero(units == units[is_too_large.argmax()])
-            key = np.where(is_too_large, np.uint64(NO_KEY), key)
-            units = link_groups(len(key), [self._units, _or_alone(key)])
-        hashes = np.zeros(len(key), np.uint64)
-        np.maximum.at(hashes, units, key)
-        has_grown = np.bincount(units)[units] > np.bincount(self._units)[self._units]
-        self._units, self.groups = units, np.where(has_grown, hashes[units], self.groups)
-
-    def _are_too_large(self, units: Array, key: Array) -> Array:
-        """Flags the pictures of large units that dominate each class and part that they are in."""
-        _, values, counts = np.unique(key, return_inverse=True, return_counts=True)
-        cells, sizes = np.unique(self._strata * len(units) + units, return_counts=True)
-        is_grouped = np.isin(cells % len(units), units[counts[values] > 1])
-        strata, unit = np.divmod(cells, len(units))
-        has_room = np.bincount(strata, is_grouped)[strata] >= MIN_GROUPS
-        has_room &= sizes <= MAX_SHARE * self._sizes[strata]
-        is_large = np.bincount(units)[units] > min(LARGE, len(units) / (2 * MIN_GROUPS))
-        return is_large & ~np.isin(units, unit[has_room])
+    def _is_too_large(self, ids: Array, is_pure: Array) -> Array:
+        """Flag the pictures of large sets that a split could hold out in none of their strata."""
+        sets = np.where(_sizes(ids) > 1, ids, -1)
+        in_stratum = _count_distinct(sets, within=self._strata)
+        fits = (in_stratum >= MIN_GROUPS) & (self._shares_of_stratum(ids) <= MAX_GROUP_SHARE)
+        # Recognising a set of one class gives the class away, so it takes only another to train on.
+        in_folder = _count_distinct(sets, within=_codes(self._folders))
+        fits |= is_pure & (in_stratum >= 2) & (in_folder >= MIN_GROUPS)
+        is_large = _sizes(ids) > min(LARGE_GROUP, len(ids) / (2 * MIN_GROUPS))
+        return np.asarray(is_large & ~np.isin(ids, ids[fits]))
 
 
-def _beyond_chance(relative_variance: float) -> float:
-    """The least significant mean score, where it has this share of one score's variance."""
-    return 0.5 + MIN_Z * CHANCE_DEVIATION * math.sqrt(relative_variance)
+def _choose_partners(groups: Array, ids: Array) -> tuple[Array, Array]:
+    """Return anchors from the largest groups, and a row of partners from other sets for each."""
+    # Each set's first picture comes before the others, so that many sets are compared.
+    is_first = np.zeros(len(groups), bool)
+    is_first[np.unique(groups * len(groups) + ids, return_index=True)[1]] = True
+    set_counts = np.bincount(groups[is_first])
+    chosen = np.argsort(-set_counts, kind="stable")[:MAX_TESTED_GROUPS]
+    chosen = chosen[set_counts[chosen] > 1]
+    members = np.flatnonzero(np.isin(groups, chosen))
+    members = members[np.lexsort((~is_first[members], groups[members]))]
+    starts = np.searchsorted(groups[members], groups[members])[:, None]
+    places = np.arange(len(members))[:, None] - starts
+    is_anchor = places[:, 0] < MAX_ANCHORS // max(len(chosen), 1)
+    anchors = members[is_anchor]
+    sizes, steps = _sizes(groups)[anchors, None], np.arange(1, MAX_PARTNERS + 1)
+    partners = members[starts[is_anchor] + (places[is_anchor] + steps) % sizes]
+    partners[(steps >= sizes) | (ids[partners] == ids[anchors, None])] = -1
+    partners = -np.sort(-partners)  # The padding goes last.
+    has_partner = partners[:, 0] >= 0
+    return anchors[has_partner], partners[has_partner][:, (partners >= 0).any(0)]
 
 
-def _or_alone(key: Array) -> Array:
-    return np.where(key == NO_KEY, np.arange(len(key), dtype=np.uint64), key)
+def _codes(key: Array) -> Array:
+    """Number a key's values from 0. Each picture with `NO_GROUP` gets a number of its own."""
+    own = np.arange(len(key), dtype=key.dtype)
+    return np.unique(np.where(key == NO_GROUP, own, key), return_inverse=True)[1]
 
 
-def _partition(key: Array) -> Partition:
-    key = _or_alone(key)
-    order = np.argsort(key)
-    starts = np.flatnonzero(np.r_[True, np.diff(key[order]) != 0])
-    sums = np.add.reduceat(scramble(order.astype(np.uint32)), starts, dtype=np.uint32)
-    return Partition(len(starts), int(scramble(sums).sum()))
+def _sizes(ids: Array) -> Array:
+    """Return, for each picture, how many have its id."""
+    return np.asarray(np.bincount(ids)[ids])
+
+
+def _count_distinct(ids: Array, within: Array) -> Array:
+    """Return, for each picture, how many ids other than -1 occur with its value of `within`."""
+    span = ids.max() + 1
+    pairs = np.unique((within * span + ids)[ids >= 0])
+    return np.asarray(np.bincount(pairs // max(span, 1), minlength=within.max() + 1)[within])
+
+
+def _signature(key: Array) -> tuple[int, int]:
+    """Return a key's number of groups, and a hash that all keys with the same groups share."""
+    codes = _codes(key)
+    sums = np.bincount(codes, scramble(np.arange(len(key), dtype=np.uint32)))
+    return len(sums), int(scramble(sums.astype(np.uint64).astype(np.uint32)).sum())

@@ -1,26 +1,29 @@
-"""Which pictures look like copies: resized, recompressed, retouched, turned or slightly cropped."""
+"""Finding near copies: pictures that were resized, recompressed, retouched, turned or cropped.
+
+An index of coarse layouts proposes pairs, and each pair is aligned and compared in detail. A pair's
+*isolation* is how many times closer its pictures are to each other than to their other neighbours.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.leaks.matching import OUTSTANDING, match_sketches, turned
-from cnnctl.data.leaks.neighbours import Candidates, describe, propose
+from cnnctl.data.leaks.alignment import HIGH_ISOLATION, apply_turn, match_thumbnails
+from cnnctl.data.leaks.layout_index import Candidates, describe_layouts, propose_pairs
+from cnnctl.data.splits.splitter import link_groups
 
-BATCH = 64
-PATIENCE = 1500
-"""How many pairs that are no copies the search puts up with."""
-REWARD = 20
-"""How much of that patience each copy restores."""
-RESOLUTION = 3e-4
-"""Distances between layouts below this are rounding."""
-SCENE_SIZE, SCENE_SHARE = 40, 0.05
-"""A cluster above both is the data's subject, such as a machine part in a fixed pose."""
+BATCH_SIZE = 64
+PATIENCE, PATIENCE_PER_COPY = 1500, 20
+"""The search ends after the first many pairs that are no copies. Each copy restores the second."""
+DISTANCE_RESOLUTION = 3e-4
+"""Smaller distances between layouts are rounding errors."""
+MAX_CLUSTER_SIZE, MAX_CLUSTER_SHARE = 40, 0.05
+"""A cluster above both limits is the data's subject, such as a machine part in a fixed pose."""
 
 
 class Match(NamedTuple):
-    """Two pictures whose sketches agree, and how the second is laid on the first."""
+    """Two pictures whose thumbnails agree, and the turn and offsets that align the second."""
 
     first: int
     second: int
@@ -29,92 +32,80 @@ class Match(NamedTuple):
 
 
 def pairs_of(matches: list[Match]) -> Array:
+    """Return the matches' pictures as [match, 2]."""
     return np.array([match[:2] for match in matches], np.intp).reshape(-1, 2)
 
 
-def find_matches(sketches: Array, thorough: bool = True) -> list[Match]:
-    """Just enough matches to connect each cluster of pictures that look like copies.
+def find_matches(thumbnails: Array, thorough: bool = True) -> list[Match]:
+    """Return enough matches to connect each cluster of near copies.
 
-    Unless `thorough`, the rule is that of format 2: a copy has fine detail, and is upright or
-    mirrored.
+    Without `thorough` the rule is that of format 2: a copy has fine detail, and is not rotated.
     """
-    layouts = describe(sketches)
+    layouts = describe_layouts(thumbnails)
     usable = np.flatnonzero(layouts[:, 0].any((1, 2, 3, 4)))
     if len(usable) < 2:
         return []
-    matches, roots = _search(sketches, layouts, usable, 0, thorough)
-    in_scene = np.bincount(roots)[roots] > max(SCENE_SIZE, SCENE_SHARE * len(sketches))
-    if not in_scene.any():
+    search = _CopySearch(thumbnails, thorough, min_isolation=0)
+    matches = search.run(layouts, usable)
+    sizes = np.bincount(search.clusters)[search.clusters]
+    is_subject = sizes > max(MAX_CLUSTER_SIZE, MAX_CLUSTER_SHARE * len(thumbnails))
+    if not is_subject.any():
         return matches
-    within, _ = _search(sketches, layouts, np.flatnonzero(in_scene), OUTSTANDING, thorough)
-    return [match for match in matches if not in_scene[match.first]] + within
+    search = _CopySearch(thumbnails, thorough, HIGH_ISOLATION)
+    strict_matches = search.run(layouts, np.flatnonzero(is_subject))
+    return [match for match in matches if not is_subject[match.first]] + strict_matches
 
 
-def _search(
-    sketches: Array, layouts: Array, chosen: Array, least_prominence: float, thorough: bool
-) -> tuple[list[Match], Array]:
-    """The matches among the chosen sketches, and the cluster of every sketch."""
-    clusters = _Clusters(len(sketches))
-    candidates, crowds = propose(layouts, chosen, chosen, 0, thorough)
-    while (
-        joined := _join(sketches, candidates, crowds, clusters, least_prominence, thorough)
-    ).size:
-        # Each picture has met only its nearest, so a cluster that grew may still be in pieces.
-        roots = clusters.roots(chosen)
-        grown = np.isin(roots, clusters.roots(joined))
-        candidates, _ = propose(
-            layouts, chosen[grown], roots[grown], len(clusters.matches), thorough
-        )
-    return clusters.matches, clusters.roots(np.arange(len(sketches)))
+class _CopySearch:
+    """Grows clusters of near copies by checking the pairs that the index proposes."""
 
+    def __init__(self, thumbnails: Array, thorough: bool, min_isolation: float) -> None:
+        self._thumbnails, self._thorough = thumbnails, thorough
+        self._min_isolation = min_isolation
+        self.clusters = np.arange(len(thumbnails))
 
-class _Clusters:
-    """Disjoint sets of pictures, and the matches that made them."""
+    def run(self, layouts: Array, chosen: Array) -> list[Match]:
+        """Return the matches among the chosen pictures."""
+        matches: list[Match] = []
+        candidates, spacings = propose_pairs(layouts, chosen, chosen, 0, self._thorough)
+        while new_matches := self._check_in_order(candidates, spacings):
+            matches += new_matches
+            # Each picture has met only its nearest, so a cluster that grew may still be in pieces.
+            grown = chosen[np.isin(self.clusters[chosen], self.clusters[pairs_of(new_matches)])]
+            seed = int(np.count_nonzero(self.clusters != np.arange(len(self.clusters))))
+            candidates, _ = propose_pairs(
+                layouts, grown, self.clusters[grown], seed, self._thorough
+            )
+        return matches
 
-    def __init__(self, count: int) -> None:
-        self.parents = np.arange(count)
-        self.matches: list[Match] = []
+    def _check_in_order(self, candidates: Candidates, spacings: Array) -> list[Match]:
+        """Check the candidates for as long as that finds copies, and merge their clusters."""
+        matches: list[Match] = []
+        patience = PATIENCE
+        for start in range(0, len(candidates.pairs), BATCH_SIZE):
+            rows = np.arange(start, min(start + BATCH_SIZE, len(candidates.pairs)))
+            rows = rows[np.not_equal(*self.clusters[candidates.pairs[rows].T])]
+            found = self._check(Candidates(*(column[rows] for column in candidates)), spacings)
+            if found:
+                matches += found
+                merged = link_groups(len(self.clusters), [], self.clusters[pairs_of(found)])
+                self.clusters = merged[self.clusters]
+            patience = min(PATIENCE, patience - len(rows) + PATIENCE_PER_COPY * len(found))
+            if patience <= 0:
+                break
+        return matches
 
-    def roots(self, members: Array) -> Array:
-        roots = self.parents[members]
-        while (self.parents[roots] != roots).any():
-            self.parents[roots] = self.parents[self.parents[roots]]
-            roots = self.parents[roots]
-        return np.asarray(roots)
-
-    def merge(self, match: Match) -> None:
-        low, high = sorted(self.roots(np.array(match[:2])).tolist())
-        if low != high:
-            self.parents[high] = low
-            self.matches.append(match)
-
-
-def _join(
-    sketches: Array,
-    candidates: Candidates,
-    crowds: Array,
-    clusters: _Clusters,
-    least_prominence: float,
-    thorough: bool,
-) -> Array:
-    """Check candidates in order for as long as that finds copies. Gives the pairs that it added."""
-    known, patience = len(clusters.matches), PATIENCE
-    for start in range(0, len(candidates.pairs), BATCH):
-        batch = [values[start : start + BATCH] for values in candidates]
-        apart = np.not_equal(*clusters.roots(batch[0].T))
-        pairs, turns, offsets, distances = (values[apart] for values in batch)
-        first, second = sketches[pairs.T]
+    def _check(self, candidates: Candidates, spacings: Array) -> list[Match]:
+        pairs, turns, offsets, distances = candidates
+        first, second = self._thumbnails[pairs.T]
         for index in np.flatnonzero(turns):
-            second[index] = turned(second[index], turns[index])
-        prominence = crowds[pairs].min(1) / (np.maximum(distances, 0) + RESOLUTION)
-        tried = np.flatnonzero((prominence >= least_prominence) | (first == second).all((1, 2)))
-        copies, aligned = match_sketches(
-            first[tried], second[tried], offsets[tried], prominence[tried], smooth_too=thorough
+            second[index] = apply_turn(second[index], turns[index])
+        isolation = spacings[pairs].min(1) / (np.maximum(distances, 0) + DISTANCE_RESOLUTION)
+        tried = np.flatnonzero((isolation >= self._min_isolation) | (first == second).all((1, 2)))
+        copies, aligned = match_thumbnails(
+            first[tried], second[tried], offsets[tried], isolation[tried], self._thorough
         )
-        for index, offset in zip(tried[copies], aligned, strict=True):
-            one, other = pairs[index].tolist()
-            clusters.merge(Match(one, other, int(turns[index]), offset))
-        patience = min(PATIENCE, patience - len(pairs) + REWARD * len(copies))
-        if patience <= 0:
-            break
-    return pairs_of(clusters.matches[known:])
+        return [
+            Match(int(pairs[index, 0]), int(pairs[index, 1]), int(turns[index]), offset)
+            for index, offset in zip(tried[copies], aligned, strict=True)
+        ]

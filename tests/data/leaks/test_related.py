@@ -33,7 +33,7 @@ def patch(group, number):
 
 
 def write(pattern, groups, numbers=range(5), draw=patch):
-    """Gives each file's group. Groups take the two classes in turn."""
+    """Return each file's group. Groups take the two classes in turn."""
     files = {}
     for group in groups:
         for number in numbers:
@@ -58,7 +58,7 @@ def sets(names, values):
     return set(map(frozenset, members.values()))
 
 
-def units(dataset):
+def found_sets(dataset):
     names = dataset.train.all_names
     return sets(names, dataset.train.all_group_ids[: len(names)].tolist())
 
@@ -77,7 +77,7 @@ def units(dataset):
 def test_groups_are_found_in_names(pattern):
     files = write(f"set/{pattern}", range(24))
     dataset = load()
-    assert units(dataset) == sets(files, files.values())
+    assert found_sets(dataset) == sets(files, files.values())
     assert not set(dataset.train.group_ids) & set(dataset.test.group_ids)
     assert any("120 pictures form 24 groups" in line for line in dataset.notices)
 
@@ -90,7 +90,7 @@ def test_groups_are_found_in_the_names_that_a_table_gives(task, targets):
     files = write("photos/{serial}-case{group}.png", range(24))
     rows = [f"{name},{targets[group % 2]}\n" for name, group in files.items()]
     Path("t.csv").write_text("file,y\n" + "".join(rows))
-    assert units(load({"inputs": "t.csv", "target": "y", "file": "file"}, task)) == sets(
+    assert found_sets(load({"inputs": "t.csv", "target": "y", "file": "file"}, task)) == sets(
         files, files.values()
     )
 
@@ -99,20 +99,20 @@ def test_a_target_in_the_names_is_no_group():
     files = write("photos/{group}_{serial}.png", range(1, 25))
     Path("t.csv").write_text("file,y\n" + "".join(f"{n},{y}\n" for n, y in files.items()))
     assert len(
-        units(load({"inputs": "t.csv", "target": "y", "file": "file"}, "regression"))
+        found_sets(load({"inputs": "t.csv", "target": "y", "file": "file"}, "regression"))
     ) == len(files)
 
 
 def test_the_split_is_the_same_at_any_input_size():
     write("set/{label}/patient{group}_{number}.png", range(24))
     small, large = load(side=4), load(side=40, resize="crop")
-    assert units(small) == units(large)
+    assert found_sets(small) == found_sets(large)
     assert small.test.rows.tolist() == large.test.rows.tolist()
 
 
 def test_allowing_groups_turns_the_search_off():
     files = write("set/{label}/patient{group}_{number}.png", range(24))
-    assert len(units(load(allow_leaks=["groups"]))) == len(files)
+    assert len(found_sets(load(allow_leaks=["groups"]))) == len(files)
 
 
 def test_names_alone_make_no_group():
@@ -120,13 +120,38 @@ def test_names_alone_make_no_group():
         return patch(100 * group + number, 0)
 
     files = write("set/{label}/batch{group}_{number}.png", range(24), draw=unrelated)
-    assert len(units(load())) == len(files)
+    assert len(found_sets(load())) == len(files)
 
 
-@pytest.mark.parametrize("kinds", [2, 4, 6])
-def test_a_class_or_a_few_sub_types_are_no_groups(kinds):
-    files = write("set/{label}/kind{group}_{number}.png", range(kinds), range(20))
-    assert len(units(load())) == len(files)
+def test_a_class_is_no_group():
+    files = write("set/{label}/kind{group}_{number}.png", range(2), range(20))
+    dataset = load()
+    assert (len(found_sets(dataset)), dataset.test.learnt.sum()) == (len(files), 0)
+
+
+@pytest.mark.parametrize("patients", [4, 6])
+def test_two_or_three_patients_in_a_class_are_groups(patients):
+    files = write("set/{label}/p{group}_{serial}.png", range(patients), range(30))
+    dataset = load(validation_rate=0.1)
+    assert found_sets(dataset) == sets(files, files.values())
+    assert set(dataset.train.targets) == {0, 1}
+
+
+def test_two_cameras_that_see_every_class_are_no_groups():
+    files = {}
+    for label, numbers in [("a", range(40)), ("b", range(40, 80))]:
+        files |= write(f"set/{label}/cam{{group}}_{{serial}}.png", range(2), numbers)
+    dataset = load()
+    assert (len(found_sets(dataset)), dataset.test.learnt.sum()) == (len(files), 0)
+
+
+def test_patients_that_are_too_few_to_hold_out_are_leaked():
+    files = write("set/{label}/p{group}_{serial}.png", range(3), range(40))
+    test = load().test
+    assert test.learnt.tolist() == [
+        files[str(Path(name).resolve().relative_to(Path.cwd()))] != 1
+        for name in test.names(slice(None))
+    ]
 
 
 def test_numbered_frames_are_cut_where_the_film_changes():
@@ -137,7 +162,7 @@ def test_numbered_frames_are_cut_where_the_film_changes():
             name = f"set/{'ab'[film % 2]}/{8 * film + frame}.png"
             save(name, scene[:24, 5 * frame :][:, :24])
             films[name] = film
-    found = units(load(allow_leaks=["near_copies"]))
+    found = found_sets(load(allow_leaks=["near_copies"]))
     assert len(found) >= 12
     assert all(any(film <= unit for unit in found) for film in sets(films, films.values()))
 
