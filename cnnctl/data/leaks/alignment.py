@@ -183,7 +183,7 @@ def _compare(first: Array, second: Array) -> tuple[Array, Array]:
 
 
 def _structure_tensor(detail: Array) -> Array:
-    """Return the structure tensor of each patch: the mean products of the slopes down and across."""
+    """Return each patch's structure tensor: the mean products of the slopes down and across."""
     down, across = _slope(SIDE) @ detail, detail @ _slope(SIDE).T.copy()
     pooling = np.eye(SIDE // PATCH_SIDE, dtype=np.float32).repeat(PATCH_SIDE, axis=0) / PATCH_SIDE
     products = (down * down, across * across, down * across)
