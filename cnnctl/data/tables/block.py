@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,7 +21,7 @@ BYTES_PER_NUMBER, BYTES_PER_TEXT = 16, 40
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Every format's reader yields these. Columns are addressed by their position."""
+    """Every format's reader yields these. The frame's columns are named by their position."""
 
     lines: Array
     frame: "DataFrame"
@@ -85,7 +86,7 @@ class Block:
             [self.are_typed[p] and self.notations[p].takes_bare_numbers for p in positions], bool
         )
         if are_plain.any():
-            typed = self.frame[:, np.compress(are_plain, positions).tolist()]
+            typed = self.frame[[str(position) for position in compress(positions, are_plain)]]
             plain: Array = typed.to_numpy(writable=True).astype(np.float64, copy=False)
             # Only its text tells `inf`, which counts as missing, from `1e999`, which is a fault.
             if are_plain.all() and not np.isinf(plain).any():

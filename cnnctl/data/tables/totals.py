@@ -102,10 +102,10 @@ class _TotalsFinder:
     def _rows(self, block: Block, values: Array, indices: Array) -> list[_Row]:
         has_word = np.zeros(len(indices), bool)
         textual = [position for position, is_typed in enumerate(block.are_typed) if not is_typed]
-        columns = block.take(indices).text_columns(textual)
-        for position, cells in zip(textual, columns, strict=True):
-            for index, cell in enumerate(cells):
-                if SUMMARY_WORD.fullmatch(cell):
+        for position in textual:
+            column = block.frame.to_series(position)
+            for index, row in enumerate(indices.tolist()):
+                if SUMMARY_WORD.fullmatch(cell := str(column[row]).strip()):
                     occurrences = (self._sample.text_columns([position])[0] == cell).sum()
                     has_word[index] |= occurrences <= (block is self._sample)
         return list(map(_Row, block.lines[indices].tolist(), values[indices], has_word.tolist()))

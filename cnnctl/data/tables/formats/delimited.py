@@ -151,7 +151,7 @@ class DelimitedReader:
         is_spaced, cells = self.delimiter == " ", max(self.width, self.padded_width)
         if not self.delimiter.isascii() or (is_spaced and b"\t" in data):
             return None
-        if not (count := _count_regular_rows(data, ord(self.delimiter), cells)):
+        if not (count := _count_plain_lines(data, ord(self.delimiter))):
             return None
         # Beside decimal commas a point sets off thousands, which polars would not know.
         types = {} if self.decimal == "," and b"." in data else self.types
@@ -163,11 +163,16 @@ class DelimitedReader:
         if frame is None or len(frame) != count:
             return None
         nulls = frame.null_count().row(0)
+        # Polars pads a short row with nulls, but refuses a long one, so a total settles it.
+        if nulls[-1] and _count_unquoted(data, ord(self.delimiter)) != count * (cells - 1):
+            return None
         # Several spaces are one delimiter, and the cells that pad a row must be empty.
         if (is_spaced and any(nulls)) or min(nulls[self.width :], default=count) < count:
             return None
         read_text = partial(self._read_text, data, above)
-        return Block(above + 1 + np.arange(count), frame[:, : self.width], read_text=read_text)
+        return Block(
+            above + 1 + np.arange(count), frame[frame.columns[: self.width]], read_text=read_text
+        )
 
     def _scan(self, data: bytes, types: dict[int, type]) -> "LazyFrame":
         import polars as pl
@@ -228,22 +233,25 @@ def _is_filled(cells: list[str]) -> bool:
     return any(map(str.strip, cells))
 
 
-def _count_regular_rows(data: bytes, delimiter: int, width: int) -> int:
-    """Count the lines, or return 0 if the quotes, line ends or delimiters are not regular.
-
-    Polars refuses a row that is too long, so a right total of delimiters rules out a short one.
-    """
+def _count_plain_lines(data: bytes, delimiter: int) -> int:
+    """Count the lines, or return 0 if a quote or a line end is one that polars could misread."""
     codes = np.frombuffer(data, np.uint8)
-    is_end, is_delimiter = codes == LINE_FEED, codes == delimiter
+    is_end = codes == LINE_FEED
+    count = int(np.count_nonzero(is_end))
     if RETURN in data and ((codes[:-1] == RETURN) & ~is_end[1:]).any():
         return 0
+    if QUOTE in data and not (
+        _quotes_enclose_cells(data, delimiter) and _count_unquoted(data, LINE_FEED) == count
+    ):
+        return 0
+    return count + (not is_end[-1])
+
+
+def _count_unquoted(data: bytes, character: int) -> int:
+    codes = np.frombuffer(data, np.uint8)
     if QUOTE in data:
-        is_quoted = np.logical_xor.accumulate(codes == QUOTE)
-        if (is_end & is_quoted).any() or not _quotes_enclose_cells(data, delimiter):
-            return 0
-        is_delimiter &= ~is_quoted
-    count = int(np.count_nonzero(is_end[:-1])) + 1
-    return count if np.count_nonzero(is_delimiter) == count * (width - 1) else 0
+        codes = codes * ~np.logical_xor.accumulate(codes == QUOTE)
+    return int(np.count_nonzero(codes == character))
 
 
 def _quotes_enclose_cells(data: bytes, delimiter: int) -> bool:
