@@ -22,7 +22,7 @@ from PIL import Image
 from cnnctl.data import loading
 from cnnctl.data.config import DataConfig
 from cnnctl.data.images.folders import is_image_name
-from cnnctl.data.leaks import census
+from cnnctl.data.leaks import relations
 from cnnctl.data.leaks.fingerprints import plain_fingerprints
 from cnnctl.data.loading import load_dataset
 from cnnctl.tasks import task_named
@@ -46,7 +46,7 @@ def load_unchecked(config: str) -> None:
             "take_fingerprints",
             lambda _, pool, *others: plain_fingerprints(pool.identities),
         ),
-        mock.patch.object(census, "repeats_are_the_data", lambda cells: True),
+        mock.patch.object(relations, "repeats_are_the_data", lambda cells: True),
     ):
         load(config)
 

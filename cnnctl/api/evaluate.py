@@ -28,11 +28,11 @@ def evaluate(
     """Score `data` or, without it, the part that training held out. `reading` has source keys."""
     if data is None and targets is not None:
         raise InputError("needs DATA, the inputs that these targets belong to", place="--targets")
-    task, (lineage, held_out) = model.spec.task, provenance
+    task, (history, held_out) = model.spec.task, provenance
     side = {"masks" if task.takes_masks else "targets": targets and str(targets)}
     keys = {"inputs": str(data)} | side | (reading or {})
     given = SourceConfig.model_validate(keys) if data else None
-    part = load_to_score(type(task), task.preprocessing, given, held_out, lineage, reporter)
+    part = load_to_score(type(task), task.preprocessing, given, held_out, history, reporter)
     if task.takes_masks and part.targets is not None and not part.targets.any():
         raise InputError("its masks are all void, which leaves nothing to score", file=data)
     scores = judge(judge_of(model, backend, part, tta), part, reporter, detailed=True).scores

@@ -139,7 +139,7 @@ def _write_start(start: Start, output: Path) -> str:
     names = (f"{output.stem}-trial{number if number > 1 else ''}" for number in count(1))
     folder = output.with_name(next(name for name in names if not output.with_name(name).exists()))
     folder.mkdir()
-    write_provenance(folder, Provenance(start.lineage))
+    write_provenance(folder, Provenance(start.history))
     save_model(start.model, folder / MODEL_NAME)
     return folder.name
 

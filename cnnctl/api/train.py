@@ -11,7 +11,7 @@ from cnnctl.config.whole import Config
 from cnnctl.core.errors import InputError
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.data.leaks.history import TrainingHistory
 from cnnctl.inference.file import MODEL_NAME
 from cnnctl.metrics.verdict import Verdict
 from cnnctl.reporting.run import draw_run
@@ -76,14 +76,14 @@ class Trainer:
                 config, earlier = as_first_split(config, first)
             else:
                 weights = config.network.weights
-                earlier = read_provenance(Path(weights)).lineage if weights else Lineage()
+                earlier = read_provenance(Path(weights)).history if weights else TrainingHistory()
             if folds:
                 return self._cross_validate(config, folds, folder, earlier)
             resumed = resumed_run(first, first) if first else None
             return self._run(prepare(config, self.reporter, 0, earlier, resumed), folder)
 
     def _cross_validate(
-        self, config: Config, folds: int, folder: RunFolder, earlier: Lineage
+        self, config: Config, folds: int, folder: RunFolder, earlier: TrainingHistory
     ) -> TrainResult:
         results, first = [], _first_checkpoint(config, folder)
         for fold in range(folds):

@@ -15,9 +15,9 @@ from cnnctl.core.strict import StrictModel
 from cnnctl.data.archives import archive_of
 from cnnctl.data.collection import SplitName
 from cnnctl.data.config import SourceConfig
-from cnnctl.data.leaks.census import Census
 from cnnctl.data.leaks.fingerprints import as_in_format_2, take_fingerprints
-from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.data.leaks.history import TrainingHistory
+from cnnctl.data.leaks.relations import SampleRelations
 from cnnctl.data.opening import Opened, open_source
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
@@ -79,7 +79,7 @@ def load_to_score(
     form: Preprocessing,
     given: SourceConfig | None,
     held_out: HeldOut | None,
-    lineage: Lineage,
+    history: TrainingHistory,
     reporter: Reporter,
 ) -> Split:
     """The `given` data or its test part, or else the part that training held out, if unchanged."""
@@ -89,13 +89,13 @@ def load_to_score(
         stated = given.model_dump(exclude_defaults=True, exclude={"inputs"}) if given else {}
         source = held_out.source.model_copy(update=stated)
     if source is None:
-        reason = not lineage.sides.size and lineage.gap
+        reason = not history.splits.size and history.gap
         raise InputError(f"{reason or 'training held out no test part'}; {advice}")
     if not given and not (Path(source.inputs).exists() or archive_of(Path(source.inputs))):
         raise InputError(f"held the model's test part, but is gone; {advice}", file=source.inputs)
     skip, cache = (held_out.skip_unreadable, held_out.cache) if held_out else (False, None)
     opened = open_source(source, task, reporter, form.layout, skip, cache)
-    if (grouped := with_group_column(source, opened, lineage.group_column)) != source:
+    if (grouped := with_group_column(source, opened, history.group_column)) != source:
         opened = open_source(grouped, task, reporter, form.layout, skip, cache)
     if given and len(opened.parts) > 1:
         reporter.status(f"{given.inputs}: scoring its test part")
@@ -108,12 +108,12 @@ def load_to_score(
             raise InputError(message, file=source.inputs)
         if held_out.split is not None:
             part = replace(part, rows=unpack_rows(held_out.split, loaded.store.count))
-    prints = take_fingerprints(
+    fingerprints = take_fingerprints(
         collection, loaded, form, task.has_classes, cache_folder(cache), reporter
     )
-    if prints.colours.size and not lineage.prints.colours.size:
-        prints = as_in_format_2(prints, loaded.store)
-    return Census([prints], lineage).marked(part, 0, np.zeros(0, int), reporter)
+    if fingerprints.colours.size and not history.fingerprints.colours.size:
+        fingerprints = as_in_format_2(fingerprints, loaded.store)
+    return SampleRelations([fingerprints], history).marked(part, 0, np.zeros(0, int), reporter)
 
 
 def _is_same_file(given: SourceConfig, known: SourceConfig) -> bool:

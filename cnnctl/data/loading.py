@@ -17,15 +17,15 @@ from cnnctl.data.fitting import array_form, fit_preprocessing, image_samples
 from cnnctl.data.form import InputSpec
 from cnnctl.data.held_out import HeldOut, pack_rows, whole_split, with_group_column
 from cnnctl.data.images.folders import ImageFiles
-from cnnctl.data.leaks.census import Census, repeats_are_the_data
 from cnnctl.data.leaks.fingerprints import (
     Fingerprints,
     as_in_format_2,
     plain_fingerprints,
     take_fingerprints,
 )
-from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.data.leaks.history import TrainingHistory
 from cnnctl.data.leaks.refusal import refuse_leaks
+from cnnctl.data.leaks.relations import SampleRelations, repeats_are_the_data
 from cnnctl.data.opening import Opened, open_source
 from cnnctl.data.overview import overview, report_found_groups
 from cnnctl.data.preprocessing import Preprocessing
@@ -58,11 +58,11 @@ class Dataset:
     """The config with its defaults filled in."""
     notices: list[str]
     audit: list[str]
-    lineage: Lineage
+    history: TrainingHistory
     """Of a model that is trained on this."""
     times: Array | None
     """For each row of the training source, if a column gives them."""
-    earlier_sides: Array
+    earlier_splits: Array
     """For each of those rows, the side that it took in the runs that made the starting weights."""
     copies: dict[SplitName, Array]
     """For each row of each part's store, a number that its copies share in any part.
@@ -90,7 +90,7 @@ def load_dataset(
     needs_validation: bool = False,
     fold: int = 0,
     pixel_standard: PixelStandard | None = None,
-    earlier: Lineage | None = None,
+    earlier: TrainingHistory | None = None,
     reporter: Reporter | None = None,
     screen: Screening | None = None,
     resumed: ResumedRun | None = None,
@@ -103,7 +103,7 @@ def load_dataset(
     is the lineage of the weights that training starts from. `screen` may take samples out of the
     parts before they are read. A `resumed` run gets its samples and splits as it first had them.
     """
-    reporter, earlier = reporter or Reporter(), (earlier or Lineage()).without_repeats()
+    reporter, earlier = reporter or Reporter(), (earlier or TrainingHistory()).without_repeats()
     said_before = len(reporter.lines)
     given, opened = _open_sources(config, task, reporter)
     if screen:
@@ -122,7 +122,7 @@ def load_dataset(
         source, config, task, input_shape, pixel_standard is not None, reporter, resumed
     )
     classes = task.encode(coding, reader.targets) if task.has_classes and reader.targets else None
-    if repeats_are_the_data(reader.prints.cells):
+    if repeats_are_the_data(reader.fingerprints.cells):
         reporter.notice("with so few different inputs, each can occur in every part")
     # A split by time asks about the future of the groups that it knows, not about new groups.
     guards_groups = "groups" not in config.allow_leaks and config.split != "ordered"
@@ -130,14 +130,18 @@ def load_dataset(
     earlier = replace(
         earlier, guards_groups=guards_groups, group_pattern=pattern, group_column=column
     )
-    census = Census([reader.prints], earlier, near="near_copies" not in config.allow_leaks)
+    relations = SampleRelations(
+        [reader.fingerprints], earlier, near="near_copies" not in config.allow_leaks
+    )
     if resumed and resumed.is_split_by_position:
-        census = Census([reader.prints_of_format_2()], earlier, census.near, thorough=False)
+        relations = SampleRelations(
+            [reader.fingerprints_of_format_2()], earlier, relations.near, thorough=False
+        )
     times = reader.times()
     hashes = reader.content_hashes
-    rows = partition(config, given, census, classes, times, hashes, fold, resumed, reporter)
+    rows = partition(config, given, relations, classes, times, hashes, fold, resumed, reporter)
     if reader.targets and (flags := task.learnable(coding, reader.targets)) is not None:
-        rows = only_learnable(config, rows, flags, census.group_ids, reporter)
+        rows = only_learnable(config, rows, flags, relations.group_ids, reporter)
     form, loaded = reader.finish(layout, rows["train"])
     method = pixel_standard or config.normalize
     if loaded.targets:
@@ -149,24 +153,24 @@ def load_dataset(
     whole = loaded.as_split(task, coding)
     parts = {role: replace(whole, rows=rows[role]) for role in rows}
     sets = dict.fromkeys(rows, loaded)
-    prints = dict.fromkeys(rows, reader.prints)
+    fingerprints = dict.fromkeys(rows, reader.fingerprints)
     for role in [role for role in given if role not in rows]:
         collection, cache = given[role].collection, cache_folder(config.cache)
         other = make_sample_set(collection, preprocessing, config.skip_unreadable, cache, reporter)
         parts[role] = whole_split(other, task, preprocessing, reporter)
-        sets[role], prints[role] = other, reader.fingerprints(collection, other)
-    sources = list(dict.fromkeys(prints.values()))
-    if not census.near or census.sources != sources:
-        census = Census(sources, earlier)
-    census.stores = list(dict.fromkeys(each.store for each in sets.values()))
-    report_found_groups(census, reporter)
+        sets[role], fingerprints[role] = other, reader.fingerprints_of(collection, other)
+    sources = list(dict.fromkeys(fingerprints.values()))
+    if not relations.near or relations.sources != sources:
+        relations = SampleRelations(sources, earlier)
+    relations.stores = list(dict.fromkeys(each.store for each in sets.values()))
+    report_found_groups(relations, reporter)
     starts = dict(zip(sources, accumulate(map(len, sources), initial=0), strict=False))
     for role, part in parts.items():
-        parts[role] = census.marked(part, starts[prints[role]], rows["train"], reporter)
+        parts[role] = relations.marked(part, starts[fingerprints[role]], rows["train"], reporter)
     parts = _in_one_dtype({role: parts[role] for role in SPLIT_NAMES if role in parts})
 
-    numbers = {role: starts[prints[role]] + part.rows for role, part in parts.items()}
-    copies = census.copies() if lists_copies else np.zeros(0, int)
+    numbers = {role: starts[fingerprints[role]] + part.rows for role, part in parts.items()}
+    copies = relations.copies() if lists_copies else np.zeros(0, int)
     identities = {role: sets[role].identities[part.rows] for role, part in parts.items()}
     if coding.positive is not None and not coding.positive_is_guess:
         config = config.model_copy(update={"positive": coding.names[coding.positive]})
@@ -179,11 +183,13 @@ def load_dataset(
         fingerprint=_fingerprint(parts, identities, coding.names),
         config=config,
         notices=reporter.lines[said_before:],
-        audit=overview(parts, numbers, census, task, preprocessing),
-        lineage=census.lineage(numbers),
+        audit=overview(parts, numbers, relations, task, preprocessing),
+        history=relations.history(numbers),
         times=times,
-        earlier_sides=census.earlier_sides,
-        copies={role: copies[starts[prints[role]] :][: len(prints[role])] for role in parts},
+        earlier_splits=relations.earlier_splits,
+        copies={
+            role: copies[starts[fingerprints[role]] :][: len(fingerprints[role])] for role in parts
+        },
         shortcuts=find_shortcuts(parts, task, preprocessing, config),
     )
 
@@ -210,7 +216,7 @@ class _TrainingSource:
         self._has_classes, inputs = task.has_classes, collection.inputs
         self._stored = resumed.preprocessing if resumed else None
         if isinstance(inputs, TableRows):
-            self.prints = plain_fingerprints(inputs.identities, collection.groups)
+            self.fingerprints = plain_fingerprints(inputs.identities, collection.groups)
             self.targets = collection.targets
             self._kept: Array | slice = slice(None)
             return
@@ -222,7 +228,7 @@ class _TrainingSource:
             form = array_form(inputs, config, shape, resizes_arrays, reporter)
             loaded = make_sample_set(collection, form, False, self._cache, reporter)
         self._form, self._loaded = form, loaded
-        self.prints = self.fingerprints(collection, loaded)
+        self.fingerprints = self.fingerprints_of(collection, loaded)
         self.targets, self._kept = loaded.targets, loaded.kept
 
     @property
@@ -230,17 +236,17 @@ class _TrainingSource:
         inputs = self._collection.inputs
         return (inputs if isinstance(inputs, TableRows) else self._loaded).content_hashes
 
-    def fingerprints(self, collection: Collection, loaded: SampleSet) -> Fingerprints:
+    def fingerprints_of(self, collection: Collection, loaded: SampleSet) -> Fingerprints:
         """Of this source or of another part, which is read in the same way."""
         return take_fingerprints(
             collection, loaded, self._form, self._has_classes, self._cache, self._reporter
         )
 
-    def prints_of_format_2(self) -> Fingerprints:
+    def fingerprints_of_format_2(self) -> Fingerprints:
         """A new object, so that its census is not taken for the one that counts leaks."""
         if not isinstance(self._collection.inputs, ImageFiles):
-            return replace(self.prints)
-        return as_in_format_2(self.prints, self._loaded.store)
+            return replace(self.fingerprints)
+        return as_in_format_2(self.fingerprints, self._loaded.store)
 
     def times(self) -> Array | None:
         cells, source = self._collection.marks.get("time"), self._config.train
@@ -260,7 +266,7 @@ class _TrainingSource:
             self._loaded = make_sample_set(
                 self._collection, self._form, False, self._cache, reporter
             )
-            self.prints = self.fingerprints(self._collection, self._loaded)
+            self.fingerprints = self.fingerprints_of(self._collection, self._loaded)
             layout = layout.model_copy(update={"features": [c.name for c in self._form.columns]})
         return self._form.model_copy(update={"layout": layout}), self._loaded
 

@@ -9,8 +9,8 @@ from cnnctl.core.arrays import Array, format_shape
 from cnnctl.core.reporter import Reporter, Status
 from cnnctl.core.text import counted
 from cnnctl.data.collection import SplitName
-from cnnctl.data.leaks.census import Census
 from cnnctl.data.leaks.fingerprints import NO_GROUP, as_texts
+from cnnctl.data.leaks.relations import SampleRelations
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.splits.split import Split
 from cnnctl.data.targets import TargetReader
@@ -19,7 +19,7 @@ from cnnctl.data.targets import TargetReader
 def overview(
     parts: dict[SplitName, Split],
     numbers: dict[SplitName, Array],
-    census: Census,
+    relations: SampleRelations,
     task: type[TargetReader],
     preprocessing: Preprocessing,
 ) -> list[str]:
@@ -34,27 +34,27 @@ def overview(
         role: part.targets for role, part in parts.items() if part.targets is not None
     }
     lines += task.audit(coding, targets)
-    lines += _shared_samples(parts, numbers, census)
-    lines += _shared_groups({role: census.groups[each] for role, each in numbers.items()})
+    lines += _shared_samples(parts, numbers, relations)
+    lines += _shared_groups({role: relations.groups[each] for role, each in numbers.items()})
     if task.has_targets and not (task.takes_numbers or task.takes_masks):
-        lines += _contradictions(parts, numbers, census)
+        lines += _contradictions(parts, numbers, relations)
     return lines
 
 
-def report_found_groups(census: Census, reporter: Reporter) -> None:
+def report_found_groups(relations: SampleRelations, reporter: Reporter) -> None:
     def two_of(samples: Array) -> str:
-        names = sorted(set(as_texts(census.prints.names[samples])))
+        names = sorted(set(as_texts(relations.fingerprints.names[samples])))
         return f"{names[0]} and {names[-1]}"
 
-    groups, too_large = census.found
-    groups = groups[: sum(map(len, census.sources))]
+    groups, too_large, _ = relations.found_groups
+    groups = groups[: sum(map(len, relations.sources))]
     grouped = groups[groups != NO_GROUP]
     if len(grouped):
         found, sizes = np.unique(grouped, return_counts=True)
         reporter.notice(
             f"by their names and their looks, {counted(len(grouped), 'picture')} form "
             f"{counted(len(found), 'group')} (such as that of "
-            f"{two_of(census.groups == found[sizes.argmax()])}), so no split or fold parts one; "
+            f"{two_of(relations.groups == found[sizes.argmax()])}), so no split or fold parts one; "
             'to allow that, add "groups" to data.allow_leaks'
         )
     if len(too_large):
@@ -71,10 +71,10 @@ def _name(part: Split, position: int) -> str:
 
 
 def _shared_samples(
-    parts: dict[SplitName, Split], numbers: dict[SplitName, Array], census: Census
+    parts: dict[SplitName, Split], numbers: dict[SplitName, Array], relations: SampleRelations
 ) -> Iterator[str]:
     for first, second in combinations(parts, 2):
-        originals = census.originals(numbers[first])[numbers[second]]
+        originals = relations.originals(numbers[first])[numbers[second]]
         shared = np.flatnonzero(originals >= 0)
         if len(shared):
             twin = int((numbers[first] == originals[shared[0]]).argmax())
@@ -95,13 +95,13 @@ def _shared_groups(groups: dict[SplitName, Array]) -> Iterator[str]:
 
 
 def _contradictions(
-    parts: dict[SplitName, Split], numbers: dict[SplitName, Array], census: Census
+    parts: dict[SplitName, Split], numbers: dict[SplitName, Array], relations: SampleRelations
 ) -> Iterator[str]:
     samples = np.concatenate([numbers[role] for role in parts])
     targets = np.concatenate([np.asarray(part.targets) for part in parts.values()])
-    labels = np.zeros((len(census.prints), *targets.shape[1:]), targets.dtype)
+    labels = np.zeros((len(relations.fingerprints), *targets.shape[1:]), targets.dtype)
     labels[samples] = targets
-    hashes = census.copies(differing=labels)[samples]
+    hashes = relations.copies(differing=labels)[samples]
     _, first, unit = np.unique(hashes, return_index=True, return_inverse=True)
     differs = (targets != targets[first[unit]]).reshape(len(hashes), -1).any(axis=1)
     if not differs.any():

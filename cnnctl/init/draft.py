@@ -10,7 +10,7 @@ from cnnctl.core.arrays import Shape
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.archives import in_archive, naming_archives
 from cnnctl.data.config import PATH_KEYS
-from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.data.leaks.history import TrainingHistory
 from cnnctl.data.loading import Dataset
 from cnnctl.inference.spec import Model
 from cnnctl.network.pretrained.backbone import Backbone
@@ -25,7 +25,7 @@ class Start(NamedTuple):
     """A trial's model, which training starts from, and what it has learnt from."""
 
     model: Model
-    lineage: Lineage
+    history: TrainingHistory
 
 
 @dataclass

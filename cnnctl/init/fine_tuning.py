@@ -10,7 +10,7 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.errors import RunError
 from cnnctl.core.ranks import ALONE
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.leaks.lineage import NEW
+from cnnctl.data.leaks.history import NEW
 from cnnctl.data.loading import Dataset
 from cnnctl.inference.spec import Model
 from cnnctl.init.draft import Draft, Start
@@ -59,7 +59,7 @@ def fine_tune(
         model, answers = _solve(draft, learnt.head.whole_model(learnt.model), split, backend)
     except RunError:
         return None
-    draft.start = Start(model, split.lineage)
+    draft.start = Start(model, split.history)
     draft.seconds = epoch * (1 - len(dataset.train) / sample_count(dataset))
     if draft.kind.link and not dataset.validation:
         # The lineage makes the split take these from among the samples that were held out here.
@@ -76,15 +76,15 @@ def step_seconds(plan: Plan, backend: Backend) -> float:
 
 def _with_held_out(draft: Draft, dataset: Dataset) -> Dataset:
     """A fold of the training part as the validation part, and no test part."""
-    train, sides = dataset.train, dataset.lineage.sides.copy()
+    train, splits = dataset.train, dataset.history.splits.copy()
     inner, outer = trial_splitter(draft, train).fold(train.rows, 0, FOLDS)
-    sides[outer] = NEW  # so a later run may learn from them or validate on them
+    splits[outer] = NEW  # so a later run may learn from them or validate on them
     return replace(
         dataset,
         train=replace(train, rows=inner),
         validation=replace(train, rows=outer),
         test=None,
-        lineage=replace(dataset.lineage, sides=sides),
+        history=replace(dataset.history, splits=splits),
     )
 
 

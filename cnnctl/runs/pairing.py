@@ -10,7 +10,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
-from cnnctl.data.leaks.lineage import LEARNT, TESTED, VALIDATED
+from cnnctl.data.leaks.history import TESTED, TRAINED, VALIDATED
 from cnnctl.data.splits.splitter import link_groups
 from cnnctl.metrics.judges import judge_of
 from cnnctl.metrics.measures import (
@@ -134,7 +134,7 @@ class Pairer:
         notes, parts = [], [models[0].part for models in shared.seen]
         for run, models, side in zip(runs, shared.seen, shared.sides, strict=True):
             # Either run may be the one that names the groups.
-            learnt, rows = models[0].sides == LEARNT, side.rows[side.models == 0]
+            learnt, rows = models[0].splits == TRAINED, side.rows[side.models == 0]
             groupings = [part.group_ids for part in parts if len(part) == len(learnt)]
             if run.model.spec.task.has_gradients and any(
                 np.isin(units[rows], units[learnt]).any() for units in groupings
@@ -171,10 +171,10 @@ def _obstacle(first: SavedRun, second: SavedRun) -> str | None:
     if type(one) is not type(other):
         return f"the tasks differ: {one.name} and {other.name}"
     for run in (first, second):
-        lineage, held_out = run.tested[0].provenance
-        if not lineage.sides.size and not held_out:
-            return f"the samples that {run.name} held out are not known: {lineage.gap}"
-        if not held_out and not np.isin(lineage.sides, (VALIDATED, TESTED)).any():
+        history, held_out = run.tested[0].provenance
+        if not history.splits.size and not held_out:
+            return f"the samples that {run.name} held out are not known: {history.gap}"
+        if not held_out and not np.isin(history.splits, (VALIDATED, TESTED)).any():
             return f"{run.name} held out no samples"
     if question_of(one) != question_of(other):
         what = "outputs" if one.has_targets else "inputs to reconstruct"
@@ -195,7 +195,7 @@ def _places(runs: list[SavedRun]) -> list[tuple[Place, tuple[int, ...]]]:
 
 
 def _held_out(models: list[Recognised], allowed: tuple[int, ...]) -> _Side:
-    is_held = np.array([np.isin(each.sides, allowed) for each in models])
+    is_held = np.array([np.isin(each.splits, allowed) for each in models])
     rows = np.flatnonzero(is_held.any(axis=0))
     return _Side(is_held.argmax(axis=0)[rows], rows, models[0].part.group_ids[rows])
 

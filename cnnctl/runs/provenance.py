@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from cnnctl.core.errors import InputError
 from cnnctl.data.held_out import HeldOut
 from cnnctl.data.leaks.fingerprints import plain_fingerprints
-from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.data.leaks.history import TrainingHistory
 from cnnctl.inference.archive import read_archive, write_archive
 from cnnctl.inference.file import model_path
 
@@ -19,19 +19,21 @@ GROUP_RULES = ("guards_groups", "group_pattern", "group_column")
 
 
 class Provenance(NamedTuple):
-    lineage: Lineage
+    history: TrainingHistory
     held_out: HeldOut | None = None
 
 
 def write_provenance(folder: Path, provenance: Provenance) -> None:
-    lineage, held_out = provenance
+    history, held_out = provenance
     meta = {
         "held_out": held_out and held_out.model_dump(mode="json"),
-        "inherited": lineage.inherited,
-        "gap": lineage.gap,
-        "groups": {key: getattr(lineage, key) for key in GROUP_RULES},
+        "inherited": history.inherited,
+        "gap": history.gap,
+        "groups": {key: getattr(history, key) for key in GROUP_RULES},
     }
-    write_archive(folder / FINGERPRINTS, meta, vars(lineage.prints) | {"sides": lineage.sides})
+    write_archive(
+        folder / FINGERPRINTS, meta, vars(history.fingerprints) | {"sides": history.splits}
+    )
 
 
 def read_provenance(model: Path, name: str | None = None) -> Provenance:
@@ -45,22 +47,28 @@ def read_provenance(model: Path, name: str | None = None) -> Provenance:
     try:
         if "lineage" not in meta:  # format 1 kept the held-out part in the model
             held_out = _held_out(meta)
-            return Provenance(Lineage(gap=f"{model.name} has no record of its samples"), held_out)
-        if path.exists() and (found := _read(path)).lineage.name == meta["lineage"]:
+            return Provenance(
+                TrainingHistory(gap=f"{model.name} has no record of its samples"), held_out
+            )
+        if path.exists() and (found := _read(path)).history.name == meta["lineage"]:
             return found
     except (InputError, ValidationError, KeyError, TypeError):
-        return Provenance(Lineage(gap=f"the record of the samples of {model.name} is damaged"))
+        return Provenance(
+            TrainingHistory(gap=f"the record of the samples of {model.name} is damaged")
+        )
     gap = f"{model.name} is apart from its run folder, whose {FINGERPRINTS} records its samples"
-    return Provenance(Lineage(gap=gap))
+    return Provenance(TrainingHistory(gap=gap))
 
 
 def _read(path: Path) -> Provenance:
     meta, arrays = read_archive(path)
-    sides = arrays.pop("sides")
-    prints = replace(plain_fingerprints(arrays["cells"]), **arrays)  # format 2 has fewer arrays
+    splits = arrays.pop("sides")
+    fingerprints = replace(
+        plain_fingerprints(arrays["cells"]), **arrays
+    )  # format 2 has fewer arrays
     rules = meta.get("groups", {"guards_groups": False})
-    lineage = Lineage(prints, sides, meta["inherited"], meta["gap"], **rules)
-    return Provenance(lineage, _held_out(meta))
+    history = TrainingHistory(fingerprints, splits, meta["inherited"], meta["gap"], **rules)
+    return Provenance(history, _held_out(meta))
 
 
 def _held_out(meta: dict[str, Any]) -> HeldOut | None:

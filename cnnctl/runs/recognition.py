@@ -15,9 +15,9 @@ from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.archives import archive_of
 from cnnctl.data.held_out import unpack_rows
-from cnnctl.data.leaks.census import Census, repeats_are_the_data
-from cnnctl.data.leaks.fingerprints import Fingerprints, joined, take_fingerprints
-from cnnctl.data.leaks.lineage import LEARNT, NEW, TESTED, VALIDATED, Lineage
+from cnnctl.data.leaks.fingerprints import Fingerprints, join_fingerprints, take_fingerprints
+from cnnctl.data.leaks.history import NEW, TESTED, TRAINED, VALIDATED, TrainingHistory
+from cnnctl.data.leaks.relations import SampleRelations, repeats_are_the_data
 from cnnctl.data.opening import open_source
 from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.splits.split import Split
@@ -28,14 +28,14 @@ from cnnctl.tasks.base import Task
 
 class Loaded(NamedTuple):
     part: Split
-    prints: Fingerprints
+    fingerprints: Fingerprints
     fingerprint: str
 
 
 class Recognised(NamedTuple):
     part: Split
     """The whole place, with its units."""
-    sides: Array
+    splits: Array
     """The first side that each sample or a copy of it took; new if the model has not met it."""
     leaked: Array
     """Flags those that the model held out, but has learnt from a copy of."""
@@ -48,28 +48,38 @@ class Recogniser:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = Reporter(progress_to=reporter)  # training has given the data's notices
         self._loaded: dict[object, Loaded] = {}
-        self._censuses: dict[object, Census] = {}
+        self._relations: dict[object, SampleRelations] = {}
 
     def recognise(self, run: SavedRun, place: Place) -> Recognised:
-        part, prints, _ = self._load(run, place)
-        lineage = run.provenance.lineage
-        if not lineage.sides.size:
-            lineage = self._rebuilt_lineage(run, place)
-        key = id(prints), lineage.name, lineage.prints.groups.tobytes(), lineage.guards_groups
-        census = self._censuses.setdefault(key, Census([prints], lineage))
-        sides, first = _own_sides(prints, lineage), np.full(len(prints), NEW, np.uint8)
-        for side in (VALIDATED, LEARNT):
-            first[census.related(census.in_lineage(side))[: len(prints)]] = side
-        part = replace(
-            part, all_learnt=first == LEARNT, all_group_ids=census.group_ids[: len(prints)]
+        part, fingerprints, _ = self._load(run, place)
+        history = run.provenance.history
+        if not history.splits.size:
+            history = self._rebuilt_history(run, place)
+        key = (
+            id(fingerprints),
+            history.name,
+            history.fingerprints.groups.tobytes(),
+            history.guards_groups,
         )
-        part = self._with_own_targets(run, place, part, prints)
+        relations = self._relations.setdefault(key, SampleRelations([fingerprints], history))
+        splits, first = (
+            _own_splits(fingerprints, history),
+            np.full(len(fingerprints), NEW, np.uint8),
+        )
+        for side in (VALIDATED, TRAINED):
+            first[relations.related(relations.in_history(side))[: len(fingerprints)]] = side
+        part = replace(
+            part,
+            all_learnt=first == TRAINED,
+            all_group_ids=relations.group_ids[: len(fingerprints)],
+        )
+        part = self._with_own_targets(run, place, part, fingerprints)
         if (task := run.model.spec.task).has_classes:
-            sides = np.where(np.asarray(part.all_targets) < len(task.classes), sides, NEW)
-        leaked = np.asarray(task.leaked(part)) & np.isin(sides, (VALIDATED, TESTED))
+            splits = np.where(np.asarray(part.all_targets) < len(task.classes), splits, NEW)
+        leaked = np.asarray(task.leaked(part)) & np.isin(splits, (VALIDATED, TESTED))
         # A copy of a sample that chose the epoch is no test sample either.
-        sides = np.where((sides == NEW) | (first == LEARNT), sides, np.minimum(sides, first))
-        return Recognised(part, np.where(leaked, LEARNT, sides), leaked, lineage.gap)
+        splits = np.where((splits == NEW) | (first == TRAINED), splits, np.minimum(splits, first))
+        return Recognised(part, np.where(leaked, TRAINED, splits), leaked, history.gap)
 
     def has_changed(self, run: SavedRun) -> bool:
         """Whether its own test source is still there, but not as it was."""
@@ -94,11 +104,11 @@ class Recogniser:
             folder = cache_folder(cache)
             samples = make_sample_set(collection, form, skip, folder, reporter)
             part = samples.as_split(type(task), _coding(task, samples))
-            prints = take_fingerprints(
+            fingerprints = take_fingerprints(
                 collection, samples, form, task.has_classes, folder, reporter
             )
             self._loaded[key] = Loaded(
-                part, prints, samples.fingerprint(part.all_targets, part.masks)
+                part, fingerprints, samples.fingerprint(part.all_targets, part.masks)
             )
         return self._loaded[key]
 
@@ -109,7 +119,7 @@ class Recogniser:
             return None
 
     def _with_own_targets(
-        self, run: SavedRun, place: Place, part: Split, prints: Fingerprints
+        self, run: SavedRun, place: Place, part: Split, fingerprints: Fingerprints
     ) -> Split:
         """Another run's source may give the same inputs other targets."""
         home = run.test_place or run.validation_place
@@ -117,36 +127,42 @@ class Recogniser:
             return part
         if not (own := self._if_readable(run, home)):
             return part
-        known, rows, same = np.unique(own.prints.cells, return_index=True, return_inverse=True)
+        known, rows, same = np.unique(
+            own.fingerprints.cells, return_index=True, return_inverse=True
+        )
         taught, targets = np.asarray(own.part.all_targets), part.all_targets.copy()
         disputed = same[(taught != taught[rows[same]]).reshape(len(same), -1).any(axis=1)]
-        found = known.searchsorted(prints.cells).clip(max=len(known) - 1)
-        is_known = (known[found] == prints.cells) & ~np.isin(found, disputed)
+        found = known.searchsorted(fingerprints.cells).clip(max=len(known) - 1)
+        is_known = (known[found] == fingerprints.cells) & ~np.isin(found, disputed)
         targets[is_known] = taught[rows[found[is_known]]]
         return replace(part, all_targets=targets)
 
-    def _rebuilt_lineage(self, run: SavedRun, place: Place) -> Lineage:
+    def _rebuilt_history(self, run: SavedRun, place: Place) -> TrainingHistory:
         """A model of format 1 lists its test rows. It may have learnt from all the others."""
         held_out, home = run.provenance.held_out, run.test_place
         if not (held_out and home):
-            raise InputError(str(run.provenance.lineage.gap), file=run.name)
+            raise InputError(str(run.provenance.history.gap), file=run.name)
         candidates = (self._if_readable(run, each) for each in (home, place))
         own = next((e for e in candidates if e and e.fingerprint == held_out.fingerprint), None)
         if own is None:
             raise InputError(f"has changed since {run.name} was trained", file=place.source.inputs)
-        prints, sides, gap = own.prints, np.full(len(own.prints), TESTED, np.uint8), None
+        fingerprints, splits, gap = (
+            own.fingerprints,
+            np.full(len(own.fingerprints), TESTED, np.uint8),
+            None,
+        )
         training = run.place_of("train")
         if held_out.split is not None:
-            sides[:] = LEARNT
-            sides[unpack_rows(held_out.split, len(sides))] = TESTED
+            splits[:] = TRAINED
+            splits[unpack_rows(held_out.split, len(splits))] = TESTED
         elif training and (learnt := self._if_readable(run, training)):
-            prints = joined([learnt.prints, prints])
-            sides = np.concatenate([np.full(len(learnt.prints), LEARNT, np.uint8), sides])
+            fingerprints = join_fingerprints([learnt.fingerprints, fingerprints])
+            splits = np.concatenate([np.full(len(learnt.fingerprints), TRAINED, np.uint8), splits])
         else:
-            gap = run.provenance.lineage.gap
+            gap = run.provenance.history.gap
         if run.config and run.config.network.weights:
-            gap = run.provenance.lineage.gap
-        return Lineage(prints, sides, gap=gap, guards_groups=False)
+            gap = run.provenance.history.gap
+        return TrainingHistory(fingerprints, splits, gap=gap, guards_groups=False)
 
 
 def _coding(task: Task, samples: SampleSet) -> TargetCoding:
@@ -162,18 +178,18 @@ def _coding(task: Task, samples: SampleSet) -> TargetCoding:
     return coding
 
 
-def _own_sides(prints: Fingerprints, lineage: Lineage) -> Array:
+def _own_splits(fingerprints: Fingerprints, history: TrainingHistory) -> Array:
     """The side that each very sample took. A near copy may be in other units than the model's."""
-    count, known = len(prints), lineage.prints
+    count, known = len(fingerprints), history.fingerprints
     if repeats_are_the_data(known.cells):  # then only its position tells a sample from the others
-        for start in (0, max(len(known) - lineage.inherited - count, 0)):
-            if np.array_equal(known.values[start : start + count], prints.values):
-                return lineage.sides[start : start + count]
-    sides = np.full(count, NEW, np.uint8)
-    order = np.argsort(lineage.sides, kind="stable")
-    for theirs, ours in ((known.cells, prints.cells), (known.values, prints.values)):
+        for start in (0, max(len(known) - history.inherited - count, 0)):
+            if np.array_equal(known.values[start : start + count], fingerprints.values):
+                return history.splits[start : start + count]
+    splits = np.full(count, NEW, np.uint8)
+    order = np.argsort(history.splits, kind="stable")
+    for theirs, ours in ((known.cells, fingerprints.cells), (known.values, fingerprints.values)):
         hashes, first = np.unique(theirs[order], return_index=True)
         found = hashes.searchsorted(ours).clip(max=len(hashes) - 1)
         met = hashes[found] == ours
-        sides[met] = np.minimum(sides[met], lineage.sides[order[first[found[met]]]])
-    return sides
+        splits[met] = np.minimum(splits[met], history.splits[order[first[found[met]]]])
+    return splits

@@ -18,7 +18,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.core.version import VERSION
 from cnnctl.data.config import PATH_KEYS, Leak
-from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.data.leaks.history import TrainingHistory
 from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.tables.dates import are_dates
 from cnnctl.data.tables.units import split_unit
@@ -47,15 +47,15 @@ def resumed_run(checkpoint: Path, first: Path) -> ResumedRun:
     """How the data of `checkpoint` was loaded, or will be if only the `first` fold has begun."""
     has_begun = checkpoint.exists()
     meta = read_archive(checkpoint if has_begun else first, with_arrays=False).meta
-    lineage = read_provenance(checkpoint).lineage if has_begun else Lineage()
+    history = read_provenance(checkpoint).history if has_begun else TrainingHistory()
     return ResumedRun(
         first_format=meta["run"].get("first_format", meta["format"]),
         preprocessing=read_meta(meta).preprocessing,
-        splits=lineage.sides[: len(lineage.sides) - lineage.inherited],
+        splits=history.splits[: len(history.splits) - history.inherited],
     )
 
 
-def as_first_split(config: Config, path: Path) -> tuple[Config, Lineage]:
+def as_first_split(config: Config, path: Path) -> tuple[Config, TrainingHistory]:
     """The config and the earlier runs under which the checkpoint's run began."""
     archive = read_archive(path, with_arrays=False)
     first = _saved_identity(archive, path)[0]
@@ -70,8 +70,8 @@ def as_first_split(config: Config, path: Path) -> tuple[Config, Lineage]:
         data = config.data.model_copy(update={"positive": saved.positive})
         config = config.model_copy(update={"data": data})
     if config.network.weights is None:
-        return config, Lineage()
-    return config, read_provenance(path).lineage.before_last_run()
+        return config, TrainingHistory()
+    return config, read_provenance(path).history.before_last_run()
 
 
 def open_checkpoint(path: Path, setup: Setup, reporter: Reporter) -> TrainState:

@@ -101,7 +101,7 @@ def open_run(path: Path, data: Path | None = None, home: Path | None = None) -> 
         raise InputError(f"holds no {MODEL_NAME}; name a run folder or a model file", file=path)
     model, provenance = load_model(file), read_provenance(file)
     # A model that was copied into a folder has nothing to do with a config that lies there.
-    is_the_runs &= bool(provenance.lineage.sides.size or not model.spec.lineage)
+    is_the_runs &= bool(provenance.history.splits.size or not model.spec.lineage)
     has_config = is_the_runs and (file.parent / CONFIG).exists()
     config = read_config(file.parent / CONFIG).config if has_config else None
     if held_out := provenance.held_out:

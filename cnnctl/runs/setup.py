@@ -9,7 +9,7 @@ from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.augment import Augmenter, Flip, PadCrop
-from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.data.leaks.history import TrainingHistory
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.resumed import ResumedRun
@@ -41,7 +41,7 @@ def prepare(
     config: Config,
     reporter: Reporter,
     fold: int = 0,
-    earlier: Lineage | None = None,
+    earlier: TrainingHistory | None = None,
     resumed: ResumedRun | None = None,
 ) -> Setup:
     """Load the data and set the config up on it."""
@@ -83,7 +83,7 @@ def set_up(config: Config, dataset: Dataset) -> Setup:
     spec = replace(
         spec,
         class_weights=training.loss.weights(spec.task, dataset.train.targets),
-        lineage=dataset.lineage.name,
+        lineage=dataset.history.name,
         augment=tuple(each for each in dataset.config.augment if isinstance(each, Flip | PadCrop)),
     )
     augmenter = None

@@ -86,7 +86,7 @@ class RunWriter(Writer):
     def _write_provenance(self) -> None:
         if not self._has_provenance:
             dataset, self._has_provenance = self._setup.dataset, True
-            write_provenance(self._folder.path, Provenance(dataset.lineage, dataset.held_out))
+            write_provenance(self._folder.path, Provenance(dataset.history, dataset.held_out))
 
 
 def _line(row: Row) -> str:

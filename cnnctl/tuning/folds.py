@@ -7,7 +7,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.leaks.lineage import LEARNT
+from cnnctl.data.leaks.history import TRAINED
 from cnnctl.data.loading import Dataset
 from cnnctl.data.splits.assignment import choose_splitter
 from cnnctl.data.splits.splitter import Splitter
@@ -55,7 +55,7 @@ def make_folds(setup: Setup) -> list[Fold]:
 def _unseen_rows(dataset: Dataset) -> Array:
     """Those that the starting weights have not learnt, which alone can score a trial."""
     train = dataset.train
-    is_unseen = dataset.earlier_sides[train.rows] != LEARNT
+    is_unseen = dataset.earlier_splits[train.rows] != TRAINED
     count, group_ids = int(is_unseen.sum()), len(np.unique(train.group_ids[is_unseen]))
     if count >= MIN_SAMPLES and group_ids >= MIN_UNITS:
         return np.asarray(train.rows[is_unseen])

@@ -9,7 +9,7 @@ from cnnctl.config.source import ConfigSource
 from cnnctl.config.whole import Config
 from cnnctl.core.errors import RunError
 from cnnctl.core.text import counted, format_number
-from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.data.leaks.history import TrainingHistory
 from cnnctl.runs.provenance import read_provenance
 from cnnctl.runs.setup import Setup, prepare
 from cnnctl.training.interrupts import Stopped
@@ -47,7 +47,7 @@ class Job:
 
     def _load(self, config: Config) -> Setup | None:
         weights = config.network.weights
-        earlier = read_provenance(Path(weights)).lineage if weights else Lineage()
+        earlier = read_provenance(Path(weights)).history if weights else TrainingHistory()
         try:
             setup = prepare(config, self._clock, earlier=earlier)
         except OutOfTimeError:

@@ -82,10 +82,10 @@ def test_a_closed_pipe_ends_a_command_quietly(project, argument):
 def test_a_run_from_another_system_finds_its_data(project, folder):
     project.config(epochs=1)
     project.train()
-    lineage, held_out = read_provenance(Path("run"))
+    history, held_out = read_provenance(Path("run"))
     paths = {"inputs": f"{folder}data.npz", "targets": f"{folder}y.npy"}
     foreign = {"source": held_out.source.model_copy(update=paths)}
-    write_provenance(Path("run"), (lineage, held_out.model_copy(update=foreign)))
+    write_provenance(Path("run"), (history, held_out.model_copy(update=foreign)))
     Path("y.npy").touch()
     source = open_run(Path("run"), Path("data.npz")).test_place.source
     assert source.targets == str(Path("y.npy").resolve())

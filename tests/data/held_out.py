@@ -3,13 +3,13 @@
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.held_out import load_to_score
-from cnnctl.data.leaks.lineage import Lineage
+from cnnctl.data.leaks.history import TrainingHistory
 from cnnctl.tasks import task_named
 
 
 def load_held_out(form, held_out, given=None):
     return load_to_score(
-        task_named(form.targets.task), form, given, held_out, Lineage(), Reporter()
+        task_named(form.targets.task), form, given, held_out, TrainingHistory(), Reporter()
     )
 
 

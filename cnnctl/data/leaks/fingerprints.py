@@ -75,10 +75,10 @@ def _hash_groups(groups: Array) -> Array:
     return np.asarray(hash_values([str(name) for name in names])[codes])
 
 
-def groups_by_pattern(prints: Fingerprints, pattern: str) -> Array:
+def groups_by_pattern(fingerprints: Fingerprints, pattern: str) -> Array:
     """Return the groups, where a file that has none gets what the pattern finds in its name."""
-    groups, rows = prints.groups.copy(), np.flatnonzero(prints.groups == NO_GROUP)
-    names = zip(rows, as_texts(prints.names[rows]), strict=True)
+    groups, rows = fingerprints.groups.copy(), np.flatnonzero(fingerprints.groups == NO_GROUP)
+    names = zip(rows, as_texts(fingerprints.names[rows]), strict=True)
     matches = {row: match for row, name in names if name and (match := re.search(pattern, name))}
     found = [str(match[min(1, match.re.groups)]) for match in matches.values()]
     groups[list(matches)] = _hash_groups(np.array(found))
@@ -103,10 +103,10 @@ def take_fingerprints(
 ) -> Fingerprints:
     """Return the fingerprints of the samples that were loaded from a collection."""
     inputs, store = collection.inputs, loaded.store
-    prints = plain_fingerprints(loaded.identities, loaded.groups)
+    fingerprints = plain_fingerprints(loaded.identities, loaded.groups)
     if isinstance(inputs, ImageFiles):
         views, rows = _small_store(inputs, loaded, form, cache, reporter)
-        names, targets = as_bytes(inputs.names)[loaded.kept], prints.classes
+        names, targets = as_bytes(inputs.names)[loaded.kept], fingerprints.classes
         if loaded.targets and loaded.targets.values.dtype != object:  # Masks are objects.
             targets = as_bytes([" ".join(map(str, row)) for row in loaded.targets.values.tolist()])
         step = 1 + len(names) // 200
@@ -114,26 +114,26 @@ def take_fingerprints(
         is_class = has_classes or len(set(some_targets)) <= MAX_TARGETS_AS_CLASSES
         is_class = is_class or names_hold_targets(some_names, some_targets)
         return replace(
-            prints,
+            fingerprints,
             sketches=make_thumbnails(views.chunks(rows, item_bytes=2)),
             colours=np.concatenate(list(map(measure_colours, views.chunks(rows)))),
             folders=as_bytes([str(inputs.folder.absolute())]).repeat(len(rows)),
             names=names,
-            classes=targets if is_class else prints.classes,
+            classes=targets if is_class else fingerprints.classes,
         )
     chunks = reporter.track("looking for copies", store.chunks(item_bytes=2), store.count)
-    values = prints.values
+    values = fingerprints.values
     if len(store.shape) == 3:
-        prints = replace(prints, sketches=make_thumbnails(chunks))
+        fingerprints = replace(fingerprints, sketches=make_thumbnails(chunks))
     elif store.dtype != np.float32:  # A sample is the same in whichever type it is saved.
         values = sample_digests(chunk.astype(np.float32) for chunk in chunks)
     cells = inputs.identities if isinstance(inputs, TableRows) else values
-    return replace(prints, cells=cells, values=values)
+    return replace(fingerprints, cells=cells, values=values)
 
 
-def as_in_format_2(prints: Fingerprints, store: Store) -> Fingerprints:
+def as_in_format_2(fingerprints: Fingerprints, store: Store) -> Fingerprints:
     """Make the thumbnails from the network's inputs, as format 2 did, and not from the files."""
-    return replace(prints, sketches=make_thumbnails(store.chunks(item_bytes=2)))
+    return replace(fingerprints, sketches=make_thumbnails(store.chunks(item_bytes=2)))
 
 
 def _small_store(
@@ -155,7 +155,7 @@ def _small_store(
     return views.store, (np.cumsum(views.readable) - 1)[loaded.kept]
 
 
-def joined(sets: Sequence[Fingerprints]) -> Fingerprints:
+def join_fingerprints(sets: Sequence[Fingerprints]) -> Fingerprints:
     """Return the fingerprints of all the sets, one after another."""
     sets = [each for each in sets if len(each)] or sets[:1]
     if len(sets) == 1:

@@ -11,9 +11,9 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
 from cnnctl.data.collection import SPLIT_NAMES, SplitName
 from cnnctl.data.config import DataConfig
-from cnnctl.data.leaks.census import Census
 from cnnctl.data.leaks.fingerprints import NO_GROUP
-from cnnctl.data.leaks.lineage import LEARNT, NEW, TESTED, VALIDATED
+from cnnctl.data.leaks.history import NEW, TESTED, TRAINED, VALIDATED
+from cnnctl.data.leaks.relations import SampleRelations
 from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.splits.splitter import Splitter
 from cnnctl.data.targets import TargetReader
@@ -61,7 +61,7 @@ def with_defaults(
 def partition(
     config: DataConfig,
     given: Collection[SplitName],
-    census: Census,
+    relations: SampleRelations,
     classes: Array | None,
     times: Array | None,
     hashes: Array,
@@ -69,32 +69,32 @@ def partition(
     resumed: ResumedRun | None,
     reporter: Reporter,
 ) -> dict[SplitName, Array]:
-    """The int32 rows of each part that comes from the training source, which `census` is of.
+    """The int32 rows of each part that comes from the training source, which `relations` is of.
 
     `hashes` has a hash of each row's content.
     """
-    rows, rate = np.arange(len(census.sources[0]), dtype=np.int32), config.train_rate or 1
+    rows, rate = np.arange(len(relations.sources[0]), dtype=np.int32), config.train_rate or 1
     dealt: dict[SplitName, Array] = {"train": rows}
     if not config.is_split:
         return dealt
-    splitter = choose_splitter(config, census.group_ids[rows], classes, times, reporter)
+    splitter = choose_splitter(config, relations.group_ids[rows], classes, times, reporter)
     if not (resumed and resumed.is_split_by_position):
         # A group goes by its name, which stays the same when it gains samples.
-        groups = census.groups[rows]
+        groups = relations.groups[rows]
         splitter = replace(splitter, hashes=np.where(groups == NO_GROUP, hashes, groups))
-    sides = census.earlier_sides
-    if met := int((sides != NEW).sum()):
+    earlier = relations.earlier_splits
+    if met := int((earlier != NEW).sum()):
         reporter.status(
             f"{counted(met, 'sample')} were in earlier runs; those learnt are not tested"
         )
 
     def leans(held_out: int) -> Array:
         # As time goes on, what was the future becomes the past, and is there to learn from.
-        stays_out = (sides == held_out) & (config.split != "ordered")
-        return np.where(sides < held_out, -1, stays_out)
+        stays_out = (earlier == held_out) & (config.split != "ordered")
+        return np.where(earlier < held_out, -1, stays_out)
 
     if config.folds:
-        unlearnt = rows[sides != LEARNT]
+        unlearnt = rows[earlier != TRAINED]
         enough = len(np.unique(splitter.group_ids[unlearnt])) >= config.folds
         _, dealt["test"] = splitter.fold(unlearnt if enough else rows, fold, config.folds)
         dealt["train"] = np.setdiff1d(rows, dealt["test"])

@@ -37,9 +37,9 @@ def configure(train, task="classification", **data):
 
 def side(run, number):
     """The fingerprints that a run itself put on one side."""
-    lineage = read_provenance(Path(run)).lineage
-    own = slice(len(lineage.sides) - lineage.inherited)
-    return set(lineage.prints.cells[own][lineage.sides[own] == number].tolist())
+    history = read_provenance(Path(run)).history
+    own = slice(len(history.splits) - history.inherited)
+    return set(history.fingerprints.cells[own][history.splits[own] == number].tolist())
 
 
 def noise(rows, path="t.csv"):
@@ -67,16 +67,16 @@ CHANGES = [
 @pytest.mark.parametrize("extra", [{}, {"validation_rate": 0.2}])
 def test_a_sample_keeps_its_side_through_a_chain_of_runs(project, random, extra):
     configure(TABLE, **extra)
-    sides = [set(), set(), set()]
+    splits = [set(), set(), set()]
     # The second run lacks rows that the third has again.
     for number, rows in enumerate([slice(50, 250), slice(150, 0, -1), slice(None)]):
         noise(rows)
         start = [f"network.weights=run{number - 1}/model.npz"] * bool(number)
         result = project.train(*start, out=f"run{number}")
         assert (result["test"]["leaked"], result["test"]["clean"]) == (0, None)
-        for index, seen in enumerate(sides):
+        for index, seen in enumerate(splits):
             seen |= side(f"run{number}", index)
-    assert sum(map(len, sides)) == len(set().union(*sides)) == 300
+    assert sum(map(len, splits)) == len(set().union(*splits)) == 300
     assert abs(result["test"]["samples"] - 60) <= 2
 
 

@@ -125,7 +125,10 @@ def test_hashes_and_fills_do_not_depend_on_where_blocks_end(table, monkeypatch, 
         np.mean([i % 11 / 3 for i in range(5000) if i % 9]), abs=1e-11
     )
     # Stored runs know their rows by these hashes.
-    assert dataset.lineage.prints.cells[:2].tolist() == [655364268650752824, 16658728575274674553]
+    assert dataset.history.fingerprints.cells[:2].tolist() == [
+        655364268650752824,
+        16658728575274674553,
+    ]
 
 
 def test_a_last_sample_with_a_long_name_and_gaps_is_no_note(table):

@@ -15,11 +15,11 @@ from cnnctl.data.leaks.fingerprints import (
     NO_GROUP,
     Fingerprints,
     groups_by_pattern,
-    joined,
+    join_fingerprints,
     merge_groups,
 )
 from cnnctl.data.leaks.group_search import FoundGroups, search_groups
-from cnnctl.data.leaks.lineage import LEARNT, NEW, Lineage
+from cnnctl.data.leaks.history import NEW, TRAINED, TrainingHistory
 from cnnctl.data.leaks.near_copies import Match, find_matches, pairs_of
 from cnnctl.data.splits.split import Split
 from cnnctl.data.splits.splitter import link_groups
@@ -37,7 +37,7 @@ def repeats_are_the_data(cells: Array) -> bool:
     return distinct < FEW_DISTINCT and distinct * MANY_REPEATS <= len(cells)
 
 
-class Census:
+class SampleRelations:
     """Finds the duplicate clusters and the groups that a split keeps together, and counts leaks.
 
     Samples are numbered through the sources in order, and then through the training history.
@@ -48,11 +48,11 @@ class Census:
     def __init__(
         self,
         sources: Sequence[Fingerprints],
-        lineage: Lineage,
+        history: TrainingHistory,
         near: bool = True,
         thorough: bool = True,
     ) -> None:
-        self.sources, self.near, self._lineage = sources, near, lineage
+        self.sources, self.near, self._history = sources, near, history
         self.stores: Sequence[Store] = ()
         """These hold the sources' samples, for a closer look at pictures that have no file."""
         self._count = sum(map(len, sources))
@@ -60,28 +60,24 @@ class Census:
         self._likenesses: dict[tuple[int, int], Likeness] = {}
 
     @cached_property
-    def prints(self) -> Fingerprints:
+    def fingerprints(self) -> Fingerprints:
         """The fingerprints of all samples."""
-        return joined([*self.sources, self._lineage.prints])
+        return join_fingerprints([*self.sources, self._history.fingerprints])
 
     @cached_property
     def found_groups(self) -> FoundGroups:
         """The groups that were found in the names of picture files, unless the user gave any."""
-        if self._lineage.guards_groups and (self.prints.groups == NO_GROUP).all():
-            return search_groups(self.prints)
-        none = np.full_like(self.prints.groups, NO_GROUP)
+        if self._history.guards_groups and (self.fingerprints.groups == NO_GROUP).all():
+            return search_groups(self.fingerprints)
+        none = np.full_like(self.fingerprints.groups, NO_GROUP)
         return FoundGroups(groups=none, too_large=np.zeros(0, int), leaking=none)
-
-    @property
-    def found(self) -> tuple[Array, Array]:
-        return self.found_groups[:2]
 
     @cached_property
     def groups(self) -> Array:
         """A hash of each sample's group, given or found."""
-        if pattern := self._lineage.group_pattern:
-            return groups_by_pattern(self.prints, pattern)
-        return self.prints.groups | self.found_groups.groups
+        if pattern := self._history.group_pattern:
+            return groups_by_pattern(self.fingerprints, pattern)
+        return self.fingerprints.groups | self.found_groups.groups
 
     @cached_property
     def group_ids(self) -> Array:
@@ -89,10 +85,10 @@ class Census:
         return merge_groups(self._linked(self._matches), self.groups)
 
     @cached_property
-    def earlier_sides(self) -> Array:
+    def earlier_splits(self) -> Array:
         """The lowest split that each sample of the sources, or any of its group, was in before."""
         lowest = np.full(len(self.group_ids), NEW, np.uint8)
-        np.minimum.at(lowest, self.group_ids[self._count :], self._lineage.sides)
+        np.minimum.at(lowest, self.group_ids[self._count :], self._history.splits)
         return np.asarray(lowest[self.group_ids[: self._count]])
 
     def copies(self, differing: Array | None = None) -> Array:
@@ -125,47 +121,53 @@ class Census:
     def related(self, samples: Array) -> Array:
         """Flag these samples, the others of their groups, and the copies of them all."""
         ids = self._identical
-        if self._lineage.guards_groups:
+        if self._history.guards_groups:
             ids = merge_groups(merge_groups(ids, self.groups), self.found_groups.leaking)
         return self.originals(np.flatnonzero(np.isin(ids, ids[samples]))) >= 0
 
-    def in_lineage(self, split: int) -> Array:
+    def in_history(self, split: int) -> Array:
         """Return the samples of the training history that were in this split."""
-        return self._count + np.flatnonzero(self._lineage.sides == split)
+        return self._count + np.flatnonzero(self._history.splits == split)
 
     def marked(self, part: Split, start: int, trained: Array, reporter: Reporter) -> Split:
         """Return the split, whose source begins at `start`, with its group ids and leak flags."""
         learnt = None
-        if gap := self._lineage.gap:
+        if gap := self._history.gap:
             reporter.notice(f"leaks cannot be counted, so the scores may flatter the model: {gap}")
         else:
-            learnt = self.related(np.concatenate([trained, self.in_lineage(LEARNT)]))[start:]
+            learnt = self.related(np.concatenate([trained, self.in_history(TRAINED)]))[start:]
         return replace(part, all_learnt=learnt, all_group_ids=self.group_ids[start:])
 
-    def lineage(self, parts: Mapping[SplitName, Array]) -> Lineage:
+    def history(self, parts: Mapping[SplitName, Array]) -> TrainingHistory:
         """Return the training history of a model whose splits hold these samples."""
-        earlier = self._lineage
-        sides = np.full(self._count, NEW, np.uint8)
+        earlier = self._history
+        splits = np.full(self._count, NEW, np.uint8)
         for role, samples in parts.items():
-            sides[samples] = SPLIT_NAMES.index(role)
-        sides = np.concatenate([sides, earlier.sides])
-        return replace(earlier, prints=self.prints, sides=sides, inherited=len(earlier.sides))
+            splits[samples] = SPLIT_NAMES.index(role)
+        splits = np.concatenate([splits, earlier.splits])
+        return replace(
+            earlier, fingerprints=self.fingerprints, splits=splits, inherited=len(earlier.splits)
+        )
 
     @cached_property
     def _repeats_are_the_data(self) -> bool:
-        earlier = self._lineage.prints
+        earlier = self._history.fingerprints
         return repeats_are_the_data((earlier if len(earlier) else self.sources[0]).cells)
 
     @cached_property
     def _identical(self) -> Array:
         """The index of the first sample that is identical to each."""
-        keys = [] if self._repeats_are_the_data else [self.prints.cells, self.prints.values]
-        return link_groups(len(self.prints), keys)
+        keys = (
+            []
+            if self._repeats_are_the_data
+            else [self.fingerprints.cells, self.fingerprints.values]
+        )
+        return link_groups(len(self.fingerprints), keys)
 
     @cached_property
     def _matches(self) -> list[Match]:
         """The near copies among the distinct samples."""
-        thumbnails = self.prints.sketches
+        thumbnails = self.fingerprints.sketches
         if self._repeats_are_the_data or not (self.near and thumbnails.size):
             return []
         distinct = np.unique(self._identical).tolist()
@@ -177,7 +179,7 @@ class Census:
     def _linked(self, matches: list[Match]) -> Array:
         if not matches:
             return self._identical
-        return link_groups(len(self.prints), [self._identical], pairs_of(matches))
+        return link_groups(len(self.fingerprints), [self._identical], pairs_of(matches))
 
     def _likeness(self, match: Match) -> Likeness:
         if (pair := match[:2]) not in self._likenesses:
@@ -186,8 +188,8 @@ class Census:
         return self._likenesses[pair]
 
     def _close_up(self, sample: int) -> Array | None:
-        if self.prints.names[sample]:
-            return read_close_up(self.prints.path(sample), self.prints.sketches[sample])
+        if self.fingerprints.names[sample]:
+            return read_close_up(self.fingerprints.path(sample), self.fingerprints.sketches[sample])
         for store in self.stores:
             if sample < store.count:
                 return np.asarray(store.take(np.array([sample]))[0])

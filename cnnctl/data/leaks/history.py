@@ -9,16 +9,18 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.data.leaks.fingerprints import Fingerprints, plain_fingerprints
 
-LEARNT, VALIDATED, TESTED, NEW = range(4)
+TRAINED, VALIDATED, TESTED, NEW = range(4)
 """The splits are numbered as in `SPLIT_NAMES`. A sample that was in several keeps the lowest."""
 
 
 @dataclass(frozen=True, eq=False)
-class Lineage:
+class TrainingHistory:
     """The samples of the runs that made a model's weights, the last run's first."""
 
-    prints: Fingerprints = field(default_factory=lambda: plain_fingerprints(np.zeros(0, np.uint64)))
-    sides: Array = field(default_factory=lambda: np.zeros(0, np.uint8))
+    fingerprints: Fingerprints = field(
+        default_factory=lambda: plain_fingerprints(np.zeros(0, np.uint64))
+    )
+    splits: Array = field(default_factory=lambda: np.zeros(0, np.uint8))
     inherited: int = 0
     """This many samples at the end come from the runs before the last."""
     gap: str | None = None
@@ -32,17 +34,21 @@ class Lineage:
     @cached_property
     def name(self) -> str:
         """A model stores this digest, to recognise the history in its run folder."""
-        return hashlib.sha256(self.prints.cells.tobytes() + self.sides.tobytes()).hexdigest()[:32]
+        return hashlib.sha256(
+            self.fingerprints.cells.tobytes() + self.splits.tobytes()
+        ).hexdigest()[:32]
 
-    def before_last_run(self) -> "Lineage":
+    def before_last_run(self) -> "TrainingHistory":
         """Return the history that the last run started from."""
-        return self._select(slice(len(self.sides) - self.inherited, None))
+        return self._select(slice(len(self.splits) - self.inherited, None))
 
-    def without_repeats(self) -> "Lineage":
+    def without_repeats(self) -> "TrainingHistory":
         """Keep one entry for each sample, so that a long chain of runs does not pile them up."""
-        by_split = np.argsort(self.sides, kind="stable")
-        kept = by_split[np.unique(self.prints.cells[by_split], return_index=True)[1]]
+        by_split = np.argsort(self.splits, kind="stable")
+        kept = by_split[np.unique(self.fingerprints.cells[by_split], return_index=True)[1]]
         return self._select(kept)
 
-    def _select(self, rows: Array | slice) -> "Lineage":
-        return replace(self, prints=self.prints.select(rows), sides=self.sides[rows], inherited=0)
+    def _select(self, rows: Array | slice) -> "TrainingHistory":
+        return replace(
+            self, fingerprints=self.fingerprints.select(rows), splits=self.splits[rows], inherited=0
+        )
