@@ -1,6 +1,8 @@
-"""A zip as a folder: unpacked once into the cache. `set.zip/train` is a path inside it."""
+"""Using a zip as a folder. It is unpacked once into the cache.
 
-import hashlib
+A path such as `set.zip/train` leads to a folder inside the zip.
+"""
+
 import io
 import os
 import re
@@ -11,27 +13,38 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cnnctl.core.errors import InputError, RunError
-from cnnctl.core.files import allowed_name, cache_folder, move_patiently, sweep_cache
+from cnnctl.core.files import allowed_name, cache_folder, move_patiently
 from cnnctl.core.machine import format_bytes
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import PATH_KEYS, SourceConfig
+from cnnctl.data.disk_cache import DiskCache, digest, mark_used, remove_entry
 from cnnctl.data.images.folders import entries
 from cnnctl.data.stamps import stamp
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo
 
-MAX_BYTES, MAX_ENTRIES, MAX_LEVELS = 100 * 10**9, 1_000_000, 50
-MAX_GROWTH, ALWAYS_ALLOWED_BYTES = 100, 256 * 10**6
-"""Past that size, a zip may unpack to at most so many times its own."""
+MAX_BYTES = 100 * 10**9
+MAX_ENTRIES = 1_000_000
 MAX_LISTING_BYTES = 200 * 10**6
-SUFFIX, ORIGIN, COUNT = ".unpacked", ".origin", ".count"
-ENTRY_MARK, ENCRYPTED, NAMED_IN_UTF8, STORED, DEFLATED = b"PK\1\2", 0x1, 0x800, 0, 8
+MAX_LEVELS = 50
+ALWAYS_ALLOWED_BYTES = 256 * 10**6
+MAX_GROWTH = 100
+"""Beyond the size that is always allowed, a zip may unpack to this many times its own size."""
+
+SUFFIX = ".unpacked"
+ORIGIN = ".origin"
+"""This file in a cache entry holds the path of the zip."""
+COUNT = ".count"
+"""This file in a cache entry holds the number of unpacked files."""
+ENTRY_SIGNATURE = b"PK\1\2"
+ENCRYPTED_FLAG = 0x1
+UTF8_FLAG = 0x800
 ADVICE = "unpack it yourself and give the folder"
 
 
 def on_disk(path: Path, reporter: Reporter, cache: str | None = None) -> Path:
-    """Where a path that leads to or into a zip can be read; any other path as it is."""
+    """Return where a path to or into a zip can be read. Any other path is returned as it is."""
     if not (archive := archive_of(path)):
         return path
     root = _unpacked(archive.resolve(), cache_folder(cache).resolve(), reporter)
@@ -39,12 +52,14 @@ def on_disk(path: Path, reporter: Reporter, cache: str | None = None) -> Path:
 
 
 def source_on_disk(source: SourceConfig, reporter: Reporter, cache: str | None) -> SourceConfig:
+    """Return a source whose paths into zips lead to the unpacked files instead."""
     paths = {key: Path(path) for key in PATH_KEYS if (path := getattr(source, key))}
     moved = {key: str(on_disk(p, reporter, cache)) for key, p in paths.items() if archive_of(p)}
     return source.model_copy(update=moved)
 
 
 def archive_of(path: Path) -> Path | None:
+    """Return the zip that a path leads to or into, if any."""
     if ".zip" not in str(path).lower():
         return None
     named = (each for each in (path, *path.parents) if each.suffix.lower() == ".zip")
@@ -52,13 +67,13 @@ def archive_of(path: Path) -> Path | None:
 
 
 def unpacked_root(path: Path) -> Path | None:
-    """The folder that stands for a zip, if the path leads into one."""
+    """Return the cache's folder for a zip, if the path leads into such a folder."""
     roots = (each for each in (path, *path.parents) if each.parent.suffix == SUFFIX)
     return next((root for root in roots if root.with_name(ORIGIN).is_file()), None)
 
 
 def in_archive(path: str) -> str:
-    """The reverse of `on_disk`: a path that outlasts the cache."""
+    """Reverse `on_disk`: return the path into the zip, which outlasts the cache."""
     if SUFFIX not in path or not (root := unpacked_root(Path(path))):
         return path
     archive = Path(os.fsdecode(root.with_name(ORIGIN).read_bytes()))
@@ -66,7 +81,7 @@ def in_archive(path: str) -> str:
 
 
 def naming_archives(text: str) -> str:
-    """A message with each zip's own path in the place of the cache's."""
+    """Return a message with each zip's own path in place of the cache's."""
     for end in reversed([match.end() for match in re.finditer(rf"\{SUFFIX}(?=[/\\])", text)]):
         # A path may hold spaces, so only the disk can tell where it starts.
         for start in (match.start() for match in re.finditer(r"[A-Za-z]:\\|[/\\]", text[:end])):
@@ -78,30 +93,27 @@ def naming_archives(text: str) -> str:
 
 
 def _content(root: Path) -> Path:
-    """A zip of one folder or one file is that folder or file."""
+    """Return the only folder or file that a zip holds, or else the folder of all its files."""
     held = [name for names in entries(root) for name in names]
     return root / held[0] if len(held) == 1 else root
 
 
-def _unpacked(archive: Path, cache: Path, reporter: Reporter) -> Path:
-    subject, state = (
-        hashlib.sha256(os.fsencode(str(each))).hexdigest()[:16]
-        for each in (archive, stamp(archive))
-    )
-    entry = cache / f"{subject}-{state}{SUFFIX}"
+def _unpacked(archive: Path, folder: Path, reporter: Reporter) -> Path:
+    """Return the folder in the cache that holds a zip's files, unpacking them if need be."""
+    cache = DiskCache(folder, SUFFIX, digest(os.fsencode(archive)))
+    entry = cache.path(digest(str(stamp(archive)).encode()))
     root = entry / archive.name
     with suppress(OSError):
-        if (entry / COUNT).read_text("latin-1") == _count(root):  # nobody has tidied files away
-            with suppress(OSError):
-                os.utime(entry)
+        if (entry / COUNT).read_text("latin-1") == _count(root):  # A cleaner may delete files.
+            mark_used(entry)
             return root
-        shutil.rmtree(entry)
-    for other in sweep_cache(cache, SUFFIX):
-        if other.name.startswith(subject) and not (other == entry and (entry / COUNT).exists()):
-            shutil.rmtree(other, ignore_errors=True)
-    partial = cache / f".{entry.name}.{os.urandom(4).hex()}.partial"
+        remove_entry(entry)
+    for other in cache.entries():
+        if other != entry or not (entry / COUNT).exists():
+            remove_entry(other)
+    partial = folder / f".{entry.name}.{os.urandom(4).hex()}.partial"
     try:
-        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        cache.make_folder()
         partial.mkdir(mode=_folder_mode(archive))
         (partial / archive.name).mkdir()
         _unpack(archive, partial / archive.name, reporter)
@@ -109,17 +121,17 @@ def _unpacked(archive: Path, cache: Path, reporter: Reporter) -> Path:
         (partial / COUNT).write_text(_count(partial / archive.name), "ascii")
         move_patiently(partial, entry)
     except OSError as error:
-        if not (entry / COUNT).exists():  # else another run has finished first
-            message = f"cannot be unpacked into {cache}: {error.strerror}; {ADVICE}"
+        if not (entry / COUNT).exists():  # Otherwise another run has finished first.
+            message = f"cannot be unpacked into {folder}: {error.strerror}; {ADVICE}"
             raise RunError(message, file=archive) from error
     finally:
         shutil.rmtree(partial, ignore_errors=True)
-    reporter.status(f"{archive}: unpacked into the cache in {cache}")
+    reporter.status(f"{archive}: unpacked into the cache in {folder}")
     return root
 
 
 def _folder_mode(archive: Path) -> int:
-    """The cache may be shared, and who may not read the zip must not read its files."""
+    """Return permissions that hide the files from all who may not read the zip itself."""
     readers = archive.stat().st_mode & (stat.S_IRGRP | stat.S_IROTH)
     return stat.S_IRWXU | readers | readers >> 2
 
@@ -128,12 +140,12 @@ def _count(root: Path) -> str:
     return str(sum(len(files) for _, _, files in os.walk(root)))
 
 
-class _Guarded(io.BufferedReader):
-    """zipfile reads the list of entries in one piece, and then takes long over each entry."""
+class _ListingGuard(io.BufferedReader):
+    """A zip's file that refuses a huge list of entries before zipfile spends long parsing it."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         is_too_long = (size or 0) > MAX_LISTING_BYTES
-        if is_too_long or (data := super().read(size)).count(ENTRY_MARK) > MAX_ENTRIES:
+        if is_too_long or (data := super().read(size)).count(ENTRY_SIGNATURE) > MAX_ENTRIES:
             raise InputError(f"lists more than the limit of {MAX_ENTRIES:,} entries; {ADVICE}")
         return data
 
@@ -144,7 +156,7 @@ def _unpack(archive: Path, root: Path, reporter: Reporter) -> None:
     from zipfile import BadZipFile, ZipFile
 
     try:
-        with _Guarded(io.FileIO(archive)) as file, ZipFile(file) as opened:
+        with _ListingGuard(io.FileIO(archive)) as file, ZipFile(file) as opened:
             members = _members(opened)
             _require_room(sum(each.file_size for each in members.values()), archive, root)
             for folder in {name.rpartition("/")[0] for name in members}:
@@ -164,7 +176,9 @@ def _unpack(archive: Path, root: Path, reporter: Reporter) -> None:
 
 
 def _members(opened: "ZipFile") -> "dict[str, ZipInfo]":
-    """The files by their paths. One entry that is unfit has the whole zip refused."""
+    """Return the zip's files by their paths. One unsafe entry has the whole zip refused."""
+    from zipfile import ZIP_DEFLATED, ZIP_STORED
+
     members = {}
     for member in opened.infolist():
         written = _name(member)
@@ -175,10 +189,10 @@ def _members(opened: "ZipFile") -> "dict[str, ZipInfo]":
         faults = {
             "would lie outside the folder": ".." in parts or re.match("/|[A-Za-z]:/", written),
             "is a link": stat.S_ISLNK(member.external_attr >> 16),
-            "is encrypted": member.flag_bits & ENCRYPTED,
+            "is encrypted": member.flag_bits & ENCRYPTED_FLAG,
             # zipfile cannot bound the memory that the other methods take.
             "is compressed by another method than deflate": member.compress_type
-            not in (STORED, DEFLATED),
+            not in (ZIP_STORED, ZIP_DEFLATED),
             f"lies more than {MAX_LEVELS} folders deep": len(parts) > MAX_LEVELS,
             "is there twice": name in members,
         }
@@ -191,13 +205,14 @@ def _members(opened: "ZipFile") -> "dict[str, ZipInfo]":
 
 def _name(member: "ZipInfo") -> str:
     name = member.filename
-    if not member.flag_bits & NAMED_IN_UTF8:
-        with suppress(UnicodeError):  # macOS and Linux write UTF-8 without saying so
+    if not member.flag_bits & UTF8_FLAG:
+        with suppress(UnicodeError):  # macOS and Linux write UTF-8 without saying so.
             name = name.encode("cp437").decode()
     return name.replace("\\", "/")
 
 
 def _require_room(size: int, archive: Path, root: Path) -> None:
+    """Refuse a zip that unpacks to more than a limit or than the disk can hold."""
     limits = {
         "the limit": MAX_BYTES,
         f"the limit for a zip of its size, {MAX_GROWTH} times that": max(

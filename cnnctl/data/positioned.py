@@ -10,7 +10,7 @@ _seeking = threading.Lock()
 
 
 def read_at(file: IO[bytes], starts: Sequence[int], length: int) -> bytearray:
-    """`length` bytes from each start, past any buffer. Fewer come back if the file ends."""
+    """Read `length` bytes from each start, bypassing buffers. Fewer come back if the file ends."""
     data, done = bytearray(len(starts) * length), 0
     with _seeking, io.FileIO(file.fileno(), closefd=False) as raw, memoryview(data) as view:
         position = raw.tell()

@@ -9,6 +9,6 @@ Stamp = tuple[int, int, int, int]
 
 
 def stamp(file: Path | int) -> Stamp:
-    """Of a path or a descriptor. The change time moves even if a writer restores the other."""
+    """Return numbers that change whenever a file, given by path or descriptor, is written to."""
     status = os.stat(file)  # noqa: PTH116 (a Path takes no descriptor)
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -35,7 +35,7 @@ def test_a_picture_is_known_by_its_bytes_which_the_cache_remembers(rng, monkeypa
     images = ImageFiles(Path("set"), ["broken.png", *names])
     assert content_hashes(ImageFiles(Path("set"), names[2:]), [8, 8, 3]) == expected[2:]
     assert content_hashes(images, [8, 8, 3]) == content_hashes(images, [5, 6, 1]) == expected
-    monkeypatch.delattr(decoding, "file_hash")
+    monkeypatch.delattr(decoding, "_file_hash")
     assert content_hashes(images, [8, 8, 3]) == expected
 
 

@@ -1,17 +1,20 @@
-"""Decoded images, kept on the disk so that each file is decoded once.
+"""The cache of decoded pictures, thanks to which each image file is decoded only once.
 
-An entry's name is two hashes: of the folder and how it is decoded, and of its files' names, sizes
-and times. An entry is never changed. Once a file has changed, a new entry takes the other pictures
-from the old one, and then its place.
+An entry holds the pixels of all readable files, then the arrays of its index, then the rest of the
+index as JSON, then the length of that JSON, and last a checksum. Once some files have changed, a
+new entry copies the other pictures from the old one and replaces it.
 """
 
-import hashlib
+import json
 import math
 import os
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -19,175 +22,222 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import RunError
-from cnnctl.core.files import replace_atomically, sweep_cache
 from cnnctl.core.machine import format_bytes
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
 from cnnctl.core.version import VERSION
-from cnnctl.data.images.cache_entry import (
-    ARRAYS,
-    HASH,
-    Contents,
-    Entry,
-    finish_entry,
-    is_intact,
-    open_entry,
-    write_pixels,
-)
+from cnnctl.data.disk_cache import DiskCache, digest, mark_used, remove_entry
 from cnnctl.data.images.decoding import decode_all
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.pictures import PictureRule
-from cnnctl.data.store import DiskStore, Store, digests, positions_in
+from cnnctl.data.images.raster import Level
+from cnnctl.data.positioned import read_at
+from cnnctl.data.store import CHUNK_BYTES, DiskStore, digests, positions_in
 
-SUFFIX = ".pixels"
-NAMES_NOTED = 64
-SAME_SET = 0.9
-"""An entry is outdated if this share of its files are in the new one, or are gone."""
+FILE_RECORD = np.dtype([("state", "<u8"), ("file_hash", "<u8"), ("pixel_hash", "<u8")])
+"""Hashes of a file's name, size and times; of its bytes; and of its decoded picture."""
+LENGTH_BYTES = 8
+CHECKSUM_BYTES = 4
+NOTED_NAMES = 64
+SAME_SET_SHARE = 0.9
+"""A new entry replaces an old one if this share of the old files are in the new set or are gone."""
 
 
-def cached_pixels(images: ImageFiles, rule: PictureRule, folder: Path, reporter: Reporter) -> Entry:
-    """Open these images' entry, first decoding those that no entry has."""
-    states = list(map(_state, images.names, images.paths()))
-    subject = _digest(repr((VERSION, ARRAYS, images.folder.resolve(), rule)).encode())
-    path = folder / f"{subject}-{_digest(b''.join(states))}{SUFFIX}"
+@dataclass(frozen=True)
+class CachedPictures:
+    """An open cache entry, whose file starts with one picture for each readable image file."""
+
+    file: IO[bytes]
+    records: Array
+    """A `FILE_RECORD` for each image file."""
+    some_names: list[str]
+    """File names from all over the set, which tell it from other sets in the same folder."""
+    failures: dict[int, str]
+    """Why each unreadable file failed, by its index."""
+    levels: dict[int, Level]
+    """The value range of each file of more than 8 bits, by its index."""
+
+    @property
+    def readable(self) -> Array:
+        """The indices of the files that have a picture."""
+        return np.delete(np.arange(len(self.records)), list(self.failures))
+
+
+def cached_pixels(
+    images: ImageFiles, rule: PictureRule, folder: Path, reporter: Reporter
+) -> CachedPictures:
+    """Open the entry of these images, first decoding those that no entry has."""
+    states = list(map(_file_state, images.names, images.paths()))
+    subject = repr((VERSION, FILE_RECORD, images.folder.resolve(), rule))
+    cache = DiskCache(folder, ".pixels", digest(subject.encode()))
+    path = cache.path(digest(b"".join(states)))
     what = f"{images.folder}: {counted(len(states), 'image')}"
-    if entry := open_entry(path, rule):
-        with suppress(OSError):
-            os.utime(path)
+    if entry := _open_entry(path, rule):
+        mark_used(path)
         reporter.status(f"{what} read from the cache in {folder}")
         return entry
-    if os.path.exists(path):  # noqa: PTH110 (never raises)
+    if os.path.exists(path):  # noqa: PTH110 (Path.exists can raise)
         reporter.notice(f"{path} is damaged, so the images are decoded again")
-    with ExitStack() as stack:
-        maker, outdated = _Maker(images, digests(states), rule, reporter), []
-        for other in sweep_cache(folder, SUFFIX):
-            if other.name.startswith(subject):
-                if old := open_entry(other, rule):
-                    stack.enter_context(old.file)
-                    maker.consider(old)
-                if other != path and (not old or _is_outdated(old.contents, images)):
-                    outdated.append(other)
-        entry = _write_to(path, maker, rule)
-        if entry:
-            stack.close()  # Windows removes no open file
-        for other in outdated:  # also after a failure, as they may be what fills the disk
-            with suppress(OSError):
-                other.unlink()
+    writer = _EntryWriter(images, digests(states), rule, reporter)
+    with ExitStack() as old_files:
+        outdated = []
+        for other in cache.entries():
+            if old := _open_entry(other, rule):
+                old_files.enter_context(old.file)
+                writer.offer(old)
+            if other != path and (not old or _is_same_set(old, images)):
+                outdated.append(other)
+        if entry := writer.write_into(cache, path):
+            old_files.close()  # Windows cannot remove an open file.
+        for other in outdated:  # They go after a failure too, as they may be what fills the disk.
+            remove_entry(other)
         if not entry:
             reporter.notice(
                 f"{what} not cached, as {folder} cannot be written; data.cache names another"
             )
-            return _uncached(maker)
+            return writer.write_temporary()
     size = format_bytes(os.fstat(entry.file.fileno()).st_size)
-    if kept := len(maker.kept):
+    if kept := len(writer.kept):
         what = f"{what}, of which {kept:,} kept and {len(states) - kept:,}"
     reporter.status(f"{what} decoded into the cache in {folder} ({size})")
     return entry
 
 
-class _Maker:
-    """Writes an entry, with the pictures of unchanged files from the old entry that has most."""
+def is_intact(file: IO[bytes]) -> bool:
+    """Return whether an entry's bytes still match its checksum."""
+    end = max(0, os.fstat(file.fileno()).st_size - CHECKSUM_BYTES)
+    checksum = 0
+    for start in range(0, end, CHUNK_BYTES):
+        checksum = zlib.crc32(read_at(file, [start], min(CHUNK_BYTES, end - start)), checksum)
+    return read_at(file, [end], CHECKSUM_BYTES) == checksum.to_bytes(CHECKSUM_BYTES)
+
+
+def _open_entry(path: Path, rule: PictureRule) -> CachedPictures | None:
+    """Open an entry, or return None if it is missing or damaged."""
+    with suppress(OSError, ValueError, TypeError), ExitStack() as stack:
+        file = stack.enter_context(path.open("rb"))
+        if not is_intact(file):
+            return None
+        end = file.seek(-LENGTH_BYTES - CHECKSUM_BYTES, os.SEEK_END)
+        start = file.seek(end - int.from_bytes(file.read(LENGTH_BYTES)))
+        count, names, failures, levels = json.loads(file.read(end - start))
+        pixel_bytes = file.seek(start - count * FILE_RECORD.itemsize)
+        if pixel_bytes != (count - len(failures)) * rule.stored.itemsize:
+            return None
+        records = np.frombuffer(file.read(count * FILE_RECORD.itemsize), FILE_RECORD)
+        levels = {index: Level(*level) for index, level in levels}
+        stack.pop_all()
+        return CachedPictures(file, records, names, dict(failures), levels)
+    return None
+
+
+class _EntryWriter:
+    """Writes an entry, copying the pictures of unchanged files from an old one."""
 
     def __init__(
         self, images: ImageFiles, states: Array, rule: PictureRule, reporter: Reporter
     ) -> None:
-        self._images, self._states, self._rule, self._reporter = images, states, rule, reporter
-        self._old: tuple[Contents, Store] | None = None
-        self.kept = self._old_rows = np.zeros(0, np.intp)
-        """The files that need no decoding."""
+        self._images = images
+        self._states = states
+        self._rule = rule
+        self._reporter = reporter
+        self._old: tuple[CachedPictures, DiskStore] | None = None
+        self.kept = np.zeros(0, np.intp)
+        """The indices of the files that need no decoding."""
+        self._old_rows = self.kept
+        """Where each of those is among the old entry's pictures."""
 
-    def consider(self, old: Entry) -> None:
-        readable = old.contents.readable  # a file that failed gets another try
-        rows = positions_in(old.contents.states[readable], self._states)
+    def offer(self, old: CachedPictures) -> None:
+        """Copy from this entry if it has more unchanged files than any offered before."""
+        rows = positions_in(old.records["state"][old.readable], self._states)
         if len(kept := np.flatnonzero(rows >= 0)) > len(self.kept):
-            stored, check = self._rule.stored, partial(is_intact, old.file)
-            self._old = old.contents, DiskStore(old.file, 0, len(readable), stored, is_intact=check)
-            self.kept, self._old_rows = kept, rows[kept]
+            check = partial(is_intact, old.file)
+            store = DiskStore(old.file, 0, len(old.readable), self._rule.stored, is_intact=check)
+            self._old = old, store
+            self.kept = kept
+            self._old_rows = rows[kept]
 
-    def write(self, file: IO[bytes]) -> Entry:
-        names, count = self._images.names, len(self._states)
-        some_names = names[:: math.ceil(count / NAMES_NOTED)]
-        arrays = {name: np.zeros(count, HASH) for name in ARRAYS}
-        new = Contents(some_names, failures={}, levels={}, **arrays)
-        new.states[:] = self._states
+    def write_into(self, cache: DiskCache, path: Path) -> CachedPictures | None:
+        """Write the entry and open it, or return None if the cache cannot be written."""
+        try:
+            with cache.writing(path) as file:
+                self._write(file)
+        except (OSError, RunError) as error:
+            if not isinstance(error.__cause__ or error, OSError):
+                raise
+        return _open_entry(path, self._rule)  # After a failure, another run may have written it.
+
+    def write_temporary(self) -> CachedPictures:
+        try:
+            return self._write(tempfile.TemporaryFile())
+        except OSError as error:
+            raise RunError(
+                f"found no room for the decoded images ({error.strerror}); set data.cache"
+            ) from error
+
+    def _write(self, file: IO[bytes]) -> CachedPictures:
+        names = self._images.names
+        some_names = names[:: math.ceil(len(names) / NOTED_NAMES)]
+        new = CachedPictures(file, np.zeros(len(names), FILE_RECORD), some_names, {}, {})
+        new.records["state"] = self._states
         if self._old:
-            old = self._old[0]
-            were = old.readable[self._old_rows]
-            for name, array in arrays.items():
-                array[self.kept] = getattr(old, name)[were]
-            moves = zip(self.kept.tolist(), were.tolist(), strict=True)
+            old, _ = self._old
+            old_indices = old.readable[self._old_rows]
+            new.records[self.kept] = old.records[old_indices]
+            moves = zip(self.kept.tolist(), old_indices.tolist(), strict=True)
             new.levels.update({now: old.levels[was] for now, was in moves if was in old.levels})
-        checksum = write_pixels(file, self._pixels(new))
-        return finish_entry(file, checksum, new)
+        checksum = 0
+        for piece in chain((pixels.data for pixels in self._pixels(new)), _index_bytes(new)):
+            file.write(piece)
+            checksum = zlib.crc32(piece, checksum)
+        file.write(checksum.to_bytes(CHECKSUM_BYTES))
+        file.flush()
+        return new
 
-    def _pixels(self, contents: Contents) -> Iterator[Array]:
-        """Kept and decoded pictures, in the order of their files."""
+    def _pixels(self, new: CachedPictures) -> Iterator[Array]:
+        """Yield the kept and the newly decoded pictures in file order, filling in `new`'s index."""
+        changed = np.delete(np.arange(len(self._states)), self.kept).tolist()
+        all_paths = self._images.paths()
+        paths = [all_paths[index] for index in changed]
         copied = 0
-        for places, pixels in self._decoded(contents):
-            kept_before = np.searchsorted(self.kept, places)
-            for count in np.unique(kept_before).tolist():
-                yield from self._kept_pixels(slice(copied, count))
-                yield pixels[kept_before == count]
-                copied = count
-        yield from self._kept_pixels(slice(copied, None))
-
-    def _kept_pixels(self, some: slice) -> Iterator[Array]:
-        if self._old:
-            yield from self._old[1].chunks(self._old_rows[some], self._rule.dtype.itemsize)
-
-    def _decoded(self, contents: Contents) -> Iterator[tuple[Array, Array]]:
-        """Some files and their pictures at a time. All else about them goes into `contents`."""
-        fresh, start = np.delete(np.arange(len(self._states)), self.kept).tolist(), 0
-        paths = self._images.paths()
-        paths = [paths[place] for place in fresh]
         for decoded in decode_all(paths, self._rule, may_fork=True, with_hashes=True):
-            contents.failures.update({fresh[i]: fault for i, fault in decoded.failures.items()})
-            contents.levels.update({fresh[i]: level for i, level in decoded.levels.items()})
-            places = [
-                place for place in fresh[start : decoded.end] if place not in contents.failures
-            ]
-            contents.file_hashes[places] = decoded.file_hashes
-            contents.identities[places] = digests(decoded.pixels)
-            self._reporter.progress("decoding images", start := decoded.end, len(fresh))
-            yield np.array(places), decoded.pixels
+            indices = [changed[index] for index in decoded.indices]
+            new.failures.update({changed[i]: fault for i, fault in decoded.failures.items()})
+            new.levels.update({changed[i]: level for i, level in decoded.levels.items()})
+            new.records["file_hash"][indices] = decoded.file_hashes
+            new.records["pixel_hash"][indices] = digests(decoded.pixels)
+            self._reporter.progress("decoding images", decoded.end, len(paths))
+            kept_before = np.searchsorted(self.kept, indices)
+            for count in np.unique(kept_before).tolist():
+                yield from self._old_pixels(self._old_rows[copied:count])
+                yield decoded.pixels[kept_before == count]
+                copied = count
+        yield from self._old_pixels(self._old_rows[copied:])
+
+    def _old_pixels(self, rows: Array) -> Iterator[Array]:
+        if self._old:
+            _, store = self._old
+            yield from store.chunks(rows, self._rule.dtype.itemsize)
 
 
-def _write_to(path: Path, maker: _Maker, rule: PictureRule) -> Entry | None:
-    """None if the folder cannot be written."""
-    try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with replace_atomically(path) as file:
-            maker.write(file)
-    except (OSError, RunError) as error:
-        if not isinstance(error.__cause__ or error, OSError):
-            raise
-    return open_entry(path, rule)  # after a failure, perhaps that of a run which finished first
+def _index_bytes(entry: CachedPictures) -> Iterator[bytes]:
+    """Yield all that follows the pixels but the checksum. It runs once they are written."""
+    by_index = [list(entry.failures.items()), list(entry.levels.items())]
+    text = json.dumps([len(entry.records), entry.some_names, *by_index]).encode()
+    yield from (entry.records.tobytes(), text, len(text).to_bytes(LENGTH_BYTES))
 
 
-def _uncached(maker: _Maker) -> Entry:
-    try:
-        return maker.write(tempfile.TemporaryFile())
-    except OSError as error:
-        raise RunError(
-            f"found no room for the decoded images ({error.strerror}); set data.cache"
-        ) from error
-
-
-def _is_outdated(old: Contents, images: ImageFiles) -> bool:
-    """Whether it is of this set, and not of another list of files in the same folder."""
+def _is_same_set(old: CachedPictures, images: ImageFiles) -> bool:
+    """Return whether an entry is an earlier state of this set, and not another list of files."""
     others = ImageFiles(images.folder, list(set(old.some_names).difference(images.names)))
-    return sum(map(os.path.exists, others.paths())) <= (1 - SAME_SET) * len(old.some_names)
+    return sum(map(os.path.exists, others.paths())) <= (1 - SAME_SET_SHARE) * len(old.some_names)
 
 
-def _state(name: str, path: str) -> bytes:
+def _file_state(name: str, path: str) -> bytes:
+    """Return bytes that change whenever the file is renamed, replaced or written to."""
     try:
-        # The change time also moves when a copy keeps the size and the modification time.
-        status = os.stat(path)  # noqa: PTH116 (a Path per file would double the time)
+        status = os.stat(path)  # noqa: PTH116 (a Path for each file would double the time)
         text = f"{status.st_ino}/{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}"
     except (OSError, ValueError):
         text = ""
     return f"{name}\0{text}\0".encode(errors="surrogatepass")
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]

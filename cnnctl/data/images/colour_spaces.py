@@ -1,7 +1,6 @@
-"""The colour space that an image file declares, as an ICC profile however the file states it."""
+"""Finding the colour space that an image file declares, as an ICC profile."""
 
 import struct
-from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import IO
@@ -13,7 +12,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.data.images import png
 
 Chromaticities = tuple[float, ...]
-"""x and y of white, red, green and blue."""
+"""The x and y of white, red, green and blue."""
 
 D65 = (0.3127, 0.3290)
 SRGB = (*D65, 0.64, 0.33, 0.30, 0.60, 0.15, 0.06)
@@ -26,16 +25,17 @@ PRIMARIES = {
     11: (0.314, 0.351, 0.68, 0.32, 0.265, 0.69, 0.15, 0.06),  # DCI-P3
     12: (*D65, 0.68, 0.32, 0.265, 0.69, 0.15, 0.06),  # Display P3
 }
-"""By their codes in ITU-T H.273, which HEIC, AVIF and PNG use. Any other code is taken for sRGB."""
+"""Primaries by their ITU-T H.273 codes, which HEIC, AVIF and PNG use. Others count as sRGB."""
 TRANSFERS: dict[int, float | str] = {4: 2.2, 5: 2.8, 8: 1.0, 16: "pq", 18: "hlg"}
-"""A gamma or a name in `CURVES`, by the same standard. Viewers show the others as sRGB."""
+"""A gamma or a name in `CURVES` for each H.273 transfer code. Others count as sRGB."""
 HEADER_BYTES = 1 << 16
 GIF_PROFILE = b"!\xff\x0bICCRGBG1012"
 
 
 def add_colour_info(image: Image.Image, file: IO[bytes]) -> None:
     """Put into `image.info` the statements of colour that Pillow does not read."""
-    place, codes = file.tell(), b""
+    position = file.tell()
+    codes = b""
     if image.format == "PNG":
         for name, _ in png.chunks(file):
             if name in (b"cICP", b"IDAT"):
@@ -48,35 +48,39 @@ def add_colour_info(image: Image.Image, file: IO[bytes]) -> None:
     elif image.format == "GIF":
         image.info["icc_profile"] = _gif_profile(file)
     if len(codes) == 2:
-        keys = ("color_primaries", "transfer_characteristics")  # as the HEIC reader names them
+        keys = ("color_primaries", "transfer_characteristics")  # These are the HEIC reader's.
         image.info["nclx_profile"] = dict(zip(keys, codes, strict=True))
-    file.seek(place)
+    file.seek(position)
 
 
 def profile_of(image: Image.Image) -> bytes | None:
-    """None if the picture states no colour space, or states sRGB without a profile."""
-    info, is_grey = image.info, Image.getmodebase(image.mode) == "L" and image.mode != "P"
+    """Return the picture's ICC profile, making one if its colour space is stated in another way.
+
+    The result is None if the file states no colour space, or states sRGB without a profile.
+    """
+    info = image.info
+    is_grey = Image.getmodebase(image.mode) == "L" and image.mode != "P"
     if isinstance(profile := info.get("icc_profile"), bytes) and profile:
         return profile
     if codes := info.get("nclx_profile"):
         curve = TRANSFERS.get(codes["transfer_characteristics"], "srgb")
-        return _made_profile(PRIMARIES.get(codes["color_primaries"], SRGB), curve, is_grey)
+        return _make_profile(PRIMARIES.get(codes["color_primaries"], SRGB), curve, is_grey)
     if info.keys() & {"gamma", "chromaticity"} and "srgb" not in info:
         # Programs write a gamma of about 2.2 and rounded chromaticities when they mean sRGB.
         gamma = 1 / (info.get("gamma") or 1 / USUAL_GAMMA)
         points = info.get("chromaticity", SRGB)
         points = SRGB if len(points) != len(SRGB) or np.allclose(points, SRGB, 0, 0.005) else points
         curve = "srgb" if abs(gamma - USUAL_GAMMA) < 0.05 else gamma
-        return _made_profile(tuple(points), curve, is_grey)
+        return _make_profile(tuple(points), curve, is_grey)
     if _exif_says_adobe_rgb(image):
-        return _made_profile(ADOBE_RGB, USUAL_GAMMA, is_grey)
+        return _make_profile(ADOBE_RGB, USUAL_GAMMA, is_grey)
     return None
 
 
 def _exif_says_adobe_rgb(image: Image.Image) -> bool:
-    """Cameras that are set to Adobe RGB embed no profile. They write this mark of DCF instead."""
+    """Return whether EXIF has the DCF mark that cameras write in place of an Adobe RGB profile."""
     with suppress(SyntaxError, ValueError, OSError, LookupError, TypeError, struct.error):
-        if b"R03\0" in image.info.get("exif", b""):  # which spares most files the parsing
+        if b"R03\0" in image.info.get("exif", b""):  # This spares most files the parsing.
             marks = image.getexif().get_ifd(ExifTags.IFD.Interop)
             return marks.get(ExifTags.Interop.InteropIndex) == "R03"
     return False
@@ -88,7 +92,7 @@ def _header(file: IO[bytes]) -> bytes:
 
 
 def _bmp_profile(file: IO[bytes]) -> bytes | None:
-    """Version 5 of the header may point to one. Offsets count from that header, at byte 14."""
+    """Read the profile that a version 5 header points to. Its offsets count from byte 14."""
     header = _header(file)[14:]
     if int.from_bytes(header[:4], "little") != 124 or header[56:60] != b"DEBM":
         return None
@@ -98,7 +102,7 @@ def _bmp_profile(file: IO[bytes]) -> bytes | None:
 
 
 def _gif_profile(file: IO[bytes]) -> bytes | None:
-    """It lies in an application extension, as blocks that each start with their length."""
+    """Read the profile from an application extension, whose blocks start with their lengths."""
     if (start := _header(file).find(GIF_PROFILE)) < 0:
         return None
     file.seek(start + len(GIF_PROFILE))
@@ -106,7 +110,8 @@ def _gif_profile(file: IO[bytes]) -> bytes | None:
 
 
 @lru_cache(maxsize=16)
-def _made_profile(points: Chromaticities, curve: float | str, is_grey: bool) -> bytes | None:
+def _make_profile(points: Chromaticities, curve: float | str, is_grey: bool) -> bytes | None:
+    """Build an ICC profile from primaries and a tone curve, or return None for sRGB."""
     if curve == "srgb" and (is_grey or points == SRGB):
         return None
     from imagecodecs import CmsError, cms_profile
@@ -114,7 +119,7 @@ def _made_profile(points: Chromaticities, curve: float | str, is_grey: bool) -> 
     signal = np.linspace(0, 1, 4096)
     light = CURVES[curve](signal) if isinstance(curve, str) else signal**curve
     table = np.rint(light.clip(0, 1) * 65535).astype(np.uint16)
-    with suppress(CmsError):  # chromaticities that describe no colour space
+    with suppress(CmsError):  # The chromaticities may describe no colour space.
         kind = "gray" if is_grey else "rgb"
         return cms_profile(
             kind, whitepoint=points[:2], primaries=points[2:], transferfunction=table
@@ -127,21 +132,17 @@ def _srgb_light(signal: Array) -> Array:
 
 
 def _pq_light(signal: Array) -> Array:
-    """BT.2100's perceptual quantizer. White is at 203 cd/m², as BT.2408 recommends."""
+    """Invert BT.2100's perceptual quantizer, with white at 203 cd/m² as BT.2408 recommends."""
     root = signal ** (1 / 78.84375)
     share = np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)
     return np.asarray(share ** (1 / 0.1593017578125) * 10_000 / 203)
 
 
 def _hlg_light(signal: Array) -> Array:
-    """BT.2100's hybrid log-gamma on a display of 1,000 cd/m², with the same white."""
+    """Invert BT.2100's hybrid log-gamma for a display of 1,000 cd/m², with white at 203."""
     bright = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
     return np.where(signal <= 0.5, signal**2 / 3, bright) ** 1.2 * 1000 / 203
 
 
-CURVES: dict[str, Callable[[Array], Array]] = {
-    "srgb": _srgb_light,
-    "pq": _pq_light,
-    "hlg": _hlg_light,
-}
-"""From a stored value of 0–1 to linear light, in which white is 1."""
+CURVES = {"srgb": _srgb_light, "pq": _pq_light, "hlg": _hlg_light}
+"""Each curve maps a stored value of 0–1 to linear light, in which white is 1."""

@@ -1,4 +1,4 @@
-"""Decoding many image files on all cores, in order and in bounded memory."""
+"""Decoding many pictures on all cores, in order and in bounded memory."""
 
 import hashlib
 import math
@@ -22,64 +22,70 @@ from cnnctl.data.images.pictures import PictureRule, decode
 from cnnctl.data.images.raster import Level
 
 FILES_WORTH_PROCESSES = 1000
-TASK_BYTES = 1 << 19
+"""Threads decode small pictures one at a time, for Python's lock, so large sets use processes."""
+MAX_CHUNK_BYTES = 1 << 19
+MAX_CHUNK_FILES = 256
+MIN_CHUNKS_PER_WORKER = 16
 
 
 @dataclass(frozen=True)
-class Decoded:
-    """The outcome for some consecutive files."""
+class DecodedChunk:
+    """The result for some consecutive pictures. Indices count from the first of all pictures."""
 
-    pixels: Array
-    """One picture for each file that could be read."""
-    failures: dict[int, str]
-    """What is wrong with each of the others, by its index among all files."""
     indices: list[int]
-    end: int
-    """The index after the last of these files."""
-    levels: dict[int, Level]
-    """Of the files that hold more than 8 bits, by the same index."""
+    """The pictures that could be read."""
+    pixels: Array
+    """The pixels of each of those."""
     file_hashes: list[int]
-    """A hash of the bytes of each file that could be read, if they were asked for."""
+    """A hash of the file of each of those, if hashes were asked for."""
+    failures: dict[int, str]
+    """Why each other picture failed."""
+    levels: dict[int, Level]
+    """The value range of each picture of more than 8 bits."""
+    end: int
+    """The index after the chunk's last picture."""
 
 
 def decode_all(
-    paths: Sequence[PictureSource], rule: PictureRule, may_fork: bool, with_hashes: bool = False
-) -> Iterator[Decoded]:
-    """Decode ahead of the caller by a few tasks per core."""
+    sources: Sequence[PictureSource], rule: PictureRule, may_fork: bool, with_hashes: bool = False
+) -> Iterator[DecodedChunk]:
+    """Decode pictures in chunks, a few for each core ahead of the caller."""
     workers = worker_count()
-    size = max(1, min(TASK_BYTES // math.prod(rule.shape), len(paths) // (16 * workers), 256))
-    executor = _executor(workers, may_fork and len(paths) >= FILES_WORTH_PROCESSES)
-    tasks = ((paths[start : start + size], start) for start in range(0, len(paths), size))
+    even_share = len(sources) // (MIN_CHUNKS_PER_WORKER * workers)
+    size = max(1, min(MAX_CHUNK_BYTES // math.prod(rule.shape), MAX_CHUNK_FILES, even_share))
+    executor = _executor(workers, may_fork and len(sources) >= FILES_WORTH_PROCESSES)
+    chunks = ((start, sources[start : start + size]) for start in range(0, len(sources), size))
     try:
-        yield from map_ahead(partial(_decode_some, rule, with_hashes), tasks, executor)
+        yield from map_ahead(partial(_decode_chunk, rule, with_hashes), chunks, executor)
     except BrokenExecutor as error:
         raise RunError("a process that decodes images died, perhaps for lack of memory") from error
 
 
-def _decode_some(
-    rule: PictureRule, with_hashes: bool, task: tuple[Sequence[PictureSource], int]
-) -> Decoded:
-    paths, start = task
-    pixels = np.empty((len(paths), *rule.shape), rule.dtype)
-    failures: dict[int, str] = {}
-    levels: dict[int, Level] = {}
-    hashes: list[int] = []
-    for index, path in enumerate(paths):
+def _decode_chunk(
+    rule: PictureRule, with_hashes: bool, chunk: tuple[int, Sequence[PictureSource]]
+) -> DecodedChunk:
+    start, sources = chunk
+    pixels = np.empty((len(sources), *rule.shape), rule.dtype)
+    indices: list[int] = []
+    hashes = []
+    failures = {}
+    levels = {}
+    for index, source in enumerate(sources, start):
         try:
-            pixels[index - len(failures)], level = decode(path, rule)
+            pixels[len(indices)], level = decode(source, rule)
             if with_hashes:
-                hashes.append(file_hash(path))
-            if level:
-                levels[start + index] = level
+                hashes.append(_file_hash(source))
         except InputError as error:
-            failures[start + index] = error.message
-    pixels = pixels[: len(paths) - len(failures)]
-    indices = [i for i in range(start, start + len(paths)) if i not in failures]
-    return Decoded(pixels, failures, indices, start + len(paths), levels, hashes)
+            failures[index] = error.message
+            continue
+        indices.append(index)
+        if level:
+            levels[index] = level
+    end = start + len(sources)
+    return DecodedChunk(indices, pixels[: len(indices)], hashes, failures, levels, end)
 
 
-def file_hash(source: PictureSource) -> int:
-    """Return a 64-bit hash of an image file's bytes."""
+def _file_hash(source: PictureSource) -> int:
     digest = hashlib.sha256()
     with reading(source) as file:
         while piece := file.read(1 << 16):
@@ -88,9 +94,8 @@ def file_hash(source: PictureSource) -> int:
 
 
 def _executor(workers: int, fork: bool) -> Executor:
-    # Threads share out large pictures, but tiny ones spend their time holding Python's lock.
-    # Only forking starts processes without running the caller's script again, and only on Linux
-    # is it safe.
+    # Only forking starts processes without running the caller's script again, and it is safe only
+    # on Linux.
     if fork and sys.platform == "linux" and workers > 1:
         from concurrent.futures import ProcessPoolExecutor
         from multiprocessing import current_process, get_context
@@ -101,15 +106,14 @@ def _executor(workers: int, fork: bool) -> Executor:
 
 
 def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and end when it does, however it ends."""
-
+    """Make a worker leave Ctrl-C to its parent, and exit when the parent does."""
     from multiprocessing import parent_process
 
-    def wait() -> None:
+    def exit_with_parent() -> None:
         if parent := parent_process():
             parent.join()
             os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # not the handler that came with the fork
-    threading.Thread(target=wait, daemon=True).start()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The fork copied the parent's handler.
+    threading.Thread(target=exit_with_parent, daemon=True).start()

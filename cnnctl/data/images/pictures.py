@@ -1,4 +1,4 @@
-"""One image file to pixels of a given size. Training and prediction both come through here."""
+"""Decoding one picture to pixels of a given size, for training and prediction alike."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,12 +19,12 @@ from cnnctl.data.images.raster import (
     FIRST_SIDEWAYS,
     Level,
     Raster,
-    level_of,
 )
-from cnnctl.data.images.srgb import Conversion, conversion_from, through_embedded_profile
+from cnnctl.data.images.srgb import SrgbConversion, conversion_from, through_embedded_profile
 
 GREY_MODES = ("1", "L", "LA")
 LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+"""The weights of red, green and blue in grey (ITU-R BT.601), as Pillow has them."""
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -34,30 +34,30 @@ TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-"""What sets a picture upright, by its EXIF orientation."""
+"""The transposition that sets a picture upright, by its EXIF orientation."""
 
 
 @dataclass(frozen=True)
 class PictureRule:
-    """What every picture is made into."""
+    """The size, channels and scale to which pictures are decoded."""
 
     shape: Shape
-    """(height, width, channels)."""
+    """The height, width and channels."""
     resize: Resize
     deep: bool
     """Whether white is 65535 instead of 255."""
     measured: bool = False
-    """Whether values stay the numbers that the file holds, having no white."""
+    """Whether values stay the numbers that the file holds, as float32, and have no white."""
     bands: bool = False
     """Whether each channel is a band of the file, and not grey or a colour."""
     window: tuple[float, float] | None = None
-    """Of a band cut from a larger picture, the rows from and to which it is stretched."""
+    """For a band cut from a larger picture, the top and bottom of the rows to resize."""
     colour_profiles: bool = True
     """Whether every format's colour profile is applied, and not only HEIC's and CMYK's."""
 
     @property
     def converts_to_srgb(self) -> bool:
-        """Measurements and bands keep their numbers, whatever profile their file has."""
+        """Whether colour profiles apply. Measurements and bands always keep their numbers."""
         return self.colour_profiles and not (self.measured or self.bands)
 
     @property
@@ -66,28 +66,29 @@ class PictureRule:
 
     @property
     def stored(self) -> np.dtype[Any]:
-        """The type of a whole picture."""
+        """The dtype whose one item is a whole picture."""
         return np.dtype((self.dtype, self.shape))
 
 
 @dataclass(frozen=True)
 class PictureFacts:
-    """What a file says of the upright picture."""
+    """The size, bands and value range of an upright picture."""
 
     height: int
     width: int
     bands: int
-    """As stored; but 1 or 3 for an 8-bit picture in a format that knows only colours."""
+    """The number of stored bands, or 1 or 3 for an ordinary 8-bit picture."""
     shown: int
     """1 for grey, 3 for colour, and 0 for bands that are neither."""
     level: Level | None = None
 
 
 def inspect(source: PictureSource) -> PictureFacts:
+    """Return a picture's facts. JPEGs and most other 8-bit files need no decoding for this."""
     with opened(source) as picture:
         if isinstance(picture, Raster):
             shown = picture.shown if picture.is_plain else 0
-            level = level_of(picture.values[..., : shown or None], picture)
+            level = replace(picture, shown=shown).level()
             height, width = picture.values.shape[:2]
             return PictureFacts(height, width, picture.bands, shown, level)
         width, height = picture.size
@@ -98,18 +99,15 @@ def inspect(source: PictureSource) -> PictureFacts:
 
 
 def decode(source: PictureSource, rule: PictureRule) -> tuple[Array, Level | None]:
-    """The picture as `rule.shape`, and its level if the file holds more than 8 bits."""
+    """Return a picture's pixels in `rule.shape`, and its value range if it has over 8 bits."""
     with opened(source) as picture:
         if isinstance(picture, Raster):
             return _from_raster(picture, rule)
         draft(picture, rule)
-        if (
-            picture.format == "HEIF"
-            and picture.mode in ("RGB", "RGBA")
-            and not rule.colour_profiles
-        ):
+        is_colour_heic = picture.format == "HEIF" and picture.mode in ("RGB", "RGBA")
+        if is_colour_heic and not rule.colour_profiles:
             picture = through_embedded_profile(picture)
-        # Not ImageOps.exif_transpose, which fails on metadata that it cannot write back.
+        # ImageOps.exif_transpose would fail on metadata that it cannot write back.
         turn = TURNS.get(orientation_of(picture))
         return image_pixels(picture if turn is None else picture.transpose(turn), rule), None
 
@@ -136,14 +134,14 @@ def preview(source: PictureSource, max_side: int) -> Array:
 
 
 def draft(image: Image.Image, rule: PictureRule) -> None:
-    """A JPEG can skip detail that shrinking would lose. The side is the same either way up."""
+    """Let a JPEG's decoder skip the detail that shrinking to the rule's size would lose."""
     side = 2 * max(rule.shape[:2])
     if min(image.size) >= 2 * side:
         image.draft(None, (side, side))
 
 
 def resize_pixels(pixels: Array, rule: PictureRule) -> Array:
-    """Treat uint8 [height, width, channels] as the same picture in a file would be treated."""
+    """Convert an array of [height, width, channels] as the same picture in a file would be."""
     if rule.bands:
         return _from_raster(Raster(pixels, 0), rule)[0]
     return _to_pixels(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), rule)
@@ -158,6 +156,7 @@ def _check_bands(bands: int, rule: PictureRule) -> None:
 
 
 def image_pixels(image: Image.Image, rule: PictureRule) -> Array:
+    """Convert and resize an upright 8-bit image."""
     if rule.bands:
         _check_bands(1 if image.mode in GREY_MODES else 3, rule)
     return _to_pixels(image, rule)
@@ -165,43 +164,47 @@ def image_pixels(image: Image.Image, rule: PictureRule) -> Array:
 
 def _to_pixels(image: Image.Image, rule: PictureRule) -> Array:
     mode = "L" if rule.shape[2] == 1 else "RGB"
-    own_mode, conversion = "L" if image.mode in GREY_MODES else "RGB", None
+    own_mode = "L" if image.mode in GREY_MODES else "RGB"
+    conversion = None
     if image.mode == "CMYK":
         image = through_embedded_profile(image)
     elif rule.converts_to_srgb:
         conversion = conversion_from(profile_of(image), own_mode)
     if conversion is None:
-        image = _resized(_plain(image, mode), rule)
-    elif conversion.can_wait:
-        image = conversion.convert(_resized(_plain(image, own_mode), rule)).convert(mode)
+        image = _resized(_on_white(image, mode), rule)
+    elif conversion.may_follow_resize:
+        image = conversion.convert(_resized(_on_white(image, own_mode), rule)).convert(mode)
     else:
-        image = _resized(conversion.convert(_plain(image, own_mode)).convert(mode), rule)
+        image = _resized(conversion.convert(_on_white(image, own_mode)).convert(mode), rule)
     pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(rule.shape)
     return pixels * np.uint16(DEEP_PER_SHALLOW) if rule.deep else pixels
 
 
 def _from_raster(raster: Raster, rule: PictureRule) -> tuple[Array, Level | None]:
     raster = wanted_bands(raster, rule)
-    level = level_of(raster.values[..., : raster.shown or None], raster)
+    level = raster.level()
     return raster_pixels(raster, level, raster.opaque, rule), level
 
 
 def raster_pixels(
     raster: Raster, level: Level | None, opaque: float | None, rule: PictureRule
 ) -> Array:
-    """Of the wanted bands of a picture, or of some rows of one with this level and opacity."""
-    values = raster.values[..., : raster.shown or None]
+    """Convert and resize the wanted bands of a raster.
+
+    `level` and `opaque` are those of the whole picture, of which the raster may be a piece.
+    """
+    values = raster.signal
     if raster.shown and level is None:
         return _to_pixels(_as_image(raster.values, raster), rule)
     is_colour_of_16_bits = raster.shown and raster.bands > 1 and values.dtype == np.uint16
     conversion = level and _deep_conversion(raster, level, rule)
-    needs_depth = raster.white or (conversion and not conversion.can_wait)
+    needs_depth = raster.white or (conversion and not conversion.may_follow_resize)
     if is_colour_of_16_bits and rule.dtype == np.uint8 and not needs_depth:
         return _to_pixels(_as_image((raster.values >> 8).astype(np.uint8), raster), rule)
     values = values.astype(np.float32)
     if level and opaque:
         opacity = raster.values[..., -1:].astype(np.float32) / opaque
-        # White would swamp values that use a sliver of their range.
+        # A white background would swamp values that use only a sliver of their range.
         page = DEEP_WHITE if level.kind == "counts" and level.high > DEEP_WHITE / 4 else level.high
         values = values * (1 if raster.extra == "premultiplied" else opacity) + page * (1 - opacity)
     if level and conversion:
@@ -210,7 +213,7 @@ def raster_pixels(
     if raster.shown > rule.shape[2]:
         values = values @ LUMA
     if not rule.measured:
-        values *= np.float32(DEEP_WHITE / _white(level, rule))
+        values *= np.float32(DEEP_WHITE / _white_of(level, rule))
     bands = [_resized(Image.fromarray(band), rule) for band in np.moveaxis(values, 2, 0)]
     pixels = np.stack([np.asarray(band) for band in bands], axis=2)
     if not rule.measured:
@@ -218,8 +221,11 @@ def raster_pixels(
     return np.broadcast_to(pixels, rule.shape).astype(rule.dtype, order="C")
 
 
-def _deep_conversion(raster: Raster, level: Level, rule: PictureRule) -> Conversion | None:
-    """Deep colour with a profile is a photo. Deep grey, and 9 to 15 bits, are a sensor's counts."""
+def _deep_conversion(raster: Raster, level: Level, rule: PictureRule) -> SrgbConversion | None:
+    """Return the conversion to sRGB for a deep photo, or None for a sensor's counts.
+
+    Files of 9 to 15 bits are taken for counts, and so is grey if the model takes 16 bits.
+    """
     is_photo = raster.shown == 3 or (raster.shown == 1 and not rule.deep)
     if not (rule.converts_to_srgb and is_photo) or raster.white or level.kind == "measures":
         return None
@@ -227,7 +233,7 @@ def _deep_conversion(raster: Raster, level: Level, rule: PictureRule) -> Convers
 
 
 def wanted_bands(raster: Raster, rule: PictureRule) -> Raster:
-    """Its bands as they are, or else its grey or colours with any transparency."""
+    """Return the raster with only the bands that the rule uses, or refuse it if they differ."""
     if rule.bands or not raster.shown:
         if raster.bands > rule.shape[2] == raster.shown and raster.is_plain:
             return raster
@@ -244,7 +250,8 @@ def wanted_bands(raster: Raster, rule: PictureRule) -> Raster:
     return raster
 
 
-def _white(level: Level | None, rule: PictureRule) -> int:
+def _white_of(level: Level | None, rule: PictureRule) -> int:
+    """Return the stored value that is to become white."""
     if level is None:
         return 255
     if level.kind == "fractions":
@@ -253,6 +260,7 @@ def _white(level: Level | None, rule: PictureRule) -> int:
 
 
 def _as_image(values: Array, raster: Raster) -> Image.Image:
+    """Return 8-bit values as a PIL image with the raster's transparency and profile."""
     mode = "L" if raster.shown == 1 else "RGB"
     alpha = "" if raster.bands == raster.shown else "a" if raster.extra == "premultiplied" else "A"
     image = Image.frombytes(mode + alpha, (values.shape[1], values.shape[0]), values.tobytes())
@@ -260,8 +268,8 @@ def _as_image(values: Array, raster: Raster) -> Image.Image:
     return image.convert(f"{mode}A") if alpha == "a" else image
 
 
-def _plain(image: Image.Image, mode: str) -> Image.Image:
-    """The picture as a viewer shows it on a white page."""
+def _on_white(image: Image.Image, mode: str) -> Image.Image:
+    """Return the picture in `mode`, as a viewer shows it on a white page."""
     if image.has_transparency_data:
         page = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(page, image.convert("RGBA"))
@@ -269,7 +277,8 @@ def _plain(image: Image.Image, mode: str) -> Image.Image:
 
 
 def _resized(image: Image.Image, rule: PictureRule) -> Image.Image:
-    size, method = (rule.shape[1], rule.shape[0]), Image.Resampling.BILINEAR
+    size = (rule.shape[1], rule.shape[0])
+    method = Image.Resampling.BILINEAR
     if rule.window:
         return image.resize(size, method, (0, rule.window[0], image.width, rule.window[1]))
     if image.size == size:

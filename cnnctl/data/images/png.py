@@ -1,4 +1,4 @@
-"""The chunks of a PNG file, for pictures that are too large to hand to Pillow whole."""
+"""Reading and writing the chunks of a PNG file, where Pillow would hold the whole picture."""
 
 import struct
 import zlib
@@ -13,19 +13,21 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 GREY, RGB, PALETTE, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
 CHANNELS = {GREY: 1, RGB: 3, PALETTE: 1, GREY_ALPHA: 2, RGBA: 4}
 HEADER = struct.Struct(">IIBBBBB")
-"""Width, height, bit depth, colour type, two zeros, and whether it is interlaced."""
+"""The header holds width, height, bit depth, colour type, two zeros and an interlace flag."""
 
 
 def chunk(name: bytes, data: bytes = b"") -> bytes:
+    """Return a whole chunk, with its length and checksum."""
     return len(data).to_bytes(4) + name + data + zlib.crc32(data, zlib.crc32(name)).to_bytes(4)
 
 
 def start(width: int, height: int, depth: int, colour_type: int) -> bytes:
+    """Return the signature and the header with which a file begins."""
     return SIGNATURE + chunk(b"IHDR", HEADER.pack(width, height, depth, colour_type, 0, 0, 0))
 
 
 def lines(rows: Array) -> bytes:
-    """Rows of bytes, each led by the zero that says it is not filtered."""
+    """Return rows of bytes as scan lines, each led by the zero that marks it as unfiltered."""
     return np.pad(rows, ((0, 0), (1, 0))).tobytes()
 
 
@@ -43,7 +45,7 @@ def _header(file: IO[bytes]) -> tuple[int, ...]:
 
 
 def chunks(file: IO[bytes]) -> Iterator[tuple[bytes, int]]:
-    """Each chunk's name and length, with the file at its data."""
+    """Yield each chunk's name and length, with the file positioned at the chunk's data."""
     place = len(SIGNATURE)
     while file.seek(place) and len(head := file.read(8)) == 8 and head[4:] != b"IEND":
         length = int.from_bytes(head[:4])

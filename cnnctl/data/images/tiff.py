@@ -1,4 +1,4 @@
-"""TIFF files: every band of every full-sized page, in the depth that they are stored in."""
+"""Reading TIFF files: every band of every full-sized page, at its stored depth."""
 
 import logging
 import math
@@ -11,24 +11,25 @@ from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage, TiffPageSeries
 
 from cnnctl.core.arrays import Array, Shape
-from cnnctl.data.images.raster import LARGEST_VALUE, Extra, Raster, upright
+from cnnctl.data.images.raster import MAX_MAGNITUDE, ExtraBand, Raster, upright
 
-EXTRAS: dict[int, Extra] = {
+EXTRAS: dict[int, ExtraBand] = {
     EXTRASAMPLE.ASSOCALPHA: "premultiplied",
     EXTRASAMPLE.UNASSALPHA: "alpha",
 }
 GREYS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
-INKS = 4
+CMYK_BANDS = 4
 TRUNCATED = "it is truncated; copy it again"
 MAX_NARROW_BANDS = 16
+"""A last axis of up to this length, if it is the shortest, holds bands and not columns."""
 BYTES_AT_ONCE = 1 << 22
 
-# It logs odd metadata, which is not for our users.
+# tifffile logs odd metadata, which is only noise for our users.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 class Tiff:
-    """An open file, of which only the headers have been read."""
+    """An open TIFF file, of which only the headers have been read."""
 
     def __init__(self, file: IO[bytes], as_numbers: bool = False) -> None:
         """With `as_numbers`, grey values are neither stretched to 8 bits nor inverted."""
@@ -54,10 +55,10 @@ class Tiff:
 
     @property
     def pixels(self) -> int:
-        """What decoding costs. A page of colour counts once, and otherwise each band does."""
+        """The pixels that count against the limit: a page of colour once, or else each band."""
         is_colour = self._is_one_page and self._page.photometric not in GREYS
-        layers = 1 if is_colour and self._samples <= INKS else self._samples
-        return max(self._area * layers, math.prod(self._page.chunks) // INKS)
+        layers = 1 if is_colour and self._samples <= CMYK_BANDS else self._samples
+        return max(self._area * layers, math.prod(self._page.chunks) // CMYK_BANDS)
 
     @property
     def needs_libtiff(self) -> bool:
@@ -74,34 +75,36 @@ class Tiff:
         return is_shallow and self._page.photometric == PHOTOMETRIC.PALETTE
 
     def read(self) -> Raster | Image.Image:
+        """Decode the whole picture and turn it upright."""
         return self.picture([upright(plane, self.orientation) for plane in self.planes()])
 
     def planes(self, allocate: Callable[[Shape, Any], Array] = np.empty) -> list[Array]:
-        """The stored values of each stack of pages, as [height, width, ...]."""
+        """Decode each stack of pages as [height, width, ...], into arrays from `allocate`."""
         return [self._plane(stack, allocate) for stack in self._stacks]
 
     def picture(self, planes: list[Array]) -> Raster | Image.Image:
-        """Of the planes, or of the same piece of each. Gaps are left as they are."""
+        """Make a picture of the planes, or of the same piece of each. Gaps are not filled."""
         page = self._page
         if self._as_numbers and page.photometric in GREYS and self._samples == 1:
             return Raster(planes[0].reshape(*planes[0].shape[:2], 1), 1, no_data=self.no_data)
         stacks = list(map(_values, planes, self._keyframes, self._colours))
         values = stacks[0] if len(stacks) == 1 else np.concatenate(stacks, axis=2)
-        if page.photometric == PHOTOMETRIC.SEPARATED and self._samples == INKS:
-            return _inks(values, page, self._profile)
+        if page.photometric == PHOTOMETRIC.SEPARATED and self._samples == CMYK_BANDS:
+            return _cmyk_image(values, page, self._profile)
         shown = 1 if page.photometric in GREYS else 3
         extra = EXTRAS.get(page.extrasamples[0], "unnamed") if page.extrasamples else "unnamed"
         is_bands = not self._is_one_page or page.photometric == PHOTOMETRIC.SEPARATED
         if is_bands or (shown == 1 and values.shape[2] > 1 + (extra != "unnamed")):
             shown = 0
-        if values.shape[2] == 1:  # as a camera's mosaic is
+        if values.shape[2] == 1:  # A camera's colour mosaic is one band too.
             shown = 1
         bits = page.bitspersample
         white = 2**bits - 1 if values.dtype.kind == "u" and 8 < bits < 16 else None
         return Raster(values, shown, extra, white, no_data=self.no_data, profile=self._profile)
 
     def _plane(self, stack: TiffPageSeries, allocate: Callable[[Shape, Any], Array]) -> Array:
-        page, end = stack.keyframe, self._file.filehandle.size
+        page = stack.keyframe
+        end = self._file.filehandle.size
         for each in stack:
             if each is None or np.add(each.dataoffsets, each.databytecounts).max() > end:
                 raise ValueError(TRUNCATED)
@@ -113,7 +116,7 @@ class Tiff:
 
 
 def _values(values: Array, page: TiffPage, colormap: Array | None) -> Array:
-    """[height, width, bands], with black as the least value."""
+    """Return a plane as [height, width, bands], with any palette applied and black as 0."""
     values = values.reshape(*values.shape[:2], -1)
     if page.photometric == PHOTOMETRIC.PALETTE and colormap is not None:
         colours = colormap.T >> (8 if colormap.max() > 255 else 0)
@@ -129,17 +132,18 @@ def _values(values: Array, page: TiffPage, colormap: Array | None) -> Array:
 
 
 def _no_data(page: TiffPage) -> float | None:
-    """Not tifffile's `nodata`, which is 0 if the value does not fit the pixels' type."""
+    """Return GDAL's value for no data. tifffile's `nodata` is 0 if it does not fit the dtype."""
     try:
         value = float(page.tags.valueof("GDAL_NODATA").replace(",", "."))
     except (AttributeError, ValueError):
         return None
-    return value if abs(value) <= LARGEST_VALUE else None  # NaN and huge values are always gaps
+    return value if abs(value) <= MAX_MAGNITUDE else None  # NaN and huge values are always gaps.
 
 
 def _lacks_pages(file: tifffile.TiffFile) -> bool:
-    """Whether the last page points to one beyond the end, which tifffile only logs."""
-    handle, place = file.filehandle, file.pages.next_page_offset
+    """Return whether the last page points to one beyond the end, which tifffile only logs."""
+    handle = file.filehandle
+    place = file.pages.next_page_offset
     if place is None:
         return False
     handle.seek(place)
@@ -148,7 +152,7 @@ def _lacks_pages(file: tifffile.TiffFile) -> bool:
 
 
 def _full_sized(stacks: list[TiffPageSeries]) -> list[TiffPageSeries]:
-    """All but thumbnails, pyramid levels and transparency masks."""
+    """Return all stacks but thumbnails, pyramid levels and transparency masks."""
     pictures = [stack for stack in stacks if stack.size and not stack.keyframe.is_mask]
     pictures = [stack for stack in pictures if not stack.keyframe.is_reduced] or pictures
     if not pictures:
@@ -162,7 +166,7 @@ def _full_sized(stacks: list[TiffPageSeries]) -> list[TiffPageSeries]:
 
 
 def _axes(stack: TiffPageSeries) -> tuple[int, int]:
-    """Where height and width are among a stack's axes."""
+    """Return the positions of height and width among a stack's axes."""
     if stack.kind == "shaped" and stack.axes == "QYX":
         # tifffile saves an array of [height, width, bands] as a page for each line.
         first, middle, last = stack.shape
@@ -182,7 +186,7 @@ def _inverted(values: Array, white: int) -> Any:
     return white - values if values.dtype.kind == "u" else ~values
 
 
-def _inks(values: Array, page: TiffPage, profile: bytes | None) -> Image.Image:
+def _cmyk_image(values: Array, page: TiffPage, profile: bytes | None) -> Image.Image:
     if values.dtype.kind != "u":
         raise ValueError("its inks are not whole numbers; save it as RGB")
     shallow = (values >> max(0, page.bitspersample - 8)).astype(np.uint8)

@@ -51,11 +51,11 @@ def opened(names=None, folder=CACHE):
 
 def held(entry):
     """All that an entry says of its files."""
-    contents, readable = entry.contents, entry.contents.readable
+    readable = entry.readable
     with entry.file:
         pixels = np.frombuffer(read_at(entry.file, [0], 1 << 20), RULE.stored, len(readable))
-    np.testing.assert_array_equal(contents.identities[readable], digests(pixels))
-    return pixels.tobytes(), list(contents.failures.items()), contents.levels
+    np.testing.assert_array_equal(entry.records["pixel_hash"][readable], digests(pixels))
+    return pixels.tobytes(), list(entry.failures.items()), entry.levels
 
 
 def test_any_changes_give_what_decoding_anew_does_and_leave_one_entry(save, decoded, rng):
