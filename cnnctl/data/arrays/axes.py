@@ -1,6 +1,7 @@
 """Matching the axes of a user's array to the network's input, without scrambling any sample."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,7 +14,7 @@ MAX_SIGNAL_CHANNELS = 16
 
 
 def infer_input(sample: Shape, order: ChannelOrder | None, origin: str) -> Shape:
-    """The input that samples of this shape most likely are."""
+    """Return the input shape, with channels last, that samples of this shape most likely mean."""
     if len(sample) <= 1:
         return sample or (1,)
     if len(sample) > 3:
@@ -40,25 +41,26 @@ def infer_input(sample: Shape, order: ChannelOrder | None, origin: str) -> Shape
     )
 
 
-def possible_orders(sample: Shape, shape: Shape) -> list[ChannelOrder]:
-    """The channel orders under which a stored sample is an input of `shape`."""
+@lru_cache(maxsize=256)
+def possible_orders(sample: Shape, shape: Shape) -> tuple[ChannelOrder, ...]:
+    """Return the channel orders under which a stored sample is an input of `shape`."""
     if math.prod(sample) != math.prod(shape):
-        return []
+        return ()
     stored, wanted = _squeezed(sample), _squeezed(shape)
     if len(shape) == 1:
-        return ["last"]
+        return ("last",)
     if shape[-1] == 1 or len(wanted) == 1:
-        return ["last"] if stored == wanted or len(stored) == 1 else []
+        return ("last",) if stored == wanted or len(stored) == 1 else ()
     if len(stored) == 1:
-        return ["last", "first"]
+        return ("last", "first")
     layouts: dict[ChannelOrder, Shape] = {"last": wanted, "first": (wanted[-1], *wanted[:-1])}
-    return [order for order, layout in layouts.items() if stored == layout]
+    return tuple(order for order, layout in layouts.items() if stored == layout)
 
 
 def choose_order(
     sample: Shape, shape: Shape, stated: ChannelOrder | None, origin: str
 ) -> ChannelOrder:
-    """The one channel order that fits, refusing a mismatch and a guess alike."""
+    """Return the channel order that fits, and raise an error if none does or either might."""
     orders = possible_orders(sample, shape)
     found = f"each sample has shape {sample}"
     if not orders:

@@ -1,4 +1,4 @@
-"""Arrays to samples."""
+"""Converting the rows of arrays to samples: their axes, size, length and dtype."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -12,7 +12,13 @@ from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
-from cnnctl.data.arrays.axes import arrange, choose_order, infer_input, possible_orders
+from cnnctl.data.arrays.axes import (
+    MAX_IMAGE_CHANNELS,
+    arrange,
+    choose_order,
+    infer_input,
+    possible_orders,
+)
 from cnnctl.data.arrays.files import LARGEST_VALUE, ArrayFile
 from cnnctl.data.arrays.lengths import fit_series, series_samples
 from cnnctl.data.arrays.series import SeriesFile
@@ -35,7 +41,7 @@ FORTRAN_CHUNK_BYTES = 1 << 25
 
 @dataclass(frozen=True)
 class ArrayInMemory:
-    """An array handed over in Python, read as an ArrayFile is."""
+    """An array that was given in Python, with the methods of an `ArrayFile`."""
 
     values: Array
     origin: str = "the array"
@@ -56,30 +62,33 @@ class ArrayInMemory:
 
 
 def engine_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
-    """The smallest dtype that the engine takes and that holds these values."""
+    """Return the smallest dtype that the engine takes and that holds these values."""
     return np.dtype(next((kind for kind in ENGINE_DTYPES if np.can_cast(stored, kind)), np.float64))
 
 
 def from_series(file: SeriesFile, form: InputSpec, reporter: Reporter) -> ArrayInMemory:
+    """Return a .ts file's series as an array, with the length of the model's input."""
     return ArrayInMemory(series_samples(file, form, reporter), str(file))
 
 
 def array_samples(array: ArrayFile | ArrayInMemory, form: InputSpec, rows: int) -> Iterator[Array]:
-    """Checked samples in order, at most `rows` at a time."""
+    """Yield an array's checked samples in order, at most `rows` at a time."""
     samples = _converted(array, form, rows)
     return on_scale(samples, form.picture_scale, str(array)) if form.picture_scale else samples
 
 
 def _converted(array: ArrayFile | ArrayInMemory, form: InputSpec, rows: int) -> Iterator[Array]:
-    convert, start = converter(array.shape[1:], array.dtype, form, str(array)), 0
+    convert = converter(array.shape[1:], array.dtype, form, str(array))
+    start = 0
     for chunk in array.chunks(rows):
         yield check_finite(convert(chunk), start, str(array))
         start += len(chunk)
 
 
 def array_store(array: ArrayFile, form: InputSpec, spill: Path, reporter: Reporter) -> Store:
-    """All samples; those too many for memory are read in place if the file allows it."""
-    count, sample = array.shape[0], array.shape[1:]
+    """Return a store of all samples. One too large for memory reads the file in place if it can."""
+    count = array.shape[0]
+    sample = array.shape[1:]
     if isinstance(array, SeriesFile):
         return MemoryStore(next(array_samples(from_series(array, form, reporter), form, count)))
     rows = _rows_per_read(array)
@@ -89,7 +98,7 @@ def array_store(array: ArrayFile, form: InputSpec, spill: Path, reporter: Report
     in_place = not array.fortran_order and possible_orders(sample, form.input_shape)
     if fits_in_memory(count, form.input_shape, dtype) or not in_place or array.offset is None:
         return collect(samples, count, form.input_shape, dtype, spill)
-    for _ in samples:  # for the checks alone
+    for _ in samples:  # Reading them once checks their values.
         pass
     stored = np.dtype((array.dtype, sample))
     store = DiskStore(array.path.open("rb"), array.offset, count, stored, convert)
@@ -98,14 +107,14 @@ def array_store(array: ArrayFile, form: InputSpec, spill: Path, reporter: Report
 
 
 def row_hashes(array: ArrayFile) -> Array:
-    """A uint64 hash of each row as its file stores it, before it is made into a sample."""
+    """Return a uint64 hash of each row as its file stores it, before it is made into a sample."""
     if isinstance(array, SeriesFile):
         return digests(map(np.concatenate, array.series))
     return sample_digests(map(np.ascontiguousarray, array.chunks(_rows_per_read(array))))
 
 
 def _rows_per_read(array: ArrayFile) -> int:
-    if array.fortran_order:  # each chunk costs a read per feature
+    if array.fortran_order:  # Each chunk costs one read for each feature.
         return max(1, FORTRAN_CHUNK_BYTES // array.row_bytes)
     return chunk_rows(array.shape[1:])
 
@@ -113,7 +122,7 @@ def _rows_per_read(array: ArrayFile) -> int:
 def converter(
     sample: Shape, dtype: np.dtype[Any], form: InputSpec, origin: str
 ) -> Callable[[Array], Array]:
-    """The function from stored rows of this shape and dtype to samples."""
+    """Return the function that makes samples of stored rows of this shape and dtype."""
     if dtype.kind in "US":
         raise InputError("holds text, but inputs must be numbers", file=origin)
     if dtype.kind == "b" and form.white not in (None, 1):
@@ -139,22 +148,23 @@ def converter(
 
 
 def _has_other_length(sample: Shape, form: InputSpec) -> bool:
-    """Whether these are series, channels last, for a model that has met various lengths."""
+    """Return whether this is a series of another length, for a model trained on various lengths."""
     is_free = bool(form.series and form.series.were_unequal) and bool(sample)
     has_channels = is_free and (sample[1:] or (1,)) == form.input_shape[1:]
     return has_channels and not possible_orders(sample, form.input_shape)
 
 
 def can_resize(sample: Shape, dtype: np.dtype[Any], form: InputSpec) -> bool:
-    """Whether these are 8-bit pictures, for a model whose training pictures were resized."""
-    has_channels = len(sample) == 3 and min(sample[0], sample[2]) <= 4
-    is_picture = has_channels or (len(sample) == 2 and min(sample) > 4)
+    """Return whether these are 8-bit pictures, and the model's training pictures were resized."""
+    has_channels = len(sample) == 3 and min(sample[0], sample[2]) <= MAX_IMAGE_CHANNELS
+    is_picture = has_channels or (len(sample) == 2 and min(sample) > MAX_IMAGE_CHANNELS)
     if form.bands:
         is_picture = len(sample) == 3 and form.shape[2] in (sample[0], sample[2])
     return bool(form.resize and form.white) and dtype == np.uint8 and is_picture
 
 
 def _resizer(sample: Shape, form: InputSpec, origin: str) -> Callable[[Array], Array]:
+    """Return the function that resizes rows of pictures to the model's input."""
     from cnnctl.data.images.pictures import resize_pixels
     from cnnctl.data.images.reader import picture_rule
 
@@ -164,17 +174,18 @@ def _resizer(sample: Shape, form: InputSpec, origin: str) -> Callable[[Array], A
         own = (*sample, 1) if len(sample) == 2 else infer_input(sample, None, origin)
     if fault := scale_fault(None, form):
         raise InputError(fault, file=origin)
-    order, rule = choose_order(sample, own, None, origin), picture_rule(form, origin)
+    order = choose_order(sample, own, None, origin)
+    rule = picture_rule(form, origin)
     return lambda rows: np.stack([resize_pixels(row, rule) for row in arrange(rows, own, order)])
 
 
 def is_one_sample(array: ArrayFile | ArrayInMemory, form: InputSpec) -> bool:
-    """Whether the array is a single sample without a batch axis."""
+    """Return whether an array is a single sample without a batch axis."""
     if possible_orders(array.shape[1:], form.input_shape):
         return False
     if possible_orders(array.shape, form.input_shape) or _has_other_length(array.shape, form):
         return True
-    return can_resize(array.shape, array.dtype, form) and array.shape[0] > 4
+    return can_resize(array.shape, array.dtype, form) and array.shape[0] > MAX_IMAGE_CHANNELS
 
 
 def check_finite(samples: Array, start: int, origin: str) -> Array:

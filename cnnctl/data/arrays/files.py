@@ -29,10 +29,14 @@ from cnnctl.data.stamps import CHANGED, Stamp, stamp
 IDX_NAME = re.compile(r"(idx\d(-\w+)?|-ubyte|\.idx)(\.gz)?$", re.IGNORECASE)
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 DEFLATE_BEST_RATIO = 1032
+"""No gzip file unpacks to more than this many times its size."""
 LARGEST_VALUE = 1e38
+"""Larger magnitudes are refused, since they come close to overflowing float32."""
 DAMAGE = (ValueError, EOFError, struct.error, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
+"""The errors that NumPy, zip and gzip raise for a damaged file."""
 
-Header = tuple[Shape, bool, np.dtype[Any]]
+ArrayHeader = tuple[Shape, bool, np.dtype[Any]]
+"""An array's shape, whether it is in Fortran order, and its dtype."""
 
 
 @dataclass(frozen=True)
@@ -41,14 +45,15 @@ class ArrayFile:
 
     path: Path
     member: str | None
+    """The array's name in an .npz, or None for a file of one array."""
     shape: Shape
     dtype: np.dtype[Any]
     fortran_order: bool
     header_bytes: int
     offset: int | None
-    """Where the values start in the file; None if they are compressed."""
+    """Where the values start in the file, or None if they are compressed."""
     stamp: Stamp
-    """The file's, from before the header was read."""
+    """The file's stamp from before the header was read, by which changes are noticed."""
 
     def __str__(self) -> str:
         return f"{self.path}[{self.member.removesuffix('.npy')}]" if self.member else str(self.path)
@@ -64,27 +69,28 @@ class ArrayFile:
         raise InputError(CHANGED, file=self.path)
 
     def read(self) -> Array:
-        """The whole array."""
+        """Return the whole array."""
         return next(self.chunks(self.shape[0]))
 
     def chunks(self, rows: int) -> Iterator[Array]:
-        """The array in order, at most `rows` of its first axis at a time."""
+        """Yield the array in order, at most `rows` of its first axis at a time."""
         self.require_unchanged()
         with _open(self.path, self.member) as stream:
             stream.read(self.header_bytes)
             if self.fortran_order:
-                yield from self._column_chunks(stream, rows)
+                yield from self._fortran_chunks(stream, rows)
                 return
             for start in range(0, self.shape[0], rows):
                 count = min(rows, self.shape[0] - start)
                 data = stream.read(count * self.row_bytes)
                 self.require_unchanged()
                 yield np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
-            stream.read(1)  # gzip verifies its checksum on reaching the end
+            stream.read(1)  # gzip verifies its checksum on reaching the end.
 
-    def _column_chunks(self, stream: IO[bytes], rows: int) -> Iterator[Array]:
-        """Fortran order keeps each feature's values together, so rows need seeking."""
-        total, size = self.shape[0], self.dtype.itemsize
+    def _fortran_chunks(self, stream: IO[bytes], rows: int) -> Iterator[Array]:
+        """Gather rows by seeking, since Fortran order keeps each feature's values together."""
+        total = self.shape[0]
+        size = self.dtype.itemsize
         with tempfile.TemporaryFile() if self.offset is None else self.path.open("rb") as file:
             if self.offset is None:
                 shutil.copyfileobj(stream, file)
@@ -103,8 +109,8 @@ def is_array_file(path: Path) -> bool:
 
 
 def archive_members(path: Path) -> list[str]:
-    """The names of the arrays in an .npz."""
-    with _explained(path), zipfile.ZipFile(path) as archive:
+    """Return the names of the arrays in an .npz."""
+    with _naming_damage(path), zipfile.ZipFile(path) as archive:
         return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
 
 
@@ -144,13 +150,13 @@ def check_array(shape: Shape, dtype: np.dtype[Any], origin: str) -> None:
         raise InputError(f"holds no samples: its shape is {shape}", file=origin)
 
 
-def npy_header(stream: IO[bytes]) -> Header:
+def npy_header(stream: IO[bytes]) -> ArrayHeader:
     if npy.read_magic(stream) == (1, 0):
         return npy.read_array_header_1_0(stream)
     return npy.read_array_header_2_0(stream)
 
 
-def _idx_header(stream: IO[bytes]) -> Header:
+def _idx_header(stream: IO[bytes]) -> ArrayHeader:
     zero, code, axes = struct.unpack(">HBB", stream.read(4))
     if zero or code not in IDX_TYPES:
         raise ValueError("it does not start as an idx file does")
@@ -158,7 +164,7 @@ def _idx_header(stream: IO[bytes]) -> Header:
 
 
 def _extent(path: Path, member: str | None) -> tuple[int | None, int]:
-    """Where an array's bytes lie in the file (None if compressed), and how many there can be."""
+    """Return where an array's bytes start (None if compressed), and how many there can be."""
     size = path.stat().st_size
     if member is None:
         return (None, size * DEFLATE_BEST_RATIO) if path.suffix.lower() == ".gz" else (0, size)
@@ -173,7 +179,7 @@ def _extent(path: Path, member: str | None) -> tuple[int | None, int]:
 
 @contextmanager
 def _open(path: Path, member: str | None) -> Iterator[IO[bytes]]:
-    with _explained(path), ExitStack() as stack:
+    with _naming_damage(path), ExitStack() as stack:
         if member:
             yield stack.enter_context(stack.enter_context(zipfile.ZipFile(path)).open(member))
         elif path.suffix.lower() == ".gz":
@@ -183,7 +189,8 @@ def _open(path: Path, member: str | None) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _naming_damage(path: Path) -> Iterator[None]:
+    """Turn a failure to read an array file into an error that names it."""
     try:
         if path.stat().st_size == 0:
             raise InputError("is empty (0 bytes); copy or save it again", file=path)

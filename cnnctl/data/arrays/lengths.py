@@ -12,29 +12,30 @@ from cnnctl.data.form import InputSpec, SeriesRule
 
 
 def series_form(file: SeriesFile, lengths: Lengths, shape: Shape | None) -> InputSpec:
-    """By default the input is as long as the longest series."""
+    """Return the input spec for training series. By default it has the longest one's length."""
     channels = map(np.concatenate, zip(*file.series, strict=True))
     known = [values[~np.isnan(values)] for values in channels]
     means = [float(values.mean()) if len(values) else 0.0 for values in known]
     rule = SeriesRule(
-        lengths=lengths, were_unequal=_other_lengths(file, file.shape[1]) > 0, means=means
+        lengths=lengths, were_unequal=_count_other_lengths(file, file.shape[1]) > 0, means=means
     )
     return InputSpec(shape=list(shape or file.shape[1:]), series=rule)
 
 
-def _other_lengths(file: SeriesFile, length: int) -> int:
+def _count_other_lengths(file: SeriesFile, length: int) -> int:
     return sum(max(map(len, series)) != length for series in file.series)
 
 
 def series_samples(file: SeriesFile, form: InputSpec, reporter: Reporter) -> Array:
-    """[series, length, channels], with the length that the form's input has."""
-    rule, channels = form.series, file.shape[2]
+    """Return a file's series as [series, length, channels], at the length of the model's input."""
+    rule = form.series
+    channels = file.shape[2]
     wanted = len(rule.means) if rule else form.shape[-1] if len(form.shape) == 2 else channels
     if channels != wanted:
         message = f"has {counted(channels, 'channel')}, but the model takes {wanted}"
         raise InputError(message, file=file.path)
     length = form.shape[0] if rule and form.shape[1:] == [channels] else file.shape[1]
-    others = _other_lengths(file, length)
+    others = _count_other_lengths(file, length)
     gaps = sum(int(np.isnan(values).sum()) for series in file.series for values in series)
     if rule is None:
         if others or gaps:
@@ -53,7 +54,7 @@ def series_samples(file: SeriesFile, form: InputSpec, reporter: Reporter) -> Arr
 
 
 def fit_series(series: Series, length: int, rule: SeriesRule) -> Array:
-    """[length, channels]. A series that is too long shrinks under either rule, so none is cut."""
+    """Return one series as [length, channels], without gaps. A long one is shrunk, never cut."""
     if set(map(len, series)) == {length} and not np.isnan(whole := np.array(series).T).any():
         return whole
     span = max(length, *map(len, series))
@@ -67,8 +68,9 @@ def fit_series(series: Series, length: int, rule: SeriesRule) -> Array:
 
 
 def _shrunk(sample: Array, length: int) -> Array:
-    """The means of equal stretches, as picking single values would turn fast waves into slow."""
-    edges, first = np.linspace(0, len(sample), length + 1), sample[0]
+    """Shrink a series to the means of equal stretches. Picking single values would alias."""
+    edges = np.linspace(0, len(sample), length + 1)
+    first = sample[0]  # Subtracting it keeps the running sums precise.
     sums = np.cumsum(np.vstack([first, sample]) - first, axis=0)
     at_edges = np.stack([np.interp(edges, np.arange(len(sums)), each) for each in sums.T], axis=1)
     return np.asarray(first + np.diff(at_edges, axis=0) / edges[1])

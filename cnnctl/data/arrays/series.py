@@ -1,4 +1,4 @@
-"""Time series in .ts files, the format of the UEA archive, aeon and sktime."""
+"""Reading time series from .ts files, the format of the UEA archive, aeon and sktime."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ Series = list[Array]
 
 @dataclass(frozen=True)
 class SeriesFile(ArrayFile):
-    """Read whole. Its shape is [series, the greatest length, channels]."""
+    """The series of a .ts file, in memory. The shape is [series, greatest length, channels]."""
 
     series: list[Series] = field(compare=False, repr=False)
 
@@ -35,12 +35,14 @@ def is_series_file(path: Path) -> bool:
 
 
 def read_series(path: Path, with_targets: bool) -> tuple[SeriesFile, RawTargets | None]:
-    """The series, and their labels or numbers if the header announces them."""
-    before, lines = stamp(path), _lines(path)
+    """Return a file's series, and their labels or numbers if the header announces them."""
+    before = stamp(path)
+    lines = _lines(path)
     header = _header(lines, path)
     has_labels, has_numbers = (header.get(key) == "true" for key in ("classlabel", "targetlabel"))
     found: list[Series] = []
-    targets, numbers = [], []
+    targets = []
+    line_numbers = []
     for number, line in lines:
         try:
             fields = COLON_OUTSIDE_BRACKETS.split(line) if "(" in line else line.split(":")
@@ -52,18 +54,18 @@ def read_series(path: Path, with_targets: bool) -> tuple[SeriesFile, RawTargets 
                 targets.append(_target(target, has_numbers))
         except ValueError as error:
             raise InputError(str(error), file=path, place=f"line {number}") from None
-        numbers.append(number)
+        line_numbers.append(number)
     if not found:
         raise InputError("has no series after @data", file=path)
     shape = (len(found), max(len(each) for series in found for each in series), len(found[0]))
     file = SeriesFile(path, None, shape, np.dtype(np.float64), False, 0, None, before, found)
     if not targets:
         return file, None
-    return file, RawTargets(np.array(targets)[:, None], str(path), lines=np.array(numbers))
+    return file, RawTargets(np.array(targets)[:, None], str(path), lines=np.array(line_numbers))
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Those that are neither blank nor comments, with their numbers."""
+    """Yield the lines that are neither blank nor comments, with their numbers."""
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -80,7 +82,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _header(lines: Iterator[tuple[int, str]], path: Path) -> dict[str, str]:
-    """The first word after each tag, in lower case."""
+    """Read the lines up to `@data`, and return the first word after each tag, in lower case."""
     header: dict[str, str] = {}
     for number, line in lines:
         tag, value, *_ = *line.lower().split(), ""
@@ -96,18 +98,20 @@ def _header(lines: Iterator[tuple[int, str]], path: Path) -> dict[str, str]:
 
 
 def _series(fields: list[str], channels: int | None, header: dict[str, str]) -> Series:
+    """Parse one series from the text of each channel. All series must have as many `channels`."""
     if channels not in (None, len(fields)):
         raise ValueError(
             f"has {counted(len(fields), 'channel')}, but the first series has {channels}; "
             "part channels by colons, and write ? for one that is missing"
         )
     series = [
-        _stamped(text) if "(" in text else _values(text.rstrip(", ").split(",")) for text in fields
+        _timed_values(text) if "(" in text else _values(text.rstrip(", ").split(","))
+        for text in fields
     ]
     end = max(np.flatnonzero(~np.isnan(values)).max(initial=-1) for values in series) + 1
     if not end:
         raise ValueError("has no value at all; remove the line")
-    # Gaps at the end of every channel only fill a short series up, unless all are equally long.
+    # Gaps at the end of every channel are only padding, unless all are equally long.
     return series if header.get("equallength") == "true" else [values[:end] for values in series]
 
 
@@ -131,12 +135,13 @@ def _number(cell: str) -> float:
         ) from None
 
 
-def _stamped(text: str) -> Array:
-    """Pairs of a time and a value, as so many values at even steps of time."""
+def _timed_values(text: str) -> Array:
+    """Parse pairs of a time and a value, and resample them at as many even steps of time."""
     if rest := STAMPED_VALUE.sub("", text).strip(", "):
         raise ValueError(f"found {rest[:20]!r} among pairs such as (12,0.5)")
     stamps, cells = zip(*STAMPED_VALUE.findall(text), strict=True)
-    times, values = parse_times([each.strip() for each in stamps]), _values(cells)
+    times = parse_times([each.strip() for each in stamps])
+    values = _values(cells)
     known = [place for place in np.argsort(times, kind="stable") if not np.isnan(values[place])]
     steps = np.linspace(times.min(), times.max(), len(times))
     return np.asarray(np.interp(steps, times[known], values[known])) if known else values

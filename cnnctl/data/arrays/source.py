@@ -1,4 +1,4 @@
-"""Sources made of arrays: one file, an .npz, or a folder of idx, .npy or .ts files."""
+"""Opening arrays as a data source: one file, an .npz, or a folder of idx, .npy or .ts files."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,28 +19,31 @@ TARGET_WORDS = ("y", "labels", "targets", "label", "target", "arr1")
 
 
 def array_files(folder: Path) -> list[str]:
-    """The .npy and idx files in a folder, without the packed twins of unpacked ones."""
+    """Return the .npy and idx files in a folder, without a .gz that is also there unpacked."""
     names = [name for name in entries(folder)[1] if is_array_file(Path(name))]
     packed = {f"{name}.gz" for name in names}
     return [name for name in names if name not in packed and not name.lower().endswith(".npz")]
 
 
 def series_parts(folder: Path, name: str | None = None) -> dict[SplitName, Path]:
-    """The .ts files in a folder, such as X_TRAIN.ts and X_TEST.ts; of several sets, `name`'s."""
+    """Return the .ts file of each split in a folder, such as X_TRAIN.ts and X_TEST.ts.
+
+    If the folder holds several sets, `name` or else the folder's own name chooses one.
+    """
     sets: dict[str, dict[SplitName, Path]] = {}
     for file in filter(is_series_file, map(Path, entries(folder)[1])):
-        set_name, role = _set_and_role(file.stem)
+        set_name, role = _set_and_split(file.stem)
         sets.setdefault(set_name, {})[role] = folder / file
     if len(sets) < 2:
         return next(iter(sets.values()), {})
-    if (wanted := _set_and_role(name or folder.resolve().name)[0]) not in sets:
+    if (wanted := _set_and_split(name or folder.resolve().name)[0]) not in sets:
         names = [parts.get("train", min(parts.values())).name for parts in sets.values()]
         raise InputError(f"holds the series {listing(names)}; name the file to use", file=folder)
     return sets[wanted]
 
 
-def _set_and_role(stem: str) -> tuple[str, SplitName]:
-    """The last word that names a part counts, since a set's own name may hold one too."""
+def _set_and_split(stem: str) -> tuple[str, SplitName]:
+    """Divide a file's stem into the set's name and the split, which its last such word names."""
     said = words(CAMEL_HUMP.sub(" ", stem))
     last = max((place for place, word in enumerate(said) if word in ROLE_WORDS), default=None)
     role = "train" if last is None else ROLE_WORDS[said.pop(last)]
@@ -48,7 +51,7 @@ def _set_and_role(stem: str) -> tuple[str, SplitName]:
 
 
 def open_arrays(source: SourceConfig, with_targets: bool) -> dict[SplitName, Collection]:
-    """The parts of an array source. Without `with_targets` its targets are never opened."""
+    """Open the splits of an array source. Without `with_targets`, its targets are never opened."""
     path = Path(source.inputs)
     if path.is_dir() and not array_files(path):
         files = series_parts(path).items()
@@ -64,7 +67,7 @@ def open_arrays(source: SourceConfig, with_targets: bool) -> dict[SplitName, Col
     def member(name: str) -> ArrayFile:
         return open_array(path / name) if path.is_dir() else open_array(path, name)
 
-    inputs = _by_role(names, INPUT_WORDS, path)
+    inputs = _by_split(names, INPUT_WORDS, path)
     if not inputs and len(names) == 1:
         inputs = {"train": names[0]}
     if not inputs:
@@ -73,7 +76,7 @@ def open_arrays(source: SourceConfig, with_targets: bool) -> dict[SplitName, Col
             "y_train, x_test and y_test",
             file=path,
         )
-    targets = _by_role(names, TARGET_WORDS, path) if with_targets else {}
+    targets = _by_split(names, TARGET_WORDS, path) if with_targets else {}
     groups = _groups(source, names, member)
     return {
         role: Collection(
@@ -86,17 +89,18 @@ def open_arrays(source: SourceConfig, with_targets: bool) -> dict[SplitName, Col
 
 
 def read_side_array(path: Path) -> RawTargets:
-    """Targets or groups in an array file of their own."""
+    """Read targets or groups from an array file of their own."""
     if path.suffix.lower() != ".npz":
         return as_targets(open_array(path))
     names = archive_members(path)
-    found = names if len(names) == 1 else list(_by_role(names, TARGET_WORDS, path).values())
+    found = names if len(names) == 1 else list(_by_split(names, TARGET_WORDS, path).values())
     if len(found) != 1:
         raise InputError(f"holds {listing(names)}; it must hold one array, or y", file=path)
     return as_targets(open_array(path, found[0]))
 
 
 def as_targets(array: ArrayFile) -> RawTargets:
+    """Read an array as targets, with one row for each sample."""
     if sum(size > 1 for size in array.shape[1:]) > 1:
         raise InputError(
             f"has shape {array.shape}, but targets are (samples,) or (samples, targets)",
@@ -108,6 +112,7 @@ def as_targets(array: ArrayFile) -> RawTargets:
 def _groups(
     source: SourceConfig, names: list[str], member: Callable[[str], ArrayFile]
 ) -> Array | None:
+    """Read the array of group ids that a source names, if it names one."""
     if source.group is None:
         return None
     if not isinstance(source.group, str) or source.group not in names:
@@ -118,8 +123,8 @@ def _groups(
     return member(source.group).read().reshape(-1)
 
 
-def _by_role(names: Sequence[str], kinds: Sequence[str], path: Path) -> dict[SplitName, str]:
-    """For each part, the name that best says it is of one of these kinds."""
+def _by_split(names: Sequence[str], kinds: Sequence[str], path: Path) -> dict[SplitName, str]:
+    """Return, for each split, the name that best matches one of the words in `kinds`."""
     ranked: dict[SplitName, list[tuple[tuple[int, int], str]]] = {}
     for name in names:
         said = [word for word in words(name.replace("arr_", "arr")) if word not in ROLE_WORDS]

@@ -187,7 +187,8 @@ class _EntryWriter:
             moves = zip(self.kept.tolist(), old_indices.tolist(), strict=True)
             new.levels.update({now: old.levels[was] for now, was in moves if was in old.levels})
         checksum = 0
-        for piece in chain((pixels.data for pixels in self._pixels(new)), _index_bytes(new)):
+        pixels: Iterator[bytes | memoryview] = (chunk.data for chunk in self._pixels(new))
+        for piece in chain(pixels, _index_bytes(new)):
             file.write(piece)
             checksum = zlib.crc32(piece, checksum)
         file.write(checksum.to_bytes(CHECKSUM_BYTES))

@@ -1,4 +1,4 @@
-"""Finding image files: in a folder, or in class folders."""
+"""Listing the image files in a folder or in class folders."""
 
 import os
 import re
@@ -21,13 +21,14 @@ SUFFIXES = tuple(f".{suffix}" for suffix in READABLE + HEIF + NETPBM + UNREADABL
 SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
 SYSTEM_FILES |= {"$recycle.bin", "system volume information"}
 HIDDEN = (".", "~$")
-"""Excel keeps `~$book.xlsx` beside a workbook that is open."""
+"""Hidden files start so. Excel keeps `~$book.xlsx` beside a workbook that is open."""
+MAX_WRAPPERS = 8
 _ROOTED = re.compile(r"\\|[A-Za-z]:" if os.name == "nt" else "/")
 
 
 @dataclass(frozen=True)
 class ImageFiles:
-    """Images named by their paths from `folder`, with forward slashes."""
+    """Image files, named by their paths from `folder` with forward slashes."""
 
     folder: Path
     names: list[str]
@@ -36,7 +37,7 @@ class ImageFiles:
         return str(self.folder)
 
     def paths(self) -> list[str]:
-        # Joining text, because making 60,000 Path objects takes longer than reading the cache.
+        # Making 60,000 Path objects would take longer than reading the cache, so text is joined.
         prefix = "" if self.folder == Path() else str(self.folder).rstrip(os.sep) + os.sep
         names = (name.replace("/", os.sep) for name in self.names)
         return [name if _ROOTED.match(name) else prefix + name for name in names]
@@ -47,7 +48,7 @@ def is_image_name(name: str) -> bool:
 
 
 def entries(folder: Path) -> tuple[list[str], list[str]]:
-    """The visible folders and files in a folder, in natural order."""
+    """Return the visible folders and files in a folder, in natural order."""
     folders: list[str] = []
     files: list[str] = []
     try:
@@ -62,7 +63,7 @@ def entries(folder: Path) -> tuple[list[str], list[str]]:
 
 def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
     real = folder.resolve()
-    if real in above:  # a link that leads back up
+    if real in above:  # A link leads back to a folder above.
         return
     folders, files = entries(folder)
     yield from (prefix + name for name in files)
@@ -71,12 +72,12 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
 
 
 def all_files(folder: Path) -> list[str]:
-    """The visible files in and below a folder, in natural order."""
+    """Return the visible files in and below a folder, in natural order."""
     return list(_walk(folder, "", frozenset()))
 
 
 def find_images(folder: Path, reporter: Reporter) -> ImageFiles:
-    """Every image in and below a folder, in natural order."""
+    """Return every image in and below a folder, in natural order."""
     images: list[str] = []
     others: list[str] = []
     for name in all_files(folder):
@@ -91,7 +92,7 @@ def find_images(folder: Path, reporter: Reporter) -> ImageFiles:
 
 def unwrap(folder: Path) -> Path:
     """Step into the lone folder that unpacking an archive leaves around the folders of data."""
-    for _ in range(8):
+    for _ in range(MAX_WRAPPERS):
         folders, files = entries(folder)
         if len(folders) != 1 or any(map(is_image_name, files)):
             break
@@ -102,7 +103,7 @@ def unwrap(folder: Path) -> Path:
 
 
 def class_folders(images: ImageFiles, reporter: Reporter) -> tuple[ImageFiles, list[str]]:
-    """The images that lie in a subfolder, and the name of that subfolder for each."""
+    """Return the images that lie in a subfolder, and the name of that subfolder for each."""
     names = [name for name in images.names if "/" in name]
     labels = [name.partition("/")[0] for name in names]
     if loose := [name for name in images.names if "/" not in name]:
@@ -116,4 +117,5 @@ def class_folders(images: ImageFiles, reporter: Reporter) -> tuple[ImageFiles, l
 
 
 def folded(name: str) -> str:
+    """Return a name in a form that ignores letter case and how accents are encoded."""
     return unicodedata.normalize("NFC", name).casefold()

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +23,10 @@ PICTURE_FOLDER = re.compile(
     r"(?:train|test|val|jpeg)?[ _-]?(?:images?|imgs?)[ _-]?(?:train|test|val)?"
 )
 HINTS = ("mask", "label", "annot", "truth", "gt", "seg", "trimap", "manual")
-SAMPLED_FILES, SIDE = 8, 512
+SAMPLED_FILES = 8
+MAX_SIDE = 512
 FLAT_SHARE = 0.6
+"""In a mask, at least this share of pixels equal their neighbour."""
 
 
 class SegmentationError(InputError):
@@ -41,7 +42,7 @@ class SegmentationError(InputError):
 
 
 def without_masks(images: ImageFiles, reporter: Reporter) -> tuple[ImageFiles, list[str]]:
-    """The pictures, and the names of the masks that lay among them."""
+    """Return the images that are not masks, and the names of those that are."""
     masks = find_masks(images)
     if not masks:
         return images, []
@@ -51,7 +52,10 @@ def without_masks(images: ImageFiles, reporter: Reporter) -> tuple[ImageFiles, l
 
 
 def find_masks(images: ImageFiles) -> list[str]:
-    """A name alone proves nothing, as `mask` is a class beside `no_mask`."""
+    """Return the names of the masks among some images.
+
+    A name alone proves nothing, since `mask` may be a class beside `no_mask`.
+    """
     if not hint_at_masks(images.names):
         return []
     folders: dict[str, list[str]] = defaultdict(list)
@@ -77,19 +81,19 @@ def find_masks(images: ImageFiles) -> list[str]:
     masks: list[str] = []
     for root, names in suspects.items():
         is_beside_pictures = root and root.rpartition("/")[0] in picture_parents
-        if is_beside_pictures or _mark_pictures(images.folder, names, pictures):
+        if is_beside_pictures or _are_masks_of(images.folder, names, pictures):
             masks += names
     return masks
 
 
 def hint_at_masks(names: Sequence[str]) -> bool:
-    """A quick look, which spares most large sets a closer one."""
+    """Return whether any name might be a mask's. This spares most large sets a closer look."""
     text = "\n".join(names).lower()
     return any(hint in text for hint in HINTS)
 
 
 def _mask_root(folder: str) -> str | None:
-    """The path down to the last folder that is named as masks are."""
+    """Return the path down to the last folder that is named as masks are, if there is one."""
     parts = folder.split("/")
     depths = [depth for depth, part in enumerate(parts, 1) if MASK_FOLDER.search(part.lower())]
     return "/".join(parts[: depths[-1]]) if depths else None
@@ -99,28 +103,28 @@ def _stem(name: str) -> str:
     return name.rpartition("/")[2].rpartition(".")[0].lower()
 
 
-def _mark_pictures(folder: Path, names: list[str], pictures: dict[str, str]) -> bool:
-    """Whether most are named after a picture, and are flat regions where that picture is not."""
+def _are_masks_of(folder: Path, names: list[str], pictures: dict[str, str]) -> bool:
+    """Return whether most of these files are named after a picture, and are flatter than it."""
     partners = {name: pictures.get(MASK_AFFIX.sub("", _stem(name))) for name in names}
     pairs = [(name, partner) for name, partner in partners.items() if partner]
     return 2 * len(pairs) > len(names) and are_flat([(folder / a, folder / b) for a, b in pairs])
 
 
 def are_flat(pairs: Sequence[tuple[Path, Path]]) -> bool:
-    """Whether these masks are flat regions where their pictures are not."""
+    """Return whether, in pairs of a mask and its picture, only the masks are flat regions."""
     some = pairs[:: -(-len(pairs) // SAMPLED_FILES)]
     mask, picture = np.median([[_flatness(path) for path in pair] for pair in some], axis=0)
     return bool(mask > FLAT_SHARE and 1 - mask < (1 - picture) / 2)
 
 
 def _flatness(path: Path) -> float:
-    """The share of pixels that equal their neighbour."""
-    from cnnctl.data.images.pictures import PictureRule, decode, inspect
+    """Return the share of a picture's pixels that equal the one before them."""
+    from cnnctl.data.images.pictures import decode_unscaled, inspect
 
-    with suppress(InputError):  # decoding lists every such file
+    try:
         facts = inspect(str(path))
-        shape = (min(facts.height, SIDE), min(facts.width, SIDE), facts.shown or facts.bands)
-        rule = PictureRule(shape, "stretch", deep=False, measured=True, bands=not facts.shown)
-        pixels = decode(str(path), rule)[0].reshape(-1, shape[2])
-        return float((pixels == np.roll(pixels, 1, axis=0)).all(axis=1).mean())
-    return 0.0
+        size = (min(facts.height, MAX_SIDE), min(facts.width, MAX_SIDE))
+        pixels = decode_unscaled(str(path), facts, size).reshape(size[0] * size[1], -1)
+    except InputError:  # Unreadable files are listed when the whole set is decoded.
+        return 0.0
+    return float((pixels == np.roll(pixels, 1, axis=0)).all(axis=1).mean())

@@ -1,4 +1,4 @@
-"""Joining the names in a table to image files, though they were written on another machine."""
+"""Matching the names in a table to image files, even if they were written on another machine."""
 
 import os
 import re
@@ -18,12 +18,12 @@ Parts = tuple[str, ...]
 
 LOCAL_FILE_QUERY = re.compile(r"/data/local-files/?\?d=([^&]*)")
 UPLOAD_PREFIX = re.compile(r"(/upload/(?:[0-9]+/)?)[0-9a-f]{8}-(?=[^/]+$)")
-"""Label Studio serves a file by that query, or gives an uploaded one this prefix."""
+"""Label Studio serves local files by that query, and gives uploaded files this prefix."""
 NUMBER = re.compile(r"0*([0-9]+?)(?:\.0)?(\.[a-z]\w*)?")
 
 
 def readings(name: str) -> list[str]:
-    """The paths that a name may stand for, the most literal first. A URL is never fetched."""
+    """Return the paths that a name may stand for, the most literal first. No URL is fetched."""
     found = [name := name.replace("\\", "/").removeprefix("./")]
     if query := LOCAL_FILE_QUERY.search(name):
         name = query[1]
@@ -36,11 +36,12 @@ def readings(name: str) -> list[str]:
 
 
 def names_picture(cell: str) -> bool:
+    """Return whether a cell is the name, path or URL of an image file."""
     return any(map(is_image_name, readings(cell)))
 
 
 def without_zeros(name: str) -> str:
-    """`007.png` as `7.png`, and `7.0` as `7`: what a spreadsheet or pandas makes of an ID."""
+    """Return `007.png` as `7.png` and `7.0` as `7`, since spreadsheets and pandas change IDs so."""
     return f"{number[1]}{number[2] or ''}" if (number := NUMBER.fullmatch(name)) else name
 
 
@@ -50,9 +51,10 @@ def match_names(folder: Path, wanted: Sequence[str], reporter: Reporter) -> Imag
     A name that fits none is kept, to be reported with the unreadable images.
     """
     present = find_images(folder, Reporter()).names
-    exact, names = set(present), list(wanted)
+    exact = set(present)
+    names = list(wanted)
     if not exact.issuperset(wanted):
-        finder = _Finder(folder, present, exact.intersection(wanted))
+        finder = _FileFinder(folder, present, exact.intersection(wanted))
         found = {name: finder.find(name) for name in dict.fromkeys(wanted) if name not in exact}
         names = [found.get(name, name) for name in wanted]
     if unused := sorted(exact.difference(names), key=natural_key):
@@ -63,11 +65,12 @@ def match_names(folder: Path, wanted: Sequence[str], reporter: Reporter) -> Imag
     return ImageFiles(folder, names)
 
 
-class _Finder:
-    """Takes the file whose path ends most like a name."""
+class _FileFinder:
+    """Finds the file whose path has the longest ending in common with a name."""
 
     def __init__(self, folder: Path, present: list[str], taken: set[str]) -> None:
-        self._folder, self._present = folder, set(present)
+        self._folder = folder
+        self._present = set(present)
         self._folded = set(map(folded, present))
         self._above = _parts(folder.resolve().name)
         self._parts = {name: self._above + _parts(name) for name in present}
@@ -76,6 +79,7 @@ class _Finder:
         self._named_as = {name: name for name in taken}
 
     def find(self, name: str) -> str:
+        """Return the file that a name means, or the name itself if no file fits."""
         paths = readings(name)
         for path in paths:
             if path in self._present or self._is_unlisted(path):
@@ -83,24 +87,30 @@ class _Finder:
         for spelling in (str, without_zeros):
             for path in paths:
                 if fits := self._fits(_parts(path), spelling):
-                    return self._claim(name, self._the_one(name, path, fits))
+                    return self._claim(name, self._only_fit(name, path, fits))
         return paths[0]
 
     def _is_unlisted(self, path: str) -> bool:
-        """Many disks also find a listed file under another case, which is not its name."""
+        """Return whether a file exists that the listing lacks, even in another letter case."""
         return folded(path) not in self._folded and os.path.isfile(self._folder / path)  # noqa: PTH113
 
     def _fits(self, parts: Parts, spelling: Callable[[str], str]) -> list[str]:
+        """Return the files that share the longest ending with a path, comparing by `spelling`."""
         endings = self._index(spelling)
         parts = (*parts[:-1], *map(spelling, parts[-1:]))
         for start in range(len(parts)):
             if fits := endings.get(parts[start:]):
-                shared, other = len(parts) - start, parts[start - 1] if start else None
+                shared = len(parts) - start
+                other = parts[start - 1] if start else None
                 return [name for name in fits if not self._is_elsewhere(name, shared, other)]
         return []
 
     def _is_elsewhere(self, name: str, shared: int, other: str | None) -> bool:
-        """`cat/1.png` is not `dog/1.png` where there is a `cat`, and `test` is never `train`."""
+        """Return whether the folders rule out a file that shares a name's last `shared` parts.
+
+        `other` is the name's next folder. `cat/1.png` is not `dog/1.png` if there is a folder
+        `cat`, and nothing in `test` is in `train`.
+        """
         if other is None or len(own := self._parts[name]) <= shared:
             return False
         roles = {role_of(other), role_of(own[-shared - 1])}
@@ -109,7 +119,7 @@ class _Finder:
         return is_beside or (len(roles) > 1 and None not in roles)
 
     def _index(self, spelling: Callable[[str], str]) -> dict[Parts, list[str]]:
-        """The files by each ending of their paths, with and without the extension."""
+        """Return the files by each ending of their paths, with and without the extension."""
         if spelling not in self._endings:
             endings = self._endings[spelling] = defaultdict(list)
             for name, (*folders, last) in self._parts.items():
@@ -118,8 +128,8 @@ class _Finder:
                         endings[(*folders[start:], end)].append(name)
         return self._endings[spelling]
 
-    def _the_one(self, name: str, path: str, fits: list[str]) -> str:
-        if len(fits) > 1:  # a file's whole path, letter for letter, beats a looser likeness
+    def _only_fit(self, name: str, path: str, fits: list[str]) -> str:
+        if len(fits) > 1:  # An exact match of a file's whole path beats a looser one.
             fits = [fit for fit in fits if f"/{path}".endswith(f"/{fit}")] or fits
         if len(fits) > 1:
             raise InputError(
@@ -130,7 +140,7 @@ class _Finder:
         return fits[0]
 
     def _claim(self, name: str, file: str) -> str:
-        """Two different paths are two pictures, so one of them would get the wrong file."""
+        """Give a file to a name, and refuse if a different path has been given it already."""
         earlier = self._named_as.setdefault(file, name)
         if earlier != name:
             one, other = (_parts(readings(each)[0]) for each in (earlier, name))

@@ -1,4 +1,4 @@
-"""Polygons and run-length masks in a COCO JSON file."""
+"""Reading the polygons and run-length masks of a COCO JSON file."""
 
 import json
 from collections import defaultdict
@@ -13,7 +13,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
 from cnnctl.data.masks.coding import IGNORED
-from cnnctl.data.masks.mask import Mask, Shape, Size
+from cnnctl.data.masks.mask import DrawnShape, Mask, Size
 
 MAX_LENGTH_BITS = 60
 
@@ -28,7 +28,7 @@ def read_json(path: Path) -> Any:
 
 
 def has_outlines(path: Path) -> bool:
-    """Whether it is a COCO file with more than boxes."""
+    """Return whether a file is in COCO's format and has more than boxes."""
     try:
         return any(entry.get("segmentation") for entry in read_json(path)["annotations"])
     except (InputError, LookupError, TypeError, AttributeError):
@@ -36,7 +36,7 @@ def has_outlines(path: Path) -> bool:
 
 
 def read_coco(path: Path, reporter: Reporter) -> dict[str, Mask]:
-    """The mask of each picture, by its file's name."""
+    """Return the mask of each picture, by the name of the picture's file."""
     try:
         return _masks(read_json(path), path, reporter)
     except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
@@ -53,17 +53,17 @@ def _masks(content: Any, path: Path, reporter: Reporter) -> dict[str, Mask]:
         raise InputError("outlines nothing; boxes alone cannot teach segmentation", file=path)
     if boxes := [entry for entry in content["annotations"] if not entry.get("segmentation")]:
         reporter.notice(f"{path}: left out {counted(len(boxes), 'annotation')} without an outline")
-    shapes: dict[Any, list[Shape]] = defaultdict(list)
-    # Such an object is no background if others of its category are outlined, so its box is void.
+    shapes: dict[Any, list[DrawnShape]] = defaultdict(list)
+    # If others of its category are outlined, an object with only a box is void, not background.
     categories = {entry["category_id"] for entry in outlined}
     for entry in boxes:
         if entry.get("bbox") and entry.get("category_id") in categories:
             cover = partial(_cover_box, entry["bbox"])
-            shapes[entry["image_id"]].append(Shape(IGNORED, cover, is_box=True))
-    # The format has no order, and a part must not vanish under the whole.
+            shapes[entry["image_id"]].append(DrawnShape(IGNORED, cover, is_box=True))
+    # COCO has no drawing order. Large shapes go first, so that they hide no small ones.
     for entry in sorted(outlined, key=lambda entry: -_area(entry, path)):
         cover = partial(_cover, entry["segmentation"])
-        shapes[entry["image_id"]].append(Shape(labels[entry["category_id"]], cover))
+        shapes[entry["image_id"]].append(DrawnShape(labels[entry["category_id"]], cover))
     masks: dict[str, Mask] = {}
     for image in content["images"]:
         name = str(image["file_name"])
@@ -74,6 +74,7 @@ def _masks(content: Any, path: Path, reporter: Reporter) -> dict[str, Mask]:
 
 
 def _area(entry: Any, path: Path) -> float:
+    """Return an annotation's stated area, or else compute it."""
     outline = entry["segmentation"]
     if entry.get("area"):
         return float(entry["area"])
@@ -93,6 +94,7 @@ def _polygons(outline: Any) -> list[Array]:
 
 
 def _cover(outline: Any, size: Size) -> Array:
+    """Flag the pixels that an annotation's polygons or run lengths cover."""
     if isinstance(outline, dict):
         lengths = _run_lengths(outline)
         if tuple(outline["size"]) != size:
@@ -100,7 +102,7 @@ def _cover(outline: Any, size: Size) -> Array:
         return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(size, order="F")
     flags = np.zeros(size, bool)
     for corners in _polygons(outline):
-        _fill(flags, corners)
+        _fill_polygon(flags, corners)
     return flags
 
 
@@ -110,11 +112,15 @@ def _cover_box(box: Any, size: Size) -> Array:
     return _cover([left, top, right, top, right, bottom, left, bottom], size)
 
 
-def _fill(flags: Array, corners: Array) -> None:
-    """Flag the pixels whose centres lie inside. Pillow would add those that the outline touches."""
+def _fill_polygon(flags: Array, corners: Array) -> None:
+    """Flag the pixels whose centres lie inside a polygon, by the even-odd rule.
+
+    Pillow would add the pixels that the outline touches.
+    """
     if not np.isfinite(corners).all():
         raise ValueError("a corner is not a number")
-    (x, y), (next_x, next_y) = (corners - 0.5).T, (np.roll(corners, -1, axis=0) - 0.5).T
+    x, y = (corners - 0.5).T
+    next_x, next_y = np.roll(x, -1), np.roll(y, -1)
     top, bottom = np.ceil([y.min(), y.max()]).clip(0, len(flags)).astype(int)
     levels = np.arange(top, bottom)[:, None]
     rows, sides = np.nonzero((y <= levels) != (next_y <= levels))
@@ -126,9 +132,10 @@ def _fill(flags: Array, corners: Array) -> None:
 
 
 def _run_lengths(outline: dict[str, Any]) -> Array:
-    """The lengths of the runs outside and inside the shape in turn, down each column."""
-    counts, (height, width) = outline["counts"], outline["size"]
-    lengths = _unpacked(counts) if isinstance(counts, str) else counts
+    """Return the lengths of the runs outside and inside a shape in turn, down each column."""
+    counts = outline["counts"]
+    height, width = outline["size"]
+    lengths = _decode_counts(counts) if isinstance(counts, str) else counts
     if not all(isinstance(each, int | float) and each >= 0 and each % 1 == 0 for each in lengths):
         raise ValueError("its run lengths are damaged: one is negative, or not a whole number")
     if sum(lengths) != height * width:
@@ -136,8 +143,12 @@ def _run_lengths(outline: dict[str, Any]) -> Array:
     return np.array(lengths, np.int64)
 
 
-def _unpacked(counts: str) -> list[int]:
-    """A length is groups of five bits, and from the fourth on a change from two before."""
+def _decode_counts(counts: str) -> list[int]:
+    """Decode COCO's compressed run lengths.
+
+    Each letter holds five bits of a signed number and a flag for more. From the fourth on, a number
+    is the change from the length two before it.
+    """
     lengths: list[int] = []
     number = shift = 0
     for letter in counts:

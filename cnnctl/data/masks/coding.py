@@ -1,13 +1,10 @@
-"""How a set's masks mark their classes."""
+"""How a set's masks mark their classes: by values, colours or the labels of shapes."""
 
 import operator
 import re
 from typing import Literal, Self
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from cnnctl.core.strict import StrictModel
 
@@ -16,13 +13,14 @@ BACKGROUND = "background"
 IGNORED = "__ignore__"
 """LabelMe's label for void."""
 WHITES = (1, 255, 65535)
-"""What programs write for the object in a mask of two classes."""
+"""The values that programs write for the object in a mask of two classes."""
 
 Mark = int | str
 """What a mask holds for a class: a value, a colour as `#rrggbb`, or `transparent`."""
 Form = Literal["bit", "grey", "palette", "colour", "shapes"]
 
-# For speed, arrays hold each mark as one number, its key: a value itself, and the rest above those.
+# For speed, arrays hold each mark as one number, called its key. The key of a value or a grey is
+# that value, that of a colour is `COLOUR | 0xRRGGBB`, and that of transparency is `CLEAR`.
 COLOUR = 1 << 40
 CLEAR = 1 << 41
 GREY_STEP = 0x010101
@@ -63,7 +61,7 @@ class MaskCoding(StrictModel):
 
 
 def key_of(mark: Mark) -> int:
-    """Takes `255`, `"255"`, `"#e0e0c0"`, `"224,224,192"` and `"transparent"`."""
+    """Return the key of a mark such as 255, "255", "#e0e0c0", "224,224,192" or "transparent"."""
     text = str(mark).strip().lower()
     if re.fullmatch(r"-?\d{1,10}", text):
         return int(text)
@@ -78,22 +76,24 @@ def key_of(mark: Mark) -> int:
 
 
 def colour_key(colour: int) -> int:
-    """Of 0xRRGGBB. A grey is its value, so that it matters not whether it is saved as a colour."""
+    """Return the key of 0xRRGGBB. A grey is its value, however it was saved."""
     return COLOUR | colour if colour % GREY_STEP else colour // GREY_STEP
 
 
 def mark_of(key: int) -> Mark:
+    """Return the mark that a key stands for."""
     if key == CLEAR:
         return "transparent"
     return f"#{key - COLOUR:06x}" if key >= COLOUR else key
 
 
 def colour_of(key: int) -> Mark:
-    """Even a grey as a colour, which beside a palette is not the index of that number."""
+    """Return a key as a colour even if it is grey, so that it is not taken for a palette index."""
     return mark_of(key if key >= COLOUR else COLOUR | key * GREY_STEP)
 
 
 def rgba_of(mark: Mark) -> tuple[int, ...]:
+    """Return the red, green, blue and alpha in which a mark is painted."""
     key = key_of(mark)
     if key == CLEAR:
         return (0, 0, 0, 0)
@@ -102,7 +102,7 @@ def rgba_of(mark: Mark) -> tuple[int, ...]:
 
 
 def distinct_colour(index: int) -> Mark:
-    """Black for 0, and then colours far apart: the index's bits are dealt to the channels."""
+    """Return an index's colour in Pascal VOC's palette, which spreads its bits over R, G and B."""
     colour = 0
     for bit in range(8):
         colour |= (index >> bit & 1) << (23 - 8 * (bit % 3) - bit // 3)

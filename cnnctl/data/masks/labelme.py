@@ -1,4 +1,4 @@
-"""The shapes in the JSON file that LabelMe saves for each picture."""
+"""Reading the shapes in the JSON file that LabelMe saves for each picture."""
 
 import base64
 import io
@@ -14,7 +14,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.data.masks.coco import read_json
 from cnnctl.data.masks.coding import BACKGROUND
-from cnnctl.data.masks.mask import Mask, Shape, Size
+from cnnctl.data.masks.mask import DrawnShape, Mask, Size
 
 STROKE = 10
 """The width of lines and points in the masks that LabelMe exports."""
@@ -29,9 +29,10 @@ def is_labelme(path: Path) -> bool:
 
 
 def read_labelme(path: Path) -> Mask:
+    """Return the mask that a LabelMe file describes."""
     content = read_json(path)
     try:
-        shapes = [Shape(_label(entry), partial(_cover, entry)) for entry in content["shapes"]]
+        shapes = [DrawnShape(_label(entry), partial(_cover, entry)) for entry in content["shapes"]]
         size = (int(content.get("imageHeight") or 0), int(content.get("imageWidth") or 0))
     except (LookupError, TypeError, ValueError) as error:
         raise InputError("is not a LabelMe file, of `shapes` with labels", file=path) from error
@@ -44,6 +45,7 @@ def _label(entry: Any) -> str:
 
 
 def _cover(entry: Any, size: Size) -> Array:
+    """Flag the pixels that one shape covers, as LabelMe's own export draws it."""
     canvas = Image.new("1", (size[1], size[0]))
     pen = ImageDraw.Draw(canvas)
     points = [(float(x), float(y)) for x, y in entry["points"]]

@@ -1,30 +1,61 @@
-"""One picture's mask before it is read: some files, or some shapes."""
+"""The mask of one picture before it is read: some image files, or some drawn shapes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cnnctl.core.arrays import Array
+import numpy as np
+
+from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.errors import InputError
+from cnnctl.data.images.raster import turned_size
 
 Size = tuple[int, int]
-"""(height, width)."""
+"""A height and a width."""
 
 
-class Shape(NamedTuple):
+class DrawnShape(NamedTuple):
+    """A labelled polygon or other region from a COCO or LabelMe file."""
+
     label: str
     cover: Callable[[Size], Array]
-    """Flags the pixels that it covers in a mask of that size."""
+    """This flags the pixels that the shape covers in a mask of a given size."""
     is_box: bool = False
-    """Whether it only bounds an object whose outline is not known."""
+    """Whether the shape only bounds an object whose outline is not known."""
 
 
 @dataclass(frozen=True)
 class Mask:
+    """Where the mask of one picture comes from."""
+
     files: tuple[str, ...]
-    """Images that are laid over each other, or the JSON file that holds the shapes."""
-    shapes: tuple[Shape, ...] | None = None
-    """From the bottom to the top."""
+    """The images that are laid over each other, or the JSON file that holds the shapes."""
+    shapes: tuple[DrawnShape, ...] | None = None
+    """The shapes from the bottom to the top, or None if the mask is an image."""
     size: Size = (0, 0)
-    """As it is read, which is that of its upright picture."""
+    """The size of the upright picture."""
     turn: int = 1
-    """The EXIF orientation that sets it upright, if its picture has one that it lacks."""
+    """The EXIF orientation that sets the mask upright, if its picture has one that it lacks."""
+
+    def draw(self, values: Callable[[DrawnShape], int | None]) -> Array:
+        """Return the shapes as uint8 pixels, not yet turned. A value of None skips a shape."""
+        size = turned_size(self.size, self.turn)
+        pixels = np.zeros(size, np.uint8)
+        for shape in self.shapes or ():
+            if (value := values(shape)) is None:
+                continue
+            try:
+                pixels[shape.cover(size)] = value
+            except (ValueError, TypeError, LookupError, OSError, OverflowError) as error:
+                raise InputError(
+                    f"a shape of {shape.label!r} cannot be drawn: {error}", file=self.files[0]
+                ) from error
+        return pixels
+
+
+def resized_mask(mask: Array, size: Shape) -> Array:
+    """Resize a mask by nearest neighbour, since classes cannot be blended."""
+    for axis, (old, new) in enumerate(zip(mask.shape, size, strict=True)):
+        if old != new:
+            mask = mask.take((2 * np.arange(new) + 1) * old // (2 * new), axis)
+    return mask

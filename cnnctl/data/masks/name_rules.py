@@ -1,4 +1,4 @@
-"""Which mask file is named after which picture."""
+"""The rules by which a mask file is named after its picture."""
 
 import re
 from collections import Counter, defaultdict
@@ -9,25 +9,30 @@ from cnnctl.data.images.mask_detection import MASK_AFFIX, MASK_FOLDER, PICTURE_F
 
 Words = tuple[str, ...]
 Keys = tuple[list[Words], list[Words]]
-"""What is left of the names of the pictures, and of the masks."""
-SHARED = 0.8
-"""A word at the start or end of this share of a folder's names tells none from another."""
+"""What a rule compares of the pictures' names, and of the masks' names."""
+COMMON_WORD_SHARE = 0.8
+"""A word that starts or ends this share of a folder's names does not tell them apart."""
 
 
 def match(pictures: Sequence[str], masks: Sequence[str]) -> list[list[str]]:
-    """The masks named after each picture, under the one rule that serves the most pictures.
+    """Return the masks named after each picture, under the one rule that pairs the most pictures.
 
-    A set is named in one way, so a missing mask is never made up for by a looser rule.
+    A set is named in one way, so a looser rule never makes up for a single missing mask.
     """
     stems = [_stem(name) for name in pictures], [_stem(name) for name in masks]
     folders = [_folder(name) for name in pictures], [_folder(name) for name in masks]
     best: list[list[str]] = [[] for _ in pictures]
-    rules: list[Callable[[list[str], list[str]], Keys]] = [_plain, _without_shared, _extended]
+    rules: list[Callable[[list[str], list[str]], Keys]] = [
+        _same_stem,
+        _without_common_words,
+        _extended_stem,
+    ]
     for rule in rules:
         keys = rule(*stems)
         placed = [list(map(tuple.__add__, *each)) for each in zip(folders, keys, strict=True)]
         # Folders may be arranged in another way, as long as the names alone suffice.
-        for wanted, offered in [placed, keys][: 1 + (len(set(keys[0])) == len(pictures))]:
+        are_unique = len(set(keys[0])) == len(pictures)
+        for wanted, offered in [placed, keys] if are_unique else [placed]:
             by_key = defaultdict(list)
             for key, name in zip(offered, masks, strict=True):
                 by_key[key].append(name)
@@ -40,7 +45,7 @@ def match(pictures: Sequence[str], masks: Sequence[str]) -> list[list[str]]:
 
 
 def are_layers(masks: Sequence[str]) -> bool:
-    """Whether they differ only by a number, as `a_mask.png` and `a_mask_1.png` do."""
+    """Return whether masks differ only by a number, as `a_mask.png` and `a_mask_1.png` do."""
     stems = {_stem(name) for name in masks}
     unnumbered = {re.sub(r"[ _-]?\d+$", "", stem) for stem in stems}
     is_by_two_people = any("manual" in stem for stem in stems)
@@ -56,54 +61,61 @@ def is_named_as_mask(name: str) -> bool:
 
 def _stem(name: str) -> str:
     stem = folded(name.rpartition("/")[2].rpartition(".")[0])
-    return stem.rpartition(".")[0] if stem.endswith(SUFFIXES) else stem  # as in `a.jpg.png`
+    return (
+        stem.rpartition(".")[0] if stem.endswith(SUFFIXES) else stem
+    )  # A name may be `a.jpg.png`.
 
 
 def _folder(name: str) -> Words:
+    """Return the folders of a path, leaving out those such as `images` and `masks`."""
     parts = folded(name).split("/")[:-1]
-    return (*(part for part in parts if not _is_general(part)), "/")
+    return (*(part for part in parts if not _is_generic(part)), "/")
 
 
-def _is_general(word: str) -> bool:
+def _is_generic(word: str) -> bool:
     return bool(MASK_FOLDER.fullmatch(word) or PICTURE_FOLDER.fullmatch(word))
 
 
-def _plain(pictures: list[str], masks: list[str]) -> Keys:
-    """The same stem, perhaps with a word such as `_mask`."""
+def _same_stem(pictures: list[str], masks: list[str]) -> Keys:
+    """Match equal stems, ignoring a word such as `_mask`."""
     known = set(pictures)
     stems = [stem if stem in known else MASK_AFFIX.sub("", stem) for stem in masks]
-    return list(map(_whole, pictures)), list(map(_whole, stems))
+    return list(map(_stem_key, pictures)), list(map(_stem_key, stems))
 
 
-def _whole(stem: str) -> Words:
-    """Nothing of `image` and `mask`, which their folder tells apart."""
-    return () if _is_general(stem) else (stem,)
+def _stem_key(stem: str) -> Words:
+    """Return an empty key for stems such as `image` and `mask`, which only folders tell apart."""
+    return () if _is_generic(stem) else (stem,)
 
 
 def _words(stem: str) -> Words:
+    """Split a stem into words and numbers, without leading zeros."""
     return tuple(word.lstrip("0") or "0" for word in re.findall(r"\d+|[^\W\d_]+", stem))
 
 
-def _without_shared(pictures: list[str], masks: list[str]) -> Keys:
-    """As `21_training` and `21_manual1` are alike, or `img_7` and `seg_007`."""
-    return _telling(pictures), _telling([MASK_AFFIX.sub("", stem) for stem in masks])
+def _without_common_words(pictures: list[str], masks: list[str]) -> Keys:
+    """Match `21_training` with `21_manual1`, or `img_7` with `seg_007`."""
+    return _distinctive_words(pictures), _distinctive_words(
+        [MASK_AFFIX.sub("", stem) for stem in masks]
+    )
 
 
-def _telling(stems: list[str]) -> list[Words]:
+def _distinctive_words(stems: list[str]) -> list[Words]:
+    """Return the words of each stem, without those that start or end most of them."""
     names = [_words(stem) for stem in stems]
     for end, rest in ((-1, slice(-1)), (0, slice(1, None))):
         while ends := Counter(name[end] for name in names if len(name) > 1):
             word, count = ends.most_common(1)[0]
             # A number is dropped only as part of a word at the end, such as `manual1`.
             is_number = word.isdigit() and (end == 0 or len(names) == 1)
-            if count < SHARED * len(names) or is_number:
+            if count < COMMON_WORD_SHARE * len(names) or is_number:
                 break
             names = [name[rest] if len(name) > 1 and name[end] == word else name for name in names]
     return names
 
 
-def _extended(pictures: list[str], masks: list[str]) -> Keys:
-    """A picture's whole stem with any words after or before it, though not just a number."""
+def _extended_stem(pictures: list[str], masks: list[str]) -> Keys:
+    """Match a picture's whole stem with any words before or after it, but not just a number."""
     wanted = [_words(stem) for stem in pictures]
     known = set(wanted)
 

@@ -1,4 +1,4 @@
-"""Finding each picture's mask, and making sure that it fits."""
+"""Giving each picture its mask, and making sure that it fits."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -10,10 +10,10 @@ from cnnctl.core.text import counted, listing
 from cnnctl.data.images.folders import ImageFiles, all_files, is_image_name
 from cnnctl.data.images.name_matching import match_names
 from cnnctl.data.masks.coco import read_coco
-from cnnctl.data.masks.fitting import fit_masks
 from cnnctl.data.masks.labelme import read_labelme
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.masks.name_rules import are_layers, is_named_as_mask, match
+from cnnctl.data.masks.orientation import fit_masks
 
 LISTED_FILES = 10
 MISSING = "no mask is named after it"
@@ -21,30 +21,35 @@ MISSING = "no mask is named after it"
 
 @dataclass(frozen=True)
 class MaskSource:
-    """The fields are the keys of a source in the config."""
+    """Where pictures and their masks are. The fields are the keys of a source in the config."""
 
     inputs: Path
     """A folder of pictures, or a text file that names one on each line."""
     masks: Path
     """A folder of masks or of LabelMe files, which may be that of the pictures; or a COCO file."""
     folder: Path | None = None
-    """Where the pictures that a text file names are. Default: beside it."""
+    """The folder of the pictures that a text file names. By default it is the file's own."""
 
     @property
     def pictures(self) -> Path:
+        """The folder that holds the pictures."""
         return self.folder or (self.inputs.parent if self.inputs.is_file() else self.inputs)
 
 
 @dataclass(frozen=True)
 class Pairs:
+    """Pictures, and one mask for each."""
+
     images: ImageFiles
     masks: list[Mask]
-    """One for each of the images."""
 
 
 def pair_masks(source: MaskSource, reporter: Reporter, skip_unreadable: bool = False) -> Pairs:
-    """Mostly from headers alone. Pictures whose mask is missing, ambiguous, unreadable or of
-    another size are listed in an error, or with `skip_unreadable` in a notice."""
+    """Pair each picture with its mask, mostly from names and headers alone.
+
+    Pictures whose mask is missing, ambiguous, unreadable or of another size are listed in an error,
+    or with `skip_unreadable` in a notice.
+    """
     images, found = find_pairs(source, reporter)
     found = fit_masks(images, found, reporter)
     named = list(zip(images.names, found, strict=True))
@@ -67,7 +72,7 @@ def pair_masks(source: MaskSource, reporter: Reporter, skip_unreadable: bool = F
 
 
 def find_pairs(source: MaskSource, reporter: Reporter) -> tuple[ImageFiles, list[Mask | str]]:
-    """The pictures, and by their names alone each one's mask or else what is wrong."""
+    """Pair pictures with masks by name alone. A string says why a picture has no mask."""
     if source.masks.is_file() and is_image_name(source.masks.name):
         if not (source.inputs.is_file() and is_image_name(source.inputs.name)):
             raise InputError(
@@ -89,6 +94,7 @@ def find_pairs(source: MaskSource, reporter: Reporter) -> tuple[ImageFiles, list
 
 
 def _pictures_and_masks(source: MaskSource) -> tuple[ImageFiles, list[str]]:
+    """List a source's pictures and its mask files, which may share folders."""
     folder, files = source.pictures, all_files(source.masks)
     masks = [name for name in files if is_image_name(name)]
     outer, inner = folder.resolve(), source.masks.resolve()
@@ -116,7 +122,7 @@ def _pictures_and_masks(source: MaskSource) -> tuple[ImageFiles, list[str]]:
 
 
 def _masks_among(names: list[str]) -> list[str]:
-    """Those named as masks, or else each `a.png` beside an `a.jpg`."""
+    """Return the files that are named as masks, or else each `a.png` beside an `a.jpg`."""
     stems = Counter(name.rpartition(".")[0] for name in names)
     return [name for name in names if is_named_as_mask(name)] or [
         name for name in names if name.lower().endswith(".png") and stems[name[:-4]] > 1
@@ -132,6 +138,7 @@ def _listed_names(path: Path) -> list[str]:
 
 
 def _mask_of(folder: Path, names: list[str], taken: Counter[str]) -> Mask | str:
+    """Return the mask made of the files named after one picture, or a string that says why not."""
     if not names:
         return MISSING
     if taken[names[0]] > 1:

@@ -10,7 +10,11 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.images.raster import DEEP_PER_SHALLOW
 from cnnctl.data.labels import natural_key
-from cnnctl.data.masks.census import Census, census_of, tally
+from cnnctl.data.masks.census import MarkCounts, census_of, keyed_by_index, total_counts
+from cnnctl.data.masks.class_marks import (
+    are_numbered_at_random,
+    find_class_marks,
+)
 from cnnctl.data.masks.coding import (
     BACKGROUND,
     CLEAR,
@@ -23,44 +27,47 @@ from cnnctl.data.masks.coding import (
     MaskCoding,
     colour_of,
     distinct_colour,
+    key_of,
     mark_of,
 )
-from cnnctl.data.masks.instances import are_counted_off, are_marked_at_random
 from cnnctl.data.masks.mask import Mask
-from cnnctl.data.masks.palettes import by_index, void_keys
-from cnnctl.data.masks.true_marks import true_marks
 
 USUAL_VOID = 255
-PHOTO_FLATNESS, PHOTO_SHARE = 0.01, 0.05
-"""A photo has a smaller share of flat pixels, and of its commonest value."""
+PHOTO_FLATNESS = 0.01
+PHOTO_SHARE = 0.05
+"""In a photo, flat pixels and the commonest value each make up less than these shares."""
 
 
 def survey_masks(
     masks: Sequence[Mask], void: Sequence[Mark] | None, reporter: Reporter
 ) -> MaskCoding:
-    """The coding of these masks, whose `void` may be values, colours or the names of shapes.
+    """Learn the coding of some masks. `void` may hold values, colours or the labels of shapes.
 
-    With None for `void`, 255 is void where the other marks are class numbers, as in Pascal VOC.
+    If `void` is None, 255 is void where the other marks are class numbers, as in Pascal VOC.
     """
     if masks[0].shapes is not None:
         return _survey_shapes(masks, void or [])
     paths = [path for mask in masks for path in mask.files]
     folder = Path(paths[0]).parent
-    files, palette = by_index(_count_all(paths, reporter))
-    voids = void_keys(void or [], palette)
-    is_counted = are_counted_off(files, voids)
-    keys, blurred = (tally(files).keys.tolist(), []) if is_counted else true_marks(files, voids)
+    files, palette = keyed_by_index(_count_all(paths, reporter))
+    voids = _void_keys(void or [], palette)
+    is_numbered = are_numbered_in_order(files, voids)
+    blurred: list[MarkCounts] = []
+    if is_numbered:
+        keys = total_counts(files).keys.tolist()
+    else:
+        keys, blurred = find_class_marks(files, voids)
     if blurred:
         reporter.notice(
             f"{folder}: {counted(len(blurred), 'mask')} with blurred edges, as JPEG or resizing "
             f"leaves them; each pixel counts as one of {_listed(sorted(keys))}"
         )
     blurred_paths = {file.path for file in blurred}
-    crisp = [file for file in files if file.path not in blurred_paths]
-    if void is None and _has_usual_void(crisp, keys):
+    sharp = [file for file in files if file.path not in blurred_paths]
+    if void is None and _has_usual_void(sharp, keys):
         voids = {USUAL_VOID}
         reporter.notice(f"{folder}: took 255 for void, which is neither learnt nor scored")
-    is_instances = is_counted or are_marked_at_random(files, set(keys) - voids)
+    is_instances = is_numbered or are_numbered_at_random(files, set(keys) - voids)
     zero_is_class = is_instances or void is not None
     voids |= _declared_voids(files, set(keys) - voids, zero_is_class, folder, reporter)
     marks = set(keys) - voids
@@ -72,9 +79,21 @@ def survey_masks(
         background = 0 if 0 in marks else next(key for key in keys if key in marks)
         ordered = [background, min(set(range(256)) - {0, background, *voids}, default=0)]
     else:
-        ordered = sorted(_without_twins(crisp, marks, folder, reporter), key=_order)
-        _name_specks(crisp if not blurred else [], ordered, folder, reporter)
+        ordered = sorted(_without_equivalents(sharp, marks, folder, reporter), key=_clear_first)
+        _note_specks(sharp if not blurred else [], ordered, folder, reporter)
     _check_marks(ordered, voids, folder)
+    return _coding(files, ordered, voids, palette, is_instances)
+
+
+def _coding(
+    files: Sequence[MarkCounts],
+    ordered: list[int],
+    voids: set[int],
+    palette: dict[int, int],
+    is_instances: bool,
+) -> MaskCoding:
+    """Return the coding whose classes have the `ordered` keys."""
+    # A void index's colour is void too, unless a class has the same colour.
     colours = {palette[key] for key in voids & palette.keys()} - set(map(palette.get, ordered))
     has_colours = any(COLOUR <= key < CLEAR for key in ordered)
     names = [str(colour_of(key) if has_colours else mark_of(key)) for key in ordered]
@@ -111,7 +130,7 @@ def _survey_shapes(masks: Sequence[Mask], void: Sequence[Mark]) -> MaskCoding:
     )
 
 
-def _count_all(paths: list[str], reporter: Reporter) -> list[Census]:
+def _count_all(paths: list[str], reporter: Reporter) -> list[MarkCounts]:
     files = []
     for file in map_ahead(census_of, paths):
         _refuse_photo(file)
@@ -120,7 +139,22 @@ def _count_all(paths: list[str], reporter: Reporter) -> list[Census]:
     return files
 
 
-def _refuse_photo(file: Census) -> None:
+def _void_keys(void: Sequence[Mark], palette: dict[int, int]) -> set[int]:
+    """Return the keys of `data.void`. With a palette, a colour means the indices that have it."""
+    keys = set()
+    for mark in void:
+        try:
+            key = key_of(mark)
+        except ValueError as error:
+            raise InputError(str(error), place="data.void") from None
+        is_shade = key not in palette and max(palette.values(), default=0) < COLOUR
+        is_colour = is_shade or not str(mark).strip().isdigit()
+        indices = {index for index, colour in palette.items() if is_colour and colour == key}
+        keys |= indices or {key}
+    return keys
+
+
+def _refuse_photo(file: MarkCounts) -> None:
     if sum(file.flat) < PHOTO_FLATNESS * file.area and max(file.pixels) < PHOTO_SHARE * file.area:
         raise InputError(
             "has no flat regions, so it is a picture and not a mask; are `inputs` and `masks` "
@@ -129,7 +163,8 @@ def _refuse_photo(file: Census) -> None:
         )
 
 
-def _has_usual_void(files: Sequence[Census], keys: list[int]) -> bool:
+def _has_usual_void(files: Sequence[MarkCounts], keys: list[int]) -> bool:
+    """Return whether 255 stands far above marks that are small, densely used class numbers."""
     numbers = set(keys) - {USUAL_VOID}
     if len(numbers) in (0, 1, len(keys)) or max(numbers) > min(3 * len(numbers) + 16, 253):
         return False
@@ -138,11 +173,16 @@ def _has_usual_void(files: Sequence[Census], keys: list[int]) -> bool:
 
 
 def _declared_voids(
-    files: Sequence[Census], marks: set[int], zero_is_class: bool, folder: Path, reporter: Reporter
+    files: Sequence[MarkCounts],
+    marks: set[int],
+    zero_is_class: bool,
+    folder: Path,
+    reporter: Reporter,
 ) -> set[int]:
-    """The marks that GeoTIFFs declare as no data, unless the masks show them to be classes.
+    """Return the marks that GeoTIFFs declare as no data, unless the masks use them as classes.
 
-    Rasterising shapes often declares the background so, and copying a header may declare any class.
+    Rasterising shapes often declares the background as no data, and copying a header may declare
+    any class.
     """
     declared = marks & {key for file in files for key in file.no_data_keys}
     voids = declared - {key for file in files for key in set(file.keys) - file.no_data_keys}
@@ -164,10 +204,10 @@ def _declared_voids(
     return voids
 
 
-def _without_twins(
-    files: Sequence[Census], marks: set[int], folder: Path, reporter: Reporter
+def _without_equivalents(
+    files: Sequence[MarkCounts], marks: set[int], folder: Path, reporter: Reporter
 ) -> set[int]:
-    """One mark for a class that some files save in one way and some in another."""
+    """Keep one mark for each class that some files save in one way and some in another."""
     held = [marks.intersection(file.keys) for file in files]
     uses = Counter(key for keys in held for key in keys)
     groups = [{0, CLEAR}] + [{key, key * DEEP_PER_SHALLOW} for key in marks if 1 < key < 256]
@@ -184,10 +224,11 @@ def _without_twins(
     return marks
 
 
-def _name_specks(
-    files: Sequence[Census], keys: list[int], folder: Path, reporter: Reporter
+def _note_specks(
+    files: Sequence[MarkCounts], keys: list[int], folder: Path, reporter: Reporter
 ) -> None:
-    counts = tally(files)
+    """Tell the user of classes that fill no region, since they may be stray values."""
+    counts = total_counts(files)
     if len(keys) > 2 and (lines := sorted(set(keys) & set(counts.keys[counts.flat == 0].tolist()))):
         reporter.notice(
             f"{folder}: {_listed(lines)} marks only thin lines or specks, yet counts as a class; "
@@ -195,8 +236,8 @@ def _name_specks(
         )
 
 
-def _order(key: int) -> int:
-    """The background comes first."""
+def _clear_first(key: int) -> int:
+    """Sort transparency first, since it is the background."""
     return -1 if key == CLEAR else key
 
 
@@ -217,7 +258,8 @@ def _check_marks(keys: list[int], voids: set[int], folder: Path) -> None:
         )
 
 
-def _form_of(files: Sequence[Census], keys: list[int]) -> Form:
+def _form_of(files: Sequence[MarkCounts], keys: list[int]) -> Form:
+    """Return the form in which most masks are saved, if these marks can be written in it."""
     if max(keys) >= COLOUR:
         return "colour"
     form = Counter(file.form for file in files).most_common(1)[0][0]

@@ -14,11 +14,11 @@ from cnnctl.data.masks.mask import Size
 
 ROWS_AT_ONCE = 64
 STAMP = png.chunk(b"prED")
-"""Follows the header of a predicted mask. By its last capital, an editor must drop it on saving."""
+"""This chunk marks a predicted mask. Its last capital tells editors to drop it on saving."""
 
 
 def is_predicted(path: Path) -> bool:
-    """Whether it is a mask that was written here, and that nobody has corrected since."""
+    """Return whether a file is a predicted mask that nobody has corrected since."""
     try:
         with path.open("rb") as file:
             file.seek(len(png.start(1, 1, 8, png.GREY)))
@@ -28,15 +28,17 @@ def is_predicted(path: Path) -> bool:
 
 
 def write_mask_bands(path: Path, size: Size, bands: Iterable[Array], coding: MaskCoding) -> None:
+    """Write a mask's PNG file from bands of rows, as `mask_png` takes them."""
     with replace_atomically(path) as file:
         file.writelines(mask_png(size, bands, coding))
 
 
 def mask_png(size: Size, bands: Iterable[Array], coding: MaskCoding) -> Iterator[bytes]:
-    """`bands` are whole rows of classes, without void, from the top. One is held at a time."""
+    """Yield the bytes of a PNG, given bands of whole rows of class indices from the top down."""
     table, depth, colour_type = _pixels_of(coding)
-    # Pillow writes only whole pictures, at 4 bytes for a pixel of colour.
-    packer, done = zlib.compressobj(3), 0
+    # Pillow cannot be used, since it holds the whole picture at 4 bytes for a pixel of colour.
+    packer = zlib.compressobj(3)
+    done = 0
     yield png.start(size[1], size[0], depth, colour_type) + STAMP + _palette_chunks(coding)
     for band in bands:
         assert band.shape[1] == size[1]
@@ -51,7 +53,7 @@ def mask_png(size: Size, bands: Iterable[Array], coding: MaskCoding) -> Iterator
 
 
 def _pixels_of(coding: MaskCoding) -> tuple[Array, int, int]:
-    """Each class's pixel, with the PNG's bit depth and colour type."""
+    """Return the pixel value of each class, with the PNG's bit depth and colour type."""
     if coding.form == "colour":
         colours = np.array([rgba_of(mark) for mark in coding.marks], np.uint8)
         return (colours[:, :3], 8, png.RGB) if colours[:, 3].all() else (colours, 8, png.RGBA)

@@ -1,0 +1,170 @@
+"""Telling the marks of classes from the blends of blurred edges and the numbers of objects."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.parallel import map_ahead
+from cnnctl.data.masks import edges
+from cnnctl.data.masks.census import MarkCounts, MarkTotals, count_marks, total_counts
+from cnnctl.data.masks.coding import MAX_CLASSES
+from cnnctl.data.masks.mask_files import load
+
+THIN_SHARE = 0.1
+"""A mark with a smaller share of flat pixels forms only lines."""
+SOLID_SHARE = 0.2
+"""In a blurred mask, a value with a greater share of flat pixels is surely a mark."""
+MAX_SMOOTHED_FILES = 48
+MIN_SEPARATION = 1 / 6
+"""A class of small regions is found only if it lies this share of the span from all others."""
+MAX_CANDIDATES = 2000
+
+MIN_OBJECTS = 4
+MANY_OBJECTS = 30
+"""Sets seldom have more classes than this that are each a single piece."""
+NEARLY_ALL = 0.9
+MAX_CHECKED_FILES = 8
+
+
+def find_class_marks(
+    files: Sequence[MarkCounts], void: set[int]
+) -> tuple[list[int], list[MarkCounts]]:
+    """Return the keys that mark classes, and the files whose edges are blurred."""
+    exact = [file for file in files if not file.is_lossy]
+    blends = _blends(total_counts(exact))
+    blurred = [file for file in files if file.is_lossy or not blends.isdisjoint(file.keys)]
+    paths = {file.path for file in blurred}
+    marks: list[int] = total_counts(file for file in files if file.path not in paths).keys.tolist()
+    if blurred:
+        marks = _with_blurred(marks, blurred)
+        # Compression shifts a colour a little from the one that the user wrote.
+        points, voids = (edges.points_of(np.array(list(keys), int)) for keys in (marks, void))
+        is_void = edges.distances(points, voids) <= edges.MAX_SHIFT * edges.span_of(points)
+        marks = [key for key, flags in zip(marks, is_void, strict=True) if not flags.any()]
+    return marks, blurred
+
+
+def _blends(counts: MarkTotals) -> set[int]:
+    """Return the keys that resizing or feathering added to losslessly saved files."""
+    points = edges.points_of(counts.keys)
+    if len(points) < 3 or (span := edges.span_of(points)) < edges.MIN_SPAN:
+        return set()
+    is_thin = counts.flat < THIN_SHARE * counts.pixels
+    thin = points[is_thin]
+    solid = points[~is_thin]
+    if len(thin) > max(edges.MANY_BLENDS, len(solid)):
+        return set(counts.keys[is_thin].tolist())
+    # The largest key is left out, since it may be a void of 255 beside class numbers.
+    are_numbers = np.ptp(np.sort(counts.keys)[:-1]) < edges.MIN_SPAN
+    if are_numbers or not len(thin) or not len(solid):
+        return set()
+    ends = solid
+    fewest = edges.MIN_BLENDS
+    if len(solid) == 1:  # The object itself is thin, as vessels are.
+        ends = points[[is_thin.argmin(), edges.distances(points, solid).argmax()]]
+        fewest *= 2
+    is_blend = edges.are_blends(thin, ends[: edges.MANY_BLENDS], span)
+    if is_blend.sum() < fewest:  # So few may be outlines that were drawn on purpose.
+        is_blend = edges.distances(thin, solid).min(axis=1) <= edges.MAX_SHIFT * span
+    return set(counts.keys[is_thin][is_blend].tolist())
+
+
+def _with_blurred(marks: list[int], files: Sequence[MarkCounts]) -> list[int]:
+    """Return the marks together with the keys that fill regions in these blurred files."""
+    counts = total_counts(files)
+    points = edges.points_of(counts.keys)
+    span = edges.span_of(points)
+    is_solid = (counts.flat > SOLID_SHARE * counts.pixels) & (counts.flat >= edges.MIN_REGION)
+    marks = _with_distinct(marks, counts.keys[is_solid], edges.MAX_SHIFT * span)
+    if span >= edges.MIN_SPAN:
+        some = files[:: -(-len(files) // MAX_SMOOTHED_FILES)]
+        marks = _with_distinct(marks, _smooth_region_keys(some, span), MIN_SEPARATION * span)
+    marks = marks or [int(counts.keys[0])]
+    if len(marks) == 1:  # Thin lines have no inside, but their middles differ most from the rest.
+        lengths = edges.distances(points, edges.points_of(np.array(marks)))[:, 0]
+        is_far = lengths >= (1 - edges.MAX_NOISE) * lengths.max()
+        if lengths.max() > 0:
+            marks.append(int(counts.keys[(counts.pixels * is_far).argmax()]))
+    return marks
+
+
+def _with_distinct(marks: list[int], keys: Array, min_distance: float) -> list[int]:
+    """Return the marks, adding in turn each key that is not within `min_distance` of one."""
+    marks = list(marks)
+    points = edges.points_of(keys)
+    is_open = (edges.distances(points, edges.points_of(np.array(marks, int))) > min_distance).all(
+        axis=1
+    )
+    while is_open.any():
+        first = is_open.argmax()
+        marks.append(int(keys[first]))
+        is_open &= edges.distances(points, points[first, None])[:, 0] > min_distance
+    return marks
+
+
+def _smooth_region_keys(files: Sequence[MarkCounts], span: float) -> Array:
+    """Return the keys of regions that are too small for compression to leave them exactly flat."""
+
+    def count_smooth(path: str) -> MarkCounts:
+        file = load(path)
+        points = file.translate(edges.points_of(file.keys)[:, : 1 if file.form == "grey" else 3])
+        ranges = edges.dilate(points, np.maximum) - edges.dilate(points, np.minimum)
+        is_smooth = ranges.max(axis=2) <= edges.MAX_NOISE * span
+        return count_marks(path, file, is_smooth)
+
+    counts = total_counts(map_ahead(count_smooth, [file.path for file in files]))
+    points = edges.points_of(counts.keys[:MAX_CANDIDATES])
+    lengths = edges.distances(points, points) / (edges.MAX_SHIFT * span)
+    smooth, wider = ((lengths <= reach) @ counts.flat[: len(points)] for reach in (1, 3))
+    pixels = (lengths <= 1) @ counts.pixels[: len(points)]
+    # A gentle slope is smooth too, but holds all its values alike.
+    is_region = (
+        (smooth >= edges.MIN_REGION) & (smooth >= THIN_SHARE * pixels) & (2 * smooth > wider)
+    )
+    return np.asarray(counts.keys[: len(points)][is_region])
+
+
+def are_numbered_in_order(files: Sequence[MarkCounts], void: set[int]) -> bool:
+    """Return whether masks number their objects 1, 2, 3 and so on, up to a count that varies."""
+    held = [sorted(set(file.keys) - {0, *void}) for file in files]
+    counts = {len(keys) for keys in held} - {0}
+    most = max(counts, default=0)
+    if most < MIN_OBJECTS or (len(counts) <= 2 and most <= MANY_OBJECTS):
+        return False
+    return sum(map(_counts_up, held)) >= NEARLY_ALL * len(files) and _marks_are_single_pieces(files)
+
+
+def are_numbered_at_random(files: Sequence[MarkCounts], marks: set[int]) -> bool:
+    """Return whether the marks are too many to be classes, or hardly any is used twice."""
+    if len(marks) > MAX_CLASSES:
+        return True
+    uses = Counter(key for file in files for key in marks.intersection(file.keys))
+    is_random = len(files) > 2 and sum(n == 1 for n in uses.values()) >= NEARLY_ALL * len(uses)
+    return is_random and len(marks) > MANY_OBJECTS and _marks_are_single_pieces(files)
+
+
+def _counts_up(keys: list[int]) -> bool:
+    """Return whether sorted keys are 1, 2, 3 and so on, perhaps followed by a border of 255."""
+    return all(key in (number, 255) for number, key in enumerate(keys, 1))
+
+
+def _marks_are_single_pieces(files: Sequence[MarkCounts]) -> bool:
+    """Return whether nearly every mark is one piece, in the files that have the most marks."""
+    fullest = sorted(files, key=lambda file: -len(file.keys))[:MAX_CHECKED_FILES]
+    flags = [flag for file in fullest for flag in _single_piece_flags(file.path)]
+    return sum(flags) >= NEARLY_ALL * len(flags)
+
+
+def _single_piece_flags(path: str) -> list[bool]:
+    """Flag each mark of a file whose pixels lie in consecutive rows and consecutive columns."""
+    file = load(path)
+    count = len(file.values)
+    places = file.translate(np.arange(count))
+    is_single = np.ones(count, bool)
+    for lines in (places, places.T):
+        is_in = np.zeros((len(lines) + 1, count), bool)
+        is_in[np.arange(1, len(lines) + 1)[:, None], lines] = True
+        is_single &= (is_in[1:] & ~is_in[:-1]).sum(axis=0) == 1
+    return list(is_single.tolist())
