@@ -13,6 +13,7 @@ from cnnctl.data.labels import natural_key
 from cnnctl.data.masks.census import MarkCounts, census_of, keyed_by_index, total_counts
 from cnnctl.data.masks.class_marks import (
     are_numbered_at_random,
+    are_numbered_in_order,
     find_class_marks,
 )
 from cnnctl.data.masks.coding import (
