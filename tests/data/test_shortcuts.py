@@ -134,6 +134,7 @@ def varied(number):
         ({"a": png, "b": png, "c": lambda _: ("TIFF", (16, 16)), "d": png}, "format"),
         ({"a": varied, "b": png, "c": varied}, "size"),
         ({"a": varied, "b": lambda n: ("PNG", (90 + n, 150 + n))}, "size"),
+        ({"a": varied, "b": lambda n: ("PNG", (37, 20 + n))}, "size"),
     ],
 )
 def test_pictures_are_refused_by_their_real_format_or_size(load, classes, by):

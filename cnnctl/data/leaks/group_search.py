@@ -32,7 +32,8 @@ NEARBY_FRAMES = np.r_[-17:-5, 6:18]
 """A frame's controls lie this far from it, so that data sorted by kind does not pass for a film."""
 MIN_STRETCHES = 6
 """A film that is too large to hold out is cut into at least this many stretches."""
-MAX_TESTED_GROUPS, MAX_ANCHORS, MAX_PARTNERS = 100, 800, 12
+MAX_TESTED_GROUPS, MAX_TESTED_STEPS = 100, 200
+MAX_ANCHORS, MAX_PARTNERS = 800, 12
 CONTROLS_PER_PARTNER, MIN_CONTROLS, CONTROL_POOL = 8, 24, 200
 """Controls are drawn from a pool of random pictures in each stratum."""
 
@@ -133,9 +134,10 @@ class _GroupSearch:
         return related, accepted
 
     def _test_key(self, key: Array, ids: Array, earlier: list[Array]) -> tuple[Array, Array] | None:
-        """If the key passes, return it without its false groups, and each aspect's passing score.
+        """If the key passes, return it without its false groups, and the score of each aspect.
 
-        `ids` are the sets found so far, and `earlier` the key's scores in narrower scopes.
+        An aspect that fails scores 0. `ids` are the sets found so far, and `earlier` holds the
+        key's scores in the narrower scopes in which it has passed.
         """
         groups = _codes(key)
         anchors, partners = _choose_partners(groups, ids)
@@ -147,7 +149,7 @@ class _GroupSearch:
         is_scored = ~np.isnan(scores[0])
         anchors, scores = anchors[is_scored], scores[:, is_scored]
         tested, first, group = np.unique(groups[anchors], return_index=True, return_inverse=True)
-        if len(tested) < 2:
+        if len(tested) < (1 if earlier else 2):  # A single set does not make a key.
             return None
         by_group = np.stack([np.bincount(group, aspect) / np.bincount(group) for aspect in scores])
         means = by_group.mean(1)
@@ -159,13 +161,15 @@ class _GroupSearch:
         typical_share = np.median(shares[tested])
         passes = means >= max(MIN_SCORE + SHARE_PENALTY * math.sqrt(typical_share), significant)
         for narrower in earlier:
-            passes |= means >= np.maximum(narrower - WIDENING_SLACK, MIN_SCORE)
+            aspects = narrower > 0
+            if means[aspects].mean() >= max(narrower[aspects].mean() - WIDENING_SLACK, MIN_SCORE):
+                passes |= aspects
         if not passes.any():
             return None
         is_false = shares == 1  # Such a group is just a class, and it had no controls.
         is_false[tested] = by_group[np.argmax(means * passes)] < MIN_LARGE_GROUP_SCORE
         key = np.where(is_false[groups] & (_sizes(groups) > LARGE_GROUP), NO_GROUP, key)
-        return key, np.where(passes, means, np.inf)
+        return key, means * passes
 
     def _join_frames(self, grouping: _Grouping) -> _Grouping:
         """If the files are numbered frames, join each to the next until the picture changes."""
@@ -177,7 +181,7 @@ class _GroupSearch:
         steps = np.flatnonzero(continues & (ids[frames] != ids[following]))
         if 2 * len(steps) < len(order):
             return grouping
-        batches = math.ceil(len(steps) / MAX_ANCHORS)
+        batches = math.ceil(len(steps) / MAX_TESTED_STEPS)
         sample = steps[::batches]
         nearby = order[(sample[:, None] + NEARBY_FRAMES) % len(order)]
         scores = self._scores(frames[sample], following[sample, None], nearby, ids)
@@ -210,9 +214,8 @@ class _GroupSearch:
         return np.asarray(self._by_stratum[(np.cumsum(sizes) - sizes)[strata] + places])
 
     def _scores(self, anchors: Array, partners: Array, controls: Array, ids: Array) -> Array:
-        """Score the anchors, without controls that are in one set with the anchor or a partner."""
-        compared = np.column_stack([ids[anchors], np.where(partners >= 0, ids[partners], -1)])
-        is_related = (ids[controls][:, :, None] == compared[:, None]).any(2)
+        """Score the anchors, without the controls that are in an anchor's own set."""
+        is_related = ids[controls] == ids[anchors, None]
         return self._test.scores(anchors, partners, np.where(is_related, -1, controls))
 
     def _shares_of_stratum(self, ids: Array) -> Array:

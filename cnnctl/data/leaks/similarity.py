@@ -54,8 +54,7 @@ class SimilarityTest:
         closest = np.where(partners >= 0, self._distances(anchors, partners), np.inf).min(-1)
         signs = np.sign(self._distances(anchors, controls) - closest[..., None])
         farther = ((signs + 1) / 2 * (controls >= 0)).sum(-1)  # A tie counts half.
-        # A few controls cannot prove a share of 0 or 1, so it is drawn slightly towards a half.
-        shares = (farther + 0.25) / (control_counts + 0.5)
+        shares = farther / np.maximum(control_counts, 1)
         return np.where(partner_counts * control_counts > 0, shares**partner_counts, np.nan)
 
     def _distances(self, anchors: Array, others: Array) -> Array:

@@ -18,28 +18,30 @@ from cnnctl.data.shortcuts.scoring import (
 
 
 def picture_shortcuts(paths: Sequence[str], outcomes: Outcomes) -> Iterator[Shortcut]:
+    """Yield the files' format and the pictures' size, if they predict an outcome."""
     formats = [_real_format(path) for path in paths]
     sizes = np.array([read_header(path).size for path in paths])
     size_names = [f"{height} × {width}" for height, width in sizes.tolist()]
-    # Sizes that never repeat can still give a class away, by being larger or wider than others.
+    # Sizes that never repeat can still give a class away, as when all were scaled to one width.
     heights, widths = sizes.T
-    measures = [heights * widths, widths / heights]
+    measures = [heights, widths, sizes.min(1), sizes.max(1), heights * widths, widths / heights]
     yield from _shortcut("format", formats, [], outcomes)
     yield from _shortcut("size", size_names, measures, outcomes)
 
 
 def _real_format(path: str) -> str:
-    """The format of the file's content, whatever its suffix says."""
+    """Return the format of the file's content, whatever its suffix says."""
     with reading(path) as file:
         name = "TIFF" if is_tiff(file) else str(open_image(file).format)
-    return "JPEG" if name == "MPO" else name  # Pillow's name for a JPEG with a preview inside
+    return "JPEG" if name == "MPO" else name  # An MPO is a JPEG with a preview inside.
 
 
 def _shortcut(
     fact: str, values: list[str], measures: list[Array], outcomes: Outcomes
 ) -> Iterator[Shortcut]:
-    codes = code_values(np.array(values))[1]
-    scores = np.max([outcomes.score(codes), *map(outcomes.score_numbers, measures)], axis=0)
+    """Score a fact by its `values` and by each of its `measures`, and yield it if it is notable."""
+    as_categories = (outcomes.score(code_values(each)[1]) for each in [np.array(values), *measures])
+    scores = np.max([*as_categories, *map(outcomes.score_numbers, measures)], axis=0)
     best = int(scores.argmax())
     if scores[best] >= NEARLY_PERFECT:
         flags = outcomes.flags(best)
@@ -53,6 +55,7 @@ def _shortcut(
 
 
 def _usual(values: list[str], flags: Array) -> str:
+    """Describe the values of the flagged samples in a few words."""
     counts = Counter(compress(values, flags))
     commonest = counts.most_common(1)[0][0]
     return (

@@ -176,6 +176,13 @@ def test_a_trained_group_is_leaked_in_a_given_test_part(source):
     assert (leaked, test.learnt.sum()) == ({f"p{group}" for group in range(14, 20)}, 18)
 
 
+def test_a_single_trained_group_is_leaked_in_a_given_test_part():
+    write("set/train/{label}/p{group}_{number}.png", range(20))
+    write("set/test/{label}/p{group}_{number}.png", range(19, 30), range(5, 8))
+    test = load().test
+    assert [Path(name).stem for name in test.names(test.learnt)] == ["p19_5", "p19_6", "p19_7"]
+
+
 def test_numbers_that_start_again_in_the_test_part_are_no_leak():
     write("set/train/{label}/p{group}_{number}.png", range(20))
     write("set/test/{label}/p{group}_{number}.png", range(20), draw=lambda g, n: patch(g + 100, n))
