@@ -1,5 +1,6 @@
 """Telling masks, which mark regions in pictures, from the pictures themselves."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -112,7 +113,7 @@ def _are_masks_of(folder: Path, names: list[str], pictures: dict[str, str]) -> b
 
 def are_flat(pairs: Sequence[tuple[Path, Path]]) -> bool:
     """Return whether, in pairs of a mask and its picture, only the masks are flat regions."""
-    some = pairs[:: -(-len(pairs) // SAMPLED_FILES)]
+    some = pairs[:: math.ceil(len(pairs) / SAMPLED_FILES)]
     mask, picture = np.median([[_flatness(path) for path in pair] for pair in some], axis=0)
     return bool(mask > FLAT_SHARE and 1 - mask < (1 - picture) / 2)
 

@@ -44,6 +44,8 @@ class PictureHeader(NamedTuple):
     """The height and width of the upright picture."""
     orientation: int
     """The EXIF orientation, from 1 (upright) to 8."""
+    format: str
+    """The format of the file's content, whatever its extension says."""
 
 
 @contextmanager
@@ -106,19 +108,20 @@ def opened(
 
 
 def read_header(source: PictureSource) -> PictureHeader:
-    """Return a picture's size and orientation without decoding its pixels."""
+    """Return a picture's size, orientation and format without decoding its pixels."""
     with reading(source) as file:
         if is_tiff(file):
             from cnnctl.data.images.tiff import Tiff
 
             tiff = Tiff(file)
             _check_size(tiff.pixels, source)
-            return PictureHeader(turned_size(tiff.size, tiff.orientation), tiff.orientation)
+            return PictureHeader(turned_size(tiff.size, tiff.orientation), tiff.orientation, "TIFF")
         image = open_image(file)
         _check_size(image.width * image.height, source)
         is_png = image.format == "PNG"
         orientation = _png_orientation(image, file) if is_png else orientation_of(image)
-        return PictureHeader(turned_size((image.height, image.width), orientation), orientation)
+        size = turned_size((image.height, image.width), orientation)
+        return PictureHeader(size, orientation, str(image.format))
 
 
 def is_tiff(file: IO[bytes]) -> bool:

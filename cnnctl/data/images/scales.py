@@ -100,12 +100,12 @@ def on_scale(chunks: Iterable[Array], scale: PictureScale, origin: str) -> Itera
     for chunk in chunks:
         peaks = _peaks(chunk)
         brightest = max(brightest, float(peaks.max()))
-        usual = float(np.median(peaks))
-        peak = usual if usual > reach else min(brightest, reach)
-        is_far = peak > UNIT_RATIO * reach > 0 or 0 < peak < scale.dimmest / UNIT_RATIO
-        if is_far or (
-            peak and "measures" not in scale.kinds and not _is_plausible_peak(peak, scale)
-        ):
+        # The array is too bright if most of its pictures are, and too dark only if all so far are.
+        median_peak = float(np.median(peaks))
+        peak = median_peak if median_peak > reach else min(brightest, reach)
+        is_in_other_units = peak > UNIT_RATIO * reach > 0 or 0 < peak < scale.dimmest / UNIT_RATIO
+        are_counts = peak > 0 and "measures" not in scale.kinds
+        if is_in_other_units or (are_counts and not _is_plausible_peak(peak, scale)):
             span = f"{chunk.min():.5g} to {chunk.max():.5g}"
             raise InputError(_other_scale_message(span, scale.low, scale.high), file=origin)
         yield chunk
@@ -144,7 +144,7 @@ def _require_one_scale(
     if sure and peaks and not any(_has_16_bits(unsure[index]) for index in peaks):
         raise refuse(sure, list(unsure))
     ordered = np.sort(list(peaks.values()))
-    limits = [lower_white for lower_white in LOWER_WHITES if _has_gap_at(ordered, lower_white)]
+    limits = [limit for limit in LOWER_WHITES if _has_gap_at(ordered, limit)]
     if white is None:  # A single dim picture may just be blank, so a gap needs two below it.
         limits += ordered[1:-1][ordered[2:] > UNIT_RATIO * ordered[1:-1]].tolist()
     for limit in limits:
@@ -153,14 +153,12 @@ def _require_one_scale(
             raise refuse(dim, [index for index, peak in peaks.items() if peak > limit])
 
 
-def _has_gap_at(peaks: Array, lower_white: float) -> bool:
+def _has_gap_at(peaks: Array, white: float) -> bool:
     """Return whether some pictures just reach this white, and nearly all others far exceed it."""
-    below, above = peaks[peaks <= lower_white], peaks[peaks > lower_white]
+    below, above = peaks[peaks <= white], peaks[peaks > white]
     if not len(below) or not len(above):
         return False
-    return bool(
-        below.max() > lower_white / 2 and np.quantile(above, 0.1) > SCALE_RATIO * lower_white
-    )
+    return bool(below.max() > white / 2 and np.quantile(above, 0.1) > SCALE_RATIO * white)
 
 
 def require_scale(
@@ -210,46 +208,38 @@ def _other_scale_message(span: str, low: float, high: float) -> str:
 
 def _is_on_scale(level: Level | None, scale: PictureScale, white: float | None) -> bool:
     """Return whether a picture can be read on the training scale without a guess."""
-    has_white = scale.kinds != ["counts"] or scale.high > WHITE_OF_14_BITS
+    knows_white = scale.kinds != ["counts"] or scale.high > WHITE_OF_14_BITS
     if level is None:
-        return white is not None and has_white
-    if white is None:
-        span = scale.high - scale.low
-        is_beside = max(scale.low - level.high, level.low - scale.high) > SCALE_RATIO * span > 0
+        return white is not None and knows_white
+    if white is None:  # The model takes measurements, which must be in the training's units.
+        gap = max(scale.low - level.high, level.low - scale.high)
+        is_far = gap > SCALE_RATIO * (scale.high - scale.low) > 0
         is_faint = level.peak * UNIT_RATIO < scale.dimmest
-        return not level.peak or (
-            not is_beside and not is_faint and _is_plausible_peak(level.peak, scale)
-        )
+        is_plausible = _is_plausible_peak(level.peak, scale)
+        return not level.peak or (not (is_far or is_faint) and is_plausible)
     if level.kind == "fractions":
-        least = (
-            scale.dimmest / UNIT_RATIO / white if "fractions" in scale.kinds else FAINTEST_FRACTION
-        )
-        is_faint = 0 < level.peak < least
-        return has_white and not is_faint
-    if "counts" not in scale.kinds:
-        is_stated = white != DEEP_WHITE and level.white is not None
-        return level.kind == "counts" and (is_stated or _has_16_bits(level))
+        faintest = FAINTEST_FRACTION
+        if "fractions" in scale.kinds:
+            faintest = scale.dimmest / UNIT_RATIO / white
+        return knows_white and not 0 < level.peak < faintest
+    if "counts" not in scale.kinds:  # The training's white is known, so the file's must be too.
+        states_white = white != DEEP_WHITE and level.white is not None
+        return level.kind == "counts" and (states_white or _has_16_bits(level))
     if level.low < -OVERSHOOT * level.high or level.high > (1 + OVERSHOOT) * DEEP_WHITE:
         return False
-    is_known = level.white == DEEP_WHITE and scale.high > WHITE_OF_14_BITS
-    return is_known or not level.peak or _is_plausible_peak(level.peak, scale)
+    both_have_16_bits = level.white == DEEP_WHITE and scale.high > WHITE_OF_14_BITS
+    return both_have_16_bits or not level.peak or _is_plausible_peak(level.peak, scale)
 
 
 def _is_plausible_peak(peak: float, scale: PictureScale) -> bool:
     """Return whether a picture with this peak is merely a bright or a dark one on this scale."""
     reach = max(scale.high, -scale.low)
-    top = next(
-        (lower_white for lower_white in LOWER_WHITES if lower_white / 4 < reach <= lower_white),
-        reach,
-    )
-    if peak > max(top, SCALE_RATIO * reach):
+    likely_white = next((white for white in LOWER_WHITES if white / 4 < reach <= white), reach)
+    if peak > max(likely_white, SCALE_RATIO * reach):
         return False
     # A picture is suspect if it is far darker than all of them, yet ordinary under a lower white.
-    return not any(
-        peak <= lower_white < scale.dimmest / SCALE_RATIO
-        and peak * top / lower_white > scale.dimmest / 2
-        for lower_white in LOWER_WHITES
-    )
+    suspects = [white for white in LOWER_WHITES if peak <= white < scale.dimmest / SCALE_RATIO]
+    return not any(peak * likely_white / white > scale.dimmest / 2 for white in suspects)
 
 
 def _has_16_bits(level: Level) -> bool:

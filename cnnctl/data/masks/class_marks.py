@@ -1,5 +1,6 @@
 """Telling the marks of classes from the blends of blurred edges and the numbers of objects."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -79,7 +80,7 @@ def _with_blurred(marks: list[int], files: Sequence[MarkCounts]) -> list[int]:
     is_solid = (counts.flat > SOLID_SHARE * counts.pixels) & (counts.flat >= edges.MIN_REGION)
     marks = _with_distinct(marks, counts.keys[is_solid], edges.MAX_SHIFT * span)
     if span >= edges.MIN_SPAN:
-        some = files[:: -(-len(files) // MAX_SMOOTHED_FILES)]
+        some = files[:: math.ceil(len(files) / MAX_SMOOTHED_FILES)]
         marks = _with_distinct(marks, _smooth_region_keys(some, span), MIN_SEPARATION * span)
     marks = marks or [int(counts.keys[0])]
     if len(marks) == 1:  # Thin lines have no inside, but their middles differ most from the rest.
@@ -94,13 +95,12 @@ def _with_distinct(marks: list[int], keys: Array, min_distance: float) -> list[i
     """Return the marks, adding in turn each key that is not within `min_distance` of one."""
     marks = list(marks)
     points = edges.points_of(keys)
-    is_open = (edges.distances(points, edges.points_of(np.array(marks, int))) > min_distance).all(
-        axis=1
-    )
-    while is_open.any():
-        first = is_open.argmax()
+    lengths = edges.distances(points, edges.points_of(np.array(marks, int)))
+    is_distinct = (lengths > min_distance).all(axis=1)
+    while is_distinct.any():
+        first = is_distinct.argmax()
         marks.append(int(keys[first]))
-        is_open &= edges.distances(points, points[first, None])[:, 0] > min_distance
+        is_distinct &= edges.distances(points, points[first, None])[:, 0] > min_distance
     return marks
 
 
@@ -110,19 +110,18 @@ def _smooth_region_keys(files: Sequence[MarkCounts], span: float) -> Array:
     def count_smooth(path: str) -> MarkCounts:
         file = load(path)
         points = file.translate(edges.points_of(file.keys)[:, : 1 if file.form == "grey" else 3])
-        ranges = edges.dilate(points, np.maximum) - edges.dilate(points, np.minimum)
+        ranges = edges.over_window(points, np.maximum) - edges.over_window(points, np.minimum)
         is_smooth = ranges.max(axis=2) <= edges.MAX_NOISE * span
         return count_marks(path, file, is_smooth)
 
     counts = total_counts(map_ahead(count_smooth, [file.path for file in files]))
     points = edges.points_of(counts.keys[:MAX_CANDIDATES])
     lengths = edges.distances(points, points) / (edges.MAX_SHIFT * span)
+    # Noise spreads a region over similar keys, so each key is counted together with those.
     smooth, wider = ((lengths <= reach) @ counts.flat[: len(points)] for reach in (1, 3))
     pixels = (lengths <= 1) @ counts.pixels[: len(points)]
-    # A gentle slope is smooth too, but holds all its values alike.
-    is_region = (
-        (smooth >= edges.MIN_REGION) & (smooth >= THIN_SHARE * pixels) & (2 * smooth > wider)
-    )
+    is_region = (smooth >= edges.MIN_REGION) & (smooth >= THIN_SHARE * pixels)
+    is_region &= 2 * smooth > wider  # A gentle slope is smooth too, but has no peak at one key.
     return np.asarray(counts.keys[: len(points)][is_region])
 
 
@@ -131,6 +130,7 @@ def are_numbered_in_order(files: Sequence[MarkCounts], void: set[int]) -> bool:
     held = [sorted(set(file.keys) - {0, *void}) for file in files]
     counts = {len(keys) for keys in held} - {0}
     most = max(counts, default=0)
+    # If nearly all masks have the same few numbers, those are classes.
     if most < MIN_OBJECTS or (len(counts) <= 2 and most <= MANY_OBJECTS):
         return False
     return sum(map(_counts_up, held)) >= NEARLY_ALL * len(files) and _marks_are_single_pieces(files)

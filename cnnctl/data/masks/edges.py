@@ -51,13 +51,11 @@ def span_of(points: Array) -> float:
 
 def are_blends(points: Array, ends: Array, span: float) -> Array:
     """Flag the points that lie on the line between any two of the `ends`."""
-    blends = (ends[:, None, None] * BLEND_SHARES + ends[:, None] * (1 - BLEND_SHARES)).reshape(
-        -1, 3
-    )
-    return np.asarray(distances(points, blends).min(axis=1) <= MAX_SHIFT * span)
+    blends = ends[:, None, None] * BLEND_SHARES + ends[:, None] * (1 - BLEND_SHARES)
+    return np.asarray(distances(points, blends.reshape(-1, 3)).min(axis=1) <= MAX_SHIFT * span)
 
 
-def dilate(values: Array, combine: Callable[[Array, Array], Array], reach: int = 1) -> Array:
+def over_window(values: Array, combine: Callable[[Array, Array], Array], reach: int = 1) -> Array:
     """Combine each pixel with all those in the square within `reach` of it."""
     for _ in range(2 * reach):
         wider = values.copy(order="K")
@@ -69,7 +67,7 @@ def dilate(values: Array, combine: Callable[[Array, Array], Array], reach: int =
 
 def is_flat(pixels: Array) -> Array:
     """Flag the pixels that equal their eight neighbours."""
-    return np.asarray(dilate(pixels, np.minimum) == dilate(pixels, np.maximum))
+    return np.asarray(over_window(pixels, np.minimum) == over_window(pixels, np.maximum))
 
 
 def without_false_edges(
@@ -88,14 +86,16 @@ def without_false_edges(
     bits = np.zeros(len(marks), np.min_scalar_type(1 << (len(present) - 1)))
     bits[present] = [1 << place for place in range(len(present))]
     own = bits[nearest]
-    cores = own * (is_flat(own) & dilate(is_close, np.logical_and))
-    regions = dilate(cores, np.bitwise_or, BLUR_REACH - 1)
+    # The core of a region is where a pixel and all its neighbours are close to the same mark.
+    cores = own * (is_flat(own) & over_window(is_close, np.logical_and))
+    regions = over_window(cores, np.bitwise_or, BLUR_REACH - 1)
     # A pixel far from any region of its own mark takes the nearest mark that is plausible there.
     doubtful = np.nonzero(own & regions == 0)
     is_near, has_region = (
         flags[doubtful][:, None] & bits[present] > 0
-        for flags in (dilate(own, np.bitwise_or, reach), regions)
+        for flags in (over_window(own, np.bitwise_or, reach), regions)
     )
+    # A mark is implausible if it is not near, or has no region here and is a blend of two others.
     near = is_near.astype(np.float32)
     is_blend = np.stack([((near @ pairs) * near).any(axis=1) for pairs in is_between], axis=1)
     lengths = distances(points_of(keys[doubtful]), marks[present])

@@ -78,6 +78,7 @@ def _classes(file: MaskFile, coding: MaskCoding, path: str) -> Array:
         held = values if coding.palette and file.palette is not None else keys
         table = [by_mark.get(key, key not in (0, CLEAR)) for key in held]
         return file.translate(np.array(table, np.uint8))
+    # Each reading pairs what the file holds with a table of classes. The first that fits is used.
     readings = [(keys, by_mark), (keys, by_colour)]
     if file.palette is not None:
         # Programs reorder a palette, so its colours come first if they tell the classes apart.
@@ -133,11 +134,11 @@ def _nearest_classes(file: MaskFile, known: ClassOfKey, coding: MaskCoding, path
         known = {0: 0, 255: 1}  # Training had masks of 0 and 1, and this one has white objects.
     marks = edges.points_of(np.array(list(known)))
     lengths = edges.distances(edges.points_of(keys), marks)
-    is_close = lengths.min(axis=1) <= max(edges.MAX_NOISE * edges.span_of(marks), file.is_lossy)
+    noise = max(edges.MAX_NOISE * edges.span_of(marks), 1 if file.is_lossy else 0)
+    is_close = lengths.min(axis=1) <= noise
     if (is_foreign := _are_foreign(file, marks, lengths, is_close)).any():
-        raise _unknown_marks_error(
-            [mark_of(key) for key in keys[is_foreign].tolist()], coding, path
-        )
+        foreign = [mark_of(key) for key in keys[is_foreign].tolist()]
+        raise _unknown_marks_error(foreign, coding, path)
     nearest = file.translate(lengths.argmin(axis=1).astype(np.int16))
     if len(marks) > 2:
         reach = edges.JPEG_REACH if file.is_lossy else edges.BLUR_REACH

@@ -78,6 +78,7 @@ def survey_masks(
             "all objects count as one class; to tell kinds apart, save class numbers"
         )
         background = 0 if 0 in marks else next(key for key in keys if key in marks)
+        # The objects are written with the lowest value that is free.
         ordered = [background, min(set(range(256)) - {0, background, *voids}, default=0)]
     else:
         ordered = sorted(_without_equivalents(sharp, marks, folder, reporter), key=_clear_first)

@@ -66,7 +66,7 @@ def test_turned_pictures(noise, name, orientation):
     exif = Image.Exif()
     exif[274] = orientation
     Image.fromarray(noise[..., :3]).save(name, exif=exif)
-    assert read_header(name) == (
+    assert read_header(name)[:2] == (
         (WIDTH, HEIGHT) if orientation > 4 else (HEIGHT, WIDTH),
         orientation,
     )
@@ -79,7 +79,7 @@ def test_an_orientation_that_follows_the_pixels(noise):
     Image.fromarray(noise).save("a.png")
     data = Path("a.png").read_bytes()
     Path("a.png").write_bytes(data[:-12] + png.chunk(b"eXIf", exif.tobytes()[6:]) + data[-12:])
-    assert read_header("a.png") == ((WIDTH, HEIGHT), 6)
+    assert read_header("a.png")[:2] == ((WIDTH, HEIGHT), 6)
     check("a.png")
 
 
