@@ -63,6 +63,7 @@ class ArrayFile:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
 
     def require_unchanged(self) -> None:
+        """Raise an error if the file has been written to since it was opened."""
         with suppress(OSError):
             if stamp(self.path) == self.stamp:
                 return
@@ -105,6 +106,7 @@ class ArrayFile:
 
 
 def is_array_file(path: Path) -> bool:
+    """Return whether a path is named as an .npy, .npz or idx file."""
     return path.suffix.lower() in (".npy", ".npz") or bool(IDX_NAME.search(path.name))
 
 
@@ -151,6 +153,7 @@ def check_array(shape: Shape, dtype: np.dtype[Any], origin: str) -> None:
 
 
 def npy_header(stream: IO[bytes]) -> ArrayHeader:
+    """Read the header of an .npy stream, leaving the stream at the first value."""
     if npy.read_magic(stream) == (1, 0):
         return npy.read_array_header_1_0(stream)
     return npy.read_array_header_2_0(stream)

@@ -168,6 +168,7 @@ class _EntryWriter:
         return _open_entry(path, self._rule)  # After a failure, another run may have written it.
 
     def write_temporary(self) -> CachedPictures:
+        """Write the entry to a temporary file, for when the cache cannot be written."""
         try:
             return self._write(tempfile.TemporaryFile())
         except OSError as error:

@@ -37,6 +37,7 @@ class ImageFiles:
         return str(self.folder)
 
     def paths(self) -> list[str]:
+        """Return the path by which each file can be opened."""
         # Making 60,000 Path objects would take longer than reading the cache, so text is joined.
         prefix = "" if self.folder == Path() else str(self.folder).rstrip(os.sep) + os.sep
         names = (name.replace("/", os.sep) for name in self.names)
@@ -44,6 +45,7 @@ class ImageFiles:
 
 
 def is_image_name(name: str) -> bool:
+    """Return whether a name has the extension of a picture, even of one that cannot be read."""
     return name.lower().endswith(SUFFIXES)
 
 

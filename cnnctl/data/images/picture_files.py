@@ -125,6 +125,7 @@ def read_header(source: PictureSource) -> PictureHeader:
 
 
 def is_tiff(file: IO[bytes]) -> bool:
+    """Return whether a file starts as a TIFF or BigTIFF does, and rewind it."""
     return _first_bytes(file).startswith(TIFF_SIGNATURES)
 
 

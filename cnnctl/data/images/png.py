@@ -32,10 +32,12 @@ def lines(rows: Array) -> bytes:
 
 
 def depth_of(file: IO[bytes]) -> int:
+    """Return the bits of each of a pixel's channels."""
     return _header(file)[2]
 
 
 def channels_of(file: IO[bytes]) -> int:
+    """Return the number of channels that the file stores for a pixel."""
     return CHANNELS[_header(file)[3]]
 
 

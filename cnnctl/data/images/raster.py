@@ -151,6 +151,7 @@ def turned_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
 
 
 def with_gaps_filled(raster: Raster) -> Raster:
+    """Return the raster with the mean of its band in each pixel that has no value."""
     gaps = find_gaps(raster.values, raster.no_data)
     return gaps.fill(raster) if gaps else raster
 

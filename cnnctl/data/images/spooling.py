@@ -57,10 +57,12 @@ class MappedFiles:
             ) from error
 
     def map(self, file: IO[bytes], access: int = mmap.ACCESS_READ) -> mmap.mmap:
+        """Map a whole file, so that its pages are dropped with the others."""
         self._maps.append(mmap.mmap(file.fileno(), 0, access=access))
         return self._maps[-1]
 
     def drop_pages(self) -> None:
+        """Give the mapped pages back to the system. They are read again when next used."""
         if sys.platform != "win32":  # Windows drops them by itself once memory is short.
             for each in list(self._maps):
                 each.madvise(mmap.MADV_DONTNEED)

@@ -32,7 +32,7 @@ class Tiff:
     """An open TIFF file, of which only the headers have been read."""
 
     def __init__(self, file: IO[bytes], as_numbers: bool = False) -> None:
-        """With `as_numbers`, grey values are neither stretched to 8 bits nor inverted."""
+        """Read the headers. With `as_numbers`, grey is neither stretched to 8 bits nor inverted."""
         self._as_numbers = as_numbers
         # These flavours would open the other files that their metadata names.
         self._file = tifffile.TiffFile(file, is_ome=False, is_mmstack=False, is_ndtiff=False)

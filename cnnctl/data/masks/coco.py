@@ -19,6 +19,7 @@ MAX_LENGTH_BITS = 60
 
 
 def read_json(path: Path) -> Any:
+    """Parse a JSON file, or raise an error that names it."""
     try:
         return json.loads(path.read_bytes())
     except OSError as error:

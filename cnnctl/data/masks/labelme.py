@@ -21,6 +21,7 @@ STROKE = 10
 
 
 def is_labelme(path: Path) -> bool:
+    """Return whether a file can be read as LabelMe's."""
     try:
         read_labelme(path)
     except InputError:

@@ -40,6 +40,7 @@ class MaskFile:
     """The value in `pixels` that the file declares as no data, though it might be a class."""
 
     def with_gaps(self, gaps: Array) -> "MaskFile":
+        """Return the mask with these further pixels flagged as having no value."""
         all_gaps = gaps if self.gaps is None else gaps | self.gaps
         return replace(self, pixels=_covered(self.pixels, gaps), gaps=all_gaps)
 

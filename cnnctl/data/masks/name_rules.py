@@ -53,6 +53,7 @@ def are_layers(masks: Sequence[str]) -> bool:
 
 
 def is_named_as_mask(name: str) -> bool:
+    """Return whether a file's name or folder has a word such as `mask` or `gt`."""
     folder, stem = name.rpartition("/")[0].lower(), _stem(name)
     return bool(
         MASK_AFFIX.search(stem) or MASK_FOLDER.fullmatch(stem) or MASK_FOLDER.search(folder)
