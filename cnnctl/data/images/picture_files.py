@@ -210,7 +210,7 @@ def _deep_values(image: ImageFile, file: IO[bytes], as_numbers: bool) -> Array |
             file.seek(tile.offset)
             stored = np.frombuffer(file.read(6 * image.width * image.height), ">u2")
             values = np.rint(np.minimum(stored, white) * (DEEP_WHITE / white)).astype(np.uint16)
-            return values.reshape(image.height, image.width, 3)
+            return np.reshape(values, (image.height, image.width, 3))
     if image.mode in DEEP_MODES:
         return np.asarray(image)[..., None]
     if image.format == "PNG" and png.depth_of(file) == 16:
