@@ -19,7 +19,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import PATH_KEYS, SourceConfig
 from cnnctl.data.disk_cache import DiskCache, digest, mark_used, remove_entry
 from cnnctl.data.images.folders import entries
-from cnnctl.data.stamps import stamp
+from cnnctl.data.shared_files import stamp
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo

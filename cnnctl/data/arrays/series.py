@@ -11,7 +11,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import counted
 from cnnctl.data.arrays.files import LARGEST_VALUE, ArrayFile
-from cnnctl.data.stamps import stamp
+from cnnctl.data.shared_files import stamp
 from cnnctl.data.tables.dates import parse_times
 from cnnctl.data.targets import RawTargets
 

@@ -31,7 +31,7 @@ from cnnctl.data.images.decoding import decode_all
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.pictures import PictureRule
 from cnnctl.data.images.raster import Level
-from cnnctl.data.positioned import read_at
+from cnnctl.data.shared_files import read_at
 from cnnctl.data.store import CHUNK_BYTES, DiskStore, digests, positions_in
 
 FILE_RECORD = np.dtype([("state", "<u8"), ("file_hash", "<u8"), ("pixel_hash", "<u8")])

@@ -11,7 +11,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.images import cache, decoding
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.pictures import PictureRule
-from cnnctl.data.positioned import read_at
+from cnnctl.data.shared_files import read_at
 from cnnctl.data.store import digests
 
 RULE = PictureRule((9, 11, 1), "stretch", deep=True)

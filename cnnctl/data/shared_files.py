@@ -1,12 +1,24 @@
-"""Reading from given places in a file that others may be reading or writing too."""
+"""Reading files that others may be reading or writing at the same time."""
 
 import io
+import os
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 from typing import IO
+
+CHANGED = "was changed while in use; start again once it is complete"
+
+Stamp = tuple[int, int, int, int]
 
 _seeking = threading.Lock()
 """A file has one position for all threads and for all copies of its descriptor."""
+
+
+def stamp(file: Path | int) -> Stamp:
+    """Return numbers that change whenever a file, given by path or descriptor, is written to."""
+    status = os.stat(file)  # noqa: PTH116 (a Path takes no descriptor)
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def read_at(file: IO[bytes], starts: Sequence[int], length: int) -> bytearray:
