@@ -59,6 +59,8 @@ class InputSpec(StrictModel):
     """The training table, if there was one."""
     columns: list[Column] = Field(default=[])
     """That table's input columns."""
+    quick_digests: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether its fingerprints are made of `quick_digests`. Formats 1 and 2 used SHA-256."""
 
     @property
     def input_shape(self) -> Shape:

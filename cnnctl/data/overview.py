@@ -102,6 +102,8 @@ def _contradictions(
     labels = np.zeros((len(relations.fingerprints), *targets.shape[1:]), targets.dtype)
     labels[samples] = targets
     hashes = relations.copies(differing=labels)[samples]
+    if np.bincount(hashes).max() == 1:
+        return
     _, first, unit = np.unique(hashes, return_index=True, return_inverse=True)
     differs = (targets != targets[first[unit]]).reshape(len(hashes), -1).any(axis=1)
     if not differs.any():

@@ -18,8 +18,9 @@ from cnnctl.data.collection import Collection, TableRows
 from cnnctl.data.form import InputSpec
 from cnnctl.data.images.raster import Level
 from cnnctl.data.splits.split import Split
-from cnnctl.data.store import Store, chunk_rows, collect, sample_digests
+from cnnctl.data.store import HASH_BYTES, Store, chunk_rows, collect, quick_digests, sample_digests
 from cnnctl.data.tables.encoder import TableEncoder
+from cnnctl.data.tables.table import LineNames
 from cnnctl.data.targets import RawTargets, TargetCoding, TargetReader
 
 if TYPE_CHECKING:
@@ -88,7 +89,9 @@ def make_sample_set(
         store, contents = array_store(inputs, form, cache, reporter), inputs
     elif isinstance(inputs, TableRows):
         store, contents = _table_store(inputs, form, cache, reporter), inputs.identities
-        names = [f"line {line}" for line in inputs.lines.tolist()]
+        names = LineNames(inputs.lines)
+        if form.quick_digests:
+            identities = quick_digests(store.chunks(item_bytes=HASH_BYTES), np.float64)
     else:
         from cnnctl.data.images.image_sets import image_store
 

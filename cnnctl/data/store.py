@@ -17,6 +17,8 @@ from cnnctl.data.shared_files import CHANGED, read_at, stamp
 
 CHUNK_BYTES = 1 << 20
 MAX_HELD_BYTES = 1 << 30
+HASH_BYTES = 32
+"""Hashing a value takes this much memory, which decides how many rows fit in the cache."""
 LARGE_ROW = 2048
 """Rows of this many bytes come from the system's file cache nearly as fast as from an array."""
 
@@ -200,6 +202,26 @@ def sample_digests(chunks: Iterable[Array]) -> Array:
     """`digests` of each sample, from `bytes`, which are far quicker to make than arrays."""
     pieces = (np.frombuffer(chunk, f"V{chunk[0].nbytes}").tolist() for chunk in filter(len, chunks))
     return np.concatenate([digests([]), *map(digests, pieces)])
+
+
+def quick_digests(chunks: Iterable[Array], dtype: type[np.floating[Any]]) -> Array:
+    """Hash each sample as values of `dtype`. For short rows this is far quicker than SHA-256."""
+    hashes = [digests([])]
+    for chunk in filter(len, chunks):
+        values = chunk.reshape(len(chunk), -1).astype(dtype, copy=False)
+        salts = mix_bits(np.arange(1, values.shape[1] + 1, dtype=np.uint64))
+        bits = values.view(f"u{values.itemsize}") ^ salts
+        hashes.append(np.einsum("ij->i", mix_bits(bits)))
+    return np.concatenate(hashes)
+
+
+def mix_bits(bits: Array) -> Array:
+    """Apply the finaliser of SplitMix64 in place, after which each bit depends on all others."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    bits ^= bits >> np.uint64(31)
+    return bits
 
 
 def positions_in(known: Array, wanted: Array) -> Array:

@@ -22,7 +22,7 @@ def choose_dates(
             continue
         if not (draft.kind.has_targets and draft.kind.has_gradients):
             reasons[position] = f"column {name!r}: every new date would be unusual"
-        elif position in found.telltales(has_groups=bool(found.groups)):
+        elif position in found.leaking_times(has_groups=bool(found.groups)):
             reasons[position] = f"column {name!r}: it would give the target away in this split"
         elif fault := _fault(table, position):
             reasons[position] = fault

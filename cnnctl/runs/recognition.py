@@ -183,8 +183,10 @@ def _own_splits(fingerprints: Fingerprints, history: TrainingHistory) -> Array:
     count, known = len(fingerprints), history.fingerprints
     if repeats_are_the_data(known.cells):  # then only its position tells a sample from the others
         for start in (0, max(len(known) - history.inherited - count, 0)):
-            if np.array_equal(known.values[start : start + count], fingerprints.values):
-                return history.splits[start : start + count]
+            rows = slice(start, start + count)
+            has_cells = np.array_equal(known.cells[rows], fingerprints.cells)
+            if has_cells or np.array_equal(known.values[rows], fingerprints.values):
+                return history.splits[rows]
     splits = np.full(count, NEW, np.uint8)
     order = np.argsort(history.splits, kind="stable")
     for theirs, ours in ((known.cells, fingerprints.cells), (known.values, fingerprints.values)):

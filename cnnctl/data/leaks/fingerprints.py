@@ -17,7 +17,7 @@ from cnnctl.data.leaks.name_keys import hash_values, names_hold_targets
 from cnnctl.data.leaks.thumbnails import SIDE, make_thumbnails, measure_colours
 from cnnctl.data.sample_set import SampleSet
 from cnnctl.data.splits.splitter import link_groups
-from cnnctl.data.store import Store, sample_digests
+from cnnctl.data.store import HASH_BYTES, Store, quick_digests, sample_digests
 
 MAX_TARGETS_AS_CLASSES = 6
 """Other targets count as classes in the search for groups if they have this few values."""
@@ -31,7 +31,7 @@ class Fingerprints:
     """
 
     cells: Array
-    """This hashes a table's row as written, before any encoding. Otherwise it equals `values`."""
+    """This hashes a table's row as written, before any encoding, and any other sample itself."""
     values: Array
     """This hashes the sample as the network gets it."""
     groups: Array
@@ -122,13 +122,17 @@ def take_fingerprints(
             classes=targets if is_class else fingerprints.classes,
         )
     chunks = reporter.track("looking for copies", store.chunks(item_bytes=2), store.count)
-    values = fingerprints.values
     if len(store.shape) == 3:
-        fingerprints = replace(fingerprints, sketches=make_thumbnails(chunks))
-    elif store.dtype != np.float32:  # A sample is the same in whichever type it is saved.
-        values = sample_digests(chunk.astype(np.float32) for chunk in chunks)
-    cells = inputs.identities if isinstance(inputs, TableRows) else values
-    return replace(fingerprints, cells=cells, values=values)
+        cells = inputs.identities if isinstance(inputs, TableRows) else fingerprints.cells
+        return replace(fingerprints, cells=cells, sketches=make_thumbnails(chunks))
+    # Both hashes take 32-bit floats, so that a sample is the same in whichever type it is saved.
+    values = quick_digests(store.chunks(item_bytes=HASH_BYTES), np.float32)
+    if isinstance(inputs, TableRows):
+        return replace(fingerprints, cells=inputs.identities, values=values)
+    if store.dtype != np.float32:
+        cells = sample_digests(chunk.astype(np.float32) for chunk in chunks)
+        return replace(fingerprints, cells=cells, values=values)
+    return replace(fingerprints, values=values)
 
 
 def as_in_format_2(fingerprints: Fingerprints, store: Store) -> Fingerprints:

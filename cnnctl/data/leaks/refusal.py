@@ -12,7 +12,7 @@ from cnnctl.data.tables.table import Table
 
 
 def refuse_leaks(config: DataConfig, table: Table, layout: TableLayout, has_groups: bool) -> None:
-    """`config` has its defaults filled in."""
+    """Raise an error that says what to add to `config`, whose defaults must be filled in."""
     source, names = config.train, table.names
     marking = {names[table.position(key)] for key in source.marking_columns.values()}
     taken = {*layout.targets, *marking} - set(layout.features)
@@ -26,8 +26,8 @@ def refuse_leaks(config: DataConfig, table: Table, layout: TableLayout, has_grou
         return json.dumps(names[position] if table.has_header else position, ensure_ascii=False)
 
     leaks: dict[Leak, str] = {}
-    is_dealt = config.is_split and source.split_column is None
-    if found.split_column is not None and is_dealt and not config.test and not config.folds:
+    is_assigned = config.is_split and source.split_column is None
+    if found.split_column is not None and is_assigned and not config.test and not config.folds:
         column = key(found.split_column)
         leaks["split_column"] = (
             f'column {column} gives the table\'s own split; add "split_column": {column}'
@@ -45,7 +45,7 @@ def refuse_leaks(config: DataConfig, table: Table, layout: TableLayout, has_grou
         leaks["time"] = (
             f"neighbours in time are alike, and would be both trained and tested on; add {line}"
         )
-    for position in found.telltales(has_groups and config.split != "ordered"):
+    for position in found.leaking_times(has_groups and config.split != "ordered"):
         is_date = position in dated or (
             position not in as_text and are_dates(Counter(columns[position]))
         )

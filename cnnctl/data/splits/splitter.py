@@ -17,7 +17,8 @@ from cnnctl.core.text import counted
 def link_groups(count: int, keys: list[Array], pairs: Array | None = None) -> Array:
     """Give each row the lowest row that any key or pair ties it to, directly or through others."""
     group_ids = np.arange(count)
-    codings = [np.unique(key, return_inverse=True)[1] for key in keys]
+    repeating = (key for key in keys if (np.unique_counts(key).counts > 1).any())
+    codings = [np.unique(key, return_inverse=True)[1] for key in repeating]
     while True:
         before = group_ids
         for codes in codings:
@@ -95,8 +96,9 @@ class Splitter:
         order = np.arange(len(sizes))
         if self.seed is not None and self.hashes is not None:
             # The row with the least hash stands for its unit, wherever it lies in the source.
-            by_hash = np.argsort(self.hashes[rows], kind="stable")
-            first = by_hash[np.unique(unit_of_row[by_hash], return_index=True)[1]]
+            if len(sizes) < len(rows):
+                by_hash = _stable_order(self.hashes[rows])
+                first = by_hash[_stable_order(unit_of_row[by_hash])[np.cumsum(sizes) - sizes]]
             order = _shuffled(self.hashes[rows[first]], stream_key(self.seed, f"split/{key}"))
         elif self.seed is not None:
             order = permutation(stream_key(self.seed, f"split/{key}"), 0, len(sizes))
@@ -109,8 +111,16 @@ class Splitter:
             order = order[_interleave(classes, sizes[order], lead_with_each_class)]
         if leans is not None:
             order = order[np.argsort(leans[rows[first]][order], kind="stable")]
-        rank = np.argsort(order)
-        return rows[np.argsort(rank[unit_of_row], kind="stable")], np.cumsum(sizes[order])
+        rank = _stable_order(order)
+        return rows[_stable_order(rank[unit_of_row])], np.cumsum(sizes[order])
+
+
+def _stable_order(keys: Array) -> Array:
+    """Return the stable argsort of integers from 0 up, several times as fast as NumPy's own."""
+    if keys.max() >= 1 << 32:
+        keys = np.unique(keys, return_inverse=True)[1]
+    packed = keys.astype(np.uint64) << np.uint64(32) | np.arange(len(keys), dtype=np.uint64)
+    return np.sort(packed).astype(np.uint32).astype(np.intp)
 
 
 def _shuffled(hashes: Array, key: int) -> Array:
@@ -118,19 +128,19 @@ def _shuffled(hashes: Array, key: int) -> Array:
 
     Equal hashes are numbered first, so that repeats of a sample do not all lie together.
     """
-    by_hash = np.argsort(hashes, kind="stable")
+    by_hash = _stable_order(hashes)
     ordered = hashes[by_hash]
     repeat = np.arange(len(hashes)) - ordered.searchsorted(ordered)
     salts = random_bits(key, 0, repeat)
     ranks = scramble(
         scramble(ordered.astype(np.uint32) ^ salts) ^ (ordered >> 32).astype(np.uint32)
     )
-    return np.asarray(by_hash[np.argsort(ranks, kind="stable")])
+    return np.asarray(by_hash[_stable_order(ranks)])
 
 
 def _interleave(classes: Array, sizes: Array, lead_with_each_class: bool) -> Array:
     """Order units by how far through its own class each one lies."""
-    by_class = np.argsort(classes, kind="stable")
+    by_class = _stable_order(classes)
     classes, sizes = classes[by_class], sizes[by_class]
     totals = np.bincount(classes, sizes)
     before = np.cumsum(sizes) - sizes - (np.cumsum(totals) - totals)[classes]

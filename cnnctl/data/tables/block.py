@@ -10,7 +10,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.tables.numbers import Notation, is_number, is_text
-from cnnctl.data.tables.values import as_text, factorize_texts
+from cnnctl.data.tables.values import as_text, factorize_texts, series_of
 
 if TYPE_CHECKING:
     from polars import DataFrame, Series
@@ -60,7 +60,7 @@ class Block:
     def text_columns(self, positions: Sequence[int]) -> list["Series"]:
         """These columns as the file writes them, without the space around each cell."""
         if self.read_text and any(self.are_typed[position] for position in positions):
-            return list(map(as_text, self.read_text(positions, self.lines)))
+            return self.read_text(positions, self.lines).get_columns()
         return [as_text(self.frame.to_series(position)) for position in positions]
 
     def distinct(self, position: int) -> tuple[list[str], Array]:
@@ -126,7 +126,12 @@ class Block:
 
     def _parse(self, position: int) -> Array:
         if position not in self._parsed:
-            self._parsed[position] = self.notations[position].parse(*self.text_columns([position]))
+            notation, head = self.notations[position], self.frame.to_series(position).head(100)
+            if 2 * head.n_unique() < len(head):  # Cells that repeat are parsed only once.
+                names, codes = self.distinct(position)
+                self._parsed[position] = notation.parse(series_of(names))[codes]
+            else:
+                self._parsed[position] = notation.parse(*self.text_columns([position]))
         return self._parsed[position]
 
 

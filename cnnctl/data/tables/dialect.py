@@ -41,7 +41,7 @@ from cnnctl.data.tables.table import (
 
 HEAD_CELLS = 20_000
 MAX_TITLE_ROWS = 30
-TAIL_ROWS = 60
+TAIL_ROWS, TYPED_ROWS = 60, 200
 DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[\t;,]*\r*\n?', re.IGNORECASE)
 """Excel takes the delimiter from a first line of this form."""
 
@@ -178,7 +178,7 @@ def _text_table(
         raise InputError("has a header but no rows of data", file=path)
     names = _names(head[start][1] if has_header else None, data, padded_width)
     rows = [cells for _, cells in data]
-    whole_rows = [cells[: len(names)] for cells in rows if len(cells) >= len(names)]
+    whole_rows = [cells[: len(names)] for cells in rows[:TYPED_ROWS] if len(cells) >= len(names)]
     types, decimal = number_types(whole_rows, [source.decimal] if source.decimal else MARKS)
     reader = DelimitedReader(
         text=text,

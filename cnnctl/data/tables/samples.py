@@ -64,7 +64,7 @@ def survey(table: Table, positions: Sequence[int], training: Array | None = None
         numbers += _count(is_number)
         texts += _count(is_text)
         counts += _count(is_number & chosen[:, None])
-        np.copyto(values, 0, where=~is_number)
+        values = values if is_number.all() else np.where(is_number, values, 0)
         sums += values.T.take(np.flatnonzero(chosen), axis=1).sum(axis=1)
     unclear = {
         index
@@ -200,7 +200,8 @@ def table_form(
             f"{table}: each row is read as {format_shape(shape)}, the channels side by side; "
             'if it holds one whole channel after another, set data.channels to "first"'
         )
-    return InputSpec(shape=list(shape), channels=channels, columns=columns)
+    is_quick = resumed.quick_digests if resumed else True
+    return InputSpec(shape=list(shape), channels=channels, columns=columns, quick_digests=is_quick)
 
 
 def _as_stored(column: Column, stored: Column | None) -> Column:

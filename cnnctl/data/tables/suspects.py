@@ -20,7 +20,7 @@ ID_WORDS = {"id", "uid", "uuid", "guid"}
 COUNTER_WORDS = {"no", "nr", "num", "number", "code", "key", "serial", "accession"}
 COUNTER_NAME = re.compile(r"#|index|idx|row(names?)?", re.IGNORECASE)
 SAVED_INDEX = {"column 0", "Unnamed: 0"}
-"""Where pandas and R save row numbers, which start again in tables that were joined."""
+"""Pandas and R save row numbers under these names. They start again in joined tables."""
 SUBJECT_WORDS = {
     *("patient", "subject", "subj", "participant", "person", "user", "customer", "client"),
     *("speaker", "writer", "lesion", "case", "specimen", "animal", "mouse", "donor", "household"),
@@ -35,13 +35,18 @@ MEASURE_WORDS = {
 BIRTH_WORDS = {"birth", "born", "dob", "birthday", "birthdate"}
 SURPRISING_COLLISIONS = 5
 """Amounts that should coincide this often do so at least once, in over 99 of 100 tables."""
-SLIPS = 0.02
-"""The share of identifiers that may repeat by mistake."""
-ALIKE, PURE, SMOOTH = 0.2, 0.9, 0.9
+MAX_MISTAKE_SHARE = 0.02
+"""This share of the identifiers may repeat by mistake."""
+MIN_SIMILARITY = 0.2
+"""Neighbours whose targets are this similar count as related."""
+MIN_GROUP_SIMILARITY = 0.9
+"""A column with an ordinary name marks groups only if their targets are this similar."""
+MIN_AUTOCORRELATION = 0.9
+"""The readings in a log correlate this strongly with those in the row before."""
 
 
 def sample_columns(table: Table) -> list[list[str]]:
-    """The cells of each column, in as many first rows as are quick to read."""
+    """Return the cells of each column, in as many first rows as are quick to read."""
     columns: list[list[str]] = [[] for _ in table.names]
     wanted = max(MIN_SAMPLED_ROWS, SAMPLED_CELLS // len(columns))
     for block in table.blocks():
@@ -54,10 +59,10 @@ def sample_columns(table: Table) -> list[list[str]]:
 
 @dataclass(frozen=True)
 class Suspects:
-    """Columns by their positions."""
+    """The positions of the columns that a split has to take into account."""
 
     groups: list[int]
-    """The coarsest first."""
+    """These mark groups of rows, and the coarsest comes first."""
     serials: list[int]
     split_column: int | None
     time: int | None
@@ -66,21 +71,22 @@ class Suspects:
     drifting: Sequence[int] = ()
     """The columns of times in whose order neighbours are alike."""
     unsplittable: Sequence[int] = ()
-    """Those of them that no split by time can hide: with gaps, or a class after another."""
+    """No split by time can hide these, as they have gaps or one class follows another."""
 
-    def telltales(self, has_groups: bool) -> Sequence[int]:
-        """The times that, as inputs, would tell the target by the training rows around them."""
+    def leaking_times(self, has_groups: bool) -> Sequence[int]:
+        """Return the times that, as inputs, would reveal the target through nearby rows."""
         return self.drifting if has_groups else self.unsplittable
 
 
 def find_suspects(
     table: Table, columns: list[list[str]], candidates: Sequence[int], target: int | None
 ) -> Suspects:
+    """Look among the `candidates` for groups, serial numbers, times and a given split."""
     named = [(position, table.names[position], columns[position]) for position in candidates]
-    split = next((p for p, name, cells in named if _gives_parts(table, p, cells)), None)
-    if len(candidates) == 1:  # whatever it looks like, it is the input
+    split = next((p for p, _, cells in named if _names_splits(table, p, cells)), None)
+    if len(candidates) == 1:  # Whatever it looks like, it has to be the input.
         return Suspects([], [], None, None, drifts=False)
-    targets = Likeness(None if target is None else columns[target])
+    targets = TargetSimilarity(None if target is None else columns[target])
     timed = {
         p: times
         for p, name, cells in named
@@ -89,21 +95,24 @@ def find_suspects(
     orders = {p: np.argsort(t, kind="stable")[: np.isfinite(t).sum()] for p, t in timed.items()}
     gapped = [p for p, times in timed.items() if np.isnan(times).any()]
     drifting = [p for p, order in orders.items() if targets.drift(order)]
-    by_class = [p for p in timed if target is not None and targets.come_in_turn(orders[p])]
+    by_class = [
+        p for p in timed if target is not None and targets.are_consecutive_classes(orders[p])
+    ]
     unsplittable = [p for p in timed if p in by_class or (p in gapped and p in drifting)]
     in_order = [p for p, times in timed.items() if is_sorted(times, 0.9)]
     time = next((p for p in drifting + in_order if p not in gapped), None)
     named = [each for each in named if each[0] not in (split, *timed)]
-    groups = [p for p, name, cells in named if _holds_groups(name, cells, targets)]
+    keys = [(p, name, cells) for p, name, cells in named if not _is_measurement(name, cells)]
+    groups = [p for p, name, cells in keys if _holds_groups(name, cells, targets)]
     groups.sort(key=lambda position: len(set(columns[position])))
-    serials = [p for p, name, cells in named if p not in groups and _is_serial(name, cells)]
+    serials = [p for p, name, cells in keys if p not in groups and _is_serial(name, cells)]
     others = [cells for position, _, cells in named if position not in serials]
     drifts = time in drifting or (time is None and _is_log(others, targets))
     return Suspects(groups, serials, split, time, drifts, drifting + by_class, unsplittable)
 
 
-class Likeness:
-    """How much more alike the targets of some pairs of rows are than chance: from 0 up to 1."""
+class TargetSimilarity:
+    """Measures how much more alike than by chance the targets of pairs of rows are, up to 1."""
 
     def __init__(self, cells: list[str] | None) -> None:
         self.codes = np.unique(cells or [""], return_inverse=True)[1]
@@ -118,7 +127,7 @@ class Likeness:
         chance = np.square(np.bincount(self.codes) / len(self.codes)).sum()
         return float(((self.codes[first] == self.codes[second]).mean() - chance) / (1 - chance))
 
-    def come_in_turn(self, order: Array) -> bool:
+    def are_consecutive_classes(self, order: Array) -> bool:
         """Whether they are classes, of which each ends before the next begins."""
         return (
             self.numbers is None
@@ -126,11 +135,11 @@ class Likeness:
         )
 
     def drift(self, order: Array) -> bool:
-        return self.of(order[1:], order[:-1]) > max(ALIKE, 4 / math.sqrt(len(order)))
+        return self.of(order[1:], order[:-1]) > max(MIN_SIMILARITY, 4 / math.sqrt(len(order)))
 
 
 def _numbers(cells: list[str]) -> Array | None:
-    """The values if nearly all cells are numbers, with their mean for the others."""
+    """If nearly all cells are numbers, return the values, with their mean for the others."""
     for mark in (".", ","):
         values = parse_column(cells, mark)
         if (known := np.isfinite(values)).mean() > 0.9:
@@ -142,17 +151,18 @@ def _correlation(first: Array, second: Array) -> float:
     return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0
 
 
-def _gives_parts(table: Table, position: int, cells: list[str]) -> bool:
+def _names_splits(table: Table, position: int, cells: list[str]) -> bool:
+    """Whether a column holds words such as `train` and `test`, or flags under such a name."""
     name = table.names[position]
-    roles = roles_in(name, {*cells} - {""}) if len(set(cells)) < MIN_ROWS else {}
-    if roles and None not in roles.values():  # the first rows may all be of one part
+    roles = roles_in(name, {*cells} - {""}) if len(set(cells[:100])) < MIN_ROWS else {}
+    if roles and None not in roles.values():  # The first rows may all be of one split.
         distinct = (block.distinct(position)[0] for block in table.blocks())
         roles = roles_in(name, set().union(*distinct) - {""})
     return "train" in roles.values() and None not in roles.values() and len(roles) > 1
 
 
 def _times(name: str, cells: list[str], day_first: bool | None) -> Array | None:
-    """Dates, with NaN for a missing one, or numbers that are named as a time and stand in order."""
+    """Read dates, with NaN for a missing one, or sorted numbers that are named as a time."""
     words, first = (
         set(letter_words(name)),
         next((c for c in cells if c.casefold() not in NO_DATES), ""),
@@ -161,7 +171,7 @@ def _times(name: str, cells: list[str], day_first: bool | None) -> Array | None:
     if words & BIRTH_WORDS or (are_numbers and not words & TIME_WORDS):
         return None
     try:
-        parse_times([first], True)  # most columns fail at once
+        parse_times([first], True)  # Most columns already fail here.
         known = [are_numbers or cell.casefold() not in NO_DATES for cell in cells]
         times = np.full(len(cells), np.nan)
         times[known] = parse_times(list(compress(cells, known)), day_first)
@@ -171,7 +181,14 @@ def _times(name: str, cells: list[str], day_first: bool | None) -> Array | None:
     return times if is_stamp and len(np.unique(times)) >= MIN_ROWS else None
 
 
-def _holds_groups(name: str, cells: list[str], targets: Likeness) -> bool:
+def _is_measurement(name: str, cells: list[str]) -> bool:
+    """Whether the column starts with fractions and its name is not that of an identifier."""
+    is_named = (ID_WORDS | SUBJECT_WORDS).intersection(letter_words(name))
+    return not is_named and any(is_number(cell) and not cell.isdecimal() for cell in cells[:5])
+
+
+def _holds_groups(name: str, cells: list[str], targets: TargetSimilarity) -> bool:
+    """Whether the rows that share a value belong together, as one patient's rows do."""
     words, distinct = set(letter_words(name)), set(cells) - MISSING_LABELS
     is_subject = words & SUBJECT_WORDS and words <= SUBJECT_WORDS | ID_WORDS | COUNTER_WORDS | {
         "name"
@@ -187,17 +204,22 @@ def _holds_groups(name: str, cells: list[str], targets: Likeness) -> bool:
     rows = rows[np.argsort(np.array(cells)[rows], kind="stable")]
     repeats = np.array([cells[a] == cells[b] for a, b in zip(rows[1:], rows[:-1], strict=True)])
     if is_subject or (words & ID_WORDS and len(distinct) > FEW_CATEGORIES):
-        return bool(repeats.mean() > (0 if is_subject else SLIPS))
+        return bool(repeats.mean() > (0 if is_subject else MAX_MISTAKE_SHARE))
     # Under any other name, only many small sets of rows that each have one target are groups.
-    is_many = words & ID_WORDS or (len(distinct) >= 2 * MIN_GROUPS and repeats.mean() > ALIKE)
-    if not is_many or targets.of(rows[1:][repeats], rows[:-1][repeats], as_labels=True) <= PURE:
+    is_many = words & ID_WORDS or (
+        len(distinct) >= 2 * MIN_GROUPS and repeats.mean() > MIN_SIMILARITY
+    )
+    if (
+        not is_many
+        or targets.of(rows[1:][repeats], rows[:-1][repeats], as_labels=True) <= MIN_GROUP_SIMILARITY
+    ):
         return False
     # A code for the class, or a column that only one class fills, is a shortcut instead.
     return len(np.unique(targets.codes[rows])) not in (1, len(distinct))
 
 
 def _is_serial(name: str, cells: list[str]) -> bool:
-    """Whether the column is named as one, or its numbers behave as no amounts do."""
+    """Whether the column is named as a serial number, or its numbers behave as no amounts do."""
     words, count = letter_words(name), len(cells)
     distinct = set(cells)
     if name not in SAVED_INDEX and not ID_WORDS.intersection(words) and len(distinct) < count:
@@ -206,7 +228,7 @@ def _is_serial(name: str, cells: list[str]) -> bool:
         return False
     if name in SAVED_INDEX or ID_WORDS.intersection(words):
         return name in SAVED_INDEX or len(distinct) > min(FEW_CATEGORIES, max(2, count // 2))
-    # By the last word, since `number of visits` is a measure.
+    # Only the last word counts, since `number of visits` is a measure.
     if COUNTER_NAME.fullmatch(name) or COUNTER_WORDS.intersection(words[-1:]):
         return True
     if count < MIN_ROWS or MEASURE_WORDS.intersection(words) or distinct & MISSING_LABELS:
@@ -218,7 +240,7 @@ def _is_serial(name: str, cells: list[str]) -> bool:
     return span == count or is_crowded + is_sorted(numbers) + int(is_far_from_zero) >= 2
 
 
-def _is_log(columns: list[list[str]], targets: Likeness) -> bool:
+def _is_log(columns: list[list[str]], targets: TargetSimilarity) -> bool:
     """Whether the inputs wander from row to row as readings do, and the target with them."""
     order = np.arange(len(targets.codes))
     if not targets.drift(order):
@@ -231,4 +253,7 @@ def _is_log(columns: list[list[str]], targets: Likeness) -> bool:
     readings = [values for values in varied if values is not None]
     if is_by_target or len(readings) < 2 or any(is_sorted(values, 0.9) for values in readings):
         return False
-    return bool(np.median([_correlation(values[1:], values[:-1]) for values in readings]) > SMOOTH)
+    return bool(
+        np.median([_correlation(values[1:], values[:-1]) for values in readings])
+        > MIN_AUTOCORRELATION
+    )

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,20 @@ def require_few_columns(count: int, path: Path) -> None:
             ".npy array",
             file=path,
         )
+
+
+@dataclass(frozen=True, eq=False)
+class LineNames(Sequence[str]):
+    """Names each sample after its line, without making the text until it is asked for."""
+
+    lines: Array
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, index: Any) -> Any:
+        line = self.lines[index]
+        return LineNames(line) if line.ndim else f"line {line}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ Where the rows around such a total leave a doubt, the table is refused.
 
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -193,7 +194,7 @@ def blocks_to_answer(table: Table, reporter: Reporter) -> Iterator[Block]:
         return
     finder, last_line = None, 0
     waiting: list[tuple[Block, Array]] = []
-    for block in table.blocks(keeps_empty=True):
+    for block in _read_ahead(table.blocks(keeps_empty=True)):
         if len(filled := block.without_empty_rows()):
             finder = finder or _TotalsFinder(filled)
             with np.errstate(all="ignore"):
@@ -209,6 +210,15 @@ def blocks_to_answer(table: Table, reporter: Reporter) -> Iterator[Block]:
     for _, lines in waiting:
         last_line = lines[~np.isin(lines, closing)].max(initial=last_line)
     yield from filter(len, (block.select(block.lines <= last_line) for block, _ in waiting))
+
+
+def _read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Have a thread read the next block while the caller works on this one."""
+    with ThreadPoolExecutor(1) as executor:
+        coming = executor.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = executor.submit(next, blocks, None)
+            yield block
 
 
 def _report(table: Table, lines: list[int], reporter: Reporter) -> None:

@@ -190,8 +190,11 @@ class DelimitedReader:
     def _read_text(
         self, data: bytes, above: int, positions: Sequence[int], lines: Array
     ) -> "DataFrame":
+        import polars as pl
+
         rows: Array = lines - above - 1
-        columns = self._scan(data, {}).select(list(map(str, positions)))
+        cells = pl.col(list(map(str, positions))).fill_null("").str.strip_chars()
+        columns = self._scan(data, {}).select(cells)
         return columns.head(int(rows.max(initial=0)) + 1).collect()[rows, :]
 
     def _read_with_python(self, text: str, rest: IO[str], above: int) -> tuple[Block, int]:
