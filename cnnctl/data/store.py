@@ -1,4 +1,4 @@
-"""Converted samples, in memory where they fit and on the disk where they do not."""
+"""Storing converted samples, in memory where they fit and on the disk where they do not."""
 
 import hashlib
 import math
@@ -26,7 +26,7 @@ LARGE_ROW = 2048
 def fits_in_memory(
     count: int, shape: Shape, dtype: np.dtype[Any], most: int = MAX_HELD_BYTES
 ) -> bool:
-    """Whether to hold these samples, leaving room for the other parts and for the network."""
+    """Whether to hold these samples, leaving room for the other splits and for the network."""
     row_bytes = math.prod(shape) * dtype.itemsize
     limit = usable_memory() // 4
     return count * row_bytes <= (min(limit, most) if row_bytes >= LARGE_ROW else limit)
@@ -47,15 +47,15 @@ class Store:
         self.count, self.shape, self.dtype = count, shape, dtype
 
     def take(self, rows: Array) -> Array:
-        """A C-contiguous copy of these rows."""
+        """Return a C-contiguous copy of these rows."""
         raise NotImplementedError
 
     def astype(self, dtype: np.dtype[Any]) -> "Store":
-        """The same samples in a dtype that holds them all."""
+        """Return the same samples in a dtype that holds them all."""
         return self if dtype == self.dtype else WidenedStore(self, dtype)
 
     def chunks(self, rows: Array | None = None, item_bytes: int = 8) -> Iterator[Array]:
-        """These rows, or all, a few at a time."""
+        """Yield the samples of these rows, or of all, a few at a time."""
         return map(self.take, self._row_chunks(rows, item_bytes))
 
     def vouch(self, identities: Array) -> None:
@@ -114,7 +114,7 @@ class DiskStore(Store):
         self._is_intact, self._stamp = is_intact, stamp(file.fileno())
         self._file, self._offset, self._stored, self._convert = file, offset, stored, convert
         self._identities: Array | None = None
-        # No cycle may put this off, since Windows neither replaces nor removes an open file.
+        # The file must close promptly, since Windows neither replaces nor removes an open one.
         weakref.finalize(self, file.close)
         first = self._read(np.arange(1))
         super().__init__(count, first.shape[1:], first.dtype)
@@ -137,7 +137,7 @@ class DiskStore(Store):
         return np.array_equal(sample_digests(chunks), self._identities)
 
     def _read(self, rows: Array) -> Array:
-        # Read, not mapped: mapped pages would count against the process's memory.
+        # The file is read and not mapped, since mapped pages count as the process's memory.
         size = length = self._stored.itemsize
         starts = rows.tolist()
         if len(rows) > 1 and (np.diff(rows) == 1).all():
@@ -179,27 +179,26 @@ def _spilled(chunks: Iterable[Array], dtype: np.dtype[Any], folder: Path) -> IO[
 
 
 def room_for(shape: Shape, dtype: np.dtype[Any], folder: Path) -> Array:
-    """An array to fill, which lies in a nameless file in `folder` if it is too large to hold."""
+    """Make an empty array, in a nameless file in `folder` if it is too large to hold."""
     if fits_in_memory(1, shape, dtype):
         return np.empty(shape, dtype)
     zeros = (
         np.zeros(CHUNK_BYTES, np.uint8)
         for _ in range(math.prod(shape) * dtype.itemsize // CHUNK_BYTES + 1)
     )
-    with _spilled(
-        zeros, np.dtype(np.uint8), folder
-    ) as file:  # written, so that a full disk shows now
+    # The zeros are really written, so that a full disk shows now.
+    with _spilled(zeros, np.dtype(np.uint8), folder) as file:
         return np.memmap(file, dtype, "r+", shape=shape)
 
 
 def digests(items: Iterable[Any]) -> Array:
-    """A uint64 hash of each buffer."""
+    """Return the first 64 bits of each buffer's SHA-256."""
     hashes = b"".join([hashlib.sha256(item).digest() for item in items])
     return np.frombuffer(hashes, "<u8")[::4].copy()
 
 
 def sample_digests(chunks: Iterable[Array]) -> Array:
-    """`digests` of each sample, from `bytes`, which are far quicker to make than arrays."""
+    """Return the `digests` of the samples, as `bytes`, which are quicker to make than arrays."""
     pieces = (np.frombuffer(chunk, f"V{chunk[0].nbytes}").tolist() for chunk in filter(len, chunks))
     return np.concatenate([digests([]), *map(digests, pieces)])
 
@@ -225,6 +224,6 @@ def mix_bits(bits: Array) -> Array:
 
 
 def positions_in(known: Array, wanted: Array) -> Array:
-    """Where each of the wanted hashes is among the known ones, or -1."""
+    """Return the position of each wanted hash among the known ones, or -1."""
     position_of = {each: position for position, each in enumerate(known.tolist())}
     return np.array([position_of.get(each, -1) for each in wanted.tolist()], np.intp)

@@ -1,4 +1,4 @@
-"""Which of a table's columns of dates become inputs."""
+"""Choosing which of a table's columns of dates become inputs."""
 
 from collections import Counter
 
@@ -13,7 +13,7 @@ from cnnctl.init.draft import Draft
 def choose_dates(
     draft: Draft, table: Table, columns: list[list[str]], candidates: list[int], found: Suspects
 ) -> tuple[list[int], list[int]]:
-    """The columns of dates to use, and those to leave out, each for a reason that is given."""
+    """Return the columns of dates to use and those to leave out, and explain the reasons."""
     usable, reasons = [], {}
     for position in candidates:
         name, cells = table.names[position], columns[position]

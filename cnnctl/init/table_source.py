@@ -1,4 +1,4 @@
-"""The source for a table: the use of each of its columns."""
+"""Writing a table's source for `init`, which gives each of its columns a use."""
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
@@ -27,6 +27,7 @@ from cnnctl.tasks import TaskName, task_named
 def describe_table(
     draft: Draft, source: Fields, typed: list[str], task: TaskName | None, has_test: bool
 ) -> None:
+    """Fill in the target, the split, the dates and the columns to ignore, and explain each."""
     named = [name for name in typed if not name.removeprefix("-").isdecimal()]
     known = ExpectedSchema(named, unique=named)
     table = open_table(SourceConfig(**source), Reporter(), known, hold=True)
@@ -106,7 +107,7 @@ def leave_out_giveaways(draft: Draft, error: ShortcutError) -> None:
 def _describe_split(
     draft: Draft, source: Fields, table: Table, found: Suspects, has_test: bool
 ) -> list[int]:
-    """Give the columns that it uses."""
+    """Choose how to split the table, and return the columns that the split uses."""
     marking, reasons = {}, []
     if found.split_column is not None and not has_test:
         marking["split_column"] = found.split_column
@@ -116,12 +117,12 @@ def _describe_split(
         name = table.names[found.groups[0]]
         by_group = f"by {name}, so that none is both trained and tested on"
         reasons.append(f"any further one by {name}" if reasons or has_test else by_group)
-    elif found.time is not None:
+    if found.time is not None and (found.groups_drift or not found.groups):
         marking["time"] = found.time
         reasons.append(
             f"in the order of {table.names[found.time]}: the past trains, the future tests"
         )
-    elif found.drifts:
+    elif found.drifts and not found.groups:
         draft.data["split"] = "ordered"
         reasons.append("in the rows' order, as they follow in time: the first train, the last test")
     source |= dict(zip(marking, _keys(table, list(marking.values())), strict=True))

@@ -1,4 +1,4 @@
-"""Which columns are the targets, and the task that their values ask for."""
+"""Finding the target columns, and the task that their values call for."""
 
 import numpy as np
 
@@ -76,10 +76,10 @@ def describe_targets(
 
 
 def as_numbers_if_possible(cells: Array, notations: list[Notation]) -> Array:
-    """Numbers, if nearly all cells are; a stray text among them is for loading to report."""
+    """Parse the cells if nearly all are numbers. Loading will report a stray text among them."""
     texts = cells.reshape(-1).tolist()
     if any(len(text) > 1 and text[0] == "0" and text.isdecimal() for text in set(texts)):
-        return cells  # codes such as 007
+        return cells  # These are codes such as 007.
     if any(notation.has_lists for notation in notations):
         return cells
     columns = zip(cells.T.tolist(), notations, strict=True)

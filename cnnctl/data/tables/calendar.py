@@ -1,4 +1,4 @@
-"""The features that a date gives."""
+"""Turning dates into features: the time of day, the weekday, the season and so on."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -15,26 +15,28 @@ MONTHS = (
 )
 
 
-class Part(NamedTuple):
-    of: Callable[[Array], Array]
-    """From days since 1970."""
+class CalendarFeature(NamedTuple):
+    """One feature of a date, and the training dates from which it can be learnt."""
+
+    compute: Callable[[Array], Array]
+    """This computes the feature from the days since 1970."""
     meaning: str
-    least_span: float
-    """Over fewer days it would only stand for the date, and mislead on later ones."""
-    largest_step: float
+    min_span: float
+    """If the dates span fewer days, the feature only stands for the date and misleads later."""
+    max_step: float
     """Dates that are mostly further apart than so many days say nothing of it."""
 
 
-def _weekday(index: int) -> Part:
+def _weekday(index: int) -> CalendarFeature:
     meaning = f"1 on a {WEEKDAYS[index].title()}, else 0"
-    return Part(lambda days: (np.floor(days) + 3) % 7 == index, meaning, 13, 27)
+    return CalendarFeature(lambda days: (np.floor(days) + 3) % 7 == index, meaning, 13, 27)
 
 
-def _month(index: int) -> Part:
-    def of(days: Array) -> Array:
+def _month(index: int) -> CalendarFeature:
+    def compute(days: Array) -> Array:
         return np.asarray(_months(days).astype(int) % 12 == index)
 
-    return Part(of, f"1 in {MONTHS[index].title()}, else 0", 1.9 * YEAR_DAYS, 300)
+    return CalendarFeature(compute, f"1 in {MONTHS[index].title()}, else 0", 1.9 * YEAR_DAYS, 300)
 
 
 def _months(days: Array) -> Array:
@@ -45,19 +47,21 @@ def _day_of_month(days: Array) -> Array:
     return np.asarray(np.floor(days) - _months(days).astype("datetime64[D]").astype(int) + 1)
 
 
-def _wave(wave: np.ufunc, period: float, step: float) -> Part:
+def _wave(wave: np.ufunc, period: float, step: float) -> CalendarFeature:
     meaning = f"{wave.__name__}(2 pi days / {period})"
-    return Part(
+    return CalendarFeature(
         lambda days: wave(2 * np.pi * (days % period) / period), meaning, 0.9 * period, step
     )
 
 
 PARTS = {
-    "days": Part(np.asarray, "days since 1970-01-01 0:00 by the clock as written", 0, np.inf),
+    "days": CalendarFeature(
+        np.asarray, "days since 1970-01-01 0:00 by the clock as written", 0, np.inf
+    ),
     "day_sin": _wave(np.sin, 1, np.inf),
     "day_cos": _wave(np.cos, 1, np.inf),
     **{name: _weekday(index) for index, name in enumerate(WEEKDAYS)},
-    "day_of_month": Part(_day_of_month, "from 1 to 31", 90, 27),
+    "day_of_month": CalendarFeature(_day_of_month, "from 1 to 31", 90, 27),
     "year_sin": _wave(np.sin, YEAR_DAYS, 300),
     "year_cos": _wave(np.cos, YEAR_DAYS, 300),
     **{name: _month(index) for index, name in enumerate(MONTHS)},
@@ -65,21 +69,21 @@ PARTS = {
 
 
 def choose_parts(seconds: Array) -> dict[str, float]:
-    """The parts that these training dates can teach, each with its mean."""
+    """Return the features that these training dates can teach, each with its mean."""
     days = seconds / DAY
     steps = np.diff(np.unique(days))
     span, step = np.ptp(days), np.median(steps) if len(steps) else 0
     parts = {}
     for name, part in PARTS.items():
-        if span >= part.least_span and step <= part.largest_step:
-            values = part.of(days).astype(np.float64)
+        if span >= part.min_span and step <= part.max_step:
+            values = part.compute(days).astype(np.float64)
             if name == "days" or np.ptp(values) > 1e-6:
                 parts[name] = float(values.mean())
     return parts
 
 
 def calendar_features(seconds: Array, parts: Mapping[str, float]) -> Array:
-    """[rows, parts]. A missing date, which is NaN, takes the parts' means."""
+    """Return the features as [rows, parts]. A missing date, which is NaN, takes their means."""
     days = np.nan_to_num(seconds) / DAY
-    features = np.column_stack([PARTS[name].of(days) for name in parts])
+    features = np.column_stack([PARTS[name].compute(days) for name in parts])
     return np.where(np.isnan(seconds)[:, None], list(parts.values()), features)

@@ -1,4 +1,4 @@
-"""How one column of a table becomes features."""
+"""The stored encoding of a table's input columns, and the spellings of their categories."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -52,13 +52,13 @@ class Column(StrictModel):
 
     @property
     def fills(self) -> dict[str, float]:
-        """By feature, what stands for a missing number or date."""
+        """The value that each feature takes where the number or the date is missing."""
         if self.calendar is not None:
             return dict(zip(self.features, self.calendar.values(), strict=True))
         return {} if self.fill is None else {self.name: self.fill}
 
     def coder(self) -> Callable[[str], int]:
-        """A function from a cell to the index of its category, or -1."""
+        """Return a function that gives the index of a cell's category, or -1 for an unknown one."""
         codes = {category: code for code, category in enumerate(self.categories or [])}
         if not self.as_written:
             return lambda cell: codes.get(look_alike_key(spelling(cell)), -1)
@@ -71,11 +71,12 @@ class Column(StrictModel):
 
 
 def spelling(cell: str) -> str:
+    """Return the name of the category that a cell holds."""
     return MISSING_CATEGORY if cell in MISSING_LABELS else label_name(cell)
 
 
 def choose_categories(counts: Counter[str]) -> list[str]:
-    """The commonest of each set of spellings that mean the same; all, where case has a meaning."""
+    """Keep the commonest of the spellings that mean the same, or all if their case matters."""
     alike: dict[str, list[str]] = {}
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
         alike.setdefault(look_alike_key(name), []).append(name)

@@ -8,15 +8,15 @@ from cnnctl.data.tables.numbers import is_number, is_text, parse_number
 
 ROWS_BELOW = 200
 MIN_BELOW = 4
-"""Fewer rows do not show what is usual in a column."""
+"""Fewer rows than this do not show what is usual in a column."""
 MANY_NUMBERS = 6
 YEAR_STEPS = {1, 2, 3, 4, 5, 10, 15, 20, 25, 50}
 UNEVEN_STEP = 0.05
-"""How much rounding may change the steps between the numbers of a header."""
+"""Rounding may change the steps between the numbers of a header by this share."""
 
 
 def is_header(rows: list[list[str]], names: Collection[str], is_expected: bool) -> bool | None:
-    """None if it could be either. `names` are those that a header would have."""
+    """Whether the first row is a header, or None if in doubt. A header would have `names`."""
     first = [cell.strip() for cell in rows[0]]
     below = [row for row in rows[1:ROWS_BELOW] if len(row) >= len(first)]
     named = set(names) & set(first)
@@ -47,6 +47,7 @@ def is_header(rows: list[list[str]], names: Collection[str], is_expected: bool) 
 
 
 def holds_numbers(cells: Sequence[str]) -> bool:
+    """Whether more than nine in ten of the filled cells are numbers."""
     return sum(map(is_number, cells)) > 9 * sum(map(is_text, cells))
 
 

@@ -19,22 +19,14 @@ SEARCHED_FOLDERS = 60
 SAMPLED_NAMES = 1000
 IMAGE_WORDS = {"image", "images", "img", "imgs", "photos", "pictures"}
 LABEL_NAMES = {*LABEL_WORDS, "classes", "category", "categories", "choice", "tag", "tags"}
-NO_LABEL_WORDS = {
-    *ID_WORDS,
-    *SUBJECT_WORDS,
-    "width",
-    "height",
-    "fold",
-    "index",
-    "column",
-    "unnamed",
-}
+BOOKKEEPING_WORDS = {"width", "height", "fold", "index", "column", "unnamed"}
+NO_LABEL_WORDS = ID_WORDS | SUBJECT_WORDS | BOOKKEEPING_WORDS
 
 
 def find_file_column(
     table: Table, columns: list[list[str]], inputs: Sequence[int], role: SplitName
 ) -> tuple[int, Path] | None:
-    """The column that names images near the table of this part, and their folder."""
+    """Find the column that names images near the table, and the folder of those images."""
     home = table.path.parent
     listings = _image_listings(home)
     # Row numbers match `0.png`, `1.png` by chance, so whole names come first.
@@ -53,7 +45,7 @@ def find_file_column(
         if has_folders and found:
             parents = {folded(f"/{readings(cell)[-1]}".split("/")[-2]) for cell in cells}
             named = {each: held[each] for each in held if folded(each.name) in parents}
-            if len(parents) > 1 and len(named) > 1:  # the paths tell their folders apart
+            if len(parents) > 1 and len(named) > 1:  # The paths tell their folders apart.
                 return position, home
             held = named if set().union(*named.values()) == found else held
         # Bare numbers match by chance, so they must be distinct and nearly all be found.
@@ -70,7 +62,7 @@ def find_file_column(
 
 
 def _held(cells: list[str], listings: dict[Path, set[str]]) -> dict[Path, set[str]]:
-    """For each folder, the cells that end in the name of one of its images."""
+    """Return for each folder the cells that end in the name of one of its images."""
     ends = {
         cell: {without_zeros(folded(path.rpartition("/")[2])) for path in readings(cell)}
         for cell in set(cells)
@@ -84,9 +76,9 @@ def _held(cells: list[str], listings: dict[Path, set[str]]) -> dict[Path, set[st
 def _choose_folder(
     held: dict[Path, set[str]], found: set[str], table: Path, role: SplitName
 ) -> Path:
-    """The one folder with most of the names, or the table's own if they are spread below it."""
+    """Choose the folder with most of the names, or the table's own if they are spread below it."""
     ranks = {
-        folder: _likeness(folder, table, role)
+        folder: _rank(folder, table, role)
         for folder, names in held.items()
         if len(names) > len(found) / 2
     }
@@ -102,8 +94,8 @@ def _choose_folder(
     return best[0]
 
 
-def _likeness(folder: Path, table: Path, role: SplitName) -> tuple[bool, ...]:
-    """`train/1.png` and `test/1.png` may both be there, and only one has this table's labels."""
+def _rank(folder: Path, table: Path, role: SplitName) -> tuple[bool, ...]:
+    """Rank a folder by its name, since `train/1.png` and `test/1.png` may both be there."""
     path = str(folder.relative_to(table.parent))
     words, own_role = set(letter_words(path)), role_of(table.stem) or role
     return (
@@ -116,7 +108,7 @@ def _likeness(folder: Path, table: Path, role: SplitName) -> tuple[bool, ...]:
 
 
 def _image_listings(home: Path) -> dict[Path, set[str]]:
-    """The names, with and without their extension, of the images in the folders near `home`."""
+    """List the images in the folders near `home`, by name with and without the extension."""
     listings, waiting = {}, [home]
     for folder in waiting:
         folders, files = entries(folder)
@@ -132,12 +124,12 @@ def _can_list(folder: Path) -> bool:
 
 
 def obvious_labels(table: Table, columns: list[list[str]], file: int) -> list[int]:
-    """The columns that label the pictures of column `file`; none if there is a doubt."""
+    """Find the columns that label the pictures in column `file`, or none if there is a doubt."""
     others = [p for p, cells in enumerate(columns) if p != file and any(cells)]
     words = {position: letter_words(table.names[position]) for position in others}
     if len(others) > 1 and all(set(columns[position]) <= {"0", "1"} for position in others):
         return [p for p in others if words[p] != ["unlabeled"] or "1" in columns[p]]
-    if not table.has_header:  # a box may follow the label
+    if not table.has_header:  # A box may follow the label.
         return others[:1] if len(others) == 1 or (len(others) == 5 and file == 0) else []
     named = [position for position in others if LABEL_NAMES.intersection(words[position])]
     plain = [position for position in named if words[position] in (["label"], ["labels"])]

@@ -20,15 +20,17 @@ from cnnctl.data.tables.suspects import sample_columns
 from cnnctl.data.tables.table import Table, is_table_file
 
 WELL_KNOWN = re.compile(r"metadata\.(csv|jsonl|parquet)|_classes\.csv|\w*annotations\.txt")
-"""As Hugging Face, Roboflow and Tiny ImageNet name them."""
+"""Hugging Face, Roboflow and Tiny ImageNet give their label files these names."""
 TELLING_NAME = re.compile("label|annot|class|truth|target|train|val|test")
 OTHER_LABEL_SUFFIXES = (".xml", ".mat", ".pkl", ".yaml", ".yml", ".arff", ".feather")
 MAX_TRIED = 8
 NO_LABELS = {*MISSING_LABELS, "-1"}
-"""All that a test part has whose labels are kept secret."""
+"""A test split whose labels are kept secret has nothing but these."""
 
 
 class _Wanted(NamedTuple):
+    """What a search for label files is looking for."""
+
     source: SourceConfig
     trained: list[str]
     """The targets of the training table, if there was one."""
@@ -38,9 +40,9 @@ class _Wanted(NamedTuple):
 def find_label_files(
     source: SourceConfig, trained: list[str], reporter: Reporter, only_well_known: bool = False
 ) -> dict[SplitName, SourceConfig]:
-    """A source for each part of a folder, if any has a label file; or one for such a file.
+    """Return a source for each split of a folder that has label files, or one for such a file.
 
-    That of the training part has no `target` where its labels could be in several columns.
+    The training source has no `target` where its labels could be in several columns.
     """
     wanted, folder = _Wanted(source, trained, only_well_known), Path(source.inputs)
     if not folder.is_dir():
@@ -71,7 +73,7 @@ def find_label_files(
 
 
 def usual_columns(source: SourceConfig) -> dict[str, object]:
-    """A table's `file` and `target`: as given, by its well-known name, or first and last."""
+    """Choose `file` and `target`: as given, as a well-known file has them, or first and last."""
     if WELL_KNOWN.fullmatch(Path(source.inputs).name.lower()):
         with suppress(InputError):
             found = find_label_files(source, [], Reporter()).get("train", source)
@@ -83,14 +85,14 @@ def usual_columns(source: SourceConfig) -> dict[str, object]:
 
 
 def _asking_for(target: ColumnKey | list[ColumnKey] | None, wanted: _Wanted) -> _Wanted:
-    """The other parts must answer the same question as the training part."""
+    """Make the other splits look for the same target as the training split has."""
     if isinstance(target, list):
         return wanted._replace(trained=wanted.trained or list(map(str, target)))
     return wanted._replace(source=wanted.source.model_copy(update={"target": target}))
 
 
 def possible_label_files(folder: Path) -> list[str]:
-    """Any that could hold labels, in a format that is read or not."""
+    """List the files that could hold labels, whether or not their format can be read."""
     names = all_files(folder)
     stems = {Path(name).stem for name in names if is_image_name(name)}
     return [
@@ -111,13 +113,13 @@ def _mentions_pictures(path: Path) -> bool:
 
 def _may_label(name: str) -> bool:
     name = name.rpartition("/")[2].lower()
-    if name.endswith(".txt"):  # most are notes, or the caption of one picture
+    if name.endswith(".txt"):  # Most of these are notes, or the caption of one picture.
         return bool(TELLING_NAME.search(name))
     return is_table_file(Path(name))
 
 
 def _in_or_below(folder: Path, role: SplitName, wanted: _Wanted) -> dict[SplitName, SourceConfig]:
-    """In the folder, or in a lone one inside it."""
+    """Look for label files in the folder, or in a lone folder inside it."""
     for _ in range(8):
         folders, files = entries(folder)
         others = [name for name in files if not is_image_name(name)]
@@ -162,7 +164,9 @@ def _among(paths: list[Path], role: SplitName, wanted: _Wanted) -> dict[SplitNam
 def _has_class_folders(folder: Path) -> bool:
     training = part_folders(unwrap(folder), Reporter())["train"]
     names = [name.lower() for name in entries(unwrap(training))[0] if role_of(name) is None]
-    return len(names) > 1 or (training != unwrap(folder) and names == ["good"])  # as in MVTec AD
+    return len(names) > 1 or (
+        training != unwrap(folder) and names == ["good"]
+    )  # MVTec AD has this.
 
 
 def _as_source(
@@ -171,7 +175,7 @@ def _as_source(
     source = wanted.source.model_copy(update={"inputs": str(path)})
     table = open_table(source, Reporter())
     columns, positions = sample_columns(table), range(len(table.names))
-    if table.names[0] == "input" and "confidence" in table.names:  # what `predict` has written
+    if table.names[0] == "input" and "confidence" in table.names:  # `predict` has written this.
         return None
     if source.file is not None:
         positions = range(first := table.position(source.file), first + 1)
@@ -190,7 +194,7 @@ def _as_source(
 def _targets(table: Table, columns: list[list[str]], file: int, wanted: _Wanted) -> list[ColumnKey]:
     own = [table.names[position] for position in obvious_labels(table, columns, file)]
     if len(own) > 1 and len(wanted.trained) > 1 and wanted.source.target is None:
-        # A column for each class, and a part need not have them all.
+        # There is a column for each class, and a split need not have them all.
         return [name for name in table.names if name in own or name in wanted.trained]
     keys: list[ColumnKey] = wanted.source.target_columns or [*wanted.trained]
     with suppress(InputError):

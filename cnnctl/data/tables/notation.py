@@ -50,6 +50,7 @@ class Evidence:
     is_numeric: bool
     trained_unit: str | None
     is_blank: bool = True
+    """Whether it has had no number yet."""
     unit: str | None = None
     marks: set[Decimal] = field(default_factory=set)
     """The decimal marks that its unambiguous numbers have."""
@@ -62,6 +63,7 @@ class Evidence:
     lists: set[str] | None = field(default_factory=set)
     """Its cells with commas, or None once one of them could not be a list of tags."""
     listed: int = 0
+    """The number of its cells that have commas."""
 
     def add_numbers(self, column: "Series", mark: Decimal) -> None:
         """Take in a column that the reader has already parsed."""
@@ -78,12 +80,15 @@ class Evidence:
         self.bares += len(column) if largest else 0
 
     def add_texts(self, texts: "Series") -> None:
+        """Take in a column of text, and look for its unit, its marks and its percent signs."""
+        joined = texts.str.join("\n").item()
+        if not re.search(r"\d", joined):
+            return
         if self.is_blank:
             filled = texts.filter(~texts.str.to_lowercase().is_in(MISSING_NUMBERS))
             names = filled.head(UNIT_ROWS).unique(maintain_order=True).head(UNIT_CELLS).to_list()
             self.is_blank, self.unit = not names, unit_of(names, self.trained_unit)
             self.is_numeric |= bool(self.unit)
-        joined = texts.str.join("\n").item()
         if self.is_numeric and not self.unit and any(sign in joined for sign in CURRENCY_SIGNS):
             self.unit = _first_currency(texts, self.trained_unit)
         if self.unit:

@@ -13,7 +13,7 @@ MANY_CELLS = 30
 
 
 def count_notes(rows: Sequence[list[str]], width: int) -> int:
-    """How many of a file's last rows, blank ones among them, go with the first note."""
+    """Count a file's last rows from the first note on, including any blank ones among them."""
     rows = [_without_units(row) for row in rows]
     start = len(rows)
     while start and not _is_sample(rows, start - 1, width):
@@ -26,7 +26,7 @@ def count_notes(rows: Sequence[list[str]], width: int) -> int:
 
 
 def _without_units(row: list[str]) -> list[str]:
-    """A lone `40 rows` stays a text, and a wide table has other numbers to go by."""
+    """Strip the units, except from a lone `40 rows` and in a wide table."""
     return [split_unit(cell)[0] for cell in row] if 1 < len(_filled(row)) < MANY_CELLS else row
 
 
@@ -41,7 +41,7 @@ def _follows_gap(rows: Sequence[list[str]], index: int) -> bool:
 
 
 def _is_sample(rows: Sequence[list[str]], index: int, width: int) -> bool:
-    """Or totals, which are told by their numbers."""
+    """Whether a row is no note. Totals count as samples here, and are found later."""
     if not (filled := _filled(rows[index])):
         return False
     if not is_text(filled[0]) or is_image_name(filled[0]):
@@ -70,7 +70,7 @@ def _is_note(rows: Sequence[list[str]], index: int, samples: list[list[str]]) ->
         return False
     later = list(zip(row, *samples, strict=False))[position + 1 :]
     if len(row) == width and any(cell.strip() and cell in above for cell, *above in later):
-        return False  # it has a label or a category, as the samples do
+        return False  # It has a label or a category, as the samples do.
     if PROSE.match(first) and not any(map(PROSE.match, column[1:])):
         return width > 1 or holds_numbers(column[1:])
     is_alone = len(_filled(row)) == 1 and width > 2 and (len(row) == 1 or holds_numbers(column[1:]))

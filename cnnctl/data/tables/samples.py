@@ -28,7 +28,7 @@ MAX_CATEGORIES = 1000
 
 @dataclass
 class Survey:
-    """What some columns of a table hold."""
+    """What some columns hold. `numbers` and `texts` count each column's cells of either kind."""
 
     numbers: Array
     texts: Array
@@ -115,7 +115,7 @@ def fit_columns(
 
 
 def _refuse_late_unit(table: Table, position: int, values: list[str], line: int, cell: str) -> None:
-    """Amounts that outnumber the bare numbers above them are still no categories."""
+    """Refuse a column that starts with bare numbers and goes on with amounts in a unit."""
     if unit_of(values):
         advice = ', write the whole column in one unit, or list it under the source\'s "text"'
         raise table.not_a_number(line, position, cell, advice)

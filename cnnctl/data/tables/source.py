@@ -70,6 +70,7 @@ class TableLayout(StrictModel):
         return ExpectedSchema(expected, self.has_header, self.delimiter, self.encoding, unique)
 
     def matched(self, table: Table, decimal: Decimal | None = None) -> Table:
+        """Give a table this one's column names if it has none, and the stored notations."""
         if not self.has_header:
             table = self._named_by_position(table)
         usual, trained = Notation(decimal=self.decimal), {}
@@ -176,6 +177,7 @@ def table_collection(
 
 
 def named_images(source: SourceConfig, names: Sequence[str], reporter: Reporter) -> ImageFiles:
+    """Find the image files that a table's cells name."""
     table = Path(source.inputs)
     folder = Path(source.folder or table.parent)
     # `train/1.png` and `test/1.png` may both be there; the `1` in `test.csv` means the second.

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -41,6 +41,8 @@ MIN_SIMILARITY = 0.2
 """Neighbours whose targets are this similar count as related."""
 MIN_GROUP_SIMILARITY = 0.9
 """A column with an ordinary name marks groups only if their targets are this similar."""
+MAX_GROUP_SPAN = 0.2
+"""Groups can be split by time if most last for less than this share of all rows."""
 MIN_AUTOCORRELATION = 0.9
 """The readings in a log correlate this strongly with those in the row before."""
 
@@ -72,6 +74,8 @@ class Suspects:
     """The columns of times in whose order neighbours are alike."""
     unsplittable: Sequence[int] = ()
     """No split by time can hide these, as they have gaps or one class follows another."""
+    groups_drift: bool = False
+    """Whether brief groups follow each other in that time, and neighbouring ones are alike."""
 
     def leaking_times(self, has_groups: bool) -> Sequence[int]:
         """Return the times that, as inputs, would reveal the target through nearby rows."""
@@ -108,7 +112,19 @@ def find_suspects(
     serials = [p for p, name, cells in keys if p not in groups and _is_serial(name, cells)]
     others = [cells for position, _, cells in named if position not in serials]
     drifts = time in drifting or (time is None and _is_log(others, targets))
-    return Suspects(groups, serials, split, time, drifts, drifting + by_class, unsplittable)
+    found = Suspects(groups, serials, split, time, drifts, drifting + by_class, unsplittable)
+    if groups and time is not None and time not in unsplittable:
+        return replace(found, groups_drift=_groups_drift(columns[groups[0]], timed[time], targets))
+    return found
+
+
+def _groups_drift(groups: list[str], times: Array, targets: "TargetSimilarity") -> bool:
+    order = np.argsort(times, kind="stable")
+    in_order = np.array(groups)[order]
+    firsts = np.unique(in_order, return_index=True)[1]
+    lasts = len(order) - 1 - np.unique(in_order[::-1], return_index=True)[1]
+    are_brief = np.median(lasts - firsts) < MAX_GROUP_SPAN * len(order)
+    return bool(are_brief) and targets.drift(order[np.sort(firsts)])
 
 
 class TargetSimilarity:
@@ -120,6 +136,7 @@ class TargetSimilarity:
         self.numbers = _numbers(cells) if cells and self.classes > FEW_CATEGORIES else None
 
     def of(self, first: Array, second: Array, as_labels: bool = False) -> float:
+        """Compare each of the `first` rows with the one at its place in `second`."""
         if self.classes == 1 or len(first) < MIN_ROWS:
             return 0
         if self.numbers is not None and not as_labels:
@@ -135,6 +152,7 @@ class TargetSimilarity:
         )
 
     def drift(self, order: Array) -> bool:
+        """Whether rows that are neighbours in this order have similar targets."""
         return self.of(order[1:], order[:-1]) > max(MIN_SIMILARITY, 4 / math.sqrt(len(order)))
 
 

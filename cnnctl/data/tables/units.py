@@ -35,7 +35,7 @@ def split_unit(cell: str) -> tuple[str, str | None]:
     """Return the number and its unit, or the cell as it is and None if it has no unit."""
     if match := re.fullmatch(AMOUNT, cell):
         opening, before, number, after, closing = match.groups()
-        is_file_name = f".{after}" in cell  # as 12.png is
+        is_file_name = f".{after}" in cell  # 12.png is no amount.
         if (before or after) and not (after and (is_file_name or NOT_UNITS.fullmatch(after))):
             return (
                 opening + number + closing,
@@ -58,7 +58,7 @@ def unit_key(unit: str) -> str:
 
 
 def column_unit(amounts: Sequence[tuple[str, str | None]]) -> str | None:
-    """The commonest unit of a column's distinct numbers, unless they are rather categories."""
+    """Return the commonest unit of a column's distinct amounts, unless they are categories."""
     units = Counter(unit for _, unit in amounts if unit)
     if not units:
         return None
@@ -66,11 +66,12 @@ def column_unit(amounts: Sequence[tuple[str, str | None]]) -> str | None:
     if is_currency(unit):
         return unit
     if 2 * units.total() <= len(amounts):
-        return None  # as in 2, 3, 5more
+        return None  # These are codes such as 2, 3, 5more.
     has_fractions = any("." in number or "," in number for number, _ in amounts)
     if len(set(map(unit_key, units))) > 1:
         # Sizes such as 512 MB and 1 GB are good categories, and so are seats such as 12A.
         are_codes = not has_fractions and all(len(each) == 1 for each in units)
         return unit if len(amounts) > MAX_MIXED_CATEGORIES and not are_codes else None
-    is_code = unit.isupper() and not has_fractions and len(amounts) <= MAX_CODES  # 2WD, 4WD
+    # A few whole numbers with capitals, such as 2WD and 4WD, are codes too.
+    is_code = unit.isupper() and not has_fractions and len(amounts) <= MAX_CODES
     return None if is_code else unit

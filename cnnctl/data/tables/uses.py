@@ -1,4 +1,4 @@
-"""What each column of a table is good for."""
+"""Choosing for `init` which columns are no plain inputs: identifiers, codes and labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,12 +17,12 @@ LABEL_WORDS = {
 
 @dataclass
 class Uses:
-    """Columns, by position, that are not plain inputs."""
+    """The positions of the columns that are not plain inputs."""
 
     ignore: list[int] = field(default_factory=list)
     text: list[int] = field(default_factory=list)
     mixed: dict[int, str] = field(default_factory=dict)
-    """Those with too much text among their numbers to be used, and the first such text."""
+    """These have too much text among their numbers to be used. Each has its first such text."""
 
 
 def choose_uses(table: Table, columns: list[list[str]], inputs: Sequence[int]) -> Uses:
@@ -39,7 +39,7 @@ def choose_uses(table: Table, columns: list[list[str]], inputs: Sequence[int]) -
             uses.ignore.append(position)
         elif not is_numeric:
             uses.ignore += [] if are_categories else [position]
-        # Codes such as 2, 3, 5more. A rare text among numbers is a slip, which loading reports.
+        # These are codes such as 2, 3, 5more. A rare text is a mistake, which loading reports.
         elif texts >= 3 and texts > found.numbers[index] / 20:
             if distinct <= FEW_CATEGORIES:
                 uses.text.append(position)
@@ -49,7 +49,7 @@ def choose_uses(table: Table, columns: list[list[str]], inputs: Sequence[int]) -
 
 
 def label_columns(table: Table, columns: list[list[str]], inputs: Sequence[int]) -> list[int]:
-    """Those named as labels, or the one of few values that stands before or after measurements."""
+    """Find the columns named as labels, or a first or last one that alone has few values."""
     few = [position for position in inputs if len(set(columns[position])) <= FEW_CATEGORIES]
     words = {position: letter_words(table.names[position]) for position in inputs}
     named = [p for p in few if LABEL_WORDS.intersection(words[p]) or words[p] == ["y"]]

@@ -203,3 +203,14 @@ def test_init_says_when_it_cannot_tell_day_from_month(init):
     assert source["ignore"] == ["day"] and "--day-first" in choices["unused dates"]
     source = init(days, labels, "--month-first")[1]
     assert (source["dates"], source["day_first"]) == (["day"], False)
+
+
+@pytest.mark.parametrize(("visits_apart", "has_time"), [(1, True), (60, False)])
+def test_brief_groups_that_drift_are_also_split_by_time(project, visits_apart, has_time):
+    noise = np.random.default_rng(0).normal(size=120).round(2)
+    patients = [index // 2 if visits_apart == 1 else index % 60 for index in range(120)]
+    rows = zip(DAYS, patients, noise, ("ab"[index // 20 % 2] for index in range(120)), strict=True)
+    Path("t.csv").write_text(as_text([["day", "patient", "x", "y"], *rows]))
+    project.run("init", "t.csv", "--target", "y", "--effort", "quick")
+    source = json.loads(Path("config.json").read_text())["data"]["train"]
+    assert (source["group"], "time" in source) == ("patient", has_time)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -9,10 +10,10 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from xml.parsers import expat
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
-from cnnctl.data.tables.formats.ods_merges import Merge, ods_merges
 from cnnctl.data.tables.values import cell_text
 
 if TYPE_CHECKING:
@@ -25,16 +26,21 @@ TOO_MANY_CELLS = (
     f"spans more than the limit of {MAX_CELLS:,} cells on a sheet; delete any stray cells far "
     "from the table, or save it as CSV or Parquet"
 )
+SPANS_ROWS = re.compile(rb"rows-spanned=[\"'](?!1[\"'])")
+
+Merge = tuple[tuple[int, int], tuple[int, int]]
+"""A merged range is the row and column of its first cell, and those of its last."""
 
 
 def convert(path: str, wanted: str | int | None, names: list[str]) -> dict[str, Any]:
+    """Print the sheet, and return its name and the columns in which it stores fractions."""
     import python_calamine
 
     with _refusing_damage(), Path(path).open("rb") as file:
         book = python_calamine.CalamineWorkbook.from_filelike(file)
         is_ods = any(member.filename == "content.xml" for member in _members(Path(path)))
         sheet = _choose(book, wanted, names, is_ods)
-        merges = ods_merges(path, sheet.name) if is_ods else sheet.merged_cell_ranges
+        merges = _ods_merges(path, sheet.name) if is_ods else sheet.merged_cell_ranges
     floats: set[int] = set()
     with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as text:
         writer = csv.writer(text, lineterminator="\n")
@@ -80,6 +86,7 @@ def _members(path: Path) -> list[zipfile.ZipInfo]:
 def _choose(
     book: "CalamineWorkbook", wanted: str | int | None, names: list[str], is_ods: bool
 ) -> "CalamineSheet":
+    """Load the wanted sheet, or else the one visible sheet that looks most like the table."""
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
     def load(name: str) -> "CalamineSheet":
@@ -125,6 +132,32 @@ def _fit(sheet: "CalamineSheet", names: list[str]) -> tuple[bool | int, ...]:
     below = head[counts.index(named) + 1 :] if named else head
     has_numbers = sum(any(type(value) in (int, float) for value in row) for row in below) > 2
     return named, bool(head), has_numbers, sheet.width > 1, len(below) > 2
+
+
+def _ods_merges(path: str, sheet: str) -> list[Merge]:
+    """Find an .ods file's cells that span several rows, since the library does not give them."""
+    with zipfile.ZipFile(path) as archive:
+        content = archive.read("content.xml")
+    merges: list[Merge] = []
+    is_wanted, row, next_row, column = False, 0, 0, 0
+
+    def visit(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal is_wanted, row, next_row, column
+        if tag == "table:table":
+            is_wanted, next_row = attributes.get("table:name") == sheet, 0
+        elif tag == "table:table-row":
+            row, column = next_row, 0
+            next_row += int(attributes.get("table:number-rows-repeated", 1))
+        elif is_wanted and tag in ("table:table-cell", "table:covered-table-cell"):
+            if (span := int(attributes.get("table:number-rows-spanned", 1))) > 1:
+                merges.append(((row, column), (row + span - 1, column)))
+            column += int(attributes.get("table:number-columns-repeated", 1))
+
+    if SPANS_ROWS.search(content):
+        parser = expat.ParserCreate()
+        parser.StartElementHandler = visit
+        parser.Parse(content, True)
+    return merges
 
 
 def _rows(sheet: "CalamineSheet", merges: list[Merge]) -> Iterator[list[Any]]:
