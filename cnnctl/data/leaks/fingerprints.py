@@ -21,6 +21,7 @@ from cnnctl.data.store import HASH_BYTES, Store, quick_digests, sample_digests
 
 MAX_TARGETS_AS_CLASSES = 6
 """Other targets count as classes in the search for groups if they have this few values."""
+SAMPLED_TARGETS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class Fingerprints:
     names: Array
     """This is a file's path from that folder, as bytes."""
     classes: Array
-    """This is a file's class as bytes, or another target that has few values or is in the names."""
+    """This is a picture's class as bytes, or another target that acts as one."""
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -106,25 +107,20 @@ def take_fingerprints(
     fingerprints = plain_fingerprints(loaded.identities, loaded.groups)
     if isinstance(inputs, ImageFiles):
         views, rows = _small_store(inputs, loaded, form, cache, reporter)
-        names, targets = as_bytes(inputs.names)[loaded.kept], fingerprints.classes
-        if loaded.targets and loaded.targets.values.dtype != object:  # Masks are objects.
-            targets = as_bytes([" ".join(map(str, row)) for row in loaded.targets.values.tolist()])
-        step = 1 + len(names) // 200
-        some_names, some_targets = as_texts(names[::step]), as_texts(targets[::step])
-        is_class = has_classes or len(set(some_targets)) <= MAX_TARGETS_AS_CLASSES
-        is_class = is_class or names_hold_targets(some_names, some_targets)
+        names = as_bytes(inputs.names)[loaded.kept]
         return replace(
             fingerprints,
             sketches=make_thumbnails(views.chunks(rows, item_bytes=2)),
             colours=np.concatenate(list(map(measure_colours, views.chunks(rows)))),
             folders=as_bytes([str(inputs.folder.absolute())]).repeat(len(rows)),
             names=names,
-            classes=targets if is_class else fingerprints.classes,
+            classes=_classes(loaded, names, has_classes),
         )
     chunks = reporter.track("looking for copies", store.chunks(item_bytes=2), store.count)
     if len(store.shape) == 3:
         cells = inputs.identities if isinstance(inputs, TableRows) else fingerprints.cells
-        return replace(fingerprints, cells=cells, sketches=make_thumbnails(chunks))
+        classes = _classes(loaded, fingerprints.names, has_classes)
+        return replace(fingerprints, cells=cells, sketches=make_thumbnails(chunks), classes=classes)
     # Both hashes take 32-bit floats, so that a sample is the same in whichever type it is saved.
     values = quick_digests(store.chunks(item_bytes=HASH_BYTES), np.float32)
     if isinstance(inputs, TableRows):
@@ -133,6 +129,19 @@ def take_fingerprints(
         cells = sample_digests(chunk.astype(np.float32) for chunk in chunks)
         return replace(fingerprints, cells=cells, values=values)
     return replace(fingerprints, values=values)
+
+
+def _classes(loaded: SampleSet, names: Array, has_classes: bool) -> Array:
+    """Return the targets as bytes if they act as classes, within which groups are looked for."""
+    none = np.zeros(len(names), "S1")
+    if not loaded.targets or loaded.targets.values.dtype == object:  # Masks are objects.
+        return none
+    targets = as_bytes([" ".join(map(str, row)) for row in loaded.targets.values.tolist()])
+    step = 1 + len(names) // SAMPLED_TARGETS
+    some = as_texts(targets[::step])
+    are_few = len(set(some)) <= MAX_TARGETS_AS_CLASSES
+    are_classes = has_classes or are_few or names_hold_targets(as_texts(names[::step]), some)
+    return targets if are_classes else none
 
 
 def as_in_format_2(fingerprints: Fingerprints, store: Store) -> Fingerprints:

@@ -61,10 +61,21 @@ def search_groups(fingerprints: Fingerprints) -> FoundGroups:
     _, distinct, file_index = np.unique(identities, return_index=True, return_inverse=True)
     order = np.lexsort((fingerprints.folders[files[distinct]], name_hashes[distinct]))
     rows = files[distinct[order]]
-    found = _GroupSearch(fingerprints, rows).run()
+    found = _GroupSearch(fingerprints, rows).run(as_texts(fingerprints.names[rows]))
     positions = np.argsort(order)[file_index]
     groups[files], leaking[files] = found.groups[positions], found.leaking[positions]
     return FoundGroups(groups, rows[found.too_large], leaking)
+
+
+def search_frames(source: Fingerprints) -> Array:
+    """Return a group hash for each picture in an array, where neighbouring rows may be related."""
+    groups = np.full(len(source), NO_GROUP, np.uint64)
+    if source.sketches.size and not source.names.any():
+        rows = np.argsort(source.values, kind="stable")
+        search = _GroupSearch(source, rows)
+        series = np.full(len(rows), source.values.min())
+        groups[rows] = search.join_frames(search.ungrouped, series, rows).hashes
+    return groups
 
 
 class _Grouping(NamedTuple):
@@ -82,10 +93,9 @@ class _Grouping(NamedTuple):
 
 
 class _GroupSearch:
-    """Searches the distinct files in `rows`, which are in random order."""
+    """Searches the pictures in `rows`, which are in random order."""
 
     def __init__(self, fingerprints: Fingerprints, rows: Array) -> None:
-        self._names = as_texts(fingerprints.names[rows])
         self._test = SimilarityTest(fingerprints.colours, fingerprints.sketches, rows)
         # Folders are numbered and not hashed, so that moving the data changes no group's hash.
         folders = fingerprints.folders[rows].tolist()
@@ -95,33 +105,35 @@ class _GroupSearch:
         self._stratum_keys = combine_keys(self._folders, self._classes)
         self._strata = _codes(self._stratum_keys)
         self._by_stratum = np.argsort(self._strata, kind="stable")
-        self._ungrouped = _Grouping(np.arange(len(rows)), np.full(len(rows), NO_GROUP, np.uint64))
+        self.ungrouped = _Grouping(np.arange(len(rows)), np.full(len(rows), NO_GROUP, np.uint64))
 
-    def run(self) -> FoundGroups:
-        related, keys = self._test_name_keys()
+    def run(self, names: list[str]) -> FoundGroups:
+        """Find the groups by the pictures' file names."""
+        related, keys = self._test_name_keys(names)
         # A few sets that each hold several classes, as cameras do, tell nothing of the class.
         is_pure = _count_distinct(_codes(self._classes), within=related.ids) == 1
-        grouping = self._ungrouped
+        grouping = self.ungrouped
         for key in keys:
             is_too_large = self._is_too_large(grouping.joined_by(key).ids, is_pure)
             grouping = grouping.joined_by(np.where(is_too_large, NO_GROUP, key))
         split_sets = related.ids[_sizes(related.ids) > _sizes(grouping.ids)]
         too_large = np.flatnonzero(np.isin(related.ids, split_sets[:1]))
         leaking = np.where(is_pure, related.hashes, NO_GROUP)
-        return FoundGroups(self._join_frames(grouping).hashes, too_large, leaking)
+        grouping = self.join_frames(grouping, *numbered_series(names))
+        return FoundGroups(grouping.hashes, too_large, leaking)
 
-    def _test_name_keys(self) -> tuple[_Grouping, list[Array]]:
+    def _test_name_keys(self, names: list[str]) -> tuple[_Grouping, list[Array]]:
         """Return the sets of related pictures, and the keys that made them, the finest first."""
         # A key is tried within each stratum, within each folder, within each class, and overall.
         scopes = self._stratum_keys, self._folders, self._classes, np.zeros_like(self._folders)
         candidates: dict[tuple[int, int], tuple[Array, Array, list[int]]] = {}
-        distinct = {_signature(key): key for key in name_keys(self._names)}
+        distinct = {_signature(key): key for key in name_keys(names)}
         keys = [key for (count, _), key in distinct.items() if count < len(key)]
         for index, key in enumerate(keys):
             for scope in scopes:
                 signature = _signature(combine_keys(key, scope))
                 candidates.setdefault(signature, (key, scope, []))[2].append(index)
-        related, accepted = self._ungrouped, []
+        related, accepted = self.ungrouped, []
         first_scores: dict[int, Array] = {}
         for signature in sorted(candidates, reverse=True):
             key, scope, indices = candidates[signature]
@@ -171,9 +183,8 @@ class _GroupSearch:
         key = np.where(is_false[groups] & (_sizes(groups) > LARGE_GROUP), NO_GROUP, key)
         return key, means * passes
 
-    def _join_frames(self, grouping: _Grouping) -> _Grouping:
-        """If the files are numbered frames, join each to the next until the picture changes."""
-        series, numbers = numbered_series(self._names)
+    def join_frames(self, grouping: _Grouping, series: Array, numbers: Array) -> _Grouping:
+        """If each series is numbered frames, join each to the next until the picture changes."""
         series, ids = combine_keys(series, self._stratum_keys), grouping.ids
         order = np.lexsort((numbers, series, self._strata))
         frames, following = order[:-1], order[1:]
@@ -185,8 +196,11 @@ class _GroupSearch:
         sample = steps[::batches]
         nearby = order[(sample[:, None] + NEARBY_FRAMES) % len(order)]
         scores = self._scores(frames[sample], following[sample, None], nearby, ids)
-        means = np.nan_to_num(scores, nan=0.5).mean(1)
-        if means.max() < max(MIN_SERIES_SCORE, least_significant_score(len(sample))):
+        scores = np.nan_to_num(scores, nan=0.5)
+        means = scores.mean(1)
+        # Many short films lower the mean by their cuts, but most of their steps score 1.
+        is_film = means.max() >= MIN_SERIES_SCORE or np.median(scores, axis=1).max() == 1
+        if not is_film or means.max() < least_significant_score(len(sample)):
             return grouping
         joins = continues.copy()
         for batch in np.array_split(steps, batches):

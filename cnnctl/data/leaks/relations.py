@@ -9,16 +9,18 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted
 from cnnctl.data.collection import SPLIT_NAMES, SplitName
 from cnnctl.data.leaks.close_ups import Likeness, compare_close_ups, read_close_up
 from cnnctl.data.leaks.fingerprints import (
     NO_GROUP,
     Fingerprints,
+    as_texts,
     groups_by_pattern,
     join_fingerprints,
     merge_groups,
 )
-from cnnctl.data.leaks.group_search import FoundGroups, search_groups
+from cnnctl.data.leaks.group_search import FoundGroups, search_frames, search_groups
 from cnnctl.data.leaks.history import NEW, TRAINED, TrainingHistory
 from cnnctl.data.leaks.near_copies import Match, find_matches, pairs_of
 from cnnctl.data.splits.split import Split
@@ -43,6 +45,9 @@ class SampleRelations:
     Samples are numbered through the sources in order, and then through the training history.
     Pictures whose thumbnails match stay on one side of a split, which costs nothing if they are
     merely similar. They are called copies only after a closer look, which is taken when needed.
+
+    Without `near`, only identical samples are copies. Without `thorough`, the rules are those by
+    which format 2 split its data: it found no groups, and no rotated copies.
     """
 
     def __init__(
@@ -66,11 +71,15 @@ class SampleRelations:
 
     @cached_property
     def found_groups(self) -> FoundGroups:
-        """The groups that were found in the names of picture files, unless the user gave any."""
-        if self._history.guards_groups and (self.fingerprints.groups == NO_GROUP).all():
-            return search_groups(self.fingerprints)
-        none = np.full_like(self.fingerprints.groups, NO_GROUP)
-        return FoundGroups(groups=none, too_large=np.zeros(0, int), leaking=none)
+        """The groups in the pictures' file names or order, unless the user has given any."""
+        given = self.fingerprints.groups
+        if not (self._thorough and self._history.guards_groups) or (given != NO_GROUP).any():
+            none = np.full_like(given, NO_GROUP)
+            return FoundGroups(groups=none, too_large=np.zeros(0, int), leaking=none)
+        found = search_groups(self.fingerprints)
+        if not self._repeats_are_the_data:
+            found.groups[: self._count] |= np.concatenate(list(map(search_frames, self.sources)))
+        return found
 
     @cached_property
     def groups(self) -> Array:
@@ -138,6 +147,27 @@ class SampleRelations:
             learnt = self.related(np.concatenate([trained, self.in_history(TRAINED)]))[start:]
         return replace(part, all_learnt=learnt, all_group_ids=self.group_ids[start:])
 
+    def report_groups(self, reporter: Reporter) -> None:
+        """Tell the user of the groups that were found, and of any that are too large to be one."""
+        groups, too_large, _ = self.found_groups
+        groups = groups[: self._count]
+        found, sizes = np.unique(groups[groups != NO_GROUP], return_counts=True)
+        if len(found):
+            largest = np.flatnonzero(groups == found[sizes.argmax()])
+            clue = "names" if self.fingerprints.names[largest[0]] else "order"
+            reporter.notice(
+                f"by their {clue} and their looks, {counted(sizes.sum(), 'picture')} form "
+                f"{counted(len(found), 'group')} (such as that of {self._two_of(largest)}), so no "
+                'split or fold parts one; to allow that, add "groups" to data.allow_leaks'
+            )
+        if len(too_large):
+            reporter.notice(
+                f"pictures with related names, such as {self._two_of(too_large)}, look alike, but "
+                "form too few sets to hold one out, so a split may part them; to keep each whole, "
+                'name them by a "group_pattern", and to allow this, add "groups" to '
+                "data.allow_leaks"
+            )
+
     def history(self, parts: Mapping[SplitName, Array]) -> TrainingHistory:
         """Return the training history of a model whose splits hold these samples."""
         earlier = self._history
@@ -175,6 +205,10 @@ class SampleRelations:
             thumbnails = thumbnails[distinct]
         matches = find_matches(thumbnails, self._thorough)
         return [m._replace(first=distinct[m.first], second=distinct[m.second]) for m in matches]
+
+    def _two_of(self, samples: Array) -> str:
+        names = sorted(set(as_texts(self.fingerprints.names[samples])))
+        return f"{names[0]} and {names[-1]}" if names[0] else f"rows {samples[0]} and {samples[-1]}"
 
     def _linked(self, matches: list[Match]) -> Array:
         if not matches:

@@ -74,9 +74,8 @@ class SimilarityTest:
 
     def _compute(self, rows: Array) -> Array:
         thumbnails = self._thumbnails[rows]
-        return np.hstack(
-            [self._colours[rows], _textures(thumbnails), turn_invariant_layouts(thumbnails)]
-        )
+        colours = self._colours[rows] if self._colours.size else np.zeros((len(rows), COLOUR.stop))
+        return np.hstack([colours, _textures(thumbnails), turn_invariant_layouts(thumbnails)])
 
 
 def _textures(thumbnails: Array) -> Array:

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.images.picture_files import is_tiff, open_image, read_header, reading
+from cnnctl.data.images.picture_files import read_header
 from cnnctl.data.shortcuts.scoring import (
     NEARLY_PERFECT,
     NOTABLE,
@@ -19,21 +19,16 @@ from cnnctl.data.shortcuts.scoring import (
 
 def picture_shortcuts(paths: Sequence[str], outcomes: Outcomes) -> Iterator[Shortcut]:
     """Yield the files' format and the pictures' size, if they predict an outcome."""
-    formats = [_real_format(path) for path in paths]
-    sizes = np.array([read_header(path).size for path in paths])
+    headers = [read_header(path) for path in paths]
+    # An MPO file is a JPEG with a preview inside.
+    formats = [header.format.replace("MPO", "JPEG") for header in headers]
+    sizes = np.array([header.size for header in headers])
     size_names = [f"{height} × {width}" for height, width in sizes.tolist()]
     # Sizes that never repeat can still give a class away, as when all were scaled to one width.
     heights, widths = sizes.T
     measures = [heights, widths, sizes.min(1), sizes.max(1), heights * widths, widths / heights]
     yield from _shortcut("format", formats, [], outcomes)
     yield from _shortcut("size", size_names, measures, outcomes)
-
-
-def _real_format(path: str) -> str:
-    """Return the format of the file's content, whatever its suffix says."""
-    with reading(path) as file:
-        name = "TIFF" if is_tiff(file) else str(open_image(file).format)
-    return "JPEG" if name == "MPO" else name  # An MPO is a JPEG with a preview inside.
 
 
 def _shortcut(

@@ -167,6 +167,19 @@ def test_numbered_frames_are_cut_where_the_film_changes():
     assert all(any(film <= unit for unit in found) for film in sets(films, films.values()))
 
 
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_neighbouring_rows_of_an_array_are_groups_if_they_look_alike(is_shuffled):
+    patients = np.arange(20).repeat(8)
+    if is_shuffled:
+        np.random.default_rng(0).shuffle(patients)
+    slices = [0.8 * noise(p, 4, 16) + 0.2 * noise([i, 1], 8, 16) for i, p in enumerate(patients)]
+    np.savez("scans.npz", x=np.array(slices, np.uint8), y=patients % 2)
+    dataset = load("scans.npz", allow_leaks=["near_copies"])
+    shared = set(patients[dataset.train.rows]) & set(patients[dataset.test.rows])
+    assert bool(shared) == is_shuffled
+    assert any("by their order" in line for line in dataset.notices) != is_shuffled
+
+
 @pytest.mark.parametrize("source", [{}, {"group_pattern": "p[0-9]+"}])
 def test_a_trained_group_is_leaked_in_a_given_test_part(source):
     write("set/train/{label}/p{group}_{number}.png", range(20))
