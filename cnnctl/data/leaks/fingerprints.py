@@ -73,7 +73,7 @@ def as_texts(array: Array) -> list[str]:
 
 def _hash_groups(groups: Array) -> Array:
     names, codes = np.unique(groups, return_inverse=True)
-    return np.asarray(hash_values([str(name) for name in names])[codes])
+    return np.asarray(hash_values([ascii(str(name)) for name in names])[codes])
 
 
 def groups_by_pattern(fingerprints: Fingerprints, pattern: str) -> Array:

@@ -99,7 +99,7 @@ class _GroupSearch:
         self._test = SimilarityTest(fingerprints.colours, fingerprints.sketches, rows)
         # Folders are numbered and not hashed, so that moving the data changes no group's hash.
         folders = fingerprints.folders[rows].tolist()
-        numbers = {folder: number for number, folder in enumerate(sorted(set(folders)))}
+        numbers = {folder: str(number) for number, folder in enumerate(sorted(set(folders)))}
         self._folders = hash_values([numbers[folder] for folder in folders])
         self._classes = hash_values(fingerprints.classes[rows].tolist())
         self._stratum_keys = combine_keys(self._folders, self._classes)

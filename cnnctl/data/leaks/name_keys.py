@@ -4,7 +4,7 @@ A *key* is an array with a uint64 hash for each file, or `NO_GROUP` where its pa
 """
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -20,11 +20,12 @@ MAX_TOKENS = 8
 HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def hash_values(values: Sequence[Hashable]) -> Array:
-    """Return a uint64 hash of each text or number, which is the same in every process."""
-    codes: dict[Hashable, int] = {}
+def hash_values(values: Sequence[str | bytes]) -> Array:
+    """Return a uint64 hash of each text, which is the same in every process."""
+    codes: dict[str | bytes, int] = {}
     indices = [codes.setdefault(value, len(codes)) for value in values]
-    return digests(ascii(value).encode() for value in codes)[indices]
+    encoded = (v.encode(errors="surrogatepass") if isinstance(v, str) else v for v in codes)
+    return digests(encoded)[indices]
 
 
 def combine_keys(key: Array, other: Array) -> Array:
