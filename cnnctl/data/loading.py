@@ -27,7 +27,7 @@ from cnnctl.data.leaks.history import TrainingHistory
 from cnnctl.data.leaks.refusal import refuse_leaks
 from cnnctl.data.leaks.relations import SampleRelations, repeats_are_the_data
 from cnnctl.data.opening import Opened, open_source
-from cnnctl.data.overview import overview, report_found_groups
+from cnnctl.data.overview import overview
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.sample_set import SampleSet, make_sample_set
@@ -163,7 +163,7 @@ def load_dataset(
     if not relations.near or relations.sources != sources:
         relations = SampleRelations(sources, earlier)
     relations.stores = list(dict.fromkeys(each.store for each in sets.values()))
-    report_found_groups(relations, reporter)
+    relations.report_groups(reporter)
     starts = dict(zip(sources, accumulate(map(len, sources), initial=0), strict=False))
     for role, part in parts.items():
         parts[role] = relations.marked(part, starts[fingerprints[role]], rows["train"], reporter)

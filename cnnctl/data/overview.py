@@ -6,10 +6,10 @@ from itertools import combinations
 import numpy as np
 
 from cnnctl.core.arrays import Array, format_shape
-from cnnctl.core.reporter import Reporter, Status
+from cnnctl.core.reporter import Status
 from cnnctl.core.text import counted
 from cnnctl.data.collection import SplitName
-from cnnctl.data.leaks.fingerprints import NO_GROUP, as_texts
+from cnnctl.data.leaks.fingerprints import NO_GROUP
 from cnnctl.data.leaks.relations import SampleRelations
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.splits.split import Split
@@ -39,30 +39,6 @@ def overview(
     if task.has_targets and not (task.takes_numbers or task.takes_masks):
         lines += _contradictions(parts, numbers, relations)
     return lines
-
-
-def report_found_groups(relations: SampleRelations, reporter: Reporter) -> None:
-    def two_of(samples: Array) -> str:
-        names = sorted(set(as_texts(relations.fingerprints.names[samples])))
-        return f"{names[0]} and {names[-1]}"
-
-    groups, too_large, _ = relations.found_groups
-    groups = groups[: sum(map(len, relations.sources))]
-    grouped = groups[groups != NO_GROUP]
-    if len(grouped):
-        found, sizes = np.unique(grouped, return_counts=True)
-        reporter.notice(
-            f"by their names and their looks, {counted(len(grouped), 'picture')} form "
-            f"{counted(len(found), 'group')} (such as that of "
-            f"{two_of(relations.groups == found[sizes.argmax()])}), so no split or fold parts one; "
-            'to allow that, add "groups" to data.allow_leaks'
-        )
-    if len(too_large):
-        reporter.notice(
-            f"pictures with related names, such as {two_of(too_large)}, look alike, but form too "
-            "few sets to hold one out; if each is a patient or a film, the scores do not hold "
-            'for new ones unless a "group_pattern" names them'
-        )
 
 
 def _name(part: Split, position: int) -> str:
