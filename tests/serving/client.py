@@ -97,5 +97,5 @@ def train_on_table(project):
         lines.append(f"{random.normal():.4f},{colour},{day},{random.integers(9, 99)},{kind}")
     Path("data.csv").write_text("\n".join(lines), encoding="utf-8")
     source = {"inputs": "data.csv", "target": "kind", "dates": ["day"]}
-    project.config(layers=MLP, data={"train": source}, epochs=2)
+    project.config(layers=MLP, data={"train": source, "allow_leaks": ["shortcuts"]}, epochs=2)
     project.train()

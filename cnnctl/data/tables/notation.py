@@ -41,6 +41,8 @@ SHOWS_MARK = {
     for mark in MARKS
 }
 """In cells that are joined by line ends, these find a number that only one mark can read."""
+IMPLIES_MARK = {".": re.compile(r",\d\d\d,"), ",": re.compile(r"\.\d\d\d\.")}
+"""Two thousands separators in a number show that the decimal mark is the other one."""
 
 
 @dataclass
@@ -110,7 +112,9 @@ class Evidence:
     def _add_marks(self, texts: "Series") -> None:
         joined = texts.filter(~texts.str.contains(r"[^\P{L}eE]|:")).unique().str.join("\n").item()
         joined = joined.translate(DECORATIONS).replace("\n ", "\n").lstrip()
-        self.marks |= {m for m in MARKS if m not in self.marks and SHOWS_MARK[m].search(joined)}
+        implied = (mark for mark in MARKS if not self.marks and IMPLIES_MARK[mark].search(joined))
+        sought = {mark for mark in MARKS if mark in joined}.union(implied) - self.marks
+        self.marks |= {mark for mark in sought if SHOWS_MARK[mark].search(joined)}
 
     def _add_lists(self, known: set[str], texts: "Series") -> None:
         with_commas = texts.filter(texts.str.contains(",", literal=True))
@@ -125,7 +129,7 @@ class Evidence:
         is_percent = texts.str.contains("%", literal=True).to_numpy()
         is_read = np.isfinite(sizes)
         self.is_above_one |= bool((is_read & (sizes > np.where(is_percent, 0.01, 1))).any())
-        self.percents += int((is_read & is_percent).sum())
+        self.percents += int(is_percent.sum())
         self.bares += int((is_read & ~is_percent & (sizes > 0)).sum())
 
     @property

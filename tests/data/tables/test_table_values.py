@@ -255,3 +255,8 @@ def test_training_rows_know_the_numbers_that_predict_gives_them():
     source = SourceConfig(inputs="t.csv", target="y", missing_targets="drop")
     opened = open_source(source, Regression, Reporter())
     assert opened.parts["train"].inputs.numbers.tolist() == [0, 3]
+
+
+def test_an_exponent_shows_that_its_point_is_a_decimal_mark(table):
+    dataset = table("a;b;y\n6.902e-01;1.250;u\nNA;2.500;v\n")
+    assert dataset.train.array[0].tolist() == [0.6902, 1.25]
