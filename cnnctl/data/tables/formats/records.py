@@ -141,7 +141,8 @@ def frame_columns(frame: Any) -> list["Series"]:
     with _refusing_damage(Path(FRAME_NAME)):
         if not hasattr(frame, "iloc"):
             whole: DataFrame = frame if isinstance(frame, pl.DataFrame) else pl.DataFrame(frame)
-            return whole.get_columns()
+            # Parquet cannot store Python's objects, such as UUIDs.
+            return [with_block_type(each) if each.dtype == pl.Object else each for each in whole]
         # Polars' own conversion needs pyarrow, and fails on a column of mixed types.
         levels = [name for name in frame.index.names if name not in (None, *frame.columns)]
         pairs = [*((name, frame.index.get_level_values(name)) for name in levels), *frame.items()]
@@ -156,7 +157,7 @@ def as_column(values: Any) -> "Series":
     if hasattr(values, "isna") and not (isinstance(dtype, np.dtype) and dtype.kind in "iuf"):
         array = values.to_numpy(dtype=object, copy=True)
         array[np.asarray(values.isna())] = None
-    elif (array := np.asarray(values)).dtype.kind in "iuf":
+    elif (array := np.asarray(values)).dtype.kind in "iuf" and array.itemsize <= 8:
         return pl.Series(np.ascontiguousarray(array, array.dtype.newbyteorder("=")))
     return series_of(array.tolist())
 
