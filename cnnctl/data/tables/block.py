@@ -118,6 +118,8 @@ class Block:
     def without_empty_rows(self) -> "Block":
         is_empty = np.ones(len(self), bool)
         for column in self.frame.iter_columns():
+            if column.dtype.is_numeric() and not column.has_nulls():
+                return self
             is_blank = column.is_null() if column.dtype.is_numeric() else as_text(column) == ""
             is_empty &= is_blank.to_numpy()
             if not is_empty.any():

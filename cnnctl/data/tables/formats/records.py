@@ -20,7 +20,8 @@ from cnnctl.data.tables.values import cell_text, flattened, series_of, with_bloc
 if TYPE_CHECKING:
     from polars import DataFrame, Series
 
-MAX_BLOCK_CELLS, MIN_BLOCK_ROWS, BYTES_PER_CELL = 500_000, 16, 200
+MIN_BLOCK_CELLS, MAX_BLOCK_CELLS = 25_000, 500_000
+MIN_BLOCK_ROWS, BYTES_PER_CELL = 16, 200
 JUDGED_ROWS, UUID_BYTES = 100, 16
 UNNAMED_INDEX = "__index_level_"
 """Pandas stores the row numbers of a filtered or shuffled frame under this name."""
@@ -48,7 +49,7 @@ def _records(
     require_few_columns(len(names), path)
 
     def blocks(memory: int) -> Iterator[Block]:
-        cells = min(MAX_BLOCK_CELLS, memory // BYTES_PER_CELL)
+        cells = min(MAX_BLOCK_CELLS, max(memory // BYTES_PER_CELL, MIN_BLOCK_CELLS))
         return read(max(MIN_BLOCK_ROWS, cells // len(names)))
 
     floats = frozenset(position for position, is_float in enumerate(are_floats) if is_float)
