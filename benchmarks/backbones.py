@@ -11,9 +11,10 @@ import sys
 import numpy as np
 
 from cnnctl.backends.select import select_backend
-from cnnctl.network.builder import Feed, build_prediction
+from cnnctl.network.builder import Feed
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import Network
+from cnnctl.network.objective import Objective
 from cnnctl.network.pretrained.backbone import open_backbone
 from cnnctl.program.program import Step
 
@@ -41,7 +42,9 @@ def our_features(name, pictures, **fields):
     fields = {"pretrained": name, "input": list(pictures.shape[1:]), "layers": head} | fields
     network = Network(backbone.network(NetworkConfig.model_validate(fields)).nodes[:-1])
     weights = network.flatten(backbone.arrays(network, print))
-    executable = select_backend().compile(build_prediction(network, Feed(len(pictures)), None))
+    executable = select_backend().compile(
+        Objective().prediction_program(network, Feed(len(pictures)))
+    )
     ports = {"mean": np.zeros(3), "scale": np.ones(3), "indices": np.arange(len(pictures))}
     for port, values in (ports | weights._asdict()).items():
         executable.write(port, values)

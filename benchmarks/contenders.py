@@ -53,9 +53,9 @@ def cnnctl_step(plan, backend):
 
 
 def cnnctl_predict(plan, backend, rows=None):
-    predictor = Predictor(Model(plan.spec, first_weights(plan.spec)), backend)
+    forward = Predictor(Model(plan.spec, first_weights(plan.spec)), backend).forward
     samples = plan.train.take(slice(rows or plan.batch_size))
-    return timed(lambda: predictor.run(samples))
+    return timed(lambda: forward.run(samples))
 
 
 OURS = {each.__name__: each for each in (cnnctl_step, cnnctl_predict)}

@@ -35,7 +35,9 @@ def pillow_loop(folder: str) -> None:
 
 
 def load(config: str) -> None:
-    load_dataset(DataConfig.model_validate(json.loads(config)), task_named("classification"))
+    load_dataset(
+        DataConfig.model_validate(json.loads(config)), task_named("classification").targets
+    )
 
 
 def load_unchecked(config: str) -> None:

@@ -8,6 +8,8 @@ import os
 import sys
 from functools import partial
 
+from cnnctl.tasks.segmentation.objective import MaskObjective
+
 
 def torch_parts(plan, nodes):
     """The module for these nodes of the plan's network, and a batch."""
@@ -36,7 +38,7 @@ def torch_step(plan, threads, channels_last=False, compiled=False, autocast=Fals
         batch = batch.contiguous(memory_format=torch.channels_last)
     *places, classes = plan.spec.network.output_shape
     labels, criterion = torch.randint(classes, [len(batch), *places]), torch.nn.CrossEntropyLoss()
-    if plan.spec.objective.target == "mask":
+    if isinstance(plan.spec.objective, MaskObjective):
         criterion = partial(mask_loss, dice=plan.spec.objective.dice)
         criterion = torch.compile(criterion) if compiled else criterion
     # A rate of almost nothing keeps one batch from being learnt until its gradients vanish.

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from cnnctl.backends.select import select_backend
-from cnnctl.tasks.segmentation import mean_iou
+from cnnctl.metrics.formulas import mean_iou
 
 WIDTHS = (16, 32, 64, 128, 256)
 CROP, BATCH, RATE, VOID = 128, 8, 0.003, 255
@@ -49,7 +49,7 @@ def load(part, form) -> list[tuple[np.ndarray, np.ndarray]]:
     pairs = []
     for row in part.rows.tolist():
         image = Image.open(part.all_names[row]).convert("L" if form.shape[2] == 1 else "RGB")
-        pixels, mask = form.normalize(np.atleast_3d(image)), part.masks.read(row)
+        pixels, mask = form.normalize(np.atleast_3d(image)), part.all_targets.read(row)
         spare = [(0, max(CROP - side, -side % 16)) for side in mask.shape]
         pixels = np.pad(pixels, [*spare, (0, 0)], "symmetric")
         pairs.append((pixels, np.pad(mask, spare, constant_values=VOID)))

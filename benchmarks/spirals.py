@@ -40,7 +40,7 @@ def torch_seconds(config, threads: int) -> float:
     (x, y), (test_x, test_y) = (
         (
             torch.from_numpy(plan.spec.preprocessing.normalize(part.take(slice(None)))),
-            torch.from_numpy(part.targets).long(),
+            torch.from_numpy(part.targets.values).long(),
         )
         for part in (plan.train, plan.test)
     )

@@ -40,7 +40,7 @@ def seconds(path: Path) -> float:
     config, times = DataConfig.model_validate({"train": source, "allow_leaks": ["time"]}), []
     for _ in range(3):
         start = time.perf_counter()
-        load_dataset(config, task_named("classification"))
+        load_dataset(config, task_named("classification").targets)
         times.append(time.perf_counter() - start)
     return min(times)
 

@@ -28,11 +28,13 @@ from cnnctl.backends.select import select_backend
 from cnnctl.config.source import read_config
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.held_out import load_to_score
-from cnnctl.inference.file import load_model
-from cnnctl.inference.predictor import Predictor
+from cnnctl.inference.forward import ForwardPass
+from cnnctl.network.network import OUTPUT
 from cnnctl.network.pretrained import files
+from cnnctl.runs.model_file import load_model
 from cnnctl.runs.provenance import read_provenance
 from cnnctl.runs.without_data import random_split, spec_without_data
+from cnnctl.tasks import task_of
 
 RESNET18 = NAMES[0]
 KEEP_FREED_MEMORY = {f"MALLOC_{kind}_THRESHOLD_": "4000000000" for kind in ("MMAP", "TRIM")}
@@ -92,7 +94,7 @@ def example(path: Path, folder: Path) -> dict:
     if Path(config.data.train.inputs).exists():
         return config.written()
     part = random_split(spec_without_data(config), 200)
-    np.savez(noise := folder / f"{path.stem}.npz", x=part.array, y=part.targets)
+    np.savez(noise := folder / f"{path.stem}.npz", x=part.array, y=part.targets.values)
     return config.written() | {"data": {"train": noise}}
 
 
@@ -108,11 +110,13 @@ def compare_onnx(photos: Path, _runs: int, folder: Path) -> None:
         model = load_model(path := cnnctl.train(config, folder / name, overrides=short).model)
         export(model, exported := path.with_suffix(".onnx"))
         onnx.checker.check_model(exported, full_check=True)
-        task, (history, held_out) = model.spec.task, read_provenance(path)
-        part = load_to_score(type(task), task.preprocessing, None, held_out, history, Reporter())
+        task, (history, held_out) = task_of(model.spec), read_provenance(path)
+        part = load_to_score(
+            task.targets, model.spec.preprocessing, None, held_out, history, Reporter()
+        )
         samples = part.take(slice(32))
-        outputs = Predictor(model, select_backend()).run(samples)
-        ours = model.spec.task.values(outputs)
+        outputs = ForwardPass(model, select_backend()).run(samples)[OUTPUT]
+        ours = model.spec.postprocessing.values(outputs)
         session = onnxruntime.InferenceSession(exported)
         error = np.abs(session.run(None, {"input": samples.astype(np.float32)})[0] - ours).max()
         print(f"{name:30} largest difference {error:.1e}, largest output {np.abs(ours).max():.3g}")

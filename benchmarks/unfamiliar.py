@@ -17,9 +17,9 @@ import numpy as np
 
 import cnnctl
 from benchmarks.commands import CNNCTL
-from cnnctl.inference.file import load_model
 from cnnctl.inference.spec import ModelSpec
-from cnnctl.training import finishing
+from cnnctl.runs.model_file import load_model
+from cnnctl.tasks.classification import Classification
 
 MAX_OWN, MIN_OTHER = 0.08, 0.9
 NOISE_PICTURES, NOISE_ROWS = 50, 1000
@@ -48,7 +48,7 @@ def noises(spec: ModelSpec) -> dict[str, np.ndarray]:
 
 def timed_training(config: Path, run: Path) -> tuple[float, float]:
     """The seconds in all, and those spent on what the model is familiar with."""
-    measure, spent = finishing.measure_familiarity, []
+    measure, spent = Classification.fit_detector, []
 
     def timed(*arguments):
         start = time.perf_counter()
@@ -56,9 +56,9 @@ def timed_training(config: Path, run: Path) -> tuple[float, float]:
         spent.append(time.perf_counter() - start)
         return found
 
-    finishing.measure_familiarity, start = timed, time.perf_counter()
+    Classification.fit_detector, start = staticmethod(timed), time.perf_counter()
     cnnctl.train(config, run)
-    finishing.measure_familiarity = measure
+    Classification.fit_detector = staticmethod(measure)
     return time.perf_counter() - start, sum(spent)
 
 

@@ -2,7 +2,8 @@
 
 from hypothesis import strategies as st
 
-from cnnctl.network.objective import Objective
+from cnnctl.tasks import task_named
+from cnnctl.tasks.segmentation.objective import MaskObjective
 from tests.engine import Case, conv, dense, layer
 
 IMAGE = (7, 6, 3)
@@ -53,20 +54,12 @@ def there_and_back(mode, shape):
 
 
 def with_masks(classes, shape=IMAGE, augmented=False, **fields):
-    objective = Objective("cross_entropy", "mask", "softmax", **fields)
+    objective = MaskObjective("cross_entropy", **fields)
     return Case(shape, [conv(classes, 1)], objective, augmented=augmented)
 
 
-OUTPUTS = {
-    "classification": ("label", "softmax"),
-    "multilabel": ("values", "sigmoid"),
-    "regression": ("values", None),
-    "autoencoder": ("input", None),
-}
-
-
 def with_loss(task, loss, *closing, **fields):
-    return Case((5,), [dense(5), *closing], Objective(loss, *OUTPUTS[task], **fields))
+    return Case((5,), [dense(5), *closing], task_named(task).objective(loss, **fields))
 
 
 LAYERS = {

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cnnctl.network.builder import Feed, build_prediction, build_training
+from cnnctl.network.builder import Feed
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import build_network
 from cnnctl.network.objective import Objective
 from cnnctl.program.primitives import VOID
 from cnnctl.program.program import Step
+from cnnctl.tasks.segmentation.objective import MaskObjective
 
-REGRESSION = Objective("mean_squared_error", "values")
+REGRESSION = Objective("mean_squared_error")
 
 
 def layer(kind, **fields):
@@ -62,10 +63,10 @@ class Case:
         self.step = Step(self.rows, number=2, learning_rate=0.1)
 
     def training(self, fused=True):
-        return build_training(self.network, self.feed, self.objective, fused=fused)
+        return self.objective.training_program(self.network, self.feed, fused=fused)
 
     def prediction(self, fused=True):
-        return build_prediction(self.network, self.feed, self.objective, fused=fused)
+        return self.objective.prediction_program(self.network, self.feed, fused=fused)
 
     def ports(self):
         random = np.random.default_rng(0)
@@ -76,7 +77,7 @@ class Case:
             "softmax": random.integers(outputs, size=count, dtype=np.int32),
             "sigmoid": random.integers(2, size=(count, outputs)).astype(np.float32),
         }.get(self.objective.link, random.normal(size=(count, outputs)).astype(np.float32))
-        if self.objective.target == "mask":
+        if isinstance(self.objective, MaskObjective):
             outputs = self.network.output_shape[-1]
             targets = random_masks(random, count, self.network.output_shape)
         warps = random.normal([1, 0, 0, 0, 1, 0, 1, 1, 1, 1, 3, 4], 0.3, (self.rows, 12))

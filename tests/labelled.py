@@ -35,7 +35,7 @@ def chosen(path, *targets):
     """`init`'s draft, and the parts that its source then has."""
     choose_sources(draft := Draft(), Path(path), list(targets), None, None)
     source = DataConfig.model_validate(draft.data_section()).train
-    return draft, open_source(source, draft.kind, Reporter()).parts
+    return draft, open_source(source, draft.kind.targets, Reporter()).parts
 
 
 def labelled(part):

@@ -25,9 +25,9 @@ ALTERNATE = {"type": "flip", "alternate": True}
 
 # The command line with a checkpoint every few milliseconds, and without the slow pictures.
 EAGER_SAVER = """
-import cnnctl.api.train, cnnctl.training.fit
+import cnnctl.api.train, cnnctl.training.solvers.gradient
 from cnnctl.cli.main import main
-cnnctl.training.fit.CHECKPOINT_SECONDS = 0.004
+cnnctl.training.solvers.gradient.CHECKPOINT_SECONDS = 0.004
 cnnctl.api.train.draw_run = lambda *arguments: None
 main()
 """

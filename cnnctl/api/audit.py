@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from cnnctl.api.answer_files import csv_cells
 from cnnctl.api.api import open_backend
 from cnnctl.api.loaded_model import PathLike, optional_path
 from cnnctl.api.warner import Warner
@@ -21,6 +20,7 @@ from cnnctl.core.files import cache_folder, make_folder
 from cnnctl.core.outputs import record_output, require_replaceable, write_output
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import DataConfig
+from cnnctl.data.tables.csv_writer import safe_cells
 from cnnctl.reporting.report.paths import path_shortener
 from cnnctl.reporting.run import named_paths
 
@@ -60,7 +60,7 @@ def run_audit(
     require_replaceable(folder / PAGE)
     write_audit_page(folder / PAGE, source.name, found, result, path_shortener(named_paths(config)))
     record_output(folder / PAGE)
-    lines = (",".join(csv_cells(list(row))) + "\n" for row in (COLUMNS, *_rows(found)))
+    lines = (",".join(safe_cells(list(row))) + "\n" for row in (COLUMNS, *_rows(found)))
     with write_output(folder / TABLE, or_beside=True) as file:
         file.write("".join(lines).encode(errors="surrogateescape"))
     return result
@@ -88,13 +88,13 @@ def _rows(found: Findings) -> Iterator[tuple[str, ...]]:
 
     def row(finding: str, number: int, **cells: str) -> tuple[str, ...]:
         cells |= {"finding": finding, "input": samples.name(number), "part": samples.roles[number]}
-        cells["label"] = format_label(found.label(number), len(samples.task.names))
+        cells["label"] = format_label(found.label(number), samples.form.targets.outputs)
         return tuple(cells.get(column, "") for column in COLUMNS)
 
     for number, suggested, chance in found.suspects:
         if chance >= POSSIBLE:
             finding = f"{'likely' if chance > LIKELY else 'possibly'} wrong label"
-            suggested = format_label(suggested, len(samples.task.names))
+            suggested = format_label(suggested, samples.form.targets.outputs)
             yield row(finding, number, suggested=suggested, chance=f"{chance:.4f}")
     kinds = {
         "different labels": {each[0] for each in found.conflicts},

@@ -11,11 +11,11 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.splits.split import Split
-from cnnctl.inference.predictor import Predictor
+from cnnctl.inference.forward import ForwardPass
 from cnnctl.inference.runner import Runner, require_memory
 from cnnctl.inference.spec import Model, ModelSpec
-from cnnctl.network.builder import Feed, build_training
-from cnnctl.network.network import Weights
+from cnnctl.network.builder import Feed
+from cnnctl.network.network import OUTPUT, Weights
 from cnnctl.program.program import Step
 from cnnctl.runs.without_data import outline, random_split, spec_without_data, stored_dtype
 
@@ -47,7 +47,7 @@ class Finding(NamedTuple):
 
 def check(config: Config, backend: Backend, reporter: Reporter) -> dict[str, Any]:
     """Both checks, on random inputs and near the network's first weights."""
-    if not config.kind.has_gradients:
+    if not config.kind.solver(config.training).uses_gradients:
         raise InputError(
             f"{config.task} is fitted without gradients, so has none to check", place="task"
         )
@@ -72,7 +72,7 @@ class Trial:
     def __init__(self, spec: ModelSpec, rows: int, seed: int) -> None:
         self.spec, self.step = spec, Step(rows)
         feed = Feed(rows, stored_dtype(spec))
-        self.program = build_training(spec.network, feed, spec.objective, seed)
+        self.program = spec.objective.training_program(spec.network, feed, seed)
         require_memory(ReferenceBackend("float64"), self.program)
         self.weights: Weights = spec.network.initialize(seed)
         random, layout = np.random.default_rng(seed), spec.network.parameters
@@ -160,7 +160,7 @@ def _compare(trial: Trial, backend: Backend, batch: Split) -> list[Finding]:
     model, samples = Model(trial.spec, trial.weights), batch.take(slice(None))
     outputs = "outputs" if "outputs" in trial.program.ports else "losses"
     pairs = {
-        "prediction": [Predictor(model, each).run(samples) for each in backends],
+        "prediction": [ForwardPass(model, each).run(samples)[OUTPUT].copy() for each in backends],
         "training outputs": [fast.read(outputs), exact.read(outputs)],
         "loss": [fast.read("loss"), exact.read("loss")],
     }

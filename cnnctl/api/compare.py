@@ -14,11 +14,10 @@ from cnnctl.config.contrast import UNKNOWN, contrast
 from cnnctl.config.whole import Config
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.metrics.measures import LOWER_IS_BETTER
 from cnnctl.metrics.paired import LEVEL, Paired, adjusted
+from cnnctl.metrics.scores import SCORES
 from cnnctl.reporting.comparison import cautions
 from cnnctl.reporting.headline import PARTS, headline_of, run_headline
-from cnnctl.reporting.scores import SCORE_NAMES
 from cnnctl.runs.pairing import Pairer, Pairing
 from cnnctl.runs.saved import SavedRun, open_run
 
@@ -54,7 +53,7 @@ def compare_runs(
         entry |= _test_fields(pairer.pair(runs[0], run))
     tested = [entry for entry in entries if entry["p_value"] is not None]
     for entry, p_value in zip(tested, adjusted([each["p_value"] for each in tested]), strict=True):
-        is_better = (entry["difference"] < 0) == (entry["shared"]["score"] in LOWER_IS_BETTER)
+        is_better = (entry["difference"] > 0) == SCORES[entry["shared"]["score"]].higher_is_better
         verdict = "unclear" if p_value >= LEVEL else "better" if is_better else "worse"
         entry |= {"adjusted_p_value": p_value, "verdict": verdict}
     return {"runs": entries, "settings": contrast([_settings(run) for run in runs])}
@@ -65,7 +64,7 @@ def _describe(run: SavedRun, backend: Backend, reporter: Reporter) -> dict[str, 
     seconds = [result["train_seconds"] for result in results if result]
     return {
         "run": run.name,
-        "task": run.model.spec.task.name,
+        "task": run.model.spec.targets.task,
         "finished": run.is_finished,
         **_own_scores(run, backend, reporter),
         "epochs": run.result and run.result["epochs"],
@@ -88,7 +87,7 @@ def _own_scores(run: SavedRun, backend: Backend, reporter: Reporter) -> dict[str
         except InputError:
             return {"part": None, "samples": None, "scores": {}}
         headline, scores = headline_of("test", scores), scores["clean"] or scores
-    kept = {key: scores[key] for key in SCORE_NAMES if scores.get(key) is not None}
+    kept = {key: scores[key] for key in SCORES if scores.get(key) is not None}
     first = {headline.key: headline.value}
     return {"part": headline.title, "samples": headline.samples, "scores": first | kept | first}
 
@@ -117,5 +116,5 @@ def _score_fields(paired: Paired) -> dict[str, Any]:
 def _settings(run: SavedRun) -> Config:
     """A model file on its own knows only its task and its network."""
     spec = run.model.spec
-    bare = {"task": spec.task.name, "data": UNKNOWN, "training": UNKNOWN}
+    bare = {"task": spec.targets.task, "data": UNKNOWN, "training": UNKNOWN}
     return run.config or Config(network=spec.config).model_copy(update=bare)

@@ -10,9 +10,8 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.held_out import load_to_score
 from cnnctl.inference.spec import Model
-from cnnctl.metrics.judges import judge_of
-from cnnctl.metrics.verdict import judge
 from cnnctl.runs.provenance import Provenance
+from cnnctl.tasks import task_of
 
 
 def evaluate(
@@ -28,14 +27,13 @@ def evaluate(
     """Score `data` or, without it, the part that training held out. `reading` has source keys."""
     if data is None and targets is not None:
         raise InputError("needs DATA, the inputs that these targets belong to", place="--targets")
-    task, (history, held_out) = model.spec.task, provenance
-    side = {"masks" if task.takes_masks else "targets": targets and str(targets)}
-    keys = {"inputs": str(data)} | side | (reading or {})
-    given = SourceConfig.model_validate(keys) if data else None
-    part = load_to_score(type(task), task.preprocessing, given, held_out, history, reporter)
-    if task.takes_masks and part.targets is not None and not part.targets.any():
-        raise InputError("its masks are all void, which leaves nothing to score", file=data)
-    scores = judge(judge_of(model, backend, part, tta), part, reporter, detailed=True).scores
+    task, form = task_of(model.spec), model.spec.preprocessing
+    keys = {"inputs": str(data), task.targets.source_key: targets and str(targets)}
+    given = SourceConfig.model_validate(keys | (reading or {})) if data else None
+    history, held_out = provenance
+    split = load_to_score(task.targets, form, given, held_out, history, reporter)
+    evaluator = task.make_evaluator(model, backend, tta=tta)
+    scores = evaluator.evaluate(split, reporter, detailed=True).scores
     if math.isnan(scores["loss"]):
         raise InputError("holds values so large that the model's outputs overflow", file=data)
     return scores

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cnnctl.api.predict import predict
 from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
@@ -20,7 +19,9 @@ from cnnctl.data.stream import InputStream
 from cnnctl.inference.grad_cam import GradCam
 from cnnctl.inference.predictor import Predictor
 from cnnctl.inference.spec import Model, ModelSpec
+from cnnctl.network.network import OUTPUT
 from cnnctl.reporting.heat import oddness, original, overlay
+from cnnctl.tasks import task_of
 
 LONGEST_NAME = 50
 """In characters, each of which may take 4 of a file name's 255 bytes."""
@@ -77,9 +78,9 @@ class AnomalyExplainer:
         """Write a picture into `folder` for each image."""
         spec = self._spec
         clear_partials(folder)
-        for names, samples, outputs, _ in predict(self._predictor, stream):
-            scores, flags = spec.task.answer(samples, outputs)
-            for name, score, flag, distances in zip(names, scores, flags, outputs, strict=True):
+        for batch in self._predictor.predict(stream):
+            columns = (column.tolist() for column in batch.columns().values())
+            for name, score, flag, distances in zip(*columns, batch.outputs[OUTPUT], strict=True):
                 heat = oddness(distances.reshape(self.shape[:2]), spec.threshold or 1)
                 yield Oddity(name, score, flag, _draw(spec, name, heat, folder, "anomaly"))
 
@@ -92,7 +93,7 @@ class Explainer:
     ) -> None:
         """It explains the class named `label`, or else each image's predicted one."""
         self._spec = model.spec
-        if self._spec.task.takes_masks:
+        if task_of(self._spec).takes_masks:
             raise InputError("a mask already shows where each class is; use predict -o DIR")
         if not self._spec.targets.names:
             raise InputError("an autoencoder has no class or target to explain")
@@ -105,10 +106,9 @@ class Explainer:
         """Write a picture into `folder` for each image."""
         spec = self._spec
         clear_partials(folder)
-        for answers in predict(self._predictor, stream):
-            for name, sample, values in zip(
-                answers.names, answers.samples, spec.task.values(answers.outputs), strict=True
-            ):
+        for batch in self._predictor.predict(stream):
+            names = map(str, batch.names)
+            for name, sample, values in zip(names, batch.samples, batch.values(), strict=True):
                 index = explained_output(spec, values, self._named)
                 label, heat = spec.targets.names[index], self.grad_cam.heat(sample, index)
                 output = _draw(spec, name, heat, folder, "gradcam")
@@ -118,15 +118,15 @@ class Explainer:
 def explained_output(spec: ModelSpec, values: Array, named: int | None) -> int:
     if named is not None:
         return named
-    if spec.task.has_classes:
-        return int(spec.task.decide(values[None])[0])
+    if task_of(spec).has_classes:
+        return int(spec.postprocessing.decide(values[None])[0])
     return int(values.argmax())
 
 
 def output_named(spec: ModelSpec, label: str | None) -> int | None:
     names = spec.targets.names
     if label is None:
-        if spec.task.classes or len(names) == 1:
+        if spec.postprocessing.classes or len(names) == 1:
             return None
         raise InputError(f"is needed to choose a target: {listing(names, 20)}", place="--class")
     for spelling in (label, label_name(label)):

@@ -31,7 +31,7 @@ def export(model: Model, output: Path) -> dict[str, Any]:
         "bytes": output.stat().st_size,
         "input_dtype": convert.input_dtype(spec.preprocessing).name,
         "input_shape": list(spec.network.input_shape),
-        "output_shape": list(spec.task.output_shape),
+        "output_shape": list(spec.postprocessing.shape),
         "outputs": [each.name for each in converted.graph.output],
         "backbones": backbone_terms(spec.pretrained),
         "metadata": convert.metadata(spec),

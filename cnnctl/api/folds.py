@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from cnnctl.core.files import replace_atomically
-from cnnctl.reporting.scores import SCORE_NAMES
-from cnnctl.tasks.base import Scores
+from cnnctl.metrics.scores import SCORES, Scores
 
 
 def summarize_folds(scores: list[Scores]) -> dict[str, Any]:
     """Each fold's scores, their mean, and their sample standard deviation."""
-    keys = [key for key in SCORE_NAMES if all(each.get(key) is not None for each in scores)]
+    keys = [key for key in SCORES if all(each.get(key) is not None for each in scores)]
     columns = {key: [each[key] for each in scores] for key in keys}
     return {
         "scores": scores,

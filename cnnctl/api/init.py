@@ -23,7 +23,6 @@ from cnnctl.data.images.survey import survey_images
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.opening import kind_of, open_source
 from cnnctl.data.shortcuts.search import ShortcutError
-from cnnctl.inference.file import MODEL_NAME, save_model
 from cnnctl.init import anomalies, pretrained, scratch, signals, tables, thumbnails, transfer
 from cnnctl.init.draft import Draft, Effort, Start
 from cnnctl.init.examples import write_example
@@ -33,12 +32,13 @@ from cnnctl.init.segmentation.sources import MaskOptions, choose_masks
 from cnnctl.init.shapes import as_signal, image_input, unflatten
 from cnnctl.init.sources import choose_sources
 from cnnctl.init.table_source import leave_out_giveaways
-from cnnctl.init.trials import rehearse
+from cnnctl.init.trials import rehearse, seconds_per_sample
+from cnnctl.network.network import Network
 from cnnctl.network.pretrained.terms import backbone_terms
+from cnnctl.runs.model_file import MODEL_NAME, save_model
 from cnnctl.runs.provenance import Provenance, write_provenance
 from cnnctl.runs.setup import Setup
 from cnnctl.tasks import TaskName
-from cnnctl.training.frozen import reusable_split, seconds_per_sample
 
 SCORING_COST = 0.3
 """What scoring a sample costs, beside training on it."""
@@ -188,7 +188,7 @@ def _training_inputs(draft: Draft) -> ArrayFile | ImageFiles | TableRows | None:
     source = DataConfig.model_validate(draft.data_section()).train
     if source.file is None and kind_of(Path(source.inputs)) == "table":
         return None
-    return open_source(source, draft.kind, Reporter()).parts["train"].inputs
+    return open_source(source, draft.kind.targets, Reporter()).parts["train"].inputs
 
 
 def _load(draft: Draft, shape: Shape | None) -> Dataset:
@@ -196,7 +196,11 @@ def _load(draft: Draft, shape: Shape | None) -> Dataset:
     standard = draft.backbone.pixel_standard if draft.backbone else None
     try:
         return load_dataset(
-            config, draft.kind, shape, pixel_standard=standard, reporter=Reporter(draft.reporter)
+            config,
+            draft.kind.targets,
+            shape,
+            pixel_standard=standard,
+            reporter=Reporter(draft.reporter),
         )
     except ShortcutError as error:
         leave_out_giveaways(draft, error)
@@ -253,10 +257,13 @@ def _estimate_seconds(setup: Setup, backend: Backend) -> float:
     plan = setup.plan
     held_out = sum(len(part) for part in (plan.validation, plan.test) if part)
     # The backbone sees each sample once, and the head costs nothing.
-    if split := reusable_split(plan):
-        return seconds_per_sample(plan, split[0], backend) * (len(plan.train) + held_out)
+    nodes = plan.spec.network.nodes
     if plan.training.is_ridge:
-        return 0.0
+        frozen = [node for node in nodes if node.is_frozen]
+        seconds = seconds_per_sample(plan, Network(frozen), backend) if frozen else 0.0
+        return seconds * (len(plan.train) + held_out)
+    if not plan.augmenter and (cut := plan.batches.cut(plan.spec.network)):
+        return seconds_per_sample(plan, cut[0], backend) * (len(plan.train) + held_out)
     scored = plan.length.epochs * held_out + len(plan.train)
     steps = plan.length.total + SCORING_COST * scored / plan.batch_size
     return steps * time_steps(setup, backend, TIMED_SECONDS)

@@ -14,7 +14,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.machine import peak_memory
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
-from cnnctl.inference.predictor import Predictor
+from cnnctl.inference.forward import ForwardPass
 from cnnctl.inference.runner import require_memory
 from cnnctl.inference.spec import Model
 from cnnctl.network.builder import Feed
@@ -36,7 +36,7 @@ def profile(
     config: Config, backend: Backend, reporter: Reporter, seconds: float = DEFAULT_SECONDS
 ) -> dict[str, Any]:
     """Each figure is a median over about `seconds`, after a warm-up."""
-    if not config.kind.has_gradients:
+    if not config.kind.solver(config.training).uses_gradients:
         reason = "takes no training steps to time; `summary` gives each layer's FLOPs"
         raise InputError(f"{config.task} {reason}", place="task")
     backend = backend.with_precision(config.training.precision)
@@ -108,7 +108,7 @@ def random_plan(config: Config, backend: Backend) -> Plan:
     step = build_step(spec, config.training, Feed(rows, stored_dtype(spec)))
     count, samples = RANDOM_BATCHES * rows, step.ports["samples"]
     require_memory(backend, step, count * samples.size * np.dtype(samples.dtype).itemsize)
-    return Plan(spec, config.training, random_split(spec, count))
+    return config.kind.make_plan(spec, config.training, random_split(spec, count))
 
 
 def _time_training(
@@ -126,12 +126,12 @@ def _time_training(
 
 def _time_prediction(plan: Plan, backend: Backend, seconds: float) -> float:
     weights = plan.spec.network.initialize(plan.training.seed)
-    predictor = Predictor(Model(plan.spec, weights), backend)
+    forward = ForwardPass(Model(plan.spec, weights), backend, shares_weights=True)
     samples = plan.train.take(slice(plan.batch_size))
 
     def time_batch() -> float:
         start = time.perf_counter()
-        predictor.run(samples)
+        forward.run(samples)
         return time.perf_counter() - start
 
     return statistics.median(_sample(time_batch, seconds))

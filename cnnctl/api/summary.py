@@ -8,7 +8,7 @@ from typing import Any
 from cnnctl.backends.base import Backend
 from cnnctl.config.whole import Config
 from cnnctl.inference.spec import ModelSpec
-from cnnctl.network.builder import Feed, build_prediction
+from cnnctl.network.builder import Feed
 from cnnctl.network.graph import Node
 from cnnctl.runs.without_data import stored_dtype
 from cnnctl.training.stepper import build_step
@@ -24,7 +24,7 @@ def summarize(spec: ModelSpec, config: Config | None, backend: Backend) -> dict[
     """Without a config, as for a saved model, nothing is said of training."""
     network, feed = spec.network, Feed(1, stored_dtype(spec))
     layers = [_describe(node) for node in network.listed()]
-    prediction = build_prediction(network, feed, spec.objective)
+    prediction = spec.objective.prediction_program(network, feed)
     summary = {
         "task": spec.targets.task,
         "input": list(network.input_shape),
@@ -33,8 +33,8 @@ def summarize(spec: ModelSpec, config: Config | None, backend: Backend) -> dict[
         "flops": sum(layer["flops"] for layer in layers),
         "predict_bytes": backend.footprint(prediction).total,
     }
-    if config is None or not spec.task.has_gradients:
-        return summary | {"classes": spec.task.classes}
+    if config is None or not config.kind.solver(config.training).uses_gradients:
+        return summary | {"classes": spec.postprocessing.classes}
     rows, augmented = config.training.batch_size, bool(config.data and config.data.augment)
     feed = replace(feed, capacity=rows, augmented=augmented and len(network.input_shape) > 1)
     step = build_step(spec, config.training, feed)

@@ -12,23 +12,23 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.leaks.history import TrainingHistory
-from cnnctl.inference.file import MODEL_NAME
-from cnnctl.metrics.verdict import Verdict
+from cnnctl.metrics.scores import Scores
 from cnnctl.reporting.run import draw_run
-from cnnctl.runs.folder import CHECKPOINT, FOLDS, REPORT, RunFolder, fold_name
+from cnnctl.runs.folder import CHECKPOINT, FOLDS, HELD_OUT, REPORT, RunFolder, fold_name
+from cnnctl.runs.model_file import MODEL_NAME
+from cnnctl.runs.prediction_files import write_held_out
 from cnnctl.runs.provenance import read_provenance
 from cnnctl.runs.result import write_result
 from cnnctl.runs.resume import as_first_split, open_checkpoint, require_agreement, resumed_run
 from cnnctl.runs.setup import Setup, prepare
 from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.runs.writer import RunWriter
-from cnnctl.tasks.base import Scores
-from cnnctl.training.calibration import learning_norms
-from cnnctl.training.finishing import conclude, hand_over, with_unfamiliar
-from cnnctl.training.fit import fit
+from cnnctl.training.batch_norm import learning_norms
+from cnnctl.training.context import Context
+from cnnctl.training.finishing import Trained, train
 from cnnctl.training.interrupts import Interrupted
 from cnnctl.training.plan import Plan
-from cnnctl.training.state import Row, TrainState, Writer
+from cnnctl.training.state import TrainState
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class TrainResult:
     threads: int
     ranks: int
     train_seconds: float
-    """Of the loop, with each epoch's scoring and the checkpoints."""
+    """The time of the fit, with each epoch's scoring and the checkpoints."""
     epochs: int
     steps: int
     best_epoch: int | None
@@ -60,6 +60,8 @@ class TrainResult:
 
 @dataclass(frozen=True)
 class Trainer:
+    """Trains configs into run folders."""
+
     backend: Backend
     reporter: Reporter = field(default_factory=Reporter)
     ranks: Ranks = field(default_factory=Ranks)
@@ -115,58 +117,49 @@ class Trainer:
     ) -> TrainResult:
         for line in setup.dataset.audit:
             self.reporter.notice(line)
-        if scored := setup.plan.pictures.get("train"):
-            self.reporter.status(
-                "Each epoch scores a sample of tiles. The final scores are of whole pictures: all "
-                f"that are held out, and {len(scored):,} of the training part."
-            )
-        _check_norms(setup.plan, self.ranks)
-        result, history, verdicts, signal = self._fit(setup, folder)
-        result = replace(result, folds=folds)
-        stopped = f"Stopped after step {result.steps:,} of {setup.plan.length.total:,}."
+        plan, context = setup.plan, Context(self.backend, self.reporter, self.ranks)
+        plan.batches.announce(plan, self.reporter)
+        _check_norms(plan, self.ranks)
+        state = self._first_state(setup, folder)
+        require_agreement(self.ranks, setup, state.step, state.weights.parameters)
         if self.ranks.leads:
-            write_result(folder.path, vars(result), stopped=bool(signal))
-            # Only now, when the programs' memory is free, does matplotlib add its own.
-            ending = vars(result) | {"stopped": stopped if signal else None}, verdicts
-            draw_run(folder.path, setup, history, ending, self.backend)
-        if signal:
+            context = replace(context, writer=RunWriter(folder, setup, self.reporter))
+        trained = train(state, plan, context)
+        del state  # so that no weights are held while the report is drawn
+        result = replace(self._result(setup, folder, trained), folds=folds)
+        stopped = f"Stopped after step {result.steps:,} of {plan.length.total:,}."
+        if self.ranks.leads:
+            write_result(folder.path, vars(result), stopped=bool(trained.signal))
+            if held_out := {name: trained.evaluations[name].whole for name in plan.held_out}:
+                write_held_out(folder.path / HELD_OUT, trained.spec, held_out)
+            summary = vars(result) | {"stopped": stopped if trained.signal else None}
+            draw_run(folder.path, setup, trained, summary, self.backend)
+        if trained.signal:
             kept = f"The model so far is {result.model}; --resume continues the run."
-            raise Interrupted(f"{stopped} {kept}", signal)
+            raise Interrupted(f"{stopped} {kept}", trained.signal)
         return result
 
-    def _fit(
-        self, setup: Setup, folder: RunFolder
-    ) -> tuple[TrainResult, list[Row], dict[str, Verdict], int]:
-        plan, state = setup.plan, self._first_state(setup, folder)
-        require_agreement(self.ranks, setup, state.step, state.weights.parameters)
-        writer = RunWriter(folder, setup, self.reporter) if self.ranks.leads else Writer()
-        fitted = fit(state, plan, self.reporter, self.backend, self.ranks, writer)
-        if fitted.signal:
-            self.reporter.status("The checkpoint and the model are saved. Writing the report.")
-        model, verdicts = conclude(fitted, self.reporter, self.backend, self.ranks)
-        if model is not fitted.model or (fitted.signal and plan.spec.task.flags_unfamiliar):
-            hand_over(model, fitted.head, self.backend, writer, bool(fitted.signal))
-        verdicts = with_unfamiliar(verdicts, model, fitted.head, self.backend)
-        scores, targets = {role: each.scores for role, each in verdicts.items()}, plan.spec.targets
-        result = TrainResult(
+    def _result(self, setup: Setup, folder: RunFolder, trained: Trained) -> TrainResult:
+        scores = {name: evaluation.scores for name, evaluation in trained.evaluations.items()}
+        targets = trained.spec.targets
+        return TrainResult(
             run=folder.path,
             model=folder.path / MODEL_NAME,
             report=folder.path / REPORT,
             backend=self.backend.name,
             threads=self.backend.threads,
             ranks=self.ranks.size,
-            train_seconds=fitted.seconds,
-            epochs=len(fitted.history),
-            steps=fitted.steps,
-            best_epoch=fitted.best_epoch,
+            train_seconds=trained.seconds,
+            epochs=len(trained.history),
+            steps=trained.steps,
+            best_epoch=trained.best_epoch,
             positive=None if targets.positive is None else targets.names[targets.positive],
-            threshold=model.spec.threshold,
+            threshold=trained.spec.threshold,
             train=scores["train"],
             validation=scores.get("validation"),
             test=scores.get("test"),
             shortcuts=[{"by": each.by, "score": each.score} for each in setup.dataset.shortcuts],
         )
-        return result, fitted.history, verdicts, fitted.signal
 
     def _first_state(self, setup: Setup, folder: RunFolder) -> TrainState:
         if folder.resume and folder.has(CHECKPOINT):
@@ -179,14 +172,14 @@ class Trainer:
 
 
 def _first_checkpoint(config: Config, folder: RunFolder) -> Path | None:
-    """The checkpoint of a resumed run, or of its first fold, if it has got as far as one."""
+    """Return the checkpoint of a resumed run or of its first fold, if there is one yet."""
     has_folds = config.data and config.data.folds
     path = folder.path / (fold_name(0) if has_folds else "") / CHECKPOINT
     return path if folder.resume and path.exists() else None
 
 
 def _check_norms(plan: Plan, ranks: Ranks) -> None:
-    """One value per channel has no spread, so batch norm would pass nothing on."""
+    """Refuse batches that give a batch norm one value per channel, which has no spread."""
     if plan.batch_size >= 2 * ranks.size:
         return
     for norm in learning_norms(plan.spec.network):

@@ -59,7 +59,7 @@ class Findings:
 
     def label(self, number: int) -> Any:
         samples = self.samples
-        return label_of(samples.task, samples.targets[number]) if _has_labels(samples) else None
+        return label_of(samples, samples.targets[number]) if _has_labels(samples) else None
 
     def written(self) -> dict[str, Any]:
         """As `audit --json` gives it."""

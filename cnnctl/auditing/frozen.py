@@ -18,13 +18,13 @@ from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.splits.split import Split
 from cnnctl.data.store import Store
 from cnnctl.data.targets import TargetCoding
+from cnnctl.inference.feature_cache import piece_columns
+from cnnctl.inference.spec import Model
 from cnnctl.network.network import Network
 from cnnctl.reporting.report.thumbnails import as_image
 from cnnctl.runs.setup import build_spec
 from cnnctl.runs.starting_weights import starting_weights
-from cnnctl.training.feature_cache import piece_columns
-from cnnctl.training.frozen import Extractor, emphasis_of
-from cnnctl.training.plan import Plan
+from cnnctl.training.head import emphasis_of, feature_extractor
 
 WHITE = 255.0
 UNUSED_HEAD = TargetCoding(task="regression", names=["unused"], mean=[0.0], deviation=[1.0])
@@ -79,11 +79,11 @@ class Freezer:
             {"task": UNUSED_HEAD.task, "network": network, "training": {"solver": "ridge"}}
         ).config
         spec = build_spec(config, form.model_copy(update={"targets": UNUSED_HEAD}))
-        plan = Plan(spec, config.training, parts[0], cache=self.cache)
-        arrays = spec.network.name_arrays(starting_weights(plan, self.reporter))
+        plan = config.kind.make_plan(spec, config.training, parts[0], cache=self.cache)
+        model = Model(spec, starting_weights(plan, self.reporter))
         trunk = Network(spec.network.nodes[:-1])
         # Random thresholds need every digit; backbones run as `init` has them run.
         backend = self.backend.with_precision("auto") if spec.backbone else self.backend
-        extractor = Extractor(plan, trunk, arrays, backend, self.reporter)
-        values = np.concatenate([extractor.features(part) for part in parts])
+        extractor = feature_extractor(plan, model, trunk, backend)
+        values = np.concatenate([extractor.collect(part, reporter=self.reporter) for part in parts])
         return View(values, emphasis_of(trunk)), list(piece_columns(trunk).values())

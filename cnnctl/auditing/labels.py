@@ -11,7 +11,8 @@ from cnnctl.auditing.views import FARTHEST, Views
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.tasks.base import Task
-from cnnctl.training.confidence import as_columns
+from cnnctl.tasks.regression import NumberTargets
+from cnnctl.training.calibration import as_columns
 
 MIN_UNITS = 12
 MIN_IN_CLASS = 3
@@ -56,7 +57,7 @@ def judge_labels(
     samples: Samples, views: Views, neighbours: Neighbours, reporter: Reporter
 ) -> Verdict:
     task, targets = samples.task, samples.targets
-    taught = as_columns(targets, len(task.names))
+    taught = as_columns(targets, len(samples.form.targets.names))
     if task.takes_numbers:
         middle, reach = np.median(targets, axis=0), 2 * FARTHEST * spread(targets)
         taught = taught.clip(middle - reach, middle + reach)
@@ -93,7 +94,7 @@ def _with_copies(belief: Belief, labels: Array, copies: Array) -> Belief:
 def _suggested(task: Task, belief: Belief, targets: Array) -> Array:
     """Coded targets: what each would be, if it is wrong."""
     if task.has_classes:
-        others = belief.expected - 2 * as_columns(targets, len(task.names))
+        others = belief.expected - 2 * as_columns(targets, belief.expected.shape[1])
         return np.asarray(others.argmax(axis=1))
     if task.takes_numbers:
         return belief.expected
@@ -107,33 +108,36 @@ def _verdict(samples: Samples, belief: Belief) -> Verdict:
     chance = belief.chance.reshape(count, -1).max(axis=1)
     if task.has_classes:
         classes = np.unique(np.column_stack([targets, samples.group_ids]), axis=0)[:, 0]
-        is_small = np.bincount(classes, minlength=len(task.names)) < MIN_IN_CLASS
+        is_small = np.bincount(classes, minlength=len(samples.form.targets.names)) < MIN_IN_CLASS
         doubt[is_small[targets]] = -np.inf
-        unjudged = [task.names[index] for index in np.flatnonzero(is_small)]
+        unjudged = [samples.form.targets.names[index] for index in np.flatnonzero(is_small)]
     if task.takes_numbers:
         kept = chance < max(LIKELY, np.median(chance) + 1e-9)
         errors = np.square(belief.expected - targets)[kept].mean(axis=0)
         agreement = 1 - (errors / targets[kept].var(axis=0).clip(1e-12)).mean()
     else:
-        agreement = (task.decide(belief.expected) == targets).reshape(count, -1).all(axis=1).mean()
+        agreement = (
+            (samples.postprocessing.decide(belief.expected) == targets)
+            .reshape(count, -1)
+            .all(axis=1)
+            .mean()
+        )
     listed = max(MIN_LISTED, int(LISTED_SHARE * count), 2 * int((chance >= POSSIBLE).sum()))
     order = np.argsort(-doubt, kind="stable")[:listed]
     suggested = _suggested(task, belief, targets)
     suspects = [
-        Suspect(number, label_of(task, suggested[number]), float(chance[number]))
+        Suspect(number, label_of(samples, suggested[number]), float(chance[number]))
         for number in order[np.isfinite(doubt[order])].tolist()
     ]
     return Verdict(suspects, float(agreement), unjudged)
 
 
-def label_of(task: Task, target: Array) -> Any:
+def label_of(samples: Samples, target: Array) -> Any:
     """A coded target as the user knows it: a label, a list of them, a number or a list of those."""
+    task, coding = samples.task, samples.form.targets
     if task.has_classes:
-        return task.names[int(target)]
+        return coding.names[int(target)]
     if not task.takes_numbers:
-        return [task.names[index] for index in np.flatnonzero(target)]
-    # Coding has left the digits of float32, counted from the targets' deviation.
-    deviations = task.preprocessing.targets.deviation
-    pairs = zip(task.values(target[None])[0].tolist(), deviations, strict=True)
-    values = [round(value, 5 - int(np.ceil(np.log10(deviation)))) for value, deviation in pairs]
+        return [coding.names[index] for index in np.flatnonzero(target)]
+    values = NumberTargets(target[None]).numbers(coding)[0].tolist()
     return values if len(values) > 1 else values[0]

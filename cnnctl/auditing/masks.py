@@ -4,23 +4,21 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.parallel import map_ahead
 from cnnctl.core.reporter import Reporter, Skipped
 from cnnctl.data.config import DataConfig
 from cnnctl.data.masks.census import census_of
 from cnnctl.data.masks.mask import Mask
-from cnnctl.data.targets import RawTargets, TargetCoding
-from cnnctl.tasks.segmentation import Segmentation
+from cnnctl.data.targets import RawTargets, TargetCoding, Targets
+from cnnctl.tasks.segmentation.targets import MaskReader
 
 
-class UncodedMasks(Segmentation):
+class UncodedMasks(MaskReader):
     """Says what is wrong with the masks, and keeps none of them."""
 
-    @classmethod
-    def survey(
-        cls, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
+    def coding(
+        self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
     ) -> TargetCoding:
         readable = []
         for raw in sources:
@@ -31,17 +29,15 @@ class UncodedMasks(Segmentation):
                 readable.append(raw.select(np.array([not error for error in errors])))
         try:
             if readable:
-                super().survey(config, readable, reporter)
+                super().coding(config, readable, reporter)
         except InputError as error:
             reporter.notice(f"train would refuse this: {error}")
-        return TargetCoding(task=cls.name)
+        return TargetCoding(task=self.task)
 
-    @classmethod
-    def encode(cls, coding: TargetCoding, raw: RawTargets) -> Array:
-        return np.zeros((len(raw.values), 0), np.float32)
+    def encode(self, coding: TargetCoding, raw: RawTargets) -> Targets:
+        return Targets.empty(len(raw.values))
 
-    @classmethod
-    def audit(cls, coding: TargetCoding, parts: Mapping[str, Array]) -> Iterator[str]:
+    def describe(self, coding: TargetCoding, splits: Mapping[str, Targets]) -> Iterator[str]:
         return iter(())
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.training.confidence import probabilities
+from cnnctl.training.calibration import probabilities
 
 STEPS, TRUSTING_STEPS, STEP_SIZE = 60, 8, 0.7
 MAX_FITTED_VALUES = 300_000

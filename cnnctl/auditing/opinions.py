@@ -10,7 +10,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
-from cnnctl.training.ridge_regression import CHUNK, Standardized, solve, solve_dual
+from cnnctl.training.solvers.ridge_regression import CHUNK, Standardized, solve, solve_dual
 
 FEW_SAMPLES = 2500
 """Up to this, each unit is left out in turn, and many features cost no more than few."""

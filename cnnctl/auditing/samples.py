@@ -24,6 +24,8 @@ from cnnctl.data.opening import Opened, open_source
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.splits.assignment import with_defaults
 from cnnctl.data.splits.split import Split
+from cnnctl.data.targets import Targets
+from cnnctl.inference.postprocessing import Postprocessing
 from cnnctl.init.pretrained import PHOTO_SIDE, are_ordinary
 from cnnctl.reporting.report.thumbnails import is_picture
 from cnnctl.tasks.base import Task
@@ -34,6 +36,7 @@ class Samples:
     """A sample's number counts through the parts in order."""
 
     task: Task
+    postprocessing: Postprocessing
     parts: dict[SplitName, Split]
     """As the data gives them. What training would split is all in the first."""
     copies: Array
@@ -47,7 +50,7 @@ class Samples:
 
     @property
     def form(self) -> Preprocessing:
-        return self.task.preprocessing
+        return self.postprocessing.preprocessing
 
     @property
     def are_rows(self) -> bool:
@@ -61,7 +64,7 @@ class Samples:
 
     @cached_property
     def targets(self) -> Array:
-        return np.concatenate([np.asarray(part.targets) for part in self.parts.values()])
+        return np.concatenate([part.targets.values for part in self.parts.values()])
 
     @cached_property
     def roles(self) -> list[SplitName]:
@@ -91,12 +94,13 @@ class Samples:
 
 
 def load_samples(config: Config, data: DataConfig, reporter: Reporter) -> Samples:
-    task = UncodedMasks if config.kind.takes_masks else config.kind
+    task = config.kind
+    reader = UncodedMasks() if task.takes_masks else task.targets
     quiet, tolerant = Screen(data, reporter), _tolerant(data, task.takes_masks)
-    opened = open_source(tolerant.train, task, Screen(data, reporter), None, True, data.cache)
+    opened = open_source(tolerant.train, reader, Screen(data, reporter), None, True, data.cache)
     shape = _shape(config, opened)
     dataset = load_dataset(
-        tolerant, task, shape, reporter=quiet, screen=quiet.sound, lists_copies=True
+        tolerant, reader, shape, reporter=quiet, screen=quiet.sound, lists_copies=True
     )
     found = zip(SPLIT_NAMES, (dataset.train, dataset.validation, dataset.test), strict=True)
     # Whole stores, since training on good samples alone leaves the faulty ones out.
@@ -110,13 +114,12 @@ def load_samples(config: Config, data: DataConfig, reporter: Reporter) -> Sample
     files = {
         naming_archives(path): fault for line in skipped for path, fault in line.faults.items()
     }
-    targets: dict[str, Array] = {
-        role: part.targets for role, part in parts.items() if part.targets is not None
-    }
-    lines = [*quiet.lines, *task.audit(dataset.preprocessing.targets, targets)]
+    targets: dict[str, Targets] = {role: part.targets for role, part in parts.items()}
+    lines = [*quiet.lines, *reader.describe(dataset.preprocessing.targets, targets)]
     remarks = [line for line in lines if not isinstance(line, Skipped | Status)]
     return Samples(
-        task(dataset.preprocessing),
+        task,
+        task.postprocessing(dataset.preprocessing),
         parts,
         np.concatenate([dataset.copies[role] for role in parts]),
         files | quiet.faults,
@@ -157,7 +160,7 @@ def _refusals(config: Config, data: DataConfig, opened: Opened) -> Iterator[str]
     given = [role for role in SPLIT_NAMES if role in opened.parts or getattr(data, role)]
     try:
         filled = with_defaults(
-            data, config.kind, given, has_groups, config.training.needs_validation
+            data, config.kind.targets, given, has_groups, config.training.needs_validation
         )
         refuse_leaks(filled, opened.table, opened.layout, has_groups)
     except InputError as error:

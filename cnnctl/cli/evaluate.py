@@ -50,8 +50,8 @@ def evaluate(
     """
     from cnnctl.api import evaluate as job
     from cnnctl.cli.console import Console
-    from cnnctl.inference.file import load_model
     from cnnctl.reporting.scores import format_evaluation
+    from cnnctl.runs.model_file import load_model
     from cnnctl.runs.provenance import read_provenance
 
     loaded = load_model(model, threshold)

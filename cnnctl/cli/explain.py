@@ -48,15 +48,16 @@ def explain(
     Yellow marks what speaks most for the class, by Grad-CAM, or what an anomaly detector finds
     oddest. Prints CSV, a row for each picture written.
     """
-    from cnnctl.api.answer_files import as_text
     from cnnctl.api.explain import AnomalyExplainer, Explainer, open_images
     from cnnctl.cli.console import Console
-    from cnnctl.inference.file import load_model
+    from cnnctl.data.tables.csv_writer import without_formula
     from cnnctl.reporting.tables import printable
+    from cnnctl.runs.model_file import load_model
+    from cnnctl.tasks import task_of
 
     loaded, explanations = load_model(model), []
     with Console() as console:
-        kind = Explainer if loaded.spec.task.has_gradients else AnomalyExplainer
+        kind = Explainer if task_of(loaded.spec).has_gradients else AnomalyExplainer
         explainer = kind(loaded, console.backend(backend, threads), label, layer)
         stream = open_images(loaded.spec, images, console)
         console.notice(f"Looking at {explainer.layer}, a map of {list(explainer.shape[:2])}.")
@@ -73,7 +74,9 @@ def explain(
         table.writerow(explainer.columns)
         for each in explanations:
             cells = each[: len(explainer.columns)]
-            table.writerow([f"{c:.7g}" if isinstance(c, float) else as_text(str(c)) for c in cells])
+            table.writerow(
+                [f"{c:.7g}" if isinstance(c, float) else without_formula(str(c)) for c in cells]
+            )
     for failure in stream.failures:
         report_failure(failure)
     if stream.failures:

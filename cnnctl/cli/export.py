@@ -26,7 +26,7 @@ def export(model: Path, output: Path, threshold: float | None, as_json: bool) ->
     and the resize rule are in its metadata. A classifier with a threshold also gives `label`.
     """
     from cnnctl.api import export as job
-    from cnnctl.inference.file import load_model
+    from cnnctl.runs.model_file import load_model
 
     print_result(job.export(load_model(model, threshold), output), as_json, _format_result)
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.outputs import check_output_path, write_output
 
 if TYPE_CHECKING:
+    from cnnctl.inference.predictor import Predictions
     from cnnctl.program.precision import Precision
 
 
@@ -74,62 +76,50 @@ def predict(
 
     Prints CSV, a row for each sample in input order. Inputs may be larger than memory.
     """
-    from cnnctl.api import answer_files
-    from cnnctl.api import predict as job
     from cnnctl.cli.console import Console
     from cnnctl.data.stream import InputStream
-    from cnnctl.inference.file import load_model
-    from cnnctl.inference.predictor import Predictor
+    from cnnctl.inference.predictor import column_names
+    from cnnctl.runs import prediction_files
+    from cnnctl.runs.model_file import load_model
+    from cnnctl.tasks import task_of
 
     loaded = load_model(model, threshold)
-    folder, output = (output, None) if loaded.spec.task.takes_masks else (None, output)
-    if output:
-        if output.exists() and any(p.exists() and output.samefile(p) for p in (model, *inputs)):
-            raise InputError(f"{output} is also an input; write to another file", place="--output")
-        check_output_path(output, ".csv", ".npy")
-    if probabilities and not loaded.spec.task.classes:
-        raise InputError("this model gives values, not classes", place="--probabilities")
-    if probabilities and loaded.spec.task.takes_masks:
-        raise InputError(
-            "each pixel has its own; Python's predict gives them", place="--probabilities"
-        )
-    console = Console()
-    stream = InputStream(loaded.spec.preprocessing, inputs, id_column, console, reading)
-    columns, done, unfamiliar = answer_files.Columns(loaded.spec, probabilities), 0, 0
+    spec, header = loaded.spec, column_names(loaded.spec, probabilities)
+    if probabilities:
+        spec.postprocessing.check_probabilities("--probabilities")
+    done = unfamiliar = 0
 
-    def batches() -> Iterator[job.Answers]:
+    def batches() -> Iterator["Predictions"]:
         nonlocal done, unfamiliar
-        for answers in source:
-            yield answers
-            done += len(answers.names)
-            unfamiliar += 0 if answers.unfamiliar is None else int(answers.unfamiliar.sum())
+        for predictions in predictor.predict(stream):
+            yield predictions
+            done += len(predictions.names)
+            unfamiliar += 0 if predictions.unfamiliar is None else int(predictions.unfamiliar.sum())
             if output or not sys.stdout.isatty():
                 console.progress("Predicting", done, stream.total or 0)
 
-    with console:
-        if threshold is not None and not loaded.spec.task.answer_columns:
-            console.notice("This model prints probabilities, which --threshold does not change.")
+    with Console() as console:
         engine = console.backend(backend, threads, precision)
-        if loaded.spec.task.takes_masks:
-            from cnnctl.api.segment import MaskColumns, segment
-            from cnnctl.inference.tiler import Tiler
-
-            columns = MaskColumns(loaded.spec, probabilities=True)
-            source = segment(Tiler(loaded, engine, tta, max_memory), stream, folder, console)
-            if not folder:
-                console.notice("To write the masks too, name a folder with -o.")
-        else:
-            source = job.predict(Predictor(loaded, engine, tta), stream, max_memory)
-        if output is None:
-            write = answer_files.write_json if as_json else answer_files.write_csv
-            write(sys.stdout.buffer, batches(), columns)
-            sys.stdout.buffer.flush()
-        else:
-            with write_output(output, or_beside=True) as file:
-                if output.suffix.lower() == ".npy":
-                    answer_files.write_npy(file, batches(), loaded.spec)
-                else:
-                    answer_files.write_csv(file, batches(), columns)
+        predictor = task_of(spec).predictor(loaded, engine, tta, max_memory)
+        if output := predictor.use_output(output, console):
+            _check_output(output, [model, *inputs])
+        stream = InputStream(spec.preprocessing, inputs, id_column, console, reading)
+        if threshold is not None and not spec.postprocessing.decision_columns:
+            console.notice("This model prints probabilities, which --threshold does not change.")
+        tables = (predictions.columns(probabilities) for predictions in batches())
+        with (
+            write_output(output, or_beside=True)
+            if output
+            else nullcontext(sys.stdout.buffer) as file
+        ):
+            if output and output.suffix.lower() == ".npy":
+                prediction_files.write_npy(file, batches(), spec)
+            elif as_json and not output:
+                prediction_files.write_json(file, tables)
+            else:
+                prediction_files.write_csv(file, tables, header, spec)
+            file.flush()
+        if output:
             flagged = f"; {unfamiliar:,} of the inputs are unfamiliar" if unfamiliar else ""
             console.notice(f"Wrote {done:,} predictions to {output}{flagged}.")
     if output and as_json:
@@ -140,3 +130,10 @@ def predict(
         raise InputError(
             f"{len(stream.failures):,} of the inputs could not be read and have no row"
         )
+
+
+def _check_output(output: Path, inputs: list[Path]) -> None:
+    """Refuse an output file that is an input too, or that cannot be written."""
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise InputError(f"{output} is also an input; write to another file", place="--output")
+    check_output_path(output, ".csv", ".npy")

@@ -21,8 +21,8 @@ def summary(
     from cnnctl.backends.select import select_backend
     from cnnctl.cli.console import Console
     from cnnctl.config.source import read_config
-    from cnnctl.inference.file import load_model
     from cnnctl.reporting.networks import format_summary
+    from cnnctl.runs.model_file import load_model
     from cnnctl.runs.without_data import outline
 
     chosen = select_backend(backend, threads)

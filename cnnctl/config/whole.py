@@ -31,7 +31,7 @@ class Config(StrictModel):
     """How long, in what steps and to what end the network learns. All of it has defaults."""
 
     @property
-    def kind(self) -> type[Task]:
+    def kind(self) -> Task:
         return task_named(self.task)
 
     def resolved(self, folder: Path) -> Self:

@@ -51,9 +51,6 @@ class Collection:
     marks: dict[str, Array] = field(default_factory=dict)
     """The cells of a table's `time` and `split_column`, where its source names them."""
 
-    has_masks: bool = False
-    """Whether each target is the `Mask` of a picture."""
-
     def __len__(self) -> int:
         if isinstance(self.inputs, ArrayFile):
             return self.inputs.shape[0]

@@ -21,8 +21,8 @@ from cnnctl.data.normalization import choose_normalization, find_white, measure
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.sample_set import SampleSet, make_sample_set
+from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import TargetCoding
-from cnnctl.data.tiles.geometry import usual_tile, zoomed_size
 
 
 def array_form(
@@ -45,6 +45,7 @@ def image_samples(
     collection: Collection,
     images: ImageFiles,
     config: DataConfig,
+    target_reader: TargetReader,
     shape: Shape | None,
     cache: Path,
     reporter: Reporter,
@@ -55,9 +56,9 @@ def image_samples(
     from cnnctl.data.images.survey import LARGEST_DEFAULT_SIDE, survey_images
 
     found = survey_images(images)
-    is_tiled = collection.has_masks
-    if is_tiled and not shape:
-        shape = (*usual_tile(zoomed_size(found.shape, config.zoom, found.shape)), found.shape[2])
+    tiling = target_reader.tiling(config, found.shape)
+    if tiling and not shape:
+        shape = (*tiling.tile, found.shape[2])
     shape = shape or found.shape_within(LARGEST_DEFAULT_SIDE)
     if len(shape) == 3 and found.has_bands and shape[2] != found.shape[2]:
         raise InputError(
@@ -66,7 +67,7 @@ def image_samples(
             "that it should see",
             file=images.folder,
         )
-    if len(shape) == 3 and not is_tiled and (not found.is_uniform or found.shape != shape):
+    if len(shape) == 3 and not tiling and (not found.is_uniform or found.shape != shape):
         reporter.status(f"{images}: images are made {format_shape(shape)} by {config.resize!r}")
 
     def decoded(white: float | None) -> tuple[InputSpec, SampleSet]:
@@ -77,9 +78,9 @@ def image_samples(
             bands=found.has_bands,
             colour_profiles=_applies_profiles(resumed),
         )
-        if is_tiled:
+        if tiling:
             picture_rule(form, str(images))  # refuses an input that is no picture
-            form = form.model_copy(update={"resize": "stretch", "zoom": config.zoom})
+            form = form.model_copy(update={"resize": "stretch", "zoom": tiling.zoom})
         return form, make_sample_set(collection, form, config.skip_unreadable, cache, reporter)
 
     form, loaded = decoded(choose_white(found.levels))

@@ -23,7 +23,7 @@ from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.splits.split import Split
-from cnnctl.data.targets import TargetReader
+from cnnctl.data.target_reader import TargetReader
 
 
 class HeldOut(StrictModel):
@@ -58,13 +58,13 @@ def unpack_rows(packed: str, count: int) -> Array:
 
 
 def whole_split(
-    loaded: SampleSet, task: type[TargetReader], form: Preprocessing, reporter: Reporter
+    loaded: SampleSet, target_reader: TargetReader, form: Preprocessing, reporter: Reporter
 ) -> Split:
     """All of a set that the preprocessing was not measured on, checked against it."""
     check = RangeCheck(form, loaded.origin, reporter)
     for chunk in loaded.store.chunks():
         check.add(chunk)
-    return loaded.as_split(task, form.targets)
+    return loaded.as_split(target_reader, form.targets)
 
 
 def with_group_column(source: SourceConfig, opened: Opened, column: str | None) -> SourceConfig:
@@ -75,7 +75,7 @@ def with_group_column(source: SourceConfig, opened: Opened, column: str | None) 
 
 
 def load_to_score(
-    task: type[TargetReader],
+    target_reader: TargetReader,
     form: Preprocessing,
     given: SourceConfig | None,
     held_out: HeldOut | None,
@@ -94,22 +94,22 @@ def load_to_score(
     if not given and not (Path(source.inputs).exists() or archive_of(Path(source.inputs))):
         raise InputError(f"held the model's test part, but is gone; {advice}", file=source.inputs)
     skip, cache = (held_out.skip_unreadable, held_out.cache) if held_out else (False, None)
-    opened = open_source(source, task, reporter, form.layout, skip, cache)
+    opened = open_source(source, target_reader, reporter, form.layout, skip, cache)
     if (grouped := with_group_column(source, opened, history.group_column)) != source:
-        opened = open_source(grouped, task, reporter, form.layout, skip, cache)
+        opened = open_source(grouped, target_reader, reporter, form.layout, skip, cache)
     if given and len(opened.parts) > 1:
         reporter.status(f"{given.inputs}: scoring its test part")
     collection = opened.parts[opened.role_for(held_out.role if held_out and not given else "test")]
     loaded = make_sample_set(collection, form, skip, cache_folder(cache), reporter)
-    part = whole_split(loaded, task, form, reporter)
+    part = whole_split(loaded, target_reader, form, reporter)
     if held_out and not given:
-        if loaded.fingerprint(part.all_targets, part.masks) != held_out.fingerprint:
+        if loaded.fingerprint(part.all_targets) != held_out.fingerprint:
             message = f"has changed since training, so the held-out part is lost; {advice}"
             raise InputError(message, file=source.inputs)
         if held_out.split is not None:
             part = replace(part, rows=unpack_rows(held_out.split, loaded.store.count))
     fingerprints = take_fingerprints(
-        collection, loaded, form, task.has_classes, cache_folder(cache), reporter
+        collection, loaded, form, target_reader.has_strata, cache_folder(cache), reporter
     )
     if fingerprints.colours.size and not history.fingerprints.colours.size:
         fingerprints = as_in_format_2(fingerprints, loaded.store)

@@ -38,7 +38,7 @@ from cnnctl.data.splits.split import Split
 from cnnctl.data.tables.dates import parse_times
 from cnnctl.data.tables.samples import table_form
 from cnnctl.data.tables.source import TableLayout
-from cnnctl.data.targets import TargetReader
+from cnnctl.data.target_reader import TargetReader
 
 Screening = Callable[[dict[SplitName, Collection], TableLayout | None], dict[SplitName, Collection]]
 
@@ -84,7 +84,7 @@ class Given:
 
 def load_dataset(
     config: DataConfig,
-    task: type[TargetReader],
+    target_reader: TargetReader,
     input_shape: Shape | None = None,
     *,
     needs_validation: bool = False,
@@ -105,23 +105,23 @@ def load_dataset(
     """
     reporter, earlier = reporter or Reporter(), (earlier or TrainingHistory()).without_repeats()
     said_before = len(reporter.lines)
-    given, opened = _open_sources(config, task, reporter)
+    given, opened = _open_sources(config, target_reader, reporter)
     if screen:
         sound = screen({role: found.collection for role, found in given.items()}, opened.layout)
         given = {role: replace(found, collection=sound[role]) for role, found in given.items()}
     source, layout = given["train"].collection, opened.layout
-    config = with_defaults(config, task, given, source.groups is not None, needs_validation)
+    config = with_defaults(
+        config, target_reader, given, source.groups is not None, needs_validation
+    )
     if opened.table and layout:
         refuse_leaks(config, opened.table, layout, source.groups is not None)
     targets = [found.collection.targets for found in given.values() if found.collection.targets]
-    if resumed and resumed.preprocessing.targets.masks:  # its masks keep the meaning they had
-        coding = resumed.preprocessing.targets
-    else:
-        coding = task.survey(config, targets, reporter)
+    kept = resumed and target_reader.resumed_coding(resumed.preprocessing.targets)
+    coding = kept or target_reader.coding(config, targets, reporter)
     reader = _TrainingSource(
-        source, config, task, input_shape, pixel_standard is not None, reporter, resumed
+        source, config, target_reader, input_shape, pixel_standard is not None, reporter, resumed
     )
-    classes = task.encode(coding, reader.targets) if task.has_classes and reader.targets else None
+    classes = target_reader.strata(coding, reader.targets) if reader.targets else None
     if repeats_are_the_data(reader.fingerprints.cells):
         reporter.notice("with so few different inputs, each can occur in every part")
     # A split by time asks about the future of the groups that it knows, not about new groups.
@@ -140,24 +140,24 @@ def load_dataset(
     times = reader.times()
     hashes = reader.content_hashes
     rows = partition(config, given, relations, classes, times, hashes, fold, resumed, reporter)
-    if reader.targets and (flags := task.learnable(coding, reader.targets)) is not None:
+    if reader.targets and (flags := target_reader.learnable(coding, reader.targets)) is not None:
         rows = only_learnable(config, rows, flags, relations.group_ids, reporter)
     form, loaded = reader.finish(layout, rows["train"])
     method = pixel_standard or config.normalize
     if loaded.targets:
-        coding = task.measure(coding, loaded.targets, rows["train"])
+        coding = target_reader.measure(coding, loaded.targets, rows["train"])
     preprocessing = fit_preprocessing(
         form, loaded, rows["train"], coding, method, reporter, resumed
     )
 
-    whole = loaded.as_split(task, coding)
+    whole = loaded.as_split(target_reader, coding)
     parts = {role: replace(whole, rows=rows[role]) for role in rows}
     sets = dict.fromkeys(rows, loaded)
     fingerprints = dict.fromkeys(rows, reader.fingerprints)
     for role in [role for role in given if role not in rows]:
         collection, cache = given[role].collection, cache_folder(config.cache)
         other = make_sample_set(collection, preprocessing, config.skip_unreadable, cache, reporter)
-        parts[role] = whole_split(other, task, preprocessing, reporter)
+        parts[role] = whole_split(other, target_reader, preprocessing, reporter)
         sets[role], fingerprints[role] = other, reader.fingerprints_of(collection, other)
     sources = list(dict.fromkeys(fingerprints.values()))
     if not relations.near or relations.sources != sources:
@@ -183,14 +183,14 @@ def load_dataset(
         fingerprint=_fingerprint(parts, identities, coding.names),
         config=config,
         notices=reporter.lines[said_before:],
-        audit=overview(parts, numbers, relations, task, preprocessing),
+        audit=overview(parts, numbers, relations, target_reader, preprocessing),
         history=relations.history(numbers),
         times=times,
         earlier_splits=relations.earlier_splits,
         copies={
             role: copies[starts[fingerprints[role]] :][: len(fingerprints[role])] for role in parts
         },
-        shortcuts=find_shortcuts(parts, task, preprocessing, config),
+        shortcuts=find_shortcuts(parts, target_reader, preprocessing, config),
     )
 
 
@@ -205,7 +205,7 @@ class _TrainingSource:
         self,
         collection: Collection,
         config: DataConfig,
-        task: type[TargetReader],
+        target_reader: TargetReader,
         shape: Shape | None,
         resizes_arrays: bool,
         reporter: Reporter,
@@ -213,7 +213,7 @@ class _TrainingSource:
     ) -> None:
         self._collection, self._config, self._shape = collection, config, shape
         self._reporter, self._cache = reporter, cache_folder(config.cache)
-        self._has_classes, inputs = task.has_classes, collection.inputs
+        self._target_reader, inputs = target_reader, collection.inputs
         self._stored = resumed.preprocessing if resumed else None
         if isinstance(inputs, TableRows):
             self.fingerprints = plain_fingerprints(inputs.identities, collection.groups)
@@ -222,7 +222,7 @@ class _TrainingSource:
             return
         if isinstance(inputs, ImageFiles):
             form, loaded = image_samples(
-                collection, inputs, config, shape, self._cache, reporter, resumed
+                collection, inputs, config, target_reader, shape, self._cache, reporter, resumed
             )
         else:
             form = array_form(inputs, config, shape, resizes_arrays, reporter)
@@ -239,7 +239,12 @@ class _TrainingSource:
     def fingerprints_of(self, collection: Collection, loaded: SampleSet) -> Fingerprints:
         """Of this source or of another part, which is read in the same way."""
         return take_fingerprints(
-            collection, loaded, self._form, self._has_classes, self._cache, self._reporter
+            collection,
+            loaded,
+            self._form,
+            self._target_reader.has_strata,
+            self._cache,
+            self._reporter,
         )
 
     def fingerprints_of_format_2(self) -> Fingerprints:
@@ -272,9 +277,11 @@ class _TrainingSource:
 
 
 def _open_sources(
-    config: DataConfig, task: type[TargetReader], reporter: Reporter
+    config: DataConfig, target_reader: TargetReader, reporter: Reporter
 ) -> tuple[dict[SplitName, Given], Opened]:
-    opened = open_source(config.train, task, reporter, None, config.skip_unreadable, config.cache)
+    opened = open_source(
+        config.train, target_reader, reporter, None, config.skip_unreadable, config.cache
+    )
     given = {role: Given(part, config.train, role) for role, part in opened.parts.items()}
     named: dict[SplitName, SourceConfig | None] = {
         "validation": config.validation,
@@ -285,10 +292,10 @@ def _open_sources(
             if role in given:
                 reporter.notice(f"data.{role} takes the place of the {role} part in data.train")
             options = opened.layout, config.skip_unreadable, config.cache
-            other = open_source(source, task, reporter, *options)
+            other = open_source(source, target_reader, reporter, *options)
             grouped = with_group_column(source, other, _group_column(config, opened))
             if grouped != source:
-                other = open_source(grouped, task, reporter, *options)
+                other = open_source(grouped, target_reader, reporter, *options)
             given[role] = Given(other.parts[other.role_for(role)], source, other.role_for(role))
     return {role: given[role] for role in SPLIT_NAMES if role in given}, opened
 
@@ -318,7 +325,7 @@ def _held_out(
     return HeldOut(
         source=found.source,
         role=found.role,
-        fingerprint=loaded.fingerprint(part.all_targets, part.masks),
+        fingerprint=loaded.fingerprint(part.all_targets),
         split=pack_rows(part.rows, loaded.store.count) if was_dealt else None,
         skip_unreadable=config.skip_unreadable,
         cache=config.cache,
@@ -331,8 +338,5 @@ def _fingerprint(
     digest = hashlib.sha256(ascii(names).encode())
     for role, part in parts.items():
         digest.update(role.encode() + identities[role].tobytes())
-        if part.targets is not None:
-            digest.update(part.targets.tobytes())
-        if part.masks is not None:
-            digest.update(part.masks.digest(part.rows))
+        digest.update(part.targets.digest())
     return digest.hexdigest()[:32]

@@ -28,7 +28,8 @@ from cnnctl.data.tables.source import (
     table_collection,
 )
 from cnnctl.data.tables.table import Table, is_table_file
-from cnnctl.data.targets import RawTargets, TargetReader
+from cnnctl.data.target_reader import TargetReader
+from cnnctl.data.targets import RawTargets
 
 Kind = Literal["arrays", "table", "images"]
 
@@ -64,12 +65,12 @@ class Opened:
     table: Table | None
 
     def role_for(self, wanted: SplitName) -> SplitName:
-        """The part to use where the source is given as `wanted`."""
+        """Return the split to use where the source is given as `wanted`."""
         return next(role for role in (wanted, "test", "train") if role in self.parts)
 
 
 def kind_of(path: Path) -> Kind:
-    """What a path holds, by its name. A file of an unknown kind is tried as a table."""
+    """Return what a path holds, by its name. A file of an unknown kind is tried as a table."""
     require_present(path)
     if path.is_dir():
         folders, files = entries(path)
@@ -107,7 +108,7 @@ def require_present(path: Path) -> None:
 
 def open_source(
     source: SourceConfig,
-    task: type[TargetReader],
+    target_reader: TargetReader,
     reporter: Reporter,
     like: TableLayout | None = None,
     skip_unreadable: bool = False,
@@ -115,21 +116,15 @@ def open_source(
 ) -> Opened:
     """Find a source's parts and their targets. A table's columns are matched to `like`."""
     source = source_on_disk(source, reporter, cache)
-    if task.takes_masks:
-        from cnnctl.data.tiles.masked import open_masked
-
-        for place in filter(None, (source.inputs, source.masks)):
-            require_present(Path(place))
-        parts = _usual_roles(open_masked(source, reporter, skip_unreadable))
-        parts["train"] = _with_side_files(parts["train"], source, task, reporter)
+    if own := target_reader.open(source, skip_unreadable, reporter):
+        parts = _usual_roles(own)
+        parts["train"] = _with_side_files(parts["train"], source, target_reader, reporter)
         return Opened(parts, None, None)
-    if source.masks and task.has_targets:
-        message = f'{task.name} takes no masks; set "task": "segmentation", or remove them'
-        raise InputError(message, file=source.masks)
+    cells = target_reader.cells
     source = _with_label_table(source, like)
     path, layout, table = Path(source.inputs), None, None
-    kind, with_targets = kind_of(path), task.has_targets and source.targets is None
-    if with_targets and (labelled := _by_label_files(source, kind, task, reporter, like)):
+    kind, with_targets = kind_of(path), cells is not None and source.targets is None
+    if with_targets and (labelled := _by_label_files(source, kind, target_reader, reporter, like)):
         return labelled
     if kind == "table":
         is_described = source.file is not None and source.target is not None
@@ -137,11 +132,9 @@ def open_source(
             table, layout = like.open(source, reporter).in_memory(), like
         else:
             table, layout = open_training_table(source, reporter)
-        rows = table_collection(
-            table, layout, source, _cells(task) if task.has_targets else None, reporter
-        )
+        rows = table_collection(table, layout, source, cells, reporter)
         is_merged = bool(like and like.row_per_label)
-        if task.takes_empty and (merged := one_row_each(rows, is_merged)):
+        if cells and cells.may_be_empty and (merged := one_row_each(rows, is_merged)):
             rows, layout = merged, layout.model_copy(update={"row_per_label": True})
         parts = _by_split_column(rows, source, table)
     elif given := [key for key in TABLE_KEYS if getattr(source, key) not in (None, [])]:
@@ -155,40 +148,50 @@ def open_source(
     parts = _usual_roles(parts)
     if source.targets is not None and len(parts) > 1:
         raise InputError('has parts with their own targets; remove "targets"', file=path)
-    parts["train"] = _with_side_files(parts["train"], source, task, reporter)
-    if task.usual_label:
-        parts = {role: _labelled(part, task.usual_label, reporter) for role, part in parts.items()}
-    return Opened({role: _checked(part, task) for role, part in parts.items()}, layout, table)
+    parts["train"] = _with_side_files(parts["train"], source, target_reader, reporter)
+    if target_reader.default_label:
+        parts = {
+            role: _labelled(part, target_reader.default_label, reporter)
+            for role, part in parts.items()
+        }
+    return Opened(
+        {role: _checked(part, target_reader) for role, part in parts.items()}, layout, table
+    )
 
 
 def _by_label_files(
     source: SourceConfig,
     kind: Kind,
-    task: type[TargetReader],
+    target_reader: TargetReader,
     reporter: Reporter,
     like: TableLayout | None,
 ) -> Opened | None:
-    """Pictures with label files in their folder, or such a file whose columns nobody has named."""
+    """Open pictures that have label files, or such a file whose columns nobody has named."""
     is_folder = kind == "images" and Path(source.inputs).is_dir()
-    is_bare = not (like or task.usual_label) and source.file is None and source.target is None
+    is_bare = (
+        not (like or target_reader.default_label) and source.file is None and source.target is None
+    )
     if not (is_folder or (kind == "table" and is_bare)):
         return None
     from cnnctl.data.tables.label_files import find_label_files
 
     if like and source.target is None:
         source = source.model_copy(update={"missing_targets": like.missing_targets})
-    trained, is_strict = like.targets if like else [], bool(task.usual_label) and not source.target
+    trained, is_strict = (
+        like.targets if like else [],
+        bool(target_reader.default_label) and not source.target,
+    )
     found, first = find_label_files(source, trained, reporter, is_strict), None
     parts: dict[SplitName, Collection] = {}
     for role in filter(found.__contains__, SPLIT_NAMES):
         if (own := found[role]).file is not None and own.target is None:
-            if task.usual_label:
+            if target_reader.default_label:
                 return None
             message = 'has no column that is plainly the label; give the source its "target"'
             raise InputError(message, file=own.inputs)
         if own.file is not None:
             reporter.status(f"{own.inputs}: its columns of labels: {listing(own.target_columns)}")
-        opened = open_source(own, task, reporter, like)
+        opened = open_source(own, target_reader, reporter, like)
         first, like = first or opened, like or opened.layout
         parts |= opened.parts if role == "train" else {role: opened.parts[opened.role_for(role)]}
     if not first:
@@ -244,17 +247,17 @@ def _usual_roles(parts: dict[SplitName, Collection]) -> dict[SplitName, Collecti
 
 
 def _with_side_files(
-    part: Collection, source: SourceConfig, task: type[TargetReader], reporter: Reporter
+    part: Collection, source: SourceConfig, target_reader: TargetReader, reporter: Reporter
 ) -> Collection:
-    if source.targets is not None and task.has_targets:
-        part = replace(part, targets=read_side(Path(source.targets), task, reporter))
+    if source.targets is not None and target_reader.cells:
+        part = replace(part, targets=read_side(Path(source.targets), target_reader.cells, reporter))
     if source.groups is not None:
         if isinstance(part.inputs, ImageFiles):
             raise InputError(
                 'images have no order; use "group_pattern", or "group" in a table',
                 file=source.groups,
             )
-        groups = read_side(Path(source.groups), TargetReader, reporter)
+        groups = read_side(Path(source.groups), TargetCells(), reporter)
         return replace(part, groups=groups.values.reshape(-1))
     if source.group_pattern is not None:
         if not isinstance(part.inputs, ImageFiles):
@@ -272,23 +275,17 @@ def _labelled(part: Collection, label: str, reporter: Reporter) -> Collection:
     return replace(part, targets=RawTargets(np.full((len(part), 1), label), str(part.inputs)))
 
 
-def read_side(path: Path, task: type[TargetReader], reporter: Reporter) -> RawTargets:
-    """Targets or groups in a file of their own."""
+def read_side(path: Path, cells: TargetCells, reporter: Reporter) -> RawTargets:
+    """Read targets or groups from a file of their own."""
     kind = kind_of(path)
     if path.is_dir() or kind == "images" or is_series_file(path):
         raise InputError("must be an array file or a table, with a row per sample", file=path)
-    return (
-        read_side_array(path) if kind == "arrays" else read_side_table(path, _cells(task), reporter)
-    )
+    return read_side_array(path) if kind == "arrays" else read_side_table(path, cells, reporter)
 
 
-def _cells(task: type[TargetReader]) -> TargetCells:
-    return TargetCells(as_numbers=task.takes_numbers, may_be_empty=task.takes_empty)
-
-
-def _checked(part: Collection, task: type[TargetReader]) -> Collection:
+def _checked(part: Collection, target_reader: TargetReader) -> Collection:
     origin = str(part.inputs)
-    if part.targets is None and task.has_targets:
+    if part.targets is None and target_reader.cells:
         advice = 'give the source "targets" (or --targets), or use an .npz with x and y'
         if isinstance(part.inputs, TableRows):
             advice = f'give the source a "target" among {listing(part.inputs.table.names, 30)}'

@@ -13,14 +13,14 @@ from cnnctl.data.leaks.fingerprints import NO_GROUP
 from cnnctl.data.leaks.relations import SampleRelations
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.splits.split import Split
-from cnnctl.data.targets import TargetReader
+from cnnctl.data.target_reader import TargetReader
 
 
 def overview(
     parts: dict[SplitName, Split],
     numbers: dict[SplitName, Array],
     relations: SampleRelations,
-    task: type[TargetReader],
+    target_reader: TargetReader,
     preprocessing: Preprocessing,
 ) -> list[str]:
     """`numbers` says which sample of the census each position of each part is."""
@@ -28,15 +28,12 @@ def overview(
     sizes = ", ".join(f"{len(part):,} {role}" for role, part in parts.items())
     where = "" if parts["train"].array is not None else ", read from the disk as needed"
     shape = format_shape(preprocessing.input_shape)
-    each = "each with its mask" if task.takes_masks else f"each {shape}{where}"
+    each = "each with its mask" if preprocessing.zoom else f"each {shape}{where}"
     lines: list[str] = [Status(f"samples: {sizes}, {each}")]
-    targets: dict[str, Array] = {
-        role: part.targets for role, part in parts.items() if part.targets is not None
-    }
-    lines += task.audit(coding, targets)
+    lines += target_reader.describe(coding, {role: part.targets for role, part in parts.items()})
     lines += _shared_samples(parts, numbers, relations)
     lines += _shared_groups({role: relations.groups[each] for role, each in numbers.items()})
-    if task.has_targets and not (task.takes_numbers or task.takes_masks):
+    if parts["train"].targets.labels is not None:
         lines += _contradictions(parts, numbers, relations)
     return lines
 
@@ -74,7 +71,7 @@ def _contradictions(
     parts: dict[SplitName, Split], numbers: dict[SplitName, Array], relations: SampleRelations
 ) -> Iterator[str]:
     samples = np.concatenate([numbers[role] for role in parts])
-    targets = np.concatenate([np.asarray(part.targets) for part in parts.values()])
+    targets = np.concatenate([part.targets.values for part in parts.values()])
     labels = np.zeros((len(relations.fingerprints), *targets.shape[1:]), targets.dtype)
     labels[samples] = targets
     hashes = relations.copies(differing=labels)[samples]

@@ -1,6 +1,7 @@
 """Catching new data that is on another scale than the training data."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from cnnctl.data.normalization import WHITES, is_whole
 from cnnctl.data.preprocessing import Preprocessing
 
 FAR_SPANS = 10
+"""A value is far outside its training range if it lies this many such ranges beyond it."""
 FAINT = 8
 """Pixels of 0–1 and standardised pixels stay below this; a picture of 0–255 does not."""
 
@@ -23,39 +25,27 @@ class RangeCheck:
         self._preprocessing, self._origin, self._reporter = preprocessing, origin, reporter
         self._low, self._high = math.inf, -math.inf
         self._has_noted = False
-        low, high = np.array(preprocessing.low), np.array(preprocessing.high)
-        margin = np.where(high > low, FAR_SPANS * (high - low), np.inf)
-        self._floor = np.maximum(low - margin, -LARGEST_VALUE)[None]
-        self._ceiling = np.minimum(high + margin, LARGEST_VALUE)[None]
-
-    def is_usual(self, samples: Array) -> bool:
-        """Whether these samples alone are finite, and would meet no refusal and no notice."""
-        if (white := self._preprocessing.white) is not None:
-            low, high = float(samples.min()), float(samples.max())
-            if _is_other_scale(samples, low, high, white):
-                return False
-            if self._is_near(low, high):
-                return True
-        return all_true(samples >= self._floor) and all_true(samples <= self._ceiling)
+        self._floor, self._ceiling = _limits(tuple(preprocessing.low), tuple(preprocessing.high))
 
     def add(self, samples: Array) -> Array:
         """Judge all samples so far, so that one dark picture among many is no fault."""
-        low, high = float(samples.min()), float(samples.max())
-        self._low, self._high = min(self._low, low), max(self._high, high)
-        white = self._preprocessing.white
-        if white is not None and _is_other_scale(samples, self._low, self._high, white):
-            raise InputError(
-                f"its values span {_span(self._low, self._high)}, but the model's training data "
-                f"are pixels of 0–{white:g}; scale them to that range",
-                file=self._origin,
-            )
-        if not self._has_noted and not self._is_near(low, high):
+        if (white := self._preprocessing.white) is not None:
+            low, high = float(samples.min()), float(samples.max())
+            self._low, self._high = min(self._low, low), max(self._high, high)
+            if _is_other_scale(samples, self._low, self._high, white):
+                raise InputError(
+                    f"its values span {_span(self._low, self._high)}, but the model's training "
+                    f"data are pixels of 0–{white:g}; scale them to that range",
+                    file=self._origin,
+                )
+            if self._floor.max() <= low and high <= self._ceiling.min():
+                return samples
+        if not (
+            self._has_noted
+            or (all_true(samples >= self._floor) and all_true(samples <= self._ceiling))
+        ):
             self._note_far(samples.reshape(-1, samples.shape[-1]))
         return samples
-
-    def _is_near(self, low: float, high: float) -> bool:
-        """Whether these values would be usual in every channel."""
-        return bool(self._floor.max() <= low and high <= self._ceiling.min())
 
     def _note_far(self, values: Array) -> None:
         trained = self._preprocessing
@@ -70,7 +60,19 @@ class RangeCheck:
             self._has_noted = True
 
 
+@lru_cache(maxsize=8)
+def _limits(low: tuple[float, ...], high: tuple[float, ...]) -> tuple[Array, Array]:
+    """Return the least and the greatest usual value of each channel, given its training range.
+
+    They are cached, since computing them takes longer than a small network does for a row.
+    """
+    spans = np.subtract(high, low)
+    margins = np.where(spans > 0, FAR_SPANS * spans, np.inf)
+    return np.maximum(low - margins, -LARGEST_VALUE), np.minimum(high + margins, LARGEST_VALUE)
+
+
 def _is_other_scale(samples: Array, low: float, high: float, white: float) -> bool:
+    """Return whether values from `low` to `high` cannot be pixels with this value for white."""
     is_image = samples.ndim == 4
     if high > 4 * white or (is_image and low < -white / 4):
         return True

@@ -2,11 +2,10 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,10 +20,8 @@ from cnnctl.data.splits.split import Split
 from cnnctl.data.store import HASH_BYTES, Store, chunk_rows, collect, quick_digests, sample_digests
 from cnnctl.data.tables.encoder import TableEncoder
 from cnnctl.data.tables.table import LineNames
-from cnnctl.data.targets import RawTargets, TargetCoding, TargetReader
-
-if TYPE_CHECKING:
-    from cnnctl.data.tiles.masked import MaskSet
+from cnnctl.data.target_reader import TargetReader
+from cnnctl.data.targets import RawTargets, TargetCoding, Targets
 
 VIEW_SIDE = 96
 """Of pictures that are cut into tiles, a view of this size serves to split, compare and measure."""
@@ -47,6 +44,8 @@ class SampleSet:
     """The content hashes, or the array file that is read again only if they are needed."""
     levels: Mapping[int, Level] = field(default_factory=dict)
     """Of the image files that hold more than 8 bits, by their place in the collection."""
+    numbers: Array | None = None
+    """For a table, the number by which `predict` calls each row."""
 
     @cached_property
     def content_hashes(self) -> Array:
@@ -56,24 +55,16 @@ class SampleSet:
         """
         return row_hashes(self.contents) if isinstance(self.contents, ArrayFile) else self.contents
 
-    def as_split(self, task: type[TargetReader], coding: TargetCoding) -> Split:
-        """All of it, with coded targets."""
-        coded = None if self.targets is None else task.encode(coding, self.targets)
-        part = Split(self.store, np.arange(self.store.count, dtype=np.int32), coded, self.names)
-        if not (coding.masks and self.targets):
-            return part
-        from cnnctl.data.tiles.masked import MaskSet
+    def as_split(self, target_reader: TargetReader, coding: TargetCoding) -> Split:
+        """Return the split of all its samples, with coded targets."""
+        count, raw = self.store.count, self.targets
+        targets = target_reader.encode(coding, raw) if raw else Targets.empty(count)
+        rows = np.arange(count, dtype=np.int32)
+        return Split(self.store, rows, targets, self.names, all_numbers=self.numbers)
 
-        return replace(part, masks=MaskSet(self.targets.values[:, 0].tolist(), coding.masks))
-
-    def fingerprint(self, targets: Array | None, masks: "MaskSet | None" = None) -> str:
-        """A hash of the samples, their coded targets and their masks, in order."""
-        digest = hashlib.sha256(self.identities.tobytes())
-        if targets is not None:
-            digest.update(targets.tobytes())
-        if masks is not None:
-            digest.update(masks.digest())
-        return digest.hexdigest()[:32]
+    def fingerprint(self, targets: Targets) -> str:
+        """Return a hash of the samples and their coded targets, in order."""
+        return hashlib.sha256(self.identities.tobytes() + targets.digest()).hexdigest()[:32]
 
 
 def make_sample_set(
@@ -82,14 +73,14 @@ def make_sample_set(
     inputs, targets, groups = collection.inputs, collection.targets, collection.groups
     names: Sequence[object] = range(len(collection))
     levels: Mapping[int, Level] = {}
-    identities = None
+    identities = numbers = None
     readable: Array | slice = slice(None)
     contents: Array | ArrayFile
     if isinstance(inputs, ArrayFile):
         store, contents = array_store(inputs, form, cache, reporter), inputs
     elif isinstance(inputs, TableRows):
         store, contents = _table_store(inputs, form, cache, reporter), inputs.identities
-        names = LineNames(inputs.lines)
+        names, numbers = LineNames(inputs.lines), inputs.numbers
         if form.quick_digests:
             identities = quick_digests(store.chunks(item_bytes=HASH_BYTES), np.float64)
     else:
@@ -107,7 +98,7 @@ def make_sample_set(
         identities = sample_digests(chunks)
         store.vouch(identities)
     return SampleSet(
-        store, identities, names, targets, groups, str(inputs), readable, contents, levels
+        store, identities, names, targets, groups, str(inputs), readable, contents, levels, numbers
     )
 
 

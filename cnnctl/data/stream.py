@@ -1,11 +1,11 @@
 """Inputs to predict on, a bounded batch at a time, however large the files are."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,15 +31,18 @@ from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import blocks_to_answer
 
 ENOUGH_PICTURES = 32
-"""So many share each fetch of a large weight; more would only take memory."""
+"""This many pictures share each fetch of a large weight; more would only take memory."""
 
 
-@dataclass(frozen=True)
-class Batch:
+Names = Sequence[str] | Sequence[int]
+"""What inputs are called in the output: their files or ids, or a range of row numbers."""
+
+
+class Batch(NamedTuple):
     """Samples in stored units, and what to call each in the output."""
 
     samples: Array
-    names: list[str]
+    names: Names
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,9 @@ class InputStream:
         """`reading` has keys of a table's source, such as `sheet`."""
         self._reading = reading or {}
         self._preprocessing, self._id_column = preprocessing, id_column
-        self._reporter = reporter or Reporter()
-        self.notices = self._reporter.lines
+        self.reporter = reporter or Reporter()
+        self.array = inputs if isinstance(inputs, np.ndarray) else None
+        """The inputs as they were given, if they are an array in memory."""
         self.failures: list[InputError] = []
         """One for each image that could not be read, and so is in no batch."""
         if isinstance(inputs, np.ndarray):
@@ -99,18 +103,18 @@ class InputStream:
         return 3 * max([*stored, 4 * size]) + 100
 
     def picture_paths(self) -> list[PictureSource]:
-        """For a model that reads each picture for itself, at its own size."""
+        """Return the pictures, for a predictor that reads each one itself, at its own size."""
         for found in self._inputs:
             if not isinstance(found, _Pictures):
                 raise InputError("is not an image or a folder of images", file=str(found))
         return [path for each in self._inputs if isinstance(each, _Pictures) for path in each.paths]
 
     def reading_share(self, budget: int) -> int:
-        """The bytes of a budget that go to the block of a table from which batches are cut."""
+        """Return the bytes of a budget that go to the block of a table that is being read."""
         return budget // 2 if any(isinstance(found, Table) for found in self._inputs) else 0
 
     def batches(self, rows: int, reading_share: int = 0) -> Iterator[Batch]:
-        """All samples in the inputs' order, at most `rows` at a time."""
+        """Yield all samples in the inputs' order, at most `rows` at a time."""
         for found in self._inputs:
             if isinstance(found, _Pictures):
                 yield from self._picture_batches(found, rows)
@@ -123,7 +127,7 @@ class InputStream:
         if isinstance(source, PictureInMemory):
             return _Pictures([source], [source.name])
         path = Path(source)
-        found = self._open(real := on_disk(path, self._reporter))
+        found = self._open(real := on_disk(path, self.reporter))
         if (
             isinstance(found, _Pictures)
             and (root := unpacked_root(real))
@@ -148,9 +152,9 @@ class InputStream:
             array = parts[role].inputs
             assert isinstance(array, ArrayFile)
             if len(parts) > 1:
-                self._reporter.notice(f"{path}: predicting its {role} part")
+                self.reporter.notice(f"{path}: predicting its {role} part")
             return self._batched(array)
-        images = find_images(path, self._reporter) if path.is_dir() else None
+        images = find_images(path, self.reporter) if path.is_dir() else None
         paths = (images or ImageFiles(Path(), [str(path)])).paths()
         if not paths:
             raise InputError(
@@ -162,11 +166,11 @@ class InputStream:
         layout = self._preprocessing.layout
         if layout is None:
             named = [name for name in [self._id_column] if name and not name.isdecimal()]
-            table = open_table(source, self._reporter, ExpectedSchema(named))
+            table = open_table(source, self.reporter, ExpectedSchema(named))
             if self._preprocessing.resize and (file := column_of_pictures(table)) is not None:
                 return self._named_pictures(table, file, source)
             return table
-        return self._table_or_pictures(layout.open(source, self._reporter), source)
+        return self._table_or_pictures(layout.open(source, self.reporter), source)
 
     def _table_or_pictures(self, table: Table, source: SourceConfig) -> Table | _Pictures:
         layout = self._preprocessing.layout
@@ -176,7 +180,7 @@ class InputStream:
 
     def _named_pictures(self, table: Table, file: int, source: SourceConfig) -> _Pictures:
         label = self._id_position(table)
-        blocks = list(blocks_to_answer(table, self._reporter))
+        blocks = list(blocks_to_answer(table, self.reporter))
         files = [name for block in blocks for name in block.text(file)]
         if "" in files:  # the answers below it would slide up
             line = [line for block in blocks for line in block.lines][files.index("")]
@@ -197,33 +201,34 @@ class InputStream:
 
     def _batched(self, array: ArrayFile | ArrayInMemory) -> ArrayFile | ArrayInMemory:
         if isinstance(array, SeriesFile):
-            return from_series(array, self._preprocessing, self._reporter)
+            return from_series(array, self._preprocessing, self.reporter)
         if is_one_sample(array, self._preprocessing):
             return ArrayInMemory(next(array.chunks(array.shape[0]))[None], str(array))
         return array
 
-    def _row_names(self, origin: object, rows: Iterable[int | str]) -> list[str]:
-        prefix = f"{origin}:" if len(self._inputs) > 1 and self._id_column is None else ""
-        return [f"{prefix}{row}" for row in rows]
+    def _row_names(self, origin: object, rows: Names) -> Names:
+        """Name rows by their ids or numbers, and by their file too if there are several."""
+        is_plain = len(self._inputs) == 1 or self._id_column is not None
+        return rows if is_plain else [f"{origin}:{row}" for row in rows]
 
     def _array_batches(self, array: ArrayFile | ArrayInMemory, rows: int) -> Iterator[Batch]:
-        check, start = RangeCheck(self._preprocessing, str(array), self._reporter), 0
+        check, start = RangeCheck(self._preprocessing, str(array), self.reporter), 0
         for samples in array_samples(array, self._preprocessing, rows):
             numbers = range(start, start := start + len(samples))
             yield Batch(check.add(samples), self._row_names(array, numbers))
 
     def _table_batches(self, table: Table, rows: int) -> Iterator[Batch]:
         form, label = self._preprocessing, self._id_position(table)
-        check = RangeCheck(form, str(table), self._reporter)
-        for samples, names in table_batches(table, form, rows, label, self._reporter):
+        check = RangeCheck(form, str(table), self.reporter)
+        for samples, names in table_batches(table, form, rows, label, self.reporter):
             yield Batch(check.add(samples), self._row_names(table, names))
 
     def _picture_batches(self, pictures: _Pictures, rows: int) -> Iterator[Batch]:
         from cnnctl.data.images.reader import PictureReader
 
         reader = PictureReader(self._preprocessing, str(pictures.paths[0]))
-        readable = reader.read_all(pictures.paths, self.failures, self._reporter)
-        check = RangeCheck(self._preprocessing, "the images", self._reporter)
+        readable = reader.read_all(pictures.paths, self.failures, self.reporter)
+        check = RangeCheck(self._preprocessing, "the images", self.reporter)
         while batch := dict(islice(readable, min(rows, ENOUGH_PICTURES))):
             samples = np.stack(list(batch.values()))
             yield Batch(check.add(samples), [pictures.names[index] for index in batch])

@@ -1,11 +1,10 @@
-"""Targets as a user's file holds them, and how a task is asked to code them."""
+"""Targets as a user's file holds them, their coding, and the coded targets of a split."""
 
 import operator
 import re
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import (
@@ -14,10 +13,8 @@ from pydantic import (
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import listing
-from cnnctl.data.config import DataConfig
 from cnnctl.data.labels import factorize, in_natural_order, label_name
 from cnnctl.data.masks.coding import MaskCoding
 
@@ -49,13 +46,14 @@ class RawTargets:
         return factorize(self.values)
 
     def fault(self, message: str, row: int | None = None) -> InputError:
+        """Return an error that names the source, and the row's place in it."""
         place = None
         if row is not None:
             place = f"row {row}" if self.lines is None else f"line {self.lines[row]}"
         return InputError(message, file=self.origin, place=place)
 
     def numbers(self) -> Array:
-        """The values as float64."""
+        """Return the values as float64, refusing any that is not a finite number."""
         try:
             numbers = self.values.astype(np.float64)
         except ValueError as error:
@@ -65,12 +63,13 @@ class RawTargets:
         return numbers
 
     def require(self, holds: Array, rule: str) -> None:
+        """Refuse the first target whose flag in `holds` is not set, quoting the `rule`."""
         if not holds.all():
             row, column = np.argwhere(~holds)[0]
             raise self.fault(f"the target is {self.values[row, column]}, but {rule}", int(row))
 
     def labels(self, renames: dict[str, str]) -> tuple[list[str], Array]:
-        """Label names and each sample's index among them, from labels or one-hot rows."""
+        """Return the label names and each sample's index, from labels or from one-hot rows."""
         width = self.values.shape[1]
         if width > 1:
             hot = self.numbers()
@@ -95,14 +94,14 @@ class RawTargets:
         return self.values.shape[1] > 1 or self.values.dtype.kind in "biuf"
 
     def guess_separators(self) -> str:
-        """The characters that separate the labels in these cells. Only training data is asked."""
+        """Guess which characters separate the labels in these cells of the training data."""
         text = "" if self.are_flags else "".join(self.distinct[0])
         if LABEL_END in text:
             return ";|," if ";" in text or "|" in text else ";|"
         return ";|," if self.are_flags or LABEL_SEPARATORS.search(text) else ALL_SEPARATORS
 
     def label_sets(self, renames: dict[str, str], separators: str) -> tuple[list[str], Array]:
-        """Label names and a 0/1 column for each, from such columns or from lists like `a;b`."""
+        """Return the label names and a 0/1 column for each, from columns or lists like `a;b`."""
         if self.are_flags:
             flags = self.numbers()
             self.require((flags == 0) | (flags == 1), "a multilabel target is 0 or 1")
@@ -144,49 +143,67 @@ class TargetCoding(StrictModel):
         return len(self.names)
 
 
-class TargetReader:
-    """What loading needs of a task, before there is a model. This one reads no targets."""
+class Questions(NamedTuple):
+    """Targets as answers to yes-or-no questions, such as whether a sample is of some class."""
 
-    name: ClassVar[str]
-    has_targets: ClassVar[bool] = False
-    has_classes: ClassVar[bool] = False
-    """Whether each sample has one label, by which a split can stratify."""
-    takes_numbers: ClassVar[bool] = False
-    takes_masks: ClassVar[bool] = False
-    """Whether each pixel has a target. A picture's coded target counts its pixels by class."""
-    takes_empty: ClassVar[bool] = False
-    """Whether an empty cell is a target like any other, and not a missing one."""
-    usual_label: ClassVar[str | None] = None
-    """That of the samples in a source without targets, if the task can do with such."""
+    samples: Array
+    indices: Array
+    """Sample `samples[i]` answers question `indices[i]` with yes."""
+    names: list[str]
+    """The subject of each question, in words."""
 
-    @classmethod
-    def survey(
-        cls, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
-    ) -> TargetCoding:
-        """`name_outputs`, unless a task has more to read, and to tell."""
-        return cls.name_outputs(config, sources)
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """The coded targets of some samples. A task subclasses it to say what its targets are."""
+
+    values: Array
+    """An entry for each sample. Ragged targets, such as masks or boxes, are an array of objects."""
 
     @classmethod
-    def name_outputs(cls, config: DataConfig, sources: Sequence[RawTargets]) -> TargetCoding:
-        """Given the targets of every source, the training source first."""
-        return TargetCoding(task=cls.name)
+    def empty(cls, count: int) -> Self:
+        """Return the targets of `count` samples that have none."""
+        return cls(np.zeros((count, 0), np.float32))
 
-    @classmethod
-    def measure(cls, coding: TargetCoding, raw: RawTargets, training: Array) -> TargetCoding:
-        """The coding, completed from the `training` rows alone."""
-        return coding
+    def __len__(self) -> int:
+        return len(self.values)
 
-    @classmethod
-    def encode(cls, coding: TargetCoding, raw: RawTargets) -> Array:
-        """Int32 class indices, or float32 [samples, outputs]."""
-        raise NotImplementedError
+    def select(self, rows: Array | slice) -> Self:
+        """Return the targets of these rows."""
+        return replace(self, **{key: array[rows] for key, array in self._arrays().items()})
 
-    @classmethod
-    def learnable(cls, coding: TargetCoding, raw: RawTargets) -> Array | None:
-        """Flags the samples that may be trained on, unless all may."""
+    def where(self, keeps: Array, other: Self) -> Self:
+        """Return these targets for the samples that are flagged, and those of `other` elsewhere."""
+        arrays = {key: array.copy() for key, array in other._arrays().items()}
+        for key, array in self._arrays().items():
+            arrays[key][keeps] = array[keeps]
+        return replace(self, **arrays)
+
+    def _arrays(self) -> dict[str, Any]:
+        """Return the fields that are arrays, each of which must have a row for each sample."""
+        return {key: each for key, each in vars(self).items() if isinstance(each, np.ndarray)}
+
+    def batch(self, rows: Array | slice) -> Array:
+        """Return what the loss reads for these rows, as one rectangular array."""
+        return self.values[rows]
+
+    def digest(self) -> bytes:
+        """Return bytes that change if any target does, for the data's fingerprint."""
+        return self.values.tobytes()
+
+    @property
+    def labels(self) -> Array | None:
+        """Each sample's class or row of label flags, if the targets are such categories."""
         return None
 
-    @classmethod
-    def audit(cls, coding: TargetCoding, parts: Mapping[str, Array]) -> Iterable[str]:
-        """Lines on the coded targets of each part."""
-        return ()
+    def questions(self, coding: TargetCoding) -> Questions:
+        """Return the questions on which shortcuts are tested."""
+        raise NotImplementedError
+
+    def balanced_weights(self, classes: int) -> Array:
+        """Return a weight for each class that makes all classes count alike in the loss."""
+        raise NotImplementedError
+
+    def texts(self, coding: TargetCoding) -> list[str]:
+        """Return each sample's target as the user knows it."""
+        return [""] * len(self)

@@ -1,1 +1,1 @@
-"""A trained network: its file, and prediction with it."""
+"""Running a trained network: the forward pass, predictions, Grad-CAM and ONNX."""

@@ -15,7 +15,6 @@ from cnnctl.network.builder import Builder, Feed
 from cnnctl.network.graph import Node, Value
 from cnnctl.network.layers.tokens import grid_of
 from cnnctl.network.objective import without_link
-from cnnctl.program.buffers import Buffer
 from cnnctl.program.program import Program, Step
 
 COARSEST_DEFAULT_SIDE = 4
@@ -102,9 +101,10 @@ class GradCam:
     def _build(self, dtype: str) -> Program:
         """Prediction, and a backward pass from the scores to the map that touches no weight."""
         builder = Builder(self._model.spec.network, Feed(1, dtype), "predict", fused=False)
-        scores = builder.tape.forward(self._nodes, builder.batch(), watched=self._map)
+        builder.tape.forward(self._nodes, [self._nodes[-1].output], watched=self._map)
+        scores = builder.tape.buffers[self._nodes[-1].output]
         features = builder.tape.buffers[self._map]
         builder.expose("map", features)
-        direction = builder.port("direction", Buffer(scores.size, lifetime="program"))
-        builder.expose("slope", builder.tape.backward(scores, direction)[features], backward=True)
+        direction = builder.row_port("direction", scores.size)
+        builder.expose("slope", builder.tape.backward({scores: direction})[features], backward=True)
         return builder.finish()

@@ -1,76 +1,113 @@
-"""Prediction, one batch of bounded size at a time."""
+"""Prediction: from a stream of inputs to a record for each batch.
 
-from dataclasses import replace
-from typing import Any
+The command, Python, the server and the report all predict this way.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from cnnctl.backends.base import Backend
-from cnnctl.core.arrays import Array
-from cnnctl.inference.runner import Runner, rows_within, useful_rows
-from cnnctl.inference.spec import Model
-from cnnctl.inference.views import runner_class
-from cnnctl.network.builder import Feed, build_prediction
-from cnnctl.program.program import Program, Step
+from cnnctl.core.arrays import Array, all_true
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.stream import Batch, InputStream, Names
+from cnnctl.inference.forward import ForwardPass
+from cnnctl.inference.postprocessing import Outputs
+from cnnctl.inference.spec import Model, ModelSpec
+from cnnctl.network.network import OUTPUT
 
 DEFAULT_MAX_MEMORY = 256_000_000
 BYTES_PER_OUTPUT = 64
-"""What an output value takes on its way out: copies, float64 units, text."""
+"""What an output value takes on its way out, as copies, float64 units and text."""
+OVERFLOW = "has values so large that the model's outputs overflow; check its units"
+
+Columns = dict[str, Array]
+"""A table of predictions by column. Text is in arrays of objects."""
+
+
+@dataclass
+class Predictions:
+    """What a model says of one batch. Its arrays last only until the next batch is predicted."""
+
+    spec: ModelSpec
+    names: Names
+    """What to call each input: its file, its id or its number."""
+    samples: Array
+    outputs: Outputs
+
+    def values(self) -> Array:
+        """Return each sample's probabilities, or its values in the user's units."""
+        return self.spec.postprocessing.values(self.outputs[OUTPUT])
+
+    @cached_property
+    def unfamiliar(self) -> Array | None:
+        """Flags for the samples that are unlike the training data, if the model can tell."""
+        detector = self.spec.detector
+        return detector.flags(self.outputs, self.samples) if detector else None
+
+    def columns(self, probabilities: bool = False) -> Columns:
+        """Return the table that `predict` prints."""
+        names = self.names
+        inputs = (
+            np.arange(names.start, names.stop)
+            if isinstance(names, range)
+            else np.array(names, object)
+        )
+        cells = [inputs, *self.spec.postprocessing.cells(self.outputs, probabilities)]
+        if (flags := self.unfamiliar) is not None:
+            cells.append(flags.view(np.uint8))
+        return dict(zip(column_names(self.spec, probabilities), cells, strict=True))
+
+
+def column_names(
+    spec: ModelSpec, probabilities: bool = False, first: Sequence[str] = ("input",)
+) -> list[str]:
+    """Return the header of a table of predictions that starts with the columns `first`."""
+    before = [*first, *spec.postprocessing.decision_columns]
+    values = spec.postprocessing.value_columns(probabilities)
+    after = ["unfamiliar"] if spec.detector else []
+    if not {*before, *after}.isdisjoint(values):  # as for a class that is called "label"
+        values = [f"output_{name}" for name in values]
+    return [*before, *values, *after]
 
 
 class Predictor:
-    def __init__(self, model: Model, backend: Backend, tta: bool = False) -> None:
-        self.model, self.backend = model, backend
-        self._tta, self._runner_class = tta, runner_class(model.spec, tta)
-        self._programs: dict[np.dtype[Any], Program] = {}
-        # One for a single sample, whose work a back end divides differently, and one for more.
-        self._runners: dict[tuple[np.dtype[Any], bool], Runner] = {}
-        self._rows: dict[tuple[int, int], int] = {}
+    """Predicts on samples of the network's input size, in batches that fit in `memory`."""
 
-    def rows_within(self, budget: int, input_bytes: int, total: int | None = None) -> int:
-        """How many of `total` samples to take at once, if reading one takes `input_bytes`."""
-        if total == 1:
-            return 1
-        # Remembered, since planning memory can take longer than predicting a few samples.
-        if (key := (budget, input_bytes)) not in self._rows:
-            program = self._program(np.dtype(np.float32))
-            per_row = input_bytes + BYTES_PER_OUTPUT * program.ports["outputs"].size
-            most = useful_rows(program)
-            self._rows[key] = rows_within(self.backend, program, most, budget, per_row)
-        return self._rows[key]
+    def __init__(
+        self, model: Model, backend: Backend, tta: bool = False, memory: int = DEFAULT_MAX_MEMORY
+    ) -> None:
+        self.spec = model.spec
+        self.memory = memory
+        self.forward = ForwardPass(
+            model, backend, tta=tta, bytes_per_output=BYTES_PER_OUTPUT, shares_weights=True
+        )
 
-    def run(self, samples: Array) -> Array:
-        """Float32 [samples, outputs] as the network gives them, for samples in stored units."""
-        rows = len(samples)
-        key = samples.dtype, rows == 1
-        if key not in self._runners or self._runners[key].program.capacity < rows:
-            self._replace_runner(samples.dtype, rows)
-        runner = self._runners[key]
-        runner.lend(samples)
-        runner.run(Step(rows))
-        return runner.read("outputs")[:rows].copy()
+    def predict(self, inputs: InputStream, result: str | None = None) -> Iterator[Predictions]:
+        """Yield the predictions for all inputs, in order.
 
-    def unfamiliar(self, samples: Array) -> Array | None:
-        """Flags for the samples that have just run; None if the model cannot tell."""
-        spec, rows = self.model.spec, len(samples)
-        if spec.familiarity is None:
-            return None
-        runner = self._runners[samples.dtype, rows == 1]
-        return spec.unfamiliar(samples, runner.read)
+        `result` is the key of `Postprocessing.python_results` that the caller will read, if any.
+        """
+        reading, rows = inputs.reading_share(self.memory), 1
+        if inputs.total != 1:
+            rows = self.forward.rows_within(self.memory - reading, inputs.bytes_per_row)
+        return map(self.predict_batch, inputs.batches(rows, reading))
 
-    def _replace_runner(self, dtype: np.dtype[Any], rows: int) -> None:
-        """Those that it makes needless go first, since each holds a packed copy of the weights."""
-        self._runners = {
-            key: each for key, each in self._runners.items() if key == (dtype, rows != 1)
-        }
-        program, model = replace(self._program(dtype), capacity=rows), self.model
-        runner = self._runner_class(program, model.spec, self.backend, fixed=model.weights)
-        self._runners[dtype, rows == 1] = runner
+    def predict_batch(self, batch: Batch) -> Predictions:
+        """Return the predictions for samples that have been read and checked already."""
+        outputs = self.forward.run(batch.samples)
+        if not all_true(is_finite := np.isfinite(outputs[OUTPUT])):
+            name = batch.names[int(is_finite.all(axis=1).argmin())]
+            raise InputError(OVERFLOW, place=f"input {name}")
+        return Predictions(self.spec, batch.names, batch.samples, outputs)
 
-    def _program(self, dtype: np.dtype[Any]) -> Program:
-        if dtype not in self._programs:
-            spec, feed = self.model.spec, Feed(1, dtype.name, self._tta)
-            self._programs[dtype] = build_prediction(
-                spec.network, feed, spec.objective, tapped=spec.tapping.tapped
-            )
-        return self._programs[dtype]
+    def use_output(self, path: Path | None, reporter: Reporter) -> Path | None:
+        """Take note of the command's `--output`, and return the file for the table, if any.
+
+        A predictor that writes files of its own takes the path as their folder.
+        """
+        return path

@@ -1,6 +1,6 @@
 """Putting a model's programs on a back end and feeding them, within the memory at hand."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
@@ -10,15 +10,11 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.machine import SURE_BYTES, format_bytes, usable_memory
-from cnnctl.data.splits.split import Given, Split
+from cnnctl.data.splits.split import QuantizedMaps, Split
 from cnnctl.inference.spec import ModelSpec
+from cnnctl.network.builder import output_ports
 from cnnctl.network.network import Weights
-from cnnctl.program.program import Program, Step
-
-ENOUGH_ROWS = 256
-"""A larger batch makes no prediction faster, unless samples are tiny."""
-MAX_ROWS = 4096
-ENOUGH_VALUES = 2**16
+from cnnctl.program.program import Program
 
 
 class Runner:
@@ -32,22 +28,23 @@ class Runner:
         besides: int = 0,
         fixed: Weights | None = None,
     ) -> None:
-        """It must fit beside the other bytes that the job will hold.
+        """The program must fit in memory `besides` the other bytes that the job will hold.
 
         Given `fixed` weights it is ready at once, and no others may be loaded.
         """
         require_memory(backend, program, besides)
         self.program = program
+        self.outputs = output_ports(program)
         self.executable = (
             backend.compile_around(program, fixed.parameters) if fixed else backend.compile(program)
         )
         self.run, self.read = self.executable.run, self.executable.read
-        self.write, form = self.executable.write, spec.preprocessing
+        self.write = self.executable.write
         self._is_in_order = False
-        self.write("mean", form.mean_array)
-        self.write("scale", form.scale_array)
+        self.write("mean", spec.preprocessing.mean_array)
+        self.write("scale", spec.preprocessing.scale_array)
         if "fill" in program.ports:
-            self.write("fill", form.fill)
+            self.write("fill", spec.preprocessing.fill)
         if "class_weights" in program.ports:
             self.write("class_weights", np.array(spec.class_weights, np.float32))
         if fixed:
@@ -60,61 +57,48 @@ class Runner:
         self.executable.refresh()
         return self
 
-    def lend(self, samples: Array, targets: Array | None = None) -> None:
+    def lend(self, samples: Array) -> None:
         """Make these the next batch, or as many of the first as fit."""
         self.executable.bind("samples", np.ascontiguousarray(samples))
-        if targets is not None and "targets" in self.program.ports:
-            self.executable.bind("targets", targets)
         if not self._is_in_order:
             self.write("indices", np.arange(self.program.capacity, dtype=np.int32))
             self._is_in_order = True
 
-    def feed(self, part: Split) -> Callable[[Array | slice], None]:
-        """A function that makes the samples at some positions of the part the next batch."""
-        write, rows, targets = self.write, part.rows, part.all_targets
-        if part.array is not None:  # lent once, so that a batch is only its row numbers
-            self.lend(part.array, targets)
+    def feed(self, split: Split) -> Callable[[Array | slice], None]:
+        """Return a function that makes the samples at some positions of a split the next batch."""
+        write, rows = self.write, split.rows
+        if split.array is not None:  # it is lent once, so that a batch is only its row numbers
+            self.lend(split.array)
+            self._lend_targets(split, slice(None))
             self._is_in_order = False
             return lambda positions: write("indices", rows[positions])
 
         def read(positions: Array | slice) -> None:
             if len(chosen := rows[positions]):
-                self.lend(part.take(positions), part.take_targets(positions))
-                if part.given:
-                    self._lend_given(part.given, chosen)
+                self.lend(split.store.take(chosen))
+                self._lend_targets(split, chosen)
+                if split.maps:
+                    self._lend_maps(split.maps, chosen)
 
         read(slice(1))  # a rank whose share is empty must have something bound too
         return read
 
-    def _lend_given(self, given: Given, rows: Array) -> None:
-        values, start = given.store.take(rows), 0
-        for index, (mean, scale) in enumerate(given.scales):
-            own = values[:, start : (start := start + self.program.ports[f"given {index}"].size)]
-            self.executable.bind(f"given {index}", np.ascontiguousarray(own))
+    def _lend_targets(self, split: Split, rows: Array | slice) -> None:
+        if "targets" in self.program.ports:
+            self.executable.bind("targets", split.all_targets.batch(rows))
+
+    def _lend_maps(self, maps: QuantizedMaps, rows: Array) -> None:
+        values, start = maps.store.take(rows), 0
+        for index, (mean, scale) in enumerate(maps.scales):
+            stop = start + self.program.ports[f"given {index}"].size
+            self.executable.bind(f"given {index}", np.ascontiguousarray(values[:, start:stop]))
             self.write(f"mean {index}", mean)
             self.write(f"scale {index}", scale)
-
-    def sweep(self, part: Split, first: int, last: int) -> Iterator[slice]:
-        """Run over these positions in order, giving those of each batch once it has run."""
-        stage, capacity = self.feed(part), self.program.capacity
-        for start in range(first, last, capacity):
-            positions = slice(start, min(start + capacity, last))
-            stage(positions)
-            self.run(Step(positions.stop - start))
-            yield positions
-
-    def outputs(self, rows: slice) -> Array:
-        """Of the batch that has just run; they last until the next."""
-        return self.read("outputs")[: rows.stop - rows.start]
-
-
-def useful_rows(program: Program) -> int:
-    """The largest batch worth predicting at once."""
-    return min(max(ENOUGH_ROWS, ENOUGH_VALUES // program.ports["samples"].size), MAX_ROWS)
+            start = stop
 
 
 def rows_within(backend: Backend, program: Program, most: int, budget: int, per_row: int) -> int:
-    """`most`, halved until a batch fits the budget with `per_row` more bytes a row; at least 1."""
+    """Halve `most` until a batch fits the budget with `per_row` more bytes a row, or is 1."""
     rows = most
     while rows > 1:
         if backend.footprint(replace(program, capacity=rows)).batch + rows * per_row <= budget:

@@ -1,86 +1,73 @@
-"""A model is a spec, which says everything but the numbers, and its weights."""
+"""A model is its weights and a spec, which says everything else."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import Any
 
-import numpy as np
-
-from cnnctl.core.arrays import Array
+from cnnctl.core.arrays import Shape
 from cnnctl.data.augment import Flip, PadCrop
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.targets import TargetCoding
-from cnnctl.inference.familiarity import Familiarity, Tapping
+from cnnctl.inference.detector import Detector
+from cnnctl.inference.postprocessing import Postprocessing
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import Network, Weights
 from cnnctl.network.objective import Objective
-from cnnctl.tasks import task_named
-from cnnctl.tasks.base import Task
-
-if TYPE_CHECKING:
-    from cnnctl.network.pretrained.backbone import Backbone
+from cnnctl.network.pretrained.backbone import Backbone
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """A network with what its inputs and outputs mean."""
+    """A network, with what its inputs and outputs mean."""
 
     config: NetworkConfig
-    """With nothing left to the data."""
+    """The config's `network` section, with the sizes that it left to the data filled in."""
     network: Network
     preprocessing: Preprocessing
+    postprocessing: Postprocessing
     objective: Objective
     class_weights: list[float] | None = None
-    threshold: float | None = None
     lineage: str | None = None
-    """The name of the fingerprints, in the run folder, of what it has learnt from."""
-    backbone: "Backbone | None" = None
+    """The name of the record, in the run folder, of the samples that it has learnt from."""
+    backbone: Backbone | None = None
     """The pretrained layers before those of `config`. A saved model lists them as its own."""
-    augment: tuple[Flip | PadCrop, ...] = ()
-    """The flips and shifts that it was trained with."""
-    familiarity: Familiarity | None = None
-    """What tells inputs that are unlike its training data. Only a saved model has it."""
-    miss_cost: float | None = None
-    """How many false alarms a missed positive costs, if the threshold was chosen for that."""
     pretrained: str | None = None
     """The title of the backbone that it is built on, which a saved model keeps."""
-
-    @cached_property
-    def tapping(self) -> Tapping:
-        return Tapping(self.network, self.familiarity.taps if self.familiarity else ())
-
-    def unfamiliar(self, samples: Array, read: Callable[[str], Array]) -> Array:
-        """Flag the unfamiliar ones in a batch that has just run, whose ports `read` gives."""
-        assert self.familiarity is not None
-        flags = self.familiarity.flags(self.tapping.features(read, len(samples)))
-        return flags if self._usual_range is None else flags | self.outside_range(samples)
-
-    def outside_range(self, samples: Array) -> Array:
-        """Flag the rows that have a value far outside its column's training range."""
-        assert self._usual_range is not None
-        (floor, ceiling), rows = self._usual_range, samples.reshape(len(samples), -1)
-        return np.asarray(((rows < floor) | (rows > ceiling)).any(axis=1))
-
-    @cached_property
-    def _usual_range(self) -> tuple[Array, Array] | None:
-        """The least and greatest familiar value of each column. A constant one has no limits."""
-        if self.familiarity is None or self.familiarity.range_margin is None:
-            return None
-        low, high = np.array(self.preprocessing.low), np.array(self.preprocessing.high)
-        margins = np.where(high > low, self.familiarity.range_margin * (high - low), np.inf)
-        return low - margins, high + margins
+    augment: tuple[Flip | PadCrop, ...] = ()
+    """The flips and shifts that it was trained with."""
+    detector: Detector | None = None
+    """What flags inputs that are unlike the training data. It is fitted when training ends."""
 
     @property
     def targets(self) -> TargetCoding:
         return self.preprocessing.targets
 
-    @cached_property
-    def task(self) -> Task:
-        return task_named(self.targets.task)(self.preprocessing, self.threshold, self.miss_cost)
+    @property
+    def threshold(self) -> float | None:
+        return self.postprocessing.threshold
+
+    def on_features(self, network: Network) -> "ModelSpec":
+        """Return the spec of a network whose inputs are features, which need no normalising."""
+        shape: Shape = network.input_shape
+        unchanged = {"shape": list(shape), "mean": [0.0] * shape[-1], "scale": [1.0] * shape[-1]}
+        preprocessing = self.preprocessing.model_copy(update=unchanged)
+        return replace(self, network=network, preprocessing=preprocessing)
 
 
 @dataclass(frozen=True)
 class Model:
+    """A spec with its weights."""
+
     spec: ModelSpec
     weights: Weights
+
+    def with_spec(self, **changes: Any) -> "Model":
+        """Return the same weights under a spec with these fields changed."""
+        return Model(replace(self.spec, **changes), self.weights)
+
+    def with_threshold(self, threshold: float | None) -> "Model":
+        return self.with_spec(postprocessing=replace(self.spec.postprocessing, threshold=threshold))
+
+    def subnetwork(self, network: Network) -> "Model":
+        """Return the model of some of its first layers, whose outputs are left as they are."""
+        spec = replace(self.spec, network=network, objective=Objective(), detector=None)
+        return Model(spec, network.flatten(self.spec.network.name_arrays(self.weights)))

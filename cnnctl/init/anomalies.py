@@ -15,13 +15,12 @@ from cnnctl.data.loading import Dataset
 from cnnctl.data.opening import open_source
 from cnnctl.init import pretrained
 from cnnctl.init.draft import Draft, Fields
-from cnnctl.metrics.threshold import fewest_for_rate
+from cnnctl.init.trials import TIMED_SAMPLES, seconds_per_sample
+from cnnctl.metrics.threshold import min_samples_for_rate
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.runs.without_data import random_split, spec_without_data
 from cnnctl.training.config import DEFAULT_FALSE_ALARM_RATE
-from cnnctl.training.frozen import TIMED_SAMPLES, seconds_per_sample
-from cnnctl.training.plan import Plan
 
 SECONDS = {"quick": 15.0, "normal": 80.0, "best": 600.0}
 SIDES = {"quick": (252, 168), "normal": (448, 336, 252), "best": (672, 448, 336, 252)}
@@ -73,7 +72,7 @@ def choose(draft: Draft, dataset: Dataset, backend: Backend) -> None:
     for other in draft.named_backbones[1:]:
         draft.explain("not tried", f"{other.title}, as there are no faults to compare backbones on")
     is_ordered = dataset.config.split == "ordered" and not dataset.validation
-    if is_ordered and LATEST_SHARE * count >= fewest_for_rate(DEFAULT_FALSE_ALARM_RATE):
+    if is_ordered and LATEST_SHARE * count >= min_samples_for_rate(DEFAULT_FALSE_ALARM_RATE):
         # Neighbours in time would vouch for each other.
         draft.data["validation_rate"] = LATEST_SHARE
         dataset = draft.reload(shape)
@@ -104,7 +103,7 @@ def _affordable_shape(draft: Draft, backbone: Backbone, own: Shape, backend: Bac
     """The largest that this machine has the time for, and that the pictures have the detail for."""
     config, counts = DataConfig.model_validate(draft.data_section()), list[int]()
     for source in filter(None, (config.train, config.test)):
-        counts += map(len, open_source(source, draft.kind, Reporter()).parts.values())
+        counts += map(len, open_source(source, draft.kind.targets, Reporter()).parts.values())
     area_side, cell = math.sqrt(own[0] * own[1]), _stages(backbone)[1]
     *larger, least = SIDES[draft.effort]
     for side in (each for each in larger if each <= area_side):
@@ -185,7 +184,7 @@ def _seconds(network: Fields, training: int, others: int, backend: Backend) -> f
     """Every sample runs once, and choosing the bank searches the training samples once more."""
     config = _config(network)
     spec = spec_without_data(config)
-    plan = Plan(spec, config.training, random_split(spec, TIMED_SAMPLES))
+    plan = config.kind.make_plan(spec, config.training, random_split(spec, TIMED_SAMPLES))
     flops = [node.flops for node in spec.network.nodes]
     runs = training * (1 + flops[-1] / sum(flops)) + others
     return runs * seconds_per_sample(plan, spec.network, backend)

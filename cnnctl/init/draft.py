@@ -59,7 +59,7 @@ class Draft:
         return self.loader(self, shape)
 
     @property
-    def kind(self) -> type[Task]:
+    def kind(self) -> Task:
         return task_named(self.task)
 
     def explain(self, subject: str, choice: str) -> None:

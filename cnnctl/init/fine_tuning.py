@@ -12,15 +12,13 @@ from cnnctl.core.ranks import ALONE
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.leaks.history import NEW
 from cnnctl.data.loading import Dataset
+from cnnctl.inference.forward import ForwardPass
 from cnnctl.inference.spec import Model
 from cnnctl.init.draft import Draft, Start
-from cnnctl.init.probing import Answers, richest_network, sample_count
-from cnnctl.init.trials import FOLDS, rehearse, trial_splitter
+from cnnctl.init.probing import OutOfFold, richest_network, sample_count
+from cnnctl.init.trials import FOLDS, fit, rehearse, trial_splitter
 from cnnctl.network.pretrained.backbone import Backbone
-from cnnctl.runs.starting_weights import starting_weights
-from cnnctl.training.confidence import probabilities
-from cnnctl.training.fit import fit
-from cnnctl.training.frozen import outputs_of
+from cnnctl.training.context import Context
 from cnnctl.training.plan import Plan
 from cnnctl.training.state import TrainState
 from cnnctl.training.stepper import Stepper
@@ -37,7 +35,7 @@ CALIBRATION_SAMPLES = 80
 class Tuned:
     draft: Draft
     """Of the run that solves the head again, with the trial's weights."""
-    answers: Answers
+    answers: OutOfFold
     epochs: int
 
 
@@ -55,13 +53,13 @@ def fine_tune(
     training = draft.training | {"solver": "ridge"}
     draft = replace(draft, backbone=backbone, network=network, training=training)
     try:
-        learnt = fit(TrainState(starting_weights(plan, Reporter())), plan, reporter, backend)
+        learnt = fit(plan, backend, reporter)
         model, answers = _solve(draft, learnt.head.whole_model(learnt.model), split, backend)
     except RunError:
         return None
     draft.start = Start(model, split.history)
     draft.seconds = epoch * (1 - len(dataset.train) / sample_count(dataset))
-    if draft.kind.link and not dataset.validation:
+    if draft.kind.objective.link and not dataset.validation:
         # The lineage makes the split take these from among the samples that were held out here.
         rate = min(1 / FOLDS, CALIBRATION_SAMPLES / len(dataset.train))
         draft.data = draft.data | {"validation_rate": float(f"{rate:.2g}")}
@@ -106,19 +104,18 @@ def _learning_plan(draft: Draft, backbone: Backbone, dataset: Dataset, epochs: i
     return rehearse(learning, replace(dataset, validation=None)).plan
 
 
-def _solve(draft: Draft, tuned: Model, split: Dataset, backend: Backend) -> tuple[Model, Answers]:
+def _solve(draft: Draft, tuned: Model, split: Dataset, backend: Backend) -> tuple[Model, OutOfFold]:
     plan = rehearse(draft, split).plan
-    network, link = plan.spec.network, plan.spec.objective.link
+    network = plan.spec.network
     unsolved = {f"{network.nodes[-1].path}.{name}" for name in ("weight", "bias")}
     arrays = network.name_arrays(network.initialize(0))
     learnt = tuned.spec.network.name_arrays(tuned.weights)
     weights = network.flatten(arrays | {name: learnt[name] for name in arrays.keys() - unsolved})
-    fitted = fit(TrainState(weights), plan, Reporter(draft.reporter), backend)
+    fitted = plan.solver.fit(TrainState(weights), plan, Context(backend, Reporter(draft.reporter)))
     head, features = fitted.model, fitted.head.plan.validation
     assert features is not None and split.validation is not None
-    outputs = outputs_of(head.spec.network, head.weights, head.spec, features, backend)
-    outputs = probabilities(outputs, link) if link else outputs
-    return fitted.head.whole_model(head), Answers(plan.spec.task, split.validation, outputs)
+    outputs = ForwardPass(head, backend).collect(features)
+    return fitted.head.whole_model(head), OutOfFold(plan.spec, split.validation, outputs)
 
 
 class _Progress(Reporter):

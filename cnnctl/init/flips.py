@@ -7,17 +7,13 @@ import numpy as np
 
 from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
-from cnnctl.core.reporter import Reporter
 from cnnctl.data.loading import Dataset
 from cnnctl.data.splits.split import Split
-from cnnctl.data.store import MemoryStore
 from cnnctl.init.draft import Draft, Fields
-from cnnctl.init.trials import FOLDS, can_cross_validate, rehearse, trial_splitter
-from cnnctl.metrics.scorer import Scorer
-from cnnctl.runs.starting_weights import starting_weights
+from cnnctl.init.trials import FOLDS, can_cross_validate, fit, rehearse, trial_splitter
+from cnnctl.metrics.evaluation import Evaluator
 from cnnctl.tasks.networks import small_image_network
-from cnnctl.training.fit import fit
-from cnnctl.training.state import TrainState
+from cnnctl.training.context import Context
 
 MIN_SAMPLES = 200
 MAX_TRAINED, MAX_SCORED, MAX_SCORED_VALUES = 20_000, 3000, 50_000_000
@@ -42,12 +38,18 @@ def flips_keep_targets(draft: Draft, dataset: Dataset, backend: Backend) -> bool
     random, room = np.random.default_rng(0), MAX_SCORED_VALUES // math.prod(shape)
     inner = random.permutation(inner)[:MAX_TRAINED]
     left_out = replace(train, rows=random.permutation(outer)[: min(MAX_SCORED, 1 + room)])
-    samples, targets = left_out.take(slice(None)), np.asarray(left_out.targets)
+    samples, targets = left_out.take(slice(None)), left_out.targets.values
     mirrors = samples.reshape(-1, *shape)[:, :, ::-1].reshape(samples.shape)
-    scorer = _train(draft, dataset, inner, backend, [])
+    evaluator = _train(draft, dataset, inner, backend, [])
     pairs = ((samples, targets), (mirrors, targets), (samples, np.roll(targets, 1, axis=0)))
-    plain, mirrored, unrelated = (scorer.outcome(_part(*pair)) for pair in pairs)
-    least, found, most = (each.tally.scores()["loss"] for each in (plain, mirrored, unrelated))
+    measured = [
+        evaluator.measure(
+            Split.of(np.ascontiguousarray(inputs), replace(left_out.targets, values=y))
+        )
+        for inputs, y in pairs
+    ]
+    least, found, most = (each.state.mean_loss()["loss"] for each in measured)
+    plain, mirrored, _ = (each.results for each in measured)
     if not least < LEARNT * most:
         return False
     # Two classes that mirror each other are lost in the mean over many.
@@ -63,13 +65,13 @@ def flips_keep_targets(draft: Draft, dataset: Dataset, backend: Backend) -> bool
     faces = np.bincount(targets, 1 - mirrored.errors) < KEPT * hits
     if not faces.any() or hits[~faces].sum() < MAX_CLASSES * hits.sum():
         return False
-    both_ways = _train(draft, dataset, inner, backend, [{"type": "flip"}]).outcome(left_out)
+    both_ways = _train(draft, dataset, inner, backend, [{"type": "flip"}]).measure(left_out).results
     return bool((np.bincount(targets, 1 - both_ways.errors) >= KEPT * hits)[faces].all())
 
 
 def _train(
     draft: Draft, dataset: Dataset, rows: Array, backend: Backend, augment: list[Fields]
-) -> Scorer:
+) -> Evaluator:
     """A small network, briefly, on these rows of the training part."""
     form = dataset.preprocessing
     stack = small_image_network(form.input_shape, form.targets.outputs)
@@ -86,11 +88,4 @@ def _train(
     )
     plan = rehearse(trial, dataset).plan
     plan = replace(plan, train=replace(plan.train, rows=rows), validation=None, test=None)
-    fitted = fit(TrainState(starting_weights(plan, Reporter())), plan, Reporter(), backend)
-    fitted.scorer.load(fitted.model)
-    return fitted.scorer
-
-
-def _part(samples: Array, targets: Array) -> Split:
-    rows = np.arange(len(samples), dtype=np.int32)
-    return Split(MemoryStore(np.ascontiguousarray(samples)), rows, targets, rows.tolist())
+    return plan.evaluator(fit(plan, backend).model, Context(backend))

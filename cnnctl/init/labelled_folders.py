@@ -22,7 +22,9 @@ def training_labels(
     if not kind.has_targets or not path.is_dir() or kind_of(path) != "images":
         return None, False
     source = SourceConfig(inputs=str(path), target=next(iter(targets), None))
-    found = find_label_files(source, [], Reporter(), bool(kind.usual_label) and not targets)
+    found = find_label_files(
+        source, [], Reporter(), bool(kind.targets.default_label) and not targets
+    )
     tables = {role: Path(each.inputs) for role, each in found.items() if each.file is not None}
     if tables:
         draft.explain(

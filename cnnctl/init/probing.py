@@ -11,20 +11,20 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.loading import Dataset
 from cnnctl.data.splits.split import Split
-from cnnctl.inference.spec import ModelSpec
+from cnnctl.inference.feature_cache import piece_columns
+from cnnctl.inference.spec import Model, ModelSpec
 from cnnctl.init.draft import Draft, Fields
-from cnnctl.init.trials import rehearse
-from cnnctl.network.network import Network
+from cnnctl.init.trials import rehearse, seconds_per_sample
+from cnnctl.network.network import OUTPUT, Network
 from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.runs.starting_weights import starting_weights
-from cnnctl.tasks.base import Task
-from cnnctl.training.confidence import as_columns
-from cnnctl.training.feature_cache import piece_columns
-from cnnctl.training.frozen import Extractor, emphasis_of, seconds_per_sample
-from cnnctl.training.leaving_out import spread_over_groups
+from cnnctl.tasks import task_of
+from cnnctl.training.calibration import as_columns
+from cnnctl.training.head import emphasis_of, feature_extractor
 from cnnctl.training.plan import Plan
-from cnnctl.training.ridge import left_out_answers
-from cnnctl.training.ridge_regression import Standardized, solve_dual
+from cnnctl.training.solvers.leave_group_out import spread_over_groups
+from cnnctl.training.solvers.ridge import left_out_predictions
+from cnnctl.training.solvers.ridge_regression import Standardized, solve_dual
 
 MAX_SCORED = {"quick": 600, "normal": 1000, "best": 2000}
 LARGEST_SYSTEM = {"quick": 2000, "normal": 3200, "best": 6000}
@@ -33,33 +33,36 @@ MAX_STAGES, TRANSFORMER_STAGES = 6, 4
 
 
 @dataclass(frozen=True)
-class Answers:
+class OutOfFold:
     """What a model says of training samples that it has not learnt from."""
 
-    task: Task
+    spec: ModelSpec
     part: Split
     outputs: Array
 
     @property
     def error(self) -> float:
         """Squared, as that of probabilities tells more than a count of mistakes does."""
-        wanted = as_columns(np.asarray(self.part.targets), self.outputs.shape[1])
+        wanted = as_columns(self.part.targets.values, self.outputs.shape[1])
         return float(np.square(self.outputs - wanted).sum(axis=1).mean())
 
     @property
     def score(self) -> float:
         """Accuracy or R²."""
-        tally = self.task.new_tally()
-        tally.add_loss(len(self.part), 0)
-        self.task.count(tally, self.outputs, np.asarray(self.part.targets))
-        return float(self.task.scores(tally)["accuracy" if self.task.link else "r2"])
+        metrics = task_of(self.spec).metrics(self.spec)
+        state = metrics.new_state()
+        state.add_loss(len(self.part), 0)
+        metrics.update(state, {OUTPUT: self.outputs}, self.part.targets)
+        return float(metrics.compute(state)["accuracy" if self.spec.objective.link else "r2"])
 
-    def among(self, rows: Array) -> "Answers":
+    def among(self, rows: Array) -> "OutOfFold":
         kept = np.isin(self.part.rows, rows)
-        return Answers(self.task, replace(self.part, rows=self.part.rows[kept]), self.outputs[kept])
+        return OutOfFold(
+            self.spec, replace(self.part, rows=self.part.rows[kept]), self.outputs[kept]
+        )
 
     def __str__(self) -> str:
-        score = f"accuracy {self.score:.1%}" if self.task.link else f"R² {self.score:.3f}"
+        score = f"accuracy {self.score:.1%}" if self.spec.objective.link else f"R² {self.score:.3f}"
         return f"{score}, squared error {self.error:.3f}"
 
 
@@ -68,7 +71,7 @@ class Probe:
     backbone: Backbone
     network: Fields
     dataset: Dataset
-    answers: Answers
+    answers: OutOfFold
     seconds_left: float
     """What training will take for the samples whose features are not in the cache yet."""
     products: Array
@@ -91,10 +94,10 @@ def probe(
     part = replace(
         train, rows=train.rows[spread_over_groups(train.group_ids, MAX_SCORED[draft.effort])]
     )
-    arrays = plan.spec.network.name_arrays(starting_weights(plan, Reporter()))
+    model = Model(plan.spec, starting_weights(plan, Reporter()))
     trunk, reporter = Network(plan.spec.network.nodes[:-1]), draft.reporter
     backend = backend.with_precision(plan.training.precision)
-    features = Extractor(plan, trunk, arrays, backend, reporter).features(part)
+    features = feature_extractor(plan, model, trunk, backend).collect(part, reporter=reporter)
     stages, poolings = useful_stages(backbone), all_poolings(backbone)
     columns = dict(zip(product(stages, poolings), piece_columns(trunk).values(), strict=True))
     pieces = {key: features[:, at] for key, at in columns.items()}
@@ -142,10 +145,10 @@ def join(draft: Draft, probes: Sequence[Probe]) -> Probe:
     return Probe(spec.backbone, network, first.dataset, answers, seconds, products, width)
 
 
-def _answers(spec: ModelSpec, part: Split, products: Array) -> Answers:
-    targets = np.asarray(part.targets)
+def _answers(spec: ModelSpec, part: Split, products: Array) -> OutOfFold:
+    targets = part.targets.values
     left_out, _ = solve_dual(products, targets, part.group_ids, classes=spec.targets.outputs)
-    return Answers(spec.task, part, left_out_answers(spec, left_out, targets))
+    return OutOfFold(spec, part, left_out_predictions(spec, left_out, targets))
 
 
 def richest_network(draft: Draft, backbone: Backbone, dataset: Dataset) -> Fields:

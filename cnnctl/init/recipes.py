@@ -10,7 +10,7 @@ import numpy as np
 
 from cnnctl.data.loading import Dataset
 from cnnctl.init.draft import Draft, Fields
-from cnnctl.training.confidence import MIN_TO_CALIBRATE
+from cnnctl.training.calibration import MIN_TO_CALIBRATE
 
 TRAINING_MULTIPLICATIONS = 12e12
 """What the forward passes of a whole run may cost: a few minutes on two cores."""
@@ -79,7 +79,12 @@ def provide_for_calibration(draft: Draft, dataset: Dataset) -> None:
     )
     units = len(np.unique(dataset.train.group_ids))
     has_enough = len(dataset.train) * CALIBRATION_RATE > MIN_TO_CALIBRATE
-    if is_provided or not draft.kind.link or not has_enough or units < MIN_GROUPS_TO_CALIBRATE:
+    if (
+        is_provided
+        or not draft.kind.objective.link
+        or not has_enough
+        or units < MIN_GROUPS_TO_CALIBRATE
+    ):
         return
     rate = float(f"{min(CALIBRATION_RATE, ENOUGH_TO_CALIBRATE / units):.1g}")
     draft.data["validation_rate"] = rate
@@ -91,7 +96,7 @@ def weigh_classes(draft: Draft, dataset: Dataset) -> None:
     if not draft.kind.has_classes:
         return
     names = dataset.preprocessing.targets.names
-    counts = np.bincount(np.asarray(dataset.train.targets), minlength=len(names))
+    counts = np.bincount(dataset.train.targets.values, minlength=len(names))
     most, second = np.sort(counts)[[-1, -2]]
     if most >= IMBALANCE_TO_WEIGH * second > 0:
         name, weight = names[counts.argmax()], float(f"{math.sqrt(second / most):.2g}")

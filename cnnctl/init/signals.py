@@ -9,8 +9,8 @@ from cnnctl.init import trials
 from cnnctl.init.contest import Candidate, branch, settle, with_ridge
 from cnnctl.init.draft import Draft
 from cnnctl.init.recipes import choose_network, train_plainly
+from cnnctl.metrics.scores import Scores
 from cnnctl.network.layers.random_convolutions import TAPS
-from cnnctl.tasks.base import Scores
 
 MAX_SIGNALS_TO_SOLVE = 5000
 MIN_FEATURES, USUAL_FEATURES = 1000, 10_000

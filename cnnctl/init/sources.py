@@ -17,6 +17,7 @@ from cnnctl.data.opening import kind_of, read_side
 from cnnctl.data.tables.dialect import open_table
 from cnnctl.data.tables.image_names import find_file_column
 from cnnctl.data.tables.numbers import Notation
+from cnnctl.data.tables.source import TargetCells
 from cnnctl.data.tables.suspects import sample_columns
 from cnnctl.init.draft import Draft, Fields
 from cnnctl.init.labelled_folders import (
@@ -31,7 +32,7 @@ from cnnctl.init.targets import (
     settle_task,
     wants_targets,
 )
-from cnnctl.tasks import TaskName, task_named
+from cnnctl.tasks import TaskName
 from cnnctl.tasks.good_labels import is_good_name
 
 LABEL_TABLES = (".csv", ".tsv")
@@ -106,7 +107,7 @@ def _describe_other(
         if len(targets) > 1 or not Path(targets[0]).is_file():
             raise InputError("has no columns; for arrays, --target names a file", file=path)
         source["targets"] = str(Path(targets[0]).resolve())
-        raw = read_side(Path(targets[0]), task_named("classification"), Reporter())
+        raw = read_side(Path(targets[0]), TargetCells(), Reporter())
     values = None if raw is None else raw.values
     if kind_of(path) == "images" and not task and _are_good(first, parts.get("test")):
         draft.task = "anomaly"

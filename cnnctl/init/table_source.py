@@ -37,7 +37,11 @@ def describe_table(
     table = without_totals(table, Reporter())
     columns = sample_columns(table)
     targets = target_positions(table, typed)
-    if not targets and wants_targets(task) and not (task and task_named(task).usual_label):
+    if (
+        not targets
+        and wants_targets(task)
+        and not (task and task_named(task).targets.default_label)
+    ):
         pictures = find_file_column(table, columns, range(len(columns)), "train")
         if not (targets := obvious_labels(table, columns, pictures[0]) if pictures else []):
             raise InputError(ask_for_target(table, columns), file=table.path)
@@ -88,7 +92,9 @@ def describe_table(
     if not targets and (labels := label_columns(table, columns, usable)):
         source["ignore"] = [*source.get("ignore", []), *_keys(table, labels)]
         hint = (
-            "; as --target it keeps faulty rows out of training" if draft.kind.usual_label else ""
+            "; as --target it keeps faulty rows out of training"
+            if draft.kind.targets.default_label
+            else ""
         )
         draft.explain("labels", f"{listing(_keys(table, labels))}: not among the inputs{hint}")
 

@@ -56,14 +56,16 @@ def choose(draft: Draft, dataset: Dataset, backend: Backend) -> None:
 
 def _try_both(draft: Draft, dataset: Dataset, backend: Backend) -> None:
     linear = [with_ridge(draft, [], LINEAR)]
-    if draft.kind.link:  # least squares cannot pick out a class that lies between two others
+    if (
+        draft.kind.objective.link
+    ):  # least squares cannot pick out a class that lies between two others
         linear = [_logistic(draft, dataset, penalty) for penalty in LOGISTIC_PENALTIES]
     how = "with the weight decay that cross-validated best"
     deep = [_hidden_layers(draft, dataset, recipe, how) for recipe in FOR_SMALL_TABLES]
     ladders = {LINEAR: linear, "hidden layers": deep}
     candidates = [_climb(ladder, name, dataset, backend) for name, ladder in ladders.items()]
     settle(draft, candidates, LEAD / len(dataset.train) ** 0.5)
-    if draft.kind.link and not dataset.validation:
+    if draft.kind.objective.link and not dataset.validation:
         # A decay that makes left-out labels likeliest has calibrated the model, at no cost in rows.
         draft.data["validation_rate"] = 0
 

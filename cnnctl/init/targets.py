@@ -63,7 +63,7 @@ def describe_targets(
     if unit and not task and values.dtype.kind == "f" and len(np.unique(values)) > 2:
         draft.task = "regression"
         draft.explain("task", f"regression (the target is an amount in {unit})")
-    if draft.kind.takes_empty and len(positions) == 1:
+    if draft.kind.targets.cells and draft.kind.targets.cells.may_be_empty and len(positions) == 1:
         missing &= cells[:, 0] != ""
     elif draft.kind.takes_numbers or len(positions) > 1:
         missing = np.isin(np.strings.lower(cells), list(MISSING_NUMBERS)).any(axis=1)

@@ -1,1 +1,1 @@
-"""Scoring a model on data, with no side effects."""
+"""Scoring a model on labelled data: metrics, intervals, baselines and paired tests."""

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.tasks.base import Z_95
-from cnnctl.tasks.segmentation import widening
+from cnnctl.metrics.formulas import share_below
+from cnnctl.metrics.intervals import Z_95, widening
 
 LEVEL = 0.05
 MAX_ENUMERATED, MAX_SUMS = 50, 4096
@@ -55,13 +55,13 @@ def compare_sums(
 
 def compare_rankings(first: Array, second: Array, is_positive: Array, group_ids: Array) -> Paired:
     """For ROC AUC. Ranks are swapped, since each model scores on a scale of its own."""
-    ranks = [_beaten(scores, scores) for scores in (first, second)]
+    ranks = [share_below(scores, scores) for scores in (first, second)]
     areas, shares, influences = [], np.zeros(len(group_ids)), np.zeros(len(group_ids))
     for flags, way in ((~is_positive, -1), (is_positive, 1)):
         own, others = ([way * each[chosen] for each in ranks] for chosen in (flags, ~flags))
         pooled = np.concatenate(others)
-        shares[flags] = (_beaten(own[1], pooled) - _beaten(own[0], pooled)) / flags.sum()
-        places = [_beaten(*pair) for pair in zip(own, others, strict=True)]
+        shares[flags] = (share_below(own[1], pooled) - share_below(own[0], pooled)) / flags.sum()
+        places = [share_below(*pair) for pair in zip(own, others, strict=True)]
         areas = [float(each.mean()) for each in places]
         influences[flags] = (places[1] - places[0] - areas[1] + areas[0]) / flags.sum()
     deviation = float(np.linalg.norm(_by_unit(influences, group_ids)))
@@ -127,10 +127,3 @@ def _by_unit(values: Array, group_ids: Array) -> Array:
     order = np.argsort(group_ids, kind="stable")
     starts = np.unique(group_ids[order], return_index=True)[1]
     return np.add.reduceat(values[order], starts, dtype=np.float64)
-
-
-def _beaten(scores: Array, others: Array) -> Array:
-    """The share of `others` below each score, ties counting half."""
-    others = np.sort(others)
-    below = others.searchsorted(scores, "left") + others.searchsorted(scores, "right")
-    return np.asarray(below / 2 / len(others))

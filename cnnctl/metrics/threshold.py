@@ -1,4 +1,4 @@
-"""Finding the decision threshold for a wanted recall, or a wanted rate of false alarms."""
+"""The goals that a decision threshold can be found for, and the conformal threshold."""
 
 import math
 
@@ -9,7 +9,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.strict import StrictModel
 
 ROUNDING = 1e-4
-"""By this share of a distance another back end may differ, which must raise no alarm."""
+"""Another back end may differ by this share of a distance, which must raise no alarm."""
 
 
 class RecallThreshold(StrictModel):
@@ -26,27 +26,19 @@ class CostThreshold(StrictModel):
     """How many false alarms cost as much as one positive sample that is missed."""
 
 
-def threshold_for_recall(probabilities: Array, is_positive: Array, recall: float) -> float:
-    """A threshold that lets through enough of the positives, and no more samples than it must."""
-    positives = np.sort(probabilities[is_positive])[::-1]
-    needed = max(1, math.ceil(round(recall * len(positives), 9)))
-    lowest = positives[needed - 1]
-    # Halfway to the next sample, so that another back end's rounding changes no decision.
-    below = probabilities[probabilities < lowest].max(initial=0)
-    halfway = np.float32((lowest + below) / 2)
-    return float(halfway if halfway > below else lowest)
+ThresholdGoal = RecallThreshold | CostThreshold
 
 
-def fewest_for_rate(rate: float) -> int:
-    """How many good samples it takes for the highest of their scores to give that few alarms."""
+def min_samples_for_rate(rate: float) -> int:
+    """Return how many good samples it takes for their highest score to give that few alarms."""
     return math.ceil(round(1 / rate, 9)) - 1
 
 
 def threshold_for_false_alarms(scores: Array, rate: float) -> float:
-    """What a new good sample exceeds with a chance of `rate` at most, if it is like these."""
+    """Return the conformal threshold, which a new good sample exceeds with a chance of `rate`."""
     ordered, count = np.sort(scores).astype(np.float64), len(scores)
-    if count >= fewest_for_rate(rate):
-        # Its rank among them is as likely to be any of count + 1.
+    if count >= min_samples_for_rate(rate):
+        # A new sample's rank among these is as likely to be any of count + 1.
         found = ordered[math.ceil(round((count + 1) * (1 - rate), 9)) - 1]
     else:
         # Beyond the highest, the chance is taken to fall by e with each standard deviation.

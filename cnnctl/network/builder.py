@@ -1,22 +1,17 @@
-"""Builds the programs that train a network and predict with it.
+"""The pieces from which the programs that train a network and predict with it are assembled.
 
-Their ports:
+A program exchanges data with its caller through these ports, and those that its objective adds:
 
     parameters, state    the weights; call `refresh` after writing them
-    samples, targets     arrays to bind: int32 labels, real values, or uint8 masks of [pixels]
-                         class indices or `VOID`; an autoencoder has no targets
-    given 0, given 1...  uint8 arrays to bind, for `Network.given`, with `mean 0`, `scale 0`...
-    indices              the rows of the arrays that make up the batch
-    mean, scale          float64, per channel; both must be written
+    samples, targets     arrays to bind, of which `indices` gives the rows that make up the batch
+    mean, scale          the float64 normalisation of each channel; both must be written
+    given 0, given 1...  uint8 arrays to bind for `Network.given`, with `mean 0`, `scale 0`...
     augmentation, fill   the settings of `Augment`, if the feed is augmented
     mixing               the table of `Mix`, if the feed is mixed
-    class_weights        if the objective is weighted
-    outputs              probabilities or values, per row; training on masks has none
-    tap 0, tap 1...      per row, each `tapped` value or, if its flag is set, its channels' means
-    counts               for masks, per row int32 [3, classes]: the pixels that are rightly given
-                         each class, that are given it, and that have it; void ones are left out
-    losses, loss         per row, and their sum divided by the global number of rows
-    gradients            of the trainable parameters, which lie at the start of `parameters`
+    outputs              the last layer's probabilities or values, for each row
+    (an output's name)   each other output of the network, for each row
+    losses, loss         the loss of each row, and their sum divided by the global number of rows
+    gradients            in training, those of the trainable parameters
 """
 
 import math
@@ -24,12 +19,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cnnctl.core.arrays import Shape
-from cnnctl.core.errors import InputError
-from cnnctl.network.graph import Node, Value
-from cnnctl.network.layers.activations import Activation, Softmax
+from cnnctl.network.graph import Node
 from cnnctl.network.layers.geometry import make_window, whole_window
 from cnnctl.network.network import Network
-from cnnctl.network.objective import Objective, without_link
 from cnnctl.network.tape import Mode, Tape, pool_first
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.fusion import fuse
@@ -38,18 +30,18 @@ from cnnctl.program.primitives import (
     MIXING_SIZE,
     Augment,
     Gather,
-    Loss,
-    MaskLoss,
     Mix,
     Pointwise,
+    Primitive,
     SumPool,
-    WarpMask,
 )
 from cnnctl.program.program import Program
 
 BATCH = "batch"
 LOSS = "loss"
-"""What primitives outside any layer carry in the place of a layer's path."""
+"""Primitives that belong to no layer carry one of these two names in place of a layer's path."""
+ROW_INPUTS = ("indices", "augmentation", "mixing")
+"""The ports with a row for each sample that the caller writes."""
 
 
 @dataclass(frozen=True)
@@ -58,261 +50,152 @@ class Feed:
 
     capacity: int
     dtype: str = "float32"
-    """Of the stored samples: uint8, uint16, float32 or float64."""
+    """The type of the stored samples: uint8, uint16, float32 or float64."""
     augmented: bool = False
     mixed: bool = False
 
 
-def build_training(
-    network: Network, feed: Feed, objective: Objective, seed: int = 0, fused: bool = True
-) -> Program:
-    """The loss and its gradients. The caller appends the `update` section."""
-    builder = Builder(network, feed, "train", seed, fused)
-    builder.port("gradients", Buffer.persistent(network.parameters.trainable_size))
-    batch = builder.mix(builder.batch()) if feed.mixed else builder.batch()
-    scores = builder.forward(batch, objective, keep_logits=True)
-    gradient = Buffer(scores.size)
-    builder.loss(scores, batch, objective, gradient)
-    builder.tape.backward(scores, gradient)
-    return builder.finish()
-
-
-def build_evaluation(
-    network: Network,
-    feed: Feed,
-    objective: Objective,
-    fused: bool = True,
-    tapped: Sequence[tuple[Value, bool]] = (),
-) -> Program:
-    """Predictions with their losses."""
-    builder = Builder(network, feed, "predict", fused=fused)
-    batch = builder.batch()
-    builder.loss(builder.forward(batch, objective, keep_logits=True), batch, objective)
-    builder.tap(tapped)
-    return builder.finish()
-
-
-def build_prediction(
-    network: Network,
-    feed: Feed,
-    objective: Objective | None,
-    fused: bool = True,
-    tapped: Sequence[tuple[Value, bool]] = (),
-) -> Program:
-    """Predictions alone; without an objective, the output of the last node as it is."""
-    builder = Builder(network, feed, "predict", fused=fused)
-    output = builder.forward(builder.batch(), objective, keep_logits=False)
-    builder.expose("outputs", output)
-    builder.tap(tapped)
-    return builder.finish()
-
-
-def build_maps(network: Network, feed: Feed, values: Sequence[Value]) -> Program:
-    """Some of the network's values, in the ports `map 0`, `map 1` and so on."""
-    builder = Builder(network, feed, "predict")
-    tape = builder.tape
-    tape.buffers[network.input] = builder.batch()
-    for index, value in enumerate(values):
-        end = [node.output for node in network.nodes].index(value) + 1
-        nodes = [node for node in network.nodes[:end] if node.output not in tape.buffers]
-        if value not in tape.buffers:
-            tape.forward(nodes, tape.buffers[nodes[0].inputs[0]])
-        builder.expose(f"map {index}", tape.buffers[value])
-    return builder.finish()
-
-
-def build_calibration(network: Network, feed: Feed) -> Program:
-    """Sets batch norm's `state` to the mean of the batches run as steps 0, 1, 2 and so on."""
-    builder = Builder(network, feed, "calibrate")
-    builder.forward(builder.batch(), None, keep_logits=False)
-    return builder.finish()
-
-
 class Builder:
-    """The pieces that the programs are assembled from."""
+    """A program under construction. It starts by fetching and preparing the batch."""
 
     def __init__(
         self, network: Network, feed: Feed, mode: Mode, seed: int = 0, fused: bool = True
     ) -> None:
-        self.network, self.feed, self.fused = network, feed, fused
+        self.network = network
+        self.feed = feed
         self.program = Program(feed.capacity)
         self.tape = Tape(self.program, network.parameters, network.state, mode, seed)
+        self._fused = fused
         self.port("parameters", Buffer.persistent(network.parameters.size))
         self.port("state", Buffer.persistent(network.state.size))
-        self.indices = self.port("indices", Buffer(1, "int32", lifetime="program"))
+        self._indices = self.row_port("indices", 1, "int32")
+        if mode == "train":
+            self.port("gradients", Buffer.persistent(network.parameters.trainable_size))
+        self.mixing = self.row_port("mixing", MIXING_SIZE) if feed.mixed else None
+        self.batch = self.tape.buffers[network.input] = self._prepare_batch()
+        """The samples as the first layer reads them."""
+        for index, value in enumerate(network.given):
+            ports = (f"{port} {index}" for port in ("given", "mean", "scale"))
+            self.tape.buffers[value] = self._gather(value.shape, "uint8", *ports)
 
     def port(self, name: str, buffer: Buffer) -> Buffer:
+        """Let the caller read and write a buffer under this name."""
         self.program.ports[name] = buffer
         return buffer
 
-    def batch(self) -> Buffer:
-        """The normalised, augmented samples."""
-        shape = self.network.input_shape
-        size, channels = math.prod(shape), shape[-1]
-        batch = self._gather(shape, self.feed.dtype, "samples", "mean", "scale")
-        if not self.feed.augmented:
-            return batch
-        augment = Augment(
-            input=batch,
-            settings=self.port("augmentation", Buffer(AUGMENTATION_SIZE, lifetime="program")),
-            fill=self.port("fill", Buffer.persistent(channels)),
-            output=Buffer(size),
-            window=make_window(shape[:-1], shape[:-1], (), ()),
-            channels=channels,
+    def row_port(self, name: str, size: int, dtype: str = "real") -> Buffer:
+        """Add a port with `size` values for each sample of the batch."""
+        return self.port(name, Buffer(size, dtype, lifetime="program"))
+
+    def forward(self, nodes: Sequence[Node]) -> Buffer:
+        """Emit the nodes, and return the last one's output. `named` then gives the others."""
+        named = [output.value for output in self.network.outputs.values()]
+        last = nodes[-1].output if nodes else self.network.input
+        self.tape.forward(pool_first(nodes, named) if self._fused else nodes, [*named, last])
+        return self.tape.buffers[last]
+
+    def named(self, name: str) -> Buffer:
+        """Return the buffer of one of the network's named outputs."""
+        return self.tape.buffers[self.network.outputs[name].value]
+
+    def targets(self, output: Buffer, stored_dtype: str) -> Buffer:
+        """Fetch the batch's rows of the bound targets into `output`, and return it."""
+        bound = self.port("targets", Buffer(output.size, stored_dtype, False, "caller"))
+        self.prepare(Gather(samples=bound, indices=self._indices, output=output, channels=1))
+        return output
+
+    def gradient_of(self, scores: Buffer) -> Buffer | None:
+        """Return a buffer for the loss to write its gradient to, if the program trains."""
+        return Buffer(scores.size) if self.tape.mode == "train" else None
+
+    def prepare(self, primitive: Primitive) -> None:
+        """Add a primitive that prepares the batch or its targets."""
+        self.tape.append("prepare", primitive, BATCH)
+
+    def append_loss(self, primitive: Primitive) -> None:
+        self.tape.append("forward", primitive, LOSS)
+
+    def expose(self, name: str, source: Buffer, backward: bool = False) -> None:
+        """Copy a buffer to a port. Fusion usually makes its producer write there directly."""
+        primitives = self.program.sections["backward" if backward else "forward"]
+        layers = primitives[-1].layers[:1] if primitives else (BATCH,)
+        port = self.row_port(name, source.size)
+        primitives.append(Pointwise(input=source, output=port, channels=1, layers=layers))
+
+    def finish(self) -> Program:
+        """Put the named outputs in their ports, and fuse neighbouring primitives."""
+        for name in self.network.outputs if self.tape.mode == "predict" else ():
+            if name not in self.program.ports:
+                self._expose_early(name)
+        if self._fused:
+            fuse(self.program)
+        return self.program
+
+    def _expose_early(self, name: str) -> None:
+        """Fill an output's port as soon as the value is made, so that no map is kept for it."""
+        (value, is_pooled), source = self.network.outputs[name], self.named(name)
+        shape = value.shape if is_pooled else (1, value.size)
+        window, primitives = whole_window(shape), self.program.sections["forward"]
+        pool = SumPool(
+            input=source,
+            output=self.row_port(name, shape[-1]),
+            channels=shape[-1],
+            window=window,
+            factor=1 / window.taps,
+            layers=(BATCH,),
         )
-        self.tape.append("prepare", augment, BATCH)
-        return augment.output
+        written = [vars(primitive).get("output") for primitive in primitives]
+        primitives.insert(written.index(source) + 1 if source in written else 0, pool)
+
+    def _prepare_batch(self) -> Buffer:
+        """Gather and normalise the samples, then augment and mix them if the feed says so."""
+        shape = self.network.input_shape
+        batch = self._gather(shape, self.feed.dtype, "samples", "mean", "scale")
+        if self.feed.augmented:
+            augment = Augment(
+                input=batch,
+                settings=self.row_port("augmentation", AUGMENTATION_SIZE),
+                fill=self.port("fill", Buffer.persistent(shape[-1])),
+                output=Buffer(batch.size),
+                window=make_window(shape[:-1], shape[:-1], (), ()),
+                channels=shape[-1],
+            )
+            self.prepare(augment)
+            batch = augment.output
+        if self.mixing:
+            mix = Mix(
+                input=batch,
+                mixing=self.mixing,
+                output=Buffer(batch.size),
+                window=make_window(shape[:-1], shape[:-1], (), ()),
+                channels=shape[-1],
+            )
+            self.prepare(mix)
+            batch = mix.output
+        return batch
 
     def _gather(self, shape: Shape, dtype: str, samples: str, mean: str, scale: str) -> Buffer:
+        """Fetch and normalise the batch's rows of a bound array, through ports of these names."""
         size, channels = math.prod(shape), shape[-1]
         gather = Gather(
             samples=self.port(samples, Buffer(size, dtype, False, "caller")),
-            indices=self.indices,
+            indices=self._indices,
             output=Buffer(size),
             channels=channels,
             mean=self.port(mean, Buffer.persistent(channels, "float64")),
             scale=self.port(scale, Buffer.persistent(channels, "float64")),
         )
-        self.tape.append("prepare", gather, BATCH)
+        self.prepare(gather)
         return gather.output
 
-    def mix(self, batch: Buffer) -> Buffer:
-        shape = self.network.input_shape
-        mix = Mix(
-            input=batch,
-            mixing=self.port("mixing", Buffer(MIXING_SIZE, lifetime="program")),
-            output=Buffer(batch.size),
-            window=make_window(shape[:-1], shape[:-1], (), ()),
-            channels=shape[-1],
-        )
-        self.tape.append("prepare", mix, BATCH)
-        return mix.output
 
-    def forward(self, batch: Buffer, objective: Objective | None, keep_logits: bool) -> Buffer:
-        """The network. With `keep_logits`, a cross entropy gets raw scores, as it needs."""
-        nodes = without_link(self.network, objective.link if objective else None)
-        known = self.tape.buffers
-        known[self.network.input] = batch
-        for index, value in enumerate(self.network.given):
-            ports = (f"{port} {index}" for port in ("given", "mean", "scale"))
-            known[value] = self._gather(value.shape, "uint8", *ports)
-        first = known[nodes[0].inputs[0]] if nodes else batch
-        scores = self.tape.forward(pool_first(nodes) if self.fused else nodes, first)
-        if not objective or not objective.link:
-            return scores
-        if keep_logits and objective.loss.endswith("cross_entropy"):
-            return scores
-        return self.tape.forward([self._link(objective)], scores)
+def output_ports(program: Program) -> list[str]:
+    """Return the names of the ports into which a program writes a row for each sample."""
+    return [name for name, port in program.ports.items() if port.batched and name not in ROW_INPUTS]
 
-    def _link(self, objective: Objective) -> Node:
-        """Over all the scores of a sample, whatever their shape; for a mask, of a pixel."""
-        layer = (
-            Softmax(type="softmax") if objective.link == "softmax" else Activation(type="sigmoid")
-        )
-        last = self.network.nodes[-1]
-        shape = last.output.shape if objective.target == "mask" else (last.output.size,)
-        return Node(layer, last.site, (Value(shape),), Value(shape))
 
-    def expose(self, name: str, source: Buffer, backward: bool = False) -> None:
-        """Copy a buffer to a port; fusion usually makes its producer write there directly."""
-        port = self.port(name, Buffer(source.size, lifetime="program"))
-        primitives = self.program.sections["backward" if backward else "forward"]
-        layers = primitives[-1].layers[:1] if primitives else (BATCH,)
-        primitives.append(Pointwise(input=source, output=port, channels=1, layers=layers))
-
-    def tap(self, tapped: Sequence[tuple[Value, bool]]) -> None:
-        """Each value goes to its port as soon as it is made, so that no map is kept for it."""
-        primitives = self.program.sections["forward"]
-        for index, (value, is_pooled) in enumerate(tapped):
-            source, shape = self.tape.buffers[value], value.shape if is_pooled else (1, value.size)
-            window, outputs = whole_window(shape), [vars(each).get("output") for each in primitives]
-            pool = SumPool(
-                input=source,
-                output=self.port(f"tap {index}", Buffer(shape[-1], lifetime="program")),
-                channels=shape[-1],
-                window=window,
-                factor=1 / window.taps,
-                layers=(BATCH,),
-            )
-            primitives.insert(outputs.index(source) + 1 if source in outputs else 0, pool)
-
-    def loss(
-        self, scores: Buffer, batch: Buffer, objective: Objective, gradient: Buffer | None = None
-    ) -> None:
-        if objective.target == "mask":
-            self._mask_loss(scores, objective, gradient)
-            return
-        labelled = objective.target == "label"
-        target = batch
-        if objective.target != "input":
-            target = Buffer(1, "int32") if labelled else Buffer(scores.size)
-            self._gather_targets(target, "int32" if labelled else "float32")
-        weight = Buffer.persistent(scores.size)
-        loss = Loss(
-            kind=objective.loss,
-            input=scores,
-            output=self.port("outputs", Buffer(scores.size, lifetime="program")),
-            losses=self.port("losses", Buffer(1, lifetime="program")),
-            mean=self.port("loss", Buffer.persistent(1)),
-            labels=target if labelled else None,
-            target=None if labelled else target,
-            weight=self.port("class_weights", weight) if objective.weighted else None,
-            gradient=gradient,
-            mixing=None if target is batch else self.program.ports.get("mixing"),
-            smoothing=objective.smoothing,
-            delta=objective.delta,
-        )
-        self.tape.append("forward", loss, LOSS)
-
-    def _gather_targets(self, targets: Buffer, dtype: str) -> None:
-        pool = self.port("targets", Buffer(targets.size, dtype, False, "caller"))
-        gather = Gather(samples=pool, indices=self.indices, output=targets, channels=1)
-        self.tape.append("prepare", gather, BATCH)
-
-    def _masks(self) -> Buffer:
-        """The masks of the batch, moved as their pictures are."""
-        if self.feed.mixed:
-            raise InputError(
-                "mixup and cutmix do not apply to masks; remove them", place="data.augment"
-            )
-        shape = self.network.output_shape[:-1]
-        masks = Buffer(math.prod(shape))
-        self._gather_targets(masks, "uint8")
-        if not self.feed.augmented:
-            return masks
-        if shape != self.network.input_shape[:-1]:
-            raise self.network.nodes[-1].site.error(
-                "masks are augmented with their pictures, so the network must end at the size of "
-                'its input; add {"type": "upsample", "like": "input"}'
-            )
-        warp = WarpMask(
-            input=masks,
-            settings=self.program.ports["augmentation"],
-            output=Buffer(masks.size),
-            window=make_window(shape, shape, (), ()),
-        )
-        self.tape.append("prepare", warp, BATCH)
-        return warp.output
-
-    def _mask_loss(self, scores: Buffer, objective: Objective, gradient: Buffer | None) -> None:
-        classes = self.network.output_shape[-1]
-        weight, outputs = Buffer.persistent(classes), Buffer(scores.size, lifetime="program")
-        loss = MaskLoss(
-            input=scores,
-            target=self._masks(),
-            channels=classes,
-            losses=self.port("losses", Buffer(1, lifetime="program")),
-            mean=self.port("loss", Buffer.persistent(1)),
-            counts=self.port("counts", Buffer(3 * classes, "int32", lifetime="program")),
-            output=None if gradient else self.port("outputs", outputs),
-            weight=self.port("class_weights", weight) if objective.weighted else None,
-            gradient=gradient,
-            smoothing=objective.smoothing,
-            dice=objective.dice,
-        )
-        self.tape.append("forward", loss, LOSS)
-
-    def finish(self) -> Program:
-        if self.fused:
-            fuse(self.program)
-        return self.program
+def statistics_program(network: Network, feed: Feed) -> Program:
+    """Build the program that sets batch norm's `state` to the mean over steps 0, 1, 2 and so on."""
+    builder = Builder(network, feed, "calibrate")
+    builder.forward(network.nodes)
+    return builder.finish()

@@ -73,7 +73,7 @@ class NetworkConfig(StrictModel):
     )
     @classmethod
     def _needs_backbone(cls, value: Any, earlier: ValidationInfo) -> Any:
-        if value is not None and earlier.data.get("pretrained") is None:
+        if value is not None and earlier.data.get("pretrained", "") is None:
             raise ValueError("applies only to a pretrained backbone; add `pretrained` or remove it")
         return value
 

@@ -31,7 +31,7 @@ class Value:
     """A symbolic tensor of real numbers. Each program's tape knows if it needs a gradient."""
 
     shape: Shape
-    """Of one sample."""
+    """The shape for one sample."""
 
     @property
     def size(self) -> int:
@@ -40,13 +40,15 @@ class Value:
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """A layer with the values that it reads and writes."""
+
     layer: "Layer"
     site: "Site"
     inputs: tuple[Value, ...]
     output: Value
     parameters: dict[str, Parameter] = field(default_factory=dict)
     flops: int = 0
-    """Of the forward pass of one sample; only convolutions and dense layers count."""
+    """The cost of one sample's forward pass. Only convolutions and dense layers count."""
     encloses: int = 0
     """How many of the nodes just before it make up the block that it ends."""
     rate_scale: float = 1.0
@@ -77,9 +79,11 @@ class Draft:
     """All the names in the config, also those still to come."""
     nodes: list[Node] = field(default_factory=list)
     named: dict[str, tuple[Value, str]] = field(default_factory=dict)
-    """With the place that gave each name."""
+    """Each name's value, and the place in the config that gave the name."""
     places: dict[Value, str] = field(default_factory=dict)
-    """Of the output of each layer of the config."""
+    """The place in the config of the layer that gives each value."""
+    outputs: Sequence[str] = ()
+    """The names of the layers that are outputs of the network, besides the last."""
 
 
 @dataclass(frozen=True)
@@ -89,11 +93,11 @@ class Site:
     draft: Draft = field(repr=False)
     input: Value
     path: str
-    """As the model file names it: `layers.4.shortcut.0`."""
+    """Its name in the model file, such as `layers.4.shortcut.0`."""
     place: str
-    """As messages name it: `network.layers[4].shortcut[0]`."""
+    """Its name in messages, such as `network.layers[4].shortcut[0]`."""
     index: int
-    """Of the outermost layer that holds it: 4."""
+    """The index of the outermost layer that holds it, which is 4 in those examples."""
     depth: int = 0
     start: int = 0
     """How many nodes come before all that is placed here."""
@@ -107,7 +111,7 @@ class Site:
         return self.draft.nodes[0].inputs[0] if self.draft.nodes else self.input
 
     def inside(self, key: str, source: Value | None = None) -> "Site":
-        """The site of a part of this layer, which reads `source` or else the layer's input."""
+        """Return the site of a part of this layer, which reads `source` or the layer's input."""
         path, place, start = f"{self.path}.{key}", f"{self.place}.{key}", len(self.draft.nodes)
         source = source or self.input
         return Site(self.draft, source, path, place, self.index, self.depth + 1, start)
@@ -136,7 +140,7 @@ class Site:
         return nodes[-1].output
 
     def find(self, name: str, key: str) -> Value:
-        """The output that the layer's `key` asks for."""
+        """Return the named value that the layer's `key` asks for."""
         named = self.draft.named
         if name in named:
             return named[name][0]
@@ -185,14 +189,28 @@ def _check_count(nodes: int, place: str) -> None:
 
 
 def place_layers(
-    layers: Sequence["Layer"], shape: Shape, places: Iterable[str], is_whole: bool = True
+    layers: Sequence["Layer"],
+    shape: Shape,
+    places: Iterable[str],
+    is_whole: bool = True,
+    outputs: Sequence[str] = (),
 ) -> list[Node]:
-    """The nodes of a network, each after those that it reads. The last gives its output."""
-    draft, value = Draft({name for layer in layers for name in layer.names()}), Value(shape)
+    """Return a network's nodes, each after those that it reads.
+
+    If the network `is_whole`, every layer must lead to the last or to one of the named `outputs`.
+    """
+    draft = Draft({name for layer in layers for name in layer.names()}, outputs=outputs)
+    if missing := [name for name in outputs if name not in draft.declared]:
+        raise InputError(
+            f'needs an output named "{missing[0]}"; give a layer that "name"',
+            place="network.layers",
+        )
+    value = Value(shape)
     for index, (layer, place) in enumerate(zip(layers, places, strict=True)):
         value = Site(draft, value, f"layers.{index}", place, index).put(layer)
         _check_count(len(draft.nodes), "network.layers")
     read = {value, *(each for node in draft.nodes for each in node.inputs)}
+    read.update(draft.named[name][0] for name in outputs)
     for output, place in draft.places.items():
         if is_whole and output not in read:
             raise InputError(

@@ -1,7 +1,7 @@
 """The tape: nodes write their forward primitives on it, and one walk back writes all gradients."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
@@ -19,11 +19,13 @@ Rule = Callable[..., Primitive | list[Primitive]]
 
 
 def same_again(forward: Producer | Softmax, **changes: Any) -> Rule:
-    """The rule of a primitive that, run on its output's gradient, gives that of its input."""
+    """Return the rule of a primitive that turns its output's gradient into its input's."""
     return lambda gradient, result: replace(forward, input=gradient, output=result, **changes)
 
 
 class Entry(NamedTuple):
+    """One step of the backward pass: how the gradient of `output` reaches its operands."""
+
     output: Buffer
     rule: Rule | None
     operands: tuple[Buffer, ...]
@@ -47,23 +49,22 @@ class Tape:
         self.program.sections[section].append(replace(primitive, layers=(layer,)))
 
     def forward(
-        self, nodes: Sequence[Node], source: Buffer, watched: Value | None = None
-    ) -> Buffer:
-        """Emit the nodes. What learns needs a gradient, as does `watched`, and all after them."""
+        self, nodes: Sequence[Node], wanted: Sequence[Value], watched: Value | None = None
+    ) -> None:
+        """Emit the nodes that lead to the `wanted` values, whose buffers then are in `buffers`.
+
+        Gradients are kept for parameters that learn, for `watched`, and for all that follows them.
+        """
         self._nodes += nodes
-        if not nodes:
-            return source
-        self.buffers[nodes[0].inputs[0]] = source
-        for node in _schedule(nodes):
+        for node in _schedule(nodes, wanted):
             output = node.layer.emit(Scope(self, node), self.buffers[node.inputs[0]])
             self.buffers[node.output] = output
             if node.output is watched:
                 self.needs_gradient.add(output)
-        return self.buffers[nodes[-1].output]
 
-    def backward(self, output: Buffer, gradient: Buffer) -> dict[Buffer, Buffer]:
-        """Emit every gradient that is needed, from that of `output`, and return them."""
-        gradients = {output: gradient}
+    def backward(self, known: Mapping[Buffer, Buffer]) -> dict[Buffer, Buffer]:
+        """Emit every gradient that is needed, from the `known` ones of outputs, and return all."""
+        gradients = dict(known)
         channels = {buffer: value.shape[-1] for value, buffer in reversed(self.buffers.items())}
         for node in reversed(self._nodes):
             for entry in reversed(self.entries[node]):
@@ -100,7 +101,7 @@ class Scope:
         self._tape, self.node, self.seed = tape, node, tape.seed
         self.mode: Mode = "predict" if node.is_frozen else tape.mode
         self.channels = node.inputs[0].shape[-1]
-        """Of its input."""
+        """The number of channels of its first input."""
         self.inputs = [tape.buffers[value] for value in node.inputs]
         self.arrays = {name: self._array(name) for name in node.parameters}
 
@@ -119,7 +120,7 @@ class Scope:
         return Buffer(self.node.output.size)
 
     def memo(self, buffer: Buffer) -> Buffer | None:
-        """A buffer that only the inputs' rules read, or None where these will never run."""
+        """Return a buffer that only the backward pass reads, or None if that will not run."""
         return None if self._tape.needs_gradient.isdisjoint(self.inputs) else buffer
 
     def constant(self, primitive: Primitive) -> None:
@@ -139,19 +140,22 @@ class Scope:
         return output
 
 
-def _schedule(nodes: Sequence[Node]) -> Iterator[Node]:
-    """The nodes with each one's first input made last, so that it can fuse into its maker."""
-    unmade, stack = {node.output: node for node in nodes}, [nodes[-1]]
-    while stack:
-        if waiting := [unmade[value] for value in stack[-1].inputs if value in unmade]:
-            stack.append(waiting[-1])
-        else:
-            yield unmade.pop(stack.pop().output)
+def _schedule(nodes: Sequence[Node], wanted: Sequence[Value]) -> Iterator[Node]:
+    """Order the nodes so that each one's first input is made last, and can fuse with it."""
+    unmade = {node.output: node for node in nodes}
+    for goal in reversed(wanted):
+        stack = [unmade[goal]] if goal in unmade else []
+        while stack:
+            if waiting := [unmade[value] for value in stack[-1].inputs if value in unmade]:
+                stack.append(waiting[-1])
+            else:
+                yield unmade.pop(stack.pop().output)
 
 
-def pool_first(nodes: Sequence[Node]) -> list[Node]:
+def pool_first(nodes: Sequence[Node], outputs: Sequence[Value] = ()) -> list[Node]:
     """Swap relu and a max pool that alone reads it: the result is the same, from a smaller map."""
-    swapped, readers = list(nodes), Counter(value for node in nodes for value in node.inputs)
+    swapped = list(nodes)
+    readers = Counter([*outputs, *(value for node in nodes for value in node.inputs)])
     for index, (first, second) in enumerate(pairwise(nodes)):
         is_private = second.inputs == (first.output,) and readers[first.output] == 1
         if is_private and first.layer.clips and second.layer.takes_maximum:

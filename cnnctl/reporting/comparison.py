@@ -11,7 +11,7 @@ from typing import Any
 from cnnctl.core.machine import format_bytes
 from cnnctl.core.text import counted
 from cnnctl.metrics.paired import LEVEL
-from cnnctl.reporting.scores import PERCENTAGES, SCORE_NAMES, format_score
+from cnnctl.metrics.scores import SCORES, format_score
 from cnnctl.reporting.tables import format_count, format_table, printable
 
 Entry = Mapping[str, Any]
@@ -88,7 +88,7 @@ def _score_rows(runs: Sequence[Entry]) -> list[list[str]]:
     parts = [f"{run['part']} ({run['samples']:,})" if run["part"] else "-" for run in runs]
     keys = dict.fromkeys(key for run in runs for key in run["scores"])
     return [["scored on", *parts]] + [
-        [SCORE_NAMES[key], *(format_score(key, run["scores"].get(key)) for run in runs)]
+        [SCORES[key].title, *(format_score(key, run["scores"].get(key)) for run in runs)]
         for key in keys
     ]
 
@@ -104,7 +104,7 @@ def _unfinished(runs: Sequence[Entry]) -> list[str]:
 def _verdict(first: Entry, run: Entry, tests: int) -> list[str]:
     if run["p_value"] is None:
         return _notes(first, run)
-    shared, name = run["shared"], SCORE_NAMES[run["shared"]["score"]]
+    shared, name = run["shared"], SCORES[run["shared"]["score"]].title
     if run["verdict"] != "unclear":
         verdict = f"{run['run']} is {run['verdict']} than {first['run']} by more than chance"
     else:
@@ -119,9 +119,9 @@ def _verdict(first: Entry, run: Entry, tests: int) -> list[str]:
     for key, score in shared["scores"].items():
         low, high = (_change(key, end) for end in score["interval"])
         lines.append(
-            f"  {SCORE_NAMES[key]} {format_score(key, score['first'])} to "
+            f"  {SCORES[key].title} {format_score(key, score['first'])} to "
             f"{format_score(key, score['this'])}, a change of {_change(key, score['difference'])}"
-            f"{' points' * (key in PERCENTAGES)} (95% interval {low} to {high}), "
+            f"{' points' * (SCORES[key].is_percentage)} (95% interval {low} to {high}), "
             f"{_p(score['p_value'])}"
         )
     return lines + [f"  {note}" for note in _notes(first, run)]
@@ -142,7 +142,7 @@ def _notes(first: Entry, run: Entry) -> list[str]:
 
 
 def _change(key: str, value: float) -> str:
-    size = f"{100 * abs(value):.2f}" if key in PERCENTAGES else format_score(key, abs(value))
+    size = f"{100 * abs(value):.2f}" if SCORES[key].is_percentage else format_score(key, abs(value))
     return f"{'-' if value < 0 else '+'}{size}"
 
 

@@ -12,8 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from cnnctl.core.files import replace_atomically
+from cnnctl.metrics.scores import SCORES
 from cnnctl.reporting.regions import Regions
-from cnnctl.reporting.scores import SCORE_NAMES
 
 History = Sequence[Mapping[str, float]]
 
@@ -72,7 +72,7 @@ def _draw_score(panel: Axes, history: History, score: str) -> None:
         panel.yaxis.set_major_formatter("{x:g}")
         panel.minorticks_off()
     panel.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-    panel.set(title=SCORE_NAMES[score], xlabel="epoch")
+    panel.set(title=SCORES[score].title, xlabel="epoch")
     panel.grid(alpha=0.25)
     panel.spines[["top", "right"]].set_visible(False)
 

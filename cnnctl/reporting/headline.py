@@ -4,14 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from cnnctl.metrics.scores import HEADLINE_SCORES, SCORES
+
 PARTS = ("train", "validation", "test")
-KEYS = ("accuracy", "mean_iou", "rmse", "roc_auc", "false_alarm_rate", "recall")
-"""The first of these that a part has is its headline."""
-BASELINE_RULES = {
-    "accuracy": "the commonest answer",
-    "mean_iou": "the commonest class",
-    "roc_auc": "the same score",
-}
 
 
 class Headline(NamedTuple):
@@ -32,19 +27,19 @@ class Headline(NamedTuple):
 
     @property
     def baseline_rule(self) -> str:
-        return BASELINE_RULES.get(self.key, "the mean")
+        return SCORES[self.key].baseline or ""
 
     @property
     def beats_baseline(self) -> bool:
         low, high = self.interval or (self.value, self.value)
         if self.baseline is None:
             return True
-        return high < self.baseline if self.key == "rmse" else low > self.baseline
+        return low > self.baseline if SCORES[self.key].higher_is_better else high < self.baseline
 
 
 def headline_of(title: str, scores: Mapping[str, Any]) -> Headline:
     true = scores["clean"] or scores
-    key = next(key for key in KEYS if true.get(key) is not None)
+    key = next(key for key in HEADLINE_SCORES if true.get(key) is not None)
     return Headline(
         title,
         key,
@@ -72,7 +67,7 @@ def run_headline(result: Mapping[str, Any]) -> Headline:
 def _mean(folds: Sequence[Headline]) -> Headline:
     """Folds share no test samples, so the margins of their intervals add in squares."""
     # A fold with no faulty sample has no ROC AUC.
-    key = min((fold.key for fold in folds), key=KEYS.index)
+    key = min((fold.key for fold in folds), key=HEADLINE_SCORES.index)
     folds = [fold for fold in folds if fold.key == key]
     count, interval = len(folds), None
     baselines = [fold.baseline for fold in folds if fold.baseline is not None]

@@ -3,60 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cnnctl.core.text import counted, format_number, listing
+from cnnctl.core.text import counted, listing
+from cnnctl.metrics.scores import SCORES, format_score
 from cnnctl.reporting.headline import PARTS, Headline, headline_of, run_headline
 from cnnctl.reporting.tables import format_table, printable
 
-SCORE_NAMES = {
-    "loss": "loss",
-    "accuracy": "accuracy",
-    "f1": "F1",
-    "mean_iou": "mean IoU",
-    "iou": "IoU",
-    "dice": "Dice",
-    "pixel_accuracy": "pixel accuracy",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R²",
-    "mean_confidence": "confidence",
-    "calibration_error": "calibration error",
-    "precision": "precision",
-    "recall": "recall",
-    "cost": "cost",
-    "false_alarm_rate": "false alarm rate",
-    "roc_auc": "ROC AUC",
-    "pixel_roc_auc": "pixel ROC AUC",
-}
-PERCENTAGES = (
-    "accuracy",
-    "pixel_accuracy",
-    "false_alarm_rate",
-    "mean_confidence",
-    "calibration_error",
-)
 CLASS_SCORES = ("precision", "recall", "f1", "dice", "iou")
 MAX_SHOWN_CLASSES = 20
 """A wider confusion matrix does not fit a terminal."""
-
-
-def format_score(key: str, value: float | None) -> str:
-    if value is None:
-        return "-"
-    if key in PERCENTAGES:
-        return f"{value:.2%}"
-    if key in (
-        "f1",
-        "precision",
-        "recall",
-        "r2",
-        "roc_auc",
-        "pixel_roc_auc",
-        "mean_iou",
-        "iou",
-        "dice",
-    ):
-        return f"{value:.4f}"
-    return format_number(value)
 
 
 def format_epoch(row: Mapping[str, float], epochs: int) -> str:
@@ -65,7 +19,7 @@ def format_epoch(row: Mapping[str, float], epochs: int) -> str:
         part, _, key = column.partition("_")
         if part in PARTS:
             line += "," if part == current else f" | {part}"
-            line += f" {SCORE_NAMES[key]} {format_score(key, value)}"
+            line += f" {SCORES[key].title} {format_score(key, value)}"
             current = part
     return line
 
@@ -84,7 +38,7 @@ def describe_headline(headline: Headline) -> list[str]:
 
 def caveats(headline: Headline) -> list[str]:
     """What a reader must know before believing it, in plain sentences."""
-    name, sentences = SCORE_NAMES[headline.key], []
+    name, sentences = SCORES[headline.key].title, []
     if headline.flatters:
         sentences.append(
             "The model has learnt from these very samples, from copies of them or from others of "
@@ -113,7 +67,7 @@ def caveats(headline: Headline) -> list[str]:
 
 
 def _format_headline(headline: Headline) -> str:
-    name = f"{headline.title} {SCORE_NAMES[headline.key]}".strip()
+    name = f"{headline.title} {SCORES[headline.key].title}".strip()
     value, details = format_score(headline.key, headline.value), describe_headline(headline)
     return "\n".join(
         [f"{name[0].upper()}{name[1:]} {value} ({'; '.join(details)})", *caveats(headline)]
@@ -136,7 +90,7 @@ def score_rows(result: Mapping[str, Any]) -> dict[str, Any]:
 def score_keys(result: Mapping[str, Any]) -> list[str]:
     """The scores that any part or fold has."""
     rows = [*score_rows(result).values(), *(result["folds"] or {}).get("scores", [])]
-    return [key for key in SCORE_NAMES if any(row.get(key) is not None for row in rows)]
+    return [key for key in SCORES if any(row.get(key) is not None for row in rows)]
 
 
 def format_training(result: Mapping[str, Any]) -> str:
@@ -154,7 +108,7 @@ def format_training(result: Mapping[str, Any]) -> str:
         lines.append(f"Early stopping kept epoch {result['best_epoch']} of {result['epochs']}.")
     if folds := result["folds"]:
         spreads = [
-            f"{SCORE_NAMES[key]} {format_score(key, folds['mean'][key])} "
+            f"{SCORES[key].title} {format_score(key, folds['mean'][key])} "
             f"± {format_score(key, folds['deviation'][key])}"
             for key in folds["mean"]
         ]
@@ -171,7 +125,7 @@ def score_table(title: str, parts: Mapping[str, Mapping[str, float]], keys: Sequ
         [name, f"{scores['samples']:,}", *(format_score(key, scores.get(key)) for key in keys)]
         for name, scores in parts.items()
     ]
-    return format_table([[title, "samples", *(SCORE_NAMES[key] for key in keys)], *rows])
+    return format_table([[title, "samples", *(SCORES[key].title for key in keys)], *rows])
 
 
 def _positive_line(scores: Mapping[str, Any]) -> str:
@@ -196,8 +150,8 @@ def format_evaluation(scores: Mapping[str, Any]) -> str:
     if "faulty" in scores:
         rows[0][2] = f"{scores['faulty']:,} of them faulty"
     rows += [
-        [name, format_score(key, scores[key]), remarks.get(key, "")]
-        for key, name in SCORE_NAMES.items()
+        [SCORES[key].title, format_score(key, scores[key]), remarks.get(key, "")]
+        for key in SCORES
         if scores.get(key) is not None
     ]
     if "unfamiliar" in scores:
@@ -225,7 +179,7 @@ def _detail_table(title: str, items: Mapping[str, Any], keys: Sequence[str]) -> 
         [name, *(f"{each[key]:,}" for key in counts), *(format_score(k, each[k]) for k in keys)]
         for name, each in items.items()
     ]
-    return format_table([[title, *counts, *(SCORE_NAMES[key] for key in keys)], *rows])
+    return format_table([[title, *counts, *(SCORES[key].title for key in keys)], *rows])
 
 
 def _confusion(matrix: list[list[int]], labels: list[str]) -> str:

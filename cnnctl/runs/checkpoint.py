@@ -8,19 +8,19 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.inference.archive import Archive, write_archive
-from cnnctl.inference.file import describe
 from cnnctl.inference.spec import ModelSpec
+from cnnctl.runs.archive import Archive, write_archive
+from cnnctl.runs.model_file import describe
 from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.training.plan import Plan
 from cnnctl.training.state import TrainState
 
 
 def write_checkpoint(
-    path: Path, state: TrainState, spec: ModelSpec, identity: dict[str, Any]
+    path: Path, state: TrainState | None, spec: ModelSpec, identity: dict[str, Any]
 ) -> None:
-    """`identity` says which config and data the run has."""
-    if not spec.task.has_gradients:  # a bank is filled in one pass, so there is no state to keep
+    """Write a run's state, if it has any, and its `identity`: which config and data it has."""
+    if state is None:
         write_archive(path, describe(spec) | {"run": identity}, {})
         return
     network, history = spec.network, state.history
@@ -36,13 +36,13 @@ def write_checkpoint(
 
 
 def unpack_checkpoint(archive: Archive, plan: Plan, path: Path) -> TrainState:
-    """The state in a checkpoint that is known to belong to this plan."""
-    if not plan.spec.task.has_gradients:
-        return TrainState(starting_weights(plan, Reporter()))
+    """Return the state in a checkpoint that is known to belong to this plan."""
     network, arrays, run = plan.spec.network, archive.arrays, archive.meta["run"]
+    if not arrays and "step" not in run:  # its solver starts afresh
+        return TrainState(starting_weights(plan, Reporter()))
     try:
         _check_shapes(arrays, plan, run["step"])
-        kept = () if plan.training.is_ridge else plan.training.moments
+        kept = plan.solver.moments(plan.training)
         moments = {moment: _moment(plan, _under(moment, arrays)) for moment in kept}
         best = _under("best", arrays)
         return TrainState(
@@ -62,7 +62,7 @@ def unpack_checkpoint(archive: Archive, plan: Plan, path: Path) -> TrainState:
 
 def _check_shapes(arrays: dict[str, Array], plan: Plan, step: int) -> None:
     fits = {
-        "sums": arrays["sums"].shape == plan.spec.task.new_tally().sums.shape,
+        "sums": arrays["sums"].shape == plan.metrics(plan.spec).new_state().sums.shape,
         "history": len(arrays["history"]) == step // plan.length.per_epoch,
         "rank_states": arrays["rank_states"].shape[1:] == (plan.spec.network.state.size,),
     }

@@ -8,12 +8,13 @@ from typing import Self
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import clear_partials
 from cnnctl.core.locks import holding
-from cnnctl.inference.file import MODEL_NAME
+from cnnctl.runs.model_file import MODEL_NAME
 from cnnctl.runs.provenance import FINGERPRINTS
 
 RUNS = Path("runs")
 CONFIG, LOG, CHECKPOINT, CURVES = "config.json", "log.csv", "checkpoint.npz", "curves.png"
 REPORT, FOLDS, RESULT = "report.html", "folds.csv", "result.json"
+HELD_OUT = "held_out.csv"
 LOCK = ".lock"
 
 
@@ -31,6 +32,7 @@ RUN_FILES = (
     FOLDS,
     FINGERPRINTS,
     RESULT,
+    HELD_OUT,
     fold_name(0),
 )
 

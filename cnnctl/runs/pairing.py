@@ -12,8 +12,8 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
 from cnnctl.data.leaks.history import TESTED, TRAINED, VALIDATED
 from cnnctl.data.splits.splitter import link_groups
-from cnnctl.metrics.judges import judge_of
-from cnnctl.metrics.measures import (
+from cnnctl.metrics.paired import Paired, across_folds
+from cnnctl.runs.paired_scores import (
     Marks,
     marks_of,
     paired_costs,
@@ -21,9 +21,10 @@ from cnnctl.metrics.measures import (
     question_of,
     same_truth,
 )
-from cnnctl.metrics.paired import Paired, across_folds
 from cnnctl.runs.recognition import Recognised, Recogniser
 from cnnctl.runs.saved import Place, SavedRun
+from cnnctl.tasks import task_of
+from cnnctl.tasks.classification import error_costs
 
 MIN_SAMPLES, MIN_UNITS = 10, 6
 """With five units, no outcome could give p < 0.05 with any margin."""
@@ -101,7 +102,7 @@ class Pairer:
 
     def _test(self, runs: list[SavedRun], shared: _Shared, part: str) -> Pairing:
         marks = [self._answer(*each) for each in zip(runs, shared.seen, shared.sides, strict=True)]
-        task, notes = runs[0].model.spec.task, self._notes(runs, shared)
+        task, notes = task_of(runs[0].model.spec), self._notes(runs, shared)
         for run, each in zip(runs, marks, strict=True):
             if not (np.isfinite(each.errors).all() and np.isfinite(each.evidence).all()):
                 return Pairing(reason=f"the outputs of {run.name} overflow")
@@ -113,7 +114,7 @@ class Pairer:
         if not _is_enough(units := shared.units[is_alike]):
             return _too_few(units)
         marks = [Marks(*(array[is_alike] for array in each)) for each in marks]
-        scores = _cost_scores(runs, marks, units, notes) | paired_scores(type(task), marks, units)
+        scores = _cost_scores(runs, marks, units, notes) | paired_scores(task, marks, units)
         if any(len(run.tested) > 1 for run in runs):
             scores = {key: across_folds(each) for key, each in scores.items()}
         return Pairing(scores, None, len(units), len(np.unique(units)), part, notes)
@@ -124,8 +125,8 @@ class Pairer:
             rows, model = side.rows[side.models == index], run.tested[index].model
             part = replace(seen[index].part, rows=rows.astype(np.int32))
             if (key := (id(model), part.store, rows.tobytes())) not in self._marks:
-                outcome = judge_of(model, self._backend, part).outcome(part, self._reporter)
-                self._marks[key] = marks_of(model.spec.task, outcome)
+                evaluator = task_of(model.spec).make_evaluator(model, self._backend)
+                self._marks[key] = marks_of(model.spec, evaluator.measure(part, self._reporter))
             pieces.append(self._marks[key])
         order = np.argsort(np.argsort(side.models, kind="stable"))
         return Marks(*(np.concatenate(arrays)[order] for arrays in zip(*pieces, strict=True)))
@@ -136,7 +137,7 @@ class Pairer:
             # Either run may be the one that names the groups.
             learnt, rows = models[0].splits == TRAINED, side.rows[side.models == 0]
             groupings = [part.group_ids for part in parts if len(part) == len(learnt)]
-            if run.model.spec.task.has_gradients and any(
+            if task_of(run.model.spec).has_gradients and any(
                 np.isin(units[rows], units[learnt]).any() for units in groupings
             ):
                 notes.append(f"Leaks may flatter {run.name}: it has learnt from the same groups.")
@@ -148,7 +149,7 @@ class Pairer:
                 notes.append(f"Leaks may flatter {run.name}: {gap}.")
             if self._recogniser.has_changed(run.tested[0]):
                 notes.append(f"The data of {run.name} has changed; today's targets are scored.")
-        if len({frozenset(run.model.spec.task.classes) for run in runs}) > 1:
+        if len({frozenset(run.model.spec.postprocessing.classes) for run in runs}) > 1:
             notes.append("They know other classes, and a model with fewer has the easier choice.")
         return notes
 
@@ -158,17 +159,17 @@ def _cost_scores(
 ) -> dict[str, Paired]:
     """Both runs' costs, at the prices of the first one that has a miss cost."""
     for run, own in zip(runs, marks, strict=True):
-        task = run.model.spec.task
-        if (costs := task.error_costs(own.truth)) is not None:
-            if len({each.model.spec.miss_cost for each in runs} - {None}) > 1:
-                notes.append(f"Their miss costs differ; both are scored at {task.miss_cost:g}.")
+        miss_cost = run.model.spec.postprocessing.miss_cost
+        if (costs := error_costs(run.model.spec, own.truth)) is not None:
+            if len({each.model.spec.postprocessing.miss_cost for each in runs} - {None}) > 1:
+                notes.append(f"Their miss costs differ; both are scored at {miss_cost:g}.")
             return {"cost": paired_costs(marks, costs, units)}
     return {}
 
 
 def _obstacle(first: SavedRun, second: SavedRun) -> str | None:
-    one, other = first.model.spec.task, second.model.spec.task
-    if type(one) is not type(other):
+    one, other = task_of(first.model.spec), task_of(second.model.spec)
+    if one is not other:
         return f"the tasks differ: {one.name} and {other.name}"
     for run in (first, second):
         history, held_out = run.tested[0].provenance
@@ -176,7 +177,7 @@ def _obstacle(first: SavedRun, second: SavedRun) -> str | None:
             return f"the samples that {run.name} held out are not known: {history.gap}"
         if not held_out and not np.isin(history.splits, (VALIDATED, TESTED)).any():
             return f"{run.name} held out no samples"
-    if question_of(one) != question_of(other):
+    if question_of(first.model.spec) != question_of(second.model.spec):
         what = "outputs" if one.has_targets else "inputs to reconstruct"
         return f"they have other {what}, so their scores are not alike"
     return None

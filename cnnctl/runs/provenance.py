@@ -11,8 +11,8 @@ from cnnctl.core.errors import InputError
 from cnnctl.data.held_out import HeldOut
 from cnnctl.data.leaks.fingerprints import plain_fingerprints
 from cnnctl.data.leaks.history import TrainingHistory
-from cnnctl.inference.archive import read_archive, write_archive
-from cnnctl.inference.file import model_path
+from cnnctl.runs.archive import read_archive, write_archive
+from cnnctl.runs.model_file import model_path
 
 FINGERPRINTS = "fingerprints.npz"
 GROUP_RULES = ("guards_groups", "group_pattern", "group_column")

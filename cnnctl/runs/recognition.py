@@ -21,9 +21,10 @@ from cnnctl.data.leaks.relations import SampleRelations, repeats_are_the_data
 from cnnctl.data.opening import open_source
 from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.splits.split import Split
+from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import TargetCoding
 from cnnctl.runs.saved import Place, SavedRun
-from cnnctl.tasks.base import Task
+from cnnctl.tasks import task_of
 
 
 class Loaded(NamedTuple):
@@ -74,9 +75,10 @@ class Recogniser:
             all_group_ids=relations.group_ids[: len(fingerprints)],
         )
         part = self._with_own_targets(run, place, part, fingerprints)
-        if (task := run.model.spec.task).has_classes:
-            splits = np.where(np.asarray(part.all_targets) < len(task.classes), splits, NEW)
-        leaked = np.asarray(task.leaked(part)) & np.isin(splits, (VALIDATED, TESTED))
+        spec, task = run.model.spec, task_of(run.model.spec)
+        if task.targets.has_strata:  # a sample of a class that the model lacks cannot be scored
+            splits = np.where(part.all_targets.values < spec.targets.outputs, splits, NEW)
+        leaked = np.asarray(task.metrics(spec).leaked(part)) & np.isin(splits, (VALIDATED, TESTED))
         # A copy of a sample that chose the epoch is no test sample either.
         splits = np.where((splits == NEW) | (first == TRAINED), splits, np.minimum(splits, first))
         return Recognised(part, np.where(leaked, TRAINED, splits), leaked, history.gap)
@@ -89,8 +91,9 @@ class Recogniser:
         return loaded.fingerprint != held_out.fingerprint
 
     def _load(self, run: SavedRun, place: Place) -> Loaded:
-        task, (source, role, skip, cache) = run.model.spec.task, place
-        form, reporter = task.preprocessing, self._reporter
+        source, role, skip, cache = place
+        reader = task_of(run.model.spec).targets
+        form, reporter = run.model.spec.preprocessing, self._reporter
         if form.layout:  # which knows the model's own targets
             source = source.model_copy(update={"target": None})
         key = source.model_dump_json(), role, skip, form.model_dump_json()
@@ -99,17 +102,15 @@ class Recogniser:
                 raise InputError(
                     "is gone; if it has moved, name it with --data", file=source.inputs
                 )
-            opened = open_source(source, type(task), reporter, form.layout, skip, cache)
+            opened = open_source(source, reader, reporter, form.layout, skip, cache)
             collection = opened.parts[opened.role_for(role)]
             folder = cache_folder(cache)
             samples = make_sample_set(collection, form, skip, folder, reporter)
-            part = samples.as_split(type(task), _coding(task, samples))
+            part = samples.as_split(reader, _coding(reader, form.targets, samples))
             fingerprints = take_fingerprints(
-                collection, samples, form, task.has_classes, folder, reporter
+                collection, samples, form, reader.has_strata, folder, reporter
             )
-            self._loaded[key] = Loaded(
-                part, fingerprints, samples.fingerprint(part.all_targets, part.masks)
-            )
+            self._loaded[key] = Loaded(part, fingerprints, samples.fingerprint(part.all_targets))
         return self._loaded[key]
 
     def _if_readable(self, run: SavedRun, place: Place) -> Loaded | None:
@@ -123,18 +124,18 @@ class Recogniser:
     ) -> Split:
         """Another run's source may give the same inputs other targets."""
         home = run.test_place or run.validation_place
-        if part.all_targets is None or not home or home.address == place.address:
+        if not home or home.address == place.address:
             return part
         if not (own := self._if_readable(run, home)):
             return part
         known, rows, same = np.unique(
             own.fingerprints.cells, return_index=True, return_inverse=True
         )
-        taught, targets = np.asarray(own.part.all_targets), part.all_targets.copy()
+        taught = own.part.all_targets.values
         disputed = same[(taught != taught[rows[same]]).reshape(len(same), -1).any(axis=1)]
         found = known.searchsorted(fingerprints.cells).clip(max=len(known) - 1)
         is_known = (known[found] == fingerprints.cells) & ~np.isin(found, disputed)
-        targets[is_known] = taught[rows[found[is_known]]]
+        targets = part.all_targets.where(~is_known, own.part.all_targets.select(rows[found]))
         return replace(part, all_targets=targets)
 
     def _rebuilt_history(self, run: SavedRun, place: Place) -> TrainingHistory:
@@ -165,13 +166,12 @@ class Recogniser:
         return TrainingHistory(fingerprints, splits, gap=gap, guards_groups=False)
 
 
-def _coding(task: Task, samples: SampleSet) -> TargetCoding:
+def _coding(reader: TargetReader, coding: TargetCoding, samples: SampleSet) -> TargetCoding:
     """Classes that the model does not know follow its own, so that the rest can be read."""
-    coding = task.preprocessing.targets
-    if not (task.has_classes and samples.targets):
+    if not (reader.has_strata and samples.targets):
         return coding
     try:
-        task.encode(coding, samples.targets)
+        reader.encode(coding, samples.targets)
     except InputError:
         unknown = sorted(set(samples.targets.labels(coding.renames)[0]) - set(coding.names))
         return coding.model_copy(update={"names": [*coding.names, *unknown]})

@@ -22,9 +22,9 @@ from cnnctl.data.leaks.history import TrainingHistory
 from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.tables.dates import are_dates
 from cnnctl.data.tables.units import split_unit
-from cnnctl.inference.archive import Archive, read_archive
-from cnnctl.inference.file import read_meta
+from cnnctl.runs.archive import Archive, read_archive
 from cnnctl.runs.checkpoint import unpack_checkpoint
+from cnnctl.runs.model_file import read_meta
 from cnnctl.runs.provenance import read_provenance
 from cnnctl.runs.setup import Setup
 from cnnctl.training.state import TrainState

@@ -12,9 +12,9 @@ from cnnctl.config.whole import Config
 from cnnctl.core.errors import InputError
 from cnnctl.data.collection import SPLIT_NAMES, SplitName
 from cnnctl.data.config import PATH_KEYS, SourceConfig
-from cnnctl.inference.file import MODEL_NAME, load_model
 from cnnctl.inference.spec import Model
 from cnnctl.runs.folder import CHECKPOINT, CONFIG, fold_name
+from cnnctl.runs.model_file import MODEL_NAME, load_model
 from cnnctl.runs.provenance import Provenance, read_provenance
 from cnnctl.runs.result import read_result
 

@@ -13,12 +13,12 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.tables.column import Column
-from cnnctl.inference.archive import read_archive
-from cnnctl.inference.file import checked_weights, model_path, read_meta
 from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.layers.activations import Dropout
 from cnnctl.network.layers.linear import Dense
 from cnnctl.network.network import Weights
+from cnnctl.runs.archive import read_archive
+from cnnctl.runs.model_file import checked_weights, model_path, read_meta
 from cnnctl.training.plan import Plan
 
 
@@ -83,7 +83,7 @@ def _by_column_name(
     name, made = f"{first.path}.weight", {node.output for node in (first, *later)}
     is_only_reader = all(made.issuperset(node.inputs) for node in later)
     is_plain = isinstance(first.layer, Dense) and len(first.site.shape) == 1 and is_only_reader
-    if not is_plain or not spec.task.has_targets or len(arrays.get(name, ())) != len(before):
+    if not is_plain or not spec.targets.outputs or len(arrays.get(name, ())) != len(before):
         raise InputError(
             f"was trained on {listing(before)}, in that order, but now has {listing(now)}"
         )

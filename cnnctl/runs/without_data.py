@@ -6,22 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from cnnctl.config.whole import Config
-from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.splits.split import Split
-from cnnctl.data.store import MemoryStore
 from cnnctl.data.targets import MAX_CLASSES, TargetCoding
 from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.layers.linear import Dense
-from cnnctl.network.network import build_network
-from cnnctl.runs.setup import backbone_of, build_spec, prepare
+from cnnctl.runs.setup import backbone_of, build_spec, place_network, prepare
+from cnnctl.tasks import task_of
 
 
 def outline(config: Config, reporter: Reporter) -> ModelSpec:
-    """The config's spec. The data is read only if the network leaves a size to it."""
+    """Return the config's spec. The data is read only if the network leaves a size to it."""
     network = config.network
     is_open = any(isinstance(each, Dense) and each.units is None for each in network.layers)
     if config.data and (is_open or network.input is None):
@@ -30,7 +28,7 @@ def outline(config: Config, reporter: Reporter) -> ModelSpec:
 
 
 def spec_without_data(config: Config) -> ModelSpec:
-    """A spec for the inputs of `random_split`."""
+    """Return a spec for the inputs of `random_split`."""
     layers, task = config.network, config.kind
     if backbone := backbone_of(config):
         layers = layers.model_copy(update={"input": list(backbone.sized(layers))})
@@ -41,11 +39,10 @@ def spec_without_data(config: Config) -> ModelSpec:
             place="network.input",
         )
     shape = tuple(layers.input)
-    if not task.has_targets:
+    if not task.output_count(shape):  # the output then stands for the input
         layers = layers.with_units(math.prod(shape))
-    network = backbone.network(layers) if backbone else build_network(layers.layers, shape)
-    outputs = math.prod(network.output_shape) if task.has_targets and task.has_gradients else 0
-    outputs = network.output_shape[-1] if task.takes_masks else outputs
+    network = place_network(task, layers, backbone, shape)
+    outputs = task.output_count(network.output_shape)
     if outputs > MAX_CLASSES:
         raise network.nodes[-1].site.error(
             f"the network ends in {counted(outputs, 'value')}, past the limit of {MAX_CLASSES:,} "
@@ -71,20 +68,13 @@ def spec_without_data(config: Config) -> ModelSpec:
 
 
 def stored_dtype(spec: ModelSpec) -> str:
-    """The type that such samples usually have: bytes for pictures."""
+    """Return the type that such samples usually have: bytes for pictures."""
     return "uint8" if len(spec.network.input_shape) == 3 else "float32"
 
 
 def random_split(spec: ModelSpec, count: int, seed: int = 0) -> Split:
-    """Noise from 0 to 255, with random targets."""
-    random, outputs = np.random.default_rng(seed), spec.targets.outputs
+    """Return noise from 0 to 255, with random targets."""
+    random = np.random.default_rng(seed)
     noise = random.integers(256, size=(count, *spec.network.input_shape), dtype=np.uint8)
-    targets: Array | None = None
-    if spec.task.has_classes:
-        targets = random.integers(outputs, size=count, dtype=np.int32)
-    elif spec.task.takes_masks:
-        targets = random.integers(outputs, size=(count, noise[0, ..., 0].size), dtype=np.uint8)
-    elif outputs:
-        targets = random.integers(2, size=(count, outputs)).astype(np.float32)
-    store = MemoryStore(noise.astype(stored_dtype(spec), copy=False))
-    return Split(store, np.arange(count, dtype=np.int32), targets, range(count))
+    targets = task_of(spec).random_targets(spec, count, random)
+    return Split.of(noise.astype(stored_dtype(spec), copy=False), targets)

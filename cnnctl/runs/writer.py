@@ -6,10 +6,10 @@ from cnnctl.config.writing import format_config
 from cnnctl.core.errors import HeldError, RunError
 from cnnctl.core.files import replace_atomically
 from cnnctl.core.reporter import Reporter
-from cnnctl.inference.file import MODEL_NAME, save_model
 from cnnctl.inference.spec import Model
 from cnnctl.runs.checkpoint import write_checkpoint
 from cnnctl.runs.folder import CHECKPOINT, CONFIG, LOG, RunFolder
+from cnnctl.runs.model_file import MODEL_NAME, save_model
 from cnnctl.runs.provenance import Provenance, write_provenance
 from cnnctl.runs.resume import identity
 from cnnctl.runs.setup import Setup
@@ -19,7 +19,7 @@ FLUSH_SECONDS = 0.25
 
 
 class RunWriter(Writer):
-    keeps_model = True
+    """The writer of the first rank."""
 
     def __init__(self, folder: RunFolder, setup: Setup, reporter: Reporter) -> None:
         self._folder, self._setup, self._reporter = folder, setup, reporter
@@ -30,9 +30,7 @@ class RunWriter(Writer):
         """Starts the log again from `history`, dropping rows that a checkpoint does not cover."""
         self._folder.claim()
         plan = self._setup.plan
-        scores = [
-            f"{part}_{key}" for part in ("train", *plan.held_out) for key in plan.spec.task.logged
-        ]
+        scores = [f"{part}_{key}" for part in plan.splits for key in plan.metrics.logged]
         header = ",".join(["epoch", "step", "learning_rate", *scores])
         with replace_atomically(self._folder.path / LOG) as file:
             file.write("".join([f"{header}\n", *map(_line, history)]).encode())
@@ -62,7 +60,7 @@ class RunWriter(Writer):
         except OSError as error:
             raise RunError(f"cannot be written: {error.strerror}", file=path) from error
 
-    def checkpoint(self, state: TrainState) -> None:
+    def checkpoint(self, state: TrainState | None) -> None:
         setup = self._setup
         self._write_provenance()  # first, since a checkpoint resumes by it
         path = self._folder.path / CHECKPOINT

@@ -141,7 +141,7 @@ class App:
             if value.lower() not in FLAGS:
                 raise RefusedError(MALFORMED, f"{key}: found {value!r}; use true or false")
         options = Options(label=label, **{key: FLAGS[each.lower()] for key, each in given.items()})
-        if options.probabilities and not self._answerer.spec.task.classes:
+        if options.probabilities and not self._answerer.spec.postprocessing.classes:
             raise RefusedError(UNFIT, "probabilities: this model gives values, not classes")
         if options.explain and self._answerer.why_no_explanation:
             raise RefusedError(UNFIT, f"explain: {self._answerer.why_no_explanation}")

@@ -58,7 +58,7 @@ class Batcher:
 
     def _run(self, jobs: list[Job]) -> Outcomes:
         try:
-            names = [name for job in jobs for name in job.batch.names]
+            names = [str(name) for job in jobs for name in job.batch.names]
             whole = Batch(np.concatenate([job.batch.samples for job in jobs]), names)
             rows = iter(self._answerer.answer(whole, jobs[0].probabilities))
             return [(job, list(islice(rows, len(job.batch.names)))) for job in jobs]

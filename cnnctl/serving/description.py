@@ -7,11 +7,12 @@ from cnnctl.data.tables.column import MISSING_CATEGORY, Column
 from cnnctl.data.tables.numbers import Notation
 from cnnctl.serving import limits
 from cnnctl.serving.answerer import Answerer
+from cnnctl.tasks import task_of
 
 
 def describe(answerer: Answerer, most_body: int) -> dict[str, Any]:
     spec, reader = answerer.spec, answerer.reader
-    form, task = spec.preprocessing, spec.task
+    form, task, outputs = spec.preprocessing, task_of(spec), spec.postprocessing
     has_only_numbers = all(column.is_number for column in form.columns)
     takes = {
         "pictures": reader.takes_pictures,
@@ -19,7 +20,7 @@ def describe(answerer: Answerer, most_body: int) -> dict[str, Any]:
         "arrays": has_only_numbers and not task.takes_masks,
     }
     notations = reader.layout.notations if reader.layout else {}
-    every, first = answerer.columns(probabilities=True), 1 + len(task.answer_columns)
+    every, first = answerer.columns(probabilities=True), 1 + len(outputs.decision_columns)
     description = {
         "name": answerer.name,
         "version": VERSION,
@@ -27,11 +28,11 @@ def describe(answerer: Answerer, most_body: int) -> dict[str, Any]:
         "takes": [kind for kind, is_taken in takes.items() if is_taken],
         "input_shape": form.shape,
         "input_columns": [_column(each, notations.get(each.name)) for each in form.columns],
-        "classes": task.classes,
-        "targets": [] if task.classes else task.names,
-        "threshold": task.threshold,
+        "classes": outputs.classes,
+        "targets": [] if outputs.classes else outputs.names,
+        "threshold": outputs.threshold,
         "columns": answerer.columns(probabilities=False),
-        "output_columns": every[first : first + len(task.names)],
+        "output_columns": every[first : first + len(outputs.names)],
         "explains": answerer.why_no_explanation is None,
         "limits": {
             "body_bytes": most_body,
@@ -43,7 +44,7 @@ def describe(answerer: Answerer, most_body: int) -> dict[str, Any]:
     if task.takes_masks:
         from cnnctl.reporting.report.overlays import class_colours
 
-        colours = class_colours(len(task.names))[: len(task.names)]
+        colours = class_colours(len(outputs.names))[: len(outputs.names)]
         description["colours"] = [f"#{colour.tobytes().hex()}" for colour in colours]
     return description
 

@@ -13,6 +13,7 @@ from cnnctl.serving.answerer import Answerer, Options, Row
 from cnnctl.serving.batcher import Batcher
 from cnnctl.serving.bodies import Upload, Uploads, kind_of, read_body
 from cnnctl.serving.limits import UNFIT, Place, RefusedError
+from cnnctl.tasks import task_of
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -44,7 +45,7 @@ class Pipeline:
         if isinstance(inputs, Batch):
             place.take(inputs.samples.nbytes)
             return await self._of_samples(inputs, options)
-        if options.explain or self._answerer.spec.task.takes_masks:
+        if options.explain or task_of(self._answerer.spec).takes_masks:
             return await self._of_each_alone(inputs, options, reporter)
         place.take(len(inputs) * self._picture_bytes)
         return await self._of_pictures(inputs, options, reporter)
@@ -56,7 +57,7 @@ class Pipeline:
         if isinstance(inputs, Uploads):
             self._reader.require_pictures()
             return inputs
-        if options.explain or self._answerer.spec.task.takes_masks:
+        if options.explain or task_of(self._answerer.spec).takes_masks:
             raise RefusedError(
                 UNFIT,
                 "masks and heat maps are made for image files; send one as the body, several as "

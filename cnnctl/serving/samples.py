@@ -12,7 +12,6 @@ from cnnctl.data.arrays.conversion import ArrayInMemory, is_one_sample
 from cnnctl.data.arrays.lengths import fit_series
 from cnnctl.data.images.reader import PictureReader, in_stored_units
 from cnnctl.data.normalization import is_whole
-from cnnctl.data.plain_arrays import PlainArrays
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.stream import Batch, InputStream
@@ -31,7 +30,6 @@ class SampleReader:
         self.form, self.most = form, most_inputs(form)
         self.layout = form.layout if form.columns else None
         """Of the training table, if its rows were the samples."""
-        self._plain = PlainArrays(form)
         self._pictures: PictureReader | None = None
         with suppress(InputError):
             self._pictures = PictureReader(form, ORIGIN)
@@ -60,8 +58,7 @@ class SampleReader:
     def pictures(self, uploads: list[Upload], reporter: Reporter) -> Batch:
         reader = self.require_pictures()
         samples = np.array([reader.read(upload.file, reporter) for upload in uploads])
-        if not self._plain.is_usual(samples):
-            RangeCheck(self.form, "the images", reporter).add(samples)
+        RangeCheck(self.form, "the images", reporter).add(samples)
         return Batch(samples, [upload.name for upload in uploads])
 
     def values(self, inputs: Array | list[Any], reporter: Reporter) -> Batch:
@@ -140,9 +137,6 @@ class SampleReader:
     def _array(self, array: Array, reporter: Reporter) -> Array:
         if array.size and array.ndim and not is_one_sample(ArrayInMemory(array), self.form):
             require_few(len(array), self.most, "inputs")
-        samples = self._plain.as_samples(array)
-        if samples is not None and self._plain.is_usual(samples):
-            return samples
         return self._read(array, reporter)
 
     def _read(self, inputs: Array | Table, reporter: Reporter) -> Array:

@@ -100,7 +100,8 @@ class Server:
     def wait(self, ready: Callable[[], None] = lambda: None) -> None:
         """Serve until Ctrl-C or SIGTERM, then stop and raise it. A second Ctrl-C waits for none."""
         interrupts = Interrupts()
-        with interrupts.noting():
+        with interrupts:
+            interrupts.defer()
             try:
                 ready()
                 while not interrupts.number and not self._ended.wait(POLL_SECONDS):

@@ -1,9 +1,11 @@
-"""A module for each task. A new one is that module and its name here."""
+"""A module or a package for each task. A new task is that, and its name here."""
 
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:  # the command line lists the names without waiting for NumPy
+    from cnnctl.inference.spec import ModelSpec
     from cnnctl.tasks.base import Task
 
 TaskName = Literal[
@@ -11,7 +13,13 @@ TaskName = Literal[
 ]
 
 
-def task_named(name: str) -> "type[Task]":
-    """The class `Name` in the module `name`."""
-    kind: type[Task] = getattr(import_module(f"{__name__}.{name}"), name.title())
-    return kind
+@cache
+def task_named(name: str) -> "Task":
+    """Return the task that the class `Name` in the module `name` defines."""
+    task: Task = getattr(import_module(f"{__name__}.{name}"), name.title())()
+    return task
+
+
+def task_of(spec: "ModelSpec") -> "Task":
+    """Return the task that a model was made for."""
+    return task_named(spec.targets.task)

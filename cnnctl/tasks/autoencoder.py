@@ -1,44 +1,129 @@
-"""The sample itself, through a narrow code."""
+"""The autoencoder: it reconstructs each sample through a narrow code."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.errors import InputError
 from cnnctl.core.text import format_number
+from cnnctl.data.target_reader import TargetReader
+from cnnctl.data.targets import Targets
+from cnnctl.inference.postprocessing import Outputs
+from cnnctl.metrics.base import Measurement, SampleResults
+from cnnctl.network.builder import Builder
+from cnnctl.network.network import OUTPUT, Network
+from cnnctl.network.objective import Objective
+from cnnctl.program.buffers import Buffer
 from cnnctl.tasks import networks
-from cnnctl.tasks.base import Outcome
-from cnnctl.tasks.values import ValueTask
+from cnnctl.tasks.base import Task
+from cnnctl.tasks.values import VALUE_LOSSES, ValueMetrics, ValuePostprocessing, check_reach
+from cnnctl.training.batches import Batches
+from cnnctl.training.config import TrainingConfig
+from cnnctl.training.plan import Plan
+from cnnctl.training.solvers.base import Solver
+from cnnctl.training.solvers.ridge import USE_GRADIENTS
+
+NORMALIZED = "normalized"
+"""The output that holds the samples as the first layer read them."""
 
 
-class Autoencoder(ValueTask):
-    name = "autoencoder"
-    target = "input"
-    logged = ("loss",)
+class NoTargetReader(TargetReader):
+    task = "autoencoder"
+
+
+class ReconstructionObjective(Objective):
+    """A loss between the output and the normalised sample itself."""
+
+    def emit_outputs(self, builder: Builder) -> None:
+        builder.expose(NORMALIZED, builder.batch)
+        super().emit_outputs(builder)
+
+    def emit_targets(self, builder: Builder, scores: Buffer) -> dict[str, Any]:
+        if builder.tape.mode != "train":
+            builder.expose(NORMALIZED, builder.batch)
+        return {"target": builder.batch}
+
+
+class SampleBatches(Batches):
+    """Never feeds features in place of samples, since the loss needs the samples themselves."""
+
+    def cut(self, network: Network) -> None:
+        return None
+
+
+class ReconstructionPostprocessing(ValuePostprocessing):
+    """Undoes the normalisation of the inputs, and gives each sample's error."""
+
     meaning = "the reconstruction, in the input's units"
-    sections = ("reconstructions",)
-    answer_columns = ("error",)
-    takes_backbone = "never"
-
-    @classmethod
-    def draft_network(cls, shape: Shape, outputs: int, count: int) -> tuple[networks.Stack, str]:
-        return networks.autoencoder(shape), "an encoder and a decoder around a narrow code"
+    decision_columns = ("error",)
+    why_no_tta = "an autoencoder's output moves with its input"
 
     @property
-    def output_shape(self) -> Shape:
+    def shape(self) -> Shape:
         return self.preprocessing.input_shape
 
     def describe_outputs(self) -> str:
-        return f"inputs of {list(self.output_shape)} to reconstruct"
+        return f"inputs of {list(self.shape)} to reconstruct"
 
     @property
     def units(self) -> tuple[Array, Array]:
         return 1 / self.preprocessing.scale_array, self.preprocessing.mean_array
 
-    def answer(self, samples: Array, outputs: Array) -> list[list[Any]]:
-        """Each sample's mean squared error, normalised."""
-        wanted = self.preprocessing.normalize(samples).reshape(outputs.shape)
-        return [np.square(outputs - wanted, dtype=np.float64).mean(axis=1).tolist()]
+    def decisions(self, outputs: Outputs) -> list[Array]:
+        return [np.square(outputs[OUTPUT] - outputs[NORMALIZED], dtype=np.float64).mean(axis=1)]
 
-    def facts(self, outcome: Outcome, position: int) -> dict[str, str]:
-        return {"error": format_number(outcome.badness[position])}
+    def python_results(self, network: Network) -> dict[str, Callable[[Outputs], Any]]:
+        errors = {"anomaly_scores": lambda outputs: self.decisions(outputs)[0]}
+        return super().python_results(network) | errors
+
+
+class ReconstructionMetrics(ValueMetrics[SampleResults]):
+    """Scores reconstructions. A sample's severity is the `error` that `predict` prints."""
+
+    training_outputs = ()  # they are as large as the inputs, and the loss says enough
+
+    def wanted(self, outputs: Outputs, targets: Targets) -> Array:
+        return outputs[NORMALIZED]
+
+    def observe(self, outputs: Outputs, targets: Targets) -> SampleResults:
+        return SampleResults(*self.squared_errors(outputs, targets))
+
+    def predictions(self, results: SampleResults) -> list[Array]:
+        return [results.severity]
+
+    def facts(self, measured: Measurement[SampleResults], position: int) -> dict[str, str]:
+        return {"error": format_number(measured.results.severity[position])}
+
+
+class Autoencoder(Task):
+    targets = NoTargetReader()
+    losses = VALUE_LOSSES
+    objective = ReconstructionObjective
+    batches = SampleBatches()
+    postprocessing = ReconstructionPostprocessing
+    metrics = ReconstructionMetrics
+    has_targets = False
+    sections = ("reconstructions",)
+    takes_backbone = "never"
+    bears_shifts = False
+
+    def solver(self, training: TrainingConfig) -> Solver:
+        if training.is_ridge:
+            message = (
+                f"the ridge solver needs targets; choose a task that has them, {USE_GRADIENTS}"
+            )
+            raise InputError(message, place="task")
+        return super().solver(training)
+
+    def check_plan(self, plan: Plan) -> None:
+        low, high = plan.spec.preprocessing.normalized_range
+        remedy = 'remove it, or for pixels set data.normalize to "unit"'
+        check_reach(plan.spec.network, low, high, "normalised inputs", remedy)
+
+    def output_count(self, output_shape: Shape) -> int:
+        return 0
+
+    def draft_network(self, shape: Shape, outputs: int, count: int) -> tuple[networks.Stack, str]:
+        return networks.autoencoder(shape), "an encoder and a decoder around a narrow code"

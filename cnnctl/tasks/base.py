@@ -1,220 +1,157 @@
-"""All that differs from one task to another."""
+"""A task is a set of objects that other code is handed, so that none asks which task it has."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+import math
+from pathlib import Path
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from cnnctl.core.arrays import Array, Shape
+from cnnctl.backends.base import Backend
+from cnnctl.core.arrays import Shape
 from cnnctl.core.errors import InputError
-from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.core.ranks import ALONE, Ranks
+from cnnctl.core.text import listing
+from cnnctl.data.augment import Augmenter
+from cnnctl.data.config import DataConfig
 from cnnctl.data.splits.split import Split
-from cnnctl.data.targets import TargetReader
-from cnnctl.network.layer import OnnxBuilder
-from cnnctl.network.network import Network
-from cnnctl.network.objective import Link, check_output
+from cnnctl.data.target_reader import TargetReader
+from cnnctl.data.targets import TargetCoding, Targets
+from cnnctl.inference.postprocessing import Postprocessing
+from cnnctl.inference.predictor import Predictor
+from cnnctl.inference.spec import Model, ModelSpec
+from cnnctl.metrics.base import Metrics
+from cnnctl.metrics.evaluation import Evaluator
+from cnnctl.network.objective import Objective, check_output
 from cnnctl.program.primitives import LossKind
 from cnnctl.tasks import networks
-
-Scores = dict[str, Any]
-Z_95 = 1.959963984540054
-SAMPLES, LOSS, CORRECT, HEAD = range(4)
-
-
-class Tally:
-    """Scores from sums, which batches, ranks and a resumed run can all add to.
-
-    `sums` holds three totals, then a table with a column per class, target or channel.
-    """
-
-    def __init__(self, rows: int, columns: int) -> None:
-        self.sums = np.zeros(HEAD + rows * columns)
-        self.table = self.sums[HEAD:].reshape(rows, columns)
-
-    def add_loss(self, samples: int, loss: float) -> None:
-        self.sums[SAMPLES] += samples
-        self.sums[LOSS] += loss
-
-    def add_counts(self, tables: Array) -> None:
-        """A table for each sample."""
-        self.table += tables.reshape(-1, *self.table.shape).sum(axis=0, dtype=np.float64)
-
-    def scores(self) -> Scores:
-        samples, loss, _ = self.sums[:HEAD].tolist()
-        return {"samples": int(samples), "loss": loss / samples}
+from cnnctl.training.batches import Batches
+from cnnctl.training.config import TrainingConfig
+from cnnctl.training.losses import LossConfig
+from cnnctl.training.plan import DetectorFitter, Plan
+from cnnctl.training.solvers.base import Solver
+from cnnctl.training.solvers.gradient import GradientSolver
+from cnnctl.training.solvers.ridge import RidgeSolver
 
 
-class Outcome(NamedTuple):
-    """How a model did on a part. Each array has an entry for each sample."""
+class Task:
+    """What one kind of learning needs. A subclass names its objects, and inherits the others."""
 
-    part: Split
-    tally: Tally
-    errors: Array
-    """What the headline score is a mean of."""
-    badness: Array
-    """What ranks samples for the report; below 0 where nothing is wrong."""
-    answers: Array
-    """Shaped like the targets."""
-    odds: Array
-    """Of two classes, the probability of each."""
-    confidence: Array
-    """The probability that the model gives its own answer."""
-    unfamiliar: Array | None = None
-    """1 for a sample that is unlike the training data, if the model can tell."""
-
-    def worst(self, count: int) -> Array:
-        """The positions of the most confident mistakes or the largest errors, worst first."""
-        positions = np.argsort(-self.badness, kind="stable")[:count]
-        return positions[self.badness[positions] >= 0]
-
-
-class OnnxOutput(NamedTuple):
-    """The type of an output of an ONNX graph, and the shape of one sample's."""
-
-    dtype: type[np.generic]
-    shape: Shape
-
-
-@dataclass(frozen=True)
-class Task(TargetReader):
-    """The class reads targets and drafts a recipe; an instance speaks for one model."""
-
-    preprocessing: Preprocessing
-    threshold: float | None = None
-    """The probability from which the positive class, or each of several labels, is chosen;
-    or the score above which a sample is anomalous."""
-    miss_cost: float | None = None
-    """How many false alarms cost as much as a sample of the positive class that is missed."""
-
+    targets: ClassVar[TargetReader]
     losses: ClassVar[tuple[LossKind, ...]]
-    """The first is the default."""
-    target: ClassVar[Literal["label", "values", "input", "mask"]] = "values"
-    link: ClassVar[Link | None] = None
-    logged: ClassVar[tuple[str, ...]]
-    """The scores that each epoch reports."""
-    meaning: ClassVar[str]
-    """Of the outputs, for those who run the model elsewhere."""
-    sections: ClassVar[tuple[str, ...]]
-    """Its part of the report."""
+    """The losses that a config may choose. The first is the default."""
+    objective: ClassVar[type[Objective]] = Objective
+    batches: ClassVar[Batches] = Batches()
+    postprocessing: ClassVar[type[Postprocessing]]
+    predictor: ClassVar[type[Predictor]] = Predictor
+    metrics: ClassVar[type[Metrics[Any]]]
+    evaluator: ClassVar[type[Evaluator]] = Evaluator
+    fit_detector: DetectorFitter | None = None
+    """What fits the model's out-of-distribution detector, if it gets one."""
+    own_keys: ClassVar[frozenset[str]] = frozenset()
+    """The config keys that this task takes, of those that most tasks refuse."""
+
+    # What `init`, `audit`, `compare`, `explain` and the report read.
+    has_targets: ClassVar[bool] = True
+    has_classes: ClassVar[bool] = False
+    takes_numbers: ClassVar[bool] = False
+    takes_masks: ClassVar[bool] = False
+    has_gradients: ClassVar[bool] = True
+    sections: ClassVar[tuple[str, ...]] = ()
+    """Its sections of the report."""
     remark: ClassVar[str] = ""
-    """On how to read its scores."""
-    answer_columns: ClassVar[tuple[str, ...]] = ()
-    """What `predict` prints before the outputs."""
+    """What the report says on how to read its scores."""
     takes_backbone: ClassVar[Literal["always", "for photos", "never"]] = "always"
     bears_shifts: ClassVar[bool] = True
     """Whether a picture that is shifted keeps its target."""
-    has_gradients: ClassVar[bool] = True
-    """If not, its network stays as it starts, but for a bank of samples in the last layer."""
-    flags_unfamiliar: ClassVar[bool] = False
-    """Whether `predict` tells which inputs are unlike the training data."""
-
-    @classmethod
-    def draft_network(cls, shape: Shape, outputs: int, count: int) -> tuple[networks.Stack, str]:
-        """What `init` trains from scratch on `count` samples, and that in words."""
-        return networks.by_shape(shape, outputs, count, is_regression=not cls.bears_shifts)
 
     @property
-    def names(self) -> list[str]:
-        return self.preprocessing.targets.names
+    def name(self) -> str:
+        return self.targets.task
 
-    @property
-    def classes(self) -> list[str]:
-        """The label of each output; empty where outputs are values."""
-        return self.names if self.link else []
+    def solver(self, training: TrainingConfig) -> Solver:
+        """Return the solver that the settings ask for."""
+        return RidgeSolver() if training.is_ridge else GradientSolver()
 
-    @property
-    def output_shape(self) -> Shape:
-        """Of one sample's `values`."""
-        return (len(self.names),)
+    def make_objective(self, loss: LossConfig) -> Objective:
+        """Return the objective for a config's loss, refusing settings that do not apply to it."""
+        kind = loss.type or self.losses[0]
+        if kind not in self.losses:
+            raise InputError(
+                f"found {kind}, which does not suit {self.name}; use {listing(self.losses)}",
+                place="training.loss",
+            )
+        allowed = self.objective(kind).settings()
+        if unsuited := [key for key in loss.settings if key not in allowed]:
+            raise InputError(
+                f"does not apply to {kind} for {self.name}; remove it",
+                place=f"training.loss.{unsuited[0]}",
+            )
+        weighted, dice = loss.class_weights is not None, loss.dice if "dice" in allowed else 0.0
+        return self.objective(kind, loss.label_smoothing, loss.delta, weighted, dice)
 
-    def describe_outputs(self) -> str:
-        """For a message on a network that ends in other ones."""
-        raise NotImplementedError
-
-    def check_network(self, network: Network) -> None:
-        """Refuse one that cannot give what the task needs."""
-        check_output(network, self.link, self.output_shape, self.describe_outputs())
-
-    @property
-    def units(self) -> tuple[Array, Array] | None:
-        """The factor and the offset that bring outputs to the user's units."""
-        return None
-
-    def values(self, outputs: Array) -> Array:
-        """Probabilities, or targets or reconstructions in the user's units."""
-        outputs = outputs.reshape(len(outputs), *self.output_shape)
-        return outputs if self.units is None else outputs * self.units[0] + self.units[1]
-
-    def finish_onnx(self, graph: OnnxBuilder, outputs: str, count: int) -> str:
-        """What `values` does to `count` flat outputs, besides bringing them to `units`."""
-        return outputs
-
-    def label_onnx(self, graph: OnnxBuilder, values: str) -> OnnxOutput | None:
-        """Add what `decide` does to `values`, if an export needs that as an output of its own."""
-        return None
-
-    def check_threshold(self, threshold: float, place: str) -> None:
-        """Refuse a threshold that the model cannot decide by."""
-        raise InputError(f"does not apply to {self.name}; remove it", place=place)
-
-    def check_threshold_goal(self, place: str) -> None:
-        """Refuse to search for a threshold, unless there is one positive class to search for."""
-        raise InputError(
-            f"needs exactly two classes, but this is {self.name}; remove it",
-            place=place,
+    def make_plan(
+        self,
+        spec: ModelSpec,
+        training: TrainingConfig,
+        train: Split,
+        validation: Split | None = None,
+        test: Split | None = None,
+        augmenter: Augmenter | None = None,
+        cache: Path | None = None,
+    ) -> Plan:
+        """Return a plan on these splits as they are, with this task's objects."""
+        return Plan(
+            *(spec, training, train, validation, test, augmenter, cache),
+            solver=self.solver(training),
+            batches=self.batches,
+            metrics=self.metrics,
+            fit_detector=self.fit_detector,
         )
 
-    def error_costs(self, targets: Array) -> Array | None:
-        """What a mistake on each sample would cost, if the model was given a `miss_cost`."""
-        return None
+    def make_evaluator(
+        self, model: Model, backend: Backend, ranks: Ranks = ALONE, tta: bool = False
+    ) -> Evaluator:
+        """Return what scores a finished model on samples as they are loaded."""
+        return self.evaluator(model, self.metrics, backend, ranks, tta)
 
-    def clusters(self, targets: Array | None) -> Array | None:
-        """What samples that should look alike have in common, if their targets tell that."""
-        return None
+    def check_keys(self, data: DataConfig, training: TrainingConfig) -> None:
+        """Refuse the config keys that only other tasks take."""
+        for_masks = "applies only to segmentation"
+        for_anomalies = f"applies to anomaly detection, not to {self.name}"
+        keys = {
+            "data.void": (data.void is not None, for_masks),
+            "data.zoom": (data.zoom != 1, for_masks),
+            "training.false_alarm_rate": (training.false_alarm_rate, for_anomalies),
+        }
+        for place, (is_set, reason) in keys.items():
+            if is_set and place not in self.own_keys:
+                raise InputError(f"{reason}; remove it", place=place)
 
-    def decide(self, outputs: Array) -> Array:
-        """Each row's class or, if it may have several labels, a flag for each."""
-        raise NotImplementedError
+    def check_network(self, spec: ModelSpec) -> None:
+        """Refuse a network that cannot give what the task needs."""
+        shape, meaning = spec.postprocessing.shape, spec.postprocessing.describe_outputs()
+        check_output(spec.network, spec.objective.link, shape, meaning)
 
-    def answer(self, samples: Array, outputs: Array) -> list[list[Any]]:
-        """The cells of each of `answer_columns`."""
-        return []
+    def check_plan(self, plan: Plan) -> None:
+        """Refuse a plan whose settings do not suit its data."""
 
-    def leaked(self, part: Split) -> Array | None:
-        """Flags the samples that the clean scores leave out; None if that is not known."""
-        return part.learnt
+    def check_threshold_goal(self, plan: Plan, place: str) -> None:
+        """Refuse to search for a threshold, unless there is one positive class to search for."""
+        message = f"needs exactly two classes, but this is {self.name}; remove it"
+        raise InputError(message, place=place)
 
-    def new_tally(self) -> Tally:
-        raise NotImplementedError
+    def check_coding(self, coding: TargetCoding) -> bool:
+        """Return whether a model file's coding of the targets is whole, and is this task's."""
+        return not (coding.mean or coding.deviation or coding.masks)
 
-    def count(self, tally: Tally, outputs: Array, targets: Array) -> None:
-        """Add a batch to the tally."""
-        raise NotImplementedError
+    def output_count(self, output_shape: Shape) -> int:
+        """Return how many classes or targets a network with this output has."""
+        return math.prod(output_shape)
 
-    def scores(self, tally: Tally) -> Scores:
-        raise NotImplementedError
+    def random_targets(self, spec: ModelSpec, count: int, random: np.random.Generator) -> Targets:
+        """Return targets for `count` samples of noise, for the commands that run without data."""
+        return Targets(random.integers(2, size=(count, spec.targets.outputs)).astype(np.float32))
 
-    def observe(self, outcome: Outcome, positions: slice, outputs: Array, targets: Array) -> None:
-        """Fill in a batch's entries of the outcome."""
-        raise NotImplementedError
-
-    def verdict(self, outcome: Outcome, samples: float) -> Scores:
-        """The headline's interval and baseline, where the part is worth that many `samples`."""
-        raise NotImplementedError
-
-    def details(self, outcome: Outcome) -> Scores:
-        """What `evaluate` and the report add: the scores of each class or target."""
-        raise NotImplementedError
-
-    def facts(self, outcome: Outcome, position: int) -> dict[str, str]:
-        """What the report says beneath a sample."""
-        raise NotImplementedError
-
-
-def class_mean(shared: Array, whole: Array) -> Array:
-    """Of the classes' ratios, along the last axis.
-
-    A class that is neither true nor predicted anywhere has no score to average.
-    """
-    present = np.maximum(np.count_nonzero(whole, axis=-1), 1)
-    return np.asarray((shared / np.where(whole, whole, 1)).sum(axis=-1) / present)
+    def draft_network(self, shape: Shape, outputs: int, count: int) -> tuple[networks.Stack, str]:
+        """Return the network that `init` trains from scratch on `count` samples, and its name."""
+        return networks.by_shape(shape, outputs, count, is_regression=not self.bears_shifts)

@@ -1,53 +1,126 @@
-"""One class for each sample."""
+"""Classification: one class for each sample."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.config import DataConfig
 from cnnctl.data.labels import DECIMAL, in_natural_order, label_name
-from cnnctl.data.targets import MAX_CLASSES, RawTargets, TargetCoding
+from cnnctl.data.tables.source import TargetCells
+from cnnctl.data.target_reader import TargetReader
+from cnnctl.data.targets import MAX_CLASSES, Questions, RawTargets, TargetCoding, Targets
+from cnnctl.inference.postprocessing import OnnxOutput, Outputs
+from cnnctl.inference.spec import ModelSpec
+from cnnctl.metrics.base import CORRECT, Measurement, MetricState
+from cnnctl.metrics.formulas import roc_auc
+from cnnctl.metrics.scores import Scores
+from cnnctl.metrics.threshold import RecallThreshold, ThresholdGoal
+from cnnctl.network.builder import Builder
 from cnnctl.network.layer import OnnxBuilder
-from cnnctl.tasks.base import CORRECT, OnnxOutput, Outcome, Scores, Tally
+from cnnctl.network.network import OUTPUT, Network
+from cnnctl.network.objective import Objective
+from cnnctl.program.buffers import Buffer
+from cnnctl.tasks.base import Task
 from cnnctl.tasks.good_labels import named_fault
-from cnnctl.tasks.labels import LabelTask, gather_labels, label_indices
+from cnnctl.tasks.labels import (
+    LabelMetrics,
+    LabelPostprocessing,
+    LabelResults,
+    describe_labels,
+    gather_labels,
+    inverse_frequencies,
+    label_indices,
+)
+from cnnctl.tasks.thresholds import threshold_for_cost, threshold_for_recall
+from cnnctl.training.detector.fitting import fit_detector
+from cnnctl.training.plan import Plan
 
+FEW_CLASSES = 20
+"""More different labels than this may well be amounts, and are checked for that."""
 MAX_CONFUSED_CLASSES = 1000
 """With more classes there is no confusion matrix."""
 
 
-class Classification(LabelTask):
-    name = "classification"
-    has_classes = True
-    losses = ("cross_entropy", "squared_error", "mean_squared_error")
-    target, link = "label", "softmax"
-    meaning = "the probability of each of `classes`"
-    sections = ("confusion", "classes", "mistakes")
-    answer_columns = ("label", "confidence")
+class ClassTargets(Targets):
+    """The int32 index of each sample's class."""
 
-    @classmethod
-    def name_outputs(cls, config: DataConfig, sources: Sequence[RawTargets]) -> TargetCoding:
+    @property
+    def labels(self) -> Array:
+        return self.values
+
+    def questions(self, coding: TargetCoding) -> Questions:
+        names = [f"the class {name!r}" for name in coding.names]
+        return Questions(np.arange(len(self)), self.values, names)
+
+    def balanced_weights(self, classes: int) -> Array:
+        return inverse_frequencies(np.bincount(self.values, minlength=classes))
+
+    def texts(self, coding: TargetCoding) -> list[str]:
+        return [coding.names[index] for index in self.values.tolist()]
+
+
+class ClassReader(TargetReader):
+    """Reads a label, or a one-hot row, for each sample."""
+
+    task = "classification"
+    cells = TargetCells()
+    has_strata = True
+
+    def coding(
+        self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
+    ) -> TargetCoding:
         found, renames = gather_labels(config, sources, lambda raw: raw.labels({})[0])
         _check_classes(in_natural_order(found[0]), sources[0])
         names = in_natural_order(set().union(*found))
-        coding = TargetCoding(task=cls.name, names=names, renames=renames)
+        coding = TargetCoding(task=self.task, names=names, renames=renames)
         if (positive := _stated_positive(config, coding)) is not None or len(names) != 2:
             return coding.model_copy(update={"positive": positive})
-        rarer = int(np.mean(cls.encode(coding, sources[0])) <= 0.5)
+        rarer = int(self.strata(coding, sources[0]).mean() <= 0.5)
         return coding.model_copy(update={"positive": rarer, "positive_is_guess": True})
 
-    @classmethod
-    def encode(cls, coding: TargetCoding, raw: RawTargets) -> Array:
+    def encode(self, coding: TargetCoding, raw: RawTargets) -> Targets:
+        return ClassTargets(self.strata(coding, raw))
+
+    def strata(self, coding: TargetCoding, raw: RawTargets) -> Array:
         names, codes = raw.labels(coding.renames)
         return label_indices(coding, names, raw)[codes]
 
-    @staticmethod
-    def occurrences(targets: Array, labels: int) -> Array:
-        return np.bincount(targets, minlength=labels)
+    def describe(self, coding: TargetCoding, splits: Mapping[str, Targets]) -> Iterable[str]:
+        counts = {
+            name: np.bincount(targets.values, minlength=coding.outputs)
+            for name, targets in splits.items()
+        }
+        return describe_labels(coding.names, counts)
+
+
+class ClassObjective(Objective):
+    """A loss on the softmax of the scores, against the index of a class."""
+
+    link = "softmax"
+
+    def settings(self) -> set[str]:
+        return super().settings() | {"class_weights"}
+
+    def emit_targets(self, builder: Builder, scores: Buffer) -> dict[str, Any]:
+        return {"labels": builder.targets(Buffer(1, "int32"), "int32"), "mixing": builder.mixing}
+
+
+class ClassPostprocessing(LabelPostprocessing):
+    """Chooses the likeliest class or, given a threshold, the positive one if it reaches that."""
+
+    meaning = "the probability of each of `classes`"
+    decision_columns = ("label", "confidence")
+
+    @cached_property
+    def name_array(self) -> Array:
+        return np.array(self.names, object)
 
     def describe_outputs(self) -> str:
         return f"{len(self.names):,} classes ({listing(self.names, 5)})"
@@ -58,95 +131,154 @@ class Classification(LabelTask):
             return np.asarray(outputs.argmax(axis=1))
         return np.where(outputs[:, positive] >= self.threshold, positive, 1 - positive)
 
-    def label_onnx(self, graph: OnnxBuilder, values: str) -> OnnxOutput | None:
-        positive = self.preprocessing.targets.positive
-        if self.threshold is None or positive is None:
-            return None
-        chosen, other = (
-            graph.constant("class", index, np.int64) for index in (positive, 1 - positive)
+    def labels(self, outputs: Array) -> list[str]:
+        return list(self.name_array[self.decide(outputs)])
+
+    def decisions(self, outputs: Outputs) -> list[Array]:
+        chosen = self.decide(outputs[OUTPUT])
+        return [self.name_array[chosen], outputs[OUTPUT][np.arange(len(chosen)), chosen]]
+
+    def onnx_outputs(
+        self, graph: OnnxBuilder, network: Network, outputs: str
+    ) -> dict[str, OnnxOutput]:
+        found = super().onnx_outputs(graph, network, outputs)
+        if self.threshold is None or (positive := self.preprocessing.targets.positive) is None:
+            return found
+        chosen, other = (graph.constant("class", i, np.int64) for i in (positive, 1 - positive))
+        probability = graph.add("Gather", outputs, chosen, axis=1)
+        reaches = graph.add(
+            "GreaterOrEqual", probability, graph.constant("threshold", self.threshold)
         )
-        probability = graph.add("Gather", values, chosen, axis=1)
-        threshold = graph.constant("threshold", self.threshold)
-        graph.add("Where", graph.add("GreaterOrEqual", probability, threshold), chosen, other)
-        return OnnxOutput(np.int64, ())
-
-    def check_threshold(self, threshold: float, place: str) -> None:
-        self.check_threshold_goal(place)
-        super().check_threshold(threshold, place)
-
-    def check_threshold_goal(self, place: str) -> None:
-        if (count := len(self.names)) != 2:
-            raise InputError(
-                f"needs exactly two classes, but this has {count} classes; remove it", place=place
-            )
-        if self.preprocessing.targets.positive_is_guess:
-            raise InputError(
-                "needs to know which class must not be missed; train with data.positive set to "
-                f"{self.names[0]} or to {self.names[1]}",
-                place=place,
-            )
-
-    def error_costs(self, targets: Array) -> Array | None:
-        if self.miss_cost is None:
-            return None
-        return np.where(targets == self.preprocessing.targets.positive, self.miss_cost, 1.0)
-
-    def verdict(self, outcome: Outcome, samples: float) -> Scores:
-        verdict = super().verdict(outcome, samples)
-        if (costs := self.error_costs(np.asarray(outcome.part.targets))) is None:
-            return verdict
-        return verdict | {
-            "cost": float(np.mean(costs * outcome.errors)),
-            "miss_cost": self.miss_cost,
+        return found | {
+            "label": OnnxOutput(graph.add("Where", reaches, chosen, other), np.int64, ())
         }
 
-    def answer(self, samples: Array, outputs: Array) -> list[list[Any]]:
-        chosen, names = self.decide(outputs), self.names
-        confidence = outputs[np.arange(len(chosen)), chosen]
-        return [[names[index] for index in chosen.tolist()], confidence.tolist()]
+    def check_threshold(self, threshold: float, place: str) -> None:
+        _require_positive(self.preprocessing.targets, place)
+        super().check_threshold(threshold, place)
 
-    def count(self, tally: Tally, outputs: Array, targets: Array) -> None:
-        chosen = self.decide(outputs)
-        hits = targets[chosen == targets]
-        tally.sums[CORRECT] += len(hits)
-        for row, labels in zip(tally.table, (hits, chosen, targets), strict=True):
-            row += np.bincount(labels, minlength=len(row))
 
-    def observe(self, outcome: Outcome, positions: slice, outputs: Array, targets: Array) -> None:
-        chosen = outcome.answers[positions] = self.decide(outputs)
-        outcome.errors[positions] = chosen != targets
-        confidence = outcome.confidence[positions] = outputs[np.arange(len(chosen)), chosen]
-        outcome.badness[positions] = np.where(chosen == targets, -1, confidence)
-        outcome.odds[positions] = outputs[:, :2]
+@dataclass(frozen=True, eq=False)
+class ClassResults(LabelResults):
+    """Per-sample results of a classifier."""
 
-    def details(self, outcome: Outcome) -> Scores:
-        details, positive = super().details(outcome), self.preprocessing.targets.positive
-        targets, count = np.asarray(outcome.part.targets), len(self.names)
+    predicted: Array
+    probabilities: Array
+    """Those of the first two classes, for ROC AUC and thresholds where there are no others."""
+
+
+class ClassMetrics(LabelMetrics[ClassResults]):
+    """Adds the confusion matrix and, for two classes, the scores of the positive one."""
+
+    def update(self, state: MetricState, outputs: Outputs, targets: Targets) -> None:
+        chosen, true = self.postprocessing.decide(outputs[OUTPUT]), targets.values
+        hits = true[chosen == true]
+        state.sums[CORRECT] += len(hits)
+        for row, classes in zip(state.table, (hits, chosen, true), strict=True):
+            row += np.bincount(classes, minlength=len(row))
+
+    def observe(self, outputs: Outputs, targets: Targets) -> ClassResults:
+        probabilities = outputs[OUTPUT]
+        chosen = self.postprocessing.decide(probabilities)
+        confidence, is_wrong = (
+            probabilities[np.arange(len(chosen)), chosen],
+            chosen != targets.values,
+        )
+        severity = np.where(is_wrong, confidence, -1)
+        return ClassResults(is_wrong * 1.0, severity, confidence, chosen, probabilities[:, :2])
+
+    def summarize(self, measured: Measurement[ClassResults]) -> Scores:
+        scores = super().summarize(measured)
+        if (costs := error_costs(self.spec, measured.split.targets.values)) is None:
+            return scores
+        cost = float(np.mean(costs * measured.results.errors))
+        return scores | {"cost": cost, "miss_cost": self.postprocessing.miss_cost}
+
+    def details(self, measured: Measurement[ClassResults]) -> Scores:
+        details, results = super().details(measured), measured.results
+        true, count = measured.split.targets.values, len(self.names)
         details["confusion"] = None
         if count <= MAX_CONFUSED_CLASSES:
-            cells = np.bincount(targets * count + outcome.answers, minlength=count**2)
+            cells = np.bincount(true * count + results.predicted, minlength=count**2)
             details["confusion"] = cells.reshape(count, count).tolist()
-        if positive is not None:
+        if (positive := self.spec.targets.positive) is not None:
             details["positive"] = self.names[positive]
             details |= {key: details["classes"][positive][key] for key in ("precision", "recall")}
             # The odds still tell apart samples whose probabilities both round to 1.
-            ranking = np.arctan2(*outcome.odds.T[[positive, 1 - positive]], dtype=np.float64)
-            details["roc_auc"] = roc_auc(ranking, targets == positive)
+            odds = np.arctan2(*results.probabilities.T[[positive, 1 - positive]], dtype=np.float64)
+            details["roc_auc"] = roc_auc(odds, true == positive)
         return details
 
-    def facts(self, outcome: Outcome, position: int) -> dict[str, str]:
+    def predictions(self, results: ClassResults) -> list[Array]:
+        return [np.array(self.names, object)[results.predicted], results.confidence]
+
+    def facts(self, measured: Measurement[ClassResults], position: int) -> dict[str, str]:
         return {
-            "true": self.names[np.asarray(outcome.part.targets)[position]],
-            "predicted": self.names[outcome.answers[position]],
-            "confidence": f"{outcome.badness[position]:.1%}",
+            "true": self.names[measured.split.targets.values[position]],
+            "predicted": self.names[measured.results.predicted[position]],
+            "confidence": f"{measured.results.confidence[position]:.1%}",
         }
+
+    def find_threshold(self, goal: ThresholdGoal, measured: Measurement[ClassResults]) -> float:
+        positive = self.spec.targets.positive or 0
+        probabilities = measured.results.probabilities[:, [1 - positive, positive]]
+        is_positive = measured.split.targets.values == positive
+        if isinstance(goal, RecallThreshold):
+            return threshold_for_recall(probabilities[:, 1], is_positive, goal.recall)
+        return threshold_for_cost(probabilities, is_positive, goal.miss_cost)
+
+
+class Classification(Task):
+    targets = ClassReader()
+    losses = ("cross_entropy", "squared_error", "mean_squared_error")
+    objective = ClassObjective
+    postprocessing = ClassPostprocessing
+    metrics = ClassMetrics
+    fit_detector = staticmethod(fit_detector)
+    has_classes = True
+    sections = ("confusion", "classes", "mistakes")
+
+    def check_threshold_goal(self, plan: Plan, place: str) -> None:
+        coding, validation = plan.spec.targets, plan.validation
+        _require_positive(coding, place)
+        for index, label in enumerate(coding.names):
+            is_needed = index == coding.positive or plan.training.miss_cost
+            if is_needed and not (validation and index in validation.targets.values):
+                raise InputError(
+                    f"the validation part has no sample of {label} to find it on; "
+                    "raise data.validation_rate",
+                    place=place,
+                )
+
+    def random_targets(self, spec: ModelSpec, count: int, random: np.random.Generator) -> Targets:
+        return ClassTargets(random.integers(spec.targets.outputs, size=count, dtype=np.int32))
+
+
+def error_costs(spec: ModelSpec, classes: Array) -> Array | None:
+    """Return what a mistake costs on samples of these classes, if the model has a miss cost."""
+    miss_cost = spec.postprocessing.miss_cost
+    return None if miss_cost is None else np.where(classes == spec.targets.positive, miss_cost, 1.0)
+
+
+def _require_positive(coding: TargetCoding, place: str) -> None:
+    """Refuse a threshold unless there are two classes, and the positive one is known."""
+    if coding.outputs != 2:
+        message = f"needs exactly two classes, but this has {coding.outputs} classes; remove it"
+        raise InputError(message, place=place)
+    if coding.positive_is_guess:
+        raise InputError(
+            "needs to know which class must not be missed; train with data.positive set to "
+            f"{coding.names[0]} or to {coding.names[1]}",
+            place=place,
+        )
 
 
 def _check_classes(classes: list[str], raw: RawTargets) -> None:
+    """Refuse training labels that are all alike, or so varied that they must be amounts."""
     if len(classes) < 2:
         raise raw.fault(f"every sample has the label {classes[0]}; a classifier needs two or more")
-    fractional = len(classes) > 20 and any(DECIMAL.fullmatch(name) for name in classes)
-    if fractional or len(classes) > min(MAX_CLASSES, max(20, len(raw.values) // 2)):
+    fractional = len(classes) > FEW_CLASSES and any(DECIMAL.fullmatch(name) for name in classes)
+    if fractional or len(classes) > min(MAX_CLASSES, max(FEW_CLASSES, len(raw.values) // 2)):
         raise raw.fault(
             f"{len(raw.values):,} samples have {len(classes):,} different labels "
             f'({listing(classes, 3)}); to predict a number, set "task": "regression"'
@@ -154,7 +286,7 @@ def _check_classes(classes: list[str], raw: RawTargets) -> None:
 
 
 def _stated_positive(config: DataConfig, coding: TargetCoding) -> int | None:
-    """The class that the config names as positive, or else the one that is named as a fault."""
+    """Return the class that the config names as positive, or else one that names a fault."""
     if config.positive is not None:
         name = label_name(config.positive)
         if coding.outputs != 2 or name not in coding.names:
@@ -165,12 +297,3 @@ def _stated_positive(config: DataConfig, coding: TargetCoding) -> int | None:
             )
         return coding.names.index(name)
     return named_fault(coding.names) if coding.outputs == 2 else None
-
-
-def roc_auc(scores: Array, is_positive: Array) -> float | None:
-    """The chance that a positive outscores a negative, ties counting half."""
-    positives, negatives = scores[is_positive], np.sort(scores[~is_positive])
-    if not len(positives) or not len(negatives):
-        return None
-    beaten = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
-    return float(beaten.mean() / 2 / len(negatives))

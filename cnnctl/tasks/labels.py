@@ -1,8 +1,9 @@
-"""What the tasks whose outputs are probabilities of labels share."""
+"""What classification and multilabel share, as both give probabilities of labels."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,102 +14,21 @@ from cnnctl.core.text import listing
 from cnnctl.data.config import DataConfig
 from cnnctl.data.labels import in_natural_order, label_name, look_alike_key
 from cnnctl.data.targets import RawTargets, TargetCoding
-from cnnctl.network.layer import OnnxBuilder
-from cnnctl.tasks.base import CORRECT, Z_95, OnnxOutput, Outcome, Scores, Tally, Task, class_mean
+from cnnctl.inference.postprocessing import Outputs, Postprocessing
+from cnnctl.metrics.base import CORRECT, Measurement, Metrics, MetricState, SampleResults
+from cnnctl.metrics.formulas import calibration_error, mean_f1
+from cnnctl.metrics.intervals import effective_samples, wilson_interval
+from cnnctl.metrics.scores import Scores
+from cnnctl.network.network import OUTPUT, Network
 
 IMBALANCE = 3
-CONFIDENCE_BINS = 15
-
-
-class LabelTask(Task):
-    """Its tally has each label's hits, and how often it was predicted and was true."""
-
-    has_targets = True
-    flags_unfamiliar = True
-    logged = ("loss", "accuracy", "f1")
-
-    @classmethod
-    def audit(cls, coding: TargetCoding, parts: Mapping[str, Array]) -> Iterator[str]:
-        names = coding.names
-        counts = {role: cls.occurrences(targets, len(names)) for role, targets in parts.items()}
-        train = counts["train"]
-        pairs = [f"{name} ({count:,})" for name, count in zip(names, train, strict=True)]
-        yield Status(f"training samples per class: {listing(pairs, 12)}")
-        most, least = train.argmax(), np.where(train > 0, train, train.max() + 1).argmin()
-        if train[most] >= IMBALANCE * train[least] > 0:
-            yield (
-                f"imbalance: {names[most]} has {train[most] / train[least]:.1f} times the samples "
-                f"of {names[least]}, so judge by F1 more than by accuracy"
-            )
-        for role, found in counts.items():
-            if absent := [name for name, count in zip(names, found, strict=True) if not count]:
-                yield f"classes missing from the {role} part: {listing(absent)}"
-        spellings = Counter(look_alike_key(name) for name in names)
-        if alike := [name for name in names if spellings[look_alike_key(name)] > 1]:
-            yield f"classes that look alike: {listing(alike)}; data.labels can merge them"
-
-    @staticmethod
-    def occurrences(targets: Array, labels: int) -> Array:
-        """How many of these coded targets have each label."""
-        raise NotImplementedError
-
-    def label_onnx(self, graph: OnnxBuilder, values: str) -> OnnxOutput | None:
-        if self.threshold is None:
-            return None
-        graph.add("GreaterOrEqual", values, graph.constant("threshold", self.threshold))
-        return OnnxOutput(np.bool_, self.output_shape)
-
-    def check_threshold(self, threshold: float, place: str) -> None:
-        if not 0 < threshold < 1:
-            raise InputError(
-                f"found {threshold:g}; give a probability between 0 and 1", place=place
-            )
-
-    def clusters(self, targets: Array | None) -> Array | None:
-        return targets
-
-    def new_tally(self) -> Tally:
-        return Tally(3, len(self.names))
-
-    def scores(self, tally: Tally) -> Scores:
-        scores, positive = tally.scores(), self.preprocessing.targets.positive
-        hits, predicted, actual = tally.table
-        f1 = 2 * hits / np.maximum(predicted + actual, 1)
-        macro = class_mean(2 * hits, predicted + actual)
-        scores["accuracy"] = float(tally.sums[CORRECT]) / scores["samples"]
-        return scores | {"f1": float(macro if positive is None else f1[positive])}
-
-    def verdict(self, outcome: Outcome, samples: float) -> Scores:
-        targets = np.asarray(outcome.part.targets)
-        answers = targets if targets.ndim == 1 else np.packbits(targets > 0, axis=1)
-        commonest = np.unique(answers, axis=0, return_counts=True)[1].max()
-        return {
-            "accuracy_interval": wilson_interval(1 - float(outcome.errors.mean()), samples),
-            "baseline_accuracy": float(commonest) / len(targets),
-            "mean_confidence": float(outcome.confidence.mean()),
-            "calibration_error": calibration_error(outcome.confidence, 1 - outcome.errors),
-        }
-
-    def details(self, outcome: Outcome) -> Scores:
-        classes = [
-            {
-                "label": label,
-                "samples": int(actual),
-                "precision": hits / max(predicted, 1),
-                "recall": hits / max(actual, 1),
-                "f1": 2 * hits / max(predicted + actual, 1),
-            }
-            for label, (hits, predicted, actual) in zip(
-                self.names, outcome.tally.table.T.tolist(), strict=True
-            )
-        ]
-        return {"threshold": self.threshold, "classes": classes}
+"""The user is told if one class has this many times the samples of another."""
 
 
 def gather_labels(
     config: DataConfig, sources: Sequence[RawTargets], read: Callable[[RawTargets], list[str]]
 ) -> tuple[list[set[str]], dict[str, str]]:
-    """Each source's labels under their new names, and the renames."""
+    """Return each source's labels under the new names that the config gives, and those renames."""
     found = [set(read(raw)) for raw in sources]
     labels = set().union(*found)
     renames = {label_name(old): label_name(new) for old, new in config.labels.items()}
@@ -129,6 +49,7 @@ def gather_labels(
 
 
 def label_indices(coding: TargetCoding, names: list[str], raw: RawTargets) -> Array:
+    """Return the output of each of a source's label names, refusing any that the model lacks."""
     index = {name: position for position, name in enumerate(coding.names)}
     # Excel writes TRUE, pandas True and polars true.
     flags = {name.lower(): index[name] for name in index if name.lower() in ("true", "false")}
@@ -142,15 +63,103 @@ def label_indices(coding: TargetCoding, names: list[str], raw: RawTargets) -> Ar
     return np.array([index[name] for name in names], np.int32)
 
 
-def calibration_error(confidence: Array, is_right: Array) -> float:
-    """How far confidence is from accuracy, in the mean over samples of like confidence."""
-    bins = np.digitize(confidence, np.arange(1, CONFIDENCE_BINS) / CONFIDENCE_BINS)
-    return float(abs(np.bincount(bins, confidence - is_right)).sum() / len(bins))
+def describe_labels(names: list[str], counts: Mapping[str, Array]) -> Iterator[str]:
+    """Yield lines on the balance of the labels, given each split's count of each."""
+    train = counts["train"]
+    pairs = [f"{name} ({count:,})" for name, count in zip(names, train, strict=True)]
+    yield Status(f"training samples per class: {listing(pairs, 12)}")
+    most, least = train.argmax(), np.where(train > 0, train, train.max() + 1).argmin()
+    if train[most] >= IMBALANCE * train[least] > 0:
+        yield (
+            f"imbalance: {names[most]} has {train[most] / train[least]:.1f} times the samples "
+            f"of {names[least]}, so judge by F1 more than by accuracy"
+        )
+    yield from missing_classes(names, counts)
+    spellings = Counter(look_alike_key(name) for name in names)
+    if alike := [name for name in names if spellings[look_alike_key(name)] > 1]:
+        yield f"classes that look alike: {listing(alike)}; data.labels can merge them"
 
 
-def wilson_interval(share: float, samples: float) -> list[float]:
-    """The 95% interval of a share, which stays honest near 0 and 1 and for few samples."""
-    spread = Z_95**2 / samples
-    centre = (share + spread / 2) / (1 + spread)
-    margin = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
-    return [max(0.0, min(centre - margin, share)), min(1.0, max(centre + margin, share))]
+def missing_classes(names: list[str], counts: Mapping[str, Array]) -> Iterator[str]:
+    """Yield a line for each split in which some class has a count of 0."""
+    for split, found in counts.items():
+        if absent := [name for name, count in zip(names, found, strict=True) if not count]:
+            yield f"classes missing from the {split} part: {listing(absent)}"
+
+
+def inverse_frequencies(counts: Array) -> Array:
+    """Return class weights under which every class that occurs has the same total."""
+    return np.where(counts > 0, counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1), 1)
+
+
+class LabelPostprocessing(Postprocessing):
+    """Outputs that are the probabilities of labels."""
+
+    @property
+    def classes(self) -> list[str]:
+        return self.names
+
+    def labels(self, outputs: Array) -> list[Any]:
+        """Return what `decide` chooses, by name."""
+        raise NotImplementedError
+
+    def python_results(self, network: Network) -> dict[str, Callable[[Outputs], Any]]:
+        labels = {"labels": lambda outputs: self.labels(outputs[OUTPUT])}
+        return super().python_results(network) | labels
+
+    def check_threshold(self, threshold: float, place: str) -> None:
+        if not 0 < threshold < 1:
+            message = f"found {threshold:g}; give a probability between 0 and 1"
+            raise InputError(message, place=place)
+
+
+@dataclass(frozen=True, eq=False)
+class LabelResults(SampleResults):
+    """Per-sample results in which a mistake is as severe as the model was sure of it."""
+
+    confidence: Array
+    """The probability that the model gives to its own answer."""
+
+
+Results = TypeVar("Results", bound=LabelResults)
+
+
+class LabelMetrics(Metrics[Results]):
+    """Accuracy and F1. The state's table is a count table, as `metrics.formulas` defines it."""
+
+    logged = ("loss", "accuracy", "f1")
+
+    def new_state(self) -> MetricState:
+        return MetricState(3, len(self.names))
+
+    def compute(self, state: MetricState) -> Scores:
+        scores, positive = state.mean_loss(), self.spec.targets.positive
+        scored = state.table if positive is None else state.table[:, [positive]]
+        accuracy = float(state.sums[CORRECT]) / scores["samples"]
+        return scores | {"accuracy": accuracy, "f1": float(mean_f1(scored))}
+
+    def summarize(self, measured: Measurement[Results]) -> Scores:
+        split, results = measured.split, measured.results
+        samples, true = effective_samples(results.errors, split.group_ids), split.targets.values
+        answers = true if true.ndim == 1 else np.packbits(true > 0, axis=1)
+        commonest = np.unique(answers, axis=0, return_counts=True)[1].max()
+        return {
+            "accuracy_interval": wilson_interval(1 - float(results.errors.mean()), samples),
+            "baseline_accuracy": float(commonest) / len(split),
+            "mean_confidence": float(results.confidence.mean(dtype=np.float64)),
+            "calibration_error": calibration_error(results.confidence, 1 - results.errors),
+        }
+
+    def details(self, measured: Measurement[Results]) -> Scores:
+        counts = zip(self.names, *measured.state.table.tolist(), strict=True)
+        classes = [
+            {
+                "label": label,
+                "samples": int(actual),
+                "precision": hits / max(predicted, 1),
+                "recall": hits / max(actual, 1),
+                "f1": 2 * hits / max(predicted + actual, 1),
+            }
+            for label, hits, predicted, actual in counts
+        ]
+        return {"threshold": self.spec.threshold, "classes": classes}

@@ -1,82 +1,170 @@
-"""Any number of labels for each sample."""
+"""Multilabel classification: any number of labels for each sample."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
+from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.config import DataConfig
 from cnnctl.data.labels import in_natural_order
-from cnnctl.data.targets import ALL_SEPARATORS, RawTargets, TargetCoding
-from cnnctl.tasks.base import CORRECT, Outcome, Tally
-from cnnctl.tasks.labels import LabelTask, gather_labels, label_indices
+from cnnctl.data.tables.source import TargetCells
+from cnnctl.data.target_reader import TargetReader
+from cnnctl.data.targets import ALL_SEPARATORS, Questions, RawTargets, TargetCoding, Targets
+from cnnctl.inference.postprocessing import OnnxOutput, Outputs
+from cnnctl.metrics.base import CORRECT, Measurement, MetricState
+from cnnctl.network.layer import OnnxBuilder
+from cnnctl.network.network import OUTPUT, Network
+from cnnctl.network.objective import Objective
+from cnnctl.tasks.base import Task
+from cnnctl.tasks.labels import (
+    LabelMetrics,
+    LabelPostprocessing,
+    LabelResults,
+    describe_labels,
+    gather_labels,
+    label_indices,
+)
+from cnnctl.training.detector.fitting import fit_detector
 
-EVEN_ODDS = 0.5
+DEFAULT_THRESHOLD = 0.5
 
 
-class Multilabel(LabelTask):
-    name = "multilabel"
-    takes_empty = True
-    losses = ("binary_cross_entropy", "squared_error", "mean_squared_error")
-    link = "sigmoid"
-    meaning = "the probability of each of `classes`, independently"
-    sections = ("classes", "mistakes")
-    remark = "A sample is accurate only if all its labels are right."
+class LabelSetTargets(Targets):
+    """A float32 row for each sample, with 1 for each label that it has."""
 
-    @classmethod
-    def name_outputs(cls, config: DataConfig, sources: Sequence[RawTargets]) -> TargetCoding:
-        marks = sources[0].guess_separators()
+    @property
+    def labels(self) -> Array:
+        return self.values
+
+    def questions(self, coding: TargetCoding) -> Questions:
+        samples, labels = np.nonzero(self.values)
+        return Questions(samples, labels, [f"the label {name!r}" for name in coding.names])
+
+    def balanced_weights(self, classes: int) -> Array:
+        counts = self.values.sum(axis=0, dtype=np.float64)
+        return np.where(counts > 0, np.maximum(len(self) - counts, 1) / np.maximum(counts, 1), 1)
+
+    def texts(self, coding: TargetCoding) -> list[str]:
+        return [";".join(compress(coding.names, flags)) for flags in self.values.tolist()]
+
+
+class LabelSetReader(TargetReader):
+    """Reads columns of 0 and 1, or one column of lists such as `cat;dog`."""
+
+    task = "multilabel"
+    cells = TargetCells(may_be_empty=True)
+
+    def coding(
+        self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
+    ) -> TargetCoding:
+        train = sources[0]
+        marks = train.guess_separators()
         found, renames = gather_labels(config, sources, lambda raw: raw.label_sets({}, marks)[0])
-        names, train = in_natural_order(set().union(*found)), sources[0]
-        if not names:
+        if not (names := in_natural_order(set().union(*found))):
             raise train.fault("holds no label at all")
         if train.columns and train.values.shape[1] > 1:
             names = list(dict.fromkeys(renames.get(name, name) for name in train.columns))
-        return TargetCoding(task=cls.name, names=names, renames=renames, separators=marks)
+        return TargetCoding(task=self.task, names=names, renames=renames, separators=marks)
 
-    @classmethod
-    def encode(cls, coding: TargetCoding, raw: RawTargets) -> Array:
+    def encode(self, coding: TargetCoding, raw: RawTargets) -> Targets:
         names, flags = raw.label_sets(coding.renames, _separators(coding))
         if raw.values.shape[1] > 1 and set(coding.names) - set(names):
             raise raw.fault(f"has the labels {listing(names)}, not {listing(coding.names)}")
-        targets = np.zeros((len(flags), coding.outputs), np.float32)
+        values = np.zeros((len(flags), coding.outputs), np.float32)
         for column, index in enumerate(label_indices(coding, names, raw)):
-            targets[:, index] = np.maximum(targets[:, index], flags[:, column])
-        return targets
+            values[:, index] = np.maximum(values[:, index], flags[:, column])
+        return LabelSetTargets(values)
 
-    @staticmethod
-    def occurrences(targets: Array, labels: int) -> Array:
-        return np.asarray(np.count_nonzero(targets, axis=0))
+    def describe(self, coding: TargetCoding, splits: Mapping[str, Targets]) -> Iterable[str]:
+        counts = {name: np.count_nonzero(each.values, axis=0) for name, each in splits.items()}
+        return describe_labels(coding.names, counts)
+
+
+class LabelSetObjective(Objective):
+    """A loss on the sigmoid of each score."""
+
+    link = "sigmoid"
+
+
+class LabelSetPostprocessing(LabelPostprocessing):
+    """Chooses every label whose probability reaches the threshold."""
+
+    meaning = "the probability of each of `classes`, independently"
 
     def describe_outputs(self) -> str:
         return counted(len(self.names), "label")
 
     def decide(self, outputs: Array) -> Array:
-        return outputs >= (self.threshold or EVEN_ODDS)
+        return outputs >= (self.threshold or DEFAULT_THRESHOLD)
 
-    def count(self, tally: Tally, outputs: Array, targets: Array) -> None:
-        chosen, true = self.decide(outputs), targets > 0
-        tally.sums[CORRECT] += (chosen == true).all(axis=1).sum()
-        tally.table += [flags.sum(axis=0) for flags in (chosen & true, chosen, true)]
+    def labels(self, outputs: Array) -> list[list[str]]:
+        return [list(compress(self.names, flags)) for flags in self.decide(outputs).tolist()]
 
-    def observe(self, outcome: Outcome, positions: slice, outputs: Array, targets: Array) -> None:
-        chosen = self.decide(outputs)
-        is_wrong = chosen != (targets > 0)
-        outcome.confidence[positions] = np.where(chosen, outputs, 1 - outputs).prod(axis=1)
-        outcome.answers[positions], outcome.errors[positions] = outputs, is_wrong.any(axis=1)
-        outcome.badness[positions] = np.where(is_wrong, abs(outputs - targets), -1).max(axis=1)
+    def onnx_outputs(
+        self, graph: OnnxBuilder, network: Network, outputs: str
+    ) -> dict[str, OnnxOutput]:
+        found = super().onnx_outputs(graph, network, outputs)
+        if self.threshold is None:
+            return found
+        flags = graph.add("GreaterOrEqual", outputs, graph.constant("threshold", self.threshold))
+        return found | {"label": OnnxOutput(flags, np.bool_, self.shape)}
 
-    def facts(self, outcome: Outcome, position: int) -> dict[str, str]:
-        true = np.asarray(outcome.part.targets)[position] > 0
-        flags = {"true": true, "predicted": self.decide(outcome.answers[position])}
+
+@dataclass(frozen=True, eq=False)
+class LabelSetResults(LabelResults):
+    """Per-sample results, in which a sample is right only if all of its labels are."""
+
+    probabilities: Array
+
+
+class LabelSetMetrics(LabelMetrics[LabelSetResults]):
+    """Counts each label by itself, and a sample as correct if all of its labels are."""
+
+    def update(self, state: MetricState, outputs: Outputs, targets: Targets) -> None:
+        chosen, true = self.postprocessing.decide(outputs[OUTPUT]), targets.values > 0
+        state.sums[CORRECT] += (chosen == true).all(axis=1).sum()
+        state.table += [flags.sum(axis=0) for flags in (chosen & true, chosen, true)]
+
+    def observe(self, outputs: Outputs, targets: Targets) -> LabelSetResults:
+        probabilities = outputs[OUTPUT]
+        chosen = self.postprocessing.decide(probabilities)
+        is_wrong = chosen != (targets.values > 0)
+        return LabelSetResults(
+            errors=is_wrong.any(axis=1) * 1.0,
+            severity=np.where(is_wrong, abs(probabilities - targets.values), -1).max(axis=1),
+            confidence=np.where(chosen, probabilities, 1 - probabilities).prod(axis=1),
+            probabilities=probabilities,
+        )
+
+    def predictions(self, results: LabelSetResults) -> list[Array]:
+        return self.postprocessing.cells({OUTPUT: results.probabilities})
+
+    def facts(self, measured: Measurement[LabelSetResults], position: int) -> dict[str, str]:
+        true, results = measured.split.targets.values[position], measured.results
+        predicted = self.postprocessing.decide(results.probabilities[position])
         return {
-            key: listing([self.names[index] for index in np.flatnonzero(chosen)]) or "(none)"
-            for key, chosen in flags.items()
-        } | {"confidence": f"{outcome.badness[position]:.1%}"}
+            "true": listing(list(compress(self.names, true))) or "(none)",
+            "predicted": listing(list(compress(self.names, predicted))) or "(none)",
+            "confidence": f"{results.severity[position]:.1%}",
+        }
+
+
+class Multilabel(Task):
+    targets = LabelSetReader()
+    losses = ("binary_cross_entropy", "squared_error", "mean_squared_error")
+    objective = LabelSetObjective
+    postprocessing = LabelSetPostprocessing
+    metrics = LabelSetMetrics
+    fit_detector = staticmethod(fit_detector)
+    sections = ("classes", "mistakes")
+    remark = "A sample is accurate only if all its labels are right."
 
 
 def _separators(coding: TargetCoding) -> str:
-    """A model of format 1 or 2 stored none, but a character inside a label cannot be one."""
+    """Return the stored separators or, for a model of format 1 or 2, any that is in no label."""
     labels = "".join([*coding.names, *coding.renames])
     return coding.separators or "".join(mark for mark in ALL_SEPARATORS if mark not in labels)

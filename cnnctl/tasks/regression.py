@@ -1,65 +1,150 @@
-"""One or more numbers for each sample."""
+"""Regression: one or more numbers for each sample."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.core.reporter import Status
+from cnnctl.core.reporter import Reporter, Status
 from cnnctl.core.text import counted, format_number, listing
 from cnnctl.data.config import DataConfig
-from cnnctl.data.targets import RawTargets, TargetCoding
-from cnnctl.tasks.base import Outcome
-from cnnctl.tasks.values import ValueTask
+from cnnctl.data.tables.source import TargetCells
+from cnnctl.data.target_reader import TargetReader
+from cnnctl.data.targets import Questions, RawTargets, TargetCoding, Targets
+from cnnctl.inference.postprocessing import Outputs
+from cnnctl.metrics.base import Measurement, SampleResults
+from cnnctl.network.network import OUTPUT
+from cnnctl.tasks.base import Task
+from cnnctl.tasks.values import VALUE_LOSSES, ValueMetrics, ValuePostprocessing, check_reach
+from cnnctl.training.detector.fitting import fit_detector
+from cnnctl.training.plan import Plan
 
 MAX_SHOWN = 4
+"""How many of a sample's targets the report shows."""
+QUARTILES = (0.25, 0.5, 0.75)
+COMMON_VALUE_SHARE = 0.1
+"""A value of a target is a question of its own if it is this common, as 0 often is."""
+CODED_DIGITS = 5
+"""A standardised float32 keeps about this many digits, counted from the deviation."""
 
 
-class Regression(ValueTask):
-    name = "regression"
-    has_targets = takes_numbers = True
-    logged = ("loss", "rmse", "mae", "r2")
-    meaning = "each of `targets`, in its own units"
-    sections = ("scatters", "errors")
-    takes_backbone = "for photos"
-    flags_unfamiliar = True
+class NumberTargets(Targets):
+    """A float32 row of standardised numbers for each sample."""
 
-    @classmethod
-    def name_outputs(cls, config: DataConfig, sources: Sequence[RawTargets]) -> TargetCoding:
+    def questions(self, coding: TargetCoding) -> Questions:
+        answers = {}
+        for name, values in zip(coding.names, self.values.T, strict=True):
+            distinct, counts = np.unique(values, return_counts=True)
+            if counts.max() >= len(values) * COMMON_VALUE_SHARE:
+                answers[f"the commonest value of {name!r}"] = values == distinct[counts.argmax()]
+            for share, limit in zip(QUARTILES, np.quantile(values, QUARTILES), strict=True):
+                answers[f"the lowest {share:.0%} of {name!r}"] = values <= limit
+        samples, indices = np.nonzero(np.column_stack(list(answers.values())))
+        return Questions(samples, indices, list(answers))
+
+    def numbers(self, coding: TargetCoding) -> Array:
+        """Return the targets in the user's units, rounded to the digits that coding has kept."""
+        columns = zip(self.values.T.astype(np.float64), coding.mean, coding.deviation, strict=True)
+        rounded = [
+            (values * deviation + mean).round(CODED_DIGITS - math.ceil(math.log10(deviation)))
+            for values, mean, deviation in columns
+        ]
+        return np.asarray(np.column_stack(rounded) + 0.0)  # which turns -0 into 0
+
+    def texts(self, coding: TargetCoding) -> list[str]:
+        return [";".join(map("{:.15g}".format, row)) for row in self.numbers(coding).tolist()]
+
+
+class NumberReader(TargetReader):
+    """Reads columns of numbers, and standardises each by the training split."""
+
+    task = "regression"
+    cells = TargetCells(as_numbers=True)
+
+    def coding(
+        self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
+    ) -> TargetCoding:
         width = sources[0].values.shape[1]
         unnamed = ["target"] if width == 1 else [f"target_{index}" for index in range(width)]
-        return TargetCoding(task=cls.name, names=sources[0].columns or unnamed)
+        return TargetCoding(task=self.task, names=sources[0].columns or unnamed)
 
-    @classmethod
-    def measure(cls, coding: TargetCoding, raw: RawTargets, training: Array) -> TargetCoding:
+    def measure(self, coding: TargetCoding, raw: RawTargets, training: Array) -> TargetCoding:
         numbers = raw.numbers()[training]
         deviation = np.where(np.ptp(numbers, axis=0) > 0, numbers.std(axis=0), 1.0)
         update = {"mean": numbers.mean(axis=0).tolist(), "deviation": deviation.tolist()}
         return coding.model_copy(update=update)
 
-    @classmethod
-    def encode(cls, coding: TargetCoding, raw: RawTargets) -> Array:
+    def encode(self, coding: TargetCoding, raw: RawTargets) -> Targets:
         if raw.values.shape[1] != coding.outputs:
             raise raw.fault(f"has {raw.values.shape[1]} targets per sample, not {coding.outputs}")
-        return np.ascontiguousarray((raw.numbers() - coding.mean) / coding.deviation, np.float32)
+        standardised = (raw.numbers() - coding.mean) / coding.deviation
+        return NumberTargets(np.ascontiguousarray(standardised, np.float32))
 
-    @classmethod
-    def audit(cls, coding: TargetCoding, parts: Mapping[str, Array]) -> list[str]:
+    def describe(self, coding: TargetCoding, splits: Mapping[str, Targets]) -> list[str]:
         measures = zip(coding.names, coding.mean, coding.deviation, strict=True)
         described = [f"{name} {mean:.4g} ± {deviation:.3g}" for name, mean, deviation in measures]
         return [Status(f"training targets, mean ± deviation: {listing(described, 5)}")]
 
+
+class NumberPostprocessing(ValuePostprocessing):
+    """Undoes the standardisation of the targets."""
+
+    meaning = "each of `targets`, in its own units"
+
     def describe_outputs(self) -> str:
         return counted(len(self.names), "target")
 
-    @property
+    @cached_property
     def units(self) -> tuple[Array, Array]:
         coding = self.preprocessing.targets
         return np.array(coding.deviation), np.array(coding.mean)
 
-    def facts(self, outcome: Outcome, position: int) -> dict[str, str]:
-        both = self.values(
-            np.stack([np.asarray(outcome.part.targets)[position], outcome.answers[position]])
+
+@dataclass(frozen=True, eq=False)
+class NumberResults(SampleResults):
+    """Per-sample results, whose errors are squared."""
+
+    outputs: Array
+    """The standardised predictions."""
+
+
+class NumberMetrics(ValueMetrics[NumberResults]):
+    logged = ("loss", "rmse", "mae", "r2")
+
+    def observe(self, outputs: Outputs, targets: Targets) -> NumberResults:
+        return NumberResults(*self.squared_errors(outputs, targets), outputs[OUTPUT])
+
+    def predictions(self, results: NumberResults) -> list[Array]:
+        return self.postprocessing.cells({OUTPUT: results.outputs})
+
+    def facts(self, measured: Measurement[NumberResults], position: int) -> dict[str, str]:
+        coded = [measured.split.targets.values[position], measured.results.outputs[position]]
+        true, predicted = (
+            listing(list(map(format_number, row)), MAX_SHOWN)
+            for row in self.postprocessing.values(np.stack(coded))
         )
-        true, predicted = (listing(list(map(format_number, each)), MAX_SHOWN) for each in both)
         return {"true": true, "predicted": predicted}
+
+
+class Regression(Task):
+    targets = NumberReader()
+    losses = VALUE_LOSSES
+    postprocessing = NumberPostprocessing
+    metrics = NumberMetrics
+    fit_detector = staticmethod(fit_detector)
+    takes_numbers = True
+    sections = ("scatters", "errors")
+    takes_backbone = "for photos"
+    bears_shifts = False
+
+    def check_plan(self, plan: Plan) -> None:
+        values = plan.train.targets.values
+        low, high = float(values.min()), float(values.max())
+        check_reach(plan.spec.network, low, high, "standardised targets", "remove it")
+
+    def check_coding(self, coding: TargetCoding) -> bool:
+        has_each = len(coding.mean) == len(coding.deviation) == coding.outputs
+        return has_each and min(coding.deviation, default=0) > 0 and not coding.masks

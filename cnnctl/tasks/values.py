@@ -1,81 +1,134 @@
-"""What the tasks whose outputs are numbers share."""
+"""What regression and the autoencoder share, as both give numbers."""
 
 import math
+from typing import TypeVar
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.tasks.base import Z_95, Outcome, Scores, Tally, Task
+from cnnctl.data.targets import Targets
+from cnnctl.inference.postprocessing import OnnxOutput, Outputs, Postprocessing
+from cnnctl.metrics.base import Measurement, Metrics, MetricState, SampleResults
+from cnnctl.metrics.intervals import effective_samples, rmse_interval
+from cnnctl.metrics.scores import Scores
+from cnnctl.network.layer import OnnxBuilder
+from cnnctl.network.network import OUTPUT, Network
+from cnnctl.network.objective import closing_node
+from cnnctl.program.primitives import LossKind
+
+VALUE_LOSSES: tuple[LossKind, ...] = ("mean_squared_error", "squared_error", "huber")
+REACH_SLACK = 1e-5
+"""A value may lie this far outside an activation's range by rounding."""
+
+Results = TypeVar("Results", bound=SampleResults)
 
 
-class ValueTask(Task):
-    """Its tally sums errors in normalised units, and its scores are in the user's."""
-
-    losses = ("mean_squared_error", "squared_error", "huber")
-    bears_shifts = False
+class ValuePostprocessing(Postprocessing):
+    """Outputs that are normalised numbers."""
 
     @property
     def units(self) -> tuple[Array, Array]:
+        """The factor and the offset that bring each column to the user's units."""
         raise NotImplementedError
 
-    def new_tally(self) -> Tally:
-        return Tally(5, len(self.units[0]))
+    def values(self, outputs: Array) -> Array:
+        factor, offset = self.units
+        return np.asarray(super().values(outputs) * factor + offset)
 
-    def count(self, tally: Tally, outputs: Array, targets: Array) -> None:
-        wanted = targets.reshape(-1, tally.table.shape[1]).astype(np.float64)
-        errors = outputs.reshape(wanted.shape) - wanted
-        tally.table[0] += len(wanted)
-        tally.table[1:] += [
+    def onnx_outputs(
+        self, graph: OnnxBuilder, network: Network, outputs: str
+    ) -> dict[str, OnnxOutput]:
+        factor, offset = self.units
+        shaped = graph.reshape(outputs, self.shape) if self.shape[1:] else outputs
+        scaled = graph.add("Mul", shaped, graph.constant("deviation", factor))
+        values = graph.add("Add", scaled, graph.constant("mean", offset))
+        return super().onnx_outputs(graph, network, values)
+
+
+class ValueMetrics(Metrics[Results]):
+    """RMSE, MAE and R², in the user's units.
+
+    For each column, the state's table has the count of values, and the sums of the squared errors,
+    the absolute errors, the targets and the squared targets, all in normalised units.
+    """
+
+    postprocessing: ValuePostprocessing
+
+    def wanted(self, outputs: Outputs, targets: Targets) -> Array:
+        """Return what the main output should be."""
+        return targets.values
+
+    def new_state(self) -> MetricState:
+        return MetricState(5, len(self.postprocessing.units[0]))
+
+    def update(self, state: MetricState, outputs: Outputs, targets: Targets) -> None:
+        wanted = self.wanted(outputs, targets).reshape(-1, state.table.shape[1]).astype(np.float64)
+        errors = outputs[OUTPUT].reshape(wanted.shape) - wanted
+        state.table[0] += len(wanted)
+        state.table[1:] += [
             each.sum(axis=0) for each in (errors**2, abs(errors), wanted, wanted**2)
         ]
 
-    def scores(self, tally: Tally) -> Scores:
-        if not tally.table[0, 0]:
-            return tally.scores()
-        columns = self._by_column(tally)
-        return tally.scores() | {
+    def compute(self, state: MetricState) -> Scores:
+        if not state.table[0, 0]:  # an autoencoder's training steps count only their loss
+            return state.mean_loss()
+        columns = self._by_column(state)
+        return state.mean_loss() | {
             "rmse": _root_mean_square(columns["rmse"]),
             "mae": float(columns["mae"].mean()),
             "r2": float(columns["r2"].mean()),
         }
 
-    def observe(self, outcome: Outcome, positions: slice, outputs: Array, targets: Array) -> None:
-        factors = self.units[0]
-        errors = (outputs - targets.reshape(outputs.shape)).reshape(len(outputs), -1, len(factors))
-        squares = np.square(errors, dtype=np.float64).mean(axis=1)
-        # In normalised units, so that each target or feature counts alike.
-        outcome.badness[positions] = squares.mean(axis=1)
-        outcome.errors[positions] = (squares * factors**2).mean(axis=1)
-        if self.has_targets:
-            outcome.answers[positions] = outputs
+    def squared_errors(self, outputs: Outputs, targets: Targets) -> tuple[Array, Array]:
+        """Return each sample's mean squared error, in the user's units and in normalised ones.
 
-    def verdict(self, outcome: Outcome, samples: float) -> Scores:
-        errors, interval = outcome.errors, None
-        if len(errors) > 1 and 0 < (mean := errors.mean()) < math.inf:
-            # On a log scale, since squared errors are skewed.
-            margin = Z_95 * errors.std(ddof=1) / mean / math.sqrt(samples)
-            interval = [math.sqrt(mean * math.exp(sign * margin)) for sign in (-1, 1)]
-        baseline = _root_mean_square(self._by_column(outcome.tally)["baseline_rmse"])
+        The second ranks the samples, since every column counts alike in it.
+        """
+        factors, errors = (
+            self.postprocessing.units[0],
+            outputs[OUTPUT] - self.wanted(outputs, targets),
+        )
+        squares = np.square(errors.reshape(len(errors), -1, len(factors)), dtype=np.float64)
+        by_column = squares.mean(axis=1)
+        return (by_column * factors**2).mean(axis=1), by_column.mean(axis=1)
+
+    def summarize(self, measured: Measurement[Results]) -> Scores:
+        errors = measured.results.errors
+        interval = rmse_interval(errors, effective_samples(errors, measured.split.group_ids))
+        baseline = _root_mean_square(self._by_column(measured.state)["baseline_rmse"])
         return {"rmse_interval": interval, "baseline_rmse": baseline}
 
-    def details(self, outcome: Outcome) -> Scores:
-        columns = self._by_column(outcome.tally)
+    def details(self, measured: Measurement[Results]) -> Scores:
+        columns = self._by_column(measured.state)
         targets = [
             {"target": name} | {key: float(columns[key][index]) for key in ("rmse", "mae", "r2")}
             for index, name in enumerate(self.names)
         ]
         return {"targets": targets}
 
-    def _by_column(self, tally: Tally) -> dict[str, Array]:
-        count, squared, absolute, total, squares = tally.table
-        spread, factors = squares - total**2 / count, self.units[0]
-        varies = spread > 1e-12 * squares
+    def _by_column(self, state: MetricState) -> dict[str, Array]:
+        count, squared, absolute, total, squares = state.table
+        spread, factors = squares - total**2 / count, self.postprocessing.units[0]
+        varies = spread > 1e-12 * squares  # by more than rounding
         return {
             "rmse": np.sqrt(squared / count) * factors,
             "mae": absolute / count * factors,
             "r2": np.where(varies, 1 - squared / np.where(varies, spread, 1), squared == 0),
             "baseline_rmse": np.sqrt(np.maximum(spread, 0) / count) * factors,
         }
+
+
+def check_reach(network: Network, low: float, high: float, what: str, remedy: str) -> None:
+    """Refuse a last activation that cannot give the values from `low` to `high`."""
+    last = closing_node(network.nodes)
+    if last.layer.output_range is None:
+        return
+    least, most = last.layer.output_range
+    if low < least - REACH_SLACK or high > most + REACH_SLACK:
+        raise last.site.error(
+            f"{last.layer.type} gives values from {least:g} to {most:g}, so it cannot reach the "
+            f"{what}, which span {low:.3g} to {high:.3g}; {remedy}"
+        )
 
 
 def _root_mean_square(values: Array) -> float:

@@ -115,7 +115,6 @@ class TrainingConfig(StrictModel):
         return self.false_alarm_rate or DEFAULT_FALSE_ALARM_RATE
 
     def length(self, samples: int) -> Length:
-        if self.is_ridge:
-            return Length(1, 1)
+        """Return how many steps gradient descent takes on this many samples."""
         per_epoch = -(-samples // self.batch_size)
         return Length(self.iterations or (self.epochs or DEFAULT_EPOCHS) * per_epoch, per_epoch)

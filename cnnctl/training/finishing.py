@@ -1,106 +1,108 @@
-"""From a loop that has ended to the final model and its scores."""
+"""A whole training run: the solver's fit, and the steps that finish every model.
 
-from dataclasses import dataclass, replace
+Those are calibration, the threshold, the out-of-distribution detector, saving and the final
+scores. If the scores show that batch norm's statistics are stale, the steps are taken again.
+"""
 
-from cnnctl.backends.base import Backend
-from cnnctl.core.ranks import Ranks
-from cnnctl.core.reporter import Reporter
-from cnnctl.data.splits.split import Split
-from cnnctl.inference.spec import Model
-from cnnctl.metrics.pictures import PictureScorer
-from cnnctl.metrics.scorer import Scorer
-from cnnctl.metrics.verdict import Verdict, judge
-from cnnctl.training.calibration import learning_norms, recalibrate
-from cnnctl.training.confidence import calibrated, is_calibrated
-from cnnctl.training.familiarity import MAX_SAMPLES, flag_part, measure_familiarity
-from cnnctl.training.frozen import Head
-from cnnctl.training.state import Row, Writer
-from cnnctl.training.threshold import with_threshold
+import time
+from dataclasses import dataclass
 
-# A model whose loss on the training part is this much above the loss while it trained is
-# suspected of stale statistics.
-SUSPECT_FACTOR, SUSPECT_MARGIN = 1.25, 0.02
-# How much of the training part is scored after a signal, whose sender is waiting.
-MAX_SAMPLES_IF_STOPPED, MAX_PICTURES_IF_STOPPED = 1000, 20
-MAX_FAMILIAR_IF_STOPPED = 250
+import numpy as np
+
+from cnnctl.inference.spec import Model, ModelSpec
+from cnnctl.metrics.evaluation import Evaluation
+from cnnctl.metrics.scores import Scores
+from cnnctl.training.batch_norm import learning_norms, recompute_statistics
+from cnnctl.training.calibration import can_calibrate, with_found_threshold
+from cnnctl.training.context import Context
+from cnnctl.training.plan import Plan
+from cnnctl.training.solvers.base import Fitted
+from cnnctl.training.state import Row, TrainState
+
+STALE_FACTOR = 1.25
+STALE_MARGIN = 0.02
+"""Statistics are suspected if the final training loss is this far above the running one."""
+DETECTOR_SAMPLES = 2000
+DETECTOR_SAMPLES_IF_STOPPED = 250
+"""After a signal the detector is fitted on fewer samples, since its sender is waiting."""
 
 
 @dataclass(frozen=True)
-class Fitted:
-    model: Model
-    """Of the head, whose plan has the samples as this model takes them."""
-    head: Head
-    scorer: Scorer
+class Trained:
+    """How a run has ended. The model itself is in the writer's hands."""
+
+    spec: ModelSpec
+    """The spec of the saved model."""
+    evaluations: dict[str, Evaluation]
     history: list[Row]
     steps: int
     best_epoch: int | None
-    """The epoch whose weights early stopping kept."""
     seconds: float
+    """The time until the model was first saved."""
     signal: int
-    """What stopped it, on any rank; else 0."""
+    """The signal that stopped the run, on any rank, or else 0."""
 
 
-def hand_over(
-    model: Model, head: Head, backend: Backend, writer: Writer, is_stopped: bool = False
-) -> None:
-    """Give the writer the whole model. Only one that is kept learns what it is familiar with."""
-    whole = head.whole_model(model)
-    if writer.keeps_model and whole.spec.task.flags_unfamiliar:
-        most = MAX_FAMILIAR_IF_STOPPED if is_stopped else MAX_SAMPLES
-        familiarity = measure_familiarity(model, head, whole.spec, backend, most)
-        whole = Model(replace(whole.spec, familiarity=familiarity), whole.weights)
-    head.saved = whole.spec
-    writer.model(whole)
+def train(state: TrainState, plan: Plan, context: Context) -> Trained:
+    """Fit a model from `state`, finish it, hand it to the writer and score it on every split."""
+    started = time.perf_counter()
+    with context.interrupts:
+        fitted = plan.solver.fit(state, plan, context)
+        if fitted.is_stopped:
+            context.reporter.status("The checkpoint and the model are saved. Writing the report.")
+        decided = _calibrate(fitted.model, fitted, context)
+        model = _save(decided, fitted, context)
+    seconds = time.perf_counter() - started
+    signal = int(context.ranks.gather(np.array([context.interrupts.number])).max())
 
-
-def conclude(
-    fitted: Fitted, reporter: Reporter, backend: Backend, ranks: Ranks
-) -> tuple[Model, dict[str, Verdict]]:
-    """The model, mended if its batch statistics lag, and how it does on each part."""
-    model, plan, scorer = fitted.model, fitted.head.plan, fitted.scorer
-    if plan.pictures:
-        scorer.release()
-        whole = PictureScorer(fitted.head.whole_model(model), backend, ranks)
-        parts = dict(plan.pictures)
-        if fitted.signal:
-            parts["train"] = _sample(parts["train"], MAX_PICTURES_IF_STOPPED)
-        return model, {role: judge(whole, part, reporter) for role, part in parts.items()}
-    scorer.load(model)
-    scored = _sample(plan.train, MAX_SAMPLES_IF_STOPPED) if fitted.signal else plan.train
-    train = judge(scorer, scored, reporter)
-    running = fitted.history[(fitted.best_epoch or 0) - 1]
-    now, then = train.scores["loss"], running["train_loss"]
-    if is_calibrated(plan):  # which moves the loss, but not the errors
-        now, then = 1 - train.scores["accuracy"], 1 - running["train_accuracy"]
-    is_suspect = now > then * SUSPECT_FACTOR + SUSPECT_MARGIN
-    if is_suspect and not fitted.signal and learning_norms(plan.spec.network):
-        scorer.release()
-        fresh = calibrated(recalibrate(model.weights, plan, backend, ranks), plan, backend, ranks)
-        scorer.load(fresh := with_threshold(fresh, plan, scorer))
-        if (again := judge(scorer, plan.train, reporter)).scores["loss"] < train.scores["loss"]:
+    head, reporter = fitted.head, context.reporter
+    splits = head.final_splits(bool(signal))
+    scored = splits.pop("train")
+    on_train = head.final_evaluator(decided, context).evaluate(scored, reporter)
+    if not signal and scored is head.plan.train and _is_stale(on_train.scores, fitted):
+        weights = recompute_statistics(decided.weights, head.plan, context)
+        fresh = _calibrate(Model(decided.spec, weights), fitted, context)
+        again = head.final_evaluator(fresh, context).evaluate(scored, reporter)
+        if again.scores["loss"] < on_train.scores["loss"]:
             reporter.status("Batch norm's statistics lagged; recomputed them for the model.")
-            model, train = fresh, again
-        scorer.load(model)
-    held_out = {role: judge(scorer, part, reporter) for role, part in plan.held_out.items()}
-    return model, {"train": train} | held_out
+            model, on_train = _save(fresh, fitted, context), again
+    evaluator = head.final_evaluator(model, context)
+    held_out = {name: evaluator.evaluate(split, reporter) for name, split in splits.items()}
+    return Trained(
+        spec=head.whole_spec(model.spec),
+        evaluations={"train": on_train} | held_out,
+        history=fitted.history,
+        steps=fitted.steps,
+        best_epoch=fitted.best_epoch,
+        seconds=seconds,
+        signal=signal,
+    )
 
 
-def with_unfamiliar(
-    verdicts: dict[str, Verdict], model: Model, head: Head, backend: Backend
-) -> dict[str, Verdict]:
-    """Add the flags of the model that was handed over to the held-out parts' verdicts."""
-    if head.saved is None or head.saved.familiarity is None:
-        return verdicts
-    verdicts = dict(verdicts)
-    for role, part in head.plan.held_out.items():
-        (scores, outcome), flags = verdicts[role], flag_part(model, head, head.saved, role, backend)
-        scores = scores | {"unfamiliar": float(flags.mean())}
-        if scores["clean"] and part.learnt is not None:
-            flags = flags[~part.learnt]
-            scores["clean"] = scores["clean"] | {"unfamiliar": float(flags.mean())}
-        verdicts[role] = Verdict(scores, outcome._replace(unfamiliar=flags))
-    return verdicts
+def _calibrate(model: Model, fitted: Fitted, context: Context) -> Model:
+    """Return the model with calibrated probabilities, and with the threshold that suits them."""
+    plan = fitted.head.plan
+    if not fitted.is_stopped:
+        model = plan.solver.calibrate(model, plan, context)
+    return with_found_threshold(model, plan, context)
 
 
-def _sample(part: Split, most: int) -> Split:
-    return replace(part, rows=part.rows[:: -(-len(part) // most)].copy())
+def _save(model: Model, fitted: Fitted, context: Context) -> Model:
+    """Give the model its out-of-distribution detector, save it, and return it."""
+    head = fitted.head
+    if fit_detector := head.plan.fit_detector:
+        samples = DETECTOR_SAMPLES_IF_STOPPED if fitted.is_stopped else DETECTOR_SAMPLES
+        model = model.with_spec(detector=fit_detector(model, head, context.backend, samples))
+    context.writer.model(head.whole_model(model))
+    return model
+
+
+def _is_stale(scores: Scores, fitted: Fitted) -> bool:
+    """Return whether the model does clearly worse on its training split than while it trained."""
+    plan, running = fitted.head.plan, fitted.history[(fitted.best_epoch or 0) - 1]
+    if not learning_norms(plan.spec.network):
+        return False
+    now, then = scores["loss"], running["train_loss"]
+    if can_calibrate(plan):  # calibration moves the loss, but not the mistakes
+        now, then = 1 - scores["accuracy"], 1 - running["train_accuracy"]
+    return bool(now > then * STALE_FACTOR + STALE_MARGIN)

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 INSISTENCE_SECONDS = 1.0
@@ -50,7 +50,7 @@ def unwinding_on_sigterm() -> Iterator[None]:
 
 @contextmanager
 def _handling(handler: Callable[[int, FrameType | None], None], *numbers: int) -> Iterator[None]:
-    """Python gives signals to its main thread alone, so on any other this does nothing."""
+    """Install a handler for a while. Off the main thread, which alone gets signals, do nothing."""
     is_main = threading.current_thread() is threading.main_thread()
     previous = {number: signal.signal(number, handler) for number in numbers if is_main}
     try:
@@ -61,15 +61,26 @@ def _handling(handler: Callable[[int, FrameType | None], None], *numbers: int) -
 
 
 class Interrupts:
-    """The first signal that came, for a loop to act on when it can."""
+    """Lets a loop act on a signal when it is ready to. It has no effect outside a `with` block."""
 
     def __init__(self) -> None:
         self.number = 0
+        """The first signal that came, or 0."""
         self._first_at = 0.0
+        self._handlers: ExitStack | None = None
 
-    def noting(self) -> AbstractContextManager[None]:
-        """Within this context a signal only sets `number`."""
-        return _handling(self._note, signal.SIGINT, *TERMINATING)
+    def __enter__(self) -> None:
+        self._handlers = ExitStack()
+
+    def __exit__(self, *exception: object) -> None:
+        if self._handlers:
+            self._handlers.close()
+        self._handlers = None
+
+    def defer(self) -> None:
+        """From now until the end of the `with` block, a signal only sets `number`."""
+        if self._handlers:
+            self._handlers.enter_context(_handling(self._note, signal.SIGINT, *TERMINATING))
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         if not self.number:

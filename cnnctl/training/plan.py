@@ -1,18 +1,35 @@
-"""All that a run trains from."""
+"""A plan: all that a model is trained from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from cnnctl.backends.base import Backend
 from cnnctl.data.augment import Augmenter
 from cnnctl.data.splits.split import Split
-from cnnctl.inference.spec import ModelSpec
+from cnnctl.inference.detector import Detector
+from cnnctl.inference.spec import Model, ModelSpec
+from cnnctl.metrics.base import Metrics
+from cnnctl.metrics.evaluation import Evaluator
 from cnnctl.training.config import TrainingConfig
+from cnnctl.training.context import Context
 from cnnctl.training.schedules import Length
+
+if TYPE_CHECKING:  # these take plans
+    from cnnctl.training.batches import Batches
+    from cnnctl.training.head import Head
+    from cnnctl.training.solvers.base import Solver
+
+DetectorFitter = Callable[[Model, "Head", Backend, int], Detector | None]
+"""Fits an out-of-distribution detector to a head's model, on at most so many samples."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The model to be, the settings, the data, and the objects that the task supplies."""
+
     spec: ModelSpec
     training: TrainingConfig
     train: Split
@@ -20,21 +37,31 @@ class Plan:
     test: Split | None = None
     augmenter: Augmenter | None = None
     cache: Path | None = None
-    """Where the outputs of a frozen backbone are kept between runs."""
-    pictures: dict[str, Split] = field(default_factory=dict)
-    """Where the parts are of tiles, the whole pictures on which each is scored in the end."""
+    """The folder in which the outputs of a frozen backbone are kept between runs."""
+    solver: "Solver" = field(kw_only=True)
+    batches: "Batches" = field(kw_only=True)
+    metrics: type[Metrics[Any]] = field(kw_only=True)
+    fit_detector: DetectorFitter | None = field(default=None, kw_only=True)
 
     @cached_property
     def length(self) -> Length:
-        return self.training.length(len(self.train))
+        return self.solver.length(self.training, len(self.train))
 
     @cached_property
     def batch_size(self) -> int:
-        """Of a full batch, which cannot be larger than the training part."""
+        """The size of a full batch, which cannot be larger than the training split."""
         return min(self.training.batch_size, len(self.train))
 
     @cached_property
     def held_out(self) -> dict[str, Split]:
-        """The parts that are scored but not trained on."""
-        parts = {"validation": self.validation, "test": self.test}
-        return {name: part for name, part in parts.items() if part is not None}
+        """The splits that are scored but not trained on."""
+        splits = {"validation": self.validation, "test": self.test}
+        return {name: split for name, split in splits.items() if split is not None}
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return {"train": self.train} | self.held_out
+
+    def evaluator(self, model: Model, context: Context) -> Evaluator:
+        """Return what scores a model on this plan's splits."""
+        return Evaluator(model, self.metrics, context.backend, context.ranks)

@@ -4,48 +4,50 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.inference.runner import Runner
-from cnnctl.tasks.base import Tally
+from cnnctl.metrics.base import MetricState
 from cnnctl.training.plan import Plan
 
-RECORD_VALUES = 2**16
+COLLECTED_VALUES = 2**16
+"""How many output values are collected before the metrics are updated."""
 
 
 class RunningScores:
-    """Collects outputs and tallies many at once, since that costs more than a small step."""
+    """Collects the outputs of many steps, since scoring them costs more than a small step does."""
 
-    def __init__(self, plan: Plan, capacity: int) -> None:
-        self._tally, self._targets = plan.spec.task.new_tally(), plan.train.targets
-        self._task = plan.spec.task
-        self._is_counted = plan.spec.task.takes_masks
-        """Whether the engine counts, as it does where the outputs are maps."""
-        if self._is_counted:
-            self._targets = None
-        width = plan.spec.targets.outputs
-        self._room = RECORD_VALUES // max(width, 1)
-        self._outputs = np.empty((self._room + capacity, width), np.float32)
+    def __init__(self, plan: Plan, runner: Runner) -> None:
+        self._metrics = plan.metrics(plan.spec)
+        self._state = self._metrics.new_state()
+        self._runner = runner
+        self._targets = plan.train.targets
+        widths = {name: runner.program.ports[name].size for name in self._metrics.training_outputs}
+        self._room = COLLECTED_VALUES // max(sum(widths.values()), 1)
+        rows = self._room + runner.program.capacity
+        self._outputs = {
+            name: np.empty((rows, width), runner.read(name).dtype) for name, width in widths.items()
+        }
         self._positions: list[Array] = []
-        self._rows, self._loss = 0, 0.0
+        self._rows = 0
+        self._loss = 0.0
 
-    def add(self, runner: Runner, positions: Array, loss: float) -> None:
-        """Keep the outputs of the step that just ran, and the sum of its samples' losses."""
+    def add(self, positions: Array, loss: float) -> None:
+        """Keep the outputs of the step that has just run, and the sum of its samples' losses."""
         start, rows = self._rows, len(positions)
         self._rows += rows
         self._loss += loss
-        if self._is_counted:
-            self._tally.add_counts(runner.read("counts")[:rows])
-        # An autoencoder's outputs are as large as its inputs; its loss says enough.
-        if self._targets is not None:
-            self._outputs[start : self._rows] = runner.read("outputs")[:rows]
-            self._positions.append(positions)
+        self._positions.append(positions)
+        for name, collected in self._outputs.items():
+            collected[start : self._rows] = self._runner.read(name)[:rows]
         if self._rows > self._room:
-            self.tally()
+            self.state()
 
-    def tally(self) -> Tally:
-        """This rank's sums so far."""
-        self._tally.add_loss(self._rows, self._loss)
-        if self._targets is not None and self._rows:
-            targets = self._targets[np.concatenate(self._positions)]
-            self._task.count(self._tally, self._outputs[: self._rows], targets)
+    def state(self) -> MetricState:
+        """Return this rank's metric state, with all steps so far added to it."""
+        self._state.add_loss(self._rows, self._loss)
+        if self._outputs and self._rows:
+            outputs = {name: collected[: self._rows] for name, collected in self._outputs.items()}
+            targets = self._targets.select(np.concatenate(self._positions))
+            self._metrics.update(self._state, outputs, targets)
         self._positions.clear()
-        self._rows, self._loss = 0, 0.0
-        return self._tally
+        self._rows = 0
+        self._loss = 0.0
+        return self._state

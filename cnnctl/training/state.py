@@ -12,7 +12,7 @@ Row = dict[str, float]
 
 @dataclass
 class TrainState:
-    """No random state is needed, since a step's draws depend on its number alone."""
+    """What a checkpoint holds. Random draws depend on the step's number, so need no state."""
 
     weights: Weights
     step: int = 0
@@ -22,9 +22,9 @@ class TrainState:
     rank_states: list[Array] = field(default_factory=list)
     """Each rank's own running statistics, which `weights` holds the mean of."""
     sums: Array | None = None
-    """The tally of the epoch under way."""
+    """The metric state of the epoch under way."""
     history: list[Row] = field(default_factory=list)
-    """The schedule and early stopping replay it."""
+    """The log so far, from which the schedule and early stopping recover their state."""
     best: Weights | None = None
     """What early stopping would keep."""
 
@@ -32,19 +32,17 @@ class TrainState:
 class Writer:
     """Stores a run's progress. This one stores nothing, as all ranks but the first must."""
 
-    keeps_model = False
-
     def begin(self, history: list[Row]) -> None:
-        """Nothing was refused, and training goes on from these epochs."""
+        """Start the log with these epochs. Nothing of the run can be refused from now on."""
 
     def log(self, row: Row) -> None:
-        """An epoch has ended."""
+        """Add an epoch to the log."""
 
     def flush(self) -> None:
-        """Rows of the log must wait no longer."""
+        """Write the rows of the log that are still waiting."""
 
-    def checkpoint(self, state: TrainState) -> None:
-        """Its arrays last until the next step."""
+    def checkpoint(self, state: TrainState | None) -> None:
+        """Store the state at once. A solver that would start afresh when resumed gives None."""
 
     def model(self, model: Model) -> None:
-        """The result of the run, or of as much as was done."""
+        """Store the result of the run, or of as much as was done."""

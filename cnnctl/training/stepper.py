@@ -11,7 +11,7 @@ from cnnctl.core.randomness import permutation, stream_key
 from cnnctl.core.ranks import Ranks
 from cnnctl.inference.runner import Runner
 from cnnctl.inference.spec import ModelSpec
-from cnnctl.network.builder import Feed, build_training
+from cnnctl.network.builder import Feed
 from cnnctl.network.network import Weights
 from cnnctl.program.program import Program, Step
 from cnnctl.training.config import TrainingConfig
@@ -22,15 +22,15 @@ from cnnctl.training.state import TrainState
 
 
 def build_step(spec: ModelSpec, training: TrainingConfig, feed: Feed) -> Program:
-    """A whole step, from gathering the batch to the update."""
-    program = build_training(spec.network, feed, spec.objective, training.seed)
+    """Build the program of a whole step, from gathering the batch to the update."""
+    program = spec.objective.training_program(spec.network, feed, training.seed)
     layout, optimizer = spec.network.parameters, training.optimizer
     append_update(program, layout, optimizer, training.clip_norm, training.average_decay)
     return program
 
 
 class Stepper:
-    """A step depends on its number alone, so setting `number` resumes a run."""
+    """Takes training steps. Each depends on its number alone, so setting that resumes a run."""
 
     def __init__(self, plan: Plan, backend: Backend, ranks: Ranks, besides: int = 0) -> None:
         rows, dtype = ranks.largest_share(plan.batch_size), plan.train.dtype.name
@@ -42,7 +42,7 @@ class Stepper:
         self.runner = Runner(program, plan.spec, backend, besides)
         self.number = 0
         """The steps that are done."""
-        self.running = RunningScores(plan, program.capacity)
+        self.running = RunningScores(plan, self.runner)
         self._plan, self._ranks = plan, ranks
         self._feed = self.runner.feed(plan.train)
         self._shuffle_key = stream_key(plan.training.seed, "shuffle")
@@ -61,18 +61,18 @@ class Stepper:
             runner.write(moment, vector)
         self.number = state.step
         if ranks.leads and state.sums is not None:
-            self.running.tally().sums[:] = state.sums
+            self.running.state().sums[:] = state.sums
         state.weights, state.moments = Weights(runner.read("parameters"), runner.read("state")), {}
 
     def state(self) -> TrainState:
-        """Valid until the next step."""
+        """Return what a checkpoint needs. Its arrays last until the next step."""
         read, ranks = self.runner.read, self._ranks
         moments = {moment: read(moment) for moment in self._plan.training.moments}
-        rank_states, sums = list(ranks.gather(read("state"))), ranks.sum(self.running.tally().sums)
+        rank_states, sums = list(ranks.gather(read("state"))), ranks.sum(self.running.state().sums)
         return TrainState(self.weights(), self.number, moments, rank_states, sums)
 
     def advance(self, rate: float) -> float:
-        """Take the next step. Returns this rank's part of the batch's mean loss."""
+        """Take the next step, and return this rank's part of the batch's mean loss."""
         step, runner = self.stage(rate), self.runner
         if self._ranks.size == 1:
             runner.run(step)
@@ -106,14 +106,14 @@ class Stepper:
         return Step(last - first, self.number, rate, first, rows)
 
     def account(self, step: Step) -> float:
-        """RunningScores a step that has run."""
+        """Count a step that has run, and return its loss."""
         loss: float = self.runner.read("loss").item()
-        self.running.add(self.runner, self._positions, loss * step.global_rows)
+        self.running.add(self._positions, loss * step.global_rows)
         self.number += 1
         return loss
 
     def is_sound(self) -> bool:
-        """Whether the weights are finite and still give a finite loss, on every rank."""
+        """Return whether the weights are finite and still give a finite loss, on every rank."""
         runner = self.runner
         state = runner.read("state").copy()
         runner.run(self.stage(0.0), last="forward")
@@ -123,12 +123,12 @@ class Stepper:
         return not self._ranks.total(not sound)[0]
 
     def weights(self) -> Weights:
-        """The weights, valid until the next step, with all ranks' running statistics averaged."""
+        """Return the weights, which last until the next step, with the ranks' mean statistics."""
         state = average_state(self.runner.read("state"), self._plan, self._ranks)
         return Weights(self.runner.read("parameters"), state)
 
     def averaged(self) -> Weights:
-        """The same, with the moving average in the place of what learns, if one is kept."""
+        """Return `weights`, with the moving average of the parameters if one is kept."""
         weights = self.weights()
         if not self._plan.training.average or not self.number:
             return weights
@@ -137,7 +137,7 @@ class Stepper:
 
 
 def average_state(state: Array, plan: Plan, ranks: Ranks) -> Array:
-    """Batch norm's statistics, each rank's weighted by its share of a batch."""
+    """Average batch norm's statistics over the ranks, weighing each by its share of a batch."""
     if ranks.size == 1 or not state.size:
         return state
     first, last = ranks.share(plan.batch_size)

@@ -7,8 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from cnnctl.core.strict import StrictModel
-
-RISING_SCORES = ("accuracy", "f1", "r2", "mean_iou")
+from cnnctl.metrics.scores import SCORES
 
 
 class EarlyStopping(StrictModel):
@@ -23,7 +22,7 @@ class EarlyStopping(StrictModel):
 
 
 class Stopper:
-    """Follows the rows of the log."""
+    """Follows the rows of the log, and tells when to stop."""
 
     def __init__(self, config: EarlyStopping) -> None:
         self._config = config
@@ -31,9 +30,9 @@ class Stopper:
         self.best_epoch = 0
 
     def observe(self, row: Mapping[str, float]) -> bool:
-        """Whether this epoch is the best so far."""
+        """Return whether this epoch is the best so far."""
         monitor = self._config.monitor
-        cost = row[f"validation_{monitor}"] * (-1 if monitor in RISING_SCORES else 1)
+        cost = row[f"validation_{monitor}"] * (-1 if SCORES[monitor].higher_is_better else 1)
         if cost < self._best - self._config.min_delta:
             self._best, self._stale, self.best_epoch = cost, 0, int(row["epoch"])
             return True

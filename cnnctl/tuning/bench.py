@@ -12,17 +12,15 @@ from cnnctl.backends.base import Backend
 from cnnctl.config.whole import Config
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError, RunError
-from cnnctl.core.ranks import ALONE
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.splits.split import Split
-from cnnctl.data.tiles.parts import spread_over
+from cnnctl.inference.spec import Model
+from cnnctl.metrics.base import LOSS, MetricState
 from cnnctl.runs.setup import Setup, build_spec
 from cnnctl.runs.starting_weights import starting_weights
-from cnnctl.tasks.base import LOSS, Tally
-from cnnctl.training.confidence import calibrated, is_calibrated
+from cnnctl.training.calibration import can_calibrate
 from cnnctl.training.config import MAX_STEPS, TrainingConfig
-from cnnctl.training.fit import fit
-from cnnctl.training.frozen import Head
+from cnnctl.training.context import Context
 from cnnctl.training.plan import Plan
 from cnnctl.training.state import TrainState
 from cnnctl.tuning.clock import Clock
@@ -41,7 +39,7 @@ Watch = Callable[[float, float], None]
 
 
 class Scored(NamedTuple):
-    tally: Tally
+    state: MetricState
     blocks: list[float]
     """Each one's summed loss."""
 
@@ -53,12 +51,11 @@ class Bench:
         whole = replace(setup.plan, validation=None, test=None)
         weights = starting_weights(whole, clock)
         self._arrays = whole.spec.network.name_arrays(weights)
-        self.plan = plan = Head(whole, weights, backend, clock).plan
+        self.plan = plan = whole.batches.head(whole, weights, Context(backend, clock)).plan
         """Of the layers that learn, and all of the training part."""
         # Each sample of the plan is a row of the training part, or a tile of one.
-        train = setup.dataset.train
-        positions = np.asarray(plan.train.targets) if plan.pictures else np.arange(len(train))
-        self._rows, self._units = train.rows[positions], train.group_ids[positions]
+        sources = plan.train.sources()
+        self._rows, self._units = sources.rows, sources.group_ids
         self.length = self._plan(setup.config, self.folds[0]).length
         """Of the user's config on a fold."""
         self.is_flat = len(plan.spec.network.input_shape) == 1
@@ -83,7 +80,7 @@ class Bench:
             trial = replace(plan, training=endless, validation=None)
             try:
                 with suppress(_TimedError):
-                    fit(self._start(plan), trial, watch, self._backend)
+                    self._fit(trial, watch)
                 return watch.step_seconds * config.training.batch_size / size
             except (InputError, MemoryError):  # a trial may yet find a batch that fits
                 if (size := min(size, len(plan.train)) // 2) < 1:
@@ -100,21 +97,19 @@ class Bench:
         positions = positions[:: -(-len(positions) // most)]
         scored = self._at(positions)
         if plan.validation:
-            plan = replace(plan, validation=spread_over(plan.validation, most))
+            plan = replace(plan, validation=plan.validation.spread(most))
         elif watch:
-            plan = replace(plan, validation=spread_over(scored, MAX_WATCHED))
-        fitted = fit(self._start(plan), plan, _Follower(self.clock, watch), self._backend)
-        model, scorer = fitted.model, fitted.scorer
-        if is_calibrated(self._setup.plan):  # so a trial is not blamed for what `train` mends
-            as_train = replace(plan, training=config.training, validation=scored)
-            model = calibrated(model.weights, as_train, self._backend, ALONE)
-        scorer.load(model)
-        total, losses = scorer.task.new_tally(), []
+            plan = replace(plan, validation=scored.spread(MAX_WATCHED))
+        model, context = self._fit(plan, _Follower(self.clock, watch)), Context(self._backend)
+        if can_calibrate(self._setup.plan):  # so a trial is not blamed for what `train` mends
+            model = plan.solver.calibrate(model, replace(plan, validation=scored), context)
+        evaluator = plan.evaluator(model, context)
+        total, losses = evaluator.metrics.new_state(), []
         for block in self._blocks(positions, BLOCKS // design.folds):
             self.clock.tick()
-            sums = scorer.outcome(self._at(block)).tally.sums
-            total.sums += sums
-            losses.append(float(sums[LOSS]))
+            state = evaluator.state(self._at(block))
+            total = total.merge(state)
+            losses.append(float(state.sums[LOSS]))
         if not np.isfinite(losses).all():
             raise RunError("training diverged: the loss on left-out samples is not a number")
         return Scored(total, losses)
@@ -124,18 +119,19 @@ class Bench:
         if config is not self._setup.config:
             network = build_spec(config, self._setup.dataset.preprocessing).network
             if spec.network is not self._setup.plan.spec.network:
-                split = network.split_maps() if self.plan.pictures else network.split_frozen()
+                split = self.plan.batches.cut(network)
                 assert split is not None
                 network = split[1]
             spec = replace(spec, network=network)
-        # A threshold changes no loss, and calibration is left until the fold is scored.
-        training = config.training.model_copy(update={"calibrate": False, "threshold": None})
         stopping = None if fold.stopping is None else self._part(fold.stopping)
         train = self._part(fold.learnt)
-        return replace(self.plan, spec=spec, training=training, train=train, validation=stopping)
+        return replace(
+            self.plan, spec=spec, training=config.training, train=train, validation=stopping
+        )
 
-    def _start(self, plan: Plan) -> TrainState:
-        return TrainState(plan.spec.network.flatten(self._arrays))
+    def _fit(self, plan: Plan, reporter: Reporter) -> Model:
+        state = TrainState(plan.spec.network.flatten(self._arrays))
+        return plan.solver.fit(state, plan, Context(self._backend, reporter)).model
 
     def _part(self, rows: Array) -> Split:
         return self._at(np.flatnonzero(np.isin(self._rows, rows)))

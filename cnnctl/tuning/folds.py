@@ -31,7 +31,7 @@ class Fold(NamedTuple):
 def make_folds(setup: Setup) -> list[Fold]:
     """As many as it takes to score enough samples. No unit is on two sides of one."""
     dataset, train = setup.dataset, setup.dataset.train
-    classes = train.all_targets if setup.config.kind.has_classes else None
+    classes = train.all_targets.values if setup.config.kind.has_classes else None
     group_ids = np.asarray(train.all_group_ids)
     splitter = choose_splitter(dataset.config, group_ids, classes, dataset.times, Reporter())
     unseen = _unseen_rows(dataset)

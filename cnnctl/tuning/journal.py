@@ -13,7 +13,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import counted
 from cnnctl.core.version import VERSION
-from cnnctl.inference.file import model_path
+from cnnctl.runs.model_file import model_path
 from cnnctl.runs.setup import Setup
 from cnnctl.tuning.design import Design
 

@@ -120,17 +120,17 @@ class Search:
         return trial.model_copy(update={"rungs": rungs})
 
     def _score(self, config: Config, pruning: "_Pruning") -> dict[str, Any]:
-        design, task = self._design, self._bench.plan.spec.task
+        design, metrics = self._design, self._bench.plan.metrics(self._bench.plan.spec)
         watch = pruning.watch if design.folds == 1 and self._bench.has_epochs(design) else None
-        total, blocks = task.new_tally(), []
+        total, blocks = metrics.new_state(), []
         for index in range(design.folds):
             if index:
-                pruning.report(total.scores()["loss"])
+                pruning.report(total.mean_loss()["loss"])
             scored = self._bench.run(config, design, index, watch)
-            total.sums += scored.tally.sums
+            total = total.merge(scored.state)
             blocks += scored.blocks
-        scores = task.scores(total)
-        known = {key: scores[key] for key in ("samples", *task.logged)}
+        scores = metrics.compute(total)
+        known = {key: scores[key] for key in ("samples", *metrics.logged)}
         return {
             "scores": {key: v for key, v in known.items() if v is not None and math.isfinite(v)},
             "blocks": [float(f"{loss / scores['samples']:.5g}") for loss in blocks],

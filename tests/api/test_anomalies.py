@@ -13,9 +13,9 @@ from PIL import Image
 
 import cnnctl
 from cnnctl.init import anomalies, pretrained
+from cnnctl.metrics.formulas import roc_auc
 from cnnctl.reporting.run import draw_run
-from cnnctl.tasks.classification import roc_auc
-from cnnctl.training import bank
+from cnnctl.tasks.anomaly import bank
 from tests.pretrained import write_dinov2_folder, write_timm_folder
 from tests.project import flat
 

@@ -13,7 +13,7 @@ from PIL import Image
 import cnnctl
 from cnnctl.api.audit import COLUMNS
 from cnnctl.auditing import backbones, opinions, page
-from cnnctl.training.frozen import Extractor
+from cnnctl.inference.forward import ForwardPass
 from tests.pretrained import write_timm_folder
 from tests.project import blobs
 
@@ -104,7 +104,7 @@ def test_offline_the_configs_backbone_serves_and_runs_once(project, monkeypatch)
     write_photos(4)
     configure("data", network={"pretrained": write_timm_folder("mine", side=32)})
     first = project.json("audit", "net.json")
-    monkeypatch.setattr(Extractor, "_run", None)
+    monkeypatch.setattr(ForwardPass, "_fill", None)
     assert project.json("audit", "net.json") == first and first["features"] == "mine"
 
 

@@ -11,8 +11,8 @@ from PIL import Image
 
 import cnnctl
 from cnnctl.backends.select import select_backend
-from cnnctl.inference.file import load_model
 from cnnctl.inference.predictor import Predictor
+from cnnctl.runs.model_file import load_model
 from tests.project import (
     CONV,
     DROPOUT_NET,
@@ -75,9 +75,9 @@ def test_a_batch_stays_within_its_memory(project):
     project.train()
     predictor = Predictor(load_model(Path("run")), select_backend("reference"))
     one_map = 8 * 8 * 64 * 4
-    assert predictor.rows_within(1, 0) == 1
-    assert 1 < predictor.rows_within(100 * one_map, 0) < 100
-    assert predictor.rows_within(10**9, 10**8) < 10
+    assert predictor.forward.rows_within(1, 0) == 1
+    assert 1 < predictor.forward.rows_within(100 * one_map, 0) < 100
+    assert predictor.forward.rows_within(10**9, 10**8) < 10
 
 
 def test_labels_that_look_like_formulas_stay_text(project):

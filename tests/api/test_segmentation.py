@@ -11,7 +11,8 @@ from PIL import Image
 import cnnctl
 from cnnctl.core.errors import InputError
 from cnnctl.reporting.run import draw_run
-from cnnctl.training import frozen, frozen_maps
+from cnnctl.tasks.segmentation import frozen_maps
+from cnnctl.tasks.segmentation.batches import TileBatches
 from tests.inference.test_onnx import run_onnx
 from tests.pretrained import write_dinov2_folder, write_timm_folder
 from tests.project import AUGMENT, arrays, assert_same_run, log, slashed
@@ -235,7 +236,7 @@ def test_stored_maps_teach_a_decoder_what_the_backbone_would(project, monkeypatc
     project.train()
     project.train('data.augment=[{"type":"flip"}]', out="mirrored")
     assert passes == [8, 2, 16, 2]
-    monkeypatch.setattr(frozen, "reusable_maps", lambda plan: None)
+    monkeypatch.setattr(TileBatches, "cut", lambda self, network: None)
     project.train(out="direct")
     assert log()[-1]["train_loss"] < log()[0]["train_loss"]
     stored = arrays("run/model.npz")

@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 
 import cnnctl
-from cnnctl.training.threshold import threshold_for_cost
+from cnnctl.tasks.thresholds import threshold_for_cost
 from tests.project import blobs
 from tests.serving.client import serving
 

@@ -57,10 +57,10 @@ def test_a_pipe_gets_a_line_per_epoch_and_stdout_only_the_result(project):
 
 @pytest.mark.parametrize("task", ["classification", "regression"])
 def test_running_scores_count_each_sample_once(project, monkeypatch, task):
-    monkeypatch.setattr("cnnctl.training.running_scores.RECORD_VALUES", 50)
+    monkeypatch.setattr("cnnctl.training.running_scores.COLLECTED_VALUES", 50)
     project.config(task=task, epochs=1, batch_size=7, optimizer={"learning_rate": 1e-30})
     scores = project.train()["train"]
-    scores = {key: scores[key] for key in task_named(task).logged}
+    scores = {key: scores[key] for key in task_named(task).metrics.logged}
     assert {key: log()[0][f"train_{key}"] for key in scores} == pytest.approx(scores, rel=1e-5)
 
 

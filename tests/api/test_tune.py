@@ -12,7 +12,8 @@ from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.reporter import Reporter
 from cnnctl.inference import runner
 from cnnctl.runs.setup import prepare
-from cnnctl.training import frozen, frozen_maps
+from cnnctl.tasks.segmentation import frozen_maps
+from cnnctl.training import batches
 from cnnctl.tuning import bench
 from cnnctl.tuning.search import Search
 from tests.pretrained import write_timm_folder
@@ -66,7 +67,7 @@ def test_the_text_owns_up_to_optimism_and_optuna_is_silent(project, capfd):
 @pytest.mark.parametrize("choosing", [{"early_stopping": {}}, {"schedule": "plateau"}])
 def test_it_sees_only_the_training_part_and_keeps_the_split(project, monkeypatch, choosing):
     project.config(optimizer=SLOW, **choosing)
-    fits = count_calls(monkeypatch, bench, "fit")
+    fits = count_calls(monkeypatch, bench.Bench, "_fit")
     scored = count_calls(monkeypatch, bench.Bench, "_at")
     assert tune(project)["best"]["changes"]
     given, tuned = (
@@ -81,14 +82,14 @@ def test_it_sees_only_the_training_part_and_keeps_the_split(project, monkeypatch
 
 def test_trials_that_fail_do_not_end_it(project, monkeypatch):
     project.config(optimizer=SLOW)
-    failures, fit = [MemoryError(), RunError("training diverged")], bench.fit
+    failures, fit = [MemoryError(), RunError("training diverged")], bench.Bench._fit
 
     def failing(*arguments):
         if failures:
             raise failures.pop()
         return fit(*arguments)
 
-    monkeypatch.setattr(bench, "fit", failing)
+    monkeypatch.setattr(bench.Bench, "_fit", failing)
     result = tune(project)
     reasons = [trial["reason"] for trial in result["history"]]
     assert reasons == ["training diverged", "out of memory", None, None]
@@ -241,7 +242,7 @@ def test_every_task_from_python(project, few_trials, name):
 def test_a_frozen_backbone_runs_once(project, monkeypatch, few_trials):
     write_timm_folder(Path("backbone"), side=32)
     project.config(pictures(30), [{"type": "dropout"}, {"type": "dense"}])
-    runs = count_calls(monkeypatch, frozen.Extractor, "features")
+    runs = count_calls(monkeypatch, batches, "head_on_features")
     few_trials(3)
     result = tune(project, "--set", "network.pretrained=backbone")
     assert len(runs) == 1 and [trial["state"] for trial in result["history"]] == 3 * ["complete"]
@@ -259,7 +260,7 @@ def test_segmentation(project, monkeypatch, few_trials, is_pretrained):
         else None,
         epochs=2,
     )
-    runs = count_calls(monkeypatch, frozen_maps.MapExtractor, "with_maps")
+    runs = count_calls(monkeypatch, frozen_maps.MapExtractor, "maps_of")
     few_trials(2)
     result = tune(project)
     assert len(runs) == is_pretrained and result["trials"] == 2

@@ -13,10 +13,10 @@ import cnnctl
 from cnnctl.core.errors import InputError
 from cnnctl.data.splits.split import Split
 from cnnctl.data.store import MemoryStore
-from cnnctl.inference.familiarity import Familiarity, Tap
-from cnnctl.inference.file import load_model
-from cnnctl.training import familiarity
-from cnnctl.training.regions import Detail, fit_region
+from cnnctl.inference.detector import Detector, FeatureOutput
+from cnnctl.runs.model_file import load_model
+from cnnctl.training.detector import fitting
+from cnnctl.training.detector.gaussians import Detail, fit_gaussians
 from tests.cli.test_signals import signal_in_step_3
 from tests.inference.write_format import data_in
 from tests.pretrained import write_timm_folder
@@ -151,10 +151,10 @@ def test_a_validation_part_that_strays_further_raises_the_threshold(project):
 def test_copies_are_left_out_together():
     units = np.arange(60) // 3
     part = Split(MemoryStore(np.zeros((60, 1))), np.arange(60), None, (), all_group_ids=units)
-    turns = familiarity._turns(part)
+    turns = fitting._folds(part)
     assert (np.sum(turns, axis=0) == 1).all()
     assert all(not np.isin(units[out], units[~out]).any() for out in turns)
-    assert len(familiarity._turns(replace(part, all_group_ids=0 * units))) > 1
+    assert len(fitting._folds(replace(part, all_group_ids=0 * units))) > 1
 
 
 def test_no_row_is_stored_though_it_is_far_out_or_repeated(project):
@@ -163,7 +163,7 @@ def test_no_row_is_stored_though_it_is_far_out_or_repeated(project):
     project.config((x, np.arange(120) % 2), data={"train_rate": 1.0})
     project.train()
     spec = load_model(Path("run")).spec
-    (region,) = spec.familiarity.regions
+    (region,) = spec.detector.gaussians
     apart = spec.preprocessing.normalize(x)[:, None] - (region.mean + region.centres)
     assert np.linalg.norm(apart, axis=2).min() > 0.05
 
@@ -181,7 +181,7 @@ def test_distances_are_those_of_mahalanobis():
     cloud = (np.random.default_rng(0).normal(size=(500, 3)) @ mixing).astype(np.float32)
     apart, covariance = cloud - cloud.mean(axis=0), np.cov(cloud.T)
     expected = (apart @ np.linalg.inv(covariance) * apart).sum(axis=1)
-    region = fit_region(tap_of(cloud, by_direction=False), cloud, Detail(1, 2, 1))
+    region = fit_gaussians(tap_of(cloud, by_direction=False), cloud, Detail(1, 2, 1))
     from_centre, from_mean = region.distances(cloud).T
     found = from_centre / np.linalg.eigvalsh(covariance)[0]
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
@@ -190,7 +190,7 @@ def test_distances_are_those_of_mahalanobis():
 
 def tap_of(features, by_direction=True):
     width = features.shape[1]
-    return Tap(
+    return FeatureOutput(
         layer="input", is_pooled=False, start=0, stop=width, step=1, by_direction=by_direction
     )
 
@@ -204,11 +204,11 @@ def concepts(chosen, seed):
 
 def flags_behind_a_backbone(features, classes, *others):
     turns = [np.arange(len(features)) % 4 == turn for turn in range(4)]
-    tap, region, scores = familiarity._measure(
-        tap_of(features), features, turns, familiarity.PRETRAINED, classes
+    tap, region, scores = fitting._measure(
+        tap_of(features), features, turns, fitting.PRETRAINED, classes
     )
-    found = Familiarity([tap], [region], familiarity._threshold(scores))
-    return [found.flags([each]).mean() for each in others]
+    found = Detector(None, None, [tap], [region], fitting._threshold(scores))
+    return [(found.scores([each]) > found.threshold).mean() for each in others]
 
 
 @pytest.mark.parametrize("is_multilabel", [False, True])
@@ -242,7 +242,7 @@ def test_features_that_are_always_zero_do_no_harm():
 def test_a_class_of_one_gets_no_centre_of_its_own():
     classes = np.append(np.arange(90) % 3, 3)
     features = concepts(classes[:, None], 1)
-    region = fit_region(tap_of(features), features, familiarity.PRETRAINED, classes)
+    region = fit_gaussians(tap_of(features), features, fitting.PRETRAINED, classes)
     assert len(region.centres) == 3
 
 

@@ -11,11 +11,11 @@ from cnnctl.backends.native.backend import NativeBackend
 from cnnctl.backends.native.recomputing import recompute
 from cnnctl.backends.native.streaming import choose_streams
 from cnnctl.backends.reference.backend import ReferenceBackend
-from cnnctl.network.builder import build_evaluation
-from cnnctl.network.objective import Objective
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Pointwise
 from cnnctl.program.program import Program, Step
+from cnnctl.tasks.classification import ClassObjective
+from cnnctl.tasks.segmentation.objective import MaskObjective
 from tests.backends.isolation import EXACT
 from tests.cases import FEEDS, LARGE, LAYERS, LOSSES, NORMED
 from tests.engine import Case, assert_close, conv, dense, layer
@@ -33,7 +33,7 @@ STREAMED = Case(
         dense(40, activation="relu"),
         dense(10),
     ],
-    Objective("cross_entropy", "label", "softmax"),
+    ClassObjective("cross_entropy"),
     rows=37,
     spare_rows=3,
     dtype="uint8",
@@ -56,7 +56,7 @@ INVERTED = Case(
         layer("global_mean_pool"),
         dense(10),
     ],
-    Objective("cross_entropy", "label", "softmax"),
+    ClassObjective("cross_entropy"),
     rows=16,
     spare_rows=0,
 )
@@ -68,7 +68,7 @@ def test_a_step_matches_the_reference(name):
     found, expected = (
         case.run(each, case.training()) for each in (NativeBackend(2), ReferenceBackend())
     )
-    scores = "counts" if case.objective.target == "mask" else "outputs"
+    scores = "counts" if isinstance(case.objective, MaskObjective) else "outputs"
     for port in ("loss", scores, "gradients", "state"):
         assert_close(found.read(port), expected.read(port), note=port)
 
@@ -78,7 +78,7 @@ def test_a_step_matches_the_reference(name):
 def test_streamed_samples_match_the_reference(threads, scored):
     case = STREAMED
     program = (
-        build_evaluation(case.network, case.feed, case.objective) if scored else case.prediction()
+        case.objective.evaluation_program(case.network, case.feed) if scored else case.prediction()
     )
     stream = choose_streams(program, threads)[0]
     assert stream.first + 3 < stream.end < len(program.primitives())

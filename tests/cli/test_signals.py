@@ -81,7 +81,7 @@ def test_an_interrupted_run_has_a_report_of_the_model_so_far(project, monkeypatc
     project.run("train", "net.json", "--out", "run", code=128 + number)
     page = Path("run/report.html").read_text("utf-8")
     assert meta("run/checkpoint.npz")["run"]["step"] == 3 and "after step 3 of 10" in page
-    assert f"on {'834' if rate == 1 else '1,000'} samples" in page
+    assert "on 1,000 samples" in page
     if rate < 1:
         assert f'"headline">{project.json("evaluate", "run")["accuracy"]:.2%}' in page
     project.run("train", "net.json", "--out", "run", "--resume")
@@ -90,7 +90,7 @@ def test_an_interrupted_run_has_a_report_of_the_model_so_far(project, monkeypatc
 
 def test_an_interrupted_segmentation_scores_a_few_training_pictures(project, monkeypatch):
     signal_in_step_3(monkeypatch, signal.SIGINT)
-    monkeypatch.setattr("cnnctl.training.finishing.MAX_PICTURES_IF_STOPPED", 2)
+    monkeypatch.setattr("cnnctl.tasks.segmentation.batches.MAX_PICTURES_IF_STOPPED", 2)
     write_scenes()
     write_config()
     project.run("train", "net.json", "--out", "run", code=130)

@@ -44,7 +44,7 @@ def save(rng):
 def load(tmp_path):
     def load(train, task="classification", shape=None, options=None, **config):
         data = DataConfig.model_validate({"train": train, **config}).resolved(tmp_path)
-        return load_dataset(data, task_named(task), shape, **(options or {}))
+        return load_dataset(data, task_named(task).targets, shape, **(options or {}))
 
     return load
 
@@ -59,7 +59,7 @@ def stream():
         batches = list(source.batches(rows))
         assert all(0 < len(batch.samples) == len(batch.names) <= rows for batch in batches)
         assert all(batch.samples.flags.c_contiguous for batch in batches)
-        names = [name for batch in batches for name in batch.names]
+        names = [str(name) for batch in batches for name in batch.names]
         return np.concatenate([batch.samples for batch in batches]), names, source
 
     return stream

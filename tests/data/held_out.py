@@ -9,7 +9,7 @@ from cnnctl.tasks import task_named
 
 def load_held_out(form, held_out, given=None):
     return load_to_score(
-        task_named(form.targets.task), form, given, held_out, TrainingHistory(), Reporter()
+        task_named(form.targets.task).targets, form, given, held_out, TrainingHistory(), Reporter()
     )
 
 

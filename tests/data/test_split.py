@@ -20,7 +20,7 @@ def x(rng):
 def test_a_stratified_split_keeps_each_share(load, x):
     dataset = load("a.npz", options={"needs_validation": True})
     parts = (dataset.train, dataset.validation, dataset.test)
-    assert np.bincount(dataset.test.targets).tolist() == [30, 8, 2]
+    assert np.bincount(dataset.test.targets.values).tolist() == [30, 8, 2]
     assert [len(part) for part in parts] == [144, 16, 40]
     assert sorted(np.concatenate([part.rows for part in parts])) == list(range(200))
     assert dataset.train.array is dataset.test.array and dataset.train.rows.dtype == np.int32
@@ -34,7 +34,7 @@ def test_the_test_part_follows_the_split_seed_alone(load, x):
 
 def test_every_class_is_trained_on(load, rng):
     np.savez("a.npz", x=rng.normal(size=(41, 2)), y=[0] * 20 + [1] * 20 + [2])
-    assert set(load("a.npz", train_rate=0.2).train.targets) == {0, 1, 2}
+    assert set(load("a.npz", train_rate=0.2).train.targets.values) == {0, 1, 2}
 
 
 def test_an_ordered_split_trains_on_the_past(load, x):

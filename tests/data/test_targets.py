@@ -32,20 +32,20 @@ def save(rng):
 def test_labels_are_names_in_natural_order(load, save, y, classes):
     dataset = load(save(y), train_rate=1)
     assert dataset.preprocessing.targets.names == classes
-    assert dataset.train.targets.dtype == np.int32
-    np.testing.assert_array_equal(dataset.train.targets, CODES)
+    assert dataset.train.targets.values.dtype == np.int32
+    np.testing.assert_array_equal(dataset.train.targets.values, CODES)
 
 
 def test_labels_are_matched_by_name_across_parts(load, save):
     dataset = load(save(CODES), test=save(np.array([2.0, 1.0]), "b.npz"))
-    assert dataset.test.targets.tolist() == [2, 1]
+    assert dataset.test.targets.values.tolist() == [2, 1]
     assert "classes missing from the test part: 0" in dataset.audit
 
 
 def test_labels_merge_and_the_rarer_class_is_positive(load, save):
     dataset = load(save(CODES), labels={"0": "ok", "1": "defect", "2": "defect"}, train_rate=1)
     assert dataset.preprocessing.targets.names == ["defect", "ok"]
-    np.testing.assert_array_equal(dataset.train.targets, CODES == 0)
+    np.testing.assert_array_equal(dataset.train.targets.values, CODES == 0)
     assert dataset.config.positive == "ok"
     assert load(save(np.array([0, 1, 1, 1]))).config.positive == "0"
     assert load(save(np.arange(8) % 2)).config.positive == "1"
@@ -61,15 +61,15 @@ def test_settings_must_name_labels_that_fit(load, save, setting):
 def test_regression_targets_come_back_in_their_units(load, save, rng):
     y = np.asfortranarray(rng.normal([5e6, -2], [100, 0.01], (20, 2)))
     dataset = load(save(y), "regression")
-    assert dataset.train.all_targets.flags.c_contiguous
-    restored = Regression(dataset.preprocessing).values(dataset.test.targets)
+    assert dataset.train.all_targets.values.flags.c_contiguous
+    restored = Regression.postprocessing(dataset.preprocessing).values(dataset.test.targets.values)
     np.testing.assert_allclose(restored, y[dataset.test.rows], rtol=1e-8)
 
 
 def test_multilabel_takes_flags_or_lists(load, save):
     flags = [[1, 1, 0], [0, 0, 0], [0, 1, 1]]
     for y in (np.array(flags), np.array(["a;b", "", "c; b"]), np.array(["a b", "", "b c"])):
-        assert load(save(y), "multilabel", train_rate=1).train.targets.tolist() == flags
+        assert load(save(y), "multilabel", train_rate=1).train.targets.values.tolist() == flags
     with pytest.raises(InputError, match=r"row 1.*0 or 1"):
         load(save(np.array([[0, 1], [2, 0]])), "multilabel")
 
@@ -79,7 +79,7 @@ def test_targets_may_be_a_text_file(load, rng):
     for text in ("cat\ndog\ncat\ndog\n", "label\ncat\ndog\ncat\ndog\n"):
         Path("y.csv").write_text(text)
         dataset = load({"inputs": "x.npy", "targets": "y.csv"}, train_rate=1)
-        assert dataset.train.targets.tolist() == [0, 1, 0, 1]
+        assert dataset.train.targets.values.tolist() == [0, 1, 0, 1]
 
 
 def test_evaluation_refuses_unknown_labels_and_lists_both_sets(load, save):

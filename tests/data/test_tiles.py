@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -7,9 +5,10 @@ from PIL import Image
 from cnnctl.config.source import read_config
 from cnnctl.core.reporter import Reporter
 from cnnctl.data import store
-from cnnctl.data.tiles.geometry import resized_mask, usual_tile
+from cnnctl.data.masks.mask import resized_mask
 from cnnctl.runs.setup import prepare
-from cnnctl.training.frozen_maps import MirroredSplit
+from cnnctl.tasks.segmentation.frozen_maps import MirroredSplit, mirrored
+from cnnctl.tasks.segmentation.geometry import usual_tile
 from tests.scenes import TINTS, write_config, write_scenes
 
 
@@ -18,8 +17,12 @@ def tiles(**data):
     return prepare(read_config("net.json").config, Reporter()).plan.train
 
 
+def masks_of(tiles):
+    return tiles.all_targets.batch(tiles.rows)
+
+
 def assert_masks_fit(part):
-    pixels, masks = part.take(slice(None)).reshape(-1, 3), part.take_targets(slice(None)).ravel()
+    pixels, masks = part.take(slice(None)).reshape(-1, 3), masks_of(part).ravel()
     assert abs(pixels[masks < 3] - TINTS[masks[masks < 3]]).max() <= 40
 
 
@@ -32,12 +35,12 @@ def test_crops_change_with_the_epoch_and_keep_their_masks(project, monkeypatch, 
     assert (first.store.places != second.store.places).any()
     np.testing.assert_equal(first.store.places, part.in_epoch(0).store.places)
     assert_masks_fit(first)
-    assert_masks_fit(replace(part, store=part.store.mirrored([(-1, 1), (1, -1)])))
+    assert_masks_fit(mirrored(part, [(-1, 1), (1, -1)]))
 
 
 def test_what_lies_beyond_a_picture_is_void(project):
     write_scenes(sizes=[(12, 16)])
-    masks = tiles().take_targets(slice(None)).reshape(-1, 16, 16)
+    masks = masks_of(tiles()).reshape(-1, 16, 16)
     assert (masks[:, 12:] == 255).all() and (masks[:, :12] < 3).all()
 
 
@@ -47,7 +50,7 @@ def test_crops_find_a_rare_class(project):
         mask = np.zeros((160, 160), np.uint8)
         mask[70, 90], mask[20, 20] = 100, 200
         Image.fromarray(mask).save(f"set/masks/{number}_mask.png")
-    assert 0.25 < tiles().in_epoch(0).take_targets(slice(None)).any(axis=1).mean() < 0.45
+    assert 0.25 < masks_of(tiles().in_epoch(0)).any(axis=1).mean() < 0.45
 
 
 def test_each_mirror_image_has_its_turn():

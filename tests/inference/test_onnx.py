@@ -16,12 +16,12 @@ from cnnctl.config.source import read_config
 from cnnctl.config.whole import Config
 from cnnctl.core.files import allowed_name
 from cnnctl.core.reporter import Reporter
-from cnnctl.inference.file import load_model
+from cnnctl.inference.forward import ForwardPass
 from cnnctl.inference.onnx.convert import metadata, to_onnx
-from cnnctl.inference.predictor import Predictor
 from cnnctl.inference.spec import Model
 from cnnctl.network.layers.blocks import AnyLayer
-from cnnctl.network.network import Weights
+from cnnctl.network.network import OUTPUT, Weights
+from cnnctl.runs.model_file import load_model
 from cnnctl.runs.without_data import outline, spec_without_data
 from tests.cases import LAYERS, after_conv, random_cases
 from tests.engine import conv, layer
@@ -50,8 +50,8 @@ def assert_same_outputs(spec):
     state += random.uniform(0.1, 0.5, len(state))
     model, form = Model(spec, Weights(parameters, state)), spec.preprocessing
     samples = random.uniform(form.low, form.high, (3, *form.shape)).astype(np.float32)
-    outputs = Predictor(model, select_backend()).run(samples)
-    expected = spec.task.values(outputs)
+    outputs = ForwardPass(model, select_backend()).run(samples)[OUTPUT]
+    expected = spec.postprocessing.values(outputs)
     found = run_onnx(to_onnx(model), samples)
     assert found.shape == expected.shape
     assert np.abs(found - expected).max() <= 1e-4 * max(1, np.abs(expected).max())

@@ -5,11 +5,11 @@ import pytest
 
 from cnnctl.backends.select import select_backend
 from cnnctl.config.whole import Config
-from cnnctl.data.tiles.geometry import fade_of, spans
-from cnnctl.data.tiles.pictures import Picture
 from cnnctl.inference.spec import Model
-from cnnctl.inference.tiler import Tiler
 from cnnctl.runs.without_data import spec_without_data
+from cnnctl.tasks.segmentation.geometry import fade_of, spans
+from cnnctl.tasks.segmentation.pictures import Picture
+from cnnctl.tasks.segmentation.tiler import Tiler
 
 
 def tiler(tile, kernel=1):
@@ -17,6 +17,12 @@ def tiler(tile, kernel=1):
     network = {"input": [*tile, 1], "layers": layers}
     spec = spec_without_data(Config.model_validate({"task": "segmentation", "network": network}))
     return Tiler(Model(spec, spec.network.initialize(0)), select_backend())
+
+
+def probabilities(tiler, picture):
+    whole = np.full((*picture.size, 3), np.nan, np.float32)
+    list(tiler.bands(picture, lambda place, values, _: whole.__setitem__(place, values)))
+    return whole
 
 
 def picture(pixels, size=None):
@@ -40,8 +46,8 @@ def test_fades_lie_within_both_tiles_and_apart(tile):
 def test_tiles_give_what_one_pass_over_the_picture_would(zoomed, factor):
     pixels = np.random.default_rng(0).integers(256, size=(*zoomed, 1), dtype=np.uint8)
     size = tuple(round(side * factor) for side in zoomed)
-    found = tiler((16, 20)).probabilities(picture(pixels, size))
-    whole = tiler(zoomed).probabilities(picture(pixels))
+    found = probabilities(tiler((16, 20)), picture(pixels, size))
+    whole = probabilities(tiler(zoomed), picture(pixels))
     for axis in (0, 1):
         places = (np.arange(size[axis]) + 0.5) * zoomed[axis] / size[axis] - 0.5
         whole = np.apply_along_axis(
@@ -53,6 +59,6 @@ def test_tiles_give_what_one_pass_over_the_picture_would(zoomed, factor):
 def test_a_tiles_edge_leaves_no_seam():
     """A convolution sees zeros beyond a tile, which changes its answers there."""
     plain = np.full((200, 230, 1), 255, np.uint8)
-    found = tiler((64, 64), kernel=3).probabilities(picture(plain))
+    found = probabilities(tiler((64, 64), kernel=3), picture(plain))
     at_edge = abs(found[0, 100] - found[100, 100]).max()
     assert abs(found[1:-1, 1:-1] - found[30, 30]).max() < at_edge / 50

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from cnnctl.init.segmentation import candidates, choice
+from cnnctl.tasks.segmentation.metrics import PictureEvaluator
 from tests.pretrained import write_dinov2_folder, write_timm_folder
 from tests.project import slashed
 from tests.scenes import read, scene, write_scenes
@@ -99,13 +100,13 @@ def test_the_trials_decide_and_see_no_test_picture(project, monkeypatch, tmp_pat
         monkeypatch.setattr(candidates, name, value)
     write_scenes("set/train", 6, [(66, 66)])
     write_scenes("set/test", 2, [(66, 66)], first=20)
-    seen, outcome = [], choice.PictureScorer.outcome
+    seen, outcome = [], PictureEvaluator.measure
 
     def watched(self, part, reporter):
         seen.extend(part.names(slice(None)))
         return outcome(self, part, reporter)
 
-    monkeypatch.setattr(choice.PictureScorer, "outcome", watched)
+    monkeypatch.setattr(PictureEvaluator, "measure", watched)
     config, choices = init(project, "set")
     assert seen and all("/train/" in slashed(name) for name in seen)
     assert "a U-Net, for" in choices["tried"]

@@ -76,7 +76,7 @@ def test_a_short_run_is_saved_with_fresh_statistics(project):
 
 
 def test_statistics_that_lag_after_a_longer_run_are_mended(project, monkeypatch):
-    monkeypatch.setattr("cnnctl.training.fit.SETTLING_STEPS", 0)
+    monkeypatch.setattr("cnnctl.training.solvers.gradient.SETTLING_STEPS", 0)
     x, y = blobs()
     project.config((x + 100, y), [{"type": "batch_norm"}, *MLP], data={"normalize": "none"})
     assert "recomputed" in project.run("train", "net.json", "--out", "run").stderr
@@ -93,7 +93,7 @@ def test_scores_do_not_depend_on_the_evaluation_batch(project, monkeypatch):
     project.config(pictures(), NORM_NET)
     project.train()
     whole = project.json("evaluate", "run", "data.npz")
-    monkeypatch.setattr("cnnctl.metrics.scorer.BATCH_BUDGET", 0)
+    monkeypatch.setattr("cnnctl.metrics.evaluation.BATCH_MEMORY", 0)
     single = project.json("evaluate", "run", "data.npz")
     assert single["confusion"] == whole["confusion"]
     assert single["loss"] == pytest.approx(whole["loss"], rel=1e-4)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cnnctl.inference import feature_cache
+from cnnctl.inference.forward import ForwardPass
 from cnnctl.init import fine_tuning, pretrained, probing, transfer
-from cnnctl.training import feature_cache
-from cnnctl.training.frozen import Extractor
 from tests.pretrained import write_timm_folder
 from tests.project import arrays
 
@@ -32,13 +32,13 @@ def offline(project, backbone, monkeypatch):
 @pytest.fixture
 def computed(monkeypatch):
     """How many samples each pass of a backbone took."""
-    counts, run = [], Extractor._run
+    counts, run = [], ForwardPass._fill
 
-    def counting(self, part, positions, features):
+    def counting(self, outputs, positions, split, reporter):
         counts.append(len(positions))
-        run(self, part, positions, features)
+        run(self, outputs, positions, split, reporter)
 
-    monkeypatch.setattr(Extractor, "_run", counting)
+    monkeypatch.setattr(ForwardPass, "_fill", counting)
     return counts
 
 
@@ -142,7 +142,7 @@ def test_photos_with_other_targets(project, cells, task):
 def test_training_starts_from_a_winning_trial_and_knows_what_that_learnt(project, monkeypatch):
     write_photos(50)
     monkeypatch.setattr(transfer._Search, "against_tuning", lambda self: None)
-    monkeypatch.setattr(probing, "left_out_answers", lambda _, found, __: 3 + 0 * found.outputs)
+    monkeypatch.setattr(probing, "left_out_predictions", lambda _, found, __: 3 + 0 * found.outputs)
     monkeypatch.setattr(fine_tuning, "MAX_EPOCHS", 1)
     monkeypatch.setattr(fine_tuning, "MIN_EPOCHS", 1)
     assert "fine-tuned for 1 epoch" in project.run("init", "set", "-o", "new/config.json").stdout

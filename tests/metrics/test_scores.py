@@ -2,22 +2,25 @@ import numpy as np
 import pytest
 
 from cnnctl.config.source import read_config
-from cnnctl.metrics.threshold import threshold_for_recall
+from cnnctl.data.targets import Targets
+from cnnctl.metrics.formulas import roc_auc
+from cnnctl.metrics.intervals import wilson_interval
+from cnnctl.network.network import OUTPUT
 from cnnctl.runs.without_data import spec_without_data
-from cnnctl.tasks.classification import roc_auc
-from cnnctl.tasks.labels import wilson_interval
+from cnnctl.tasks.thresholds import threshold_for_recall
 from cnnctl.training.config import TrainingConfig
 from cnnctl.training.schedules import Length, Rates
 
 
 def scores_of(task, outputs, targets):
     network = {"input": [1], "layers": [{"type": "dense", "units": len(outputs[0])}]}
-    task = spec_without_data(read_config({"task": task, "network": network}).config).task
-    tally = task.new_tally()
+    config = read_config({"task": task, "network": network}).config
+    metrics = config.kind.metrics(spec_without_data(config))
+    state = metrics.new_state()
     for output, target in zip(outputs, targets, strict=True):
-        tally.add_loss(1, 0.0)
-        task.count(tally, np.array([output]), np.array([target]))
-    return task.scores(tally)
+        state.add_loss(1, 0.0)
+        metrics.update(state, {OUTPUT: np.array([output])}, Targets(np.array([target])))
+    return metrics.compute(state)
 
 
 def test_macro_f1_leaves_out_a_class_that_nobody_mentions():

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from cnnctl.backends.select import select_backend
-from cnnctl.inference.file import load_model
 from cnnctl.network.network import Weights
+from cnnctl.runs.model_file import load_model
 from tests.cases import LAYERS, gated_u_net
 from tests.engine import assert_close
 from tests.project import arrays

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cnnctl
-from cnnctl.training.frozen import Extractor
+from cnnctl.inference.forward import ForwardPass
 from tests.pretrained import write_dinov2_folder, write_timm_folder
 
 DINO = {"pretrained": "dino", "features": ["blocks.0", "blocks.1"], "pooling": ["token", "mean"]}
@@ -30,13 +30,13 @@ def train(project):
 
 
 def test_the_head_gets_each_ones_features_and_none_runs_again(project, train, monkeypatch):
-    seen, features = [], Extractor.features
+    seen, features = [], ForwardPass.collect
     monkeypatch.setattr(
-        Extractor, "features", lambda *each: seen.append(features(*each)) or seen[-1]
+        ForwardPass, "collect", lambda *each: seen.append(features(*each)) or seen[-1]
     )
     train(MOBILE, "mobile-run")
     train(DINO, "dino-run")
-    monkeypatch.delattr(Extractor, "_run")
+    monkeypatch.delattr(ForwardPass, "_fill")
     result = train(MOBILE | {"beside": [DINO]}, "both")
     np.testing.assert_array_equal(seen[4], np.hstack([seen[0], seen[2]]))
     # The stored model computes from the pictures what the cache gave.

@@ -9,7 +9,6 @@ import pytest
 from cnnctl.backends.native.backend import NativeBackend
 from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.core.errors import InputError
-from cnnctl.network.builder import build_evaluation, build_training
 from cnnctl.network.network import Weights
 from cnnctl.program.primitives import VOID
 from cnnctl.program.program import Step
@@ -92,7 +91,7 @@ def test_each_pixel_has_its_own_probabilities(backend, closing):
     case = replace(with_masks(3, dice=1.0), layers=[conv(3, 1), *closing])
     predicted = case.run(backend, case.prediction()).read("outputs")
     assert_close(predicted.reshape(-1, 3).sum(axis=1), 1)
-    evaluated = case.run(backend, build_evaluation(case.network, case.feed, case.objective))
+    evaluated = case.run(backend, case.objective.evaluation_program(case.network, case.feed))
     assert_close(evaluated.read("outputs"), predicted)
     assert_close(evaluated.read("losses"), case.run(backend, case.training()).read("losses"))
 
@@ -118,7 +117,7 @@ def test_a_mask_moves_with_its_picture(backend, changes, labelled):
 def test_masks_are_not_mixed_nor_moved_at_another_size():
     case = with_masks(2, augmented=True)
     with pytest.raises(InputError, match="mixup and cutmix do not apply to masks"):
-        build_training(case.network, replace(case.feed, mixed=True), case.objective)
+        case.objective.training_program(case.network, replace(case.feed, mixed=True))
     with pytest.raises(InputError, match="must end at the size of its input"):
         replace(case, layers=[conv(2, 3)]).training()
 

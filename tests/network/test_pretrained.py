@@ -10,7 +10,6 @@ from safetensors.numpy import load_file, save_file
 import cnnctl
 from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.backends.select import select_backend
-from cnnctl.inference.file import load_model
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import Network
 from cnnctl.network.pretrained import files
@@ -19,7 +18,8 @@ from cnnctl.network.pretrained.backbone import (
     open_backbone,
     with_backbone_rate,
 )
-from cnnctl.training import frozen
+from cnnctl.runs.model_file import load_model
+from cnnctl.training import batches
 from tests.engine import Case, assert_close, conv, dense, layer
 from tests.pretrained import DEVIATION, MEAN, write_timm_folder
 from tests.project import arrays, assert_same_run, log, meta, pictures
@@ -117,12 +117,12 @@ def test_held_out_features_stay_in_float32(photos):
 @pytest.mark.parametrize("freeze", ["true", "blocks.5"])
 def test_computing_the_frozen_layers_once_changes_no_result(photos, monkeypatch, freeze):
     head = 'network.layers=[{"type": "dropout"}, {"type": "dense"}]'
-    passes, start = [], frozen._runner
-    monkeypatch.setattr(frozen, "_runner", lambda *each: passes.append(1) or start(*each))
+    passes, start = [], batches.head_on_features
+    monkeypatch.setattr(batches, "head_on_features", lambda *each: passes.append(1) or start(*each))
     photos.train(f"network.freeze={freeze}", head, out="once")
     photos.train(f"network.freeze={freeze}", 'data.augment=[{"type": "flip"}]', out="augmented")
     assert len(passes) == 1
-    monkeypatch.setattr(frozen, "fits_in_memory", lambda *each: False)
+    monkeypatch.setattr(batches, "fits_in_memory", lambda *each: False)
     photos.train(f"network.freeze={freeze}", head, out="always")
     for once, always in zip(log("once"), log("always"), strict=True):
         assert once == pytest.approx(always, 1e-3)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import cnnctl
-from cnnctl.api import answer_files
 from cnnctl.data.in_memory import DataWriter
+from cnnctl.runs import prediction_files
 from tests.project import IS_WINDOWS, arrays, assert_same_run, blobs, meta
 
 LONGER = ("train", "net.json", "--out", "run", "--resume", "--set", "training.epochs=6")
@@ -74,7 +74,7 @@ def test_a_loaded_model_does_not_hold_its_file(project, holder):
 
 
 def test_held_predictions_are_refused_at_once_or_kept_beside(project, holder, monkeypatch):
-    predict, write = ("predict", "run", "data.npz", "-o", "out.csv"), answer_files.write_csv
+    predict, write = ("predict", "run", "data.npz", "-o", "out.csv"), prediction_files.write_csv
     project.run(*predict)
     project.run(*predict)
     holder.hold("out.csv")
@@ -85,7 +85,7 @@ def test_held_predictions_are_refused_at_once_or_kept_beside(project, holder, mo
         holder.hold("out.csv")
         write(*arguments)
 
-    monkeypatch.setattr(answer_files, "write_csv", opened_meanwhile)
+    monkeypatch.setattr(prediction_files, "write_csv", opened_meanwhile)
     kept = project.refusal(*predict, code=1).partition("the new one is ")[2]
     assert Path(kept).read_bytes() == Path("out.csv").read_bytes()
     assert {path.name for path in Path().glob("*out*")} == {"out.csv", kept}

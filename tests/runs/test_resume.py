@@ -184,7 +184,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(project):
 
 
 def test_after_divergence_the_last_good_checkpoint_remains(project, monkeypatch):
-    monkeypatch.setattr("cnnctl.training.fit.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("cnnctl.training.solvers.gradient.CHECKPOINT_SECONDS", 0)
     optimizer, schedule = {"type": "sgd", "learning_rate": 20}, {"warmup_steps": 500}
     project.config(task="regression", epochs=100, optimizer=optimizer, schedule=schedule)
     assert "diverged" in project.refusal(*TRAIN, code=1)

@@ -34,7 +34,7 @@ def train_both(project, backend, loss_of, task="classification", **training):
     optimizer, losses = torch_optimizer(twin.module, settings["optimizer"]), []
     for _ in range(STEPS):
         optimizer.zero_grad()
-        loss = loss_of(twin.module(inputs), torch.from_numpy(plan.train.targets))
+        loss = loss_of(twin.module(inputs), torch.from_numpy(plan.train.targets.values))
         loss.backward()
         if "clip_norm" in training:
             torch.nn.utils.clip_grad_norm_(twin.module.parameters(), training["clip_norm"])

@@ -10,11 +10,12 @@ from cnnctl.backends.select import select_backend
 from cnnctl.config.whole import Config
 from cnnctl.core.ranks import ALONE
 from cnnctl.core.reporter import Reporter
-from cnnctl.inference.predictor import Predictor
+from cnnctl.inference.forward import ForwardPass
 from cnnctl.inference.spec import Model
 from cnnctl.metrics.threshold import threshold_for_false_alarms
+from cnnctl.network.network import OUTPUT
 from cnnctl.runs.without_data import spec_without_data
-from cnnctl.training.coreset import Search, choose_coreset
+from cnnctl.tasks.anomaly.coreset import PatchSearch, choose_coreset
 from tests.project import arrays
 
 
@@ -43,14 +44,16 @@ def test_the_layer_gives_the_distance_to_the_nearest_patch(backend, shape, setti
     patches = node.layer.patches(node.site, spec.preprocessing.normalize(samples))
     bank = random.normal(size=(settings["size"], patches.shape[-1])).astype(np.float32)
     model = Model(spec, spec.network.flatten(node.layer.holding(node, bank)))
-    found = Predictor(model, select_backend(backend, 2)).run(samples)
+    found = ForwardPass(model, select_backend(backend, 2)).run(samples)[OUTPUT]
     np.testing.assert_allclose(found, distances(patches, bank), atol=1e-5)
 
 
 def test_the_coreset_keeps_every_rare_kind_of_patch():
     random = np.random.default_rng(0)
     patches = np.vstack([random.normal(size=(5000, 6)), random.normal(0, 30, (200, 6))])
-    search = Search(patches.astype(np.float32), spec_of((6,)), select_backend("auto", 1), ALONE)
+    search = PatchSearch(
+        patches.astype(np.float32), spec_of((6,)), select_backend("auto", 1), ALONE
+    )
     chosen = choose_coreset(search, 600, 0, Reporter())
     assert len(set(chosen)) == 600 and np.count_nonzero(chosen >= 5000) == 200
     assert (
@@ -59,7 +62,9 @@ def test_the_coreset_keeps_every_rare_kind_of_patch():
 
 
 def test_a_coreset_of_equal_patches_names_each_once():
-    search = Search(np.ones((700, 3), np.float32), spec_of((3,)), select_backend("auto", 1), ALONE)
+    search = PatchSearch(
+        np.ones((700, 3), np.float32), spec_of((3,)), select_backend("auto", 1), ALONE
+    )
     assert len(set(choose_coreset(search, 650, 0, Reporter()))) == 650
 
 
@@ -76,7 +81,7 @@ def write_rows(project, shift=0.0):
     project.config((x, np.zeros(200, int)), [{"type": "nearest", "size": 50}], "anomaly")
 
 
-@pytest.mark.parametrize("step", ["training.fit.fill_bank", "runs.writer.save_model"])
+@pytest.mark.parametrize("step", ["tasks.anomaly.bank.choose_coreset", "runs.writer.save_model"])
 def test_a_killed_run_resumes_to_the_same_model(project, monkeypatch, step):
     def kill(*arguments):
         raise SystemExit(137)
@@ -96,7 +101,7 @@ def test_a_killed_run_resumes_to_the_same_model(project, monkeypatch, step):
 def test_the_threshold_keeps_its_rate_on_new_groups_when_only_some_samples_fit(
     project, monkeypatch
 ):
-    monkeypatch.setattr("cnnctl.training.bank.MAX_VALUES", 6 * 200)
+    monkeypatch.setattr("cnnctl.tasks.anomaly.bank.MAX_VALUES", 6 * 200)
     random, groups = np.random.default_rng(0), np.arange(2600) // 26
     rows = random.normal(size=(100, 6))[groups] + random.normal(0, 0.01, (2600, 6))
     for name, values in (("old.csv", rows), ("new.csv", random.normal(size=(2600, 6)))):

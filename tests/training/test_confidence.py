@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from cnnctl.tasks.labels import calibration_error
-from cnnctl.training.confidence import likeliest_scaling, probabilities
+from cnnctl.metrics.formulas import calibration_error
+from cnnctl.training.calibration import likeliest_scaling, probabilities
 from tests.project import arrays, blobs
 
 

@@ -63,12 +63,14 @@ if rank == 1 and os.path.isdir("elsewhere"):
 # Each rank notes how many samples it gave the frozen layers, and has a cache of its own.
 COUNTING_RANK = f"""
 import os
-from cnnctl.training import frozen, ridge_regression
-def counting(self, part, positions, features, run=frozen.Extractor._run):
+from cnnctl.inference import forward
+from cnnctl.training.solvers import ridge_regression
+def counting(self, outputs, positions, split, reporter, run=forward.ForwardPass._fill):
     with open(f"computed-{{rank}}", "a") as file:
         print(len(positions), file=file)
-    run(self, part, positions, features)
-frozen.Extractor._run, frozen.VALUES_SENT_AT_ONCE, ridge_regression.CHUNK = counting, 1000, 16
+    run(self, outputs, positions, split, reporter)
+forward.ForwardPass._fill, forward.VALUES_SENT_AT_ONCE = counting, 1000
+ridge_regression.CHUNK = 16
 from cnnctl.training.mpi import find_launch
 os.environ["XDG_CACHE_HOME"] = os.path.abspath(f"cache-{{find_launch().rank}}")
 {RANK}

@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cnnctl.training import leaving_out, ridge_regression
-from cnnctl.training.ridge_regression import Standardized, solve
+from cnnctl.training.solvers import leave_group_out, ridge_regression
+from cnnctl.training.solvers.ridge_regression import Standardized, solve
 from tests.project import CONV, arrays, assert_same_run, blobs, log, pictures
 
 DENSE = {"type": "dense"}
@@ -83,7 +83,7 @@ def test_a_few_samples_of_large_groups_are_scored_with_their_whole_group_left_ou
     width, monkeypatch
 ):
     monkeypatch.setattr(ridge_regression, "MAX_LEFT_OUT", 40)
-    monkeypatch.setattr(leaving_out, "BATCH", 50)
+    monkeypatch.setattr(leave_group_out, "BATCH", 50)
     random = np.random.default_rng(0)
     labels, units = random.integers(3, size=600), random.integers(-10, 12, 600).clip(0)
     features = random.normal(size=(600, width)) + labels[:, None]
@@ -98,6 +98,6 @@ def test_a_few_samples_of_large_groups_are_scored_with_their_whole_group_left_ou
 
 def test_a_sample_has_the_size_asked_for_and_draws_on_every_group_alike():
     groups = np.repeat([5, 9, 2, 7], [10_000, 300, 300, 4])
-    chosen = leaving_out.spread_over_groups(groups, 154)
+    chosen = leave_group_out.spread_over_groups(groups, 154)
     assert np.unique(groups[chosen], return_counts=True)[1].tolist() == [50, 50, 4, 50]
-    assert leaving_out.spread_over_groups(groups[-9:], 154).tolist() == list(range(9))
+    assert leave_group_out.spread_over_groups(groups[-9:], 154).tolist() == list(range(9))

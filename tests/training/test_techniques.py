@@ -9,7 +9,7 @@ from cnnctl.config.source import read_config
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.augment import Augmenter
 from cnnctl.data.mixing import Cutmix, Mixup
-from cnnctl.inference.file import load_model
+from cnnctl.runs.model_file import load_model
 from cnnctl.runs.setup import prepare
 from tests.project import MLP, NORM_NET, arrays, blobs, log, pictures
 

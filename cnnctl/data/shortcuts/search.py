@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,13 +16,10 @@ from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.shortcuts.columns import column_shortcuts
 from cnnctl.data.shortcuts.scoring import FOLDS, MIN_SAMPLES, Outcomes, Shortcut
 from cnnctl.data.splits.split import Split
-from cnnctl.data.targets import TargetCoding, TargetReader
+from cnnctl.data.target_reader import TargetReader
 
 MAX_SAMPLES, MIN_SAMPLED_ROWS, MAX_VALUES = 2000, 300, 1_000_000
 """The size of the sample. A wide table gives fewer rows, to stay near `MAX_VALUES`."""
-QUARTILES = (0.25, 0.5, 0.75)
-COMMON_VALUE_SHARE = 0.1
-"""A regression target's value is an outcome of its own if it is this common, as 0 often is."""
 
 
 class ShortcutError(InputError):
@@ -52,15 +50,13 @@ class ShortcutError(InputError):
 
 def find_shortcuts(
     parts: Mapping[SplitName, Split],
-    task: type[TargetReader],
+    target_reader: TargetReader,
     form: Preprocessing,
     config: DataConfig,
 ) -> list[Shortcut]:
-    """The strongest first. Raises `ShortcutError` for a giveaway that `config` does not allow."""
-    if not task.has_targets or task.takes_masks:
-        return []
-    used = _parts_to_examine(parts, task)
-    found = sorted(_search(used, task, form), key=lambda each: -each.score) if used else []
+    """Return the shortcuts, strongest first. A giveaway that `config` does not allow is refused."""
+    used = target_reader.shortcut_splits(parts)
+    found = sorted(_search(used, form), key=lambda each: -each.score) if used else []
     giveaways = [each for each in found if each.giveaway]
     if len(giveaways) == len(form.columns) > 0:  # no other input is left, so these are the task
         return []
@@ -69,42 +65,34 @@ def find_shortcuts(
     return found
 
 
-def _parts_to_examine(parts: Mapping[SplitName, Split], task: type[TargetReader]) -> list[Split]:
-    labelled = {role: part for role, part in parts.items() if part.targets is not None}
-    if not task.usual_label:
-        return [part for role, part in labelled.items() if role != "test"]
-    # Anomaly detection trains on no faults. Its test part shows both kinds, if it has good samples.
-    test = labelled.get("test")
-    return [test] if test and not np.all(test.targets) else list(labelled.values())
-
-
-def _search(
-    parts: Sequence[Split], task: type[TargetReader], form: Preprocessing
-) -> list[Shortcut]:
+def _search(parts: Sequence[Split], form: Preprocessing) -> list[Shortcut]:
+    """Score each fact of the files, or each column of the table, on a sample of the splits."""
     are_files = not form.columns and isinstance(parts[0].all_names[0], str)
     if not (are_files or _has_separate_columns(form)):
         return []
-    targets = np.concatenate([np.asarray(part.targets) for part in parts])
+    targets = replace(
+        parts[0].targets, values=np.concatenate([part.targets.values for part in parts])
+    )
     units = np.concatenate([part.group_ids for part in parts])
     width = math.prod(form.shape) if form.columns else 1
     count = min(MAX_SAMPLES, max(MIN_SAMPLED_ROWS, MAX_VALUES // width))
-    chosen = _sample(targets, units, task, count)
+    chosen = _sample(targets.labels, units, count)
     starts = np.cumsum([0, *map(len, parts)])
     positions = [
         (part, chosen[(chosen >= start) & (chosen < start + len(part))] - start)
         for part, start in zip(parts, starts, strict=False)
     ]
     positions = [(part, each) for part, each in positions if len(each)]
-    targets, units = targets[chosen], np.unique(units[chosen], return_inverse=True)[1]
+    targets, units = targets.select(chosen), np.unique(units[chosen], return_inverse=True)[1]
     folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % FOLDS
-    outcomes = Outcomes(*_outcomes(targets, task, form.targets), folds, len(form.columns) or 2)
+    outcomes = Outcomes(*targets.questions(form.targets), folds, len(form.columns) or 2)
     if are_files:
         from cnnctl.data.shortcuts.pictures import picture_shortcuts
 
         paths = [path for part, each in positions for path in part.names(each)]
         return list(picture_shortcuts(paths, outcomes))
     samples = np.concatenate([part.take(each) for part, each in positions]).reshape(len(chosen), -1)
-    return list(column_shortcuts(samples, form.columns, outcomes, targets))
+    return list(column_shortcuts(samples, form.columns, outcomes, targets.values))
 
 
 def _has_separate_columns(form: Preprocessing) -> bool:
@@ -114,11 +102,11 @@ def _has_separate_columns(form: Preprocessing) -> bool:
     return bool(form.columns) and not is_picture
 
 
-def _sample(targets: Array, units: Array, task: type[TargetReader], count: int) -> Array:
-    """The indices of about `count` samples, in which rare classes and labels have their share."""
+def _sample(targets: Array | None, units: Array, count: int) -> Array:
+    """Choose about `count` samples, giving rare labels their share if `targets` holds labels."""
     # Sorting first gives the same sample however the validation part was split off.
     order = np.random.default_rng(0).permutation(np.argsort(units, kind="stable"))
-    if task.takes_numbers:
+    if targets is None:
         return np.sort(order[:count])
     if targets.ndim == 1:
         classes = targets[order]
@@ -128,29 +116,6 @@ def _sample(targets: Array, units: Array, task: type[TargetReader], count: int) 
         strata = [order, *(order[flags[order] > 0] for flags in targets.T)]
     each = max(2 * MIN_SAMPLES, count // len(strata))
     return np.unique(np.concatenate([stratum[:each] for stratum in strata]))
-
-
-def _outcomes(
-    targets: Array, task: type[TargetReader], coding: TargetCoding
-) -> tuple[Array, Array, list[str]]:
-    """The targets as yes-or-no questions: the first three fields of `Outcomes`."""
-    if targets.ndim == 1:
-        names = [f"the class {name!r}" for name in coding.names]
-        names = ["the good class", "the faulty class"] if task.usual_label else names
-        return np.arange(len(targets)), targets, names
-    if task.takes_numbers:
-        questions = {}
-        for name, values in zip(coding.names, targets.T, strict=True):
-            distinct, counts = np.unique(values, return_counts=True)
-            if counts.max() >= len(values) * COMMON_VALUE_SHARE:
-                questions[f"the commonest value of {name!r}"] = values == distinct[counts.argmax()]
-            for share, limit in zip(QUARTILES, np.quantile(values, QUARTILES), strict=True):
-                questions[f"the lowest {share:.0%} of {name!r}"] = values <= limit
-        targets, names = np.column_stack(list(questions.values())), list(questions)
-    else:
-        names = [f"the label {name!r}" for name in coding.names]
-    samples, indices = np.nonzero(targets)
-    return samples, indices, names
 
 
 def _json(value: object) -> str:

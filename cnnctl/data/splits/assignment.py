@@ -16,12 +16,12 @@ from cnnctl.data.leaks.history import NEW, TESTED, TRAINED, VALIDATED
 from cnnctl.data.leaks.relations import SampleRelations
 from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.splits.splitter import Splitter
-from cnnctl.data.targets import TargetReader
+from cnnctl.data.target_reader import TargetReader
 
 
 def with_defaults(
     config: DataConfig,
-    task: type[TargetReader],
+    target_reader: TargetReader,
     given: Collection[SplitName],
     has_groups: bool,
     validates: bool,
@@ -33,8 +33,10 @@ def with_defaults(
             'its .npz), "groups" (a file) or "group_pattern" (for image names)',
             place="data.split",
         )
-    if config.split == "stratified" and not task.has_classes:
-        raise InputError(f'needs classes; for {task.name} use "random"', place="data.split")
+    if config.split == "stratified" and not target_reader.has_strata:
+        raise InputError(
+            f'needs classes; for {target_reader.task} use "random"', place="data.split"
+        )
     if "validation" in given and config.validation_rate:
         raise InputError("the data has a validation part; remove it", place="data.validation_rate")
     if validates and "validation" not in given and config.validation_rate == 0:
@@ -42,11 +44,11 @@ def with_defaults(
             "is 0, but the training settings choose on a validation part; raise or remove it",
             place="data.validation_rate",
         )
-    usual_split = "stratified" if task.has_classes else "random"
     if config.train.time is not None and config.split not in (None, "ordered"):
         raise InputError(
             'must be "ordered", since data.train has a "time"; remove one', place="data.split"
         )
+    usual_split = "stratified" if target_reader.has_strata else "random"
     usual_split = "group" if has_groups else usual_split
     defaults = {
         "split": usual_split if config.train.time is None else "ordered",

@@ -1,49 +1,63 @@
-"""The training, validation or test part of a data set."""
+"""A split: the training, validation or test samples of a data set."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.store import Store
-
-if TYPE_CHECKING:
-    from cnnctl.data.tiles.masked import MaskSet
+from cnnctl.data.store import MemoryStore, Store
+from cnnctl.data.targets import Targets
 
 
-class Given(NamedTuple):
-    """Values that a network reads beside its input, as bytes."""
+class QuantizedMaps(NamedTuple):
+    """Feature maps that a network reads besides its input, stored as bytes."""
 
     store: Store
-    """A row holds them all, one after another."""
+    """A row holds all of a sample's maps, one after another."""
     scales: list[tuple[Array, Array]]
-    """For each, the mean and the scale by channel that turn its bytes back into it."""
+    """For each map, the zero point and the scale of each channel."""
+
+
+class Origin(NamedTuple):
+    """The samples from which derived ones, such as features or tiles, were made."""
+
+    split: "Split"
+    positions: Array
+    """For each derived row, the position of its sample in `split`."""
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Some rows of a store, which parts share so that splitting copies no sample.
+    """Some rows of a store. Splits share their store, so that splitting copies no sample.
 
-    A *position* counts within the part, a *row* within the store.
+    A *position* counts within the split, and a *row* within the store. The fields whose names
+    start with `all_` have an entry for each row.
     """
 
     store: Store
     rows: Array
     """The int32 row of each position."""
-    all_targets: Array | None
-    """For each row, an int32 class or float32 [outputs]; None for an autoencoder."""
-    all_names: Sequence[object]
-    """For each row, its file or its number."""
+    all_targets: Targets
+    all_names: Sequence[object] = ()
+    """Each sample's file, its line of a table or its index in an array."""
     all_learnt: Array | None = None
-    """For each row, whether the model learns from it, a copy or its group; None if not known."""
+    """Whether the model learns from the sample, from a copy or from its group; None if unknown."""
     all_group_ids: Array | None = None
-    """Equal for rows that belong together, as copies or by their group."""
-    masks: "MaskSet | None" = None
-    """Of pictures that have them. The store then holds only a small view of each picture."""
-    given: Given | None = None
+    """Equal for samples that belong together, as copies or as members of a group."""
+    all_numbers: Array | None = None
+    """For a table, the number by which `predict` calls each row."""
+    maps: QuantizedMaps | None = None
+    origin: Origin | None = None
+
+    @classmethod
+    def of(cls, samples: Array, targets: Targets | None = None) -> Self:
+        """Return a split of all the samples in an array."""
+        count = len(samples)
+        rows = np.arange(count, dtype=np.int32)
+        return cls(MemoryStore(samples), rows, targets or Targets.empty(count), range(count))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -54,42 +68,50 @@ class Split:
 
     @property
     def array(self) -> Array | None:
-        """The array that `rows` index, unless the samples stay on the disk."""
+        """The array that `rows` index, or None if the samples stay on the disk."""
         return self.store.array
 
     @cached_property
-    def targets(self) -> Array | None:
+    def targets(self) -> Targets:
         """The target of each position."""
-        return None if self.all_targets is None else self.all_targets[self.rows]
+        return self.all_targets.select(self.rows)
 
     @property
     def learnt(self) -> Array | None:
-        """That flag for each position."""
+        """The entry of `all_learnt` for each position."""
         return None if self.all_learnt is None else self.all_learnt[self.rows]
 
     @property
     def group_ids(self) -> Array:
-        """That number for each position."""
+        """The group of each position. Without groups, each sample is its own."""
         return self.rows if self.all_group_ids is None else self.all_group_ids[self.rows]
 
+    def select(self, positions: Array | slice) -> Self:
+        """Return the split of the samples at these positions, or at these flags."""
+        return replace(self, rows=np.ascontiguousarray(self.rows[positions]))
+
+    def spread(self, count: int) -> Self:
+        """Return the split of at most `count` samples, evenly spaced."""
+        return self.select(evenly_spaced(len(self), count))
+
     def take(self, positions: Array | slice) -> Array:
-        """The samples at these positions, in stored units."""
+        """Return the samples at these positions, in stored units."""
         return self.store.take(self.rows[positions])
 
-    def take_targets(self, positions: Array | slice) -> Array | None:
-        """What a network learns for the samples at these positions."""
-        return None if self.all_targets is None else self.all_targets[self.rows[positions]]
+    def sources(self) -> "Split":
+        """Return the samples that these were derived from, which by default are these."""
+        return self.origin.split.select(self.origin.positions[self.rows]) if self.origin else self
 
     def in_epoch(self, epoch: int) -> Self:
-        """As an epoch of training meets it, which matters where samples are drawn afresh."""
+        """Return the samples of one training epoch. A subclass may draw new ones for each."""
         return self
 
     def names(self, positions: Array | slice) -> list[str]:
-        """The file name or row number of the samples at these positions."""
+        """Return the file, line or index of the samples at these positions."""
         return [str(self.all_names[row]) for row in self.rows[positions].tolist()]
 
-    def batches(self, size: int) -> Iterator[tuple[Array, Array | None]]:
-        """All samples with their targets, in order."""
-        for start in range(0, len(self), size):
-            batch = slice(start, start + size)
-            yield self.take(batch), None if self.targets is None else self.targets[batch]
+
+def evenly_spaced(total: int, count: int) -> Array:
+    """Return at most `count` indices below `total`, each in the middle of an equal stretch."""
+    count = min(count, total)
+    return (2 * np.arange(count) + 1) * total // (2 * count)

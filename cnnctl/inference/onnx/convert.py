@@ -17,7 +17,7 @@ from cnnctl.network.pretrained.terms import backbone_terms
 
 OPSET, IR_VERSION = 17, 8
 """Old enough for the runtimes that are deployed: ONNX Runtime has had them since 1.13."""
-INPUT, OUTPUT, LABEL, BATCH = "input", "output", "label", "batch"
+INPUT, OUTPUT, BATCH = "input", "output", "batch"
 
 # The further a feature's mean lies from 0, in deviations, the fewer of float32's digits are left
 # for its variation. A year needs a wider subtraction; a timestamp needs a wider input too.
@@ -27,7 +27,7 @@ AXES = {1: "features", 2: "length, channels", 3: "height, width, channels"}
 
 
 def to_onnx(model: Model) -> ModelProto:
-    """A graph from samples as they are stored to what `predict -o x.npy` writes.
+    """Return a graph from samples as they are stored to what `predict -o x.npy` writes.
 
     A classifier with a threshold has a second output, with the label that `predict` chooses.
     """
@@ -37,14 +37,11 @@ def to_onnx(model: Model) -> ModelProto:
     nodes = without_link(network, spec.objective.link)
     scores = graph.add_nodes(nodes, network.name_arrays(model.weights), source)
     graph.scope = OUTPUT
-    shape = _finish(graph, spec, graph.flatten(scores, network.output_shape))
-    graph.nodes[-1].output[0] = OUTPUT
+    linked = _apply_link(graph, spec, graph.flatten(scores, network.output_shape))
+    finished = spec.postprocessing.onnx_outputs(graph, network, linked)
+    graph.rename({output.tensor: name for name, output in finished.items()})
     inputs = [_port(INPUT, input_dtype(spec.preprocessing), network.input_shape)]
-    outputs = [_port(OUTPUT, np.float32, shape)]
-    graph.scope = LABEL
-    if label := spec.task.label_onnx(graph, OUTPUT):
-        graph.nodes[-1].output[0] = LABEL
-        outputs.append(_port(LABEL, label.dtype, label.shape))
+    outputs = [_port(name, output.dtype, output.shape) for name, output in finished.items()]
     converted = helper.make_model(
         helper.make_graph(graph.nodes, "cnnctl", inputs, outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -66,7 +63,7 @@ def input_dtype(preprocessing: Preprocessing) -> np.dtype:
 
 
 def _offset(preprocessing: Preprocessing) -> float:
-    """Features that never varied have no digits to lose."""
+    """Return the largest mean of a feature that varies, in standard deviations."""
     varies = np.less(preprocessing.low, preprocessing.high)
     offsets = np.abs(preprocessing.mean_array * preprocessing.scale_array)
     return float(offsets.max(initial=0, where=varies))
@@ -82,22 +79,16 @@ def _normalize(graph: Graph, preprocessing: Preprocessing) -> str:
     return graph.add("Cast", values, to=TensorProto.FLOAT) if is_wide else values
 
 
-def _finish(graph: Graph, spec: ModelSpec, scores: str) -> Shape:
-    """Add the last nodes, after flat raw scores, and return the shape of one sample's output."""
-    task = spec.task
-    scores = task.finish_onnx(graph, scores, spec.network.nodes[-1].output.size)
-    if task.link:
-        scores = graph.reshape(scores, task.output_shape) if task.output_shape[1:] else scores
-        graph.add(task.link.title(), scores)
-    if task.units:
-        scores = graph.reshape(scores, task.output_shape) if task.output_shape[1:] else scores
-        scaled = graph.add("Mul", scores, graph.constant("deviation", task.units[0]))
-        graph.add("Add", scaled, graph.constant("mean", task.units[1]))
-    return task.output_shape
+def _apply_link(graph: Graph, spec: ModelSpec, scores: str) -> str:
+    """Turn flat raw scores into probabilities, if the objective has a link."""
+    if (link := spec.objective.link) is None:
+        return scores
+    shape = spec.objective.link_shape(spec.network)
+    return graph.add(link.title(), graph.reshape(scores, shape) if shape[1:] else scores)
 
 
 def metadata(spec: ModelSpec) -> dict[str, str]:
-    """What a program that runs the graph must know. Lists and objects are JSON."""
+    """Return what a program that runs the graph must know. Lists and objects are JSON."""
     preprocessing, targets = spec.preprocessing, spec.targets
     white, columns = preprocessing.white, preprocessing.columns
     units = "as in the training data" if white is None else f"from 0 to {white:g}"
@@ -106,8 +97,8 @@ def metadata(spec: ModelSpec) -> dict[str, str]:
     facts = {
         "task": targets.task,
         "input": f"[batch, {AXES[len(preprocessing.shape)]}], values {units}, not normalised",
-        "output": spec.task.meaning,
-        "classes" if spec.task.classes else "targets": targets.names or None,
+        "output": spec.postprocessing.meaning,
+        "classes" if spec.postprocessing.classes else "targets": targets.names or None,
         "positive": None if targets.positive is None else targets.names[targets.positive],
         "masks": targets.masks and targets.masks.model_dump(),
         "zoom": preprocessing.zoom,

@@ -25,12 +25,18 @@ class Graph:
         self._names: dict[Value, str] = {}
 
     def add_nodes(self, nodes: Sequence[Node], arrays: Mapping[str, Array], source: str) -> str:
-        """A network's nodes, each in the form that its layer gives."""
+        """Add a network's nodes, each in the form that its layer gives."""
         self._arrays, self._names = arrays, {nodes[0].inputs[0]: source}
         for node in nodes:
             self.scope = node.path
             self._names[node.output] = node.layer.to_onnx(self, node, self.name_of(node.inputs[0]))
         return self.name_of(nodes[-1].output)
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        """Give some tensors new names, wherever they are written or read."""
+        for node in self.nodes:
+            for tensors in (node.input, node.output):
+                tensors[:] = [names.get(tensor, tensor) for tensor in tensors]
 
     def arrays(self, node: Node) -> dict[str, Array]:
         return {name: self._arrays[f"{node.path}.{name}"] for name in node.parameters}
@@ -39,7 +45,7 @@ class Graph:
         return self._names[value]
 
     def add(self, kind: str, *inputs: str, results: int = 1, **attributes: Any) -> str:
-        """The first of its `results`."""
+        """Add an operator, and return the first of its `results`."""
         names = [self._name(kind) for _ in range(results)]
         self.nodes.append(helper.make_node(kind, inputs, names, names[0], **attributes))
         return names[0]
@@ -66,7 +72,7 @@ class Graph:
         return self.add("Reshape", source, self.constant("shape", [-1, *shape], np.int64))
 
     def flatten(self, source: str, shape: Shape) -> str:
-        """A map's values in cnnctl's order."""
+        """Flatten a map in cnnctl's order, which has the channels last."""
         return self.add("Flatten", self.channels_last(source, shape)) if len(shape) > 1 else source
 
     def _name(self, word: str) -> str:

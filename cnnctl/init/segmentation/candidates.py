@@ -10,15 +10,13 @@ from cnnctl.core.arrays import Shape
 from cnnctl.data.config import Zoom
 from cnnctl.data.loading import Dataset
 from cnnctl.data.splits.split import Split
-from cnnctl.data.tiles.geometry import WIDEST_FADE, spans, starts, usual_tile, zoomed_size
-from cnnctl.data.tiles.parts import spread_over
 from cnnctl.init.draft import Draft, Fields
 from cnnctl.init.segmentation.evidence import Evidence
-from cnnctl.init.trials import rehearse
+from cnnctl.init.trials import rehearse, seconds_per_sample
 from cnnctl.network.pretrained.backbone import Backbone
-from cnnctl.runs.tiling import MIN_TILES
-from cnnctl.tasks import decoders
-from cnnctl.training.frozen import seconds_per_sample
+from cnnctl.tasks.segmentation import networks as decoders
+from cnnctl.tasks.segmentation.batches import MIN_TILES
+from cnnctl.tasks.segmentation.geometry import WIDEST_FADE, spans, starts, usual_tile, zoomed_size
 from cnnctl.training.plan import Plan
 
 UNET_SIDE = 192
@@ -51,15 +49,15 @@ class Candidate:
         return 8 if self.tile[0] * self.tile[1] < 150**2 else 4
 
     def tiles(self, part: Split | None, overlapping: bool = False) -> int:
-        if part is None or part.masks is None:
+        if part is None:
             return 0
-        sizes = (zoomed_size(part.masks.masks[row].size, self.zoom, self.tile) for row in part.rows)
+        sizes = (zoomed_size(mask.size, self.zoom, self.tile) for mask in part.targets.values)
         along = spans if overlapping else starts
         return sum(len(along(h, self.tile[0])) * len(along(w, self.tile[1])) for h, w in sizes)
 
     def scored_tiles(self, dataset: Dataset) -> int:
         """When training has ended."""
-        parts = dataset.validation, dataset.test, spread_over(dataset.train, 2 * MIN_TILES)
+        parts = dataset.validation, dataset.test, dataset.train.spread(2 * MIN_TILES)
         return sum(self.tiles(part, overlapping=True) for part in parts)
 
     def frozen_seconds(self, dataset: Dataset) -> float:
@@ -128,7 +126,7 @@ def backbone_decoder(
     layers = decoders.backbone_decoder(STAGES, dataset.preprocessing.targets.outputs)
     title = f"a decoder on {backbone.title}, frozen"
     timed = Candidate(title, (TIMED_SIDE, TIMED_SIDE, 3), "fit", layers, [], backbone)
-    speeds = _speeds(timed.plan(draft, dataset, spread_over(dataset.train, 2)), backend)
+    speeds = _speeds(timed.plan(draft, dataset, dataset.train.spread(2)), backend)
     side = math.sqrt(math.prod(found.size))
     zoom = min(max(BEST_ZOOM, TIMED_SIDE / side), 4)
     while side * zoom >= MIN_SIDE:

@@ -15,7 +15,6 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.loading import Dataset
 from cnnctl.data.splits.split import Split
-from cnnctl.data.tiles.parts import spread_over
 from cnnctl.init import pretrained
 from cnnctl.init.draft import Draft
 from cnnctl.init.segmentation.candidates import (
@@ -27,11 +26,10 @@ from cnnctl.init.segmentation.candidates import (
 )
 from cnnctl.init.segmentation.evidence import gather_evidence
 from cnnctl.init.trials import FOLDS, trial_splitter
-from cnnctl.metrics.pictures import PictureScorer
 from cnnctl.runs.starting_weights import starting_weights
-from cnnctl.runs.tiling import WATCHED_SHARE
-from cnnctl.training.fit import fit
-from cnnctl.training.frozen import Head
+from cnnctl.tasks.segmentation.batches import WATCHED_SHARE
+from cnnctl.tasks.segmentation.targets import masks_of
+from cnnctl.training.context import Context
 from cnnctl.training.plan import Plan
 from cnnctl.training.state import TrainState
 from cnnctl.training.stepper import Stepper
@@ -61,7 +59,7 @@ class Trial(NamedTuple):
 
 def choose(draft: Draft, dataset: Dataset, stated: Shape | None, backend: Backend) -> Dataset:
     """Gives the data as the recipe takes it."""
-    megapixels = np.asarray(dataset.train.targets).sum() / 1e6
+    megapixels = masks_of(dataset.train).pixel_counts.sum() / 1e6
     seconds = EFFORTS[draft.effort] * min(SECONDS_PER_ROOT * math.sqrt(megapixels), MAX_SECONDS)
     search = _Search(draft, dataset, stated, backend, seconds)
     best = search.best()
@@ -125,7 +123,7 @@ class _Search:
         rows = trial_splitter(draft, train).fold(train.rows, 0, FOLDS)
         per_picture = decoder.tiles(train) / len(train)
         inner, outer = (
-            spread_over(replace(train, rows=each), max(2, round(most / per_picture)))
+            replace(train, rows=each).spread(max(2, round(most / per_picture)))
             for each, most in zip(rows, (TRIED_TILES, JUDGED_TILES), strict=True)
         )
         plain = self._try(unet.candidate, inner, outer)
@@ -171,7 +169,7 @@ class _Search:
         return found or "for lack of time"
 
     def _timed(self, candidate: Candidate) -> Trial:
-        some = spread_over(self._dataset.train, candidate.batch_size)
+        some = self._dataset.train.spread(candidate.batch_size)
         plan = candidate.plan(self._draft, self._dataset, some)
         return Trial(candidate, _tile_seconds(plan, self._backend))
 
@@ -180,15 +178,15 @@ class _Search:
         plain = replace(candidate, augment=[]) if candidate.backbone else candidate
         plan = plain.plan(self._draft, self._dataset, inner)
         state = TrainState(starting_weights(plan, reporter))
-        head = Head(plan, state.weights, backend, reporter)
+        head = plan.batches.head(plan, state.weights, context := Context(backend, reporter))
         seconds = _tile_seconds(head.plan, backend)
         steps = max(TIMED_STEPS, int(self._trial_seconds / seconds / head.plan.batch_size))
         if not candidate.backbone:
             steps = max(steps, min(TELLING_STEPS, 3 * steps))
         brief = plan.training.model_copy(update={"epochs": None, "iterations": steps})
-        fitted = fit(head.narrowed(state), replace(head.plan, training=brief), reporter, backend)
-        scorer = PictureScorer(head.whole_model(fitted.model), backend.with_precision("auto"))
-        score = scorer.task.scores(scorer.outcome(outer, reporter).tally)["mean_iou"]
+        fitted = plan.solver.fit(head.narrowed(state), replace(head.plan, training=brief), context)
+        evaluator = head.final_evaluator(fitted.model, Context(backend.with_precision("auto")))
+        score = evaluator.metrics.compute(evaluator.measure(outer, reporter).state)["mean_iou"]
         self._draft.explain(
             "tried",
             f"{candidate.title}, for {counted(steps, 'step')}: mean IoU {score:.3f} on "

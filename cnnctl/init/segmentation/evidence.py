@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnctl.core.arrays import Array, Shape
-from cnnctl.data.splits.split import Split
-from cnnctl.data.tiles.geometry import resized_mask
-from cnnctl.data.tiles.parts import spread_over
+from cnnctl.data.masks.mask import resized_mask
+from cnnctl.data.splits.split import Split, evenly_spaced
+from cnnctl.tasks.segmentation.targets import masks_of
 
 SURVEYED_MASKS, SURVEYED_PIXELS = 48, 4_000_000
 COARSE_STEP, THIN_IOU = 10, 0.45
@@ -30,9 +30,9 @@ class Evidence(NamedTuple):
 
 
 def gather_evidence(train: Split) -> Evidence:
-    assert train.masks is not None and train.targets is not None
-    sizes = np.array([train.masks.masks[row].size for row in train.rows])
-    size, classes = np.median(sizes, axis=0), train.targets.shape[1]
+    masks = masks_of(train)
+    sizes = np.array([mask.size for mask in masks.values])
+    size, classes = np.median(sizes, axis=0), masks.pixel_counts.shape[1]
     small, large = np.quantile(sizes.prod(axis=1), [0.1, 0.9])
     stretch = sizes[:, 0] / sizes[:, 1] / (size[0] / size[1])
     is_varied = large > 1.5 * small and np.quantile(np.maximum(stretch, 1 / stretch), 0.9) < 2.1
@@ -42,8 +42,8 @@ def gather_evidence(train: Split) -> Evidence:
 
     kept, either, halves = np.zeros(classes), np.zeros(classes), np.zeros((2, 2, classes))
     most = int(np.clip(4 * SURVEYED_PIXELS / size.prod(), 4, SURVEYED_MASKS))
-    for row in spread_over(train, most).rows.tolist():
-        mask = train.masks.read(row)
+    for position in evenly_spaced(len(train), most):
+        mask = masks.read(position)
         coarse = resized_mask(mask, tuple(-(-side // COARSE_STEP) for side in mask.shape))
         coarse = resized_mask(coarse, mask.shape)
         kept += (same := count(mask[mask == coarse]))
@@ -51,7 +51,7 @@ def gather_evidence(train: Split) -> Evidence:
         halves += [list(map(count, np.array_split(mask, 2, axis))) for axis in (0, 1)]
     is_rarer = (either > 0) & (either < either.max())
     shares = halves / np.maximum(halves.sum(axis=2, keepdims=True), 1)
-    is_usual = (train.targets > 0).mean(axis=0) > 0.5
+    is_usual = (masks.pixel_counts > 0).mean(axis=0) > 0.5
     is_sided = is_usual & (halves.min(axis=1) < SIDED * halves.sum(axis=1))
     is_even = abs(shares[:, 0] - shares[:, 1]).sum(axis=1) / 2 < LOPSIDED
     down, across = (is_even & ~is_sided.any(axis=1)).tolist()

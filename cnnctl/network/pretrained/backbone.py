@@ -54,7 +54,7 @@ class Backbone:
             )
         return shape
 
-    def network(self, config: NetworkConfig) -> Network:
+    def network(self, config: NetworkConfig, outputs: Sequence[str] = ()) -> Network:
         """Build the backbone and the head. Messages still count the head's layers from 0."""
         shape, frozen = self.sized(config), self._frozen_layers(config.freeze)
         body, readout = lay_out(self.architecture, config, shape)
@@ -62,7 +62,7 @@ class Backbone:
         count, scale = len(pieces), config.trunk_rate_scale or 1.0
         frozen = count if frozen >= len(body) else frozen
         scales = [0.0 if index < frozen else scale for index in range(count)]
-        network = build_network(self.layers(config), shape, scales, [files.PLACE] * count)
+        network = build_network(self.layers(config), shape, scales, [files.PLACE] * count, outputs)
         # Batch norms are frozen by default, since a few photos give worse statistics than ImageNet.
         return with_sources(network, pieces, bool(config.freeze_batch_norm))
 

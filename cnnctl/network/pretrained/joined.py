@@ -1,6 +1,6 @@
 """Runs several frozen backbones side by side, and concatenates their features for one head."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,12 +30,12 @@ class JoinedBackbones(Backbone):
     def layers(self, config: NetworkConfig) -> list[AnyLayer]:
         return [*as_layers([piece for _, piece in self._pieces(config)]), *config.layers]
 
-    def network(self, config: NetworkConfig) -> Network:
+    def network(self, config: NetworkConfig, outputs: Sequence[str] = ()) -> Network:
         if config.freeze is not True:
             raise InputError("needs frozen backbones; remove `freeze`", place="network.beside")
         places, pieces = zip(*self._pieces(config), strict=True)
         network = build_network(
-            self.layers(config), self.sized(config), [0.0] * len(pieces), places
+            self.layers(config), self.sized(config), [0.0] * len(pieces), places, outputs
         )
         return with_sources(network, pieces, freeze_norms=True)
 

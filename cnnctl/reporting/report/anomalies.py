@@ -1,12 +1,13 @@
 """An anomaly detector's part of the report: how the scores spread, and where samples are odd."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.text import counted, format_number
-from cnnctl.tasks.base import Outcome, Task
+from cnnctl.inference.spec import ModelSpec
+from cnnctl.metrics.base import Measurement
 
 BINS, TICKS = 48, 5
 SHOWN = 8
@@ -23,12 +24,12 @@ class Spread(NamedTuple):
     ticks: list[tuple[float, str]]
 
 
-def spread(task: Task, outcome: Outcome) -> Spread:
-    scores, threshold = np.nan_to_num(outcome.badness), task.threshold or 1
+def spread(spec: ModelSpec, measured: Measurement[Any]) -> Spread:
+    scores, threshold = np.nan_to_num(measured.results.severity), spec.threshold or 1
     end = float(np.clip(scores.max(), 1.1 * threshold, FARTHEST * threshold))
     heights = {}
     for target, name in enumerate(("good", "faulty")):
-        if len(own := scores[outcome.part.targets == target]):
+        if len(own := scores[measured.split.targets.values == target]):
             counts = np.histogram(own.clip(0, end), BINS, (0, end))[0]
             heights[name] = (counts / counts.max()).tolist()
     ticks = [(place, format_number(place * end)) for place in np.linspace(0, 1, TICKS).tolist()]
@@ -37,10 +38,13 @@ def spread(task: Task, outcome: Outcome) -> Spread:
     return Spread(heights, threshold / end, ticks)
 
 
-def selections(task: Task, outcome: Outcome) -> list[tuple[str, str, Array]]:
+def selections(spec: ModelSpec, measured: Measurement[Any]) -> list[tuple[str, str, Array]]:
     """The title, the note and the positions of each gallery."""
-    order = np.argsort(-outcome.badness, kind="stable")
-    is_faulty, is_wrong = np.asarray(outcome.part.targets)[order] == 1, outcome.errors[order] > 0
+    order = np.argsort(-measured.results.severity, kind="stable")
+    is_faulty, is_wrong = (
+        measured.split.targets.values[order] == 1,
+        measured.results.errors[order] > 0,
+    )
     found, missed = order[is_faulty & ~is_wrong], order[is_faulty & is_wrong][::-1]
     alarms = f"{is_wrong[~is_faulty].sum():,} of {counted(int((~is_faulty).sum()), 'good sample')}"
     note = f"The threshold flags {alarms}. Where one is flagged, check that it is good."

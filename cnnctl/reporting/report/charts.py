@@ -1,12 +1,13 @@
 """The geometry of a report's charts. The browser draws them, so labels in any script show."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from cnnctl.core.arrays import Array
-from cnnctl.tasks.base import Outcome, Task
+from cnnctl.inference.spec import ModelSpec
+from cnnctl.metrics.base import Measurement
 
 MAX_POINTS, MAX_TARGETS = 1500, 6
 MAX_TABLED_CLASSES, MAX_DRAWN_CLASSES, MAX_CONFUSIONS = 20, 250, 15
@@ -28,17 +29,21 @@ class Scatter(NamedTuple):
     """The heights, at the left and right edges, of the line that a perfect model would follow."""
 
 
-def scatters(task: Task, outcome: Outcome) -> list[Scatter]:
+def scatters(spec: ModelSpec, measured: Measurement[Any]) -> list[Scatter]:
     """For each of the first targets: predicted against true, and the residuals."""
-    part = outcome.part
-    assert part.targets is not None
+    part = measured.split
     charts = []
     # An even choice alone would drop the outliers, which are what one looks for.
     even = np.arange(0, len(part), -(-len(part) // MAX_POINTS))
-    shown = np.union1d(even, outcome.worst(MAX_POINTS // 100))
-    values = np.stack([task.values(each[shown]) for each in (part.targets, outcome.answers)])
+    shown = np.union1d(even, measured.results.worst(MAX_POINTS // 100))
+    values = np.stack(
+        [
+            spec.postprocessing.values(each[shown])
+            for each in (part.targets.values, measured.results.outputs)
+        ]
+    )
     values = values[:, np.isfinite(values).all(axis=(0, 2))]
-    for index, name in enumerate(task.names[:MAX_TARGETS] if values.size else []):
+    for index, name in enumerate(spec.targets.names[:MAX_TARGETS] if values.size else []):
         true, predicted = both = values[:, :, index]
         across, up = _axis("true", true, both), _axis("predicted", predicted, both)
         residuals = predicted - true
@@ -75,12 +80,11 @@ class Confusion(NamedTuple):
     commonest: list[Cell]
 
 
-def confusion(task: Task, outcome: Outcome) -> Confusion:
-    part = outcome.part
-    assert part.targets is not None
-    classes = len(task.classes)
-    totals = np.bincount(part.targets, minlength=classes).tolist()
-    codes = part.targets.astype(np.int64) * classes + outcome.answers
+def confusion(spec: ModelSpec, measured: Measurement[Any]) -> Confusion:
+    part = measured.split
+    classes = len(spec.postprocessing.classes)
+    totals = np.bincount(part.targets.values, minlength=classes).tolist()
+    codes = part.targets.values.astype(np.int64) * classes + measured.results.predicted
     cells = {}
     for code, count in zip(
         *map(np.ndarray.tolist, np.unique(codes, return_counts=True)), strict=True

@@ -7,11 +7,12 @@ import numpy as np
 from PIL import Image
 
 from cnnctl.core.arrays import Array
+from cnnctl.data.masks.mask import resized_mask
 from cnnctl.data.splits.split import Split
-from cnnctl.data.tiles.geometry import resized_mask
 from cnnctl.program.primitives import VOID
 from cnnctl.reporting.heat import original
 from cnnctl.reporting.report.thumbnails import Thumbnail, as_thumbnail
+from cnnctl.tasks.segmentation.targets import masks_of
 
 SIDE = 400
 OPACITY = 0.55
@@ -36,13 +37,13 @@ def overlays(
     part: Split, position: int, classes: int, segment: Callable[[str], Array]
 ) -> list[Thumbnail]:
     """The picture under its true mask, under the model's, and with the wrong pixels marked."""
-    assert part.masks is not None
     row = int(part.rows[position])
     path = str(part.all_names[row])
     picture = original(path)
     picture.thumbnail((SIDE, SIDE))
     true, chosen = (
-        resized_mask(mask, picture.size[::-1]) for mask in (part.masks.read(row), segment(path))
+        resized_mask(mask, picture.size[::-1])
+        for mask in (masks_of(part).read(position), segment(path))
     )
     masked = [tinted(picture, mask, classes) for mask in (true, chosen)]
     picture.paste(WRONG, mask=Image.fromarray((true != chosen) & (true != VOID)))

@@ -13,22 +13,17 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.files import replace_atomically
 from cnnctl.core.version import VERSION
 from cnnctl.inference.spec import ModelSpec
+from cnnctl.metrics.base import Measurement
+from cnnctl.metrics.scores import SCORES, format_score
 from cnnctl.network.network import Network
 from cnnctl.reporting.headline import run_headline
 from cnnctl.reporting.report import anomalies, charts
 from cnnctl.reporting.report.overlays import class_colours
 from cnnctl.reporting.report.samples import galleries, mask_galleries
 from cnnctl.reporting.report.thumbnails import data_address
-from cnnctl.reporting.scores import (
-    SCORE_NAMES,
-    caveats,
-    describe_headline,
-    format_score,
-    score_keys,
-    score_rows,
-)
+from cnnctl.reporting.scores import caveats, describe_headline, score_keys, score_rows
 from cnnctl.reporting.tables import format_count
-from cnnctl.tasks.base import Outcome
+from cnnctl.tasks import task_of
 
 MAX_ROWS = 500
 
@@ -43,7 +38,7 @@ class Run:
     spec: ModelSpec
     role: str
     """Which part is reviewed: test if there is one, else validation, else train."""
-    outcome: Outcome
+    measured: Measurement[Any]
     predict: Callable[[Array], Array]
     segment: Callable[[str], Array]
     """The mask of the picture in a file."""
@@ -81,7 +76,11 @@ def write_page(
         finalize=lambda value: shorten(value) if _is_plain_text(value) else value,
     )
     environment.filters["thousands"] = "{:,}".format
-    environment.globals |= {"score": format_score, "rounded": format_count, "names": SCORE_NAMES}
+    environment.globals |= {
+        "score": format_score,
+        "rounded": format_count,
+        "names": {key: kind.title for key, kind in SCORES.items()},
+    }
     page = environment.get_template(template).render(contents)
     with replace_atomically(path) as file:
         file.write(page.encode(errors="backslashreplace"))
@@ -92,9 +91,9 @@ def _is_plain_text(value: object) -> bool:
 
 
 def _contents(run: Run) -> dict[str, Any]:
-    spec, task, outcome, result = run.spec, run.spec.task, run.outcome, run.result
+    spec, task, measured, result = run.spec, task_of(run.spec), run.measured, run.result
     with np.errstate(all="ignore"):
-        details = task.details(outcome)
+        details = task.metrics(spec).details(measured)
     classes = details["classes"] if "classes" in task.sections else []
     if is_sorted := len(classes) > charts.MAX_TABLED_CLASSES:
         classes = sorted(classes, key=lambda each: (not each["samples"], each["f1"]))
@@ -104,23 +103,25 @@ def _contents(run: Run) -> dict[str, Any]:
         "pretrained": spec.backbone and spec.backbone.title,
         "task": task,
         "details": details,
-        "labels": spec.task.classes,
+        "labels": spec.postprocessing.classes,
         "headline": (headline := run_headline(result)),
         "headline_details": describe_headline(headline),
         "caveats": caveats(headline),
         "parts": score_rows(result),
         "keys": score_keys(result),
         "curves": run.curves and data_address(run.curves, "png"),
-        "confusion": charts.confusion(task, outcome) if "confusion" in task.sections else None,
-        "scatters": charts.scatters(task, outcome) if "scatters" in task.sections else [],
-        "spread": anomalies.spread(task, outcome) if "anomalies" in task.sections else None,
+        "confusion": charts.confusion(spec, measured) if "confusion" in task.sections else None,
+        "scatters": charts.scatters(spec, measured) if "scatters" in task.sections else [],
+        "spread": anomalies.spread(spec, measured) if "anomalies" in task.sections else None,
         "classes": classes[:MAX_ROWS],
         "worst_first": is_sorted,
         "targets": details.get("targets", [])[:MAX_ROWS],
-        "galleries": mask_galleries(task, outcome, run.segment)
+        "galleries": mask_galleries(spec, measured, run.segment)
         if "overlays" in task.sections
-        else galleries(task, outcome, run.predict),
-        "colours": class_colours(len(task.classes)).tolist() if "regions" in task.sections else [],
+        else galleries(spec, measured, run.predict),
+        "colours": class_colours(len(spec.postprocessing.classes)).tolist()
+        if "regions" in task.sections
+        else [],
         "layers": _layers(spec.network),
     }
 

@@ -63,7 +63,7 @@ def test_an_idx_folder_brings_its_parts(load, pixels, suffix):
         write_idx(f"{part}-labels-idx1-ubyte{suffix}", y[rows].astype("u1"))
     dataset = load(".")
     np.testing.assert_array_equal(dataset.train.array[..., 0], x[:28])
-    np.testing.assert_array_equal(dataset.test.targets, y[28:])
+    np.testing.assert_array_equal(dataset.test.targets.values, y[28:])
 
 
 @pytest.mark.parametrize(
@@ -180,8 +180,8 @@ def test_normalisation_is_measured_on_the_training_part_alone(load, rng):
     normalized = dataset.preprocessing.normalize(dataset.train.take(slice(None)))
     np.testing.assert_allclose(normalized.mean(axis=(0, 1)), 0, atol=1e-5)
     np.testing.assert_allclose(normalized.std(axis=(0, 1)), [1, 1, 0], atol=1e-5)
-    assert dataset.train.targets.mean() == pytest.approx(0, abs=1e-6)
-    assert dataset.train.targets.std() == pytest.approx(1, abs=1e-6)
+    assert dataset.train.targets.values.mean() == pytest.approx(0, abs=1e-6)
+    assert dataset.train.targets.values.std() == pytest.approx(1, abs=1e-6)
 
 
 def rewrite_in_place(path):

@@ -105,7 +105,7 @@ def test_class_folders_in_natural_order_without_system_files(load, pets):
     assert dataset.preprocessing.targets.names == ["cat", "dog"]
     assert dataset.preprocessing.input_shape == (4, 6, 1)
     assert values(dataset.train) == list(range(0, 200, 10))
-    assert dataset.train.targets.tolist() == [0] * 10 + [1] * 10
+    assert dataset.train.targets.values.tolist() == [0] * 10 + [1] * 10
     assert "notes.txt" in dataset.notices[0]
 
 
@@ -141,7 +141,7 @@ def test_a_table_is_joined_to_images_by_name(load, text):
         save(f"photos/{number}.png", number)
     Path("t.csv").write_text(text)
     dataset = load({"inputs": "t.csv", "file": 0, "target": 1, "folder": "photos"}, train_rate=1)
-    assert (values(dataset.train), dataset.train.targets.tolist()) == ([10, 2, 1], [1, 0, 1])
+    assert (values(dataset.train), dataset.train.targets.values.tolist()) == ([10, 2, 1], [1, 0, 1])
     assert "11.png" in dataset.notices[0]
     part = load_labelled(dataset.preprocessing, Path("photos"), Path("t.csv"))
     assert values(part) == [10, 2, 1]
@@ -165,7 +165,9 @@ def test_unreadable_images_are_all_listed_and_skipped_only_on_request(load, pets
         load("pets")
     dataset = load("pets", skip_unreadable=True)
     assert any("cat/3.heic" in notice for notice in dataset.notices)
-    assert dataset.train.targets.tolist() == [value // 100 for value in values(dataset.train)]
+    assert dataset.train.targets.values.tolist() == [
+        value // 100 for value in values(dataset.train)
+    ]
     assert values(load_held_out(dataset.preprocessing, dataset.held_out)) == values(dataset.test)
 
 

@@ -137,7 +137,9 @@ def test_evaluating_the_training_data_scores_the_rest_apart(project):
 def test_near_copies_stay_on_one_side_of_every_split(project, random):
     photos(random, "all", 20, CHANGES)
     for options in ({"validation_rate": 0.2}, {"folds": 3}):
-        dataset = load_dataset(DataConfig(train="all", **options), task_named("classification"))
+        dataset = load_dataset(
+            DataConfig(train="all", **options), task_named("classification").targets
+        )
         parts = filter(None, (dataset.train, dataset.validation, dataset.test))
         sets = [{name.split("-")[0] for name in part.names(slice(None))} for part in parts]
         assert sum(map(len, sets)) == 20
@@ -227,7 +229,9 @@ def test_the_future_is_tested_whatever_the_order_of_the_rows(project, random):
     days = random.permutation(100)
     dates = [f"{datetime(2023, 12, 1) + timedelta(int(day)):%m/%d/%y}" for day in days]
     table(date=dates, day=days / 2, y=days % 2)
-    dataset = load_dataset(DataConfig(train=TABLE | {"time": "date"}), task_named("classification"))
+    dataset = load_dataset(
+        DataConfig(train=TABLE | {"time": "date"}), task_named("classification").targets
+    )
     assert sorted(days[dataset.test.rows]) == list(range(80, 100))
 
 

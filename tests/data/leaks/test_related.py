@@ -48,7 +48,7 @@ def write(pattern, groups, numbers=range(5), draw=patch):
 
 def load(train="set", task="classification", side=16, **data):
     config = DataConfig.model_validate({"train": train, **data})
-    return load_dataset(config, task_named(task), (side, side, 3), lists_copies=True)
+    return load_dataset(config, task_named(task).targets, (side, side, 3), lists_copies=True)
 
 
 def sets(names, values):
@@ -134,7 +134,7 @@ def test_two_or_three_patients_in_a_class_are_groups(patients):
     files = write("set/{label}/p{group}_{serial}.png", range(patients), range(30))
     dataset = load(validation_rate=0.1)
     assert found_sets(dataset) == sets(files, files.values())
-    assert set(dataset.train.targets) == {0, 1}
+    assert set(dataset.train.targets.values) == {0, 1}
 
 
 def test_two_cameras_that_see_every_class_are_no_groups():
@@ -236,7 +236,7 @@ def test_the_column_of_groups_holds_for_other_tables_too():
     assert model.evaluate()["leaked"] == model.evaluate("later.csv")["leaked"] == 15
     assert (
         load_dataset(
-            DataConfig.model_validate(data), task_named("classification")
+            DataConfig.model_validate(data), task_named("classification").targets
         ).test.learnt.sum()
         == 15
     )

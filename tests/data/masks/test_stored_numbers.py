@@ -11,7 +11,7 @@ from cnnctl.data.masks.coding import MaskCoding
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.masks.reading import read_mask
 from cnnctl.program.primitives import VOID
-from cnnctl.tasks.fault_masks import _truth
+from cnnctl.tasks.anomaly.fault_masks import _truth
 
 CLASSES = np.repeat([0, 0, 1, 2], 4)[:, None].repeat(20, axis=1)
 GAPS = np.broadcast_to(np.arange(20) < 6, CLASSES.shape)

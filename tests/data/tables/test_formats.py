@@ -140,7 +140,7 @@ def test_nested_records_and_lists_of_labels(load):
     for path in ("t.parquet", "t.jsonl"):
         dataset = load({"inputs": path, "target": "tags"}, "multilabel", train_rate=1)
         assert dataset.preprocessing.feature_names == ["box.w", "box.h"]
-        assert dataset.train.targets.tolist() == [[1, 0], [1, 1]] * 2
+        assert dataset.train.targets.values.tolist() == [[1, 0], [1, 1]] * 2
 
 
 def test_a_new_file_has_its_own_encoding(table, stream):

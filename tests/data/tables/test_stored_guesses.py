@@ -35,22 +35,25 @@ def cells(*texts):
     ],
 )
 def test_labels_are_separated_as_in_training(trained, later, names, flags, is_stored):
-    coding = Multilabel.name_outputs(CONFIG, [cells(trained), cells(later)])
+    coding = Multilabel.targets.coding(CONFIG, [cells(trained), cells(later)], Reporter())
     assert coding.names == names
     coding = coding if is_stored else coding.model_copy(update={"separators": None})
-    assert Multilabel.encode(coding, cells(later)).tolist() == [flags]
+    assert Multilabel.targets.encode(coding, cells(later)).values.tolist() == [flags]
 
 
 @pytest.mark.parametrize("trained", ["good", "ok_front", "monday", "0"])
 @pytest.mark.parametrize("other", ["good", "ok_front", "def_back"])
 def test_a_label_is_good_whatever_stands_beside_it(trained, other):
-    coding = Anomaly.name_outputs(CONFIG, [cells(trained)])
-    assert Anomaly.encode(coding, cells("ok_back", "dent", other)).tolist()[:2] == [0, 1]
+    coding = Anomaly.targets.coding(CONFIG, [cells(trained)], Reporter())
+    assert Anomaly.targets.encode(coding, cells("ok_back", "dent", other)).values.tolist()[:2] == [
+        0,
+        1,
+    ]
 
 
 def test_zero_is_a_fault_where_one_is_good():
-    coding = Anomaly.name_outputs(CONFIG, [cells("1", "1", "2")])
-    assert Anomaly.encode(coding, cells("0", "1", "2")).tolist() == [1, 0, 1]
+    coding = Anomaly.targets.coding(CONFIG, [cells("1", "1", "2")], Reporter())
+    assert Anomaly.targets.encode(coding, cells("0", "1", "2")).values.tolist() == [1, 0, 1]
 
 
 def test_points_do_not_overrule_the_stored_order_of_day_and_month(table, predict):
@@ -83,14 +86,16 @@ def test_json_lines_have_no_totals(tmp_path: Path):
     (path := tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, records)))
     source = {"inputs": str(path), "target": "y"}
     config = DataConfig.model_validate({"train": source, "train_rate": 1})
-    assert len(load_dataset(config, Regression).train.rows) == 31
+    assert len(load_dataset(config, Regression.targets).train.rows) == 31
 
 
 def test_a_rows_content_hash_depends_on_neither_its_target_nor_the_uses_of_columns():
     def hashes(text, **keys):
         Path("t.csv").write_text(text)
         source = SourceConfig(inputs="t.csv", target="y", **keys)
-        return open_source(source, Regression, Reporter()).parts["train"].inputs.content_hashes
+        return (
+            open_source(source, Regression.targets, Reporter()).parts["train"].inputs.content_hashes
+        )
 
     first = hashes("id,a,y\nk1,1.0,3\nk2,1,4\n")
     assert first[0] != first[1]

@@ -42,7 +42,9 @@ def test_each_column_has_its_own_mark(table, predict):
     assert predict(dataset, "b;a\n1,125;1.125\n")[0].tolist() == [[1.125, 1.125]]
     Path("new.csv").write_text("a;b;y\n1.5;2;1,125\n")
     part = load_labelled(dataset.preprocessing, Path("new.csv"))
-    assert Regression(dataset.preprocessing).values(part.targets).tolist() == [[1.125]]
+    assert Regression.postprocessing(dataset.preprocessing).values(
+        part.targets.values
+    ).tolist() == [[1.125]]
 
 
 def test_the_mark_may_show_only_in_the_last_row(table):
@@ -242,7 +244,9 @@ def test_answers_keep_the_positions_of_their_rows(table, predict, text, expected
 def test_a_row_has_one_identity_in_any_file():
     def identities(text):
         Path("t.csv").write_text(text)
-        opened = open_source(SourceConfig(inputs="t.csv", target="y"), Regression, Reporter())
+        opened = open_source(
+            SourceConfig(inputs="t.csv", target="y"), Regression.targets, Reporter()
+        )
         return opened.parts["train"].inputs.identities.tolist()
 
     row, swapped = identities("a,b,c,y\n1,2.5,Red,0\n2.5,1,Red,0\n")
@@ -253,7 +257,7 @@ def test_a_row_has_one_identity_in_any_file():
 def test_training_rows_know_the_numbers_that_predict_gives_them():
     Path("t.csv").write_text("a,y\n1,1\n,\n2,\n3,3\n")
     source = SourceConfig(inputs="t.csv", target="y", missing_targets="drop")
-    opened = open_source(source, Regression, Reporter())
+    opened = open_source(source, Regression.targets, Reporter())
     assert opened.parts["train"].inputs.numbers.tolist() == [0, 3]
 
 

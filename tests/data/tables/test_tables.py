@@ -50,7 +50,7 @@ SAVED_AS = {
 def test_every_way_of_saving_gives_the_same_data(table, form):
     dataset = table(SAVED_AS[form])
     np.testing.assert_array_equal(dataset.train.array, EXPECTED)
-    assert dataset.train.targets.tolist() == [0, 1] * 3
+    assert dataset.train.targets.values.tolist() == [0, 1] * 3
 
 
 def test_options_override_what_is_detected(table):
@@ -170,7 +170,10 @@ def test_values_in_other_units_are_pointed_out(table, predict):
 def test_evaluation_finds_the_target_by_name(table):
     Path("new.csv").write_text("kind,colour,size,weight\nb,blue,2.5,1200\n")
     part = load_labelled(table(CLEAN).preprocessing, Path("new.csv"))
-    assert (part.take(slice(None)).tolist(), part.targets.tolist()) == ([[2.5, 1200, 1, 0]], [1])
+    assert (part.take(slice(None)).tolist(), part.targets.values.tolist()) == (
+        [[2.5, 1200, 1, 0]],
+        [1],
+    )
 
 
 def test_a_table_larger_than_a_block_and_than_memory(table, rng, monkeypatch):

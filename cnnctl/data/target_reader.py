@@ -1,0 +1,82 @@
+"""What loading asks a task, before there is a model."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar, NamedTuple
+
+from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.collection import Collection, SplitName
+from cnnctl.data.config import DataConfig, SourceConfig, Zoom
+from cnnctl.data.splits.split import Split
+from cnnctl.data.tables.source import TargetCells
+from cnnctl.data.targets import RawTargets, TargetCoding, Targets
+
+
+class Tiling(NamedTuple):
+    """The factor by which pictures are resized, and the default height and width of a tile."""
+
+    zoom: Zoom
+    tile: Shape
+
+
+class TargetReader:
+    """Opens, codes and describes one task's targets. This base class reads none."""
+
+    task: ClassVar[str]
+    """The name of the task."""
+    cells: ClassVar[TargetCells | None] = None
+    """How targets are read from a table's cells; None if sources are read without targets."""
+    source_key: ClassVar[str] = "targets"
+    """The key of a source that names a separate file or folder of targets."""
+    default_label: ClassVar[str | None] = None
+    """The label that the samples of a source without targets get. If None, that is refused."""
+    has_strata: ClassVar[bool] = False
+    """Whether `strata` gives classes, which must be known before any target is read."""
+
+    def open(
+        self, source: SourceConfig, skip_unreadable: bool, reporter: Reporter
+    ) -> dict[SplitName, Collection] | None:
+        """Open a source in a layout of the task's own, or return None to have it read as usual."""
+        if source.masks and self.cells:
+            message = f'{self.task} takes no masks; set "task": "segmentation", or remove them'
+            raise InputError(message, file=source.masks)
+        return None
+
+    def tiling(self, config: DataConfig, picture: Shape) -> Tiling | None:
+        """Return how pictures of this size are tiled, or None if they are resized whole."""
+        return None
+
+    def coding(
+        self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
+    ) -> TargetCoding:
+        """Decide what the outputs mean, given every source's targets, the training ones first."""
+        return TargetCoding(task=self.task)
+
+    def resumed_coding(self, stored: TargetCoding) -> TargetCoding | None:
+        """Return the coding that a resumed run keeps, or None to have it decided again."""
+        return None
+
+    def measure(self, coding: TargetCoding, raw: RawTargets, training: Array) -> TargetCoding:
+        """Complete the coding with statistics of the `training` rows."""
+        return coding
+
+    def encode(self, coding: TargetCoding, raw: RawTargets) -> Targets:
+        """Turn a source's targets into those that the network learns."""
+        return Targets.empty(len(raw.values))
+
+    def strata(self, coding: TargetCoding, raw: RawTargets) -> Array | None:
+        """Return the class of each sample that a split should be stratified by, if there is one."""
+        return None
+
+    def learnable(self, coding: TargetCoding, raw: RawTargets) -> Array | None:
+        """Flag the samples that may be trained on, or return None if all may."""
+        return None
+
+    def describe(self, coding: TargetCoding, splits: Mapping[str, Targets]) -> Iterable[str]:
+        """Return the lines on each split's targets that are shown before training."""
+        return ()
+
+    def shortcut_splits(self, splits: Mapping[SplitName, Split]) -> list[Split]:
+        """Return the splits in which to look for shortcuts. The test split is left unseen."""
+        return [split for name, split in splits.items() if name != "test"] if self.cells else []

@@ -1,0 +1,93 @@
+"""95% confidence intervals, and how many independent samples a split is worth."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.randomness import stream_key, uniform
+
+Z_95 = 1.959963984540054
+"""95% of a normal distribution lies within this many standard deviations of its mean."""
+RESAMPLINGS = 1000
+MIN_GROUPS_TO_RESAMPLE = 3
+
+
+def independent_samples(values: Array, groups: Array) -> float:
+    """Return how many independent samples would estimate the mean of `values` as well.
+
+    The samples of a group tend to agree, which inflates the variance by Kish's design effect.
+    """
+    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    deviations = values - values.mean() if np.ptp(values) else np.ones(len(values))
+    inflation = np.square(np.bincount(group, deviations)).sum() / np.square(deviations).sum()
+    return float(np.clip(len(values) / max(inflation, 1), len(sizes), len(values)))
+
+
+def effective_samples(errors: Array, groups: Array) -> float:
+    """Return the number of samples that an interval around the mean error should assume."""
+    return independent_samples(errors, groups)
+
+
+def widening(groups: int) -> float:
+    """Return the factor by which a margin must grow if it is estimated from so few groups.
+
+    It is Student's t over z, by the Cornish-Fisher series, times Bessel's correction.
+    """
+    square, freedom = Z_95**2, groups - 1
+    t_over_z = (
+        1 + (square + 1) / (4 * freedom) + (5 * square**2 + 16 * square + 3) / (96 * freedom**2)
+    )
+    return t_over_z * math.sqrt(groups / freedom)
+
+
+def wilson_interval(share: float, samples: float) -> list[float]:
+    """Return Wilson's interval of a share, which holds near 0 and 1 and for few samples."""
+    spread = Z_95**2 / samples
+    centre = (share + spread / 2) / (1 + spread)
+    margin = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
+    return [max(0.0, min(centre - margin, share)), min(1.0, max(centre + margin, share))]
+
+
+def rmse_interval(squared_errors: Array, samples: float) -> list[float] | None:
+    """Return the interval of an RMSE. It is found on a log scale, as squared errors are skewed."""
+    if len(squared_errors) < 2 or not 0 < (mean := squared_errors.mean()) < math.inf:
+        return None
+    margin = Z_95 * squared_errors.std(ddof=1) / mean / math.sqrt(samples)
+    return [math.sqrt(mean * math.exp(sign * margin)) for sign in (-1, 1)]
+
+
+def roc_auc_interval(area: float, positives: float, negatives: float) -> list[float]:
+    """Return the interval of a ROC AUC, by the variance of Hanley and McNeil (1982).
+
+    It holds the areas that are near enough to the observed one by their own variance, as Wilson's
+    interval does, so it is not empty at 1.
+    """
+    areas = np.linspace(0, 1, 10_001)
+    others = (positives + negatives) / 2 - 1
+    spread = 1 + others * ((1 - areas) / (2 - areas) + areas / (1 + areas))
+    variances = areas * (1 - areas) * spread / (positives * negatives)
+    near = areas[(areas - area) ** 2 <= Z_95**2 * variances]
+    return [float(near.min(initial=area)), float(near.max(initial=area))]
+
+
+def bootstrap_interval(
+    score: Callable[[Array], Array], sums: Array, groups: Array
+) -> list[float] | None:
+    """Return the bootstrap interval of a score from 0 to 1, resampling whole groups.
+
+    `score` takes the total of `sums`, which has an entry for each sample.
+    """
+    distinct, group = np.unique(groups, return_inverse=True)
+    if (count := len(distinct)) < MIN_GROUPS_TO_RESAMPLE:
+        return None
+    by_group = np.zeros((count, *sums.shape[1:]))
+    np.add.at(by_group, group, sums)
+    key, scores = stream_key(0, "resampling"), []
+    for number in range(RESAMPLINGS):
+        drawn = np.bincount((count * uniform(key, number, count)).astype(int), minlength=count)
+        scores.append(score(np.einsum("i,i...", drawn, by_group)))
+    whole = score(by_group.sum(axis=0))
+    low, high = widening(count) * (np.quantile(scores, [0.025, 0.975]) - whole)
+    return [max(float(whole + min(low, 0)), 0.0), min(float(whole + max(high, 0)), 1.0)]

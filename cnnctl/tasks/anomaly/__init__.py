@@ -1,0 +1,46 @@
+"""Anomaly detection: whether a sample is unlike the good ones, which are all that training sees.
+
+The method is PatchCore (Roth et al., 2022). The network gives each patch's distance from a memory
+bank of good patches, and the largest distances make the score.
+"""
+
+import numpy as np
+
+from cnnctl.core.arrays import Shape
+from cnnctl.data.targets import Targets
+from cnnctl.inference.spec import ModelSpec
+from cnnctl.network.layers.nearest import Nearest
+from cnnctl.tasks.anomaly.bank import BankSolver
+from cnnctl.tasks.anomaly.scoring import AnomalyMetrics, DistanceObjective, DistancePostprocessing
+from cnnctl.tasks.anomaly.targets import FaultReader, FaultTargets
+from cnnctl.tasks.base import Task
+from cnnctl.training.config import TrainingConfig
+from cnnctl.training.solvers.base import Solver
+
+
+class Anomaly(Task):
+    targets = FaultReader()
+    losses = ("mean_squared_error",)
+    objective = DistanceObjective
+    postprocessing = DistancePostprocessing
+    metrics = AnomalyMetrics
+    own_keys = frozenset({"training.false_alarm_rate"})
+    has_gradients = False
+    sections = ("anomalies",)
+    remark = "Each training sample is scored without its own patches, and those of its copies."
+
+    def solver(self, training: TrainingConfig) -> Solver:
+        return BankSolver()
+
+    def check_network(self, spec: ModelSpec) -> None:
+        if not isinstance((last := spec.network.nodes[-1]).layer, Nearest):
+            raise last.site.error(
+                f'is {last.layer.type}, but anomaly detection ends in {{"type": "nearest"}}; '
+                "`cnnctl init --task anomaly` writes such a network"
+            )
+
+    def output_count(self, output_shape: Shape) -> int:
+        return 0
+
+    def random_targets(self, spec: ModelSpec, count: int, random: np.random.Generator) -> Targets:
+        return FaultTargets(np.zeros(count, np.int32))

@@ -1,0 +1,110 @@
+"""The targets of anomaly detection, which say only whether a sample is good or faulty."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.reporter import Reporter, Status
+from cnnctl.core.text import listing
+from cnnctl.data.collection import SplitName
+from cnnctl.data.config import DataConfig
+from cnnctl.data.splits.split import Split
+from cnnctl.data.tables.source import TargetCells
+from cnnctl.data.target_reader import TargetReader
+from cnnctl.data.targets import Questions, RawTargets, TargetCoding, Targets
+from cnnctl.tasks.good_labels import FAULTY, GOOD, hinted_kind, says_good
+from cnnctl.tasks.labels import gather_labels
+
+NO_FAULT = {"0", "false", "no", "negative"}
+FAULT_FLAGS = {"true", "yes", "positive"}
+
+
+class FaultTargets(Targets):
+    """An int32 for each sample, which is 1 if it is faulty."""
+
+    @property
+    def labels(self) -> Array:
+        return self.values
+
+    def questions(self, coding: TargetCoding) -> Questions:
+        return Questions(np.arange(len(self)), self.values, ["the good class", "the faulty class"])
+
+    def texts(self, coding: TargetCoding) -> list[str]:
+        return [FAULTY if is_faulty else GOOD for is_faulty in self.values.tolist()]
+
+
+class FaultReader(TargetReader):
+    """Reads labels, of which some mean good and all others a fault."""
+
+    task = "anomaly"
+    cells = TargetCells()
+    default_label = GOOD
+
+    def coding(
+        self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
+    ) -> TargetCoding:
+        return TargetCoding(task=self.task, renames=judge_labels(config, sources))
+
+    def encode(self, coding: TargetCoding, raw: RawTargets) -> Targets:
+        labels, codes = raw.labels({})
+        are_faulty = [_judge(coding.renames, label) == FAULTY for label in labels]
+        return FaultTargets(np.array(are_faulty, np.int32)[codes])
+
+    def learnable(self, coding: TargetCoding, raw: RawTargets) -> Array:
+        return np.asarray(self.encode(coding, raw).values == 0)
+
+    def describe(self, coding: TargetCoding, splits: Mapping[str, Targets]) -> Iterator[str]:
+        good = [label for label, kind in coding.renames.items() if kind == GOOD]
+        if good != [GOOD]:
+            yield (
+                f"taken as good: {listing(good, 12)}; any other label is a fault, "
+                f'unless data.labels renames it to "{GOOD}"'
+            )
+        for name, targets in splits.items():
+            if faulty := int(targets.values.sum()):
+                yield Status(f"{name} part: {len(targets) - faulty:,} good, {faulty:,} faulty")
+
+    def shortcut_splits(self, splits: Mapping[SplitName, Split]) -> list[Split]:
+        """Training sees no faults, so the test split is examined if it shows good samples too."""
+        test = splits.get("test")
+        return [test] if test and not test.targets.values.all() else list(splits.values())
+
+
+def judge_labels(config: DataConfig, sources: Sequence[RawTargets]) -> dict[str, str]:
+    """Map every label of the sources to `GOOD` or `FAULTY`. The first source is the training one.
+
+    The model stores the result, so that a label means the same in every later file.
+    """
+    every = [label for raw in sources for label in raw.labels({})[0]]
+    renames = gather_labels(config, sources[:1], lambda _: every)[1]
+    names = {label: label for label in sources[0].labels({})[0]} | renames
+    good = set(filter(says_good, names.values()))
+    if good.isdisjoint(sources[0].labels(renames)[0]):
+        good.update(_presumed_good(sources[0], renames))
+    judged = {label: GOOD if name in good else FAULTY for label, name in names.items()}
+    return judged | {label: _judge(judged, label) for label in every}
+
+
+def _presumed_good(training: RawTargets, renames: dict[str, str]) -> list[str]:
+    """Return the labels to take as good when none of the training labels says that it is.
+
+    Folders may be batches or products, so all of them count. A column of labels is there to mark
+    the faults, so only its commonest label does.
+    """
+    origin, (names, codes) = Path(training.origin), training.labels(renames)
+    if sets := [label for label in training.labels({})[0] if (origin / label / "test").is_dir()]:
+        raise training.fault(f"holds sets with their own tests ({listing(sets, 3)}); give one")
+    are_flags = len(names) == 2 and any(name.lower() in NO_FAULT for name in names)
+    usual = names if origin.is_dir() and not are_flags else [names[np.bincount(codes).argmax()]]
+    return [name for name in usual if hinted_kind(name) != FAULTY] or usual
+
+
+def _judge(judged: dict[str, str], label: str) -> str:
+    """Judge a new label by its own name. A `0` or `no` is good, unless a `1` or `yes` is."""
+    if label in judged:
+        return judged[label]
+    good = {name.lower() for name, kind in judged.items() if kind == GOOD} - NO_FAULT
+    is_reversed = any(name in FAULT_FLAGS or name.lstrip("-").isdecimal() for name in good)
+    return GOOD if says_good(label) or (label.lower() in NO_FAULT and not is_reversed) else FAULTY

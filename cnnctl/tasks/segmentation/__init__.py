@@ -1,0 +1,55 @@
+"""Semantic segmentation: a class for each pixel.
+
+Loading, splitting and the search for leaks work on small views of whole pictures. Training is fed
+tiles of the network's input size, and prediction and the final scores take whole pictures again.
+"""
+
+import math
+
+import numpy as np
+
+from cnnctl.core.arrays import Shape
+from cnnctl.core.errors import InputError
+from cnnctl.data.targets import TargetCoding, Targets
+from cnnctl.inference.spec import ModelSpec
+from cnnctl.tasks.base import Task
+from cnnctl.tasks.segmentation.batches import TileBatches
+from cnnctl.tasks.segmentation.metrics import MaskMetrics, PictureEvaluator
+from cnnctl.tasks.segmentation.objective import MaskObjective
+from cnnctl.tasks.segmentation.predictor import MaskPostprocessing, TiledPredictor
+from cnnctl.tasks.segmentation.targets import MaskReader
+from cnnctl.training.config import TrainingConfig
+from cnnctl.training.solvers.base import Solver
+
+
+class Segmentation(Task):
+    targets = MaskReader()
+    losses = ("cross_entropy",)
+    objective = MaskObjective
+    batches = TileBatches()
+    postprocessing = MaskPostprocessing
+    predictor = TiledPredictor
+    metrics = MaskMetrics
+    evaluator = PictureEvaluator
+    own_keys = frozenset({"data.void", "data.zoom"})
+    takes_masks = True
+    sections = ("regions", "overlays")
+    remark = (
+        "Pixels are pooled over whole pictures at their own size, and classes count alike. "
+        "The curves, and the score of a large training part, are of a sample."
+    )
+
+    def solver(self, training: TrainingConfig) -> Solver:
+        if training.is_ridge:
+            raise InputError("cannot learn masks; remove it", place="training.solver")
+        return super().solver(training)
+
+    def check_coding(self, coding: TargetCoding) -> bool:
+        return bool(coding.masks and len(coding.masks.classes) == coding.outputs)
+
+    def output_count(self, output_shape: Shape) -> int:
+        return output_shape[-1]
+
+    def random_targets(self, spec: ModelSpec, count: int, random: np.random.Generator) -> Targets:
+        pixels = math.prod(spec.network.input_shape[:-1])
+        return Targets(random.integers(spec.targets.outputs, size=(count, pixels), dtype=np.uint8))

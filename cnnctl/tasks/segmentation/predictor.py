@@ -1,0 +1,142 @@
+"""Prediction for segmentation: a mask for each picture, and each class's share of it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cnnctl.backends.base import Backend
+from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.errors import InputError
+from cnnctl.core.files import make_folder
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import listing
+from cnnctl.data.archives import in_archive
+from cnnctl.data.images.in_memory import PictureSource
+from cnnctl.data.masks.writing import write_mask_bands
+from cnnctl.data.stream import Batch, InputStream
+from cnnctl.inference.postprocessing import Outputs, Postprocessing
+from cnnctl.inference.predictor import DEFAULT_MAX_MEMORY, Predictions, Predictor
+from cnnctl.inference.spec import Model
+from cnnctl.network.network import Network
+from cnnctl.tasks.segmentation.mask_files import plan_mask_files
+from cnnctl.tasks.segmentation.pictures import Picture, open_picture, pictures_in
+from cnnctl.tasks.segmentation.targets import pixels_by_class
+from cnnctl.tasks.segmentation.tiler import Tiler
+
+PIXELS = "pixels"
+"""The output that counts the pixels that each class was given."""
+MASK_FILE = "mask_file"
+"""The output that holds the path of the mask, if one was written."""
+BANDS_BEFORE_PROGRESS = 3
+"""A picture of no more bands than this gets no progress bar of its own."""
+
+
+class MaskPostprocessing(Postprocessing):
+    """A picture's row has its mask's file, and the share of each class."""
+
+    meaning = "for each pixel of a tile, the probability of each of `classes`"
+    decision_columns = ("mask",)
+
+    @property
+    def classes(self) -> list[str]:
+        return self.names
+
+    @property
+    def shape(self) -> Shape:
+        return (*self.preprocessing.shape[:2], len(self.names))
+
+    def describe_outputs(self) -> str:
+        return f"{len(self.names):,} classes ({listing(self.names, 5)}) for each pixel of a tile"
+
+    def value_columns(self, probabilities: bool) -> list[str]:
+        return self.names
+
+    def check_probabilities(self, place: str) -> None:
+        raise InputError("each pixel has its own; Python's predict gives them", place=place)
+
+    def cells(self, outputs: Outputs, probabilities: bool = False) -> list[Array]:
+        counts = outputs[PIXELS]
+        files = outputs.get(MASK_FILE, np.full(len(counts), "", object))
+        return [files, *counts.T / counts.sum(axis=1)]
+
+    def python_results(self, network: Network) -> dict[str, Callable[[Outputs], Any]]:
+        return {result: itemgetter(result) for result in ("values", "masks")}
+
+
+class TiledPredictor(Predictor):
+    """Segments one whole picture at a time. It holds a mask only for a caller who will read it."""
+
+    def __init__(
+        self, model: Model, backend: Backend, tta: bool = False, memory: int = DEFAULT_MAX_MEMORY
+    ) -> None:
+        self.spec = model.spec
+        self.memory = memory
+        self._tiler = Tiler(model, backend, tta)
+        self.forward = self._tiler.forward
+        self._folder: Path | None = None
+
+    def use_output(self, path: Path | None, reporter: Reporter) -> None:
+        self._folder = path
+        if path is None:
+            reporter.notice("To write the masks too, name a folder with -o.")
+
+    def predict(self, inputs: InputStream, result: str | None = None) -> Iterator[Predictions]:
+        form, reporter = self.spec.preprocessing, inputs.reporter
+        self._tiler.memory = self.memory
+        if inputs.array is not None:
+            for picture in pictures_in(inputs.array, form, reporter):
+                yield self._segment(picture, result, None, reporter)
+            return
+        paths = inputs.picture_paths()
+        jobs: Sequence[tuple[PictureSource, Path | None]] = [(path, None) for path in paths]
+        if self._folder:
+            jobs = plan_mask_files(list(map(str, paths)), self._folder)
+        for path, file in jobs:
+            try:
+                yield self._segment(open_picture(path, form), result, file, reporter)
+            except InputError as error:
+                if str(error.file) != str(path):
+                    raise
+                inputs.failures.append(error)
+
+    def predict_batch(self, batch: Batch) -> Predictions:
+        raise InputError("a mask is made for a whole picture; send an image file")
+
+    def _segment(
+        self, picture: Picture, result: str | None, file: Path | None, reporter: Reporter
+    ) -> Predictions:
+        """Segment a picture once, writing its mask to `file` or keeping the `result` asked for."""
+        coding = self.spec.targets
+        counts = np.zeros(coding.outputs)
+        outputs = {PIXELS: counts[None], MASK_FILE: np.array([str(file or "")], object)}
+        observe = None
+        if result == "values":
+            values = outputs[result] = np.empty((1, *picture.size, coding.outputs), np.float32)
+
+            def observe(place: tuple[slice, slice], probabilities: Array, chosen: Array) -> None:
+                values[0][place] = probabilities
+
+        bands = _counting(self._tiler.bands(picture, observe), counts, picture.size, reporter)
+        if file and coding.masks:
+            make_folder(file.parent)
+            write_mask_bands(file, (picture.size[0], picture.size[1]), bands, coding.masks)
+        elif result == "masks":
+            outputs[result] = np.concatenate(list(bands))[None]
+        else:
+            for _ in bands:
+                pass
+        return Predictions(self.spec, [in_archive(picture.name)], np.empty((1, 0)), outputs)
+
+
+def _counting(
+    bands: Iterable[Array], counts: Array, size: Shape, reporter: Reporter
+) -> Iterator[Array]:
+    """Pass a mask's bands on, adding their pixels to `counts` by class."""
+    for number, band in enumerate(bands):
+        counts += pixels_by_class(band, len(counts))
+        if number >= BANDS_BEFORE_PROGRESS:
+            reporter.progress("Segmenting rows", int(counts.sum()) // size[1], size[0])
+        yield band

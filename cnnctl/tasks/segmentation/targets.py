@@ -1,0 +1,149 @@
+"""The targets of segmentation: a mask for each picture, which is read when it is needed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter, Status
+from cnnctl.core.text import listing
+from cnnctl.data.archives import in_archive
+from cnnctl.data.collection import Collection, SplitName
+from cnnctl.data.config import DataConfig, SourceConfig
+from cnnctl.data.labels import label_name
+from cnnctl.data.masks.coding import MaskCoding
+from cnnctl.data.masks.layouts import find_layout
+from cnnctl.data.masks.pairing import MaskSource, pair_masks
+from cnnctl.data.masks.reading import read_mask, read_masks
+from cnnctl.data.masks.survey import survey_masks
+from cnnctl.data.opening import require_present
+from cnnctl.data.splits.split import Split
+from cnnctl.data.store import digests
+from cnnctl.data.target_reader import TargetReader, Tiling
+from cnnctl.data.targets import RawTargets, TargetCoding, Targets
+from cnnctl.tasks.labels import inverse_frequencies, missing_classes
+from cnnctl.tasks.segmentation.geometry import usual_tile, zoomed_size
+
+SOURCE_KEYS = {"inputs", "masks", "folder", "group_pattern"}
+"""The keys that a source of pictures with masks may have."""
+
+
+@dataclass(frozen=True, eq=False)
+class MaskTargets(Targets):
+    """The `Mask` of each picture, with what one reading of them all has found."""
+
+    coding: MaskCoding
+    pixel_counts: Array
+    """[pictures, classes]."""
+    hashes: Array
+    """A uint64 hash of each mask's pixels."""
+
+    def read(self, position: int) -> Array:
+        """Return one mask as the uint8 class of each pixel, or `VOID`."""
+        return read_mask(self.values[position], self.coding)
+
+    def digest(self) -> bytes:
+        # Runs of formats 1 and 2, whose codings lack this flag, knew only the counts.
+        pixels = self.hashes.tobytes() if self.coding.read_as_numbers else b""
+        return self.pixel_counts.tobytes() + pixels
+
+    def balanced_weights(self, classes: int) -> Array:
+        return inverse_frequencies(self.pixel_counts.sum(axis=0))
+
+    def texts(self, coding: TargetCoding) -> list[str]:
+        return [";".join(map(in_archive, mask.files)) for mask in self.values]
+
+
+def masks_of(split: Split) -> MaskTargets:
+    """Return the masks of a split of whole pictures."""
+    assert isinstance(split.targets, MaskTargets)
+    return split.targets
+
+
+class MaskReader(TargetReader):
+    """Pairs pictures with mask files or with drawn shapes, and finds the classes that they mark."""
+
+    task = "segmentation"
+    source_key = "masks"
+
+    def open(
+        self, source: SourceConfig, skip_unreadable: bool, reporter: Reporter
+    ) -> dict[SplitName, Collection]:
+        collections = {}
+        for name, found in _find_masks(source, reporter).items():
+            pairs = pair_masks(found, reporter, skip_unreadable)
+            masks = RawTargets(np.array(pairs.masks, object)[:, None], str(found.masks))
+            collections[name] = Collection(pairs.images, masks)
+        return collections
+
+    def tiling(self, config: DataConfig, picture: Shape) -> Tiling:
+        return Tiling(config.zoom, usual_tile(zoomed_size(picture, config.zoom, picture)))
+
+    def coding(
+        self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
+    ) -> TargetCoding:
+        masks = [mask for raw in sources for mask in raw.values[:, 0]]
+        alike = [mask for mask in masks if (mask.shapes is None) == (masks[0].shapes is None)]
+        coding = survey_masks(alike, config.void, reporter)
+        if config.positive is not None:
+            raise InputError("does not apply to masks; remove it", place="data.positive")
+        renames = {label_name(old): label_name(new) for old, new in config.labels.items()}
+        names = [renames.get(name, name) for name in coding.classes]
+        if set(renames) - set(coding.classes) or len(set(names)) < len(names):
+            raise InputError(
+                f"must give some of the classes {listing(coding.classes, 30)} a name each",
+                place="data.labels",
+            )
+        return TargetCoding(task=self.task, names=names, masks=coding)
+
+    def resumed_coding(self, stored: TargetCoding) -> TargetCoding | None:
+        return stored if stored.masks else None
+
+    def encode(self, coding: TargetCoding, raw: RawTargets) -> Targets:
+        assert coding.masks is not None
+        masks, counts, hashes = raw.values[:, 0], [], []
+        for mask in read_masks(masks, coding.masks):
+            counts.append(pixels_by_class(mask, coding.outputs))
+            hashes.append(digests([np.ascontiguousarray(mask)])[0])
+        return MaskTargets(masks, coding.masks, np.array(counts), np.array(hashes))
+
+    def describe(self, coding: TargetCoding, splits: Mapping[str, Targets]) -> Iterator[str]:
+        counts = {
+            name: masks.pixel_counts.sum(axis=0)
+            for name, masks in splits.items()
+            if isinstance(masks, MaskTargets)
+        }
+        shares = zip(
+            coding.names, 100 * counts["train"] / max(counts["train"].sum(), 1), strict=True
+        )
+        pairs = [f"{name} ({share:.3g}%)" for name, share in shares]
+        yield Status(f"training pixels per class: {listing(pairs, 12)}")
+        yield from missing_classes(coding.names, counts)
+
+
+def pixels_by_class(mask: Array, classes: int) -> Array:
+    """Count a mask's pixels. Unlike NumPy, Pillow does so without a copy of 8 bytes a pixel."""
+    return np.array(Image.fromarray(mask).histogram()[:classes])
+
+
+def _find_masks(source: SourceConfig, reporter: Reporter) -> dict[SplitName, MaskSource]:
+    """Return the source's pictures with its `masks`, or else the splits that its folder holds."""
+    for place in filter(None, (source.inputs, source.masks)):
+        require_present(Path(place))
+    path, usual = Path(source.inputs), vars(SourceConfig(inputs=source.inputs))
+    if others := [key for key, value in source if key not in SOURCE_KEYS and value != usual[key]]:
+        raise InputError(
+            f'holds pictures to segment, so its source takes "masks" but no {listing(others)}',
+            file=path,
+        )
+    if source.masks:
+        folder = Path(source.folder) if source.folder else None
+        return {"train": MaskSource(path, Path(source.masks), folder)}
+    if path.is_dir() and (layout := find_layout(path, reporter)):
+        return layout
+    message = 'has no masks that could be found; give the source "masks" (or --masks)'
+    raise InputError(message, file=path)

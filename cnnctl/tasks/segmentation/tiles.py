@@ -1,0 +1,163 @@
+"""Splits whose samples are tiles of pictures, and whose targets are the tiles' masks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.parallel import map_ahead
+from cnnctl.core.randomness import uniform
+from cnnctl.data.form import InputSpec
+from cnnctl.data.images.pictures import decode
+from cnnctl.data.images.reader import picture_rule
+from cnnctl.data.masks.mask import resized_mask
+from cnnctl.data.splits.split import Origin, Split, evenly_spaced
+from cnnctl.data.store import Store, room_for
+from cnnctl.data.targets import Targets
+from cnnctl.program.primitives import VOID
+from cnnctl.tasks.segmentation.geometry import cut, starts, zoomed_size
+from cnnctl.tasks.segmentation.targets import masks_of
+
+LANDMARKS = 64
+"""How many places of each class are remembered in a picture, for crops to be aimed at."""
+AIMED_SHARE = 1 / 3
+"""The share of random crops that are put around a rarer class, which chance might seldom meet."""
+OVERHANG = 0.25
+"""Crops are drawn this share beyond each edge and pushed back in, or edges would be seldom seen."""
+
+
+class Scene(NamedTuple):
+    """A picture and its mask, at the size at which the network sees them."""
+
+    pixels: Array
+    mask: Array
+    landmarks: Array
+    """[classes, LANDMARKS] flat places of its classes, except for the split's commonest."""
+
+
+class Scenes:
+    """The scenes of a split by position. All are read when the first of them is needed."""
+
+    def __init__(self, pictures: Split, form: InputSpec, spill: Path) -> None:
+        """Scenes that do not fit in memory lie in a file in the folder `spill`."""
+        self.rule = picture_rule(form, "the pictures")
+        self._paths = pictures.names(slice(None))
+        self._masks = masks_of(pictures)
+        self._spill = spill
+        self.sizes = [zoomed_size(m.size, form.zoom, form.input_shape) for m in self._masks.values]
+
+    def __getitem__(self, position: int) -> Scene:
+        return self._all[position]
+
+    @cached_property
+    def _all(self) -> list[Scene]:
+        areas, channels = [math.prod(size) for size in self.sizes], self.rule.shape[2]
+        ends = np.cumsum(areas).tolist()
+        pixels = room_for((ends[-1], channels), self.rule.dtype, self._spill)
+        masks = room_for((ends[-1],), np.dtype(np.uint8), self._spill)
+        counts = self._masks.pixel_counts
+        commonest = counts.sum(axis=0).argmax()
+
+        def read(position: int) -> Scene:
+            size, own = (
+                self.sizes[position],
+                slice(ends[position] - areas[position], ends[position]),
+            )
+            picture, mask = pixels[own].reshape(*size, channels), masks[own].reshape(size)
+            picture[:] = decode(self._paths[position], replace(self.rule, shape=picture.shape))[0]
+            mask[:] = resized_mask(self._masks.read(position), size)
+            rarer = [
+                each for each in np.flatnonzero(counts[position]).tolist() if each != commonest
+            ]
+            return Scene(picture, mask, _landmarks(mask, rarer))
+
+        return list(map_ahead(read, range(len(areas))))
+
+
+def _landmarks(mask: Array, classes: Sequence[int]) -> Array:
+    """Return evenly spread places of each of these classes that the mask has."""
+    found = (np.flatnonzero(mask == each) for each in classes)
+    spread = (np.arange(LANDMARKS) + 0.5) / LANDMARKS
+    chosen = [places[(spread * len(places)).astype(int)] for places in found if len(places)]
+    return np.array(chosen, np.int64).reshape(-1, LANDMARKS)
+
+
+class Tiles(Store):
+    """Cuts each tile when it is asked for."""
+
+    def __init__(self, scenes: Scenes, places: Array) -> None:
+        """A row of `places` has a scene, a top, a left, and a mirroring of ±1 down and across."""
+        super().__init__(len(places), scenes.rule.shape, scenes.rule.dtype)
+        self.scenes = scenes
+        self.places = places
+
+    def take(self, rows: Array) -> Array:
+        tiles = np.empty((len(rows), *self.shape), self.dtype)
+        for tile, (scene, top, left, down, across) in zip(tiles, self.places[rows], strict=True):
+            tile[::down, ::across] = cut(self.scenes[scene].pixels, top, left, self.shape)
+        return tiles
+
+
+@dataclass(frozen=True, eq=False)
+class TileTargets(Targets):
+    """The masks of tiles, which are cut from the scenes at the places in `values`."""
+
+    scenes: Scenes
+
+    def batch(self, rows: Array | slice) -> Array:
+        places, shape = self.values[rows], self.scenes.rule.shape
+        masks = np.empty((len(places), *shape[:2]), np.uint8)
+        for mask, (scene, top, left, down, across) in zip(masks, places, strict=True):
+            mask[::down, ::across] = cut(self.scenes[scene].mask, top, left, shape, VOID)
+        return masks.reshape(len(places), -1)
+
+
+@dataclass(frozen=True, eq=False)
+class TileSplit(Split):
+    """Tiles of some pictures."""
+
+    store: Tiles
+    crop_key: int | None = None
+    """If it is given, each epoch draws as many random crops of each picture in their place."""
+
+    @classmethod
+    def at(cls, scenes: Scenes, places: Array, origin: Origin) -> Self:
+        """Return the split of the tiles at these places."""
+        rows = np.arange(len(places), dtype=np.int32)
+        return cls(Tiles(scenes, places), rows, TileTargets(places, scenes), origin=origin)
+
+    def in_epoch(self, epoch: int) -> Self:
+        if self.crop_key is None:
+            return self
+        scenes, places, tile = self.store.scenes, self.store.places.copy(), self.store.shape[:2]
+        draws = uniform(self.crop_key, epoch, 5 * len(places)).reshape(-1, 5)
+        for place, (aim, kind, mark, *along) in zip(places, draws, strict=True):
+            landmarks, size = scenes[place[0]].landmarks, scenes.sizes[place[0]]
+            spare, overhang = np.maximum(np.subtract(size, tile), 0), OVERHANG * np.array(tile)
+            corner = along * (spare + 2 * overhang) - overhang
+            if aim < AIMED_SHARE and len(landmarks):
+                spot = divmod(landmarks[int(kind * len(landmarks)), int(mark * LANDMARKS)], size[1])
+                corner = spot - np.multiply(along, tile) / 2 - np.divide(tile, 4)
+            place[1:3] = corner.clip(0, spare)
+        return replace(self, store=Tiles(scenes, places), all_targets=TileTargets(places, scenes))
+
+
+def tile_split(pictures: Split, form: InputSpec, spill: Path, most: int | None = None) -> TileSplit:
+    """Return the fewest tiles that cover the pictures, or `most` of those from as few pictures."""
+    chosen = evenly_spaced(len(pictures), most or len(pictures))
+    scenes, tile = Scenes(pictures.select(chosen), form, spill), form.input_shape
+    places = np.array(
+        [
+            (scene, *corner, 1, 1)
+            for scene, (height, width) in enumerate(scenes.sizes)
+            for corner in product(starts(height, tile[0]), starts(width, tile[1]))
+        ]
+    )
+    places = places[evenly_spaced(len(places), most or len(places))]
+    return TileSplit.at(scenes, places, Origin(pictures, chosen[places[:, 0]]))

@@ -1,0 +1,67 @@
+"""Choosing a classifier's threshold on the validation split, for a recall or for the least cost."""
+
+import math
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.training.calibration import likeliest_scaling
+
+TINY = float(np.finfo(np.float32).tiny)
+STANDARD_ERRORS = 2
+"""The best observed threshold is taken if it saves this many standard errors of cost."""
+PRIOR_SAMPLES = 30
+"""The model's own probabilities count as much as the labels of this many validation samples."""
+CLEARANCE = 0.02
+"""The share of the gap between two samples that a threshold keeps from each of them."""
+
+
+def threshold_for_recall(probabilities: Array, is_positive: Array, recall: float) -> float:
+    """Return a threshold that passes enough positives, and no more samples than it must."""
+    positives = np.sort(probabilities[is_positive])[::-1]
+    needed = max(1, math.ceil(round(recall * len(positives), 9)))
+    lowest = positives[needed - 1]
+    # Halfway to the next sample, so that another back end's rounding changes no decision.
+    below = probabilities[probabilities < lowest].max(initial=0)
+    halfway = np.float32((lowest + below) / 2)
+    return float(halfway if halfway > below else lowest)
+
+
+def threshold_for_cost(probabilities: Array, is_positive: Array, miss_cost: float) -> float:
+    """Return the threshold of least cost, given each sample's negative and positive probability.
+
+    The threshold with the least observed cost hangs on one or two samples. So it is taken only
+    if the classes lie well apart, or if it clearly beats that of a smooth curve.
+    """
+    scores = probabilities[:, 1]
+    log_odds = np.diff(np.log(probabilities.astype(np.float64).clip(TINY)))
+    smooth = _platt_threshold(log_odds, scores, is_positive, miss_cost)
+    observed = float(np.clip(smooth, *_cheapest_range(scores, is_positive, miss_cost)))
+    gap = log_odds[is_positive].min() - log_odds[~is_positive].max()
+    if gap > log_odds[is_positive].std() + log_odds[~is_positive].std():
+        return observed
+    alarm_costs = np.where(is_positive, -miss_cost, 1)
+    savings = alarm_costs * ((scores >= smooth).astype(int) - (scores >= observed))
+    # One more miss is counted as uncertain, since a small part may by chance show none.
+    error = math.hypot(np.linalg.norm(savings), miss_cost)
+    return observed if savings.sum() > STANDARD_ERRORS * error else smooth
+
+
+def _platt_threshold(log_odds: Array, scores: Array, is_positive: Array, miss_cost: float) -> float:
+    """Return where the true odds are 1 to `miss_cost`, by Platt scaling (Platt, 1999)."""
+    trust = PRIOR_SAMPLES / (PRIOR_SAMPLES + len(is_positive))
+    targets = (trust * scores + (1 - trust) * is_positive)[:, None]
+    slope, (offset,) = likeliest_scaling(log_odds, targets, "sigmoid", with_offsets=True)
+    boundary = (-math.log(miss_cost) - offset) / slope
+    return max(float(np.exp(-np.logaddexp(0, -boundary))), TINY)
+
+
+def _cheapest_range(scores: Array, is_positive: Array, miss_cost: float) -> tuple[float, float]:
+    """Return the range of thresholds with the least cost, clear of the scores beside it."""
+    positives, negatives = np.sort(scores[is_positive]), np.sort(scores[~is_positive])
+    false_alarms = len(negatives) - negatives.searchsorted(positives)
+    costs = miss_cost * positives.searchsorted(positives) + false_alarms
+    above = max(float(positives[costs.argmin()]), TINY)
+    below = float(scores[scores < above].max(initial=0))
+    clearance = CLEARANCE * (above - below)
+    return below + clearance, above - clearance

@@ -1,0 +1,1 @@
+"""Fitting the out-of-distribution detector of a trained model."""

@@ -1,0 +1,1 @@
+"""Solvers: the ways in which a network's weights are found."""

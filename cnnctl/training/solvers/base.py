@@ -1,0 +1,85 @@
+"""The protocol of a solver."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from cnnctl.core.errors import InputError
+from cnnctl.inference.spec import Model
+from cnnctl.metrics.scores import Scores
+from cnnctl.network.network import Network
+from cnnctl.network.objective import Objective
+from cnnctl.training.config import TrainingConfig
+from cnnctl.training.context import Context
+from cnnctl.training.head import Head
+from cnnctl.training.plan import Plan
+from cnnctl.training.schedules import Length
+from cnnctl.training.state import Row, TrainState
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a solver has found, before the model is finished and scored."""
+
+    model: Model
+    """The model of the head alone. `head.whole_model` adds the frozen layers."""
+    head: Head
+    history: list[Row]
+    steps: int = 1
+    best_epoch: int | None = None
+    """The epoch whose weights early stopping kept."""
+    is_stopped: bool = False
+    """Whether a signal has cut it short."""
+
+
+class Solver:
+    """A way to find a network's weights. The defaults suit one that does so in a single pass."""
+
+    uses_gradients: ClassVar[bool] = True
+    """Whether its networks have gradients that `check` and `profile` can examine."""
+
+    def with_defaults(self, training: TrainingConfig) -> TrainingConfig:
+        """Return the settings with the defaults of this solver filled in."""
+        return training
+
+    def freeze(self, network: Network, objective: Objective) -> Network:
+        """Return the network with the layers frozen that this solver leaves as they are."""
+        return network
+
+    def check(self, plan: Plan) -> None:
+        """Refuse a plan that asks for something that this solver cannot give."""
+
+    def length(self, training: TrainingConfig, samples: int) -> Length:
+        """Return how many steps a run takes."""
+        return Length(1, 1)
+
+    def moments(self, training: TrainingConfig) -> tuple[str, ...]:
+        """Return the names of the vectors, besides the weights, that its checkpoints hold."""
+        return ()
+
+    def fit(self, state: TrainState, plan: Plan, context: Context) -> Fitted:
+        """Go on from `state`, which is used up, to the end of the plan, and write a checkpoint.
+
+        Every rank must make the same calls in the same order, since many sum over the ranks.
+        """
+        raise NotImplementedError
+
+    def calibrate(self, model: Model, plan: Plan, context: Context) -> Model:
+        """Return the model with probabilities that are true to its accuracy, if `fit` has not."""
+        return model
+
+
+def history_row(
+    plan: Plan, epoch: int, step: int, rate: float, scores: Mapping[str, Scores]
+) -> Row:
+    """Return an epoch's line of the log, given the scores of each split."""
+    row = {"epoch": epoch, "step": step, "learning_rate": rate}
+    logged = plan.metrics.logged
+    return row | {f"{name}_{key}": scores[name][key] for name in scores for key in logged}
+
+
+def refuse_settings(solver: str, faults: Mapping[str, tuple[object, str]]) -> None:
+    """Refuse the first of some settings that is set. Each has its place, its value and a reason."""
+    for place, (is_set, reason) in faults.items():
+        if is_set:
+            raise InputError(f"{solver} {reason}", place=place)
