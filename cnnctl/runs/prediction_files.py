@@ -37,7 +37,7 @@ def _digits(spec: ModelSpec) -> int:
     """Return the digits to print. A target far from zero, such as a timestamp, needs more."""
     offsets = zip(spec.targets.mean, spec.targets.deviation, strict=True)
     ratio = max((abs(mean) / deviation for mean, deviation in offsets), default=0)
-    return min(FLOAT32_DIGITS + int(math.log10(max(ratio, 1))), FLOAT64_DIGITS)
+    return int(min(FLOAT32_DIGITS + math.log10(max(ratio, 1)), FLOAT64_DIGITS))
 
 
 def as_records(columns: Columns) -> list[dict[str, Any]]:

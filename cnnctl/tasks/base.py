@@ -148,7 +148,7 @@ class Task:
         """Return how many classes or targets a network with this output has."""
         return math.prod(output_shape)
 
-    def random_targets(self, spec: ModelSpec, count: int, random: np.random.Generator) -> Targets:
+    def random_targets(self, spec: ModelSpec, count: int, random: "np.random.Generator") -> Targets:
         """Return targets for `count` samples of noise, for the commands that run without data."""
         return Targets(random.integers(2, size=(count, spec.targets.outputs)).astype(np.float32))
 

@@ -250,7 +250,7 @@ class Classification(Task):
                     place=place,
                 )
 
-    def random_targets(self, spec: ModelSpec, count: int, random: np.random.Generator) -> Targets:
+    def random_targets(self, spec: ModelSpec, count: int, random: "np.random.Generator") -> Targets:
         return ClassTargets(random.integers(spec.targets.outputs, size=count, dtype=np.int32))
 
 

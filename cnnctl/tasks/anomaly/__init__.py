@@ -42,5 +42,5 @@ class Anomaly(Task):
     def output_count(self, output_shape: Shape) -> int:
         return 0
 
-    def random_targets(self, spec: ModelSpec, count: int, random: np.random.Generator) -> Targets:
+    def random_targets(self, spec: ModelSpec, count: int, random: "np.random.Generator") -> Targets:
         return FaultTargets(np.zeros(count, np.int32))

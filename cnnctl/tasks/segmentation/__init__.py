@@ -50,6 +50,6 @@ class Segmentation(Task):
     def output_count(self, output_shape: Shape) -> int:
         return output_shape[-1]
 
-    def random_targets(self, spec: ModelSpec, count: int, random: np.random.Generator) -> Targets:
+    def random_targets(self, spec: ModelSpec, count: int, random: "np.random.Generator") -> Targets:
         pixels = math.prod(spec.network.input_shape[:-1])
         return Targets(random.integers(spec.targets.outputs, size=(count, pixels), dtype=np.uint8))

@@ -134,7 +134,7 @@ def test_prediction_matches_columns_by_name(table, predict):
     samples, names, source = predict(table(CLEAN), text, id_column="id")
     np.testing.assert_allclose(samples, [EXPECTED[0], [2, 1310 / 6, 0, 0]])
     assert names == ["=x", "007"]
-    assert any("never saw" in notice and "green" in notice for notice in source.notices)
+    assert any("never saw" in notice and "green" in notice for notice in source.reporter.lines)
     with pytest.raises(InputError, match="no column 'weight'"):
         predict(table(CLEAN), "size,colour\n1,red\n")
     with pytest.raises(InputError, match="line 2: column 'size' holds 'big'"):
@@ -164,7 +164,7 @@ def test_the_training_decimal_mark_settles_only_files_like_its_own(table, predic
 
 def test_values_in_other_units_are_pointed_out(table, predict):
     source = predict(table(CLEAN), "size,weight,colour\n1500,10,red\n")[2]
-    assert "column 'size' reaches 1500" in source.notices[0]
+    assert "column 'size' reaches 1500" in source.reporter.lines[0]
 
 
 def test_evaluation_finds_the_target_by_name(table):

@@ -51,7 +51,7 @@ def test_mixed_units_are_refused(table, unit, odd):
 def test_new_rows_must_have_the_unit_of_training_or_none(table, predict):
     dataset = table(column(["1.5 kg", "2 kg", "4 kg"]))
     samples, _, source = predict(dataset, column(["3"]))
-    assert samples[0, 0] == 3 and "taken to be in kg" in source.notices[0]
+    assert samples[0, 0] == 3 and "taken to be in kg" in source.reporter.lines[0]
     with pytest.raises(InputError, match="'3 lb', but the column is in kg"):
         predict(dataset, column(["3 lb"]))
 
