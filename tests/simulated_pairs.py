@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cnnctl.runs.paired_scores import Marks, paired_scores
+from cnnctl.comparing.paired_scores import Marks, paired_scores
 from cnnctl.tasks import task_named
 
 LABEL_SHIFTS = np.array([0.0, -0.5, -1.0, -1.3])

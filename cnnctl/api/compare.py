@@ -10,16 +10,16 @@ from cnnctl.api.evaluate import evaluate
 from cnnctl.api.loaded_model import PathLike, optional_path
 from cnnctl.api.warner import Warner, warn
 from cnnctl.backends.base import Backend
+from cnnctl.comparing.pairing import Pairer, Pairing
+from cnnctl.comparing.saved_run import SavedRun, open_run
+from cnnctl.comparing.text import cautions
 from cnnctl.config.contrast import UNKNOWN, contrast
 from cnnctl.config.whole import Config
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.metrics.paired import LEVEL, Paired, adjusted
 from cnnctl.metrics.scores import SCORES
-from cnnctl.reporting.comparison import cautions
 from cnnctl.reporting.headline import PARTS, headline_of, run_headline
-from cnnctl.runs.pairing import Pairer, Pairing
-from cnnctl.runs.saved import SavedRun, open_run
 
 TEST_KEYS = ("difference", "interval", "p_value", "adjusted_p_value", "verdict", "reason", "shared")
 

@@ -16,11 +16,11 @@ from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.labels import label_name
 from cnnctl.data.opening import kind_of
 from cnnctl.data.stream import InputStream
+from cnnctl.figures.heat_maps import oddness, original, overlay
 from cnnctl.inference.grad_cam import GradCam
 from cnnctl.inference.predictor import Predictor
 from cnnctl.inference.spec import Model, ModelSpec
 from cnnctl.network.network import OUTPUT
-from cnnctl.reporting.heat import oddness, original, overlay
 from cnnctl.tasks import task_of
 
 LONGEST_NAME = 50

@@ -19,12 +19,12 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.masks.mask import resized_mask
 from cnnctl.data.masks.writing import mask_png
 from cnnctl.data.stream import ENOUGH_PICTURES, Batch, InputStream
+from cnnctl.figures.heat_maps import oddness, original, overlay
+from cnnctl.figures.masks import tinted
 from cnnctl.inference.grad_cam import GradCam
 from cnnctl.inference.predictor import DEFAULT_MAX_MEMORY, Predictions, Predictor, column_names
 from cnnctl.inference.spec import Model
 from cnnctl.network.network import OUTPUT
-from cnnctl.reporting.heat import oddness, original, overlay
-from cnnctl.reporting.report.overlays import tinted
 from cnnctl.runs.model_file import load_model
 from cnnctl.runs.prediction_files import as_records
 from cnnctl.serving.answerer import Options, Row

@@ -21,7 +21,7 @@ from cnnctl.auditing.samples import Samples
 from cnnctl.auditing.views import look_at
 from cnnctl.core.text import listing
 from cnnctl.data.archives import naming_archives
-from cnnctl.reporting.report.thumbnails import is_picture
+from cnnctl.figures.thumbnails import is_picture
 
 SAME_VALUE = 0.1
 """Within this share of their deviation, the targets of copies agree."""

@@ -18,10 +18,10 @@ from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.splits.split import Split
 from cnnctl.data.store import Store
 from cnnctl.data.targets import TargetCoding
+from cnnctl.figures.thumbnails import as_image
 from cnnctl.inference.feature_cache import piece_columns
 from cnnctl.inference.spec import Model
 from cnnctl.network.network import Network
-from cnnctl.reporting.report.thumbnails import as_image
 from cnnctl.runs.setup import build_spec
 from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.training.head import emphasis_of, feature_extractor

@@ -9,7 +9,7 @@ from cnnctl.auditing.opinions import Neighbours
 from cnnctl.auditing.samples import Samples
 from cnnctl.auditing.views import Views
 from cnnctl.core.arrays import Array
-from cnnctl.reporting.report.thumbnails import is_picture
+from cnnctl.figures.thumbnails import is_picture
 
 FAINTEST_PICTURE, FAINTEST_SIGNAL = 0.05, 1e-6
 """As shares of the usual contrast. A blank picture still has the noise of its camera."""

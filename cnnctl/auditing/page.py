@@ -18,9 +18,9 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.text import listing
 from cnnctl.core.version import VERSION
 from cnnctl.data.preprocessing import Preprocessing
-from cnnctl.reporting.report.page import write_page
-from cnnctl.reporting.report.samples import Card
-from cnnctl.reporting.report.thumbnails import is_picture, thumbnail
+from cnnctl.figures.sections import Card
+from cnnctl.figures.thumbnails import is_picture, thumbnail
+from cnnctl.reporting.page import write_page
 
 MAX_SUSPECTS, MAX_CARDS, MAX_SETS, MAX_IN_SET = 120, 24, 18, 4
 MAX_COLUMNS = 12

@@ -25,9 +25,9 @@ from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.splits.assignment import with_defaults
 from cnnctl.data.splits.split import Split
 from cnnctl.data.targets import Targets
+from cnnctl.figures.thumbnails import is_picture
 from cnnctl.inference.postprocessing import Postprocessing
 from cnnctl.init.pretrained import PHOTO_SIDE, are_ordinary
-from cnnctl.reporting.report.thumbnails import is_picture
 from cnnctl.tasks.base import Task
 
 

@@ -13,9 +13,9 @@ from cnnctl.auditing.opinions import FEW_SAMPLES, View, as_points
 from cnnctl.auditing.samples import Samples
 from cnnctl.core.arrays import Array, PixelStandard
 from cnnctl.data.normalization import flat_picture
+from cnnctl.figures.thumbnails import is_picture
 from cnnctl.init.probing import all_poolings, useful_stages
 from cnnctl.network.layers.random_convolutions import TAPS
-from cnnctl.reporting.report.thumbnails import is_picture
 
 MAX_VALUES = 100_000_000
 """In the features of one view."""

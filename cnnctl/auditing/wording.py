@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cnnctl.core.text import counted, listing
-from cnnctl.reporting.tables import format_table, printable
+from cnnctl.figures.tables import format_table, printable
 
 MAX_PRINTED = 5
 Result = Mapping[str, Any]

@@ -23,7 +23,7 @@ def compare(
     """
     from cnnctl.api.compare import compare_runs
     from cnnctl.cli.console import Console
-    from cnnctl.reporting.comparison import format_comparison
+    from cnnctl.comparing.text import format_comparison
 
     with Console() as console:
         result = compare_runs(runs, data, console.backend(backend, threads), console)

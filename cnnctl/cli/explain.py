@@ -51,7 +51,7 @@ def explain(
     from cnnctl.api.explain import AnomalyExplainer, Explainer, open_images
     from cnnctl.cli.console import Console
     from cnnctl.data.tables.csv_writer import without_formula
-    from cnnctl.reporting.tables import printable
+    from cnnctl.figures.tables import printable
     from cnnctl.runs.model_file import load_model
     from cnnctl.tasks import task_of
 

@@ -33,7 +33,7 @@ def export(model: Path, output: Path, threshold: float | None, as_json: bool) ->
 
 def _format_result(result: Mapping[str, Any]) -> str:
     from cnnctl.core.machine import format_bytes
-    from cnnctl.reporting.tables import format_table, printable
+    from cnnctl.figures.tables import format_table, printable
 
     takes, gives = (", ".join(map(str, result[key])) for key in ("input_shape", "output_shape"))
     label = ", and the label by its threshold" if "label" in result["outputs"] else ""

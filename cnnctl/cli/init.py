@@ -144,7 +144,7 @@ def init(
 
 
 def _format_result(result: Mapping[str, Any]) -> str:
-    from cnnctl.reporting.tables import printable
+    from cnnctl.figures.tables import printable
 
     choices = [
         f"  {'' if index else subject:13}{printable(line)}"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cnnctl.core.machine import format_bytes
-from cnnctl.reporting.tables import format_count, format_table
+from cnnctl.figures.tables import format_count, format_table
 
 
 def format_summary(summary: Mapping[str, Any]) -> str:

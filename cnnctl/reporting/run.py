@@ -15,8 +15,8 @@ from cnnctl.data.stream import InputStream
 from cnnctl.inference.forward import MAX_ROWS
 from cnnctl.inference.predictor import Predictor
 from cnnctl.network.network import OUTPUT
+from cnnctl.reporting.paths import path_shortener
 from cnnctl.reporting.regions import Points, Regions
-from cnnctl.reporting.report.paths import path_shortener
 from cnnctl.runs.folder import CONFIG, CURVES, REPORT
 from cnnctl.runs.model_file import load_model
 from cnnctl.runs.setup import Setup
@@ -33,7 +33,7 @@ def draw_run(
 ) -> None:
     """Draw the curves and write the report, given the `result` as `train --json` has it."""
     from cnnctl.reporting.curves import draw_curves
-    from cnnctl.reporting.report.page import Run, write_report
+    from cnnctl.reporting.page import Run, write_report
 
     spec, task = trained.spec, task_of(trained.spec)
     predictor = cache(lambda: task.predictor(load_model(folder), backend))

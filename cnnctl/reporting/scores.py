@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cnnctl.core.text import counted, listing
+from cnnctl.figures.tables import format_table, printable
 from cnnctl.metrics.scores import SCORES, format_score
 from cnnctl.reporting.headline import PARTS, Headline, headline_of, run_headline
-from cnnctl.reporting.tables import format_table, printable
 
 CLASS_SCORES = ("precision", "recall", "f1", "dice", "iou")
 MAX_SHOWN_CLASSES = 20

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from cnnctl.core.text import counted, quoted
+from cnnctl.figures.tables import format_table
 from cnnctl.reporting.scores import score_table
-from cnnctl.reporting.tables import format_table
 
 
 def format_tuning(result: Mapping[str, Any]) -> str:

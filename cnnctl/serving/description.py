@@ -42,7 +42,7 @@ def describe(answerer: Answerer, most_body: int) -> dict[str, Any]:
         },
     }
     if task.takes_masks:
-        from cnnctl.reporting.report.overlays import class_colours
+        from cnnctl.figures.masks import class_colours
 
         colours = class_colours(len(outputs.names))[: len(outputs.names)]
         description["colours"] = [f"#{colour.tobytes().hex()}" for colour in colours]

@@ -8,9 +8,9 @@ from PIL import Image
 
 from cnnctl.backends.select import select_backend
 from cnnctl.config.whole import Config
+from cnnctl.figures.heat_maps import overlay
 from cnnctl.inference.grad_cam import GradCam
 from cnnctl.inference.spec import Model
-from cnnctl.reporting.heat import overlay
 from cnnctl.runs.model_file import load_model
 from cnnctl.runs.without_data import spec_without_data
 from tests.cases import gated_u_net

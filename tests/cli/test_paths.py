@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from cnnctl.comparing.saved_run import open_run
 from cnnctl.data.images.folders import all_files
-from cnnctl.reporting.report.paths import path_shortener
+from cnnctl.reporting.paths import path_shortener
 from cnnctl.runs.provenance import read_provenance, write_provenance
-from cnnctl.runs.saved import open_run
 from cnnctl.tasks.segmentation.mask_files import _mask_paths
 from tests.project import IS_WINDOWS, blobs
 

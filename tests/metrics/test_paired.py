@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
+from cnnctl.comparing.paired_scores import Marks, paired_scores
 from cnnctl.metrics.paired import across_folds, adjusted
-from cnnctl.runs.paired_scores import Marks, paired_scores
 from cnnctl.tasks import task_named
 from tests.simulated_pairs import SIMULATIONS, simulate
 

@@ -6,23 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnnctl.core.arrays import Array
+from cnnctl.figures.heat_maps import oddness
+from cnnctl.figures.sections import Card
+from cnnctl.figures.thumbnails import heated, is_picture, thumbnail
 from cnnctl.inference.spec import ModelSpec
 from cnnctl.metrics.base import Measurement
-from cnnctl.reporting.heat import oddness
 from cnnctl.reporting.report.anomalies import selections
 from cnnctl.reporting.report.overlays import overlays
-from cnnctl.reporting.report.thumbnails import Thumbnail, heated, is_picture, thumbnail
 from cnnctl.tasks import task_of
 
 MISTAKES, RECONSTRUCTIONS = 24, 8
 WORST_MASKS, OTHER_MASKS = 6, 4
-
-
-class Card(NamedTuple):
-    name: str
-    pictures: list[Thumbnail]
-    """None at all for a table's row."""
-    facts: dict[str, str]
 
 
 class Gallery(NamedTuple):

@@ -6,14 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnctl.backends.base import Backend
-from cnnctl.core.arrays import Array
-from cnnctl.core.errors import InputError
-from cnnctl.core.reporter import Reporter
-from cnnctl.core.text import counted
-from cnnctl.data.leaks.history import TESTED, TRAINED, VALIDATED
-from cnnctl.data.splits.splitter import link_groups
-from cnnctl.metrics.paired import Paired, across_folds
-from cnnctl.runs.paired_scores import (
+from cnnctl.comparing.paired_scores import (
     Marks,
     marks_of,
     paired_costs,
@@ -21,8 +14,15 @@ from cnnctl.runs.paired_scores import (
     question_of,
     same_truth,
 )
-from cnnctl.runs.recognition import Recognised, Recogniser
-from cnnctl.runs.saved import Place, SavedRun
+from cnnctl.comparing.recognition import Recognised, Recogniser
+from cnnctl.comparing.saved_run import Place, SavedRun
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted
+from cnnctl.data.leaks.history import TESTED, TRAINED, VALIDATED
+from cnnctl.data.splits.splitter import link_groups
+from cnnctl.metrics.paired import Paired, across_folds
 from cnnctl.tasks import task_of
 from cnnctl.tasks.classification import error_costs
 

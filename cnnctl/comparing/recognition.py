@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnnctl.comparing.saved_run import Place, SavedRun
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import cache_folder
@@ -23,7 +24,6 @@ from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.splits.split import Split
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import TargetCoding
-from cnnctl.runs.saved import Place, SavedRun
 from cnnctl.tasks import task_of
 
 

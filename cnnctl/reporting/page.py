@@ -12,17 +12,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from cnnctl.core.arrays import Array
 from cnnctl.core.files import replace_atomically
 from cnnctl.core.version import VERSION
+from cnnctl.figures.masks import class_colours
+from cnnctl.figures.tables import format_count
+from cnnctl.figures.thumbnails import data_address
 from cnnctl.inference.spec import ModelSpec
 from cnnctl.metrics.base import Measurement
 from cnnctl.metrics.scores import SCORES, format_score
 from cnnctl.network.network import Network
 from cnnctl.reporting.headline import run_headline
 from cnnctl.reporting.report import anomalies, charts
-from cnnctl.reporting.report.overlays import class_colours
 from cnnctl.reporting.report.samples import galleries, mask_galleries
-from cnnctl.reporting.report.thumbnails import data_address
 from cnnctl.reporting.scores import caveats, describe_headline, score_keys, score_rows
-from cnnctl.reporting.tables import format_count
 from cnnctl.tasks import task_of
 
 MAX_ROWS = 500
@@ -68,7 +68,7 @@ def write_page(
     path: Path, template: str, contents: Mapping[str, Any], shorten: Callable[[str], str]
 ) -> None:
     environment = Environment(
-        loader=PackageLoader("cnnctl.reporting.report"),
+        loader=PackageLoader("cnnctl.reporting"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

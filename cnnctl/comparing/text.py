@@ -10,9 +10,9 @@ from typing import Any
 
 from cnnctl.core.machine import format_bytes
 from cnnctl.core.text import counted
+from cnnctl.figures.tables import format_count, format_table, printable
 from cnnctl.metrics.paired import LEVEL
 from cnnctl.metrics.scores import SCORES, format_score
-from cnnctl.reporting.tables import format_count, format_table, printable
 
 Entry = Mapping[str, Any]
 WIDTH, NARROWEST_CELL, MAX_SETTINGS = 76, 20, 40
