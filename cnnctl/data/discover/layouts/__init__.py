@@ -1,0 +1,1 @@
+"""The layouts, one in each module. `registry.py` lists them."""
