@@ -15,7 +15,8 @@ from cnnctl.cli.main import main
 from tests.inference.stored_runs import data_in
 from tests.project import meta, rewrite
 
-STORED = sorted(path.parent for path in Path(__file__).parent.glob("model/format-2/*/model.npz"))
+FORMAT_2 = Path(__file__).parent / "inference" / "format-2"
+STORED = sorted(path.parent for path in FORMAT_2.glob("*/model.npz"))
 TRIES = 10
 ODD_VALUES = [
     *(None, True, False, 0, 1, 2, -1, 0.5, 1e-320, 1e308, -1e308, 2**31, 10**30),
@@ -125,7 +126,7 @@ def test_a_mangled_file_gives_a_result_or_a_message(stored, attempt):
 
 
 def test_a_target_with_next_to_no_deviation_is_still_written(project):
-    stored = STORED[0].with_name("amounts")
+    stored = FORMAT_2 / "amounts"
     fields = meta(shutil.copy(stored / "model.npz", "model.npz"))
     fields["preprocessing"]["targets"]["deviation"][0] = 1e-320
     rewrite("model.npz", meta=json.dumps(fields))

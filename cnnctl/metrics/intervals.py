@@ -14,20 +14,20 @@ RESAMPLINGS = 1000
 MIN_GROUPS_TO_RESAMPLE = 3
 
 
-def independent_samples(values: Array, groups: Array) -> float:
+def effective_samples(values: Array, groups: Array) -> float:
     """Return how many independent samples would estimate the mean of `values` as well.
 
-    The samples of a group tend to agree, which inflates the variance by Kish's design effect.
+    The samples of a group tend to agree, which inflates the variance by Kish's design effect. That
+    is itself estimated from the groups, so few of them count for less. The result is never below
+    what the samples would be worth if each group's were all alike.
     """
     _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    deviations = values - values.mean() if np.ptp(values) else np.ones(len(values))
+    fewest = float(len(values) ** 2 / np.square(sizes).sum())
+    if len(sizes) == 1 or not 0 < np.ptp(values) < math.inf:
+        return fewest
+    deviations = values - values.mean()
     inflation = np.square(np.bincount(group, deviations)).sum() / np.square(deviations).sum()
-    return float(np.clip(len(values) / max(inflation, 1), len(sizes), len(values)))
-
-
-def effective_samples(errors: Array, groups: Array) -> float:
-    """Return the number of samples that an interval around the mean error should assume."""
-    return independent_samples(errors, groups)
+    return max(fewest, float(len(values) / max(inflation, 1)) / widening(len(sizes)) ** 2)
 
 
 def widening(groups: int) -> float:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.strict import StrictModel
+from cnnctl.metrics.intervals import effective_samples
 
 ROUNDING = 1e-4
 """Another back end may differ by this share of a distance, which must raise no alarm."""
@@ -34,12 +35,16 @@ def min_samples_for_rate(rate: float) -> int:
     return math.ceil(round(1 / rate, 9)) - 1
 
 
-def threshold_for_false_alarms(scores: Array, rate: float) -> float:
-    """Return the conformal threshold, which a new good sample exceeds with a chance of `rate`."""
-    ordered, count = np.sort(scores).astype(np.float64), len(scores)
-    if count >= min_samples_for_rate(rate):
+def threshold_for_false_alarms(scores: Array, rate: float, groups: Array | None = None) -> float:
+    """Return the conformal threshold, which a new good sample exceeds with a chance of `rate`.
+
+    Given `groups`, the new sample is of a new one, and scores that agree in a group count as fewer.
+    """
+    ordered = np.sort(scores).astype(np.float64)
+    count = len(scores) if groups is None else effective_samples(scores, groups)
+    if (level := round((count + 1) * (1 - rate), 9) / count) <= 1:
         # A new sample's rank among these is as likely to be any of count + 1.
-        found = ordered[math.ceil(round((count + 1) * (1 - rate), 9)) - 1]
+        found = ordered[math.ceil(round(level * len(scores), 6)) - 1]
     else:
         # Beyond the highest, the chance is taken to fall by e with each standard deviation.
         found = ordered[-1] - ordered.std(ddof=1) * math.log((count + 1) * rate)

@@ -1,10 +1,13 @@
+from statistics import NormalDist
+
 import numpy as np
 import pytest
 
 from cnnctl.config.source import read_config
 from cnnctl.data.targets import Targets
 from cnnctl.metrics.formulas import roc_auc
-from cnnctl.metrics.intervals import wilson_interval
+from cnnctl.metrics.intervals import effective_samples, wilson_interval
+from cnnctl.metrics.threshold import threshold_for_false_alarms
 from cnnctl.network.network import OUTPUT
 from cnnctl.runs.without_data import spec_without_data
 from cnnctl.tasks.thresholds import threshold_for_recall
@@ -47,6 +50,39 @@ def test_r2_of_a_constant_target_is_a_number():
 def test_the_interval_is_wilsons():
     assert wilson_interval(0.9, 100) == pytest.approx([0.8256, 0.9448], abs=1e-4)
     assert wilson_interval(1.0, 10) == pytest.approx([0.7225, 1], abs=1e-4)
+
+
+def grouped_normals(random, groups, size, correlation):
+    """Return standard normal values that are this correlated within each group, and the groups."""
+    group = np.repeat(np.arange(groups), size)
+    shared, own = random.normal(size=groups)[group], random.normal(size=len(group))
+    return correlation**0.5 * shared + (1 - correlation) ** 0.5 * own, group
+
+
+def test_samples_count_fully_without_groups_and_once_in_a_single_group():
+    errors = np.arange(40) % 3 == 0
+    assert effective_samples(errors.astype(float), np.arange(40)) == 40
+    assert effective_samples(errors.astype(float), np.zeros(40)) == 1
+
+
+@pytest.mark.parametrize("groups", [2, 4, 13])
+def test_the_interval_of_a_share_holds_with_few_groups(groups):
+    random, covered = np.random.default_rng(0), []
+    for _ in range(1000):
+        values, group = grouped_normals(random, groups, 10, 0.3)
+        errors = (values > 0).astype(float)
+        low, high = wilson_interval(errors.mean(), effective_samples(errors, group))
+        covered.append(low <= 0.5 <= high)
+    assert np.mean(covered) >= 0.94
+
+
+def test_a_threshold_from_tight_groups_keeps_its_rate_on_new_groups():
+    random, rates = np.random.default_rng(0), []
+    for _ in range(500):
+        values, group = grouped_normals(random, 13, 10, 0.95)
+        threshold = threshold_for_false_alarms(values + 10, 0.05, group) - 10
+        rates.append(1 - NormalDist().cdf(threshold))
+    assert 0.01 < np.mean(rates) <= 0.05
 
 
 def test_roc_auc_counts_ties_half_and_needs_both_classes():

@@ -67,9 +67,8 @@ class BankSolver(Solver):
         if unused := plan.training.unused:
             notice = f"Anomaly detection takes no steps, so has no use for {listing(unused)}."
             context.reporter.notice(notice)
-        context.writer.begin(
-            []
-        )  # so that a run that is killed while filling has a folder to resume
+        # A run that is killed while it fills the bank must leave a folder to resume.
+        context.writer.begin([])
         candidates = _candidates(plan, context.reporter)
         model, left_out = _fill_bank(Model(plan.spec, state.weights), candidates, plan, context)
         head = _ScoredHead(plan, _all_distances(model, plan, candidates, left_out, context))
@@ -194,4 +193,4 @@ def _threshold(plan: Plan, candidates: Split, evaluator: Evaluator, reporter: Re
             f"A false alarm rate of {100 * rate:g}% takes {needed:,} good samples to measure; "
             f"with {len(good):,} the threshold is estimated beyond their scores."
         )
-    return threshold_for_false_alarms(scores, rate)
+    return threshold_for_false_alarms(scores, rate, good.group_ids)
