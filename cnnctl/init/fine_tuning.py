@@ -75,7 +75,7 @@ def step_seconds(plan: Plan, backend: Backend) -> float:
 def _with_held_out(draft: Draft, dataset: Dataset) -> Dataset:
     """A fold of the training part as the validation part, and no test part."""
     train, splits = dataset.train, dataset.history.splits.copy()
-    inner, outer = trial_splitter(draft, train).fold(train.rows, 0, FOLDS)
+    inner, outer = trial_splitter(draft, train).k_fold(train.rows, FOLDS)[0]
     splits[outer] = NEW  # so a later run may learn from them or validate on them
     return replace(
         dataset,

@@ -34,7 +34,7 @@ def flips_keep_targets(draft: Draft, dataset: Dataset, backend: Backend) -> bool
     train, shape = dataset.train, dataset.preprocessing.input_shape
     if len(train) < MIN_SAMPLES or not can_cross_validate(dataset):
         return False
-    inner, outer = trial_splitter(draft, train).fold(train.rows, 0, FOLDS)
+    inner, outer = trial_splitter(draft, train).k_fold(train.rows, FOLDS)[0]
     random, room = np.random.default_rng(0), MAX_SCORED_VALUES // math.prod(shape)
     inner = random.permutation(inner)[:MAX_TRAINED]
     left_out = replace(train, rows=random.permutation(outer)[: min(MAX_SCORED, 1 + room)])

@@ -66,7 +66,7 @@ def cross_validate(draft: Draft, dataset: Dataset, backend: Backend) -> float:
     splitter = trial_splitter(draft, train)
     total = scored = 0.0
     for fold in range(FOLDS):
-        inner, outer = splitter.fold(train.rows, fold, FOLDS)
+        inner, outer = splitter.k_fold(train.rows, FOLDS)[fold]
         trial = replace(plan, train=replace(train, rows=inner), validation=None, test=None)
         total += len(outer) * _loss(trial, replace(train, rows=outer), backend)
         scored += len(outer)

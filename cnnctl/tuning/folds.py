@@ -39,7 +39,7 @@ def make_folds(setup: Setup) -> list[Fold]:
         pairs = _forward_in_time(splitter, train.rows, unseen)
     else:
         count = min(FOLDS, len(np.unique(group_ids[unseen])))
-        shares = [splitter.fold(unseen, index, count)[1] for index in range(count)]
+        shares = [fold.held_out for fold in splitter.k_fold(unseen, count)]
         pairs = [(np.setdiff1d(train.rows, share), share) for share in shares]
     folds: list[Fold] = []
     for learnt, scored in pairs:

@@ -1,4 +1,4 @@
-"""Which rows of the training source go to which part, as the config asks."""
+"""Which rows of the training source go to which split, as the config asks."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -26,7 +26,7 @@ def with_defaults(
     has_groups: bool,
     validates: bool,
 ) -> DataConfig:
-    """Fill in the rates and the kind of split, knowing which parts are `given`."""
+    """Fill in the rates and the kind of split, knowing which splits are `given`."""
     if config.split == "group" and not has_groups:
         raise InputError(
             'is "group", but data.train names none; give it "group" (a column, or an array in '
@@ -71,14 +71,15 @@ def partition(
     resumed: ResumedRun | None,
     reporter: Reporter,
 ) -> dict[SplitName, Array]:
-    """The int32 rows of each part that comes from the training source, which `relations` is of.
+    """Return the int32 rows of each split that comes from the training source.
 
-    `hashes` has a hash of each row's content.
+    `relations` tells which rows belong together, and `hashes` has a hash of each row's content.
     """
-    rows, rate = np.arange(len(relations.sources[0]), dtype=np.int32), config.train_rate or 1
-    dealt: dict[SplitName, Array] = {"train": rows}
+    rows = np.arange(len(relations.sources[0]), dtype=np.int32)
+    rate = config.train_rate or 1
+    assigned: dict[SplitName, Array] = {"train": rows}
     if not config.is_split:
-        return dealt
+        return assigned
     splitter = choose_splitter(config, relations.group_ids[rows], classes, times, reporter)
     if not (resumed and resumed.is_split_by_position):
         # A group goes by its name, which stays the same when it gains samples.
@@ -90,7 +91,8 @@ def partition(
             f"{counted(met, 'sample')} were in earlier runs; those learnt are not tested"
         )
 
-    def leans(held_out: int) -> Array:
+    def pinned(held_out: int) -> Array:
+        """Pin the rows that earlier runs have used, given the split that is being held out."""
         # As time goes on, what was the future becomes the past, and is there to learn from.
         stays_out = (earlier == held_out) & (config.split != "ordered")
         return np.where(earlier < held_out, -1, stays_out)
@@ -98,26 +100,27 @@ def partition(
     if config.folds:
         unlearnt = rows[earlier != TRAINED]
         enough = len(np.unique(splitter.group_ids[unlearnt])) >= config.folds
-        _, dealt["test"] = splitter.fold(unlearnt if enough else rows, fold, config.folds)
-        dealt["train"] = np.setdiff1d(rows, dealt["test"])
+        assigned["test"] = splitter.k_fold(unlearnt if enough else rows, config.folds)[
+            fold
+        ].held_out
+        assigned["train"] = np.setdiff1d(rows, assigned["test"])
         if "test" in given:
             reporter.notice("the data's own test part is not used: each fold is the test part")
     elif rate < 1:
-        dealt["train"], rest = splitter.cut(rows, rate, "train_rate", leans(TESTED))
+        assigned["train"], rest = splitter.cut(rows, rate, "train_rate", pinned(TESTED))
         if "test" in given:
             reporter.notice(f"train_rate leaves {counted(len(rest), 'sample')} unused")
         else:
-            dealt["test"] = rest
+            assigned["test"] = rest
     if config.validation_rate:
-        share, key = 1 - config.validation_rate, "validation_rate"
-        dealt["train"], dealt["validation"] = splitter.cut(
-            dealt["train"], share, key, leans(VALIDATED)
+        assigned["train"], assigned["validation"] = splitter.cut(
+            assigned["train"], 1 - config.validation_rate, "validation_rate", pinned(VALIDATED)
         )
-    return _as_stored(dealt, resumed.splits[: len(rows)]) if resumed else dealt
+    return _as_stored(assigned, resumed.splits[: len(rows)]) if resumed else assigned
 
 
 def _as_stored(fresh: dict[SplitName, Array], splits: Array) -> dict[SplitName, Array]:
-    """A resumed run keeps its recorded split, which this release might make differently."""
+    """Return a resumed run's recorded splits, which this release might make differently."""
     stored = {
         role: np.flatnonzero(splits == SPLIT_NAMES.index(role)).astype(np.int32) for role in fresh
     }
@@ -126,22 +129,22 @@ def _as_stored(fresh: dict[SplitName, Array], splits: Array) -> dict[SplitName, 
 
 def only_learnable(
     config: DataConfig,
-    dealt: dict[SplitName, Array],
+    assigned: dict[SplitName, Array],
     flags: Array,
     group_ids: Array,
     reporter: Reporter,
 ) -> dict[SplitName, Array]:
-    """Rows without the flag leave the training part: for the test part, where that is no leak."""
-    kept, others = (dealt["train"][flags[dealt["train"]] == each] for each in (True, False))
+    """Take the rows without a flag out of training, and test on them where that is no leak."""
+    kept, others = (assigned["train"][flags[assigned["train"]] == each] for each in (True, False))
     if not len(kept):
         raise InputError("has no good sample to train on", file=config.train.inputs)
     changed: dict[SplitName, Array] = {"train": kept}
-    if "test" in dealt and not config.folds and config.split != "ordered":
+    if "test" in assigned and not config.folds and config.split != "ordered":
         is_tied = np.isin(group_ids[others], group_ids[kept])
-        changed["test"], others = np.union1d(dealt["test"], others[~is_tied]), others[is_tied]
+        changed["test"], others = np.union1d(assigned["test"], others[~is_tied]), others[is_tied]
     if len(others):
         reporter.notice(f"left out of training as faulty: {counted(len(others), 'sample')}")
-    return dealt | changed
+    return assigned | changed
 
 
 def choose_splitter(
@@ -151,6 +154,7 @@ def choose_splitter(
     times: Array | None,
     reporter: Reporter,
 ) -> Splitter:
+    """Return the splitter for the config's kind of split."""
     if config.split != "ordered":
         return Splitter(group_ids, None if config.split == "random" else classes, config.split_seed)
     if times is None or classes is None:

@@ -1,10 +1,11 @@
-"""Dealing rows to parts.
+"""Assigning rows to splits and to folds.
 
-Rows that must stay together form a *unit*. Units are put in one order in which every stretch has
-each class's share, so a test part, a validation part and a fold are all just stretches of it.
+Groups of rows are put in one order, in which every stretch has each class's share. A test split,
+a validation split and a fold are then all stretches of that order.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,86 +34,123 @@ def link_groups(count: int, keys: list[Array], pairs: Array | None = None) -> Ar
             return group_ids
 
 
+class Fold(NamedTuple):
+    """The rows that one model of a cross-validation learns from, and those that score it."""
+
+    train: Array
+    held_out: Array
+
+
 @dataclass(frozen=True)
 class Splitter:
-    """Splits rows of one source, never parting a unit."""
+    """Divides rows of one source into splits or folds, and keeps each group whole."""
 
     group_ids: Array
-    classes: Array | None
+    classes: Array | None = None
     """Each row's class, to stratify by."""
-    seed: int | None
-    """None keeps the rows' order."""
+    seed: int | None = 0
+    """The seed of the shuffle. None keeps the rows in order, as a time series needs."""
     times: Array | None = None
-    """What orders the rows, if not their place."""
+    """Each row's time. Without times, the order is that of the rows."""
     hashes: Array | None = None
     """A uint64 hash of each row's content. Shuffling by it, and not by position, keeps a sample
     in its split when others are added, removed or reordered."""
 
     def cut(
-        self, rows: Array, share: float, key: str, leans: Array | None = None
+        self, rows: Array, share: float, key: str, pinned: Array | None = None
     ) -> tuple[Array, Array]:
-        """About `share` of the rows, with a sample of every class, and the rest.
+        """Return about `share` of the rows, with a sample of every class, and the rest.
 
-        A row that `leans` below 0 is among the first and one above 0 among the rest, unless that
-        leaves one of them empty.
+        `pinned` is -1 for a row that must be among the first and +1 for one that must be among
+        the rest, unless that leaves either empty. `key` is the config key that asks for the cut.
         """
-        ordered, ends = self._arrange(rows, key, 2, lead_with_each_class=True, leans=leans)
+        ordered, ends = self._arrange(rows, key, 2, lead_with_each_class=True, pinned=pinned)
         ends = ends[:-1]
-        if leans is not None:
-            keep_sides = (leans[ordered[ends - 1]] <= 0) & (leans[ordered[ends]] >= 0)
-            ends = ends[keep_sides] if keep_sides.any() else ends
+        if pinned is not None:
+            is_allowed = (pinned[ordered[ends - 1]] <= 0) & (pinned[ordered[ends]] >= 0)
+            ends = ends[is_allowed] if is_allowed.any() else ends
         end = ends[np.abs(ends - share * len(rows)).argmin()]
         return np.sort(ordered[:end]), np.sort(ordered[end:])
 
-    def fold(self, rows: Array, index: int, folds: int) -> tuple[Array, Array]:
-        """The rows outside and inside one of `folds` shares."""
-        ordered, ends = self._arrange(rows, "folds", folds, lead_with_each_class=False)
-        start = end = used = 0
-        for left in range(folds, folds - index - 1, -1):
-            # Each fold leaves at least one unit for each of those that follow.
+    def k_fold(self, rows: Array, count: int) -> list[Fold]:
+        """Return `count` folds of about equal size, which hold out each row once."""
+        ordered, ends = self._arrange(rows, "folds", count, lead_with_each_class=False)
+        folds = []
+        end = used = 0
+        for left in range(count, 0, -1):
+            # Each fold leaves at least one group for each of those that follow.
             candidates = ends[used : len(ends) - left + 1]
             used += 1 + int(np.abs(candidates - end - (len(rows) - end) / left).argmin())
             start, end = end, ends[used - 1]
-        return np.sort(np.delete(ordered, slice(start, end))), np.sort(ordered[start:end])
+            others = np.delete(ordered, slice(start, end))
+            folds.append(Fold(np.sort(others), np.sort(ordered[start:end])))
+        return folds
+
+    def cross_validation(self, rows: Array, count: int) -> list[Fold]:
+        """Return up to `count` folds for comparing models, none of which learns from the future.
+
+        If the rows are ordered, the folds hold out equal stretches of the later half, the latest
+        first, and each learns from all rows before its own.
+        """
+        if self.seed is not None:
+            return self.k_fold(rows, min(count, self._group_count(rows)))
+        folds: list[Fold] = []
+        size = len(rows) / (2 * count)
+        while len(folds) < count and self._group_count(rows) > 2:
+            rows, later = self.cut(rows, 1 - size / len(rows), "split")
+            folds.append(Fold(rows, later))
+        return folds
+
+    def _group_count(self, rows: Array) -> int:
+        return len(np.unique(self.group_ids[rows]))
 
     def _arrange(
         self,
         rows: Array,
         key: str,
-        parts: int,
+        min_groups: int,
         lead_with_each_class: bool,
-        leans: Array | None = None,
+        pinned: Array | None = None,
     ) -> tuple[Array, Array]:
-        """The rows in dealing order, and the position at which each unit ends."""
-        _, first, unit_of_row, sizes = np.unique(
+        """Return the rows in the order of assignment, and the position where each group ends."""
+        _, first, group_of_row, sizes = np.unique(
             self.group_ids[rows], return_index=True, return_inverse=True, return_counts=True
         )
-        if len(sizes) < parts:
+        if len(sizes) < min_groups:
             raise InputError(
-                f"cannot make {parts} parts of {counted(len(rows), 'sample')} in "
+                f"cannot make {min_groups} parts of {counted(len(rows), 'sample')} in "
                 f"{counted(len(sizes), 'separate group')}; give more data or do not split",
                 place=f"data.{key}",
             )
         order = np.arange(len(sizes))
         if self.seed is not None and self.hashes is not None:
-            # The row with the least hash stands for its unit, wherever it lies in the source.
+            # The row with the least hash stands for its group, wherever it lies in the source.
             if len(sizes) < len(rows):
                 by_hash = _stable_order(self.hashes[rows])
-                first = by_hash[_stable_order(unit_of_row[by_hash])[np.cumsum(sizes) - sizes]]
+                first = by_hash[_stable_order(group_of_row[by_hash])[np.cumsum(sizes) - sizes]]
             order = _shuffled(self.hashes[rows[first]], stream_key(self.seed, f"split/{key}"))
         elif self.seed is not None:
             order = permutation(stream_key(self.seed, f"split/{key}"), 0, len(sizes))
         elif self.times is not None:
             earliest = np.full(len(sizes), np.inf)
-            np.minimum.at(earliest, unit_of_row, self.times[rows])
+            np.minimum.at(earliest, group_of_row, self.times[rows])
             order = np.argsort(earliest, kind="stable")
         if self.classes is not None:
             classes = self.classes[rows[first]][order]
             order = order[_interleave(classes, sizes[order], lead_with_each_class)]
-        if leans is not None:
-            order = order[np.argsort(leans[rows[first]][order], kind="stable")]
+        if pinned is not None:
+            order = order[np.argsort(pinned[rows[first]][order], kind="stable")]
         rank = _stable_order(order)
-        return rows[_stable_order(rank[unit_of_row])], np.cumsum(sizes[order])
+        return rows[_stable_order(rank[group_of_row])], np.cumsum(sizes[order])
+
+
+def fold_numbers(group_ids: Array, count: int) -> Array:
+    """Return each sample's fold, of at most `count`. The samples of a group share their fold."""
+    numbers = np.empty(len(group_ids), np.intp)
+    folds = Splitter(group_ids).cross_validation(np.arange(len(group_ids)), count)
+    for number, fold in enumerate(folds):
+        numbers[fold.held_out] = number
+    return numbers
 
 
 def _stable_order(keys: Array) -> Array:
@@ -124,7 +162,7 @@ def _stable_order(keys: Array) -> Array:
 
 
 def _shuffled(hashes: Array, key: int) -> Array:
-    """A random order in which each position's rank depends on its hash and the key alone.
+    """Return a random order in which each position's rank depends on its hash and the key alone.
 
     Equal hashes are numbered first, so that repeats of a sample do not all lie together.
     """
@@ -139,7 +177,7 @@ def _shuffled(hashes: Array, key: int) -> Array:
 
 
 def _interleave(classes: Array, sizes: Array, lead_with_each_class: bool) -> Array:
-    """Order units by how far through its own class each one lies."""
+    """Return the order of groups by how far through its own class each one lies."""
     by_class = _stable_order(classes)
     classes, sizes = classes[by_class], sizes[by_class]
     totals = np.bincount(classes, sizes)

@@ -120,7 +120,7 @@ class _Search:
         if isinstance(decoder, str):
             draft.explain("not tried", f"a pretrained backbone, {decoder}")
             return unet
-        rows = trial_splitter(draft, train).fold(train.rows, 0, FOLDS)
+        rows = trial_splitter(draft, train).k_fold(train.rows, FOLDS)[0]
         per_picture = decoder.tiles(train) / len(train)
         inner, outer = (
             replace(train, rows=each).spread(max(2, round(most / per_picture)))
