@@ -6,8 +6,9 @@ import struct
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -21,6 +22,7 @@ from cnnctl.data.images import png
 from cnnctl.data.images.colour_spaces import add_colour_info, profile_of
 from cnnctl.data.images.in_memory import PictureInMemory, PictureSource
 from cnnctl.data.images.raster import DEEP_WHITE, Raster, turned_size, upright, with_gaps_filled
+from cnnctl.data.scans.pictures import dicom_picture, held_picture, is_dicom
 
 MAX_PIXELS = 150_000_000
 PILLOW_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "AVIF")
@@ -53,9 +55,9 @@ def reading(source: PictureSource, name: str | None = None) -> Iterator[IO[bytes
     """Yield a picture's file, and turn any failure to read it into an error that names it."""
     name = name or str(source)
     try:
-        # Making a Path for each file would slow the reading of small pictures.
-        with open(source, "rb") if isinstance(source, str) else _as_file(source) as file:  # noqa: PTH123
-            yield file
+        admit = partial(_check_size, source=source)
+        with _open(source, admit) as file:
+            yield io.BytesIO(dicom_picture(file, admit)) if is_dicom(file) else file
     except InputError as error:
         error.file = name
         raise
@@ -69,7 +71,7 @@ def reading(source: PictureSource, name: str | None = None) -> Iterator[IO[bytes
         ) from error
     except UnidentifiedImageError as error:
         raise InputError(
-            "is not a JPEG, PNG, TIFF, BMP, WebP, GIF, AVIF, HEIC or Netpbm image", file=name
+            "is not a JPEG, PNG, TIFF, BMP, WebP, GIF, AVIF, HEIC, Netpbm or DICOM image", file=name
         ) from error
     except Exception as error:  # Decoders raise many kinds of error on a damaged file.
         reason = getattr(error, "strerror", None) or error
@@ -221,7 +223,11 @@ def _deep_values(image: ImageFile, file: IO[bytes], as_numbers: bool) -> Array |
     return None
 
 
-def _as_file(picture: PictureInMemory) -> IO[bytes]:
+def _open(picture: PictureSource, admit: Callable[[int], None]) -> IO[bytes]:
+    if isinstance(picture, str):
+        held = held_picture(picture, admit)
+        # Making a Path for each file would slow the reading of small pictures.
+        return open(picture, "rb") if held is None else io.BytesIO(held)  # noqa: PTH123
     if isinstance(picture.content, bytes):
         return io.BytesIO(picture.content)
     with _encoding:

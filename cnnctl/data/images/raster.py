@@ -43,6 +43,8 @@ class Level(NamedTuple):
     """The value of white, where the file states or shows it."""
     has_gaps: bool
     """Whether pixels without a value were filled in."""
+    is_scan: bool = False
+    """Whether a scanner measured the values, whose range may differ from scan to scan."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Raster:
     """The value that a GeoTIFF declares for pixels that have none."""
     profile: bytes | None = None
     """The ICC profile of its grey or colours."""
+    is_scan: bool = False
 
     @property
     def bands(self) -> int:
@@ -109,6 +112,8 @@ class Raster:
         some = pixels[:: 1 + len(pixels) // PEAK_SAMPLE_SIZE]
         magnitudes = np.abs(some.astype(np.float64)).max(axis=1)
         peak = float(np.quantile(magnitudes, 1 - STRAY_SHARE, method="higher")) or max(high, -low)
+        if self.is_scan:
+            return Level("measures", low, high, peak, None, self.has_gaps, is_scan=True)
         if values.dtype.kind == "f":
             is_fraction = low >= -OVERSHOOT and high <= 1 + OVERSHOOT
             kind: Kind = "fractions" if is_fraction else "measures"

@@ -140,7 +140,7 @@ def _require_one_scale(
     # Bytes and floats of 0–1 have a known white. Only whole numbers of up to 16 bits may lack one.
     unsure = {i: level for i, level in levels.items() if white is None or level.kind == "counts"}
     sure = eight_bit + [index for index in levels if index not in unsure]
-    peaks = {i: level.peak for i, level in unsure.items() if level.peak}
+    peaks = {i: level.peak for i, level in unsure.items() if level.peak and not level.is_scan}
     if sure and peaks and not any(_has_16_bits(unsure[index]) for index in peaks):
         raise refuse(sure, list(unsure))
     ordered = np.sort(list(peaks.values()))
@@ -216,7 +216,7 @@ def _is_on_scale(level: Level | None, scale: PictureScale, white: float | None) 
         is_far = gap > SCALE_RATIO * (scale.high - scale.low) > 0
         is_faint = level.peak * UNIT_RATIO < scale.dimmest
         is_plausible = _is_plausible_peak(level.peak, scale)
-        return not level.peak or (not (is_far or is_faint) and is_plausible)
+        return level.is_scan or not level.peak or (not (is_far or is_faint) and is_plausible)
     if level.kind == "fractions":
         faintest = FAINTEST_FRACTION
         if "fractions" in scale.kinds:

@@ -12,6 +12,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage, TiffPageSe
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.data.images.raster import MAX_MAGNITUDE, ExtraBand, Raster, upright
+from cnnctl.data.scans.pictures import SOFTWARE
 
 EXTRAS: dict[int, ExtraBand] = {
     EXTRASAMPLE.ASSOCALPHA: "premultiplied",
@@ -38,13 +39,14 @@ class Tiff:
         self._file = tifffile.TiffFile(file, is_ome=False, is_mmstack=False, is_ndtiff=False)
         if _lacks_pages(self._file):
             raise ValueError(TRUNCATED)
-        self._stacks = _full_sized(self._file.series)
+        self._stacks = full_sized(self._file.series)
         self._keyframes: list[TiffPage] = [stack.keyframe for stack in self._stacks]
         self._page = self._keyframes[0]
         # Tags are read when first asked for, and a piece may be asked for when the file is closed.
         self._colours = [page.colormap for page in self._keyframes]
         profile = self._page.tags.valueof("InterColorProfile")
         self._profile = profile if isinstance(profile, bytes) else None
+        self._is_scan = self._page.software == SOFTWARE
         self.no_data = _no_data(self._page)
         orientation = self._page.tags.valueof("Orientation", 1)
         self.orientation = int(orientation) if orientation in range(1, 9) else 1
@@ -100,7 +102,15 @@ class Tiff:
             shown = 1
         bits = page.bitspersample
         white = 2**bits - 1 if values.dtype.kind == "u" and 8 < bits < 16 else None
-        return Raster(values, shown, extra, white, no_data=self.no_data, profile=self._profile)
+        return Raster(
+            values,
+            shown,
+            extra,
+            white,
+            no_data=self.no_data,
+            profile=self._profile,
+            is_scan=self._is_scan,
+        )
 
     def _plane(self, stack: TiffPageSeries, allocate: Callable[[Shape, Any], Array]) -> Array:
         page = stack.keyframe
@@ -112,7 +122,7 @@ class Tiff:
             raise ValueError("its values are not plain real numbers")
         out = allocate(stack.shape, page.dtype)
         values = stack.asarray(out=out, maxworkers=1, buffersize=BYTES_AT_ONCE)
-        return np.moveaxis(values, _axes(stack), (0, 1))
+        return np.moveaxis(values, picture_axes(stack), (0, 1))
 
 
 def _values(values: Array, page: TiffPage, colormap: Array | None) -> Array:
@@ -151,7 +161,7 @@ def _lacks_pages(file: tifffile.TiffFile) -> bool:
     return int.from_bytes(handle.read(file.tiff.offsetsize), order) >= handle.size
 
 
-def _full_sized(stacks: list[TiffPageSeries]) -> list[TiffPageSeries]:
+def full_sized(stacks: list[TiffPageSeries]) -> list[TiffPageSeries]:
     """Return all stacks but thumbnails, pyramid levels and transparency masks."""
     pictures = [stack for stack in stacks if stack.size and not stack.keyframe.is_mask]
     pictures = [stack for stack in pictures if not stack.keyframe.is_reduced] or pictures
@@ -165,7 +175,7 @@ def _full_sized(stacks: list[TiffPageSeries]) -> list[TiffPageSeries]:
     return [stack for stack in pictures if _size(stack) == size]
 
 
-def _axes(stack: TiffPageSeries) -> tuple[int, int]:
+def picture_axes(stack: TiffPageSeries) -> tuple[int, int]:
     """Return the positions of height and width among a stack's axes."""
     if stack.kind == "shaped" and stack.axes == "QYX":
         # tifffile saves an array of [height, width, bands] as a page for each line.
@@ -176,7 +186,7 @@ def _axes(stack: TiffPageSeries) -> tuple[int, int]:
 
 
 def _size(stack: TiffPageSeries) -> tuple[int, int]:
-    down, across = _axes(stack)
+    down, across = picture_axes(stack)
     return stack.shape[down], stack.shape[across]
 
 

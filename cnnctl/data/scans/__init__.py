@@ -1,0 +1,1 @@
+"""Files that hold pictures: DICOM, NIfTI, TIFF stacks, LabelMe's JSON and Parquet."""
