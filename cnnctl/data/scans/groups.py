@@ -34,6 +34,8 @@ def with_scan_groups(splits: Mapping[SplitName, Collection]) -> dict[SplitName, 
     if (level := next(levels, None)) is None:
         return dict(splits)
     first_files = {own[level]: file for file, own in reversed(owners.items())}
+    if len(first_files) == sum(map(len, files.values())):  # File names may still show groups.
+        return dict(splits)
     names = {owner: _group_name(file) for owner, file in first_files.items()}
     groups = {name: [names[owners[file][level]] for file in each] for name, each in files.items()}
     return {
