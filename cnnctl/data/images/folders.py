@@ -15,9 +15,10 @@ from cnnctl.data.labels import natural_key
 READABLE = ("jpg", "jpeg", "jpe", "jfif", "png", "tif", "tiff", "bmp", "webp", "gif", "avif")
 HEIF = ("heic", "heif", "hif")
 NETPBM = ("pgm", "ppm", "pbm", "pnm")
+SCANS = ("dcm", "dicom", "ima", "nii", "nii.gz")
 # Pictures that Pillow cannot read are still pictures: they must be reported, not passed over.
-UNREADABLE = ("jxl", "jp2", "svg", "psd", "dcm", "dng", "cr2", "cr3", "nef", "arw")
-SUFFIXES = tuple(f".{suffix}" for suffix in READABLE + HEIF + NETPBM + UNREADABLE)
+UNREADABLE = ("jxl", "jp2", "svg", "psd", "dng", "cr2", "cr3", "nef", "arw")
+SUFFIXES = tuple(f".{suffix}" for suffix in READABLE + HEIF + NETPBM + SCANS + UNREADABLE)
 SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
 SYSTEM_FILES |= {"$recycle.bin", "system volume information"}
 HIDDEN = (".", "~$")
