@@ -1,6 +1,7 @@
-"""Using a zip as a folder. It is unpacked once into the cache.
+"""Using an archive as a folder. It is unpacked once into the cache.
 
-A path such as `set.zip/train` leads to a folder inside the zip.
+An archive is a zip, a Parquet file with pictures inside, or a folder of such files. A path
+such as `set.zip/train` leads to a folder inside the zip.
 """
 
 import io
@@ -19,6 +20,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import PATH_KEYS, SourceConfig
 from cnnctl.data.disk_cache import DiskCache, digest, mark_used, remove_entry
 from cnnctl.data.images.folders import entries
+from cnnctl.data.scans.parquet import ROWS, shards_of, unpack_shards
 from cnnctl.data.shared_files import stamp
 
 if TYPE_CHECKING:
@@ -59,11 +61,11 @@ def source_on_disk(source: SourceConfig, reporter: Reporter, cache: str | None) 
 
 
 def archive_of(path: Path) -> Path | None:
-    """Return the zip that a path leads to or into, if any."""
-    if ".zip" not in str(path).lower():
-        return None
-    named = (each for each in (path, *path.parents) if each.suffix.lower() == ".zip")
-    return next(filter(os.path.isfile, named), None)
+    """Return the archive that a path leads to or into, if any."""
+    levels = (path, *path.parents)
+    zips = filter(os.path.isfile, (each for each in levels if each.suffix.lower() == ".zip"))
+    tables = [path] if os.path.exists(path) else [p.parent for p in levels if p.name == ROWS]  # noqa: PTH110 (never raises)
+    return next(zips, None) or next(filter(shards_of, tables), None)
 
 
 def unpacked_root(path: Path) -> Path | None:
@@ -101,7 +103,8 @@ def _content(root: Path) -> Path:
 def _unpacked(archive: Path, folder: Path, reporter: Reporter) -> Path:
     """Return the folder in the cache that holds a zip's files, unpacking them if need be."""
     cache = DiskCache(folder, SUFFIX, digest(os.fsencode(archive)))
-    entry = cache.path(digest(str(stamp(archive)).encode()))
+    shards = shards_of(archive)
+    entry = cache.path(digest(*(str(stamp(file)).encode() for file in shards or [archive])))
     root = entry / archive.name
     with suppress(OSError):
         if (entry / COUNT).read_text("latin-1") == _count(root):  # A cleaner may delete files.
@@ -116,7 +119,7 @@ def _unpacked(archive: Path, folder: Path, reporter: Reporter) -> Path:
         cache.make_folder()
         partial.mkdir(mode=_folder_mode(archive))
         (partial / archive.name).mkdir()
-        _unpack(archive, partial / archive.name, reporter)
+        (unpack_shards if shards else _unpack)(archive, partial / archive.name, reporter)
         (partial / ORIGIN).write_bytes(os.fsencode(archive))
         (partial / COUNT).write_text(_count(partial / archive.name), "ascii")
         move_patiently(partial, entry)

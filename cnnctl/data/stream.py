@@ -23,6 +23,8 @@ from cnnctl.data.images.in_memory import PictureInMemory, PictureSource
 from cnnctl.data.opening import kind_of
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
+from cnnctl.data.scans.pictures import is_bare_dicom
+from cnnctl.data.scans.predicting import slices_for
 from cnnctl.data.tables.dialect import ExpectedSchema, open_table
 from cnnctl.data.tables.encoder import table_batches
 from cnnctl.data.tables.picture_rows import column_of_pictures
@@ -49,6 +51,17 @@ class Batch(NamedTuple):
 class _Pictures:
     paths: Sequence[PictureSource]
     names: list[str]
+
+    def sliced(self, form: Preprocessing) -> "_Pictures":
+        """Return the pictures with each volume replaced by its slices."""
+        volumes = slices_for([path for path in self.paths if isinstance(path, str)], form)
+        paths: list[PictureSource] = []
+        names = []
+        for path, name in zip(self.paths, self.names, strict=True):
+            for each in volumes.get(str(path), [path]):
+                paths.append(each)
+                names.append(name + str(each).removeprefix(str(path)))
+        return _Pictures(paths, names)
 
 
 _Input = ArrayFile | ArrayInMemory | Table | _Pictures
@@ -80,6 +93,10 @@ class InputStream:
             self._inputs = [self._table_or_pictures(inputs, SourceConfig(inputs=str(inputs)))]
         else:
             self._inputs = _joined([self._open_as_named(path) for path in inputs])
+        self._inputs = [
+            each.sliced(preprocessing) if isinstance(each, _Pictures) else each
+            for each in self._inputs
+        ]
 
     @property
     def total(self) -> int | None:
@@ -140,7 +157,8 @@ class InputStream:
 
     def _open(self, path: Path) -> _Input:
         # An image that is not there is one bad file among others, not the end of the run.
-        kind = "images" if is_image_name(path.name) and not path.is_dir() else kind_of(path)
+        is_picture = is_image_name(path.name) or is_bare_dicom(str(path))
+        kind = "images" if is_picture and not path.is_dir() else kind_of(path)
         source = SourceConfig(inputs=str(path), **self._reading)
         if kind == "table":
             return self._open_table(source)

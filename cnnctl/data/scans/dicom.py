@@ -6,7 +6,9 @@ from typing import IO, Any
 import numpy as np
 import pydicom
 from pydicom import uid
-from pydicom.pixels import apply_color_lut, get_decoder
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.processing import apply_color_lut
+from pydicom.pixels.utils import pixel_array
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.scans.volume import Volume
@@ -46,7 +48,7 @@ class Dicom(Volume):
             data.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
         syntax = data.file_meta.TransferSyntaxUID
         try:
-            stored = pydicom.pixels.pixel_array(data)
+            stored = pixel_array(data)
         except (RuntimeError, NotImplementedError) as error:
             message = f"its pixels, stored as {syntax.name}, do not decode; save it uncompressed"
             raise ValueError(message) from error

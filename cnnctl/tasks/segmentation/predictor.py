@@ -10,11 +10,12 @@ import numpy as np
 from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import make_folder
+from cnnctl.core.files import make_folder, replace_atomically
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.archives import in_archive
 from cnnctl.data.images.in_memory import PictureSource
+from cnnctl.data.masks.coding import MaskCoding, key_of
 from cnnctl.data.masks.writing import write_mask_bands
 from cnnctl.data.stream import Batch, InputStream
 from cnnctl.inference.postprocessing import Outputs, Postprocessing
@@ -91,19 +92,48 @@ class TiledPredictor(Predictor):
                 yield self._segment(picture, result, None, reporter)
             return
         paths = inputs.picture_paths()
-        jobs: Sequence[tuple[PictureSource, Path | None]] = [(path, None) for path in paths]
-        if self._folder:
-            jobs = plan_mask_files(list(map(str, paths)), self._folder)
-        for path, file in jobs:
+        if not self._folder:
+            yield from self._segment_files(paths, result, None, inputs)
+            return
+        for stack, file in plan_mask_files(list(map(str, paths)), self._folder):
+            if stack.mask_file:
+                yield from self._segment_volume(stack.pictures, stack.mask_file, file, inputs)
+            else:
+                yield from self._segment_files(stack.pictures, result, file, inputs)
+
+    def predict_batch(self, batch: Batch) -> Predictions:
+        raise InputError("a mask is made for a whole picture; send an image file")
+
+    def _segment_files(
+        self,
+        paths: Sequence[PictureSource],
+        result: str | None,
+        file: Path | None,
+        inputs: InputStream,
+    ) -> Iterator[Predictions]:
+        """Segment each picture that can be read, and add the others to the inputs' failures."""
+        for path in paths:
             try:
-                yield self._segment(open_picture(path, form), result, file, reporter)
+                picture = open_picture(path, self.spec.preprocessing)
+                yield self._segment(picture, result, file, inputs.reporter)
             except InputError as error:
                 if str(error.file) != str(path):
                     raise
                 inputs.failures.append(error)
 
-    def predict_batch(self, batch: Batch) -> Predictions:
-        raise InputError("a mask is made for a whole picture; send an image file")
+    def _segment_volume(
+        self, paths: list[str], mask_file: Callable[[Array], bytes], file: Path, inputs: InputStream
+    ) -> list[Predictions]:
+        """Segment a volume's slices, and write their masks as one file if all could be read."""
+        slices = list(self._segment_files(paths, "masks", None, inputs))
+        if len(slices) == len(paths) and (coding := self.spec.targets.masks):
+            classes = np.concatenate([each.outputs["masks"] for each in slices])
+            make_folder(file.parent)
+            with replace_atomically(file) as written:
+                written.write(mask_file(_class_values(coding)[classes]))
+            for each in slices:
+                each.outputs[MASK_FILE][0] = str(file)
+        return slices
 
     def _segment(
         self, picture: Picture, result: str | None, file: Path | None, reporter: Reporter
@@ -129,6 +159,14 @@ class TiledPredictor(Predictor):
             for _ in bands:
                 pass
         return Predictions(self.spec, [in_archive(picture.name)], np.empty((1, 0)), outputs)
+
+
+def _class_values(coding: MaskCoding) -> Array:
+    """Return each class's number in a volume: that of the training masks, unless it is a colour."""
+    values = (
+        range(len(coding.marks)) if coding.form == "colour" else list(map(key_of, coding.marks))
+    )
+    return np.array(values, np.min_scalar_type(max(values)))
 
 
 def _counting(
