@@ -19,7 +19,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.metrics.paired import LEVEL, Paired, adjusted
 from cnnctl.metrics.scores import SCORES
-from cnnctl.reporting.headline import PARTS, headline_of, run_headline
+from cnnctl.reporting.headline import headline_of, last_split, run_headline
 
 TEST_KEYS = ("difference", "interval", "p_value", "adjusted_p_value", "verdict", "reason", "shared")
 
@@ -35,8 +35,8 @@ def compare(
     paths: list[Any] = [getattr(each, "run", each) for each in given]
     if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError("must be run folders, model files or results of train", place="runs")
-    moved, engine = optional_path(data), open_backend(backend, threads)
-    result = compare_runs(list(map(Path, paths)), moved, engine, Warner())
+    engine = open_backend(backend, threads)
+    result = compare_runs(list(map(Path, paths)), optional_path(data), engine, Warner())
     warn(cautions(result))
     return result
 
@@ -44,9 +44,11 @@ def compare(
 def compare_runs(
     paths: Sequence[Path], data: Path | None, backend: Backend, reporter: Reporter
 ) -> dict[str, Any]:
+    """Describe each run, and test each of the others against the first."""
     if len(paths) < 2:
         raise InputError("compare needs two runs or more")
-    runs, pairer = [open_run(path, data) for path in paths], Pairer(backend, reporter)
+    runs = [open_run(path, data) for path in paths]
+    pairer = Pairer(backend, reporter)
     untested: dict[str, Any] = dict.fromkeys(TEST_KEYS)
     entries = [_describe(run, backend, reporter) | untested for run in runs]
     for entry, run in zip(entries[1:], runs[1:], strict=True):
@@ -60,7 +62,8 @@ def compare_runs(
 
 
 def _describe(run: SavedRun, backend: Backend, reporter: Reporter) -> dict[str, Any]:
-    nodes, results = run.model.spec.network.listed(), [each.result for each in (run, *run.folds)]
+    nodes = run.model.spec.network.listed()
+    results = [each.result for each in (run, *run.folds)]
     seconds = [result["train_seconds"] for result in results if result]
     return {
         "run": run.name,
@@ -76,10 +79,10 @@ def _describe(run: SavedRun, backend: Backend, reporter: Reporter) -> dict[str, 
 
 
 def _own_scores(run: SavedRun, backend: Backend, reporter: Reporter) -> dict[str, Any]:
-    """As the run reported them. One that has no record of them is scored now, if it can be."""
+    """Return the scores that a run reported. If it has no record of them, try to score it now."""
     if result := run.result:
         headline = run_headline(result)
-        scores = next(result[part] for part in reversed(PARTS) if result[part])
+        scores = result[last_split(result)]
         scores = result["folds"]["mean"] if result["folds"] else scores["clean"] or scores
     else:
         try:
@@ -95,11 +98,11 @@ def _own_scores(run: SavedRun, backend: Backend, reporter: Reporter) -> dict[str
 def _test_fields(pairing: Pairing) -> dict[str, Any]:
     scores = {key: _score_fields(each) for key, each in pairing.scores.items()}
     key = next(iter(scores), None)
-    shared = {name: getattr(pairing, name) for name in ("samples", "units", "part", "notes")}
+    shared = {"samples": pairing.samples, "units": pairing.groups, "part": pairing.split}
     headline = {name: scores[key][name] for name in TEST_KEYS[:3]} if key else {}
     return headline | {
         "reason": pairing.reason,
-        "shared": shared | {"score": key, "scores": scores},
+        "shared": shared | {"notes": pairing.notes, "score": key, "scores": scores},
     }
 
 
@@ -114,7 +117,7 @@ def _score_fields(paired: Paired) -> dict[str, Any]:
 
 
 def _settings(run: SavedRun) -> Config:
-    """A model file on its own knows only its task and its network."""
+    """Return a run's config. A model file on its own knows only its task and its network."""
     spec = run.model.spec
     bare = {"task": spec.targets.task, "data": UNKNOWN, "training": UNKNOWN}
     return run.config or Config(network=spec.config).model_copy(update=bare)

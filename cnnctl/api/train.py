@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from cnnctl.api.folds import summarize_folds, write_folds
 from cnnctl.backends.base import Backend
 from cnnctl.config.source import ConfigSource
 from cnnctl.config.whole import Config
@@ -18,7 +17,7 @@ from cnnctl.runs.folder import CHECKPOINT, FOLDS, HELD_OUT, REPORT, RunFolder, f
 from cnnctl.runs.model_file import MODEL_NAME
 from cnnctl.runs.prediction_files import write_held_out
 from cnnctl.runs.provenance import read_provenance
-from cnnctl.runs.result import write_result
+from cnnctl.runs.result import summarize_folds, write_folds, write_result
 from cnnctl.runs.resume import as_first_split, open_checkpoint, require_agreement, resumed_run
 from cnnctl.runs.setup import Setup, prepare
 from cnnctl.runs.starting_weights import starting_weights

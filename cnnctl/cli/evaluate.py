@@ -1,5 +1,6 @@
 """`cnnctl evaluate`."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +54,7 @@ def evaluate(
     from cnnctl.reporting.scores import format_evaluation
     from cnnctl.runs.model_file import load_model
     from cnnctl.runs.provenance import read_provenance
+    from cnnctl.tasks import task_of
 
     loaded = load_model(model, threshold)
     with Console() as console:
@@ -60,4 +62,5 @@ def evaluate(
         scores = job.evaluate(
             loaded, read_provenance(model), data, targets, chosen, console, tta, reading
         )
-    print_result(scores | {"backend": chosen.name}, as_json, format_evaluation)
+    format_text = partial(format_evaluation, task_of(loaded.spec).report())
+    print_result(scores | {"backend": chosen.name}, as_json, format_text)

@@ -29,6 +29,7 @@ def train(
     ranks train one model together.
     """
     from dataclasses import asdict
+    from functools import partial
 
     from cnnctl.api.train import Trainer
     from cnnctl.backends.select import select_backend
@@ -36,6 +37,7 @@ def train(
     from cnnctl.cli.launch import joined_ranks
     from cnnctl.config.source import read_config
     from cnnctl.reporting.scores import format_training
+    from cnnctl.tasks import task_named
     from cnnctl.training.mpi import binding_notice
 
     with joined_ranks() as ranks, Console() as console:
@@ -51,4 +53,5 @@ def train(
             trainer = Trainer(select_backend(backend, threads), ranks=ranks)
         result = trainer.train(source, out, resume)
         if ranks.leads:
-            print_result(asdict(result), as_json, format_training)
+            report = task_named(source.config.task).report()
+            print_result(asdict(result), as_json, partial(format_training, report))

@@ -1,4 +1,4 @@
-"""Two runs' answers to the samples that both held out, and the paired test on them."""
+"""Finding the samples that two runs both held out, and making the paired test on them."""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -6,14 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnctl.backends.base import Backend
-from cnnctl.comparing.paired_scores import (
-    Marks,
-    marks_of,
-    paired_costs,
-    paired_scores,
-    question_of,
-    same_truth,
-)
 from cnnctl.comparing.recognition import Recognised, Recogniser
 from cnnctl.comparing.saved_run import Place, SavedRun
 from cnnctl.core.arrays import Array
@@ -22,200 +14,194 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
 from cnnctl.data.leaks.history import TESTED, TRAINED, VALIDATED
 from cnnctl.data.splits.splitter import link_groups
+from cnnctl.metrics.comparison import PairedSamples
 from cnnctl.metrics.paired import Paired, across_folds
-from cnnctl.tasks import task_of
-from cnnctl.tasks.classification import error_costs
 
-MIN_SAMPLES, MIN_UNITS = 10, 6
-"""With five units, no outcome could give p < 0.05 with any margin."""
+MIN_SAMPLES = 10
+MIN_GROUPS = 6
+"""With five groups, no outcome could give p < 0.05 with any margin."""
 MAX_RELABELLED = 0.1
+"""If a larger share of the samples has other targets, the runs were taught different things."""
+COUNTED_SPLITS = {"test": (TESTED,), "validation": (TESTED, VALIDATED)}
+"""Validation samples count only if the runs share too few test samples."""
 
 
 @dataclass
 class Pairing:
+    """The outcome of testing one run against another."""
+
     scores: dict[str, Paired] = field(default_factory=dict)
-    """The headline first; empty where no test can be made."""
+    """The score that decides comes first. There are none if no test can be made."""
     reason: str | None = None
+    """Why no test can be made."""
     samples: int = 0
-    units: int = 0
-    part: str | None = None
+    groups: int = 0
+    split: str | None = None
     notes: list[str] = field(default_factory=list)
 
 
-class _Side(NamedTuple):
-    """One run's hold on some samples, with an entry for each."""
+class HeldOutRows(NamedTuple):
+    """Some samples of one place that a run has held out."""
 
-    models: Array
-    """Which of its models, one for each fold, held the sample out."""
+    run: SavedRun
+    models: list[Recognised]
+    """What each of the run's tested models, one for each fold, knows of the place."""
     rows: Array
-    units: Array
+    folds: Array
+    """The index of the model that held out each of the `rows`."""
 
-
-class _Shared(NamedTuple):
-    seen: list[list[Recognised]]
-    sides: list[_Side]
-    units: Array
-
-    @property
-    def is_enough(self) -> bool:
-        return _is_enough(self.units)
+    def select(self, positions: list[int]) -> "HeldOutRows":
+        return self._replace(rows=self.rows[positions], folds=self.folds[positions])
 
 
 class Pairer:
+    """Tests runs against each other. It keeps what it has read and scored for the next pair."""
+
     def __init__(self, backend: Backend, reporter: Reporter) -> None:
-        self._backend, self._reporter, self._recogniser = backend, reporter, Recogniser(reporter)
-        self._marks: dict[object, Marks] = {}
+        self._backend = backend
+        self._reporter = reporter
+        self._recogniser = Recogniser(reporter)
+        self._scored: dict[object, PairedSamples] = {}
 
     def pair(self, first: SavedRun, second: SavedRun) -> Pairing:
-        runs = [first, second]
+        """Test two runs on the first place where they share enough held-out samples."""
         if reason := _obstacle(first, second):
             return Pairing(reason=reason)
-        best, faults = None, []
-        for place, allowed in _places(runs):
+        most, faults = np.zeros(0), []
+        for place, split in _places([first, second]):
             try:
-                shared = self._shared(runs, place, allowed)
+                shared = _in_common(*(self._held_out(run, place, split) for run in (first, second)))
             except InputError as fault:
                 faults.append(fault)
                 continue
-            if shared.is_enough:
-                return self._test(runs, shared, "test" if allowed == (TESTED,) else "validation")
-            best = shared.units if best is None else max(best, shared.units, key=len)
-        if faults and (best is None or not len(best)):
+            groupings = [each.models[0].samples.group_ids[each.rows] for each in shared]
+            group_ids = link_groups(len(shared[0].rows), groupings)
+            if _is_enough(group_ids):
+                return self._test(shared, group_ids, split)
+            most = max(most, group_ids, key=len)
+        if faults and not len(most):
             return Pairing(reason=f"they have no data that both can read: {faults[0]}")
-        return _too_few(np.zeros(0) if best is None else best)
+        return _too_few(most)
 
-    def _shared(self, runs: list[SavedRun], place: Place, allowed: tuple[int, ...]) -> _Shared:
-        seen = [[self._recogniser.recognise(each, place) for each in run.tested] for run in runs]
+    def _held_out(self, run: SavedRun, place: Place, split: str) -> HeldOutRows:
+        models = [self._recogniser.recognise(each, place) for each in run.tested]
         # A fold's validation samples are another fold's test samples.
-        held = [_held_out(models, (TESTED,) if len(models) > 1 else allowed) for models in seen]
-        # By name, since one run may drop rows that the other keeps.
-        names = [
-            {models[0].part.all_names[row]: index for index, row in enumerate(side.rows.tolist())}
-            for models, side in zip(seen, held, strict=True)
-        ]
-        both = [name for name in names[0] if name in names[1]]
-        sides = [
-            _select(side, np.array([index[name] for name in both], np.intp))
-            for side, index in zip(held, names, strict=True)
-        ]
-        return _Shared(seen, sides, link_groups(len(both), [side.units for side in sides]))
+        counted_splits = COUNTED_SPLITS["test" if len(models) > 1 else split]
+        is_held = np.array([np.isin(each.splits, counted_splits) for each in models])
+        rows = np.flatnonzero(is_held.any(axis=0))
+        return HeldOutRows(run, models, rows, is_held.argmax(axis=0)[rows])
 
-    def _test(self, runs: list[SavedRun], shared: _Shared, part: str) -> Pairing:
-        marks = [self._answer(*each) for each in zip(runs, shared.seen, shared.sides, strict=True)]
-        task, notes = task_of(runs[0].model.spec), self._notes(runs, shared)
-        for run, each in zip(runs, marks, strict=True):
-            if not (np.isfinite(each.errors).all() and np.isfinite(each.evidence).all()):
+    def _test(self, shared: list[HeldOutRows], group_ids: Array, split: str) -> Pairing:
+        runs = [each.run for each in shared]
+        comparison = runs[0].task.comparison()
+        scored = [self._score(each) for each in shared]
+        for run, samples in zip(runs, scored, strict=True):
+            if not (np.isfinite(samples.errors).all() and np.isfinite(samples.extra).all()):
                 return Pairing(reason=f"the outputs of {run.name} overflow")
-        is_alike = same_truth(task, *marks)
+        is_alike = comparison.same_truth(scored[0].truth, scored[1].truth)
         if (~is_alike).mean() > MAX_RELABELLED:
             return Pairing(reason="they were taught other targets for the same samples")
+        if not _is_enough(group_ids := group_ids[is_alike]):
+            return _too_few(group_ids)
+        notes = [note for each in shared for note in self._notes(each, shared)]
+        notes += comparison.notes(runs[0].model.spec, runs[1].model.spec)
         if others := int((~is_alike).sum()):
             notes.append(f"Left out {counted(others, 'sample')} whose target differs between them.")
-        if not _is_enough(units := shared.units[is_alike]):
-            return _too_few(units)
-        marks = [Marks(*(array[is_alike] for array in each)) for each in marks]
-        scores = _cost_scores(runs, marks, units, notes) | paired_scores(task, marks, units)
+        first, second = (PairedSamples(*(array[is_alike] for array in each)) for each in scored)
+        scores = comparison.scores(first, second, group_ids)
         if any(len(run.tested) > 1 for run in runs):
             scores = {key: across_folds(each) for key, each in scores.items()}
-        return Pairing(scores, None, len(units), len(np.unique(units)), part, notes)
+        return Pairing(scores, None, len(group_ids), len(np.unique(group_ids)), split, notes)
 
-    def _answer(self, run: SavedRun, seen: list[Recognised], side: _Side) -> Marks:
-        pieces = []
-        for index in np.unique(side.models).tolist():
-            rows, model = side.rows[side.models == index], run.tested[index].model
-            part = replace(seen[index].part, rows=rows.astype(np.int32))
-            if (key := (id(model), part.store, rows.tobytes())) not in self._marks:
-                evaluator = task_of(model.spec).make_evaluator(model, self._backend)
-                self._marks[key] = marks_of(model.spec, evaluator.measure(part, self._reporter))
-            pieces.append(self._marks[key])
-        order = np.argsort(np.argsort(side.models, kind="stable"))
-        return Marks(*(np.concatenate(arrays)[order] for arrays in zip(*pieces, strict=True)))
+    def _score(self, held: HeldOutRows) -> PairedSamples:
+        """Run each of a run's models on the samples that it held out."""
+        task, pieces = held.run.task, []
+        for fold in np.unique(held.folds).tolist():
+            model = held.run.tested[fold].model
+            rows = held.rows[held.folds == fold].astype(np.int32)
+            samples = replace(held.models[fold].samples, rows=rows)
+            if (key := (id(model), samples.store, rows.tobytes())) not in self._scored:
+                evaluator = task.make_evaluator(model, self._backend)
+                measured = evaluator.measure(samples, self._reporter)
+                self._scored[key] = task.comparison().samples(model.spec, measured)
+            pieces.append(self._scored[key])
+        order = np.argsort(np.argsort(held.folds, kind="stable"))
+        return PairedSamples(*(np.concatenate(each)[order] for each in zip(*pieces, strict=True)))
 
-    def _notes(self, runs: list[SavedRun], shared: _Shared) -> list[str]:
-        notes, parts = [], [models[0].part for models in shared.seen]
-        for run, models, side in zip(runs, shared.seen, shared.sides, strict=True):
-            # Either run may be the one that names the groups.
-            learnt, rows = models[0].splits == TRAINED, side.rows[side.models == 0]
-            groupings = [part.group_ids for part in parts if len(part) == len(learnt)]
-            if task_of(run.model.spec).has_gradients and any(
-                np.isin(units[rows], units[learnt]).any() for units in groupings
-            ):
-                notes.append(f"Leaks may flatter {run.name}: it has learnt from the same groups.")
-            if leaked := sum(int(each.leaked.sum()) for each in models):
-                notes.append(
-                    f"Left out {counted(leaked, 'sample')} that {run.name} has learnt a copy of."
-                )
-            if gap := models[0].gap:
-                notes.append(f"Leaks may flatter {run.name}: {gap}.")
-            if self._recogniser.has_changed(run.tested[0]):
-                notes.append(f"The data of {run.name} has changed; today's targets are scored.")
-        if len({frozenset(run.model.spec.postprocessing.classes) for run in runs}) > 1:
-            notes.append("They know other classes, and a model with fewer has the easier choice.")
+    def _notes(self, held: HeldOutRows, shared: list[HeldOutRows]) -> list[str]:
+        """Say what may flatter one run, and what was left out because of it."""
+        name, notes = held.run.name, []
+        # Either run may be the one that names the groups.
+        if any(_leaks_by_group(held, each.models[0].samples.group_ids) for each in shared):
+            notes.append(f"Leaks may flatter {name}: it has learnt from the same groups.")
+        if leaked := sum(each.leaked for each in held.models):
+            notes.append(f"Left out {counted(leaked, 'sample')} that {name} has learnt a copy of.")
+        if gap := held.models[0].gap:
+            notes.append(f"Leaks may flatter {name}: {gap}.")
+        if self._recogniser.has_changed(held.run.tested[0]):
+            notes.append(f"The data of {name} has changed; today's targets are scored.")
         return notes
 
 
-def _cost_scores(
-    runs: list[SavedRun], marks: list[Marks], units: Array, notes: list[str]
-) -> dict[str, Paired]:
-    """Both runs' costs, at the prices of the first one that has a miss cost."""
-    for run, own in zip(runs, marks, strict=True):
-        miss_cost = run.model.spec.postprocessing.miss_cost
-        if (costs := error_costs(run.model.spec, own.truth)) is not None:
-            if len({each.model.spec.postprocessing.miss_cost for each in runs} - {None}) > 1:
-                notes.append(f"Their miss costs differ; both are scored at {miss_cost:g}.")
-            return {"cost": paired_costs(marks, costs, units)}
-    return {}
-
-
 def _obstacle(first: SavedRun, second: SavedRun) -> str | None:
-    one, other = task_of(first.model.spec), task_of(second.model.spec)
-    if one is not other:
-        return f"the tasks differ: {one.name} and {other.name}"
+    """Say why no test can be made, if that is plain without reading any data."""
+    if first.task is not second.task:
+        return f"the tasks differ: {first.task.name} and {second.task.name}"
     for run in (first, second):
         history, held_out = run.tested[0].provenance
         if not history.splits.size and not held_out:
             return f"the samples that {run.name} held out are not known: {history.gap}"
         if not held_out and not np.isin(history.splits, (VALIDATED, TESTED)).any():
             return f"{run.name} held out no samples"
-    if question_of(first.model.spec) != question_of(second.model.spec):
-        what = "outputs" if one.has_targets else "inputs to reconstruct"
-        return f"they have other {what}, so their scores are not alike"
-    return None
+    return first.task.comparison().obstacle(first.model.spec, second.model.spec)
 
 
-def _places(runs: list[SavedRun]) -> list[tuple[Place, tuple[int, ...]]]:
-    """Where to look, and which sides count there, best first."""
+def _places(runs: list[SavedRun]) -> list[tuple[Place, str]]:
+    """Return where to look, best first, each with its key of `COUNTED_SPLITS`."""
     tests = [run.tested[0].test_place for run in runs]
     validations = [run.tested[0].validation_place for run in runs]
-    stages = {(TESTED,): tests, (TESTED, VALIDATED): tests + validations}
-    distinct: dict[object, tuple[Place, tuple[int, ...]]] = {}
-    for allowed, places in stages.items():
+    distinct: dict[object, tuple[Place, str]] = {}
+    for split, places in {"test": tests, "validation": tests + validations}.items():
         for place in filter(None, places):
-            distinct.setdefault((place.address, allowed), (place, allowed))
+            distinct.setdefault((place.address, split), (place, split))
     return list(distinct.values())
 
 
-def _held_out(models: list[Recognised], allowed: tuple[int, ...]) -> _Side:
-    is_held = np.array([np.isin(each.splits, allowed) for each in models])
-    rows = np.flatnonzero(is_held.any(axis=0))
-    return _Side(is_held.argmax(axis=0)[rows], rows, models[0].part.group_ids[rows])
+def _in_common(*runs: HeldOutRows) -> list[HeldOutRows]:
+    """Keep the samples that both hold out. They go by name, as one run may drop some rows."""
+    first, second = indices = [
+        {held.models[0].samples.all_names[row]: at for at, row in enumerate(held.rows.tolist())}
+        for held in runs
+    ]
+    names = [name for name in first if name in second]
+    return [
+        held.select([index[name] for name in names])
+        for held, index in zip(runs, indices, strict=True)
+    ]
 
 
-def _select(side: _Side, chosen: Array) -> _Side:
-    return _Side(*(array[chosen] for array in side))
+def _leaks_by_group(held: HeldOutRows, group_ids: Array) -> bool:
+    """Return whether, under this grouping, a run's first model has learnt from a tested group."""
+    samples, splits, _, _ = held.models[0]
+    if len(group_ids) != len(splits):
+        return False
+    samples = replace(samples, all_learnt=np.isin(group_ids, group_ids[splits == TRAINED]))
+    metrics = held.run.task.metrics(held.run.model.spec)
+    return bool(np.any(metrics.leaked(samples.select(held.rows[held.folds == 0]))))
 
 
-def _is_enough(units: Array) -> bool:
-    return len(units) >= MIN_SAMPLES and len(np.unique(units)) >= MIN_UNITS
+def _is_enough(group_ids: Array) -> bool:
+    return len(group_ids) >= MIN_SAMPLES and len(np.unique(group_ids)) >= MIN_GROUPS
 
 
-def _too_few(units: Array) -> Pairing:
-    samples, groups = len(units), len(np.unique(units))
-    found = counted(samples, "sample") + (f" in {counted(groups, 'group')}" * (groups < samples))
+def _too_few(group_ids: Array) -> Pairing:
+    samples, groups = len(group_ids), len(np.unique(group_ids))
+    found = counted(samples, "sample") if samples else "none"
+    if groups < samples:
+        found += f" in {counted(groups, 'group')}"
     reason = (
-        f"they share too few held-out samples: {found if samples else 'none'}, where it takes "
-        f"{MIN_SAMPLES} in {MIN_UNITS} groups or more. Copies of training samples do "
-        "not count. Runs with the same data and split share all the rest, and under data.folds "
-        "every sample is held out once"
+        f"they share too few held-out samples: {found}, where it takes {MIN_SAMPLES} in "
+        f"{MIN_GROUPS} groups or more. Copies of training samples do not count. Runs with the same "
+        "data and split share all the rest, and under data.folds every sample is held out once"
     )
-    return Pairing(reason=reason, samples=samples, units=groups)
+    return Pairing(reason=reason, samples=samples, groups=groups)

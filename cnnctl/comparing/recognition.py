@@ -1,4 +1,4 @@
-"""Which samples of a source a saved model has held out, wherever and in whatever order they lie.
+"""Finding the samples that a saved model has held out, wherever and in whatever order they lie.
 
 The source is read as the model reads it, so that its samples hash as they did in training.
 """
@@ -24,27 +24,31 @@ from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.splits.split import Split
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import TargetCoding
-from cnnctl.tasks import task_of
 
 
 class Loaded(NamedTuple):
-    part: Split
+    """The samples of one place, as one model reads them."""
+
+    samples: Split
     fingerprints: Fingerprints
-    fingerprint: str
+    digest: str
+    """The hash of all the samples and targets together."""
 
 
 class Recognised(NamedTuple):
-    part: Split
-    """The whole place, with its units."""
+    """What one model knows of the samples of one place."""
+
+    samples: Split
     splits: Array
-    """The first side that each sample or a copy of it took; new if the model has not met it."""
-    leaked: Array
-    """Flags those that the model held out, but has learnt from a copy of."""
+    """The lowest split that each sample or a copy of it was in, or `NEW` if it was in none."""
+    leaked: int
+    """How many samples the model held out, but has learnt from a copy of."""
     gap: str | None
+    """Why the model's training history is incomplete, if it is."""
 
 
 class Recogniser:
-    """It keeps what it has read, since runs that are compared mostly share their data."""
+    """Matches samples with training histories. It keeps what it reads, as runs share their data."""
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = Reporter(progress_to=reporter)  # training has given the data's notices
@@ -52,48 +56,43 @@ class Recogniser:
         self._relations: dict[object, SampleRelations] = {}
 
     def recognise(self, run: SavedRun, place: Place) -> Recognised:
-        part, fingerprints, _ = self._load(run, place)
-        history = run.provenance.history
+        """Find the split that each sample of a place had in a run."""
+        samples, fingerprints, _ = self._load(run, place)
+        history, count = run.provenance.history, len(fingerprints)
         if not history.splits.size:
-            history = self._rebuilt_history(run, place)
-        key = (
-            id(fingerprints),
-            history.name,
-            history.fingerprints.groups.tobytes(),
-            history.guards_groups,
-        )
+            history = self._format_1_history(run, place)
+        groups = history.fingerprints.groups.tobytes()
+        key = (id(fingerprints), history.name, groups, history.guards_groups)
         relations = self._relations.setdefault(key, SampleRelations([fingerprints], history))
-        splits, first = (
-            _own_splits(fingerprints, history),
-            np.full(len(fingerprints), NEW, np.uint8),
-        )
-        for side in (VALIDATED, TRAINED):
-            first[relations.related(relations.in_history(side))[: len(fingerprints)]] = side
-        part = replace(
-            part,
-            all_learnt=first == TRAINED,
-            all_group_ids=relations.group_ids[: len(fingerprints)],
-        )
-        part = self._with_own_targets(run, place, part, fingerprints)
-        spec, task = run.model.spec, task_of(run.model.spec)
-        if task.targets.has_strata:  # a sample of a class that the model lacks cannot be scored
-            splits = np.where(part.all_targets.values < spec.targets.outputs, splits, NEW)
-        leaked = np.asarray(task.metrics(spec).leaked(part)) & np.isin(splits, (VALIDATED, TESTED))
+        of_copies = np.full(count, NEW, np.uint8)
+        for split in (VALIDATED, TRAINED):
+            of_copies[relations.related(relations.in_history(split))[:count]] = split
+        is_learnt = of_copies == TRAINED
+        samples = replace(samples, all_learnt=is_learnt, all_group_ids=relations.group_ids[:count])
+        samples = self._with_own_targets(run, place, samples, fingerprints)
+
+        splits, spec = _own_splits(fingerprints, history), run.model.spec
+        if run.task.targets.has_strata:  # a sample of a class that the model lacks cannot be scored
+            splits = np.where(samples.all_targets.values < spec.targets.outputs, splits, NEW)
+        is_held_out = np.isin(splits, (VALIDATED, TESTED))
+        leaked = is_held_out & np.asarray(run.task.metrics(spec).leaked(samples))
         # A copy of a sample that chose the epoch is no test sample either.
-        splits = np.where((splits == NEW) | (first == TRAINED), splits, np.minimum(splits, first))
-        return Recognised(part, np.where(leaked, TRAINED, splits), leaked, history.gap)
+        splits = np.where(is_held_out & (of_copies == VALIDATED), VALIDATED, splits)
+        splits[leaked] = TRAINED
+        return Recognised(samples, splits, int(leaked.sum()), history.gap)
 
     def has_changed(self, run: SavedRun) -> bool:
-        """Whether its own test source is still there, but not as it was."""
+        """Return whether a run's test source is still there, but not as it was."""
         place, held_out = run.test_place, run.provenance.held_out
         if not (place and held_out and (loaded := self._if_readable(run, place))):
             return False
-        return loaded.fingerprint != held_out.fingerprint
+        return loaded.digest != held_out.fingerprint
 
     def _load(self, run: SavedRun, place: Place) -> Loaded:
         source, role, skip, cache = place
-        reader = task_of(run.model.spec).targets
-        form, reporter = run.model.spec.preprocessing, self._reporter
+        reader = run.task.targets
+        form = run.model.spec.preprocessing
+        reporter = self._reporter
         if form.layout:  # which knows the model's own targets
             source = source.model_copy(update={"target": None})
         key = source.model_dump_json(), role, skip, form.model_dump_json()
@@ -105,12 +104,14 @@ class Recogniser:
             opened = open_source(source, reader, reporter, form.layout, skip, cache)
             collection = opened.parts[opened.role_for(role)]
             folder = cache_folder(cache)
-            samples = make_sample_set(collection, form, skip, folder, reporter)
-            part = samples.as_split(reader, _coding(reader, form.targets, samples))
+            found = make_sample_set(collection, form, skip, folder, reporter)
+            samples = found.as_split(reader, _coding(reader, form.targets, found))
             fingerprints = take_fingerprints(
-                collection, samples, form, reader.has_strata, folder, reporter
+                collection, found, form, reader.has_strata, folder, reporter
             )
-            self._loaded[key] = Loaded(part, fingerprints, samples.fingerprint(part.all_targets))
+            self._loaded[key] = Loaded(
+                samples, fingerprints, found.fingerprint(samples.all_targets)
+            )
         return self._loaded[key]
 
     def _if_readable(self, run: SavedRun, place: Place) -> Loaded | None:
@@ -120,38 +121,35 @@ class Recogniser:
             return None
 
     def _with_own_targets(
-        self, run: SavedRun, place: Place, part: Split, fingerprints: Fingerprints
+        self, run: SavedRun, place: Place, samples: Split, fingerprints: Fingerprints
     ) -> Split:
-        """Another run's source may give the same inputs other targets."""
+        """Give samples the targets that the run was taught, since another's source may differ."""
         home = run.test_place or run.validation_place
         if not home or home.address == place.address:
-            return part
+            return samples
         if not (own := self._if_readable(run, home)):
-            return part
+            return samples
         known, rows, same = np.unique(
             own.fingerprints.cells, return_index=True, return_inverse=True
         )
-        taught = own.part.all_targets.values
+        taught = own.samples.all_targets.values
         disputed = same[(taught != taught[rows[same]]).reshape(len(same), -1).any(axis=1)]
         found = known.searchsorted(fingerprints.cells).clip(max=len(known) - 1)
         is_known = (known[found] == fingerprints.cells) & ~np.isin(found, disputed)
-        targets = part.all_targets.where(~is_known, own.part.all_targets.select(rows[found]))
-        return replace(part, all_targets=targets)
+        targets = samples.all_targets.where(~is_known, own.samples.all_targets.select(rows[found]))
+        return replace(samples, all_targets=targets)
 
-    def _rebuilt_history(self, run: SavedRun, place: Place) -> TrainingHistory:
-        """A model of format 1 lists its test rows. It may have learnt from all the others."""
+    def _format_1_history(self, run: SavedRun, place: Place) -> TrainingHistory:
+        """Rebuild the history of a model that lists only its test rows, and learnt the others."""
         held_out, home = run.provenance.held_out, run.test_place
         if not (held_out and home):
             raise InputError(str(run.provenance.history.gap), file=run.name)
         candidates = (self._if_readable(run, each) for each in (home, place))
-        own = next((e for e in candidates if e and e.fingerprint == held_out.fingerprint), None)
+        own = next((e for e in candidates if e and e.digest == held_out.fingerprint), None)
         if own is None:
             raise InputError(f"has changed since {run.name} was trained", file=place.source.inputs)
-        fingerprints, splits, gap = (
-            own.fingerprints,
-            np.full(len(own.fingerprints), TESTED, np.uint8),
-            None,
-        )
+        fingerprints, gap = own.fingerprints, None
+        splits = np.full(len(fingerprints), TESTED, np.uint8)
         training = run.place_of("train")
         if held_out.split is not None:
             splits[:] = TRAINED
@@ -167,7 +165,7 @@ class Recogniser:
 
 
 def _coding(reader: TargetReader, coding: TargetCoding, samples: SampleSet) -> TargetCoding:
-    """Classes that the model does not know follow its own, so that the rest can be read."""
+    """Append any classes that the model does not know, so that the samples can be read."""
     if not (reader.has_strata and samples.targets):
         return coding
     try:
@@ -179,7 +177,7 @@ def _coding(reader: TargetReader, coding: TargetCoding, samples: SampleSet) -> T
 
 
 def _own_splits(fingerprints: Fingerprints, history: TrainingHistory) -> Array:
-    """The side that each very sample took. A near copy may be in other units than the model's."""
+    """Return the split that each sample itself was in, leaving its near copies aside."""
     count, known = len(fingerprints), history.fingerprints
     if repeats_are_the_data(known.cells):  # then only its position tells a sample from the others
         for start in (0, max(len(known) - history.inherited - count, 0)):

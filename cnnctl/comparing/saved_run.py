@@ -17,12 +17,14 @@ from cnnctl.runs.folder import CHECKPOINT, CONFIG, fold_name
 from cnnctl.runs.model_file import MODEL_NAME, load_model
 from cnnctl.runs.provenance import Provenance, read_provenance
 from cnnctl.runs.result import read_result
+from cnnctl.tasks import task_of
+from cnnctl.tasks.base import Task
 
 FROM_WINDOWS = re.compile(r"(^|/)([A-Za-z]:|\\)\\")
 
 
 class Place(NamedTuple):
-    """One part of a source, and how it is read."""
+    """Where some samples lie: one split of a source, and how it is read."""
 
     source: SourceConfig
     role: SplitName
@@ -31,7 +33,7 @@ class Place(NamedTuple):
 
     @property
     def address(self) -> tuple[object, ...]:
-        """Equal for places that hold the same samples, whichever columns are read of them."""
+        """A key that is equal for places with the same samples, whichever columns are read."""
         source = self.source
         paths = (getattr(source, key) for key in PATH_KEYS)
         return (*paths, source.sheet, source.split_column, self.role)
@@ -39,6 +41,8 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SavedRun:
+    """A model, with what its run folder says of how it was made."""
+
     name: str
     file: Path
     model: Model
@@ -48,11 +52,17 @@ class SavedRun:
     result: dict[str, Any] | None
     folds: list["SavedRun"]
     home: Path
+    """The run folder, which for a fold is that of the whole run."""
     moved_to: Path | None
+    """Where the user says that the data is now."""
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.model.spec)
 
     @property
     def tested(self) -> list["SavedRun"]:
-        """Those whose models have samples held out. After folds, the last learns from all."""
+        """The runs whose models have samples held out: the folds, or else this run itself."""
         return self.folds or [self]
 
     @property
@@ -68,7 +78,7 @@ class SavedRun:
         return Place(found.source, found.role, found.skip_unreadable, found.cache)
 
     def place_of(self, role: SplitName, source: SourceConfig | None = None) -> Place | None:
-        """A part of that source, or else of the training source."""
+        """Return a split of `source` or of the training source, if the run has a config."""
         if not (data := self.config.data if self.config else None):
             return None
         return Place(
@@ -86,11 +96,13 @@ class SavedRun:
 
 
 def open_run(path: Path, data: Path | None = None, home: Path | None = None) -> SavedRun:
-    """A run folder or a model file. `data` is where its data is now, if that has moved.
+    """Open a run folder or a model file.
 
-    `home` is the folder of the run that this is a fold of.
+    `data` is where its data is now, if that has moved. `home` is the folder of the run that this is
+    a fold of.
     """
-    folder, folds = (path if path.is_dir() else path.parent), []
+    folder = path if path.is_dir() else path.parent
+    folds = []
     home = home or folder.resolve()
     file = _model_in(path) if path.is_dir() else path
     is_the_runs = file is None or file.name in (MODEL_NAME, CHECKPOINT)
@@ -118,13 +130,13 @@ def open_run(path: Path, data: Path | None = None, home: Path | None = None) -> 
 
 
 def _model_in(folder: Path) -> Path | None:
-    """A run that was killed has only its checkpoint."""
+    """Return a folder's model file or, for a run that was killed, its checkpoint."""
     files = (folder / name for name in (MODEL_NAME, CHECKPOINT))
     return next((file for file in files if file.exists()), None)
 
 
 def _paths(source: SourceConfig) -> dict[str, Path]:
-    """Those of a run that was made on Windows are parted at their backslashes on any system."""
+    """Return a source's paths by their keys, even if they were written on Windows."""
     return {
         key: Path(path.replace("\\", "/") if FROM_WINDOWS.search(path) else path)
         for key in PATH_KEYS
@@ -133,18 +145,19 @@ def _paths(source: SourceConfig) -> dict[str, Path]:
 
 
 def _kept_in(home: Path, source: SourceConfig) -> SourceConfig:
-    """What was given from Python is saved in the run folder, and moves with it."""
+    """Look for missing files in the run folder, which holds any data given from Python."""
     gone = {key: home / path.name for key, path in _paths(source).items() if not path.exists()}
     return source.model_copy(update={key: str(path) for key, path in gone.items() if path.exists()})
 
 
 def _by_name(source: SourceConfig, home: Path) -> SourceConfig:
+    """Cut the paths of files in the run folder to their names."""
     inside = {key: path.name for key, path in _paths(source).items() if path.parent == home}
     return source.model_copy(update=inside)
 
 
 def _moved(source: SourceConfig, data: Path) -> SourceConfig:
-    """Its other files are taken to have moved with its inputs, where they are found so."""
+    """Move a source's inputs to `data`, and its other files too if they have moved along."""
     if not data.exists():
         raise InputError("no such file or folder", file=data)
     update, paths = {"inputs": str(data.resolve())}, _paths(source)

@@ -15,9 +15,12 @@ from cnnctl.metrics.paired import LEVEL
 from cnnctl.metrics.scores import SCORES, format_score
 
 Entry = Mapping[str, Any]
-WIDTH, NARROWEST_CELL, MAX_SETTINGS = 76, 20, 40
-"""The runs' columns share that width."""
-FEW_UNITS = 30
+"""One of the result's `runs`."""
+WIDTH = 76
+"""The columns of the runs share this many characters."""
+NARROWEST_CELL = 20
+MAX_SETTINGS = 40
+FEW_GROUPS = 30
 COSTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "epochs": ("epochs", "{:,}".format),
     "train_seconds": ("training time", "{:,.2f} s".format),
@@ -28,6 +31,7 @@ COSTS: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def format_comparison(result: Mapping[str, Any]) -> str:
+    """Write the runs side by side, and then the verdict on each."""
     runs, settings = result["runs"], result["settings"]
     blank = [[""] * (len(runs) + 1)]
     rows = [["", *(run["run"] for run in runs)], *_setting_rows(settings, len(runs))]
@@ -50,7 +54,7 @@ def format_comparison(result: Mapping[str, Any]) -> str:
 
 
 def cautions(result: Mapping[str, Any]) -> list[str]:
-    """What the numbers alone would not tell."""
+    """Return what the numbers alone would not tell, for Python to give as warnings."""
     first, *others = runs = result["runs"]
     notes = [note for run in others for note in _notes(first, run)]
     return list(dict.fromkeys(_unfinished(runs) + notes))
@@ -70,15 +74,9 @@ def _setting_rows(settings: Mapping[str, list[Any]], runs: int) -> list[list[str
 
 
 def _texts(values: Sequence[Any]) -> list[str]:
-    """Paths lose the folders that they have in common."""
-    texts = [
-        "-"
-        if each is None
-        else each
-        if isinstance(each, str)
-        else json.dumps(each, ensure_ascii=False)
-        for each in values
-    ]
+    """Write one setting's values, leaving out the folders that their paths have in common."""
+    shown = ["-" if each is None else each for each in values]
+    texts = [s if isinstance(s, str) else json.dumps(s, ensure_ascii=False) for s in shown]
     folders = [set(Path(text).parents) for text in texts if Path(text).is_absolute()]
     common = max(map(str, set.intersection(*folders) if folders else ()), key=len, default="")
     return [text.removeprefix(common + os.sep) if common else text for text in texts]
@@ -102,6 +100,7 @@ def _unfinished(runs: Sequence[Entry]) -> list[str]:
 
 
 def _verdict(first: Entry, run: Entry, tests: int) -> list[str]:
+    """Return the lines on one run's test against the first, which is one of so many `tests`."""
     if run["p_value"] is None:
         return _notes(first, run)
     shared, name = run["shared"], SCORES[run["shared"]["score"]].title
@@ -111,7 +110,9 @@ def _verdict(first: Entry, run: Entry, tests: int) -> list[str]:
         verdict = f"{run['run']} and {first['run']} differ by no more than chance"
     if tests > 1 and run["p_value"] < LEVEL:
         even = "" if run["verdict"] == "unclear" else "even "
-        verdict += f", {even}allowing for {tests} comparisons ({_p(run['adjusted_p_value'])})"
+        verdict += (
+            f", {even}allowing for {tests} comparisons ({_format_p(run['adjusted_p_value'])})"
+        )
     samples = counted(shared["samples"], "sample")
     if shared["units"] < shared["samples"]:
         samples += f" ({shared['units']:,} independent, by their groups and copies)"
@@ -122,7 +123,7 @@ def _verdict(first: Entry, run: Entry, tests: int) -> list[str]:
             f"  {SCORES[key].title} {format_score(key, score['first'])} to "
             f"{format_score(key, score['this'])}, a change of {_change(key, score['difference'])}"
             f"{' points' * (SCORES[key].is_percentage)} (95% interval {low} to {high}), "
-            f"{_p(score['p_value'])}"
+            f"{_format_p(score['p_value'])}"
         )
     return lines + [f"  {note}" for note in _notes(first, run)]
 
@@ -136,17 +137,18 @@ def _notes(first: Entry, run: Entry) -> list[str]:
             "They share too few test samples, so validation samples count too. Those chose the "
             "best epoch or other settings, which flatters a run."
         )
-    if run["shared"]["units"] < FEW_UNITS and run["verdict"] == "unclear":
+    if run["shared"]["units"] < FEW_GROUPS and run["verdict"] == "unclear":
         notes.append("They share too few samples to show any but a large difference.")
     return notes
 
 
 def _change(key: str, value: float) -> str:
+    """Write a difference with its sign, and in points if the score is a percentage."""
     size = f"{100 * abs(value):.2f}" if SCORES[key].is_percentage else format_score(key, abs(value))
     return f"{'-' if value < 0 else '+'}{size}"
 
 
-def _p(value: float) -> str:
+def _format_p(value: float) -> str:
     if value < 0.001:
         return "p < 0.001"
     # So that a p just under the level is never shown as the level.

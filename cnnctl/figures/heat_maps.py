@@ -9,7 +9,7 @@ from cnnctl.data.images.in_memory import PictureSource
 from cnnctl.data.images.pictures import preview
 
 SMALLEST_SIDE, LARGEST_SIDE = 128, 2000
-"""Of the longer side, so that an icon can be seen and a photo is quick to write."""
+"""The longer side is kept between these, so that an icon is visible and a photo quick to write."""
 HEAT_STOPS = (0, 0.25, 0.5, 0.75, 1)
 # Red, green, blue and opacity at each stop: cold parts are dimmed, hot ones glow yellow.
 COLOURS = (
@@ -20,19 +20,20 @@ COLOURS = (
     (255, 240, 60, 0.6),
 )
 COLDEST, HOTTEST = 0.5, 1.3
+"""The colours of an anomaly map span at least these multiples of the threshold."""
 UNSEEN = (0, 0, 0, 200)
-"""Over what a crop cut off."""
+"""This colour covers what a crop cut off."""
 
 
 def original(path: PictureSource) -> Image.Image:
-    """The picture upright and in colour, at a size that suits a viewer."""
+    """Return the picture upright and in colour, at a size that suits a viewer."""
     pixels = preview(path, LARGEST_SIDE)
     times = -(-SMALLEST_SIDE // max(pixels.shape[:2]))
     return Image.fromarray(pixels.repeat(times, axis=0).repeat(times, axis=1))
 
 
 def overlay(picture: Image.Image, heat: Array, input_shape: Shape, resize: Resize) -> Image.Image:
-    """`heat` spans the network's input, which `resize` made from the picture."""
+    """Draw a map from 0 to 1 over a picture. It spans the input that `resize` made of that."""
     width, height = picture.size
     rows, columns = heat.shape
     # The picture's pixels for each of the input's, across and down.
@@ -53,7 +54,7 @@ def overlay(picture: Image.Image, heat: Array, input_shape: Shape, resize: Resiz
 
 
 def oddness(distances: Array, threshold: float) -> Array:
-    """Distances as heat. The threshold sets the scale, so that a good picture stays cold."""
+    """Turn distances into heat, on the scale of the threshold so that a good picture stays cold."""
     coldest, hottest = COLDEST * threshold, max(HOTTEST * threshold, float(distances.max()))
     return np.asarray(np.clip((distances - coldest) / (hottest - coldest), 0, 1))
 

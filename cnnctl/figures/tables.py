@@ -1,11 +1,48 @@
-"""Plain-text tables."""
+"""Tables, for a terminal or a page."""
 
 import unicodedata
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from cnnctl.metrics.scores import SCORES, Scores, format_score
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of text, of which the first is the header. `str` lays them out for a terminal."""
+
+    kind: ClassVar[str] = "table"
+    rows: list[list[str]]
+    title: str = ""
+    left: Container[int] = (0,)
+    """The columns that are flush left."""
+    bars: Sequence[float] = ()
+    """A share from 0 to 1 for each row, which a page draws as a bar after it."""
+    colours: Sequence[Sequence[int]] = ()
+    """An RGB colour for each row, which a page draws before it."""
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, [self.title, format_table(self.rows, self.left)]))
+
+
+def score_rows(
+    heading: str,
+    items: Mapping[str, Scores],
+    keys: Sequence[str],
+    counts: Sequence[str] = ("samples",),
+    write: Callable[[str, float | None], str] = format_score,
+) -> list[list[str]]:
+    """Return a header and a row for each item, with its name, its `counts` and its scores."""
+    rows = [
+        [name, *(f"{item[key]:,}" for key in counts), *(write(key, item.get(key)) for key in keys)]
+        for name, item in items.items()
+    ]
+    return [[heading, *counts, *(SCORES[key].title for key in keys)], *rows]
 
 
 def format_table(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> str:
-    """Columns are flush right, but for those in `left`. The first row is the header."""
+    """Lay out rows of text in columns, which are flush right except for those in `left`."""
     rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     lines = []
@@ -19,12 +56,12 @@ def format_table(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> 
 
 
 def printable(text: str) -> str:
-    """A label with its control characters spelt out, so that it cannot steer the terminal."""
+    """Spell out the control characters in a text, so that it cannot steer the terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def format_count(count: float) -> str:
-    """`1.25 M`."""
+    """Write a large count with a metric prefix, as in `1.25 M`."""
     for unit in ("", " k", " M", " G"):
         if count < 999.5:
             return f"{count:.3g}{unit}"
@@ -33,5 +70,5 @@ def format_count(count: float) -> str:
 
 
 def _width(text: str) -> int:
-    """In a terminal's cells, of which Chinese and Japanese characters take two."""
+    """Count a text's cells in a terminal, where a Chinese or Japanese character takes two."""
     return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in text)

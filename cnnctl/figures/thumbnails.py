@@ -21,6 +21,8 @@ DIM = 0.25
 
 
 class Thumbnail(NamedTuple):
+    """A small picture in a `data:` URL."""
+
     address: str
     is_coarse: bool
     """Whether its pixels should show as squares when it is enlarged."""
@@ -31,12 +33,13 @@ def data_address(content: bytes, kind: str) -> str:
 
 
 def is_picture(preprocessing: Preprocessing) -> bool:
+    """Return whether the samples are pictures, even if they are stored as rows of pixels."""
     shape = preprocessing.input_shape
     return len(shape) == 3 or bool(preprocessing.white and flat_picture(shape))
 
 
 def thumbnail(sample: Array, preprocessing: Preprocessing, like: Array | None = None) -> Thumbnail:
-    """A picture, or the line of a signal or a row, on the scale of `like` if that is given."""
+    """Draw a picture, or a signal or a row as a line, on the scale of `like` if that is given."""
     like = sample if like is None else like
     if is_picture(preprocessing):
         image = as_image(sample, preprocessing)
@@ -49,7 +52,7 @@ def thumbnail(sample: Array, preprocessing: Preprocessing, like: Array | None = 
 
 
 def heated(sample: Array, heat: Array, preprocessing: Preprocessing) -> Thumbnail:
-    """The sample beneath a map from 0 to 1, which for a signal has one axis."""
+    """Draw the sample beneath a heat map from 0 to 1, which for a signal has one axis."""
     is_signal = sample.ndim == 2
     image = _lines(sample, sample) if is_signal else as_image(sample, preprocessing)
     return as_thumbnail(overlay(image, np.atleast_2d(heat), (image.height, image.width), "stretch"))
@@ -63,15 +66,14 @@ def as_thumbnail(image: Image.Image) -> Thumbnail:
 
 
 def as_image(sample: Array, preprocessing: Preprocessing) -> Image.Image:
+    """Return a sample as a picture, with the range of the training data from black to white."""
     sample = sample.reshape(flat_picture(sample.shape) or sample.shape)
     low, high, white = min(preprocessing.low), max(preprocessing.high), preprocessing.white
     if white and high > DIM * white:
         low, high = 0, white
     values = sample if sample.shape[2] == 3 else sample.mean(axis=2)
-    if sample.shape[2] not in (
-        1,
-        3,
-    ):  # bands differ in range, and their mean spans less than they do
+    if sample.shape[2] not in (1, 3):
+        # Bands differ in range, and their mean spans less than they do.
         low, high = fmean(preprocessing.low), fmean(preprocessing.high)
     image = Image.fromarray(np.interp(values, (low, high), (0, 255)).round().astype(np.uint8))
     image.thumbnail((SIDE, SIDE))

@@ -138,10 +138,6 @@ class Metrics(Generic[Results]):
         """Return the cells that `Postprocessing.cells` would give for these samples."""
         raise NotImplementedError
 
-    def facts(self, measured: Measurement[Results], position: int) -> dict[str, str]:
-        """Return what the report says beneath one sample."""
-        raise NotImplementedError
-
     def find_threshold(self, goal: ThresholdGoal, measured: Measurement[Results]) -> float:
         """Return the decision threshold that meets the goal on these samples."""
         raise NotImplementedError

@@ -1,8 +1,9 @@
 """Whether two models' scores on the same samples differ by more than chance.
 
-If the models are equally good, it is chance which of them gave which answers to a unit of
-samples. Swapping a unit's answers flips the sign of its share of the difference, so the p-value is
-how often random signs give as large a sum. For accuracy that is McNemar's test.
+The test is a paired permutation test. If the models are equally good, it is chance which of them
+gave which predictions to a group of samples. Swapping them flips the sign of the group's share of
+the difference, so the p-value is how often random signs give as large a sum. For accuracy that is
+McNemar's test.
 """
 
 import math
@@ -25,10 +26,12 @@ FOLD_WIDENING = math.sqrt(2)
 of a difference (Bengio and Grandvalet, 2004)."""
 
 Score = Callable[[Array], Array]
-"""From sums over samples to a score, along any leading axes."""
+"""A function from sums over samples to a score, along any leading axes."""
 
 
 class Paired(NamedTuple):
+    """Two models' scores, and the test of their difference."""
+
     first: float
     second: float
     interval: list[float]
@@ -37,26 +40,44 @@ class Paired(NamedTuple):
 
 
 def compare_sums(
-    score: Score, first: Array, second: Array, group_ids: Array, step: float
+    score: Score, first: Array, second: Array, group_ids: Array, step: float = 0
 ) -> Paired:
-    """For a score of sums, to which each sample adds its row of `first` or `second`.
+    """Test a score of sums, to which each sample adds its row of `first` or `second`.
 
-    `step` is what one answer can change in a score between 0 and 1; for other scores it is 0.
+    The interval is the jackknife's. `step` is what one prediction can change in a share, and 0 for
+    any other score.
     """
-    first, second = _by_unit(first, group_ids), _by_unit(second, group_ids)
+    first, second = _by_group(first, group_ids), _by_group(second, group_ids)
     totals = first.sum(axis=0), second.sum(axis=0)
     # No swap moves the middle, so the shares stay the same whatever their signs.
-    middle, halves = (totals[0] + totals[1]) / 2, (second - first) / 2
+    middle = (totals[0] + totals[1]) / 2
+    halves = (second - first) / 2
     shares = score(middle + halves) - score(middle - halves)
     without_each = score(totals[1] - second) - score(totals[0] - first)
     deviation = float(without_each.std()) * (len(first) - 1) / math.sqrt(len(first))
     return _conclude((float(score(totals[0])), float(score(totals[1]))), shares, deviation, step)
 
 
+def compare_means(
+    first: Array, second: Array, group_ids: Array, then: Score = np.asarray, step: float = 0
+) -> Paired:
+    """Test the mean of a value for each sample, or what `then` makes of that mean."""
+    sums = [np.column_stack([values, np.ones(len(values))]) for values in (first, second)]
+    return compare_sums(lambda s: then(s[..., 0] / s[..., 1]), sums[0], sums[1], group_ids, step)
+
+
+def compare_shares(first: Array, second: Array, group_ids: Array) -> Paired:
+    """Test the share of the samples that are flagged with 1."""
+    return compare_means(first, second, group_ids, step=1 / len(group_ids))
+
+
 def compare_rankings(first: Array, second: Array, is_positive: Array, group_ids: Array) -> Paired:
-    """For ROC AUC. Ranks are swapped, since each model scores on a scale of its own."""
+    """Test the ROC AUC, with the variance of DeLong et al. (1988).
+
+    Ranks are swapped in the place of scores, since each model has a scale of its own.
+    """
     ranks = [share_below(scores, scores) for scores in (first, second)]
-    areas, shares, influences = [], np.zeros(len(group_ids)), np.zeros(len(group_ids))
+    shares, influences = np.zeros((2, len(group_ids)))
     for flags, way in ((~is_positive, -1), (is_positive, 1)):
         own, others = ([way * each[chosen] for each in ranks] for chosen in (flags, ~flags))
         pooled = np.concatenate(others)
@@ -64,23 +85,22 @@ def compare_rankings(first: Array, second: Array, is_positive: Array, group_ids:
         places = [share_below(*pair) for pair in zip(own, others, strict=True)]
         areas = [float(each.mean()) for each in places]
         influences[flags] = (places[1] - places[0] - areas[1] + areas[0]) / flags.sum()
-    deviation = float(np.linalg.norm(_by_unit(influences, group_ids)))
+    deviation = float(np.linalg.norm(_by_group(influences, group_ids)))
     step = 0.5 / min(is_positive.sum(), (~is_positive).sum())
-    return _conclude((areas[0], areas[1]), _by_unit(shares, group_ids), deviation, float(step))
+    return _conclude((areas[0], areas[1]), _by_group(shares, group_ids), deviation, float(step))
 
 
 def across_folds(paired: Paired) -> Paired:
-    """Allow for answers that are not independent, since the folds share their training data."""
-    difference, normal = paired.second - paired.first, NormalDist()
-    z = normal.inv_cdf(max(paired.p_value / 2, 1e-300)) / FOLD_WIDENING
-    p_value = math.erfc(-z / math.sqrt(2))
+    """Allow for predictions that are not independent, since the folds share their training data."""
+    difference = paired.second - paired.first
+    p_value = math.erfc(_z_score(paired.p_value) / FOLD_WIDENING / math.sqrt(2))
     margin = FOLD_WIDENING * max(abs(end - difference) for end in paired.interval)
     margin = _agreeing_margin(difference, margin, p_value)
     return paired._replace(interval=[difference - margin, difference + margin], p_value=p_value)
 
 
 def adjusted(p_values: Sequence[float]) -> list[float]:
-    """Holm's p-values, which keep the chance of any false finding among them to the level."""
+    """Adjust p-values by Holm (1979), which keeps the chance of any false finding to the level."""
     order, result = np.argsort(p_values), np.zeros(len(p_values))
     result[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
     return [min(each, 1.0) for each in result.tolist()]
@@ -98,14 +118,19 @@ def _conclude(scores: tuple[float, float], shares: Array, deviation: float, step
 
 
 def _agreeing_margin(difference: float, margin: float, p_value: float) -> float:
-    """Near the level an interval and the test can disagree, and then the test is the more exact."""
+    """Return the margin or, where it disagrees with the more exact test, one that agrees."""
     if not difference or (margin < abs(difference)) == (p_value < LEVEL):
         return margin
-    return abs(difference) * Z_95 / -NormalDist().inv_cdf(min(max(p_value / 2, 1e-300), 0.25))
+    return abs(difference) * Z_95 / _z_score(min(p_value, 0.5))
+
+
+def _z_score(p_value: float) -> float:
+    """Return how many standard deviations a two-sided p-value stands for."""
+    return -NormalDist().inv_cdf(max(p_value / 2, 1e-300))
 
 
 def _tail(shares: Array) -> float:
-    """The chance that random signs give a greater sum. An equal one counts half: the mid-p."""
+    """Return the mid-p: the chance that random signs give a greater sum, and half of an equal."""
     sizes = np.sort(abs(shares[shares != 0]))[::-1]
     rounding = max(1e-9 * sizes.sum(), 1e-300)  # sums that are so near count as equal
     sums: Array = np.zeros(1)
@@ -123,7 +148,7 @@ def _tail(shares: Array) -> float:
     )
 
 
-def _by_unit(values: Array, group_ids: Array) -> Array:
+def _by_group(values: Array, group_ids: Array) -> Array:
     order = np.argsort(group_ids, kind="stable")
     starts = np.unique(group_ids[order], return_index=True)[1]
     return np.add.reduceat(values[order], starts, dtype=np.float64)

@@ -41,7 +41,7 @@ SCORES = {
     "calibration_error": ScoreKind("calibration error", False, as_percentage),
     "precision": ScoreKind("precision", True, as_fraction),
     "recall": ScoreKind("recall", True, as_fraction),
-    "cost": ScoreKind("cost", False, format_number),
+    "cost": ScoreKind("cost", False, format_number, "the cheaper answer"),
     "false_alarm_rate": ScoreKind("false alarm rate", False, as_percentage),
     "roc_auc": ScoreKind("ROC AUC", True, as_fraction, "the same score"),
     "pixel_roc_auc": ScoreKind("pixel ROC AUC", True, as_fraction),
@@ -49,6 +49,8 @@ SCORES = {
 """Every score, in the order in which tables show them."""
 HEADLINE_SCORES = ("accuracy", "mean_iou", "rmse", "roc_auc", "false_alarm_rate", "recall")
 """A model is judged by the first of these that it has."""
+GOAL_SCORE = "cost"
+"""A model that has this score gave up accuracy for it, so it must beat this score's baseline."""
 
 
 def format_score(key: str, value: float | None) -> str:

@@ -1,7 +1,6 @@
-"""curves.png: a panel for each score in the log, and one for the decision regions."""
+"""Drawing curves.png, which has a panel for each score and one for any decision regions."""
 
 import warnings
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import matplotlib
@@ -12,10 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from cnnctl.core.files import replace_atomically
+from cnnctl.figures.charts import History, Regions
 from cnnctl.metrics.scores import SCORES
-from cnnctl.reporting.regions import Regions
-
-History = Sequence[Mapping[str, float]]
 
 COLOURS = {"train": "#0072b2", "validation": "#009e73", "test": "#d55e00"}
 MARKERS = {"train": "o", "validation": "s", "test": "^"}
@@ -23,9 +20,11 @@ PANEL_INCHES = (5.0, 3.8)
 MAX_MARKED_EPOCHS = 40
 MAX_LISTED_CLASSES = 10
 LOG_SCALE_RATIO = 50
+"""A loss that falls by more than this factor gets a log scale."""
 
 
 def draw_curves(path: Path, history: History, regions: Regions | None = None) -> None:
+    """Write a picture of each logged score against the epoch."""
     scores = [key.removeprefix("train_") for key in history[0] if key.startswith("train_")]
     panels = len(scores) + (regions is not None)
     rows, columns = (2, 2) if panels == 4 else (1, panels)
@@ -60,12 +59,12 @@ def _draw_score(panel: Axes, history: History, score: str) -> None:
     epochs = [row["epoch"] for row in history]
     marker = "o" if len(epochs) <= MAX_MARKED_EPOCHS else ""
     series = {
-        part: np.array([row[f"{part}_{score}"] for row in history])
-        for part in COLOURS
-        if f"{part}_{score}" in history[0]
+        split: np.array([row[f"{split}_{score}"] for row in history])
+        for split in COLOURS
+        if f"{split}_{score}" in history[0]
     }
-    for part, values in series.items():
-        panel.plot(epochs, values, color=COLOURS[part], label=part, marker=marker, ms=4, lw=1.3)
+    for split, values in series.items():
+        panel.plot(epochs, values, color=COLOURS[split], label=split, marker=marker, ms=4, lw=1.3)
     train = series["train"]
     if score == "loss" and 0 < train.min() * LOG_SCALE_RATIO < train.max():
         panel.set_yscale("log")
@@ -85,14 +84,14 @@ def _draw_regions(panel: Axes, regions: Regions) -> None:
         colours = matplotlib.colormaps["turbo"](np.linspace(0, 1, count))
     pale = 0.7 + 0.3 * colours[regions.chosen, :3]
     panel.imshow(pale, extent=regions.extent, origin="lower", aspect="auto")
-    for part, (positions, classes) in regions.points.items():
-        edge = "none" if part == "train" else "black"
+    for split, (positions, classes) in regions.points.items():
+        edge = "none" if split == "train" else "black"
         x, y = positions.T
-        panel.scatter(x, y, 14, colours[classes], marker=MARKERS[part], edgecolors=edge, lw=0.4)
+        panel.scatter(x, y, 14, colours[classes], marker=MARKERS[split], edgecolors=edge, lw=0.4)
     left, right, bottom, top = regions.extent
     panel.set(title="decision regions", xlim=(left, right), ylim=(bottom, top))
     panel.set(xlabel=regions.features[0][:40], ylabel=regions.features[1][:40])
-    keys = [(part, MARKERS[part], "grey") for part in regions.points]
+    keys = [(split, MARKERS[split], "grey") for split in regions.points]
     if count <= MAX_LISTED_CLASSES:
         keys += [(name[:10], "o", colours[index]) for index, name in enumerate(regions.classes)]
     handles = [Line2D([], [], ls="", marker=marker, color=colour) for _, marker, colour in keys]

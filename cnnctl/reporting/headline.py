@@ -1,36 +1,37 @@
-"""The one score that a model is judged by, and what must be said with it."""
+"""The headline: the one score that a model is judged by, with its interval and its baseline."""
 
 import math
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
-from cnnctl.metrics.scores import HEADLINE_SCORES, SCORES
+from cnnctl.metrics.scores import GOAL_SCORE, HEADLINE_SCORES, SCORES
 
-PARTS = ("train", "validation", "test")
+SPLITS = ("train", "validation", "test")
 
 
 class Headline(NamedTuple):
+    """A score, and all that must be said with it."""
+
     title: str
-    """Of the samples that it is measured on."""
+    """The split that it is measured on, or "cross-validated"."""
     key: str
     value: float
     interval: Sequence[float] | None
     baseline: float | None
     samples: int
     leaked: int = 0
-    """The samples that were left out of it, or all of them if none is left."""
-    whole: float | None = None
-    """The score with those samples."""
-    flatters: bool = False
+    """How many samples have leaked. They are left out of the score, unless all have."""
+    with_leaks: float | None = None
+    all_leaked: bool = False
     shortcuts: Sequence[Mapping[str, Any]] = ()
     """What predicts the target by itself, as `train --json` lists it."""
-
-    @property
-    def baseline_rule(self) -> str:
-        return SCORES[self.key].baseline or ""
+    goal: "Headline | None" = None
+    """The score that the model was tuned for at the expense of this one, if there is one."""
 
     @property
     def beats_baseline(self) -> bool:
+        """Whether the whole interval is better than the baseline, or there is no baseline."""
         low, high = self.interval or (self.value, self.value)
         if self.baseline is None:
             return True
@@ -38,53 +39,66 @@ class Headline(NamedTuple):
 
 
 def headline_of(title: str, scores: Mapping[str, Any]) -> Headline:
-    true = scores["clean"] or scores
-    key = next(key for key in HEADLINE_SCORES if true.get(key) is not None)
-    return Headline(
-        title,
-        key,
-        true[key],
-        true[f"{key}_interval"],
-        true.get(f"baseline_{key}"),
-        true["samples"],
-        scores["leaked"] or 0,
-        scores[key] if scores["clean"] else None,
-        flatters=scores["leaked"] == scores["samples"],
-    )
+    """Return the headline of one split's scores."""
+    clean = scores["clean"] or scores
+
+    def of(key: str) -> Headline:
+        return Headline(
+            title=title,
+            key=key,
+            value=clean[key],
+            interval=clean.get(f"{key}_interval"),
+            baseline=clean.get(f"baseline_{key}"),
+            samples=clean["samples"],
+            leaked=scores["leaked"] or 0,
+            with_leaks=scores[key] if scores["clean"] else None,
+            all_leaked=scores["leaked"] == scores["samples"],
+        )
+
+    key = next((key for key in HEADLINE_SCORES if clean.get(key) is not None), "loss")
+    return of(key)._replace(goal=of(GOAL_SCORE) if GOAL_SCORE in clean else None)
 
 
 def run_headline(result: Mapping[str, Any]) -> Headline:
-    """Of the folds, or else of the part that says most of new samples."""
-    shortcuts = result.get("shortcuts", ())  # results that older versions stored have none
+    """Return the headline of a run's folds, or else of the split that says most of new samples."""
     if result["folds"]:
-        folds = [headline_of("", scores) for scores in result["folds"]["scores"]]
-        return _mean(folds)._replace(shortcuts=shortcuts)
-    part = next(part for part in reversed(PARTS) if result[part])
-    found = headline_of(part, result[part])._replace(shortcuts=shortcuts)
-    return found._replace(leaked=0, flatters=False) if part == "train" else found
+        headline = _mean([headline_of("", scores) for scores in result["folds"]["scores"]])
+    else:
+        split = last_split(result)
+        headline = headline_of(split, result[split])
+    if headline.title == "train":
+        headline = headline._replace(leaked=0, all_leaked=False)
+    return headline._replace(shortcuts=result.get("shortcuts", ()))
+
+
+def last_split(result: Mapping[str, Any]) -> str:
+    """Name the test split if the run has one, or else the validation or the training split."""
+    return next(name for name in reversed(SPLITS) if result[name])
 
 
 def _mean(folds: Sequence[Headline]) -> Headline:
-    """Folds share no test samples, so the margins of their intervals add in squares."""
-    # A fold with no faulty sample has no ROC AUC.
-    key = min((fold.key for fold in folds), key=HEADLINE_SCORES.index)
+    """Average the folds. They share no test samples, so their margins add in squares."""
+    # Folds may lead with different scores: one with no faulty sample has no ROC AUC.
+    keys = {fold.key for fold in folds}
+    key = next((key for key in HEADLINE_SCORES if key in keys), folds[0].key)
     folds = [fold for fold in folds if fold.key == key]
-    count, interval = len(folds), None
-    baselines = [fold.baseline for fold in folds if fold.baseline is not None]
-    value = sum(fold.value for fold in folds) / count
+    value, interval = fmean(fold.value for fold in folds), None
     margins = [[end - fold.value for end in fold.interval] for fold in folds if fold.interval]
-    if len(margins) == count:
-        below, above = (math.hypot(*side) / count for side in zip(*margins, strict=True))
+    if len(margins) == len(folds):
+        below, above = (math.hypot(*side) / len(folds) for side in zip(*margins, strict=True))
         interval = [value - below, value + above]
-    whole = sum(fold.value if fold.whole is None else fold.whole for fold in folds) / count
+    baselines = [fold.baseline for fold in folds if fold.baseline is not None]
+    with_leaks = fmean(fold.value if fold.with_leaks is None else fold.with_leaks for fold in folds)
+    goals = [fold.goal for fold in folds if fold.goal]
     return Headline(
-        "cross-validated",
-        key,
-        value,
-        interval,
-        sum(baselines) / count if baselines else None,
-        sum(fold.samples for fold in folds),
-        sum(fold.leaked for fold in folds),
-        whole if any(fold.whole is not None for fold in folds) else None,
-        any(fold.flatters for fold in folds),
+        title="cross-validated",
+        key=key,
+        value=value,
+        interval=interval,
+        baseline=fmean(baselines) if baselines else None,
+        samples=sum(fold.samples for fold in folds),
+        leaked=sum(fold.leaked for fold in folds),
+        with_leaks=with_leaks if any(fold.with_leaks is not None for fold in folds) else None,
+        all_leaked=any(fold.all_leaked for fold in folds),
+        goal=_mean(goals) if goals else None,
     )

@@ -8,6 +8,7 @@ from cnnctl.figures.tables import format_count, format_table
 
 
 def format_summary(summary: Mapping[str, Any]) -> str:
+    """Write each layer's size and cost, and their totals."""
     rows = [
         ["layer", "type", "output", "parameters", "FLOPs", "weights", "output memory"],
         ["input", "", str(summary["input"]), "", "", "", ""],
@@ -35,6 +36,7 @@ def format_summary(summary: Mapping[str, Any]) -> str:
 
 
 def format_profile(report: Mapping[str, Any]) -> str:
+    """Write each layer's time, and the speed of a step and of prediction."""
     peak = report["peak_gflops"]
     header = ["layer", "type", "forward ms", "backward ms", "calls", "total ms", "share"]
     rows = [[*header, "GFLOP/s", "of peak", "algorithm"]]
@@ -64,6 +66,7 @@ def format_profile(report: Mapping[str, Any]) -> str:
 
 
 def format_check(report: Mapping[str, Any]) -> str:
+    """Write the error of each check beside its limit."""
     titles = {
         "gradients": "Gradients against finite differences, in float64",
         "agreement": f"The {report['backend']} back end against the reference",

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-# Of a path that the config does not name, such as an image's in a table: all but the last.
+# A path that the config does not name, such as an image's in a table, keeps its last folder.
 ANY_FOLDERS = r"(?:/[^/\s\"']+(?: [^/\s\"']+)*(?=/[^/\s]+/))+/"
 WINDOWS_FOLDER = r"[^\\/\"<>|:\n]+[\\/]+"
 WINDOWS_ROOT = r"(?:[A-Za-z]:[\\/]+|\\{2,})"
@@ -14,7 +14,7 @@ WINDOWS_INNER = f"(?:{WINDOWS_FOLDER}(?={WINDOWS_FOLDER}))"
 
 
 def path_shortener(paths: Iterable[str | None]) -> Callable[[str], str]:
-    """A function that cuts each of these paths, and any below one, to start at its last name."""
+    """Return a function that cuts these paths, and any below them, to start at their last name."""
     folders = {Path(path).parent for path in paths if path and Path(path).is_absolute()}
     parents = {text for each in folders for text in (f"{each}{os.sep}", f"{each.as_posix()}/")}
     parents |= {json.dumps(parent, ensure_ascii=False)[1:-1] for parent in parents}

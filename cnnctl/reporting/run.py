@@ -1,7 +1,8 @@
-"""The pictures and the report of a run, drawn once training has let go of its memory."""
+"""A run's curves.png and report.html, which are made once training has let go of its memory."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -9,70 +10,72 @@ import numpy as np
 
 from cnnctl.backends.base import Backend
 from cnnctl.config.whole import Config
-from cnnctl.core.arrays import Array
 from cnnctl.core.files import cache_folder
-from cnnctl.data.stream import InputStream
-from cnnctl.inference.forward import MAX_ROWS
-from cnnctl.inference.predictor import Predictor
-from cnnctl.network.network import OUTPUT
+from cnnctl.core.version import VERSION
+from cnnctl.figures.tables import Table, format_count, score_rows
+from cnnctl.figures.thumbnails import data_address
+from cnnctl.metrics.scores import SCORES, format_score
+from cnnctl.network.network import Network
+from cnnctl.reporting.headline import run_headline
+from cnnctl.reporting.page import write_page
 from cnnctl.reporting.paths import path_shortener
-from cnnctl.reporting.regions import Points, Regions
+from cnnctl.reporting.scores import (
+    caveats,
+    describe_headline,
+    fold_scores,
+    score_keys,
+    split_scores,
+)
 from cnnctl.runs.folder import CONFIG, CURVES, REPORT
 from cnnctl.runs.model_file import load_model
 from cnnctl.runs.setup import Setup
 from cnnctl.tasks import task_of
+from cnnctl.tasks.reports.base import Review
 from cnnctl.training.finishing import Trained
 
-GRID = 256
-MAX_POINTS = 2000
-MARGIN = 0.08
 
-
+@np.errstate(all="ignore")
 def draw_run(
     folder: Path, setup: Setup, trained: Trained, result: Mapping[str, Any], backend: Backend
 ) -> None:
     """Draw the curves and write the report, given the `result` as `train --json` has it."""
     from cnnctl.reporting.curves import draw_curves
-    from cnnctl.reporting.page import Run, write_report
 
     spec, task = trained.spec, task_of(trained.spec)
-    predictor = cache(lambda: task.predictor(load_model(folder), backend))
-    is_plane = spec.network.input_shape == (2,) and task.has_classes
-    if has_curves := task.has_gradients:
-        regions = _regions(predictor(), setup) if is_plane else None
-        draw_curves(folder / CURVES, trained.history, regions)
-
-    def segment(path: str) -> Array:
-        found = list(
-            predictor().predict(stream := InputStream(spec.preprocessing, [path]), "masks")
-        )
-        if stream.failures:
-            raise stream.failures[0]
-        return np.asarray(found[0].outputs["masks"][0])
-
-    role = list(trained.evaluations)[-1]
-    run = Run(
-        name=folder.resolve().name,
-        result=result,
+    split_name = list(trained.evaluations)[-1]
+    measured = trained.evaluations[split_name].clean
+    review = Review(
         spec=spec,
-        role=role,
-        measured=trained.evaluations[role].clean,
-        predict=lambda samples: _values(predictor(), samples),
-        segment=segment,
-        audit=[*setup.dataset.audit, *setup.dataset.notices],
-        config=(folder / CONFIG).read_text("utf-8"),
-        curves=(folder / CURVES).read_bytes() if has_curves else None,
-        shorten=path_shortener(named_paths(setup.config)),
+        split_name=split_name,
+        measured=measured,
+        details=task.metrics(spec).details(measured),
+        history=trained.history,
+        splits=setup.plan.splits,
+        open_predictor=cache(lambda: task.predictor(load_model(folder), backend)),
     )
-    write_report(folder / REPORT, run)
-
-
-def _values(predictor: Predictor, samples: Array) -> Array:
-    """Return the model's values for samples that need no checking, even if they overflow."""
-    return predictor.spec.postprocessing.values(predictor.forward.run(samples)[OUTPUT]).copy()
+    report = task.report()
+    if curves := report.curves(review):
+        draw_curves(folder / CURVES, curves.history, curves.regions)
+    contents = _summary(result) | {
+        "name": folder.resolve().name,
+        "version": VERSION,
+        "task": task.name,
+        "pretrained": spec.backbone and spec.backbone.title,
+        "result": result,
+        "split_name": split_name,
+        "notes": [*report.notes(review), *_notes(review, result)],
+        "curves": curves and data_address((folder / CURVES).read_bytes(), "png"),
+        "sections": report.sections(review),
+        "audit": [*setup.dataset.audit, *setup.dataset.notices],
+        "network": _describe_network(spec.network),
+        "layers": _layer_table(spec.network),
+        "config": (folder / CONFIG).read_text("utf-8"),
+    }
+    write_page(folder / REPORT, "report.html", contents, path_shortener(named_paths(setup.config)))
 
 
 def named_paths(config: Config) -> list[str | None]:
+    """Return every path that a config names, which a page must not show in full."""
     data = config.data
     assert data is not None
     return [
@@ -84,23 +87,57 @@ def named_paths(config: Config) -> list[str | None]:
     ]
 
 
-def _regions(predictor: Predictor, setup: Setup) -> Regions:
-    spec, points = predictor.spec, {}
-    for name, part in setup.plan.splits.items():
-        some = slice(None, None, -(-len(part) // MAX_POINTS))
-        points[name] = Points(part.take(some), part.targets.values[some])
-    low, high = np.array(spec.preprocessing.low), np.array(spec.preprocessing.high)
-    margin = np.where(high > low, (high - low) * MARGIN, 1)
-    x, y = np.linspace(low - margin, high + margin, GRID).T
-    grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
-    batches = np.array_split(grid, len(grid) // MAX_ROWS)
-    chosen = np.concatenate(
-        [spec.postprocessing.decide(_values(predictor, batch)) for batch in batches]
+def _summary(result: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the headline and the table of scores at the top of the page."""
+    headline, folds = run_headline(result), fold_scores(result)
+    details = describe_headline(headline)
+    if folds:
+        deviation = format_score(headline.key, result["folds"]["deviation"].get(headline.key))
+        details.append(f"± {deviation} (standard deviation) over {len(folds)} folds")
+    scores = split_scores(result) | {f"fold {number}": each for number, each in folds.items()}
+    return {
+        "headline": format_score(headline.key, headline.value),
+        "headline_name": f"{headline.title} {SCORES[headline.key].title}",
+        "headline_details": details,
+        "caveats": caveats(headline),
+        "scores": Table(score_rows("part", scores, score_keys(result))),
+    }
+
+
+def _notes(review: Review, result: Mapping[str, Any]) -> Iterator[str]:
+    if result["threshold"] is not None:
+        yield f"The threshold is {result['threshold']:.4g}."
+    if (flags := review.measured.results.unfamiliar) is not None:
+        yield (
+            f"Of the {review.split_name} samples, {flags.mean():.1%} are unfamiliar: "
+            "unlike the training data."
+        )
+    if result["best_epoch"]:
+        yield f"Early stopping kept epoch {result['best_epoch']}."
+
+
+def _describe_network(network: Network) -> str:
+    nodes = network.listed()
+    parameters = sum(node.parameter_count for node in nodes)
+    learning = sum(node.parameter_count for node in nodes if not node.is_frozen)
+    flops = format_count(sum(node.flops for node in nodes))
+    return (
+        f"An input of {list(network.input_shape)}; {parameters:,} parameters, "
+        f"of which {learning:,} learn; {flops} FLOPs for each sample."
     )
-    return Regions(
-        extent=(x[0], x[-1], y[0], y[-1]),
-        chosen=chosen.reshape(GRID, GRID),
-        points=points,
-        classes=spec.targets.names,
-        features=spec.preprocessing.feature_names or ["feature 0", "feature 1"],
-    )
+
+
+def _layer_table(network: Network) -> Table:
+    """Return a row for each layer of the config, summed over the layers that it holds."""
+    rows = [["layer", "holds", "output", "parameters", "FLOPs", ""]]
+    outputs = {node.site.index: node.output for node in network.nodes}
+    for index, group in groupby(network.listed(), lambda node: node.site.index):
+        nodes = list(group)
+        kinds = ", ".join(dict.fromkeys(node.layer.type for node in nodes))
+        parameters = sum(node.parameter_count for node in nodes)
+        flops = sum(node.flops for node in nodes)
+        sizes = [f"{parameters:,}" if parameters else "", format_count(flops) if flops else ""]
+        scale = nodes[0].rate_scale if parameters else 1
+        rate = {0.0: "frozen", 1.0: ""}.get(scale, f"rate × {scale:g}")
+        rows.append([f"layers.{index}", kinds, str(list(outputs[index].shape)), *sizes, rate])
+    return Table(rows, left=(0, 1, 5))

@@ -1,17 +1,16 @@
 """The autoencoder: it reconstructs each sample through a narrow code."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
-from cnnctl.core.text import format_number
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import Targets
 from cnnctl.inference.postprocessing import Outputs
-from cnnctl.metrics.base import Measurement, SampleResults
+from cnnctl.metrics.base import SampleResults
 from cnnctl.network.builder import Builder
 from cnnctl.network.network import OUTPUT, Network
 from cnnctl.network.objective import Objective
@@ -24,6 +23,10 @@ from cnnctl.training.config import TrainingConfig
 from cnnctl.training.plan import Plan
 from cnnctl.training.solvers.base import Solver
 from cnnctl.training.solvers.ridge import USE_GRADIENTS
+
+if TYPE_CHECKING:
+    from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.reports.base import Report
 
 NORMALIZED = "normalized"
 """The output that holds the samples as the first layer read them."""
@@ -93,9 +96,6 @@ class ReconstructionMetrics(ValueMetrics[SampleResults]):
     def predictions(self, results: SampleResults) -> list[Array]:
         return [results.severity]
 
-    def facts(self, measured: Measurement[SampleResults], position: int) -> dict[str, str]:
-        return {"error": format_number(measured.results.severity[position])}
-
 
 class Autoencoder(Task):
     targets = NoTargetReader()
@@ -105,7 +105,6 @@ class Autoencoder(Task):
     postprocessing = ReconstructionPostprocessing
     metrics = ReconstructionMetrics
     has_targets = False
-    sections = ("reconstructions",)
     takes_backbone = "never"
     bears_shifts = False
 
@@ -127,3 +126,13 @@ class Autoencoder(Task):
 
     def draft_network(self, shape: Shape, outputs: int, count: int) -> tuple[networks.Stack, str]:
         return networks.autoencoder(shape), "an encoder and a decoder around a narrow code"
+
+    def report(self) -> "Report":
+        from cnnctl.tasks.reports.values import ReconstructionReport
+
+        return ReconstructionReport()
+
+    def comparison(self) -> "Comparison":
+        from cnnctl.tasks.comparisons import ReconstructionComparison
+
+        return ReconstructionComparison()

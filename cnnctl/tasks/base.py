@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -32,6 +32,10 @@ from cnnctl.training.solvers.base import Solver
 from cnnctl.training.solvers.gradient import GradientSolver
 from cnnctl.training.solvers.ridge import RidgeSolver
 
+if TYPE_CHECKING:
+    from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.reports.base import Report
+
 
 class Task:
     """What one kind of learning needs. A subclass names its objects, and inherits the others."""
@@ -56,10 +60,6 @@ class Task:
     takes_numbers: ClassVar[bool] = False
     takes_masks: ClassVar[bool] = False
     has_gradients: ClassVar[bool] = True
-    sections: ClassVar[tuple[str, ...]] = ()
-    """Its sections of the report."""
-    remark: ClassVar[str] = ""
-    """What the report says on how to read its scores."""
     takes_backbone: ClassVar[Literal["always", "for photos", "never"]] = "always"
     bears_shifts: ClassVar[bool] = True
     """Whether a picture that is shifted keeps its target."""
@@ -155,3 +155,13 @@ class Task:
     def draft_network(self, shape: Shape, outputs: int, count: int) -> tuple[networks.Stack, str]:
         """Return the network that `init` trains from scratch on `count` samples, and its name."""
         return networks.by_shape(shape, outputs, count, is_regression=not self.bears_shifts)
+
+    def report(self) -> "Report":
+        """Return what the report and the terminal show of this task's models."""
+        from cnnctl.tasks.reports.base import Report
+
+        return Report()
+
+    def comparison(self) -> "Comparison":
+        """Return what `compare` tests two of this task's models by."""
+        raise NotImplementedError

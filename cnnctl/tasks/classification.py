@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -38,9 +38,13 @@ from cnnctl.tasks.labels import (
     inverse_frequencies,
     label_indices,
 )
-from cnnctl.tasks.thresholds import threshold_for_cost, threshold_for_recall
+from cnnctl.tasks.thresholds import cost_scores, threshold_for_cost, threshold_for_recall
 from cnnctl.training.detector.fitting import fit_detector
 from cnnctl.training.plan import Plan
+
+if TYPE_CHECKING:
+    from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.reports.base import Report
 
 FEW_CLASSES = 20
 """More different labels than this may well be amounts, and are checked for that."""
@@ -189,10 +193,9 @@ class ClassMetrics(LabelMetrics[ClassResults]):
 
     def summarize(self, measured: Measurement[ClassResults]) -> Scores:
         scores = super().summarize(measured)
-        if (costs := error_costs(self.spec, measured.split.targets.values)) is None:
-            return scores
-        cost = float(np.mean(costs * measured.results.errors))
-        return scores | {"cost": cost, "miss_cost": self.postprocessing.miss_cost}
+        if self.postprocessing.miss_cost:
+            scores |= cost_scores(self.spec, measured.split, measured.results.errors)
+        return scores
 
     def details(self, measured: Measurement[ClassResults]) -> Scores:
         details, results = super().details(measured), measured.results
@@ -212,13 +215,6 @@ class ClassMetrics(LabelMetrics[ClassResults]):
     def predictions(self, results: ClassResults) -> list[Array]:
         return [np.array(self.names, object)[results.predicted], results.confidence]
 
-    def facts(self, measured: Measurement[ClassResults], position: int) -> dict[str, str]:
-        return {
-            "true": self.names[measured.split.targets.values[position]],
-            "predicted": self.names[measured.results.predicted[position]],
-            "confidence": f"{measured.results.confidence[position]:.1%}",
-        }
-
     def find_threshold(self, goal: ThresholdGoal, measured: Measurement[ClassResults]) -> float:
         positive = self.spec.targets.positive or 0
         probabilities = measured.results.probabilities[:, [1 - positive, positive]]
@@ -236,7 +232,6 @@ class Classification(Task):
     metrics = ClassMetrics
     fit_detector = staticmethod(fit_detector)
     has_classes = True
-    sections = ("confusion", "classes", "mistakes")
 
     def check_threshold_goal(self, plan: Plan, place: str) -> None:
         coding, validation = plan.spec.targets, plan.validation
@@ -253,11 +248,15 @@ class Classification(Task):
     def random_targets(self, spec: ModelSpec, count: int, random: "np.random.Generator") -> Targets:
         return ClassTargets(random.integers(spec.targets.outputs, size=count, dtype=np.int32))
 
+    def report(self) -> "Report":
+        from cnnctl.tasks.reports.labels import ClassReport
 
-def error_costs(spec: ModelSpec, classes: Array) -> Array | None:
-    """Return what a mistake costs on samples of these classes, if the model has a miss cost."""
-    miss_cost = spec.postprocessing.miss_cost
-    return None if miss_cost is None else np.where(classes == spec.targets.positive, miss_cost, 1.0)
+        return ClassReport()
+
+    def comparison(self) -> "Comparison":
+        from cnnctl.tasks.comparisons import ClassComparison
+
+        return ClassComparison()
 
 
 def _require_positive(coding: TargetCoding, place: str) -> None:

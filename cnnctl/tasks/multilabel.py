@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from cnnctl.data.tables.source import TargetCells
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import ALL_SEPARATORS, Questions, RawTargets, TargetCoding, Targets
 from cnnctl.inference.postprocessing import OnnxOutput, Outputs
-from cnnctl.metrics.base import CORRECT, Measurement, MetricState
+from cnnctl.metrics.base import CORRECT, MetricState
 from cnnctl.network.layer import OnnxBuilder
 from cnnctl.network.network import OUTPUT, Network
 from cnnctl.network.objective import Objective
@@ -29,6 +30,10 @@ from cnnctl.tasks.labels import (
     label_indices,
 )
 from cnnctl.training.detector.fitting import fit_detector
+
+if TYPE_CHECKING:
+    from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.reports.base import Report
 
 DEFAULT_THRESHOLD = 0.5
 
@@ -143,15 +148,6 @@ class LabelSetMetrics(LabelMetrics[LabelSetResults]):
     def predictions(self, results: LabelSetResults) -> list[Array]:
         return self.postprocessing.cells({OUTPUT: results.probabilities})
 
-    def facts(self, measured: Measurement[LabelSetResults], position: int) -> dict[str, str]:
-        true, results = measured.split.targets.values[position], measured.results
-        predicted = self.postprocessing.decide(results.probabilities[position])
-        return {
-            "true": listing(list(compress(self.names, true))) or "(none)",
-            "predicted": listing(list(compress(self.names, predicted))) or "(none)",
-            "confidence": f"{results.severity[position]:.1%}",
-        }
-
 
 class Multilabel(Task):
     targets = LabelSetReader()
@@ -160,8 +156,16 @@ class Multilabel(Task):
     postprocessing = LabelSetPostprocessing
     metrics = LabelSetMetrics
     fit_detector = staticmethod(fit_detector)
-    sections = ("classes", "mistakes")
-    remark = "A sample is accurate only if all its labels are right."
+
+    def report(self) -> "Report":
+        from cnnctl.tasks.reports.labels import LabelSetReport
+
+        return LabelSetReport()
+
+    def comparison(self) -> "Comparison":
+        from cnnctl.tasks.comparisons import LabelSetComparison
+
+        return LabelSetComparison()
 
 
 def _separators(coding: TargetCoding) -> str:

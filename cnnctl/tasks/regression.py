@@ -4,26 +4,29 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter, Status
-from cnnctl.core.text import counted, format_number, listing
+from cnnctl.core.text import counted, listing
 from cnnctl.data.config import DataConfig
 from cnnctl.data.tables.source import TargetCells
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import Questions, RawTargets, TargetCoding, Targets
 from cnnctl.inference.postprocessing import Outputs
-from cnnctl.metrics.base import Measurement, SampleResults
+from cnnctl.metrics.base import SampleResults
 from cnnctl.network.network import OUTPUT
 from cnnctl.tasks.base import Task
 from cnnctl.tasks.values import VALUE_LOSSES, ValueMetrics, ValuePostprocessing, check_reach
 from cnnctl.training.detector.fitting import fit_detector
 from cnnctl.training.plan import Plan
 
-MAX_SHOWN = 4
-"""How many of a sample's targets the report shows."""
+if TYPE_CHECKING:
+    from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.reports.base import Report
+
 QUARTILES = (0.25, 0.5, 0.75)
 COMMON_VALUE_SHARE = 0.1
 """A value of a target is a question of its own if it is this common, as 0 often is."""
@@ -120,14 +123,6 @@ class NumberMetrics(ValueMetrics[NumberResults]):
     def predictions(self, results: NumberResults) -> list[Array]:
         return self.postprocessing.cells({OUTPUT: results.outputs})
 
-    def facts(self, measured: Measurement[NumberResults], position: int) -> dict[str, str]:
-        coded = [measured.split.targets.values[position], measured.results.outputs[position]]
-        true, predicted = (
-            listing(list(map(format_number, row)), MAX_SHOWN)
-            for row in self.postprocessing.values(np.stack(coded))
-        )
-        return {"true": true, "predicted": predicted}
-
 
 class Regression(Task):
     targets = NumberReader()
@@ -136,7 +131,6 @@ class Regression(Task):
     metrics = NumberMetrics
     fit_detector = staticmethod(fit_detector)
     takes_numbers = True
-    sections = ("scatters", "errors")
     takes_backbone = "for photos"
     bears_shifts = False
 
@@ -148,3 +142,13 @@ class Regression(Task):
     def check_coding(self, coding: TargetCoding) -> bool:
         has_each = len(coding.mean) == len(coding.deviation) == coding.outputs
         return has_each and min(coding.deviation, default=0) > 0 and not coding.masks
+
+    def report(self) -> "Report":
+        from cnnctl.tasks.reports.values import NumberReport
+
+        return NumberReport()
+
+    def comparison(self) -> "Comparison":
+        from cnnctl.tasks.comparisons import NumberComparison
+
+        return NumberComparison()

@@ -5,6 +5,10 @@ import math
 import numpy as np
 
 from cnnctl.core.arrays import Array
+from cnnctl.data.splits.split import Split
+from cnnctl.inference.spec import ModelSpec
+from cnnctl.metrics.intervals import effective_samples, wilson_interval
+from cnnctl.metrics.scores import Scores
 from cnnctl.training.calibration import likeliest_scaling
 
 TINY = float(np.finfo(np.float32).tiny)
@@ -14,6 +18,36 @@ PRIOR_SAMPLES = 30
 """The model's own probabilities count as much as the labels of this many validation samples."""
 CLEARANCE = 0.02
 """The share of the gap between two samples that a threshold keeps from each of them."""
+
+
+def error_costs(spec: ModelSpec, classes: Array) -> Array:
+    """Return what a mistake costs on samples of these classes, in false alarms."""
+    return np.where(classes == spec.targets.positive, spec.postprocessing.miss_cost or 1, 1.0)
+
+
+def cost_scores(spec: ModelSpec, split: Split, errors: Array) -> Scores:
+    """Return the mean cost of a model's mistakes, with its interval and its baseline.
+
+    The margins of the Wilson intervals of the misses and of the false alarms add in squares
+    (MOVER; Zou and Donner, 2008).
+    """
+    prices = error_costs(spec, split.targets.values)
+    cost = float(np.mean(prices * errors))
+    samples = effective_samples(errors, split.group_ids)
+    is_positive = split.targets.values == spec.targets.positive
+    miss_cost = spec.postprocessing.miss_cost or 1
+    margins, if_all_wrong = [], []
+    for flags, price in ((is_positive, miss_cost), (~is_positive, 1)):
+        share = float(np.mean(errors * flags))
+        margins.append([price * (end - share) for end in wilson_interval(share, samples)])
+        if_all_wrong.append(price * float(flags.mean()))
+    below, above = (math.hypot(*side) for side in zip(*margins, strict=True))
+    return {
+        "cost": cost,
+        "miss_cost": miss_cost,
+        "cost_interval": [cost - below, cost + above],
+        "baseline_cost": min(if_all_wrong),
+    }
 
 
 def threshold_for_recall(probabilities: Array, is_positive: Array, recall: float) -> float:

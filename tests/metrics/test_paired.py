@@ -5,18 +5,18 @@ import math
 import numpy as np
 import pytest
 
-from cnnctl.comparing.paired_scores import Marks, paired_scores
+from cnnctl.metrics.comparison import PairedSamples
 from cnnctl.metrics.paired import across_folds, adjusted
 from cnnctl.tasks import task_named
 from tests.simulated_pairs import SIMULATIONS, simulate
 
 
-def disagreeing(gained, lost, count=400, units=None):
+def disagreeing(gained, lost, count=400, group_ids=None):
     first, second = np.zeros((2, count))
     first[:gained], second[gained : gained + lost] = 1, 1
-    marks = [Marks(errors, errors, errors) for errors in (first, second)]
-    units = np.arange(count) if units is None else units
-    return paired_scores(task_named("classification"), marks, units)["accuracy"]
+    models = [PairedSamples(errors, errors, 0 * errors) for errors in (first, second)]
+    group_ids = np.arange(count) if group_ids is None else group_ids
+    return task_named("classification").comparison().scores(*models, group_ids)["accuracy"]
 
 
 @pytest.mark.parametrize(("gained", "lost"), [(5, 0), (7, 1), (2, 9), (11, 3), (25, 12), (90, 120)])
@@ -36,7 +36,7 @@ def test_models_that_agree_on_few_samples_may_yet_differ():
 
 def test_a_group_counts_once():
     assert disagreeing(40, 0).p_value < 1e-6
-    assert disagreeing(40, 0, units=np.arange(400) // 20).p_value == pytest.approx(0.25)
+    assert disagreeing(40, 0, group_ids=np.arange(400) // 20).p_value == pytest.approx(0.25)
 
 
 @pytest.mark.parametrize("score", SIMULATIONS)
@@ -60,8 +60,10 @@ def test_folds_that_share_training_data_give_no_more_false_findings():
         for x in random.normal(size=(2, 150)):
             distances = np.where(fold[:, None] == fold, np.inf, abs(x[:, None] - x))
             errors.append(np.float64(labels[distances.argmin(axis=1)] != labels))
-        marks = [Marks(labels, each, each) for each in errors]
-        paired = paired_scores(task_named("classification"), marks, np.arange(150))["accuracy"]
+        models = [PairedSamples(labels, each, 0 * each) for each in errors]
+        paired = (
+            task_named("classification").comparison().scores(*models, np.arange(150))["accuracy"]
+        )
         wider = across_folds(paired)
         assert (wider.interval[0] <= 0 <= wider.interval[1]) == (wider.p_value >= 0.05)
         plain.append(paired.p_value < 0.05)

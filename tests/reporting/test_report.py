@@ -12,6 +12,8 @@ from PIL import Image
 import cnnctl
 from cnnctl.core.files import allowed_name
 from cnnctl.reporting.run import draw_run
+from cnnctl.tasks import task_named
+from cnnctl.tasks.base import Task
 from tests.pretrained import write_timm_folder
 from tests.project import DROPOUT_NET, MLP, blobs, pictures
 
@@ -144,3 +146,28 @@ def test_folds_give_the_headline(project):
     accuracy = project.train()["folds"]["mean"]["accuracy"]
     assert f"{accuracy:.2%} cross-validated accuracy" in Page().text
     assert "test accuracy" in Page("run/fold-1/report.html").text
+
+
+def test_a_task_with_no_sections_of_its_own_gets_a_report(project, monkeypatch):
+    monkeypatch.setattr(type(task_named("regression")), "report", Task.report)
+    x, _ = blobs()
+    project.config((x, x[:, 0]), task="regression")
+    text = project.run("train", "net.json", "--out", "run").stdout
+    assert str(Path("run/held_out.csv")) in text
+    assert "test RMSE" in Page().text and "Largest errors sample error row" in Page().text
+    assert project.run("evaluate", "run").stdout.startswith("RMSE")
+
+
+@pytest.mark.parametrize("folds", [None, 3])
+@pytest.mark.parametrize("separation", [0, 1.5])
+def test_with_a_miss_cost_the_baseline_is_judged_by_cost(project, separation, folds):
+    random = np.random.default_rng(0)
+    y = (np.arange(3000) % 5 == 0).astype(int)
+    x = random.normal(size=(3000, 3)) + [separation, 0, 0] * y[:, None]
+    data = {"positive": "1", "validation_rate": 0.2, "folds": folds}
+    project.config((x, y), data=data, epochs=2, batch_size=100, threshold={"miss_cost": 10})
+    result, text = project.train(), Page().text
+    scores = result["test"] or result["folds"]["scores"][0]
+    assert scores["accuracy"] < scores["baseline_accuracy"] and "By accuracy" not in text
+    assert scores["baseline_cost"] == pytest.approx(0.8, abs=0.01)
+    assert ("By cost, this model is no better than the baseline" in text) == (separation == 0)

@@ -2,9 +2,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from cnnctl.figures.charts import Points, Regions
 from cnnctl.figures.tables import format_table
 from cnnctl.reporting.curves import draw_curves
-from cnnctl.reporting.regions import Points, Regions
 
 
 def test_regions_are_drawn_the_right_way_up_with_labels_of_any_kind(tmp_path, recwarn):

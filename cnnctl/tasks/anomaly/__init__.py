@@ -4,6 +4,8 @@ The method is PatchCore (Roth et al., 2022). The network gives each patch's dist
 bank of good patches, and the largest distances make the score.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from cnnctl.core.arrays import Shape
@@ -17,6 +19,10 @@ from cnnctl.tasks.base import Task
 from cnnctl.training.config import TrainingConfig
 from cnnctl.training.solvers.base import Solver
 
+if TYPE_CHECKING:
+    from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.reports.base import Report
+
 
 class Anomaly(Task):
     targets = FaultReader()
@@ -26,8 +32,6 @@ class Anomaly(Task):
     metrics = AnomalyMetrics
     own_keys = frozenset({"training.false_alarm_rate"})
     has_gradients = False
-    sections = ("anomalies",)
-    remark = "Each training sample is scored without its own patches, and those of its copies."
 
     def solver(self, training: TrainingConfig) -> Solver:
         return BankSolver()
@@ -44,3 +48,13 @@ class Anomaly(Task):
 
     def random_targets(self, spec: ModelSpec, count: int, random: "np.random.Generator") -> Targets:
         return FaultTargets(np.zeros(count, np.int32))
+
+    def report(self) -> "Report":
+        from cnnctl.tasks.anomaly.report import AnomalyReport
+
+        return AnomalyReport()
+
+    def comparison(self) -> "Comparison":
+        from cnnctl.tasks.anomaly.comparison import AnomalyComparison
+
+        return AnomalyComparison()

@@ -9,7 +9,6 @@ import numpy as np
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
-from cnnctl.core.text import format_number
 from cnnctl.data.splits.split import Split
 from cnnctl.data.targets import Targets
 from cnnctl.inference.postprocessing import OnnxOutput, Outputs, Postprocessing
@@ -22,7 +21,6 @@ from cnnctl.network.layer import OnnxBuilder
 from cnnctl.network.network import OUTPUT, Network
 from cnnctl.network.objective import Gradients, Objective
 from cnnctl.tasks.anomaly.fault_masks import pixel_roc_auc
-from cnnctl.tasks.good_labels import FAULTY, GOOD
 
 SCORED_SHARE = 0.01
 """The score is the mean of this share of a sample's patches: those farthest from the bank."""
@@ -144,7 +142,3 @@ class AnomalyMetrics(Metrics[AnomalyResults]):
 
     def predictions(self, results: AnomalyResults) -> list[Array]:
         return self.postprocessing.cells({OUTPUT: results.maps.reshape(len(results.maps), -1)})
-
-    def facts(self, measured: Measurement[AnomalyResults], position: int) -> dict[str, str]:
-        true = FAULTY if measured.split.targets.values[position] else GOOD
-        return {"score": format_number(measured.results.severity[position]), "true": true}

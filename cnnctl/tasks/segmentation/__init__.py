@@ -5,6 +5,7 @@ tiles of the network's input size, and prediction and the final scores take whol
 """
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,6 +22,10 @@ from cnnctl.tasks.segmentation.targets import MaskReader
 from cnnctl.training.config import TrainingConfig
 from cnnctl.training.solvers.base import Solver
 
+if TYPE_CHECKING:
+    from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.reports.base import Report
+
 
 class Segmentation(Task):
     targets = MaskReader()
@@ -33,11 +38,6 @@ class Segmentation(Task):
     evaluator = PictureEvaluator
     own_keys = frozenset({"data.void", "data.zoom"})
     takes_masks = True
-    sections = ("regions", "overlays")
-    remark = (
-        "Pixels are pooled over whole pictures at their own size, and classes count alike. "
-        "The curves, and the score of a large training part, are of a sample."
-    )
 
     def solver(self, training: TrainingConfig) -> Solver:
         if training.is_ridge:
@@ -53,3 +53,13 @@ class Segmentation(Task):
     def random_targets(self, spec: ModelSpec, count: int, random: "np.random.Generator") -> Targets:
         pixels = math.prod(spec.network.input_shape[:-1])
         return Targets(random.integers(spec.targets.outputs, size=(count, pixels), dtype=np.uint8))
+
+    def report(self) -> "Report":
+        from cnnctl.tasks.segmentation.report import MaskReport
+
+        return MaskReport()
+
+    def comparison(self) -> "Comparison":
+        from cnnctl.tasks.segmentation.comparison import MaskComparison
+
+        return MaskComparison()

@@ -68,7 +68,7 @@ class MaskMetrics(Metrics[MaskResults]):
         return state.mean_loss() | {
             "mean_iou": float(mean_iou(state.table)),
             "dice": float(mean_f1(state.table)),
-            "pixel_accuracy": _pixel_accuracy(state.table),
+            "pixel_accuracy": pixel_accuracy(state.table),
             "classes": classes,
         }
 
@@ -89,15 +89,9 @@ class MaskMetrics(Metrics[MaskResults]):
     def predictions(self, results: MaskResults) -> list[Array]:
         return self.postprocessing.cells({PIXELS: results.pixels})
 
-    def facts(self, measured: Measurement[MaskResults], position: int) -> dict[str, str]:
-        table = measured.results.tables[position]
-        return {
-            "mean IoU": f"{mean_iou(table):.3f}",
-            "pixels right": f"{_pixel_accuracy(table):.1%}",
-        }
 
-
-def _pixel_accuracy(table: Array) -> float:
+def pixel_accuracy(table: Array) -> float:
+    """Return the share of the labelled pixels in a count table that are right."""
     hits, _, actual = table
     return float(hits.sum() / max(actual.sum(), 1))
 

@@ -1,1 +1,0 @@
-"""report.html: one page on a run, which needs no other file and no network."""

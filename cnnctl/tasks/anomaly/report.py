@@ -1,0 +1,82 @@
+"""The report of anomaly detection: how the scores spread, and where samples are odd."""
+
+import numpy as np
+
+from cnnctl.core.text import counted, format_number
+from cnnctl.figures.charts import Histograms
+from cnnctl.figures.heat_maps import oddness
+from cnnctl.figures.sections import Section
+from cnnctl.figures.thumbnails import Thumbnail, heated
+from cnnctl.metrics.scores import Scores
+from cnnctl.tasks.good_labels import FAULTY, GOOD
+from cnnctl.tasks.reports.base import Report, Review
+
+BINS = 48
+TICKS = 5
+SHOWN = 8
+MAX_THRESHOLDS = 3
+"""Scores above this many thresholds share the last bar, or they would squeeze all the others."""
+
+
+class AnomalyReport(Report):
+    """Shows a histogram of the scores in the place of curves, and samples beside their maps."""
+
+    def remarks(self, scores: Scores) -> dict[str, str]:
+        return {"samples": f"{scores['faulty']:,} of them faulty"}
+
+    def decision_rule(self, scores: Scores) -> str:
+        return f"A sample is anomalous above a score of {scores['threshold']:.4g}."
+
+    def notes(self, review: Review) -> list[str]:
+        return ["Each training sample is scored without its own patches, and those of its copies."]
+
+    def curves(self, review: Review) -> None:
+        return None
+
+    def sections(self, review: Review) -> list[Section]:
+        split, _, results = review.measured
+        order = np.argsort(-results.severity, kind="stable")
+        is_faulty = split.targets.values[order] == 1
+        good, faulty = order[~is_faulty], order[is_faulty]
+        sections: list[Section] = [_histograms(review)]
+        if len(faulty):
+            is_missed = results.errors[faulty] > 0
+            found, missed = faulty[~is_missed], faulty[is_missed][::-1]
+            faults = counted(len(faulty), "faulty sample")
+            note = f"{len(found):,} of {faults}, from plain to faint."
+            steps = np.linspace(0, len(found) - 1, min(SHOWN, len(found)))
+            shown = found[steps.round().astype(int)]
+            sections.append(self.gallery(review, "Faults found", note, shown))
+            note = f"{len(missed):,} of {faults}, lowest score first."
+            sections.append(self.gallery(review, "Faults missed", note, missed[:SHOWN]))
+        alarms = f"{results.errors[good].sum():,.0f} of {counted(len(good), 'good sample')}"
+        note = f"The threshold flags {alarms}. Where one is flagged, check that it is good."
+        return [*sections, self.gallery(review, "Oddest good samples", note, good[:SHOWN])]
+
+    def pictures(self, review: Review, position: int) -> list[Thumbnail]:
+        pictures, form = super().pictures(review, position), review.spec.preprocessing
+        if len(form.shape) > 1:
+            heat = oddness(review.measured.results.maps[position], review.spec.threshold or 1)
+            pictures.append(heated(review.sample(position), heat, form))
+        return pictures
+
+    def facts(self, review: Review, position: int) -> dict[str, str]:
+        split, _, results = review.measured
+        true = FAULTY if split.targets.values[position] else GOOD
+        return {"score": format_number(results.severity[position]), "true": true}
+
+
+def _histograms(review: Review) -> Histograms:
+    split, _, results = review.measured
+    scores = np.nan_to_num(results.severity)
+    threshold = review.spec.threshold or 1
+    end = float(np.clip(scores.max(), 1.1 * threshold, MAX_THRESHOLDS * threshold))
+    series = []
+    for name, is_faulty in ((GOOD, False), (FAULTY, True)):
+        if len(own := scores[split.targets.values == is_faulty]):
+            counts = np.histogram(own.clip(0, end), BINS, (0, end))[0]
+            series.append((name, is_faulty, (counts / counts.max()).tolist()))
+    ticks = [(place, format_number(place * end)) for place in np.linspace(0, 1, TICKS).tolist()]
+    if scores.max() > end:
+        ticks[-1] = (1, f"≥ {ticks[-1][1]}")
+    return Histograms(f"Scores of the {review.split_name} part", series, ticks, threshold / end)

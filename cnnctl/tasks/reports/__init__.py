@@ -1,0 +1,1 @@
+"""What each task shows of a model, in report.html and in the terminal."""
