@@ -7,9 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
@@ -189,7 +187,9 @@ class Targets:
 
     def digest(self) -> bytes:
         """Return bytes that change if any target does, for the data's fingerprint."""
-        return self.values.tobytes()
+        if self.values.dtype != object:
+            return self.values.tobytes()
+        return b"".join(each.nbytes.to_bytes(8) + each.tobytes() for each in self.values)
 
     @property
     def labels(self) -> Array | None:

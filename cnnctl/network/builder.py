@@ -10,7 +10,8 @@ A program exchanges data with its caller through these ports, and those that its
     mixing               the table of `Mix`, if the feed is mixed
     outputs              the last layer's probabilities or values, for each row
     (an output's name)   each other output of the network, for each row
-    losses, loss         the loss of each row, and their sum divided by the global number of rows
+    losses               the loss of each row
+    loss                 for each term of the loss, its sum divided by the global number of rows
     gradients            in training, those of the trainable parameters
 """
 

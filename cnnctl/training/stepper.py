@@ -107,7 +107,7 @@ class Stepper:
 
     def account(self, step: Step) -> float:
         """Count a step that has run, and return its loss."""
-        loss: float = self.runner.read("loss").item()
+        loss: float = sum(self.runner.read("loss").tolist())
         self.running.add(self._positions, loss * step.global_rows)
         self.number += 1
         return loss
