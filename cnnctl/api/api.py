@@ -74,7 +74,7 @@ def load(
 ) -> "LoadedModel":
     """Open a model file, or the one in a run folder.
 
-    A `threshold` takes the place of the stored one. With `tta`, all its answers are means over
+    A `threshold` takes the place of the stored one. With `tta`, all its outputs are means over
     the flips and shifts that training used.
     """
     engine = open_backend(backend, threads, precision)
@@ -82,6 +82,7 @@ def load(
 
 
 def open_backend(name: str, threads: int | None, precision: Precision = "float32") -> Backend:
+    """Select a back end, and warn if there is something to know about it."""
     backend = select_backend(name, threads, precision)
     warn([backend.notice] if backend.notice else [])
     return backend

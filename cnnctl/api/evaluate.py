@@ -24,7 +24,7 @@ def evaluate(
     tta: bool = False,
     reading: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Score `data` or, without it, the part that training held out. `reading` has source keys."""
+    """Score `data` or, without it, the run's test split. `reading` has more keys of its source."""
     if data is None and targets is not None:
         raise InputError("needs DATA, the inputs that these targets belong to", place="--targets")
     task, form = task_of(model.spec), model.spec.preprocessing

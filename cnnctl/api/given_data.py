@@ -15,6 +15,7 @@ Pair = tuple[Any, Any]
 
 
 def as_pair(given: Any, name: str) -> Pair:
+    """Return the argument `name` as inputs and targets."""
     if not isinstance(given, tuple | list):
         return given, None
     if len(given) != 2:
@@ -30,7 +31,7 @@ def saved_in_run(
     out: Path | None,
     resume: bool,
 ) -> Iterator[tuple[ConfigSource, Path, DataWriter]]:
-    """The config that names the data, and the run folder. A refused run leaves nothing behind."""
+    """Save the data, and yield a config that names it. A refused run leaves nothing behind."""
     with RunFolder(out, config_name(config), resume) as folder:
         was_there = out is not None and out.exists()
         if resume:
@@ -53,7 +54,7 @@ def saved_in_run(
 
 @contextmanager
 def blaming_arguments(writer: DataWriter) -> Iterator[None]:
-    """Errors name `x` and `y`, and not the files that stand for them."""
+    """Make errors name `x` and `y`, and not the files that stand for them."""
     try:
         yield
     except InputError as error:
@@ -63,6 +64,7 @@ def blaming_arguments(writer: DataWriter) -> Iterator[None]:
 
 
 def _sources(writer: DataWriter, pairs: Mapping[str, Pair]) -> dict[str, dict[str, Any]]:
+    """Write each pair, and return the config's source for each."""
     sources: dict[str, dict[str, Any]] = {}
     for role, (x, y) in pairs.items():
         if is_frame(x) and (has_names(x) or y is None or isinstance(y, str | int)):

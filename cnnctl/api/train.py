@@ -18,7 +18,7 @@ from cnnctl.runs.model_file import MODEL_NAME
 from cnnctl.runs.prediction_files import write_held_out
 from cnnctl.runs.provenance import read_provenance
 from cnnctl.runs.result import summarize_folds, write_folds, write_result
-from cnnctl.runs.resume import as_first_split, open_checkpoint, require_agreement, resumed_run
+from cnnctl.runs.resume import as_it_began, open_checkpoint, require_agreement, resumed_run
 from cnnctl.runs.setup import Setup, prepare
 from cnnctl.runs.starting_weights import starting_weights
 from cnnctl.runs.writer import RunWriter
@@ -32,7 +32,7 @@ from cnnctl.training.state import TrainState
 
 @dataclass(frozen=True)
 class TrainResult:
-    """The scores are those of the saved model; None for a part that does not exist."""
+    """What a run has made. The scores are the saved model's, or None for a split that it lacks."""
 
     run: Path
     model: Path
@@ -68,13 +68,14 @@ class Trainer:
     def train(
         self, source: ConfigSource, out: Path | None = None, resume: bool = False
     ) -> TrainResult:
+        """Train a config into the folder `out`, or into a new one under runs/."""
         config = source.config
         folds = config.data.folds if config.data else None
         with source.blamed(), RunFolder(out, source.name, resume) as folder:
             if self.ranks.leads:
                 folder.check(has_folds=folds is not None)
             if first := _first_checkpoint(config, folder):
-                config, earlier = as_first_split(config, first)
+                config, earlier = as_it_began(config, first)
             else:
                 weights = config.network.weights
                 earlier = read_provenance(Path(weights)).history if weights else TrainingHistory()
@@ -86,6 +87,7 @@ class Trainer:
     def _cross_validate(
         self, config: Config, folds: int, folder: RunFolder, earlier: TrainingHistory
     ) -> TrainResult:
+        """Train each fold in a folder of its own, and then the model to keep on all the data."""
         results, first = [], _first_checkpoint(config, folder)
         for fold in range(folds):
             self.reporter.status(f"Fold {fold + 1} of {folds}")
@@ -114,6 +116,7 @@ class Trainer:
     def _run(
         self, setup: Setup, folder: RunFolder, folds: dict[str, Any] | None = None
     ) -> TrainResult:
+        """Train one model, and write its result, its held-out predictions and its report."""
         for line in setup.dataset.audit:
             self.reporter.notice(line)
         plan, context = setup.plan, Context(self.backend, self.reporter, self.ranks)

@@ -9,6 +9,8 @@ from cnnctl.core.reporter import Reporter, Status
 
 
 class Warner(Reporter):
+    """A reporter that issues each notice as a warning, and drops lines of mere status."""
+
     def __init__(self, reword: Callable[[str], str] = str) -> None:
         super().__init__()
         self._reword = reword

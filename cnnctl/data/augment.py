@@ -11,10 +11,7 @@ from itertools import product
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from cnnctl.core.arrays import Array, Shape, format_shape
 from cnnctl.core.errors import InputError

@@ -1,34 +1,129 @@
-"""Learning the preprocessing from the training source."""
+"""Reading the training source, and learning the preprocessing from it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from cnnctl.core.arrays import Array, PixelStandard, Shape, format_shape
 from cnnctl.core.errors import InputError
+from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.axes import choose_order, infer_input
 from cnnctl.data.arrays.conversion import can_resize
 from cnnctl.data.arrays.files import ArrayFile
 from cnnctl.data.arrays.lengths import series_form
 from cnnctl.data.arrays.series import SeriesFile
-from cnnctl.data.collection import Collection
+from cnnctl.data.collection import Collection, TableRows
 from cnnctl.data.config import DataConfig
 from cnnctl.data.form import InputSpec
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.scales import array_scale, choose_white, learn_scale
+from cnnctl.data.leaks.fingerprints import (
+    Fingerprints,
+    as_in_format_2,
+    plain_fingerprints,
+    take_fingerprints,
+)
 from cnnctl.data.normalization import choose_normalization, find_white, measure
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.sample_set import SampleSet, make_sample_set
+from cnnctl.data.tables.dates import parse_times
+from cnnctl.data.tables.samples import table_form
+from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import TargetCoding
 
 
-def array_form(
+class TrainingSource:
+    """Reads the training source in two steps, before and after the split.
+
+    Arrays and images are converted first, since the split needs to know identical samples. A
+    table is converted last, since its encoding is learnt from the training rows.
+    """
+
+    def __init__(
+        self,
+        collection: Collection,
+        config: DataConfig,
+        target_reader: TargetReader,
+        shape: Shape | None,
+        resizes_arrays: bool,
+        reporter: Reporter,
+        resumed: ResumedRun | None,
+    ) -> None:
+        self._collection, self._config, self._shape = collection, config, shape
+        self._reporter, self._cache = reporter, cache_folder(config.cache)
+        self._target_reader, inputs = target_reader, collection.inputs
+        self._stored = resumed.preprocessing if resumed else None
+        if isinstance(inputs, TableRows):
+            self.fingerprints = plain_fingerprints(inputs.identities, collection.groups)
+            self.targets = collection.targets
+            self._kept: Array | slice = slice(None)
+            return
+        if isinstance(inputs, ImageFiles):
+            form, loaded = _image_samples(
+                collection, inputs, config, target_reader, shape, self._cache, reporter, resumed
+            )
+        else:
+            form = _array_form(inputs, config, shape, resizes_arrays, reporter)
+            loaded = make_sample_set(collection, form, False, self._cache, reporter)
+        self._form, self._loaded = form, loaded
+        self.fingerprints = self.fingerprints_of(collection, loaded)
+        self.targets, self._kept = loaded.targets, loaded.kept
+
+    @property
+    def content_hashes(self) -> Array:
+        inputs = self._collection.inputs
+        return (inputs if isinstance(inputs, TableRows) else self._loaded).content_hashes
+
+    def fingerprints_of(self, collection: Collection, loaded: SampleSet) -> Fingerprints:
+        """Return the fingerprints of this source, or of another that is read in the same way."""
+        return take_fingerprints(
+            collection,
+            loaded,
+            self._form,
+            self._target_reader.has_strata,
+            self._cache,
+            self._reporter,
+        )
+
+    def fingerprints_of_format_2(self) -> Fingerprints:
+        """Return the fingerprints by which format 2 split, always as an object of their own."""
+        if not isinstance(self._collection.inputs, ImageFiles):
+            return replace(self.fingerprints)
+        return as_in_format_2(self.fingerprints, self._loaded.store)
+
+    def times(self) -> Array | None:
+        """Return each sample's time, if a column gives them."""
+        cells, source = self._collection.marks.get("time"), self._config.train
+        try:
+            return (
+                None if cells is None else parse_times(cells[self._kept].tolist(), source.day_first)
+            )
+        except ValueError as error:
+            raise InputError(f"column {source.time!r}: {error}", file=source.inputs) from None
+
+    def finish(self, layout: TableLayout | None, rows: Array) -> tuple[InputSpec, SampleSet]:
+        """Return the input spec and the samples, now that the training `rows` are known."""
+        inputs, reporter = self._collection.inputs, self._reporter
+        if isinstance(inputs, TableRows) and layout:
+            self._form = table_form(
+                inputs, layout, self._config, self._shape, rows, reporter, self._stored
+            )
+            self._loaded = make_sample_set(
+                self._collection, self._form, False, self._cache, reporter
+            )
+            self.fingerprints = self.fingerprints_of(self._collection, self._loaded)
+            layout = layout.model_copy(update={"features": [c.name for c in self._form.columns]})
+        return self._form.model_copy(update={"layout": layout}), self._loaded
+
+
+def _array_form(
     array: ArrayFile, config: DataConfig, shape: Shape | None, resizes: bool, reporter: Reporter
 ) -> InputSpec:
-    """The form of an array's samples. With `resizes`, pictures of another size are made to fit."""
+    """Return the input spec for an array. With `resizes`, pictures of another size are fitted."""
     if isinstance(array, SeriesFile):
         return series_form(array, config.lengths, shape)
     sample, origin = array.shape[1:], str(array)
@@ -41,7 +136,7 @@ def array_form(
     return InputSpec(shape=list(shape), channels=config.channels)
 
 
-def image_samples(
+def _image_samples(
     collection: Collection,
     images: ImageFiles,
     config: DataConfig,
@@ -51,7 +146,7 @@ def image_samples(
     reporter: Reporter,
     resumed: ResumedRun | None = None,
 ) -> tuple[InputSpec, SampleSet]:
-    """The form of a set of images, and the images decoded, since only that shows their depth."""
+    """Return the input spec for images, and the decoded images, which alone show their depth."""
     from cnnctl.data.images.reader import picture_rule
     from cnnctl.data.images.survey import LARGEST_DEFAULT_SIDE, survey_images
 
@@ -104,7 +199,7 @@ def fit_preprocessing(
     reporter: Reporter,
     resumed: ResumedRun | None = None,
 ) -> Preprocessing:
-    """Complete a form with what is measured on the training `rows` alone."""
+    """Complete an input spec with what is measured on the training `rows` alone."""
     statistics = measure(loaded.store, rows, reporter)
     white = form.white
     if white is None and form.resize is None and all(column.is_number for column in form.columns):

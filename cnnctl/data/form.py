@@ -1,4 +1,4 @@
-"""What a sample is for one model: the part of preprocessing that comes before normalising."""
+"""The input spec, which is the part of preprocessing that comes before normalising."""
 
 import operator
 
@@ -16,22 +16,22 @@ class PictureScale(StrictModel):
     """What the training pictures' values are like, in the units of samples."""
 
     kinds: list[Kind]
-    """How their files store them."""
+    """The kinds of number in which their files store them."""
     low: float
     high: float
     dimmest: float
-    """The least peak of a picture that is not blank."""
+    """The lowest maximum of any picture that is not blank."""
 
 
 class SeriesRule(StrictModel):
     """How a series of any length, and with gaps, becomes a sample."""
 
     lengths: Lengths
-    """What happens to a short one."""
+    """What is done to a series that is too short."""
     were_unequal: bool
     """Whether the training series differed in length, so that another length is no mistake."""
     means: list[float]
-    """Of each channel, to stand for one that is missing altogether."""
+    """The mean of each channel, which fills a channel that is missing altogether."""
 
 
 class InputSpec(StrictModel):
@@ -52,11 +52,11 @@ class InputSpec(StrictModel):
     colour_profiles: bool = Field(default=False, exclude_if=operator.not_)
     """Whether image files of every format are converted to sRGB through their colour profiles."""
     picture_scale: PictureScale | None = None
-    """What new image files are held against; None if 8 bits say it all, or it is not known."""
+    """What new image files are checked against; None if 8 bits say it all, or it is not known."""
     series: SeriesRule | None = None
     """None unless the model was trained on a .ts file."""
     layout: TableLayout | None = None
-    """The training table, if there was one."""
+    """The layout of the training table, if there was one."""
     columns: list[Column] = Field(default=[])
     """That table's input columns."""
     quick_digests: bool = Field(default=False, exclude_if=operator.not_)

@@ -1,4 +1,4 @@
-"""Labelled data for evaluating a saved model: the part that training held out, or other data."""
+"""Labelled data for evaluating a saved model: the test split of its run, or other data."""
 
 import base64
 import zlib
@@ -27,14 +27,14 @@ from cnnctl.data.target_reader import TargetReader
 
 
 class HeldOut(StrictModel):
-    """Where the test part is. It lists the rows, so no later way of splitting can move them."""
+    """Where the test split is. It lists the rows, so no later way of splitting can move them."""
 
     source: SourceConfig
     """The source that holds it."""
     role: SplitName
-    """Which of that source's parts holds it."""
+    """Which of that source's own splits holds it."""
     fingerprint: str
-    """A hash of that part's samples and targets."""
+    """A hash of all the samples and targets there."""
     split: str | None = None
     """A bit per row, set for test rows, deflated and in base 64; None if all rows are."""
     skip_unreadable: bool = False
@@ -60,7 +60,7 @@ def unpack_rows(packed: str, count: int) -> Array:
 def whole_split(
     loaded: SampleSet, target_reader: TargetReader, form: Preprocessing, reporter: Reporter
 ) -> Split:
-    """All of a set that the preprocessing was not measured on, checked against it."""
+    """Return all of some new samples as a split, once their range is checked against training's."""
     check = RangeCheck(form, loaded.origin, reporter)
     for chunk in loaded.store.chunks():
         check.add(chunk)
@@ -68,7 +68,7 @@ def whole_split(
 
 
 def with_group_column(source: SourceConfig, opened: Opened, column: str | None) -> SourceConfig:
-    """A table that has the training table's column of groups is grouped by it too."""
+    """Group a table by the training table's column of groups, if it has that column too."""
     if opened.table and column in opened.table.names and source.group is None:
         return source.model_copy(update={"group": column})
     return source
@@ -82,7 +82,7 @@ def load_to_score(
     history: TrainingHistory,
     reporter: Reporter,
 ) -> Split:
-    """The `given` data or its test part, or else the part that training held out, if unchanged."""
+    """Load the `given` data or its test split, or else the split that training held out."""
     source, advice = given, "name the data to score"
     if held_out and (not given or _is_same_file(given, held_out.source)):
         # The same file needs the same options to be read, but for any that are given now.
@@ -101,19 +101,19 @@ def load_to_score(
         reporter.status(f"{given.inputs}: scoring its test part")
     collection = opened.parts[opened.role_for(held_out.role if held_out and not given else "test")]
     loaded = make_sample_set(collection, form, skip, cache_folder(cache), reporter)
-    part = whole_split(loaded, target_reader, form, reporter)
+    split = whole_split(loaded, target_reader, form, reporter)
     if held_out and not given:
-        if loaded.fingerprint(part.all_targets) != held_out.fingerprint:
+        if loaded.fingerprint(split.all_targets) != held_out.fingerprint:
             message = f"has changed since training, so the held-out part is lost; {advice}"
             raise InputError(message, file=source.inputs)
         if held_out.split is not None:
-            part = replace(part, rows=unpack_rows(held_out.split, loaded.store.count))
+            split = replace(split, rows=unpack_rows(held_out.split, loaded.store.count))
     fingerprints = take_fingerprints(
         collection, loaded, form, target_reader.has_strata, cache_folder(cache), reporter
     )
     if fingerprints.colours.size and not history.fingerprints.colours.size:
         fingerprints = as_in_format_2(fingerprints, loaded.store)
-    return SampleRelations([fingerprints], history).marked(part, 0, np.zeros(0, int), reporter)
+    return SampleRelations([fingerprints], history).marked(split, 0, np.zeros(0, int), reporter)
 
 
 def _is_same_file(given: SourceConfig, known: SourceConfig) -> bool:

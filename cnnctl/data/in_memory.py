@@ -29,7 +29,7 @@ def is_frame(value: Any) -> bool:
 
 
 def has_names(frame: Any) -> bool:
-    """A frame that pandas made of a bare array has just numbers, and polars `column_0` and on."""
+    """Return whether a frame's columns have names, besides those that pandas or polars make up."""
     names = getattr(frame, "column_names", None) if not hasattr(frame, "iloc") else None
     names = list(names or frame.columns)
     count = range(len(names))
@@ -46,7 +46,7 @@ def as_numbers(values: Any) -> Array:
 
 
 class DataWriter:
-    """Names each file by a hash of its bytes, so that none replaces another that differs."""
+    """Writes data to files that are named by a hash, so that none replaces one that differs."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
@@ -90,6 +90,7 @@ class DataWriter:
         return {"inputs": self._write(f"{role}-x", ".parquet", frame.write_parquet)} | source
 
     def renamed(self, text: str) -> str:
+        """Return a message with the names of the arguments in place of their files' paths."""
         for path, name in self.names.items():
             text = text.replace(path, name)
         return text

@@ -15,7 +15,7 @@ CASED_PAIR = re.compile(r"(.)\1|mg|[kmgt]b", re.IGNORECASE)
 
 
 def label_name(value: object) -> str:
-    """The one spelling of a label."""
+    """Return the standard spelling of a label."""
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     # macOS stores the accents of folder names apart from their letters.
     text = unicodedata.normalize("NFC", text.strip())
@@ -25,12 +25,12 @@ def label_name(value: object) -> str:
 
 
 def look_alike_key(name: str) -> str:
-    """The same for `Yes`, `yes.` and `YES`; not for one letter, where `a` and `A` may differ."""
+    """Return a key that `Yes`, `yes.` and `YES` share. A single letter keeps its case."""
     return unicodedata.normalize("NFKC", name).casefold().rstrip(".") if len(name) > 1 else name
 
 
 def category_key(name: str) -> str:
-    """`look_alike_key`, but with the case of symbols such as `mW`, where it has a meaning."""
+    """Return a `look_alike_key` that keeps the case of symbols such as `mW`, where it matters."""
     symbols = filter(_is_symbol, SHORT_WORD.findall(unicodedata.normalize("NFKC", name)))
     return "\0".join([look_alike_key(name), *symbols])
 
@@ -38,19 +38,19 @@ def category_key(name: str) -> str:
 def _is_symbol(word: str) -> bool:
     if CASED_PAIR.fullmatch(word):
         return not word.islower()
-    # No prefix K stands against the k of `kW`.
+    # There is no prefix K, so `KW` can only mean `kW`.
     return word not in (word.lower(), word.upper(), word.title()) and word[0] not in "kK"
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sorts 2 before 10, also inside a name."""
+    """Return a key that sorts 2 before 10, also inside a name."""
     pieces: list[str | int] = list(DIGITS.split(name.casefold()))
     pieces[1::2] = map(int, pieces[1::2])
     return pieces, name
 
 
 def in_natural_order(labels: set[str]) -> list[str]:
-    """Labels in the order of a model's classes; by value if all are numbers, so -2 before -1."""
+    """Sort labels as a model's classes are: by value if all are numbers, and else naturally."""
     names = sorted(labels, key=natural_key)
     if all(DECIMAL.fullmatch(name) or name.removeprefix("-").isdecimal() for name in names):
         names.sort(key=float)
@@ -58,6 +58,6 @@ def in_natural_order(labels: set[str]) -> list[str]:
 
 
 def factorize(values: Array) -> tuple[list[str], Array]:
-    """Label names, not always distinct, and for each value the index of its name."""
+    """Return label names, which may repeat, and for each value the index of its name."""
     distinct, codes = np.unique(values, return_inverse=True)
     return [label_name(value) for value in distinct], codes.reshape(-1)

@@ -1,4 +1,4 @@
-"""From the config's `data` section to the parts that training uses."""
+"""Loading: from the config's `data` section to the splits that training uses."""
 
 import hashlib
 from collections.abc import Callable
@@ -8,20 +8,14 @@ from itertools import accumulate
 import numpy as np
 
 from cnnctl.core.arrays import Array, PixelStandard, Shape
-from cnnctl.core.errors import InputError
 from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.collection import SPLIT_NAMES, Collection, SplitName, TableRows
+from cnnctl.data.collection import SPLIT_NAMES, Collection, SplitName
 from cnnctl.data.config import DataConfig, SourceConfig
-from cnnctl.data.fitting import array_form, fit_preprocessing, image_samples
-from cnnctl.data.form import InputSpec
+from cnnctl.data.fitting import TrainingSource, fit_preprocessing
 from cnnctl.data.held_out import HeldOut, pack_rows, whole_split, with_group_column
-from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.leaks.fingerprints import (
     Fingerprints,
-    as_in_format_2,
-    plain_fingerprints,
-    take_fingerprints,
 )
 from cnnctl.data.leaks.history import TrainingHistory
 from cnnctl.data.leaks.refusal import refuse_leaks
@@ -35,17 +29,16 @@ from cnnctl.data.shortcuts.scoring import Shortcut
 from cnnctl.data.shortcuts.search import find_shortcuts
 from cnnctl.data.splits.assignment import only_learnable, partition, with_defaults
 from cnnctl.data.splits.split import Split
-from cnnctl.data.tables.dates import parse_times
-from cnnctl.data.tables.samples import table_form
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.target_reader import TargetReader
 
 Screening = Callable[[dict[SplitName, Collection], TableLayout | None], dict[SplitName, Collection]]
+"""Takes samples out of the collections before they are read."""
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """The parts, all of one dtype, and what was learnt in making them."""
+    """The splits, all of one dtype, and what was learnt in making them."""
 
     train: Split
     validation: Split | None
@@ -53,19 +46,21 @@ class Dataset:
     preprocessing: Preprocessing
     held_out: HeldOut | None
     fingerprint: str
-    """A hash of every part's samples, targets and rows."""
+    """A hash of every split's samples and targets, in order."""
     config: DataConfig
     """The config with its defaults filled in."""
     notices: list[str]
+    """What the user was told while the data was loaded."""
     audit: list[str]
+    """The overview that is shown before training."""
     history: TrainingHistory
-    """Of a model that is trained on this."""
+    """The history that a model will have once it is trained on this."""
     times: Array | None
-    """For each row of the training source, if a column gives them."""
+    """The time of each row of the training source, if a column gives them."""
     earlier_splits: Array
-    """For each of those rows, the side that it took in the runs that made the starting weights."""
+    """The split that each of those rows had in the runs that made the starting weights."""
     copies: dict[SplitName, Array]
-    """For each row of each part's store, a number that its copies share in any part.
+    """For each row of each split's store, a number that it shares with its copies in any split.
 
     It is empty unless asked for, since it takes a close look at every pair.
     """
@@ -75,11 +70,21 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Given:
-    """A part that exists before any split, and where it was found."""
+    """A split that the user has made, and where it was found."""
 
     collection: Collection
     source: SourceConfig
     role: SplitName
+    """Its name within that source."""
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """A split, with all the samples of the source that it takes its rows from."""
+
+    split: Split
+    samples: SampleSet
+    fingerprints: Fingerprints
 
 
 def load_dataset(
@@ -98,245 +103,177 @@ def load_dataset(
 ) -> Dataset:
     """Read, check, split and measure the data.
 
-    With `config.folds` the test part is fold number `fold`. A `pixel_standard` replaces
+    With `config.folds` the test split is fold number `fold`. A `pixel_standard` replaces
     `config.normalize`, and has 8-bit arrays resized to `input_shape` as image files are. `earlier`
-    is the lineage of the weights that training starts from. `screen` may take samples out of the
-    parts before they are read. A `resumed` run gets its samples and splits as it first had them.
+    is the history of the weights that training starts from. A `resumed` run gets its samples and
+    splits as it first had them.
     """
     reporter, earlier = reporter or Reporter(), (earlier or TrainingHistory()).without_repeats()
     said_before = len(reporter.lines)
-    given, opened = _open_sources(config, target_reader, reporter)
-    if screen:
-        sound = screen({role: found.collection for role, found in given.items()}, opened.layout)
-        given = {role: replace(found, collection=sound[role]) for role, found in given.items()}
-    source, layout = given["train"].collection, opened.layout
-    config = with_defaults(
-        config, target_reader, given, source.groups is not None, needs_validation
-    )
+
+    # Open the sources, and decide what their targets mean.
+    given, opened = _open_sources(config, target_reader, screen, reporter)
+    collection, layout = given["train"].collection, opened.layout
+    has_groups = collection.groups is not None
+    config = with_defaults(config, target_reader, given, has_groups, needs_validation)
     if opened.table and layout:
-        refuse_leaks(config, opened.table, layout, source.groups is not None)
-    targets = [found.collection.targets for found in given.values() if found.collection.targets]
+        refuse_leaks(config, opened.table, layout, has_groups)
+    targets = [each.collection.targets for each in given.values() if each.collection.targets]
     kept = resumed and target_reader.resumed_coding(resumed.preprocessing.targets)
     coding = kept or target_reader.coding(config, targets, reporter)
-    reader = _TrainingSource(
-        source, config, target_reader, input_shape, pixel_standard is not None, reporter, resumed
-    )
-    classes = target_reader.strata(coding, reader.targets) if reader.targets else None
-    if repeats_are_the_data(reader.fingerprints.cells):
-        reporter.notice("with so few different inputs, each can occur in every part")
-    # A split by time asks about the future of the groups that it knows, not about new groups.
-    guards_groups = "groups" not in config.allow_leaks and config.split != "ordered"
-    pattern, column = config.train.group_pattern, _group_column(config, opened)
-    earlier = replace(
-        earlier, guards_groups=guards_groups, group_pattern=pattern, group_column=column
-    )
-    relations = SampleRelations(
-        [reader.fingerprints], earlier, near="near_copies" not in config.allow_leaks
-    )
-    if resumed and resumed.is_split_by_position:
-        relations = SampleRelations(
-            [reader.fingerprints_of_format_2()], earlier, relations.near, thorough=False
-        )
-    times = reader.times()
-    hashes = reader.content_hashes
-    rows = partition(config, given, relations, classes, times, hashes, fold, resumed, reporter)
-    if reader.targets and (flags := target_reader.learnable(coding, reader.targets)) is not None:
-        rows = only_learnable(config, rows, flags, relations.group_ids, reporter)
-    form, loaded = reader.finish(layout, rows["train"])
-    method = pixel_standard or config.normalize
-    if loaded.targets:
-        coding = target_reader.measure(coding, loaded.targets, rows["train"])
-    preprocessing = fit_preprocessing(
-        form, loaded, rows["train"], coding, method, reporter, resumed
-    )
 
-    whole = loaded.as_split(target_reader, coding)
-    parts = {role: replace(whole, rows=rows[role]) for role in rows}
-    sets = dict.fromkeys(rows, loaded)
-    fingerprints = dict.fromkeys(rows, reader.fingerprints)
-    for role in [role for role in given if role not in rows]:
-        collection, cache = given[role].collection, cache_folder(config.cache)
-        other = make_sample_set(collection, preprocessing, config.skip_unreadable, cache, reporter)
-        parts[role] = whole_split(other, target_reader, preprocessing, reporter)
-        sets[role], fingerprints[role] = other, reader.fingerprints_of(collection, other)
-    sources = list(dict.fromkeys(fingerprints.values()))
+    # Split the training source, keeping related samples together.
+    resizes = pixel_standard is not None
+    source = TrainingSource(
+        collection, config, target_reader, input_shape, resizes, reporter, resumed
+    )
+    classes = target_reader.strata(coding, source.targets) if source.targets else None
+    if repeats_are_the_data(source.fingerprints.cells):
+        reporter.notice("with so few different inputs, each can occur in every part")
+    earlier = _with_group_rules(earlier, config, opened)
+    relations = _relations_to_split_by(source, config, earlier, resumed)
+    times, hashes = source.times(), source.content_hashes
+    rows = partition(config, given, relations, classes, times, hashes, fold, resumed, reporter)
+    if source.targets and (flags := target_reader.learnable(coding, source.targets)) is not None:
+        rows = only_learnable(config, rows, flags, relations.group_ids, reporter)
+
+    # Learn the preprocessing from the training rows, and read the other sources by it.
+    form, samples = source.finish(layout, rows["train"])
+    if samples.targets:
+        coding = target_reader.measure(coding, samples.targets, rows["train"])
+    method = pixel_standard or config.normalize
+    form = fit_preprocessing(form, samples, rows["train"], coding, method, reporter, resumed)
+    whole = samples.as_split(target_reader, coding)
+    loaded = {
+        name: _Loaded(replace(whole, rows=own), samples, source.fingerprints)
+        for name, own in rows.items()
+    }
+    for name in [name for name in given if name not in rows]:
+        other, cache = given[name].collection, cache_folder(config.cache)
+        samples = make_sample_set(other, form, config.skip_unreadable, cache, reporter)
+        split = whole_split(samples, target_reader, form, reporter)
+        loaded[name] = _Loaded(split, samples, source.fingerprints_of(other, samples))
+
+    # Number the samples of all sources in one sequence, and mark those that have leaked.
+    sources = list(dict.fromkeys(each.fingerprints for each in loaded.values()))
     if not relations.near or relations.sources != sources:
         relations = SampleRelations(sources, earlier)
-    relations.stores = list(dict.fromkeys(each.store for each in sets.values()))
+    relations.stores = list(dict.fromkeys(each.samples.store for each in loaded.values()))
     relations.report_groups(reporter)
-    starts = dict(zip(sources, accumulate(map(len, sources), initial=0), strict=False))
-    for role, part in parts.items():
-        parts[role] = relations.marked(part, starts[fingerprints[role]], rows["train"], reporter)
-    parts = _in_one_dtype({role: parts[role] for role in SPLIT_NAMES if role in parts})
-
-    numbers = {role: starts[fingerprints[role]] + part.rows for role, part in parts.items()}
+    offsets = dict(zip(sources, accumulate(map(len, sources), initial=0), strict=False))
+    starts = {name: offsets[each.fingerprints] for name, each in loaded.items()}
+    marked = {
+        name: relations.marked(each.split, starts[name], rows["train"], reporter)
+        for name, each in loaded.items()
+    }
+    splits = _in_one_dtype({name: marked[name] for name in SPLIT_NAMES if name in marked})
+    numbers = {name: starts[name] + split.rows for name, split in splits.items()}
     copies = relations.copies() if lists_copies else np.zeros(0, int)
-    identities = {role: sets[role].identities[part.rows] for role, part in parts.items()}
+
     if coding.positive is not None and not coding.positive_is_guess:
         config = config.model_copy(update={"positive": coding.names[coding.positive]})
     return Dataset(
-        train=parts["train"],
-        validation=parts.get("validation"),
-        test=parts.get("test"),
-        preprocessing=preprocessing,
-        held_out=_held_out(config, given, parts, sets),
-        fingerprint=_fingerprint(parts, identities, coding.names),
+        train=splits["train"],
+        validation=splits.get("validation"),
+        test=splits.get("test"),
+        preprocessing=form,
+        held_out=_held_out(config, given, loaded) if "test" in loaded else None,
+        fingerprint=_fingerprint([(name, loaded[name]) for name in splits], coding.names),
         config=config,
         notices=reporter.lines[said_before:],
-        audit=overview(parts, numbers, relations, target_reader, preprocessing),
+        audit=overview(splits, numbers, relations, target_reader, form),
         history=relations.history(numbers),
         times=times,
         earlier_splits=relations.earlier_splits,
-        copies={
-            role: copies[starts[fingerprints[role]] :][: len(fingerprints[role])] for role in parts
-        },
-        shortcuts=find_shortcuts(parts, target_reader, preprocessing, config),
+        copies={name: copies[starts[name] :][: len(loaded[name].fingerprints)] for name in splits},
+        shortcuts=find_shortcuts(splits, target_reader, form, config),
     )
-
-
-class _TrainingSource:
-    """Reads the training source in two steps, before and after the split.
-
-    Arrays and images are converted first, since the split needs to know identical samples. A
-    table is converted last, since its encoding is learnt from the training rows.
-    """
-
-    def __init__(
-        self,
-        collection: Collection,
-        config: DataConfig,
-        target_reader: TargetReader,
-        shape: Shape | None,
-        resizes_arrays: bool,
-        reporter: Reporter,
-        resumed: ResumedRun | None,
-    ) -> None:
-        self._collection, self._config, self._shape = collection, config, shape
-        self._reporter, self._cache = reporter, cache_folder(config.cache)
-        self._target_reader, inputs = target_reader, collection.inputs
-        self._stored = resumed.preprocessing if resumed else None
-        if isinstance(inputs, TableRows):
-            self.fingerprints = plain_fingerprints(inputs.identities, collection.groups)
-            self.targets = collection.targets
-            self._kept: Array | slice = slice(None)
-            return
-        if isinstance(inputs, ImageFiles):
-            form, loaded = image_samples(
-                collection, inputs, config, target_reader, shape, self._cache, reporter, resumed
-            )
-        else:
-            form = array_form(inputs, config, shape, resizes_arrays, reporter)
-            loaded = make_sample_set(collection, form, False, self._cache, reporter)
-        self._form, self._loaded = form, loaded
-        self.fingerprints = self.fingerprints_of(collection, loaded)
-        self.targets, self._kept = loaded.targets, loaded.kept
-
-    @property
-    def content_hashes(self) -> Array:
-        inputs = self._collection.inputs
-        return (inputs if isinstance(inputs, TableRows) else self._loaded).content_hashes
-
-    def fingerprints_of(self, collection: Collection, loaded: SampleSet) -> Fingerprints:
-        """Of this source or of another part, which is read in the same way."""
-        return take_fingerprints(
-            collection,
-            loaded,
-            self._form,
-            self._target_reader.has_strata,
-            self._cache,
-            self._reporter,
-        )
-
-    def fingerprints_of_format_2(self) -> Fingerprints:
-        """A new object, so that its census is not taken for the one that counts leaks."""
-        if not isinstance(self._collection.inputs, ImageFiles):
-            return replace(self.fingerprints)
-        return as_in_format_2(self.fingerprints, self._loaded.store)
-
-    def times(self) -> Array | None:
-        cells, source = self._collection.marks.get("time"), self._config.train
-        try:
-            return (
-                None if cells is None else parse_times(cells[self._kept].tolist(), source.day_first)
-            )
-        except ValueError as error:
-            raise InputError(f"column {source.time!r}: {error}", file=source.inputs) from None
-
-    def finish(self, layout: TableLayout | None, rows: Array) -> tuple[InputSpec, SampleSet]:
-        inputs, reporter = self._collection.inputs, self._reporter
-        if isinstance(inputs, TableRows) and layout:
-            self._form = table_form(
-                inputs, layout, self._config, self._shape, rows, reporter, self._stored
-            )
-            self._loaded = make_sample_set(
-                self._collection, self._form, False, self._cache, reporter
-            )
-            self.fingerprints = self.fingerprints_of(self._collection, self._loaded)
-            layout = layout.model_copy(update={"features": [c.name for c in self._form.columns]})
-        return self._form.model_copy(update={"layout": layout}), self._loaded
 
 
 def _open_sources(
-    config: DataConfig, target_reader: TargetReader, reporter: Reporter
+    config: DataConfig, target_reader: TargetReader, screen: Screening | None, reporter: Reporter
 ) -> tuple[dict[SplitName, Given], Opened]:
+    """Return the splits that the config's sources hold, and the opened training source."""
     opened = open_source(
         config.train, target_reader, reporter, None, config.skip_unreadable, config.cache
     )
-    given = {role: Given(part, config.train, role) for role, part in opened.parts.items()}
+    given = {name: Given(each, config.train, name) for name, each in opened.parts.items()}
     named: dict[SplitName, SourceConfig | None] = {
         "validation": config.validation,
         "test": config.test,
     }
-    for role, source in named.items():
+    for name, source in named.items():
         if source is not None:
-            if role in given:
-                reporter.notice(f"data.{role} takes the place of the {role} part in data.train")
+            if name in given:
+                reporter.notice(f"data.{name} takes the place of the {name} part in data.train")
             options = opened.layout, config.skip_unreadable, config.cache
             other = open_source(source, target_reader, reporter, *options)
             grouped = with_group_column(source, other, _group_column(config, opened))
             if grouped != source:
                 other = open_source(grouped, target_reader, reporter, *options)
-            given[role] = Given(other.parts[other.role_for(role)], source, other.role_for(role))
-    return {role: given[role] for role in SPLIT_NAMES if role in given}, opened
+            given[name] = Given(other.parts[other.role_for(name)], source, other.role_for(name))
+    given = {name: given[name] for name in SPLIT_NAMES if name in given}
+    if screen:
+        kept = screen({name: each.collection for name, each in given.items()}, opened.layout)
+        given = {name: replace(each, collection=kept[name]) for name, each in given.items()}
+    return given, opened
 
 
 def _group_column(config: DataConfig, opened: Opened) -> str | None:
+    """Return the name of the training table's column of groups, if it has one."""
     table, key = opened.table, config.train.group
     return table.names[table.position(key)] if table and key is not None else None
 
 
-def _in_one_dtype(parts: dict[SplitName, Split]) -> dict[SplitName, Split]:
-    dtype = np.result_type(*(part.dtype for part in parts.values()))
-    stores = {store: store.astype(dtype) for store in {part.store for part in parts.values()}}
-    return {role: replace(part, store=stores[part.store]) for role, part in parts.items()}
+def _with_group_rules(
+    history: TrainingHistory, config: DataConfig, opened: Opened
+) -> TrainingHistory:
+    """Record how groups are told, so that data which is scored later is grouped alike."""
+    return replace(
+        history,
+        # A split by time asks about the future of the groups that it knows, not about new groups.
+        guards_groups="groups" not in config.allow_leaks and config.split != "ordered",
+        group_pattern=config.train.group_pattern,
+        group_column=_group_column(config, opened),
+    )
+
+
+def _relations_to_split_by(
+    source: TrainingSource, config: DataConfig, earlier: TrainingHistory, resumed: ResumedRun | None
+) -> SampleRelations:
+    """Return the copies and groups in the training source. A run of format 1 or 2 saw fewer."""
+    near = "near_copies" not in config.allow_leaks
+    if resumed and resumed.is_split_by_position:
+        return SampleRelations([source.fingerprints_of_format_2()], earlier, near, thorough=False)
+    return SampleRelations([source.fingerprints], earlier, near)
+
+
+def _in_one_dtype(splits: dict[SplitName, Split]) -> dict[SplitName, Split]:
+    dtype = np.result_type(*(split.dtype for split in splits.values()))
+    stores = {store: store.astype(dtype) for store in {split.store for split in splits.values()}}
+    return {name: replace(split, store=stores[split.store]) for name, split in splits.items()}
 
 
 def _held_out(
-    config: DataConfig,
-    given: dict[SplitName, Given],
-    parts: dict[SplitName, Split],
-    sets: dict[SplitName, SampleSet],
-) -> HeldOut | None:
-    if "test" not in parts:
-        return None
-    part, loaded = parts["test"], sets["test"]
-    was_dealt = loaded is sets["train"]
-    found = given["train" if was_dealt else "test"]
+    config: DataConfig, given: dict[SplitName, Given], loaded: dict[SplitName, _Loaded]
+) -> HeldOut:
+    """Return the record by which `evaluate` finds the test split again."""
+    split, samples = loaded["test"].split, loaded["test"].samples
+    is_from_training_source = samples is loaded["train"].samples
+    found = given["train" if is_from_training_source else "test"]
     return HeldOut(
         source=found.source,
         role=found.role,
-        fingerprint=loaded.fingerprint(part.all_targets),
-        split=pack_rows(part.rows, loaded.store.count) if was_dealt else None,
+        fingerprint=samples.fingerprint(split.all_targets),
+        split=pack_rows(split.rows, samples.store.count) if is_from_training_source else None,
         skip_unreadable=config.skip_unreadable,
         cache=config.cache,
     )
 
 
-def _fingerprint(
-    parts: dict[SplitName, Split], identities: dict[SplitName, Array], names: list[str]
-) -> str:
-    digest = hashlib.sha256(ascii(names).encode())
-    for role, part in parts.items():
-        digest.update(role.encode() + identities[role].tobytes())
-        digest.update(part.targets.digest())
+def _fingerprint(splits: list[tuple[SplitName, _Loaded]], target_names: list[str]) -> str:
+    digest = hashlib.sha256(ascii(target_names).encode())
+    for name, each in splits:
+        digest.update(name.encode() + each.samples.identities[each.split.rows].tobytes())
+        digest.update(each.split.targets.digest())
     return digest.hexdigest()[:32]

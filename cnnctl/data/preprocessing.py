@@ -11,7 +11,7 @@ class Preprocessing(InputSpec):
     """How inputs become samples, how samples are normalised, and what outputs mean."""
 
     mean: list[float]
-    """Subtracted from each channel or feature."""
+    """What is subtracted from each channel or feature."""
     scale: list[float]
     """What each channel or feature is then multiplied by."""
     low: list[float]
@@ -42,6 +42,6 @@ class Preprocessing(InputSpec):
         return float(low.min()), float(high.max())
 
     def normalize(self, samples: Array) -> Array:
-        """Float32 samples as the first layer sees them."""
+        """Return samples in float32, as the first layer sees them."""
         normalized: Array = (samples - self.mean_array) * self.scale_array
         return normalized.astype(np.float32)

@@ -8,10 +8,12 @@ from cnnctl.data.preprocessing import Preprocessing
 
 @dataclass(frozen=True, eq=False)
 class ResumedRun:
+    """How a run had its data when it began."""
+
     first_format: int
     """The file format of the release that began the run. Later checkpoints carry it on."""
     preprocessing: Preprocessing
-    """As its checkpoint stores it. For a fold that has not begun, it is the first fold's."""
+    """The one that its checkpoint stores. For a fold that has not begun, it is the first fold's."""
     splits: Array
     """The split of each sample as an index into `SPLIT_NAMES`, with the training source first.
 

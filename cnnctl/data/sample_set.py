@@ -24,12 +24,12 @@ from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import RawTargets, TargetCoding, Targets
 
 VIEW_SIDE = 96
-"""Of pictures that are cut into tiles, a view of this size serves to split, compare and measure."""
+"""Pictures that will be tiled are split, compared and measured by a view of this size."""
 
 
 @dataclass(frozen=True, eq=False)
 class SampleSet:
-    """Samples that parts pick their rows from."""
+    """The samples of one source, from which splits take their rows."""
 
     store: Store
     identities: Array
@@ -43,7 +43,7 @@ class SampleSet:
     contents: Array | ArrayFile
     """The content hashes, or the array file that is read again only if they are needed."""
     levels: Mapping[int, Level] = field(default_factory=dict)
-    """Of the image files that hold more than 8 bits, by their place in the collection."""
+    """The levels of the image files with more than 8 bits, by their place in the collection."""
     numbers: Array | None = None
     """For a table, the number by which `predict` calls each row."""
 
@@ -70,6 +70,7 @@ class SampleSet:
 def make_sample_set(
     collection: Collection, form: InputSpec, skip_unreadable: bool, cache: Path, reporter: Reporter
 ) -> SampleSet:
+    """Convert a collection's inputs to samples as `form` says."""
     inputs, targets, groups = collection.inputs, collection.targets, collection.groups
     names: Sequence[object] = range(len(collection))
     levels: Mapping[int, Level] = {}

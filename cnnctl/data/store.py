@@ -26,14 +26,14 @@ LARGE_ROW = 2048
 def fits_in_memory(
     count: int, shape: Shape, dtype: np.dtype[Any], most: int = MAX_HELD_BYTES
 ) -> bool:
-    """Whether to hold these samples, leaving room for the other splits and for the network."""
+    """Return whether to hold these samples, leaving room for other splits and the network."""
     row_bytes = math.prod(shape) * dtype.itemsize
     limit = usable_memory() // 4
     return count * row_bytes <= (min(limit, most) if row_bytes >= LARGE_ROW else limit)
 
 
 def chunk_rows(shape: Shape, item_bytes: int = 8) -> int:
-    """How many samples to work on at a time, so that they stay in the processor's cache."""
+    """Return how many samples to work on at a time, so that they stay in the processor's cache."""
     return max(1, CHUNK_BYTES // (math.prod(shape) * item_bytes))
 
 

@@ -11,7 +11,7 @@ GRAVITY = 9.81
 
 
 def spirals(arms: int, classes: int, sweep: int, points: int = 120) -> tuple[Array, Array]:
-    """Points on spiral arms, each of which turns past `sweep` others, and their classes."""
+    """Return points on spiral arms, each of which turns past `sweep` others, and their classes."""
     arm, step = np.divmod(np.arange(arms * points), points)
     jitter = 0.1 * uniform(stream_key(0, "spirals"), 0, len(arm))
     radius = (step + 1) / points
@@ -21,7 +21,7 @@ def spirals(arms: int, classes: int, sweep: int, points: int = 120) -> tuple[Arr
 
 
 def throws(count: int = 600) -> str:
-    """A CSV table of how far a ball flies through air, measured to about 2%."""
+    """Return a CSV table of how far a ball flies through air, measured to about 2%."""
     kind, speed, angle, error = uniform(stream_key(0, "throws"), 0, 4 * count).reshape(4, count)
     balls = np.array(list(BALL_DRAG))[(kind * len(BALL_DRAG)).astype(int)]
     speed, angle = np.round(5 + 35 * speed, 1), np.round(5 + 80 * angle, 1)
@@ -32,7 +32,7 @@ def throws(count: int = 600) -> str:
 
 
 def _flight(velocity: Array, drag: Array, seconds: float = 0.001) -> Array:
-    """Where each ball lands. Complex numbers hold the forward and the upward part."""
+    """Return where each ball lands. Complex numbers hold the forward and the upward part."""
     position = np.zeros_like(velocity)
     while (flying := position.imag >= 0).any():
         position += flying * velocity * seconds

@@ -23,12 +23,14 @@ REPLACING_SECONDS = 0.25
 REMEDY = "use the model.npz that `cnnctl train` wrote"
 DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, MemoryError)
 BAD_HEADER = (tokenize.TokenError, SyntaxError, TypeError)
-"""NumPy reads an array's header as Python."""
+"""The errors of a damaged array header, which NumPy parses as Python."""
 
 
 class Archive(NamedTuple):
+    """The contents of a model file, a checkpoint or a record of fingerprints."""
+
     meta: dict[str, Any]
-    """Empty if the file is only arrays."""
+    """It is empty if the file holds only arrays."""
     arrays: dict[str, Array]
 
 
@@ -77,6 +79,7 @@ def read_archive(path: Path, with_arrays: bool = True) -> Archive:
 
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
+    """Turn the errors of reading a damaged archive into one message."""
     try:
         yield
     except OSError as error:

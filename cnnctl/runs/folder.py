@@ -38,7 +38,7 @@ RUN_FILES = (
 
 
 class RunFolder:
-    """Nothing is created until `claim`, so that a refused config leaves no folder behind."""
+    """A run's folder. It is made only by `claim`, so that a refused config leaves none behind."""
 
     def __init__(self, out: Path | None, name: str, resume: bool) -> None:
         self.path = out or RUNS / name

@@ -1,5 +1,7 @@
-"""What a model has learnt from and been tested on. It stays in the run folder, beside the model,
-since it holds paths and traces of the samples, and people hand models on."""
+"""The record of what a model has learnt from and been tested on.
+
+It holds paths and traces of the samples, so it stays in the run folder when a model is handed on.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +21,8 @@ GROUP_RULES = ("guards_groups", "group_pattern", "group_column")
 
 
 class Provenance(NamedTuple):
+    """The samples of every run behind a model, and where its last run's test split is."""
+
     history: TrainingHistory
     held_out: HeldOut | None = None
 
@@ -37,9 +41,9 @@ def write_provenance(folder: Path, provenance: Provenance) -> None:
 
 
 def read_provenance(model: Path, name: str | None = None) -> Provenance:
-    """Of a model file or a run folder. Where it cannot be had, the lineage has a gap.
+    """Read the record of a model file or a run folder. If it is lost, the history's `gap` says why.
 
-    A model that is already loaded gives the `name` of its lineage, as its file may have changed.
+    A model that is already loaded gives the `name` of its record, as its file may have changed.
     """
     model = model_path(model)
     meta = {"lineage": name} if name else read_archive(model, with_arrays=False).meta
@@ -63,9 +67,8 @@ def read_provenance(model: Path, name: str | None = None) -> Provenance:
 def _read(path: Path) -> Provenance:
     meta, arrays = read_archive(path)
     splits = arrays.pop("sides")
-    fingerprints = replace(
-        plain_fingerprints(arrays["cells"]), **arrays
-    )  # format 2 has fewer arrays
+    # The arrays that format 2 lacks keep their defaults.
+    fingerprints = replace(plain_fingerprints(arrays["cells"]), **arrays)
     rules = meta.get("groups", {"guards_groups": False})
     history = TrainingHistory(fingerprints, splits, meta["inherited"], meta["gap"], **rules)
     return Provenance(history, _held_out(meta))
@@ -75,5 +78,7 @@ def _held_out(meta: dict[str, Any]) -> HeldOut | None:
     if not meta.get("held_out"):
         return None
     held_out = HeldOut.model_validate(meta["held_out"])
-    is_foreign = held_out.cache and not Path(held_out.cache).is_absolute()  # of another system
+    is_foreign = (
+        held_out.cache and not Path(held_out.cache).is_absolute()
+    )  # as Windows' is on Linux
     return held_out.model_copy(update={"cache": None}) if is_foreign else held_out

@@ -35,7 +35,7 @@ ADVICE = "undo that, or train in a new folder (network.weights can start from th
 
 
 def identity(setup: Setup) -> dict[str, Any]:
-    """What a checkpoint must match."""
+    """Return what a checkpoint stores of its run, so that no other run resumes from it."""
     return {
         "config": setup.config.written(),
         "fingerprint": setup.dataset.fingerprint,
@@ -44,7 +44,7 @@ def identity(setup: Setup) -> dict[str, Any]:
 
 
 def resumed_run(checkpoint: Path, first: Path) -> ResumedRun:
-    """How the data of `checkpoint` was loaded, or will be if only the `first` fold has begun."""
+    """Return how a checkpoint's run loaded its data. A fold yet to begin goes by the `first`."""
     has_begun = checkpoint.exists()
     meta = read_archive(checkpoint if has_begun else first, with_arrays=False).meta
     history = read_provenance(checkpoint).history if has_begun else TrainingHistory()
@@ -55,8 +55,8 @@ def resumed_run(checkpoint: Path, first: Path) -> ResumedRun:
     )
 
 
-def as_first_split(config: Config, path: Path) -> tuple[Config, TrainingHistory]:
-    """The config and the earlier runs under which the checkpoint's run began."""
+def as_it_began(config: Config, path: Path) -> tuple[Config, TrainingHistory]:
+    """Return the config with the defaults that the run began with, and its weights' history."""
     archive = read_archive(path, with_arrays=False)
     first = _saved_identity(archive, path)[0]
     saved, config = first.data, _with_first_categories(config, archive)
@@ -75,7 +75,7 @@ def as_first_split(config: Config, path: Path) -> tuple[Config, TrainingHistory]
 
 
 def open_checkpoint(path: Path, setup: Setup, reporter: Reporter) -> TrainState:
-    """The checkpoint's state, unless the config or the data has changed in more than length."""
+    """Return a checkpoint's state, refusing any change to the data or the config but more steps."""
     archive = read_archive(path)
     config, fingerprint = _saved_identity(archive, path)
     extensions: list[str] = []
@@ -99,25 +99,24 @@ def open_checkpoint(path: Path, setup: Setup, reporter: Reporter) -> TrainState:
 
 
 def _saved_identity(archive: Archive, path: Path) -> tuple[Config, str]:
-    """Read as a config, so that keys which were added since then take their defaults."""
+    """Return the run's config, in which newer keys take their defaults, and its fingerprint."""
     try:
         run = archive.meta["run"]
-        if archive.meta["format"] == 1:  # it was split with no thought of these
+        if archive.meta["format"] == 1:  # it neither looked for leaks nor calibrated
             run["config"]["data"]["allow_leaks"] = list(get_args(Leak))
             run["config"]["training"]["calibrate"] = False
         if archive.meta["format"] == 2:  # it looked for neither groups in names nor shortcuts
             allowed = run["config"]["data"].get("allow_leaks", [])
             run["config"]["data"]["allow_leaks"] = sorted({*allowed, "groups", "shortcuts"})
-        return _with_first_categories(Config.model_validate(run["config"]), archive), run[
-            "fingerprint"
-        ]
+        config = _with_first_categories(Config.model_validate(run["config"]), archive)
+        return config, run["fingerprint"]
     except (KeyError, TypeError, ValidationError):
         message = f"is not a checkpoint that cnnctl {VERSION} can resume; train in a new folder"
         raise InputError(message, file=path) from None
 
 
 def _with_first_categories(config: Config, archive: Archive) -> Config:
-    """A run that took dates, or numbers with a unit, as categories goes on doing so."""
+    """Keep as categories the dates and the numbers with units that the run first read as such."""
     if config.data is None:
         return config
     source = config.data.train

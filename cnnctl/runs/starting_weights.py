@@ -23,6 +23,7 @@ from cnnctl.training.plan import Plan
 
 
 def starting_weights(plan: Plan, reporter: Reporter) -> Weights:
+    """Return the weights that the config asks a new run to start from."""
     spec, network, seed = plan.spec, plan.spec.network, plan.training.seed
     if (needed := 2 * np.float32().nbytes * network.parameters.size) > usable_memory():
         raise InputError(  # before they are drawn, which would take long
@@ -57,7 +58,7 @@ def starting_weights(plan: Plan, reporter: Reporter) -> Weights:
 
 
 def _measured(plan: Plan, weights: Weights) -> Weights:
-    """With the arrays of each layer that starts from the data."""
+    """Fill in the arrays of each layer that is initialised from training samples."""
     spec, train, seed = plan.spec, plan.train, plan.training.seed
     arrays = spec.network.name_arrays(weights)
     for node in spec.network.nodes:
@@ -72,7 +73,7 @@ def _measured(plan: Plan, weights: Weights) -> Weights:
 def _by_column_name(
     spec: ModelSpec, old: Preprocessing, arrays: dict[str, Array], reporter: Reporter
 ) -> dict[str, Array]:
-    """The first weight, with its rows moved to where their columns of the table are now."""
+    """Return the first weight, with its rows moved to where their table columns are now."""
     before, now = old.feature_names, spec.preprocessing.feature_names
     if not before or not now or before == now:
         return {}
@@ -94,7 +95,7 @@ def _by_column_name(
 
 
 def _earlier_places(before: list[Column], now: list[Column]) -> list[int]:
-    """Where each feature was, or -1. A category may have been spelt another way."""
+    """Return where each feature was, or -1. A category may have been spelt another way."""
     starts = accumulate((len(column.features) for column in before), initial=0)
     earlier = {column.name: (column, start) for column, start in zip(before, starts, strict=False)}
     places = []
@@ -114,7 +115,7 @@ def _earlier_places(before: list[Column], now: list[Column]) -> list[int]:
 
 
 def _head(spec: ModelSpec, arrays: dict[str, Array]) -> dict[str, Array]:
-    """The arrays of the last layer that has a weight."""
+    """Return the arrays of the last layer that has a weight."""
     last = [node for node in spec.network.nodes if "weight" in node.parameters][-1]
     return {f"{last.path}.{name}": arrays[f"{last.path}.{name}"] for name in last.parameters}
 
@@ -122,6 +123,7 @@ def _head(spec: ModelSpec, arrays: dict[str, Array]) -> dict[str, Array]:
 def _has_other_outputs(
     spec: ModelSpec, names: list[str], arrays: dict[str, Array], head: dict[str, Array]
 ) -> bool:
+    """Return whether a model's last layer takes the same inputs, but gives other outputs."""
     name, weight = next(iter(head.items()))
     if name not in arrays or arrays[name].shape[:-1] != weight.shape[:-1]:
         return False

@@ -19,7 +19,7 @@ FLUSH_SECONDS = 0.25
 
 
 class RunWriter(Writer):
-    """The writer of the first rank."""
+    """Writes a run's files as training goes. Only the first rank has one."""
 
     def __init__(self, folder: RunFolder, setup: Setup, reporter: Reporter) -> None:
         self._folder, self._setup, self._reporter = folder, setup, reporter
@@ -27,7 +27,7 @@ class RunWriter(Writer):
         self._flush_at, self._has_provenance = 0.0, False
 
     def begin(self, history: list[Row]) -> None:
-        """Starts the log again from `history`, dropping rows that a checkpoint does not cover."""
+        """Start the log again from `history`, dropping rows that a checkpoint does not cover."""
         self._folder.claim()
         plan = self._setup.plan
         scores = [f"{part}_{key}" for part in plan.splits for key in plan.metrics.logged]

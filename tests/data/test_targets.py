@@ -42,12 +42,13 @@ def test_labels_are_matched_by_name_across_parts(load, save):
     assert "classes missing from the test part: 0" in dataset.audit
 
 
-def test_labels_merge_and_the_rarer_class_is_positive(load, save):
+def test_labels_merge_and_a_fault_or_the_rarer_class_is_positive(load, save):
     dataset = load(save(CODES), labels={"0": "ok", "1": "defect", "2": "defect"}, train_rate=1)
     assert dataset.preprocessing.targets.names == ["defect", "ok"]
     np.testing.assert_array_equal(dataset.train.targets.values, CODES == 0)
-    assert dataset.config.positive == "ok"
-    assert load(save(np.array([0, 1, 1, 1]))).config.positive == "0"
+    assert dataset.config.positive == "defect"
+    guessed = load(save(np.array(["a", "b", "b", "b"])))
+    assert guessed.preprocessing.targets.positive == 0 and guessed.config.positive is None
     assert load(save(np.arange(8) % 2)).config.positive == "1"
     assert load(save(np.arange(8) % 2), positive=0).preprocessing.targets.positive == 0
 

@@ -169,12 +169,13 @@ def test_resume_needs_a_run_that_nobody_else_is_training(project):
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(project):
     resource = pytest.importorskip("resource", reason="Windows cannot cap a file's size")
-    project.config(epochs=2)
+    project.config(layers=[{"type": "dense", "units": 1000}, {"type": "dense"}], epochs=2)
     project.train("training.epochs=4", out="unbroken")
     project.train()
     before, longer = CHECKPOINT.read_bytes(), (*RESUME, "--set", "training.epochs=4")
+    limits = (len(before) // 2,) * 2  # which leaves room for every smaller file
     process = project.start(
-        *longer, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+        *longer, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     )
     assert process.wait() == 1
     assert "checkpoint.npz: cannot be written" in Path("err.txt").read_text()

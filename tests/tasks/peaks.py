@@ -3,7 +3,7 @@
 Its targets are ragged, its network has two outputs with a loss each, and it has its own predictor.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
