@@ -78,7 +78,6 @@ def _held_out(meta: dict[str, Any]) -> HeldOut | None:
     if not meta.get("held_out"):
         return None
     held_out = HeldOut.model_validate(meta["held_out"])
-    is_foreign = (
-        held_out.cache and not Path(held_out.cache).is_absolute()
-    )  # as Windows' is on Linux
+    # A cache's path from Windows is not absolute on Linux, and the reverse.
+    is_foreign = held_out.cache and not Path(held_out.cache).is_absolute()
     return held_out.model_copy(update={"cache": None}) if is_foreign else held_out

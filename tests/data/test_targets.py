@@ -49,7 +49,7 @@ def test_labels_merge_and_a_fault_or_the_rarer_class_is_positive(load, save):
     assert dataset.config.positive == "defect"
     guessed = load(save(np.array(["a", "b", "b", "b"])))
     assert guessed.preprocessing.targets.positive == 0 and guessed.config.positive is None
-    assert load(save(np.arange(8) % 2)).config.positive == "1"
+    assert load(save(np.arange(8) % 2)).preprocessing.targets.positive == 1
     assert load(save(np.arange(8) % 2), positive=0).preprocessing.targets.positive == 0
 
 

@@ -36,9 +36,10 @@ def as_value(cell):
 def assert_as_predicted(project, rows, *inputs):
     table = csv.DictReader(project.run("predict", "run", *inputs).stdout.splitlines())
     predicted = {row["input"]: row for row in table}
-    assert rows and list(rows[0]) == ["input", "split", "target", *table.fieldnames[1:]]
+    keys = ["output_target" if key == "target" else key for key in table.fieldnames]
+    assert rows and list(rows[0]) == ["input", "split", "target", *keys[1:]]
     for row in rows:
-        for key, cell in predicted[row["input"]].items():
+        for key, cell in zip(keys, predicted[row["input"]].values(), strict=True):
             assert row[key] == cell or float(row[key]) == as_value(cell), (row, key)
 
 
@@ -73,8 +74,8 @@ def test_the_folds_together_list_every_sample_once(project):
 def test_a_tables_rows_keep_their_numbers_and_labels_stay_text(project):
     labels = [["=1+1", "b", "c"][each] for each in LABELS]
     labels[0] = ""  # this row is left out of training, but `predict` counts it
-    save_rows("t.csv", zip(*POINTS.T, labels, strict=True), ["x", "y", "kind"])
-    train_on(project, {"inputs": "t.csv", "target": "kind"})
+    save_rows("t.csv", zip(*POINTS.T, labels, strict=True), "x,y,kind")
+    train_on(project, {"inputs": "t.csv", "target": "kind", "missing_targets": "drop"})
     rows = held_out()
     assert {row["target"] for row in rows} == {"'=1+1", "b", "c"}
     assert all(row["target"].lstrip("'") == labels[int(row["input"])] for row in rows)
