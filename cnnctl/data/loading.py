@@ -25,7 +25,6 @@ from cnnctl.data.overview import overview
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.sample_set import SampleSet, make_sample_set
-from cnnctl.data.scans.groups import with_scan_groups
 from cnnctl.data.shortcuts.scoring import Shortcut
 from cnnctl.data.shortcuts.search import find_shortcuts
 from cnnctl.data.splits.assignment import only_learnable, partition, with_defaults
@@ -212,19 +211,12 @@ def _open_sources(
             grouped = with_group_column(source, other, _group_column(config, opened))
             if grouped != source:
                 other = open_source(grouped, target_reader, reporter, *options)
-<<<<<<< HEAD
             given[name] = Given(other.parts[other.role_for(name)], source, other.role_for(name))
     given = {name: given[name] for name in SPLIT_NAMES if name in given}
     if screen:
         kept = screen({name: each.collection for name, each in given.items()}, opened.layout)
         given = {name: replace(each, collection=kept[name]) for name, each in given.items()}
     return given, opened
-=======
-            given[role] = Given(other.parts[other.role_for(role)], source, other.role_for(role))
-    roles = [role for role in SPLIT_NAMES if role in given]
-    splits = with_scan_groups({role: given[role].collection for role in roles})
-    return {role: replace(given[role], collection=splits[role]) for role in roles}, opened
->>>>>>> 16c8689 (Keep a volume or a DICOM patient on one side of every split)
 
 
 def _group_column(config: DataConfig, opened: Opened) -> str | None:
