@@ -25,6 +25,7 @@ from cnnctl.data.overview import overview
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.sample_set import SampleSet, make_sample_set
+from cnnctl.data.scans.groups import with_scan_groups
 from cnnctl.data.shortcuts.scoring import Shortcut
 from cnnctl.data.shortcuts.search import find_shortcuts
 from cnnctl.data.splits.assignment import only_learnable, partition, with_defaults
@@ -212,11 +213,9 @@ def _open_sources(
             if grouped != source:
                 other = open_source(grouped, target_reader, reporter, *options)
             given[name] = Given(other.parts[other.role_for(name)], source, other.role_for(name))
-    given = {name: given[name] for name in SPLIT_NAMES if name in given}
-    if screen:
-        kept = screen({name: each.collection for name, each in given.items()}, opened.layout)
-        given = {name: replace(each, collection=kept[name]) for name, each in given.items()}
-    return given, opened
+    splits = {name: given[name].collection for name in SPLIT_NAMES if name in given}
+    splits = with_scan_groups(screen(splits, opened.layout) if screen else splits)
+    return {name: replace(given[name], collection=splits[name]) for name in splits}, opened
 
 
 def _group_column(config: DataConfig, opened: Opened) -> str | None:
