@@ -14,8 +14,7 @@ from cnnctl.data.images.folders import (
     unwrap,
 )
 from cnnctl.data.images.mask_detection import MASK_FOLDER, PICTURE_FOLDER, are_flat, hint_at_masks
-from cnnctl.data.masks.coco import has_outlines
-from cnnctl.data.masks.labelme import is_labelme
+from cnnctl.data.masks.annotations import format_of
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.masks.pairing import MISSING, MaskSource, find_pairs
 
@@ -154,7 +153,7 @@ def _first_pair(pictures: list[Path], masks: list[Path], reporter: Reporter) -> 
 
 def _holds_pairs(source: MaskSource) -> bool:
     """Return whether the masks are named after the pictures. Single faults are reported later."""
-    if source.masks.is_file() and not has_outlines(source.masks):
+    if source.masks.is_file() and format_of(source.masks) != "COCO":
         return False
     try:
         images, masks = find_pairs(source, Reporter())
@@ -163,9 +162,12 @@ def _holds_pairs(source: MaskSource) -> bool:
     named = zip(map(Path, images.paths()), masks, strict=True)
     pairs = [(Path(mask.files[0]), picture) for picture, mask in named if isinstance(mask, Mask)]
     if source.masks.is_file():
-        return any(picture.is_file() for _, picture in pairs)
+        shapes = (shape for mask in masks if isinstance(mask, Mask) for shape in mask.shapes or ())
+        return not all(shape.is_box for shape in shapes) and any(
+            picture.is_file() for _, picture in pairs
+        )
     if pairs and not is_image_name(pairs[0][0].name):
-        return is_labelme(pairs[0][0])
+        return format_of(pairs[0][0]) == "LabelMe"
     count = len(masks) - masks.count(MISSING)
     is_named = _names_pictures(source.pictures.name) or _split_of(source.masks.name)
     if is_named and source.inputs != source.masks:

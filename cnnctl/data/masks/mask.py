@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,16 +12,20 @@ from cnnctl.data.images.raster import turned_size
 
 Size = tuple[int, int]
 """A height and a width."""
+Cover = Callable[[Size], Array]
+"""A function that flags the pixels which a shape covers in a mask of a given size."""
+Status = Literal["annotated", "empty", "unfinished"]
+"""A picture without annotations is "empty" if it probably shows nothing, and "unfinished" if
+probably nobody has looked at it."""
 
 
 class DrawnShape(NamedTuple):
-    """A labelled polygon or other region from a COCO or LabelMe file."""
+    """One annotation: a labelled polygon, brush stroke, box or other region."""
 
     label: str
-    cover: Callable[[Size], Array]
-    """This flags the pixels that the shape covers in a mask of a given size."""
+    cover: Cover
     is_box: bool = False
-    """Whether the shape only bounds an object whose outline is not known."""
+    """Whether the shape only bounds an object whose outline is not known. It is then void."""
 
 
 @dataclass(frozen=True)
@@ -29,19 +33,25 @@ class Mask:
     """Where the mask of one picture comes from."""
 
     files: tuple[str, ...]
-    """The images that are laid over each other, or the JSON file that holds the shapes."""
+    """The images that are laid over each other, or the files that hold the shapes."""
     shapes: tuple[DrawnShape, ...] | None = None
     """The shapes from the bottom to the top, or None if the mask is an image."""
     size: Size = (0, 0)
-    """The size of the upright picture."""
+    """The size of the upright picture. Until `fit_masks`, it is the size that the file states."""
     turn: int = 1
     """The EXIF orientation that sets the mask upright, if its picture has one that it lacks."""
+    is_upright: bool = False
+    """Whether the shapes are known to be given as shares of the upright picture's size."""
+    status: Status = "annotated"
+    picture: str = ""
+    """The path of the picture, which `fit_masks` fills in."""
 
     def draw(self, values: Callable[[DrawnShape], int | None]) -> Array:
         """Return the shapes as uint8 pixels, not yet turned. A value of None skips a shape."""
         size = turned_size(self.size, self.turn)
         pixels = np.zeros(size, np.uint8)
-        for shape in self.shapes or ():
+        # Boxes lie beneath all outlines, so that they hide nothing that is known.
+        for shape in sorted(self.shapes or (), key=lambda shape: not shape.is_box):
             if (value := values(shape)) is None:
                 continue
             try:

@@ -21,6 +21,7 @@ from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.picture_files import read_header
 from cnnctl.data.images.pictures import decode_unscaled, inspect
 from cnnctl.data.images.raster import turned_size, upright
+from cnnctl.data.masks.annotations import is_annotation_name
 from cnnctl.data.masks.mask import Mask, resized_mask
 from cnnctl.data.masks.mask_files import load
 
@@ -33,7 +34,6 @@ MIN_EVIDENCE = 0.1
 class _Fit(NamedTuple):
     """The ways in which a mask's size fits its picture."""
 
-    picture: str
     mask: Mask
     turns: tuple[int, ...]
     """The orientations under which the mask fits: 1, its picture's, or both in that order."""
@@ -72,10 +72,13 @@ def fit_masks(images: ImageFiles, masks: list[Mask | str], reporter: Reporter) -
 def _fit(path: str, mask: Mask) -> _Fit | str:
     try:
         picture = read_header(path)
-        headers = [read_header(file) for file in mask.files if mask.shapes is None]
+        headers = [read_header(file) for file in mask.files if not is_annotation_name(file)]
     except InputError as error:
         prefix = "" if error.file == path else f"{Path(error.file or '').name} "
         return prefix + error.message
+    fitted = replace(mask, size=picture.size, picture=path)
+    if mask.is_upright and not headers:
+        return _Fit(fitted, (1,), is_decisive=False)
     sizes = [header.size for header in headers] or [mask.size if all(mask.size) else picture.size]
     expected = {1: picture.size}
     if all(header.orientation == 1 for header in headers):
@@ -87,7 +90,7 @@ def _fit(path: str, mask: Mask) -> _Fit | str:
             f"is {picture.size[1]} × {picture.size[0]} pixels, but its mask "
             f"{Path(mask.files[index]).name} is {sizes[index][1]} × {sizes[index][0]}"
         )
-    return _Fit(path, replace(mask, size=picture.size), turns, len(turns) < len(expected))
+    return _Fit(fitted, turns, len(turns) < len(expected))
 
 
 def _evidence_for_turn(fit: _Fit) -> float:
@@ -98,7 +101,7 @@ def _evidence_for_turn(fit: _Fit) -> float:
     mask = fit.mask
     numbers = cycle(range(1, 256))
     try:
-        edges = _steps(decode_unscaled(fit.picture, inspect(fit.picture), COMPARED_SIZE))
+        edges = _steps(decode_unscaled(mask.picture, inspect(mask.picture), COMPARED_SIZE))
         is_image = mask.shapes is None
         marks = load(mask.files[0]).pixels if is_image else mask.draw(lambda _: next(numbers))
     except InputError:  # Unreadable files are reported later, when all are read.

@@ -9,8 +9,7 @@ from cnnctl.core.reporter import Reporter, Skipped
 from cnnctl.core.text import counted, listing
 from cnnctl.data.images.folders import ImageFiles, all_files, is_image_name
 from cnnctl.data.images.name_matching import match_names
-from cnnctl.data.masks.coco import read_coco
-from cnnctl.data.masks.labelme import read_labelme
+from cnnctl.data.masks.annotations import read_annotations
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.masks.name_rules import are_layers, is_named_as_mask, match
 from cnnctl.data.masks.orientation import fit_masks
@@ -80,7 +79,7 @@ def find_pairs(source: MaskSource, reporter: Reporter) -> tuple[ImageFiles, list
             )
         return ImageFiles(source.inputs.parent, [source.inputs.name]), [Mask((str(source.masks),))]
     if source.masks.is_file():
-        drawn = read_coco(source.masks, reporter)
+        drawn = read_annotations(source.masks)
         return match_names(source.pictures, list(drawn), reporter), list(drawn.values())
     images, names = _pictures_and_masks(source)
     matches = match(images.names, names)
@@ -148,6 +147,6 @@ def _mask_of(folder: Path, names: list[str], taken: Counter[str]) -> Mask | str:
         return f"{listing(names, 4)} are all named after it; keep one"
     try:
         paths = ImageFiles(folder, names).paths()
-        return read_labelme(Path(paths[0])) if is_drawn else Mask(tuple(paths))
+        return read_annotations(Path(paths[0]))[""] if is_drawn else Mask(tuple(paths))
     except InputError as error:
         return f"{names[0]} {error.message}"

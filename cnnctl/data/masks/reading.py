@@ -12,7 +12,16 @@ from cnnctl.core.parallel import map_ahead
 from cnnctl.core.text import listing
 from cnnctl.data.images.raster import DEEP_PER_SHALLOW, upright
 from cnnctl.data.masks import edges
-from cnnctl.data.masks.coding import CLEAR, IGNORED, WHITES, Mark, MaskCoding, key_of, mark_of
+from cnnctl.data.masks.coding import (
+    BACKGROUND,
+    CLEAR,
+    IGNORED,
+    WHITES,
+    Mark,
+    MaskCoding,
+    key_of,
+    mark_of,
+)
 from cnnctl.data.masks.mask import DrawnShape, Mask
 from cnnctl.data.masks.mask_files import MaskFile, load
 from cnnctl.program.primitives import VOID
@@ -38,12 +47,12 @@ def read_masks(masks: Iterable[Mask], coding: MaskCoding) -> Iterator[Array]:
 
 
 def _draw(mask: Mask, coding: MaskCoding) -> Array:
-    indices = {name: index for index, name in enumerate(coding.classes)}
+    indices = {BACKGROUND: 0} | {name: index for index, name in enumerate(coding.classes)}
     indices |= {str(name): VOID for name in (IGNORED, *coding.void)}
 
     def class_of(shape: DrawnShape) -> int | None:
-        if shape.is_box and not coding.boxes_are_void:
-            return None
+        if shape.is_box:
+            return VOID if coding.boxes_are_void else None
         if shape.label not in indices:
             raise _unknown_marks_error([shape.label], coding, mask.files[0])
         return indices[shape.label]

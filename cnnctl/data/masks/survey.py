@@ -46,9 +46,11 @@ def survey_masks(
 
     If `void` is None, 255 is void where the other marks are class numbers, as in Pascal VOC.
     """
-    if masks[0].shapes is not None:
+    # The first mask that marks anything decides whether the classes are labels or marks.
+    first = next((mask for mask in masks if mask.shapes != ()), masks[0])
+    if first.shapes is not None:
         return _survey_shapes(masks, void or [])
-    paths = [path for mask in masks for path in mask.files]
+    paths = [path for mask in masks if mask.shapes is None for path in mask.files]
     folder = Path(paths[0]).parent
     files, palette = keyed_by_index(_count_all(paths, reporter))
     voids = _void_keys(void or [], palette)
@@ -111,14 +113,14 @@ def _coding(
 
 
 def _survey_shapes(masks: Sequence[Mask], void: Sequence[Mark]) -> MaskCoding:
-    labels = {shape.label for mask in masks for shape in mask.shapes or ()}
+    labels = {shape.label for mask in masks for shape in mask.shapes or () if not shape.is_box}
     voids = sorted({str(name) for name in void})
     names = sorted(labels - {BACKGROUND, IGNORED, *voids}, key=natural_key)
     if not 0 < len(names) < MAX_CLASSES:
         raise InputError(
-            f"the training shapes are of {counted(len(names), 'kind')}; segmentation needs 1 to "
-            f"{MAX_CLASSES - 1}",
-            file=masks[0].files[0],
+            f"the training shapes outline objects of {counted(len(names), 'kind')}; segmentation "
+            f"needs 1 to {MAX_CLASSES - 1}, and boxes alone cannot teach it",
+            file=next((path for mask in masks for path in mask.files), None),
         )
     indices = range(len(names) + 1)
     return MaskCoding(

@@ -15,9 +15,11 @@ from cnnctl.data.archives import in_archive
 from cnnctl.data.collection import Collection, SplitName
 from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.labels import label_name
+from cnnctl.data.masks.assembly import Layer, assemble_masks, require_finished
 from cnnctl.data.masks.coding import MaskCoding
 from cnnctl.data.masks.layouts import find_layout
-from cnnctl.data.masks.pairing import MaskSource, pair_masks
+from cnnctl.data.masks.legends import find_legend
+from cnnctl.data.masks.pairing import MaskSource, find_pairs
 from cnnctl.data.masks.reading import read_mask, read_masks
 from cnnctl.data.masks.survey import survey_masks
 from cnnctl.data.opening import require_present
@@ -28,7 +30,7 @@ from cnnctl.data.targets import RawTargets, TargetCoding, Targets
 from cnnctl.tasks.labels import inverse_frequencies, missing_classes
 from cnnctl.tasks.segmentation.geometry import usual_tile, zoomed_size
 
-SOURCE_KEYS = {"inputs", "masks", "folder", "group_pattern"}
+SOURCE_KEYS = {"inputs", "masks", "folder", "group_pattern", "missing_targets"}
 """The keys that a source of pictures with masks may have."""
 
 
@@ -75,9 +77,10 @@ class MaskReader(TargetReader):
     ) -> dict[SplitName, Collection]:
         collections = {}
         for name, found in _find_masks(source, reporter).items():
-            pairs = pair_masks(found, reporter, skip_unreadable)
-            masks = RawTargets(np.array(pairs.masks, object)[:, None], str(found.masks))
-            collections[name] = Collection(pairs.images, masks)
+            images, paired = find_pairs(found, reporter)
+            layers = [m if isinstance(m, str) else list(map(Layer, m.files)) for m in paired]
+            missing = source.missing_targets
+            collections[name] = assemble_masks(images, layers, reporter, skip_unreadable, missing)
         return collections
 
     def tiling(self, config: DataConfig, picture: Shape) -> Tiling:
@@ -87,15 +90,20 @@ class MaskReader(TargetReader):
         self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
     ) -> TargetCoding:
         masks = [mask for raw in sources for mask in raw.values[:, 0]]
-        alike = [mask for mask in masks if (mask.shapes is None) == (masks[0].shapes is None)]
-        coding = survey_masks(alike, config.void, reporter)
+        for raw in sources:
+            require_finished(list(raw.values[:, 0]), raw.origin)
+        legend = find_legend(masks)
+        coding = survey_masks(masks, legend.with_void(config.void), reporter)
         if config.positive is not None:
             raise InputError("does not apply to masks; remove it", place="data.positive")
         renames = {label_name(old): label_name(new) for old, new in config.labels.items()}
-        names = [renames.get(name, name) for name in coding.classes]
-        if set(renames) - set(coding.classes) or len(set(names)) < len(names):
+        known = legend.class_names(coding)
+        # A class may be renamed by its mark or by the name that the data set gives it.
+        pairs = zip(coding.classes, known, strict=True)
+        names = [renames.get(mark, renames.get(name, name)) for mark, name in pairs]
+        if set(renames) - {*coding.classes, *known} or len(set(names)) < len(names):
             raise InputError(
-                f"must give some of the classes {listing(coding.classes, 30)} a name each",
+                f"must give some of the classes {listing(known, 30)} a name each",
                 place="data.labels",
             )
         return TargetCoding(task=self.task, names=names, masks=coding)

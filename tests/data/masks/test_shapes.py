@@ -9,8 +9,7 @@ from matplotlib.path import Path as Outline
 from PIL import Image
 
 from cnnctl.core.errors import InputError
-from cnnctl.core.reporter import Reporter
-from cnnctl.data.masks.coco import read_coco
+from cnnctl.data.masks.annotations import read_annotations
 from cnnctl.data.masks.pairing import MaskSource, pair_masks
 from cnnctl.data.masks.reading import read_mask, read_masks
 from cnnctl.data.masks.survey import survey_masks
@@ -92,14 +91,14 @@ def test_an_object_with_only_a_box_is_void_and_not_background(coco, drawn):
     content = json.loads(Path("c.json").read_text())
     content["annotations"] += [
         {"image_id": 0, "category_id": 7, "bbox": [7, 2, 4, 6]},
-        {"image_id": 0, "category_id": 0, "bbox": [0, 0, 20, 16]},  # a category without outlines
+        {"image_id": 0, "category_id": 0, "bbox": [0, 12, 20, 4]},  # a category without outlines
     ]
     Path("c.json").write_text(json.dumps(content))
     coding, classes = drawn()
     expected = np.zeros((16, 20))
-    expected[2:8, 4:9], expected[2:8, 9:11] = 1, VOID
+    expected[2:8, 4:9], expected[2:8, 9:11], expected[12:] = 1, VOID, VOID
     np.testing.assert_array_equal(classes[0], expected)
-    mask = read_coco(Path("c.json"), Reporter())[NAMES[0]]
+    mask = read_annotations(Path("c.json"))[NAMES[0]]
     stored = coding.model_copy(update={"boxes_are_void": False})
     np.testing.assert_array_equal(read_mask(mask, stored), expected == 1)
 
@@ -121,7 +120,8 @@ def test_a_part_lies_on_its_whole(coco, drawn):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"outline": []}, "boxes alone"),
+        ({"outline": []}, "neither an outline nor a box"),
+        ({"outline": [[1, 2, 5, 6]]}, "boxes alone"),
         ({"outline": [[1, 2, 3]]}, "is not a COCO file"),
         ({"outline": {"size": [16, 20], "counts": [3, 4]}}, "runs do not fill"),
         ({"size": (32, 40)}, "but its mask c.json is 40 × 32"),

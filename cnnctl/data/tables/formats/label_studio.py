@@ -21,6 +21,8 @@ from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.values import flattened, series_of
 
 Record = dict[str, Any]
+Row = tuple[int, Record]
+"""The number of a task or line, and the fields and answers of one annotation of it."""
 
 MARKS = {"annotation_id", "annotator"}
 BOOKKEEPING = {
@@ -44,7 +46,7 @@ def open_json_export(text: TextFile, reporter: Reporter) -> Records:
         tasks = json.loads(content)
         if type(tasks) is not list or not all(type(task) is dict for task in tasks):
             raise InputError(f"this format is not read; {ADVICE}", file=text.path)
-        rows = [(n, row) for n, task in enumerate(tasks, 1) for row in _annotations(task, n)]
+        rows = annotation_rows(tasks)
         json.dumps(rows, ensure_ascii=False).encode()  # This refuses half of a surrogate pair.
         return _one_row_a_task(rows, text.path, reporter)
     except (ValueError, RecursionError, TypeError, KeyError, AttributeError) as error:
@@ -71,6 +73,11 @@ def _decoded(cell: str) -> Any:
         if cell.startswith(("{", "[")):
             return json.loads(cell)
     return cell
+
+
+def annotation_rows(tasks: list[Record]) -> list[Row]:
+    """Return a row for each annotation of the tasks in a JSON or JSON-MIN export."""
+    return [(n, row) for n, task in enumerate(tasks, 1) for row in _annotations(task, n)]
 
 
 def _annotations(task: Record, number: int) -> Iterator[Record]:
@@ -100,20 +107,25 @@ def _answer(value: Any) -> Any:
     return list(dict.fromkeys(each for some in answers for each in some if each is not None))
 
 
-def _one_row_a_task(rows: Iterable[tuple[int, Record]], path: Path, reporter: Reporter) -> Records:
-    """Of several annotations, the one marked as ground truth counts, or else the latest."""
-    tasks: dict[str, list[tuple[int, Record]]] = {}
+def chosen_annotations(rows: Iterable[Row], path: Path, reporter: Reporter) -> list[Row]:
+    """Return each task's annotation that is marked as ground truth, or else its latest."""
+    tasks: dict[str, list[Row]] = {}
     for line, row in rows:
         task = row.get("id") if "annotation_id" in row else None
         tasks.setdefault(f"line {line}" if task in (None, "") else str(task), []).append(
             (line, row)
         )
     chosen = [max(reversed(each), key=lambda pair: _rank(pair[1])) for each in tasks.values()]
-    if several := sum(sum(_is_done(row) for _, row in each) > 1 for each in tasks.values()):
+    if several := sum(sum(is_done(row) for _, row in each) > 1 for each in tasks.values()):
         reporter.notice(
             f"{path}: for {counted(several, 'task')} with several annotations, the ground truth "
             "or else the latest is taken"
         )
+    return chosen
+
+
+def _one_row_a_task(rows: Iterable[Row], path: Path, reporter: Reporter) -> Records:
+    chosen = chosen_annotations(rows, path, reporter)
     if any("annotation_id" in row for _, row in chosen):
         chosen = [(line, {"annotation_id": None} | row) for line, row in chosen]
     keys = dict.fromkeys(key for _, row in chosen for key in row)
@@ -128,16 +140,17 @@ def _one_row_a_task(rows: Iterable[tuple[int, Record]], path: Path, reporter: Re
     return records_of_frame(path, names, Block.of(lines, columns))
 
 
-def _is_done(row: Record) -> bool:
+def is_done(row: Record) -> bool:
+    """Return whether somebody annotated a task, and did not skip it."""
     return bool(row.get("annotation_id", True)) and str(row.get("was_cancelled")).lower() != "true"
 
 
 def _rank(row: Record) -> tuple[bool, bool, str]:
-    return _is_done(row), row.get("ground_truth") is True, str(row.get("updated_at") or "")
+    return is_done(row), row.get("ground_truth") is True, str(row.get("updated_at") or "")
 
 
 def _cell(row: Record, name: str) -> Any:
     if "annotation_id" not in row:  # This is some other list of objects.
         return row.get(name)
     answer = _answer(row.get(name))
-    return UNANSWERED if answer in (None, "", []) and not _is_done(row) else answer
+    return UNANSWERED if answer in (None, "", []) and not is_done(row) else answer

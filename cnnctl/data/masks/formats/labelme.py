@@ -11,8 +11,6 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from cnnctl.core.arrays import Array
-from cnnctl.core.errors import InputError
-from cnnctl.data.masks.coco import read_json
 from cnnctl.data.masks.coding import BACKGROUND
 from cnnctl.data.masks.mask import DrawnShape, Mask, Size
 
@@ -20,23 +18,10 @@ STROKE = 10
 """The width of lines and points in the masks that LabelMe exports."""
 
 
-def is_labelme(path: Path) -> bool:
-    """Return whether a file can be read as LabelMe's."""
-    try:
-        read_labelme(path)
-    except InputError:
-        return False
-    return True
-
-
-def read_labelme(path: Path) -> Mask:
+def read_labelme(content: Any, path: Path) -> Mask:
     """Return the mask that a LabelMe file describes."""
-    content = read_json(path)
-    try:
-        shapes = [DrawnShape(_label(entry), partial(_cover, entry)) for entry in content["shapes"]]
-        size = (int(content.get("imageHeight") or 0), int(content.get("imageWidth") or 0))
-    except (LookupError, TypeError, ValueError) as error:
-        raise InputError("is not a LabelMe file, of `shapes` with labels", file=path) from error
+    shapes = [DrawnShape(_label(entry), partial(_cover, entry)) for entry in content["shapes"]]
+    size = (int(content.get("imageHeight") or 0), int(content.get("imageWidth") or 0))
     return Mask((str(path),), tuple(shapes), size)
 
 

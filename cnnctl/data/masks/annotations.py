@@ -1,0 +1,82 @@
+"""Telling which tool wrote an annotation file, and reading it."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from cnnctl.core.errors import InputError
+from cnnctl.data.masks.formats.coco import read_coco
+from cnnctl.data.masks.formats.label_studio import read_label_studio
+from cnnctl.data.masks.formats.labelme import read_labelme
+from cnnctl.data.masks.formats.run_lengths import holds_run_lengths, read_run_lengths
+from cnnctl.data.masks.formats.yolo import class_names, read_yolo
+from cnnctl.data.masks.mask import Mask
+
+Format = Literal["COCO", "LabelMe", "Label Studio", "run-length", "YOLO"]
+
+ANY_PICTURE = ""
+"""A file about one picture has its mask under this name."""
+OUTLINE_KEYS = (b'"points"', b'"vertices"', b'"rle"', b'"imageDataURL"', b'"radiusX"')
+"""A Label Studio export without any of these is a table of labels."""
+MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
+
+
+def is_annotation_name(name: str) -> bool:
+    """Return whether a mask's name is that of an annotation file, and not of a picture."""
+    return name.lower().endswith((".json", ".txt", ".csv"))
+
+
+def format_of(path: Path) -> Format | None:
+    """Return the format of a JSON or CSV file of annotations, or None for any other file."""
+    try:
+        if path.suffix.lower() == ".csv":
+            return "run-length" if holds_run_lengths(path) else None
+        text = path.read_bytes() if path.suffix.lower() == ".json" else b""
+    except OSError:
+        return None
+    # Looking for keys is many times quicker than parsing, and `read_annotations` does the rest.
+    if text.lstrip().startswith(b"["):
+        is_export = any(key in text for key in (b'"from_name"', b'"annotation_id"'))
+        return "Label Studio" if is_export and any(key in text for key in OUTLINE_KEYS) else None
+    if all(key in text for key in (b'"images"', b'"annotations"', b'"category_id"')):
+        return "COCO"
+    return "LabelMe" if b'"shapes"' in text else None
+
+
+def read_annotations(
+    path: Path, yolo_names: Callable[[Path], dict[int, str]] = class_names
+) -> dict[str, Mask]:
+    """Return the mask of each picture in an annotation file, by the name that it has there.
+
+    A caller that reads many files may pass a cached `yolo_names`.
+    """
+    name = "COCO, LabelMe or Label Studio"
+    try:
+        if path.suffix.lower() == ".txt":
+            name = "YOLO"
+            return {ANY_PICTURE: read_yolo(path, yolo_names(path.parent))}
+        if path.suffix.lower() == ".csv":
+            name = "run-length"
+            return read_run_lengths(path)
+        content = _read_json(path)
+        if isinstance(content, list):
+            name = "Label Studio"
+            return read_label_studio(content, path)
+        if "shapes" in content:
+            name = "LabelMe"
+            return {ANY_PICTURE: read_labelme(content, path)}
+        name = "COCO"
+        return read_coco(content, path)
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", file=path) from error
+    except MALFORMED as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"is not a {name} file that can be read: {fault}", file=path) from error
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"is not JSON in UTF-8: {error}", file=path) from error

@@ -1,0 +1,1 @@
+"""The readers of annotation files, one for each labelling tool. Each yields `Mask` objects."""

@@ -1,0 +1,73 @@
+"""Reading a CSV table of run lengths, as Kaggle's competitions have them."""
+
+import re
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.data.masks.mask import DrawnShape, Mask, Size
+from cnnctl.data.masks.shapes import cover_runs
+
+RUNS_COLUMN = re.compile(r"encoded.?pixels|encoding|(mask.?)?rle(.?mask)?", re.IGNORECASE)
+"""Under these names, pixels are counted down the columns, from 1."""
+AMBIGUOUS_COLUMN = re.compile("annotation|segmentation|mask", re.IGNORECASE)
+"""Under these names, some data sets count the pixels along the rows."""
+CLASS_COLUMN = re.compile("class|label|category", re.IGNORECASE)
+RUNS = re.compile(r"\d+ \d+( \d+ \d+)*")
+CLASS_AFTER_NAME = re.compile(r"(.+\.[a-zA-Z]{3,4})_([^.]+)")
+"""A column such as `ImageId_ClassId` holds both, as in `0a1b.jpg_3`."""
+SNIFFED_CHARACTERS = 1 << 20
+
+
+def holds_run_lengths(path: Path) -> bool:
+    """Return whether a CSV file has a column that is named for masks, and cells of run lengths."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        header, *cells = re.split('"?\n"?', file.read(SNIFFED_CHARACTERS), maxsplit=1)
+    names = [name.strip(' "') for name in header.split(",")]
+    if not any(RUNS_COLUMN.fullmatch(name) or AMBIGUOUS_COLUMN.fullmatch(name) for name in names):
+        return False
+    return any(RUNS.fullmatch(cell.strip(' "')) for cell in re.split("[,\n]", "".join(cells)))
+
+
+def read_run_lengths(path: Path) -> dict[str, Mask]:
+    """Return the mask of each picture, by its name. A row without runs marks nothing."""
+    import polars
+
+    try:
+        table = polars.read_csv(path.read_bytes(), infer_schema=False)
+    except polars.exceptions.PolarsError as error:
+        raise ValueError(str(error).partition("\n")[0]) from error
+    table = table.fill_null("").rename(str.strip)
+    runs_column = next(filter(RUNS_COLUMN.fullmatch, table.columns), None)
+    if runs_column is None:
+        raise ValueError("if its runs go down the columns from 1, call their column EncodedPixels")
+    others = [name for name in table.columns if name and name != runs_column]
+    name_column = next((name for name in others if re.search("(?i)im|file", name)), others[0])
+    others.remove(name_column)
+    class_column = next(filter(CLASS_COLUMN.search, others), None)
+    shapes: dict[str, list[DrawnShape]] = defaultdict(list)
+    for row in table.iter_rows(named=True):
+        name, label = row[name_column], row[class_column] if class_column else "object"
+        if not class_column and (both := CLASS_AFTER_NAME.fullmatch(name)):
+            name, label = both.groups()
+        own = shapes[name]
+        if (runs := row[runs_column].strip()).lower() not in ("", "-1", "nan"):
+            if not label.strip():
+                raise ValueError(f"some runs of {name} have no class")
+            own.append(DrawnShape(label.strip(), partial(_cover, runs)))
+    return {name: Mask((str(path),), tuple(own)) for name, own in shapes.items()}
+
+
+def _cover(runs: str, size: Size) -> Array:
+    """Flag the pixels of runs that are each given as a first pixel and a length."""
+    starts, lengths = np.array(runs.split(), np.int64).reshape(-1, 2).T
+    bounds = np.column_stack([starts, starts + lengths]).ravel() - 1
+    steps = np.diff(bounds, prepend=0, append=size[0] * size[1])
+    if (steps < 0).any():
+        raise ValueError(
+            f"its runs must count from 1, ascend, and fit a picture of {size[1]} × {size[0]}"
+        )
+    return cover_runs(steps, size)
