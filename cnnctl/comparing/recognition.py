@@ -21,6 +21,7 @@ from cnnctl.data.leaks.history import NEW, TESTED, TRAINED, VALIDATED, TrainingH
 from cnnctl.data.leaks.relations import SampleRelations, repeats_are_the_data
 from cnnctl.data.opening import open_source
 from cnnctl.data.sample_set import SampleSet, make_sample_set
+from cnnctl.data.scans.groups import with_scan_groups
 from cnnctl.data.splits.split import Split
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import TargetCoding
@@ -102,7 +103,7 @@ class Recogniser:
                     "is gone; if it has moved, name it with --data", file=source.inputs
                 )
             opened = open_source(source, reader, reporter, form.layout, skip, cache)
-            collection = opened.parts[opened.role_for(role)]
+            collection = with_scan_groups({"train": opened.parts[opened.role_for(role)]})["train"]
             folder = cache_folder(cache)
             found = make_sample_set(collection, form, skip, folder, reporter)
             samples = found.as_split(reader, _coding(reader, form.targets, found))

@@ -22,6 +22,7 @@ from cnnctl.data.opening import Opened, open_source
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.sample_set import SampleSet, make_sample_set
+from cnnctl.data.scans.groups import with_scan_groups
 from cnnctl.data.splits.split import Split
 from cnnctl.data.target_reader import TargetReader
 
@@ -100,6 +101,7 @@ def load_to_score(
     if given and len(opened.parts) > 1:
         reporter.status(f"{given.inputs}: scoring its test part")
     collection = opened.parts[opened.role_for(held_out.role if held_out and not given else "test")]
+    collection = with_scan_groups({"train": collection})["train"]
     loaded = make_sample_set(collection, form, skip, cache_folder(cache), reporter)
     split = whole_split(loaded, target_reader, form, reporter)
     if held_out and not given:
