@@ -22,7 +22,7 @@ from cnnctl.data.images import png
 from cnnctl.data.images.colour_spaces import add_colour_info, profile_of
 from cnnctl.data.images.in_memory import PictureInMemory, PictureSource
 from cnnctl.data.images.raster import DEEP_WHITE, Raster, turned_size, upright, with_gaps_filled
-from cnnctl.data.scans.pictures import dicom_picture, held_picture, is_dicom
+from cnnctl.data.scans.pictures import as_image_file, held_picture
 
 MAX_PIXELS = 150_000_000
 PILLOW_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "AVIF")
@@ -57,7 +57,7 @@ def reading(source: PictureSource, name: str | None = None) -> Iterator[IO[bytes
     try:
         admit = partial(_check_size, source=source)
         with _open(source, admit) as file:
-            yield io.BytesIO(dicom_picture(file, admit)) if is_dicom(file) else file
+            yield as_image_file(file, admit)
     except InputError as error:
         error.file = name
         raise

@@ -37,6 +37,8 @@ EXTENSION = re.compile(r"\.[^\W\d]\w*$")
 DICOM_PREAMBLE = 128
 OLD_DICOM_STARTS = (b"\x08\0\0\0", b"\x08\0\x05\0", b"\x08\0\x08\0", b"\x08\0\x16\0")
 """A DICOM file without a preamble starts with one of these tags."""
+NIFTI_STARTS = (b"\x1f\x8b", (348).to_bytes(4, "little"), (540).to_bytes(4, "little"))
+"""A NIfTI file starts as gzip does, or with the length of its header."""
 SOFTWARE = "cnnctl slice"
 """This tag tells the TIFF reader that a picture's values are a scanner's measurements."""
 MAX_VOXELS = 2 * 10**9
@@ -124,9 +126,15 @@ def held_picture(path: str, admit: Callable[[int], None]) -> bytes | None:
     return None
 
 
-def dicom_picture(file: IO[bytes], admit: Callable[[int], None]) -> bytes:
-    """Return an open DICOM file's picture. `admit` may refuse its number of pixels."""
-    return _only_slice(_open_dicom(io.BytesIO(file.read())), admit)
+def as_image_file(file: IO[bytes], admit: Callable[[int], None]) -> IO[bytes]:
+    """Return a DICOM file's picture, whose size `admit` may refuse, or any other file as it is."""
+    if is_dicom(file):
+        return io.BytesIO(_only_slice(_open_dicom(io.BytesIO(file.read())), admit))
+    is_volume = file.read(4).startswith(NIFTI_STARTS)
+    file.seek(0)
+    if is_volume:
+        raise InputError("is NIfTI or gzip; a volume is read only from a .nii or .nii.gz path")
+    return file
 
 
 def _open_dicom(file: str | IO[bytes]) -> Volume:
