@@ -22,7 +22,7 @@ from cnnctl.data.scans.pictures import (
     readable_volume,
     slice_name,
 )
-from cnnctl.data.scans.volume import Volume
+from cnnctl.data.scans.volume import MaskMismatchError, Volume
 
 SAMPLED_TIFFS = 8
 """This many of a set's TIFF files show whether it has stacks at all."""
@@ -38,7 +38,7 @@ def with_slices(manifest: Manifest) -> Manifest:
     for row in manifest.rows:
         try:
             rows += [row] if row.image in manifest.faults else slicer.slices(row)
-        except InputError as error:
+        except MaskMismatchError as error:
             rows.append(row._replace(mask=None))
             faults[row.image] = error.message
     return replace(manifest, rows=rows, faults=faults)
@@ -85,9 +85,9 @@ class _Slicer:
         if row.mask is None or (volume.count == 1 and not row.mask.lower().endswith(NIFTI)):
             return [row._replace(image=name) for name in names]
         if not (mask := self._open(row.mask)):
-            raise InputError(f"has {volume.count} slices, but {row.mask} is no readable volume")
+            raise MaskMismatchError(f"has {volume.count} slices, but {row.mask} is no readable volume")
         if mask.channels > 1 and row.mask.lower().endswith(NIFTI):
-            raise InputError("its mask has a fourth axis; save one volume of class numbers")
+            raise MaskMismatchError("its mask has a fourth axis; save one volume of class numbers")
         masks = [slice_name(row.mask, index) for index in volume.matching_slices(mask)]
         return [row._replace(image=a, mask=b) for a, b in zip(names, masks, strict=True)]
 

@@ -14,6 +14,10 @@ MAX_OFFSET = 0.25
 """A mask's voxels may lie this share of a voxel away from those of its scan."""
 
 
+class MaskMismatchError(InputError):
+    """A mask does not fit its scan."""
+
+
 class Volume(ABC):
     """A scan of which only the header has been read."""
 
@@ -50,7 +54,7 @@ class Volume(ABC):
         """Return the index of the mask's slice that lies on each of this scan's slices."""
         if self.affine is None or mask.affine is None:
             if mask.count != self.count:
-                raise InputError(f"has {self.count} slices, but its mask has {mask.count}")
+                raise MaskMismatchError(f"has {self.count} slices, but its mask has {mask.count}")
             return range(self.count)
         bottom, right = self.size[0] - 1, self.size[1] - 1
         corners = [(0, 0), (bottom, 0), (0, right)]
@@ -58,7 +62,7 @@ class Volume(ABC):
         found = own @ (np.linalg.pinv(mask.affine) @ self.affine).T
         own[..., 0] = indices = np.rint(found[:, :1, 0]).astype(int).clip(0, mask.count - 1)
         if mask.size != self.size or np.abs(found - own).max() > MAX_OFFSET:
-            raise InputError(
+            raise MaskMismatchError(
                 "its mask lies on another grid in space; resample the mask to the scan, or save "
                 "it with the scan's affine"
             )
