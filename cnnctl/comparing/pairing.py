@@ -14,7 +14,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
 from cnnctl.data.leaks.history import TESTED, TRAINED, VALIDATED
 from cnnctl.data.splits.splitter import link_groups
-from cnnctl.metrics.comparison import PairedSamples
+from cnnctl.metrics.comparison import Comparison, PairedSamples
 from cnnctl.metrics.paired import Paired, across_folds
 
 MIN_SAMPLES = 10
@@ -65,7 +65,9 @@ class Pairer:
 
     def pair(self, first: SavedRun, second: SavedRun) -> Pairing:
         """Test two runs on the first place where they share enough held-out samples."""
-        if reason := _obstacle(first, second):
+        if not (comparison := first.task.comparison()):
+            return Pairing(reason=f"the task {first.task.name} has no score to test")
+        if reason := _obstacle(comparison, first, second):
             return Pairing(reason=reason)
         most, faults = np.zeros(0), []
         for place, split in _places([first, second]):
@@ -77,7 +79,7 @@ class Pairer:
             groupings = [each.models[0].samples.group_ids[each.rows] for each in shared]
             group_ids = link_groups(len(shared[0].rows), groupings)
             if _is_enough(group_ids):
-                return self._test(shared, group_ids, split)
+                return self._test(comparison, shared, group_ids, split)
             most = max(most, group_ids, key=len)
         if faults and not len(most):
             return Pairing(reason=f"they have no data that both can read: {faults[0]}")
@@ -91,10 +93,11 @@ class Pairer:
         rows = np.flatnonzero(is_held.any(axis=0))
         return HeldOutRows(run, models, rows, is_held.argmax(axis=0)[rows])
 
-    def _test(self, shared: list[HeldOutRows], group_ids: Array, split: str) -> Pairing:
+    def _test(
+        self, comparison: Comparison, shared: list[HeldOutRows], group_ids: Array, split: str
+    ) -> Pairing:
         runs = [each.run for each in shared]
-        comparison = runs[0].task.comparison()
-        scored = [self._score(each) for each in shared]
+        scored = [self._score(comparison, each) for each in shared]
         for run, samples in zip(runs, scored, strict=True):
             if not (np.isfinite(samples.errors).all() and np.isfinite(samples.extra).all()):
                 return Pairing(reason=f"the outputs of {run.name} overflow")
@@ -113,17 +116,17 @@ class Pairer:
             scores = {key: across_folds(each) for key, each in scores.items()}
         return Pairing(scores, None, len(group_ids), len(np.unique(group_ids)), split, notes)
 
-    def _score(self, held: HeldOutRows) -> PairedSamples:
+    def _score(self, comparison: Comparison, held: HeldOutRows) -> PairedSamples:
         """Run each of a run's models on the samples that it held out."""
-        task, pieces = held.run.task, []
+        pieces = []
         for fold in np.unique(held.folds).tolist():
             model = held.run.tested[fold].model
             rows = held.rows[held.folds == fold].astype(np.int32)
             samples = replace(held.models[fold].samples, rows=rows)
             if (key := (id(model), samples.store, rows.tobytes())) not in self._scored:
-                evaluator = task.make_evaluator(model, self._backend)
+                evaluator = held.run.task.make_evaluator(model, self._backend)
                 measured = evaluator.measure(samples, self._reporter)
-                self._scored[key] = task.comparison().samples(model.spec, measured)
+                self._scored[key] = comparison.samples(model.spec, measured)
             pieces.append(self._scored[key])
         order = np.argsort(np.argsort(held.folds, kind="stable"))
         return PairedSamples(*(np.concatenate(each)[order] for each in zip(*pieces, strict=True)))
@@ -143,7 +146,7 @@ class Pairer:
         return notes
 
 
-def _obstacle(first: SavedRun, second: SavedRun) -> str | None:
+def _obstacle(comparison: Comparison, first: SavedRun, second: SavedRun) -> str | None:
     """Say why no test can be made, if that is plain without reading any data."""
     if first.task is not second.task:
         return f"the tasks differ: {first.task.name} and {second.task.name}"
@@ -153,7 +156,7 @@ def _obstacle(first: SavedRun, second: SavedRun) -> str | None:
             return f"the samples that {run.name} held out are not known: {history.gap}"
         if not held_out and not np.isin(history.splits, (VALIDATED, TESTED)).any():
             return f"{run.name} held out no samples"
-    return first.task.comparison().obstacle(first.model.spec, second.model.spec)
+    return comparison.obstacle(first.model.spec, second.model.spec)
 
 
 def _places(runs: list[SavedRun]) -> list[tuple[Place, str]]:

@@ -21,7 +21,7 @@ class PairedSamples(NamedTuple):
 
 
 class Comparison:
-    """Gives the paired test what it needs. Each task has a subclass."""
+    """Gives the paired test what it needs. A task that can be tested has a subclass."""
 
     def obstacle(self, first: ModelSpec, second: ModelSpec) -> str | None:
         """Say why the scores of two models cannot be compared, if they cannot."""
@@ -42,7 +42,7 @@ class Comparison:
 
     def same_truth(self, first: Array, second: Array) -> Array:
         """Flag the samples that have the same target for both models."""
-        return np.asarray((first == second).reshape(len(first), -1).all(axis=1))
+        return np.fromiter(map(np.array_equal, first, second), bool)
 
     def scores(
         self, first: PairedSamples, second: PairedSamples, group_ids: Array

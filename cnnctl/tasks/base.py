@@ -162,6 +162,6 @@ class Task:
 
         return Report()
 
-    def comparison(self) -> "Comparison":
-        """Return what `compare` tests two of this task's models by."""
-        raise NotImplementedError
+    def comparison(self) -> "Comparison | None":
+        """Return what `compare` tests two of this task's models by, if anything."""
+        return None

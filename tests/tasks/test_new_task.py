@@ -53,6 +53,8 @@ def test_it_trains_evaluates_and_predicts(run):
     assert evaluated["accuracy"] == trained["accuracy"]
     assert evaluated["loss"] == pytest.approx(trained["loss"], rel=1e-4)
 
+    assert "no score to test" in run("compare", "run", "run")
+
     predicted = list(csv.DictReader(run("predict", "run", "data.npz").splitlines()))
     assert list(predicted[0]) == ["input", "peaks"] and "Found 450 peaks." in errors()
     truth = np.load("data.npz")["y"]
