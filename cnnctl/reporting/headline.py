@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from statistics import fmean
 from typing import Any, NamedTuple
 
 from cnnctl.metrics.scores import GOAL_SCORE, HEADLINE_SCORES, SCORES
@@ -82,23 +81,25 @@ def _mean(folds: Sequence[Headline]) -> Headline:
     keys = {fold.key for fold in folds}
     key = next((key for key in HEADLINE_SCORES if key in keys), folds[0].key)
     folds = [fold for fold in folds if fold.key == key]
-    value, interval = fmean(fold.value for fold in folds), None
+    value = sum(fold.value for fold in folds) / len(folds)
+    interval = None
     margins = [[end - fold.value for end in fold.interval] for fold in folds if fold.interval]
     if len(margins) == len(folds):
         below, above = (math.hypot(*side) / len(folds) for side in zip(*margins, strict=True))
         interval = [value - below, value + above]
     baselines = [fold.baseline for fold in folds if fold.baseline is not None]
-    with_leaks = fmean(fold.value if fold.with_leaks is None else fold.with_leaks for fold in folds)
+    with_leaks = sum(fold.value if fold.with_leaks is None else fold.with_leaks for fold in folds)
+    has_leaks = any(fold.with_leaks is not None for fold in folds)
     goals = [fold.goal for fold in folds if fold.goal]
     return Headline(
         title="cross-validated",
         key=key,
         value=value,
         interval=interval,
-        baseline=fmean(baselines) if baselines else None,
+        baseline=sum(baselines) / len(baselines) if baselines else None,
         samples=sum(fold.samples for fold in folds),
         leaked=sum(fold.leaked for fold in folds),
-        with_leaks=with_leaks if any(fold.with_leaks is not None for fold in folds) else None,
+        with_leaks=with_leaks / len(folds) if has_leaks else None,
         all_leaked=any(fold.all_leaked for fold in folds),
         goal=_mean(goals) if goals else None,
     )
