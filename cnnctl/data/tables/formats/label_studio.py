@@ -1,8 +1,9 @@
 """Reading Label Studio's exports (JSON, JSON-MIN and CSV) as a table with a row for each task."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from cnnctl.data.tables.formats.text import TextFile
 from cnnctl.data.tables.picture_rows import column_of_pictures
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.values import flattened, series_of
+from cnnctl.data.targets import LABEL_END, LABEL_SEPARATORS
 
 Record = dict[str, Any]
 Row = tuple[int, Record]
@@ -38,6 +40,7 @@ ADVICE = "JSON is read as a list of objects, as Label Studio exports; or save it
 
 
 def open_json_export(text: TextFile, reporter: Reporter) -> Records:
+    """Read a JSON list of tasks, or of any other objects."""
     with text.open() as file:
         if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
             message = f"is past the limit of {format_bytes(MAX_BYTES)} for JSON; export CSV"
@@ -76,22 +79,33 @@ def _decoded(cell: str) -> Any:
 
 
 def annotation_rows(tasks: list[Record]) -> list[Row]:
-    """Return a row for each annotation of the tasks in a JSON or JSON-MIN export."""
-    return [(n, row) for n, task in enumerate(tasks, 1) for row in _annotations(task, n)]
+    """Return a row for each annotation of the tasks in a JSON or JSON-MIN export.
+
+    As in JSON-MIN, a row has the task's imported fields, then its `id`, and then the answers.
+    """
+    results = (r for task in tasks for each in _annotations(task) for r in each.get("result") or [])
+    questions = {result.get("from_name") for result in results}
+    rows = []
+    for number, task in enumerate(tasks, 1):
+        if not (annotations := _annotations(task)):
+            rows.append((number, task if "annotation_id" in task else flattened(task)))
+        for annotation in annotations:
+            # An imported field must not stand in for a missing answer of the same name.
+            row = {key: cell for key, cell in task["data"].items() if key not in questions}
+            row["id"] = number
+            for result in annotation.get("result") or []:
+                if "from_name" in result:  # A relation between regions has none.
+                    row.setdefault(result["from_name"], []).append(result["value"])
+            row |= {key: annotation.get(key) for key in BOOKKEEPING - {"id"}}
+            rows.append((number, row | {"annotation_id": annotation and 1}))
+    return rows
 
 
-def _annotations(task: Record, number: int) -> Iterator[Record]:
-    """Yield the task's data with each annotation's answers, as the shorter exports have them."""
+def _annotations(task: Record) -> list[Record]:
+    """Return a task's annotations, or one empty one. Any other kind of record has none."""
     if type(task.get("data")) is not dict or not task.keys() & {"annotations", "completions"}:
-        yield task if "annotation_id" in task else flattened(task)
-        return
-    for annotation in task.get("annotations") or task.get("completions") or [{}]:
-        answers: dict[str, list[Any]] = {}
-        for result in annotation.get("result") or []:
-            if "from_name" in result:  # A relation between regions has none.
-                answers.setdefault(result["from_name"], []).append(result["value"])
-        about = {key: annotation.get(key) for key in BOOKKEEPING}
-        yield task["data"] | answers | about | {"id": number, "annotation_id": annotation and 1}
+        return []
+    return task.get("annotations") or task.get("completions") or [{}]
 
 
 def _answer(value: Any) -> Any:
@@ -125,19 +139,43 @@ def chosen_annotations(rows: Iterable[Row], path: Path, reporter: Reporter) -> l
 
 
 def _one_row_a_task(rows: Iterable[Row], path: Path, reporter: Reporter) -> Records:
-    chosen = chosen_annotations(rows, path, reporter)
-    if any("annotation_id" in row for _, row in chosen):
-        chosen = [(line, {"annotation_id": None} | row) for line, row in chosen]
-    keys = dict.fromkeys(key for _, row in chosen for key in row)
-    names = [key for key in keys if key not in BOOKKEEPING or "annotation_id" not in keys]
-    pictured = {
-        name for _, row in chosen[:1] for name in names if names_picture(str(row.get(name)))
-    }
-    names.sort(key=lambda name: name not in pictured)
-    chosen.sort(key=lambda pair: pair[0])
-    columns = [series_of([_cell(row, name) for _, row in chosen]) for name in names]
+    chosen = sorted(chosen_annotations(rows, path, reporter), key=lambda pair: pair[0])
+    records = [row for _, row in chosen]
+    names = list(dict.fromkeys(key for row in records for key in row))
+    pictured = [name for row in records[:1] for name in names if names_picture(str(row.get(name)))]
+    others = [name for name in names if name not in pictured]
+    answers = []
+    if "annotation_id" in names:
+        others = [name for name in others if name not in BOOKKEEPING]
+        answers = _answer_names(records, others)
+        records = [{"annotation_id": None} | row for row in records]
+    names = pictured + others
+    cells = {name: [_cell(row, name) for row in records] for name in names}
+    cells |= {name: _with_whole_labels(cells[name]) for name in answers if pictured}
     lines = np.array([line for line, _ in chosen], np.int64)
-    return records_of_frame(path, names, Block.of(lines, columns))
+    table = records_of_frame(path, names, Block.of(lines, list(map(series_of, cells.values()))))
+    positions = frozenset(map(names.index, answers))
+    return table._replace(file=replace(table.file, answer_columns=positions))
+
+
+def _answer_names(records: list[Record], names: list[str]) -> list[str]:
+    """Return the fields that annotators filled in. A CSV export does not say, so any may be."""
+    answers: set[str] = set()
+    for keys in map(list, records):
+        if "id" in keys and "annotation_id" in keys:
+            answers.update(keys[keys.index("id") : keys.index("annotation_id")])
+    return [name for name in names if name in answers] or names
+
+
+def _with_whole_labels(cells: list[Any]) -> list[Any]:
+    """Mark where each label ends if any holds a comma, so that it is not taken for a list."""
+    lists = [cell if type(cell) is list else [cell] for cell in cells]
+    if not any(LABEL_SEPARATORS.search(str(label)) for labels in lists for label in labels):
+        return cells
+    return [
+        cell if cell in (None, "", UNANSWERED) else "".join(f"{each}{LABEL_END}" for each in labels)
+        for cell, labels in zip(cells, lists, strict=True)
+    ]
 
 
 def is_done(row: Record) -> bool:
