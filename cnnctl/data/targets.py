@@ -83,7 +83,8 @@ class RawTargets:
             self.numbers()
             names, codes = self.distinct
         else:
-            names, codes = self.distinct
+            cells, codes = self.distinct
+            names = [cell.removesuffix(LABEL_END) for cell in cells]
         return [renames.get(name, name) for name in names], codes
 
     @property

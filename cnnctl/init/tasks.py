@@ -7,7 +7,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.text import counted
 from cnnctl.data.labels import factorize
-from cnnctl.data.targets import LABEL_SEPARATORS
+from cnnctl.data.targets import LABEL_END, LABEL_SEPARATORS
 from cnnctl.tasks import TaskName
 
 FEW_VALUES = 20
@@ -43,6 +43,9 @@ def infer_task(targets: Array, are_codes: bool) -> tuple[TaskName, str]:
 
 def _task_for_text(targets: Array) -> tuple[TaskName, str]:
     cells = set(factorize(targets)[0])
+    if most := max(cell.count(LABEL_END) for cell in cells):  # The file says where labels end.
+        task: TaskName = "multilabel" if most > 1 else "classification"
+        return task, f"a sample has up to {counted(most, 'label')}"
     lists = [{word.strip() for word in LABEL_SEPARATORS.split(cell)} for cell in cells]
     # `red,round` is a list if both also come in other cells; `Yes, often` is just a name.
     uses = Counter(label for labels in lists for label in labels)

@@ -45,6 +45,11 @@ def without_zeros(name: str) -> str:
     return f"{number[1]}{number[2] or ''}" if (number := NUMBER.fullmatch(name)) else name
 
 
+def _as_uploaded(name: str) -> str:
+    """Return `part (1).png` as `part_1.png`, which is how Label Studio stores an upload."""
+    return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_"))
+
+
 def match_names(folder: Path, wanted: Sequence[str], reporter: Reporter) -> ImageFiles:
     """Join a table's file names to the images in and below `folder`.
 
@@ -84,7 +89,8 @@ class _FileFinder:
         for path in paths:
             if path in self._present or self._is_unlisted(path):
                 return path
-        for spelling in (str, without_zeros):
+        is_upload = any(map(UPLOAD_PREFIX.search, paths))
+        for spelling in (str, without_zeros, _as_uploaded if is_upload else str):
             for path in paths:
                 if fits := self._fits(_parts(path), spelling):
                     return self._claim(name, self._only_fit(name, path, fits))

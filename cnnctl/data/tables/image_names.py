@@ -126,6 +126,8 @@ def _can_list(folder: Path) -> bool:
 def obvious_labels(table: Table, columns: list[list[str]], file: int) -> list[int]:
     """Find the columns that label the pictures in column `file`, or none if there is a doubt."""
     others = [p for p, cells in enumerate(columns) if p != file and any(cells)]
+    if answers := table.file.answer_columns:  # Imported fields are not the labels.
+        others = [position for position in others if position in answers]
     words = {position: letter_words(table.names[position]) for position in others}
     if len(others) > 1 and all(set(columns[position]) <= {"0", "1"} for position in others):
         return [p for p in others if words[p] != ["unlabeled"] or "1" in columns[p]]
@@ -133,6 +135,8 @@ def obvious_labels(table: Table, columns: list[list[str]], file: int) -> list[in
         return others[:1] if len(others) == 1 or (len(others) == 5 and file == 0) else []
     named = [position for position in others if LABEL_NAMES.intersection(words[position])]
     plain = [position for position in named if words[position] in (["label"], ["labels"])]
+    if answers and len(named) > 1:
+        return []
     spelt = [position for position in named if "id" not in words[position]]
     rest = [
         position
