@@ -1,18 +1,17 @@
-"""`audit`: what is wrong with a config's data, as a page and a table. It changes none of it."""
+"""`audit` writes what is wrong with a config's data to a page and a table, and changes no data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from cnnctl.api.api import open_backend
 from cnnctl.api.loaded_model import PathLike, optional_path
 from cnnctl.api.warner import Warner
-from cnnctl.auditing.findings import Findings, examine
-from cnnctl.auditing.frozen import Freezer
-from cnnctl.auditing.labels import LIKELY, POSSIBLE
+from cnnctl.auditing.dataset import load_for_audit
+from cnnctl.auditing.features import describe
+from cnnctl.auditing.findings import examine
 from cnnctl.auditing.page import write_audit_page
-from cnnctl.auditing.samples import load_samples
-from cnnctl.auditing.wording import format_label
+from cnnctl.auditing.summary import table_rows
 from cnnctl.backends.base import Backend
 from cnnctl.config.source import ConfigLike, ConfigSource, read_config
 from cnnctl.core.errors import InputError
@@ -24,8 +23,9 @@ from cnnctl.data.tables.csv_writer import safe_cells
 from cnnctl.reporting.paths import path_shortener
 from cnnctl.reporting.run import named_paths
 
-AUDITS, PAGE, TABLE = "audits", "audit.html", "audit.csv"
-COLUMNS = ("finding", "input", "part", "label", "suggested", "chance", "set", "reason")
+DEFAULT_FOLDER = "audits"
+PAGE = "audit.html"
+TABLE = "audit.csv"
 
 
 def audit(
@@ -47,64 +47,40 @@ def audit(
 def run_audit(
     source: ConfigSource, out: Path | None, backend: Backend, reporter: Reporter
 ) -> dict[str, Any]:
+    """Audit a config that has been read, and tell `reporter` of the progress."""
     config = source.config
     with source.blamed():
         if config.data is None:
             raise InputError('is missing; add {"train": PATH} to say what to audit', place="data")
         folder = _choose_folder(out, source.name, config.data)
-        samples = load_samples(config, config.data, reporter)
+        data = load_for_audit(config, config.data, reporter)
     make_folder(folder)
-    freezer = Freezer(backend, cache_folder(config.data.cache), reporter)
-    found = examine(samples, config.network.pretrained, freezer)
-    result = found.written() | {"page": str(folder / PAGE), "table": str(folder / TABLE)}
+    cache = cache_folder(config.data.cache)
+    description = describe(data, config.network.pretrained, backend, cache, reporter)
+    findings = examine(data, description, reporter)
+    result = findings.as_json() | {"page": str(folder / PAGE), "table": str(folder / TABLE)}
     require_replaceable(folder / PAGE)
-    write_audit_page(folder / PAGE, source.name, found, result, path_shortener(named_paths(config)))
+    shorten = path_shortener(named_paths(config))
+    write_audit_page(folder / PAGE, source.name, findings, result, shorten)
     record_output(folder / PAGE)
-    lines = (",".join(safe_cells(list(row))) + "\n" for row in (COLUMNS, *_rows(found)))
+    lines = (",".join(safe_cells(row)) + "\n" for row in table_rows(findings))
     with write_output(folder / TABLE, or_beside=True) as file:
         file.write("".join(lines).encode(errors="surrogateescape"))
     return result
 
 
 def _choose_folder(out: Path | None, name: str, data: DataConfig) -> Path:
-    """Never within the data, where a later run would take it for a class or for labels."""
+    """Return a folder outside the data, inside which it could later be taken for a class."""
     named = list(map(Path, data.paths))
 
     def data_at(folder: Path) -> Path | None:
         return next(filter((folder / TABLE).resolve().is_relative_to, named), None)
 
     if out is None:
-        choices = [place / AUDITS / name for place in (Path(), *Path.cwd().parents)]
+        choices = [place / DEFAULT_FOLDER / name for place in (Path(), *Path.cwd().parents)]
         out = next((each for each in choices if not data_at(each)), choices[0])
     if inside := data_at(out):
         raise InputError(f"would write into the data, {inside}; name another folder", place="-o")
     for file in (TABLE, PAGE):
         require_replaceable(out / file)
     return out
-
-
-def _rows(found: Findings) -> Iterator[tuple[str, ...]]:
-    samples = found.samples
-
-    def row(finding: str, number: int, **cells: str) -> tuple[str, ...]:
-        cells |= {"finding": finding, "input": samples.name(number), "part": samples.roles[number]}
-        cells["label"] = format_label(found.label(number), samples.form.targets.outputs)
-        return tuple(cells.get(column, "") for column in COLUMNS)
-
-    for number, suggested, chance in found.suspects:
-        if chance >= POSSIBLE:
-            finding = f"{'likely' if chance > LIKELY else 'possibly'} wrong label"
-            suggested = format_label(suggested, samples.form.targets.outputs)
-            yield row(finding, number, suggested=suggested, chance=f"{chance:.4f}")
-    kinds = {
-        "different labels": {each[0] for each in found.conflicts},
-        "across parts": {each[0] for each in found.crossing},
-    }
-    for index, numbers in enumerate(found.copies, 1):
-        reason = "; ".join(kind for kind, firsts in kinds.items() if numbers[0] in firsts)
-        yield from (row("copy", number, set=str(index), reason=reason) for number in numbers)
-    for path, fault in samples.unreadable.items():
-        cells = {"finding": "unreadable", "input": path, "reason": fault}
-        yield tuple(cells.get(column, "") for column in COLUMNS)
-    yield from (row("blank", number) for number in found.blank)
-    yield from (row("odd", number, reason=reason) for number, reason in found.odd)

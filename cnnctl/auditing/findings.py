@@ -1,53 +1,60 @@
-"""All the checks, and what they found."""
+"""Running all the checks, and what they found."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cnnctl.auditing.frozen import Freezer
-from cnnctl.auditing.labels import (
-    LIKELY,
-    POSSIBLE,
-    Suspect,
-    judge_labels,
-    label_of,
-    why_not_checked,
-)
-from cnnctl.auditing.noise import spread
-from cnnctl.auditing.oddities import Oddity, find_blank, find_odd
-from cnnctl.auditing.opinions import find_neighbours
-from cnnctl.auditing.samples import Samples
-from cnnctl.auditing.views import look_at
-from cnnctl.core.text import listing
-from cnnctl.data.archives import naming_archives
-from cnnctl.figures.thumbnails import is_picture
+from cnnctl.auditing.dataset import AuditedData
+from cnnctl.auditing.features import Description
+from cnnctl.auditing.out_of_fold import predict_out_of_fold
+from cnnctl.auditing.outliers import find_blank, find_odd
+from cnnctl.core.reporter import Reporter
+from cnnctl.tasks.label_checks.base import Evidence, Judgement
+from cnnctl.training.calibration import probabilities
 
-SAME_VALUE = 0.1
-"""Within this share of their deviation, the targets of copies agree."""
+LIKELY = 0.5
+POSSIBLE = 0.1
+"""From these chances on, a label is called likely wrong and possibly wrong."""
+LISTED_SHARE = 0.2
+MIN_LISTED = 100
+"""The ranking of suspects holds at least that share, and this number, of the samples."""
 WEAK_AGREEMENT = 0.7
-MIN_GAIN = 0.25
-"""The share of the mistakes of always giving the commonest label that the features must avoid."""
-MAX_WRONG_VALUES = 0.25
+
+
+class Suspect(NamedTuple):
+    """A sample whose label may be wrong, with a better label and the chance that it is wrong."""
+
+    sample: int
+    suggested: Any
+    chance: float
+
+
+class CopySet(NamedTuple):
+    """Samples that are copies of each other."""
+
+    samples: list[int]
+    has_conflict: bool
+    """Whether their labels differ."""
+    spans_splits: bool
 
 
 @dataclass
 class Findings:
-    """Samples are known by their numbers."""
+    """What an audit found. Samples are given by their indices in `data`."""
 
-    samples: Samples
+    data: AuditedData
     features: str
-    copies: list[list[int]]
-    """Those that disagree first, then those that span parts, then the largest."""
-    conflicts: list[list[int]]
-    crossing: list[list[int]]
+    copies: list[CopySet]
     blank: list[int]
-    odd: list[Oddity]
+    odd: dict[int, str]
+    remarks: list[str]
     suspects: list[Suspect] = field(default_factory=list)
     agreement: float | None = None
-    """None if the labels were not checked."""
+    """How well the other samples predict the labels; None if these were not checked."""
     unchecked: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
 
     @property
     def likely(self) -> list[Suspect]:
@@ -57,108 +64,100 @@ class Findings:
     def possible(self) -> list[Suspect]:
         return [suspect for suspect in self.suspects if POSSIBLE <= suspect.chance <= LIKELY]
 
-    def label(self, number: int) -> Any:
-        samples = self.samples
-        return label_of(samples, samples.targets[number]) if _has_labels(samples) else None
-
-    def written(self) -> dict[str, Any]:
-        """As `audit --json` gives it."""
-        samples, name = self.samples, self.samples.name
+    def as_json(self) -> dict[str, Any]:
+        """Return the findings as `audit --json` prints them."""
+        data = self.data
         suspects = [
-            {"input": name(number), "label": self.label(number), "suggested": suggested}
-            | {"chance": round(chance, 4), "part": samples.roles[number]}
-            for number, suggested, chance in self.suspects
+            {
+                "input": data.name(sample),
+                "label": data.label(sample),
+                "suggested": suggested,
+                "chance": round(chance, 4),
+                "part": data.split_names[sample],
+            }
+            for sample, suggested, chance in self.suspects
         ]
-        sets = {
-            "duplicates": self.copies,
-            "conflicting_duplicates": self.conflicts,
-            "duplicates_across_parts": self.crossing,
-        }
+        copies = [(list(map(data.name, each.samples)), each) for each in self.copies]
         return {
-            "task": samples.task.name,
-            "samples": {role: len(part) for role, part in samples.parts.items()},
+            "task": data.check.reader.task,
+            "samples": {name: len(split) for name, split in data.splits.items()},
             "features": self.features,
             "agreement": self.agreement,
             "likely_wrong": None if self.agreement is None else len(self.likely),
             "possibly_wrong": None if self.agreement is None else len(self.possible),
             "suspect_labels": suspects,
-            **{key: [list(map(name, each)) for each in found] for key, found in sets.items()},
-            "unreadable": list(samples.unreadable),
-            "unreadable_reasons": samples.unreadable,
-            "blank": list(map(name, self.blank)),
-            "odd": [{"input": name(number), "reason": reason} for number, reason in self.odd],
+            "duplicates": [names for names, _ in copies],
+            "conflicting_duplicates": [names for names, each in copies if each.has_conflict],
+            "duplicates_across_parts": [names for names, each in copies if each.spans_splits],
+            "unreadable": list(data.unreadable),
+            "unreadable_reasons": data.unreadable,
+            "blank": list(map(data.name, self.blank)),
+            "odd": [{"input": data.name(at), "reason": reason} for at, reason in self.odd.items()],
             "not_checked": self.unchecked,
             "remarks": self.remarks,
         }
 
 
-def examine(samples: Samples, own_backbone: str | None, freezer: Freezer) -> Findings:
-    task, reporter = samples.task, freezer.reporter
-    views = look_at(samples, own_backbone, freezer)
-    neighbours = find_neighbours(views.looks, samples.group_ids, reporter)
-    blank = find_blank(samples).tolist()
-    expected = set(blank)
-    if not task.has_gradients:  # a faulty sample is meant to be odd
-        expected.update(np.flatnonzero(samples.targets).tolist())
-    odd = [each for each in find_odd(samples, views, neighbours) if each.number not in expected]
-    found = Findings(samples, views.title, *_copies(samples), blank=blank, odd=odd)
-    found.remarks = list(map(naming_archives, samples.remarks))
-    if is_picture(samples.form) and not views.is_pretrained:
-        found.remarks.append(
-            "with no pretrained network, far fewer wrong labels and odd pictures are found; "
-            "run audit again when online"
-        )
-    if reason := why_not_checked(samples):
-        found.unchecked.append(reason)
-        return found
-    if views.points is not views.looks:
-        neighbours = find_neighbours(views.points, samples.group_ids, reporter)
-    found.suspects, found.agreement, small = judge_labels(samples, views, neighbours, reporter)
-    if small:
-        found.unchecked.append(f"the labels of classes with too few samples: {listing(small)}")
-    if is_blind := _is_blind(found, found.agreement):
-        found.suspects = [each._replace(chance=LIKELY * each.chance) for each in found.suspects]
-    if is_blind or found.agreement < WEAK_AGREEMENT:
-        found.remarks.append(
+def examine(data: AuditedData, description: Description, reporter: Reporter) -> Findings:
+    """Look for copies, blank and odd samples, and wrong labels."""
+    blank = find_blank(data)
+    is_explained = data.check.may_be_odd(data.targets)
+    is_explained[blank] = True
+    odd = find_odd(data, description.points, reporter)
+    findings = Findings(
+        data,
+        description.title,
+        _copy_sets(data),
+        blank,
+        odd={sample: reason for sample, reason in odd.items() if not is_explained[sample]},
+        remarks=[*data.remarks, *description.remarks],
+    )
+    # Equal rows of a table can rightly differ in their labels.
+    copy_ids = np.arange(len(data)) if data.are_rows else data.copy_ids
+    predict = partial(predict_out_of_fold, description.feature_sets, data.group_ids, reporter)
+    evidence = Evidence(data.targets, data.preprocessing.targets, data.group_ids, copy_ids, predict)
+    judgement = data.check.judge(evidence)
+    if isinstance(judgement, str):
+        findings.unchecked = [judgement]
+        return findings
+    findings.suspects = _rank_suspects(data, judgement)
+    findings.agreement = judgement.agreement
+    findings.unchecked = list(judgement.unchecked)
+    if judgement.is_uninformed or judgement.agreement < WEAK_AGREEMENT:
+        findings.remarks.append(
             "the labels are hard to predict from these features, so wrong ones can hide, and a "
             "suspect may only be a hard sample"
         )
-    return found
+    return findings
 
 
-def _is_blind(found: Findings, agreement: float) -> bool:
-    """Whether the features say so little that any rare target passes for a wrong one."""
-    samples = found.samples
-    if samples.task.takes_numbers:
-        return len(found.likely) > MAX_WRONG_VALUES * len(samples)
-    commonest = np.unique(samples.targets, axis=0, return_counts=True)[1].max() / len(samples)
-    return bool(agreement - commonest < MIN_GAIN * (1 - commonest))
+def _rank_suspects(data: AuditedData, judgement: Judgement) -> list[Suspect]:
+    """Return the samples whose labels are likeliest wrong, and as many again that follow them."""
+    chances = probabilities(judgement.log_odds, "sigmoid")
+    count = max(MIN_LISTED, int(LISTED_SHARE * len(data)), 2 * int((chances >= POSSIBLE).sum()))
+    if judgement.is_uninformed:
+        chances *= LIKELY  # so that no label is called likely wrong
+    order = np.argsort(-judgement.log_odds, kind="stable")[:count]
+    coding = data.preprocessing.targets
+    return [
+        Suspect(at, data.check.label(judgement.suggested[at], coding), float(chances[at]))
+        for at in order[np.isfinite(judgement.log_odds[order])].tolist()
+    ]
 
 
-def _has_labels(samples: Samples) -> bool:
-    task = samples.task
-    return task.has_targets and task.has_gradients and not task.takes_masks
-
-
-def _copies(samples: Samples) -> tuple[list[list[int]], list[list[int]], list[list[int]]]:
-    """All sets of copies, those whose labels differ, and those that span parts."""
-    _, codes, sizes = np.unique(samples.copies, return_inverse=True, return_counts=True)
-    members: dict[int, list[int]] = {}
-    for number in np.flatnonzero(sizes[codes] > 1).tolist():
-        members.setdefault(codes[number], []).append(number)
-    targets = samples.targets if _has_labels(samples) else np.zeros(len(samples))
-    slack = SAME_VALUE * spread(targets) if samples.task.takes_numbers else 0
-    sets = sorted(
-        (
-            bool((np.ptp(targets[each], axis=0) <= slack).all()),
-            samples.roles[each[0]] == samples.roles[each[-1]],
-            -len(each),
-            each,
-        )
-        for each in members.values()
-    )
-    return (
-        [each for *_, each in sets],
-        [each for agrees, *_, each in sets if not agrees],
-        [each for _, is_in_one_part, _, each in sets if not is_in_one_part],
+def _copy_sets(data: AuditedData) -> list[CopySet]:
+    """Return first the sets with conflicts, then those that span splits, then the largest."""
+    _, ids, sizes = np.unique(data.copy_ids, return_inverse=True, return_counts=True)
+    members = defaultdict(list)
+    for sample in np.flatnonzero(sizes[ids] > 1).tolist():
+        members[ids[sample]].append(sample)
+    sets = list(members.values())
+    conflicting = {samples[0] for samples in data.check.conflicting(data.targets, sets)}
+    splits = data.split_names
+    copies = [
+        CopySet(samples, samples[0] in conflicting, splits[samples[0]] != splits[samples[-1]])
+        for samples in sets
+    ]
+    return sorted(
+        copies, key=lambda each: (not each.has_conflict, not each.spans_splits, -len(each.samples))
     )

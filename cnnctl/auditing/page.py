@@ -1,12 +1,11 @@
-"""The audit's page, which shows the first findings of each kind and so stays small."""
+"""The audit's HTML page, which shows only the first findings of each kind and so stays small."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
-from cnnctl.auditing.findings import Findings
-from cnnctl.auditing.labels import Suspect
-from cnnctl.auditing.wording import (
+from cnnctl.auditing.dataset import AuditedData
+from cnnctl.auditing.findings import CopySet, Findings, Suspect
+from cnnctl.auditing.summary import (
     Result,
     counts,
     describe_samples,
@@ -19,28 +18,51 @@ from cnnctl.core.text import listing
 from cnnctl.core.version import VERSION
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.figures.sections import Card
-from cnnctl.figures.thumbnails import is_picture, thumbnail
+from cnnctl.figures.thumbnails import thumbnail
 from cnnctl.reporting.page import write_page
 
-MAX_SUSPECTS, MAX_CARDS, MAX_SETS, MAX_IN_SET = 120, 24, 18, 4
+MAX_SUSPECTS = 120
+MAX_CARDS = 24
+MAX_SETS = 18
+MAX_IN_SET = 4
 MAX_COLUMNS = 12
-SKIPPING = ", or set data.skip_unreadable to true."
-
-
-class Section(NamedTuple):
-    key: str
-    title: str
-    note: str
-    total: int
-    cards: list[Card]
-    sets: list[tuple[list[Card], int]]
-    """The first cards of each set of copies, and how many more it has."""
 
 
 def write_audit_page(
-    path: Path, name: str, found: Findings, result: Result, shorten: Callable[[str], str]
+    path: Path, name: str, findings: Findings, result: Result, shorten: Callable[[str], str]
 ) -> None:
-    sections = [each for each in _Sections(found).all() if each.total]
+    """Write the page. `result` is what `--json` gives, and `shorten` hides this machine's paths."""
+    data = findings.data
+
+    def suspects(found: list[Suspect], limit: int) -> tuple[int, list[Card]]:
+        return len(found), [
+            _card(data, sample, suggested=format_label(suggested), chance=format_chance(chance))
+            for sample, suggested, chance in found[:limit]
+        ]
+
+    def sets(found: list[CopySet]) -> tuple[int, list[tuple[list[Card], int]]]:
+        return len(found), [_set_cards(data, each.samples) for each in found[:MAX_SETS]]
+
+    agreeing = [each for each in findings.copies if not each.has_conflict]
+    unreadable = [
+        Card(short_name(file), [], {"fault": fault})
+        for file, fault in list(data.unreadable.items())[:MAX_SUSPECTS]
+    ]
+    odd = [
+        _card(data, sample, odd=reason if data.are_rows else "")
+        for sample, reason in list(findings.odd.items())[:MAX_CARDS]
+    ]
+    # Each section has its number of findings, and those that it shows.
+    sections = {
+        "suspect_labels": suspects(findings.likely, MAX_SUSPECTS),
+        "possible": suspects(findings.possible, MAX_CARDS),
+        "conflicting_duplicates": sets([each for each in findings.copies if each.has_conflict]),
+        "duplicates_across_parts": sets([each for each in agreeing if each.spans_splits]),
+        "duplicates": sets([each for each in agreeing if not each.spans_splits]),
+        "unreadable": (len(data.unreadable), unreadable),
+        "blank": (len(findings.blank), [_card(data, at) for at in findings.blank[:MAX_CARDS]]),
+        "odd": (len(findings.odd), odd),
+    }
     contents = {
         "name": name,
         "version": VERSION,
@@ -48,125 +70,44 @@ def write_audit_page(
         "samples": describe_samples(result),
         "counts": counts(result),
         "sections": sections,
-        "anchors": [section.key for section in sections],
-        "is_numeric": found.samples.task.takes_numbers,
+        "agreement_text": data.check.agreement_text,
+        "has_files": bool(data.preprocessing.resize),
     }
     write_page(path, "audit.html", contents, shorten)
 
 
-class _Sections:
-    def __init__(self, found: Findings) -> None:
-        self._found, self._samples = found, found.samples
+def _set_cards(data: AuditedData, samples: list[int]) -> tuple[list[Card], int]:
+    """Return the first cards of a set of copies, and how many more it has.
 
-    def all(self) -> list[Section]:
-        found, possible = self._found, self._found.possible
-        shown = {each[0] for each in found.conflicts}
-        crossing = [each for each in found.crossing if each[0] not in shown]
-        shown |= {each[0] for each in crossing}
-        unreadable = [
-            Card(short_name(path), [], {"fault": fault})
-            for path, fault in list(self._samples.unreadable.items())[:MAX_SUSPECTS]
-        ]
-        return [
-            Section(
-                "suspect_labels",
-                "Likely wrong labels",
-                "The likeliest first. Look before you relabel: an unusual sample can be right.",
-                len(found.likely),
-                list(map(self._suspect, found.likely[:MAX_SUSPECTS])),
-                [],
-            ),
-            Section(
-                "possible",
-                "Worth a second look",
-                "More likely right than wrong.",
-                len(possible),
-                list(map(self._suspect, possible[:MAX_CARDS])),
-                [],
-            ),
-            self._sets(
-                "conflicting_duplicates",
-                "Copies with different labels",
-                "The same input cannot teach two answers. Check them, and correct the wrong label.",
-                found.conflicts,
-            ),
-            self._sets(
-                "duplicates_across_parts",
-                "Other copies across parts" if found.conflicts else "Copies across parts",
-                "A model is tested on what it has learnt. The clean score leaves these out.",
-                crossing,
-            ),
-            self._sets(
-                "duplicates",
-                "Other copies" if shown else "Copies",
-                "They do little harm: a split keeps each set on one side.",
-                [each for each in found.copies if each[0] not in shown],
-            ),
-            Section(
-                "unreadable",
-                "Unreadable",
-                "Repair or remove them" + (SKIPPING if self._samples.form.resize else "."),
-                len(self._samples.unreadable),
-                unreadable,
-                [],
-            ),
-            Section(
-                "blank",
-                "Blank",
-                "They show next to nothing.",
-                len(found.blank),
-                list(map(self._card, found.blank[:MAX_CARDS])),
-                [],
-            ),
-            Section(
-                "odd",
-                "Odd",
-                "Far from all the others, the oddest first. Check that they belong here.",
-                len(found.odd),
-                [self._card(number, odd=reason) for number, reason in found.odd[:MAX_CARDS]],
-                [],
-            ),
-        ]
-
-    def _sets(self, key: str, title: str, note: str, sets: list[list[int]]) -> Section:
-        shown = [
-            (list(map(self._card, self._varied(each)[:MAX_IN_SET])), len(each) - MAX_IN_SET)
-            for each in sets[:MAX_SETS]
-        ]
-        return Section(key, title, note, len(sets), [], shown)
-
-    def _varied(self, numbers: list[int]) -> list[int]:
-        """One of each label and part first, so that a large set shows why it is listed."""
-        kinds = {
-            (str(self._found.label(each)), self._samples.roles[each]): each
-            for each in reversed(numbers)
-        }
-        return list(dict.fromkeys([*sorted(kinds.values()), *numbers]))
-
-    def _suspect(self, suspect: Suspect) -> Card:
-        number, suggested, chance = suspect
-        return self._card(number, suggested=format_label(suggested), chance=format_chance(chance))
-
-    def _card(self, number: int, **more: str) -> Card:
-        samples, form = self._samples, self._samples.form
-        sample, is_drawn = samples.take(number), is_picture(form) or len(form.shape) == 2
-        facts = {"label": format_label(self._found.label(number))} | more
-        facts["part"] = samples.roles[number] if len(samples.parts) > 1 else ""
-        if is_drawn:
-            facts.pop("odd", None)  # the picture says it better
-        else:
-            facts["values"] = _values(sample, form)
-        pictures = [thumbnail(sample, form)] if is_drawn else []
-        facts = {key: fact for key, fact in facts.items() if fact}
-        return Card(short_name(samples.name(number)), pictures, facts)
+    One of each label and split comes first, so that a large set shows why it is listed.
+    """
+    firsts = {(str(data.label(at)), data.split_names[at]): at for at in reversed(samples)}
+    ordered = list(dict.fromkeys([*sorted(firsts.values()), *samples]))
+    return [_card(data, sample) for sample in ordered[:MAX_IN_SET]], len(samples) - MAX_IN_SET
 
 
-def _values(row: Array, form: Preprocessing) -> str:
-    if not form.columns:
+def _card(data: AuditedData, index: int, **more_facts: str) -> Card:
+    sample = data.take(index)
+    facts = {
+        "label": format_label(data.label(index)),
+        **more_facts,
+        "part": data.split_names[index] if len(data.splits) > 1 else "",
+        "values": _format_row(sample, data.preprocessing) if data.are_rows else "",
+    }
+    pictures = [] if data.are_rows else [thumbnail(sample, data.preprocessing)]
+    known = {key: fact for key, fact in facts.items() if fact}
+    return Card(short_name(data.name(index)), pictures, known)
+
+
+def _format_row(row: Array, preprocessing: Preprocessing) -> str:
+    """Return a row's first values, with the names of their columns if it comes from a table."""
+    if not preprocessing.columns:
         return listing([f"{value:.6g}" for value in row.tolist()], MAX_COLUMNS)
-    cells, start = [], 0
-    for column in form.columns:
-        values = row[start : (start := start + len(column.features))]
+    cells = []
+    start = 0
+    for column in preprocessing.columns:
+        values = row[start : start + len(column.features)]
+        start += len(values)
         if column.is_number:
             cells.append(f"{column.name}={values[0]:.6g}")
         elif column.categories and values.any():

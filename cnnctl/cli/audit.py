@@ -1,4 +1,4 @@
-"""`cnnctl audit`."""
+"""The `cnnctl audit` command."""
 
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def audit(
     It looks at every part of the config's data, and changes none of it.
     """
     from cnnctl.api.audit import run_audit
-    from cnnctl.auditing.wording import format_audit
+    from cnnctl.auditing.summary import format_audit
     from cnnctl.cli.console import Console
     from cnnctl.config.source import read_config
 

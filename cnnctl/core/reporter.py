@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from cnnctl.core.arrays import Array
-from cnnctl.core.errors import InputError
 
 
 class Status(str):
@@ -18,6 +17,7 @@ class Skipped(str):
 
     @classmethod
     def of(cls, text: str, faults: Mapping[str, str]) -> "Skipped":
+        """Return the notice with this text and these faults."""
         notice = cls(text)
         notice.faults = faults
         return notice
@@ -27,6 +27,7 @@ class Reporter:
     """Collects notices and shows nothing. Subclasses print them, or turn them into warnings."""
 
     def __init__(self, progress_to: "Reporter | None" = None) -> None:
+        """Progress, but no notice, is passed on to `progress_to`."""
         self.lines: list[str] = []
         self._progress_to = progress_to
 
@@ -37,14 +38,11 @@ class Reporter:
             self.show(text)
 
     def status(self, text: str) -> None:
+        """Report what is going on."""
         self.notice(Status(text))
 
     def show(self, text: str) -> None:
         """Display a new line."""
-
-    def faulty_row(self, error: InputError) -> None:
-        """A row cannot be used. Only a reporter that lists such rows lets the work go on."""
-        raise error
 
     def progress(self, what: str, done: int, total: int) -> None:
         """Report the progress of work other than training. An unknown `total` is 0."""

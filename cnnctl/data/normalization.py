@@ -12,6 +12,8 @@ from cnnctl.data.store import Store
 
 WHITES = (1.0, 255.0, 65535.0)
 SMALLEST_FLAT_SIDE = 8
+DEVIATIONS_PER_MAD = 1.4826
+"""A normal distribution's standard deviation, in median absolute deviations."""
 
 
 @dataclass(frozen=True)
@@ -102,3 +104,12 @@ def choose_normalization(
     if isinstance(method, PixelStandard):
         return np.array(method.mean) * white, 1 / (np.array(method.deviation) * white)
     return zeros, zeros + 1 / white
+
+
+def robust_deviation(values: Array) -> Array:
+    """Return each column's deviation, estimated so that outliers do not move it; 1 if it is 0."""
+    distances = abs(values - np.median(values, axis=0))
+    # Where most values are equal the median distance is 0, and a trimmed mean has to serve.
+    trimmed_mean = np.minimum(distances, np.quantile(distances, 0.99, axis=0)).mean(axis=0)
+    deviation = np.maximum(DEVIATIONS_PER_MAD * np.median(distances, axis=0), trimmed_mean)
+    return np.where(deviation > 0, deviation, 1)

@@ -1,7 +1,9 @@
 """What loading asks a task, before there is a model."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import ClassVar, NamedTuple
+from copy import copy
+from dataclasses import replace
+from typing import ClassVar, NamedTuple, Self
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
@@ -25,7 +27,7 @@ class TargetReader:
 
     task: ClassVar[str]
     """The name of the task."""
-    cells: ClassVar[TargetCells | None] = None
+    cells: TargetCells | None = None
     """How targets are read from a table's cells; None if sources are read without targets."""
     source_key: ClassVar[str] = "targets"
     """The key of a source that names a separate file or folder of targets."""
@@ -33,6 +35,12 @@ class TargetReader:
     """The label that the samples of a source without targets get. If None, that is refused."""
     has_strata: ClassVar[bool] = False
     """Whether `strata` gives classes, which must be known before any target is read."""
+
+    def listing_faults(self, faults: list[InputError]) -> Self:
+        """Return a reader that adds a table's unreadable targets to `faults`, and goes on."""
+        reader = copy(self)
+        reader.cells = self.cells and replace(self.cells, faults=faults)
+        return reader
 
     def open(
         self, source: SourceConfig, skip_unreadable: bool, reporter: Reporter

@@ -12,6 +12,7 @@ from cnnctl.core.randomness import permutation, stream_key
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.splits.split import Split
 from cnnctl.data.tables.column import Column
 from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.layers.activations import Dropout
@@ -33,12 +34,11 @@ def starting_weights(plan: Plan, reporter: Reporter) -> Weights:
         )
     if spec.backbone and spec.config.weights is None:
         return spec.backbone.weights(network, seed, reporter.notice)
-    random = network.initialize(seed)
     if spec.config.weights is None:
-        return _measured(plan, random)
+        return measured_weights(spec, plan.train, seed)
     path = model_path(Path(spec.config.weights))
     meta, arrays = read_archive(path)
-    fresh = network.name_arrays(random)
+    fresh = network.name_arrays(network.initialize(seed))
     if unused := [name for name in arrays if name.startswith("layers.") and name not in fresh]:
         reporter.notice(f"{path}: this network has no place for {listing(unused, 4)}.")
     head = _head(spec, fresh)
@@ -57,9 +57,9 @@ def starting_weights(plan: Plan, reporter: Reporter) -> Weights:
     return weights
 
 
-def _measured(plan: Plan, weights: Weights) -> Weights:
-    """Fill in the arrays of each layer that is initialised from training samples."""
-    spec, train, seed = plan.spec, plan.train, plan.training.seed
+def measured_weights(spec: ModelSpec, train: Split, seed: int) -> Weights:
+    """Return random weights, except for the layers that start from statistics of the data."""
+    weights = spec.network.initialize(seed)
     arrays = spec.network.name_arrays(weights)
     for node in spec.network.nodes:
         if node.layer.measured_samples:

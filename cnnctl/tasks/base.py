@@ -24,6 +24,7 @@ from cnnctl.metrics.evaluation import Evaluator
 from cnnctl.network.objective import Objective, check_output
 from cnnctl.program.primitives import LossKind
 from cnnctl.tasks import networks
+from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.training.batches import Batches
 from cnnctl.training.config import TrainingConfig
 from cnnctl.training.losses import LossConfig
@@ -113,6 +114,10 @@ class Task:
     ) -> Evaluator:
         """Return what scores a finished model on samples as they are loaded."""
         return self.evaluator(model, self.metrics, backend, ranks, tta)
+
+    def label_check(self) -> LabelCheck:
+        """Return what `audit` checks the targets with. The default says that there are none."""
+        return LabelCheck(self.targets)
 
     def check_keys(self, data: DataConfig, training: TrainingConfig) -> None:
         """Refuse the config keys that only other tasks take."""

@@ -29,6 +29,7 @@ from cnnctl.network.objective import Objective
 from cnnctl.program.buffers import Buffer
 from cnnctl.tasks.base import Task
 from cnnctl.tasks.good_labels import named_fault
+from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.tasks.labels import (
     LabelMetrics,
     LabelPostprocessing,
@@ -244,6 +245,11 @@ class Classification(Task):
                     "raise data.validation_rate",
                     place=place,
                 )
+
+    def label_check(self) -> LabelCheck:
+        from cnnctl.tasks.label_checks.categories import ClassCheck
+
+        return ClassCheck(self.targets)
 
     def random_targets(self, spec: ModelSpec, count: int, random: "np.random.Generator") -> Targets:
         return ClassTargets(random.integers(spec.targets.outputs, size=count, dtype=np.int32))

@@ -21,6 +21,7 @@ from cnnctl.network.layer import OnnxBuilder
 from cnnctl.network.network import OUTPUT, Network
 from cnnctl.network.objective import Objective
 from cnnctl.tasks.base import Task
+from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.tasks.labels import (
     LabelMetrics,
     LabelPostprocessing,
@@ -166,6 +167,11 @@ class Multilabel(Task):
         from cnnctl.tasks.comparisons import LabelSetComparison
 
         return LabelSetComparison()
+
+    def label_check(self) -> LabelCheck:
+        from cnnctl.tasks.label_checks.categories import LabelSetCheck
+
+        return LabelSetCheck(self.targets)
 
 
 def _separators(coding: TargetCoding) -> str:

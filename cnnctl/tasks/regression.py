@@ -19,6 +19,7 @@ from cnnctl.inference.postprocessing import Outputs
 from cnnctl.metrics.base import SampleResults
 from cnnctl.network.network import OUTPUT
 from cnnctl.tasks.base import Task
+from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.tasks.values import VALUE_LOSSES, ValueMetrics, ValuePostprocessing, check_reach
 from cnnctl.training.detector.fitting import fit_detector
 from cnnctl.training.plan import Plan
@@ -138,6 +139,11 @@ class Regression(Task):
         values = plan.train.targets.values
         low, high = float(values.min()), float(values.max())
         check_reach(plan.spec.network, low, high, "standardised targets", "remove it")
+
+    def label_check(self) -> LabelCheck:
+        from cnnctl.tasks.label_checks.numbers import NumberCheck
+
+        return NumberCheck(self.targets)
 
     def check_coding(self, coding: TargetCoding) -> bool:
         has_each = len(coding.mean) == len(coding.deviation) == coding.outputs

@@ -11,9 +11,10 @@ import pytest
 from PIL import Image
 
 import cnnctl
-from cnnctl.api.audit import COLUMNS
-from cnnctl.auditing import backbones, opinions, page
+from cnnctl.auditing import out_of_fold, page
+from cnnctl.auditing.summary import COLUMNS
 from cnnctl.inference.forward import ForwardPass
+from cnnctl.network.pretrained import files
 from tests.pretrained import write_timm_folder
 from tests.project import blobs
 
@@ -23,7 +24,7 @@ TINTS = {"=red": (150, 0, 0), "green": (0, 150, 0), "blue": (0, 0, 150)}
 
 @pytest.fixture(autouse=True)
 def offline(project, monkeypatch):
-    monkeypatch.setattr(backbones.files, "find_here", _only_folders(backbones.files.find_here))
+    monkeypatch.setattr(files, "find_here", _only_folders(files.find_here))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
@@ -110,8 +111,8 @@ def test_offline_the_configs_backbone_serves_and_runs_once(project, monkeypatch)
 
 @pytest.mark.parametrize("tie", ["copies", "group"])
 @pytest.mark.parametrize("singly", [2500, 0], ids=["left out", "folds"])
-def test_samples_of_one_unit_do_not_vouch_for_each_other(project, monkeypatch, tie, singly):
-    monkeypatch.setattr(opinions, "FEW_SAMPLES", singly)
+def test_samples_of_one_group_do_not_vouch_for_each_other(project, monkeypatch, tie, singly):
+    monkeypatch.setattr(out_of_fold, "FEW_SAMPLES", singly)
     x, y = blobs(90, spread=0.3)
     rows = [
         [*point, f"g{index}", label] for index, (point, label) in enumerate(zip(x, y, strict=True))
@@ -234,13 +235,20 @@ def test_random_labels_are_not_predicted_and_none_is_blamed(project):
     assert "hard to predict" in result["remarks"][0]
 
 
-@pytest.mark.parametrize("task", ["classification", "regression"])
-def test_rare_targets_are_not_called_wrong_for_being_rare(project, task):
+def test_a_rare_class_is_not_called_wrong_for_being_rare(project):
     x = np.random.default_rng(0).normal(size=(500, 4))
-    mostly_zero = np.maximum(0, x[:, 0] + 0.3 * x[:, 3] - 0.5)
-    project.config((x[:, :3], mostly_zero if task == "regression" else x[:, 3] > 1.6), task=task)
+    project.config((x[:, :3], x[:, 3] > 1.6))
     result = project.json("audit", "net.json")
     assert result["likely_wrong"] == 0 and "hard to predict" in result["remarks"][-1]
+
+
+@pytest.mark.parametrize("zero_below", [0.5, 1, 1.5, None])
+def test_large_values_of_a_skewed_target_are_not_called_wrong(project, zero_below):
+    x = np.random.default_rng(0).normal(size=(500, 4))
+    signal = x[:, 0] + 0.3 * x[:, 3]
+    skewed = np.exp(signal) if zero_below is None else np.maximum(0, signal - zero_below)
+    project.config((x[:, :3], skewed), task="regression")
+    assert project.json("audit", "net.json")["likely_wrong"] == 0
 
 
 def test_a_tiny_class_is_not_blamed_and_the_page_is_bounded(project, monkeypatch):

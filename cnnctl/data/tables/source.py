@@ -103,6 +103,9 @@ class TargetCells:
     as_numbers: bool = False
     may_be_empty: bool = False
     """Whether an empty cell is a value, as an empty list of labels is, and not a missing target."""
+    faults: list[InputError] | None = None
+    """A list that collects the cells with text in place of a number, which then count as missing.
+    Without a list, such a cell is an error."""
 
 
 def open_training_table(source: SourceConfig, reporter: Reporter) -> tuple[Table, TableLayout]:
@@ -156,7 +159,7 @@ def table_collection(
     lines = _lines(table)
     if cells and targets:
         policy = source.missing_targets if source.target is not None else layout.missing_targets
-        raw, missing = read_targets(table, targets, cells, policy, reporter)
+        raw, missing = read_targets(table, targets, cells, policy)
         if missing.any():
             _allow_missing(raw, missing, policy, reporter)
             table, raw, lines = table.without(lines[missing]), raw.select(~missing), lines[~missing]
@@ -191,18 +194,14 @@ def named_images(source: SourceConfig, names: Sequence[str], reporter: Reporter)
 def read_side_table(path: Path, cells: TargetCells, reporter: Reporter) -> RawTargets:
     """Read targets or groups from a table of their own, which has a row for each sample."""
     table = open_table(SourceConfig(inputs=str(path)), reporter, hold=True)
-    raw, missing = read_targets(table, range(len(table.names)), cells, "stop", reporter)
+    raw, missing = read_targets(table, range(len(table.names)), cells, "stop")
     if missing.any():
         raise raw.fault("has no value; fill it in", int(missing.argmax()))
     return raw
 
 
 def read_targets(
-    table: Table,
-    positions: Sequence[int],
-    cells: TargetCells,
-    policy: str,
-    reporter: Reporter,
+    table: Table, positions: Sequence[int], cells: TargetCells, policy: str
 ) -> tuple[RawTargets, Array]:
     """Return the targets in these columns, and for each row whether it lacks one."""
     columns = [table.names[position] for position in positions] if table.has_header else []
@@ -211,7 +210,10 @@ def read_targets(
         for block in table.blocks():
             pieces.append(np.hstack([block.numbers([position]) for position in positions]))
             for row, index in np.argwhere(np.isinf(pieces[-1])):
-                reporter.faulty_row(table.fault_in(block, row, positions[index]))
+                error = table.fault_in(block, row, positions[index])
+                if cells.faults is None:
+                    raise error
+                cells.faults.append(error)
         values = np.concatenate(pieces)
         return RawTargets(values, str(table), columns, lines), ~np.isfinite(values).all(axis=1)
     labels = table.texts(positions[0])

@@ -16,6 +16,7 @@ from cnnctl.tasks.anomaly.bank import BankSolver
 from cnnctl.tasks.anomaly.scoring import AnomalyMetrics, DistanceObjective, DistancePostprocessing
 from cnnctl.tasks.anomaly.targets import FaultReader, FaultTargets
 from cnnctl.tasks.base import Task
+from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.training.config import TrainingConfig
 from cnnctl.training.solvers.base import Solver
 
@@ -35,6 +36,11 @@ class Anomaly(Task):
 
     def solver(self, training: TrainingConfig) -> Solver:
         return BankSolver()
+
+    def label_check(self) -> LabelCheck:
+        from cnnctl.tasks.anomaly.label_check import FaultCheck
+
+        return FaultCheck(self.targets)
 
     def check_network(self, spec: ModelSpec) -> None:
         if not isinstance((last := spec.network.nodes[-1]).layer, Nearest):

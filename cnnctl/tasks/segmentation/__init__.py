@@ -14,6 +14,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.data.targets import TargetCoding, Targets
 from cnnctl.inference.spec import ModelSpec
 from cnnctl.tasks.base import Task
+from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.tasks.segmentation.batches import TileBatches
 from cnnctl.tasks.segmentation.metrics import MaskMetrics, PictureEvaluator
 from cnnctl.tasks.segmentation.objective import MaskObjective
@@ -43,6 +44,11 @@ class Segmentation(Task):
         if training.is_ridge:
             raise InputError("cannot learn masks; remove it", place="training.solver")
         return super().solver(training)
+
+    def label_check(self) -> LabelCheck:
+        from cnnctl.tasks.segmentation.label_check import MaskCheck, MaskInspector
+
+        return MaskCheck(MaskInspector())
 
     def check_coding(self, coding: TargetCoding) -> bool:
         return bool(coding.masks and len(coding.masks.classes) == coding.outputs)

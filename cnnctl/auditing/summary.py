@@ -1,17 +1,24 @@
-"""The findings in words, for the terminal and the page. All work from what `--json` gives."""
+"""The findings as text, for the terminal, the CSV table and the page."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cnnctl.auditing.findings import Findings
 from cnnctl.core.text import counted, listing
 from cnnctl.figures.tables import format_table, printable
 
 MAX_PRINTED = 5
+COLUMNS = ("finding", "input", "part", "label", "suggested", "chance", "set", "reason")
 Result = Mapping[str, Any]
+"""What `audit --json` prints."""
 
 
 class Count(NamedTuple):
+    """One line of the overview, for the findings under one key of the result."""
+
     key: str
     title: str
     total: int
@@ -19,7 +26,7 @@ class Count(NamedTuple):
 
 
 def counts(result: Result) -> list[Count]:
-    """A line for each check that was made."""
+    """Return a line for each check that was made."""
 
     def sets(key: str, title: str) -> Count:
         found = result[key]
@@ -39,27 +46,31 @@ def counts(result: Result) -> list[Count]:
 
 
 def describe_samples(result: Result) -> str:
+    """Return a text such as `912 samples (511 train, 401 test)`."""
     parts = result["samples"]
     each = ", ".join(f"{count:,} {role}" for role, count in parts.items())
     return counted(sum(parts.values()), "sample") + (f" ({each})" if len(parts) > 1 else "")
 
 
 def format_label(label: Any, limit: int = 10) -> str:
+    """Return a label, a number, or the first `limit` of a list of them, as text."""
     if isinstance(label, list):
         return listing([format_label(each) for each in label], limit) or "(none)"
     return f"{label:.15g}" if isinstance(label, float) else "" if label is None else label
 
 
 def format_chance(chance: float) -> str:
-    """No estimate of this kind is certain."""
+    """Return a percentage from 1% to 99%, since no such estimate is certain."""
     return f"{min(max(chance, 0.01), 0.99):.0%}"
 
 
 def short_name(name: str) -> str:
+    """Return the last three parts of a path."""
     return "/".join(Path(name).parts[-3:])
 
 
 def format_audit(result: Result) -> str:
+    """Return what the command prints."""
     table = [[each.title, f"{each.total:,}", each.detail] for each in counts(result)]
     blocks = [describe_samples(result), format_table(table, left=(0, 2))]
     if suspects := result["suspect_labels"][: min(MAX_PRINTED, result["likely_wrong"] or 0)]:
@@ -78,3 +89,30 @@ def format_audit(result: Result) -> str:
     blocks.append("\n".join(printable(line) for note in notes for line in note.splitlines()))
     blocks.append(f"Wrote {result['page']} and {result['table']}")
     return "\n\n".join(filter(None, blocks))
+
+
+def table_rows(findings: Findings) -> Iterator[list[str]]:
+    """Yield the header of the CSV table, and a row for each finding."""
+    data = findings.data
+    label_text = partial(format_label, limit=data.preprocessing.targets.outputs)
+
+    def row(**cells: str) -> list[str]:
+        return [cells.get(column, "") for column in COLUMNS]
+
+    def sample_row(finding: str, sample: int, **cells: str) -> list[str]:
+        cells |= {"input": data.name(sample), "part": data.split_names[sample]}
+        return row(finding=finding, label=label_text(data.label(sample)), **cells)
+
+    yield list(COLUMNS)
+    for adverb, suspects in (("likely", findings.likely), ("possibly", findings.possible)):
+        for sample, suggested, chance in suspects:
+            cells = {"suggested": label_text(suggested), "chance": f"{chance:.4f}"}
+            yield sample_row(f"{adverb} wrong label", sample, **cells)
+    for number, (samples, has_conflict, spans_splits) in enumerate(findings.copies, 1):
+        reasons = compress(["different labels", "across parts"], [has_conflict, spans_splits])
+        cells = {"set": str(number), "reason": "; ".join(reasons)}
+        yield from (sample_row("copy", sample, **cells) for sample in samples)
+    for name, fault in data.unreadable.items():
+        yield row(finding="unreadable", input=name, reason=fault)
+    yield from (sample_row("blank", sample) for sample in findings.blank)
+    yield from (sample_row("odd", sample, reason=why) for sample, why in findings.odd.items())

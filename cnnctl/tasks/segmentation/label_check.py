@@ -1,21 +1,39 @@
-"""Loading pictures with masks, past the masks that cannot be decoded."""
+"""What `audit` checks of masks: that they are there, and can be decoded."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from cnnctl.core.arrays import Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.parallel import map_ahead
 from cnnctl.core.reporter import Reporter, Skipped
-from cnnctl.data.config import DataConfig
+from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.masks.census import census_of
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.targets import RawTargets, TargetCoding, Targets
+from cnnctl.tasks.label_checks.base import Evidence, LabelCheck
 from cnnctl.tasks.segmentation.targets import MaskReader
 
 
-class UncodedMasks(MaskReader):
-    """Says what is wrong with the masks, and keeps none of them."""
+class MaskCheck(LabelCheck):
+    """Loads pictures as training does, and leaves what the masks show unjudged."""
+
+    def tolerant(self, source: SourceConfig) -> SourceConfig:
+        return source  # a picture without a mask is then listed as unreadable
+
+    def photo_shape(self, preferred: Shape) -> None:
+        return None
+
+    def judge(self, evidence: Evidence) -> str:
+        return (
+            "whether the masks are drawn rightly; after training, the report shows those that the "
+            "model disagrees with most"
+        )
+
+
+class MaskInspector(MaskReader):
+    """Reports what is wrong with the masks without stopping, and keeps none of them."""
 
     def coding(
         self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
@@ -42,6 +60,7 @@ class UncodedMasks(MaskReader):
 
 
 def _error_of(mask: Mask) -> InputError | None:
+    """Return the error that decoding a mask's files raises, if any."""
     try:
         for path in mask.files if mask.shapes is None else ():
             census_of(path)

@@ -1,0 +1,1 @@
+"""How `audit` looks for wrong targets, for each kind of target."""
