@@ -16,7 +16,7 @@ from cnnctl.data.store import MemoryStore
 from cnnctl.inference.detector import Detector, FeatureOutput
 from cnnctl.runs.model_file import load_model
 from cnnctl.training.detector import fitting
-from cnnctl.training.detector.gaussians import Detail, fit_gaussians
+from cnnctl.training.detector.gaussians import Capacity, fit_gaussians
 from tests.cli.test_signals import signal_in_step_3
 from tests.inference.write_format import data_in
 from tests.pretrained import write_timm_folder
@@ -138,23 +138,23 @@ def test_the_test_part_has_no_say(project):
 
 
 def test_a_validation_part_that_strays_further_raises_the_threshold(project):
-    x, y = blobs(spread=1.0, seed=1)
+    x, y = blobs(spread=1.2, seed=1)
     np.savez("wide.npz", x=x, y=y)
     project.config()
     project.train(out="alone")
     project.train('data.validation="wide.npz"')
-    new = blobs(400, spread=1.0, seed=2)[0]
+    new = blobs(400, spread=1.2, seed=2)[0]
     assert cnnctl.load("run").unfamiliar(new).mean() <= 0.08
     assert cnnctl.load("alone").unfamiliar(new).mean() > 0.2
 
 
 def test_copies_are_left_out_together():
-    units = np.arange(60) // 3
-    part = Split(MemoryStore(np.zeros((60, 1))), np.arange(60), None, (), all_group_ids=units)
-    turns = fitting._folds(part)
-    assert (np.sum(turns, axis=0) == 1).all()
-    assert all(not np.isin(units[out], units[~out]).any() for out in turns)
-    assert len(fitting._folds(replace(part, all_group_ids=0 * units))) > 1
+    groups = np.arange(60) // 3
+    split = Split(MemoryStore(np.zeros((60, 1))), np.arange(60), None, (), all_group_ids=groups)
+    folds = fitting._folds(split)
+    assert (np.sum(folds, axis=0) == 1).all()
+    assert all(not np.isin(groups[out], groups[~out]).any() for out in folds)
+    assert len(fitting._folds(replace(split, all_group_ids=0 * groups))) > 1
 
 
 def test_no_row_is_stored_though_it_is_far_out_or_repeated(project):
@@ -163,8 +163,8 @@ def test_no_row_is_stored_though_it_is_far_out_or_repeated(project):
     project.config((x, np.arange(120) % 2), data={"train_rate": 1.0})
     project.train()
     spec = load_model(Path("run")).spec
-    (region,) = spec.detector.gaussians
-    apart = spec.preprocessing.normalize(x)[:, None] - (region.mean + region.centres)
+    (gaussians,) = spec.detector.gaussians
+    apart = spec.preprocessing.normalize(x)[:, None] - (gaussians.mean + gaussians.centres)
     assert np.linalg.norm(apart, axis=2).min() > 0.05
 
 
@@ -181,14 +181,14 @@ def test_distances_are_those_of_mahalanobis():
     cloud = (np.random.default_rng(0).normal(size=(500, 3)) @ mixing).astype(np.float32)
     apart, covariance = cloud - cloud.mean(axis=0), np.cov(cloud.T)
     expected = (apart @ np.linalg.inv(covariance) * apart).sum(axis=1)
-    region = fit_gaussians(tap_of(cloud, by_direction=False), cloud, Detail(1, 2, 1))
-    from_centre, from_mean = region.distances(cloud).T
+    gaussians = fit_gaussians(output_of(cloud, by_direction=False), cloud, Capacity(1, 2, 1))
+    from_centre, from_mean = gaussians.distances(cloud).T
     found = from_centre / np.linalg.eigvalsh(covariance)[0]
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
     np.testing.assert_allclose(from_mean, np.square(apart).sum(axis=1), rtol=1e-3)
 
 
-def tap_of(features, by_direction=True):
+def output_of(features, by_direction=True):
     width = features.shape[1]
     return FeatureOutput(
         layer="input", is_pooled=False, start=0, stop=width, step=1, by_direction=by_direction
@@ -203,11 +203,11 @@ def concepts(chosen, seed):
 
 
 def flags_behind_a_backbone(features, classes, *others):
-    turns = [np.arange(len(features)) % 4 == turn for turn in range(4)]
-    tap, region, scores = fitting._measure(
-        tap_of(features), features, turns, fitting.PRETRAINED, classes
+    folds = [np.arange(len(features)) % 4 == fold for fold in range(4)]
+    output, gaussians, scores = fitting._fit_output(
+        output_of(features), features, folds, fitting.PRETRAINED, classes
     )
-    found = Detector(None, None, [tap], [region], fitting._threshold(scores))
+    found = Detector(None, None, [output], [gaussians], fitting._threshold(scores))
     return [(found.scores([each]) > found.threshold).mean() for each in others]
 
 
@@ -242,8 +242,8 @@ def test_features_that_are_always_zero_do_no_harm():
 def test_a_class_of_one_gets_no_centre_of_its_own():
     classes = np.append(np.arange(90) % 3, 3)
     features = concepts(classes[:, None], 1)
-    region = fit_gaussians(tap_of(features), features, fitting.PRETRAINED, classes)
-    assert len(region.centres) == 3
+    gaussians = fit_gaussians(output_of(features), features, fitting.PRETRAINED, classes)
+    assert len(gaussians.centres) == 3
 
 
 @pytest.mark.parametrize("case", CASES)

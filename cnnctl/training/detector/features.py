@@ -1,4 +1,4 @@
-"""Choosing the values of a network that tell familiar inputs from others."""
+"""Choosing the places in a network at which the out-of-distribution detector reads features."""
 
 from collections import defaultdict
 
@@ -9,67 +9,67 @@ from cnnctl.network.graph import INPUT, Node, Value
 from cnnctl.network.network import Network
 
 MAX_FEATURES = 1536
+"""Of more features than this at one place, only every second, third and so on is read."""
 DEPTHS = (0.15, 0.4, 0.65)
-"""Of the maps. The last layers keep little but the classes, and make noise look like one."""
-PRETRAINED_DEPTHS, PRETRAINED_SHARE = (0.6, 0.9), 2.0
-"""A pretrained network's late features know what a picture shows, and so count more."""
+"""Feature maps are read at these shares of a network's depth. The last layers keep little but the
+classes, and so make noise look like one of them."""
+PRETRAINED_DEPTHS = (0.6, 0.9)
+PRETRAINED_SHARE = 2.0
+"""A pretrained network's last features know what a picture shows, and so count this much."""
 EARLIER_SHARE = 0.25
-"""An earlier stage tells other scenes, but sees the same colours and textures in other things."""
+"""An earlier stage counts less, since it sees the same colours and textures in other things."""
 CONTRAST = 0.5
-"""For rows and pretrained features. Elsewhere it would excuse noise, far from the mean."""
+"""The `contrast` for rows and pretrained features. Elsewhere it would excuse noise."""
 
 
-def choose_features(whole: ModelSpec, head: Network, has_unseen: bool) -> list[FeatureOutput]:
-    """Among the values of the head, since what lies before it is not run again."""
-    paths, source = (
-        {value: path for path, value in readable_values(whole.network).items()},
-        head.input,
-    )
-    if len(source.shape) == 1 and source is whole.network.input:
-        return [_feature_output(INPUT, slice(0, source.size), False, contrast=CONTRAST)]
-    maps = [each for each in _maps(head) if paths.get(each, INPUT) != INPUT]
+def choose_features(whole: ModelSpec, head: Network, has_validation: bool) -> list[FeatureOutput]:
+    """Choose among the values of the `head`, since the layers before it are not run again."""
+    paths = {value: path for path, value in readable_values(whole.network).items()}
+    starts_at_input = head.input is whole.network.input
+    if starts_at_input and len(head.input_shape) == 1:
+        return [_read(INPUT, slice(0, head.input.size), by_direction=False, contrast=CONTRAST)]
+    maps = [value for value in _feature_maps(head) if paths.get(value, INPUT) != INPUT]
     depths = PRETRAINED_DEPTHS if whole.backbone else DEPTHS
-    maps = list(dict.fromkeys(maps[int(depth * len(maps))] for depth in depths if maps))
     contrast = CONTRAST if whole.backbone else 0.0
     outputs = [
-        _feature_output(
-            paths[each], slice(0, each.shape[-1]), True, is_pooled=True, contrast=contrast
-        )
-        for each in maps
+        _read(paths[value], slice(0, value.shape[-1]), is_pooled=True, contrast=contrast)
+        for value in dict.fromkeys(maps[int(depth * len(maps))] for depth in depths if maps)
     ]
-    if source is whole.network.input and not whole.backbone:
-        outputs.append(_feature_output(INPUT, slice(0, source.size), True))
+    if starts_at_input and not whole.backbone:
+        outputs.append(_read(INPUT, slice(0, head.input.size)))
     last = _last_features(head)
     if last is None or last not in paths:
         return outputs
-    is_unchecked = not has_unseen and _may_be_by_heart(head, last)
+    # Without a validation split, nothing could correct a threshold that overfitting made too low.
+    is_risky = not has_validation and _may_overfit(head, last)
     if whole.backbone and paths[last] != INPUT:
-        share = 1.0 if is_unchecked else PRETRAINED_SHARE
+        share = 1.0 if is_risky else PRETRAINED_SHARE
         return outputs + [
-            _feature_output(paths[last], columns, True, share=share * part, contrast=contrast)
-            for columns, part in _pretrained_pieces(whole.network, last)
+            _read(paths[last], columns, share=share * stage_share, contrast=contrast)
+            for columns, stage_share in _backbone_stages(whole.network, last)
         ]
-    if is_unchecked and outputs:
+    if is_risky and outputs:
         return outputs
-    return [*outputs, _feature_output(paths[last], slice(0, last.size), False)]
+    return [*outputs, _read(paths[last], slice(0, last.size), by_direction=False)]
 
 
-def _maps(network: Network) -> list[Value]:
-    """Those that layers with weights read; or those between blocks, which carry all there is."""
-    blocks = [node.site.input for node in network.nodes if node.layer.is_residual]
-    mixing = [node for node in network.nodes if node.layer.convolves or node.layer.is_dense]
-    read = blocks if len(blocks) >= len(DEPTHS) else [node.inputs[0] for node in mixing]
-    return [each for each in dict.fromkeys(read) if len(each.shape) > 1]
+def _feature_maps(network: Network) -> list[Value]:
+    """Return the maps between residual blocks or, with few blocks, those that weights read."""
+    between_blocks = [node.site.input for node in network.nodes if node.layer.is_residual]
+    weighted = [node for node in network.nodes if node.layer.convolves or node.layer.is_dense]
+    has_blocks = len(between_blocks) >= len(DEPTHS)
+    values = between_blocks if has_blocks else [node.inputs[0] for node in weighted]
+    return [value for value in dict.fromkeys(values) if len(value.shape) > 1]
 
 
-def _may_be_by_heart(network: Network, features: Value) -> bool:
-    """Learnt, pooled features may lie closer together for training samples than for others."""
+def _may_overfit(network: Network, features: Value) -> bool:
+    """Return whether the features are learnt and pooled, which draws training samples together."""
     learns = any(node.layer.convolves and not node.is_frozen for node in network.nodes)
     return learns and len(features.shape) == 1
 
 
 def _last_features(network: Network) -> Value | None:
-    """What the dense layers at its end start from."""
+    """Return what the dense layers at the network's end read, if it ends in such layers."""
     found = None
     for node in reversed(network.nodes):
         if node.layer.is_dense:
@@ -79,8 +79,11 @@ def _last_features(network: Network) -> Value | None:
     return network.input
 
 
-def _pretrained_pieces(network: Network, joined: Value) -> list[tuple[slice, float]]:
-    """The deepest stage of each backbone and, of a lone one, an earlier; with their shares."""
+def _backbone_stages(network: Network, joined: Value) -> list[tuple[slice, float]]:
+    """Return the columns of `joined` that hold each backbone's deepest stage, with their shares.
+
+    A lone backbone also gives an earlier stage.
+    """
     makers = {node.output: node for node in network.nodes}
     columns = piece_columns(Network(network.nodes[: network.nodes.index(makers[joined]) + 1]))
     backbones: dict[str, list[Node]] = defaultdict(list)
@@ -94,18 +97,21 @@ def _pretrained_pieces(network: Network, joined: Value) -> list[tuple[slice, flo
         *earlier, deepest = tokens or means or nodes
         chosen.append((columns[deepest.output], 1.0))
         if earlier and len(backbones) == 1:
-            chosen.append((columns[earlier[-2:][0].output], EARLIER_SHARE))
+            two_before = earlier[max(0, len(earlier) - 2)]
+            chosen.append((columns[two_before.output], EARLIER_SHARE))
     return chosen
 
 
-def _feature_output(
+def _read(
     path: str,
     columns: slice,
-    by_direction: bool,
+    *,
+    by_direction: bool = True,
     is_pooled: bool = False,
     share: float = 1.0,
     contrast: float = 0.0,
 ) -> FeatureOutput:
+    """Return the feature output for these columns of the layer at `path`."""
     width = columns.stop - columns.start
     return FeatureOutput(
         layer=path,

@@ -1,4 +1,8 @@
-"""Describing where some points lie, in few numbers and without keeping any of them."""
+"""Fitting Gaussians with a shared covariance, in few numbers and without storing any sample.
+
+The covariance is that of probabilistic PCA (Tipping and Bishop, 1999): a few principal axes have
+their own variance, and all other directions share one.
+"""
 
 from typing import NamedTuple
 
@@ -9,94 +13,100 @@ from cnnctl.core.randomness import permutation, stream_key, uniform
 from cnnctl.inference.detector import TINY, FeatureOutput, Gaussians, directions
 
 KEY = stream_key(0, "regions")
-MIN_MEMBERS = 4
-"""Of a centre, so that it gives no sample away."""
-POINTS_PER_AXIS = 8
-ROUNDS = 3
-LOUDEST = 1.5
-"""In usual features. Some networks have a few so large that they alone would set the direction."""
+MIN_CLUSTER_SIZE = 4
+"""A centre is the mean of at least this many samples, so that it gives none of them away."""
+SAMPLES_PER_AXIS = 8
+K_MEANS_STEPS = 3
+MAX_RELATIVE_RMS = 1.5
+"""A feature's RMS is capped at this multiple of the median, so that a few large ones do not
+dominate."""
 MIN_VARIANCE = 0.01
-"""In any direction, as a share of the mean; or mere rounding would make a sample unfamiliar."""
+"""Every direction has this share of the mean variance, or rounding could make a sample unusual."""
 
 
-class Detail(NamedTuple):
-    """How closely a region follows its points."""
+class Capacity(NamedTuple):
+    """How closely the Gaussians may follow their samples."""
 
-    centres: int
-    axes: int
-    """The most that it may have of each."""
-    members: int
-    """Of a centre, on average, at the least."""
-    slack: float = 0.0
-    """The share of the whole variance that every direction gets, so that axes excuse less."""
+    max_centres: int
+    max_axes: int
+    samples_per_centre: int
+    """k-means gets no more centres than leave each this many samples on average."""
+    shrinkage: float = 0.0
+    """The share of the total variance that is added in every direction."""
 
 
 def fit_gaussians(
-    output: FeatureOutput, features: Array, detail: Detail, classes: Array | None = None
+    output: FeatureOutput, features: Array, capacity: Capacity, classes: Array | None = None
 ) -> Gaussians:
-    """For samples that all differ. Given their classes, or sets of labels, each is one cluster."""
-    sizes = np.sqrt(np.square(features).mean(axis=0))
-    usual = max(float(np.median(sizes)), float(sizes.mean()) / 2, TINY)  # most may be always 0
-    scale = 1 / np.maximum(sizes / (LOUDEST * usual), 1)
+    """Fit to samples that all differ. Each of their `classes`, or label sets, gets one centre."""
+    rms = np.sqrt(np.square(features).mean(axis=0))
+    typical = max(float(np.median(rms)), float(rms.mean()) / 2, TINY)  # the median may be 0
+    scale = 1 / np.maximum(rms / (MAX_RELATIVE_RMS * typical), 1)
     points = output.points(features, scale)
     mean = points.mean(axis=0)
     points = points - mean
-    centres, nearest = _clusters(points, detail, classes)
-    axes = _axes(points - centres[nearest], detail)
+    centres, clusters = _cluster(points, capacity, classes)
+    axes = _principal_axes(points - centres[clusters], capacity)
     if output.by_direction:
         # The mean of a loose cluster is short, which would bring it near to everything.
         centres = directions(centres + mean) - mean
     return Gaussians(scale, mean, centres, axes)
 
 
-def _clusters(points: Array, detail: Detail, classes: Array | None) -> tuple[Array, Array]:
-    """The centres, and each point's own. Classes serve unless they are too many or too small."""
+def _cluster(points: Array, capacity: Capacity, classes: Array | None) -> tuple[Array, Array]:
+    """Return the centres and each point's cluster.
+
+    The classes are the clusters unless they are too many or too small. Otherwise k-means is used.
+    """
     if classes is not None:
-        _, nearest, sizes = np.unique(classes, axis=0, return_inverse=True, return_counts=True)
-        if len(sizes) <= detail.centres and np.median(sizes) >= MIN_MEMBERS:
-            apart = _apart(points, _means(points, nearest))
-            apart[np.arange(len(points)), nearest] = -np.inf
-            return _gathered(points, apart)
-    count = min(detail.centres, max(1, len(points) // detail.members))
+        _, clusters, sizes = np.unique(classes, axis=0, return_inverse=True, return_counts=True)
+        if len(sizes) <= capacity.max_centres and np.median(sizes) >= MIN_CLUSTER_SIZE:
+            costs = _costs(points, _means(points, clusters))
+            costs[np.arange(len(points)), clusters] = -np.inf
+            return _assign(points, costs)
+    count = min(capacity.max_centres, max(1, len(points) // capacity.samples_per_centre))
     centres = points[permutation(KEY, 0, len(points))[:count]]
-    for _ in range(ROUNDS):  # of k-means
-        centres, nearest = _gathered(points, _apart(points, centres))
-    return centres, nearest
+    for _ in range(K_MEANS_STEPS):
+        centres, clusters = _assign(points, _costs(points, centres))
+    return centres, clusters
 
 
-def _apart(points: Array, centres: Array) -> Array:
-    """Squared distances, less each point's own square."""
+def _costs(points: Array, centres: Array) -> Array:
+    """Return the squared distances from points to centres, less each point's squared length."""
     return np.asarray(np.square(centres).sum(axis=1) - 2 * (points @ centres.T))
 
 
-def _gathered(points: Array, apart: Array) -> tuple[Array, Array]:
-    """Each point goes to its nearest centre, and the members of a small cluster join others."""
-    sizes = np.bincount(apart.argmin(axis=1), minlength=apart.shape[1])
-    nearest = apart[:, sizes >= min(MIN_MEMBERS, sizes.max())].argmin(axis=1)
-    return _means(points, nearest), nearest
+def _assign(points: Array, costs: Array) -> tuple[Array, Array]:
+    """Put each point in its cheapest cluster that is large enough. Return centres and clusters."""
+    sizes = np.bincount(costs.argmin(axis=1), minlength=costs.shape[1])
+    clusters = costs[:, sizes >= min(MIN_CLUSTER_SIZE, sizes.max())].argmin(axis=1)
+    return _means(points, clusters), clusters
 
 
-def _means(points: Array, cluster: Array) -> Array:
-    members = (cluster == np.arange(cluster.max() + 1)[:, None]).astype(np.float32)
+def _means(points: Array, clusters: Array) -> Array:
+    members = (clusters == np.arange(clusters.max() + 1)[:, None]).astype(np.float32)
     return np.asarray(members @ points / members.sum(axis=1, keepdims=True))
 
 
-def _axes(residuals: Array, detail: Detail) -> Array:
-    """The chief principal axes, whose lengths shrink their variance to that of the others."""
+def _principal_axes(residuals: Array, capacity: Capacity) -> Array:
+    """Return the leading principal axes, with the lengths that `Gaussians.axes` describes."""
     count, width = residuals.shape
-    wanted = min(detail.axes, width - 1, count // POINTS_PER_AXIS)
-    # Subspace iteration, since a whole decomposition would take longer than many a run.
+    wanted = min(capacity.max_axes, width - 1, count // SAMPLES_PER_AXIS)
+    # Randomised subspace iteration (Halko et al., 2011) is far quicker than a full decomposition.
     tried = min(2 * wanted + 1, width)
     basis = uniform(KEY, 1, width * tried).reshape(width, tried).astype(np.float32) - 0.5
     for _ in range(2):
         basis = np.linalg.qr(residuals.T @ (residuals @ basis))[0]
-    along = (residuals @ basis).astype(np.float64)
-    squares, turn = np.linalg.eigh(along.T @ along)
-    squares, axes = squares[::-1][:wanted], (basis @ turn).T[::-1][:wanted]
-    total, rank = float(np.square(residuals).sum()), min(count, width)
-    rest = max((total - squares.sum()) / (rank - wanted), MIN_VARIANCE * total / rank, TINY)
-    slack = detail.slack * total
-    # A decomposition leaves each sign to chance.
+    projected = (residuals @ basis).astype(np.float64)
+    eigenvalues, eigenvectors = np.linalg.eigh(projected.T @ projected)
+    variances = eigenvalues[::-1][:wanted]
+    axes = (basis @ eigenvectors).T[::-1][:wanted]
+
+    total = float(np.square(residuals).sum())
+    rank = min(count, width)
+    remaining = max((total - variances.sum()) / (rank - wanted), MIN_VARIANCE * total / rank, TINY)
+    added = capacity.shrinkage * total
+    lengths = np.sqrt(1 - (remaining + added) / (np.maximum(variances, remaining) + added))
+    # A decomposition leaves each sign to chance, so the signs are fixed here.
     signs = np.sign(axes @ uniform(KEY, 2, width))
-    lengths = signs * np.sqrt(1 - (rest + slack) / (np.maximum(squares, rest) + slack))
-    return np.asarray(lengths[:, None] * axes, np.float32)
+    return np.asarray((signs * lengths)[:, None] * axes, np.float32)
