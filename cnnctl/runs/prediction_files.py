@@ -40,10 +40,15 @@ def _digits(spec: ModelSpec) -> int:
     return int(min(FLOAT32_DIGITS + math.log10(max(ratio, 1)), FLOAT64_DIGITS))
 
 
-def as_records(columns: Columns) -> list[dict[str, Any]]:
-    """Return a dictionary for each row, as JSON has them. `input` is always text."""
+def _json_values(columns: Columns) -> list[list[Any]]:
+    """Return each column's values as JSON has them, in which `input` is always text."""
     names, *others = (column.tolist() for column in columns.values())
-    rows = zip(map(str, names), *others, strict=True)
+    return [list(map(str, names)), *others]
+
+
+def as_records(columns: Columns) -> list[dict[str, Any]]:
+    """Return a dictionary for each row."""
+    rows = zip(*_json_values(columns), strict=True)
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
@@ -51,7 +56,12 @@ def write_json(file: BinaryIO, batches: Iterable[Columns]) -> None:
     """Write one JSON object, whose list `predictions` has a line for each row."""
     opening, separator = '{"predictions": [', "\n"
     for columns in batches:
-        lines = ",\n".join(map(json.dumps, as_records(columns)))
+        # Encoding whole columns is several times quicker than encoding rows. No value holds a
+        # line end once it is encoded, so that can separate them.
+        texts = (json.dumps(values, separators=("\n", "")) for values in _json_values(columns))
+        rows = zip(*(text[1:-1].split("\n") for text in texts), strict=True)
+        fields = ", ".join(json.dumps(key).replace("%", "%%") + ": %s" for key in columns)
+        lines = ",\n".join(map(f"{{{fields}}}".__mod__, rows))
         file.write(f"{opening}{separator}{lines}".encode())
         opening, separator = "", ",\n"
     file.write(f"{opening}\n]}}\n".encode())
