@@ -10,6 +10,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.splits.split import Split
+from cnnctl.data.splits.splitter import fold_numbers
 from cnnctl.data.store import Store
 from cnnctl.inference.forward import ForwardPass
 from cnnctl.inference.postprocessing import Outputs
@@ -146,7 +147,7 @@ def _folds(candidates: Split, banked: Array, reporter: Reporter) -> Array:
     `banked` has the candidate that each patch of the bank comes from.
     """
     for groups in (candidates.group_ids, candidates.rows):
-        folds = np.unique(groups, return_inverse=True)[1] % FOLDS
+        folds = fold_numbers(groups, FOLDS)
         if np.ptp(folds[banked]):
             return folds
         reporter.notice(
