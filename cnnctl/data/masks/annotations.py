@@ -55,6 +55,8 @@ def read_annotations(
     try:
         if path.suffix.lower() == ".txt":
             name = "YOLO"
+            if not path.exists():  # YOLO needs no file for a picture that shows nothing.
+                return {ANY_PICTURE: Mask((), (), is_upright=True, status="empty")}
             return {ANY_PICTURE: read_yolo(path, yolo_names(path.parent))}
         if path.suffix.lower() == ".csv":
             name = "run-length"

@@ -189,9 +189,9 @@ def _settle_unannotated(
         reporter.status(f"{images}: took {text} for background")
         settled = {index: replace(mask, status="empty") for index, mask in bare.items()}
     else:
-        reporter.notice(f"{images}: has {text}, which count as background; {UNANNOTATED_CHOICES}")
         if 2 * len(bare) > len(found):
             settled = {index: replace(mask, status="unfinished") for index, mask in bare.items()}
+        reporter.notice(f"{images}: has {text}; {UNANNOTATED_CHOICES}")
     return [settled.get(index, mask) for index, mask in enumerate(found)]
 
 

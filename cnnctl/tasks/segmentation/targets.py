@@ -21,6 +21,7 @@ from cnnctl.data.masks.layouts import find_layout
 from cnnctl.data.masks.legends import find_legend
 from cnnctl.data.masks.pairing import MaskSource, find_pairs
 from cnnctl.data.masks.reading import read_mask, read_masks
+from cnnctl.data.masks.strokes import refuse_strokes
 from cnnctl.data.masks.survey import survey_masks
 from cnnctl.data.opening import require_present
 from cnnctl.data.splits.split import Split
@@ -94,6 +95,8 @@ class MaskReader(TargetReader):
             require_finished(list(raw.values[:, 0]), raw.origin)
         legend = find_legend(masks)
         coding = survey_masks(masks, legend.with_void(config.void), reporter)
+        if config.void is None and not legend.names:
+            refuse_strokes(masks, coding)
         if config.positive is not None:
             raise InputError("does not apply to masks; remove it", place="data.positive")
         renames = {label_name(old): label_name(new) for old, new in config.labels.items()}
