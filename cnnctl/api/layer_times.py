@@ -1,4 +1,4 @@
-"""From the times of primitives to a row for each layer, and to the slowest of them."""
+"""Summing the times of primitives for each layer, and naming the slowest layer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -33,6 +33,7 @@ def layer_rows(
     algorithms: Sequence[str],
     staging: float,
 ) -> list[dict[str, Any]]:
+    """Return a row for each layer, given each primitive's seconds and those of staging a batch."""
     costs = {BATCH: Cost("prepare", forward=staging)}
     costs |= {node.path: Cost(node.layer.type) for node in network.listed()}
     costs |= {LOSS: Cost("loss"), UPDATE: Cost("optimizer")}
@@ -77,7 +78,7 @@ def _row(name: str, cost: Cost, total: float) -> dict[str, Any]:
 
 
 def bottleneck(rows: list[dict[str, Any]], peak_gflops: float | None) -> str:
-    """One sentence on where the time goes."""
+    """Return one sentence on where the time goes."""
     slowest = max(rows, key=lambda row: row["total_ms"])
     name = OUTSIDE.get(slowest["name"]) or f"{slowest['name']} ({slowest['type']})"
     sentence = f"The bottleneck is {name}, with {slowest['share']:.0%} of the step"

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,11 +15,11 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.machine import peak_memory
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
-from cnnctl.inference.forward import ForwardPass
+from cnnctl.inference.forward import BATCH_MEMORY, ForwardPass
 from cnnctl.inference.runner import require_memory
 from cnnctl.inference.spec import Model
 from cnnctl.network.builder import Feed
-from cnnctl.runs.setup import Setup, prepare
+from cnnctl.runs.setup import prepare
 from cnnctl.runs.without_data import random_split, spec_without_data, stored_dtype
 from cnnctl.training.plan import Plan
 from cnnctl.training.schedules import Rates
@@ -26,7 +27,9 @@ from cnnctl.training.stepper import Stepper, build_step
 
 DEFAULT_SECONDS = 1.0
 WARM_UP_SHARE = 0.2
-MIN_RUNS, MAX_RUNS = 5, 20_000
+MIN_RUNS = 5
+MAX_RUNS = 20_000
+TIMED_SAMPLES = 4
 RANDOM_BATCHES = 8
 
 Measure = TypeVar("Measure")
@@ -35,7 +38,7 @@ Measure = TypeVar("Measure")
 def profile(
     config: Config, backend: Backend, reporter: Reporter, seconds: float = DEFAULT_SECONDS
 ) -> dict[str, Any]:
-    """Each figure is a median over about `seconds`, after a warm-up."""
+    """Time training and prediction. Each figure is a median over about `seconds`."""
     if not config.kind.solver(config.training).uses_gradients:
         reason = "takes no training steps to time; `summary` gives each layer's FLOPs"
         raise InputError(f"{config.task} {reason}", place="task")
@@ -62,9 +65,16 @@ def profile(
     }
 
 
-def time_steps(setup: Setup, backend: Backend, seconds: float = 0.5) -> float:
-    """The median seconds of a training step."""
-    rehearsal = Rehearsal(setup.plan, backend)
+def time_forward(plan: Plan, backend: Backend) -> float:
+    """Return the seconds of one sample's forward pass. Weights of 0 take as long as any."""
+    forward = ForwardPass(Model(plan.spec, plan.spec.network.zeros()), backend)
+    samples = plan.train.take(slice(min(TIMED_SAMPLES, forward.rows_within(BATCH_MEMORY))))
+    return min(timeit.repeat(lambda: forward.run(samples), number=1, repeat=2)) / len(samples)
+
+
+def time_steps(plan: Plan, backend: Backend, seconds: float) -> float:
+    """Return the median seconds of a training step, measured for about `seconds`."""
+    rehearsal = Rehearsal(plan, backend)
     with np.errstate(all="ignore"):
         return statistics.median(_sample(rehearsal.time_step, seconds, fewest=2))
 
@@ -73,7 +83,8 @@ class Rehearsal:
     """Training that is timed and then thrown away. Short last batches are taken but not timed."""
 
     def __init__(self, plan: Plan, backend: Backend) -> None:
-        self._plan, training = plan, plan.training
+        self._plan = plan
+        training = plan.training
         self.stepper = Stepper(plan, backend, Ranks())
         self.stepper.runner.load(plan.spec.network.initialize(training.seed))
         self._rates = Rates(training.optimizer.learning_rate, training.schedule, plan.length)
@@ -85,7 +96,7 @@ class Rehearsal:
         return time.perf_counter() - start
 
     def time_primitives(self) -> list[float]:
-        """The seconds of each primitive, then those that Python takes to stage the batch."""
+        """Return the seconds of each primitive, then those that Python takes to stage the batch."""
         self._pass_short_batch()
         start = time.perf_counter()
         step = self.stepper.stage(self._rate())
@@ -104,9 +115,12 @@ class Rehearsal:
 
 
 def random_plan(config: Config, backend: Backend) -> Plan:
-    spec, rows = spec_without_data(config), config.training.batch_size
+    """Return a plan on a few batches of noise, for a config that has no data."""
+    spec = spec_without_data(config)
+    rows = config.training.batch_size
     step = build_step(spec, config.training, Feed(rows, stored_dtype(spec)))
-    count, samples = RANDOM_BATCHES * rows, step.ports["samples"]
+    count = RANDOM_BATCHES * rows
+    samples = step.ports["samples"]
     require_memory(backend, step, count * samples.size * np.dtype(samples.dtype).itemsize)
     return config.kind.make_plan(spec, config.training, random_split(spec, count))
 
@@ -140,6 +154,7 @@ def _time_prediction(plan: Plan, backend: Backend, seconds: float) -> float:
 def _sample(
     measure: Callable[[], Measure], seconds: float, fewest: int = MIN_RUNS
 ) -> list[Measure]:
+    """Warm up, and then return the measurements of about `seconds`."""
     _repeat(measure, seconds * WARM_UP_SHARE, 1)
     return _repeat(measure, seconds, fewest)
 

@@ -1,4 +1,4 @@
-"""`tune`: searching settings inside the training part, and writing the config that does best."""
+"""`tune`: searching settings inside the training split, and writing the config that does best."""
 
 import math
 import time
@@ -17,11 +17,13 @@ from cnnctl.core.extras import require_extra
 from cnnctl.core.reporter import Reporter
 
 ENDING_SECONDS = 0.5
-"""Kept back for starting Python and for writing, unless that is over a twentieth of the time."""
+"""This is kept back for starting Python and for writing, up to a twentieth of the time."""
 
 
 @dataclass(frozen=True)
 class TuneResult:
+    """What `tune` has tried and written."""
+
     config: Path
     """The file that was written."""
     trials: int
@@ -34,7 +36,7 @@ class TuneResult:
     history: list[dict[str, Any]]
     folds: int | None
     share: float | None
-    """Of its config's steps, those that each trial took."""
+    """The share of its config's steps that each trial took."""
     seconds: float
 
 
@@ -65,28 +67,26 @@ def tune_source(
     reporter: Reporter,
     started: float,
 ) -> TuneResult:
-    """`started` is when the minutes began, by `time.monotonic`."""
+    """Tune a config that has been read. `started` is the `time.monotonic` of the call."""
     if not 0 < minutes < math.inf:
         raise InputError(f"found {minutes}; give a number above 0, such as 0.5", place="--minutes")
     require_extra("tune", "tuning", "optuna")
-    from cnnctl.tuning.choice import comparable
-    from cnnctl.tuning.clock import Clock
+    from cnnctl.tuning.choice import choose, comparable
     from cnnctl.tuning.job import Job
 
-    clock = Clock(reporter, started, 60 * minutes - min(ENDING_SECONDS, 3 * minutes))
-    job = Job(source, output, backend, clock)
+    deadline = started + 60 * minutes - min(ENDING_SECONDS, 3 * minutes)
+    job = Job(source, output, backend, reporter)
     with source.blamed():
-        job.run()
-    history = [trial.described(number) for number, trial in enumerate(job.trials, start=1)]
-    entries = {id(trial): entry for trial, entry in zip(job.trials, history, strict=True)}
+        job.run(minutes, deadline)
     current = comparable(job.trials)
+    best = choose(current)
     return TuneResult(
         config=output,
-        trials=len(history),
-        best=entries.get(id(job.best)),
-        original=entries[id(current[0])] if current else None,
-        history=history,
-        folds=current[0].made_by.folds if current else None,
-        share=current[0].made_by.share if current else None,
-        seconds=clock.elapsed,
+        trials=len(job.trials),
+        best=best.described() if best else None,
+        original=current[0].described() if current else None,
+        history=[trial.described() for trial in job.trials],
+        folds=current[0].budget.folds if current else None,
+        share=current[0].budget.share if current else None,
+        seconds=time.monotonic() - started,
     )

@@ -1,99 +1,155 @@
-"""Trying a draft on its data, which is already loaded. The test part is never looked at."""
+"""What `init` gives a recipe: the draft's data, and trials on its training split."""
 
 import math
-import timeit
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
-
-import numpy as np
 
 from cnnctl.backends.base import Backend
 from cnnctl.config.source import read_config
+from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import RunError
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.loading import Dataset
+from cnnctl.data.arrays.files import ArrayFile
+from cnnctl.data.collection import TableRows
+from cnnctl.data.config import DataConfig
+from cnnctl.data.images.folders import ImageFiles
+from cnnctl.data.images.image_sets import UnreadableImagesError
+from cnnctl.data.loading import Dataset, load_dataset
+from cnnctl.data.opening import kind_of, open_source
+from cnnctl.data.shortcuts.search import ShortcutError
 from cnnctl.data.splits.split import Split
-from cnnctl.data.splits.splitter import Splitter
-from cnnctl.inference.forward import BATCH_MEMORY, ForwardPass
+from cnnctl.data.splits.splitter import Fold
 from cnnctl.inference.spec import Model
 from cnnctl.init.draft import Draft
+from cnnctl.init.runner import TrialRunner, make_folds
+from cnnctl.init.table_source import leave_out_giveaways
+from cnnctl.metrics.base import MetricState
+from cnnctl.metrics.evaluation import Evaluator
 from cnnctl.metrics.scores import Scores
 from cnnctl.network.network import Network
-from cnnctl.network.objective import Objective
-from cnnctl.runs.setup import Setup, set_up
+from cnnctl.network.pretrained.backbone import Backbone
+from cnnctl.runs.setup import set_up
 from cnnctl.runs.starting_weights import starting_weights
+from cnnctl.tasks.recipes.backbones import BackboneOption
+from cnnctl.tasks.recipes.base import Candidate, Effort, Fields, Trials
+from cnnctl.tasks.recipes.costs import forward_cost
 from cnnctl.training.context import Context
+from cnnctl.training.head import feature_extractor
 from cnnctl.training.plan import Plan
-from cnnctl.training.solvers.base import Fitted
 from cnnctl.training.solvers.ridge import left_out_scores, ridge_head, solve_head
-from cnnctl.training.state import TrainState
 
-FOLDS = 5
 ENOUGH_SCORED = 1000
-TIMED_SAMPLES = 4
+MAX_SKIPPED = 0.1
+"""More unreadable images than this share are a mistake to show, not a few bad files."""
 
 
-def rehearse(draft: Draft, dataset: Dataset) -> Setup:
-    """Check the draft as `train` will."""
-    config = read_config(draft.written(Path())).config
-    augment = config.data.augment if config.data else []
-    data = dataset.config.model_copy(update={"augment": augment})
-    return set_up(config, replace(dataset, config=data))
+class DraftTrials(Trials):
+    """Loads a draft's data and runs a recipe's trials on it. No trial sees the test split."""
 
+    def __init__(
+        self,
+        draft: Draft,
+        effort: Effort,
+        stated_shape: Shape | None,
+        backbones: BackboneOption,
+        backend: Backend,
+    ) -> None:
+        self.effort = effort
+        self.stated_shape = stated_shape
+        self.backbones = backbones
+        self.reporter = draft.reporter
+        self._draft = draft
+        self._runner = TrialRunner(backend, Reporter(draft.reporter), one_thread=True)
 
-def leave_out(draft: Draft, dataset: Dataset, backend: Backend) -> Scores:
-    """The scores of a draft with the ridge solver, on training units that are left out in turn."""
-    plan = replace(rehearse(draft, dataset).plan, validation=None, test=None)
-    weights = starting_weights(plan, Reporter())
-    head = ridge_head(plan, weights, Context(backend, Reporter(draft.reporter)))
-    return left_out_scores(plan, solve_head(head)[1])
+    @property
+    def spent(self) -> float:
+        return self._runner.spent
 
+    def explain(self, subject: str, text: str) -> None:
+        self._draft.explain(subject, text)
 
-def can_cross_validate(dataset: Dataset) -> bool:
-    return len(np.unique(dataset.train.group_ids)) >= 2 * FOLDS
+    def inputs(self) -> ArrayFile | ImageFiles | TableRows | None:
+        source = self._data_config().train
+        if source.file is None and kind_of(Path(source.inputs)) == "table":
+            return None
+        return open_source(source, self._draft.kind.targets, Reporter()).parts["train"].inputs
 
+    def source_sizes(self) -> list[int]:
+        config = self._data_config()
+        return [
+            len(samples)
+            for source in filter(None, (config.train, config.test))
+            for samples in open_source(source, self._draft.kind.targets, Reporter()).parts.values()
+        ]
 
-def trial_splitter(draft: Draft, train: Split) -> Splitter:
-    """Keeps units whole and classes in proportion, and gives every trial the same folds."""
-    classes = train.all_targets.values if draft.kind.has_classes else None
-    return Splitter(np.asarray(train.all_group_ids), classes, seed=0)
+    def load(
+        self, shape: Shape | None, backbone: Backbone | None = None, data: Fields | None = None
+    ) -> Dataset:
+        """Load the data, leaving out giveaway columns and a few unreadable images if need be."""
+        config = self._data_config(data)
+        try:
+            return load_dataset(
+                config,
+                self._draft.kind.targets,
+                shape,
+                pixel_standard=backbone.pixel_standard if backbone else None,
+                reporter=Reporter(self.reporter),
+            )
+        except ShortcutError as error:
+            leave_out_giveaways(self._draft, error)
+        except UnreadableImagesError as error:
+            if config.skip_unreadable or error.share > MAX_SKIPPED:
+                raise
+            self._draft.data["skip_unreadable"] = True
+            self.explain("skipped", "the images that cannot be read, which each run lists")
+        return self.load(shape, backbone, data)
 
+    def plan(self, candidate: Candidate) -> Plan:
+        config = read_config(self._draft.written(candidate, Path())).config
+        assert config.data is not None
+        data = candidate.dataset.config.model_copy(update={"augment": config.data.augment})
+        return set_up(config, replace(candidate.dataset, config=data)).plan
 
-def cross_validate(draft: Draft, dataset: Dataset, backend: Backend) -> float:
-    """The mean loss on training rows that were left out; infinite if training diverges."""
-    plan = rehearse(draft, dataset).plan
-    train = plan.train
-    splitter = trial_splitter(draft, train)
-    total = scored = 0.0
-    for fold in range(FOLDS):
-        inner, outer = splitter.k_fold(train.rows, FOLDS)[fold]
-        trial = replace(plan, train=replace(train, rows=inner), validation=None, test=None)
-        total += len(outer) * _loss(trial, replace(train, rows=outer), backend)
-        scored += len(outer)
-        if scored >= ENOUGH_SCORED:
-            break
-    return total / scored
+    def folds(self, candidate: Candidate) -> list[Fold]:
+        return make_folds(candidate.dataset, ENOUGH_SCORED)
 
+    def train(self, candidate: Candidate, split: Split) -> Evaluator:
+        alone = replace(candidate.dataset, train=split, validation=None, test=None)
+        return self._train(self.plan(replace(candidate, dataset=alone)))
 
-def fit(plan: Plan, backend: Backend, reporter: Reporter | None = None) -> Fitted:
-    """Fit a plan from its starting weights, without finishing or storing the model."""
-    state = TrainState(starting_weights(plan, Reporter()))
-    return plan.solver.fit(state, plan, Context(backend, reporter or Reporter()))
+    def cross_validate(self, candidate: Candidate) -> Scores:
+        plan = self.plan(candidate)
+        states = []
+        for fold in self.folds(candidate):
+            try:
+                evaluator = self._train(replace(plan, train=replace(plan.train, rows=fold.train)))
+            except RunError:
+                return {"loss": math.inf}
+            states.append(evaluator.state(replace(plan.train, rows=fold.held_out)))
+        return plan.metrics(plan.spec).compute(reduce(MetricState.merge, states))
 
+    def leave_one_out(self, candidate: Candidate) -> Scores:
+        # Leaving one sample out of a time series would let the model learn from its future.
+        if candidate.dataset.config.split == "ordered" and candidate.can_cross_validate:
+            return self.cross_validate(candidate)
+        plan = replace(self.plan(candidate), validation=None, test=None)
+        self._runner.spent += forward_cost(plan.spec.network) * len(plan.train)
+        context = Context(self._runner.backend, self._runner.reporter)
+        _, left_out = solve_head(ridge_head(plan, starting_weights(plan, Reporter()), context))
+        return left_out_scores(plan, left_out)
 
-def seconds_per_sample(plan: Plan, frozen: Network, backend: Backend) -> float:
-    """Time some first layers. Their weights are left at 0, which takes no less time."""
-    spec = replace(plan.spec, network=frozen, objective=Objective())
-    backend = backend.with_precision(plan.training.precision)
-    forward = ForwardPass(Model(spec, frozen.zeros()), backend)
-    samples = plan.train.take(slice(min(TIMED_SAMPLES, forward.rows_within(BATCH_MEMORY))))
-    return min(timeit.repeat(lambda: forward.run(samples), number=1, repeat=2)) / len(samples)
+    def features(self, plan: Plan, split: Split) -> Array:
+        trunk = Network(plan.spec.network.nodes[:-1])
+        self._runner.spent += forward_cost(trunk) * len(split)
+        model = Model(plan.spec, starting_weights(plan, Reporter()))
+        backend = self._runner.backend.with_precision(plan.training.precision)
+        return feature_extractor(plan, model, trunk, backend).collect(split, reporter=self.reporter)
 
+    def _train(self, plan: Plan) -> Evaluator:
+        head, weights = self._runner.start(plan)
+        model = head.whole_model(self._runner.train(head.plan, weights))
+        return self._draft.kind.make_evaluator(model, self._runner.backend)
 
-def _loss(plan: Plan, left_out: Split, backend: Backend) -> float:
-    try:
-        fitted = fit(plan, backend)
-    except RunError:
-        return math.inf
-    evaluator = plan.evaluator(fitted.head.whole_model(fitted.model), Context(backend))
-    return float(evaluator.scores(left_out)["loss"])
+    def _data_config(self, more: Fields | None = None) -> DataConfig:
+        return DataConfig.model_validate(self._draft.data_section() | (more or {}))

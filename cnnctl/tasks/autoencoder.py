@@ -15,7 +15,6 @@ from cnnctl.network.builder import Builder
 from cnnctl.network.network import OUTPUT, Network
 from cnnctl.network.objective import Objective
 from cnnctl.program.buffers import Buffer
-from cnnctl.tasks import networks
 from cnnctl.tasks.base import Task
 from cnnctl.tasks.values import VALUE_LOSSES, ValueMetrics, ValuePostprocessing, check_reach
 from cnnctl.training.batches import Batches
@@ -26,6 +25,7 @@ from cnnctl.training.solvers.ridge import USE_GRADIENTS
 
 if TYPE_CHECKING:
     from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.recipes.base import Recipe
     from cnnctl.tasks.reports.base import Report
 
 NORMALIZED = "normalized"
@@ -105,8 +105,6 @@ class Autoencoder(Task):
     postprocessing = ReconstructionPostprocessing
     metrics = ReconstructionMetrics
     has_targets = False
-    takes_backbone = "never"
-    bears_shifts = False
 
     def solver(self, training: TrainingConfig) -> Solver:
         if training.is_ridge:
@@ -124,8 +122,10 @@ class Autoencoder(Task):
     def output_count(self, output_shape: Shape) -> int:
         return 0
 
-    def draft_network(self, shape: Shape, outputs: int, count: int) -> tuple[networks.Stack, str]:
-        return networks.autoencoder(shape), "an encoder and a decoder around a narrow code"
+    def recipe(self) -> "Recipe":
+        from cnnctl.tasks.recipes.autoencoder import AutoencoderRecipe
+
+        return AutoencoderRecipe()
 
     def report(self) -> "Report":
         from cnnctl.tasks.reports.values import ReconstructionReport

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from cnnctl.metrics.base import Metrics
 from cnnctl.metrics.evaluation import Evaluator
 from cnnctl.network.objective import Objective, check_output
 from cnnctl.program.primitives import LossKind
-from cnnctl.tasks import networks
 from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.training.batches import Batches
 from cnnctl.training.config import TrainingConfig
@@ -35,6 +34,7 @@ from cnnctl.training.solvers.ridge import RidgeSolver
 
 if TYPE_CHECKING:
     from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.recipes.base import Recipe
     from cnnctl.tasks.reports.base import Report
 
 
@@ -61,9 +61,6 @@ class Task:
     takes_numbers: ClassVar[bool] = False
     takes_masks: ClassVar[bool] = False
     has_gradients: ClassVar[bool] = True
-    takes_backbone: ClassVar[Literal["always", "for photos", "never"]] = "always"
-    bears_shifts: ClassVar[bool] = True
-    """Whether a picture that is shifted keeps its target."""
 
     @property
     def name(self) -> str:
@@ -157,9 +154,9 @@ class Task:
         """Return targets for `count` samples of noise, for the commands that run without data."""
         return Targets(random.integers(2, size=(count, spec.targets.outputs)).astype(np.float32))
 
-    def draft_network(self, shape: Shape, outputs: int, count: int) -> tuple[networks.Stack, str]:
-        """Return the network that `init` trains from scratch on `count` samples, and its name."""
-        return networks.by_shape(shape, outputs, count, is_regression=not self.bears_shifts)
+    def recipe(self) -> "Recipe":
+        """Return what chooses the network and its training for `init`."""
+        raise NotImplementedError
 
     def report(self) -> "Report":
         """Return what the report and the terminal show of this task's models."""

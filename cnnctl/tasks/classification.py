@@ -45,6 +45,7 @@ from cnnctl.training.plan import Plan
 
 if TYPE_CHECKING:
     from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.recipes.base import Recipe
     from cnnctl.tasks.reports.base import Report
 
 FEW_CLASSES = 20
@@ -253,6 +254,11 @@ class Classification(Task):
 
     def random_targets(self, spec: ModelSpec, count: int, random: "np.random.Generator") -> Targets:
         return ClassTargets(random.integers(spec.targets.outputs, size=count, dtype=np.int32))
+
+    def recipe(self) -> "Recipe":
+        from cnnctl.tasks.recipes.supervised import ClassRecipe
+
+        return ClassRecipe()
 
     def report(self) -> "Report":
         from cnnctl.tasks.reports.labels import ClassReport

@@ -34,6 +34,7 @@ from cnnctl.training.detector.fitting import fit_detector
 
 if TYPE_CHECKING:
     from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.recipes.base import Recipe
     from cnnctl.tasks.reports.base import Report
 
 DEFAULT_THRESHOLD = 0.5
@@ -157,6 +158,11 @@ class Multilabel(Task):
     postprocessing = LabelSetPostprocessing
     metrics = LabelSetMetrics
     fit_detector = staticmethod(fit_detector)
+
+    def recipe(self) -> "Recipe":
+        from cnnctl.tasks.recipes.supervised import LabelRecipe
+
+        return LabelRecipe()
 
     def report(self) -> "Report":
         from cnnctl.tasks.reports.labels import LabelSetReport

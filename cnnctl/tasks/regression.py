@@ -26,6 +26,7 @@ from cnnctl.training.plan import Plan
 
 if TYPE_CHECKING:
     from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.recipes.base import Recipe
     from cnnctl.tasks.reports.base import Report
 
 QUARTILES = (0.25, 0.5, 0.75)
@@ -132,8 +133,6 @@ class Regression(Task):
     metrics = NumberMetrics
     fit_detector = staticmethod(fit_detector)
     takes_numbers = True
-    takes_backbone = "for photos"
-    bears_shifts = False
 
     def check_plan(self, plan: Plan) -> None:
         values = plan.train.targets.values
@@ -148,6 +147,11 @@ class Regression(Task):
     def check_coding(self, coding: TargetCoding) -> bool:
         has_each = len(coding.mean) == len(coding.deviation) == coding.outputs
         return has_each and min(coding.deviation, default=0) > 0 and not coding.masks
+
+    def recipe(self) -> "Recipe":
+        from cnnctl.tasks.recipes.supervised import RegressionRecipe
+
+        return RegressionRecipe()
 
     def report(self) -> "Report":
         from cnnctl.tasks.reports.values import NumberReport

@@ -1,31 +1,64 @@
 """Which trial to keep: the user's own config, unless another is better by more than chance."""
 
+from dataclasses import dataclass, field
 from itertools import groupby
+from typing import Any, Literal
 
 import numpy as np
 
-from cnnctl.tuning.journal import Trial
+from cnnctl.tuning.budget import TrialBudget
+from cnnctl.tuning.space import Changes, Point
 
 FEW_SAMPLES = 100
 """So few may hold no hard sample at all, and then flatter whichever trial is boldest."""
-MIN_GAIN, CLEAR_GAIN = 0.02, 0.1
-"""Shares of the loss."""
+MIN_GAIN = 0.02
+CLEAR_GAIN = 0.1
+"""A trial must lower the loss by the share `MIN_GAIN`, or by this one in a doubtful case."""
 NEGLIGIBLE = 0.005
-"""A loss on labels that is not worth lowering: only ever bolder settings would go on doing so."""
+"""A loss on labels that is not worth lowering, since only ever bolder settings would do so."""
 HEADLINES = ("accuracy", "mean_iou")
 BEYOND_DOUBT = 3
-"""A loss so many times higher needs no test, and may be too wild for one."""
+"""A loss this many times higher needs no test, and may be too wild for one."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One set of changes to the config, and how it did."""
+
+    number: int
+    budget: TrialBudget
+    point: Point
+    changes: Changes
+    state: Literal["complete", "pruned", "failed"]
+    seconds: float
+    reason: str | None = None
+    """Why it failed."""
+    scores: dict[str, float] = field(default_factory=dict)
+    blocks: list[float] = field(default_factory=list)
+    """What each block of the held-out samples adds to the mean loss."""
+
+    @property
+    def loss(self) -> float:
+        return self.scores["loss"]
+
+    def described(self) -> dict[str, Any]:
+        """Return the trial as the result's `history` shows it."""
+        shown = {key: getattr(self, key) for key in ("state", "changes", "reason", "seconds")}
+        return {"trial": self.number, "scores": self.scores or None} | shown
 
 
 def comparable(trials: list[Trial]) -> list[Trial]:
-    """Those of the latest design that got past its first, which is only the user's config."""
-    rounds = [list(each) for _, each in groupby(trials, lambda trial: trial.design)]
+    """Return the trials of the latest budget under which more than the user's config was tried."""
+    rounds = [list(each) for _, each in groupby(trials, lambda trial: trial.budget)]
     return next((each for each in reversed(rounds) if len(each) > 1), rounds[-1] if rounds else [])
 
 
 def choose(trials: list[Trial]) -> Trial | None:
-    """Among trials of one design. They start with the user's config and go on to usual settings,
-    so where the data cannot tell two apart, the earlier is the safer."""
+    """Return the trial to keep, among some with the same budget.
+
+    They start with the user's config and go on to usual settings, so where the data cannot tell
+    two apart, the earlier is the safer.
+    """
     kept = None
     for trial in trials:
         if trial.state == "complete" and (kept is None or _beats(trial, kept)):
@@ -34,12 +67,12 @@ def choose(trials: list[Trial]) -> Trial | None:
 
 
 def _beats(trial: Trial, kept: Trial) -> bool:
-    """By a paired test, since both were scored on the same blocks of samples."""
+    """Compare two trials by a paired test, since both were scored on the same blocks of samples."""
     if kept.loss < NEGLIGIBLE and any(kept.scores.get(key) == 1 for key in HEADLINES):
         return False
     # A narrow gain is not worth a fall in accuracy, and in a short trial may not last.
     is_doubtful = any(trial.scores.get(key, 0) < kept.scores.get(key, 0) for key in HEADLINES)
-    is_doubtful |= trial.made_by.is_shortened and not kept.changes
+    is_doubtful |= trial.budget.is_shortened and not kept.changes
     if trial.loss >= (1 - (CLEAR_GAIN if is_doubtful else MIN_GAIN)) * kept.loss:
         return False
     gains = np.subtract(kept.blocks, trial.blocks)

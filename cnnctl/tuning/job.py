@@ -1,73 +1,91 @@
 """One call of `tune`, from loading the data to the written config, however it ends."""
 
+import math
 import signal
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import optuna
+
 from cnnctl.backends.base import Backend
 from cnnctl.config.source import ConfigSource
-from cnnctl.config.whole import Config
 from cnnctl.core.errors import RunError
+from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, format_number
 from cnnctl.data.leaks.history import TrainingHistory
+from cnnctl.init.runner import TrialRunner, TrialStoppedError
 from cnnctl.runs.provenance import read_provenance
 from cnnctl.runs.setup import Setup, prepare
-from cnnctl.training.interrupts import Stopped
-from cnnctl.tuning.bench import Bench
-from cnnctl.tuning.choice import choose, comparable
-from cnnctl.tuning.clock import Clock, OutOfTimeError
-from cnnctl.tuning.design import Design, fit_design, minutes_for_whole_trials
-from cnnctl.tuning.journal import Journal, Trial, journal_path, subject_of
+from cnnctl.tasks.recipes.costs import training_cost
+from cnnctl.training.interrupts import Interrupts, Stopped
+from cnnctl.training.solvers.gradient import GradientSolver
+from cnnctl.tuning.budget import (
+    MULTIPLICATIONS_PER_MINUTE,
+    SHORTENED_TRIALS,
+    TrialBudget,
+    divide_budget,
+)
+from cnnctl.tuning.choice import Trial, choose, comparable
+from cnnctl.tuning.cross_validation import CrossValidation
 from cnnctl.tuning.output import check_output, write_tuned
-from cnnctl.tuning.search import PATIENCE, Search, quiet_optuna
+from cnnctl.tuning.search import PATIENCE, Journal, Search
 
 
 class Job:
-    def __init__(self, source: ConfigSource, output: Path, backend: Backend, clock: Clock) -> None:
+    """Searches settings for one config, and keeps the best so far in the output file."""
+
+    def __init__(
+        self, source: ConfigSource, output: Path, backend: Backend, reporter: Reporter
+    ) -> None:
         check_output(source, output)
-        self._source, self._output, self._backend, self._clock = source, output, backend, clock
+        self._source = source
+        self._output = output
+        self._reporter = reporter
+        self._runner = TrialRunner(backend, reporter)
         self.trials: list[Trial] = []
-        """Of all calls."""
+        """The trials of this call and of earlier ones."""
 
-    @property
-    def best(self) -> Trial | None:
-        return choose(comparable(self.trials))
-
-    def run(self) -> None:
-        config, record = self._source.config, journal_path(self._output)
-        if reason := _nothing_to_search(config):
-            self._clock.notice(f"There is nothing to search: {reason}.")
-        elif setup := self._load(config):
-            self._continue(setup, Journal(record, subject_of(setup), self._clock))
-        elif record.exists():  # the result of an earlier call must not be lost
-            raise RunError("ran out while the data was read; give more", place="--minutes")
+    def run(self, minutes: float, deadline: float) -> None:
+        """Spend the budget of these minutes, but stop at the `time.monotonic` of the deadline."""
+        config = self._source.config
+        if isinstance(config.kind.solver(config.training), GradientSolver):
+            setup = self._load()
+            with _quiet_optuna(), _stopping_at(deadline, self._runner.interrupts):
+                self._continue(setup, minutes * MULTIPLICATIONS_PER_MINUTE)
         else:
-            self._clock.notice("The time ran out while the data was read; give more minutes.")
+            self._reporter.notice(
+                "There is nothing to search: this config is solved in one pass, and takes no steps."
+            )
         self._write()
 
-    def _load(self, config: Config) -> Setup | None:
+    def _load(self) -> Setup:
+        config = self._source.config
         weights = config.network.weights
         earlier = read_provenance(Path(weights)).history if weights else TrainingHistory()
-        try:
-            setup = prepare(config, self._clock, earlier=earlier)
-        except OutOfTimeError:
-            return None
+        setup = prepare(config, self._reporter, earlier=earlier)
         if setup.dataset.config.folds:
-            self._clock.notice(
+            self._reporter.notice(
                 "With data.folds every sample is tested. The search sees none of the first fold's, "
                 "but those of the others, whose scores will be optimistic."
             )
         # A backbone's rate that was left to its default must go on following the head's.
         return replace(setup, config=setup.config.model_copy(update={"network": config.network}))
 
-    def _continue(self, setup: Setup, journal: Journal) -> None:
-        self.trials, before = journal.trials, len(journal.trials)
+    def _continue(self, setup: Setup, budget: float) -> None:
+        """Take up the journal's search, and deal with each way in which it can end."""
+        journal = Journal(self._output.with_suffix(".trials.jsonl"), setup, self._reporter)
+        self.trials = journal.trials
+        before = len(self.trials)
         try:
-            with quiet_optuna():
-                self._search(setup, journal)
-        except OutOfTimeError:
+            self._search(setup, journal, budget)
+        except TrialStoppedError:
             if len(self.trials) <= max(1, before):
-                self._clock.notice("The time ran out before new settings were tried; give more.")
+                self._reporter.notice("The time ran out before new settings were tried; give more.")
         except KeyboardInterrupt as stop:
             self._write()
             raise Stopped(
@@ -78,46 +96,73 @@ class Job:
         if self.trials and all(trial.state == "failed" for trial in self.trials):
             raise RunError(f"every trial failed, the first as follows: {self.trials[0].reason}")
 
-    def _search(self, setup: Setup, journal: Journal) -> None:
-        bench, clock = Bench(setup, self._backend, self._clock), self._clock
-        search = Search(setup.config, bench, self._design(bench), journal)
+    def _search(self, setup: Setup, journal: Journal, budget: float) -> None:
+        runner, reporter = self._runner, self._reporter
+        validation = CrossValidation(setup, runner)
+        # The features of a frozen backbone are not charged, as most calls find them in the cache.
+        runner.spent = 0
+        trial_budget = self._trial_budget(setup, validation, budget)
         kept = None
-        for trial in search.run():
+        for trial in Search(setup.config, validation, trial_budget, journal).run():
             if trial.state == "failed" and not trial.changes:
-                clock.notice(f"The config as it is failed: {trial.reason}.")
-            if trial.state == "complete" and (best := self.best) is not kept:
+                reporter.notice(f"The config as it is failed: {trial.reason}.")
+            if (best := choose(comparable(self.trials))) is not kept:
+                kept = best
                 self._write()  # now, since a process may be killed without warning
-                if (kept := best) is trial:
-                    whose = "the best so far" if trial.changes else "the config as it is"
-                    loss = format_number(trial.loss)
-                    clock.status(f"Trial {len(self.trials)}: left-out loss {loss}, {whose}")
-        clock.status(f"The last {PATIENCE} tries brought no gain, so the search ends early.")
+            if kept is trial:
+                whose = "the best so far" if trial.changes else "the config as it is"
+                loss = format_number(trial.loss)
+                reporter.status(f"Trial {trial.number}: left-out loss {loss}, {whose}")
+            reporter.progress("Tuning", int(100 * min(1, runner.spent / budget)), 100)
+            if runner.spent >= budget or runner.interrupts.number:
+                return
+        reporter.status(f"The last {PATIENCE} tries brought no gain, so the search ends early.")
 
-    def _design(self, bench: Bench) -> Design:
-        clock, step = self._clock, bench.step_seconds()
-        clock.check()
-        scored = [len(fold.scored) for fold in bench.folds]
-        design = fit_design(clock.left, step, bench.length.total, scored)
-        if self.trials and not design.outgrows(self.trials[-1].made_by):
-            design = self.trials[-1].made_by
+    def _trial_budget(
+        self, setup: Setup, validation: CrossValidation, budget: float
+    ) -> TrialBudget:
+        """Return what each trial may do, which is as before unless it can now do far more."""
+        plan = validation.fold_plan(setup.config, 0)
+        cost = training_cost(plan)
+        fold_sizes = [len(fold.held_out) for fold in validation.folds]
+        each = divide_budget(budget / cost, plan.length.total, fold_sizes)
+        if self.trials and not each.outgrows(self.trials[-1].budget):
+            each = self.trials[-1].budget
         elif self.trials:
-            clock.status("There is now time for fuller trials, which start from the best so far.")
-        if design.is_shortened:
-            clock.notice(
-                f"To fit the time, each trial takes {100 * design.share:.2g}% of the config's "
+            self._reporter.status("There is now time for fuller trials, from the best so far.")
+        if each.is_shortened:
+            minutes = math.ceil(SHORTENED_TRIALS * cost / MULTIPLICATIONS_PER_MINUTE)
+            self._reporter.notice(
+                f"To fit the time, each trial takes {100 * each.share:.2g}% of the config's "
                 "steps, so only the rate, optimizer and schedule are searched. Whole trials need "
-                f"about --minutes {minutes_for_whole_trials(step, bench.length.total)}."
+                f"about --minutes {minutes}."
             )
-        return design
+        return each
 
     def _write(self) -> None:
-        best = self.best
+        best = choose(comparable(self.trials))
         write_tuned(self._source, best.changes if best else {}, self._output)
 
 
-def _nothing_to_search(config: Config) -> str | None:
-    if not config.kind.has_gradients:
-        return "anomaly detection fills a bank in one pass, and takes no steps"
-    if config.training.is_ridge:
-        return "the ridge solver takes no steps, and finds its own penalty on left-out samples"
-    return None
+@contextmanager
+def _stopping_at(deadline: float, interrupts: Interrupts) -> Iterator[None]:
+    """From the deadline on, make training stop after its current step, as a signal does."""
+    seconds = min(deadline - time.monotonic(), threading.TIMEOUT_MAX)
+    timer = threading.Timer(seconds, setattr, (interrupts, "number", signal.SIGTERM))
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+@contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)

@@ -17,6 +17,7 @@ from cnnctl.tuning.space import Changes
 
 
 def check_output(source: ConfigSource, output: Path) -> None:
+    """Refuse an output that would replace an input, or a file that is not an earlier result."""
     data = source.config.data
     inputs = [source.origins.file, *(data.paths if data else ())]
     if output.exists() and any(p and Path(p).exists() and output.samefile(p) for p in inputs):
@@ -25,6 +26,7 @@ def check_output(source: ConfigSource, output: Path) -> None:
 
 
 def changed(fields: dict[str, Any], changes: Changes) -> dict[str, Any]:
+    """Return a copy of a config's fields with the changes made."""
     fields = copy.deepcopy(fields)
     for place, value in changes.items():
         apply_override(fields, f"{place}={json.dumps(value)}")
@@ -32,13 +34,14 @@ def changed(fields: dict[str, Any], changes: Changes) -> dict[str, Any]:
 
 
 def write_tuned(source: ConfigSource, changes: Changes, output: Path) -> None:
+    """Write the user's config with the changes."""
     fields = changed(_moved(source, output.parent), changes)
     with write_output(output) as file:
         file.write(format_config(fields).encode())
 
 
 def _moved(source: ConfigSource, folder: Path) -> dict[str, Any]:
-    """Only the paths that would lead elsewhere from `folder` are written anew."""
+    """Return the config's fields, with new paths where the old would not hold from `folder`."""
     fields = copy.deepcopy(source.fields)
     from_there = Config.model_validate(fields).resolved(folder).written()
     for keys, _, path in differences(from_there, source.config.written()):
@@ -52,5 +55,5 @@ def _moved(source: ConfigSource, folder: Path) -> dict[str, Any]:
 
 
 def _as_written(fields: dict[str, Any], keys: Keys) -> Keys:
-    """A source may be just its path."""
+    """Return the keys of a path in the user's own text, where a source may be just its path."""
     return keys[:-1] if isinstance(value_at(fields, keys[:-1]), str) else keys

@@ -1,83 +1,136 @@
-"""The search: Optuna proposes and prunes, and the bench trains."""
+"""The search, in which Optuna proposes and prunes trials and keeps them in its journal.
 
+The journal has one study for each trial budget, and each of its trials carries our own record.
+"""
+
+import hashlib
+import json
 import math
+import os
 import time
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import asdict
+from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
 
 from cnnctl.config.whole import Config
-from cnnctl.core.errors import CnnctlError, RunError
-from cnnctl.tuning.bench import Bench
-from cnnctl.tuning.choice import choose, comparable
-from cnnctl.tuning.design import Design
-from cnnctl.tuning.journal import Journal, Trial
+from cnnctl.core.errors import CnnctlError, InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted
+from cnnctl.core.version import VERSION
+from cnnctl.metrics.base import LOSS, MetricState
+from cnnctl.runs.model_file import model_path
+from cnnctl.runs.setup import Setup
+from cnnctl.tuning.budget import TrialBudget
+from cnnctl.tuning.choice import Trial, choose, comparable
+from cnnctl.tuning.cross_validation import CrossValidation
 from cnnctl.tuning.output import changed
-from cnnctl.tuning.space import Changes, Point, Space
+from cnnctl.tuning.space import Changes, Space
 
 UNPRUNED = 3
-"""The first trials, which have too few others to be measured against."""
-WATCHED_STAGES = (0.25, 0.5)
-"""With one fold, the shares of a run after which it may be pruned."""
-PATIENCE, PROGRESS = 200, 0.005
-"""So many trials in a row that lower the loss by less than this share end the search."""
+"""The first trials are never pruned, since they have too few others to be measured against."""
+PATIENCE = 200
+PROGRESS = 0.005
+"""The search ends after `PATIENCE` tries in a row that lower the loss by less than this share."""
+STALE_LOCK_SECONDS = 3
+"""A lock on the journal that is older than this was left by a process that was killed."""
 
 
-@contextmanager
-def quiet_optuna() -> Iterator[None]:
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-            yield
-    finally:
-        optuna.logging.set_verbosity(verbosity)
+class Journal:
+    """Optuna's journal of the trials of one config on one data set."""
+
+    def __init__(self, path: Path, setup: Setup, reporter: Reporter) -> None:
+        """Read the trials of earlier calls, or delete them if they are of something else."""
+        self._path = path
+        self._subject = _subject(setup)
+        self.trials: list[Trial] = []
+        if not path.exists() or not path.stat().st_size:
+            return
+        try:
+            storage = self._storage()
+            studies = storage.get_all_studies()
+            earlier = studies[0].user_attrs.get("subject", {})
+        except (ValueError, LookupError, TypeError):
+            message = "is not a record of trials; remove it, or choose another output with -o"
+            raise InputError(message, file=path) from None
+        if changes := [key for key, value in self._subject.items() if earlier.get(key) != value]:
+            reporter.notice(
+                f"The {changes[0]} has changed since {path} was begun; the search starts anew."
+            )
+            path.unlink()
+            return
+        # A process that is killed may leave half a line, which the next one must not continue.
+        os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
+        for study in studies:
+            for trial in optuna.load_study(study_name=study.study_name, storage=storage).trials:
+                if record := trial.user_attrs.get("record"):
+                    self.trials.append(Trial(**record | {"budget": TrialBudget(*record["budget"])}))
+        reporter.status(f"Continuing after {counted(len(self.trials), 'trial')} in {path}.")
+
+    def study(self, budget: TrialBudget, settings: int) -> optuna.Study:
+        """Return the study of the trials with this budget, which search this many settings."""
+        sampler = optuna.samplers.TPESampler(
+            n_startup_trials=settings, multivariate=True, seed=len(self.trials)
+        )
+        study = optuna.create_study(
+            storage=self._storage(),
+            sampler=sampler,
+            pruner=optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=2),
+            study_name=json.dumps(budget),
+            load_if_exists=True,
+        )
+        study.set_user_attr("subject", self._subject)
+        return study
+
+    def _storage(self) -> JournalStorage:
+        lock = JournalFileOpenLock(str(self._path), grace_period=STALE_LOCK_SECONDS)
+        return JournalStorage(JournalFileBackend(str(self._path), lock))
+
+
+def _subject(setup: Setup) -> dict[str, str]:
+    """Return what must stay the same for a search to continue."""
+    config, dataset = setup.config, setup.dataset
+    data = hashlib.sha256(dataset.fingerprint.encode() + dataset.train.group_ids.tobytes())
+    if dataset.times is not None:
+        data.update(dataset.times.tobytes())
+    if config.network.weights:
+        data.update(model_path(Path(config.network.weights)).read_bytes())
+    written = hashlib.sha256(json.dumps(config.written()).encode())
+    return {"version": VERSION, "config": written.hexdigest(), "data": data.hexdigest()}
 
 
 class Search:
-    """The study lives in memory. The journal, which needs no lock and no pickle, restores it."""
+    """Tries the user's config, then some usual settings, and then what Optuna's TPE proposes."""
 
-    def __init__(self, config: Config, bench: Bench, design: Design, journal: Journal) -> None:
-        self._fields, self._bench, self._design = config.written(), bench, design
+    def __init__(
+        self, config: Config, validation: CrossValidation, budget: TrialBudget, journal: Journal
+    ) -> None:
+        self._fields = config.written()
+        self._validation = validation
+        self._budget = budget
         self._journal = journal
-        self._space = space = Space(config, len(bench.plan.train), design)
-        self.trials = [trial for trial in journal.trials if trial.made_by == design]
-        guesses = [*self._carried_over(), *space.first_guesses(bench.is_flat)]
-        self._guesses = [space.own, *guesses]
-        sampler = optuna.samplers.TPESampler(
-            n_startup_trials=len(space.ranges), multivariate=True, seed=len(journal.trials)
-        )
-        pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=2)
-        self._study = optuna.create_study(sampler=sampler, pruner=pruner)
-        self._study.add_trials(map(self._restored, self.trials))
-
-    def _carried_over(self) -> list[Point]:
-        """The choice among the trials of an earlier design."""
-        others = [trial for trial in self._journal.trials if trial.made_by != self._design]
-        return [self._space.within(best.point)] if (best := choose(comparable(others))) else []
-
-    def _restored(self, trial: Trial) -> optuna.trial.FrozenTrial:
-        is_complete = trial.state == "complete"
-        return optuna.trial.create_trial(
-            state=TrialState.COMPLETE if is_complete else TrialState.PRUNED,
-            value=trial.loss if is_complete else None,
-            params=self._space.within(trial.point),
-            distributions=self._space.ranges,
-            system_attrs=trial.rungs,
-            intermediate_values=dict(enumerate(trial.stages, start=1)),
-        )
+        self._space = space = Space(config, len(validation.plan.train), budget)
+        self._study = journal.study(budget, len(space.ranges))
+        earlier = choose(comparable([each for each in journal.trials if each.budget != budget]))
+        self._guesses = [
+            space.own,
+            *([space.within(earlier.point)] if earlier else []),
+            *space.first_guesses(is_flat=len(validation.plan.spec.network.input_shape) == 1),
+        ]
 
     def run(self) -> Iterator[Trial]:
-        """Each trial once it is in the journal, until the clock raises or nothing improves."""
-        least = min((t.loss for t in self.trials if t.state == "complete"), default=float("inf"))
-        tried, stale = [trial.changes for trial in self.trials], 0
+        """Yield each trial once it is in the journal, until many in a row bring no gain."""
+        earlier = [trial for trial in self._journal.trials if trial.budget == self._budget]
+        tried = [trial.changes for trial in earlier]
+        least = min((each.loss for each in earlier if each.state == "complete"), default=math.inf)
+        stale = 0
         while stale < PATIENCE:
-            self._bench.clock.tick()
             stale += 1
             guesses = (each for each in self._guesses if self._space.changes(each) not in tried)
             if guess := next(guesses, None):
@@ -86,72 +139,49 @@ class Search:
             if (changes := self._space.changes(asked.params)) in tried:  # once it is rounded
                 self._study.tell(asked, state=TrialState.FAIL)
                 continue
-            trial = self._try(asked, changes)
-            self._journal.add(trial)
-            self.trials.append(trial)
+            trial = self._try(asked, changes, may_prune=len(tried) >= UNPRUNED)
             tried.append(changes)
             if trial.state == "complete" and trial.loss < (1 - PROGRESS) * least:
-                least, stale = trial.loss, 0
+                least = trial.loss
+                stale = 0
             yield trial
 
-    def _try(self, asked: optuna.Trial, changes: Changes) -> Trial:
-        started, pruning = time.monotonic(), _Pruning(asked, len(self.trials) >= UNPRUNED)
+    def _try(self, asked: optuna.Trial, changes: Changes, may_prune: bool) -> Trial:
+        """Run one trial, and record it in the journal."""
+        started = time.monotonic()
         config = Config.model_validate(changed(self._fields, changes))
         try:
-            found: dict[str, Any] = {"state": "complete"} | self._score(config, pruning)
-        except optuna.TrialPruned:
-            found = {"state": "pruned"}
+            outcome = self._outcome(config, asked, may_prune)
         except (CnnctlError, MemoryError) as error:
             reason = error.message if isinstance(error, CnnctlError) else "out of memory"
-            found = {"state": "failed", "reason": reason.partition(";")[0]}
-        trial = Trial(
-            design=list(self._design),
-            point=asked.params,
-            changes=changes,
-            seconds=round(time.monotonic() - started, 3),
-            stages=pruning.stages,
-            **found,
-        )
+            outcome = {"state": "failed", "reason": reason.partition(";")[0]}
+        number = len(self._journal.trials) + 1
+        seconds = round(time.monotonic() - started, 3)
+        trial = Trial(number, self._budget, asked.params, changes, seconds=seconds, **outcome)
+        asked.set_user_attr("record", asdict(trial))
+        self._journal.trials.append(trial)
         if trial.state == "complete":
-            told = self._study.tell(asked, trial.loss)
+            self._study.tell(asked, trial.loss)
         else:  # the sampler would learn nothing from a trial that is told as failed
-            told = self._study.tell(asked, state=TrialState.PRUNED)
-        rungs = {key: value for key, value in told.system_attrs.items() if isinstance(value, float)}
-        return trial.model_copy(update={"rungs": rungs})
+            self._study.tell(asked, state=TrialState.PRUNED)
+        return trial
 
-    def _score(self, config: Config, pruning: "_Pruning") -> dict[str, Any]:
-        design, metrics = self._design, self._bench.plan.metrics(self._bench.plan.spec)
-        watch = pruning.watch if design.folds == 1 and self._bench.has_epochs(design) else None
-        total, blocks = metrics.new_state(), []
-        for index in range(design.folds):
-            if index:
-                pruning.report(total.mean_loss()["loss"])
-            scored = self._bench.run(config, design, index, watch)
-            total = total.merge(scored.state)
-            blocks += scored.blocks
-        scores = metrics.compute(total)
-        known = {key: scores[key] for key in ("samples", *metrics.logged)}
+    def _outcome(self, config: Config, asked: optuna.Trial, may_prune: bool) -> dict[str, Any]:
+        """Return a trial's state and scores. After some folds, the worse half are pruned."""
+        states: list[MetricState] = []
+        for done, of_fold in enumerate(self._validation.run(config, self._budget), start=1):
+            states += of_fold
+            total = reduce(MetricState.merge, states)
+            if done < self._budget.folds:
+                asked.report(total.mean_loss()["loss"], done)
+                if asked.should_prune() and may_prune:
+                    return {"state": "pruned"}
+        plan = self._validation.plan
+        scores = plan.metrics(plan.spec).compute(total)
+        known = [key for key in plan.metrics.logged if scores[key] is not None]
+        finite = {key: float(scores[key]) for key in known if math.isfinite(scores[key])}
         return {
-            "scores": {key: v for key, v in known.items() if v is not None and math.isfinite(v)},
-            "blocks": [float(f"{loss / scores['samples']:.5g}") for loss in blocks],
+            "state": "complete",
+            "scores": {"samples": int(scores["samples"])} | finite,
+            "blocks": [float(state.sums[LOSS] / scores["samples"]) for state in states],
         }
-
-
-class _Pruning:
-    """Tells Optuna how a trial goes, and ends one that is among the worse half so far."""
-
-    def __init__(self, trial: optuna.Trial, may_prune: bool) -> None:
-        self._trial, self._may_prune = trial, may_prune
-        self.stages: list[float] = []
-
-    def report(self, loss: float) -> None:
-        if not math.isfinite(loss):
-            raise RunError("training diverged")
-        self.stages.append(loss)
-        self._trial.report(loss, len(self.stages))
-        if self._trial.should_prune() and self._may_prune:
-            raise optuna.TrialPruned
-
-    def watch(self, done: float, loss: float) -> None:
-        while done < 1 and len(self.stages) < sum(done >= stage for stage in WATCHED_STAGES):
-            self.report(loss)

@@ -1,6 +1,6 @@
 """The settings that are searched, and what a point among them changes in the config.
 
-Nothing here moves a sample to another part, or changes what the loss means.
+Nothing here moves a sample to another split, or changes what the loss means.
 """
 
 import math
@@ -11,31 +11,39 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from cnnctl.config.places import Keys, format_place
 from cnnctl.config.whole import Config
-from cnnctl.init.recipes import FOR_MAPS, Recipe, batch_size, settings
-from cnnctl.init.tables import FOR_LARGE_TABLES, FOR_SMALL_TABLES, MAX_ROWS_TO_TRY
+from cnnctl.tasks.recipes.settings import FOR_CONVOLUTIONS, Preset, batch_size, rounded
+from cnnctl.tasks.recipes.tables import FOR_LARGE_TABLES, FOR_SMALL_TABLES, MAX_ROWS_TO_TRY
 from cnnctl.training.optimizers import Optimizer, Sgd
 from cnnctl.training.schedules import Plateau
-from cnnctl.tuning.design import Design
+from cnnctl.tuning.budget import TrialBudget
 
 Point = dict[str, Any]
-"""Its rate and decay are as AdamW counts them, so that one range serves every optimizer."""
+"""A value for each searched setting. Rate and decay are as AdamW counts them,
+so that one range serves every optimizer."""
 Changes = dict[str, Any]
 """New values by their places, as `--set` takes them."""
 
-RATES, DECAYS, BATCHES, MAX_DROPOUT = (1e-5, 0.1), (1e-3, 10.0), (16, 256), 0.6
+RATES = (1e-5, 0.1)
+DECAYS = (1e-3, 10.0)
+BATCHES = (16, 256)
+MAX_DROPOUT = 0.6
 SHORTEST = 0.25
+"""A trial trains for at least this share of the config's length."""
 SGD_RATE = 100
 """How much larger a rate plain SGD needs than Adam. Momentum adds steps up, and lowers it."""
 COUPLED_DECAY = 0.01
 """How much smaller a decay does as much when it is a part of the gradient."""
 FAR_OFF = 1000
+"""The first guess undoes a mistake of this factor in the learning rate."""
 
 
 class Space:
-    def __init__(self, config: Config, samples: int, design: Design) -> None:
-        """`config` has its defaults filled in."""
+    """The ranges that are searched around one config, whose defaults must be filled in."""
+
+    def __init__(self, config: Config, samples: int, budget: TrialBudget) -> None:
         self._training = training = config.training
-        self._samples, self._design = samples, design
+        self._samples = samples
+        self._budget = budget
         optimizer, schedule = training.optimizer, training.schedule
         self._dropouts = dict(_dropouts(config.written()["network"], ("network",)))
         own: Point = {
@@ -55,20 +63,20 @@ class Space:
         if not isinstance(schedule, Plateau):
             self.ranges["schedule"] = _choice(schedule.type, "cosine", "one_cycle")
         # What guards against overfitting only does harm in a run that is cut short.
-        if not design.is_shortened:
+        if not budget.is_shortened:
             self.ranges |= {
                 "weight_decay": FloatDistribution(*DECAYS, log=True),
-                "length": FloatDistribution(SHORTEST, design.stretch, log=True),
+                "length": FloatDistribution(SHORTEST, budget.stretch, log=True),
                 "batch_size": FloatDistribution(*BATCHES, log=True),
             }
             if self._dropouts:
                 self.ranges["dropout"] = FloatDistribution(0, MAX_DROPOUT)
         self._all_own = own
         self.own = self.within(own)
-        """The user's config."""
+        """The point of the user's config."""
 
     def within(self, point: Point) -> Point:
-        """The nearest point in the ranges. What it leaves open is as in the user's config."""
+        """Return the nearest point in the ranges, filling gaps with the user's values."""
         point = self._all_own | point
         return {
             name: min(max(float(point[name]), span.low), span.high)
@@ -78,33 +86,34 @@ class Space:
         }
 
     def first_guesses(self, is_flat: bool) -> list[Point]:
-        """What `init` would try, and the user's config with other rates."""
+        """Return the settings that `init` would try, and the user's config with other rates."""
         rate = self._all_own["learning_rate"]
         nearest = min(rate * FAR_OFF, rate, rate / FAR_OFF, key=_oddness)
-        recipes = [FOR_SMALL_TABLES[index] for index in (2, 3, 1, 4)]
+        presets = [FOR_SMALL_TABLES[index] for index in (2, 3, 1, 4)]
         if not is_flat:
-            recipes = [FOR_MAPS]
+            presets = [FOR_CONVOLUTIONS]
         elif self._samples > MAX_ROWS_TO_TRY:
-            recipes = [FOR_LARGE_TABLES, *recipes[:2]]
-        usual, *others = map(self._as_point, recipes)
+            presets = [FOR_LARGE_TABLES, *presets[:2]]
+        usual, *others = map(self._as_point, presets)
         rates = [{"learning_rate": factor * nearest} for factor in (1, 3, 1 / 3, 10)]
         return [self.within(each) for each in (rates[0], usual, *others, *rates[1:])]
 
-    def _as_point(self, recipe: Recipe) -> Point:
-        size, epochs = batch_size(self._samples), settings(recipe, self._samples, 1)["epochs"]
+    def _as_point(self, preset: Preset) -> Point:
+        size = batch_size(self._samples)
+        epochs = preset.training(self._samples, multiplications=1)["epochs"]
         steps = epochs * math.ceil(self._samples / size)
         own_steps, own_epochs = self._training.iterations, self._training.epochs or 1
         return {
             "optimizer": "adamw",
-            "learning_rate": recipe.learning_rate,
-            "weight_decay": recipe.weight_decay,
-            "schedule": recipe.schedule,
+            "learning_rate": preset.learning_rate,
+            "weight_decay": preset.weight_decay,
+            "schedule": preset.schedule,
             "batch_size": size,
             "length": steps / own_steps if own_steps else epochs / own_epochs,
         }
 
     def changes(self, point: Point) -> Changes:
-        """Rounded, as a person would write them. A value that is the user's own stays as it is."""
+        """Return what a point changes in the config, rounded as a person would write it."""
         moved = {name: value for name, value in point.items() if value != self.own[name]}
         training = self._training
         changes = self._optimizer_changes(moved)
@@ -117,10 +126,10 @@ class Space:
             changes["training.batch_size"] = size
         # Smaller batches make an epoch dearer, and larger ones a step.
         dearer = size / training.batch_size if training.iterations else training.batch_size / size
-        factor = min(moved.get("length", 1), max(1, self._design.stretch / max(1, dearer)))
+        factor = min(moved.get("length", 1), max(1, self._budget.stretch / max(1, dearer)))
         key = "iterations" if training.iterations else "epochs"
         if factor != 1:
-            length = max(1, round(_rounded(factor * getattr(training, key))))
+            length = max(1, round(rounded(factor * getattr(training, key))))
             changes |= {f"training.{key}": length} if length != getattr(training, key) else {}
         if "dropout" in moved:
             rate = round(moved["dropout"] * 20) / 20
@@ -128,21 +137,22 @@ class Space:
         return changes
 
     def _optimizer_changes(self, moved: Point) -> Changes:
-        optimizer, point = self._training.optimizer, self._all_own | self.own | moved
+        optimizer = self._training.optimizer
+        point = self._all_own | self.own | moved
         # The bottom of the range stands for no decay at all.
         decay = point["weight_decay"] * (point["weight_decay"] > DECAYS[0])
         if "optimizer" in moved:
             rates = {"learning_rate": point["learning_rate"], "weight_decay": decay}
-            written = {name: _rounded(value) for name, value in rates.items()}
+            written = {name: rounded(value) for name, value in rates.items()}
             return {"training.optimizer": {"type": moved["optimizer"]} | written}
         values = {
             "learning_rate": point["learning_rate"] * _rate_unit(optimizer),
             "weight_decay": decay * _decay_unit(optimizer.type),
         }
         return {
-            f"training.optimizer.{name}": _rounded(value)
+            f"training.optimizer.{name}": rounded(value)
             for name, value in values.items()
-            if name in moved and _rounded(value) != getattr(optimizer, name)
+            if name in moved and rounded(value) != getattr(optimizer, name)
         }
 
 
@@ -159,15 +169,12 @@ def _decay_unit(optimizer: str) -> float:
 
 
 def _oddness(rate: float) -> float:
-    return abs(math.log(rate / FOR_MAPS.learning_rate))
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.2g}")
+    """Return how far a learning rate is from the usual one, on a logarithmic scale."""
+    return abs(math.log(rate / FOR_CONVOLUTIONS.learning_rate))
 
 
 def _dropouts(value: Any, keys: Keys) -> Iterator[tuple[str, float]]:
-    """The place and the rate of each, however deep in blocks it lies."""
+    """Yield the place and the rate of each dropout layer, however deep in blocks it lies."""
     if isinstance(value, dict) and value.get("type") == "dropout":
         yield format_place((*keys, "rate")), value["rate"]
     elif isinstance(value, dict | list):

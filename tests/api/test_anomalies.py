@@ -12,10 +12,10 @@ import pytest
 from PIL import Image
 
 import cnnctl
-from cnnctl.init import anomalies, pretrained
 from cnnctl.metrics.formulas import roc_auc
 from cnnctl.reporting.run import draw_run
-from cnnctl.tasks.anomaly import bank
+from cnnctl.tasks.anomaly import bank, recipe
+from cnnctl.tasks.recipes.backbones import BackboneOption
 from tests.pretrained import write_dinov2_folder, write_timm_folder
 from tests.project import flat
 
@@ -25,12 +25,15 @@ NEAREST = [{"type": "nearest", "size": 400}]
 
 @pytest.fixture(autouse=True)
 def offline(project, monkeypatch):
-    """No backbone can be had, until a test writes one."""
-    monkeypatch.setattr(pretrained, "FOR_PATCHES", (str(Path("backbone").resolve()),))
-    monkeypatch.setattr(pretrained, "SPARE", str(Path("spare").resolve()))
-    monkeypatch.setattr(anomalies, "SIDES", {"normal": (96, 64)})
-    monkeypatch.setattr(anomalies, "BANK_VALUES", 1)
-    monkeypatch.setattr(anomalies, "BANK", {"normal": 600})
+    """The usual backbone is one that a test may write. Until then, none is allowed."""
+    available = BackboneOption.available
+    monkeypatch.setattr(recipe, "BACKBONE", str(Path("backbone").resolve()))
+    monkeypatch.setattr(
+        BackboneOption, "available", lambda *a: available(*a) if Path("backbone").exists() else []
+    )
+    monkeypatch.setattr(recipe, "SIDES", {"normal": (96, 64)})
+    monkeypatch.setattr(recipe, "BANK_VALUES", 1)
+    monkeypatch.setattr(recipe, "BANK_SIZES", {"normal": 600})
 
 
 def write_pictures(folder, count, seed, is_faulty=False, size=(48, 64)):
@@ -206,9 +209,9 @@ def test_long_pictures_keep_their_proportions_and_their_short_side(project):
     assert model.anomaly_scores("strips") == pytest.approx(oddest)
 
 
-@pytest.mark.parametrize(("seconds", "side"), [(0.001, 96), (100, 64)])
-def test_a_slow_machine_gets_smaller_pictures(project, monkeypatch, seconds, side):
-    monkeypatch.setattr(anomalies, "seconds_per_sample", lambda *arguments: seconds)
+@pytest.mark.parametrize(("budget", "side"), [(1e12, 96), (1e6, 64)])
+def test_a_small_budget_gets_smaller_pictures(project, monkeypatch, budget, side):
+    monkeypatch.setattr(recipe, "BUDGETS", {"normal": budget})
     write_dinov2_folder("backbone")
     write_pictures("parts", 4, 0, size=(128, 128))
     project.run("init", "parts", "--task", "anomaly", "-o", "net.json")

@@ -3,7 +3,6 @@ import signal
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import cnnctl
@@ -11,10 +10,12 @@ from cnnctl.config.source import read_config
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.reporter import Reporter
 from cnnctl.inference import runner
+from cnnctl.init.runner import TrialRunner
+from cnnctl.metrics.evaluation import Evaluator
 from cnnctl.runs.setup import prepare
 from cnnctl.tasks.segmentation import frozen_maps
 from cnnctl.training import batches
-from cnnctl.tuning import bench
+from cnnctl.tuning import job
 from cnnctl.tuning.search import Search
 from tests.pretrained import write_timm_folder
 from tests.project import AUGMENT, NORM_NET, blobs, pictures, send, wait_for
@@ -22,23 +23,28 @@ from tests.scenes import write_config, write_scenes
 
 JOURNAL = Path("tuned.trials.jsonl")
 SLOW = {"type": "sgd", "learning_rate": 1e-4}
-WHOLE_RUN, TIMED_STEP = Search.run, bench.Bench.step_seconds
+WHOLE_RUN = Search.run
 
 
 @pytest.fixture(autouse=True)
 def few_trials(monkeypatch):
-    """A count ends the search and a step has a fixed price, so no result hangs on the clock."""
+    """A count ends the search, and trials are planned as if a minute paid for 1,200 steps."""
 
     def limit(count):
         monkeypatch.setattr(Search, "run", lambda search: islice(WHOLE_RUN(search), count))
 
     limit(4)
-    monkeypatch.setattr(bench.Bench, "step_seconds", lambda _: 0.05)
+    step_cost = job.MULTIPLICATIONS_PER_MINUTE / 1200
+    monkeypatch.setattr(job, "training_cost", lambda plan: step_cost * plan.length.total)
     return limit
 
 
 def tune(project, *options):
     return project.json("tune", "net.json", "--threads", 1, *options)
+
+
+def recorded_trials():
+    return JOURNAL.read_bytes().count(b'"record"')
 
 
 def count_calls(monkeypatch, owner, name):
@@ -67,14 +73,14 @@ def test_the_text_owns_up_to_optimism_and_optuna_is_silent(project, capfd):
 @pytest.mark.parametrize("choosing", [{"early_stopping": {}}, {"schedule": "plateau"}])
 def test_it_sees_only_the_training_part_and_keeps_the_split(project, monkeypatch, choosing):
     project.config(optimizer=SLOW, **choosing)
-    fits = count_calls(monkeypatch, bench.Bench, "_fit")
-    scored = count_calls(monkeypatch, bench.Bench, "_at")
+    fits = count_calls(monkeypatch, TrialRunner, "train")
+    scored = count_calls(monkeypatch, Evaluator, "state")
     assert tune(project)["best"]["changes"]
     given, tuned = (
         prepare(read_config(name).config, Reporter()).dataset for name in ("net.json", "tuned.json")
     )
     assert tuned.fingerprint == given.fingerprint and tuned.validation
-    assert all(np.array_equal(self.plan.train.rows, given.train.rows) for self, _ in scored)
+    assert scored and all(set(split.rows) < set(given.train.rows) for _, split in scored)
     for _, plan, *_ in fits:
         assert plan.test is None and not set(plan.train.rows) & set(plan.validation.rows)
         assert {*plan.train.rows, *plan.validation.rows} < set(given.train.rows)
@@ -82,14 +88,14 @@ def test_it_sees_only_the_training_part_and_keeps_the_split(project, monkeypatch
 
 def test_trials_that_fail_do_not_end_it(project, monkeypatch):
     project.config(optimizer=SLOW)
-    failures, fit = [MemoryError(), RunError("training diverged")], bench.Bench._fit
+    failures, fit = [MemoryError(), RunError("training diverged")], TrialRunner.train
 
     def failing(*arguments):
         if failures:
             raise failures.pop()
         return fit(*arguments)
 
-    monkeypatch.setattr(bench.Bench, "_fit", failing)
+    monkeypatch.setattr(TrialRunner, "train", failing)
     result = tune(project)
     reasons = [trial["reason"] for trial in result["history"]]
     assert reasons == ["training diverged", "out of memory", None, None]
@@ -106,7 +112,6 @@ def test_a_batch_that_does_not_fit_the_memory_is_replaced(project, monkeypatch):
         require(backend, program, besides)
 
     monkeypatch.setattr(runner, "require_memory", require_small)
-    monkeypatch.setattr(bench.Bench, "step_seconds", TIMED_STEP)
     result = tune(project)
     assert result["original"]["reason"] == "a batch needs too much memory"
     assert result["best"]["changes"]["training.batch_size"] <= 32
@@ -119,12 +124,12 @@ def test_it_continues_until_the_config_or_the_data_changes(project, few_trials):
     JOURNAL.write_bytes(JOURNAL.read_bytes() + b'{"state": "compl')
     second = tune(project)["history"]
     assert second[:2] == first and len({str(trial["changes"]) for trial in second}) == 4
-    assert len([json.loads(line) for line in JOURNAL.read_bytes().splitlines()]) == 5
+    assert all(map(json.loads, JOURNAL.read_bytes().splitlines()))
     project.config(optimizer=SLOW, epochs=3)
     assert "The config has changed" in project.run("tune", "net.json").stderr
     project.config(blobs(seed=1), optimizer=SLOW, epochs=3)
     assert "The data has changed" in project.run("tune", "net.json").stderr
-    assert len(JOURNAL.read_bytes().splitlines()) == 3
+    assert recorded_trials() == 2
 
 
 def test_long_trainings_are_shortened_until_there_is_time(project, few_trials):
@@ -141,25 +146,26 @@ def test_long_trainings_are_shortened_until_there_is_time(project, few_trials):
 
 def test_a_trial_is_stopped_when_the_time_is_up(project, monkeypatch):
     project.config(iterations=2**30)
-    monkeypatch.setattr(bench.Bench, "step_seconds", lambda _: 1e-15)
-    monkeypatch.setattr(bench.Bench, "run", stalling(bench.Bench.run))
-    result = project.run("tune", "net.json", "--json")
+    monkeypatch.setattr(job, "training_cost", lambda plan: 1)
+    result = project.run("tune", "net.json", "--json", "--minutes", 0.001)
     assert json.loads(result.stdout)["trials"] == 0 and "time ran out" in result.stderr
     assert read_config("tuned.json").config == read_config("net.json").config
 
 
-def stalling(run):
-    def with_little_time(self, *arguments):
-        self.clock.seconds = self.clock.elapsed + 0.05
-        return run(self, *arguments)
-
-    return with_little_time
+def test_the_budget_ends_the_search_at_the_same_trial_each_time(project, monkeypatch, few_trials):
+    project.config(optimizer=SLOW)
+    few_trials(None)
+    monkeypatch.setattr(job, "MULTIPLICATIONS_PER_MINUTE", 3e9)
+    first, second = (tune(project, "-o", name)["history"] for name in ("a.json", "b.json"))
+    assert 1 < len(first) < 20
+    assert [each["changes"] for each in first] == [each["changes"] for each in second]
+    assert Path("a.json").read_bytes() == Path("b.json").read_bytes()
 
 
 def test_sigterm_leaves_the_best_so_far(project, few_trials):
     project.config(optimizer=SLOW)
     process = project.start("tune", "net.json", "--threads", "1")
-    wait_for(lambda: JOURNAL.exists() and JOURNAL.read_bytes().count(b"\n") > 3)
+    wait_for(lambda: JOURNAL.exists() and recorded_trials() > 3)
     send(process, signal.SIGTERM)
     assert process.wait() == 143 and "continues the search" in Path("err.txt").read_text()
     assert read_config("tuned.json").config.training.optimizer.learning_rate > 1e-4

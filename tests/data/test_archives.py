@@ -55,7 +55,7 @@ def test_every_command_takes_a_zip_as_its_folder(project, prefix, slash):
 
 
 def test_init_names_the_zip_and_not_the_cache(project, monkeypatch):
-    monkeypatch.setattr("cnnctl.init.pretrained.choose_backbone", lambda *arguments: None)
+    monkeypatch.setattr("cnnctl.tasks.recipes.backbones.BACKBONES", ())
     save_rows("set/labels.csv", save_pictures("set/images", 30), "file,label")
     pack_folder("all/")
     shown = project.run("init", "set.zip", "--effort=quick", "--threads=1").stdout

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cnnctl.init import pretrained
 from cnnctl.network.pretrained.terms import UNKNOWN, backbone_terms
+from cnnctl.tasks.recipes import backbones
 from tests.init.test_transfer import write_photos
 from tests.pretrained import write_dinov2_folder, write_timm_folder
 
@@ -15,7 +15,7 @@ from tests.pretrained import write_dinov2_folder, write_timm_folder
 @pytest.fixture(autouse=True)
 def two_backbones(project, monkeypatch):
     """Asking for any other fails the test."""
-    monkeypatch.setattr(pretrained, "obtain_backbone", pytest.fail)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", pytest.fail)
     write_dinov2_folder("dino")
     write_timm_folder("mobile", side=32)
 
@@ -65,7 +65,21 @@ def test_it_is_refused_where_no_backbone_can_apply(project):
 
 
 def test_every_usual_backbone_has_terms_and_those_from_imagenet_say_so():
-    names = [*pretrained.BACKBONES, pretrained.TUNED, pretrained.SPARE]
+    names = backbones.BACKBONES
     terms = backbone_terms(" + ".join(names))
     assert all("Apache 2.0" in terms[name] for name in names)
     assert all(("non-commercial" in terms[name]) == name.startswith("timm/") for name in names)
+
+
+@pytest.mark.parametrize("task", ["classification", "anomaly"])
+def test_a_failed_download_stops_with_its_reason_and_a_way_on(project, monkeypatch, task):
+    def fail(*arguments, **options):
+        raise ConnectionError("the proxy answered 407")
+
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *arguments: None)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", fail)
+    write_photos(10)
+    message = project.refusal("init", "set", f"--task={task}")
+    assert "the proxy answered 407" in message and "--backbone none" in message
+    assert not Path("config.json").exists()
+    assert project.json("init", "set", f"--task={task}", "--backbone=none")["backbones"] == {}

@@ -7,8 +7,8 @@ import pytest
 
 from cnnctl.data.splits.split import Split
 from cnnctl.data.store import MemoryStore
-from cnnctl.init.draft import Draft
-from cnnctl.init.recipes import provide_for_calibration
+from cnnctl.tasks.recipes.base import Candidate
+from cnnctl.tasks.recipes.supervised import with_calibration_split
 
 
 @pytest.mark.parametrize(
@@ -16,7 +16,7 @@ from cnnctl.init.recipes import provide_for_calibration
     [(200, 200, None), (10_000, 10_000, 0.05), (10_000, 21, 0.1), (10_000, 5, None)],
 )
 def test_a_few_large_groups_are_enough(samples, groups, rate):
-    rows, draft = np.arange(samples), Draft()
+    rows = np.arange(samples)
     train = Split(MemoryStore(np.zeros((samples, 1))), rows, None, (), all_group_ids=rows % groups)
-    provide_for_calibration(draft, SimpleNamespace(train=train, validation=None))
-    assert draft.data.get("validation_rate") == rate
+    chosen = with_calibration_split(Candidate(SimpleNamespace(train=train, validation=None)))
+    assert chosen.data.get("validation_rate") == rate

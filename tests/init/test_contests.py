@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from cnnctl.api import init as job
-from cnnctl.init import signals, trials
+from cnnctl.init import trials
+from cnnctl.tasks.recipes import signals
 from tests.project import arrays
 from tests.waves import write_waves
 

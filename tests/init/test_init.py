@@ -9,8 +9,9 @@ from PIL import Image
 import cnnctl
 from cnnctl.api import init as job
 from cnnctl.cli.main import main
-from cnnctl.init import pretrained, tables, trials
+from cnnctl.init import trials
 from cnnctl.init.tasks import infer_task
+from cnnctl.tasks.recipes import backbones, tables
 from tests.project import slashed
 
 
@@ -19,7 +20,7 @@ def quick(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
     monkeypatch.setattr(job, "TIMED_SECONDS", 0)
-    monkeypatch.setattr(pretrained, "fetch", lambda *arguments: None)  # never a download
+    monkeypatch.setattr(backbones.BackboneOption, "available", lambda *_: [])  # never a download
     monkeypatch.setattr(trials, "ENOUGH_SCORED", 30)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cnnctl.init.segmentation import candidates, choice
+from cnnctl.tasks.segmentation import candidates, recipe
 from cnnctl.tasks.segmentation.metrics import PictureEvaluator
 from tests.pretrained import write_dinov2_folder, write_timm_folder
 from tests.project import slashed
@@ -15,10 +15,9 @@ from tests.scenes import read, scene, write_scenes
 
 @pytest.fixture(autouse=True)
 def offline(project, monkeypatch):
-    """No backbone can be had, and nothing is timed."""
-    monkeypatch.setattr(choice, "BACKBONE", str(Path("absent").resolve()))
-    monkeypatch.setattr(choice, "_tile_seconds", lambda *arguments: 1.0)
-    monkeypatch.setattr(candidates, "seconds_per_sample", lambda *arguments: 1e-6)
+    """No backbone can be had, and the budget allows only the shortest run."""
+    monkeypatch.setattr(recipe, "BACKBONE", str(Path("absent").resolve()))
+    monkeypatch.setattr(recipe, "BUDGET_PER_ROOT", 1)
 
 
 def init(project, *arguments):
@@ -27,7 +26,7 @@ def init(project, *arguments):
 
 
 def test_a_layout_is_recognised_and_learnt(project, monkeypatch):
-    monkeypatch.setattr(choice, "MIN_STEPS", 80)
+    monkeypatch.setattr(recipe, "MIN_STEPS", 80)
     write_scenes("set/train", 12, [(30, 41)])
     write_scenes("set/test", 3, [(30, 41)], first=20)
     config, _ = init(project, "set")
@@ -80,29 +79,31 @@ def test_thin_lines_get_a_unet_at_full_size_and_no_flip_that_swaps_classes(proje
     Path("net.json").unlink()
     for path in Path("set/masks").iterdir():
         Image.fromarray(np.repeat(np.uint8([0, 255]), 32 * 400).reshape(64, 400)).save(path)
-    assert init(project, "set")[0]["data"]["augment"][0]["direction"] == "horizontal"
+    config, _ = init(project, "set", "--backbone=none")
+    assert config["data"]["augment"][0]["direction"] == "horizontal"
     Path("net.json").unlink()
     for path in Path("set/masks").iterdir():
         mask = np.zeros((64, 400), np.uint8)
         mask[20:40, 50:90], mask[20:40, 300:340] = 1, 2
         Image.fromarray(mask).save(path)
-    assert init(project, "set")[0]["data"]["augment"][0]["direction"] == "vertical"
+    config, _ = init(project, "set", "--backbone=none")
+    assert config["data"]["augment"][0]["direction"] == "vertical"
 
 
 @pytest.mark.parametrize("head_start", [-1, 1])
 def test_the_trials_decide_and_see_no_test_picture(project, monkeypatch, tmp_path, head_start):
-    monkeypatch.setattr(choice, "BACKBONE", write_dinov2_folder(tmp_path))
-    monkeypatch.setattr(choice, "HEAD_START", head_start)
-    monkeypatch.setattr(choice, "SECONDS_PER_ROOT", 1e4)
-    monkeypatch.setattr(choice, "MAX_EPOCHS", 1)
-    monkeypatch.setattr(choice, "_tile_seconds", lambda *arguments: 0.5)
-    for name, value in {"STAGES": ("blocks.1", "blocks.2"), "TIMED_SIDE": 56}.items():
+    monkeypatch.setattr(recipe, "BACKBONE", write_dinov2_folder(tmp_path))
+    monkeypatch.setattr(recipe, "HEAD_START", head_start)
+    monkeypatch.setattr(recipe, "BUDGET_PER_ROOT", 1e13)
+    monkeypatch.setattr(recipe, "MAX_EPOCHS", 1)
+    monkeypatch.setattr(recipe, "MAX_TRIAL_COST", 1)
+    for name, value in {"STAGES": ("blocks.1", "blocks.2"), "USUAL_SIDE": 56}.items():
         monkeypatch.setattr(candidates, name, value)
     write_scenes("set/train", 6, [(66, 66)])
     write_scenes("set/test", 2, [(66, 66)], first=20)
     seen, outcome = [], PictureEvaluator.measure
 
-    def watched(self, part, reporter):
+    def watched(self, part, reporter=None):
         seen.extend(part.names(slice(None)))
         return outcome(self, part, reporter)
 

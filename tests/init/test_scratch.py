@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from cnnctl.api import init as job
-from cnnctl.init import flips, scratch, thumbnails
+from cnnctl.tasks.recipes import flips, pictures
 from tests.pretrained import write_timm_folder
 
 
@@ -16,9 +16,8 @@ from tests.pretrained import write_timm_folder
 def quick(project, monkeypatch):
     monkeypatch.setattr(job, "TIMED_SECONDS", 0)
     monkeypatch.setattr(flips, "MAX_STEPS", 100)
-    monkeypatch.setattr(scratch, "PLENTY", 20)
-    monkeypatch.setattr(thumbnails, "MIN_PICTURES", 20)
-    monkeypatch.setattr(thumbnails, "BACKBONE", str(Path("backbone").resolve()))
+    monkeypatch.setattr(pictures, "PLENTY", 20)
+    monkeypatch.setattr(pictures, "FINE_TUNED", str(Path("backbone").resolve()))
 
 
 def init(project, x, y, *options):
@@ -72,9 +71,9 @@ def test_plenty_of_pictures_of_any_shape_get_muon(project, shape):
     assert (config["network"]["layers"][0]["type"] == "whiten") == (shape[2] < 6)
 
 
-def test_colour_thumbnails_are_fine_tuned_if_a_backbone_can_be_had(project):
+def test_colour_thumbnails_are_fine_tuned_if_a_backbone_is_allowed(project):
     data = noise(30, 32, 32, 3), np.arange(30) % 2
-    assert "pretrained" not in init(project, *data)["network"]
+    assert "pretrained" not in init(project, *data, "--backbone=none")["network"]
     write_timm_folder("backbone")
     for options in (("--input", "32,32,3"), ("--effort", "quick")):
         assert "pretrained" not in init(project, *data, *options)["network"]

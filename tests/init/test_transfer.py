@@ -9,7 +9,7 @@ from PIL import Image
 
 from cnnctl.inference import feature_cache
 from cnnctl.inference.forward import ForwardPass
-from cnnctl.init import fine_tuning, pretrained, probing, transfer
+from cnnctl.tasks.recipes import backbones
 from tests.pretrained import write_timm_folder
 from tests.project import arrays
 
@@ -21,12 +21,8 @@ def backbone(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def offline(project, backbone, monkeypatch):
-    """One backbone can be had, and no other. Nothing is timed."""
-    monkeypatch.setattr(pretrained, "BACKBONES", (backbone, str(Path("absent").resolve())))
-    monkeypatch.setattr(pretrained, "TUNED", backbone)
-    monkeypatch.setattr(pretrained, "SPARE", str(Path("spare").resolve()))
-    monkeypatch.setattr(probing, "seconds_per_sample", lambda *arguments: 0.001)
-    monkeypatch.setattr(fine_tuning, "step_seconds", lambda *arguments: 0.001)
+    """One backbone can be had, and no other."""
+    monkeypatch.setattr(backbones, "BACKBONES", (backbone, str(Path("absent").resolve())))
 
 
 @pytest.fixture
@@ -54,7 +50,7 @@ def write_photos(count=30, side=32):
 
 def write_ridge_project():
     write_photos(10)
-    network = {"pretrained": pretrained.TUNED}
+    network = {"pretrained": backbones.BACKBONES[0]}
     config = {"data": {"train": "set", "train_rate": 1}, "network": network}
     Path("net.json").write_text(json.dumps(config | {"training": {"solver": "ridge"}}))
 
@@ -67,7 +63,7 @@ def test_init_reads_only_the_training_part_and_train_only_the_rest(project, back
     write_photos()
     result = project.run("init", "set")
     assert "on 24 left-out samples" in result.stdout
-    assert "absent cannot be downloaded" in result.stderr
+    assert "absent is not a folder" in result.stderr
     assert written()["network"]["pretrained"] == backbone
     assert project.json("train", "config.json")["test"]["accuracy"] == 1
     assert computed == [24, 6]
@@ -120,11 +116,11 @@ def test_features_of_one_precision_do_not_stand_in_for_the_other(project, comput
     assert computed == [10, 10]
 
 
-def test_with_no_backbone_the_network_starts_from_nothing(project, monkeypatch):
-    monkeypatch.setattr(pretrained, "BACKBONES", pretrained.BACKBONES[1:])
-    write_photos(10, side=100)
-    assert "starts from nothing" in project.run("init", "set", "--effort", "quick").stderr
-    assert "pretrained" not in written()["network"]
+def test_the_config_is_the_same_with_a_warm_cache_and_other_threads(project):
+    write_photos()
+    cold = project.json("init", "set", "--threads=2")
+    warm = project.json("init", "set", "--threads=1", "-o", "warm.json")
+    assert written() == written("warm.json") and cold["choices"] == warm["choices"]
 
 
 @pytest.mark.parametrize(
@@ -137,15 +133,3 @@ def test_photos_with_other_targets(project, cells, task):
     project.run("init", "labels.csv", "--target", "target", "--task", task, "--effort", "quick")
     scores = project.json("train", "config.json")["test"]
     assert scores.get("r2", scores.get("accuracy")) > 0.9
-
-
-def test_training_starts_from_a_winning_trial_and_knows_what_that_learnt(project, monkeypatch):
-    write_photos(50)
-    monkeypatch.setattr(transfer._Search, "against_tuning", lambda self: None)
-    monkeypatch.setattr(probing, "left_out_predictions", lambda _, found, __: 3 + 0 * found.outputs)
-    monkeypatch.setattr(fine_tuning, "MAX_EPOCHS", 1)
-    monkeypatch.setattr(fine_tuning, "MIN_EPOCHS", 1)
-    assert "fine-tuned for 1 epoch" in project.run("init", "set", "-o", "new/config.json").stdout
-    assert written("new/config.json")["network"]["weights"] == "config-trial"
-    result = project.json("train", "new/config.json", "--set", "data.split_seed=5")
-    assert result["test"]["leaked"] == result["validation"]["leaked"] == 0

@@ -4,12 +4,11 @@ import pytest
 from cnnctl.config.source import read_config
 from cnnctl.config.whole import Config
 from cnnctl.core.reporter import Reporter
+from cnnctl.init.runner import make_folds
 from cnnctl.runs.setup import prepare
 from cnnctl.training.config import TrainingConfig
-from cnnctl.tuning.choice import choose
-from cnnctl.tuning.design import Design, fit_design, shortened
-from cnnctl.tuning.folds import make_folds
-from cnnctl.tuning.journal import Trial
+from cnnctl.tuning.budget import TrialBudget, divide_budget, shortened
+from cnnctl.tuning.choice import Trial, choose
 from cnnctl.tuning.output import changed
 from cnnctl.tuning.space import Space
 from tests.project import MLP
@@ -28,31 +27,30 @@ def folds_of(marks, **source):
     data = {"train": {"inputs": "t.csv", "target": "y", **source}}
     config = {"task": "regression", "data": data, "network": {"layers": MLP}}
     setup = prepare(read_config(config).config, Reporter())
-    return make_folds(setup), setup.dataset.train.rows
+    return make_folds(setup.dataset, enough=1000), setup.dataset.train.rows
 
 
 def test_folds_keep_groups_whole_and_score_each_row_once(project):
     groups = MARKS // 10
     folds, rows = folds_of(groups, group="mark")
-    assert sorted(np.concatenate([fold.scored for fold in folds])) == sorted(rows)
-    assert not any(set(groups[fold.learnt]) & set(groups[fold.scored]) for fold in folds)
+    assert sorted(np.concatenate([fold.held_out for fold in folds])) == sorted(rows)
+    assert not any(set(groups[fold.train]) & set(groups[fold.held_out]) for fold in folds)
 
 
 def test_folds_keep_copies_together(project):
     folds, _ = folds_of(np.zeros(200))
-    assert not any(set(fold.learnt % 100) & set(fold.scored % 100) for fold in folds)
+    assert not any(set(fold.train % 100) & set(fold.held_out % 100) for fold in folds)
 
 
 def test_folds_never_learn_from_the_future(project):
     folds, _ = folds_of(MARKS, time="mark")
     assert len(folds) == 5
-    assert all(MARKS[fold.learnt].max() < MARKS[fold.scored].min() for fold in folds)
+    assert all(MARKS[fold.train].max() < MARKS[fold.held_out].min() for fold in folds)
 
 
 def trial(blocks, accuracy=0.9, share=1):
     scores = {"loss": float(np.sum(blocks)), "accuracy": accuracy, "samples": 200}
-    fields = {"design": [5, share, 1], "point": {}, "changes": {}, "seconds": 0}
-    return Trial(state="complete", scores=scores, blocks=blocks.tolist(), **fields)
+    return Trial(1, TrialBudget(5, share, 1), {}, {}, "complete", 0, None, scores, blocks.tolist())
 
 
 def test_a_trial_is_kept_unless_another_is_better_by_more_than_chance():
@@ -78,10 +76,10 @@ def test_a_doubtful_trial_needs_a_clear_gain(doubt):
 
 
 def test_folds_are_given_up_before_length():
-    designs = [fit_design(seconds, 0.01, 100, 5 * [400]) for seconds in (2000, 30, 10, 3)]
-    assert [(each.folds, each.share) for each in designs] == [(5, 1), (3, 1), (1, 1), (1, 0.25)]
-    assert designs[0].stretch == 20 and designs[0].outgrows(designs[1])
-    assert fit_design(30, 0.01, 100, 5 * [24]).folds == 5
+    budgets = [divide_budget(runs, 100, 5 * [400]) for runs in (2000, 30, 10, 3)]
+    assert [(each.folds, each.share) for each in budgets] == [(5, 1), (3, 1), (1, 1), (1, 0.25)]
+    assert budgets[0].stretch == 20 and budgets[0].outgrows(budgets[1])
+    assert divide_budget(30, 100, 5 * [24]).folds == 5
 
 
 def test_a_shortened_run_keeps_the_shape_of_its_schedule():
@@ -98,7 +96,7 @@ def test_a_shortened_run_keeps_the_shape_of_its_schedule():
 def test_the_first_guess_undoes_a_factor_of_1000(kind, rate):
     training = {"epochs": 10, "optimizer": {"type": kind, "learning_rate": rate}}
     config = Config(network={"layers": MLP}, training=training)
-    space = Space(config, 100, Design(5, 1, 10))
+    space = Space(config, 100, TrialBudget(5, 1, 10))
     assert space.changes(space.own) == {}
     first = space.first_guesses(is_flat=True)[0]
     assert space.changes(first) == {"training.optimizer.learning_rate": 0.003}
@@ -107,7 +105,7 @@ def test_the_first_guess_undoes_a_factor_of_1000(kind, rate):
 def test_changes_reach_dropout_in_blocks_and_settings_in_shorthand():
     block = {"type": "repeat", "times": 2, "layers": [MLP[0], {"type": "dropout"}]}
     fields = {"network": {"layers": [block]}, "training": {"epochs": 10, "optimizer": "sgd"}}
-    space = Space(Config(**fields), 100, Design(5, 1, 10))
+    space = Space(Config(**fields), 100, TrialBudget(5, 1, 10))
     point = {"dropout": 0.21, "learning_rate": 0.00123, "length": 4, "batch_size": 30}
     tuned = changed(fields, space.changes(space.within(point)))
     assert tuned["network"]["layers"][0]["layers"][1] == {"type": "dropout", "rate": 0.2}

@@ -22,6 +22,7 @@ from cnnctl.training.solvers.base import Solver
 
 if TYPE_CHECKING:
     from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.recipes.base import Recipe
     from cnnctl.tasks.reports.base import Report
 
 
@@ -54,6 +55,11 @@ class Anomaly(Task):
 
     def random_targets(self, spec: ModelSpec, count: int, random: "np.random.Generator") -> Targets:
         return FaultTargets(np.zeros(count, np.int32))
+
+    def recipe(self) -> "Recipe":
+        from cnnctl.tasks.anomaly.recipe import AnomalyRecipe
+
+        return AnomalyRecipe()
 
     def report(self) -> "Report":
         from cnnctl.tasks.anomaly.report import AnomalyReport

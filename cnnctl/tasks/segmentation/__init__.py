@@ -25,6 +25,7 @@ from cnnctl.training.solvers.base import Solver
 
 if TYPE_CHECKING:
     from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.recipes.base import Recipe
     from cnnctl.tasks.reports.base import Report
 
 
@@ -59,6 +60,11 @@ class Segmentation(Task):
     def random_targets(self, spec: ModelSpec, count: int, random: "np.random.Generator") -> Targets:
         pixels = math.prod(spec.network.input_shape[:-1])
         return Targets(random.integers(spec.targets.outputs, size=(count, pixels), dtype=np.uint8))
+
+    def recipe(self) -> "Recipe":
+        from cnnctl.tasks.segmentation.recipe import SegmentationRecipe
+
+        return SegmentationRecipe()
 
     def report(self) -> "Report":
         from cnnctl.tasks.segmentation.report import MaskReport

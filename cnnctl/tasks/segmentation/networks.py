@@ -5,14 +5,14 @@ from typing import Any
 
 from cnnctl.core.arrays import Shape
 from cnnctl.network.graph import INPUT
-from cnnctl.tasks.networks import Fields
+from cnnctl.tasks.recipes.base import Fields
 
 UNET_WIDTHS = (16, 32, 64, 128, 128)
 SMALLEST_SIDE = 6
 
 
 def unet(tile: Shape, classes: int) -> list[Fields]:
-    """Down by halves and up again, each level joined with what it held on the way down."""
+    """Return the layers of a U-Net (Ronneberger et al., 2015), with as many levels as fit."""
     widths = [w for level, w in enumerate(UNET_WIDTHS) if min(tile[:2]) >> level >= SMALLEST_SIDE]
     *upper, lowest = widths or UNET_WIDTHS[:1]
     layers: list[Fields] = []
@@ -29,7 +29,7 @@ def unet(tile: Shape, classes: int) -> list[Fields]:
 
 
 def backbone_decoder(stages: Sequence[str], classes: int) -> list[Fields]:
-    """A backbone's coarse maps say what things are, and a path from the pixels where they end."""
+    """Return a decoder that joins a backbone's coarse maps with fine ones made from the pixels."""
     return [
         _conv(16, stride=2) | {"from": INPUT},
         _conv(16, name="half"),

@@ -205,7 +205,7 @@ LEAKS = {
 
 @pytest.mark.parametrize("kind", LEAKS)
 def test_init_prevents_a_tables_leak_and_a_config_must_mean_it(project, random, kind, monkeypatch):
-    monkeypatch.setattr("cnnctl.init.trials.can_cross_validate", lambda dataset: False)
+    monkeypatch.setattr("cnnctl.tasks.recipes.base.Candidate.can_cross_validate", False)
     leaky_table(kind, random)
     leak, line = LEAKS[kind]
     choices = project.json("init", "t.csv", "--target", "y")["choices"]

@@ -31,7 +31,7 @@ def assert_same(dataset, clean):
 
 @pytest.mark.parametrize("suffix", FORMATS[1:])
 def test_every_format_goes_through_every_command(project, suffix, monkeypatch):
-    monkeypatch.setattr("cnnctl.init.trials.can_cross_validate", lambda dataset: False)
+    monkeypatch.setattr("cnnctl.tasks.recipes.base.Candidate.can_cross_validate", False)
     answers = []
     for path in (save("csv", ROWS), save(suffix, ROWS)):
         config = f"{path}.json"

@@ -147,7 +147,7 @@ def test_dates_that_would_be_misread_are_refused(table, cells, message):
 
 @pytest.fixture
 def init(project, monkeypatch):
-    monkeypatch.setattr("cnnctl.init.trials.can_cross_validate", lambda dataset: False)
+    monkeypatch.setattr("cnnctl.tasks.recipes.base.Candidate.can_cross_validate", False)
 
     def init(days, targets, *options):
         noise = np.random.default_rng(0).normal(size=len(days)).round(2)

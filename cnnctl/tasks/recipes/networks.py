@@ -1,4 +1,4 @@
-"""The networks that `init` writes, by a sample's shape."""
+"""The networks that recipes train from scratch."""
 
 import math
 from itertools import chain, repeat
@@ -6,21 +6,23 @@ from typing import Any
 
 from cnnctl.core.arrays import Shape
 from cnnctl.core.text import counted
-
-Fields = dict[str, Any]
+from cnnctl.tasks.recipes.base import Fields
 
 LARGEST_FULL_MAP = 48 * 48
+"""Larger maps are shrunk by strided convolutions first."""
 SMALLEST_MAP_SIDE = 4
 LONGEST_FULL_SIGNAL = 256
 MAX_WHITENED_CHANNELS = 4
 
 
 class Stack:
-    """Layers, with the shape that they end in and the multiplications that a sample costs."""
+    """Builds a list of layers, and tracks their output shape and their multiplications."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, description: str = "") -> None:
         self.layers: list[Fields] = []
-        self.shape, self.multiplications = shape, 0
+        self.shape = shape
+        self.multiplications = 0
+        self._description = description
 
     @property
     def sides(self) -> Shape:
@@ -29,6 +31,7 @@ class Stack:
     def conv(
         self, filters: int, kernel: int, stride: int = 1, plain: bool = False, **fields: Any
     ) -> None:
+        """Add a convolution, with batch norm and ReLU unless it is `plain`."""
         layer: Fields = {"type": "conv", "filters": filters, "kernel": kernel}
         layer |= {"stride": stride} if stride > 1 else {}
         layer |= {"padding": "same"} | ({} if plain else {"batch_norm": True, "activation": "relu"})
@@ -37,9 +40,11 @@ class Stack:
             layer | fields, (*(math.ceil(side / stride) for side in self.sides), filters), inputs
         )
 
-    def describe(self) -> str:
+    @property
+    def description(self) -> str:
+        """What the network is, in words for the user."""
         convolutions = sum(layer["type"] == "conv" for layer in self.layers)
-        return f"{counted(convolutions, 'convolution')} with batch norm"
+        return self._description or f"{counted(convolutions, 'convolution')} with batch norm"
 
     def whiten(self) -> None:
         patch = 4 * self.shape[-1]
@@ -47,7 +52,7 @@ class Stack:
         self.then("relu")
 
     def then(self, *kinds: str) -> None:
-        """Layers that keep the shape."""
+        """Add layers that have no settings and keep the shape."""
         self.layers += [{"type": kind} for kind in kinds]
 
     def max_pool(self, sizes: list[int]) -> None:
@@ -86,26 +91,22 @@ class Stack:
         self.multiplications += math.prod(shape) * inputs_per_output
 
 
-def by_shape(shape: Shape, outputs: int, count: int, is_regression: bool) -> tuple[Stack, str]:
-    """A network from samples to some outputs, and what it is in words."""
-    if len(shape) == 1:
-        return perceptron(shape, outputs, count), "two hidden dense layers"
-    stack = (signal_network if len(shape) == 2 else image_network)(shape, outputs, is_regression)
-    return stack, stack.describe()
-
-
-def perceptron(shape: Shape, outputs: int, count: int) -> Stack:
-    stack = Stack(shape)
+def perceptron(shape: Shape, outputs: int, count: int, dropout: float) -> Stack:
+    """Return two hidden layers, which are wider for many samples or outputs."""
+    stack = Stack(shape, "two hidden dense layers")
     width = 256 if count >= 10_000 or outputs > 50 else 128
     for _ in range(2):
         stack.dense(width, "relu")
+        if dropout:
+            stack.dropout(dropout)
     stack.dense(outputs)
     return stack
 
 
 def image_network(shape: Shape, outputs: int, is_regression: bool) -> Stack:
-    """Strides down to a map that is cheap, then pairs of convolutions with a pool after each."""
-    stack, filters = Stack(shape), 32
+    """Return a network like a small VGG: pairs of convolutions, each followed by a pool."""
+    stack = Stack(shape)
+    filters = 32
     while math.prod(stack.sides) > LARGEST_FULL_MAP:
         stack.conv(32 if stack.layers else 16, 3, stride=2)
     while True:
@@ -125,7 +126,7 @@ def image_network(shape: Shape, outputs: int, is_regression: bool) -> Stack:
 
 
 def whitened_network(shape: Shape, outputs: int, widening: int = 1) -> Stack:
-    """For many pictures to classify. It pools early, so that more of its work is on small maps."""
+    """Return a network for many pictures. It pools early, so most of its work is on small maps."""
     stack = Stack(shape)
     if shape[-1] <= MAX_WHITENED_CHANNELS:
         stack.whiten()
@@ -147,8 +148,9 @@ def whitened_network(shape: Shape, outputs: int, widening: int = 1) -> Stack:
 
 
 def small_image_network(shape: Shape, outputs: int) -> Stack:
-    """One that learns the obvious within a second or two."""
-    stack, filters = Stack(shape), 16
+    """Return a network that learns the obvious within a few seconds."""
+    stack = Stack(shape)
+    filters = 16
     while math.prod(stack.sides) > LARGEST_FULL_MAP:
         stack.conv(filters, 3, stride=2)
     stack.conv(filters, 3)
@@ -160,7 +162,7 @@ def small_image_network(shape: Shape, outputs: int) -> Stack:
 
 
 def signal_network(shape: Shape, outputs: int, is_regression: bool) -> Stack:
-    """Wide kernels, then for classes a mean over the length, which few samples suffice to learn."""
+    """Return convolutions with wide kernels. For labels, they end in a mean over the length."""
     stack = Stack(shape)
     while stack.shape[0] > 4 * LONGEST_FULL_SIGNAL:
         stack.conv(32, 9, stride=4)
@@ -171,30 +173,4 @@ def signal_network(shape: Shape, outputs: int, is_regression: bool) -> Stack:
     if not is_regression:
         stack.global_mean_pool()
     stack.dense(outputs)
-    return stack
-
-
-def autoencoder(shape: Shape) -> Stack:
-    """Through a narrow code, so that what is unlike the training data comes back badly."""
-    stack, size = Stack(shape), math.prod(shape)
-    code = max(1, min(32, round(size / 3)))
-    if len(shape) == 1 or any(side % 4 or side < 16 for side in shape[:-1]):
-        width = min(256, max(32, 4 * code))
-        for units, activation in ((width, "relu"), (code, None), (width, "relu"), (size, None)):
-            stack.dense(units, activation)
-        if len(shape) > 1:
-            stack.reshape(shape)
-        return stack
-    widths: list[int] = []
-    while all(side % 2 == 0 and side > 7 for side in stack.sides):
-        widths.append(min(16 << len(widths), 64))
-        stack.conv(widths[-1], 3, stride=2)
-    narrowest = stack.shape
-    stack.dense(code)
-    stack.dense(math.prod(narrowest), "relu")
-    stack.reshape(narrowest)
-    for width in reversed(widths):
-        stack.upsample()
-        stack.conv(max(16, width // 2), 3)
-    stack.conv(shape[-1], 3, plain=True)
     return stack

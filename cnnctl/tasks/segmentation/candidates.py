@@ -1,0 +1,142 @@
+"""The two models that `init` tries for segmentation, and what training them costs."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from cnnctl.core.arrays import Shape
+from cnnctl.data.config import Zoom
+from cnnctl.data.loading import Dataset
+from cnnctl.data.splits.split import Split
+from cnnctl.network.pretrained.backbone import Backbone
+from cnnctl.tasks.recipes.base import Candidate, Fields
+from cnnctl.tasks.recipes.costs import FLOAT32_FACTOR, TRAINING_FACTOR, forward_cost, network_of
+from cnnctl.tasks.recipes.settings import MUON, rounded
+from cnnctl.tasks.segmentation import networks
+from cnnctl.tasks.segmentation.batches import MIN_TILES
+from cnnctl.tasks.segmentation.geometry import WIDEST_FADE, spans, starts, usual_tile, zoomed_size
+from cnnctl.tasks.segmentation.mask_traits import MaskTraits
+from cnnctl.tasks.segmentation.targets import masks_of
+
+UNET_SIDE = 192
+PATCH = 14
+"""The side of DINOv2's patches, in pixels."""
+MAX_PATCHES = 1600
+"""In a tile with more patches, attention would cost too much."""
+STAGES = ("blocks.5", "blocks.8", "blocks.11")
+BEST_ZOOM = 1.3
+"""A patch is coarse, so the backbone gains from pictures that are enlarged."""
+MAX_ZOOM = 4
+USUAL_SIDE = 224
+MIN_SIDE = 84
+ZOOM_STEP = 0.94
+MIRRORS = {None: 1, "horizontal": 2, "vertical": 2, "both": 4}
+"""How often the backbone must run on each training tile, by the direction of the flips."""
+
+
+def unet(dataset: Dataset, traits: MaskTraits, zoom: float, stated: Shape | None) -> Candidate:
+    """Return a U-Net that sees the pictures at this zoom."""
+    form = dataset.preprocessing
+    tile = stated or (*usual_tile(zoomed_size(traits.size, zoom, ()), UNET_SIDE), form.shape[2])
+    augment = _flips(traits.flips)
+    # Other angles and scales blur fine detail, which costs more than they give where flips vary it.
+    if traits.flips != "both":
+        augment.append({"type": "resized_crop", "scale": [0.7, 1]})
+    elif tile[0] == tile[1]:
+        augment.append({"type": "rotation", "degrees": 180, "step": 90})
+    augment += [{"type": "brightness", "amount": 0.1}, {"type": "contrast", "amount": 0.2}]
+    network = {"input": list(tile), "layers": networks.unet(tile, form.targets.outputs)}
+    return _tiled(dataset, network, zoom, augment, "a U-Net")
+
+
+def decoder(
+    dataset: Dataset, traits: MaskTraits, backbone: Backbone, stated: Shape | None, budget: float
+) -> Candidate | None:
+    """Return a decoder on the frozen backbone, at the largest zoom whose fixed cost is in budget.
+
+    It gives up mirror images before it gives up any of the pictures' own detail.
+    """
+    form = dataset.preprocessing
+    standard = backbone.pixel_standard
+    white = form.white or 1
+    normalisation = {
+        "mean": [white * mean for mean in standard.mean],
+        "scale": [1 / (white * deviation) for deviation in standard.deviation],
+    }
+    dataset = replace(dataset, preprocessing=form.model_copy(update=normalisation))
+    layers = networks.backbone_decoder(STAGES, form.targets.outputs)
+    title = f"a decoder on {backbone.title}, frozen"
+    one_flip = "horizontal" if traits.flips == "both" else traits.flips
+    side = math.sqrt(math.prod(traits.size))
+    zoom = rounded(min(max(BEST_ZOOM, USUAL_SIDE / side), MAX_ZOOM), digits=3)
+    while side * zoom >= MIN_SIDE:
+        size = zoomed_size(traits.size, zoom, ())
+        tile = stated or (*_backbone_tile(size), 3)
+        fits = traits.is_varied and tile[0] >= size[0] and tile[1] >= size[1]
+        network = {"pretrained": backbone.name, "input": list(tile), "layers": layers}
+        for flips in dict.fromkeys([traits.flips, one_flip, *([None] if zoom <= 1 else [])]):
+            candidate = _tiled(dataset, network, "fit" if fits else zoom, _flips(flips), title)
+            if fixed_cost(candidate) <= budget:
+                return candidate
+        zoom = rounded(zoom * ZOOM_STEP, digits=3)
+    return None
+
+
+def tile_count(candidate: Candidate, split: Split | None, overlapping: bool = False) -> int:
+    """Return the number of tiles that cover a split's pictures. They overlap for scoring."""
+    if split is None:
+        return 0
+    tile = candidate.shape
+    zoom = candidate.dataset.preprocessing.zoom
+    sizes = (zoomed_size(mask.size, zoom, tile) for mask in masks_of(split).values)
+    along = spans if overlapping else starts
+    return sum(len(along(height, tile[0])) * len(along(width, tile[1])) for height, width in sizes)
+
+
+def tile_cost(candidate: Candidate) -> float:
+    """Return the cost of training on one tile once, when any backbone has already run."""
+    network = network_of(candidate.network)
+    cut = network.split_maps()
+    return TRAINING_FACTOR * forward_cost(cut[1] if cut else network)
+
+
+def fixed_cost(candidate: Candidate) -> float:
+    """Return what a run costs besides its steps: the backbone's maps, and the final scores."""
+    dataset = candidate.dataset
+    network = network_of(candidate.network)
+    scored = dataset.validation, dataset.test, dataset.train.spread(2 * MIN_TILES)
+    tiles = sum(tile_count(candidate, split, overlapping=True) for split in scored)
+    cost = tiles * FLOAT32_FACTOR * forward_cost(network)
+    if cut := network.split_maps():
+        flips = next((step["direction"] for step in candidate.data.get("augment", [])), None)
+        cost += tile_count(candidate, dataset.train) * MIRRORS[flips] * forward_cost(cut[0])
+    return cost
+
+
+def _tiled(
+    dataset: Dataset, network: Fields, zoom: Zoom, augment: list[Fields], title: str
+) -> Candidate:
+    """Return a candidate for this network. Its tiles change nothing of what has been loaded."""
+    height, width, _ = tile = network["input"]
+    form = dataset.preprocessing.model_copy(update={"shape": tile, "zoom": zoom})
+    data: Fields = {"zoom": zoom} if zoom != 1 else {}
+    data |= {"augment": augment} if augment else {}
+    training = {"batch_size": 8 if height * width < 150**2 else 4, **MUON, "precision": "auto"}
+    return Candidate(
+        replace(dataset, preprocessing=form), data, network, training, {"network": title}
+    )
+
+
+def _flips(direction: str | None) -> list[Fields]:
+    return [{"type": "flip", "direction": direction}] if direction else []
+
+
+def _backbone_tile(size: Shape) -> Shape:
+    """Return a tile of whole patches, of which as few as possible cover a picture of this size."""
+    pieces = np.ones(2, int)
+    while True:
+        patches = -(-(size + (pieces - 1) * WIDEST_FADE) // (pieces * PATCH))
+        if patches.prod() <= MAX_PATCHES:
+            return tuple((PATCH * patches).tolist())
+        pieces[patches.argmax()] += 1
