@@ -34,7 +34,8 @@ SLICE = re.compile(r"(?P<file>.+)[/\\](?P<index>\d+)(?:\+(?P<further>\d+))?\.tif
 CHANNEL = re.compile(r"_0000(?=\.nii(\.gz)?$)", re.IGNORECASE)
 """nnU-Net numbers the files that hold the channels of one case."""
 EXTENSION = re.compile(r"\.[^\W\d]\w*$")
-DICOM_PREAMBLE = 128
+START_BYTES = 132
+"""A DICOM file has its signature after a preamble of 128 bytes."""
 OLD_DICOM_STARTS = (b"\x08\0\0\0", b"\x08\0\x05\0", b"\x08\0\x08\0", b"\x08\0\x16\0")
 """A DICOM file without a preamble starts with one of these tags."""
 NIFTI_STARTS = (b"\x1f\x8b", (348).to_bytes(4, "little"), (540).to_bytes(4, "little"))
@@ -47,19 +48,12 @@ _unpacking = threading.Lock()
 """Threads that decode neighbouring slices wait for one of them to unpack the volume."""
 
 
-def is_dicom(file: IO[bytes]) -> bool:
-    """Return whether a file starts as DICOM does, and rewind it."""
-    start = file.read(DICOM_PREAMBLE + 4)
-    file.seek(0)
-    return start[DICOM_PREAMBLE:] == b"DICM" or start.startswith(OLD_DICOM_STARTS)
-
-
 def is_bare_dicom(path: str) -> bool:
     """Return whether a file without an extension, such as `IM0001` or `1.2.840.7`, is DICOM."""
     if EXTENSION.search(path) or path.upper().endswith("DICOMDIR"):
         return False
     with suppress(OSError), Path(path).open("rb") as file:
-        return is_dicom(file)
+        return _is_dicom(file.read(START_BYTES))
     return False
 
 
@@ -128,13 +122,17 @@ def held_picture(path: str, admit: Callable[[int], None]) -> bytes | None:
 
 def as_image_file(file: IO[bytes], admit: Callable[[int], None]) -> IO[bytes]:
     """Return a DICOM file's picture, whose size `admit` may refuse, or any other file as it is."""
-    if is_dicom(file):
-        return io.BytesIO(_only_slice(_open_dicom(io.BytesIO(file.read())), admit))
-    is_volume = file.read(4).startswith(NIFTI_STARTS)
+    start = file.read(START_BYTES)
     file.seek(0)
-    if is_volume:
+    if _is_dicom(start):
+        return io.BytesIO(_only_slice(_open_dicom(io.BytesIO(file.read())), admit))
+    if start.startswith(NIFTI_STARTS):
         raise InputError("is NIfTI or gzip; a volume is read only from a .nii or .nii.gz path")
     return file
+
+
+def _is_dicom(start: bytes) -> bool:
+    return start.endswith(b"DICM") or start.startswith(OLD_DICOM_STARTS)
 
 
 def _open_dicom(file: str | IO[bytes]) -> Volume:

@@ -92,7 +92,7 @@ def test_nifti_is_scaled_and_turned_as_dicom_is():
     image.header.set_slope_inter(2, 10)
     save_nifti("a.nii", image)
     np.testing.assert_array_equal(read("a.nii/003.tif"), 2 * values[:, ::-1, 3].T + 10)
-    with pytest.raises(InputError, match="only from a .nii"):
+    with pytest.raises(InputError, match="a volume is read only from"):
         read(PictureInMemory("a", Path("a.nii").read_bytes()))
 
 
@@ -186,7 +186,7 @@ def test_pages_that_may_be_classes_are_not_guessed(rng):
     tifffile.imwrite("a.tif", rng.integers(0, 999, (5, 20, 20), np.uint16))
     one_hot = rng.integers(0, 5, (20, 20)) == np.arange(5)[:, None, None]
     tifffile.imwrite("mask.tif", one_hot.astype(np.uint8))
-    with pytest.raises(InputError, match="a slice or a class.*manifest"):
+    with pytest.raises(InputError, match=r"a slice or a class.*manifest"):
         sliced(("a.tif", "mask.tif"))
     assert len(sliced(("a.tif/000.tif", "mask.tif/000.tif")).rows) == 1
 
