@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cnnctl.training.config import TrainingConfig
 from cnnctl.training.schedules import Stepped, WarmedUp
 
-MULTIPLICATIONS_PER_MINUTE = 12e12
+MULTIPLICATIONS_PER_MINUTE = 16e12
 """The budget for each of `--minutes`. Two idle cores get through it in a little less."""
 WANTED_TRIALS = 20
 """Trials take fewer folds in order to reach this number."""

@@ -17,9 +17,9 @@ TRAINING_FACTOR = 2
 but Winograd's method saves some."""
 FLOAT32_FACTOR = 2
 """A backbone takes this much longer in float32, in which held-out samples are scored."""
-STEP_COST = 5e6
+STEP_COST = 4e6
 """What a step costs besides its samples. It matters only for tiny networks, as do the next two."""
-EPOCH_COST = 2e7
+EPOCH_COST = 1e7
 FIT_COST = 2e9
 
 
