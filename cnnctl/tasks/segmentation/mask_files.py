@@ -17,7 +17,8 @@ FILE_SUFFIXES = (".csv", ".npy", ".png")
 
 def plan_mask_files(paths: list[str], folder: Path) -> list[tuple[Stack, Path]]:
     """Pair the pictures and volumes to segment with the files in `folder` for their masks."""
-    stacks = stacks_among(_without_earlier_masks(paths, folder))
+    paths = _without_earlier_masks(paths, folder)
+    stacks = stacks_among(paths)
     masks = _mask_paths(stacks, folder)
     _require_free(masks, paths)
     clear_partials(folder, {mask.name for mask in masks})
