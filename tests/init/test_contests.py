@@ -8,7 +8,8 @@ import pytest
 
 from cnnctl.api import init as job
 from cnnctl.init import trials
-from cnnctl.tasks.recipes import signals
+from cnnctl.tasks.recipes import signals, tables
+from cnnctl.tasks.recipes.settings import Preset
 from tests.project import arrays
 from tests.waves import write_waves
 
@@ -79,3 +80,31 @@ def test_linear_classes_get_logistic_regression_on_all_rows(project):
     np.savez("a.npz", x=x, y=x.sum(axis=1) + random.logistic(size=400) > 0)
     config = init(project, "a.npz")
     assert kinds(config) == ["dense"] and not config["data"].get("validation_rate")
+
+
+def test_trials_give_the_same_losses_on_any_number_of_threads(project, monkeypatch):
+    losses, cross_validate = [], trials.DraftTrials.cross_validate
+
+    def recording(self, candidate):
+        scores = cross_validate(self, candidate)
+        losses.append(scores["loss"])
+        return scores
+
+    monkeypatch.setattr(trials.DraftTrials, "cross_validate", recording)
+    monkeypatch.setattr(tables, "FOR_SMALL_TABLES", [Preset(10, 0.003, 0.1)])
+    x = np.random.default_rng(0).normal(size=(2600, 200))
+    np.savez("a.npz", x=x, y=x[:, 0] ** 2)
+    for threads in (1, 2):
+        project.run("init", "a.npz", "--threads", threads, "-o", f"{threads}.json")
+    assert len(losses) == 4 and losses[:2] == losses[2:]
+
+
+def test_trials_on_a_time_series_never_learn_from_the_future(project, monkeypatch):
+    folds, make_folds = [], trials.make_folds
+    monkeypatch.setattr(trials, "make_folds", lambda *a: folds.extend(make_folds(*a)) or folds[-2:])
+    values = np.random.default_rng(0).normal(size=(200, 2)).cumsum(axis=0)
+    days = np.datetime64("2020-01-01") + np.arange(200)
+    lines = [f"{day},{x},{y}" for day, (x, y) in zip(days, values, strict=True)]
+    Path("log.csv").write_text("\n".join(["date,x,y", *lines]))
+    assert init(project, "log.csv", "--target", "y")["data"]["train"]["time"] == "date"
+    assert folds and all(fold.train.max() < fold.held_out.min() for fold in folds)
