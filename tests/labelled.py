@@ -9,7 +9,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import DataConfig
 from cnnctl.data.opening import open_source
 from cnnctl.init.draft import Draft
-from cnnctl.init.sources import choose_sources
+from cnnctl.init.sources import DataRequest, find_data
 from tests.project import pictures
 
 NAMES = ("top", "low")
@@ -33,7 +33,7 @@ def save_rows(path, rows, header=None, delimiter=","):
 
 def chosen(path, *targets):
     """`init`'s draft, and the parts that its source then has."""
-    choose_sources(draft := Draft(), Path(path), list(targets), None, None)
+    find_data(draft := Draft(), DataRequest(Path(path), list(targets)))
     source = DataConfig.model_validate(draft.data_section()).train
     return draft, open_source(source, draft.kind.targets, Reporter()).parts
 

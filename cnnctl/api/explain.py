@@ -13,8 +13,8 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.archives import on_disk
 from cnnctl.data.images.folders import is_image_name
+from cnnctl.data.kinds import kind_of
 from cnnctl.data.labels import label_name
-from cnnctl.data.opening import kind_of
 from cnnctl.data.stream import InputStream
 from cnnctl.figures.heat_maps import oddness, original, overlay
 from cnnctl.inference.grad_cam import GradCam

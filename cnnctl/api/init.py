@@ -1,6 +1,6 @@
 """`init`: from a path to a written config that has been tried on its data."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,11 @@ from cnnctl.core.arrays import Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import clear_partials, replace_atomically
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.archives import on_disk
 from cnnctl.init.draft import Draft
 from cnnctl.init.examples import write_example
-from cnnctl.init.segmentation.sources import MaskOptions, choose_masks
-from cnnctl.init.sources import choose_sources
+from cnnctl.init.sources import DataRequest, find_data
 from cnnctl.init.trials import DraftTrials
 from cnnctl.network.pretrained.terms import backbone_terms
-from cnnctl.tasks import TaskName
 from cnnctl.tasks.recipes.backbones import BackboneOption
 from cnnctl.tasks.recipes.base import Effort
 from cnnctl.tasks.recipes.costs import forward_cost
@@ -33,15 +30,9 @@ TIMED_SECONDS = 0.3
 class Request:
     """What the user has said; the rest is chosen from the data."""
 
-    data: Path
-    targets: list[str] = field(default_factory=list)
-    task: TaskName | None = None
-    test: Path | None = None
+    data: DataRequest
     input_shape: Shape | None = None
     effort: Effort = "normal"
-    masks: MaskOptions = field(default_factory=MaskOptions)
-    reading: dict[str, Any] = field(default_factory=dict)
-    """Keys of a table's source, such as `sheet`."""
     backbones: tuple[str, ...] = ()
     """The only pretrained networks that may be tried, if any are named."""
     allow_shortcuts: bool = False
@@ -54,13 +45,7 @@ def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -
     draft = Draft(reporter=reporter)
     if request.allow_shortcuts:
         draft.data["allow_leaks"] = ["shortcuts"]
-    request = _on_disk(request, reporter)
-    if not choose_masks(
-        draft, request.data, request.targets, request.task, request.test, request.masks
-    ):
-        choose_sources(
-            draft, request.data, request.targets, request.task, request.test, request.reading
-        )
+    found = find_data(draft, request.data)
 
     trials = DraftTrials(draft, request.effort, request.input_shape, backbones, backend)
     chosen = draft.kind.recipe().choose(trials)
@@ -82,6 +67,7 @@ def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -
     return {
         "config": output,
         "task": draft.task,
+        **found,
         "choices": draft.choices,
         "backbones": terms,
         "estimated_seconds": seconds,
@@ -95,15 +81,7 @@ def init_example(
     _require_free(output)
     path, targets = write_example(name, output.parent)
     reporter.notice(f"Wrote {path}")
-    return init(Request(path, targets, effort=effort), output, backend, reporter)
-
-
-def _on_disk(request: Request, reporter: Reporter) -> Request:
-    """With its zips unpacked. The written config names them again."""
-    given = (request.test, request.masks.train, request.masks.test)
-    test, *masks = (path and on_disk(path, reporter) for path in given)
-    options = request.masks._replace(train=masks[0], test=masks[1])
-    return replace(request, data=on_disk(request.data, reporter), test=test, masks=options)
+    return init(Request(DataRequest(path, targets), effort=effort), output, backend, reporter)
 
 
 def _require_free(output: Path) -> None:

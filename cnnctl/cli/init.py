@@ -76,12 +76,19 @@ def _parse_shape(_context: object, _option: object, text: str | None) -> tuple[i
     "backbones",
     multiple=True,
     metavar="NAME",
-    help="Try only this pretrained network, from Hugging Face or a folder. Repeatable.",
+    help="Try only this pretrained network, from Hugging Face or a folder. Repeatable. "
+    "`none` uses no pretrained network.",
 )
 @click.option(
     "--allow-shortcuts",
     is_flag=True,
     help="Go on although a column, the files' format or their size gives the target away.",
+)
+@click.option(
+    "--manifest",
+    type=PATH,
+    metavar="FILE",
+    help="Also write a table of the pictures that were found, to check or to correct.",
 )
 @click.option("--example", metavar="NAME", help="Make data to try: shapes, spirals or throws.")
 @table_options
@@ -100,6 +107,7 @@ def init(
     effort: Literal["quick", "normal", "best"],
     backbones: tuple[str, ...],
     allow_shortcuts: bool,
+    manifest: Path | None,
     example: str | None,
     backend: str,
     threads: int | None,
@@ -108,7 +116,7 @@ def init(
 ) -> None:
     """Look at data and write a config for it.
 
-    DATA is a folder of images, a table, or arrays. No file is ever overwritten.
+    DATA is a folder of images, a manifest, a table, or arrays. No file is ever overwritten.
     """
     if example is None and data is None:
         raise click.UsageError("give DATA, or --example shapes to try cnnctl without any")
@@ -119,26 +127,17 @@ def init(
 
     from cnnctl.api import init as job
     from cnnctl.cli.console import Console
-    from cnnctl.init.segmentation.sources import MaskOptions
+    from cnnctl.init.sources import DataRequest
 
     with Console() as console:
         engine = console.backend(backend, threads)
         if data is None:
             result = job.init_example(str(example), effort, output, engine, console)
         else:
-            of_masks = MaskOptions(masks, test_masks, void)
-            request = job.Request(
-                data,
-                list(targets),
-                task,
-                test,
-                shape,
-                effort,
-                of_masks,
-                reading,
-                backbones,
-                allow_shortcuts,
+            given = DataRequest(
+                data, list(targets), task, test, masks, test_masks, void, reading, manifest
             )
+            request = job.Request(given, shape, effort, backbones, allow_shortcuts)
             result = job.init(request, output, engine, console)
     print_result(result, as_json, _format_result)
 

@@ -1,4 +1,4 @@
-"""One part's worth of a source, whatever its format."""
+"""One split of a source, whatever its format, and the names by which splits are known."""
 
 import re
 from collections.abc import Iterable
@@ -13,6 +13,8 @@ from cnnctl.data.tables.table import Table
 from cnnctl.data.targets import RawTargets
 
 SplitName = Literal["train", "validation", "test"]
+Annotation = Literal["labels", "masks", "nothing"]
+"""What a source may know about each of its pictures."""
 
 SPLIT_NAMES: tuple[SplitName, ...] = ("train", "validation", "test")
 ROLE_WORDS: dict[str, SplitName] = {
@@ -57,7 +59,7 @@ class Collection:
         return len(self.inputs.names if isinstance(self.inputs, ImageFiles) else self.inputs.lines)
 
     def select(self, flags: Array) -> "Collection":
-        """Some of the rows of a table, or of the images that they name."""
+        """Return the flagged rows of a table, or of the images that it names."""
         inputs = self.inputs
         assert not isinstance(inputs, ArrayFile)
         if isinstance(inputs, ImageFiles):
@@ -79,17 +81,17 @@ def words(name: str) -> list[str]:
 
 
 def letter_words(name: str) -> list[str]:
-    """The words of `TrainImages` or `val2017`, without the digits."""
+    """Return the words of `TrainImages` or `val2017`, without the digits."""
     return re.findall(r"t10k|[^\W\d_]+", CAMEL_HUMP.sub(" ", name).lower())
 
 
 def role_of(name: str) -> SplitName | None:
-    """The part that a name such as `x_train`, `t10k-images` or `val2017` speaks of."""
+    """Return the split that a name such as `x_train`, `t10k-images` or `val2017` speaks of."""
     return next((ROLE_WORDS[word] for word in letter_words(name) if word in ROLE_WORDS), None)
 
 
 def roles_in(column: str, cells: Iterable[str]) -> dict[str, SplitName | None]:
-    """The part that each cell names: as `train` or `PublicTest`, or by a flag under `is_test`."""
+    """Return the split that each cell names: as `train` or `PublicTest`, or as `is_test`'s flag."""
     flagged = role_of(column)
     flags = {True: flagged, False: flagged and ("test" if flagged == "train" else "train")}
     return {

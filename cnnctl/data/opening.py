@@ -1,24 +1,28 @@
-"""Telling what kind of source a path is, and opening it."""
+"""Opening a source: its splits, with their inputs, targets and groups."""
 
-import difflib
+import re
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
+from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.archives import source_on_disk
-from cnnctl.data.arrays.files import is_array_file
 from cnnctl.data.arrays.series import SeriesFile, is_series_file
-from cnnctl.data.arrays.source import array_files, open_arrays, read_side_array
+from cnnctl.data.arrays.source import open_arrays, read_side_array
 from cnnctl.data.collection import SPLIT_NAMES, Collection, SplitName, TableRows, roles_in
 from cnnctl.data.config import SourceConfig
-from cnnctl.data.images.folders import ImageFiles, entries, is_image_name
-from cnnctl.data.images.source import by_part_folders, groups_in_names, open_folders
+from cnnctl.data.discover.label_files import with_label_columns, with_usual_columns
+from cnnctl.data.discover.listing import Query
+from cnnctl.data.discover.manifest import Manifest
+from cnnctl.data.discover.manifest_file import manifest_columns
+from cnnctl.data.discover.search import discover
+from cnnctl.data.images.folders import ImageFiles
+from cnnctl.data.kinds import kind_of, require_present
+from cnnctl.data.scans.rows import sliced, with_slices
 from cnnctl.data.tables.picture_rows import one_row_each
 from cnnctl.data.tables.source import (
     TableLayout,
@@ -30,8 +34,6 @@ from cnnctl.data.tables.source import (
 from cnnctl.data.tables.table import Table, is_table_file
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import RawTargets
-
-Kind = Literal["arrays", "table", "images"]
 
 TABLE_KEYS = (
     "target",
@@ -47,63 +49,19 @@ TABLE_KEYS = (
     "time",
     "split_column",
 )
-OTHER_FORMATS = {
-    "save it as CSV, xlsx, Parquet or JSON Lines": (".numbers", ".arff", ".feather"),
-    "unpack it and give the folder": (".tar", ".tgz", ".xz", ".7z", ".rar"),
-    "save its arrays with numpy.savez": (".pkl", ".pickle", ".pt", ".h5", ".hdf5", ".mat"),
-}
-JSON_ESCAPES = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
-r"""A config's "data\train" is valid JSON, with a tab in it."""
 
 
 @dataclass(frozen=True)
 class Opened:
-    """A source's parts. One that has no parts of its own has just "train"."""
+    """A source's splits. One that has no splits of its own has just "train"."""
 
     parts: dict[SplitName, Collection]
-    layout: TableLayout | None
-    table: Table | None
+    layout: TableLayout | None = None
+    table: Table | None = None
 
     def role_for(self, wanted: SplitName) -> SplitName:
         """Return the split to use where the source is given as `wanted`."""
         return next(role for role in (wanted, "test", "train") if role in self.parts)
-
-
-def kind_of(path: Path) -> Kind:
-    """Return what a path holds, by its name. A file of an unknown kind is tried as a table."""
-    require_present(path)
-    if path.is_dir():
-        folders, files = entries(path)
-        # An archive's folder has a picture of the series beside them.
-        series, images = (
-            sum(is_series_file(Path(name)) for name in files),
-            sum(map(is_image_name, files)),
-        )
-        if series > max(len(folders), images - 1):
-            return "arrays"
-        return "arrays" if len(array_files(path)) > len(folders) and not images else "images"
-    if is_array_file(path) or is_series_file(path):
-        return "arrays"
-    for advice, suffixes in OTHER_FORMATS.items():
-        if path.name.lower().removesuffix(".gz").endswith(suffixes):
-            raise InputError(f"this format is not read; {advice}", file=path)
-    return "images" if is_image_name(path.name) else "table"
-
-
-def require_present(path: Path) -> None:
-    try:
-        path.stat()
-    except (OSError, ValueError) as error:
-        if (shown := str(path).translate(JSON_ESCAPES)) != str(path):
-            message = "no such file or folder; in JSON, write a backslash twice, or use / in paths"
-            raise InputError(message, file=shown) from None
-        if not isinstance(error, FileNotFoundError):
-            reason = getattr(error, "strerror", error)
-            raise InputError(f"cannot be read: {reason}", file=path) from error
-        siblings = [sibling.name for sibling in islice(path.parent.glob("*"), 1000)]
-        nearest = difflib.get_close_matches(path.name, siblings, 1)
-        hint = f"; did you mean {nearest[0]}?" if nearest else ""
-        raise InputError(f"no such file or folder{hint}", file=path) from None
 
 
 def open_source(
@@ -115,90 +73,101 @@ def open_source(
     cache: str | None = None,
 ) -> Opened:
     """Find a source's parts and their targets. A table's columns are matched to `like`."""
-    source = source_on_disk(source, reporter, cache)
-    if own := target_reader.open(source, skip_unreadable, reporter):
-        parts = _usual_roles(own)
-        parts["train"] = _with_side_files(parts["train"], source, target_reader, reporter)
-        return Opened(parts, None, None)
-    cells = target_reader.cells
-    source = _with_label_table(source, like)
-    path, layout, table = Path(source.inputs), None, None
-    kind, with_targets = kind_of(path), cells is not None and source.targets is None
-    if with_targets and (labelled := _by_label_files(source, kind, target_reader, reporter, like)):
-        return labelled
-    if kind == "table":
-        is_described = source.file is not None and source.target is not None
-        if like and (like.file or source.file is None) and not is_described:
-            table, layout = like.open(source, reporter).in_memory(), like
-        else:
-            table, layout = open_training_table(source, reporter)
-        rows = table_collection(table, layout, source, cells, reporter)
-        is_merged = bool(like and like.row_per_label)
-        if cells and cells.may_be_empty and (merged := one_row_each(rows, is_merged)):
-            rows, layout = merged, layout.model_copy(update={"row_per_label": True})
-        parts = _by_split_column(rows, source, table)
-    elif given := [key for key in TABLE_KEYS if getattr(source, key) not in (None, [])]:
-        raise InputError(f"is not a table, so its source takes no {listing(given)}", file=path)
-    elif kind == "arrays":
-        parts = open_arrays(source, with_targets)
-    elif path.is_dir():
-        parts = open_folders(path, with_targets, reporter)
+    source = _with_label_table(source_on_disk(source, reporter, cache), like)
+    source, path = target_reader.checked(source), Path(source.inputs)
+    kind = kind_of(path)
+    is_manifest = source.file is None and source.target is None and manifest_columns(path)
+    if kind == "images" or is_manifest or "masks" in target_reader.annotations:
+        opened = _open_pictures(source, target_reader, reporter, like, skip_unreadable)
+    elif kind == "table":
+        if "nothing" not in target_reader.annotations and not like:
+            source = with_label_columns(source, reporter)
+        opened = _open_table(source, target_reader.cells, reporter, like)
+        opened.parts.update({role: sliced(part) for role, part in opened.parts.items()})
     else:
-        raise InputError("is one image; give a folder of class folders", file=path)
-    parts = _usual_roles(parts)
+        _refuse_table_keys(source)
+        opened = Opened(open_arrays(source, bool(target_reader.cells) and source.targets is None))
+    parts = _usual_roles(opened.parts)
     if source.targets is not None and len(parts) > 1:
         raise InputError('has parts with their own targets; remove "targets"', file=path)
     parts["train"] = _with_side_files(parts["train"], source, target_reader, reporter)
-    if target_reader.default_label:
-        parts = {
-            role: _labelled(part, target_reader.default_label, reporter)
-            for role, part in parts.items()
-        }
-    return Opened(
-        {role: _checked(part, target_reader) for role, part in parts.items()}, layout, table
-    )
+    if label := target_reader.default_label:
+        parts = {role: _labelled(part, label, reporter) for role, part in parts.items()}
+    parts = {role: _checked(part, target_reader) for role, part in parts.items()}
+    return replace(opened, parts=parts)
 
 
-def _by_label_files(
+def _open_pictures(
     source: SourceConfig,
-    kind: Kind,
     target_reader: TargetReader,
     reporter: Reporter,
     like: TableLayout | None,
-) -> Opened | None:
-    """Open pictures that have label files, or such a file whose columns nobody has named."""
-    is_folder = kind == "images" and Path(source.inputs).is_dir()
-    is_bare = (
-        not (like or target_reader.default_label) and source.file is None and source.target is None
-    )
-    if not (is_folder or (kind == "table" and is_bare)):
-        return None
-    from cnnctl.data.tables.label_files import find_label_files
-
+    skip_unreadable: bool,
+) -> Opened:
+    """Open a folder of pictures by its layout, or a manifest."""
+    if source.masks:
+        require_present(Path(source.masks))
     if like and source.target is None:
         source = source.model_copy(update={"missing_targets": like.missing_targets})
-    trained, is_strict = (
-        like.targets if like else [],
-        bool(target_reader.default_label) and not source.target,
+    found = discover(
+        Query(target_reader.annotations, source, like.targets if like else ()), reporter
     )
-    found, first = find_label_files(source, trained, reporter, is_strict), None
+    found.report(reporter)
+    tables = found.manifest.tables
+    if not found.manifest.annotations and not source.masks:
+        _refuse_table_keys(source)
+    opened = _open_label_tables(found.manifest, target_reader.cells, reporter, like)
+    rest = replace(found.manifest, rows=[r for r in found.manifest.rows if r.split not in tables])
+    for role, samples in with_slices(rest).splits().items():
+        part = target_reader.collect(samples, source, skip_unreadable, reporter)
+        opened.parts.setdefault(role, part)
+    return replace(opened, parts={r: opened.parts[r] for r in SPLIT_NAMES if r in opened.parts})
+
+
+def _open_label_tables(
+    manifest: Manifest, cells: TargetCells | None, reporter: Reporter, like: TableLayout | None
+) -> Opened:
+    """Read the targets of each split that has a table. Several splits may share one table."""
+    tables: dict[str, Opened] = {}
     parts: dict[SplitName, Collection] = {}
-    for role in filter(found.__contains__, SPLIT_NAMES):
-        if (own := found[role]).file is not None and own.target is None:
-            if target_reader.default_label:
-                return None
-            message = 'has no column that is plainly the label; give the source its "target"'
-            raise InputError(message, file=own.inputs)
-        if own.file is not None:
-            reporter.status(f"{own.inputs}: its columns of labels: {listing(own.target_columns)}")
-        opened = open_source(own, target_reader, reporter, like)
-        first, like = first or opened, like or opened.layout
-        parts |= opened.parts if role == "train" else {role: opened.parts[opened.role_for(role)]}
-    if not first:
-        return None
-    if list(parts) == ["train"] and is_folder:
-        parts = by_part_folders(parts["train"])
-    return replace(first, parts=_usual_roles(parts))
+    for role, samples in manifest.splits().items():
+        if not (source := manifest.tables.get(role)):
+            continue
+        if source.inputs not in tables:
+            columns = listing(source.target_columns)
+            reporter.status(f"{source.inputs}: its columns of labels: {columns}")
+            tables[source.inputs] = _open_table(source, cells, reporter, like)
+            like = like or tables[source.inputs].layout
+        whole = tables[source.inputs]
+        if source.split_column is not None:
+            parts |= whole.parts if role == "train" else {role: whole.parts[whole.role_for(role)]}
+        elif isinstance((rows := whole.parts["train"]).inputs, ImageFiles):
+            own = set(samples.images.names)
+            parts[role] = rows.select(np.array([name in own for name in rows.inputs.names]))
+    training = tables[manifest.tables["train"].inputs] if "train" in manifest.tables else Opened({})
+    return replace(training, parts={role: sliced(part) for role, part in parts.items()})
+
+
+def _open_table(
+    source: SourceConfig, cells: TargetCells | None, reporter: Reporter, like: TableLayout | None
+) -> Opened:
+    """Open a table whose rows hold inputs, or name pictures."""
+    is_described = source.file is not None and source.target is not None
+    if like and (like.file or source.file is None) and not is_described:
+        table, layout = like.open(source, reporter).in_memory(), like
+    else:
+        table, layout = open_training_table(source, reporter)
+    rows = table_collection(table, layout, source, cells, reporter)
+    is_merged = bool(like and like.row_per_label)
+    if cells and cells.may_be_empty and (merged := one_row_each(rows, is_merged)):
+        rows, layout = merged, layout.model_copy(update={"row_per_label": True})
+    return Opened(_by_split_column(rows, source, table), layout, table)
+
+
+def _refuse_table_keys(source: SourceConfig) -> None:
+    if given := [key for key in TABLE_KEYS if getattr(source, key) not in (None, [])]:
+        message = f"is not a table, so its source takes no {listing(given)}"
+        raise InputError(message, file=source.inputs)
 
 
 def _with_label_table(source: SourceConfig, like: TableLayout | None) -> SourceConfig:
@@ -211,12 +180,9 @@ def _with_label_table(source: SourceConfig, like: TableLayout | None) -> SourceC
             "and targets",
             file=source.targets,
         )
-    update: dict[str, object] = {"inputs": source.targets, "folder": source.inputs, "targets": None}
-    if not (like and like.file):
-        from cnnctl.data.tables.label_files import usual_columns
-
-        update |= usual_columns(source.model_copy(update=update))
-    return source.model_copy(update=update)
+    update = {"inputs": source.targets, "folder": source.inputs, "targets": None}
+    table = source.model_copy(update=update)
+    return table if like and like.file else with_usual_columns(table)
 
 
 def _by_split_column(
@@ -262,10 +228,21 @@ def _with_side_files(
     if source.group_pattern is not None:
         if not isinstance(part.inputs, ImageFiles):
             raise InputError('has no file names for "group_pattern"', file=source.inputs)
-        return replace(part, groups=groups_in_names(part.inputs, source.group_pattern))
+        return replace(part, groups=_groups_in_names(part.inputs, source.group_pattern))
     if source.group is not None and part.groups is None:
         raise InputError('has no columns for "group"; use "group_pattern"', file=source.inputs)
     return part
+
+
+def _groups_in_names(images: ImageFiles, pattern: str) -> Array:
+    """Return what the pattern, or its first group, matches in each image's path."""
+    matches = [re.search(pattern, name) for name in images.names]
+    if unmatched := [name for name, match in zip(images.names, matches, strict=True) if not match]:
+        raise InputError(
+            f"the group_pattern {pattern!r} finds no group in {listing(unmatched, 5)}",
+            file=images.folder,
+        )
+    return np.array([str(match[min(1, match.re.groups)]) for match in matches if match])
 
 
 def _labelled(part: Collection, label: str, reporter: Reporter) -> Collection:

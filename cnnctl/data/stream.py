@@ -20,7 +20,7 @@ from cnnctl.data.arrays.source import open_arrays
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import ImageFiles, find_images, is_image_name
 from cnnctl.data.images.in_memory import PictureInMemory, PictureSource
-from cnnctl.data.opening import kind_of
+from cnnctl.data.kinds import kind_of
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.scans.pictures import is_bare_dicom

@@ -3,16 +3,19 @@
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from typing import ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.collection import Collection, SplitName
+from cnnctl.data.collection import Annotation, Collection, SplitName
 from cnnctl.data.config import DataConfig, SourceConfig, Zoom
 from cnnctl.data.splits.split import Split
 from cnnctl.data.tables.source import TargetCells
 from cnnctl.data.targets import RawTargets, TargetCoding, Targets
+
+if TYPE_CHECKING:  # Prediction starts without importing discovery.
+    from cnnctl.data.discover.manifest import Samples
 
 
 class Tiling(NamedTuple):
@@ -42,14 +45,27 @@ class TargetReader:
         reader.cells = self.cells and replace(self.cells, faults=faults)
         return reader
 
-    def open(
-        self, source: SourceConfig, skip_unreadable: bool, reporter: Reporter
-    ) -> dict[SplitName, Collection] | None:
-        """Open a source in a layout of the task's own, or return None to have it read as usual."""
+    @property
+    def annotations(self) -> tuple[Annotation, ...]:
+        """The kinds of annotation that a folder of pictures may have for this task."""
+        if not self.cells:
+            return ("nothing",)
+        return ("labels", "nothing") if self.default_label else ("labels",)
+
+    def checked(self, source: SourceConfig) -> SourceConfig:
+        """Return a source as this task reads it, and refuse keys that do not suit the task."""
         if source.masks and self.cells:
             message = f'{self.task} takes no masks; set "task": "segmentation", or remove them'
             raise InputError(message, file=source.masks)
-        return None
+        return source.model_copy(update={"masks": None})
+
+    def collect(
+        self, samples: "Samples", source: SourceConfig, skip_unreadable: bool, reporter: Reporter
+    ) -> Collection:
+        """Return the pictures of one split of a manifest, with their targets and groups."""
+        return Collection(
+            samples.images, samples.labels() if self.cells else None, samples.groups()
+        )
 
     def tiling(self, config: DataConfig, picture: Shape) -> Tiling | None:
         """Return how pictures of this size are tiled, or None if they are resized whole."""

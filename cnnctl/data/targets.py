@@ -33,10 +33,13 @@ class RawTargets:
     """The columns' names, where they have any."""
     lines: Array | None = None
     """Each sample's line, if they come from a table."""
+    masks: Array | None = None
+    """For each labelled picture, the paths of the masks that show where its label applies."""
 
     def select(self, rows: Array) -> Self:
         lines = None if self.lines is None else self.lines[rows]
-        return replace(self, values=self.values[rows], lines=lines)
+        masks = None if self.masks is None else self.masks[rows]
+        return replace(self, values=self.values[rows], lines=lines, masks=masks)
 
     @cached_property
     def distinct(self) -> tuple[list[str], Array]:

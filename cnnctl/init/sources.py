@@ -1,145 +1,208 @@
-"""The `data` sources and the task for the paths that a user names."""
+"""Choosing the sources and the task for the paths that a user gives to `init`."""
 
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.core.text import listing
+from cnnctl.core.text import counted
+from cnnctl.data.archives import on_disk
 from cnnctl.data.arrays.series import SeriesFile, is_series_file
 from cnnctl.data.arrays.source import open_arrays, series_parts
-from cnnctl.data.collection import Collection, role_of
+from cnnctl.data.collection import Annotation
 from cnnctl.data.config import SourceConfig
-from cnnctl.data.images.folders import entries, is_image_name
-from cnnctl.data.images.source import open_folders
-from cnnctl.data.opening import kind_of, read_side
-from cnnctl.data.tables.dialect import open_table
-from cnnctl.data.tables.image_names import find_file_column
+from cnnctl.data.discover.label_files import read_label_file
+from cnnctl.data.discover.listing import Query
+from cnnctl.data.discover.manifest import Manifest
+from cnnctl.data.discover.manifest_file import manifest_columns, write_manifest
+from cnnctl.data.discover.refusal import NoLayoutError
+from cnnctl.data.discover.search import Discovery, discover, discover_table, speaks_for_folder
+from cnnctl.data.kinds import kind_of, require_present
+from cnnctl.data.opening import read_side
 from cnnctl.data.tables.numbers import Notation
 from cnnctl.data.tables.source import TargetCells
-from cnnctl.data.tables.suspects import sample_columns
 from cnnctl.init.draft import Draft, Fields
-from cnnctl.init.labelled_folders import (
-    as_whole_folder,
-    refuse_unread_labels,
-    spans_parts,
-    training_labels,
-)
 from cnnctl.init.table_source import describe_table
-from cnnctl.init.targets import (
-    as_numbers_if_possible,
-    settle_task,
-    wants_targets,
-)
-from cnnctl.tasks import TaskName
-from cnnctl.tasks.good_labels import is_good_name
-
-LABEL_TABLES = (".csv", ".tsv")
+from cnnctl.init.targets import as_numbers_if_possible, settle_task
+from cnnctl.tasks import TaskName, task_named
+from cnnctl.tasks.choice import task_for_header, task_for_pictures, task_for_values
 
 
-def choose_sources(
-    draft: Draft,
-    path: Path,
-    targets: list[str],
-    task: TaskName | None,
-    test: Path | None,
-    reading: Fields | None = None,
-) -> None:
-    """Fill in the draft's task and sources. `reading` has keys such as `sheet`."""
-    folder = path.resolve()
-    labels, has_parts = training_labels(draft, folder, task, targets)
-    path = labels or _label_table(folder, bool(targets))
+@dataclass(frozen=True)
+class DataRequest:
+    """What the user has said about the data."""
+
+    data: Path
+    targets: list[str] = field(default_factory=list)
+    task: TaskName | None = None
+    test: Path | None = None
+    masks: Path | None = None
+    test_masks: Path | None = None
+    void: tuple[str, ...] = ()
+    reading: Fields = field(default_factory=dict)
+    """The keys of a table's source, such as `sheet`."""
+    manifest: Path | None = None
+    """Where to write what was found."""
+
+
+def find_data(draft: Draft, request: DataRequest) -> dict[str, Any]:
+    """Fill in the draft's task and sources, and return the `layout` and the counts of `files`."""
+    request = _on_disk(request, draft.reporter)
+    wanted, path = _wanted(request), request.data
     source: Fields = {"inputs": str(path)}
-    source |= {key: value for key, value in (reading or {}).items() if value is not None}
+    source |= {key: value for key, value in request.reading.items() if value is not None}
+    if request.masks:
+        source["masks"] = str(request.masks)
+    elif "masks" in wanted:
+        source |= speaks_for_folder(path)
     draft.sources["train"] = source
-    if kind_of(path) == "table":
-        describe_table(draft, source, targets, task, test is not None or has_parts)
-        if has_parts or (labels and spans_parts(source)):
-            as_whole_folder(source, folder, bool(targets))
+    found: Discovery | None = None
+    if "masks" in source or kind_of(Path(source["inputs"])) == "images" or manifest_columns(path):
+        found = _describe_pictures(draft, source, request, wanted)
+    elif "labels" not in wanted and "masks" in wanted:
+        raise InputError("has no masks that could be found; name them with --masks", file=path)
+    elif kind_of(path) == "table":
+        describe_table(draft, source, request.targets, request.task, request.test is not None)
+        found = discover_table(SourceConfig(**source)) if "file" in source else None
     else:
-        _describe_other(draft, source, targets, task)
-    if test is not None:
-        draft.sources["test"] = _test_source(source, _label_table(test.resolve(), "file" in source))
-    elif is_series_file(path):
-        parts = series_parts(path.parent, path.stem)
-        if parts.get("train") == path and "test" in parts:
-            draft.sources["test"] = {"inputs": str(parts["test"])}
-            draft.explain("split", f"the set's own, with {parts['test'].name} to test on")
+        _describe_arrays(draft, source, request)
+    if request.test:
+        draft.sources["test"] = _test_source(source, request.test, request.test_masks)
+    if request.void:
+        draft.data["void"] = [int(mark) if mark.isdecimal() else mark for mark in request.void]
+    if found:
+        return _account(draft, found, request.manifest)
+    if request.manifest:
+        raise InputError("is for pictures in files, which this data lacks", place="--manifest")
+    return {"layout": kind_of(path), "files": {"inputs": 1, "annotations": 0}}
 
 
-def _label_table(path: Path, is_wanted: bool) -> Path:
-    """The table in a folder whose images are labelled by it, or else the path itself."""
-    if kind_of(path) != "images" or not path.is_dir():
-        return path
-    folders, files = entries(path)
-    tables = [name for name in files if name.lower().endswith(LABEL_TABLES)]
-    if not tables or (not is_wanted and _has_class_folders(path, folders)):
-        return path
-    if len(tables) > 1:
-        raise InputError(f"holds the tables {listing(tables)}; name the one to use", file=path)
-    return path / tables[0]
+def _on_disk(request: DataRequest, reporter: Reporter) -> DataRequest:
+    """Make the paths absolute and unpack their zips. The written config names the zips again."""
+    paths: Fields = {}
+    for key in ("data", "test", "masks", "test_masks"):
+        if path := getattr(request, key):
+            require_present(unpacked := on_disk(path, reporter))
+            paths[key] = unpacked.resolve()
+    return replace(request, **paths)
 
 
-def _has_class_folders(path: Path, folders: list[str]) -> bool:
-    parts = [name for name in folders if role_of(name) == "train"]
-    if parts and not any(map(is_image_name, entries(path / parts[0])[1])):
-        return True
-    return sum(role_of(name) is None for name in folders) > 1
+def _wanted(request: DataRequest) -> tuple[Annotation, ...]:
+    """Return the kinds of annotation that suit what the user has said."""
+    if request.test_masks and not request.test:
+        raise InputError("needs --test, the pictures that they belong to", place="--test-masks")
+    wanted: tuple[Annotation, ...] = ("labels",) if request.targets else ("labels", "masks")
+    if request.task:
+        wanted = task_named(request.task).targets.annotations
+    if request.masks or request.test_masks or request.void or wanted == ("masks",):
+        if request.targets or "masks" not in wanted:
+            raise InputError("masks are for segmentation, which takes no --target or other --task")
+        return ("masks",)
+    return wanted
 
 
-def _describe_other(
-    draft: Draft, source: Fields, targets: list[str], task: TaskName | None
+def _describe_pictures(
+    draft: Draft, source: Fields, request: DataRequest, wanted: tuple[Annotation, ...]
+) -> Discovery:
+    """Find the layout of a folder or read a manifest, and choose the task."""
+    if request.targets:
+        source["target"] = request.targets[0].split(",")[0]
+    try:
+        found = discover(Query(wanted, SourceConfig(**source)), draft.reporter)
+        choice = task_for_pictures(found.manifest, found.annotation)
+        if not (choice or request.task or any(found.manifest.tables)):
+            choice = task_for_values(_labels_of(found), is_named_class=True)
+    except NoLayoutError as error:
+        if request.manifest:
+            write_manifest(request.manifest, error.template, error.columns)
+            draft.reporter.notice(f"Wrote {request.manifest}, to fill in")
+        raise
+    if "train" in found.manifest.tables:
+        _describe_label_table(draft, source, request, found, choice and choice.task)
+    if choice or request.task:
+        settle_task(draft, request.task, choice)
+    return found
+
+
+def _labels_of(found: Discovery) -> np.ndarray:
+    """Return the training labels, and refuse pictures that have nothing to be told apart by."""
+    labels = [row.label for row in found.manifest.rows if row.split == "train" and row.label]
+    if len(set(labels)) < 2:
+        raise NoLayoutError(found.listing, [])
+    return as_numbers_if_possible(np.array(labels)[:, None], [Notation()])
+
+
+def _describe_label_table(
+    draft: Draft, source: Fields, request: DataRequest, found: Discovery, task: TaskName | None
 ) -> None:
-    """Arrays, for which `--target` names a file, and folders of images."""
-    path = Path(source["inputs"])
-    if kind_of(path) == "images":
-        if targets or not path.is_dir():
-            raise InputError(
-                "give a folder of class folders, or a table of image names with --target", file=path
-            )
-        parts = open_folders(path, wants_targets(task), Reporter())
-    else:
-        parts = open_arrays(SourceConfig(inputs=str(path)), with_targets=not targets)
+    """Settle the target, the task and the split from the table of the training pictures."""
+    table, splits = found.manifest.tables["train"], {row.split for row in found.manifest.rows}
+    own: Fields = source | {"inputs": table.inputs}
+    typed = request.targets or (["label"] if found.layout == "manifest" else [])
+    has_test = request.test is not None or len(splits) > 1
+    describe_table(draft, own, typed, request.task or task, has_test)
+    if found.layout == "manifest":
+        source |= {key: own[key] for key in ("missing_targets",) if key in own}
+    elif len(splits) == 1:
+        source |= own
+    else:  # The folder stands for the table of each split.
+        source |= {key: own[key] for key in own.keys() - {"inputs", "file", "folder", "sheet"}}
+        if isinstance(source.get("target"), list) and not request.targets:
+            del source["target"]  # A split need not have a column for every class.
+
+
+def _describe_arrays(draft: Draft, source: Fields, request: DataRequest) -> None:
+    """Choose the task for arrays, for which `--target` names a file."""
+    path, targets = request.data, request.targets
+    parts = open_arrays(SourceConfig(inputs=str(path)), with_targets=not targets)
     first = parts.get("train") or next(iter(parts.values()))
-    raw = first.targets
+    values = first.targets.values if first.targets else None
     if targets:
         if len(targets) > 1 or not Path(targets[0]).is_file():
             raise InputError("has no columns; for arrays, --target names a file", file=path)
         source["targets"] = str(Path(targets[0]).resolve())
-        raw = read_side(Path(targets[0]), TargetCells(), Reporter())
-    values = None if raw is None else raw.values
-    if kind_of(path) == "images" and not task and _are_good(first, parts.get("test")):
-        draft.task = "anomaly"
-        draft.explain("task", "anomaly (there are only good pictures to train on)")
-        return
-    if kind_of(path) == "images" and not task and (values is None or len(np.unique(values)) < 2):
-        refuse_unread_labels(path)
-    if values is not None and kind_of(path) == "images" and not task:
-        draft.explain("task", "classification (a folder for each class)")
-        return
-    if values is not None and isinstance(first.inputs, SeriesFile) and not (task or targets):
-        draft.task = "classification" if values.dtype.kind == "U" else "regression"
-        draft.explain("task", f"{draft.task} (as the file's header says)")
-        return
-    if values is not None and values.dtype.kind == "U" and targets:
-        values = as_numbers_if_possible(values, [Notation()] * values.shape[1])
-    settle_task(draft, task, values, values is not None and values.dtype.kind in "iu")
+        values = read_side(Path(targets[0]), TargetCells(), Reporter()).values
+        if values.dtype.kind == "U":
+            values = as_numbers_if_possible(values, [Notation()] * values.shape[1])
+    if values is not None and isinstance(first.inputs, SeriesFile) and not targets:
+        choice = task_for_header(values)
+    else:
+        choice = task_for_values(values, values is not None and values.dtype.kind in "iu")
+    settle_task(draft, request.task, choice)
+    files = series_parts(path.parent, path.stem) if is_series_file(path) else {}
+    if not request.test and files.get("train") == path and "test" in files:
+        draft.sources["test"] = {"inputs": str(files["test"])}
+        draft.explain("split", f"the set's own, with {files['test'].name} to test on")
 
 
-def _are_good(train: Collection, test: Collection | None) -> bool:
-    """By their folder's name or, if they lie loose, by that of a folder in the test part."""
-    if train.targets:
-        return all(map(is_good_name, train.targets.labels({})[0]))
-    return bool(test and test.targets and any(map(is_good_name, test.targets.labels({})[0])))
-
-
-def _test_source(train: Fields, path: Path) -> Fields:
-    """A test table finds its columns by the training table's names, so it needs just its images."""
-    source: Fields = {"inputs": str(path)}
+def _test_source(train: Fields, path: Path, masks: Path | None) -> Fields:
+    """Return the source for `--test`. A table finds its columns by the training table's names."""
+    source: Fields = {"inputs": str(path)} | ({"masks": str(masks)} if masks else {})
     if "file" in train and kind_of(path) == "table":
-        table = open_table(SourceConfig(inputs=str(path)), Reporter())
-        position = table.position(train["file"])
-        if found := find_file_column(table, sample_columns(table), [position], "test"):
-            source["folder"] = str(found[1])
+        query = Query(source=SourceConfig(inputs=str(path), file=train["file"]))
+        if file := read_label_file(path, query, "test"):
+            source["folder"] = file.source.folder
     return source
+
+
+def _account(draft: Draft, found: Discovery, destination: Path | None) -> dict[str, Any]:
+    """Say which layout was found and what became of every file, and write the manifest if asked."""
+    counts = {role: len(names) for role, names in found.files.items()}
+    inputs, annotations, *others = counts.items()
+    lines = [f"{counted(inputs[1], 'input')}, {counted(annotations[1], 'annotation')}"]
+    lines += [f"{count:,} left out ({reason})" for reason, count in others]
+    draft.explain("layout", found.layout)
+    draft.explain("files", "\n".join(lines))
+    if destination:
+        write_manifest(destination, _labelled(found.manifest, draft.kind.targets.default_label))
+        draft.explain("manifest", str(destination))
+    return {"layout": found.layout, "files": counts}
+
+
+def _labelled(manifest: Manifest, default: str | None) -> Manifest:
+    return replace(
+        manifest, rows=[row._replace(label=row.label or default) for row in manifest.rows]
+    )

@@ -4,11 +4,12 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.config import SourceConfig
+from cnnctl.data.discover.label_columns import find_file_column, obvious_labels
 from cnnctl.data.normalization import flat_picture
 from cnnctl.data.shortcuts.search import ShortcutError
 from cnnctl.data.tables.dialect import ExpectedSchema, open_table
-from cnnctl.data.tables.image_names import find_file_column, obvious_labels
 from cnnctl.data.tables.picture_rows import has_row_per_label
+from cnnctl.data.tables.source import TargetCells
 from cnnctl.data.tables.suspects import Suspects, find_suspects, sample_columns
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import without_totals
@@ -18,10 +19,11 @@ from cnnctl.init.draft import Draft, Fields
 from cnnctl.init.targets import (
     ask_for_target,
     describe_targets,
+    settle_task,
     target_positions,
-    wants_targets,
 )
 from cnnctl.tasks import TaskName, task_named
+from cnnctl.tasks.choice import ROW_PER_LABEL
 
 
 def describe_table(
@@ -37,11 +39,7 @@ def describe_table(
     table = without_totals(table, Reporter())
     columns = sample_columns(table)
     targets = target_positions(table, typed)
-    if (
-        not targets
-        and wants_targets(task)
-        and not (task and task_named(task).targets.default_label)
-    ):
+    if not targets and not (task and "nothing" in task_named(task).targets.annotations):
         pictures = find_file_column(table, columns, range(len(columns)), "train")
         if not (targets := obvious_labels(table, columns, pictures[0]) if pictures else []):
             raise InputError(ask_for_target(table, columns), file=table.path)
@@ -57,10 +55,9 @@ def describe_table(
         source |= {"file": _keys(table, [found[0]])[0], "folder": str(found[1])}
         draft.explain("images", f"named by column {table.names[found[0]]}, in {found[1]}")
         inputs.remove(found[0])
-        is_single = not task and draft.kind.has_classes and len(targets) == 1
+        is_single = not task and draft.kind.targets.cells == TargetCells() and len(targets) == 1
         if is_single and has_row_per_label(columns[found[0]], columns[targets[0]]):
-            draft.task = "multilabel"
-            draft.explain("task", "multilabel (a picture has a row for each of its labels)")
+            settle_task(draft, None, ROW_PER_LABEL)
     marking = _describe_split(draft, source, table, suspects, has_test)
     inputs = [position for position in inputs if position not in marking]
     if found:

@@ -5,31 +5,26 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import counted, listing
+from cnnctl.data.collection import letter_words
 from cnnctl.data.tables.numbers import MISSING_LABELS, MISSING_NUMBERS, Notation, parse_column
 from cnnctl.data.tables.table import Table
 from cnnctl.init.draft import Draft, Fields
-from cnnctl.init.tasks import infer_task
 from cnnctl.tasks import TaskName, task_named
+from cnnctl.tasks.choice import Choice, task_for_values
+
+CLASS_WORDS = {"label", "labels", "class", "category"}
 
 
-def wants_targets(stated: TaskName | None) -> bool:
-    return stated is None or task_named(stated).has_targets
-
-
-def settle_task(
-    draft: Draft, stated: TaskName | None, values: Array | None, are_codes: bool
-) -> None:
-    if stated:
-        draft.task, reason = stated, "as asked"
-    elif values is None:
-        draft.task, reason = "autoencoder", "the data has no targets"
-    else:
-        draft.task, reason = infer_task(values, are_codes)
-    draft.explain("task", f"{draft.task} ({reason})")
+def settle_task(draft: Draft, stated: TaskName | None, choice: Choice | None) -> None:
+    """Set the task that the user stated, or else the one that was chosen from the data."""
+    settled = Choice(stated, "as asked") if stated else choice
+    assert settled is not None
+    draft.task = settled.task
+    draft.explain("task", f"{settled.task} ({settled.reason})")
 
 
 def target_positions(table: Table, typed: list[str]) -> list[int]:
-    """`--target a --target b` and `--target a,b` both name two columns."""
+    """Return the columns that `--target a --target b` or `--target a,b` names."""
     names = [
         name for text in typed for name in ([text] if text in table.names else text.split(","))
     ]
@@ -37,6 +32,7 @@ def target_positions(table: Table, typed: list[str]) -> list[int]:
 
 
 def ask_for_target(table: Table, columns: list[list[str]]) -> str:
+    """Return a request for `--target` that shows each column's first values."""
     lines = [
         f"  {name}: {listing([cell[:20] for cell in list(dict.fromkeys(cells))[:4]])}"
         for name, cells in zip(table.names, columns, strict=False)
@@ -50,26 +46,27 @@ def ask_for_target(table: Table, columns: list[list[str]]) -> str:
 def describe_targets(
     draft: Draft, source: Fields, table: Table, positions: list[int], task: TaskName | None
 ) -> None:
-    if not positions or not wants_targets(task):
-        settle_task(draft, task, None, are_codes=False)
+    """Settle the task from the target columns, and what becomes of rows without a target."""
+    if not positions or (task and not task_named(task).targets.cells):
+        settle_task(draft, task, task_for_values(None))
         return
     cells = np.concatenate([np.array([b.text(p) for p in positions]).T for b in table.blocks()])
     missing = np.isin(cells, list(MISSING_LABELS)).any(axis=1)
     if missing.all():
         raise InputError("the target is missing in every row; name another", file=table.path)
     values = as_numbers_if_possible(cells[~missing], list(map(table.notation, positions)))
-    settle_task(draft, task, values, are_codes=False)
-    unit = table.notation(positions[0]).unit
-    if unit and not task and values.dtype.kind == "f" and len(np.unique(values)) > 2:
-        draft.task = "regression"
-        draft.explain("task", f"regression (the target is an amount in {unit})")
-    if draft.kind.targets.cells and draft.kind.targets.cells.may_be_empty and len(positions) == 1:
+    is_named_class = bool(CLASS_WORDS.intersection(letter_words(table.names[positions[0]])))
+    unit = table.notation(positions[0]).unit or ""
+    settle_task(draft, task, task_for_values(values, is_named_class=is_named_class, unit=unit))
+    reading = draft.kind.targets.cells
+    assert reading is not None
+    if reading.may_be_empty and len(positions) == 1:
         missing &= cells[:, 0] != ""
-    elif draft.kind.takes_numbers or len(positions) > 1:
+    elif reading.as_numbers or len(positions) > 1:
         missing = np.isin(np.strings.lower(cells), list(MISSING_NUMBERS)).any(axis=1)
     if missing.any():
         source["missing_targets"] = "drop"
-        could_be_class = draft.kind.has_classes and (cells[missing] != "").any()
+        could_be_class = not reading.as_numbers and (cells[missing] != "").any()
         hint = f'; if {max(cells[missing, 0])} is a class, set "missing_targets": "class"'
         dropped = f"{counted(int(missing.sum()), 'row')} without a target"
         draft.explain("dropped", dropped + hint * bool(could_be_class))

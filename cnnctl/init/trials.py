@@ -15,8 +15,9 @@ from cnnctl.data.collection import TableRows
 from cnnctl.data.config import DataConfig
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.image_sets import UnreadableImagesError
+from cnnctl.data.kinds import kind_of
 from cnnctl.data.loading import Dataset, load_dataset
-from cnnctl.data.opening import kind_of, open_source
+from cnnctl.data.opening import open_source
 from cnnctl.data.shortcuts.search import ShortcutError
 from cnnctl.data.splits.split import Split
 from cnnctl.data.splits.splitter import Fold

@@ -10,7 +10,7 @@ import cnnctl
 from cnnctl.api import init as job
 from cnnctl.cli.main import main
 from cnnctl.init import trials
-from cnnctl.init.tasks import infer_task
+from cnnctl.tasks.choice import task_for_values
 from cnnctl.tasks.recipes import backbones, tables
 from tests.project import slashed
 
@@ -82,7 +82,7 @@ def smooth(rng, shape, axes):
     ],
 )
 def test_the_task_is_told_from_the_targets(targets, are_codes, task):
-    assert infer_task(np.array(targets).reshape(len(targets), -1), are_codes)[0] == task
+    assert task_for_values(np.array(targets).reshape(len(targets), -1), are_codes)[0] == task
 
 
 def test_a_table_without_a_target_lists_its_columns():

@@ -67,7 +67,7 @@ def test_pictures_with_masks_serve_an_autoencoder():
             Image.fromarray(pixels).save(f"set/{folder}/{index}.png")
     refusal = CliRunner().invoke(main, ["init", "set", "--task", "classification"])
     assert "with their masks" in refusal.output
-    assert "left out 30 masks" in run("init", "set", "--task", "autoencoder")
+    assert "left out 30 files (a mask)" in run("init", "set", "--task", "autoencoder")
 
 
 def test_a_model_of_many_bands_learns_from_the_last_and_is_explained_and_exported():

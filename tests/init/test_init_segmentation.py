@@ -31,7 +31,7 @@ def test_a_layout_is_recognised_and_learnt(project, monkeypatch):
     write_scenes("set/test", 3, [(30, 41)], first=20)
     config, _ = init(project, "set")
     assert config["task"] == "segmentation" and config["network"]["input"] == [32, 48, 3]
-    assert config["data"]["test"] == {"inputs": "set/test/images", "masks": "set/test/masks"}
+    assert config["data"]["train"] == "set"
     assert project.train()["test"]["mean_iou"] > 0.8
 
 
@@ -53,9 +53,10 @@ def test_named_masks_leave_the_test_pictures_in_their_part(project, are_apart):
         write_scenes(role, 3, first=first)
         shutil.copytree(f"{role}/images", f"photos/{role}")
         shutil.copytree(f"{role}/masks", f"drawn/{role * are_apart}", dirs_exist_ok=True)
-    data = init(project, "photos", "--masks", "drawn")[0]["data"]
-    assert (data["train"]["inputs"], data["test"]["inputs"]) == ("photos/train", "photos/test")
-    assert data["test"]["masks"] == ("drawn/test" if are_apart else "drawn")
+    init(project, "photos", "--masks", "drawn", "--manifest", "found.csv")
+    rows = Path("found.csv").read_text().splitlines()[1:]
+    assert [row.split("/")[1] for row in rows] == [row.split(",")[-1] for row in rows]
+    assert sum(row.endswith(",test") for row in rows) == 3
 
 
 def test_masks_beside_class_folders_leave_a_classifier(project):

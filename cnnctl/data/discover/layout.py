@@ -1,12 +1,11 @@
 """What a layout is: a reader for one way of arranging pictures and their annotations."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Literal
+from typing import ClassVar
 
+from cnnctl.data.collection import Annotation
 from cnnctl.data.discover.listing import Listing
 from cnnctl.data.discover.manifest import Manifest
-
-Annotation = Literal["labels", "masks", "nothing"]
 
 
 class NearMissError(Exception):
@@ -17,8 +16,7 @@ class Layout(ABC):
     """Turns a listing into a manifest.
 
     A layout fits only if it explains every picture: as a row's image or mask, or as left out for
-    a reason. Other files need no mention. Of two layouts that fit, one wins if it reads all the
-    annotation files that the other reads, and more.
+    a reason. Other files need no mention. `search.py` says which wins if several fit.
     """
 
     name: ClassVar[str]
@@ -32,3 +30,7 @@ class Layout(ABC):
 
         Raise `InputError` only if they surely are, and one of them is broken.
         """
+
+    def overrules(self, own: Manifest, masked: Manifest) -> bool:
+        """Return whether this layout's labels come before the masks that another has found."""
+        return False

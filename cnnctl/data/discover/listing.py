@@ -1,11 +1,33 @@
 """The files of a source, which are listed once and then shown to every layout."""
 
+import os
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
 
-from cnnctl.data.images.folders import is_image_name
+from cnnctl.data.collection import Annotation
+from cnnctl.data.config import SourceConfig
+from cnnctl.data.images.folders import is_picture
+
+
+@dataclass(frozen=True)
+class Query:
+    """What a search is for."""
+
+    wanted: Sequence[Annotation] = ("labels", "masks")
+    """The kinds of annotation that the caller can use."""
+    source: SourceConfig = field(default_factory=lambda: SourceConfig(inputs="."))
+    """What the user has said about the source, such as the `target` of its label tables."""
+    trained_targets: Sequence[str] = ()
+    """The target columns of the table that a model was trained on."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether nobody has said what to learn, so that the files alone must settle it."""
+        return "labels" in self.wanted and "masks" in self.wanted
 
 
 @dataclass(frozen=True)
@@ -19,24 +41,72 @@ class Listing:
     names: list[str]
     named_masks: list[str] | None = None
     """The files among `names` that the user gave as `masks`, or None if none were given."""
+    query: Query = field(default_factory=Query)
 
     @cached_property
     def pictures(self) -> list[str]:
         """The names of the picture files, which include any masks that are pictures."""
-        return list(filter(is_image_name, self.names))
+        return [name for name in self.names if is_picture(self.root, name)]
+
+    @cached_property
+    def others(self) -> list[str]:
+        """The names of the files that are not pictures."""
+        return list(filterfalse(set(self.pictures).__contains__, self.names))
 
     @cached_property
     def by_folder(self) -> dict[str, list[str]]:
         """The names of the files that lie directly in each folder. The root is called ""."""
-        folders = defaultdict(list)
-        for name in self.names:
-            folders[parent(name)].append(name)
-        return dict(folders)
+        return grouped_by_folder(self.names)
+
+    @cached_property
+    def _pictures_by_folder(self) -> dict[str, list[str]]:
+        return grouped_by_folder(self.pictures)
+
+    @cached_property
+    def _subfolders(self) -> dict[str, dict[str, None]]:
+        below: dict[str, dict[str, None]] = defaultdict(dict)
+        for folder in self.by_folder:
+            while folder and not Path(folder).is_absolute():
+                below[parent(folder)][folder] = None
+                folder = parent(folder)
+        return below
+
+    def subfolders(self, folder: str) -> list[str]:
+        """Return the folders that lie directly in a folder and hold any file."""
+        return list(self._subfolders.get(folder, ()))
+
+    def pictures_in(self, folder: str) -> list[str]:
+        """Return the pictures that lie directly in a folder."""
+        return self._pictures_by_folder.get(folder, [])
+
+    def pictures_below(self, folder: str) -> list[str]:
+        """Return the pictures in a folder and in all its subfolders."""
+        inner = (name for each in self.subfolders(folder) for name in self.pictures_below(each))
+        return [*self.pictures_in(folder), *inner]
+
+    def unwrapped(self, folder: str = "") -> str:
+        """Step into the lone folders that unpacking an archive leaves around folders of data."""
+        while len(below := self.subfolders(folder)) == 1 and self.subfolders(below[0]):
+            if self.pictures_in(folder):
+                break
+            folder = below[0]
+        return folder
 
     def annotation_files(self, *suffixes: str) -> list[str]:
         """Return the files with these endings, but only the named masks if the user gave any."""
         names = self.names if self.named_masks is None else self.named_masks
         return [name for name in names if name.lower().endswith(suffixes)]
+
+    def name_of(self, path: Path) -> str:
+        """Return the name by which a file or folder is known in this listing."""
+        return name_from(self.root, path)
+
+
+def name_from(root: Path, path: Path) -> str:
+    """Return a path as a name that counts from `root`, or as an absolute one if it is outside."""
+    root, path = root.resolve(), path.resolve()
+    name = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+    return "" if name == "." else name
 
 
 def parent(name: str) -> str:
@@ -50,8 +120,9 @@ def basename(name: str) -> str:
 
 
 def stem(name: str) -> str:
-    """Return a name without its folders and its last extension."""
-    return basename(name).rpartition(".")[0]
+    """Return a name without its folders and its extension, of which `.nii.gz` is one."""
+    name = basename(name).removesuffix(".gz")
+    return name.rpartition(".")[0] or name
 
 
 def joined(folder: str, name: str) -> str:
@@ -59,7 +130,25 @@ def joined(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
 
 
-def inside(folder: str, names: list[str]) -> list[str]:
+def inside(folder: str, names: Iterable[str]) -> list[str]:
     """Return the names that lie in or below a folder."""
     prefix = joined(folder, "")
     return [name for name in names if name.startswith(prefix)]
+
+
+def below(folder: str, name: str) -> str:
+    """Return a name as it counts from a folder that holds it."""
+    return name.removeprefix(joined(folder, ""))
+
+
+def common_folder(names: Sequence[str]) -> str:
+    """Return the deepest folder that holds all of these files."""
+    return parent(os.path.commonprefix(names))  # noqa: RUF071 (`parent` drops a partial name)
+
+
+def grouped_by_folder(names: Iterable[str]) -> dict[str, list[str]]:
+    """Return the names that lie directly in each folder."""
+    folders = defaultdict(list)
+    for name in names:
+        folders[parent(name)].append(name)
+    return dict(folders)

@@ -2,12 +2,20 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.core.text import listing
 from cnnctl.data.collection import SPLIT_NAMES, SplitName
-from cnnctl.data.discover.listing import joined
+from cnnctl.data.config import SourceConfig
+from cnnctl.data.discover.listing import below
 from cnnctl.data.images.folders import ImageFiles
+from cnnctl.data.targets import RawTargets
 
 BACKGROUND = "background"
 """A row with this label and no mask says that nothing is marked in its picture."""
@@ -30,6 +38,30 @@ class Samples(NamedTuple):
 
     images: ImageFiles
     rows: list[list[Row]]
+    root: Path
+    """The folder from which the paths in the rows count."""
+    faults: dict[str, str]
+    """Why each of these pictures has no usable mask."""
+
+    def labels(self) -> RawTargets | None:
+        """Return each picture's label with the paths of any masks, or None if none has a label."""
+        labels = [rows[0].label or "" for rows in self.rows]
+        if not any(labels):
+            return None
+        if not all(labels):
+            names = [rows[0].image for rows in self.rows if not rows[0].label]
+            message = f"has no label for {listing(names, 5)}; fill it in, or remove the row"
+            raise InputError(message, file=self.root)
+        masks = (tuple(str(self.root / row.mask) for row in own if row.mask) for own in self.rows)
+        values = np.array(labels)[:, None]
+        return RawTargets(values, str(self.images), masks=np.fromiter(masks, object, len(labels)))
+
+    def groups(self) -> Array | None:
+        """Return each picture's group, if any has one. The others are groups of their own."""
+        firsts = [rows[0] for rows in self.rows]
+        if not any(row.group for row in firsts):
+            return None
+        return np.array([row.group or row.image for row in firsts])
 
 
 @dataclass(frozen=True)
@@ -39,15 +71,32 @@ class Manifest:
     root: Path
     rows: list[Row]
     annotations: list[str] = field(default_factory=list)
-    """The files that were read besides the rows' masks, such as a list of class names."""
+    """The files that were read besides the rows' masks, such as a list of a split's pictures."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The reason for leaving out each file, in a few words such as "named after no picture"."""
     faults: dict[str, str] = field(default_factory=dict)
     """Why each of these pictures has no usable mask. Such a picture still has a row."""
-    legend: dict[int | str, str | None] = field(default_factory=dict)
-    """The class that each mask value or `#rrggbb` colour stands for. None means void."""
     folders: dict[SplitName, str] = field(default_factory=dict)
     """The folder from which the names of a split's samples count. The default is the root."""
+    tables: dict[SplitName, SourceConfig] = field(default_factory=dict)
+    """The one table that labels each split, if there is one. It may hold more than the rows do,
+    such as several numeric targets or dates."""
+    further_inputs: list[str] = field(default_factory=list)
+    """The files that are read along with a row's image, such as its other channels."""
+
+    @cached_property
+    def inputs(self) -> set[str]:
+        """The files that are samples."""
+        return {row.image for row in self.rows}.union(self.further_inputs)
+
+    @cached_property
+    def annotation_files(self) -> set[str]:
+        """The files that say something about the samples."""
+        return {row.mask for row in self.rows if row.mask}.union(self.annotations)
+
+    def explains(self, name: str) -> bool:
+        """Return whether a file is an input, an annotation, or left out for a reason."""
+        return name in self.inputs or name in self.annotation_files or name in self.left_out
 
     def splits(self) -> dict[SplitName, Samples]:
         """Return the samples of each split, in the order of their first rows."""
@@ -57,7 +106,6 @@ class Manifest:
         splits = {}
         for split in filter(found.__contains__, SPLIT_NAMES):
             folder = self.folders.get(split, "")
-            names = [name.removeprefix(joined(folder, "")) for name in found[split]]
-            images = ImageFiles(self.root / folder, names)
-            splits[split] = Samples(images, list(found[split].values()))
+            images = ImageFiles(self.root / folder, [below(folder, name) for name in found[split]])
+            splits[split] = Samples(images, list(found[split].values()), self.root, self.faults)
         return splits

@@ -3,18 +3,20 @@
 import re
 from functools import lru_cache
 
-from cnnctl.data.collection import SplitName, role_of
+from cnnctl.data.collection import ROLE_WORDS, SplitName, letter_words, role_of
+from cnnctl.data.discover.listing import Listing, basename
 
 MASK_WORDS = (
     r"masks?|labels?|annot(?:ation)?s?|ground[ _-]?truths?|gts?|gtfine|segs?|segmentations?|manual"
 )
 MASK_FOLDER = re.compile(
-    rf"(?<![a-z])(?:train|test|val)?(?:{MASK_WORDS}|segmentation\w+|trimaps?)(?![a-z])"
+    rf"(?<![a-z])(?:train|test|val)?(?:{MASK_WORDS}|segmentation\w+|trimaps?)(?:t[rs])?(?![a-z])"
 )
 MASK_AFFIX = re.compile(rf"[ _.-](?:{MASK_WORDS})(?:[ _-]?\d+)?$|^(?:{MASK_WORDS})[ _.-]")
 PICTURE_FOLDER = re.compile(
-    r"(?:train|test|val|jpeg)?[ _-]?(?:images?|imgs?)[ _-]?(?:train|test|val)?"
+    r"(?:train|test|val|jpeg)?[ _-]?(?:images?|imgs?)[ _-]?(?:train|test|val|t[rs])?"
 )
+OUTSIDE_SPLITS = "in no split's folder"
 
 
 def names_masks(folder: str) -> bool:
@@ -38,3 +40,26 @@ def split_named(name: str) -> SplitName | None:
 def split_in(path: str) -> SplitName | None:
     """Return the split that the last telling name in a path speaks of, as in `images/val`."""
     return next(filter(None, map(split_named, reversed(path.split("/")))), None)
+
+
+def split_folders(listing: Listing, folder: str = "") -> dict[SplitName, str]:
+    """Return the folder of each split. A folder without splits is itself the training split."""
+    folder = listing.unwrapped(folder)
+    # Of `test` and `test_extra`, the shorter name is the split.
+    longest_first = sorted(listing.subfolders(folder), key=len, reverse=True)
+    splits = {split: each for each in longest_first if (split := role_of(basename(each)))}
+    return splits if _are_splits(listing, splits) else {"train": folder}
+
+
+def _are_splits(listing: Listing, folders: dict[SplitName, str]) -> bool:
+    """Return whether folders with such names are splits, and not classes.
+
+    `train` is a class between `bus` and `test tube`, unless it holds class folders itself.
+    """
+    if "train" not in folders:
+        return False
+    words = [frozenset(letter_words(basename(each))) - set(ROLE_WORDS) for each in folders.values()]
+    if len(set(words)) < len(words):  # They are named alike, as `seg_train` and `seg_test` are.
+        return True
+    training = listing.unwrapped(folders["train"])
+    return len(listing.subfolders(training)) > max(1, len(listing.pictures_in(training)))

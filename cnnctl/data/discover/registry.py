@@ -1,5 +1,22 @@
 """The layouts that discovery tries. Their order does not matter."""
 
 from cnnctl.data.discover.layout import Layout
+from cnnctl.data.discover.layouts.annotation_files import AnnotationFiles
+from cnnctl.data.discover.layouts.class_folders import ClassFolders
+from cnnctl.data.discover.layouts.label_tables import LabelTables
+from cnnctl.data.discover.layouts.labelme import LabelMe
+from cnnctl.data.discover.layouts.mask_pictures import MaskPictures
+from cnnctl.data.discover.layouts.nnunet import NnUNet
+from cnnctl.data.discover.layouts.pascal_voc import PascalVoc
+from cnnctl.data.discover.layouts.unlabelled import Unlabelled
 
-LAYOUTS: tuple[Layout, ...] = ()
+LAYOUTS: tuple[Layout, ...] = (
+    AnnotationFiles(),
+    ClassFolders(),
+    LabelMe(),
+    LabelTables(),
+    MaskPictures(),
+    NnUNet(),
+    PascalVoc(),
+    Unlabelled(),
+)

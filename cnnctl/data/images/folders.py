@@ -1,4 +1,4 @@
-"""Listing the image files in a folder or in class folders."""
+"""Listing the files in a folder, and telling which of them are pictures."""
 
 import os
 import re
@@ -11,6 +11,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.labels import natural_key
+from cnnctl.data.scans.pictures import is_bare_dicom
 
 READABLE = ("jpg", "jpeg", "jpe", "jfif", "png", "tif", "tiff", "bmp", "webp", "gif", "avif")
 HEIF = ("heic", "heif", "hif")
@@ -23,7 +24,6 @@ SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
 SYSTEM_FILES |= {"$recycle.bin", "system volume information"}
 HIDDEN = (".", "~$")
 """Hidden files start so. Excel keeps `~$book.xlsx` beside a workbook that is open."""
-MAX_WRAPPERS = 8
 _ROOTED = re.compile(r"\\|[A-Za-z]:" if os.name == "nt" else "/")
 
 
@@ -48,6 +48,11 @@ class ImageFiles:
 def is_image_name(name: str) -> bool:
     """Return whether a name has the extension of a picture, even of one that cannot be read."""
     return name.lower().endswith(SUFFIXES)
+
+
+def is_picture(folder: Path, name: str) -> bool:
+    """Return whether a file is named as a picture, or is DICOM without an extension."""
+    return is_image_name(name) or is_bare_dicom(os.path.join(folder, name))  # noqa: PTH118
 
 
 def entries(folder: Path) -> tuple[list[str], list[str]]:
@@ -84,39 +89,13 @@ def find_images(folder: Path, reporter: Reporter) -> ImageFiles:
     images: list[str] = []
     others: list[str] = []
     for name in all_files(folder):
-        (images if is_image_name(name) else others).append(name)
+        (images if is_picture(folder, name) else others).append(name)
     if images and others:
         reporter.notice(
             f"{folder}: passed over {counted(len(others), 'file')} not named as an image: "
             f"{listing(others, 3)}"
         )
     return ImageFiles(folder, images)
-
-
-def unwrap(folder: Path) -> Path:
-    """Step into the lone folder that unpacking an archive leaves around the folders of data."""
-    for _ in range(MAX_WRAPPERS):
-        folders, files = entries(folder)
-        if len(folders) != 1 or any(map(is_image_name, files)):
-            break
-        if not entries(folder / folders[0])[0]:
-            break
-        folder /= folders[0]
-    return folder
-
-
-def class_folders(images: ImageFiles, reporter: Reporter) -> tuple[ImageFiles, list[str]]:
-    """Return the images that lie in a subfolder, and the name of that subfolder for each."""
-    names = [name for name in images.names if "/" in name]
-    labels = [name.partition("/")[0] for name in names]
-    if loose := [name for name in images.names if "/" not in name]:
-        reporter.notice(
-            f"{images.folder}: left out {counted(len(loose), 'image')} in no class folder: "
-            f"{listing(loose, 3)}"
-        )
-    if empty := sorted(set(entries(images.folder)[0]) - set(labels)):
-        reporter.notice(f"{images.folder}: no images, so no class, in {listing(empty)}")
-    return ImageFiles(images.folder, names), labels
 
 
 def folded(name: str) -> str:

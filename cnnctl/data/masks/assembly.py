@@ -16,8 +16,8 @@ from cnnctl.core.reporter import Reporter, Skipped
 from cnnctl.core.text import counted, listing
 from cnnctl.data.collection import Collection
 from cnnctl.data.config import MissingTargets
+from cnnctl.data.discover.name_matching import match_names
 from cnnctl.data.images.folders import ImageFiles
-from cnnctl.data.images.name_matching import match_names
 from cnnctl.data.masks.annotations import ANY_PICTURE, is_annotation_name, read_annotations
 from cnnctl.data.masks.coding import CLEAR
 from cnnctl.data.masks.edges import points_of

@@ -8,8 +8,8 @@ from itertools import islice
 import numpy as np
 
 from cnnctl.data.collection import Collection
+from cnnctl.data.discover.name_matching import names_picture
 from cnnctl.data.images.folders import ImageFiles
-from cnnctl.data.images.name_matching import names_picture
 from cnnctl.data.labels import label_name
 from cnnctl.data.tables.table import Table
 from cnnctl.data.targets import LABEL_END

@@ -16,8 +16,8 @@ from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import counted, listing
 from cnnctl.data.collection import Collection, TableRows, role_of
 from cnnctl.data.config import MissingTargets, SourceConfig
+from cnnctl.data.discover.name_matching import match_names
 from cnnctl.data.images.folders import ImageFiles, entries
-from cnnctl.data.images.name_matching import match_names
 from cnnctl.data.tables.dialect import ExpectedSchema, open_cells, open_table, record_table
 from cnnctl.data.tables.formats.records import Records
 from cnnctl.data.tables.notation import only_mark, with_notations

@@ -1,24 +1,20 @@
 """How well the maps of distances find the faulty pixels, where masks mark those."""
 
-import glob
 import math
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.data.images.folders import all_files, is_image_name
-from cnnctl.data.images.mask_detection import MASK_FOLDER
 from cnnctl.data.images.pictures import inspect
 from cnnctl.data.masks.coding import CLEAR
 from cnnctl.data.masks.mask_files import load
-from cnnctl.data.masks.name_rules import match
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.splits.split import Split
 from cnnctl.metrics.formulas import roc_auc
 from cnnctl.program.primitives import VOID
+from cnnctl.tasks.anomaly.targets import FaultTargets
 
 LEVELS = 2**14
 """Distances are counted in a histogram of this many levels."""
@@ -30,20 +26,23 @@ MAX_PIXELS = 512**2
 
 def pixel_roc_auc(split: Split, maps: Array, form: Preprocessing) -> float | None:
     """Return the ROC AUC over the pixels of good pictures, and of faulty ones that have a mask."""
-    paths, targets = [Path(name) for name in split.names(slice(None))], split.targets.values
-    masks = _masks_of([path for path, is_faulty in zip(paths, targets, strict=True) if is_faulty])
-    if not masks or not np.isfinite(highest := maps.max()):
+    targets = split.targets
+    assert isinstance(targets, FaultTargets)
+    if targets.masks is None or not any(targets.masks[targets.values == 1]):
+        return None
+    if not np.isfinite(highest := maps.max()):
         return None
     counts = np.zeros(2 * LEVELS)
-    for path, is_faulty, distances in zip(paths, targets, maps, strict=True):
-        if is_faulty and path not in masks:
+    samples = zip(split.names(slice(None)), targets.values, targets.masks, maps, strict=True)
+    for path, is_faulty, masks, distances in samples:
+        if is_faulty and not masks:
             continue
-        size = (facts := inspect(str(path))).height, facts.width
+        size = (facts := inspect(path)).height, facts.width
         step = math.ceil(math.sqrt(math.prod(size) / MAX_PIXELS))
         down, across = (np.arange(0, side, step) for side in size)
         truth = np.zeros((len(down), len(across)), int)
-        for mask in masks.get(path, ()):
-            truth = np.maximum(truth, _truth(mask, size, down, across))
+        for mask in masks if is_faulty else ():
+            truth = np.maximum(truth, _truth(Path(mask), size, down, across))
         shares = _shares((down + 0.5, across + 0.5), size, form)
         rows, columns = map(_interpolation, shares, distances.shape)
         levels = (rows @ (distances * ((LEVELS - 1) / (highest or 1))) @ columns.T).astype(int)
@@ -52,26 +51,6 @@ def pixel_roc_auc(split: Split, maps: Array, form: Preprocessing) -> float | Non
         )
     are_faulty, levels = np.divmod(np.arange(2 * LEVELS), LEVELS)
     return roc_auc(levels, are_faulty == 1, counts)
-
-
-def _masks_of(pictures: list[Path]) -> dict[Path, list[Path]]:
-    """Find the pictures' masks, such as `ground_truth/crack/1_mask.png` for `test/crack/1.png`."""
-    folders: dict[Path, list[str]] = defaultdict(list)
-    for picture in filter(lambda path: is_image_name(path.name), pictures):
-        folders[picture.parent].append(picture.name)
-    masks: dict[Path, list[Path]] = {}
-    for folder, names in folders.items():
-        pattern, outer = f"*/{glob.escape(folder.name)}/", folder.absolute().parent
-        for place in (*outer.parent.glob(pattern), *outer.glob(pattern)):
-            if not MASK_FOLDER.search(place.parent.name.lower()) or place.samefile(folder):
-                continue
-            matches = match(names, list(filter(is_image_name, all_files(place))))
-            masks |= {
-                folder / name: [place / each for each in fits]
-                for name, fits in zip(names, matches, strict=True)
-                if fits
-            }
-    return masks
 
 
 def _truth(path: Path, size: tuple[int, int], down: Array, across: Array) -> Array:

@@ -1,6 +1,7 @@
 """The targets of anomaly detection, which say only whether a sample is good or faulty."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +22,12 @@ NO_FAULT = {"0", "false", "no", "negative"}
 FAULT_FLAGS = {"true", "yes", "positive"}
 
 
+@dataclass(frozen=True, eq=False)
 class FaultTargets(Targets):
     """An int32 for each sample, which is 1 if it is faulty."""
+
+    masks: Array | None = None
+    """The paths of the masks that show where each picture's faults are."""
 
     @property
     def labels(self) -> Array:
@@ -50,7 +55,7 @@ class FaultReader(TargetReader):
     def encode(self, coding: TargetCoding, raw: RawTargets) -> Targets:
         labels, codes = raw.labels({})
         are_faulty = [_judge(coding.renames, label) == FAULTY for label in labels]
-        return FaultTargets(np.array(are_faulty, np.int32)[codes])
+        return FaultTargets(np.array(are_faulty, np.int32)[codes], raw.masks)
 
     def learnable(self, coding: TargetCoding, raw: RawTargets) -> Array:
         return np.asarray(self.encode(coding, raw).values == 0)
@@ -93,11 +98,10 @@ def _presumed_good(training: RawTargets, renames: dict[str, str]) -> list[str]:
     Folders may be batches or products, so all of them count. A column of labels is there to mark
     the faults, so only its commonest label does.
     """
-    origin, (names, codes) = Path(training.origin), training.labels(renames)
-    if sets := [label for label in training.labels({})[0] if (origin / label / "test").is_dir()]:
-        raise training.fault(f"holds sets with their own tests ({listing(sets, 3)}); give one")
+    names, codes = training.labels(renames)
     are_flags = len(names) == 2 and any(name.lower() in NO_FAULT for name in names)
-    usual = names if origin.is_dir() and not are_flags else [names[np.bincount(codes).argmax()]]
+    are_folders = Path(training.origin).is_dir() and not are_flags
+    usual = names if are_folders else [names[np.bincount(codes).argmax()]]
     return [name for name in usual if hinted_kind(name) != FAULTY] or usual
 
 

@@ -1,8 +1,8 @@
 """The targets of segmentation: a mask for each picture, which is read when it is needed."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -12,24 +12,25 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter, Status
 from cnnctl.core.text import listing
 from cnnctl.data.archives import in_archive
-from cnnctl.data.collection import Collection, SplitName
+from cnnctl.data.collection import Annotation, Collection
 from cnnctl.data.config import DataConfig, SourceConfig
+from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.labels import label_name
 from cnnctl.data.masks.assembly import Layer, assemble_masks, require_finished
 from cnnctl.data.masks.coding import MaskCoding
-from cnnctl.data.masks.layouts import find_layout
 from cnnctl.data.masks.legends import find_legend
-from cnnctl.data.masks.pairing import MaskSource, find_pairs
 from cnnctl.data.masks.reading import read_mask, read_masks
 from cnnctl.data.masks.strokes import refuse_strokes
 from cnnctl.data.masks.survey import survey_masks
-from cnnctl.data.opening import require_present
 from cnnctl.data.splits.split import Split
 from cnnctl.data.store import digests
 from cnnctl.data.target_reader import TargetReader, Tiling
 from cnnctl.data.targets import RawTargets, TargetCoding, Targets
 from cnnctl.tasks.labels import inverse_frequencies, missing_classes
 from cnnctl.tasks.segmentation.geometry import usual_tile, zoomed_size
+
+if TYPE_CHECKING:  # Prediction starts without importing discovery.
+    from cnnctl.data.discover.manifest import Samples
 
 SOURCE_KEYS = {"inputs", "masks", "folder", "group_pattern", "missing_targets"}
 """The keys that a source of pictures with masks may have."""
@@ -73,16 +74,34 @@ class MaskReader(TargetReader):
     task = "segmentation"
     source_key = "masks"
 
-    def open(
-        self, source: SourceConfig, skip_unreadable: bool, reporter: Reporter
-    ) -> dict[SplitName, Collection]:
-        collections = {}
-        for name, found in _find_masks(source, reporter).items():
-            images, paired = find_pairs(found, reporter)
-            layers = [m if isinstance(m, str) else list(map(Layer, m.files)) for m in paired]
-            missing = source.missing_targets
-            collections[name] = assemble_masks(images, layers, reporter, skip_unreadable, missing)
-        return collections
+    @property
+    def annotations(self) -> tuple[Annotation, ...]:
+        return ("masks",)
+
+    def checked(self, source: SourceConfig) -> SourceConfig:
+        usual = vars(SourceConfig(inputs=source.inputs))
+        if others := [
+            key for key, value in source if key not in SOURCE_KEYS and value != usual[key]
+        ]:
+            raise InputError(
+                f'holds pictures to segment, so its source takes "masks" but no {listing(others)}',
+                file=source.inputs,
+            )
+        return source
+
+    def collect(
+        self, samples: "Samples", source: SourceConfig, skip_unreadable: bool, reporter: Reporter
+    ) -> Collection:
+        layers = [
+            samples.faults.get(rows[0].image)
+            or [Layer(str(samples.root / row.mask), row.label) for row in rows if row.mask]
+            for rows in samples.rows
+        ]
+        images, missing = samples.images, source.missing_targets
+        kept = assemble_masks(images, layers, reporter, skip_unreadable, missing)
+        if (groups := samples.groups()) is None or not isinstance(kept.inputs, ImageFiles):
+            return kept
+        return replace(kept, groups=groups[np.isin(images.names, kept.inputs.names)])
 
     def tiling(self, config: DataConfig, picture: Shape) -> Tiling:
         return Tiling(config.zoom, usual_tile(zoomed_size(picture, config.zoom, picture)))
@@ -139,22 +158,3 @@ class MaskReader(TargetReader):
 def pixels_by_class(mask: Array, classes: int) -> Array:
     """Count a mask's pixels. Unlike NumPy, Pillow does so without a copy of 8 bytes a pixel."""
     return np.array(Image.fromarray(mask).histogram()[:classes])
-
-
-def _find_masks(source: SourceConfig, reporter: Reporter) -> dict[SplitName, MaskSource]:
-    """Return the source's pictures with its `masks`, or else the splits that its folder holds."""
-    for place in filter(None, (source.inputs, source.masks)):
-        require_present(Path(place))
-    path, usual = Path(source.inputs), vars(SourceConfig(inputs=source.inputs))
-    if others := [key for key, value in source if key not in SOURCE_KEYS and value != usual[key]]:
-        raise InputError(
-            f'holds pictures to segment, so its source takes "masks" but no {listing(others)}',
-            file=path,
-        )
-    if source.masks:
-        folder = Path(source.folder) if source.folder else None
-        return {"train": MaskSource(path, Path(source.masks), folder)}
-    if path.is_dir() and (layout := find_layout(path, reporter)):
-        return layout
-    message = 'has no masks that could be found; give the source "masks" (or --masks)'
-    raise InputError(message, file=path)

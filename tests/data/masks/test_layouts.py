@@ -1,22 +1,30 @@
+import json
 from pathlib import Path
 
 import pytest
 
-from cnnctl.data.masks.layouts import find_layout
-from cnnctl.data.masks.pairing import pair_masks
-from tests.project import slashed
+from cnnctl.data.config import SourceConfig
+from cnnctl.data.discover.listing import Query, common_folder
+from cnnctl.data.discover.refusal import NoLayoutError
+from cnnctl.data.discover.search import discover
 
 
 @pytest.fixture
 def found(reporter):
     def found(count=4):
-        """`role:inputs:masks` for each part, all of whose pictures must have a mask."""
-        layout = find_layout(Path("set"), reporter) or {}
-        assert all(len(pair_masks(each, reporter).masks) == count for each in layout.values())
-        return " ".join(
-            slashed(f"{role}:{source.inputs.relative_to('set')}:{source.masks.relative_to('set')}")
-            for role, source in layout.items()
-        )
+        """`split:inputs:masks` for each split, all of whose pictures must have a mask."""
+        try:
+            manifest = discover(Query(["masks"], SourceConfig(inputs="set")), reporter).manifest
+        except NoLayoutError:
+            return ""
+        assert not manifest.faults and not any(row.label for row in manifest.rows)
+        texts = []
+        for split, samples in manifest.splits().items():
+            assert len(samples.rows) == count
+            masks = sorted({row.mask for (row,) in samples.rows})
+            place = masks[0] if len(masks) == 1 else common_folder(masks)
+            texts.append(f"{split}:{manifest.folders[split] or '.'}:{place or '.'}")
+        return " ".join(texts)
 
     return found
 
@@ -106,8 +114,7 @@ def test_pascal_voc(save, found):
     for name, text in {"train": "a0\r\na1\r\n", "val": "a2\na3\n\n", "test": "b0\nb1"}.items():
         (lists / f"{name}.txt").write_text(text)
     assert found(2) == (
-        "train:ImageSets/Segmentation/train.txt:SegmentationClass "
-        "validation:ImageSets/Segmentation/val.txt:SegmentationClass"
+        "train:JPEGImages:SegmentationClass validation:JPEGImages:SegmentationClass"
     )
 
 
@@ -133,6 +140,9 @@ def test_coco(save, coco, found, parts):
 def test_boxes_and_other_json_are_no_masks(save, coco, found):
     save("images/{}.jpg")
     coco("set/boxes.json", [f"{index}.jpg" for index in range(4)], outline=[])
+    content = json.loads(Path("set/boxes.json").read_text())
+    content["annotations"][0]["bbox"] = [4, 2, 5, 6]
+    Path("set/boxes.json").write_text(json.dumps(content))
     for index in range(4):
         Path(f"set/images/{index}.json").write_text('{"camera": 1}')
     assert found() == ""

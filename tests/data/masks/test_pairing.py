@@ -6,17 +6,15 @@ from PIL import Image, ImageOps
 
 from cnnctl.core.errors import InputError
 from cnnctl.data.masks.coding import MaskCoding
-from cnnctl.data.masks.pairing import MaskSource, pair_masks
 from cnnctl.data.masks.reading import read_mask
+from tests.data.discovered import pair_masks
 
 BINARY = MaskCoding(form="grey", classes=["0", "255"], marks=[0, 255])
 
 
 @pytest.fixture
 def pair(reporter):
-    return lambda **options: pair_masks(
-        MaskSource(Path("set/a"), Path("set/b")), reporter, **options
-    )
+    return lambda **options: pair_masks("set/a", "set/b", reporter, **options)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +41,7 @@ def test_names(save, pair, photo, mask):
     pairs = pair()
     assert pairs.images.names == [photo.format(index) for index in range(4)]
     files = [tuple(map(Path, each.files)) for each in pairs.masks]
-    assert files == [(Path("set/b", mask.format(n)),) for n in range(4)]
+    assert files == [(Path("set/b", mask.format(n)).resolve(),) for n in range(4)]
     Path("set/b", mask.format(2)).unlink()
     with pytest.raises(InputError, match=f"1 picture without.*\n  {photo.format(2)}: no mask"):
         pair()
@@ -61,7 +59,7 @@ def test_faulty_pairs_can_be_left_out(save, pair, reporter):
     Path("set/b/0.png").rename("set/b/9.png")
     Path("set/b/1.png").write_text("no picture")
     assert pair(skip_unreadable=True).images.names == ["2.jpg", "3.jpg"]
-    assert "named after no picture: 9.png" in reporter.lines[0]
+    assert "named after no picture" in reporter.lines[0] and "9.png" in reporter.lines[0]
     assert "0.jpg: no mask is named after it\n  1.jpg: 1.png is not a JPEG" in reporter.lines[1]
 
 

@@ -10,11 +10,11 @@ from PIL import Image
 
 from cnnctl.core.errors import InputError
 from cnnctl.data.masks.annotations import read_annotations
-from cnnctl.data.masks.pairing import MaskSource, pair_masks
 from cnnctl.data.masks.reading import read_mask, read_masks
 from cnnctl.data.masks.survey import survey_masks
 from cnnctl.data.masks.writing import write_mask_bands
 from cnnctl.program.primitives import VOID
+from tests.data.discovered import pair_masks
 
 NAMES = [f"{index}.jpg" for index in range(4)]
 
@@ -24,7 +24,7 @@ def drawn(save, reporter):
     save("{}.jpg")
 
     def drawn(masks="c.json", void=None):
-        pairs = pair_masks(MaskSource(Path("set"), Path(masks)), reporter)
+        pairs = pair_masks("set", masks, reporter)
         coding = survey_masks(pairs.masks, void, reporter)
         return coding, list(read_masks(pairs.masks, coding))
 

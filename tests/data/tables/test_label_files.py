@@ -152,7 +152,8 @@ def test_folders_are_classes_unless_the_labels_cut_across_them(project):
 def test_labels_that_are_not_understood_never_make_an_autoencoder(project, name, text):
     save_pictures("set")
     Path("set/README.txt").write_text("Some photos.")
-    assert chosen("set")[0].task == "autoencoder"
+    with pytest.raises(InputError, match=r"manifest; or give --task anomaly .* autoencoder"):
+        chosen("set")
     Path("set", name).parent.mkdir(exist_ok=True)
     Path("set", name).write_text(text)
     with pytest.raises(InputError, match=name):

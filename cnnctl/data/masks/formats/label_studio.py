@@ -11,7 +11,7 @@ from PIL import Image
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.images.name_matching import names_picture
+from cnnctl.data.discover.name_matching import names_picture
 from cnnctl.data.masks.mask import Cover, DrawnShape, Mask, Size
 from cnnctl.data.masks.shapes import cover_polygons, polygon_shape
 from cnnctl.data.tables.formats.label_studio import annotation_rows, chosen_annotations, is_done

@@ -13,7 +13,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.machine import format_bytes
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
-from cnnctl.data.images.name_matching import names_picture
+from cnnctl.data.discover.name_matching import names_picture
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.formats.records import Records, records_of_frame
 from cnnctl.data.tables.formats.text import TextFile

@@ -56,18 +56,32 @@ def match_names(folder: Path, wanted: Sequence[str], reporter: Reporter) -> Imag
     A name that fits none is kept, to be reported with the unreadable images.
     """
     present = find_images(folder, Reporter()).names
-    exact = set(present)
-    names = list(wanted)
-    if not exact.issuperset(wanted):
-        finder = _FileFinder(folder, present, exact.intersection(wanted))
-        found = {name: finder.find(name) for name in dict.fromkeys(wanted) if name not in exact}
-        names = [found.get(name, name) for name in wanted]
-    if unused := sorted(exact.difference(names), key=natural_key):
+    names = find_names(folder, wanted, present)
+    if unused := sorted(set(present).difference(names), key=natural_key):
         reporter.notice(
             f"{folder}: left out {counted(len(unused), 'image')} that the table does not name: "
             f"{listing(unused, 3)}"
         )
     return ImageFiles(folder, names)
+
+
+def find_names(folder: Path, wanted: Sequence[str], present: list[str]) -> list[str]:
+    """Return the file among those `present` in a folder that each name means, or else the name."""
+    exact = set(present)
+    if exact.issuperset(wanted):
+        return list(wanted)
+    finder = _FileFinder(folder, present, exact.intersection(wanted))
+    found = {name: finder.find(name) for name in dict.fromkeys(wanted) if name not in exact}
+    return [found.get(name, name) for name in wanted]
+
+
+def listed_names(path: Path) -> list[str]:
+    """Read a text file that names a picture on each line."""
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+    except (OSError, ValueError) as error:
+        raise InputError("is neither a folder nor a list of names in UTF-8", file=path) from error
+    return list(dict.fromkeys(line.strip() for line in lines if line.strip()))
 
 
 class _FileFinder:

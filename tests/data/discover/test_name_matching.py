@@ -6,7 +6,7 @@ import pytest
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.images.name_matching import match_names
+from cnnctl.data.discover.name_matching import match_names
 
 CAFE = unicodedata.normalize("NFD", "café one.jpg")
 FILES = ["cat/1.JPG", "dog/1.JPG", "dog/2.JPG", f"cat/{CAFE}", "ids/00042.png", "ids/50%25.png"]

@@ -7,8 +7,8 @@ from pathlib import Path
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
 from cnnctl.data.collection import SplitName, letter_words, role_of
+from cnnctl.data.discover.name_matching import names_picture, readings, without_zeros
 from cnnctl.data.images.folders import entries, folded, is_image_name
-from cnnctl.data.images.name_matching import names_picture, readings, without_zeros
 from cnnctl.data.tables.numbers import is_number
 from cnnctl.data.tables.suspects import ID_WORDS, SUBJECT_WORDS
 from cnnctl.data.tables.table import Table

@@ -1,0 +1,74 @@
+"""A file of outlines for many pictures: COCO, Label Studio's regions, or a table of run lengths."""
+
+from cnnctl.core.text import listing as listed
+from cnnctl.data.discover.layout import Layout, NearMissError
+from cnnctl.data.discover.listing import Listing, below, common_folder, inside, joined, parent, stem
+from cnnctl.data.discover.manifest import Manifest, Row
+from cnnctl.data.discover.mask_detection import find_masks
+from cnnctl.data.discover.mask_pairs import by_split
+from cnnctl.data.discover.name_matching import find_names
+from cnnctl.data.discover.names import split_in
+from cnnctl.data.masks.annotations import format_of, read_annotations
+
+FORMATS = ("COCO", "Label Studio", "run-length")
+MAX_TRIED = 30
+
+
+class AnnotationFiles(Layout):
+    """Reads one such file, or one for each split, with the pictures that it names."""
+
+    name = "pictures with a file of outlines"
+    annotation = "masks"
+
+    def read(self, listing: Listing) -> Manifest | None:
+        if not (files := _outline_files(listing)):
+            return None
+        # Mask pictures stay unexplained here, so that they come first if there are both.
+        masks = set(find_masks(listing))
+        photos = [name for name in listing.pictures if name not in masks]
+        manifest = Manifest(listing.root, [])
+        for split, own in by_split(files, str).items():
+            rows = [row for name in own for row in _rows(listing, name, photos)]
+            if len({row.image for row in rows}) < len(rows) and len(own) > 1:
+                raise NearMissError(
+                    f"{listed(own, 4)} mark the same pictures; name one with --masks"
+                )
+            manifest.rows.extend(row._replace(split=split) for row in rows)
+            if listing.named_masks is None:
+                manifest.folders[split] = common_folder([row.image for row in rows])
+        unnamed = photos if listing.named_masks is None else listing.pictures
+        manifest.left_out.update(dict.fromkeys(unnamed, "not named in the annotations"))
+        return manifest if manifest.rows else None
+
+
+def _outline_files(listing: Listing) -> list[str]:
+    if not (files := listing.annotation_files(".json", ".csv")):
+        return []
+    stems = set(map(stem, listing.pictures))
+    files = [name for name in files if stem(name) not in stems or len(files) == 1]
+    files = [name for name in files if "submission" not in stem(name).lower()]
+    return [name for name in files[:MAX_TRIED] if format_of(listing.root / name) in FORMATS]
+
+
+def _rows(listing: Listing, file: str, photos: list[str]) -> list[Row]:
+    """Return a row for each picture that a file names, which is sought in the file's own split."""
+    folder = ""
+    if listing.named_masks is None:
+        photos = inside(parent(file), photos) or photos
+        if split := split_in(file):
+            photos = [name for name in photos if split_in(parent(name)) == split] or photos
+        folder = common_folder(photos)
+    masks = read_annotations(listing.root / file)
+    shapes = [shape for mask in masks.values() for shape in mask.shapes or ()]
+    if not shapes and listing.named_masks is None:  # A test split's answers may be withheld.
+        return []
+    if shapes and all(shape.is_box for shape in shapes):
+        raise NearMissError(f"{file} holds no outlines, and boxes alone are not learnt from")
+    present = [below(folder, name) for name in photos]
+    found = [
+        joined(folder, name) for name in find_names(listing.root / folder, list(masks), present)
+    ]
+    if format_of(listing.root / file) == "run-length":  # Such a table may omit the empty pictures.
+        folders = dict.fromkeys(map(parent, found))
+        found = list(dict.fromkeys(found + [name for name in photos if parent(name) in folders]))
+    return [Row(name, mask=file) for name in found]

@@ -1,0 +1,143 @@
+"""A folder of pictures for each class. MVTec AD and anomalib arrange good and faulty ones so."""
+
+from collections import defaultdict
+from statistics import median
+
+from cnnctl.core.text import listing as listed
+from cnnctl.data.collection import SplitName
+from cnnctl.data.discover.fault_masks import with_fault_masks
+from cnnctl.data.discover.layout import Layout, NearMissError
+from cnnctl.data.discover.listing import Listing, basename, below, inside, parent, stem
+from cnnctl.data.discover.manifest import Manifest, Row
+from cnnctl.data.discover.mask_detection import are_flat, find_masks
+from cnnctl.data.discover.names import OUTSIDE_SPLITS, names_pictures, split_folders
+
+NO_CLASS_NAMES = {"test", "val", "valid", "validation", "unlabeled", "unlabelled", "unsorted"}
+MAX_NUMBERED_CLASSES = 5
+"""More folders than this with numbers in their names and masks inside are cases, not classes."""
+
+
+class ClassFolders(Layout):
+    """Reads `cat/` and `dog/`, also inside `train/` and `test/`, and several such sets at once."""
+
+    name = "class folders"
+    annotation = "labels"
+
+    def read(self, listing: Listing) -> Manifest | None:
+        masks = find_masks(listing)
+        is_mask = set(masks).__contains__
+        photos = [name for name in listing.pictures if not is_mask(name)]
+        manifest = Manifest(listing.root, [], left_out=dict.fromkeys(masks, "a mask"))
+        sets = _sets(listing)
+        for splits in sets:
+            for split in splits:
+                add_classes(manifest, photos, class_parent(listing, splits, split), split)
+        if len(sets) > 1:
+            manifest.folders.update(dict.fromkeys(manifest.folders, listing.unwrapped()))
+        classes = {row.label for row in manifest.rows} - {None}
+        # One folder of pictures beside their masks is no class, unless it shows faults.
+        if len(classes) < (2 if masks and "nothing" not in listing.query.wanted else 1):
+            return None
+        if listing.query.is_open:
+            _require_plausible_classes(manifest)
+        known = {row.image for row in manifest.rows}.union(manifest.left_out)
+        manifest.left_out.update({name: OUTSIDE_SPLITS for name in photos if name not in known})
+        return with_fault_masks(listing, manifest, masks)
+
+    def overrules(self, own: Manifest, masked: Manifest) -> bool:
+        """Classes stay classes if their masks lie among them, or if a whole class has none."""
+        labels = {row.image: row.label for row in own.rows if row.label}
+        classes = set(labels.values())
+        numbered = sum(any(map(str.isdigit, name)) for name in classes)
+        if len(classes) < 2 or numbered > MAX_NUMBERED_CLASSES:
+            return False
+        marked = [row for row in masked.rows if row.mask and row.image in labels]
+        are_inside = all(_shares_class_folder(row, labels[row.image]) for row in marked)
+        return are_inside or {labels[row.image] for row in marked} < classes
+
+
+def _shares_class_folder(row: Row, label: str) -> bool:
+    folder = f"/{row.image}".partition(f"/{label}/")[0] + f"/{label}/"
+    return f"/{row.mask}".startswith(folder)
+
+
+def _sets(listing: Listing) -> list[dict[SplitName, str]]:
+    """Return the split folders of the set, or of each set if there are several side by side."""
+    whole = split_folders(listing)
+    if whole != {"train": listing.unwrapped()}:
+        return [whole]
+    sets = {each: split_folders(listing, each) for each in listing.subfolders(whole["train"])}
+    classes = {
+        each: {basename(name) for name in listing.subfolders(class_parent(listing, own, "train"))}
+        for each, own in sets.items()
+        if len(own) > 1 and any(_has_classes(listing, folder) for folder in own.values())
+    }
+    if not classes:
+        return [whole]
+    if len(classes) < len(sets) or len(set(map(frozenset, classes.values()))) > 1:
+        names = listed([basename(each) for each in classes], 3)
+        raise NearMissError(f"it holds sets with their own tests ({names}); give one of them")
+    return list(sets.values())
+
+
+def _has_classes(listing: Listing, folder: str) -> bool:
+    return any(not names_pictures(basename(each)) for each in listing.subfolders(folder))
+
+
+def class_parent(listing: Listing, splits: dict[SplitName, str], split: SplitName) -> str:
+    """Return the folder that holds a split's class folders.
+
+    A lone folder is stepped into, unless it is a class in another split, as `good` is in MVTec AD.
+    """
+    inner = listing.subfolders(splits[split])
+    others = [listing.subfolders(each) for each in splits.values()]
+    classes = {basename(name) for own in others if len(own) > 1 for name in own}
+    is_class = len(inner) == 1 and basename(inner[0]) in classes
+    return splits[split] if is_class else listing.unwrapped(splits[split])
+
+
+def add_classes(manifest: Manifest, photos: list[str], folder: str, split: SplitName) -> None:
+    """Add the photos of a split, each with the name of the subfolder that it lies in."""
+    own = inside(folder, photos)
+    labels = [parent(below(folder, name)).partition("/")[0] for name in own]
+    manifest.folders[split] = folder
+    if any(label and not names_pictures(label) for label in set(labels)):
+        for name, label in zip(own, labels, strict=True):
+            if label:
+                manifest.rows.append(Row(name, label, split=split))
+            else:
+                manifest.left_out[name] = "in no class folder"
+    elif split == "train":
+        manifest.rows.extend(Row(name) for name in own)
+    else:
+        manifest.left_out.update(dict.fromkeys(own, "in a split without labels"))
+
+
+def _require_plausible_classes(manifest: Manifest) -> None:
+    """Refuse folders that seem to have another role, since a classifier would learn that."""
+    classes: dict[str, list[str]] = defaultdict(list)
+    for row in manifest.rows:
+        if row.label and row.split == "train":
+            classes[row.label].append(row.image)
+    if odd := [name for name in classes if names_pictures(name) or name.lower() in NO_CLASS_NAMES]:
+        doubt = f"{odd[0]}/ is not named as a class is"
+    elif len(classes) > 2 and median(map(len, classes.values())) == 1:
+        doubt = "most folders hold only one picture"
+    elif outlines := _folder_of_outlines(manifest, classes):
+        doubt = f"{outlines}/ seems to hold masks of the other pictures; name it with --masks"
+    else:
+        return
+    raise NearMissError(f"{doubt}. If the folders are classes, give --task classification")
+
+
+def _folder_of_outlines(manifest: Manifest, classes: dict[str, list[str]]) -> str | None:
+    """Return a class whose files are flat and have the names of another class's pictures."""
+    earlier: dict[tuple[str, ...], str] = {}
+    for label, names in classes.items():
+        twin = earlier.setdefault(tuple(map(stem, names)), label)
+        for one, other in ((label, twin), (twin, label)) if twin != label else ():
+            if are_flat(manifest.root, list(zip(classes[one], classes[other], strict=True))):
+                return one
+        if twin != label and len(earlier) == 1 and len(classes) > MAX_NUMBERED_CLASSES:
+            return None  # All classes merely number their files alike.
+    return None

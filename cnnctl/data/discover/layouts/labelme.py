@@ -1,0 +1,39 @@
+"""Pictures that each have a LabelMe file, beside them or in another folder."""
+
+import re
+from pathlib import Path
+
+from cnnctl.data.discover.layout import Layout
+from cnnctl.data.discover.listing import Listing, parent
+from cnnctl.data.discover.manifest import Manifest, Row
+from cnnctl.data.discover.mask_detection import find_masks
+from cnnctl.data.discover.mask_pairs import pair_by_name
+from cnnctl.data.discover.names import split_in
+from cnnctl.data.masks.annotations import format_of
+
+SAMPLED_FILES = 5
+EMBEDDED_PICTURE = re.compile(rb'"imageData"\s*:\s*"[^"]')
+
+
+class LabelMe(Layout):
+    """Reads `a.jpg` with `a.json`, or `a.json` alone if the picture is embedded in it."""
+
+    name = "LabelMe"
+    annotation = "masks"
+
+    def read(self, listing: Listing) -> Manifest | None:
+        files = listing.annotation_files(".json")
+        sample = files[:: 1 + len(files) // SAMPLED_FILES]
+        if not any(format_of(listing.root / name) == "LabelMe" for name in sample):
+            return None
+        masks = set(find_masks(listing))
+        photos = [name for name in listing.pictures if name not in masks]
+        manifest = pair_by_name(listing, photos, files) if photos else Manifest(listing.root, [])
+        for name in files:
+            if name not in manifest.annotations and _holds_picture(listing.root / name):
+                manifest.rows.append(Row(name, mask=name, split=split_in(parent(name)) or "train"))
+        return manifest if any(row.mask for row in manifest.rows) else None
+
+
+def _holds_picture(path: Path) -> bool:
+    return format_of(path) == "LabelMe" and bool(EMBEDDED_PICTURE.search(path.read_bytes()))

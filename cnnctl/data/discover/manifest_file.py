@@ -1,0 +1,127 @@
+"""Manifests as CSV files, which people can write for any arrangement that no layout reads."""
+
+import csv
+import io
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from cnnctl.core.errors import InputError
+from cnnctl.core.files import replace_atomically
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import listing as listed
+from cnnctl.data.archives import in_archive, on_disk
+from cnnctl.data.collection import SplitName, role_of
+from cnnctl.data.discover.listing import Listing, name_from, parent
+from cnnctl.data.discover.manifest import BACKGROUND, Manifest, Row
+from cnnctl.data.discover.name_matching import find_names, names_picture
+from cnnctl.data.tables.dialect import open_table
+from cnnctl.data.tables.table import Table
+
+FILE_NAME = "manifest.csv"
+"""A manifest of this name speaks for the folder that it lies in."""
+COLUMNS = Row._fields
+HEAD_BYTES = 4096
+
+
+def manifest_columns(path: Path) -> list[str]:
+    """Return the columns of a manifest, or none if the file is some other table.
+
+    A table of labels is a manifest if it has no other columns and its paths count from its folder.
+    """
+    if path.suffix.lower() not in (".csv", ".tsv") or not path.is_file():
+        return []
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        lines = file.read(HEAD_BYTES).replace("\0", "").splitlines()[:2]
+    delimiter = next((mark for mark in ";\t" if lines and mark in lines[0]), ",")
+    rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    first = dict(zip(*rows, strict=False)) if len(rows) == 2 else {}
+    if not names_picture(image := first.get("image", "")):
+        return []
+    if "mask" in first:  # A label may be called so too, and then it is no file name.
+        return rows[0] if not first["mask"] or "." in first["mask"] else []
+    is_there = os.path.lexists(path.parent / image) or ".zip/" in image
+    return rows[0] if is_there and set(first) <= set(COLUMNS) else []
+
+
+def read_manifest(listing: Listing, path: Path, reporter: Reporter) -> Manifest:
+    """Read a manifest that lies in the listing's root."""
+    source = listing.query.source.model_copy(update={"inputs": str(path)})
+    table = open_table(source, Reporter())
+    cells = {
+        name: table.texts(table.position(name)).tolist() for name in COLUMNS if name in table.names
+    }
+    empty = [""] * len(cells["image"])
+    names = [_unzipped(listing.root, name, reporter) for name in cells["image"]]
+    images = find_names(listing.root, names, listing.pictures)
+    masks = [_unzipped(listing.root, name, reporter) for name in cells.get("mask", empty)]
+    splits = _splits(table, cells.get("split", empty))
+    columns = zip(images, cells.get("label", empty), masks, cells.get("group", empty), strict=True)
+    rows = [
+        Row(image, label or None, mask or None, group or None, split)
+        for (image, label, mask, group), split in zip(columns, splits, strict=True)
+    ]
+    advice = (
+        f"its mask is empty in {path.name}; if nothing is marked, give it the label {BACKGROUND}"
+    )
+    marked = {row.image for row in rows if row.mask or row.label == BACKGROUND}
+    faults = {row.image: advice for row in rows if any(masks) and row.image not in marked}
+    left_out = dict.fromkeys(listing.pictures, "not named in the manifest")
+    if not any(masks) and "labels" not in listing.query.wanted and "masks" in listing.query.wanted:
+        raise InputError('names no masks; fill in the column "mask"', file=path)
+    manifest = Manifest(listing.root, rows, [path.name], left_out, faults)
+    if "label" in cells and not any(masks) and names == cells["image"]:
+        keys = {"file": "image", "target": "label", "folder": str(listing.root)}
+        keys |= {"group": "group"} if any(cells.get("group", ())) else {}
+        manifest.tables.update(dict.fromkeys(splits, source.model_copy(update=keys)))
+    return manifest
+
+
+def _unzipped(root: Path, name: str, reporter: Reporter) -> str:
+    name = name.replace("\\", "/").removeprefix("./")
+    return name_from(root, on_disk(root / name, reporter)) if ".zip/" in name.lower() else name
+
+
+def _splits(table: Table, cells: list[str]) -> list[SplitName]:
+    splits = {cell: role_of(cell or "train") for cell in set(cells)}
+    if unknown := sorted(repr(cell) for cell, split in splits.items() if split is None):
+        message = f"column 'split' holds {listed(unknown, 5)}; give each row train, val or test"
+        raise InputError(message, file=table.path)
+    return [splits[cell] or "train" for cell in cells]
+
+
+def format_manifest(rows: Sequence[Row], columns: Sequence[str] = ()) -> str:
+    """Return rows as CSV, with the given columns and any others that say something."""
+    usual = Row("")
+    columns = [
+        name
+        for name in COLUMNS
+        if name in columns or any(getattr(row, name) != getattr(usual, name) for row in rows)
+    ]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows([columns, *([getattr(row, name) for name in columns] for row in rows)])
+    return text.getvalue()
+
+
+def write_manifest(path: Path, manifest: Manifest, columns: Sequence[str] = ()) -> None:
+    """Write a manifest to a new file, with paths that count from that file's folder."""
+    if path.exists() or path.is_symlink():
+        raise InputError("exists already and is never overwritten; name another", file=path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    home = path.parent.resolve()
+    names = {name for row in manifest.rows for name in (row.image, row.mask) if name}
+    folders = {each: _relative(manifest.root / each, home) for each in set(map(parent, names))}
+    moved = {name: (folders[parent(name)] / Path(name).name).as_posix() for name in names}
+    rows = [
+        row._replace(image=moved[row.image], mask=row.mask and moved[row.mask])
+        for row in manifest.rows
+    ]
+    with replace_atomically(path) as file:
+        file.write(format_manifest(rows, columns).encode(errors="surrogateescape"))
+
+
+def _relative(folder: Path, home: Path) -> Path:
+    """Return the way to a folder, which names the zip if the folder was unpacked from one."""
+    folder = Path(in_archive(str(folder.resolve())))
+    return Path(os.path.relpath(folder, home)) if folder.drive == home.drive else folder

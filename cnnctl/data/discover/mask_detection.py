@@ -1,0 +1,130 @@
+"""Telling masks, which mark regions in pictures, from the pictures themselves."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
+from cnnctl.data.discover.listing import (
+    Listing,
+    basename,
+    common_folder,
+    grouped_by_folder,
+    parent,
+    stem,
+)
+from cnnctl.data.discover.names import MASK_AFFIX, MASK_FOLDER, names_masks, names_pictures
+from cnnctl.data.images.pictures import decode_unscaled, inspect
+from cnnctl.data.scans.pictures import one_picture
+
+Item = TypeVar("Item")
+
+SAMPLED_FILES = 8
+MAX_SIDE = 512
+MIN_FLAT_SHARE = 0.6
+"""In a mask, at least this share of pixels equal their neighbour."""
+MIN_REGION_SHARE = 0.005
+"""A value that fills this share of a mask with flat regions is a class, and not a blurred edge."""
+
+
+def mask_root(folder: str) -> str | None:
+    """Return the path down to the last folder that is named as masks are, if there is one."""
+    holds_pictures = False
+    while folder and not names_masks(basename(folder)):
+        holds_pictures |= names_pictures(basename(folder))
+        folder = parent(folder)
+    # `seg_train/images` holds no masks, but `masks/images` does.
+    if holds_pictures and not MASK_FOLDER.fullmatch(basename(folder).lower()):
+        return None
+    return folder or None
+
+
+def named_as_masks(names: Sequence[str]) -> dict[str, list[str]]:
+    """Return the files in each folder such as `masks/`, and under "" those such as `a_mask.png`."""
+    found: dict[str, list[str]] = defaultdict(list)
+    outer = common_folder(names)  # A folder that holds everything tells nothing apart.
+    for folder, files in grouped_by_folder(names).items():
+        if (root := mask_root(folder)) and len(root) > len(outer):
+            found[root] += files
+        elif MASK_FOLDER.search(
+            "\n".join(files).lower()
+        ):  # One search spares most files their own.
+            found[""] += filter(_has_mask_word, files)
+    return {root: files for root, files in found.items() if files}
+
+
+def _has_mask_word(name: str) -> bool:
+    own = stem(name).lower()
+    return bool(MASK_AFFIX.search(own) or MASK_FOLDER.fullmatch(own))
+
+
+def find_masks(listing: Listing) -> list[str]:
+    """Return the pictures that are surely masks.
+
+    A name alone proves nothing, since `mask` may be a class beside `no_mask`. The files must lie
+    beside a folder such as `images`, or be named after other pictures and be flatter than those.
+    """
+    suspects = named_as_masks(listing.pictures)
+    beside_pictures = {
+        folder
+        for folder in {parent(root) for root in suspects if root}
+        if any(names_pictures(basename(each)) for each in listing.subfolders(folder))
+    }
+    sure = {root for root in suspects if root and parent(root) in beside_pictures}
+    masks = [name for root in suspects if root in sure for name in suspects[root]]
+    if doubtful := [name for root in suspects if root not in sure for name in suspects[root]]:
+        known = {*masks, *doubtful}
+        photos = [name for name in listing.pictures if name not in known]
+        by_stem = {stem(name).lower(): name for name in photos}
+        for root in suspects.keys() - sure:
+            if _are_masks_of(listing.root, suspects[root], by_stem):
+                masks += suspects[root]
+    return masks
+
+
+def _are_masks_of(root: Path, names: list[str], photos: dict[str, str]) -> bool:
+    """Return whether most files, or their folders, are named after a photo and are flatter."""
+    pairs = []
+    for name in names:
+        own = MASK_AFFIX.sub("", stem(name).lower())
+        keys = (own, basename(parent(name)).lower(), own.rpartition("_")[0], "image")
+        if photo := next(filter(None, map(photos.get, keys)), None):
+            pairs.append((name, photo))
+    return 2 * len(pairs) > len(names) and are_flat(root, pairs)
+
+
+def are_flat(root: Path, pairs: Sequence[tuple[str, str]]) -> bool:
+    """Return whether, in pairs of a mask and its picture, only the masks are flat regions."""
+    shares = [[_flat_pixels(root / name)[1].mean() for name in pair] for pair in _some(pairs)]
+    mask, picture = np.median(shares, axis=0)
+    return bool(mask > MIN_FLAT_SHARE and 1 - mask < (1 - picture) / 2)
+
+
+def are_binary(root: Path, masks: Sequence[str]) -> bool:
+    """Return whether each mask marks only one thing against its background."""
+    for name in _some(masks):
+        pixels, is_flat = _flat_pixels(root / name)
+        counts = np.unique(pixels[is_flat], axis=0, return_counts=True)[1]
+        if np.count_nonzero(counts > MIN_REGION_SHARE * len(pixels)) > 2:
+            return False
+    return True
+
+
+def _some(items: Sequence[Item]) -> Sequence[Item]:
+    return items[:: math.ceil(len(items) / SAMPLED_FILES)]
+
+
+def _flat_pixels(path: Path) -> tuple[Array, Array]:
+    """Return a picture's pixels as rows, and which of them equal the one before."""
+    try:
+        facts = inspect(picture := one_picture(str(path)))
+        size = (min(facts.height, MAX_SIDE), min(facts.width, MAX_SIDE))
+        pixels = decode_unscaled(picture, facts, size).reshape(size[0] * size[1], -1)
+    except InputError:  # Unreadable files are listed when the whole set is decoded.
+        return np.zeros((1, 1)), np.zeros(1, bool)
+    return pixels, (pixels == np.roll(pixels, 1, axis=0)).all(axis=1)

@@ -1,0 +1,187 @@
+"""Finding the one layout that explains a source's files."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import counted
+from cnnctl.core.text import listing as listed
+from cnnctl.data.collection import Annotation
+from cnnctl.data.config import SourceConfig
+from cnnctl.data.discover.label_files import LabelFile
+from cnnctl.data.discover.layout import Layout, NearMissError
+from cnnctl.data.discover.layouts.label_tables import LabelTables, manifest_of_tables
+from cnnctl.data.discover.listing import Listing, Query, joined, name_from
+from cnnctl.data.discover.manifest import Manifest
+from cnnctl.data.discover.manifest_file import FILE_NAME, manifest_columns, read_manifest
+from cnnctl.data.discover.name_matching import find_names, listed_names
+from cnnctl.data.discover.refusal import NO_MASKS, NoLayoutError
+from cnnctl.data.discover.registry import LAYOUTS
+from cnnctl.data.images.folders import all_files, is_image_name
+from cnnctl.data.masks.annotations import format_of
+from cnnctl.data.masks.legends import is_legend
+from cnnctl.data.tables.dialect import open_table
+
+INPUTS, ANNOTATIONS = "inputs", "annotations"
+
+
+@dataclass(frozen=True)
+class Discovery:
+    """The layout that a source has, its manifest, and what became of every file."""
+
+    layout: str
+    annotation: Annotation
+    manifest: Manifest
+    listing: Listing
+
+    @cached_property
+    def files(self) -> dict[str, list[str]]:
+        """The files in each role: `inputs`, `annotations`, or the reason for leaving them out."""
+        files: dict[str, list[str]] = defaultdict(list, {INPUTS: [], ANNOTATIONS: []})
+        manifest, has_legends = self.manifest, self.annotation == "masks"
+        for name in self.listing.names:
+            if name in manifest.inputs:
+                files[INPUTS].append(name)
+            elif name in manifest.annotation_files or (has_legends and is_legend(name)):
+                files[ANNOTATIONS].append(name)
+            else:
+                files[manifest.left_out.get(name, "not a picture")].append(name)
+        return dict(files)
+
+    def report(self, reporter: Reporter) -> None:
+        """Give a notice for each reason for which files were left out."""
+        for reason, names in self.files.items():
+            if reason not in (INPUTS, ANNOTATIONS):
+                count, root = counted(len(names), "file"), self.manifest.root
+                reporter.notice(f"{root}: left out {count} ({reason}): {listed(names, 3)}")
+
+
+class _Fit(NamedTuple):
+    layout: Layout
+    manifest: Manifest
+
+
+def discover(query: Query, reporter: Reporter) -> Discovery:
+    """Find the samples of a folder or a manifest. Raises `NoLayoutError` rather than guess."""
+    path = Path(query.source.inputs)
+    table = path / FILE_NAME if path.is_dir() else path
+    columns = [] if query.source.masks else manifest_columns(table)
+    if columns and (table == path or "mask" in columns or "labels" in query.wanted):
+        listing = Listing(table.parent, all_files(table.parent), query=query)
+        manifest = read_manifest(listing, table, reporter)
+        has_masks = any(row.mask for row in manifest.rows)
+        return Discovery("manifest", "masks" if has_masks else "labels", manifest, listing)
+    listing = list_files(query)
+    layout, manifest = _only_fit(listing)
+    return Discovery(layout.name, layout.annotation, manifest, listing)
+
+
+def discover_table(source: SourceConfig) -> Discovery:
+    """Account for the files around a table whose source names its column of pictures."""
+    root = Path(source.inputs).parent
+    listing = Listing(root, all_files(root))
+    file = LabelFile(source, open_table(source, Reporter()))
+    manifest = manifest_of_tables(listing, {"train": [file]})
+    return Discovery(LabelTables.name, LabelTables.annotation, manifest, listing)
+
+
+def speaks_for_folder(path: Path) -> dict[str, str]:
+    """Return the source for a file that describes the masks of its folder, such as `data.yaml`."""
+    if path.is_file() and format_of(path):
+        return {"inputs": str(path.parent), "masks": str(path)}
+    is_description = path.name == "dataset.json" or path.suffix in (".yaml", ".yml")
+    return {"inputs": str(path.parent)} if is_description and path.is_file() else {}
+
+
+def list_files(query: Query) -> Listing:
+    """List a source's folder, its one picture or the pictures that it lists, and its `masks`."""
+    source = query.source
+    root = path = Path(source.inputs)
+    if path.is_dir():
+        names = all_files(root)
+    elif is_image_name(path.name):
+        if not source.masks:
+            raise InputError("is one image; give a folder of them, or its mask", file=path)
+        root, names = path.parent, [path.name]
+    elif not source.masks:
+        raise InputError(NO_MASKS, file=path)
+    else:
+        root = Path(source.folder or path.parent)
+        names = find_names(root, listed_names(path), list(filter(is_image_name, all_files(root))))
+    if not source.masks:
+        return Listing(root, names, query=query)
+    place = name_from(root, Path(source.masks))
+    masks = [place]
+    if Path(source.masks).is_dir():
+        masks = [joined(place, name) for name in all_files(Path(source.masks))]
+        # The folder of the masks may hold that of the pictures.
+        masks = [name for name in masks if not name.startswith(f"{root.resolve().as_posix()}/")]
+    return Listing(root, list(dict.fromkeys([*names, *masks])), masks, query)
+
+
+def _only_fit(listing: Listing) -> _Fit:
+    """Choose among the layouts that explain the listing.
+
+    Masks come before labels, and labels before nothing, unless a layout overrules that.
+    """
+    reasons: list[str] = []
+    masked = _fits(listing, "masks", reasons)
+    try:
+        labelled = _fits(listing, "labels", reasons)
+    except InputError:
+        if not masked:
+            raise
+        labelled = []
+    if (
+        masked
+        and labelled
+        and labelled[0].layout.overrules(labelled[0].manifest, masked[0].manifest)
+    ):
+        masked = []
+    fits = masked or labelled or ([] if reasons else _fits(listing, "nothing", reasons))
+    if not fits and not listing.pictures:
+        raise InputError(
+            f"holds no images or arrays (found: {listed(listing.names, 5) or 'nothing'}); give a "
+            "folder of pictures or of idx files, or any other file by its own path",
+            file=listing.root,
+        )
+    if len(fits) > 1:
+        read = [f"{each.name} ({min(own.annotation_files, default='.')})" for each, own in fits]
+        reasons = [f"fits several layouts: {listed(read)}; name the masks to use with --masks"]
+    if len(fits) != 1:
+        raise NoLayoutError(listing, reasons)
+    return fits[0]
+
+
+def _fits(listing: Listing, annotation: Annotation, reasons: list[str]) -> list[_Fit]:
+    """Return the layouts of one kind that fit best, and add to `reasons` why others nearly did."""
+    fits = []
+    for layout in LAYOUTS:
+        if layout.annotation != annotation or annotation not in listing.query.wanted:
+            continue
+        try:
+            manifest = layout.read(listing)
+        except NearMissError as error:
+            reasons.append(str(error))
+            continue
+        if manifest is None:
+            continue
+        if strays := [name for name in listing.pictures if not manifest.explains(name)]:
+            count = counted(len(strays), "other picture")
+            reasons.append(f"as {layout.name}, it has {count} with no role: {listed(strays, 3)}")
+        else:
+            fits.append(_Fit(layout, manifest))
+    return [
+        fit for fit in fits if not any(_reads_more(each.manifest, fit.manifest) for each in fits)
+    ]
+
+
+def _reads_more(one: Manifest, other: Manifest) -> bool:
+    """Return whether a manifest rests on a file that the other ignores, and not the reverse."""
+    return not all(map(other.explains, one.annotation_files)) and all(
+        map(one.explains, other.annotation_files)
+    )
