@@ -127,7 +127,7 @@ class Slopes:
     def _loss_at(self, change: Array) -> float:
         self._runner.write("parameters", self._parameters + change)
         self._runner.run(self._step, last="forward")
-        return float(self._runner.read("loss")[0])
+        return float(self._runner.read("loss").sum())
 
 
 def _finite_differences(trial: Trial, reporter: Reporter) -> list[Finding]:

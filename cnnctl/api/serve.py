@@ -1,4 +1,4 @@
-"""`serve`: a model's answers over HTTP."""
+"""`serve` answers requests for predictions over HTTP."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -57,11 +57,12 @@ def start_server(
     threshold: float | None,
     reporter: Reporter,
 ) -> "Server":
+    """Load the model and start to serve it on another thread."""
     require_extra("serve", "serve", "uvicorn", "starlette", "python_multipart", "httptools")
-    from cnnctl.api.served_model import open_served
+    from cnnctl.serving.model import ServedModel
     from cnnctl.serving.server import Server, listen
 
-    served = open_served(model, backend, tta, threshold)
+    served = ServedModel(model, backend, tta, threshold)
     server = Server(served, listen(host, port), [host, *allow_hosts], max_body, reporter)
     if not server.is_local:
         reporter.notice(

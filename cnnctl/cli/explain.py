@@ -43,39 +43,37 @@ def explain(
     threads: int | None,
     as_json: bool,
 ) -> None:
-    """Draw heat maps over images, or folders of images.
+    """Draw over images what the model's answer rests on.
 
     Yellow marks what speaks most for the class, by Grad-CAM, or what an anomaly detector finds
-    oddest. Prints CSV, a row for each picture written.
+    most unusual. A segmenter shows its mask. Prints a CSV row for each picture that it writes.
     """
-    from cnnctl.api.explain import AnomalyExplainer, Explainer, open_images
+    from cnnctl.api.explain import open_images, write_explanations
     from cnnctl.cli.console import Console
     from cnnctl.data.tables.csv_writer import without_formula
-    from cnnctl.figures.tables import printable
     from cnnctl.runs.model_file import load_model
     from cnnctl.tasks import task_of
 
-    loaded, explanations = load_model(model), []
+    loaded, rows = load_model(model), []
     with Console() as console:
-        kind = Explainer if task_of(loaded.spec).has_gradients else AnomalyExplainer
-        explainer = kind(loaded, console.backend(backend, threads), label, layer)
+        engine = console.backend(backend, threads)
+        explainer = task_of(loaded.spec).explainer(loaded, engine, layer)
+        chosen = explainer.chosen_output(label, "--class")
         stream = open_images(loaded.spec, images, console)
         console.notice(f"Looking at {explainer.layer}, a map of {list(explainer.shape[:2])}.")
-        for each in explainer.explain(stream, output):
-            explanations.append(each)
-            console.progress("Explaining", len(explanations), stream.total or 0)
-            if each.remark:
-                console.notice(printable(each.remark))
+        for row in write_explanations(loaded, engine, explainer, chosen, stream, output):
+            rows.append(row)
+            console.progress("Explaining", len(rows), stream.total or 0)
     if as_json:
-        rows = [each._asdict() for each in explanations]
         print_result({"layer": explainer.layer, "explanations": rows}, as_json, str)
     else:
         table = csv.writer(sys.stdout, lineterminator="\n")
-        table.writerow(explainer.columns)
-        for each in explanations:
-            cells = each[: len(explainer.columns)]
+        table.writerow(columns := ["input", *explainer.columns, "output"])
+        for row in rows:
+            cells = (row[name] for name in columns)
             table.writerow(
-                [f"{c:.7g}" if isinstance(c, float) else without_formula(str(c)) for c in cells]
+                f"{cell:.7g}" if isinstance(cell, float) else without_formula(str(cell))
+                for cell in cells
             )
     for failure in stream.failures:
         report_failure(failure)

@@ -42,6 +42,8 @@ class Postprocessing:
     """The columns that `predict` prints before those of the values."""
     why_no_tta: ClassVar[str | None] = None
     """Why outputs cannot be averaged over flipped and shifted inputs, if they cannot."""
+    file_result: ClassVar[str | None] = None
+    """The key of `python_results` that `files` and the task's explainer read, if they need one."""
 
     @property
     def names(self) -> list[str]:
@@ -88,6 +90,10 @@ class Postprocessing:
         if not self.value_columns(probabilities):
             return self.decisions(outputs)
         return [*self.decisions(outputs), *self.values(outputs[OUTPUT]).T]
+
+    def files(self, outputs: Outputs, row: int) -> dict[str, bytes]:
+        """Return the content of each file that `predict` can write for a sample, by its column."""
+        return {}
 
     def python_results(self, network: Network) -> dict[str, Callable[[Outputs], Any]]:
         """Return what a loaded model offers in Python, each as a function of a batch's outputs.

@@ -1,6 +1,6 @@
-"""Running the samples of concurrent requests together.
+"""Dynamic batching: the inputs of concurrent requests are read and predicted together.
 
-Nothing waits for company: a batch is whatever has come while the one before it ran.
+No request waits for others to come. A batch is whatever arrived while the one before it ran.
 """
 
 import asyncio
@@ -10,67 +10,85 @@ from itertools import islice
 from queue import SimpleQueue
 from typing import NamedTuple
 
-import numpy as np
-
-from cnnctl.data.stream import Batch
-from cnnctl.serving.answerer import Answerer, Row
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.serving.inputs import Inputs
+from cnnctl.serving.model import Options, Row, ServedModel
 
 
 class Job(NamedTuple):
-    batch: Batch
-    probabilities: bool
+    inputs: Inputs
+    options: Options
+    reporter: Reporter
     result: asyncio.Future[list[Row]]
 
 
-Outcomes = list[tuple[Job, list[Row] | Exception]]
+Outcome = list[Row] | Exception
 
 
 class Batcher:
-    def __init__(self, answerer: Answerer) -> None:
-        self._answerer, self._jobs = answerer, SimpleQueue[Job | None]()
+    """Runs the model on a thread of its own, so that the event loop keeps answering."""
+
+    def __init__(self, model: ServedModel) -> None:
+        self._model = model
+        self._jobs = SimpleQueue[Job | None]()
         threading.Thread(target=self._work, name="cnnctl batches", daemon=True).start()
 
-    def answer(self, batch: Batch, probabilities: bool) -> asyncio.Future[list[Row]]:
-        self._jobs.put(job := Job(batch, probabilities, asyncio.get_running_loop().create_future()))
-        return job.result
+    def submit(
+        self, inputs: Inputs, options: Options, reporter: Reporter
+    ) -> asyncio.Future[list[Row]]:
+        """Queue some inputs, and return the future of their rows."""
+        result = asyncio.get_running_loop().create_future()
+        self._jobs.put(Job(inputs, options, reporter, result))
+        return result
 
     def close(self) -> None:
         self._jobs.put(None)
 
     def _work(self) -> None:
-        while jobs := self._next_jobs():
-            alike: dict[object, list[Job]] = {}
-            for job in jobs:
-                alike.setdefault((job.batch.samples.dtype, job.probabilities), []).append(job)
-            for group in alike.values():
-                with suppress(RuntimeError):  # the loop has closed, on a second Ctrl-C
-                    group[0].result.get_loop().call_soon_threadsafe(_settle, self._run(group))
+        while batches := self._next_batches():
+            for jobs in batches:
+                outcomes = self._together(jobs) or list(map(self._alone, jobs))
+                with suppress(RuntimeError):  # A second Ctrl-C has closed the loop.
+                    jobs[0].result.get_loop().call_soon_threadsafe(_settle, jobs, outcomes)
 
-    def _next_jobs(self) -> list[Job]:
-        """Empty once it is closed."""
-        jobs, rows = list[Job](), 0
-        while not jobs or (rows < self._answerer.most_rows and not self._jobs.empty()):
+    def _next_batches(self) -> list[list[Job]]:
+        """Wait for jobs, and group those that can be joined. There are none after `close`."""
+        batches: dict[object, list[Job]] = {}
+        count = 0
+        while not batches or (count < self._model.batch_size and not self._jobs.empty()):
             if (job := self._jobs.get()) is None:
                 return []
-            jobs.append(job)
-            rows += len(job.batch.names)
-        return jobs
+            key = job.inputs.batch_key
+            batches.setdefault(id(job) if key is None else (key, job.options), []).append(job)
+            count += job.inputs.count
+        return list(batches.values())
 
-    def _run(self, jobs: list[Job]) -> Outcomes:
+    def _together(self, jobs: list[Job]) -> list[Outcome] | None:
+        """Answer several jobs at once, unless a fault or a notice must be traced to its own."""
+        if len(jobs) == 1:
+            return None
+        first, *others = (job.inputs for job in jobs)
+        reporter = Reporter()
         try:
-            names = [str(name) for job in jobs for name in job.batch.names]
-            whole = Batch(np.concatenate([job.batch.samples for job in jobs]), names)
-            rows = iter(self._answerer.answer(whole, jobs[0].probabilities))
-            return [(job, list(islice(rows, len(job.batch.names)))) for job in jobs]
+            rows = iter(self._model.answer(first.joined(others), jobs[0].options, reporter))
+        except Exception:
+            return None
+        if reporter.lines:
+            return None
+        return [list(islice(rows, job.inputs.count)) for job in jobs]
+
+    def _alone(self, job: Job) -> Outcome:
+        try:
+            return self._model.answer(job.inputs, job.options, job.reporter)
+        except InputError as error:
+            return job.inputs.refusal(error)
         except Exception as error:
-            if len(jobs) == 1:
-                return [(jobs[0], error)]
-        # One at a time, so that only the request at fault is refused.
-        return [outcome for job in jobs for outcome in self._run([job])]
+            return error
 
 
-def _settle(outcomes: Outcomes) -> None:
-    for job, outcome in outcomes:
+def _settle(jobs: list[Job], outcomes: list[Outcome]) -> None:
+    for job, outcome in zip(jobs, outcomes, strict=True):
         if job.result.cancelled():
             continue
         if isinstance(outcome, Exception):

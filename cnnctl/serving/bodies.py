@@ -1,4 +1,4 @@
-"""From a request's body to its inputs. Nothing in it is ever taken for a path or a URL."""
+"""Parsing a request's body. Nothing in it is ever taken for a path or a URL."""
 
 import base64
 import codecs
@@ -6,12 +6,14 @@ import io
 import logging
 import math
 import re
+from collections.abc import AsyncGenerator
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 from pydantic_core import from_json
-from python_multipart.multipart import MultipartParser, parse_options_header
+from starlette.datastructures import Headers
+from starlette.formparsers import MultiPartException, MultiPartParser
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.text import listing
@@ -20,68 +22,51 @@ from cnnctl.data.images.in_memory import PictureInMemory
 from cnnctl.serving import limits
 from cnnctl.serving.limits import MALFORMED, UNFIT, UNSUPPORTED, RefusedError, require_few
 
-Kind = Literal["picture", "form", "npy", "json"]
-
 JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,100}[{\[]")
 DATA_URL_START = re.compile(r"data:[\w/+.=;-]{0,100};base64,")
 NPY_START = np.lib.format.MAGIC_PREFIX
 ENVELOPE = 'send {"inputs": [...]}, with an item for each input'
-LONGEST_NAME = 1000
+MAX_NAME_CHARACTERS = 1000
 
-# It logs what it also raises.
+# The form parser would log each error that it also raises.
 logging.getLogger("python_multipart").addHandler(logging.NullHandler())
 
 
-class Upload(NamedTuple):
-    name: str
-    """For the answer's `input`: the client's name for the file, or else its position."""
-    file: PictureInMemory
+class Uploads:
+    """The pictures of a request, from each file's name and content."""
+
+    def __init__(self, files: list[tuple[str, bytes]]) -> None:
+        self.budget = limits.PixelBudget(len(files))
+        self.names = [name for name, _ in files]
+        self.files: list[PictureInMemory] = []
+        for index, (name, data) in enumerate(files):
+            called = f"input {index} ({name})" if name else f"input {index}"
+            self.files.append(PictureInMemory(called, data, partial(self.budget.admit, index)))
 
 
-class Uploads(list[Upload]):
-    """The pictures of a request."""
+Body = Uploads | Array | list[Any]
+"""A parsed body holds pictures, an array, or the items of JSON's `inputs`."""
 
 
-def kind_of(body: bytes, content_type: str) -> Kind:
-    """Clients label bodies carelessly, curl as a form, so the first bytes count for more."""
+def media_type(headers: Headers) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def parse_body(body: bytes, stated_type: str, max_inputs: int) -> Body:
+    """Parse any body but a form. Its first bytes decide, since clients often misstate its type."""
     if not body:
         raise RefusedError(MALFORMED, f"the body is empty; send a picture, or {ENVELOPE}")
-    stated = content_type.partition(";")[0].strip().lower()
-    if stated == "multipart/form-data":
-        return "form"
     if body.startswith(NPY_START):
-        return "npy"
-    if JSON_START.match(body) or stated == "application/json":
-        return "json"
-    if stated in ("text/csv", "text/tab-separated-values"):
-        raise RefusedError(UNSUPPORTED, f"rows are taken as JSON, not as {stated}; {ENVELOPE}")
-    return "picture"
+        return _npy(body)
+    if JSON_START.match(body) or stated_type == "application/json":
+        return _json_inputs(body, max_inputs)
+    if stated_type in ("text/csv", "text/tab-separated-values"):
+        raise RefusedError(UNSUPPORTED, f"rows are taken as JSON, not {stated_type}; {ENVELOPE}")
+    return Uploads([("", body)])
 
 
-def read_body(body: bytes, content_type: str, most: int) -> Uploads | Array | list[Any]:
-    """Pictures, an array, or the items of JSON's `inputs`; at most `most` of them."""
-    match kind_of(body, content_type):
-        case "form":
-            return _uploads(_form_files(body, content_type, min(most, limits.MAX_FILES)))
-        case "npy":
-            return _npy(body)
-        case "json":
-            return _json_inputs(body, most)
-        case "picture":
-            return _uploads([("", body)])
-
-
-def _uploads(files: list[tuple[str, bytes]]) -> Uploads:
-    budget, uploads = limits.PixelBudget(len(files)), Uploads()
-    for index, (name, data) in enumerate(files):
-        called = f"input {index} ({name})" if name else f"input {index}"
-        file = PictureInMemory(called, data, partial(budget.admit, index))
-        uploads.append(Upload(name or str(index), file))
-    return uploads
-
-
-def _json_inputs(body: bytes, most: int) -> Uploads | list[Any]:
-    # Before parsing, since Python takes many times the text's bytes for each value.
+def _json_inputs(body: bytes, max_inputs: int) -> Body:
+    # Values are counted before parsing, since each takes many times the bytes of its text.
     if len(body) > limits.MAX_JSON_VALUES:
         require_few(sum(map(body.count, b",[{")), limits.MAX_JSON_VALUES, "JSON values")
     try:
@@ -98,10 +83,10 @@ def _json_inputs(body: bytes, most: int) -> Uploads | list[Any]:
             f"the JSON has {listing(others, 3)} beside inputs; options go in the address, as in "
             "/predict?probabilities=true",
         )
-    if isinstance(inputs[0], str | list | dict):  # bare numbers may be a single input
-        require_few(len(inputs), most, "inputs")
+    if isinstance(inputs[0], str | list | dict):  # Bare numbers may be a single input.
+        require_few(len(inputs), max_inputs, "inputs")
     if set(map(type, inputs)) == {str}:
-        return _uploads([("", _from_base64(text, index)) for index, text in enumerate(inputs)])
+        return Uploads([("", _from_base64(text, index)) for index, text in enumerate(inputs)])
     return inputs
 
 
@@ -126,47 +111,34 @@ def _npy(body: bytes) -> Array:
         raise RefusedError(MALFORMED, "the .npy file is truncated or damaged") from None
 
 
-class _Form:
-    """Collects the parts in memory, where Starlette's own parser would spool them to disk."""
+class _FormParser(MultiPartParser):
+    """Starlette's parser, which here keeps files in memory and notes whether the form ended."""
 
-    def __init__(self, most: int) -> None:
-        self.files: list[tuple[str, bytes]] = []
-        self.is_whole, self._most = False, most
-        self._name, self._field, self._value, self._pieces = "", b"", b"", list[bytes]()
-
-    def on_header_field(self, data: bytes, start: int, end: int) -> None:
-        self._field += data[start:end]
-
-    def on_header_value(self, data: bytes, start: int, end: int) -> None:
-        self._value += data[start:end]
-
-    def on_header_end(self) -> None:
-        if self._field.lower() == b"content-disposition":
-            name = parse_options_header(self._value)[1].get(b"filename", b"")
-            self._name = name[:LONGEST_NAME].decode(errors="replace")
-        self._field = self._value = b""
-
-    def on_part_data(self, data: bytes, start: int, end: int) -> None:
-        self._pieces.append(data[start:end])
+    spool_max_size = 0  # This means that no file is ever moved to disk.
+    is_whole = False
 
     def on_part_end(self) -> None:
-        self.files.append((self._name, b"".join(self._pieces)))
-        self._name, self._pieces = "", []
-        require_few(len(self.files), self._most, "files")
+        super().on_part_end()
+        require_few(len(self.items), int(self.max_files) - 1, "files")
 
     def on_end(self) -> None:
         self.is_whole = True
 
 
-def _form_files(body: bytes, content_type: str, most: int) -> list[tuple[str, bytes]]:
-    form = _Form(most)
-    callbacks: Any = {name: getattr(form, name) for name in vars(_Form) if name.startswith("on_")}
+async def parse_form(headers: Headers, chunks: AsyncGenerator[bytes], max_inputs: int) -> Uploads:
+    """Return the files of a multipart form, whatever its fields are called."""
+    # The parser may take one file too many, which is then refused with the usual status.
+    parser = _FormParser(headers, chunks, max_files=min(max_inputs, limits.MAX_FILES) + 1)
     try:
-        if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
-            raise ValueError("its Content-Type names no boundary")
-        MultipartParser(boundary, callbacks).write(body)
-        if not form.is_whole or not form.files:
-            raise ValueError("it has no file" if form.is_whole else "it is cut short")
-    except ValueError as error:
+        form = await parser.parse()
+        if not parser.is_whole or not form:
+            raise MultiPartException("it has no file" if parser.is_whole else "it is cut short")
+        files = []
+        for field, value in form.multi_items():
+            if isinstance(value, str):
+                raise MultiPartException(f"its field {field[:50]!r} is text, and not a file")
+            with value.file as file:
+                files.append(((value.filename or "")[:MAX_NAME_CHARACTERS], file.read()))
+    except (MultiPartException, ValueError) as error:
         raise RefusedError(MALFORMED, f"the multipart form cannot be read: {error}") from None
-    return form.files
+    return Uploads(files)

@@ -1,4 +1,4 @@
-"""The bounds on a connection that uvicorn's fast parser lacks."""
+"""Limits on the size of a request's headers and on its time, which uvicorn's parser lacks."""
 
 import asyncio
 import re
@@ -10,14 +10,14 @@ from cnnctl.serving import limits
 
 UPGRADE = re.compile(rb"\r\nupgrade:[^\r]*", re.IGNORECASE)
 GRACE_SECONDS = 1.0
-"""For the application to say that an upload was too slow, before the connection is cut."""
+"""The application has this long to say that an upload was too slow, before it is cut off."""
 
 
 class BoundedProtocol(HttpToolsProtocol):
     """Cuts off a request whose head is too long, or which is not whole in time."""
 
     _head_bytes: int | None = 0
-    """None while a body is coming."""
+    """The size of the headers so far, or None while the body is coming."""
     _is_arriving = True
     _cutoff: asyncio.TimerHandle | None = None
 

@@ -20,7 +20,7 @@ from cnnctl.serving.limits import MAX_JSON_VALUES, TOO_LARGE, RefusedError, requ
 
 ORIGIN = "inputs"
 MAX_OTHER_COLUMNS = 1000
-LONGEST_CELL, CHARACTERS_PER_NUMBER = 1000, 32
+MAX_CELL_CHARACTERS, CHARACTERS_PER_NUMBER = 1000, 32
 SCALARS = {str, int, float, bool, type(None)}
 
 Cells = dict[str, list[Any]]
@@ -46,7 +46,7 @@ def cells_of(rows: list[Any], layout: TableLayout) -> Cells:
         raise InputError(f"has no columns; give {listing(layout.features, 30)}", file=ORIGIN)
     require_few(len(names), len(layout.names) + MAX_OTHER_COLUMNS, "columns")
     require_few(len(names) * len(rows), MAX_JSON_VALUES, "cells")
-    return {name[:LONGEST_CELL]: [row.get(name) for row in rows] for name in names}
+    return {name[:MAX_CELL_CHARACTERS]: [row.get(name) for row in rows] for name in names}
 
 
 def _by_position(rows: list[list[Any]], layout: TableLayout) -> Cells:
@@ -75,10 +75,10 @@ def table_of(cells: Cells, layout: TableLayout, reporter: Reporter) -> Table:
                 file=f"input {[type(value) in SCALARS for value in values].index(False)}",
             )
         # Any other cell may hold all of the model's numbers, as a column of pixels does.
-        most = LONGEST_CELL + CHARACTERS_PER_NUMBER * len(features) * (name not in features)
-        if kinds != {float} and max(map(len, map(cell_text, values))) > most:
+        limit = MAX_CELL_CHARACTERS + CHARACTERS_PER_NUMBER * len(features) * (name not in features)
+        if kinds != {float} and max(map(len, map(cell_text, values))) > limit:
             raise RefusedError(
-                TOO_LARGE, f"column {name!r} has a cell past the limit of {most:,} characters"
+                TOO_LARGE, f"column {name!r} has a cell past the limit of {limit:,} characters"
             )
     columns = list(map(series_of, cells.values()))
     block = Block.of(np.arange(len(columns[0])), columns)

@@ -1,4 +1,4 @@
-"""Listening, and stopping in good order."""
+"""Opening the server's port, running it on a thread, and stopping it in good order."""
 
 import asyncio
 import errno
@@ -13,22 +13,24 @@ import uvicorn
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.serving import limits
-from cnnctl.serving.answerer import Answerer
-from cnnctl.serving.app import App
+from cnnctl.serving.app import make_app
+from cnnctl.serving.batcher import Batcher
 from cnnctl.serving.connections import BoundedProtocol
+from cnnctl.serving.model import ServedModel
 from cnnctl.training.interrupts import Interrupts, Stopped
 
 MAX_PORT = 65535
 POLL_SECONDS = 0.05
-"""Windows gives no signal to a thread that waits without end."""
+"""Waits are this short because Windows delivers no signal to a thread while it waits."""
 IDLE_SECONDS = 75
-"""Longer than proxies keep an idle connection, so that none is closed as they reuse it."""
+"""This is longer than proxies keep an idle connection, so none is closed as they reuse it."""
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Return a listening socket, or raise an error that names the option at fault."""
     if not 0 <= port <= MAX_PORT:
         raise InputError(f"found {port}; use 1 to {MAX_PORT}, or 0 for any", place="--port")
-    if not host:  # which the system would take for every address
+    if not host:  # The system would take this for every address.
         raise InputError("is empty; use 127.0.0.1, or 0.0.0.0 for every address", place="--host")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
@@ -54,21 +56,22 @@ class Server:
 
     def __init__(
         self,
-        answerer: Answerer,
+        model: ServedModel,
         listener: socket.socket,
         allowed_hosts: Collection[str],
-        most_body: int,
+        max_body: int,
         reporter: Reporter,
     ) -> None:
         host, port = listener.getsockname()[:2]
         address = ipaddress.ip_address(host)
         self.is_local = address.is_loopback
-        if address.is_unspecified:  # Windows cannot connect to that
+        if address.is_unspecified:  # Windows cannot connect to 0.0.0.0.
             host = "::1" if address.version == 6 else "127.0.0.1"
         self.url = f"http://[{host}]:{port}" if address.version == 6 else f"http://{host}:{port}"
-        self._app = App(answerer, allowed_hosts if self.is_local else None, most_body, reporter)
+        self._batcher = Batcher(model)
+        hosts = allowed_hosts if self.is_local else None
         config = uvicorn.Config(
-            self._app,
+            make_app(model, self._batcher, hosts, max_body, reporter),
             http=BoundedProtocol,
             ws="none",
             lifespan="off",
@@ -82,7 +85,8 @@ class Server:
             timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=round(2 * limits.UPLOAD_SECONDS),
         )
-        self._server, self._ended = _Uvicorn(config), threading.Event()
+        self._server = _Uvicorn(config)
+        self._ended = threading.Event()
         threading.Thread(target=self._run, args=[listener], name="cnnctl http", daemon=True).start()
 
     def __enter__(self) -> Self:
@@ -98,7 +102,7 @@ class Server:
             pass
 
     def wait(self, ready: Callable[[], None] = lambda: None) -> None:
-        """Serve until Ctrl-C or SIGTERM, then stop and raise it. A second Ctrl-C waits for none."""
+        """Serve until Ctrl-C or SIGTERM, then stop and raise it. A second one stops at once."""
         interrupts = Interrupts()
         with interrupts:
             interrupts.defer()
@@ -117,5 +121,5 @@ class Server:
             with listener:
                 self._server.run([listener])
         finally:
-            self._app.pipeline.close()
+            self._batcher.close()
             self._ended.set()

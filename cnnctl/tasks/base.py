@@ -34,6 +34,7 @@ from cnnctl.training.solvers.ridge import RidgeSolver
 
 if TYPE_CHECKING:
     from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.explainers import Explainer
     from cnnctl.tasks.recipes.base import Recipe
     from cnnctl.tasks.reports.base import Report
 
@@ -115,6 +116,10 @@ class Task:
     def label_check(self) -> LabelCheck:
         """Return what `audit` checks the targets with. The default says that there are none."""
         return LabelCheck(self.targets)
+
+    def explainer(self, model: Model, backend: Backend, layer: str | None = None) -> "Explainer":
+        """Return what `explain` and `serve` draw with, or raise the reason why there is none."""
+        raise InputError(f"the task {self.name} has no class or target to explain")
 
     def check_keys(self, data: DataConfig, training: TrainingConfig) -> None:
         """Refuse the config keys that only other tasks take."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
@@ -17,7 +18,7 @@ from cnnctl.data.tables.source import TargetCells
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import MAX_CLASSES, Questions, RawTargets, TargetCoding, Targets
 from cnnctl.inference.postprocessing import OnnxOutput, Outputs
-from cnnctl.inference.spec import ModelSpec
+from cnnctl.inference.spec import Model, ModelSpec
 from cnnctl.metrics.base import CORRECT, Measurement, MetricState
 from cnnctl.metrics.formulas import roc_auc
 from cnnctl.metrics.scores import Scores
@@ -45,6 +46,7 @@ from cnnctl.training.plan import Plan
 
 if TYPE_CHECKING:
     from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.explainers import Explainer
     from cnnctl.tasks.recipes.base import Recipe
     from cnnctl.tasks.reports.base import Report
 
@@ -234,6 +236,11 @@ class Classification(Task):
     metrics = ClassMetrics
     fit_detector = staticmethod(fit_detector)
     has_classes = True
+
+    def explainer(self, model: Model, backend: Backend, layer: str | None = None) -> "Explainer":
+        from cnnctl.tasks.explainers import ClassExplainer
+
+        return ClassExplainer(model, backend, layer)
 
     def check_threshold_goal(self, plan: Plan, place: str) -> None:
         coding, validation = plan.spec.targets, plan.validation

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
@@ -16,6 +17,7 @@ from cnnctl.data.tables.source import TargetCells
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import ALL_SEPARATORS, Questions, RawTargets, TargetCoding, Targets
 from cnnctl.inference.postprocessing import OnnxOutput, Outputs
+from cnnctl.inference.spec import Model
 from cnnctl.metrics.base import CORRECT, MetricState
 from cnnctl.network.layer import OnnxBuilder
 from cnnctl.network.network import OUTPUT, Network
@@ -34,6 +36,7 @@ from cnnctl.training.detector.fitting import fit_detector
 
 if TYPE_CHECKING:
     from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.explainers import Explainer
     from cnnctl.tasks.recipes.base import Recipe
     from cnnctl.tasks.reports.base import Report
 
@@ -158,6 +161,11 @@ class Multilabel(Task):
     postprocessing = LabelSetPostprocessing
     metrics = LabelSetMetrics
     fit_detector = staticmethod(fit_detector)
+
+    def explainer(self, model: Model, backend: Backend, layer: str | None = None) -> "Explainer":
+        from cnnctl.tasks.explainers import GradCamExplainer
+
+        return GradCamExplainer(model, backend, layer)
 
     def recipe(self) -> "Recipe":
         from cnnctl.tasks.recipes.supervised import LabelRecipe

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter, Status
 from cnnctl.core.text import counted, listing
@@ -16,6 +17,7 @@ from cnnctl.data.tables.source import TargetCells
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import Questions, RawTargets, TargetCoding, Targets
 from cnnctl.inference.postprocessing import Outputs
+from cnnctl.inference.spec import Model
 from cnnctl.metrics.base import SampleResults
 from cnnctl.network.network import OUTPUT
 from cnnctl.tasks.base import Task
@@ -26,6 +28,7 @@ from cnnctl.training.plan import Plan
 
 if TYPE_CHECKING:
     from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.explainers import Explainer
     from cnnctl.tasks.recipes.base import Recipe
     from cnnctl.tasks.reports.base import Report
 
@@ -133,6 +136,11 @@ class Regression(Task):
     metrics = NumberMetrics
     fit_detector = staticmethod(fit_detector)
     takes_numbers = True
+
+    def explainer(self, model: Model, backend: Backend, layer: str | None = None) -> "Explainer":
+        from cnnctl.tasks.explainers import NumberExplainer
+
+        return NumberExplainer(model, backend, layer)
 
     def check_plan(self, plan: Plan) -> None:
         values = plan.train.targets.values

@@ -127,7 +127,7 @@ def test_no_mask_overwrites_another_or_an_input(project):
     assert "bad.png" in result.stderr
     assert "overwrite" in project.refusal("predict", "run", "set/images", "-o", "set/images")
     assert "a folder" in project.refusal("predict", "run", "set/images", "-o", "out.csv")
-    assert "predict -o" in project.refusal("explain", "run", "set/images")
+    assert "only one map" in project.refusal("explain", "run", "set/images", "--class", "a")
 
 
 def test_predict_replaces_only_its_own_masks(project):

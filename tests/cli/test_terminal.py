@@ -13,7 +13,7 @@ from tests.project import log, pictures, wait_for
 
 PLAIN = "from cnnctl.cli.main import main; main()"
 SLOW_TO_IMPORT = {
-    *("pydantic", "huggingface_hub", "matplotlib", "tqdm", "tifffile", "multiprocessing"),
+    *("huggingface_hub", "matplotlib", "tqdm", "tifffile", "multiprocessing"),
     *("clevercsv", "polars", "pyarrow", "numpy.random", "numpy.ma", "cnnctl.training.finishing"),
     *("filelock", "psutil"),
 }

@@ -182,7 +182,11 @@ def test_masks_are_the_files_of_predict(project, monkeypatch):
     with serving("run") as client:
         found = client.predict({path.name: path.read_bytes() for path in paths}, "explain")
         assert_described(client, [as_text(PHOTO)], "explain")
-        assert client.refusal([[[[0, 0, 0]]]]).startswith("422 masks and heat maps are made for")
+        assert client.refusal([[[[0, 0, 0]]]], "explain").startswith("422 explanations are drawn")
+        (from_array,) = client.predict(as_npy(np.asarray(Image.open(paths[1]))))
+        assert from_array["mask"] == found[1]["mask"]
+    (drawn,) = project.json("explain", "run", paths[1])["explanations"]
+    np.testing.assert_array_equal(picture_in(found[1]["explanation"]), Image.open(drawn["output"]))
     for row, predicted in zip(found, wanted, strict=True):
         assert base64.b64decode(row.pop("mask")) == Path(predicted.pop("mask")).read_bytes()
         assert picture_in(row.pop("explanation")).mode == "RGB"

@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from cnnctl.api.served_model import ServedPredictor
 from cnnctl.core.errors import RunError
 from cnnctl.data.images import png
 from cnnctl.serving import connections, limits
 from cnnctl.serving.batcher import Batcher
+from cnnctl.serving.model import ServedModel
 from tests.project import ROOT, blobs, wait_for
-from tests.serving.client import FORM, MODELS, PHOTO, as_npy, as_text, form, serving
+from tests.serving.client import FORM, MODELS, PHOTO, as_npy, as_text, form, serving, train_on_table
 
 PATH = str(MODELS / "photos/data/a/0.png")
 BOMB = png.start(9000, 9000, 1, png.GREY) + png.chunk(b"IDAT") + png.chunk(b"IEND")
@@ -52,21 +52,21 @@ def client():
 
 @pytest.fixture
 def gate(monkeypatch):
-    """Holds the model until it is set, and records the jobs and the batches' sizes."""
-    gate, answer, submit = threading.Event(), ServedPredictor.answer, Batcher.answer
+    """Holds the model until it is set, and records the jobs and the batches."""
+    gate, answer, submit = threading.Event(), ServedModel.answer, Batcher.submit
     gate.batches, gate.jobs = [], []
 
-    def held(self, batch, probabilities):
-        gate.batches.append(len(batch.names))
+    def held(self, *arguments):
+        gate.batches.append(arguments[0])
         assert gate.wait(60)
-        return answer(self, batch, probabilities)
+        return answer(self, *arguments)
 
     def counted(*arguments):
         gate.jobs.append(result := submit(*arguments))
         return result
 
-    monkeypatch.setattr(ServedPredictor, "answer", held)
-    monkeypatch.setattr(Batcher, "answer", counted)
+    monkeypatch.setattr(ServedModel, "answer", held)
+    monkeypatch.setattr(Batcher, "submit", counted)
     yield gate
     gate.set()
 
@@ -95,7 +95,7 @@ def test_mangled_bodies_never_fail_the_server(client):
 def test_other_faults_of_a_request(client, monkeypatch):
     assert client.refusal(iter([bytes(60_000)] * 2)).startswith("413 the body is larger")
     assert client.refusal(form({"a": PHOTO})[:-12], "", FORM).endswith("it is cut short")
-    assert "no boundary" in client.refusal(b"x", "", {"Content-Type": "multipart/form-data"})
+    assert "Missing boundary" in client.refusal(b"x", "", {"Content-Type": "multipart/form-data"})
     assert client.refusal(PHOTO, "", {"Content-Encoding": "gzip"}).startswith("415")
     assert client.refusal(PHOTO, "heat=1").startswith("400 found the option 'heat'")
     assert client.refusal(PHOTO, "explain=2").startswith("400 explain: found '2'")
@@ -165,10 +165,26 @@ def test_requests_share_a_batch_but_no_fault(project, gate):
         wait_for(lambda: len(gate.jobs) == 5)
         gate.set()
         *good, bad = (each.result() for each in replies)
-        assert gate.batches[:2] == [1, 4]
+        assert [len(each.samples) for each in gate.batches[:2]] == [1, 4]
         assert bad.status == 422 and "overflow" in bad.json["error"]
         for reply, each in zip(good, inputs, strict=False):
             assert reply.json["predictions"] == client.predict(each)
+
+
+def test_rows_share_a_batch_but_no_notice_or_notation(project, gate):
+    train_on_table(project)
+    sizes = [0.5, 1, 2, None, "1,125", "1,5"]
+    inputs = [[[size, "red", None if size is None else "2024-03-05", 20]] for size in sizes]
+    inputs += [[[size, colour, None, 20]] for size, colour in ((0.25, "red"), (1, "blue"))]
+    with serving("run") as client, ThreadPoolExecutor(len(inputs)) as pool:
+        replies = [pool.submit(client.post, inputs[0])]
+        wait_for(lambda: gate.batches)
+        replies += [pool.submit(client.post, each) for each in inputs[1:]]
+        wait_for(lambda: len(gate.jobs) == len(inputs))
+        gate.set()
+        answers = [each.result().json for each in replies]
+        assert max(len(each.cells["size"]) for each in gate.batches) > 1
+        assert answers == [client.post(each).json for each in inputs]
 
 
 @pytest.mark.filterwarnings("default")
@@ -176,6 +192,6 @@ def test_a_fault_of_the_server_is_told_to_its_owner_alone(client, monkeypatch):
     def fail(*arguments):
         raise RunError("is full", file="/secret")
 
-    monkeypatch.setattr(ServedPredictor, "answer", fail)
+    monkeypatch.setattr(ServedModel, "answer", fail)
     with pytest.warns(match="/secret: is full"):
         assert client.refusal(PHOTO) == "500 the server failed; its log says why"

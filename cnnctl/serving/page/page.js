@@ -33,13 +33,13 @@ function outputsOf(row) {
 
 function shares(row) {
   const ranked = outputsOf(row).sort((first, second) => second.value - first.value);
-  const shown = model.colours ? ranked.filter((each) => each.value) : ranked.slice(0, MOST_SHARES);
+  const shown = model.colours.length ? ranked.filter((each) => each.value) : ranked.slice(0, MOST_SHARES);
   return shown.map(({ name, index, value }) => {
     const label = element("span", {}, name);
     const parts = [label, element("div", { className: "bar" }), element("span", {}, percent(value))];
     const line = element("div", { className: "share" }, ...parts);
     line.style.setProperty("--share", percent(value));
-    if (model.colours) {
+    if (model.colours.length) {
       line.style.setProperty("--colour", model.colours[index]);
       label.prepend(element("span", { className: "swatch" }));
     }
@@ -74,12 +74,12 @@ function verdict(row) {
 }
 
 function pictureOf(row, file) {
-  const alt = row.explanation ? `The picture under its ${model.colours ? "mask" : "heat map"}` : "";
+  const alt = row.explanation ? `The picture under its ${model.colours.length ? "mask" : "heat map"}` : "";
   const picture = element("img", { alt });
   picture.src = row.explanation ? asPng(row.explanation) : URL.createObjectURL(file);
   picture.onload = () => URL.revokeObjectURL(picture.src);
   picture.onerror = () => picture.remove(); // most browsers draw neither TIFF nor HEIC
-  if (!row.explanation || model.colours) return [picture];
+  if (!row.explanation || model.colours.length) return [picture];
   const meaning = model.output_columns.length
     ? `Yellow marks what speaks for ${byId("explained").value || "the answer"}.`
     : "Yellow marks what is odd.";
@@ -149,8 +149,8 @@ function offerPictures() {
     document.body.classList.toggle("dragging", event.type === "dragover");
     if (event.type === "drop") send(event.dataTransfer.files);
   };
-  const names = model.classes.length ? model.classes : model.targets;
-  if (model.explains && !model.colours && names.length > 1) {
+  const names = model.explained_outputs;
+  if (names.length > 1) {
     const options = names.slice(0, MOST_CHOICES).map((name) => new Option(name, name));
     if (model.classes.length) options.unshift(new Option("the answer", ""));
     byId("explained").append(...options);

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Shape
 from cnnctl.data.targets import Targets
-from cnnctl.inference.spec import ModelSpec
+from cnnctl.inference.spec import Model, ModelSpec
 from cnnctl.network.layers.nearest import Nearest
 from cnnctl.tasks.anomaly.bank import BankSolver
 from cnnctl.tasks.anomaly.scoring import AnomalyMetrics, DistanceObjective, DistancePostprocessing
@@ -22,6 +23,7 @@ from cnnctl.training.solvers.base import Solver
 
 if TYPE_CHECKING:
     from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.explainers import Explainer
     from cnnctl.tasks.recipes.base import Recipe
     from cnnctl.tasks.reports.base import Report
 
@@ -34,6 +36,11 @@ class Anomaly(Task):
     metrics = AnomalyMetrics
     own_keys = frozenset({"training.false_alarm_rate"})
     has_gradients = False
+
+    def explainer(self, model: Model, backend: Backend, layer: str | None = None) -> "Explainer":
+        from cnnctl.tasks.anomaly.explainer import AnomalyExplainer
+
+        return AnomalyExplainer(model, backend, layer)
 
     def solver(self, training: TrainingConfig) -> Solver:
         return BankSolver()

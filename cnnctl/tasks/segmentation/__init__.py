@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Shape
 from cnnctl.core.errors import InputError
 from cnnctl.data.targets import TargetCoding, Targets
-from cnnctl.inference.spec import ModelSpec
+from cnnctl.inference.spec import Model, ModelSpec
 from cnnctl.tasks.base import Task
 from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.tasks.segmentation.batches import TileBatches
@@ -25,6 +26,7 @@ from cnnctl.training.solvers.base import Solver
 
 if TYPE_CHECKING:
     from cnnctl.metrics.comparison import Comparison
+    from cnnctl.tasks.explainers import Explainer
     from cnnctl.tasks.recipes.base import Recipe
     from cnnctl.tasks.reports.base import Report
 
@@ -40,6 +42,11 @@ class Segmentation(Task):
     evaluator = PictureEvaluator
     own_keys = frozenset({"data.void", "data.zoom"})
     takes_masks = True
+
+    def explainer(self, model: Model, backend: Backend, layer: str | None = None) -> "Explainer":
+        from cnnctl.tasks.segmentation.explainer import MaskExplainer
+
+        return MaskExplainer(model, backend, layer)
 
     def solver(self, training: TrainingConfig) -> Solver:
         if training.is_ridge:

@@ -16,7 +16,7 @@ from cnnctl.core.text import listing
 from cnnctl.data.archives import in_archive
 from cnnctl.data.images.in_memory import PictureSource
 from cnnctl.data.masks.coding import MaskCoding, key_of
-from cnnctl.data.masks.writing import write_mask_bands
+from cnnctl.data.masks.writing import mask_png, write_mask_bands
 from cnnctl.data.stream import Batch, InputStream
 from cnnctl.inference.postprocessing import Outputs, Postprocessing
 from cnnctl.inference.predictor import DEFAULT_MAX_MEMORY, Predictions, Predictor
@@ -40,6 +40,7 @@ class MaskPostprocessing(Postprocessing):
 
     meaning = "for each pixel of a tile, the probability of each of `classes`"
     decision_columns = ("mask",)
+    file_result = "masks"
 
     @property
     def classes(self) -> list[str]:
@@ -62,6 +63,11 @@ class MaskPostprocessing(Postprocessing):
         counts = outputs[PIXELS]
         files = outputs.get(MASK_FILE, np.full(len(counts), "", object))
         return [files, *counts.T / counts.sum(axis=1)]
+
+    def files(self, outputs: Outputs, row: int) -> dict[str, bytes]:
+        mask, coding = outputs["masks"][row], self.preprocessing.targets.masks
+        assert coding is not None
+        return {"mask": b"".join(mask_png(mask.shape[:2], [mask], coding))}
 
     def python_results(self, network: Network) -> dict[str, Callable[[Outputs], Any]]:
         return {result: itemgetter(result) for result in ("values", "masks")}

@@ -1,0 +1,108 @@
+"""A model as the server uses it: the answers of `predict`, and the pictures of `explain`."""
+
+import base64
+import io
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cnnctl.backends.base import Backend
+from cnnctl.core.arrays import all_true
+from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.images.in_memory import PictureInMemory
+from cnnctl.data.stream import ENOUGH_PICTURES
+from cnnctl.figures.heat_maps import original
+from cnnctl.inference.predictor import DEFAULT_MAX_MEMORY, OVERFLOW, Predictions
+from cnnctl.runs.model_file import load_model
+from cnnctl.runs.prediction_files import as_records
+from cnnctl.serving.inputs import InputReader, Inputs
+from cnnctl.tasks import task_of
+from cnnctl.tasks.explainers import Explainer
+
+MAX_EXPLANATION_SIDE = 800
+BYTES_PER_INPUT_VALUE = 12
+"""Reading holds about three float32 copies of each sample."""
+
+Row = dict[str, Any]
+"""One input's answer, with the columns of `predict` as keys."""
+
+
+class Options(NamedTuple):
+    """What a request asks for in its query."""
+
+    probabilities: bool = False
+    explain: bool = False
+    output: int | None = None
+    """The index of the class or target to explain, if one is named."""
+
+
+class ServedModel:
+    """Answers inputs with the task's predictor and explainer, on one thread at a time."""
+
+    def __init__(self, path: Path, backend: Backend, tta: bool, threshold: float | None) -> None:
+        model, path = load_model(path, threshold), path.resolve()
+        self.name = path.name if path.is_dir() else path.stem
+        self.spec = model.spec
+        self.reader = InputReader(model.spec.preprocessing)
+        task = task_of(model.spec)
+        self._predictor = task.predictor(model, backend, tta)
+        self.batch_size = self._warm_up()
+        self.explainer: Explainer | None = None
+        self.why_no_explainer = "this model takes no pictures"
+        if self.reader.takes_pictures:
+            try:
+                self.explainer = task.explainer(model, backend)
+            except InputError as error:
+                self.why_no_explainer = error.message
+
+    def answer(self, inputs: Inputs, options: Options, reporter: Reporter) -> list[Row]:
+        """Return a row for each input, or raise the fault of the first that is unfit."""
+        postprocessing, rows = self.spec.postprocessing, list[Row]()
+        stream = inputs.open(self.spec.preprocessing, reporter)
+        for predictions in self._predictor.predict(stream, postprocessing.file_result):
+            if stream.failures:
+                break
+            for index, row in enumerate(_rows(predictions, options.probabilities)):
+                files = postprocessing.files(predictions.outputs, index)
+                if options.explain:
+                    picture = inputs.pictures[len(rows)]
+                    files["explanation"] = self._explain(predictions, index, picture, options)
+                row |= {key: base64.b64encode(data).decode() for key, data in files.items()}
+                rows.append(row)
+        if stream.failures:
+            raise stream.failures[0]
+        return rows
+
+    def _explain(
+        self, predictions: Predictions, row: int, source: PictureInMemory, options: Options
+    ) -> bytes:
+        """Return one picture's explanation as a PNG file."""
+        assert self.explainer is not None
+        picture = original(source)
+        picture.thumbnail((MAX_EXPLANATION_SIDE, MAX_EXPLANATION_SIDE))
+        explanation = self.explainer.explain(predictions, row, picture, options.output)
+        explanation.picture.save(file := io.BytesIO(), "PNG", compress_level=1)
+        return file.getvalue()
+
+    def _warm_up(self) -> int:
+        """Compile the network now, so that the first request is quick. Return the batch size."""
+        form, forward = self.spec.preprocessing, self._predictor.forward
+        size = forward.rows_within(
+            DEFAULT_MAX_MEMORY, BYTES_PER_INPUT_VALUE * math.prod(form.shape)
+        )
+        forward.min_capacity = min(size, ENOUGH_PICTURES) if self.reader.takes_pictures else size
+        for count in {1, min(2, size)}:
+            forward.run(np.zeros((count, *form.shape), self.reader.usual_dtype))
+        return forward.min_capacity
+
+
+def _rows(predictions: Predictions, probabilities: bool) -> list[Row]:
+    """Return a batch's rows, refusing any with a number that JSON cannot hold."""
+    columns = predictions.columns(probabilities)
+    for column in columns.values():
+        if column.dtype.kind == "f" and not all_true(is_finite := np.isfinite(column)):
+            raise InputError(OVERFLOW, place=f"input {predictions.names[int(is_finite.argmin())]}")
+    return as_records(columns)
