@@ -6,10 +6,8 @@ in `answers/` again, and review them with `git diff`.
 
 import contextlib
 import json
-import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -56,9 +54,8 @@ def run_commands(case):
     found["export"] = project.json("export", "run")
     found["log"] = Path("run/log.csv").read_text().partition("\n")[0]
     found["report"] = re.findall("<h2>(.*?)</h2>", Path("run/report.html").read_text("utf-8"))
-    found["init"] = init_without_backbones(data, *CASES[case])
-    if segments:
-        del found["init"]["training"]  # Its length is fitted to the machine's speed.
+    project.run("init", data, *CASES[case], "--effort=quick", "--backbone=none")
+    found["init"] = json.loads(Path("config.json").read_text("utf-8"))
     return {
         key.removesuffix("."): slashed(value)
         if isinstance(value, str) and not key.startswith("init.")
@@ -66,15 +63,6 @@ def run_commands(case):
         for key, value in flat(found).items()
         if VARYING.isdisjoint(key.split("."))
     }
-
-
-def init_without_backbones(*arguments):
-    """It runs in a process of its own, since the hub's library reads these variables only once."""
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(Path("hub").resolve())}
-    command = [sys.executable, "-m", "cnnctl", "init", *arguments, "--effort=quick", "--threads=1"]
-    result = subprocess.run(command, env=os.environ | offline, capture_output=True)
-    assert result.returncode == 0, result.stderr
-    return json.loads(Path("config.json").read_text("utf-8"))
 
 
 def read_answers(case):
