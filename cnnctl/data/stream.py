@@ -18,12 +18,12 @@ from cnnctl.data.arrays.files import ArrayFile, check_array
 from cnnctl.data.arrays.series import SeriesFile
 from cnnctl.data.arrays.source import open_arrays
 from cnnctl.data.config import SourceConfig
-from cnnctl.data.images.folders import ImageFiles, find_images, is_image_name
+from cnnctl.data.images.folders import ImageFiles, all_files, find_images, is_image_name
 from cnnctl.data.images.in_memory import PictureInMemory, PictureSource
 from cnnctl.data.kinds import kind_of
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
-from cnnctl.data.scans.pictures import is_bare_dicom
+from cnnctl.data.scans.pictures import embeds_picture, is_bare_dicom
 from cnnctl.data.scans.predicting import slices_for
 from cnnctl.data.tables.dialect import ExpectedSchema, open_table
 from cnnctl.data.tables.encoder import table_batches
@@ -157,7 +157,7 @@ class InputStream:
 
     def _open(self, path: Path) -> _Input:
         # An image that is not there is one bad file among others, not the end of the run.
-        is_picture = is_image_name(path.name) or is_bare_dicom(str(path))
+        is_picture = is_image_name(path.name) or is_bare_dicom(str(path)) or embeds_picture(path)
         kind = "images" if is_picture and not path.is_dir() else kind_of(path)
         source = SourceConfig(inputs=str(path), **self._reading)
         if kind == "table":
@@ -174,6 +174,9 @@ class InputStream:
             return self._batched(array)
         images = find_images(path, self.reporter) if path.is_dir() else None
         paths = (images or ImageFiles(Path(), [str(path)])).paths()
+        paths = paths or [
+            str(path / name) for name in all_files(path) if embeds_picture(path / name)
+        ]
         if not paths:
             raise InputError(
                 "holds no images; give arrays and tables by their own paths", file=path

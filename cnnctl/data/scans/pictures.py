@@ -57,6 +57,14 @@ def is_bare_dicom(path: str) -> bool:
     return False
 
 
+def embeds_picture(path: Path) -> bool:
+    """Return whether a file is LabelMe's JSON with a copy of its picture."""
+    if path.suffix.lower() != ".json" or not path.is_file():
+        return False
+    with path.open("rb") as file:  # A table is a list, and may be huge.
+        return file.read(1) == b"{" and bool(re.search(rb'"imageData":\s*"', file.read()))
+
+
 def is_scan(path: str) -> bool:
     """Return whether a path is that of a DICOM or NIfTI file."""
     return path.lower().endswith(DICOM + NIFTI) or is_bare_dicom(path)

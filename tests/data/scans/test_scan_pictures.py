@@ -191,8 +191,11 @@ def test_pages_that_may_be_classes_are_not_guessed(rng):
     assert len(sliced(("a.tif/000.tif", "mask.tif/000.tif")).rows) == 1
 
 
-def test_a_labelme_file_is_its_embedded_picture():
+def test_a_labelme_file_is_its_embedded_picture(load, stream):
     pixels = (RAMP // 16).astype(np.uint8)
     Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
     Path("a.json").write_text(json.dumps({"imageData": base64.b64encode(file.getvalue()).decode()}))
     np.testing.assert_array_equal(read("a.json"), pixels)
+    np.savez(".x.npz", x=np.stack([pixels + number for number in range(6)]), y=np.arange(6) % 2)
+    for path in ("a.json", "."):
+        np.testing.assert_array_equal(stream(load(".x.npz"), [Path(path)])[0].squeeze(), pixels)
