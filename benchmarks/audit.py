@@ -24,7 +24,7 @@ from cnnctl.data.images.folders import all_files, is_image_name
 
 
 def spoil(labels, share, seed):
-    """Labels of which a share is any other one, and flags for those."""
+    """Return the labels with a share of them changed at random, and flags for those."""
     random, (names, codes) = np.random.default_rng(seed), np.unique(labels, return_inverse=True)
     is_wrong = random.permutation(len(labels)) < round(share * len(labels))
     shifts = is_wrong * random.integers(1, len(names), len(labels))
@@ -32,7 +32,7 @@ def spoil(labels, share, seed):
 
 
 def write_spoilt(data: Path, copy: Path, share: float, seed: int) -> set[str]:
-    """Gives the names that `audit` has for the wrong samples."""
+    """Copy the data with some labels changed, and return the names of those samples."""
     if data.is_file():
         with np.load(data) as arrays:
             labels, is_wrong = spoil(arrays["y"], share, seed)
@@ -51,6 +51,7 @@ def write_spoilt(data: Path, copy: Path, share: float, seed: int) -> set[str]:
 
 
 def run(data: Path, share: float, seed: int, environment: dict[str, str]) -> tuple[float, float]:
+    """Audit one spoilt copy. Return the share of its wrong labels on top, and the seconds."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch).resolve()
         copy, config = folder / f"data{data.suffix}", folder / "config.json"

@@ -26,13 +26,14 @@ NOISE_PICTURES, NOISE_ROWS = 50, 1000
 
 
 def test_classes(folder: Path) -> list[Path]:
+    """Return the class folders of the test split, or that split's own folder if it has none."""
     parts = [folder / name for name in ("test", "val") if (folder / name).is_dir()]
     classes = sorted(each for part in parts[:1] for each in part.iterdir() if each.is_dir())
     return classes or parts[:1]
 
 
 def noises(spec: ModelSpec) -> dict[str, np.ndarray]:
-    """For rows and signals, with the range or the mean and spread of each column or channel."""
+    """Return uniform and Gaussian noise, which for rows and signals is scaled like the data."""
     random, shape, form = np.random.default_rng(0), spec.network.input_shape, spec.preprocessing
     if len(shape) == 3:
         shape = (NOISE_PICTURES, *shape)
@@ -47,7 +48,7 @@ def noises(spec: ModelSpec) -> dict[str, np.ndarray]:
 
 
 def timed_training(config: Path, run: Path) -> tuple[float, float]:
-    """The seconds in all, and those spent on what the model is familiar with."""
+    """Train, and return the seconds in all and those spent on fitting the detector."""
     measure, spent = Classification.fit_detector, []
 
     def timed(*arguments):
