@@ -42,6 +42,8 @@ NIFTI_STARTS = (b"\x1f\x8b", (348).to_bytes(4, "little"), (540).to_bytes(4, "lit
 """A NIfTI file starts as gzip does, or with the length of its header."""
 SOFTWARE = "cnnctl slice"
 """This tag tells the TIFF reader that a picture's values are a scanner's measurements."""
+SAMPLED_TIFFS = 8
+"""This many of a set's TIFF files show whether it has stacks at all."""
 MAX_VOXELS = 2 * 10**9
 
 _unpacking = threading.Lock()

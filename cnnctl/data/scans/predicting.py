@@ -14,6 +14,7 @@ from cnnctl.data.scans.pictures import (
     CHANNEL,
     EXTENSION,
     NIFTI,
+    SAMPLED_TIFFS,
     SLICE,
     TIFF,
     channel_file,
@@ -38,11 +39,12 @@ class Stack(NamedTuple):
 
 def slices_for(paths: Sequence[str], form: InputSpec) -> dict[str, list[str]]:
     """Return the slices of each volume among the paths. A file of further channels has none."""
+    tiffs = [path for path in paths if path.lower().endswith(TIFF) and file_of(path) == path]
+    has_stacks = any(_is_stack(path, form) for path in tiffs[:: 1 + len(tiffs) // SAMPLED_TIFFS])
+    stacks = [path for path in tiffs if has_stacks and _is_stack(path, form)]
     slices: dict[str, list[str]] = {}
-    for path in paths:
-        is_tiff = path.lower().endswith(TIFF) and file_of(path) == path
-        volume = readable_volume(path) if is_tiff or is_scan(path) else None
-        if not volume or path in slices or (is_tiff and not _is_stack(volume, form)):
+    for path in (*stacks, *filter(is_scan, paths)):
+        if path in slices or not (volume := readable_volume(path)):
             continue
         has_more = form.bands and volume.channels == 1 and CHANNEL.search(path)
         further = form.shape[-1] - 1 if has_more else 0
@@ -52,8 +54,10 @@ def slices_for(paths: Sequence[str], form: InputSpec) -> dict[str, list[str]]:
     return slices
 
 
-def _is_stack(tiff: Volume, form: InputSpec) -> bool:
+def _is_stack(path: str, form: InputSpec) -> bool:
     """Return whether a model takes a TIFF's pages one by one, and not as its channels."""
+    if not (tiff := readable_volume(path)) or tiff.count == 1:
+        return False
     channels = form.shape[-1]
     is_whole = tiff.count * tiff.channels == channels and (form.bands or not tiff.is_declared)
     fits = tiff.channels == channels or not form.bands

@@ -15,6 +15,7 @@ from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.scans.pictures import (
     CHANNEL,
     NIFTI,
+    SAMPLED_TIFFS,
     TIFF,
     channel_file,
     file_of,
@@ -23,9 +24,6 @@ from cnnctl.data.scans.pictures import (
     slice_name,
 )
 from cnnctl.data.scans.volume import MaskMismatchError, Volume
-
-SAMPLED_TIFFS = 8
-"""This many of a set's TIFF files show whether it has stacks at all."""
 
 
 def with_slices(manifest: Manifest) -> Manifest:
