@@ -8,7 +8,7 @@ import numpy as np
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.core.text import counted
+from cnnctl.core.text import counted, listing
 from cnnctl.data.archives import on_disk
 from cnnctl.data.arrays.series import SeriesFile, is_series_file
 from cnnctl.data.arrays.source import open_arrays, series_parts
@@ -128,10 +128,16 @@ def _describe_pictures(
 
 
 def _labels_of(found: Discovery) -> np.ndarray:
-    """Return the training labels, and refuse pictures that have nothing to be told apart by."""
+    """Return the training labels, and refuse a folder in which they do not settle the task."""
     labels = [row.label for row in found.manifest.rows if row.split == "train" and row.label]
     if len(set(labels)) < 2:
         raise NoLayoutError(found.listing, [])
+    if marked := sorted({str(row.label) for row in found.manifest.rows if row.mask}):
+        reason = (
+            f"only the pictures in {listing(marked, 3)} have masks; give --task classification if "
+            "the folders are classes, --task anomaly if the others are good, or one with --masks"
+        )
+        raise NoLayoutError(found.listing, [reason])
     return as_numbers_if_possible(np.array(labels)[:, None], [Notation()])
 
 

@@ -44,7 +44,7 @@ def task_for_pictures(manifest: Manifest, annotation: Annotation) -> Choice | No
             return Choice("anomaly", "there are good pictures, and masks of the others' faults")
     if annotation == "masks":
         return Choice("segmentation", "the pictures have masks")
-    if not manifest.annotations and len(training) > 1:
+    if not manifest.annotations and not marked and len(training) > 1:
         return Choice("classification", "a folder for each class")
     return None
 

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from pathlib import PurePath
 
-from cnnctl.data.discover.listing import Listing, basename, below, joined, parent
-from cnnctl.data.discover.manifest import Manifest
+from cnnctl.data.discover.listing import Listing, basename, below, joined, parent, stem
+from cnnctl.data.discover.manifest import Manifest, Row
 from cnnctl.data.discover.mask_detection import mask_root
 from cnnctl.data.discover.names import names_masks
-from cnnctl.data.discover.pairing import match
+from cnnctl.data.discover.pairing import Pairs, match_by_name
 from cnnctl.data.images.folders import all_files, entries, is_image_name
 
 
@@ -15,45 +16,50 @@ def with_fault_masks(listing: Listing, manifest: Manifest, masks: list[str]) -> 
     """Give rows their masks, such as `ground_truth/crack/1_mask.png` to `test/crack/1.png`."""
     if "nothing" in listing.query.wanted:
         masks = masks + _masks_beside_root(listing)
-    places: dict[str, list[str]] = defaultdict(list)
+    places: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name in masks:
         if root := mask_root(parent(name)):
-            places[joined(root, parent(below(root, name)).partition("/")[0])].append(name)
+            places[root, parent(below(root, name)).partition("/")[0]].append(name)
     if not places:
         return manifest
-    classes: dict[tuple[str, str], list[str]] = defaultdict(list)
+    classes: dict[str, list[str]] = defaultdict(list)
     for row in manifest.rows:
         if row.label:
-            classes[f"/{row.image}".rpartition(f"/{row.label}/")[0][1:], row.label].append(
-                row.image
-            )
-    found: dict[str, list[str]] = {}
-    for place, names in places.items():
-        found |= _best_pairs(place, names, classes)
-    rows = [
-        row._replace(mask=mask) for row in manifest.rows for mask in found.get(row.image, [None])
-    ]
+            classes[class_folder(row)].append(row.image)
+    named = defaultdict(list)
+    for folder in classes:
+        named[basename(folder)].append(folder)
+    found: Pairs = {}
+    for (root, label), own in places.items():
+        if not classes.keys().isdisjoint(map(PurePath.as_posix, PurePath(root).parents)):
+            continue  # Masks inside a class's own folder outline its subject, and not a fault.
+        folders = named[label] if label else list(classes)
+        if len(folders) > 1:
+            folders = [each for each in folders if f"{each}/".startswith(joined(parent(root), ""))]
+        found |= _best([match_by_name(classes[each], own) for each in folders])
+    rows = []
+    for row in manifest.rows:
+        rows += [row._replace(mask=mask) for mask in found.get(row.image, ())] or [row]
     return replace(manifest, rows=rows)
 
 
-def _best_pairs(
-    place: str, masks: list[str], classes: dict[tuple[str, str], list[str]]
-) -> dict[str, list[str]]:
-    """Pair a folder of masks with the class of its name, or else with the one that it fits best."""
-    root = mask_root(parent(masks[0])) or ""
-    near = [key for key in classes if f"{key[0]}/".startswith(joined(parent(root), ""))]
-    named = [key for key in near or classes if key[1] == basename(place)]
-    scored = []
-    for key in named or (near if place == joined(root, "") else []):
-        photos, folder = classes[key], joined(*key)
-        full = {below(place.rstrip("/"), name): name for name in masks}
-        matches = zip(
-            photos, match([below(folder, name) for name in photos], list(full)), strict=True
-        )
-        pairs = {name: [full[each] for each in own] for name, own in matches if own}
-        scored.append(((len(pairs), len(pairs) / len(photos)), pairs))
-    best = [pairs for score, pairs in scored if score == max(each[0] for each in scored)]
-    return best[0] if len(best) == 1 else {}
+def class_folder(row: Row) -> str:
+    """Return the path of the folder that gives a row its label."""
+    above = f"/{row.image}".rpartition(f"/{row.label}/")[0]
+    return f"{above}/{row.label}"[1:]
+
+
+def _best(candidates: list[Pairs]) -> Pairs:
+    """Return the pairs of the one class that a folder of masks fits best, or none in a tie."""
+
+    def score(pairs: Pairs) -> tuple[int, int, int]:
+        paired = {name: own for name, own in pairs.items() if own}
+        named_alike = sum(stem(name) in own[0] for name, own in paired.items())
+        return len(paired), named_alike, -len(pairs)
+
+    scores = list(map(score, candidates))
+    is_clear = scores and scores.count(max(scores)) == 1
+    return candidates[scores.index(max(scores))] if is_clear else {}
 
 
 def _masks_beside_root(listing: Listing) -> list[str]:

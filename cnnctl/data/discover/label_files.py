@@ -57,6 +57,12 @@ class LabelFile(NamedTuple):
         pairs = set(zip(folders, self.labels(), strict=True))
         return "" in folders or len(pairs) == len(set(folders))
 
+    def is_about_one_folder(self) -> bool:
+        """Return whether all the pictures lie in one folder, which is not the table's own."""
+        folders = {parent(readings(name)[0]) for name in self.names()}
+        is_elsewhere = Path(self.source.folder or "") != Path(self.source.inputs).parent
+        return len(folders) == 1 and (is_elsewhere or folders != {""})
+
     def _cells(self, key: ColumnKey) -> list[str]:
         return list(self.table.texts(self.table.position(key)).tolist())
 

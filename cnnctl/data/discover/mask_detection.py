@@ -80,7 +80,8 @@ def find_masks(listing: Listing) -> list[str]:
     if doubtful := [name for root in suspects if root not in sure for name in suspects[root]]:
         known = {*masks, *doubtful}
         photos = [name for name in listing.pictures if name not in known]
-        by_stem = {stem(name).lower(): name for name in photos}
+        by_stem = {f"{parent(name)}/": name for name in photos}
+        by_stem |= {stem(name).lower(): name for name in photos}
         for root in suspects.keys() - sure:
             if _are_masks_of(listing.root, suspects[root], by_stem):
                 masks += suspects[root]
@@ -88,11 +89,11 @@ def find_masks(listing: Listing) -> list[str]:
 
 
 def _are_masks_of(root: Path, names: list[str], photos: dict[str, str]) -> bool:
-    """Return whether most files, or their folders, are named after a photo and are flatter."""
+    """Return whether most files are flatter than a photo that has their name or their folder."""
     pairs = []
     for name in names:
         own = MASK_AFFIX.sub("", stem(name).lower())
-        keys = (own, basename(parent(name)).lower(), own.rpartition("_")[0], "image")
+        keys = (own, basename(parent(name)).lower(), own.rpartition("_")[0], f"{parent(name)}/")
         if photo := next(filter(None, map(photos.get, keys)), None):
             pairs.append((name, photo))
     return 2 * len(pairs) > len(names) and are_flat(root, pairs)

@@ -9,8 +9,9 @@ from cnnctl.data.discover.layers import layer_labels
 from cnnctl.data.discover.listing import Listing, basename, below, common_folder, parent, stem
 from cnnctl.data.discover.manifest import Manifest, Row
 from cnnctl.data.discover.names import OUTSIDE_SPLITS, names_pictures, split_in
-from cnnctl.data.discover.pairing import match
+from cnnctl.data.discover.pairing import Pairs, match_by_name
 from cnnctl.data.images.folders import is_image_name
+from cnnctl.data.scans.pictures import NIFTI
 
 NO_MASK = "no mask is named after it"
 Splits = Mapping[SplitName, Sequence[str]]
@@ -55,12 +56,12 @@ def by_split(names: list[str], telling: Callable[[str], str]) -> Splits:
 
 def pair_splits(listing: Listing, photos: Splits, masks: list[str]) -> Manifest:
     """Pair each split's photos with its own masks, or with shared ones that no other has taken."""
-    matches: dict[SplitName, dict[str, list[str]]] = {}
+    matches: dict[SplitName, Pairs] = {}
     left_out: dict[str, str] = {}
     free = _splits_of_masks(listing, photos, masks)
     for split, own in photos.items():
         offered = [name for name in free if free[name] == split]
-        found = _matches(own, offered or [name for name in free if free[name] is None])
+        found = match_by_name(own, offered or [name for name in free if free[name] is None])
         if split == "train" or any(found.values()):
             matches[split] = found
         else:
@@ -97,16 +98,8 @@ def _splits_of_masks(
     return {name: splits[parent(name)] for name in masks}
 
 
-def _matches(photos: Sequence[str], masks: list[str]) -> dict[str, list[str]]:
-    """Match names as they count from the folder of the photos and from that of the masks."""
-    photo_folder, mask_folder = common_folder(photos), common_folder(masks)
-    full = {below(mask_folder, name): name for name in masks}
-    found = match([below(photo_folder, name) for name in photos], list(full))
-    return {name: [full[each] for each in own] for name, own in zip(photos, found, strict=True)}
-
-
 def _rows(
-    listing: Listing, matches: dict[SplitName, dict[str, list[str]]]
+    listing: Listing, matches: dict[SplitName, Pairs]
 ) -> tuple[list[Row], dict[str, str], list[str]]:
     """Return the rows, why some pictures have no usable mask, and every mask that was matched."""
     taken = Counter(mask for found in matches.values() for own in found.values() for mask in own)
@@ -118,12 +111,18 @@ def _rows(
     rows, faults = [], {}
     for split, found in matches.items():
         for name, own in found.items():
-            if own and taken[own[0]] == 1 and own[0] in labels:
+            is_own = own and (taken[own[0]] == 1 or _is_slice_of(name, own[0]))
+            if is_own and own[0] in labels:
                 rows += [Row(name, labels[mask], mask, split=split) for mask in own]
                 continue
             rows.append(Row(name, split=split))
             faults[name] = _fault(own, taken)
     return rows, faults, list(taken)
+
+
+def _is_slice_of(picture: str, mask: str) -> bool:
+    """Return whether a picture is one of the slices that a volume's mask covers."""
+    return mask.lower().endswith(NIFTI) and not picture.lower().endswith(NIFTI)
 
 
 def _fault(masks: list[str], taken: Counter[str]) -> str:

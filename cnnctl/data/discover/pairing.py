@@ -5,10 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from cnnctl.data.discover.listing import parent, stem
+from cnnctl.data.discover.listing import below, common_folder, parent, stem
 from cnnctl.data.discover.names import MASK_AFFIX, MASK_FOLDER, PICTURE_FOLDER
 from cnnctl.data.images.folders import SUFFIXES, folded
+from cnnctl.data.scans.pictures import NIFTI
 
+Pairs = dict[str, list[str]]
 Words = tuple[str, ...]
 Keys = tuple[list[Words], list[Words]]
 """What a rule compares of the pictures' names, and of the masks' names."""
@@ -16,8 +18,16 @@ COMMON_WORD_SHARE = 0.8
 """A word that starts or ends this share of a folder's names does not tell them apart."""
 
 
-def match(pictures: Sequence[str], masks: Sequence[str]) -> list[list[str]]:
-    """Return the masks named after each picture, under the one rule that pairs the most pictures.
+def match_by_name(pictures: Sequence[str], masks: Sequence[str]) -> Pairs:
+    """Return the masks named after each picture, whatever folder holds all of each kind."""
+    picture_folder, mask_folder = common_folder(pictures), common_folder(masks)
+    full = {below(mask_folder, name): name for name in masks}
+    found = _match([below(picture_folder, name) for name in pictures], list(full))
+    return {name: [full[each] for each in own] for name, own in zip(pictures, found, strict=True)}
+
+
+def _match(pictures: Sequence[str], masks: Sequence[str]) -> list[list[str]]:
+    """Return the masks of each picture under the one rule that pairs the most pictures.
 
     A set is named in one way, so a looser rule never makes up for a single missing mask.
     """
@@ -46,6 +56,8 @@ def _keys_by_rule(pictures: Sequence[str], masks: Sequence[str]) -> Iterator[Key
             yield wanted, offered
     # A picture may have a folder of masks, whatever the files in it are called.
     yield _placed(folders[0], list(map(_stem_key, stems[0]))), folders[1]
+    if all(name.lower().endswith(NIFTI) for name in masks):  # One volume marks a folder of slices.
+        yield folders[0], _placed(folders[1], [(MASK_AFFIX.sub("", own),) for own in stems[1]])
     if len(set(folders[0])) == len(pictures):
         yield folders
 

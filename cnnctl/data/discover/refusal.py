@@ -14,7 +14,7 @@ from cnnctl.data.discover.manifest import Manifest, Row
 from cnnctl.data.discover.manifest_file import FILE_NAME, format_manifest
 from cnnctl.data.discover.mask_detection import find_masks
 from cnnctl.data.discover.mask_pairs import by_split
-from cnnctl.data.discover.pairing import match
+from cnnctl.data.discover.pairing import match_by_name
 from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.tables.table import is_table_file
 
@@ -90,7 +90,9 @@ def _contents(listing: Listing) -> list[str]:
     """Return a line for each folder, with the kinds of its files and the name of the first."""
     lines = []
     for folder, names in list(listing.by_folder.items())[:SHOWN_FOLDERS]:
-        kinds = Counter(Path(name).suffix.lower() or "other" for name in names).most_common()
+        kinds = Counter(
+            Path(name).suffix.lower() or "without an extension" for name in names
+        ).most_common()
         counts = listed([f"{count:,} {kind}" for kind, count in kinds], 4)
         lines.append(f"  {folder or '.'}/: {counts}, such as {basename(names[0])}")
     if (more := len(listing.by_folder) - SHOWN_FOLDERS) > 0:
@@ -106,7 +108,7 @@ def _template(listing: Listing, masks: list[str]) -> Manifest:
     splits = {name: split for split, own in by_split(photos, parent).items() for name in own}
     rows = [
         Row(name, mask=mask or None, split=splits.get(name, "train"))
-        for name, own in zip(photos, match(photos, masks), strict=True)
+        for name, own in match_by_name(photos, masks).items()
         for mask in own or [""]
     ]
     return Manifest(listing.root, rows)

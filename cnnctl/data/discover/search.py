@@ -124,60 +124,57 @@ def list_files(query: Query) -> Listing:
 
 
 def _only_fit(listing: Listing) -> _Fit:
-    """Choose among the layouts that explain the listing.
+    """Return the one layout that explains the listing.
 
-    Masks come before labels, and labels before nothing, unless a layout overrules that.
+    Masks come before labels unless a layout overrules that, and labels come before nothing.
     """
     reasons: list[str] = []
-    masked = _fits(listing, "masks", reasons)
+    fits = _recognised(listing, "masks", reasons)
     try:
-        labelled = _fits(listing, "labels", reasons)
+        labelled = _recognised(listing, "labels", reasons)
     except InputError:
-        if not masked:
+        if not fits:
             raise
         labelled = []
-    if (
-        masked
-        and labelled
-        and labelled[0].layout.overrules(labelled[0].manifest, masked[0].manifest)
-    ):
-        masked = []
-    fits = masked or labelled or ([] if reasons else _fits(listing, "nothing", reasons))
+    if not fits or any(each.overrules(own, fits[0].manifest) for each, own in labelled):
+        fits = labelled
+    if not fits and not reasons:
+        fits = _recognised(listing, "nothing", reasons)
     if not fits and not listing.pictures:
         raise InputError(
             f"holds no images or arrays (found: {listed(listing.names, 5) or 'nothing'}); give a "
             "folder of pictures or of idx files, or any other file by its own path",
             file=listing.root,
         )
-    if len(fits) > 1:
-        read = [f"{each.name} ({min(own.annotation_files, default='.')})" for each, own in fits]
+    if len(whole := [fit for fit in fits if _explains_all(fit, listing, reasons)]) > 1:
+        read = [f"{each.name} ({min(own.annotation_files, default='.')})" for each, own in whole]
         reasons = [f"fits several layouts: {listed(read)}; name the masks to use with --masks"]
-    if len(fits) != 1:
+    if len(whole) != 1:
         raise NoLayoutError(listing, reasons)
-    return fits[0]
+    return whole[0]
 
 
-def _fits(listing: Listing, annotation: Annotation, reasons: list[str]) -> list[_Fit]:
-    """Return the layouts of one kind that fit best, and add to `reasons` why others nearly did."""
+def _recognised(listing: Listing, annotation: Annotation, reasons: list[str]) -> list[_Fit]:
+    """Return the layouts of one kind that read the most, and add why others nearly fit."""
     fits = []
     for layout in LAYOUTS:
-        if layout.annotation != annotation or annotation not in listing.query.wanted:
-            continue
-        try:
-            manifest = layout.read(listing)
-        except NearMissError as error:
-            reasons.append(str(error))
-            continue
-        if manifest is None:
-            continue
-        if strays := [name for name in listing.pictures if not manifest.explains(name)]:
-            count = counted(len(strays), "other picture")
-            reasons.append(f"as {layout.name}, it has {count} with no role: {listed(strays, 3)}")
-        else:
-            fits.append(_Fit(layout, manifest))
-    return [
-        fit for fit in fits if not any(_reads_more(each.manifest, fit.manifest) for each in fits)
-    ]
+        if layout.annotation == annotation and annotation in listing.query.wanted:
+            try:
+                if manifest := layout.read(listing):
+                    fits.append(_Fit(layout, manifest))
+            except NearMissError as error:
+                reasons.append(str(error))
+    return [fit for fit in fits if not any(_reads_more(own, fit.manifest) for _, own in fits)]
+
+
+def _explains_all(fit: _Fit, listing: Listing, reasons: list[str]) -> bool:
+    """Return whether a layout gives every picture a role, and add the reason if it does not."""
+    if strays := [name for name in listing.pictures if not fit.manifest.explains(name)]:
+        reasons.append(
+            f"as {fit.layout.name}, it has {counted(len(strays), 'picture')} with no role "
+            f"({listed(strays, 3)}); move them away, or give the pictures' folder with --masks"
+        )
+    return not strays
 
 
 def _reads_more(one: Manifest, other: Manifest) -> bool:

@@ -1,18 +1,25 @@
 """A folder of pictures for each class. MVTec AD and anomalib arrange good and faulty ones so."""
 
+import re
 from collections import defaultdict
+from collections.abc import Collection
+from itertools import permutations
 from statistics import median
 
 from cnnctl.core.text import listing as listed
 from cnnctl.data.collection import SplitName
-from cnnctl.data.discover.fault_masks import with_fault_masks
+from cnnctl.data.discover.fault_masks import class_folder, with_fault_masks
 from cnnctl.data.discover.layout import Layout, NearMissError
-from cnnctl.data.discover.listing import Listing, basename, below, inside, parent, stem
+from cnnctl.data.discover.listing import Listing, basename, below, inside, joined, parent, stem
 from cnnctl.data.discover.manifest import Manifest, Row
 from cnnctl.data.discover.mask_detection import are_flat, find_masks
 from cnnctl.data.discover.names import OUTSIDE_SPLITS, names_pictures, split_folders
 
-NO_CLASS_NAMES = {"test", "val", "valid", "validation", "unlabeled", "unlabelled", "unsorted"}
+NO_CLASS = re.compile(
+    "test|val(id|idation)?|unlabell?ed|unsorted|backups?|te?mp|docs|figures|thumb(nail)?s|previews?"
+    "|overlays?|duplicates|outputs?|results|predictions|runs"
+)
+MAX_COMPARED_CLASSES = 3
 MAX_NUMBERED_CLASSES = 5
 """More folders than this with numbers in their names and masks inside are cases, not classes."""
 
@@ -39,26 +46,28 @@ class ClassFolders(Layout):
         if len(classes) < (2 if masks and "nothing" not in listing.query.wanted else 1):
             return None
         if listing.query.is_open:
-            _require_plausible_classes(manifest)
+            _require_plausible_classes(listing, manifest)
         known = {row.image for row in manifest.rows}.union(manifest.left_out)
         manifest.left_out.update({name: OUTSIDE_SPLITS for name in photos if name not in known})
         return with_fault_masks(listing, manifest, masks)
 
     def overrules(self, own: Manifest, masked: Manifest) -> bool:
         """Classes stay classes if their masks lie among them, or if a whole class has none."""
-        labels = {row.image: row.label for row in own.rows if row.label}
-        classes = set(labels.values())
-        numbered = sum(any(map(str.isdigit, name)) for name in classes)
-        if len(classes) < 2 or numbered > MAX_NUMBERED_CLASSES:
+        folders = {row.image: class_folder(row) for row in own.rows if row.label}
+        classes = set(map(basename, folders.values()))
+        if len(classes) < 2 or _are_cases(classes):
             return False
-        marked = [row for row in masked.rows if row.mask and row.image in labels]
-        are_inside = all(_shares_class_folder(row, labels[row.image]) for row in marked)
-        return are_inside or {labels[row.image] for row in marked} < classes
+        marked = [(row.mask, folders[row.image]) for row in masked.rows if row.image in folders]
+        are_inside = all(mask.startswith(f"{folder}/") for mask, folder in marked if mask)
+        return are_inside or {basename(folder) for mask, folder in marked if mask} < classes
 
 
-def _shares_class_folder(row: Row, label: str) -> bool:
-    folder = f"/{row.image}".partition(f"/{label}/")[0] + f"/{label}/"
-    return f"/{row.mask}".startswith(folder)
+def _are_cases(names: Collection[str]) -> bool:
+    """Return whether folders with masks in them are named as patients or scenes are."""
+    numbered = [name for name in names if re.search(r"\d", name)]
+    words = {re.sub(r"\d", "", name) for name in names}
+    is_series = len(names) > 2 and len(words) == 1 and words != {""}
+    return is_series or len(numbered) > MAX_NUMBERED_CLASSES
 
 
 def _sets(listing: Listing) -> list[dict[SplitName, str]]:
@@ -113,14 +122,24 @@ def add_classes(manifest: Manifest, photos: list[str], folder: str, split: Split
         manifest.left_out.update(dict.fromkeys(own, "in a split without labels"))
 
 
-def _require_plausible_classes(manifest: Manifest) -> None:
+def _require_plausible_classes(listing: Listing, manifest: Manifest) -> None:
     """Refuse folders that seem to have another role, since a classifier would learn that."""
     classes: dict[str, list[str]] = defaultdict(list)
     for row in manifest.rows:
         if row.label and row.split == "train":
             classes[row.label].append(row.image)
-    if odd := [name for name in classes if names_pictures(name) or name.lower() in NO_CLASS_NAMES]:
+
+    def inner(label: str) -> set[str]:
+        return set(map(basename, listing.subfolders(joined(manifest.folders["train"], label))))
+
+    if odd := [
+        name for name in classes if names_pictures(name) or NO_CLASS.fullmatch(name.lower())
+    ]:
         doubt = f"{odd[0]}/ is not named as a class is"
+    elif copies := [name for name in classes if len(inner(name) & classes.keys()) > 1]:
+        doubt = f"{copies[0]}/ holds folders for the other classes"
+    elif "a mask" in manifest.left_out.values() and _are_cases(classes):
+        doubt = "the folders seem to be cases, but their masks do not each fit one picture"
     elif len(classes) > 2 and median(map(len, classes.values())) == 1:
         doubt = "most folders hold only one picture"
     elif outlines := _folder_of_outlines(manifest, classes):
@@ -132,12 +151,11 @@ def _require_plausible_classes(manifest: Manifest) -> None:
 
 def _folder_of_outlines(manifest: Manifest, classes: dict[str, list[str]]) -> str | None:
     """Return a class whose files are flat and have the names of another class's pictures."""
-    earlier: dict[tuple[str, ...], str] = {}
+    alike = defaultdict(list)
     for label, names in classes.items():
-        twin = earlier.setdefault(tuple(map(stem, names)), label)
-        for one, other in ((label, twin), (twin, label)) if twin != label else ():
+        alike[tuple(map(stem, names))].append(label)
+    for labels in alike.values():
+        for one, other in permutations(labels[:MAX_COMPARED_CLASSES], 2):
             if are_flat(manifest.root, list(zip(classes[one], classes[other], strict=True))):
                 return one
-        if twin != label and len(earlier) == 1 and len(classes) > MAX_NUMBERED_CLASSES:
-            return None  # All classes merely number their files alike.
     return None

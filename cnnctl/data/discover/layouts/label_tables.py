@@ -109,8 +109,12 @@ def _asking_for(training: LabelFile, query: Query) -> Query:
 
 def _may_label(name: str) -> bool:
     if name.lower().endswith(".txt"):  # Most of these are notes, or the caption of one picture.
-        return bool(TELLING_NAME.search(basename(name).lower()))
+        return _is_telling(name)
     return is_table_file(Path(name))
+
+
+def _is_telling(name: str) -> bool:
+    return bool(TELLING_NAME.search(basename(name).lower()))
 
 
 def _is_well_known(name: str) -> bool:
@@ -148,21 +152,19 @@ def _label_files_in(
 ) -> dict[str, LabelFile]:
     """Read the label files that lie directly in a folder.
 
-    Unless a target is named, only a well-known file counts beside class folders or for a task that
-    needs no labels, and beside class folders only if it says more than they do.
+    Unless a target is named, only a well-known file counts for a task that needs no labels.
     """
     names = [name for name in listing.by_folder.get(folder, ()) if not is_image_name(name)]
-    names = sorted(
-        filter(_may_label, names), key=lambda name: not TELLING_NAME.search(name.lower())
-    )
+    names = sorted(filter(_may_label, names), key=lambda name: not _is_telling(name))
     is_asked = query.source.target is not None
     has_classes = not is_asked and _has_class_folders(listing, folder)
     known = list(filter(_is_well_known, names))
-    if not known and not is_asked and (has_classes or "nothing" in query.wanted):
+    if not known and not is_asked and "nothing" in query.wanted:
         return {}
     found = {}
     for name in known or names[:MAX_TRIED]:
-        if query.is_open and format_of(listing.root / name):  # It marks regions, not pictures.
+        marks_regions = query.is_open and format_of(listing.root / name)
+        if marks_regions or (has_classes and not known and not _is_telling(name)):
             continue
         try:
             file = read_label_file(listing.root / name, query, split)
@@ -170,9 +172,19 @@ def _label_files_in(
             if known and not has_classes:
                 raise
             continue
-        if file and not (has_classes and (file.source.target is None or file.follows_folders())):
+        if file and (not has_classes or _says_more_than_folders(file, bool(known))):
             found[name] = file
     return found
+
+
+def _says_more_than_folders(file: LabelFile, is_well_known: bool) -> bool:
+    """Return whether a table shows that the folders beside it are not the classes."""
+    if file.source.target is None:
+        return False
+    is_varied = len(set(file.labels())) > 1
+    return (is_varied and file.is_about_one_folder()) or (
+        is_well_known and not file.follows_folders()
+    )
 
 
 def _has_class_folders(listing: Listing, folder: str) -> bool:

@@ -1,7 +1,6 @@
 """Pictures that each have a LabelMe file, beside them or in another folder."""
 
 import re
-from pathlib import Path
 
 from cnnctl.data.discover.layout import Layout
 from cnnctl.data.discover.listing import Listing, parent
@@ -29,11 +28,10 @@ class LabelMe(Layout):
         masks = set(find_masks(listing))
         photos = [name for name in listing.pictures if name not in masks]
         manifest = pair_by_name(listing, photos, files) if photos else Manifest(listing.root, [])
-        for name in files:
-            if name not in manifest.annotations and _holds_picture(listing.root / name):
+        paired = set(manifest.annotations)
+        for name in (name for name in files if name not in paired):
+            if format_of(path := listing.root / name) != "LabelMe":
+                manifest.left_out.pop(name, None)  # Another layout may read it.
+            elif EMBEDDED_PICTURE.search(path.read_bytes()):
                 manifest.rows.append(Row(name, mask=name, split=split_in(parent(name)) or "train"))
         return manifest if any(row.mask for row in manifest.rows) else None
-
-
-def _holds_picture(path: Path) -> bool:
-    return format_of(path) == "LabelMe" and bool(EMBEDDED_PICTURE.search(path.read_bytes()))

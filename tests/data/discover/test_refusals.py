@@ -1,0 +1,147 @@
+"""`init` stops where the files do not settle the task, and a manifest is the way on."""
+
+import csv
+import json
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from cnnctl.core.errors import InputError
+from cnnctl.data.discover.refusal import NoLayoutError
+from cnnctl.init.draft import Draft
+from cnnctl.init.sources import DataRequest, find_data
+
+
+def chosen(path="set", **options):
+    result = find_data(draft := Draft(), DataRequest(Path(path), **options))
+    return draft.task, result["layout"], result["files"]
+
+
+@pytest.mark.parametrize(
+    ("photos", "masks", "reason"),
+    [
+        ("{}.jpg", "", "--task anomaly .* --task autoencoder"),
+        ("holiday/{}.jpg", "", "--task anomaly .* --task autoencoder"),
+        ("train/images/{}.jpg test/images/{}.jpg", "", "neither two classes nor masks"),
+        ("imagesTr/a{}.jpg other/b{}.jpg", "", "imagesTr/ is not named as a class"),
+        ("cat/{}.jpg dog/{}.jpg test/{}.jpg", "", "test/ is not named as a class"),
+        ("cat/{}.jpg dog/{}.jpg v1/cat/{}.jpg v1/dog/{}.jpg", "", "v1/ holds folders for the"),
+        ("case{}/photo.jpg", "", "only one picture"),
+        ("b{0}/b{0}_t1.png b{0}/b{0}_t2.png", "b{0}/b{0}_seg.png", "seem to be cases"),
+        ("scans/{}.jpg", "outlines/{}.png", "outlines/ seems to hold masks"),
+        ("images/{}.jpg more/x{}.jpg", "masks/{}.png", "4 pictures with no role"),
+        ("images/{}.jpg", "road_masks/{}.png car_masks/{}.png", "several kinds of masks"),
+        ("scans/{}.jpg more/x{}.jpg", "masks/{}.png", "only the pictures in scans have masks"),
+        ("a/train/x/{}.jpg a/test/x/{}.jpg b/{}.jpg", "", "sets with their own tests"),
+    ],
+)
+def test_a_doubtful_folder_is_refused_with_a_manifest_for_it(save, photos, masks, reason):
+    save(photos, masks)
+    with pytest.raises(NoLayoutError, match=reason) as caught:
+        chosen()
+    shown = [line.strip() for line in str(caught.value).split("filled in:\n")[1].splitlines()[:-1]]
+    rows = list(csv.DictReader(shown))
+    assert rows and all(Path("set", row["image"]).is_file() for row in rows)
+
+
+def test_two_layouts_are_refused_until_the_masks_are_named(save):
+    save("images/{}.jpg")
+    shape = {"label": "cell", "points": [[4, 2], [9, 2], [9, 8]]}
+    Path("set/drawn").mkdir()
+    for index in range(4):
+        Path(f"set/drawn/{index}.json").write_text(json.dumps({"shapes": [shape]}))
+    outline = {"image_id": 0, "category_id": 1, "segmentation": [[4, 2, 9, 2, 9, 8]]}
+    images = [{"id": n, "file_name": f"{n}.jpg", "height": 16, "width": 20} for n in range(4)]
+    coco = {"images": images, "categories": [{"id": 1, "name": "a"}], "annotations": [outline]}
+    Path("set/all.json").write_text(json.dumps(coco))
+    with pytest.raises(NoLayoutError, match="fits several layouts"):
+        chosen()
+    assert chosen(masks=Path("set/drawn"))[:2] == ("segmentation", "LabelMe")
+    assert chosen("set/all.json")[1] == "pictures with a file of outlines"
+
+
+def test_the_manifest_of_a_refusal_works_once_it_is_filled_in(save, load):
+    save("a{}.jpg b{}.jpg")
+    with pytest.raises(NoLayoutError):
+        chosen(manifest=Path("m.csv"))
+    header, *rows = Path("m.csv").read_text().splitlines()
+    assert (header, rows[0], len(rows)) == ("image,label", "set/a0.jpg,", 8)
+    Path("m.csv").write_text("\n".join([f"{header},group", *(f"{r}{r[4]},{r[5]}" for r in rows)]))
+    assert chosen("m.csv") == ("classification", "manifest", {"inputs": 8, "annotations": 1})
+    dataset = load("m.csv", train_rate=0.75)
+    assert dataset.preprocessing.targets.names == ["a", "b"]
+    assert len({Path(name).name[1] for name in dataset.test.names(slice(None))}) == 1
+    with pytest.raises(InputError, match="never overwritten"):
+        chosen("m.csv", manifest=Path("m.csv"))
+
+
+def test_an_empty_mask_cell_is_background_only_if_its_label_says_so(save, load):
+    save("{}.jpg", "m{}.png")
+    rows = ["image,mask,label", "0.jpg,m0.png,cat", "1.jpg,m1.png,cat", "1.jpg,m2.png,dog"]
+    Path("set/manifest.csv").write_text("\n".join([*rows, "2.jpg,,"]))
+    with pytest.raises(InputError, match=r"2\.jpg: its mask is empty"):
+        load("set", "segmentation", train_rate=1)
+    Path("set/manifest.csv").write_text("\n".join([*rows, "2.jpg,,background"]))
+    dataset = load("set", "segmentation", train_rate=1)
+    assert dataset.preprocessing.targets.names == ["background", "cat", "dog"]
+    assert dataset.train.targets.pixel_counts[:, 1:].tolist() == [[30, 0], [5, 30], [0, 0]]
+
+
+def test_the_manifest_of_a_zip_names_the_zip(save, load):
+    save("cat/{}.jpg dog/{}.jpg")
+    with zipfile.ZipFile("pets.zip", "w") as archive:
+        for path in sorted(Path("set").rglob("*.jpg")):
+            archive.write(path, path.relative_to("set"))
+    chosen("pets.zip", manifest=Path("out/m.csv"))
+    assert Path("out/m.csv").read_text().splitlines()[1] == "../pets.zip/cat/0.jpg,cat"
+    assert len(load("out/m.csv", train_rate=1).train) == 8
+
+
+@pytest.mark.parametrize(
+    ("photos", "masks", "tested", "marked"),
+    [
+        ("good/{}.jpg crack/{}.jpg", "mask/crack/{}.png", 0, 4),
+        ("normal/n{}.jpg abnormal/a{}.jpg", "masks/a{}.png", 0, 4),
+        ("train/good/a/{}.jpg train/good/b/{}.jpg test/good/{}.jpg test/cut/{}.jpg", "", 8, 0),
+        ("a/train/good/{}.jpg a/test/cut/{}.jpg b/train/good/{}.jpg b/test/good/{}.jpg", "", 8, 0),
+        (
+            "a/train/good/{}.jpg a/test/cut/{}.jpg b/train/good/{}.jpg b/test/cut/{}.jpg",
+            "a/ground_truth/cut/{}_mask.png b/ground_truth/cut/{}_mask.png",
+            8,
+            8,
+        ),
+        (
+            "train/good/{}.png validation/good/{}.png test/good/{}.png test/odd/{}.png",
+            "ground_truth/odd/{}/0.png ground_truth/odd/{}/1.png",
+            8,
+            8,
+        ),
+    ],
+)
+def test_sets_of_good_and_faulty_pictures(save, photos, masks, tested, marked):
+    save(photos, masks)
+    assert chosen(manifest=Path("m.csv"))[0] == chosen("m.csv")[0] == "anomaly"
+    rows = list(csv.DictReader(Path("m.csv").read_text().splitlines()))
+    assert len({row["image"] for row in rows if row.get("split") == "test"}) == tested
+    pairs = [(Path(row["image"]), row["mask"]) for row in rows if row.get("mask")]
+    assert len(pairs) == marked
+    assert all(f"/{image.stem}" in mask for image, mask in pairs)
+    assert all(mask[:6] == image.as_posix()[:6] for image, mask in pairs if "a/train" in photos)
+
+
+@pytest.mark.parametrize(
+    ("masks", "labels"),
+    [
+        ("masks/p{}_1.png masks/p{}_2.png", {"1", "2"}),
+        ("masks/p{}_hair.png masks/p{}_left_eye.png", {"hair", "left eye"}),
+        ("masks/road/p{}.png masks/car/p{}.png", {"road", "car"}),
+        ("masks/p{}_mask_1.png masks/p{}_mask_2.png", {None}),
+        ("masks/p{}/a.png masks/p{0}/b{0}.png", {None}),
+    ],
+)
+def test_several_masks_of_a_picture_are_classes_or_objects(save, masks, labels):
+    save("images/p{}.jpg", masks)
+    chosen(manifest=Path("m.csv"))
+    rows = list(csv.DictReader(Path("m.csv").read_text().splitlines()))
+    assert len(rows) == 8 and {row.get("label") for row in rows} == labels
