@@ -12,6 +12,7 @@ from cnnctl.data.masks.formats.labelme import read_labelme
 from cnnctl.data.masks.formats.run_lengths import holds_run_lengths, read_run_lengths
 from cnnctl.data.masks.formats.yolo import class_names, read_yolo
 from cnnctl.data.masks.mask import Mask
+from cnnctl.data.tables.formats.label_studio import decoded_cells
 
 Format = Literal["COCO", "LabelMe", "Label Studio", "run-length", "YOLO"]
 
@@ -19,6 +20,7 @@ ANY_PICTURE = ""
 """A file about one picture has its mask under this name."""
 OUTLINE_KEYS = (b'"points"', b'"vertices"', b'"rle"', b'"imageDataURL"', b'"radiusX"')
 """A Label Studio export without any of these is a table of labels."""
+SNIFFED_BYTES = 1 << 20
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
 
 
@@ -30,15 +32,19 @@ def is_annotation_name(name: str) -> bool:
 def format_of(path: Path) -> Format | None:
     """Return the format of a JSON or CSV file of annotations, or None for any other file."""
     try:
-        if path.suffix.lower() == ".csv":
-            return "run-length" if holds_run_lengths(path) else None
-        text = path.read_bytes() if path.suffix.lower() == ".json" else b""
+        with path.open("rb") as file:
+            text = file.read({".json": -1, ".csv": SNIFFED_BYTES}.get(path.suffix.lower(), 0))
     except OSError:
         return None
+    has_outlines = any(key in text for key in OUTLINE_KEYS)
+    if path.suffix.lower() == ".csv":
+        if has_outlines and b"annotation_id" in text:
+            return "Label Studio"
+        return "run-length" if holds_run_lengths(text.decode("utf-8-sig", "replace")) else None
     # Looking for keys is many times quicker than parsing, and `read_annotations` does the rest.
     if text.lstrip().startswith(b"["):
         is_export = any(key in text for key in (b'"from_name"', b'"annotation_id"'))
-        return "Label Studio" if is_export and any(key in text for key in OUTLINE_KEYS) else None
+        return "Label Studio" if is_export and has_outlines else None
     if all(key in text for key in (b'"images"', b'"annotations"', b'"category_id"')):
         return "COCO"
     return "LabelMe" if b'"shapes"' in text else None
@@ -59,8 +65,11 @@ def read_annotations(
                 return {ANY_PICTURE: Mask((), (), is_upright=True, status="empty")}
             return {ANY_PICTURE: read_yolo(path, yolo_names(path.parent))}
         if path.suffix.lower() == ".csv":
-            name = "run-length"
-            return read_run_lengths(path)
+            name = format_of(path) or "run-length"
+            rows = _read_csv(path)
+            if name == "run-length":
+                return read_run_lengths(rows, path)
+            return read_label_studio([decoded_cells(row) for row in rows], path)
         content = _read_json(path)
         if isinstance(content, list):
             name = "Label Studio"
@@ -75,6 +84,16 @@ def read_annotations(
     except MALFORMED as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"is not a {name} file that can be read: {fault}", file=path) from error
+
+
+def _read_csv(path: Path) -> list[dict[str, str]]:
+    import polars
+
+    try:
+        table = polars.read_csv(path.read_bytes(), infer_schema=False)
+    except polars.exceptions.PolarsError as error:
+        raise ValueError(str(error).partition("\n")[0]) from error
+    return table.fill_null("").rename(str.strip).to_dicts()
 
 
 def _read_json(path: Path) -> Any:

@@ -112,8 +112,8 @@ class _Assembler:
     def _read_layer(self, layer: Layer, picture: str) -> Mask:
         path, label = layer
         if not is_annotation_name(path):
-            shapes = (DrawnShape(label, partial(_cover_marked, path)),) if label else None
-            return Mask((path,), shapes)
+            cover = partial(_cover_marked, path)
+            return Mask((path,), (DrawnShape(label, cover),) if label else None)
         if path not in self._files:
             self._files[path] = self._read_file(path)
         masks = self._files[path]

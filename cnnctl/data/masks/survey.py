@@ -31,9 +31,11 @@ from cnnctl.data.masks.coding import (
     key_of,
     mark_of,
 )
-from cnnctl.data.masks.mask import Mask
+from cnnctl.data.masks.mask import DrawnShape, Mask
 
 USUAL_VOID = 255
+MAX_DRAWN = 20
+"""This many masks of shapes are drawn to see that they cover something."""
 PHOTO_FLATNESS = 0.01
 PHOTO_SHARE = 0.05
 """In a photo, flat pixels and the commonest value each make up less than these shares."""
@@ -122,6 +124,7 @@ def _survey_shapes(masks: Sequence[Mask], void: Sequence[Mark]) -> MaskCoding:
             f"needs 1 to {MAX_CLASSES - 1}, and boxes alone cannot teach it",
             file=next((path for mask in masks for path in mask.files), None),
         )
+    _require_coverage(masks, set(names))
     indices = range(len(names) + 1)
     return MaskCoding(
         form="shapes",
@@ -132,6 +135,23 @@ def _survey_shapes(masks: Sequence[Mask], void: Sequence[Mark]) -> MaskCoding:
         boxes_are_void=True,
         read_as_numbers=True,
     )
+
+
+def _require_coverage(masks: Sequence[Mask], labels: set[str]) -> None:
+    """Refuse outlines that mostly cover no pixel, as when they are given in the wrong units."""
+
+    def is_outline(shape: DrawnShape) -> bool:
+        return shape.label in labels and not shape.is_box
+
+    outlined = [mask for mask in masks if any(map(is_outline, mask.shapes or ()))]
+    sample = outlined[:: 1 + len(outlined) // MAX_DRAWN]
+    blank = [mask for mask in sample if not mask.draw(lambda s: is_outline(s) or None).any()]
+    if 2 * len(blank) > len(sample):
+        raise InputError(
+            f"its outlines cover no pixel of {Path(blank[0].picture).name} and most others; "
+            "are they given in other units than the format has?",
+            file=blank[0].files[0],
+        )
 
 
 def _count_all(paths: list[str], reporter: Reporter) -> list[MarkCounts]:

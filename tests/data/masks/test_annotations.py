@@ -82,6 +82,13 @@ def write_label_studio(*regions, done=4):
     return "a.json"
 
 
+def write_label_studio_csv(region):
+    cell = json.dumps([region]).replace('"', '""')
+    rows = [f'1,1,{number},{name},"{cell}"' for number, name in enumerate(NAMES)]
+    Path("a.csv").write_text("\n".join(["annotation_id,annotator,id,image,label", *rows]))
+    return "a.csv"
+
+
 def brush_code(flags):
     """Encode flags as Label Studio does, with a run for each pixel and both kinds of runs."""
     bits = f"{4 * flags.size:032b}{7:05b}" + "".join(f"{width - 1:04b}" for width in (3, 4, 8, 16))
@@ -118,6 +125,7 @@ WRITERS = {
     "YOLO's dict": lambda: write_named_yolo("set.yml", "names:\n  0: a\n  1: cell"),
     "classes.txt": lambda: write_named_yolo("classes.txt", "a\ncell\n"),
     "polygon": lambda: write_label_studio(POLYGON | {"polygonlabels": ["cell"]}),
+    "polygon in CSV": lambda: write_label_studio_csv(POLYGON | {"polygonlabels": ["cell"]}),
     "separate label": lambda: write_label_studio(POLYGON, POLYGON | {"labels": ["cell"]}),
     "brush": lambda: write_label_studio({"rle": brush_code(OBJECT), "brushlabels": ["cell"]}),
     "runs": lambda: write_runs("ImageId,ClassId,EncodedPixels", "{},cell,{}"),
@@ -180,6 +188,12 @@ def test_an_annotation_without_an_outline_or_a_label_is_void(loaded, reporter, w
         (lambda: write_coco({"category_id": 5}), "no category has the id 5"),
         (lambda: write_coco({"segmentation": [[]]}), "neither an outline nor a box"),
         (lambda: write_coco(*each_picture(3), {"image_id": "lost"}), "1 of 4 pictures that nobody"),
+        (
+            lambda: write_coco(
+                *(each | {"segmentation": [SHARES.ravel().tolist()]} for each in each_picture())
+            ),
+            "cover no pixel",
+        ),
         (lambda: write_yolo("0 0.5 0.5 0.2 0.2"), "boxes alone"),
         (lambda: write_yolo("0 4 2 9 2 9 8"), "from 0 to 1"),
         (lambda: write_yolo(yolo_polygon() + " 0.9"), "each line must hold"),

@@ -19,37 +19,28 @@ CLASS_COLUMN = re.compile("class|label|category", re.IGNORECASE)
 RUNS = re.compile(r"\d+ \d+( \d+ \d+)*")
 CLASS_AFTER_NAME = re.compile(r"(.+\.[a-zA-Z]{3,4})_([^.]+)")
 """A column such as `ImageId_ClassId` holds both, as in `0a1b.jpg_3`."""
-SNIFFED_CHARACTERS = 1 << 20
 
 
-def holds_run_lengths(path: Path) -> bool:
-    """Return whether a CSV file has a column that is named for masks, and cells of run lengths."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        header, *cells = re.split('"?\n"?', file.read(SNIFFED_CHARACTERS), maxsplit=1)
+def holds_run_lengths(text: str) -> bool:
+    """Return whether a CSV's text has a column that is named for masks, and cells of runs."""
+    header, _, body = text.replace("\r", "").partition("\n")
     names = [name.strip(' "') for name in header.split(",")]
     if not any(RUNS_COLUMN.fullmatch(name) or AMBIGUOUS_COLUMN.fullmatch(name) for name in names):
         return False
-    return any(RUNS.fullmatch(cell.strip(' "')) for cell in re.split("[,\n]", "".join(cells)))
+    return any(RUNS.fullmatch(cell.strip(' "')) for cell in re.split("[,\n]", body))
 
 
-def read_run_lengths(path: Path) -> dict[str, Mask]:
+def read_run_lengths(rows: list[dict[str, str]], path: Path) -> dict[str, Mask]:
     """Return the mask of each picture, by its name. A row without runs marks nothing."""
-    import polars
-
-    try:
-        table = polars.read_csv(path.read_bytes(), infer_schema=False)
-    except polars.exceptions.PolarsError as error:
-        raise ValueError(str(error).partition("\n")[0]) from error
-    table = table.fill_null("").rename(str.strip)
-    runs_column = next(filter(RUNS_COLUMN.fullmatch, table.columns), None)
+    runs_column = next(filter(RUNS_COLUMN.fullmatch, rows[0]), None)
     if runs_column is None:
         raise ValueError("if its runs go down the columns from 1, call their column EncodedPixels")
-    others = [name for name in table.columns if name and name != runs_column]
+    others = [name for name in rows[0] if name and name != runs_column]
     name_column = next((name for name in others if re.search("(?i)im|file", name)), others[0])
     others.remove(name_column)
     class_column = next(filter(CLASS_COLUMN.search, others), None)
     shapes: dict[str, list[DrawnShape]] = defaultdict(list)
-    for row in table.iter_rows(named=True):
+    for row in rows:
         name, label = row[name_column], row[class_column] if class_column else "object"
         if not class_column and (both := CLASS_AFTER_NAME.fullmatch(name)):
             name, label = both.groups()

@@ -62,7 +62,7 @@ def from_csv_export(table: Table, named: Collection[str], reporter: Reporter) ->
     if not is_export or BOOKKEEPING.intersection(named):
         return None
     rows = (
-        (line, dict(zip(table.names, map(_decoded, cells), strict=True)))
+        (line, decoded_cells(dict(zip(table.names, cells, strict=True))))
         for block in table.blocks()
         for line, *cells in zip(
             block.lines.tolist(), *map(block.text, range(len(table.names))), strict=True
@@ -71,11 +71,14 @@ def from_csv_export(table: Table, named: Collection[str], reporter: Reporter) ->
     return _one_row_a_task(rows, table.path, reporter)
 
 
-def _decoded(cell: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        if cell.startswith(("{", "[")):
-            return json.loads(cell)
-    return cell
+def decoded_cells(row: dict[str, str]) -> Record:
+    """Return a row of a CSV export as JSON-MIN has it, by parsing the cells that hold JSON."""
+    record: Record = dict(row)
+    for name, cell in row.items():
+        with suppress(ValueError, RecursionError):
+            if cell.startswith(("{", "[")):
+                record[name] = json.loads(cell)
+    return record
 
 
 def annotation_rows(tasks: list[Record]) -> list[Row]:
