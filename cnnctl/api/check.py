@@ -22,20 +22,25 @@ from cnnctl.runs.without_data import outline, random_split, spec_without_data, s
 DIFFERENCE_TOLERANCE = 1e-4
 OUTPUT_TOLERANCE = 1e-3
 GRADIENT_TOLERANCE = 2e-2
-"""Loose, since rounding flips a few ReLUs and pooling ties, and each flip moves the gradient."""
+"""This is loose, since rounding flips a few ReLUs and pooling ties, which moves the gradient."""
 JITTER = 0.01
 """How far the weights are moved from their start. Biases of exactly 0 and scales of exactly 1 put
 values right on a ReLU's corner, or in a tie for a maximum, where the loss has no one slope."""
-NUDGES = (1e-6, 1e-7, 1e-8, 1e-9)
-"""A smaller one is tried if a nudge may have crossed a ReLU's corner."""
+STEP_SIZES = (1e-6, 1e-7, 1e-8, 1e-9)
+"""The steps of the finite differences. If one fails it may have crossed a ReLU's corner, so the
+next is tried."""
 BATCHES = 3
-"""Likewise another batch, if a flip may have spoilt a comparison."""
+"""The back ends are compared on up to this many batches, since such a flip can spoil one."""
 MAX_GROUPS = 8
-"""Each group of arrays takes two forward passes in NumPy."""
-ROWS, ROWS_IF_LARGE, LARGE_FLOPS = 6, 2, 2e8
+"""Arrays are checked in this many groups, since each takes two forward passes in NumPy."""
+ROWS = 6
+ROWS_IF_LARGE = 2
+LARGE_FLOPS = 2e8
 
 
-class Finding(NamedTuple):
+class Discrepancy(NamedTuple):
+    """The relative error of one checked quantity."""
+
     name: str
     error: float
     tolerance: float
@@ -46,7 +51,7 @@ class Finding(NamedTuple):
 
 
 def check(config: Config, backend: Backend, reporter: Reporter) -> dict[str, Any]:
-    """Both checks, on random inputs and near the network's first weights."""
+    """Check the gradients and the back end, on random inputs and near the initial weights."""
     if not config.kind.solver(config.training).uses_gradients:
         raise InputError(
             f"{config.task} is fitted without gradients, so has none to check", place="task"
@@ -54,10 +59,12 @@ def check(config: Config, backend: Backend, reporter: Reporter) -> dict[str, Any
     sized = config.model_copy(update={"network": outline(config, reporter).config})
     spec = spec_without_data(sized)
     flops = sum(node.flops for node in spec.network.nodes)
-    trial = Trial(spec, ROWS_IF_LARGE if flops > LARGE_FLOPS else ROWS, config.training.seed)
-    groups = {"gradients": _finite_differences(trial, reporter), "agreement": []}
+    network = CheckedNetwork(
+        spec, ROWS_IF_LARGE if flops > LARGE_FLOPS else ROWS, config.training.seed
+    )
+    groups = {"gradients": _finite_differences(network, reporter), "agreement": []}
     if backend.name != "reference":
-        groups["agreement"] = _agreement(trial, backend)
+        groups["agreement"] = _agreement(network, backend)
     report = {
         group: [finding._asdict() | {"passed": finding.passed} for finding in findings]
         for group, findings in groups.items()
@@ -66,11 +73,12 @@ def check(config: Config, backend: Backend, reporter: Reporter) -> dict[str, Any
     return {"backend": backend.name, "passed": passed, **report}
 
 
-class Trial:
+class CheckedNetwork:
     """One network with one set of weights, to be run on any back end."""
 
     def __init__(self, spec: ModelSpec, rows: int, seed: int) -> None:
-        self.spec, self.step = spec, Step(rows)
+        self.spec = spec
+        self.step = Step(rows)
         feed = Feed(rows, stored_dtype(spec))
         self.program = spec.objective.training_program(spec.network, feed, seed)
         require_memory(ReferenceBackend("float64"), self.program)
@@ -94,32 +102,33 @@ class Trial:
         return self.spec.network.parameters.views(vector)
 
 
-class Slopes:
-    """Compares the loss's slope along a direction with what the gradient foretells."""
+class GradientCheck:
+    """Compares the loss's slope along a direction with what the gradient predicts."""
 
-    def __init__(self, trial: Trial) -> None:
-        self._step, self._random = trial.step, np.random.default_rng(0)
-        self._runner = trial.run(ReferenceBackend("float64"), trial.batch(0))
-        self.gradients = trial.gradients(self._runner)
+    def __init__(self, network: CheckedNetwork) -> None:
+        self._step = network.step
+        self._random = np.random.default_rng(0)
+        self._runner = network.run(ReferenceBackend("float64"), network.batch(0))
+        self.gradients = network.gradients(self._runner)
         self._floor = _floor(self.gradients)
-        self._parameters = trial.weights.parameters.astype(np.float64)
-        self._views = trial.spec.network.parameters.views
+        self._parameters = network.weights.parameters.astype(np.float64)
+        self._views = network.spec.network.parameters.views
 
     def error(self, names: list[str]) -> float:
-        """The sum of these arrays' relative errors, each weighed by 1 or a little more."""
+        """Return the sum of these arrays' relative errors, each with a weight from 1 to 2."""
         scales = [max(_norm(self.gradients[name]), self._floor) for name in names]
-        direction, foretold = np.zeros_like(self._parameters), 0.0
+        direction, predicted = np.zeros_like(self._parameters), 0.0
         for index, (name, scale) in enumerate(zip(names, scales, strict=True)):
             gradient = self.gradients[name]
-            # Half random, to see what the gradient lacks, and half along it, to see what it adds.
+            # The random half finds terms that the gradient lacks, and the other half extra ones.
             part = _unit(_unit(self._random.normal(size=gradient.shape)) + 0.9 * _unit(gradient))
-            # Unequal weights, so that equal and opposite errors do not cancel.
+            # The weights differ, so that equal and opposite errors do not cancel.
             part *= (1 + index / len(names)) * min(scales) / scale
             self._views(direction)[name][...] = part
-            foretold += float(np.vdot(gradient, part))
-        for nudge in NUDGES:
-            rise = self._loss_at(nudge * direction) - self._loss_at(-nudge * direction)
-            error = abs(rise / (2 * nudge) - foretold) / min(scales)
+            predicted += float(np.vdot(gradient, part))
+        for step in STEP_SIZES:
+            rise = self._loss_at(step * direction) - self._loss_at(-step * direction)
+            error = abs(rise / (2 * step) - predicted) / min(scales)
             if error <= DIFFERENCE_TOLERANCE:
                 break
         return error
@@ -130,56 +139,56 @@ class Slopes:
         return float(self._runner.read("loss").sum())
 
 
-def _finite_differences(trial: Trial, reporter: Reporter) -> list[Finding]:
-    """Nudges neighbouring arrays together, and one by one only if they fail together."""
-    slopes = Slopes(trial)
-    names, findings = list(slopes.gradients), []
+def _finite_differences(network: CheckedNetwork, reporter: Reporter) -> list[Discrepancy]:
+    """Check neighbouring arrays together, and one by one only if their group fails."""
+    checker = GradientCheck(network)
+    names, findings = list(checker.gradients), []
     size = -(-len(names) // MAX_GROUPS)
     for start in range(0, len(names), size):
         group = names[start : start + size]
-        shared = slopes.error(group)
+        shared = checker.error(group)
         for name in group:
             is_settled = size == 1 or shared <= DIFFERENCE_TOLERANCE
-            error = shared if is_settled else slopes.error([name])
-            findings.append(Finding(name, error, DIFFERENCE_TOLERANCE))
+            error = shared if is_settled else checker.error([name])
+            findings.append(Discrepancy(name, error, DIFFERENCE_TOLERANCE))
         reporter.progress("Finite differences", len(findings), len(names))
     return findings
 
 
-def _agreement(trial: Trial, backend: Backend) -> list[Finding]:
+def _agreement(network: CheckedNetwork, backend: Backend) -> list[Discrepancy]:
     for number in range(BATCHES):
-        findings = _compare(trial, backend, trial.batch(number))
+        findings = _compare(network, backend, network.batch(number))
         if all(finding.passed for finding in findings):
             break
     return findings
 
 
-def _compare(trial: Trial, backend: Backend, batch: Split) -> list[Finding]:
+def _compare(network: CheckedNetwork, backend: Backend, batch: Split) -> list[Discrepancy]:
     backends = (backend, ReferenceBackend("float64"))
-    fast, exact = (trial.run(each, batch) for each in backends)
-    model, samples = Model(trial.spec, trial.weights), batch.take(slice(None))
-    outputs = "outputs" if "outputs" in trial.program.ports else "losses"
+    fast, exact = (network.run(each, batch) for each in backends)
+    model, samples = Model(network.spec, network.weights), batch.take(slice(None))
+    outputs = "outputs" if "outputs" in network.program.ports else "losses"
     pairs = {
         "prediction": [ForwardPass(model, each).run(samples)[OUTPUT].copy() for each in backends],
         "training outputs": [fast.read(outputs), exact.read(outputs)],
         "loss": [fast.read("loss"), exact.read("loss")],
     }
-    if trial.weights.state.size:
+    if network.weights.state.size:
         pairs["running statistics"] = [fast.read("state"), exact.read("state")]
     findings = [
-        Finding(name, _norm(found - wanted) / max(_norm(wanted), 1e-12), OUTPUT_TOLERANCE)
+        Discrepancy(name, _norm(found - wanted) / max(_norm(wanted), 1e-12), OUTPUT_TOLERANCE)
         for name, (found, wanted) in pairs.items()
     ]
-    found, wanted = trial.gradients(fast), trial.gradients(exact)
+    found, wanted = network.gradients(fast), network.gradients(exact)
     floor = _floor(wanted)
     for name, gradient in wanted.items():
         error = _norm(found[name] - gradient) / max(_norm(gradient), floor)
-        findings.append(Finding(f"gradient of {name}", error, GRADIENT_TOLERANCE))
+        findings.append(Discrepancy(f"gradient of {name}", error, GRADIENT_TOLERANCE))
     return findings
 
 
 def _floor(gradients: dict[str, Array]) -> float:
-    """The least scale for an error, since some gradients are rightly zero, as before a norm."""
+    """Return the least scale for an error, since some gradients are zero, as before a norm."""
     return max(1e-3 * max(map(_norm, gradients.values()), default=0), 1e-4)
 
 

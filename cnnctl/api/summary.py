@@ -17,11 +17,12 @@ FLOAT_BYTES = 4
 
 
 def is_model(path: Path) -> bool:
+    """Return whether a path is a run folder or a model file, and not a config."""
     return path.is_dir() or path.suffix == ".npz" or zipfile.is_zipfile(path)
 
 
 def summarize(spec: ModelSpec, config: Config | None, backend: Backend) -> dict[str, Any]:
-    """Without a config, as for a saved model, nothing is said of training."""
+    """Describe each layer and the whole network. Figures for training need a config."""
     network, feed = spec.network, Feed(1, stored_dtype(spec))
     layers = [_describe(node) for node in network.listed()]
     prediction = spec.objective.prediction_program(network, feed)

@@ -1,4 +1,4 @@
-"""Progress and notices on stderr: bars on a terminal, plain lines in a pipe."""
+"""Shows progress and notices on stderr, as bars on a terminal and as plain lines in a pipe."""
 
 import sys
 import time
@@ -19,6 +19,8 @@ QUIET_SECONDS = 0.3
 
 
 class Console(Reporter):
+    """The reporter of the command line. Leaving its `with` block closes its progress bars."""
+
     def __init__(self) -> None:
         super().__init__()
         self._is_terminal = sys.stderr is not None and sys.stderr.isatty()

@@ -17,18 +17,18 @@ CTRL_C = 130
 
 
 def say(text: str) -> None:
-    """Write a line to stderr. That nobody reads it any more is no reason to lose a run."""
+    """Write a line to stderr. A closed stderr is ignored, so that it cannot end a run."""
     try:
         click.echo(text, err=True)
     except OSError:
-        # As when Ctrl-C has ended `tee` too. Python would fail again on flushing at exit.
+        # Ctrl-C may have ended `tee` too. Unless stderr is replaced, the flush at exit fails again.
         with Path(os.devnull).open("wb") as nowhere:
             os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 def as_given(text: str) -> str:
-    """With the paths that the user knows, where they lead into an unpacked zip."""
-    if ".unpacked" not in text:  # which spares most messages the import
+    """Rewrite the paths of files that were unpacked from a zip as paths into that zip."""
+    if ".unpacked" not in text:  # This spares most messages the import.
         return text
     from cnnctl.data.archives import naming_archives
 
@@ -37,7 +37,7 @@ def as_given(text: str) -> str:
 
 @contextmanager
 def ending_on_closed_pipe() -> Iterator[None]:
-    """click ends quietly after `| head`, but Windows calls a closed pipe an invalid argument."""
+    """Turn Windows' error for a closed pipe into the one on which click ends quietly."""
     try:
         yield
     except OSError as failure:
@@ -48,7 +48,7 @@ def ending_on_closed_pipe() -> Iterator[None]:
 
 
 def report_failure(failure: BaseException, prefix: str = "") -> int:
-    """Print the message and return the code."""
+    """Print a failure's message, and return its exit code."""
     if isinstance(failure, KeyboardInterrupt):
         message = str(failure) or "Interrupted."
     elif isinstance(failure, CnnctlError):
@@ -59,7 +59,7 @@ def report_failure(failure: BaseException, prefix: str = "") -> int:
         name = f"{failure.filename}: " if failure.filename else ""
         message = f"Error: {name}{failure.strerror or failure}"
     else:
-        # A fault of cnnctl's own, where the traceback is the message.
+        # This is a bug in cnnctl, so the traceback is the message.
         message = "".join(traceback.format_exception(failure))
     say(prefix + as_given(message))
     return exit_code(failure)

@@ -17,13 +17,14 @@ PATIENCE_SECONDS = 2.0
 TURN_SECONDS = 0.25
 MAX_TURNS = 16
 DRAIN_SECONDS = 0.1
-"""For the launcher to pass a message on before it is told to kill everything."""
+"""The launcher gets this long to pass a message on, before it is told to kill all ranks."""
 UNWIND_SECONDS = 1.0
-"""For the other ranks, which a signal has struck too, to remove their half-written files."""
+"""After a signal, the other ranks get this long to remove their half-written files."""
 
 
 @contextmanager
 def joined_ranks() -> Iterator[Ranks]:
+    """Yield the ranks of this job, which is a single one unless an MPI launcher started it."""
     launch = find_launch()
     if launch is None:
         yield Ranks()
@@ -33,7 +34,7 @@ def joined_ranks() -> Iterator[Ranks]:
         yield ranks
     except Interrupted as agreed:
         code = report_failure(agreed) if ranks.leads else agreed.exit_code
-        ranks.total(0)  # some launchers kill all ranks as soon as one exits with a code
+        ranks.total(0)  # Wait for all, since some launchers kill the others when one exits.
         sys.exit(code)
     except BaseException as failure:
         try:
@@ -54,7 +55,7 @@ def _join(launch: Launch) -> MpiRanks:
 
 
 def leave_to_first_rank(code: int) -> None:
-    """End any other rank in silence, on a fault that all of them meet before they have joined."""
+    """Exit silently on every rank but the first, which reports a fault that all of them have."""
     launch = find_launch()
     if launch and launch.rank:
         time.sleep(PATIENCE_SECONDS)

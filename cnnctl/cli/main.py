@@ -37,13 +37,15 @@ OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class Commands(click.Group):
+    """The group of all commands. It turns each expected failure into a message and exit code."""
+
     def main(self, *arguments: Any, **options: Any) -> Any:
         # On Windows, click would take `img[1].png` for `img1.png`, and `$$` or `%%` for one sign.
         options["windows_expand_args"] = False
         return super().main(*arguments, **options)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with ending_on_closed_pipe():  # for --help
+        with ending_on_closed_pipe():  # The help text may be piped too.
             return super().parse_args(ctx, args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -72,11 +74,13 @@ class Commands(click.Group):
 @click.version_option(VERSION, prog_name="cnnctl")
 def main() -> None:
     """Train convolutional networks from a JSON config, and predict with them."""
-    # Before NumPy is imported: its idle BLAS threads would spin on the cores that ours need.
+    # This must precede NumPy's import, or its idle BLAS threads spin on the cores that ours need.
     for name in BLAS_THREADS:
         os.environ.setdefault(name, "1")
     # The hub's cache works without links, which Windows allows few users to make.
     os.environ.setdefault("HF_HUB_DISABLE_SYMLINKS_WARNING", "1")
+    # Pydantic would search every installed package for plugins, which slows the start.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Imports make many objects and no garbage, and what is left at the end needs no collecting.
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)

@@ -31,7 +31,7 @@ class NamedPath(click.Path):
 
 
 PATH = NamedPath(path_type=Path, readable=False)
-"""Otherwise unchecked, so that the jobs word every fault of a file alike."""
+"""Click does not check that the path exists, so that all faults of files are worded alike."""
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 set_option = click.option(
@@ -54,13 +54,13 @@ threshold_option = click.option(
 precision_option = click.option(
     "--precision",
     type=click.Choice(["float32", "bfloat16", "auto"]),
-    help="What the multiplications use; auto is bfloat16 where that is faster.  "
+    help="The precision of multiplications; auto is bfloat16 where that is faster.  "
     "[default: float32, or a config's training.precision]",
 )
 
 
 def table_options(command: Command) -> Command:
-    """Each is the key of a source that has its name."""
+    """Add the options for reading a table. Each is named after a key of a source in the config."""
     sheet = click.option(
         "--sheet",
         metavar="NAME",
@@ -80,6 +80,7 @@ def table_options(command: Command) -> Command:
 
 
 def backend_options(command: Command) -> Command:
+    """Add `--backend` and `--threads`."""
     threads = click.option(
         "--threads", type=int, metavar="N", help="Threads to use.  [default: all usable cores]"
     )
@@ -87,13 +88,13 @@ def backend_options(command: Command) -> Command:
         "--backend",
         type=click.Choice(["auto", "reference", "native", "cuda"]),
         default="auto",
-        help="What computes.  [default: auto, the fastest here]",
+        help="The back end to compute with.  [default: auto, the fastest here]",
     )
     return backend(threads(command))
 
 
 def parse_size(text: str) -> int:
-    """The bytes in `64MB` or `2GiB`."""
+    """Return the bytes in a size such as `64MB` or `2GiB`."""
     match = SIZE.fullmatch(text.strip())
     if not match or not float(match[1]):
         raise click.BadParameter(f"found {text!r}; write a size such as 64MB or 2GiB")
@@ -102,7 +103,7 @@ def parse_size(text: str) -> int:
 
 
 def with_wildcards(_context: object, _option: object, paths: tuple[Path, ...]) -> tuple[Path, ...]:
-    """Windows' shells leave `*` and `?` to the program. Brackets are a part of many names there."""
+    """Expand `*` and `?`, which Windows' shells do not. Brackets are taken as part of a name."""
     return tuple(Path(each) for path in paths for each in _matches(str(path)) or [str(path)])
 
 
@@ -115,11 +116,12 @@ def _matches(pattern: str) -> list[str]:
 def print_result(
     result: Mapping[str, Any], as_json: bool, format_text: Callable[[Mapping[str, Any]], str]
 ) -> None:
+    """Print a command's result as JSON, or else as `format_text` words it."""
     click.echo(json.dumps(_plain(result), indent=2) if as_json else format_text(result))
 
 
 def _plain(value: Any) -> Any:
-    """With only what JSON has: no paths, and no NaN."""
+    """Convert a value to what JSON can hold: paths become text, and NaN becomes null."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):

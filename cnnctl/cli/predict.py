@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     metavar="SIZE",
     default="256MB",
     show_default=True,
-    help="The most that one batch may take.",
+    help="The most memory that one batch may take.",
 )
 @threshold_option
 @tta_option

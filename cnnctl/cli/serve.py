@@ -79,7 +79,7 @@ def serve(
     console = Console()
     engine = console.backend(backend, threads, precision)
     server = start_server(model, host, port, allow_hosts, max_body, engine, tta, threshold, console)
-    # The other commands end too soon for their garbage to matter.
+    # Unlike the other commands, a server runs long enough to need regular garbage collection.
     gc.freeze()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
 

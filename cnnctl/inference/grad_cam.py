@@ -1,4 +1,4 @@
-"""Grad-CAM: where on a feature map a network found the evidence for one of its outputs."""
+"""Grad-CAM (Selvaraju et al., 2017) shows where on a feature map an output's evidence lies."""
 
 import math
 from collections import Counter
@@ -22,14 +22,14 @@ COARSEST_DEFAULT_SIDE = 4
 
 
 def map_shape(nodes: list[Node], value: Value) -> Shape:
-    """A transformer's tokens count as the map that they were made from."""
+    """Return a value's shape, in which a transformer's tokens count as the grid they came from."""
     return (*(grid_of(nodes, value.shape) or value.shape[:-1]), value.shape[-1])
 
 
 def feature_maps(nodes: list[Node]) -> dict[str, Value]:
-    """The finished map of each layer that convolves a picture, or combines it with other outputs.
+    """Return the feature map of each layer that convolves or combines maps, by the layer's path.
 
-    A map is finished by what alone reads it and keeps its shape, such as a norm or an activation.
+    If only a norm, an activation or the like reads a layer's output, the map is taken after that.
     """
     blocks: list[list[Node]] = []
     end = len(nodes)
@@ -54,10 +54,11 @@ def feature_maps(nodes: list[Node]) -> dict[str, Value]:
 
 
 class GradCam:
-    """Explains one sample at a time."""
+    """Computes heat maps on one layer's feature map, a sample at a time."""
 
     def __init__(self, model: Model, backend: Backend, layer: str | None = None) -> None:
-        self._model, self._backend = model, backend
+        self._model = model
+        self._backend = backend
         spec = model.spec
         self._nodes = without_link(spec.network, spec.objective.link)
         maps = feature_maps(self._nodes)
@@ -73,7 +74,7 @@ class GradCam:
         self._runners: dict[str, Runner] = {}
 
     def heat(self, sample: Array, output: int) -> Array:
-        """[height, width] of the map, from 0 to 1; all 0 where nothing speaks for the output."""
+        """Return a [height, width] map from 0 to 1, all 0 if nothing speaks for the output."""
         spec, dtype = self._model.spec, sample.dtype.name
         if dtype not in self._runners:
             self._runners[dtype] = Runner(
@@ -89,7 +90,7 @@ class GradCam:
         runner.lend(sample[None])
         runner.run(Step(1))
         features, gradient = (
-            runner.read(port).reshape(-1, self.shape[-1]) for port in ("map", "slope")
+            runner.read(port).reshape(-1, self.shape[-1]) for port in ("map", "gradient")
         )
         evidence = features @ gradient.mean(axis=0, dtype=np.float64)
         if self._map.shape != self.shape:
@@ -99,12 +100,14 @@ class GradCam:
         return heat / (float(heat.max()) or 1)
 
     def _build(self, dtype: str) -> Program:
-        """Prediction, and a backward pass from the scores to the map that touches no weight."""
+        """Build a forward pass, and a backward pass from the scores to the map only."""
         builder = Builder(self._model.spec.network, Feed(1, dtype), "predict", fused=False)
         builder.tape.forward(self._nodes, [self._nodes[-1].output], watched=self._map)
         scores = builder.tape.buffers[self._nodes[-1].output]
         features = builder.tape.buffers[self._map]
         builder.expose("map", features)
         direction = builder.row_port("direction", scores.size)
-        builder.expose("slope", builder.tape.backward({scores: direction})[features], backward=True)
+        builder.expose(
+            "gradient", builder.tape.backward({scores: direction})[features], backward=True
+        )
         return builder.finish()

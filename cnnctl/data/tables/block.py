@@ -10,7 +10,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.tables.numbers import Notation, is_number, is_text
-from cnnctl.data.tables.values import as_text, factorize_texts, series_of
+from cnnctl.data.tables.values import as_text, cell_text, factorize_texts, series_of
 
 if TYPE_CHECKING:
     from polars import DataFrame, Series
@@ -103,9 +103,10 @@ class Block:
         """For each column, whether at most half of the filled cells in a few rows are text."""
         verdicts = list(self.are_typed)
         for position in [p for p, is_typed in enumerate(verdicts) if not is_typed]:
-            some = self.frame.to_series(position).gather_every(1 + len(self) // JUDGED_ROWS)
+            column, step = self.frame.to_series(position), 1 + len(self) // JUDGED_ROWS
+            cells = [cell_text(column.item(row)) for row in range(0, len(self), step)]
             has_unit = bool(self.notations and self.notations[position].unit)
-            verdicts[position] = has_unit or are_mostly_numbers(as_text(some).to_list())
+            verdicts[position] = has_unit or are_mostly_numbers(cells)
         return verdicts
 
     def take(self, rows: Array) -> "Block":

@@ -9,10 +9,12 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from cnnctl.core.arrays import Array
+
 if TYPE_CHECKING:
     from polars import Series
-
-    from cnnctl.core.arrays import Array
 
 MAX_EXACT_INTEGER = 2**53
 LIST_SEPARATOR = ";"
@@ -90,11 +92,11 @@ def as_text(column: "Series") -> "Series":
     return (texts.fill_null("") if texts.has_nulls() else texts).str.strip_chars()
 
 
-def factorize_texts(texts: "Series") -> tuple[list[str], "Array"]:
+def factorize_texts(texts: "Series") -> tuple[list[str], Array]:
     """The distinct texts in the order of their first cells, and each cell's index among them."""
     import polars as pl
 
     names = texts.unique(maintain_order=True)
     if len(names) == len(texts):
-        return names.to_list(), pl.int_range(len(texts), eager=True).to_numpy()
+        return names.to_list(), np.arange(len(texts))
     return names.to_list(), texts.cast(pl.Enum(names)).to_physical().cast(pl.Int64).to_numpy()

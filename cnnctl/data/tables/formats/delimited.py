@@ -12,7 +12,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from io import StringIO
+from io import BytesIO, StringIO
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -194,8 +194,8 @@ class DelimitedReader:
 
         rows: Array = lines - above - 1
         cells = pl.col(list(map(str, positions))).fill_null("").str.strip_chars()
-        columns = self._scan(data, {}).select(cells)
-        return columns.head(int(rows.max(initial=0)) + 1).collect()[rows, :]
+        needed = b"".join(islice(BytesIO(data), int(rows.max(initial=0)) + 1))
+        return self._scan(needed, {}).select(cells).collect()[rows, :]
 
     def _read_with_python(self, text: str, rest: IO[str], above: int) -> tuple[Block, int]:
         """Return the rows that start in `text`, and the line on which the last of them ends."""
