@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -70,9 +69,7 @@ def _search(parts: Sequence[Split], form: Preprocessing) -> list[Shortcut]:
     are_files = not form.columns and isinstance(parts[0].all_names[0], str)
     if not (are_files or _has_separate_columns(form)):
         return []
-    targets = replace(
-        parts[0].targets, values=np.concatenate([part.targets.values for part in parts])
-    )
+    targets = type(parts[0].targets)(np.concatenate([part.targets.values for part in parts]))
     units = np.concatenate([part.group_ids for part in parts])
     width = math.prod(form.shape) if form.columns else 1
     count = min(MAX_SAMPLES, max(MIN_SAMPLED_ROWS, MAX_VALUES // width))
