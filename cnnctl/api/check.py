@@ -8,7 +8,6 @@ from cnnctl.backends.base import Backend
 from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.config.whole import Config
 from cnnctl.core.arrays import Array
-from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.splits.split import Split
 from cnnctl.inference.forward import ForwardPass
@@ -52,10 +51,7 @@ class Discrepancy(NamedTuple):
 
 def check(config: Config, backend: Backend, reporter: Reporter) -> dict[str, Any]:
     """Check the gradients and the back end, on random inputs and near the initial weights."""
-    if not config.kind.solver(config.training).uses_gradients:
-        raise InputError(
-            f"{config.task} is fitted without gradients, so has none to check", place="task"
-        )
+    config.kind.solver(config.training).require_gradients()
     sized = config.model_copy(update={"network": outline(config, reporter).config})
     spec = spec_without_data(sized)
     flops = sum(node.flops for node in spec.network.nodes)

@@ -20,8 +20,6 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.images.in_memory import (
     PictureSource,
     pictures_among,
-    save_labels,
-    save_masks,
     saved_pictures,
     without_folder,
 )
@@ -92,9 +90,7 @@ class LoadedModel:
 
     def predict_labels(self, inputs: Inputs) -> list[str] | list[list[str]]:
         """Return each sample's label, by the threshold if there is one; a list for multilabel."""
-        if "masks" in self._results:
-            raise InputError("this model labels each pixel; use predict_masks")
-        self._require("labels", "this model gives values, not labels; use predict")
+        self._require("labels", self._spec.postprocessing.why_no_labels)
         return list(chain.from_iterable(self._batches(inputs, "labels")))
 
     def unfamiliar(self, inputs: Inputs) -> Array:
@@ -149,11 +145,8 @@ class LoadedModel:
             warner = Warner(partial(without_folder, folder=folder))
             if targets is None:
                 return self._evaluate(folder, None, {}, warner)
-            if "masks" in self._results:
-                return self._evaluate(folder, save_masks(folder, targets), {}, warner)
-            names = self._spec.targets.names
-            table, keys = save_labels(folder, len(pictures), targets, names)
-            return self._evaluate(table, None, keys, warner)
+            reader, names = task_of(self._spec).targets, self._spec.targets.names
+            return self._evaluate(*reader.source_for(folder, len(pictures), targets, names), warner)
 
     def _layout_for(self, inputs: Any) -> TableLayout | None:
         """Return the training table's layout, if the inputs are a frame that can match it."""

@@ -11,7 +11,6 @@ import numpy as np
 from cnnctl.api.layer_times import bottleneck, layer_rows
 from cnnctl.backends.base import Backend
 from cnnctl.config.whole import Config
-from cnnctl.core.errors import InputError
 from cnnctl.core.machine import peak_memory
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
@@ -39,9 +38,7 @@ def profile(
     config: Config, backend: Backend, reporter: Reporter, seconds: float = DEFAULT_SECONDS
 ) -> dict[str, Any]:
     """Time training and prediction. Each figure is a median over about `seconds`."""
-    if not config.kind.solver(config.training).uses_gradients:
-        reason = "takes no training steps to time; `summary` gives each layer's FLOPs"
-        raise InputError(f"{config.task} {reason}", place="task")
+    config.kind.solver(config.training).require_gradients()
     backend = backend.with_precision(config.training.precision)
     plan = prepare(config, reporter).plan if config.data else random_plan(config, backend)
     with np.errstate(all="ignore"):

@@ -11,7 +11,6 @@ from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.builder import Feed
 from cnnctl.network.graph import Node
 from cnnctl.runs.without_data import stored_dtype
-from cnnctl.training.stepper import build_step
 
 FLOAT_BYTES = 4
 
@@ -34,13 +33,13 @@ def summarize(spec: ModelSpec, config: Config | None, backend: Backend) -> dict[
         "flops": sum(layer["flops"] for layer in layers),
         "predict_bytes": backend.footprint(prediction).total,
     }
-    if config is None or not config.kind.solver(config.training).uses_gradients:
-        return summary | {"classes": spec.postprocessing.classes}
-    rows, augmented = config.training.batch_size, bool(config.data and config.data.augment)
-    feed = replace(feed, capacity=rows, augmented=augmented and len(network.input_shape) > 1)
-    step = build_step(spec, config.training, feed)
-    backend = backend.with_precision(config.training.precision)
-    return summary | {"batch_size": rows, "train_bytes": backend.footprint(step).total}
+    if config is not None:
+        rows, augmented = config.training.batch_size, bool(config.data and config.data.augment)
+        feed = replace(feed, capacity=rows, augmented=augmented and len(network.input_shape) > 1)
+        if step := config.kind.solver(config.training).step_program(spec, config.training, feed):
+            footprint = backend.with_precision(config.training.precision).footprint(step)
+            return summary | {"batch_size": rows, "train_bytes": footprint.total}
+    return summary | {"classes": spec.postprocessing.classes}
 
 
 def _describe(node: Node) -> dict[str, Any]:

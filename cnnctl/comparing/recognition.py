@@ -20,11 +20,9 @@ from cnnctl.data.leaks.fingerprints import Fingerprints, join_fingerprints, take
 from cnnctl.data.leaks.history import NEW, TESTED, TRAINED, VALIDATED, TrainingHistory
 from cnnctl.data.leaks.relations import SampleRelations, repeats_are_the_data
 from cnnctl.data.opening import open_source
-from cnnctl.data.sample_set import SampleSet, make_sample_set
+from cnnctl.data.sample_set import make_sample_set
 from cnnctl.data.scans.groups import with_scan_groups
 from cnnctl.data.splits.split import Split
-from cnnctl.data.target_reader import TargetReader
-from cnnctl.data.targets import TargetCoding
 
 
 class Loaded(NamedTuple):
@@ -73,8 +71,9 @@ class Recogniser:
         samples = self._with_own_targets(run, place, samples, fingerprints)
 
         splits, spec = _own_splits(fingerprints, history), run.model.spec
-        if run.task.targets.has_strata:  # a sample of a class that the model lacks cannot be scored
-            splits = np.where(samples.all_targets.values < spec.targets.outputs, splits, NEW)
+        if (classes := samples.all_targets.strata) is not None:
+            # A sample of a class that the model lacks cannot be scored.
+            splits = np.where(classes < spec.targets.outputs, splits, NEW)
         is_held_out = np.isin(splits, (VALIDATED, TESTED))
         leaked = is_held_out & np.asarray(run.task.metrics(spec).leaked(samples))
         # A copy of a sample that chose the epoch is no test sample either.
@@ -106,9 +105,10 @@ class Recogniser:
             collection = with_scan_groups({"train": opened.parts[opened.role_for(role)]})["train"]
             folder = cache_folder(cache)
             found = make_sample_set(collection, form, skip, folder, reporter)
-            samples = found.as_split(reader, _coding(reader, form.targets, found))
+            coding = reader.widened(form.targets, found.targets) if found.targets else form.targets
+            samples = found.as_split(reader, coding)
             fingerprints = take_fingerprints(
-                collection, found, form, reader.has_strata, folder, reporter
+                collection, found, form, samples.all_targets.strata, folder, reporter
             )
             self._loaded[key] = Loaded(
                 samples, fingerprints, found.fingerprint(samples.all_targets)
@@ -163,18 +163,6 @@ class Recogniser:
         if run.config and run.config.network.weights:
             gap = run.provenance.history.gap
         return TrainingHistory(fingerprints, splits, gap=gap, guards_groups=False)
-
-
-def _coding(reader: TargetReader, coding: TargetCoding, samples: SampleSet) -> TargetCoding:
-    """Append any classes that the model does not know, so that the samples can be read."""
-    if not (reader.has_strata and samples.targets):
-        return coding
-    try:
-        reader.encode(coding, samples.targets)
-    except InputError:
-        unknown = sorted(set(samples.targets.labels(coding.renames)[0]) - set(coding.names))
-        return coding.model_copy(update={"names": [*coding.names, *unknown]})
-    return coding
 
 
 def _own_splits(fingerprints: Fingerprints, history: TrainingHistory) -> Array:

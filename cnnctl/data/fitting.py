@@ -48,6 +48,7 @@ class TrainingSource:
         collection: Collection,
         config: DataConfig,
         target_reader: TargetReader,
+        coding: TargetCoding,
         shape: Shape | None,
         resizes_arrays: bool,
         reporter: Reporter,
@@ -55,11 +56,12 @@ class TrainingSource:
     ) -> None:
         self._collection, self._config, self._shape = collection, config, shape
         self._reporter, self._cache = reporter, cache_folder(config.cache)
-        self._target_reader, inputs = target_reader, collection.inputs
+        inputs = collection.inputs
         self._stored = resumed.preprocessing if resumed else None
         if isinstance(inputs, TableRows):
             self.fingerprints = plain_fingerprints(inputs.identities, collection.groups)
             self.targets = collection.targets
+            self.strata = target_reader.strata(coding, self.targets) if self.targets else None
             self._kept: Array | slice = slice(None)
             return
         if isinstance(inputs, ImageFiles):
@@ -70,23 +72,21 @@ class TrainingSource:
             form = _array_form(inputs, config, shape, resizes_arrays, reporter)
             loaded = make_sample_set(collection, form, False, self._cache, reporter)
         self._form, self._loaded = form, loaded
-        self.fingerprints = self.fingerprints_of(collection, loaded)
         self.targets, self._kept = loaded.targets, loaded.kept
+        self.strata = target_reader.strata(coding, self.targets) if self.targets else None
+        self.fingerprints = self.fingerprints_of(collection, loaded, self.strata)
 
     @property
     def content_hashes(self) -> Array:
         inputs = self._collection.inputs
         return (inputs if isinstance(inputs, TableRows) else self._loaded).content_hashes
 
-    def fingerprints_of(self, collection: Collection, loaded: SampleSet) -> Fingerprints:
+    def fingerprints_of(
+        self, collection: Collection, loaded: SampleSet, strata: Array | None
+    ) -> Fingerprints:
         """Return the fingerprints of this source, or of another that is read in the same way."""
         return take_fingerprints(
-            collection,
-            loaded,
-            self._form,
-            self._target_reader.has_strata,
-            self._cache,
-            self._reporter,
+            collection, loaded, self._form, strata, self._cache, self._reporter
         )
 
     def fingerprints_of_format_2(self) -> Fingerprints:
@@ -115,7 +115,7 @@ class TrainingSource:
             self._loaded = make_sample_set(
                 self._collection, self._form, False, self._cache, reporter
             )
-            self.fingerprints = self.fingerprints_of(self._collection, self._loaded)
+            self.fingerprints = self.fingerprints_of(self._collection, self._loaded, self.strata)
             layout = layout.model_copy(update={"features": [c.name for c in self._form.columns]})
         return self._form.model_copy(update={"layout": layout}), self._loaded
 

@@ -111,7 +111,7 @@ def load_to_score(
         if held_out.split is not None:
             split = replace(split, rows=unpack_rows(held_out.split, loaded.store.count))
     fingerprints = take_fingerprints(
-        collection, loaded, form, target_reader.has_strata, cache_folder(cache), reporter
+        collection, loaded, form, split.all_targets.strata, cache_folder(cache), reporter
     )
     if fingerprints.colours.size and not history.fingerprints.colours.size:
         fingerprints = as_in_format_2(fingerprints, loaded.store)

@@ -14,9 +14,7 @@ from cnnctl.data.collection import SPLIT_NAMES, Collection, SplitName
 from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.fitting import TrainingSource, fit_preprocessing
 from cnnctl.data.held_out import HeldOut, pack_rows, whole_split, with_group_column
-from cnnctl.data.leaks.fingerprints import (
-    Fingerprints,
-)
+from cnnctl.data.leaks.fingerprints import Fingerprints
 from cnnctl.data.leaks.history import TrainingHistory
 from cnnctl.data.leaks.refusal import refuse_leaks
 from cnnctl.data.leaks.relations import SampleRelations, repeats_are_the_data
@@ -126,14 +124,13 @@ def load_dataset(
     # Split the training source, keeping related samples together.
     resizes = pixel_standard is not None
     source = TrainingSource(
-        collection, config, target_reader, input_shape, resizes, reporter, resumed
+        collection, config, target_reader, coding, input_shape, resizes, reporter, resumed
     )
-    classes = target_reader.strata(coding, source.targets) if source.targets else None
     if repeats_are_the_data(source.fingerprints.cells):
         reporter.notice("with so few different inputs, each can occur in every part")
     earlier = _with_group_rules(earlier, config, opened)
     relations = _relations_to_split_by(source, config, earlier, resumed)
-    times, hashes = source.times(), source.content_hashes
+    classes, times, hashes = source.strata, source.times(), source.content_hashes
     rows = partition(config, given, relations, classes, times, hashes, fold, resumed, reporter)
     if source.targets and (flags := target_reader.learnable(coding, source.targets)) is not None:
         rows = only_learnable(config, rows, flags, relations.group_ids, reporter)
@@ -153,7 +150,8 @@ def load_dataset(
         other, cache = given[name].collection, cache_folder(config.cache)
         samples = make_sample_set(other, form, config.skip_unreadable, cache, reporter)
         split = whole_split(samples, target_reader, form, reporter)
-        loaded[name] = _Loaded(split, samples, source.fingerprints_of(other, samples))
+        fingerprints = source.fingerprints_of(other, samples, split.all_targets.strata)
+        loaded[name] = _Loaded(split, samples, fingerprints)
 
     # Number the samples of all sources in one sequence, and mark those that have leaked.
     sources = list(dict.fromkeys(each.fingerprints for each in loaded.values()))

@@ -86,14 +86,13 @@ def open_source(
         opened.parts.update({role: sliced(part) for role, part in opened.parts.items()})
     else:
         _refuse_table_keys(source)
-        opened = Opened(open_arrays(source, bool(target_reader.cells) and source.targets is None))
+        with_targets = "labels" in target_reader.annotations and source.targets is None
+        opened = Opened(open_arrays(source, with_targets))
     parts = _usual_roles(opened.parts)
     if source.targets is not None and len(parts) > 1:
         raise InputError('has parts with their own targets; remove "targets"', file=path)
     parts["train"] = _with_side_files(parts["train"], source, target_reader, reporter)
-    if label := target_reader.default_label:
-        parts = {role: _labelled(part, label, reporter) for role, part in parts.items()}
-    parts = {role: _checked(part, target_reader) for role, part in parts.items()}
+    parts = {role: _checked(part, target_reader, reporter) for role, part in parts.items()}
     return replace(opened, parts=parts)
 
 
@@ -215,7 +214,8 @@ def _usual_roles(parts: dict[SplitName, Collection]) -> dict[SplitName, Collecti
 def _with_side_files(
     part: Collection, source: SourceConfig, target_reader: TargetReader, reporter: Reporter
 ) -> Collection:
-    if source.targets is not None and target_reader.cells:
+    if source.targets is not None:
+        assert target_reader.cells is not None  # `checked` has removed or refused the key.
         part = replace(part, targets=read_side(Path(source.targets), target_reader.cells, reporter))
     if source.groups is not None:
         if isinstance(part.inputs, ImageFiles):
@@ -245,13 +245,6 @@ def _groups_in_names(images: ImageFiles, pattern: str) -> Array:
     return np.array([str(match[min(1, match.re.groups)]) for match in matches if match])
 
 
-def _labelled(part: Collection, label: str, reporter: Reporter) -> Collection:
-    if part.targets is not None:
-        return part
-    reporter.status(f"{part.inputs}: has no labels, so every sample counts as {label}")
-    return replace(part, targets=RawTargets(np.full((len(part), 1), label), str(part.inputs)))
-
-
 def read_side(path: Path, cells: TargetCells, reporter: Reporter) -> RawTargets:
     """Read targets or groups from a file of their own."""
     kind = kind_of(path)
@@ -260,9 +253,9 @@ def read_side(path: Path, cells: TargetCells, reporter: Reporter) -> RawTargets:
     return read_side_array(path) if kind == "arrays" else read_side_table(path, cells, reporter)
 
 
-def _checked(part: Collection, target_reader: TargetReader) -> Collection:
+def _checked(part: Collection, target_reader: TargetReader, reporter: Reporter) -> Collection:
     origin = str(part.inputs)
-    if part.targets is None and target_reader.cells:
+    if part.targets is None:
         advice = 'give the source "targets" (or --targets), or use an .npz with x and y'
         if isinstance(part.inputs, TableRows):
             advice = f'give the source a "target" among {listing(part.inputs.table.names, 30)}'
@@ -270,7 +263,7 @@ def _checked(part: Collection, target_reader: TargetReader) -> Collection:
             advice = "its header needs @classLabel true or @targetLabel true"
         elif isinstance(part.inputs, ImageFiles):
             advice = "put the images in a folder per class, or give a table of names and targets"
-        raise InputError(f"has no targets; {advice}", file=origin)
+        part = target_reader.without_targets(part, advice, reporter)
     if part.targets and len(part.targets.values) != len(part):
         raise InputError(
             f"has {len(part):,} samples, but {part.targets.origin} has "

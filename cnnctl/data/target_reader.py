@@ -3,19 +3,25 @@
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.collection import Annotation, Collection, SplitName
 from cnnctl.data.config import DataConfig, SourceConfig, Zoom
+from cnnctl.data.images.in_memory import save_labels
 from cnnctl.data.splits.split import Split
 from cnnctl.data.tables.source import TargetCells
 from cnnctl.data.targets import RawTargets, TargetCoding, Targets
 
 if TYPE_CHECKING:  # Prediction starts without importing discovery.
     from cnnctl.data.discover.manifest import Samples
+
+SplitMethod = Literal["stratified", "random", "ordered", "group"]
+SavedSource = tuple[Path, Path | None, dict[str, Any]]
+"""The inputs, the targets if they lie apart, and the other keys of a source."""
 
 
 class Tiling(NamedTuple):
@@ -26,18 +32,20 @@ class Tiling(NamedTuple):
 
 
 class TargetReader:
-    """Opens, codes and describes one task's targets. This base class reads none."""
+    """Opens, codes and describes one task's targets. The defaults suit targets in cells."""
 
     task: ClassVar[str]
     """The name of the task."""
-    cells: TargetCells | None = None
-    """How targets are read from a table's cells; None if sources are read without targets."""
+    annotations: ClassVar[tuple[Annotation, ...]] = ("labels",)
+    """The kinds of annotation that a source may have for this task."""
+    cells: TargetCells | None = TargetCells()
+    """How a table's reader is to read the target columns; with None it skips them."""
     source_key: ClassVar[str] = "targets"
     """The key of a source that names a separate file or folder of targets."""
     default_label: ClassVar[str | None] = None
-    """The label that the samples of a source without targets get. If None, that is refused."""
-    has_strata: ClassVar[bool] = False
-    """Whether `strata` gives classes, which must be known before any target is read."""
+    """What a written manifest says of a picture that has no label."""
+    use_of_labels: ClassVar[str] = ""
+    """What `init` adds when it finds a column of labels that the user has not named."""
 
     def listing_faults(self, faults: list[InputError]) -> Self:
         """Return a reader that adds a table's unreadable targets to `faults`, and goes on."""
@@ -45,27 +53,33 @@ class TargetReader:
         reader.cells = self.cells and replace(self.cells, faults=faults)
         return reader
 
-    @property
-    def annotations(self) -> tuple[Annotation, ...]:
-        """The kinds of annotation that a folder of pictures may have for this task."""
-        if not self.cells:
-            return ("nothing",)
-        return ("labels", "nothing") if self.default_label else ("labels",)
-
     def checked(self, source: SourceConfig) -> SourceConfig:
         """Return a source as this task reads it, and refuse keys that do not suit the task."""
-        if source.masks and self.cells:
+        if source.masks:
             message = f'{self.task} takes no masks; set "task": "segmentation", or remove them'
             raise InputError(message, file=source.masks)
-        return source.model_copy(update={"masks": None})
+        return source
 
     def collect(
         self, samples: "Samples", source: SourceConfig, skip_unreadable: bool, reporter: Reporter
     ) -> Collection:
         """Return the pictures of one split of a manifest, with their targets and groups."""
-        return Collection(
-            samples.images, samples.labels() if self.cells else None, samples.groups()
-        )
+        return Collection(samples.images, samples.labels(), samples.groups())
+
+    def without_targets(self, found: Collection, advice: str, reporter: Reporter) -> Collection:
+        """Refuse samples that have no targets, or else return them as this task takes them."""
+        raise InputError(f"has no targets; {advice}", file=str(found.inputs))
+
+    def source_for(self, folder: Path, count: int, targets: Any, names: list[str]) -> SavedSource:
+        """Save the targets that Python gave for the `count` pictures in a temporary folder."""
+        table, keys = save_labels(folder, count, targets, names)
+        return table, None, keys
+
+    def split_method(self, asked: SplitMethod | None) -> SplitMethod:
+        """Return how samples without groups or times are split, refusing what cannot be done."""
+        if asked == "stratified":
+            raise InputError(f'needs classes; for {self.task} use "random"', place="data.split")
+        return asked or "random"
 
     def tiling(self, config: DataConfig, picture: Shape) -> Tiling | None:
         """Return how pictures of this size are tiled, or None if they are resized whole."""
@@ -80,6 +94,10 @@ class TargetReader:
     def resumed_coding(self, stored: TargetCoding) -> TargetCoding | None:
         """Return the coding that a resumed run keeps, or None to have it decided again."""
         return None
+
+    def widened(self, coding: TargetCoding, raw: RawTargets) -> TargetCoding:
+        """Return the coding with any classes appended that these targets have and it lacks."""
+        return coding
 
     def measure(self, coding: TargetCoding, raw: RawTargets, training: Array) -> TargetCoding:
         """Complete the coding with statistics of the `training` rows."""
@@ -103,4 +121,4 @@ class TargetReader:
 
     def shortcut_splits(self, splits: Mapping[SplitName, Split]) -> list[Split]:
         """Return the splits in which to look for shortcuts. The test split is left unseen."""
-        return [split for name, split in splits.items() if name != "test"] if self.cells else []
+        return [split for name, split in splits.items() if name != "test"]

@@ -200,6 +200,11 @@ class Targets:
         """Each sample's class or row of label flags, if the targets are such categories."""
         return None
 
+    @property
+    def strata(self) -> Array | None:
+        """Each sample's class, if it has exactly one, by which splits are stratified."""
+        return None
+
     def questions(self, coding: TargetCoding) -> Questions:
         """Return the questions on which shortcuts are tested."""
         raise NotImplementedError

@@ -42,6 +42,8 @@ class Postprocessing:
     """The columns that `predict` prints before those of the values."""
     why_no_tta: ClassVar[str | None] = None
     """Why outputs cannot be averaged over flipped and shifted inputs, if they cannot."""
+    why_no_labels: ClassVar[str] = "this model gives values, not labels; use predict"
+    """What Python's `predict_labels` says, if `python_results` has no labels."""
     file_result: ClassVar[str | None] = None
     """The key of `python_results` that `files` and the task's explainer read, if they need one."""
 

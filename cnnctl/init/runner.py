@@ -14,7 +14,6 @@ from cnnctl.data.splits.splitter import Fold, Splitter
 from cnnctl.inference.spec import Model
 from cnnctl.network.network import Weights
 from cnnctl.runs.starting_weights import starting_weights
-from cnnctl.tasks import task_named
 from cnnctl.tasks.recipes.costs import forward_cost, training_cost
 from cnnctl.training.context import Context
 from cnnctl.training.head import Head
@@ -68,8 +67,7 @@ class TrialRunner:
 def splitter_of(dataset: Dataset) -> Splitter:
     """Return a splitter that treats the training split as the config treated all the data."""
     train = dataset.train
-    has_strata = task_named(dataset.preprocessing.targets.task).targets.has_strata
-    classes = train.all_targets.values if has_strata else None
+    classes = train.all_targets.strata
     group_ids = np.asarray(train.all_group_ids)
     return choose_splitter(dataset.config, group_ids, classes, dataset.times, Reporter())
 

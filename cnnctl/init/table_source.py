@@ -9,7 +9,6 @@ from cnnctl.data.normalization import flat_picture
 from cnnctl.data.shortcuts.search import ShortcutError
 from cnnctl.data.tables.dialect import ExpectedSchema, open_table
 from cnnctl.data.tables.picture_rows import has_row_per_label
-from cnnctl.data.tables.source import TargetCells
 from cnnctl.data.tables.suspects import Suspects, find_suspects, sample_columns
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import without_totals
@@ -23,7 +22,7 @@ from cnnctl.init.targets import (
     target_positions,
 )
 from cnnctl.tasks import TaskName, task_named
-from cnnctl.tasks.choice import ROW_PER_LABEL
+from cnnctl.tasks.choice import WITH_ROW_PER_LABEL
 
 
 def describe_table(
@@ -55,9 +54,9 @@ def describe_table(
         source |= {"file": _keys(table, [found[0]])[0], "folder": str(found[1])}
         draft.explain("images", f"named by column {table.names[found[0]]}, in {found[1]}")
         inputs.remove(found[0])
-        is_single = not task and draft.kind.targets.cells == TargetCells() and len(targets) == 1
-        if is_single and has_row_per_label(columns[found[0]], columns[targets[0]]):
-            settle_task(draft, None, ROW_PER_LABEL)
+        other = None if task or len(targets) != 1 else WITH_ROW_PER_LABEL.get(draft.task)
+        if other and has_row_per_label(columns[found[0]], columns[targets[0]]):
+            settle_task(draft, None, other)
     marking = _describe_split(draft, source, table, suspects, has_test)
     inputs = [position for position in inputs if position not in marking]
     if found:
@@ -88,11 +87,7 @@ def describe_table(
     usable = [position for position in inputs if position not in unfit]
     if not targets and (labels := label_columns(table, columns, usable)):
         source["ignore"] = [*source.get("ignore", []), *_keys(table, labels)]
-        hint = (
-            "; as --target it keeps faulty rows out of training"
-            if draft.kind.targets.default_label
-            else ""
-        )
+        hint = draft.kind.targets.use_of_labels
         draft.explain("labels", f"{listing(_keys(table, labels))}: not among the inputs{hint}")
 
 

@@ -47,7 +47,7 @@ def describe_targets(
     draft: Draft, source: Fields, table: Table, positions: list[int], task: TaskName | None
 ) -> None:
     """Settle the task from the target columns, and what becomes of rows without a target."""
-    if not positions or (task and not task_named(task).targets.cells):
+    if not positions or (task and "labels" not in task_named(task).targets.annotations):
         settle_task(draft, task, task_for_values(None))
         return
     cells = np.concatenate([np.array([b.text(p) for p in positions]).T for b in table.blocks()])

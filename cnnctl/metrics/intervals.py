@@ -12,6 +12,12 @@ Z_95 = 1.959963984540054
 """95% of a normal distribution lies within this many standard deviations of its mean."""
 RESAMPLINGS = 1000
 MIN_GROUPS_TO_RESAMPLE = 3
+NORMAL_SPREAD = 2
+"""The variance of the squares of normal errors, over the square of their mean."""
+PRIOR_SAMPLES = 10
+"""That spread counts as much as this many samples' own."""
+MIN_CUBE_ROOT = 0.1
+"""The cube root of the 2.5% quantile of a chi-square with one degree of freedom."""
 
 
 def effective_samples(values: Array, groups: Array) -> float:
@@ -30,7 +36,7 @@ def effective_samples(values: Array, groups: Array) -> float:
     return max(fewest, float(len(values) / max(inflation, 1)) / widening(len(sizes)) ** 2)
 
 
-def widening(groups: int) -> float:
+def widening(groups: float) -> float:
     """Return the factor by which a margin must grow if it is estimated from so few groups.
 
     It is Student's t over z, by the Cornish-Fisher series, times Bessel's correction.
@@ -51,11 +57,21 @@ def wilson_interval(share: float, samples: float) -> list[float]:
 
 
 def rmse_interval(squared_errors: Array, samples: float) -> list[float] | None:
-    """Return the interval of an RMSE. It is found on a log scale, as squared errors are skewed."""
+    """Return the interval of an RMSE, taking the mean squared error for a scaled chi-square.
+
+    Its degrees of freedom follow from the spread of the squares (Satterthwaite, 1946). Few samples
+    understate that, so it is pooled with the spread that normal errors would have.
+    """
     if len(squared_errors) < 2 or not 0 < (mean := squared_errors.mean()) < math.inf:
         return None
-    margin = Z_95 * squared_errors.std(ddof=1) / mean / math.sqrt(samples)
-    return [math.sqrt(mean * math.exp(sign * margin)) for sign in (-1, 1)]
+    pooled = samples + PRIOR_SAMPLES
+    observed = (squared_errors / mean).var(ddof=1)
+    spread = (samples * observed + PRIOR_SAMPLES * NORMAL_SPREAD) / pooled
+    # The cube root of a chi-square is nearly normal (Wilson and Hilferty, 1931).
+    variance = spread / samples / 9
+    margin = Z_95 * widening(pooled) * math.sqrt(variance)
+    roots = (max(1 - variance + sign * margin, MIN_CUBE_ROOT) for sign in (1, -1))
+    return [math.sqrt(mean / root**3) for root in roots]
 
 
 def roc_auc_interval(area: float, positives: float, negatives: float) -> list[float]:

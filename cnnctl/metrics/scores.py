@@ -39,7 +39,7 @@ SCORES = {
     "r2": ScoreKind("R²", True, as_fraction),
     "mean_confidence": ScoreKind("confidence", True, as_percentage),
     "calibration_error": ScoreKind("calibration error", False, as_percentage),
-    "precision": ScoreKind("precision", True, as_fraction),
+    "precision": ScoreKind("precision", True, as_fraction, "the positive class"),
     "recall": ScoreKind("recall", True, as_fraction),
     "cost": ScoreKind("cost", False, format_number, "the cheaper answer"),
     "false_alarm_rate": ScoreKind("false alarm rate", False, as_percentage),
@@ -49,8 +49,8 @@ SCORES = {
 """Every score, in the order in which tables show them."""
 HEADLINE_SCORES = ("accuracy", "mean_iou", "rmse", "roc_auc", "false_alarm_rate", "recall")
 """A model is judged by the first of these that it has."""
-GOAL_SCORE = "cost"
-"""A model that has this score gave up accuracy for it, so it must beat this score's baseline."""
+GOAL_SCORES = ("cost", "precision")
+"""A threshold gives up accuracy, so such a model must beat the baseline of one of these instead."""
 
 
 def format_score(key: str, value: float | None) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from cnnctl.metrics.scores import GOAL_SCORE, HEADLINE_SCORES, SCORES
+from cnnctl.metrics.scores import GOAL_SCORES, HEADLINE_SCORES, SCORES
 
 SPLITS = ("train", "validation", "test")
 
@@ -55,7 +55,8 @@ def headline_of(title: str, scores: Mapping[str, Any]) -> Headline:
         )
 
     key = next((key for key in HEADLINE_SCORES if clean.get(key) is not None), "loss")
-    return of(key)._replace(goal=of(GOAL_SCORE) if GOAL_SCORE in clean else None)
+    goals = (of(goal) for goal in GOAL_SCORES if f"baseline_{goal}" in clean)
+    return of(key)._replace(goal=next(goals, None))
 
 
 def run_headline(result: Mapping[str, Any]) -> Headline:

@@ -1,12 +1,16 @@
 """The autoencoder: it reconstructs each sample through a narrow code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.collection import Collection, SplitName
+from cnnctl.data.config import SourceConfig
+from cnnctl.data.splits.split import Split
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import Targets
 from cnnctl.inference.postprocessing import Outputs
@@ -24,6 +28,7 @@ from cnnctl.training.solvers.base import Solver
 from cnnctl.training.solvers.ridge import USE_GRADIENTS
 
 if TYPE_CHECKING:
+    from cnnctl.data.discover.manifest import Samples
     from cnnctl.metrics.comparison import Comparison
     from cnnctl.tasks.recipes.base import Recipe
     from cnnctl.tasks.reports.base import Report
@@ -33,7 +38,25 @@ NORMALIZED = "normalized"
 
 
 class NoTargetReader(TargetReader):
+    """Ignores whatever targets a source has."""
+
     task = "autoencoder"
+    annotations = ("nothing",)
+    cells = None
+
+    def checked(self, source: SourceConfig) -> SourceConfig:
+        return source.model_copy(update={"targets": None, "masks": None})
+
+    def collect(
+        self, samples: "Samples", source: SourceConfig, skip_unreadable: bool, reporter: Reporter
+    ) -> Collection:
+        return Collection(samples.images, None, samples.groups())
+
+    def without_targets(self, found: Collection, advice: str, reporter: Reporter) -> Collection:
+        return found
+
+    def shortcut_splits(self, splits: Mapping[SplitName, Split]) -> list[Split]:
+        return []
 
 
 class ReconstructionObjective(Objective):
@@ -104,7 +127,6 @@ class Autoencoder(Task):
     batches = SampleBatches()
     postprocessing = ReconstructionPostprocessing
     metrics = ReconstructionMetrics
-    has_targets = False
 
     def solver(self, training: TrainingConfig) -> Solver:
         if training.is_ridge:

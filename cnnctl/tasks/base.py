@@ -56,13 +56,6 @@ class Task:
     own_keys: ClassVar[frozenset[str]] = frozenset()
     """The config keys that this task takes, of those that most tasks refuse."""
 
-    # What `init`, `audit`, `compare`, `explain` and the report read.
-    has_targets: ClassVar[bool] = True
-    has_classes: ClassVar[bool] = False
-    takes_numbers: ClassVar[bool] = False
-    takes_masks: ClassVar[bool] = False
-    has_gradients: ClassVar[bool] = True
-
     @property
     def name(self) -> str:
         return self.targets.task

@@ -27,7 +27,10 @@ class Choice(NamedTuple):
     reason: str
 
 
-ROW_PER_LABEL = Choice("multilabel", "a picture has a row for each of its labels")
+WITH_ROW_PER_LABEL = {
+    "classification": Choice("multilabel", "a picture has a row for each of its labels")
+}
+"""What a chosen task becomes if a table names its pictures again with other labels."""
 
 
 def task_for_pictures(manifest: Manifest, annotation: Annotation) -> Choice | None:

@@ -14,8 +14,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.config import DataConfig
 from cnnctl.data.labels import DECIMAL, in_natural_order, label_name
-from cnnctl.data.tables.source import TargetCells
-from cnnctl.data.target_reader import TargetReader
+from cnnctl.data.target_reader import SplitMethod, TargetReader
 from cnnctl.data.targets import MAX_CLASSES, Questions, RawTargets, TargetCoding, Targets
 from cnnctl.inference.postprocessing import OnnxOutput, Outputs
 from cnnctl.inference.spec import Model, ModelSpec
@@ -40,7 +39,12 @@ from cnnctl.tasks.labels import (
     inverse_frequencies,
     label_indices,
 )
-from cnnctl.tasks.thresholds import cost_scores, threshold_for_cost, threshold_for_recall
+from cnnctl.tasks.thresholds import (
+    cost_scores,
+    precision_scores,
+    threshold_for_cost,
+    threshold_for_recall,
+)
 from cnnctl.training.detector.fitting import fit_detector
 from cnnctl.training.plan import Plan
 
@@ -63,6 +67,10 @@ class ClassTargets(Targets):
     def labels(self) -> Array:
         return self.values
 
+    @property
+    def strata(self) -> Array:
+        return self.values
+
     def questions(self, coding: TargetCoding) -> Questions:
         names = [f"the class {name!r}" for name in coding.names]
         return Questions(np.arange(len(self)), self.values, names)
@@ -78,8 +86,9 @@ class ClassReader(TargetReader):
     """Reads a label, or a one-hot row, for each sample."""
 
     task = "classification"
-    cells = TargetCells()
-    has_strata = True
+
+    def split_method(self, asked: SplitMethod | None) -> SplitMethod:
+        return asked or "stratified"
 
     def coding(
         self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
@@ -92,6 +101,14 @@ class ClassReader(TargetReader):
             return coding.model_copy(update={"positive": positive})
         rarer = int(self.strata(coding, sources[0]).mean() <= 0.5)
         return coding.model_copy(update={"positive": rarer, "positive_is_guess": True})
+
+    def widened(self, coding: TargetCoding, raw: RawTargets) -> TargetCoding:
+        try:
+            self.strata(coding, raw)
+        except InputError:
+            unknown = sorted(set(raw.labels(coding.renames)[0]) - set(coding.names))
+            return coding.model_copy(update={"names": [*coding.names, *unknown]})
+        return coding
 
     def encode(self, coding: TargetCoding, raw: RawTargets) -> Targets:
         return ClassTargets(self.strata(coding, raw))
@@ -198,7 +215,9 @@ class ClassMetrics(LabelMetrics[ClassResults]):
     def summarize(self, measured: Measurement[ClassResults]) -> Scores:
         scores = super().summarize(measured)
         if self.postprocessing.miss_cost:
-            scores |= cost_scores(self.spec, measured.split, measured.results.errors)
+            return scores | cost_scores(self.spec, measured.split, measured.results.errors)
+        if self.spec.threshold is not None:
+            return scores | precision_scores(self.spec, measured.split, measured.results.predicted)
         return scores
 
     def details(self, measured: Measurement[ClassResults]) -> Scores:
@@ -235,7 +254,6 @@ class Classification(Task):
     postprocessing = ClassPostprocessing
     metrics = ClassMetrics
     fit_detector = staticmethod(fit_detector)
-    has_classes = True
 
     def explainer(self, model: Model, backend: Backend, layer: str | None = None) -> "Explainer":
         from cnnctl.tasks.explainers import ClassExplainer

@@ -135,7 +135,6 @@ class Regression(Task):
     postprocessing = NumberPostprocessing
     metrics = NumberMetrics
     fit_detector = staticmethod(fit_detector)
-    takes_numbers = True
 
     def explainer(self, model: Model, backend: Backend, layer: str | None = None) -> "Explainer":
         from cnnctl.tasks.explainers import NumberExplainer

@@ -50,6 +50,22 @@ def cost_scores(spec: ModelSpec, split: Split, errors: Array) -> Scores:
     }
 
 
+def precision_scores(spec: ModelSpec, split: Split, predicted: Array) -> Scores:
+    """Return the precision, with its interval and that of calling every sample positive."""
+    is_positive = split.targets.values == spec.targets.positive
+    is_flagged = predicted == spec.targets.positive
+    hits = is_positive[is_flagged] * 1.0
+    precision, interval = 0.0, [0.0, 1.0]
+    if len(hits):
+        precision = float(hits.mean())
+        interval = wilson_interval(precision, effective_samples(hits, split.group_ids[is_flagged]))
+    return {
+        "precision": precision,
+        "precision_interval": interval,
+        "baseline_precision": float(is_positive.mean()),
+    }
+
+
 def threshold_for_recall(probabilities: Array, is_positive: Array, recall: float) -> float:
     """Return a threshold that passes enough positives, and no more samples than it must."""
     positives = np.sort(probabilities[is_positive])[::-1]

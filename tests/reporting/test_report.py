@@ -158,6 +158,19 @@ def test_a_task_with_no_sections_of_its_own_gets_a_report(project, monkeypatch):
     assert project.run("evaluate", "run").stdout.startswith("RMSE")
 
 
+@pytest.mark.parametrize("separation", [0, 1.5])
+def test_with_a_recall_threshold_the_baseline_is_judged_by_precision(project, separation):
+    random = np.random.default_rng(0)
+    y = (np.arange(3000) % 5 == 0).astype(int)
+    x = random.normal(size=(3000, 3)) + [separation, 0, 0] * y[:, None]
+    data = {"positive": "1", "validation_rate": 0.2}
+    project.config((x, y), data=data, epochs=2, batch_size=100, threshold={"recall": 0.95})
+    scores, text = project.train()["test"], Page().text
+    assert scores["accuracy"] < scores["baseline_accuracy"] and "By accuracy" not in text
+    assert scores["baseline_precision"] == pytest.approx(0.2, abs=0.01)
+    assert ("By precision, this model is no better than the baseline" in text) == (separation == 0)
+
+
 @pytest.mark.parametrize("folds", [None, 3])
 @pytest.mark.parametrize("separation", [0, 1.5])
 def test_with_a_miss_cost_the_baseline_is_judged_by_cost(project, separation, folds):

@@ -98,7 +98,7 @@ def take_fingerprints(
     collection: Collection,
     loaded: SampleSet,
     form: InputSpec,
-    has_classes: bool,
+    strata: Array | None,
     cache: Path,
     reporter: Reporter,
 ) -> Fingerprints:
@@ -114,12 +114,12 @@ def take_fingerprints(
             colours=np.concatenate(list(map(measure_colours, views.chunks(rows)))),
             folders=as_bytes([str(inputs.folder.absolute())]).repeat(len(rows)),
             names=names,
-            classes=_classes(loaded, names, has_classes),
+            classes=_classes(loaded, names, strata),
         )
     chunks = reporter.track("looking for copies", store.chunks(item_bytes=2), store.count)
     if len(store.shape) == 3:
         cells = inputs.identities if isinstance(inputs, TableRows) else fingerprints.cells
-        classes = _classes(loaded, fingerprints.names, has_classes)
+        classes = _classes(loaded, fingerprints.names, strata)
         return replace(fingerprints, cells=cells, sketches=make_thumbnails(chunks), classes=classes)
     # Both hashes take 32-bit floats, so that a sample is the same in whichever type it is saved.
     values = quick_digests(store.chunks(item_bytes=HASH_BYTES), np.float32)
@@ -131,17 +131,18 @@ def take_fingerprints(
     return replace(fingerprints, values=values)
 
 
-def _classes(loaded: SampleSet, names: Array, has_classes: bool) -> Array:
+def _classes(loaded: SampleSet, names: Array, strata: Array | None) -> Array:
     """Return the targets as bytes if they act as classes, within which groups are looked for."""
     none = np.zeros(len(names), "S1")
     if not loaded.targets or loaded.targets.values.dtype == object:  # Masks are objects.
         return none
     targets = as_bytes([" ".join(map(str, row)) for row in loaded.targets.values.tolist()])
+    if strata is not None:
+        return targets
     step = 1 + len(names) // SAMPLED_TARGETS
     some = as_texts(targets[::step])
     are_few = len(set(some)) <= MAX_TARGETS_AS_CLASSES
-    are_classes = has_classes or are_few or names_hold_targets(as_texts(names[::step]), some)
-    return targets if are_classes else none
+    return targets if are_few or names_hold_targets(as_texts(names[::step]), some) else none
 
 
 def as_in_format_2(fingerprints: Fingerprints, store: Store) -> Fingerprints:

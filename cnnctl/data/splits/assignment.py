@@ -33,10 +33,7 @@ def with_defaults(
             'its .npz), "groups" (a file) or "group_pattern" (for image names)',
             place="data.split",
         )
-    if config.split == "stratified" and not target_reader.has_strata:
-        raise InputError(
-            f'needs classes; for {target_reader.task} use "random"', place="data.split"
-        )
+    method = target_reader.split_method(config.split)
     if "validation" in given and config.validation_rate:
         raise InputError("the data has a validation part; remove it", place="data.validation_rate")
     if validates and "validation" not in given and config.validation_rate == 0:
@@ -48,8 +45,7 @@ def with_defaults(
         raise InputError(
             'must be "ordered", since data.train has a "time"; remove one', place="data.split"
         )
-    usual_split = "stratified" if target_reader.has_strata else "random"
-    usual_split = "group" if has_groups else usual_split
+    usual_split = "group" if has_groups else method
     defaults = {
         "split": usual_split if config.train.time is None else "ordered",
         "train_rate": None if config.folds else 1.0 if "test" in given else 0.8,

@@ -35,7 +35,6 @@ class Anomaly(Task):
     postprocessing = DistancePostprocessing
     metrics = AnomalyMetrics
     own_keys = frozenset({"training.false_alarm_rate"})
-    has_gradients = False
 
     def explainer(self, model: Model, backend: Backend, layer: str | None = None) -> "Explainer":
         from cnnctl.tasks.anomaly.explainer import AnomalyExplainer

@@ -14,9 +14,10 @@ from cnnctl.data.splits.splitter import fold_numbers
 from cnnctl.data.store import Store
 from cnnctl.inference.forward import ForwardPass
 from cnnctl.inference.postprocessing import Outputs
-from cnnctl.inference.spec import Model
+from cnnctl.inference.spec import Model, ModelSpec
 from cnnctl.metrics.evaluation import Evaluator
 from cnnctl.metrics.threshold import min_samples_for_rate, threshold_for_false_alarms
+from cnnctl.network.builder import Feed
 from cnnctl.network.layers.nearest import Nearest
 from cnnctl.network.network import OUTPUT, Network
 from cnnctl.network.objective import Objective
@@ -41,7 +42,15 @@ Distances = dict[Store, Array]
 class BankSolver(Solver):
     """Fills the last layer's bank in one pass. A resumed run fills it again."""
 
-    uses_gradients = False
+    def step_program(self, spec: ModelSpec, training: TrainingConfig, feed: Feed) -> None:
+        return None
+
+    def require_gradients(self) -> None:
+        raise InputError(
+            "anomaly is fitted without gradients, so has none to check and takes no training "
+            "steps to time; `summary` gives each layer's FLOPs",
+            place="task",
+        )
 
     def with_defaults(self, training: TrainingConfig) -> TrainingConfig:
         return training.model_copy(update={"false_alarm_rate": training.alarm_rate})

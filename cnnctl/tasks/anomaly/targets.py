@@ -1,7 +1,7 @@
 """The targets of anomaly detection, which say only whether a sample is good or faulty."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +9,9 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter, Status
 from cnnctl.core.text import listing
-from cnnctl.data.collection import SplitName
+from cnnctl.data.collection import Collection, SplitName
 from cnnctl.data.config import DataConfig
 from cnnctl.data.splits.split import Split
-from cnnctl.data.tables.source import TargetCells
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import Questions, RawTargets, TargetCoding, Targets
 from cnnctl.tasks.good_labels import FAULTY, GOOD, hinted_kind, says_good
@@ -44,8 +43,13 @@ class FaultReader(TargetReader):
     """Reads labels, of which some mean good and all others a fault."""
 
     task = "anomaly"
-    cells = TargetCells()
+    annotations = ("labels", "nothing")
     default_label = GOOD
+    use_of_labels = "; as --target it keeps faulty rows out of training"
+
+    def without_targets(self, found: Collection, advice: str, reporter: Reporter) -> Collection:
+        reporter.status(f"{found.inputs}: has no labels, so every sample counts as {GOOD}")
+        return replace(found, targets=RawTargets(np.full((len(found), 1), GOOD), str(found.inputs)))
 
     def coding(
         self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter

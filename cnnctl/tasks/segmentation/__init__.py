@@ -41,7 +41,6 @@ class Segmentation(Task):
     metrics = MaskMetrics
     evaluator = PictureEvaluator
     own_keys = frozenset({"data.void", "data.zoom"})
-    takes_masks = True
 
     def explainer(self, model: Model, backend: Backend, layer: str | None = None) -> "Explainer":
         from cnnctl.tasks.segmentation.explainer import MaskExplainer

@@ -40,6 +40,7 @@ class MaskPostprocessing(Postprocessing):
 
     meaning = "for each pixel of a tile, the probability of each of `classes`"
     decision_columns = ("mask",)
+    why_no_labels = "this model labels each pixel; use predict_masks"
     file_result = "masks"
 
     @property

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -12,9 +13,10 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter, Status
 from cnnctl.core.text import listing
 from cnnctl.data.archives import in_archive
-from cnnctl.data.collection import Annotation, Collection
+from cnnctl.data.collection import Collection, SplitName
 from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.images.folders import ImageFiles
+from cnnctl.data.images.in_memory import save_masks
 from cnnctl.data.labels import label_name
 from cnnctl.data.masks.assembly import Layer, assemble_masks, require_finished
 from cnnctl.data.masks.coding import MaskCoding
@@ -24,7 +26,7 @@ from cnnctl.data.masks.strokes import refuse_strokes
 from cnnctl.data.masks.survey import survey_masks
 from cnnctl.data.splits.split import Split
 from cnnctl.data.store import digests
-from cnnctl.data.target_reader import TargetReader, Tiling
+from cnnctl.data.target_reader import SavedSource, TargetReader, Tiling
 from cnnctl.data.targets import RawTargets, TargetCoding, Targets
 from cnnctl.tasks.labels import inverse_frequencies, missing_classes
 from cnnctl.tasks.segmentation.geometry import usual_tile, zoomed_size
@@ -73,10 +75,14 @@ class MaskReader(TargetReader):
 
     task = "segmentation"
     source_key = "masks"
+    annotations = ("masks",)
+    cells = None
 
-    @property
-    def annotations(self) -> tuple[Annotation, ...]:
-        return ("masks",)
+    def source_for(self, folder: Path, count: int, targets: Any, names: list[str]) -> SavedSource:
+        return folder, save_masks(folder, targets), {}
+
+    def shortcut_splits(self, splits: Mapping[SplitName, Split]) -> list[Split]:
+        return []
 
     def checked(self, source: SourceConfig) -> SourceConfig:
         usual = vars(SourceConfig(inputs=source.inputs))

@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
 
 from cnnctl.core.errors import InputError
-from cnnctl.inference.spec import Model
+from cnnctl.inference.spec import Model, ModelSpec
 from cnnctl.metrics.scores import Scores
+from cnnctl.network.builder import Feed
 from cnnctl.network.network import Network
 from cnnctl.network.objective import Objective
+from cnnctl.program.program import Program
 from cnnctl.training.config import TrainingConfig
 from cnnctl.training.context import Context
 from cnnctl.training.head import Head
 from cnnctl.training.plan import Plan
 from cnnctl.training.schedules import Length
 from cnnctl.training.state import Row, TrainState
+from cnnctl.training.stepper import build_step
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,12 @@ class Fitted:
 class Solver:
     """A way to find a network's weights. The defaults suit one that does so in a single pass."""
 
-    uses_gradients: ClassVar[bool] = True
-    """Whether its networks have gradients that `check` and `profile` can examine."""
+    def step_program(self, spec: ModelSpec, training: TrainingConfig, feed: Feed) -> Program | None:
+        """Return the program of one step of gradient descent, if its networks can take one."""
+        return build_step(spec, training, feed)
+
+    def require_gradients(self) -> None:
+        """Refuse `check` and `profile`, if its networks have no gradients for them to examine."""
 
     def with_defaults(self, training: TrainingConfig) -> TrainingConfig:
         """Return the settings with the defaults of this solver filled in."""
