@@ -9,7 +9,8 @@ from cnnctl.core.errors import InputError
 from cnnctl.data.arrays.files import is_array_file
 from cnnctl.data.arrays.series import is_series_file
 from cnnctl.data.arrays.source import array_files
-from cnnctl.data.images.folders import entries, is_image_name
+from cnnctl.data.images.folders import entries, is_image_name, is_picture
+from cnnctl.data.scans.pictures import embeds_picture
 
 Kind = Literal["arrays", "table", "images"]
 
@@ -38,7 +39,7 @@ def kind_of(path: Path) -> Kind:
     for advice, suffixes in OTHER_FORMATS.items():
         if path.name.lower().removesuffix(".gz").endswith(suffixes):
             raise InputError(f"this format is not read; {advice}", file=path)
-    return "images" if is_image_name(path.name) else "table"
+    return "images" if is_picture(path.parent, path.name) or embeds_picture(path) else "table"
 
 
 def require_present(path: Path) -> None:

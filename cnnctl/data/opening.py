@@ -138,7 +138,8 @@ def _open_label_tables(
             tables[source.inputs] = _open_table(source, cells, reporter, like)
             like = like or tables[source.inputs].layout
         whole = tables[source.inputs]
-        if source.split_column is not None:
+        is_shared = sum(each.inputs == source.inputs for each in manifest.tables.values()) > 1
+        if not is_shared:
             parts |= whole.parts if role == "train" else {role: whole.parts[whole.role_for(role)]}
         elif isinstance((rows := whole.parts["train"]).inputs, ImageFiles):
             own = set(samples.images.names)

@@ -98,7 +98,7 @@ def leave_out_giveaways(draft: Draft, error: ShortcutError) -> None:
     source, names = draft.sources["train"], [each.by for each in error.columns]
     source["ignore"] = [*source.get("ignore", []), *names]
     lines = [f"{each.by}, left out since it {each.giveaway}" for each in error.columns]
-    earlier = draft.explained().get("giveaways", "").splitlines()
+    earlier = draft.choices.get("giveaways", "").splitlines()
     draft.explain("giveaways", "\n".join([*earlier, *lines]))
 
 

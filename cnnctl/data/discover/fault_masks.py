@@ -1,5 +1,6 @@
 """Finding the masks that show where the faults are, for pictures that lie in class folders."""
 
+import os
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import PurePath
@@ -65,7 +66,7 @@ def _best(candidates: list[Pairs]) -> Pairs:
 def _masks_beside_root(listing: Listing) -> list[str]:
     """List `../ground_truth/CLASS/`, so that a test folder that is given alone has its masks."""
     outer = listing.root.resolve().parent
-    classes = [basename(each) for each in listing.subfolders("")]
+    classes = [basename(each) for each in listing.subfolders("") if os.access(outer, os.R_OK)]
     folders = [outer / name for name in entries(outer)[0] if names_masks(name)] if classes else []
     places = [each / name for each in folders for name in classes if (each / name).is_dir()]
     return [

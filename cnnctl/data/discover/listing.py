@@ -65,8 +65,8 @@ class Listing:
     @cached_property
     def _subfolders(self) -> dict[str, dict[str, None]]:
         below: dict[str, dict[str, None]] = defaultdict(dict)
-        for folder in self.by_folder:
-            while folder and not Path(folder).is_absolute():
+        for folder in filterfalse(os.path.isabs, self.by_folder):
+            while folder and folder not in below[parent(folder)]:
                 below[parent(folder)][folder] = None
                 folder = parent(folder)
         return below
@@ -104,7 +104,8 @@ class Listing:
 
 def name_from(root: Path, path: Path) -> str:
     """Return a path as a name that counts from `root`, or as an absolute one if it is outside."""
-    root, path = root.resolve(), path.resolve()
+    # Links are not followed, since the listing has their own names.
+    root, path = Path(os.path.normpath(root.absolute())), Path(os.path.normpath(path.absolute()))
     name = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
     return "" if name == "." else name
 

@@ -15,13 +15,14 @@ from cnnctl.data.collection import SplitName, role_of
 from cnnctl.data.discover.listing import Listing, name_from, parent
 from cnnctl.data.discover.manifest import BACKGROUND, Manifest, Row
 from cnnctl.data.discover.name_matching import find_names, names_picture
+from cnnctl.data.tables.csv_writer import FORMULA_MARKS, without_formula
 from cnnctl.data.tables.dialect import open_table
 from cnnctl.data.tables.table import Table
 
 FILE_NAME = "manifest.csv"
 """A manifest of this name speaks for the folder that it lies in."""
 COLUMNS = Row._fields
-HEAD_BYTES = 4096
+HEAD_CHARACTERS = 4096
 
 
 def manifest_columns(path: Path) -> list[str]:
@@ -32,7 +33,7 @@ def manifest_columns(path: Path) -> list[str]:
     if path.suffix.lower() not in (".csv", ".tsv") or not path.is_file():
         return []
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        lines = file.read(HEAD_BYTES).replace("\0", "").splitlines()[:2]
+        lines = file.read(HEAD_CHARACTERS).replace("\0", "").splitlines()[:2]
     delimiter = next((mark for mark in ";\t" if lines and mark in lines[0]), ",")
     rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
     first = dict(zip(*rows, strict=False)) if len(rows) == 2 else {}
@@ -113,8 +114,18 @@ def write_manifest(path: Path, manifest: Manifest, columns: Sequence[str] = ()) 
     names = {name for row in manifest.rows for name in (row.image, row.mask) if name}
     folders = {each: _relative(manifest.root / each, home) for each in set(map(parent, names))}
     moved = {name: (folders[parent(name)] / Path(name).name).as_posix() for name in names}
+    # A spreadsheet must not run a name or a label as a formula.
+    moved = {
+        old: f"./{new}" if new.startswith(FORMULA_MARKS) else new for old, new in moved.items()
+    }
     rows = [
-        row._replace(image=moved[row.image], mask=row.mask and moved[row.mask])
+        Row(
+            moved[row.image],
+            row.label and without_formula(row.label),
+            row.mask and moved[row.mask],
+            row.group and without_formula(row.group),
+            row.split,
+        )
         for row in manifest.rows
     ]
     with replace_atomically(path) as file:

@@ -1,7 +1,7 @@
 """Finding the one layout that explains a source's files."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from cnnctl.data.discover.manifest_file import FILE_NAME, manifest_columns, read
 from cnnctl.data.discover.name_matching import find_names, listed_names
 from cnnctl.data.discover.refusal import NO_MASKS, NoLayoutError
 from cnnctl.data.discover.registry import LAYOUTS
-from cnnctl.data.images.folders import all_files, is_image_name
+from cnnctl.data.images.folders import all_files, is_image_name, is_picture
 from cnnctl.data.masks.annotations import format_of
 from cnnctl.data.masks.legends import is_legend
 from cnnctl.data.tables.dialect import open_table
@@ -73,6 +73,8 @@ def discover(query: Query, reporter: Reporter) -> Discovery:
     if columns and (table == path or "mask" in columns or "labels" in query.wanted):
         listing = Listing(table.parent, all_files(table.parent), query=query)
         manifest = read_manifest(listing, table, reporter)
+        named = sorted(manifest.inputs | manifest.annotation_files)  # Some may lie elsewhere.
+        listing = replace(listing, names=list(dict.fromkeys([*listing.names, *named])))
         has_masks = any(row.mask for row in manifest.rows)
         return Discovery("manifest", "masks" if has_masks else "labels", manifest, listing)
     listing = list_files(query)
@@ -103,7 +105,7 @@ def list_files(query: Query) -> Listing:
     root = path = Path(source.inputs)
     if path.is_dir():
         names = all_files(root)
-    elif is_image_name(path.name):
+    elif is_picture(path.parent, path.name):
         if not source.masks:
             raise InputError("is one image; give a folder of them, or its mask", file=path)
         root, names = path.parent, [path.name]
@@ -116,10 +118,12 @@ def list_files(query: Query) -> Listing:
         return Listing(root, names, query=query)
     place = name_from(root, Path(source.masks))
     masks = [place]
+    if is_image_name(place) and Path(source.masks).is_file() and not path.is_file():
+        raise InputError("is one mask; give its picture, or a folder of masks", file=source.masks)
     if Path(source.masks).is_dir():
         masks = [joined(place, name) for name in all_files(Path(source.masks))]
         # The folder of the masks may hold that of the pictures.
-        masks = [name for name in masks if not name.startswith(f"{root.resolve().as_posix()}/")]
+        masks = [name for name in masks if not name.startswith(f"{root.absolute().as_posix()}/")]
     return Listing(root, list(dict.fromkeys([*names, *masks])), masks, query)
 
 

@@ -1,7 +1,5 @@
 """Pictures that each have a LabelMe file, beside them or in another folder."""
 
-import re
-
 from cnnctl.data.discover.layout import Layout
 from cnnctl.data.discover.listing import Listing, parent
 from cnnctl.data.discover.manifest import Manifest, Row
@@ -9,9 +7,9 @@ from cnnctl.data.discover.mask_detection import find_masks
 from cnnctl.data.discover.mask_pairs import pair_by_name
 from cnnctl.data.discover.names import split_in
 from cnnctl.data.masks.annotations import format_of
+from cnnctl.data.scans.pictures import embeds_picture
 
 SAMPLED_FILES = 5
-EMBEDDED_PICTURE = re.compile(rb'"imageData"\s*:\s*"[^"]')
 
 
 class LabelMe(Layout):
@@ -32,6 +30,6 @@ class LabelMe(Layout):
         for name in (name for name in files if name not in paired):
             if format_of(path := listing.root / name) != "LabelMe":
                 manifest.left_out.pop(name, None)  # Another layout may read it.
-            elif EMBEDDED_PICTURE.search(path.read_bytes()):
+            elif embeds_picture(path):
                 manifest.rows.append(Row(name, mask=name, split=split_in(parent(name)) or "train"))
         return manifest if any(row.mask for row in manifest.rows) else None

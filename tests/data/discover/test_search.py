@@ -145,3 +145,19 @@ def test_several_masks_of_a_picture_are_classes_or_objects(save, masks, labels):
     chosen(manifest=Path("m.csv"))
     rows = list(csv.DictReader(Path("m.csv").read_text().splitlines()))
     assert len(rows) == 8 and {row.get("label") for row in rows} == labels
+
+
+def test_a_table_finds_its_pictures_behind_a_link(save, load):
+    save("far/{}.jpg")
+    Path("set/data").mkdir()
+    Path("set/data/images").symlink_to(Path("set/far").resolve())
+    Path("set/data/labels.csv").write_text("id,label\n0,a\n1,b\n2,a\n3,b\n")
+    assert chosen("set/data")[2] == {"inputs": 4, "annotations": 1}
+    assert len(load("set/data", train_rate=1).train) == 4
+
+
+def test_a_written_manifest_holds_no_formula(save):
+    save("=a/{}.jpg b/{}.jpg")
+    chosen(manifest=Path("set/m.csv"))
+    assert "./=a/0.jpg,'=a" in Path("set/m.csv").read_text().splitlines()
+    assert chosen("set/m.csv")[2] == {"inputs": 8, "annotations": 1}
