@@ -133,3 +133,12 @@ def test_the_input_size_does_not_move_the_split(load, rng):
         Image.fromarray(pixels).save(folder / f"{index}.png")
     small, large = (load("photos", shape=shape).test for shape in ((8, 8, 1), (20, 20, 3)))
     assert small.names(slice(None)) == large.names(slice(None))
+
+
+def test_every_class_is_tested_although_its_groups_are_large(load, rng):
+    patient = np.arange(120) // 20
+    np.savez("a.npz", x=rng.normal(size=(120, 3)), y=patient % 3, patient=patient)
+    dataset = load({"inputs": "a.npz", "group": "patient"})
+    for split in (dataset.train, dataset.test):
+        assert sorted(set(patient[split.rows] % 3)) == [0, 1, 2]
+    assert not set(patient[dataset.train.rows]) & set(patient[dataset.test.rows])

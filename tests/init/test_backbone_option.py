@@ -78,8 +78,16 @@ def test_a_failed_download_stops_with_its_reason_and_a_way_on(project, monkeypat
 
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *arguments: None)
     monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", fail)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     write_photos(10)
     message = project.refusal("init", "set", f"--task={task}")
     assert "the proxy answered 407" in message and "--backbone none" in message
     assert not Path("config.json").exists()
     assert project.json("init", "set", f"--task={task}", "--backbone=none")["backbones"] == {}
+
+
+def test_a_user_who_chose_to_work_offline_gets_a_model_from_scratch(project, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *arguments: None)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    write_photos(10)
+    assert project.json("init", "set")["backbones"] == {}

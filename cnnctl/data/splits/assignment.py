@@ -96,9 +96,8 @@ def partition(
     if config.folds:
         unlearnt = rows[earlier != TRAINED]
         enough = len(np.unique(splitter.group_ids[unlearnt])) >= config.folds
-        assigned["test"] = splitter.k_fold(unlearnt if enough else rows, config.folds)[
-            fold
-        ].held_out
+        folds = splitter.k_fold(unlearnt if enough else rows, config.folds)
+        assigned["test"] = folds[fold].held_out
         assigned["train"] = np.setdiff1d(rows, assigned["test"])
         if "test" in given:
             reporter.notice("the data's own test part is not used: each fold is the test part")
@@ -107,7 +106,9 @@ def partition(
         if "test" in given:
             reporter.notice(f"train_rate leaves {counted(len(rest), 'sample')} unused")
         else:
-            assigned["test"] = rest
+            assigned["train"], assigned["test"] = splitter.with_every_class(
+                assigned["train"], rest, pinned(TESTED)
+            )
     if config.validation_rate:
         assigned["train"], assigned["validation"] = splitter.cut(
             assigned["train"], 1 - config.validation_rate, "validation_rate", pinned(VALIDATED)

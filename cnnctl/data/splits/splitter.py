@@ -72,6 +72,23 @@ class Splitter:
         end = ends[np.abs(ends - share * len(rows)).argmin()]
         return np.sort(ordered[:end]), np.sort(ordered[end:])
 
+    def with_every_class(self, first: Array, rest: Array, pinned: Array) -> tuple[Array, Array]:
+        """Move a group to `rest` for each class that only the size of its groups has kept out.
+
+        With two patients in each class, a fifth of the rows would otherwise test just one class.
+        """
+        if self.classes is None or self.hashes is None or self.seed is None:
+            return first, rest
+        share = len(rest) / (len(first) + len(rest))
+        for label in np.setdiff1d(self.classes[first], self.classes[rest]):
+            own = first[self.classes[first] == label]
+            movable = own[pinned[own] >= 0]
+            if share * len(own) >= 2 and self._group_count(own) > 1 and len(movable):
+                chosen = movable[self.hashes[movable].argmax()]
+                moves = self.group_ids[first] == self.group_ids[chosen]
+                first, rest = first[~moves], np.union1d(rest, first[moves])
+        return first, rest
+
     def k_fold(self, rows: Array, count: int) -> list[Fold]:
         """Return `count` folds of about equal size, which hold out each row once."""
         ordered, ends = self._arrange(rows, "folds", count, lead_with_each_class=False)

@@ -177,6 +177,13 @@ def _probe(name: str, file: str) -> None:
             raise
 
 
+def is_offline() -> bool:
+    """Return whether the user has turned downloads off, with `HF_HUB_OFFLINE`."""
+    from huggingface_hub import constants
+
+    return constants.HF_HUB_OFFLINE
+
+
 def _unknown(name: str, file: str) -> str:
     return f"{name} is neither a folder nor a public model on Hugging Face with a {file}"
 

@@ -43,7 +43,7 @@ class BackboneOption:
         """Return the named backbones, or else those of the `usual` ones that can be had.
 
         If none of the usual ones can, this stops with the reason, since a model that silently
-        went without a backbone would be far worse.
+        went without a backbone would be far worse. Only a user who chose to work offline goes on.
         """
         if self.named or not self.allows_any:
             return self.named
@@ -56,7 +56,7 @@ class BackboneOption:
                     found.append(download(name, self._reporter))
                 except InputError as error:
                     failure = error
-        if failure and not found:
+        if failure and not found and not files.is_offline():
             failure.message += f", or give {OPTION} {NO_BACKBONE} for a model that may score lower"
             raise failure
         if failure:
