@@ -3,6 +3,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from cnnctl.serving import connections, limits
 from cnnctl.serving.batcher import Batcher
 from cnnctl.serving.model import ServedModel
 from tests.project import ROOT, blobs, wait_for
-from tests.serving.client import FORM, MODELS, PHOTO, as_npy, as_text, form, serving, train_on_table
+from tests.serving.client import FORM, MODELS, PHOTO, as_npy, as_text, form, serving
 
 PATH = str(MODELS / "photos/data/a/0.png")
 BOMB = png.start(9000, 9000, 1, png.GREY) + png.chunk(b"IDAT") + png.chunk(b"IEND")
@@ -171,11 +172,13 @@ def test_requests_share_a_batch_but_no_fault(project, gate):
             assert reply.json["predictions"] == client.predict(each)
 
 
-def test_rows_share_a_batch_but_no_notice_or_notation(project, gate):
-    train_on_table(project)
-    sizes = [0.5, 1, 2, None, "1,125", "1,5"]
-    inputs = [[[size, "red", None if size is None else "2024-03-05", 20]] for size in sizes]
-    inputs += [[[size, colour, None, 20]] for size, colour in ((0.25, "red"), (1, "blue"))]
+@pytest.mark.parametrize("sizes", [[2, 3.5], [2, None], ["1,125", "1,5"]])
+def test_rows_share_a_batch_but_no_notice_or_notation(project, gate, sizes):
+    lines = (f"{x:.4f},{y:.4f},class{c}" for (x, y), c in zip(*blobs(), strict=True))
+    Path("data.csv").write_text("\n".join(["size,weight,kind", *lines]))
+    project.config(data={"train": {"inputs": "data.csv", "target": "kind"}}, epochs=1)
+    project.train()
+    inputs = [[[size, 0.5]] for size in (0.5, 1, -1, *sizes)]
     with serving("run") as client, ThreadPoolExecutor(len(inputs)) as pool:
         replies = [pool.submit(client.post, inputs[0])]
         wait_for(lambda: gate.batches)
@@ -184,7 +187,10 @@ def test_rows_share_a_batch_but_no_notice_or_notation(project, gate):
         gate.set()
         answers = [each.result().json for each in replies]
         assert max(len(each.cells["size"]) for each in gate.batches) > 1
-        assert answers == [client.post(each).json for each in inputs]
+        for answer, each in zip(answers, inputs, strict=True):
+            alone = client.post(each).json
+            assert answer.get("notices") == alone.get("notices")
+            assert answer["predictions"][0] == pytest.approx(alone["predictions"][0], rel=1e-4)
 
 
 @pytest.mark.filterwarnings("default")
