@@ -15,6 +15,7 @@ from cnnctl.serving.batcher import Batcher
 from cnnctl.serving.model import ServedModel
 from tests.project import ROOT, blobs, wait_for
 from tests.serving.client import FORM, MODELS, PHOTO, as_npy, as_text, form, serving
+from tests.serving.test_answers import assert_same
 
 PATH = str(MODELS / "photos/data/a/0.png")
 BOMB = png.start(9000, 9000, 1, png.GREY) + png.chunk(b"IDAT") + png.chunk(b"IEND")
@@ -190,7 +191,7 @@ def test_rows_share_a_batch_but_no_notice_or_notation(project, gate, sizes):
         for answer, each in zip(answers, inputs, strict=True):
             alone = client.post(each).json
             assert answer.get("notices") == alone.get("notices")
-            assert answer["predictions"][0] == pytest.approx(alone["predictions"][0], rel=1e-4)
+            assert_same(answer["predictions"], alone["predictions"])
 
 
 @pytest.mark.filterwarnings("default")
