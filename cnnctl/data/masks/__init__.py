@@ -1,5 +1,6 @@
 """Masks, which give a class to each pixel of a picture.
 
-`layouts` finds them, `pairing` gives each picture its mask, `survey` learns how the masks mark
-their classes, `reading` turns a mask into class indices, and `writing` does the reverse.
+`assembly` makes each picture's mask from its mask pictures or annotation files, whose readers are
+in `formats`. `survey` learns how the masks mark their classes, `reading` turns a mask into class
+indices, and `writing` does the reverse.
 """

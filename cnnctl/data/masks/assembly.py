@@ -34,6 +34,10 @@ UNANNOTATED_CHOICES = (
 )
 
 
+class UnannotatedError(InputError):
+    """Some pictures look unfinished, and the source does not say what to do with them."""
+
+
 class Layer(NamedTuple):
     """One row of a manifest: a mask picture or an annotation file."""
 
@@ -198,7 +202,7 @@ def _settle_unannotated(
 def require_finished(masks: list[Mask], origin: str) -> None:
     """Refuse to learn as background the pictures that probably nobody has looked at."""
     if names := [Path(mask.picture).name for mask in masks if mask.status == "unfinished"]:
-        raise InputError(
+        raise UnannotatedError(
             f"has {len(names):,} of {counted(len(masks), 'picture')} that nobody seems to have "
             f"annotated ({listing(names, 3)}); {UNANNOTATED_CHOICES}",
             file=origin,

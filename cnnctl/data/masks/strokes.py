@@ -30,7 +30,7 @@ MIN_THIN_SHARE = 0.75
 MAX_MARKED_SHARE = 0.3
 """Strokes cover less than this share of a picture."""
 MAX_WIDTH = 0.08
-"""Their mean width is less than this share of the picture's longer side."""
+"""Their mean width is less than this share of the picture's shorter side."""
 MAX_AGREEMENT = 0.3
 """Across a stroke's outline, rises in brightness and falls differ by less than this share."""
 MAX_CONTRAST = 1.5
@@ -72,7 +72,7 @@ def _is_thin(classes: Array) -> bool:
     is_marked = classes > 0
     outline = sum(np.count_nonzero(np.diff(is_marked, axis=axis)) for axis in (0, 1))
     width = 2 * is_marked.sum() / max(outline, 1)
-    return bool(is_marked.mean() < MAX_MARKED_SHARE and width < MAX_WIDTH * max(classes.shape))
+    return bool(is_marked.mean() < MAX_MARKED_SHARE and width < MAX_WIDTH * min(classes.shape))
 
 
 def _blends_in(picture: Array, classes: Array) -> dict[int, bool]:
