@@ -17,6 +17,7 @@ from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.image_sets import UnreadableImagesError
 from cnnctl.data.kinds import kind_of
 from cnnctl.data.loading import Dataset, load_dataset
+from cnnctl.data.masks.assembly import UnannotatedError
 from cnnctl.data.opening import open_source
 from cnnctl.data.shortcuts.search import ShortcutError
 from cnnctl.data.splits.split import Split
@@ -99,6 +100,11 @@ class DraftTrials(Trials):
             )
         except ShortcutError as error:
             leave_out_giveaways(self._draft, error)
+        except UnannotatedError:
+            for source in self._draft.sources.values():
+                source["missing_targets"] = "drop"
+            keep = 'if they show nothing, set "missing_targets": "class"'
+            self.explain("dropped", f"the pictures that nobody has annotated; {keep}")
         except UnreadableImagesError as error:
             if config.skip_unreadable or error.share > MAX_SKIPPED:
                 raise

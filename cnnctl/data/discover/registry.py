@@ -9,6 +9,7 @@ from cnnctl.data.discover.layouts.mask_pictures import MaskPictures
 from cnnctl.data.discover.layouts.nnunet import NnUNet
 from cnnctl.data.discover.layouts.pascal_voc import PascalVoc
 from cnnctl.data.discover.layouts.unlabelled import Unlabelled
+from cnnctl.data.discover.layouts.yolo import Yolo
 
 LAYOUTS: tuple[Layout, ...] = (
     AnnotationFiles(),
@@ -19,4 +20,5 @@ LAYOUTS: tuple[Layout, ...] = (
     NnUNet(),
     PascalVoc(),
     Unlabelled(),
+    Yolo(),
 )
