@@ -107,7 +107,7 @@ def partition(
             reporter.notice(f"train_rate leaves {counted(len(rest), 'sample')} unused")
         else:
             assigned["train"], assigned["test"] = splitter.with_every_class(
-                assigned["train"], rest, pinned(TESTED)
+                assigned["train"], rest, pinned(TESTED), kept=2 if config.validation_rate else 1
             )
     if config.validation_rate:
         assigned["train"], assigned["validation"] = splitter.cut(

@@ -72,10 +72,13 @@ class Splitter:
         end = ends[np.abs(ends - share * len(rows)).argmin()]
         return np.sort(ordered[:end]), np.sort(ordered[end:])
 
-    def with_every_class(self, first: Array, rest: Array, pinned: Array) -> tuple[Array, Array]:
+    def with_every_class(
+        self, first: Array, rest: Array, pinned: Array, kept: int
+    ) -> tuple[Array, Array]:
         """Move a group to `rest` for each class that only the size of its groups has kept out.
 
         With two patients in each class, a fifth of the rows would otherwise test just one class.
+        At least `kept` groups of the class stay among the `first` rows.
         """
         if self.classes is None or self.hashes is None or self.seed is None:
             return first, rest
@@ -83,7 +86,7 @@ class Splitter:
         for label in np.setdiff1d(self.classes[first], self.classes[rest]):
             own = first[self.classes[first] == label]
             movable = own[pinned[own] >= 0]
-            if share * len(own) >= 2 and self._group_count(own) > 1 and len(movable):
+            if share * len(own) >= 2 and self._group_count(own) > kept and len(movable):
                 chosen = movable[self.hashes[movable].argmax()]
                 moves = self.group_ids[first] == self.group_ids[chosen]
                 first, rest = first[~moves], np.union1d(rest, first[moves])
