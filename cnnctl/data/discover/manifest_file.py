@@ -23,6 +23,7 @@ FILE_NAME = "manifest.csv"
 """A manifest of this name speaks for the folder that it lies in."""
 COLUMNS = Row._fields
 HEAD_CHARACTERS = 4096
+EMPTY_MASK = f"its mask is empty; if nothing is marked, give it the label {BACKGROUND}"
 
 
 def manifest_columns(path: Path) -> list[str]:
@@ -62,16 +63,14 @@ def read_manifest(listing: Listing, path: Path, reporter: Reporter) -> Manifest:
         Row(image, label or None, mask or None, group or None, split)
         for (image, label, mask, group), split in zip(columns, splits, strict=True)
     ]
-    advice = (
-        f"its mask is empty in {path.name}; if nothing is marked, give it the label {BACKGROUND}"
-    )
-    marked = {row.image for row in rows if row.mask or row.label == BACKGROUND}
-    faults = {row.image: advice for row in rows if any(masks) and row.image not in marked}
-    left_out = dict.fromkeys(listing.pictures, "not named in the manifest")
-    if not any(masks) and "labels" not in listing.query.wanted and "masks" in listing.query.wanted:
+    has_masks, wanted = any(masks), listing.query.wanted
+    if not has_masks and "masks" in wanted and "labels" not in wanted:
         raise InputError('names no masks; fill in the column "mask"', file=path)
+    marked = {row.image for row in rows if row.mask or row.label == BACKGROUND}
+    faults = {row.image: EMPTY_MASK for row in rows if has_masks and row.image not in marked}
+    left_out = dict.fromkeys(listing.pictures, "not named in the manifest")
     manifest = Manifest(listing.root, rows, [path.name], left_out, faults)
-    if "label" in cells and not any(masks) and names == cells["image"]:
+    if "label" in cells and not has_masks and names == cells["image"]:
         keys = {"file": "image", "target": "label", "folder": str(listing.root)}
         keys |= {"group": "group"} if any(cells.get("group", ())) else {}
         manifest.tables.update(dict.fromkeys(splits, source.model_copy(update=keys)))

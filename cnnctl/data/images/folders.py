@@ -55,7 +55,7 @@ def is_picture(folder: Path, name: str) -> bool:
     return is_image_name(name) or is_bare_dicom(os.path.join(folder, name))  # noqa: PTH118
 
 
-def entries(folder: Path) -> tuple[list[str], list[str]]:
+def entries(folder: Path | str) -> tuple[list[str], list[str]]:
     """Return the visible folders and files in a folder, in natural order."""
     folders: list[str] = []
     files: list[str] = []
@@ -69,19 +69,21 @@ def entries(folder: Path) -> tuple[list[str], list[str]]:
     return sorted(folders, key=natural_key), sorted(files, key=natural_key)
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
-    real = folder.resolve()
-    if real in above:  # A link leads back to a folder above.
-        return
+def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
+    """Yield the files below a folder. The last of `above` is its real path."""
     folders, files = entries(folder)
     yield from (prefix + name for name in files)
     for name in folders:
-        yield from _walk(folder / name, f"{prefix}{name}/", above | {real})
+        # Paths are kept as text here, since a set may have a folder for every picture.
+        real = os.path.join(above[-1], name)  # noqa: PTH118
+        real = os.path.realpath(real) if os.path.islink(real) else real  # noqa: PTH114
+        if real not in above:  # A link may lead back to a folder above.
+            yield from _walk(f"{folder}{os.sep}{name}", f"{prefix}{name}/", (*above, real))
 
 
 def all_files(folder: Path) -> list[str]:
     """Return the visible files in and below a folder, in natural order."""
-    return list(_walk(folder, "", frozenset()))
+    return list(_walk(str(folder), "", (os.path.realpath(folder),)))
 
 
 def find_images(folder: Path, reporter: Reporter) -> ImageFiles:

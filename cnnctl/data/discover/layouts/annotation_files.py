@@ -1,8 +1,19 @@
 """A file of outlines for many pictures: COCO, Label Studio's regions, or a table of run lengths."""
 
+import re
+
 from cnnctl.core.text import listing as listed
 from cnnctl.data.discover.layout import Layout, NearMissError
-from cnnctl.data.discover.listing import Listing, below, common_folder, inside, joined, parent, stem
+from cnnctl.data.discover.listing import (
+    Listing,
+    basename,
+    below,
+    common_folder,
+    inside,
+    joined,
+    parent,
+    stem,
+)
 from cnnctl.data.discover.manifest import Manifest, Row
 from cnnctl.data.discover.mask_detection import find_masks
 from cnnctl.data.discover.mask_pairs import by_split
@@ -11,6 +22,8 @@ from cnnctl.data.discover.names import split_in
 from cnnctl.data.masks.annotations import format_of, read_annotations
 
 FORMATS = ("COCO", "Label Studio", "run-length")
+OTHER_USE = re.compile("submission|keypoints|panoptic", re.IGNORECASE)
+"""Such files lie beside the outlines in Kaggle's sets and in COCO itself."""
 MAX_TRIED = 30
 
 
@@ -46,7 +59,7 @@ def _outline_files(listing: Listing) -> list[str]:
         return []
     stems = set(map(stem, listing.pictures))
     files = [name for name in files if stem(name) not in stems or len(files) == 1]
-    files = [name for name in files if "submission" not in stem(name).lower()]
+    files = [name for name in files if not OTHER_USE.search(basename(name)) or len(files) == 1]
     return [name for name in files[:MAX_TRIED] if format_of(listing.root / name) in FORMATS]
 
 
