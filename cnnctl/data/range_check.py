@@ -16,6 +16,7 @@ FAR_SPANS = 10
 """A value is far outside its training range if it lies this many such ranges beyond it."""
 FAINT = 8
 """Pixels of 0–1 and standardised pixels stay below this; a picture of 0–255 does not."""
+SHORT_ROW = 128
 
 
 class RangeCheck:
@@ -40,16 +41,21 @@ class RangeCheck:
                 )
             if self._floor.max() <= low and high <= self._ceiling.min():
                 return samples
-        if not (
-            self._has_noted
-            or (all_true(samples >= self._floor) and all_true(samples <= self._ceiling))
-        ):
-            self._note_far(samples.reshape(-1, samples.shape[-1]))
+        if not self._has_noted:
+            width = math.gcd(samples.size, len(self._floor))
+            values, floor, ceiling = (
+                samples.reshape(-1, width),
+                self._floor[:width],
+                self._ceiling[:width],
+            )
+            if not (all_true(values >= floor) and all_true(values <= ceiling)):
+                self._note_far(samples.reshape(-1, samples.shape[-1]))
         return samples
 
     def _note_far(self, values: Array) -> None:
-        trained = self._preprocessing
-        for row, channel in np.argwhere((values < self._floor) | (values > self._ceiling))[:1]:
+        trained, channels = self._preprocessing, values.shape[1]
+        is_far = (values < self._floor[:channels]) | (values > self._ceiling[:channels])
+        for row, channel in np.argwhere(is_far)[:1]:
             name = f"{'feature' if len(trained.shape) == 1 else 'channel'} {channel}"
             if len(trained.shape) == 1 and trained.columns:
                 name = f"column {trained.feature_names[channel]!r}"
@@ -64,11 +70,14 @@ class RangeCheck:
 def _limits(low: tuple[float, ...], high: tuple[float, ...]) -> tuple[Array, Array]:
     """Return the least and the greatest usual value of each channel, given its training range.
 
-    They are cached, since computing them takes longer than a small network does for a row.
+    They are cached, since computing them takes longer than a small network does for a row. Those
+    of a few channels are repeated, since NumPy compares short rows slowly.
     """
     spans = np.subtract(high, low)
     margins = np.where(spans > 0, FAR_SPANS * spans, np.inf)
-    return np.maximum(low - margins, -LARGEST_VALUE), np.minimum(high + margins, LARGEST_VALUE)
+    limits = np.clip([low - margins, high + margins], -LARGEST_VALUE, LARGEST_VALUE)
+    floor, ceiling = np.tile(limits, SHORT_ROW if len(low) < SHORT_ROW else 1)
+    return floor, ceiling
 
 
 def _is_other_scale(samples: Array, low: float, high: float, white: float) -> bool:

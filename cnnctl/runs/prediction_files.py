@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from pydantic_core import to_json
 
+from cnnctl.core.arrays import Array
 from cnnctl.core.files import replace_atomically
 from cnnctl.data.archives import naming_archives
 from cnnctl.data.splits.split import Split
@@ -40,31 +42,37 @@ def _digits(spec: ModelSpec) -> int:
     return int(min(FLOAT32_DIGITS + math.log10(max(ratio, 1)), FLOAT64_DIGITS))
 
 
-def _json_values(columns: Columns) -> list[list[Any]]:
-    """Return each column's values as JSON has them, in which `input` is always text."""
-    names, *others = (column.tolist() for column in columns.values())
-    return [list(map(str, names)), *others]
-
-
 def as_records(columns: Columns) -> list[dict[str, Any]]:
-    """Return a dictionary for each row."""
-    rows = zip(*_json_values(columns), strict=True)
+    """Return a dictionary for each row, in which `input` is always text."""
+    names, *others = (column.tolist() for column in columns.values())
+    rows = zip(map(str, names), *others, strict=True)
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def write_json(file: BinaryIO, batches: Iterable[Columns]) -> None:
-    """Write one JSON object, whose list `predictions` has a line for each row."""
-    opening, separator = '{"predictions": [', "\n"
+    """Write one JSON object, whose list `predictions` has a line for each of `as_records`."""
+    opening, separator = b'{"predictions": [', b"\n"
     for columns in batches:
-        # Encoding whole columns is several times quicker than encoding rows. No value holds a
-        # line end once it is encoded, so that can separate them.
-        texts = (json.dumps(values, separators=("\n", "")) for values in _json_values(columns))
-        rows = zip(*(text[1:-1].split("\n") for text in texts), strict=True)
+        names, *others = columns.values()
+        texts = _json_texts(list(map(str, names.tolist())))
+        rows = zip(texts, *map(_json_cells, others), strict=True)
         fields = ", ".join(json.dumps(key).replace("%", "%%") + ": %s" for key in columns)
-        lines = ",\n".join(map(f"{{{fields}}}".__mod__, rows))
-        file.write(f"{opening}{separator}{lines}".encode())
-        opening, separator = "", ",\n"
-    file.write(f"{opening}\n]}}\n".encode())
+        lines = b",\n".join(map(f"{{{fields}}}".encode().__mod__, rows))
+        file.write(opening + separator + lines)
+        opening, separator = b"", b",\n"
+    file.write(opening + b"\n]}\n")
+
+
+def _json_cells(column: Array) -> list[bytes]:
+    """Encode a whole column at once. Pydantic writes numbers several times faster than `json`."""
+    if column.dtype.kind in "biuf":
+        return to_json(column.tolist())[1:-1].split(b",")
+    return _json_texts(column.tolist())
+
+
+def _json_texts(texts: list[str]) -> list[bytes]:
+    # No text holds a line end once it is encoded, so that can separate them.
+    return json.dumps(texts, separators=("\n", "")).encode()[1:-1].split(b"\n")
 
 
 def write_npy(file: BinaryIO, batches: Iterable[Predictions], spec: ModelSpec) -> None:

@@ -154,7 +154,7 @@ class Task:
 
     def recipe(self) -> "Recipe":
         """Return what chooses the network and its training for `init`."""
-        raise NotImplementedError
+        raise InputError(f"the task {self.name} has no recipe; write its config by hand")
 
     def report(self) -> "Report":
         """Return what the report and the terminal show of this task's models."""

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.arrays import Array, Shape, all_true
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
@@ -61,6 +62,7 @@ class ArrayInMemory:
         return (self.values[start : start + rows] for start in range(0, len(self.values), rows))
 
 
+@cache
 def engine_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
     """Return the smallest dtype that the engine takes and that holds these values."""
     return np.dtype(next((kind for kind in ENGINE_DTYPES if np.can_cast(stored, kind)), np.float64))
@@ -190,11 +192,9 @@ def is_one_sample(array: ArrayFile | ArrayInMemory, form: InputSpec) -> bool:
 
 def check_finite(samples: Array, start: int, origin: str) -> Array:
     """Refuse NaN, infinity and what float32 cannot hold, naming the row."""
-    if samples.dtype.kind != "f":
+    if samples.dtype.kind != "f" or all_true(is_finite := np.abs(samples) <= LARGEST_VALUE):
         return samples
-    if samples.min() >= -LARGEST_VALUE and samples.max() <= LARGEST_VALUE:
-        return samples
-    first = int((np.abs(samples) <= LARGEST_VALUE).argmin())
+    first = int(is_finite.argmin())
     value = float(samples.flat[first])
     raise InputError(
         f"holds {'NaN' if math.isnan(value) else value}; every input must be a finite number, so "

@@ -94,7 +94,7 @@ class LabelCheck:
 
     def judge(self, evidence: Evidence) -> Judgement | str:
         """Judge every target, or say why not in words that follow "Not checked:"."""
-        return f"labels, as the {self.reader.task} task has none"
+        return f"labels, as the {self.reader.task} task has none that can be checked"
 
 
 def noise_rate(chances_right: Array) -> float:
