@@ -17,6 +17,7 @@ FAR_SPANS = 10
 FAINT = 8
 """Pixels of 0–1 and standardised pixels stay below this; a picture of 0–255 does not."""
 SHORT_ROW = 128
+"""The limits of fewer channels than this are repeated this many times."""
 
 
 class RangeCheck:
@@ -26,10 +27,11 @@ class RangeCheck:
         self._preprocessing, self._origin, self._reporter = preprocessing, origin, reporter
         self._low, self._high = math.inf, -math.inf
         self._has_noted = False
-        self._floor, self._ceiling = _limits(tuple(preprocessing.low), tuple(preprocessing.high))
+        self._trained = tuple(preprocessing.low), tuple(preprocessing.high)
 
     def add(self, samples: Array) -> Array:
         """Judge all samples so far, so that one dark picture among many is no fault."""
+        floor, ceiling = _limits(*self._trained, samples.dtype)
         if (white := self._preprocessing.white) is not None:
             low, high = float(samples.min()), float(samples.max())
             self._low, self._high = min(self._low, low), max(self._high, high)
@@ -39,35 +41,31 @@ class RangeCheck:
                     f"data are pixels of 0–{white:g}; scale them to that range",
                     file=self._origin,
                 )
-            if self._floor.max() <= low and high <= self._ceiling.min():
+            if floor.max() <= low and high <= ceiling.min():
                 return samples
         if not self._has_noted:
-            width = math.gcd(samples.size, len(self._floor))
-            values, floor, ceiling = (
-                samples.reshape(-1, width),
-                self._floor[:width],
-                self._ceiling[:width],
-            )
-            if not (all_true(values >= floor) and all_true(values <= ceiling)):
-                self._note_far(samples.reshape(-1, samples.shape[-1]))
+            width = math.gcd(samples.size, len(floor))
+            values = samples.reshape(-1, width)
+            if not all_true(is_usual := (values >= floor[:width]) & (values <= ceiling[:width])):
+                self._note_far(samples, int(is_usual.argmin()))
         return samples
 
-    def _note_far(self, values: Array) -> None:
-        trained, channels = self._preprocessing, values.shape[1]
-        is_far = (values < self._floor[:channels]) | (values > self._ceiling[:channels])
-        for row, channel in np.argwhere(is_far)[:1]:
-            name = f"{'feature' if len(trained.shape) == 1 else 'channel'} {channel}"
-            if len(trained.shape) == 1 and trained.columns:
-                name = f"column {trained.feature_names[channel]!r}"
-            self._reporter.notice(
-                f"{self._origin}: {name} reaches {values[row, channel]:g}, far outside training's "
-                f"{trained.low[channel]:g} to {trained.high[channel]:g}; are the units the same?"
-            )
-            self._has_noted = True
+    def _note_far(self, samples: Array, position: int) -> None:
+        trained, channel = self._preprocessing, position % samples.shape[-1]
+        name = f"{'feature' if len(trained.shape) == 1 else 'channel'} {channel}"
+        if len(trained.shape) == 1 and trained.columns:
+            name = f"column {trained.feature_names[channel]!r}"
+        self._reporter.notice(
+            f"{self._origin}: {name} reaches {samples.flat[position]:g}, far outside training's "
+            f"{trained.low[channel]:g} to {trained.high[channel]:g}; are the units the same?"
+        )
+        self._has_noted = True
 
 
 @lru_cache(maxsize=8)
-def _limits(low: tuple[float, ...], high: tuple[float, ...]) -> tuple[Array, Array]:
+def _limits(
+    low: tuple[float, ...], high: tuple[float, ...], dtype: np.dtype
+) -> tuple[Array, Array]:
     """Return the least and the greatest usual value of each channel, given its training range.
 
     They are cached, since computing them takes longer than a small network does for a row. Those
@@ -76,6 +74,7 @@ def _limits(low: tuple[float, ...], high: tuple[float, ...]) -> tuple[Array, Arr
     spans = np.subtract(high, low)
     margins = np.where(spans > 0, FAR_SPANS * spans, np.inf)
     limits = np.clip([low - margins, high + margins], -LARGEST_VALUE, LARGEST_VALUE)
+    limits = limits.astype(np.result_type(dtype, np.float32))
     floor, ceiling = np.tile(limits, SHORT_ROW if len(low) < SHORT_ROW else 1)
     return floor, ceiling
 

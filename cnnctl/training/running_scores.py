@@ -17,7 +17,7 @@ class RunningScores:
     def __init__(self, plan: Plan, runner: Runner) -> None:
         self._metrics = plan.metrics(plan.spec)
         self._state = self._metrics.new_state()
-        self._runner = runner
+        self._read = runner.read
         self._targets = plan.train.targets
         widths = {name: runner.program.ports[name].size for name in self._metrics.training_outputs}
         self._room = COLLECTED_VALUES // max(sum(widths.values()), 1)
@@ -32,12 +32,12 @@ class RunningScores:
     def add(self, positions: Array, loss: float) -> None:
         """Keep the outputs of the step that has just run, and the sum of its samples' losses."""
         start, rows = self._rows, len(positions)
-        self._rows += rows
+        self._rows = end = start + rows
         self._loss += loss
         self._positions.append(positions)
         for name, collected in self._outputs.items():
-            collected[start : self._rows] = self._runner.read(name)[:rows]
-        if self._rows > self._room:
+            collected[start:end] = self._read(name)[:rows]
+        if end > self._room:
             self.state()
 
     def state(self) -> MetricState:

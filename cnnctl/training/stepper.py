@@ -47,6 +47,12 @@ class Stepper:
         self._feed = self.runner.feed(plan.train)
         self._shuffle_key = stream_key(plan.training.seed, "shuffle")
         self._samples = len(plan.train)
+        self._last_index = plan.length.per_epoch - 1
+        rest = min(plan.batch_size, self._samples - self._last_index * plan.batch_size)
+        # These are a batch's rows, with the start and the end of this rank's share.
+        self._full_batch = (plan.batch_size, *ranks.share(plan.batch_size))
+        self._last_batch = (rest, *ranks.share(rest))
+        self._is_alone = ranks.size == 1
         self._summed: Array | None = None
         self._epoch = -1
         self._order = self._positions = np.empty(0, np.int64)
@@ -74,7 +80,7 @@ class Stepper:
     def advance(self, rate: float) -> float:
         """Take the next step, and return this rank's part of the batch's mean loss."""
         step, runner = self.stage(rate), self.runner
-        if self._ranks.size == 1:
+        if self._is_alone:
             runner.run(step)
         else:
             # Each rank's loss is divided by the whole batch's rows, so a plain sum weighs rightly.
@@ -86,22 +92,20 @@ class Stepper:
 
     def stage(self, rate: float) -> Step:
         """Put this rank's share of the next batch in place."""
-        plan = self._plan
-        epoch, index = divmod(self.number, plan.length.per_epoch)
+        plan, augmenter = self._plan, self._plan.augmenter
+        epoch, index = divmod(self.number, self._last_index + 1)
         if epoch != self._epoch:
             self._epoch, self._order = epoch, permutation(self._shuffle_key, epoch, self._samples)
             if (part := plan.train.in_epoch(epoch)) is not plan.train:
                 self._feed = self.runner.feed(part)
         start = index * plan.batch_size
-        rows = min(plan.batch_size, self._samples - start)
-        first, last = self._ranks.share(rows)
+        rows, first, last = self._last_batch if index == self._last_index else self._full_batch
         self._positions = self._order[start + first : start + last]
         self._feed(self._positions)
-        if plan.augmenter and plan.augmenter.mixes:
-            self.runner.write("mixing", plan.augmenter.mixing(self.number, range(first, last)))
-        if plan.augmenter and plan.augmenter.changes:
-            batch = self._order[start : start + rows]
-            settings = plan.augmenter.parameters(self.number, epoch, batch)
+        if augmenter and augmenter.mixes:
+            self.runner.write("mixing", augmenter.mixing(self.number, range(first, last)))
+        if augmenter and augmenter.changes:
+            settings = augmenter.parameters(self.number, epoch, self._order[start : start + rows])
             self.runner.write("augmentation", settings[first:last])
         return Step(last - first, self.number, rate, first, rows)
 

@@ -7,14 +7,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.project import assert_same_run
+from tests.project import ROOT, assert_same_run
 
 WITH_PEAKS = f"""
 import typing, cnnctl.tasks
 cnnctl.tasks.__path__.append({str(Path(__file__).parent)!r})
 cnnctl.tasks.TaskName = typing.Literal[cnnctl.tasks.TaskName, "peaks"]
-from cnnctl.cli.main import main
-main()
+"""
+COMMAND = "from cnnctl.cli.main import main; main()"
+SERVE = f"""
+import json, pathlib, sys
+sys.path.append({str(ROOT)!r})
+from tests.serving.client import serving
+with serving("run") as client:
+    assert client.call("GET", "/").status == 200
+    print(json.dumps(client.predict(pathlib.Path("some.npy").read_bytes())))
 """
 LAYERS = [
     {"type": "conv", "filters": 8, "kernel": 3, "padding": 1, "activation": "relu", "name": "body"},
@@ -36,7 +43,7 @@ def run(project):
     project.config((signals, cells), LAYERS, "peaks", epochs=20, schedule="constant")
 
     def run(*arguments, code=0):
-        assert project.start(*arguments, script=WITH_PEAKS).wait() == code, errors()
+        assert project.start(*arguments, script=WITH_PEAKS + COMMAND).wait() == code, errors()
         return Path("out.txt").read_text()
 
     return run
@@ -53,8 +60,6 @@ def test_it_trains_evaluates_and_predicts(run):
     assert evaluated["accuracy"] == trained["accuracy"]
     assert evaluated["loss"] == pytest.approx(trained["loss"], rel=1e-4)
 
-    assert "no score to test" in run("compare", "run", "run")
-
     predicted = list(csv.DictReader(run("predict", "run", "data.npz").splitlines()))
     assert list(predicted[0]) == ["input", "peaks"] and "Found 450 peaks." in errors()
     truth = np.load("data.npz")["y"]
@@ -62,6 +67,34 @@ def test_it_trains_evaluates_and_predicts(run):
         for row in csv.DictReader(file):
             assert row["target"] == truth[int(row["input"])]
             assert row["peaks"] == predicted[int(row["input"])]["peaks"]
+
+
+def test_the_commands_that_read_a_model_work_or_say_why_not(run):
+    run("train", "net.json", "--out", "run")
+    assert "accuracy" in Path("run/report.html").read_text(encoding="utf-8")
+    assert "50 parameters" in run("summary", "run")
+    assert "no score to test" in run("compare", "run", "run")
+    assert "a peak at each place" in run("export", "run", "--output", "peaks.onnx")
+    run("explain", "run", "data.npz", "--output", "maps", code=2)
+    assert errors().endswith("Error: the task peaks has no class or target to explain\n")
+
+
+def test_the_commands_that_read_a_config_work_or_say_why_not(run):
+    run("init", "data.npz", "--task", "peaks", "--output", "new.json", code=2)
+    assert errors().endswith("Error: the task peaks has no recipe; write its config by hand\n")
+    assert "to train in batches" in run("summary", "net.json")
+    assert "training step" in run("profile", "net.json", "--seconds", "0.05")
+    assert "Not checked: labels" in run("audit", "net.json")
+    run("tune", "net.json", "--minutes", "0.05", "--output", "tuned.json")
+    assert json.loads(Path("tuned.json").read_text())["task"] == "peaks"
+
+
+def test_it_is_served(run, project):
+    run("train", "net.json", "--out", "run")
+    signals, cells = np.load("data.npz").values()
+    np.save("some.npy", signals[:8])
+    assert project.start(script=WITH_PEAKS + SERVE).wait() == 0, errors()
+    assert [row["peaks"] for row in json.loads(Path("out.txt").read_text())] == list(cells[:8])
 
 
 def test_it_resumes_exactly_and_notices_other_targets(run):

@@ -110,8 +110,9 @@ class _Loop:
     def _take_steps(self) -> bool:
         """Take steps until the end or a signal, and return whether it was a signal."""
         stepper, context, per_epoch = self._stepper, self._context, self._plan.length.per_epoch
+        end = stepper.number if self._is_finished else self._plan.length.total
         report_at, save_at = 0.0, time.monotonic() + CHECKPOINT_SECONDS
-        while not self._is_finished:
+        while stepper.number < end:
             loss = stepper.advance(self._rates.at(stepper.number))
             now = time.monotonic()
             loss, stop, save = context.ranks.total(loss, context.interrupts.number, now >= save_at)
@@ -122,9 +123,10 @@ class _Loop:
                 context.reporter.stepped(stepper.number, loss)
             if stepper.number % per_epoch == 0:
                 self._end_epoch()
+                end = stepper.number if self._is_finished else end
             if stop:
                 return True
-            if (save or stepper.number == per_epoch) and not self._is_finished:
+            if (save or stepper.number == per_epoch) and stepper.number < end:
                 self._save_checkpoint()
                 save_at = time.monotonic() + CHECKPOINT_SECONDS
         return False
