@@ -80,8 +80,7 @@ class Postprocessing:
 
     def check_probabilities(self, place: str) -> None:
         """Refuse the option that asks for probabilities, if the model cannot print them."""
-        if not self.classes:
-            raise InputError("this model gives values, not classes", place=place)
+        raise InputError("this model gives values, not classes", place=place)
 
     def decisions(self, outputs: Outputs) -> list[Array]:
         """Return the cells of each of the `decision_columns`."""
@@ -108,6 +107,10 @@ class Postprocessing:
         """Refuse a threshold that the model cannot decide by."""
         task = self.preprocessing.targets.task
         raise InputError(f"does not apply to {task}; remove it", place=place)
+
+    def onnx_facts(self) -> dict[str, Any]:
+        """Return what an ONNX file's metadata says of the outputs. None stands for nothing."""
+        return {"targets": self.names or None}
 
     def onnx_outputs(
         self, graph: OnnxBuilder, network: Network, outputs: str

@@ -99,6 +99,13 @@ class LabelPostprocessing(Postprocessing):
     def classes(self) -> list[str]:
         return self.names
 
+    def check_probabilities(self, place: str) -> None:
+        """These models have them."""
+
+    def onnx_facts(self) -> dict[str, Any]:
+        index = self.preprocessing.targets.positive
+        return {"classes": self.names, "positive": None if index is None else self.names[index]}
+
     def labels(self, outputs: Array) -> list[Any]:
         """Return what `decide` chooses, by name."""
         raise NotImplementedError

@@ -89,18 +89,16 @@ def _apply_link(graph: Graph, spec: ModelSpec, scores: str) -> str:
 
 def metadata(spec: ModelSpec) -> dict[str, str]:
     """Return what a program that runs the graph must know. Lists and objects are JSON."""
-    preprocessing, targets = spec.preprocessing, spec.targets
+    preprocessing = spec.preprocessing
     white, columns = preprocessing.white, preprocessing.columns
     units = "as in the training data" if white is None else f"from 0 to {white:g}"
     notations = preprocessing.layout.notations if preprocessing.layout else {}
     percents = [name for name, notation in notations.items() if notation.scale == "percent"]
     facts = {
-        "task": targets.task,
+        "task": spec.targets.task,
         "input": f"[batch, {AXES[len(preprocessing.shape)]}], values {units}, not normalised",
         "output": spec.postprocessing.meaning,
-        "classes" if spec.postprocessing.classes else "targets": targets.names or None,
-        "positive": None if targets.positive is None else targets.names[targets.positive],
-        "masks": targets.masks and targets.masks.model_dump(),
+        **spec.postprocessing.onnx_facts(),
         "zoom": preprocessing.zoom,
         "threshold": spec.threshold,
         "backbones": backbone_terms(spec.pretrained) or None,

@@ -57,6 +57,10 @@ class MaskPostprocessing(Postprocessing):
     def value_columns(self, probabilities: bool) -> list[str]:
         return self.names
 
+    def onnx_facts(self) -> dict[str, Any]:
+        coding = self.preprocessing.targets.masks
+        return {"classes": self.names, "masks": coding and coding.model_dump()}
+
     def check_probabilities(self, place: str) -> None:
         raise InputError("each pixel has its own; Python's predict gives them", place=place)
 
