@@ -72,12 +72,11 @@ def main(root: Path) -> bool:
     print(f"| layout | {FILES // 10:,} files | {FILES:,} | growth |\n| --- | --- | --- | --- |")
     passes = True
     for layout in LAYOUTS:
-        times = []
-        for files in (FILES // 10, FILES):
-            if not (folder := root / f"{layout} {files}").exists():
+        folders = {files: root / f"{layout} {files}" for files in (FILES // 10, FILES)}
+        for files, folder in folders.items():
+            if not folder.exists():
                 make(folder, layout, files)
-            times.append(min(seconds(folder) for _ in range(3)))
-        small, large = times
+        small, large = np.min([list(map(seconds, folders.values())) for _ in range(3)], axis=0)
         print(f"| {layout} | {small:.2f} | {large:.2f} | {large / small:.1f} |", flush=True)
         passes &= large <= MAX_SECONDS and large < MAX_GROWTH * small
     return passes

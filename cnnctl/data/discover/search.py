@@ -1,6 +1,9 @@
 """Finding the one layout that explains a source's files."""
 
+import gc
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -65,6 +68,19 @@ class _Fit(NamedTuple):
     manifest: Manifest
 
 
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Pause Python's search for reference cycles, which would visit every row again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_cycle_collection()
 def discover(query: Query, reporter: Reporter) -> Discovery:
     """Find the samples of a folder or a manifest. Raises `NoLayoutError` rather than guess."""
     path = Path(query.source.inputs)
