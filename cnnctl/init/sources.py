@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.archives import on_disk
+from cnnctl.data.arrays.files import is_array_file
 from cnnctl.data.arrays.series import SeriesFile, is_series_file
 from cnnctl.data.arrays.source import open_arrays, series_parts
 from cnnctl.data.collection import Annotation
@@ -20,6 +22,7 @@ from cnnctl.data.discover.manifest import Manifest
 from cnnctl.data.discover.manifest_file import manifest_columns, write_manifest
 from cnnctl.data.discover.refusal import NoLayoutError
 from cnnctl.data.discover.search import Discovery, discover, discover_table, speaks_for_folder
+from cnnctl.data.images.folders import all_files
 from cnnctl.data.kinds import kind_of, require_present
 from cnnctl.data.opening import read_side
 from cnnctl.data.tables.numbers import Notation
@@ -60,7 +63,8 @@ def find_data(draft: Draft, request: DataRequest) -> dict[str, Any]:
         source |= speaks_for_folder(path)
     draft.sources["train"] = source
     found: Discovery | None = None
-    if "masks" in source or kind_of(Path(source["inputs"])) == "images" or manifest_columns(path):
+    is_manifest = request.targets in ([], ["label"]) and manifest_columns(path)
+    if "masks" in source or kind_of(Path(source["inputs"])) == "images" or is_manifest:
         found = _describe_pictures(draft, source, request, wanted)
     elif "labels" not in wanted and "masks" in wanted:
         raise InputError("has no masks that could be found; name them with --masks", file=path)
@@ -77,7 +81,10 @@ def find_data(draft: Draft, request: DataRequest) -> dict[str, Any]:
         return _account(draft, found, request.manifest)
     if request.manifest:
         raise InputError("is for pictures in files, which this data lacks", place="--manifest")
-    return {"layout": kind_of(path), "files": {"inputs": 1, "annotations": 0}}
+    names = all_files(path) if path.is_dir() else []
+    others = sum(not (is_array_file(path / name) or is_series_file(path / name)) for name in names)
+    files = {"inputs": max(len(names) - others, 1), "annotations": 0}
+    return {"layout": kind_of(path), "files": files | ({"not an array": others} if others else {})}
 
 
 def _on_disk(request: DataRequest, reporter: Reporter) -> DataRequest:
@@ -113,13 +120,15 @@ def _describe_pictures(
     try:
         found = discover(Query(wanted, SourceConfig(**source)), draft.reporter)
         choice = task_for_pictures(found.manifest, found.annotation)
-        if not (choice or request.task or any(found.manifest.tables)):
+        if not (choice or request.task or found.manifest.tables):
             choice = task_for_values(_labels_of(found), is_named_class=True)
     except NoLayoutError as error:
         if request.manifest:
             write_manifest(request.manifest, error.template, error.columns)
             draft.reporter.notice(f"Wrote {request.manifest}, to fill in")
         raise
+    if found.layout == "manifest":
+        source.pop("target", None)
     if "train" in found.manifest.tables:
         _describe_label_table(draft, source, request, found, choice and choice.task)
     if choice or request.task:
@@ -127,7 +136,7 @@ def _describe_pictures(
     return found
 
 
-def _labels_of(found: Discovery) -> np.ndarray:
+def _labels_of(found: Discovery) -> Array:
     """Return the training labels, and refuse a folder in which they do not settle the task."""
     labels = [row.label for row in found.manifest.rows if row.split == "train" and row.label]
     if len(set(labels)) < 2:

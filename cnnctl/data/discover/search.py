@@ -85,7 +85,8 @@ def discover(query: Query, reporter: Reporter) -> Discovery:
     """Find the samples of a folder or a manifest. Raises `NoLayoutError` rather than guess."""
     path = Path(query.source.inputs)
     table = path / FILE_NAME if path.is_dir() else path
-    columns = [] if query.source.masks else manifest_columns(table)
+    is_about_other = query.source.masks or query.source.target not in (None, "label")
+    columns = [] if is_about_other else manifest_columns(table)
     if columns and (table == path or "mask" in columns or "labels" in query.wanted):
         listing = Listing(table.parent, all_files(table.parent), query=query)
         manifest = read_manifest(listing, table, reporter)

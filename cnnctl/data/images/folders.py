@@ -66,7 +66,12 @@ def entries(folder: Path | str) -> tuple[list[str], list[str]]:
                     (folders if entry.is_dir() else files).append(entry.name)
     except OSError as error:
         raise InputError(f"cannot be listed: {error.strerror}", file=folder) from error
-    return sorted(folders, key=natural_key), sorted(files, key=natural_key)
+    return _in_natural_order(folders), _in_natural_order(files)
+
+
+def _in_natural_order(names: list[str]) -> list[str]:
+    # Two quick sorts bring most names nearly into order, and so spare the slow one its work.
+    return sorted(sorted(sorted(names), key=len), key=natural_key)
 
 
 def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
