@@ -19,7 +19,7 @@ from unittest import mock
 import numpy as np
 from PIL import Image
 
-from cnnctl.data import loading
+from cnnctl.data import fitting
 from cnnctl.data.config import DataConfig
 from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.leaks import relations
@@ -44,7 +44,7 @@ def load_unchecked(config: str) -> None:
     """Without sketches or links between samples, to show what the leak checks cost."""
     with (
         mock.patch.object(
-            loading,
+            fitting,
             "take_fingerprints",
             lambda _, pool, *others: plain_fingerprints(pool.identities),
         ),

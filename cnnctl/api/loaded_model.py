@@ -27,7 +27,6 @@ from cnnctl.data.in_memory import DataWriter, as_numbers, has_names, is_frame
 from cnnctl.data.stream import InputStream
 from cnnctl.data.tables.formats.records import open_frame
 from cnnctl.data.tables.source import TableLayout
-from cnnctl.data.tables.table import Table
 from cnnctl.inference.predictor import DEFAULT_MAX_MEMORY, Predictions
 from cnnctl.runs.model_file import load_model
 from cnnctl.tasks import task_of
@@ -156,10 +155,6 @@ class LoadedModel:
         is_named = has_names(inputs) or set(layout.features) <= set(map(str, inputs.columns))
         return layout if is_named or not layout.has_header else None
 
-    def _frame_table(self, frame: Any, layout: TableLayout) -> Table:
-        warner = Warner()
-        return layout.open_records(open_frame(frame, warner), warner)
-
     def _evaluate(
         self, data: Path | None, targets: Path | None, reading: dict[str, Any], warner: Reporter
     ) -> dict[str, Any]:
@@ -189,9 +184,14 @@ class LoadedModel:
         self, inputs: Inputs, read: Callable[[Predictions], Any], result: str | None = None
     ) -> list[Any]:
         """Predict on the inputs, and return what `read` makes of each batch."""
+        warner = Warner()
         layout = None if type(inputs) is np.ndarray else self._layout_for(inputs)
-        given = self._frame_table(inputs, layout) if layout else _paths_or_array(inputs)
-        stream = InputStream(self._spec.preprocessing, given, None, Warner())
+        given = (
+            layout.open_records(open_frame(inputs, warner), warner)
+            if layout
+            else _paths_or_array(inputs)
+        )
+        stream = InputStream(self._spec.preprocessing, given, None, warner)
         with self._lock:
             self._predictor.memory = self.max_memory
             batches = list(map(read, self._predictor.predict(stream, result)))

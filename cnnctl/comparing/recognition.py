@@ -12,26 +12,14 @@ import numpy as np
 from cnnctl.comparing.saved_run import Place, SavedRun
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.archives import archive_of
-from cnnctl.data.held_out import unpack_rows
-from cnnctl.data.leaks.fingerprints import Fingerprints, join_fingerprints, take_fingerprints
+from cnnctl.data.held_out import LoadedSplit, SourceReader, unpack_rows
+from cnnctl.data.leaks.fingerprints import Fingerprints, join_fingerprints
 from cnnctl.data.leaks.history import NEW, TESTED, TRAINED, VALIDATED, TrainingHistory
 from cnnctl.data.leaks.relations import SampleRelations, repeats_are_the_data
-from cnnctl.data.opening import open_source
-from cnnctl.data.sample_set import make_sample_set
 from cnnctl.data.scans.groups import with_scan_groups
 from cnnctl.data.splits.split import Split
-
-
-class Loaded(NamedTuple):
-    """The samples of one place, as one model reads them."""
-
-    samples: Split
-    fingerprints: Fingerprints
-    digest: str
-    """The hash of all the samples and targets together."""
 
 
 class Recognised(NamedTuple):
@@ -51,12 +39,12 @@ class Recogniser:
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = Reporter(progress_to=reporter)  # training has given the data's notices
-        self._loaded: dict[object, Loaded] = {}
+        self._loaded: dict[object, LoadedSplit] = {}
         self._relations: dict[object, SampleRelations] = {}
 
     def recognise(self, run: SavedRun, place: Place) -> Recognised:
         """Find the split that each sample of a place had in a run."""
-        samples, fingerprints, _ = self._load(run, place)
+        samples, _, fingerprints = self._load(run, place)
         history, count = run.provenance.history, len(fingerprints)
         if not history.splits.size:
             history = self._format_1_history(run, place)
@@ -88,11 +76,9 @@ class Recogniser:
             return False
         return loaded.digest != held_out.fingerprint
 
-    def _load(self, run: SavedRun, place: Place) -> Loaded:
+    def _load(self, run: SavedRun, place: Place) -> LoadedSplit:
         source, role, skip, cache = place
-        reader = run.task.targets
         form = run.model.spec.preprocessing
-        reporter = self._reporter
         if form.layout:  # which knows the model's own targets
             source = source.model_copy(update={"target": None})
         key = source.model_dump_json(), role, skip, form.model_dump_json()
@@ -101,21 +87,17 @@ class Recogniser:
                 raise InputError(
                     "is gone; if it has moved, name it with --data", file=source.inputs
                 )
-            opened = open_source(source, reader, reporter, form.layout, skip, cache)
+            reader = SourceReader(run.task.targets, skip, cache, self._reporter)
+            opened = reader.open(source, form.layout)
             collection = with_scan_groups({"train": opened.parts[opened.role_for(role)]})["train"]
-            folder = cache_folder(cache)
-            found = make_sample_set(collection, form, skip, folder, reporter)
-            coding = reader.widened(form.targets, found.targets) if found.targets else form.targets
-            samples = found.as_split(reader, coding)
-            fingerprints = take_fingerprints(
-                collection, found, form, samples.all_targets.strata, folder, reporter
-            )
-            self._loaded[key] = Loaded(
-                samples, fingerprints, found.fingerprint(samples.all_targets)
-            )
+            if raw := collection.targets:
+                form = form.model_copy(
+                    update={"targets": reader.targets.widened(form.targets, raw)}
+                )
+            self._loaded[key] = reader.load(collection, form)
         return self._loaded[key]
 
-    def _if_readable(self, run: SavedRun, place: Place) -> Loaded | None:
+    def _if_readable(self, run: SavedRun, place: Place) -> LoadedSplit | None:
         try:
             return self._load(run, place)
         except InputError:
@@ -133,11 +115,11 @@ class Recogniser:
         known, rows, same = np.unique(
             own.fingerprints.cells, return_index=True, return_inverse=True
         )
-        taught = own.samples.all_targets.values
+        taught = own.split.all_targets.values
         disputed = same[(taught != taught[rows[same]]).reshape(len(same), -1).any(axis=1)]
         found = known.searchsorted(fingerprints.cells).clip(max=len(known) - 1)
         is_known = (known[found] == fingerprints.cells) & ~np.isin(found, disputed)
-        targets = samples.all_targets.where(~is_known, own.samples.all_targets.select(rows[found]))
+        targets = samples.all_targets.where(~is_known, own.split.all_targets.select(rows[found]))
         return replace(samples, all_targets=targets)
 
     def _format_1_history(self, run: SavedRun, place: Place) -> TrainingHistory:

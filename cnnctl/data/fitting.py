@@ -74,19 +74,16 @@ class TrainingSource:
         self._form, self._loaded = form, loaded
         self.targets, self._kept = loaded.targets, loaded.kept
         self.strata = target_reader.strata(coding, self.targets) if self.targets else None
-        self.fingerprints = self.fingerprints_of(collection, loaded, self.strata)
+        self.fingerprints = self._take_fingerprints()
 
     @property
     def content_hashes(self) -> Array:
         inputs = self._collection.inputs
         return (inputs if isinstance(inputs, TableRows) else self._loaded).content_hashes
 
-    def fingerprints_of(
-        self, collection: Collection, loaded: SampleSet, strata: Array | None
-    ) -> Fingerprints:
-        """Return the fingerprints of this source, or of another that is read in the same way."""
+    def _take_fingerprints(self) -> Fingerprints:
         return take_fingerprints(
-            collection, loaded, self._form, strata, self._cache, self._reporter
+            self._collection, self._loaded, self._form, self.strata, self._cache, self._reporter
         )
 
     def fingerprints_of_format_2(self) -> Fingerprints:
@@ -115,7 +112,7 @@ class TrainingSource:
             self._loaded = make_sample_set(
                 self._collection, self._form, False, self._cache, reporter
             )
-            self.fingerprints = self.fingerprints_of(self._collection, self._loaded, self.strata)
+            self.fingerprints = self._take_fingerprints()
             layout = layout.model_copy(update={"features": [c.name for c in self._form.columns]})
         return self._form.model_copy(update={"layout": layout}), self._loaded
 

@@ -2,8 +2,9 @@
 
 import base64
 import zlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,9 @@ from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.archives import archive_of
-from cnnctl.data.collection import SplitName
+from cnnctl.data.collection import Collection, SplitName
 from cnnctl.data.config import SourceConfig
-from cnnctl.data.leaks.fingerprints import as_in_format_2, take_fingerprints
+from cnnctl.data.leaks.fingerprints import Fingerprints, as_in_format_2, take_fingerprints
 from cnnctl.data.leaks.history import TrainingHistory
 from cnnctl.data.leaks.relations import SampleRelations
 from cnnctl.data.opening import Opened, open_source
@@ -24,6 +25,7 @@ from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.scans.groups import with_scan_groups
 from cnnctl.data.splits.split import Split
+from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.target_reader import TargetReader
 
 
@@ -58,21 +60,51 @@ def unpack_rows(packed: str, count: int) -> Array:
     return np.flatnonzero(np.unpackbits(np.frombuffer(data, np.uint8))[:count]).astype(np.int32)
 
 
-def whole_split(
-    loaded: SampleSet, target_reader: TargetReader, form: Preprocessing, reporter: Reporter
-) -> Split:
-    """Return all of some new samples as a split, once their range is checked against training's."""
-    check = RangeCheck(form, loaded.origin, reporter)
-    for chunk in loaded.store.chunks():
-        check.add(chunk)
-    return loaded.as_split(target_reader, form.targets)
+class LoadedSplit(NamedTuple):
+    """A split, with all the samples of the source that it takes its rows from."""
+
+    split: Split
+    samples: SampleSet
+    fingerprints: Fingerprints
+
+    @property
+    def digest(self) -> str:
+        """The hash of all the source's samples and targets together."""
+        return self.samples.fingerprint(self.split.all_targets)
 
 
-def with_group_column(source: SourceConfig, opened: Opened, column: str | None) -> SourceConfig:
-    """Group a table by the training table's column of groups, if it has that column too."""
-    if opened.table and column in opened.table.names and source.group is None:
-        return source.model_copy(update={"group": column})
-    return source
+@dataclass(frozen=True)
+class SourceReader:
+    """Reads further sources in the way that a training source was read."""
+
+    targets: TargetReader
+    skip_unreadable: bool
+    cache: str | None
+    reporter: Reporter
+
+    def open(
+        self, source: SourceConfig, like: TableLayout | None, group: str | None = None
+    ) -> Opened:
+        """Open a source. A table is grouped by the column `group`, if it has one of that name."""
+        opened = open_source(
+            source, self.targets, self.reporter, like, self.skip_unreadable, self.cache
+        )
+        if opened.table and group in opened.table.names and source.group is None:
+            return self.open(source.model_copy(update={"group": group}), like)
+        return opened
+
+    def load(self, collection: Collection, form: Preprocessing) -> LoadedSplit:
+        """Return all the samples as a split, once their range is checked against training's."""
+        cache, reporter = cache_folder(self.cache), self.reporter
+        samples = make_sample_set(collection, form, self.skip_unreadable, cache, reporter)
+        check = RangeCheck(form, samples.origin, reporter)
+        for chunk in samples.store.chunks():
+            check.add(chunk)
+        split = samples.as_split(self.targets, form.targets)
+        strata = split.all_targets.strata
+        return LoadedSplit(
+            split, samples, take_fingerprints(collection, samples, form, strata, cache, reporter)
+        )
 
 
 def load_to_score(
@@ -95,26 +127,21 @@ def load_to_score(
     if not given and not (Path(source.inputs).exists() or archive_of(Path(source.inputs))):
         raise InputError(f"held the model's test part, but is gone; {advice}", file=source.inputs)
     skip, cache = (held_out.skip_unreadable, held_out.cache) if held_out else (False, None)
-    opened = open_source(source, target_reader, reporter, form.layout, skip, cache)
-    if (grouped := with_group_column(source, opened, history.group_column)) != source:
-        opened = open_source(grouped, target_reader, reporter, form.layout, skip, cache)
+    reader = SourceReader(target_reader, skip, cache, reporter)
+    opened = reader.open(source, form.layout, history.group_column)
     if given and len(opened.parts) > 1:
         reporter.status(f"{given.inputs}: scoring its test part")
     collection = opened.parts[opened.role_for(held_out.role if held_out and not given else "test")]
-    collection = with_scan_groups({"train": collection})["train"]
-    loaded = make_sample_set(collection, form, skip, cache_folder(cache), reporter)
-    split = whole_split(loaded, target_reader, form, reporter)
+    loaded = reader.load(with_scan_groups({"train": collection})["train"], form)
+    split, samples, fingerprints = loaded
     if held_out and not given:
-        if loaded.fingerprint(split.all_targets) != held_out.fingerprint:
+        if loaded.digest != held_out.fingerprint:
             message = f"has changed since training, so the held-out part is lost; {advice}"
             raise InputError(message, file=source.inputs)
         if held_out.split is not None:
-            split = replace(split, rows=unpack_rows(held_out.split, loaded.store.count))
-    fingerprints = take_fingerprints(
-        collection, loaded, form, split.all_targets.strata, cache_folder(cache), reporter
-    )
+            split = replace(split, rows=unpack_rows(held_out.split, samples.store.count))
     if fingerprints.colours.size and not history.fingerprints.colours.size:
-        fingerprints = as_in_format_2(fingerprints, loaded.store)
+        fingerprints = as_in_format_2(fingerprints, samples.store)
     return SampleRelations([fingerprints], history).marked(split, 0, np.zeros(0, int), reporter)
 
 

@@ -8,21 +8,18 @@ from itertools import accumulate
 import numpy as np
 
 from cnnctl.core.arrays import Array, PixelStandard, Shape
-from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.collection import SPLIT_NAMES, Collection, SplitName
 from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.fitting import TrainingSource, fit_preprocessing
-from cnnctl.data.held_out import HeldOut, pack_rows, whole_split, with_group_column
-from cnnctl.data.leaks.fingerprints import Fingerprints
+from cnnctl.data.held_out import HeldOut, LoadedSplit, SourceReader, pack_rows
 from cnnctl.data.leaks.history import TrainingHistory
 from cnnctl.data.leaks.refusal import refuse_leaks
 from cnnctl.data.leaks.relations import SampleRelations, repeats_are_the_data
-from cnnctl.data.opening import Opened, open_source
+from cnnctl.data.opening import Opened
 from cnnctl.data.overview import overview
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.resumed import ResumedRun
-from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.scans.groups import with_scan_groups
 from cnnctl.data.shortcuts.scoring import Shortcut
 from cnnctl.data.shortcuts.search import find_shortcuts
@@ -77,15 +74,6 @@ class Given:
     """Its name within that source."""
 
 
-@dataclass(frozen=True)
-class _Loaded:
-    """A split, with all the samples of the source that it takes its rows from."""
-
-    split: Split
-    samples: SampleSet
-    fingerprints: Fingerprints
-
-
 def load_dataset(
     config: DataConfig,
     target_reader: TargetReader,
@@ -111,7 +99,8 @@ def load_dataset(
     said_before = len(reporter.lines)
 
     # Open the sources, and decide what their targets mean.
-    given, opened = _open_sources(config, target_reader, screen, reporter)
+    reader = SourceReader(target_reader, config.skip_unreadable, config.cache, reporter)
+    given, opened = _open_sources(config, reader, screen)
     collection, layout = given["train"].collection, opened.layout
     has_groups = collection.groups is not None
     config = with_defaults(config, target_reader, given, has_groups, needs_validation)
@@ -143,15 +132,11 @@ def load_dataset(
     form = fit_preprocessing(form, samples, rows["train"], coding, method, reporter, resumed)
     whole = samples.as_split(target_reader, coding)
     loaded = {
-        name: _Loaded(replace(whole, rows=own), samples, source.fingerprints)
+        name: LoadedSplit(replace(whole, rows=own), samples, source.fingerprints)
         for name, own in rows.items()
     }
     for name in [name for name in given if name not in rows]:
-        other, cache = given[name].collection, cache_folder(config.cache)
-        samples = make_sample_set(other, form, config.skip_unreadable, cache, reporter)
-        split = whole_split(samples, target_reader, form, reporter)
-        fingerprints = source.fingerprints_of(other, samples, split.all_targets.strata)
-        loaded[name] = _Loaded(split, samples, fingerprints)
+        loaded[name] = reader.load(given[name].collection, form)
 
     # Number the samples of all sources in one sequence, and mark those that have leaked.
     sources = list(dict.fromkeys(each.fingerprints for each in loaded.values()))
@@ -190,26 +175,16 @@ def load_dataset(
 
 
 def _open_sources(
-    config: DataConfig, target_reader: TargetReader, screen: Screening | None, reporter: Reporter
+    config: DataConfig, reader: SourceReader, screen: Screening | None
 ) -> tuple[dict[SplitName, Given], Opened]:
     """Return the splits that the config's sources hold, and the opened training source."""
-    opened = open_source(
-        config.train, target_reader, reporter, None, config.skip_unreadable, config.cache
-    )
+    opened, reporter = reader.open(config.train, None), reader.reporter
     given = {name: Given(each, config.train, name) for name, each in opened.parts.items()}
-    named: dict[SplitName, SourceConfig | None] = {
-        "validation": config.validation,
-        "test": config.test,
-    }
-    for name, source in named.items():
-        if source is not None:
+    for name in SPLIT_NAMES[1:]:
+        if source := getattr(config, name):
             if name in given:
                 reporter.notice(f"data.{name} takes the place of the {name} part in data.train")
-            options = opened.layout, config.skip_unreadable, config.cache
-            other = open_source(source, target_reader, reporter, *options)
-            grouped = with_group_column(source, other, _group_column(config, opened))
-            if grouped != source:
-                other = open_source(grouped, target_reader, reporter, *options)
+            other = reader.open(source, opened.layout, _group_column(config, opened))
             given[name] = Given(other.parts[other.role_for(name)], source, other.role_for(name))
     splits = {name: given[name].collection for name in SPLIT_NAMES if name in given}
     splits = with_scan_groups(screen(splits, opened.layout) if screen else splits)
@@ -252,23 +227,23 @@ def _in_one_dtype(splits: dict[SplitName, Split]) -> dict[SplitName, Split]:
 
 
 def _held_out(
-    config: DataConfig, given: dict[SplitName, Given], loaded: dict[SplitName, _Loaded]
+    config: DataConfig, given: dict[SplitName, Given], loaded: dict[SplitName, LoadedSplit]
 ) -> HeldOut:
     """Return the record by which `evaluate` finds the test split again."""
-    split, samples = loaded["test"].split, loaded["test"].samples
+    split, samples, _ = loaded["test"]
     is_from_training_source = samples is loaded["train"].samples
     found = given["train" if is_from_training_source else "test"]
     return HeldOut(
         source=found.source,
         role=found.role,
-        fingerprint=samples.fingerprint(split.all_targets),
+        fingerprint=loaded["test"].digest,
         split=pack_rows(split.rows, samples.store.count) if is_from_training_source else None,
         skip_unreadable=config.skip_unreadable,
         cache=config.cache,
     )
 
 
-def _fingerprint(splits: list[tuple[SplitName, _Loaded]], target_names: list[str]) -> str:
+def _fingerprint(splits: list[tuple[SplitName, LoadedSplit]], target_names: list[str]) -> str:
     digest = hashlib.sha256(ascii(target_names).encode())
     for name, each in splits:
         digest.update(name.encode() + each.samples.identities[each.split.rows].tobytes())

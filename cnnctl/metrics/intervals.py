@@ -56,17 +56,17 @@ def wilson_interval(share: float, samples: float) -> list[float]:
     return [max(0.0, min(centre - margin, share)), min(1.0, max(centre + margin, share))]
 
 
-def rmse_interval(squared_errors: Array, samples: float) -> list[float] | None:
+def rmse_interval(squared_errors: Array, samples: float, width: int = 1) -> list[float] | None:
     """Return the interval of an RMSE, taking the mean squared error for a scaled chi-square.
 
     Its degrees of freedom follow from the spread of the squares (Satterthwaite, 1946). Few samples
-    understate that, so it is pooled with the spread that normal errors would have.
+    understate that, so it is pooled with the spread that a mean over `width` normal errors has.
     """
     if len(squared_errors) < 2 or not 0 < (mean := squared_errors.mean()) < math.inf:
         return None
     pooled = samples + PRIOR_SAMPLES
     observed = (squared_errors / mean).var(ddof=1)
-    spread = (samples * observed + PRIOR_SAMPLES * NORMAL_SPREAD) / pooled
+    spread = (samples * observed + PRIOR_SAMPLES * NORMAL_SPREAD / width) / pooled
     # The cube root of a chi-square is nearly normal (Wilson and Hilferty, 1931).
     variance = spread / samples / 9
     margin = Z_95 * widening(pooled) * math.sqrt(variance)

@@ -94,7 +94,8 @@ class ValueMetrics(Metrics[Results]):
 
     def summarize(self, measured: Measurement[Results]) -> Scores:
         errors = measured.results.errors
-        interval = rmse_interval(errors, effective_samples(errors, measured.split.group_ids))
+        samples = effective_samples(errors, measured.split.group_ids)
+        interval = rmse_interval(errors, samples, math.prod(self.postprocessing.shape))
         baseline = _root_mean_square(self._by_column(measured.state)["baseline_rmse"])
         return {"rmse_interval": interval, "baseline_rmse": baseline}
 

@@ -2,10 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from cnnctl.core.strict import StrictModel
 from cnnctl.metrics.threshold import CostThreshold, RecallThreshold
