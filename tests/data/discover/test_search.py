@@ -102,6 +102,8 @@ def test_the_manifest_of_a_zip_names_the_zip(save, load):
     ("photos", "masks", "tested", "marked"),
     [
         ("good/{}.jpg crack/{}.jpg", "mask/crack/{}.png", 0, 4),
+        ("train/good/cork/{}.jpg train/good/nut/{}.jpg", "", 0, 0),
+        ("Images/Normal/{}.jpg Images/Anomaly/{}.jpg", "Masks/Anomaly/{}.png", 0, 4),
         ("normal/n{}.jpg abnormal/a{}.jpg", "masks/a{}.png", 0, 4),
         ("train/good/a/{}.jpg train/good/b/{}.jpg test/good/{}.jpg test/cut/{}.jpg", "", 8, 0),
         ("a/train/good/{}.jpg a/test/cut/{}.jpg b/train/good/{}.jpg b/test/good/{}.jpg", "", 8, 0),
@@ -161,3 +163,13 @@ def test_a_written_manifest_holds_no_formula(save):
     chosen(manifest=Path("set/m.csv"))
     assert "./=a/0.jpg,'=a" in Path("set/m.csv").read_text().splitlines()
     assert chosen("set/m.csv")[2] == {"inputs": 8, "annotations": 1}
+
+
+def test_a_folder_that_an_annotation_file_ignores_is_no_class(save):
+    save("photos/{}.jpg spare/x{}.jpg")
+    outline = {"image_id": 0, "category_id": 1, "segmentation": [[4, 2, 9, 2, 9, 8]]}
+    images = [{"id": n, "file_name": f"{n}.jpg", "height": 16, "width": 20} for n in range(4)]
+    coco = {"images": images, "categories": [{"id": 1, "name": "a"}], "annotations": [outline]}
+    Path("set/result.json").write_text(json.dumps(coco))
+    task, _, files = chosen()
+    assert (task, files["not named in the annotations"]) == ("segmentation", 4)

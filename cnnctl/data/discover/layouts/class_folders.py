@@ -7,13 +7,13 @@ from itertools import permutations
 from statistics import median
 
 from cnnctl.core.text import listing as listed
-from cnnctl.data.collection import SplitName
+from cnnctl.data.collection import SplitName, role_of
 from cnnctl.data.discover.fault_masks import class_folder, with_fault_masks
 from cnnctl.data.discover.layout import Layout, NearMissError
 from cnnctl.data.discover.listing import Listing, basename, below, inside, joined, parent, stem
 from cnnctl.data.discover.manifest import Manifest, Row
 from cnnctl.data.discover.mask_detection import are_flat, find_masks
-from cnnctl.data.discover.names import OUTSIDE_SPLITS, names_pictures, split_folders
+from cnnctl.data.discover.names import OUTSIDE_SPLITS, names_masks, names_pictures, split_folders
 
 NO_CLASS = re.compile(
     "test|val(id|idation)?|unlabell?ed|unsorted|backups?|te?mp|docs|figures|thumb(nail)?s|previews?"
@@ -52,14 +52,15 @@ class ClassFolders(Layout):
         return with_fault_masks(listing, manifest, masks)
 
     def overrules(self, own: Manifest, masked: Manifest) -> bool:
-        """Classes stay classes if their masks lie among them, or if a whole class has none."""
+        """Classes stay classes if their masks lie among them, or mark only some classes."""
         folders = {row.image: class_folder(row) for row in own.rows if row.label}
         classes = set(map(basename, folders.values()))
         if len(classes) < 2 or _are_cases(classes):
             return False
         marked = [(row.mask, folders[row.image]) for row in masked.rows if row.image in folders]
         are_inside = all(mask.startswith(f"{folder}/") for mask, folder in marked if mask)
-        return are_inside or {basename(folder) for mask, folder in marked if mask} < classes
+        are_faults = 0 < len({row.label for row in own.rows if row.mask}) < len(classes)
+        return are_inside or are_faults
 
 
 def _are_cases(names: Collection[str]) -> bool:
@@ -96,13 +97,26 @@ def _has_classes(listing: Listing, folder: str) -> bool:
 def class_parent(listing: Listing, splits: dict[SplitName, str], split: SplitName) -> str:
     """Return the folder that holds a split's class folders.
 
-    A lone folder is stepped into, unless it is a class in another split, as `good` is in MVTec AD.
+    A lone folder is stepped into, unless it is a class: in another split, or as MVTec AD's `good`.
+    So is an `images/` that has nothing but masks beside it.
     """
     inner = listing.subfolders(splits[split])
     others = [listing.subfolders(each) for each in splits.values()]
     classes = {basename(name) for own in others if len(own) > 1 for name in own}
-    is_class = len(inner) == 1 and basename(inner[0]) in classes
-    return splits[split] if is_class else listing.unwrapped(splits[split])
+    if len(inner) == 1 and basename(inner[0]) in classes:
+        return splits[split]
+    folder = listing.unwrapped(splits[split])
+    if basename(folder) == "good":
+        return parent(folder)
+    rest = [
+        each
+        for each in listing.subfolders(folder)
+        if not (names_masks(basename(each)) and listing.pictures_below(each))
+    ]
+    if len(rest) == 1 and names_pictures(basename(rest[0])):
+        names = [basename(each) for each in listing.subfolders(rest[0])]
+        return rest[0] if len(names) > 1 and not any(map(role_of, names)) else folder
+    return folder
 
 
 def add_classes(manifest: Manifest, photos: list[str], folder: str, split: SplitName) -> None:
