@@ -74,10 +74,7 @@ def _contrast_items(
 
 def _fields(model: StrictModel) -> dict[str, Any]:
     """Return a section's values under the keys that a config uses for them."""
-    fields = {
-        getattr(getattr(type(model), key, None), "alias", None) or key: value
-        for key, value in vars(model).items()
-    }
+    fields = {type(model).model_fields[key].alias or key: value for key, value in model}
     if "stride" in fields and fields["stride"] is None:  # A pool's stride defaults to its size.
         fields["stride"] = fields["size"]
     return fields
