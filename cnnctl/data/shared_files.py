@@ -15,7 +15,7 @@ _seeking = threading.Lock()
 """A file has one position for all threads and for all copies of its descriptor."""
 
 
-def stamp(file: Path | int) -> Stamp:
+def stamp(file: Path | str | int) -> Stamp:
     """Return numbers that change whenever a file, given by path or descriptor, is written to."""
     status = os.stat(file)  # noqa: PTH116 (a Path takes no descriptor)
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

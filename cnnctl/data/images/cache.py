@@ -31,8 +31,8 @@ from cnnctl.data.images.decoding import decode_all
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.pictures import PictureRule
 from cnnctl.data.images.raster import Level
-from cnnctl.data.scans.pictures import file_of
-from cnnctl.data.shared_files import read_at
+from cnnctl.data.scans.pictures import file_of, files_of
+from cnnctl.data.shared_files import read_at, stamp
 from cnnctl.data.store import CHUNK_BYTES, DiskStore, digests, positions_in
 
 FILE_RECORD = np.dtype([("state", "<u8"), ("file_hash", "<u8"), ("pixel_hash", "<u8")])
@@ -233,16 +233,14 @@ def _index_bytes(entry: CachedPictures) -> Iterator[bytes]:
 def _is_same_set(old: CachedPictures, images: ImageFiles) -> bool:
     """Return whether an entry is an earlier state of this set, and not another list of files."""
     others = ImageFiles(images.folder, list(set(old.some_names).difference(images.names)))
-    return sum(map(os.path.exists, map(file_of, others.paths()))) <= (1 - SAME_SET_SHARE) * len(
-        old.some_names
-    )
+    remaining = sum(map(os.path.exists, map(file_of, others.paths())))
+    return remaining <= (1 - SAME_SET_SHARE) * len(old.some_names)
 
 
 def _file_state(name: str, path: str) -> bytes:
-    """Return bytes that change whenever the file is renamed, replaced or written to."""
+    """Return bytes that change whenever a picture's files are renamed, replaced or written to."""
     try:
-        status = os.stat(file_of(path))  # noqa: PTH116 (a Path would double the time)
-        text = f"{status.st_ino}/{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}"
+        stamps = [stamp(file) for file in files_of(path)]
     except (OSError, ValueError):
-        text = ""
-    return f"{name}\0{text}\0".encode(errors="surrogatepass")
+        stamps = []
+    return f"{name}\0{stamps}\0".encode(errors="surrogatepass")

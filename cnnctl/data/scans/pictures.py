@@ -107,6 +107,13 @@ def file_of(path: str) -> str:
     return found["file"] if found and os.path.isfile(found["file"]) else path  # noqa: PTH113
 
 
+def files_of(path: str) -> list[str]:
+    """Return the files that a picture is read from: its own, or a volume for each channel."""
+    if (file := file_of(path)) != path and (found := SLICE.fullmatch(path)):
+        return [channel_file(file, channel) for channel in range(1 + int(found["further"] or 0))]
+    return [path]
+
+
 def channel_file(path: str, channel: int) -> str:
     """Return the file of another channel, given that of nnU-Net's first."""
     return CHANNEL.sub(f"_{channel:04}", path)
@@ -120,8 +127,7 @@ def one_picture(path: str) -> str:
 
 def held_picture(path: str, admit: Callable[[int], None]) -> bytes | None:
     """Return the image file that a path into a volume, NIfTI or LabelMe's JSON stands for."""
-    if (file := file_of(path)) != path and (found := SLICE.fullmatch(path)):
-        files = [channel_file(file, channel) for channel in range(1 + int(found["further"] or 0))]
+    if (files := files_of(path)) != [path] and (found := SLICE.fullmatch(path)):
         return _as_tiff(np.concatenate([_slice(each, int(found["index"])) for each in files], 2))
     if path.lower().endswith(NIFTI):
         return _only_slice(open_volume(path), admit)

@@ -15,9 +15,12 @@ from pydicom.dataset import Dataset
 from pydicom.encaps import encapsulate
 
 from cnnctl.core.errors import InputError
+from cnnctl.core.reporter import Reporter
 from cnnctl.data.discover.manifest import Manifest, Row
+from cnnctl.data.images.cache import cached_pixels
+from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.in_memory import PictureInMemory
-from cnnctl.data.images.pictures import decode_unscaled, inspect
+from cnnctl.data.images.pictures import PictureRule, decode_unscaled, inspect
 from cnnctl.data.scans.pictures import open_volume
 from cnnctl.data.scans.rows import with_slices
 from tests.data.scans.files import AFFINE, dicom, save_dicom, save_nifti, save_series, volume
@@ -153,6 +156,17 @@ def test_channels_come_from_a_fourth_axis_or_from_numbered_files():
     np.testing.assert_array_equal(read(row.image), read("both.nii/001.tif"))
     cases = sliced(("a_0000.nii", "a.nii"), ("a_0001.nii", "a.nii")).rows
     assert {read(row.image).shape for row in cases} == {(20, 18)}
+
+
+def test_the_cache_notices_a_change_in_the_file_of_a_further_channel(tmp_path):
+    images = ImageFiles(Path(), ["a_0000.nii/000+1.tif"])
+    rule = PictureRule((5, 5, 2), "stretch", deep=False, measured=True, bands=True)
+    save_nifti("a_0000.nii", np.ones((5, 5, 5), np.int16))
+    for value in (2, 3):
+        save_nifti("a_0001.nii", np.full((5, 5, 5), value, np.int16))
+        with cached_pixels(images, rule, tmp_path / "cache", Reporter()).file as file:
+            file.seek(0)
+            assert np.frombuffer(file.read(8), np.float32).tolist() == [1, value]
 
 
 def test_a_changed_volume_is_read_again():
