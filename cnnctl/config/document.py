@@ -57,6 +57,7 @@ def read_document(path: Path) -> Document:
 
 
 def parse_document(text: str) -> Document:
+    """Parse a JSON text, or raise an error that says where it goes wrong and how to mend it."""
     if not text.strip():
         raise InputError('is empty; a config is a JSON object with "data" and "network"')
     try:
@@ -92,9 +93,8 @@ def _explain(error: json.JSONDecodeError) -> str:
     if before.endswith(",") and rest[0] in "]}":
         hint = f"remove the comma before {rest[0]}"
     problem = error.msg.removesuffix(" at").removesuffix(" starting")
-    found = (
-        f"is not valid JSON: {problem[0].lower()}{problem[1:]}, found {rest.splitlines()[0][:20]!r}"
-    )
+    excerpt = rest.splitlines()[0][:20]
+    found = f"is not valid JSON: {problem[0].lower()}{problem[1:]}, found {excerpt!r}"
     return f"{found}; {hint}" if hint else found
 
 

@@ -20,6 +20,7 @@ def value_at(config: Any, keys: Keys) -> Any:
 
 
 def format_value(value: Any, limit: int = 60) -> str:
+    """Write a value as JSON for a message, cut off after `limit` characters."""
     text = json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= limit else f"{text[:limit]}..."
 

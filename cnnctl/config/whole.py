@@ -3,9 +3,7 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.config import DataConfig
@@ -35,11 +33,11 @@ class Config(StrictModel):
         return task_named(self.task)
 
     def resolved(self, folder: Path) -> Self:
-        """This config with its paths made absolute, counting from `folder`."""
+        """Return this config with its paths made absolute, counting from `folder`."""
         network = self.network.resolved(folder)
         data = self.data.resolved(folder) if self.data else None
         return self.model_copy(update={"network": network, "data": data})
 
     def written(self) -> dict[str, Any]:
-        """As a config file holds it."""
+        """Return the fields as a config file holds them."""
         return self.model_dump(mode="json", exclude_none=True)

@@ -1,8 +1,7 @@
-"""Writes files so that a crash or a full disk never leaves half of one, and keeps caches tidy."""
+"""Writes files so that a crash or a full disk never leaves half of one."""
 
 import os
 import re
-import shutil
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -12,8 +11,6 @@ from typing import BinaryIO, TypeVar
 from cnnctl.core.errors import HeldError, InputError, RunError
 
 Result = TypeVar("Result")
-CACHE_LIFE_SECONDS = 30 * 24 * 3600
-"""How long an unused file stays in a cache."""
 ABANDONED_SECONDS = 3600
 """A half-written file that has not grown for this long was left by a killed run."""
 PATIENCE_SECONDS = 5.0
@@ -100,23 +97,6 @@ def cache_folder(configured: str | None) -> Path:
     from platformdirs import user_cache_path
 
     return user_cache_path("cnnctl", appauthor=False)
-
-
-def sweep_cache(folder: Path, suffix: str) -> dict[Path, os.stat_result]:
-    """Remove cache entries that are long unused or were never finished, and return the others.
-
-    An entry's name is two hashes and the suffix, so no file of the user's is mistaken for one.
-    """
-    entries = {}
-    for path in folder.glob(f"*{'[0-9a-f]' * 16}-{'[0-9a-f]' * 16}{suffix}*"):
-        with suppress(OSError):  # Another run may be sweeping too.
-            status, is_whole = path.stat(), path.suffix == suffix
-            life = CACHE_LIFE_SECONDS if is_whole else ABANDONED_SECONDS
-            if time.time() - status.st_mtime > life:
-                (shutil.rmtree if path.is_dir() else os.unlink)(path)
-            elif is_whole:
-                entries[path] = status
-    return entries
 
 
 def make_folder(folder: Path) -> None:

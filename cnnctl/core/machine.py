@@ -40,11 +40,11 @@ def usable_memory() -> int:
 
 
 def cap_memory(process: int, most: int) -> None:
-    """On Linux, have a process's allocations fail past `most` bytes, with no core dump."""
+    """Make a Linux process's allocations fail past `most` bytes, with no core dump."""
     import psutil
 
     if sys.platform == "linux":
-        with suppress(ValueError, OSError, psutil.Error):  # it is lower already, or has ended
+        with suppress(ValueError, OSError, psutil.Error):  # The cap is lower, or it has ended.
             psutil.Process(process).rlimit(psutil.RLIMIT_CORE, (0, 0))
             psutil.Process(process).rlimit(psutil.RLIMIT_AS, (most, most))
 

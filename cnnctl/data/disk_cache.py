@@ -3,13 +3,17 @@
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from cnnctl.core.files import replace_atomically, sweep_cache
+from cnnctl.core.files import ABANDONED_SECONDS, replace_atomically
+
+CACHE_LIFE_SECONDS = 30 * 24 * 3600
+"""How long an unused file stays in a cache."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class DiskCache:
 
     def entries(self) -> list[Path]:
         """Return the subject's entries, largest first, after removing expired ones of any."""
-        found = sweep_cache(self.folder, self.suffix)
+        found = _sweep(self.folder, self.suffix)
         own = sorted(path for path in found if path.name.startswith(self.subject))
         return sorted(own, key=lambda path: -found[path].st_size)
 
@@ -47,7 +51,7 @@ class DiskCache:
 
     def evict(self, max_bytes: int) -> None:
         """Remove the least recently used entries of this kind until the rest fit in `max_bytes`."""
-        found = sweep_cache(self.folder, self.suffix)
+        found = _sweep(self.folder, self.suffix)
         for path in sorted(found, key=lambda path: -found[path].st_mtime):
             max_bytes -= found[path].st_size
             if max_bytes < 0:
@@ -72,3 +76,20 @@ def remove_entry(entry: Path) -> None:
     """Remove an entry if possible. Another run may have it open, or have removed it already."""
     with suppress(OSError):
         (shutil.rmtree if entry.is_dir() else os.unlink)(entry)
+
+
+def _sweep(folder: Path, suffix: str) -> dict[Path, os.stat_result]:
+    """Remove cache entries that are long unused or were never finished, and return the others.
+
+    An entry's name is two hashes and the suffix, so no file of the user's is mistaken for one.
+    """
+    entries = {}
+    for path in folder.glob(f"*{'[0-9a-f]' * 16}-{'[0-9a-f]' * 16}{suffix}*"):
+        with suppress(OSError):  # Another run may be sweeping too.
+            status, is_whole = path.stat(), path.suffix == suffix
+            life = CACHE_LIFE_SECONDS if is_whole else ABANDONED_SECONDS
+            if time.time() - status.st_mtime > life:
+                remove_entry(path)
+            elif is_whole:
+                entries[path] = status
+    return entries

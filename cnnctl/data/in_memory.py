@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 
 def is_frame(value: Any) -> bool:
+    """Return whether a value is a data frame of any library, and refuse a lazy one."""
     has_columns = hasattr(type(value), "columns") or hasattr(type(value), "column_names")
     if has_columns and hasattr(type(value), "collect"):
         raise InputError("is lazy; call its collect()", file="the frame")

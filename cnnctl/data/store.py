@@ -69,6 +69,8 @@ class Store:
 
 
 class MemoryStore(Store):
+    """Samples that are held in one array."""
+
     array: Array
 
     def __init__(self, array: Array) -> None:
@@ -107,7 +109,7 @@ class DiskStore(Store):
         convert: Callable[[Array], Array] = np.asarray,
         is_intact: Callable[[], bool] | None = None,
     ) -> None:
-        """`stored` is the type of a whole row, such as `dtype(("uint8", (28, 28)))`.
+        """Take over a file whose rows have the type `stored`, such as `("uint8", (28, 28))`.
 
         `is_intact` tells whether a file that has been touched still holds the same rows.
         """
@@ -182,10 +184,8 @@ def room_for(shape: Shape, dtype: np.dtype[Any], folder: Path) -> Array:
     """Make an empty array, in a nameless file in `folder` if it is too large to hold."""
     if fits_in_memory(1, shape, dtype):
         return np.empty(shape, dtype)
-    zeros = (
-        np.zeros(CHUNK_BYTES, np.uint8)
-        for _ in range(math.prod(shape) * dtype.itemsize // CHUNK_BYTES + 1)
-    )
+    count = math.prod(shape) * dtype.itemsize // CHUNK_BYTES + 1
+    zeros = [np.zeros(CHUNK_BYTES, np.uint8)] * count
     # The zeros are really written, so that a full disk shows now.
     with _spilled(zeros, np.dtype(np.uint8), folder) as file:
         return np.memmap(file, dtype, "r+", shape=shape)

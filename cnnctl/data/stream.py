@@ -78,7 +78,7 @@ class InputStream:
         reporter: Reporter | None = None,
         reading: dict[str, Any] | None = None,
     ) -> None:
-        """`reading` has keys of a table's source, such as `sheet`."""
+        """Open the inputs. `reading` has keys of a table's source, such as `sheet`."""
         self._reading = reading or {}
         self._preprocessing, self._id_column = preprocessing, id_column
         self.reporter = reporter or Reporter()
@@ -145,15 +145,10 @@ class InputStream:
             return _Pictures([source], [source.name])
         path = Path(source)
         found = self._open(real := on_disk(path, self.reporter))
-        if (
-            isinstance(found, _Pictures)
-            and (root := unpacked_root(real))
-            and (archive := archive_of(path))
-        ):
-            return replace(
-                found, names=[name.replace(str(root), str(archive), 1) for name in found.names]
-            )
-        return found
+        if not isinstance(found, _Pictures) or not (root := unpacked_root(real)):
+            return found
+        archive = str(archive_of(path) or root)
+        return replace(found, names=[name.replace(str(root), archive, 1) for name in found.names])
 
     def _open(self, path: Path) -> _Input:
         # An image that is not there is one bad file among others, not the end of the run.

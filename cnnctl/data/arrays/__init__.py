@@ -1,1 +1,1 @@
-"""Arrays in .npy, .npz and idx files."""
+"""Arrays in .npy, .npz and idx files, and time series in .ts files."""

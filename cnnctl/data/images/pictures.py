@@ -13,13 +13,7 @@ from cnnctl.data.config import Resize
 from cnnctl.data.images.colour_spaces import profile_of
 from cnnctl.data.images.in_memory import PictureSource
 from cnnctl.data.images.picture_files import opened, orientation_of
-from cnnctl.data.images.raster import (
-    DEEP_PER_SHALLOW,
-    DEEP_WHITE,
-    FIRST_SIDEWAYS,
-    Level,
-    Raster,
-)
+from cnnctl.data.images.raster import DEEP_PER_SHALLOW, DEEP_WHITE, Level, Raster, turned_size
 from cnnctl.data.images.srgb import SrgbConversion, conversion_from, through_embedded_profile
 
 GREY_MODES = ("1", "L", "LA")
@@ -91,9 +85,7 @@ def inspect(source: PictureSource) -> PictureFacts:
             level = replace(picture, shown=shown).level()
             height, width = picture.values.shape[:2]
             return PictureFacts(height, width, picture.bands, shown, level)
-        width, height = picture.size
-        if orientation_of(picture) >= FIRST_SIDEWAYS:
-            width, height = height, width
+        height, width = turned_size((picture.height, picture.width), orientation_of(picture))
         shown = 1 if picture.mode in GREY_MODES else 3
         return PictureFacts(height, width, shown, shown)
 

@@ -21,7 +21,7 @@ MAX_SRGB_SHIFT = 1
 MAX_SIMILAR_TONE_SHIFT = 12
 """A tone curve that stays within this many levels of sRGB's counts as similar to it."""
 
-Transform = Callable[[Image.Image], Image.Image]
+ColourTransform = Callable[[Image.Image], Image.Image]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class SrgbConversion:
     """The conversion from one ICC profile to sRGB."""
 
     profile: bytes
-    convert: Transform
+    convert: ColourTransform
     """This converts an 8-bit picture in the mode that the conversion was made for."""
     may_follow_resize: bool
     """Whether the tone curve is so like sRGB's that converting after resizing gives the same."""
@@ -68,7 +68,7 @@ def conversion_from(profile: bytes | None, mode: str) -> SrgbConversion | None:
 
 
 @lru_cache(maxsize=16)
-def _transform_from(profile: bytes, mode: str) -> Transform | None:
+def _transform_from(profile: bytes, mode: str) -> ColourTransform | None:
     """Return the transform from a picture of this mode to sRGB, or None for an unusable profile."""
     from PIL import ImageCms
 

@@ -70,9 +70,8 @@ def _unpack_split(shards: list[Path], folder: Path, reporter: Reporter) -> None:
             reporter.progress("unpacking", done, 0)
     if len(places) == 1 and tables[0].width > 1:
         table = pl.concat(tables, how="diagonal_relaxed")
-        table.select("file_name", pl.exclude("file_name")).write_parquet(
-            folder / "metadata.parquet"
-        )
+        table = table.select("file_name", pl.exclude("file_name"))
+        table.write_parquet(folder / "metadata.parquet")
 
 
 def _places(shard: Path, folder: Path) -> dict[str, Path]:

@@ -84,9 +84,9 @@ def stacks_among(paths: Sequence[str]) -> list[Stack]:
 def is_predicted_volume(path: str) -> bool:
     """Return whether a file is a volume's predicted mask that nobody has corrected since."""
     volume = readable_volume(path) if path.lower().endswith(NIFTI + TIFF) else None
-    return bool(
-        volume and volume.stamp.startswith("cnnctl") and volume.stamp == stamp_of(volume.read())
-    )
+    if not volume or not volume.stamp.startswith("cnnctl"):
+        return False
+    return volume.stamp == stamp_of(volume.read())
 
 
 def _volume(file: str, slices: list[str]) -> Stack | None:

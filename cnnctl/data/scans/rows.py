@@ -83,9 +83,8 @@ class _Slicer:
         if row.mask is None or (volume.count == 1 and not row.mask.lower().endswith(NIFTI)):
             return [row._replace(image=name) for name in names]
         if not (mask := self._open(row.mask)):
-            raise MaskMismatchError(
-                f"has {volume.count} slices, but {row.mask} is no readable volume"
-            )
+            message = f"has {volume.count} slices, but {row.mask} is no readable volume"
+            raise MaskMismatchError(message)
         if mask.channels > 1 and row.mask.lower().endswith(NIFTI):
             raise MaskMismatchError("its mask has a fourth axis; save one volume of class numbers")
         masks = [slice_name(row.mask, index) for index in volume.matching_slices(mask)]

@@ -47,7 +47,7 @@ class ColumnValues(NamedTuple):
 def column_shortcuts(
     samples: Array, columns: Sequence[Column], outcomes: Outcomes, targets: Array
 ) -> Iterator[Shortcut]:
-    """`samples` are encoded rows. `targets` holds their classes, or a column for each output."""
+    """Yield the shortcuts in encoded rows. `targets` has classes, or a column for each output."""
     ends = np.cumsum([len(column.features) for column in columns])
     for column, features in zip(columns, np.split(samples, ends[:-1], axis=1), strict=True):
         cells = _decode(column, features)
@@ -62,6 +62,7 @@ def column_shortcuts(
 def _judge(
     cells: ColumnValues, scores: Array, outcomes: Outcomes, targets: Array
 ) -> Shortcut | None:
+    """Return the shortcut that a column is, unless it is only a good measurement."""
     name = cells.column.name
     if marker := _marker(cells, outcomes):
         return marker
@@ -93,7 +94,7 @@ def _decode(column: Column, features: Array) -> ColumnValues:
 
 
 def _marker(cells: ColumnValues, outcomes: Outcomes) -> Shortcut | None:
-    """A value that the rows of one outcome hold and the others do not, or the other way round."""
+    """Find a value that only the rows of one outcome hold, or that only they lack."""
     common, codes = code_values(cells.values)
     if not len(common):
         return None
@@ -124,7 +125,7 @@ def _marker(cells: ColumnValues, outcomes: Outcomes) -> Shortcut | None:
 
 
 def _is_function_of_class(values: Array, classes: Array) -> bool:
-    """Whether all rows of a class hold the same value, as with a code for it or for its family."""
+    """Tell if all rows of a class hold the same value, as with a code for it or for its family."""
     _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     pairs, sizes = np.unique(classes.astype(np.int64) * len(counts) + codes, return_counts=True)
     agreeing = np.zeros(classes.max() + 1, np.int64)
@@ -133,7 +134,7 @@ def _is_function_of_class(values: Array, classes: Array) -> bool:
 
 
 def _is_function_of_number(cells: ColumnValues, target: Array) -> bool:
-    """Whether the column follows from the target, as other units and bands do."""
+    """Return whether the column follows from the target, as other units and bands do."""
     values, target = cells.values[~cells.is_empty], target[~cells.is_empty].astype(np.float64)
     _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     levels, classes = np.unique(target, return_inverse=True)
@@ -152,7 +153,7 @@ def _is_function_of_number(cells: ColumnValues, target: Array) -> bool:
 
 
 def _is_nearly_sorted(values: Array, target: Array, slips: int) -> bool:
-    """Whether all but `slips` values rise with the target (longest increasing subsequence)."""
+    """Tell if all but `slips` values rise with the target (longest increasing subsequence)."""
     # Ties are sorted too, since a rounded target may hide differences that the column shows.
     values = values[np.lexsort((values, target))]
     if np.count_nonzero(np.diff(values) < 0) > slips:

@@ -53,6 +53,5 @@ def _usual(values: list[str], flags: Array) -> str:
     """Describe the values of the flagged samples in a few words."""
     counts = Counter(compress(values, flags))
     commonest = counts.most_common(1)[0][0]
-    return (
-        f"only {commonest}" if len(counts) == 1 else f"{len(counts):,} kinds, such as {commonest}"
-    )
+    lead = "only" if len(counts) == 1 else f"{len(counts):,} kinds, such as"
+    return f"{lead} {commonest}"

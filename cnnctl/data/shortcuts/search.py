@@ -30,9 +30,8 @@ class ShortcutError(InputError):
         if are_columns:
             faults = [f"column {_json(each.by)} {each.giveaway}" for each in giveaways]
             ignored = [*config.train.ignore, *(each.by for each in giveaways)]
-            advice = (
-                f'New rows will not tell their target; add "ignore": {_json(ignored)} to data.train'
-            )
+            line = f'"ignore": {_json(ignored)}'
+            advice = f"New rows will not tell their target; add {line} to data.train"
         else:
             faults = [str(each.giveaway) for each in giveaways]
             advice = (
@@ -48,61 +47,63 @@ class ShortcutError(InputError):
 
 
 def find_shortcuts(
-    parts: Mapping[SplitName, Split],
+    splits: Mapping[SplitName, Split],
     target_reader: TargetReader,
     form: Preprocessing,
     config: DataConfig,
 ) -> list[Shortcut]:
     """Return the shortcuts, strongest first. A giveaway that `config` does not allow is refused."""
-    used = target_reader.shortcut_splits(parts)
+    used = target_reader.shortcut_splits(splits)
     found = sorted(_search(used, form), key=lambda each: -each.score) if used else []
     giveaways = [each for each in found if each.giveaway]
-    if len(giveaways) == len(form.columns) > 0:  # no other input is left, so these are the task
+    if len(giveaways) == len(form.columns) > 0:  # No other input is left, so they are the task.
         return []
     if giveaways and "shortcuts" not in config.allow_leaks:
         raise ShortcutError(config, giveaways, are_columns=bool(form.columns))
     return found
 
 
-def _search(parts: Sequence[Split], form: Preprocessing) -> list[Shortcut]:
+def _search(splits: Sequence[Split], form: Preprocessing) -> list[Shortcut]:
     """Score each fact of the files, or each column of the table, on a sample of the splits."""
-    are_files = not form.columns and isinstance(parts[0].all_names[0], str)
+    are_files = not form.columns and isinstance(splits[0].all_names[0], str)
     if not (are_files or _has_separate_columns(form)):
         return []
-    targets = type(parts[0].targets)(np.concatenate([part.targets.values for part in parts]))
-    units = np.concatenate([part.group_ids for part in parts])
+    targets = type(splits[0].targets)(np.concatenate([split.targets.values for split in splits]))
+    group_ids = np.concatenate([split.group_ids for split in splits])
     width = math.prod(form.shape) if form.columns else 1
     count = min(MAX_SAMPLES, max(MIN_SAMPLED_ROWS, MAX_VALUES // width))
-    chosen = _sample(targets.labels, units, count)
-    starts = np.cumsum([0, *map(len, parts)])
+    chosen = _sample(targets.labels, group_ids, count)
+    starts = np.cumsum([0, *map(len, splits)])
     positions = [
-        (part, chosen[(chosen >= start) & (chosen < start + len(part))] - start)
-        for part, start in zip(parts, starts, strict=False)
+        (split, chosen[(chosen >= start) & (chosen < start + len(split))] - start)
+        for split, start in zip(splits, starts, strict=False)
     ]
-    positions = [(part, each) for part, each in positions if len(each)]
-    targets, units = targets.select(chosen), np.unique(units[chosen], return_inverse=True)[1]
-    folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % FOLDS
+    positions = [(split, each) for split, each in positions if len(each)]
+    targets = targets.select(chosen)
+    group_ids = np.unique(group_ids[chosen], return_inverse=True)[1]
+    folds = np.random.default_rng(0).permutation(group_ids.max() + 1)[group_ids] % FOLDS
     outcomes = Outcomes(*targets.questions(form.targets), folds, len(form.columns) or 2)
     if are_files:
         from cnnctl.data.shortcuts.pictures import picture_shortcuts
 
-        paths = [path for part, each in positions for path in part.names(each)]
+        paths = [path for split, each in positions for path in split.names(each)]
         return list(picture_shortcuts(paths, outcomes))
-    samples = np.concatenate([part.take(each) for part, each in positions]).reshape(len(chosen), -1)
-    return list(column_shortcuts(samples, form.columns, outcomes, targets.values))
+    samples = np.concatenate([split.take(each) for split, each in positions])
+    rows = samples.reshape(len(chosen), -1)
+    return list(column_shortcuts(rows, form.columns, outcomes, targets.values))
 
 
 def _has_separate_columns(form: Preprocessing) -> bool:
-    """False for a table of pixels, where a place that one class leaves blank is no mistake."""
+    """Return whether it is a table but not of pixels, where a class may leave a place blank."""
     are_numbers = all(column.is_number for column in form.columns)
     is_picture = math.prod(form.shape[1:]) > 1 or (are_numbers and flat_picture(form.input_shape))
     return bool(form.columns) and not is_picture
 
 
-def _sample(targets: Array | None, units: Array, count: int) -> Array:
+def _sample(targets: Array | None, group_ids: Array, count: int) -> Array:
     """Choose about `count` samples, giving rare labels their share if `targets` holds labels."""
-    # Sorting first gives the same sample however the validation part was split off.
-    order = np.random.default_rng(0).permutation(np.argsort(units, kind="stable"))
+    # Sorting first gives the same sample however the validation split was chosen.
+    order = np.random.default_rng(0).permutation(np.argsort(group_ids, kind="stable"))
     if targets is None:
         return np.sort(order[:count])
     if targets.ndim == 1:

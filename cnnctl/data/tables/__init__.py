@@ -1,1 +1,1 @@
-"""Delimited text: how it is written, what its columns are for, and their encoding."""
+"""Tables: reading their formats, telling what their columns are for, and encoding their rows."""

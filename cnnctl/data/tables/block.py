@@ -21,7 +21,7 @@ BYTES_PER_NUMBER, BYTES_PER_TEXT = 16, 40
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Every format's reader yields these. The frame's columns are named by their position."""
+    """Some rows, as every format's reader yields them. The columns are named by position."""
 
     lines: Array
     frame: "DataFrame"
@@ -58,13 +58,13 @@ class Block:
         return max(len(self) * sum(sizes), int(self.frame.estimated_size()))
 
     def text_columns(self, positions: Sequence[int]) -> list["Series"]:
-        """These columns as the file writes them, without the space around each cell."""
+        """Return these columns as the file writes them, without the space around each cell."""
         if self.read_text and any(self.are_typed[position] for position in positions):
             return self.read_text(positions, self.lines).get_columns()
         return [as_text(self.frame.to_series(position)) for position in positions]
 
     def distinct(self, position: int) -> tuple[list[str], Array]:
-        """A column's distinct texts, and each row's index among them."""
+        """Return a column's distinct texts, and each row's index among them."""
         if position not in self._factorized:
             self._factorized[position] = factorize_texts(*self.text_columns([position]))
         return self._factorized[position]
@@ -73,7 +73,7 @@ class Block:
         return self.text_columns([position])[0].to_list()
 
     def head(self, rows: int) -> list[list[str]]:
-        """The texts in the first rows, as a list for each column."""
+        """Return the texts in the first rows, as a list for each column."""
         first = self.take(np.arange(min(rows, len(self))))
         return [column.to_list() for column in first.text_columns(range(self.frame.width))]
 
@@ -81,7 +81,7 @@ class Block:
         return self.take(np.array([row])).text(position)[0]
 
     def numbers(self, positions: Sequence[int]) -> Array:
-        """Float64 [rows, positions], with NaN for a missing cell and infinity for one of text."""
+        """Return float64 [rows, positions], with NaN for a missing cell and infinity for text."""
         are_plain = np.array(
             [self.are_typed[p] and self.notations[p].takes_bare_numbers for p in positions], bool
         )
@@ -100,13 +100,13 @@ class Block:
         return values
 
     def are_numeric(self) -> list[bool]:
-        """For each column, whether at most half of the filled cells in a few rows are text."""
+        """Flag the columns in which at most half of the filled cells of a few rows are text."""
         verdicts = list(self.are_typed)
         for position in [p for p, is_typed in enumerate(verdicts) if not is_typed]:
             column, step = self.frame.to_series(position), 1 + len(self) // JUDGED_ROWS
             cells = [cell_text(column.item(row)) for row in range(0, len(self), step)]
             has_unit = bool(self.notations and self.notations[position].unit)
-            verdicts[position] = has_unit or are_mostly_numbers(cells)
+            verdicts[position] = has_unit or sum(map(is_number, cells)) >= sum(map(is_text, cells))
         return verdicts
 
     def take(self, rows: Array) -> "Block":
@@ -136,7 +136,3 @@ class Block:
             else:
                 self._parsed[position] = notation.parse(*self.text_columns([position]))
         return self._parsed[position]
-
-
-def are_mostly_numbers(cells: Sequence[str]) -> bool:
-    return sum(map(is_number, cells)) >= sum(map(is_text, cells))

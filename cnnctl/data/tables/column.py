@@ -4,9 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Self
 
-from pydantic import (
-    model_validator,
-)
+from pydantic import model_validator
 
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.labels import category_key, in_natural_order, label_name, look_alike_key

@@ -51,7 +51,8 @@ ZONE_HOURS = {
     "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10,
 }  # fmt: skip
 NO_DATES = {*MISSING_NUMBERS, "nat", "0000-00-00", "0000-00-00 00:00:00"}
-EPOCH, MONTHS = datetime(1970, 1, 1), 12
+EPOCH = datetime(1970, 1, 1)
+MONTHS = 12
 MIN_DATES, JUDGED_CELLS = 10, 50
 UNCLEAR_ORDER = (
     'its days and months cannot be told apart; give --day-first or --month-first, or "day_first" '
@@ -107,7 +108,7 @@ def _start_of_day(date: str, day_first: bool) -> float:
 
 
 def _zone_offset(zone: str) -> int:
-    """The seconds by which a zone's clock is ahead of UTC."""
+    """Return the seconds by which a zone's clock is ahead of UTC."""
     if offset := OFFSET.search(zone):
         seconds = 3600 * int(offset[2]) + 60 * int(offset[3] or 0)
         return seconds if offset[1] == "+" else -seconds
@@ -118,7 +119,7 @@ def _zone_offset(zone: str) -> int:
 
 
 def _possible_orders(cells: Iterable[str], usual: bool | None = None) -> list[bool]:
-    """Whether the day comes first. Both answers are returned if the cells leave it open."""
+    """Return the possible values of `day_first`, which are both if the cells leave it open."""
     pairs = [match for cell in cells if (match := LEADING_PAIR.match(cell))]
     numbers = np.array([(match[1], match[3]) for match in pairs], int).reshape(-1, 2)
     first, second = numbers.max(axis=0, initial=0)
@@ -131,7 +132,7 @@ def _possible_orders(cells: Iterable[str], usual: bool | None = None) -> list[bo
 
 
 def is_sorted(values: Array, share: float = 1.0) -> bool:
-    """Whether at least that share of the steps go one way, either up or down."""
+    """Return whether at least that share of the steps go one way, either up or down."""
     steps = np.diff(values)
     return bool(max((steps >= 0).sum(), (steps <= 0).sum()) >= share * len(steps))
 
@@ -151,17 +152,16 @@ def parse_times(cells: Sequence[str], day_first: bool | None = None) -> Array:
 
 
 def _universal_seconds(cells: Sequence[str], day_first: bool) -> Array:
-    """Time zones count only if there are several, so that a single unknown one does no harm."""
+    """Return seconds in UTC. A zone that all cells share is ignored, so it may be unknown."""
     moments = {cell: parse_moment(cell, day_first, False) for cell in dict.fromkeys(cells)}
     zones = {zone for _, zone in moments.values()} - {""}
     offsets = {zone: _zone_offset(zone) for zone in zones if len(zones) > 1}
-    return np.array(
-        [seconds - offsets.get(zone, 0) for seconds, zone in map(moments.__getitem__, cells)]
-    )
+    in_order = (moments[cell] for cell in cells)
+    return np.array([seconds - offsets.get(zone, 0) for seconds, zone in in_order])
 
 
 def are_dates(counts: Counter[str]) -> bool:
-    """Whether a column with these cells holds dates. A few that recur are better as categories."""
+    """Tell if a column with these cells holds dates. A few that recur are better as categories."""
     filled = (cell for cell in counts if cell.casefold() not in NO_DATES)
     cells = list(islice(filled, JUDGED_CELLS))
     if len(cells) < MIN_DATES and 2 * len(cells) <= sum(counts[cell] for cell in cells):
@@ -170,7 +170,7 @@ def are_dates(counts: Counter[str]) -> bool:
 
 
 def are_compact_dates(cells: Sequence[str]) -> bool:
-    """Whether all are like 20241231, which only the column's name tells from a number."""
+    """Return whether all are like 20241231, which only the column's name tells from a number."""
     return any(cells) and all(map(COMPACT.fullmatch, filter(None, cells)))
 
 
@@ -182,7 +182,7 @@ def _is_date(cell: str) -> bool:
 
 
 def _may_start_with_years(dates: Iterable[str]) -> bool:
-    """Whether, in dates such as 24-01-15, the last number varies more, as a day would."""
+    """Return whether, in dates such as 24-01-15, the last number varies more, as a day would."""
     matches = [SHORT_DATE.fullmatch(date) for date in dates]
     firsts, lasts = ({int(match[end]) for match in matches if match} for end in (1, 2))
     return all(matches) and min(firsts, default=0) > MONTHS and len(lasts) > len(firsts)
@@ -197,16 +197,15 @@ class DateReader:
         """This is None until the source states it or a cell has needed it."""
 
     def seconds(self, block: Block) -> Array:
-        """Each row's seconds since 1970 by its own clock, since a shop's noon is noon in any zone.
+        """Return each row's seconds since 1970, or NaN where the date is missing.
 
-        A missing date gives NaN.
+        The time zone is ignored, since a shop's noon is noon in any zone.
         """
         column = block.frame.to_series(self._position)
         if column.dtype.is_temporal():
-            local = (
-                column.dt.replace_time_zone(None) if hasattr(column.dtype, "time_zone") else column
-            )
-            return np.asarray(local.dt.epoch("us").to_numpy() / 1e6)
+            if hasattr(column.dtype, "time_zone"):
+                column = column.dt.replace_time_zone(None)
+            return np.asarray(column.dt.epoch("us").to_numpy() / 1e6)
         names, codes = block.distinct(self._position)
         if self.day_first is None and any(map(LEADING_PAIR.match, names)):
             self.day_first = self._find_order()
@@ -220,18 +219,15 @@ class DateReader:
         return np.asarray(values[codes])
 
     def _find_order(self) -> bool:
-        """A number over 12 anywhere in the column decides, or else training, or the rows' order."""
+        """Return whether the day comes first, by a number over 12, training or the rows' order."""
         dates: dict[str, None] = {}
         iso_days: set[int] = set()
         for block in self._table.blocks():
             names = block.distinct(self._position)[0]
             iso_days.update(int(match[1]) for match in map(ISO_DAY.match, names) if match)
-            dates.update(
-                (_split_clock(name)[0], None) for name in names if LEADING_PAIR.match(name)
-            )
-        if 0 < max(iso_days, default=0) <= MONTHS and all(
-            len(_possible_orders([date])) == 1 for date in dates
-        ):
+            dates |= {_split_clock(name)[0]: None for name in filter(LEADING_PAIR.match, names)}
+        has_only_early_iso_days = 0 < max(iso_days, default=0) <= MONTHS
+        if has_only_early_iso_days and all(len(_possible_orders([date])) == 1 for date in dates):
             raise self._fault(
                 "a spreadsheet seems to have converted only the dates up to the 12th, and so may "
                 "have swapped their days and months; import the original again"

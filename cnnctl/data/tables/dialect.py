@@ -59,16 +59,13 @@ class ExpectedSchema:
     """These names would be in doubt if two columns had them."""
 
 
-UNKNOWN_SCHEMA = ExpectedSchema()
+NO_SCHEMA = ExpectedSchema()
 
 
 def open_table(
-    source: SourceConfig,
-    reporter: Reporter,
-    known: ExpectedSchema = UNKNOWN_SCHEMA,
-    hold: bool = False,
+    source: SourceConfig, reporter: Reporter, known: ExpectedSchema = NO_SCHEMA, hold: bool = False
 ) -> Table:
-    """Detect what `source` leaves open. With `hold`, the table is kept in memory if it fits."""
+    """Open a table, detecting what `source` leaves open. `hold` keeps it in memory if it fits."""
     table = open_cells(source, reporter, known)
     return with_notations(table.in_memory() if hold else table, source.decimal)
 
@@ -83,11 +80,10 @@ def _open_format(source: SourceConfig, reporter: Reporter, known: ExpectedSchema
     if is_table_file(path, WORKBOOK_SUFFIXES):
         from cnnctl.data.tables.formats.workbook import read_sheet
 
-        sheet = read_sheet(path, source.sheet, known.names)
+        text, sheet, floats = read_sheet(path, source.sheet, known.names)
         as_csv = source.model_copy(update={"delimiter": ",", "decimal": "."})
-        table = _text_table(sheet.text, as_csv, reporter, known)
-        file = replace(table.file, sheet=sheet.name, float_columns=sheet.float_columns)
-        return replace(table, file=file)
+        table = _text_table(text, as_csv, reporter, known)
+        return replace(table, file=replace(table.file, sheet=sheet, float_columns=floats))
     if source.sheet is not None:
         raise InputError("is not a workbook, so it has no sheets", file=path)
     if is_table_file(path, PARQUET_SUFFIXES):
@@ -104,6 +100,7 @@ def _open_format(source: SourceConfig, reporter: Reporter, known: ExpectedSchema
 
 
 def record_table(records: Records, reporter: Reporter, known: ExpectedSchema) -> Table:
+    """Finish a table whose format names its columns, by making those names distinct."""
     names = column_names(records.names, known.unique, records.file.path, reporter)
     table = Table(records.file, names, has_header=True)
     if known.names and set(known.names) <= set(names) and known.delimiter:
@@ -116,7 +113,7 @@ def record_table(records: Records, reporter: Reporter, known: ExpectedSchema) ->
 def column_names(
     cells: Sequence[str], unique: Collection[str], path: Path, reporter: Reporter
 ) -> list[str]:
-    """A name that comes again gets `.1`, as in pandas, unless it is one that must be `unique`."""
+    """Return distinct names. A repeat gets `.1`, as in pandas, or if `unique` is refused."""
     given = [" ".join(cell.split()) or f"column {index}" for index, cell in enumerate(cells)]
     taken, names, renamed = set(given), dict[str, None](), []
     numbers = {name: count(1) for name in taken}
@@ -140,6 +137,7 @@ def column_names(
 def _text_table(
     text: TextFile, source: SourceConfig, reporter: Reporter, known: ExpectedSchema
 ) -> Table:
+    """Find the delimiter, title, header and notes of a text, and open the rows between them."""
     with text.open() as lines:
         declared = DECLARED_DELIMITER.fullmatch(lines.readline())
     path, skip = text.path, max(source.skip_rows or 0, int(bool(declared)))
@@ -190,18 +188,13 @@ def _text_table(
         types=types,
         decimal=decimal,
     )
-    file = TableFile(
-        path=path,
-        blocks=reader.blocks,
-        delimiter=delimiter,
-        decimal=decimal,
-        encoding=text.encoding,
-    )
+    file = TableFile(path, reader.blocks, delimiter, decimal, text.encoding)
     table = Table(file, column_names(names, known.unique, path, reporter), has_header)
     return with_spread_cell(table, rows, known.names)
 
 
 def _line_above_notes(text: TextFile, delimiter: str, width: int, reporter: Reporter) -> int:
+    """Return the number of the last line above the closing notes, if there are any."""
     rows: list[list[str]] = []
     for line in text.last_lines[-TAIL_ROWS:]:
         cells = ["0"] * width  # A piece of a cell with line breaks counts as a sample.
@@ -220,7 +213,7 @@ def _line_above_notes(text: TextFile, delimiter: str, width: int, reporter: Repo
 
 
 def _lacks_first_name(rows: list[Row], width: int) -> bool:
-    """Whether the first row is a header as R writes it, with no name above the rows' names."""
+    """Tell if the first row is a header as R writes it, with no name above the rows' names."""
     header, below = rows[0][1], [cells for _, cells in rows[1:]]
     if len(header) != width - 1 or width < 3 or not below or not all(map(is_text, header)):
         return False
@@ -253,7 +246,7 @@ def _usual_width(rows: list[Row]) -> int:
 
 
 def _extent(cells: list[str]) -> int:
-    """The number of cells up to the last one that is filled."""
+    """Return the number of cells up to the last one that is filled."""
     return next((end for end in range(len(cells), 0, -1) if cells[end - 1].strip()), 0)
 
 
@@ -273,7 +266,7 @@ def _first_row(head: list[Row], padded_width: int, known: ExpectedSchema) -> int
 
 
 def _is_remark(cells: list[str], data: list[str]) -> bool:
-    """Whether a short row is a comment, a lone text, or has a word where `data` has a number."""
+    """Tell if a short row is a comment, a lone text, or has a word where `data` has a number."""
     if cells[0].startswith("#"):
         return True
     if _extent(cells) == 1:
@@ -283,7 +276,7 @@ def _is_remark(cells: list[str], data: list[str]) -> bool:
 
 
 def _starts_with_units(rows: list[list[str]]) -> bool:
-    """Whether the first row has no number and no label, but units above columns of numbers."""
+    """Tell if the first row has no number and no label, but units above columns of numbers."""
     if len(rows) < 2 or any(map(is_number, rows[0])):
         return False
     pairs = list(zip(rows[0], zip(*rows[1:30], strict=False), strict=False))

@@ -28,7 +28,7 @@ class TableEncoder:
     """Encodes blocks of one table, counting what it fills in and what it has never seen."""
 
     def __init__(self, table: Table, form: InputSpec, skipped: int | None = None) -> None:
-        """A model trained on arrays takes all columns, but the `skipped` one, as numbers."""
+        """Match the columns. A model trained on arrays takes all but `skipped`, as numbers."""
         self._table, self._form = table, form
         self._columns = form.columns or [
             Column(name=name) for position, name in enumerate(table.names) if position != skipped
@@ -104,7 +104,7 @@ class TableEncoder:
             )
 
     def _report_units(self, names: list[str], reporter: Reporter) -> None:
-        """Another unit than training's is refused, but bare numbers have to be trusted."""
+        """Name the columns that have a unit only here or only in training, and so are trusted."""
         trained = self._form.layout.notations if self._form.layout else {}
         for name in filter(trained.__contains__, names):
             before, now = trained[name].unit, self._table.notation(self._positions[name]).unit
@@ -159,9 +159,8 @@ def table_batches(
     """Yield samples to predict on, with their rows' numbers or their cells in column `label`."""
     encoder = TableEncoder(table, form, skipped=label)
     for block in blocks_to_answer(table, reporter):
-        names = (
-            range(block.indices[0], block.indices[-1] + 1) if label is None else block.text(label)
-        )
+        numbers = range(block.indices[0], block.indices[-1] + 1)
+        names = numbers if label is None else block.text(label)
         for index, samples in enumerate(encoder.encode(block, rows)):
             yield samples, names[index * rows : (index + 1) * rows]
     encoder.report(reporter)

@@ -16,7 +16,7 @@ UNEVEN_STEP = 0.05
 
 
 def is_header(rows: list[list[str]], names: Collection[str], is_expected: bool) -> bool | None:
-    """Whether the first row is a header, or None if in doubt. A header would have `names`."""
+    """Return whether the first row is a header, which would have `names`, or None if in doubt."""
     first = [cell.strip() for cell in rows[0]]
     below = [row for row in rows[1:ROWS_BELOW] if len(row) >= len(first)]
     named = set(names) & set(first)
@@ -47,14 +47,14 @@ def is_header(rows: list[list[str]], names: Collection[str], is_expected: bool) 
 
 
 def holds_numbers(cells: Sequence[str]) -> bool:
-    """Whether more than nine in ten of the filled cells are numbers."""
+    """Return whether more than nine in ten of the filled cells are numbers."""
     return sum(map(is_number, cells)) > 9 * sum(map(is_text, cells))
 
 
 def _names_in_order(
     first: list[str], below: list[list[str]], columns: list[list[str]]
 ) -> bool | None:
-    """Whether rising or falling numbers are years, wavelengths or positions, and not a sample."""
+    """Tell if rising or falling numbers are years, wavelengths or positions, and not a sample."""
     numbers, others = _numbers(first), [_numbers(row) for row in below[:30]]
     are_years = _are_years(numbers)
     counts_up, are_many = _counts_up(numbers), len(numbers) >= MANY_NUMBERS
@@ -93,7 +93,7 @@ def _numbers(cells: Sequence[str]) -> list[float]:
 
 
 def _stands_out(first: list[str], columns: list[list[str]]) -> bool:
-    """Whether most numbers are far from their column, or whole above nothing but fractions."""
+    """Tell if most numbers are far from their column, or whole above nothing but fractions."""
     pairs = [pair for pair in zip(first, columns, strict=True) if is_number(pair[0])]
     verdicts = []
     for cell, column in pairs[:: 1 + len(pairs) // 30]:
@@ -114,7 +114,7 @@ def _is_ordered(numbers: list[float]) -> bool:
 
 
 def _counts_up(numbers: list[float]) -> bool:
-    """Whether the numbers are 0, 1, 2 or 2019, 2020, 2021, or many wavelengths in even steps."""
+    """Tell if the numbers are 0, 1, 2 or 2019, 2020, 2021, or many wavelengths in even steps."""
     steps = [after - before for before, after in pairwise(numbers)]
     if len(numbers) >= MANY_NUMBERS:
         return all(abs(step - steps[0]) < UNEVEN_STEP * abs(steps[0]) for step in steps)

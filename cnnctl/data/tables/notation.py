@@ -46,7 +46,7 @@ IMPLIES_MARK = {".": re.compile(r",\d\d\d,"), ",": re.compile(r"\.\d\d\d\.")}
 
 
 @dataclass
-class Evidence:
+class NotationEvidence:
     """What the cells of one column show about the way in which its numbers are written."""
 
     is_numeric: bool
@@ -155,7 +155,7 @@ def _is_list(cell: str) -> bool:
 
 
 def unit_of(cells: Iterable[str], trained: str | None = None) -> str | None:
-    """The unit of a column with these distinct cells, if most of them are amounts."""
+    """Return the unit of a column with these distinct cells, if most of them are amounts."""
     pairs = list(map(split_unit, cells))
     if not any(unit for _, unit in pairs):
         return None
@@ -166,7 +166,7 @@ def unit_of(cells: Iterable[str], trained: str | None = None) -> str | None:
 
 
 def _first_currency(texts: "Series", trained: str | None) -> str | None:
-    """People leave a currency out of some cells, so its sign counts however far down it comes."""
+    """Return a column's first currency however far down, since people often leave it out."""
     pairs = map(split_unit, texts.filter(texts.str.contains(f"[{CURRENCY_SIGNS}]")))
     found = (unit for number, unit in pairs if unit and is_currency(unit) and is_number(number))
     return next((trained or unit for unit in found), None)
@@ -225,11 +225,13 @@ def with_notations(
     return table.with_notations(notations)
 
 
-def _gather(table: Table, trained: Mapping[int, Notation], blocks: int | None) -> list[Evidence]:
-    columns: list[Evidence] = []
+def _gather(
+    table: Table, trained: Mapping[int, Notation], blocks: int | None
+) -> list[NotationEvidence]:
+    columns: list[NotationEvidence] = []
     for block in islice(table.blocks(), blocks):
         columns = columns or [
-            Evidence(is_numeric, trained[position].unit if position in trained else None)
+            NotationEvidence(is_numeric, trained[position].unit if position in trained else None)
             for position, is_numeric in enumerate(block.are_numeric())
         ]
         for evidence, column, is_typed in zip(columns, block.frame, block.are_typed, strict=True):
@@ -237,7 +239,7 @@ def _gather(table: Table, trained: Mapping[int, Notation], blocks: int | None) -
                 evidence.add_numbers(column, table.file.decimal)
             elif not column.dtype.is_temporal():
                 evidence.add_texts(as_text(column))
-    return columns or [Evidence(True, None) for _ in table.names]
+    return columns or [NotationEvidence(True, None) for _ in table.names]
 
 
 def _has_changed(known: Notation | None, mark: Decimal) -> bool:
@@ -245,13 +247,13 @@ def _has_changed(known: Notation | None, mark: Decimal) -> bool:
 
 
 def only_mark(marks: Iterable[Decimal | None]) -> Decimal | None:
-    """The decimal mark on which all that have one agree, if they do."""
+    """Return the decimal mark on which all that have one agree, if they do."""
     found = set(marks) - {None}
     return found.pop() if len(found) == 1 else None
 
 
 def _presumed_mark(
-    column: Evidence, delimiter: str, expected: Decimal | None, is_resaved: bool
+    column: NotationEvidence, delimiter: str, expected: Decimal | None, is_resaved: bool
 ) -> Decimal | None:
     """Choose the mark of a column whose numbers do not show their own."""
     if expected and not (is_resaved and USUAL_MARKS.get(delimiter, expected) != expected):
@@ -260,7 +262,8 @@ def _presumed_mark(
     return "." if may_have_points and delimiter != ";" else None
 
 
-def _scale(column: Evidence, trained: Scale | None) -> Scale | None:
+def _scale(column: NotationEvidence, trained: Scale | None) -> Scale | None:
+    """Return whether a column holds plain numbers, fractions or percentages."""
     if trained == "fraction" and column.percents and (column.bares or not column.is_above_one):
         return "plain"  # A `0.5%` could be training's 0.5 as well as its 0.005, so it is refused.
     if trained:

@@ -35,13 +35,13 @@ def _filled(row: list[str]) -> list[str]:
 
 
 def _follows_gap(rows: Sequence[list[str]], index: int) -> bool:
-    """Whether a blank row is shortly above it, in a table that has none between its other rows."""
+    """Tell if a blank row is shortly above it, in a table that has none between its other rows."""
     gaps = [not _filled(row) for row in rows[max(0, index - 20) : index]]
     return any(gaps[-3:]) and not any(gaps[:-5]) and not all(gaps[-2::-2])
 
 
 def _is_sample(rows: Sequence[list[str]], index: int, width: int) -> bool:
-    """Whether a row is no note. Totals count as samples here, and are found later."""
+    """Return whether a row is no note. Totals count as samples here, and are found later."""
     if not (filled := _filled(rows[index])):
         return False
     if not is_text(filled[0]) or is_image_name(filled[0]):
@@ -62,7 +62,7 @@ def _is_sample(rows: Sequence[list[str]], index: int, width: int) -> bool:
 
 
 def _is_note(rows: Sequence[list[str]], index: int, samples: list[list[str]]) -> bool:
-    """Whether a sparse row is unlike a sample that merely has most of its cells missing."""
+    """Return whether a sparse row is unlike a sample that merely has most of its cells missing."""
     row, width = rows[index], len(samples[0])
     position, first = next((i, cell.strip()) for i, cell in enumerate(row) if cell.strip())
     column = [sample[min(position, width - 1)].strip() for sample in samples]

@@ -85,13 +85,13 @@ class Notation(StrictModel):
         return [split_unit(text)[0] for text in texts] if self.unit else texts
 
     def _accepts_unit(self, unit: str | None) -> bool:
-        """Beside `1.2 kg` a bare `500` may be grams, but people do leave out a currency."""
+        """Return whether a cell's unit fits. Only a currency may be left out of some cells."""
         if unit is None:
             return not self.unit or is_currency(self.unit)
         return unit_key(unit) == unit_key(self.unit or "")
 
     def fault(self, cell: str) -> str | None:
-        """The reason why a cell that holds a number cannot be read in this column, if any."""
+        """Return why a cell that holds a number cannot be read in this column, if it cannot."""
         cell, unit = split_unit(cell) if self.unit or is_number(cell) else (cell, None)
         if is_number(cell) and not self._accepts_unit(unit):
             return f"but the column is in {self.unit or 'bare numbers'}; write all in one unit"
@@ -145,15 +145,17 @@ def parse_column(cells: "Series | Sequence[str]", decimal: Decimal | None) -> Ar
 
 
 def is_number(cell: str) -> bool:
-    """Whether the cell is a number under either decimal mark."""
+    """Return whether the cell is a number under either decimal mark."""
     return math.isfinite(parse_number(cell, ".")) or math.isfinite(parse_number(cell, ","))
 
 
 def is_text(cell: str) -> bool:
+    """Return whether a cell is neither a number nor missing."""
     return not is_number(cell) and cell.strip().casefold() not in MISSING_NUMBERS
 
 
 def is_ambiguous(cell: str) -> bool:
+    """Return whether a cell's mark could set off decimals or thousands, as in `1,234`."""
     return bool(AMBIGUOUS.fullmatch(_bare(cell)))
 
 

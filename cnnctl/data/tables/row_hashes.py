@@ -63,13 +63,13 @@ def _add_hashes(values: Array, salts: Array) -> Array:
 
 
 def _checksums(cells: list[str]) -> Array:
-    """Formats differ in how they write a date and its time, which must not count."""
+    """Return each text's CRC-32, ignoring how formats differ in writing a date and its time."""
     spellings = (cell.replace("T", " ").removesuffix(" 00:00:00") for cell in cells)
     return np.array([zlib.crc32(spelling.encode()) for spelling in spellings], np.float64)
 
 
 def _category_numbers(cells: list[str]) -> Array:
-    """A cell gives a number that its column does not read, or else the hash of its category."""
+    """Return each cell's number in any notation, or else the hash of its category."""
     numbers = parse_column(cells, None)
     hashes = digests(category_key(label_name(cell)).encode() for cell in cells)
     return np.where(np.isfinite(numbers), numbers, hashes.astype(np.float64))

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -36,13 +36,13 @@ class Survey:
     """For each column that has text, the line and the content of the first such cell."""
     means: Array
     """The means over the training rows, or NaN for a column that has no number there."""
-    unclear: set[int] = field(default_factory=set)
+    unclear: set[int]
     """The columns whose first text is a number that could be read in two ways."""
-    words: dict[int, Counter[str]] = field(default_factory=dict)
+    words: dict[int, Counter[str]]
     """How often each text occurs in the training rows, for the columns that start with text."""
 
     def is_numeric(self, index: int) -> bool:
-        """Whether at least half of the filled cells are numbers."""
+        """Return whether at least half of the filled cells are numbers."""
         return bool(self.numbers[index] >= self.texts[index]) or index in self.unclear
 
 
@@ -205,7 +205,7 @@ def table_form(
 
 
 def _as_stored(column: Column, stored: Column | None) -> Column:
-    """A resumed run needs exactly its first samples, though it may not have rounded its means."""
+    """Return a resumed run's own column if only rounding differs, so that no sample changes."""
     if stored and column.fill is not None and stored.fill is not None:
         is_same = math.isclose(column.fill, stored.fill, rel_tol=1e-9, abs_tol=1e-9)
         return stored if is_same else column

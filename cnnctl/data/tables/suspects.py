@@ -18,6 +18,7 @@ SAMPLED_CELLS, MIN_SAMPLED_ROWS = 300_000, 1000
 MIN_ROWS, MIN_GROUPS, MIN_SUBJECTS, FEW_CATEGORIES = 10, 10, 5, 30
 ID_WORDS = {"id", "uid", "uuid", "guid"}
 COUNTER_WORDS = {"no", "nr", "num", "number", "code", "key", "serial", "accession"}
+IDENTIFYING_WORDS = {*ID_WORDS, *COUNTER_WORDS, "name"}
 COUNTER_NAME = re.compile(r"#|index|idx|row(names?)?", re.IGNORECASE)
 SAVED_INDEX = {"column 0", "Unnamed: 0"}
 """Pandas and R save row numbers under these names. They start again in joined tables."""
@@ -91,17 +92,12 @@ def find_suspects(
     if len(candidates) == 1:  # Whatever it looks like, it has to be the input.
         return Suspects([], [], None, None, drifts=False)
     targets = TargetSimilarity(None if target is None else columns[target])
-    timed = {
-        p: times
-        for p, name, cells in named
-        if (times := _times(name, cells, table.day_first)) is not None
-    }
+    parsed = {p: _times(name, cells, table.day_first) for p, name, cells in named}
+    timed = {p: times for p, times in parsed.items() if times is not None}
     orders = {p: np.argsort(t, kind="stable")[: np.isfinite(t).sum()] for p, t in timed.items()}
     gapped = [p for p, times in timed.items() if np.isnan(times).any()]
     drifting = [p for p, order in orders.items() if targets.drift(order)]
-    by_class = [
-        p for p in timed if target is not None and targets.are_consecutive_classes(orders[p])
-    ]
+    by_class = [p for p in timed if target is not None and targets.are_consecutive(orders[p])]
     unsplittable = [p for p in timed if p in by_class or (p in gapped and p in drifting)]
     in_order = [p for p, times in timed.items() if is_sorted(times, 0.9)]
     time = next((p for p in drifting + in_order if p not in gapped), None)
@@ -144,20 +140,18 @@ class TargetSimilarity:
         chance = np.square(np.bincount(self.codes) / len(self.codes)).sum()
         return float(((self.codes[first] == self.codes[second]).mean() - chance) / (1 - chance))
 
-    def are_consecutive_classes(self, order: Array) -> bool:
-        """Whether they are classes, of which each ends before the next begins."""
-        return (
-            self.numbers is None
-            and int(np.count_nonzero(np.diff(self.codes[order]))) < self.classes
-        )
+    def are_consecutive(self, order: Array) -> bool:
+        """Return whether the targets are classes, of which each ends before the next begins."""
+        changes = int(np.count_nonzero(np.diff(self.codes[order])))
+        return self.numbers is None and changes < self.classes
 
     def drift(self, order: Array) -> bool:
-        """Whether rows that are neighbours in this order have similar targets."""
+        """Return whether rows that are neighbours in this order have similar targets."""
         return self.of(order[1:], order[:-1]) > max(MIN_SIMILARITY, 4 / math.sqrt(len(order)))
 
 
 def _numbers(cells: list[str]) -> Array | None:
-    """If nearly all cells are numbers, return the values, with their mean for the others."""
+    """Return the values, with their mean for other cells, or None if over a tenth are such."""
     for mark in (".", ","):
         values = parse_column(cells, mark)
         if (known := np.isfinite(values)).mean() > 0.9:
@@ -170,7 +164,7 @@ def _correlation(first: Array, second: Array) -> float:
 
 
 def _names_splits(table: Table, position: int, cells: list[str]) -> bool:
-    """Whether a column holds words such as `train` and `test`, or flags under such a name."""
+    """Tell if a column holds words such as `train` and `test`, or flags under such a name."""
     name = table.names[position]
     roles = roles_in(name, {*cells} - {""}) if len(set(cells[:100])) < MIN_ROWS else {}
     if roles and None not in roles.values():  # The first rows may all be of one split.
@@ -181,10 +175,8 @@ def _names_splits(table: Table, position: int, cells: list[str]) -> bool:
 
 def _times(name: str, cells: list[str], day_first: bool | None) -> Array | None:
     """Read dates, with NaN for a missing one, or sorted numbers that are named as a time."""
-    words, first = (
-        set(letter_words(name)),
-        next((c for c in cells if c.casefold() not in NO_DATES), ""),
-    )
+    words = set(letter_words(name))
+    first = next((cell for cell in cells if cell.casefold() not in NO_DATES), "")
     are_numbers = is_number(first)
     if words & BIRTH_WORDS or (are_numbers and not words & TIME_WORDS):
         return None
@@ -200,23 +192,19 @@ def _times(name: str, cells: list[str], day_first: bool | None) -> Array | None:
 
 
 def _is_measurement(name: str, cells: list[str]) -> bool:
-    """Whether the column starts with fractions and its name is not that of an identifier."""
+    """Return whether the column starts with fractions and its name is not that of an identifier."""
     is_named = (ID_WORDS | SUBJECT_WORDS).intersection(letter_words(name))
     return not is_named and any(is_number(cell) and not cell.isdecimal() for cell in cells[:5])
 
 
 def _holds_groups(name: str, cells: list[str], targets: TargetSimilarity) -> bool:
-    """Whether the rows that share a value belong together, as one patient's rows do."""
+    """Return whether the rows that share a value belong together, as one patient's rows do."""
     words, distinct = set(letter_words(name)), set(cells) - MISSING_LABELS
-    is_subject = words & SUBJECT_WORDS and words <= SUBJECT_WORDS | ID_WORDS | COUNTER_WORDS | {
-        "name"
-    }
+    is_subject = words & SUBJECT_WORDS and words - SUBJECT_WORDS <= IDENTIFYING_WORDS
     fewest = MIN_SUBJECTS if is_subject else MIN_GROUPS
-    if (
-        name in SAVED_INDEX
-        or len(distinct) < fewest
-        or not (is_subject or words & ID_WORDS or not is_number(min(distinct)))
-    ):
+    if name in SAVED_INDEX or len(distinct) < fewest:
+        return False
+    if is_number(min(distinct)) and not (is_subject or words & ID_WORDS):
         return False
     rows = np.flatnonzero([cell in distinct for cell in cells])
     rows = rows[np.argsort(np.array(cells)[rows], kind="stable")]
@@ -224,20 +212,17 @@ def _holds_groups(name: str, cells: list[str], targets: TargetSimilarity) -> boo
     if is_subject or (words & ID_WORDS and len(distinct) > FEW_CATEGORIES):
         return bool(repeats.mean() > (0 if is_subject else MAX_MISTAKE_SHARE))
     # Under any other name, only many small sets of rows that each have one target are groups.
-    is_many = words & ID_WORDS or (
-        len(distinct) >= 2 * MIN_GROUPS and repeats.mean() > MIN_SIMILARITY
-    )
-    if (
-        not is_many
-        or targets.of(rows[1:][repeats], rows[:-1][repeats], as_labels=True) <= MIN_GROUP_SIMILARITY
-    ):
+    is_many = len(distinct) >= 2 * MIN_GROUPS and repeats.mean() > MIN_SIMILARITY
+    if not (is_many or words & ID_WORDS):
+        return False
+    if targets.of(rows[1:][repeats], rows[:-1][repeats], as_labels=True) <= MIN_GROUP_SIMILARITY:
         return False
     # A code for the class, or a column that only one class fills, is a shortcut instead.
     return len(np.unique(targets.codes[rows])) not in (1, len(distinct))
 
 
 def _is_serial(name: str, cells: list[str]) -> bool:
-    """Whether the column is named as a serial number, or its numbers behave as no amounts do."""
+    """Tell if the column is named as a serial number, or its numbers behave as no amounts do."""
     words, count = letter_words(name), len(cells)
     distinct = set(cells)
     if name not in SAVED_INDEX and not ID_WORDS.intersection(words) and len(distinct) < count:
@@ -259,7 +244,7 @@ def _is_serial(name: str, cells: list[str]) -> bool:
 
 
 def _is_log(columns: list[list[str]], targets: TargetSimilarity) -> bool:
-    """Whether the inputs wander from row to row as readings do, and the target with them."""
+    """Return whether the inputs wander from row to row as readings do, and the target with them."""
     order = np.arange(len(targets.codes))
     if not targets.drift(order):
         return False
@@ -271,7 +256,5 @@ def _is_log(columns: list[list[str]], targets: TargetSimilarity) -> bool:
     readings = [values for values in varied if values is not None]
     if is_by_target or len(readings) < 2 or any(is_sorted(values, 0.9) for values in readings):
         return False
-    return bool(
-        np.median([_correlation(values[1:], values[:-1]) for values in readings])
-        > MIN_AUTOCORRELATION
-    )
+    autocorrelations = [_correlation(values[1:], values[:-1]) for values in readings]
+    return bool(np.median(autocorrelations) > MIN_AUTOCORRELATION)

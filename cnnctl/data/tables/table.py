@@ -50,7 +50,7 @@ class LineNames(Sequence[str]):
         return LineNames(line) if line.ndim else f"line {line}"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class TableFile:
     """What a format's reader provides. A format without a delimiter counts as having commas."""
 
@@ -74,7 +74,7 @@ class TableFile:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """If the file has no header, the columns are named "0", "1" and so on."""
+    """A file's columns and rows. Without a header, the columns are named "0", "1" and so on."""
 
     file: TableFile
     names: list[str]
@@ -132,7 +132,7 @@ class Table:
                 yield block
 
     def texts(self, position: int) -> Array:
-        """All of a column's cells, as an array of strings."""
+        """Return all of a column's cells, as an array of strings."""
         pieces = (block.distinct(position) for block in self.blocks())
         return np.concatenate([np.array(names)[codes] for names, codes in pieces])
 

@@ -66,7 +66,7 @@ class _Statistics:
         return np.asarray(np.isfinite(row.values) & (np.abs(row.values) > factor * self.largest))
 
     def are_summed_by(self, row: _Row) -> bool:
-        """Most of the row's numbers are sums or means, and a word or their size rules out luck."""
+        """Return whether most of a row's numbers are sums or means, and not by chance."""
         is_judged = np.isfinite(row.values) & (self.counts > 1) & (self.sums != 0)
         is_sum = is_judged & _are_close(row.values, self.sums)
         is_mean = is_judged & _are_close(row.values * self.counts, self.sums)
@@ -95,9 +95,8 @@ class _TotalsFinder:
         rows = self._rows(block, values, np.r_[:start, stop : len(block)])
         self.first += rows[:start]
         waiting = self.last + rows[start:]
-        self._middle = self._middle.plus(waiting[:-CLOSING_ROWS]) + _Statistics.of(
-            values[start:stop]
-        )
+        self._middle = self._middle.plus(waiting[:-CLOSING_ROWS])
+        self._middle += _Statistics.of(values[start:stop])
         self.last = waiting[-CLOSING_ROWS:]
 
     def _rows(self, block: Block, values: Array, indices: Array) -> list[_Row]:

@@ -37,10 +37,7 @@ def split_unit(cell: str) -> tuple[str, str | None]:
         opening, before, number, after, closing = match.groups()
         is_file_name = f".{after}" in cell  # 12.png is no amount.
         if (before or after) and not (after and (is_file_name or NOT_UNITS.fullmatch(after))):
-            return (
-                opening + number + closing,
-                f"{before} {after}" if before and after else before or after,
-            )
+            return opening + number + closing, " ".join(filter(None, (before, after)))
     elif match := re.fullmatch(NO_AMOUNT, cell):
         return "0", match[1] or match[2]
     return cell, None
@@ -52,7 +49,7 @@ def is_currency(unit: str) -> bool:
 
 @lru_cache(maxsize=1000)
 def unit_key(unit: str) -> str:
-    """This is equal for `KG` and `kg`, `day` and `days`, `€` and `EUR`, but not `mW` and `MW`."""
+    """Return a key that joins `KG` to `kg`, `days` to `day` and `€` to `EUR`, not `MW` to `mW`."""
     key = category_key(SIGNS.get(unit, unit).replace(" ", ""))
     return key.removesuffix("s") if len(key) > 2 else key
 

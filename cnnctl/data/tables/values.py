@@ -79,7 +79,7 @@ def with_block_type(column: "Series") -> "Series":
 
 
 def as_text(column: "Series") -> "Series":
-    """The column's cells as text without surrounding space. A missing cell is empty."""
+    """Return the cells as text without surrounding space. A missing cell is empty."""
     import polars as pl
 
     if column.dtype == pl.Datetime:
@@ -93,7 +93,7 @@ def as_text(column: "Series") -> "Series":
 
 
 def factorize_texts(texts: "Series") -> tuple[list[str], Array]:
-    """The distinct texts in the order of their first cells, and each cell's index among them."""
+    """Return the distinct texts in order of first use, and each cell's index among them."""
     import polars as pl
 
     names = texts.unique(maintain_order=True)

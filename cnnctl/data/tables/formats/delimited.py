@@ -50,9 +50,8 @@ class RowReader:
     def __init__(self, lines: Iterable[str], delimiter: str, path: Path, above: int = 0) -> None:
         if delimiter == " ":
             lines = (line.replace("\t", " ").strip() for line in lines)
-        csv.field_size_limit(
-            max(csv.field_size_limit(), MAX_LINE_BYTES)
-        )  # A cell may be a picture.
+        # A cell may hold a whole picture.
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
         self._reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
         self._path, self._above = path, above
 
@@ -169,10 +168,8 @@ class DelimitedReader:
         # Several spaces are one delimiter, and the cells that pad a row must be empty.
         if (is_spaced and any(nulls)) or min(nulls[self.width :], default=count) < count:
             return None
-        read_text = partial(self._read_text, data, above)
-        return Block(
-            above + 1 + np.arange(count), frame[frame.columns[: self.width]], read_text=read_text
-        )
+        lines, read_text = above + 1 + np.arange(count), partial(self._read_text, data, above)
+        return Block(lines, frame[frame.columns[: self.width]], read_text=read_text)
 
     def _scan(self, data: bytes, types: dict[int, type]) -> "LazyFrame":
         import polars as pl
@@ -215,7 +212,7 @@ class DelimitedReader:
         return Block.of(np.array(lines, np.int64), columns), reader.last_line
 
     def _has_blank_rows(self) -> bool:
-        """A blank line is a row only in a table of one column, where no delimiter shows it."""
+        """Return whether blank lines are rows, as they are only in a table of one column."""
         with self.text.open() as file:
             # On Windows, Python's csv module doubles the line ends unless it is told not to.
             return self.padded_width == 1 and "\r\r\n" not in file.read(10_000)
@@ -258,7 +255,7 @@ def _count_unquoted(data: bytes, character: int) -> int:
 
 
 def _quotes_enclose_cells(data: bytes, delimiter: int) -> bool:
-    """Whether the quotes by turns open a cell and close it. A doubled quote passes this too."""
+    """Tell if the quotes by turns open a cell and close it. A doubled quote passes this too."""
     codes = np.frombuffer(b"\n" + data + b"\n", np.uint8)
     quotes = np.flatnonzero(codes == QUOTE)
     outside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])

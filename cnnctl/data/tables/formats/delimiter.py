@@ -23,7 +23,7 @@ BARE_CELL = re.compile(r'^([^\s,;]*[,;])"?(?:[0-9.]++ ){31,}+[0-9.]++"?\s*$')
 
 
 def detect_delimiter(text: TextFile, skip: int, known: str | None, names: list[str]) -> str:
-    """`known` and `names` are the delimiter and the columns of a model's training table."""
+    """Return the delimiter that fits best. A model's training table had `known` and `names`."""
     lines: list[str] = []
     with text.open() as file:
         for line in islice(filter(str.strip, islice(file, skip, None)), MAX_LINES):
@@ -45,7 +45,7 @@ def detect_delimiter(text: TextFile, skip: int, known: str | None, names: list[s
 
 
 def _without_packed_cell(line: str, header: str) -> str:
-    """Many numbers in a row are one cell, if the line then has as many cells as the header."""
+    """Shorten a long run of numbers to one, if the line then has the header's cell count."""
     marks = [mark for mark in ",;\t|" if mark in header]
     if not marks or line.count(" ") <= header.count(" "):
         return line
@@ -54,14 +54,13 @@ def _without_packed_cell(line: str, header: str) -> str:
 
 
 def _is_one_column(lines: list[str], known: str | None) -> bool:
-    """Whether each line is one number, so that its commas are decimal marks and not delimiters."""
+    """Tell if each line is one number, so that its commas are decimal marks and not delimiters."""
     if not lines or any(is_text(line.strip('"')) or " " in line for line in lines[1:]):
         return False
     if known and known != "," and is_number(lines[0]) and " " not in lines[0]:
         return known == ";"
-    return not any(delimiter in lines[0] for delimiter in ",;|\t") and (
-        len(lines) > 1 and (known is not None or any("," in line for line in lines))
-    )
+    is_one_name = len(lines) > 1 and not any(delimiter in lines[0] for delimiter in ",;|\t")
+    return is_one_name and (known is not None or any("," in line for line in lines))
 
 
 def _fit(lines: list[str], delimiter: str, path: Path) -> tuple[float, float]:

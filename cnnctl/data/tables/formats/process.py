@@ -30,7 +30,7 @@ def run_python(
 
 
 def _watch(number: int, max_memory: int, ended: threading.Event) -> None:
-    """Not every system can cap a process's memory, so end it once it has taken too much."""
+    """End a process once it has taken too much memory, which not every system can cap."""
     import psutil
 
     with suppress(psutil.Error):

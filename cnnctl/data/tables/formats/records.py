@@ -43,7 +43,7 @@ def _records(
     are_floats: Iterable[bool],
     read: Callable[[int], Iterator[Block]],
 ) -> Records:
-    """`read` yields all rows in blocks of at most the given number."""
+    """Return the table whose rows `read` yields, in blocks of at most a given length."""
     if not names:
         raise InputError("is empty: it has no columns", file=path)
     require_few_columns(len(names), path)
@@ -68,7 +68,7 @@ def records_of_frame(path: Path, names: Sequence[str], whole: Block) -> Records:
 
 
 def open_parquet(path: Path, reporter: Reporter) -> Records:
-    """Another process reads the file through first, since damage can make polars abort."""
+    """Open a Parquet file once another process has read it, since damage can abort polars."""
     import polars as pl
 
     from cnnctl.data.tables.formats.process import run_python
@@ -76,7 +76,6 @@ def open_parquet(path: Path, reporter: Reporter) -> Records:
     if run_python("-c", READ_THROUGH, str(path)).returncode:
         raise InputError("cannot be read as Parquet; it is damaged or incomplete", file=path)
     scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
-
     with _refusing_damage(path):
         head = _readable(scan.head(JUDGED_ROWS).collect().get_columns(), path, reporter)
     names = [column.name for column in head]
@@ -136,7 +135,7 @@ def _leaves(columns: Iterable["Series"], prefix: str = "") -> Iterator["Series"]
 
 
 def frame_columns(frame: Any) -> list["Series"]:
-    """A frame's columns as polars series. A named index of pandas counts as columns too."""
+    """Return a frame's columns as polars series. A named index of pandas counts too."""
     import polars as pl
 
     with _refusing_damage(Path(FRAME_NAME)):
@@ -164,7 +163,7 @@ def as_column(values: Any) -> "Series":
 
 
 def open_json_lines(text: TextFile) -> Records:
-    """The columns are the keys of all lines, in the order in which they first come."""
+    """Open a JSON Lines file, whose columns are the keys in the order of their first use."""
     kinds: dict[str, set[type]] = {}
     last_shape = None
     for _, record in _json_objects(text):

@@ -161,7 +161,7 @@ def _ods_merges(path: str, sheet: str) -> list[Merge]:
 
 
 def _rows(sheet: "CalamineSheet", merges: list[Merge]) -> Iterator[list[Any]]:
-    """A cell that is merged with those below it gives them its value."""
+    """Yield the rows. A cell that is merged with those below it gives them its value."""
     left = sheet.start[1] if sheet.start else 0
     starting: dict[int, dict[int, int]] = {}
     for (top, column), (bottom, _) in merges:

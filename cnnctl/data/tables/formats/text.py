@@ -24,6 +24,8 @@ FOREIGN_WORD = re.compile(r"[^\s,;|\"]{0,20}[^\0-\x7f][^\s,;|\"]{0,20}")
 
 @dataclass(frozen=True)
 class TextFile:
+    """A text file whose encoding is known."""
+
     path: Path
     encoding: str | None = None
     """None stands for UTF-8."""
@@ -54,7 +56,7 @@ def scan_text(
     expected: str | None = None,
     copy: bytes | None = None,
 ) -> TextFile:
-    """Without a `stated` encoding, text that is no Unicode is in the `expected` one, or Western."""
+    """Find a file's last lines and its encoding: `stated`, Unicode, `expected` or Western."""
     start, foreign, tail = b"", b"", b""
     for chunk in _chunks(path, copy):
         start, tail = start or chunk, chunk if len(chunk) > TAIL_BYTES else tail + chunk
@@ -87,9 +89,8 @@ def _chunks(path: Path, copy: bytes | None) -> Iterator[bytes]:
     with _opened(path, copy) as file:
         rest = b""
         while chunk := file.read(CHUNK_BYTES):
-            end = (
-                max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1 if len(chunk) == CHUNK_BYTES else 0
-            )
+            is_last = len(chunk) < CHUNK_BYTES
+            end = 0 if is_last else max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
             if end:
                 yield rest + chunk[:end]
                 rest = b""

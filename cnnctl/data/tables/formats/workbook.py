@@ -7,10 +7,10 @@ far from the table is enough, so `sheet_to_csv.py` runs as a process of its own,
 import json
 from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
 
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.reporter import Reporter
+from cnnctl.data.tables.formats import sheet_to_csv
 from cnnctl.data.tables.formats.process import run_python
 from cnnctl.data.tables.formats.text import TextFile, scan_text
 
@@ -18,16 +18,10 @@ RAISED = 1
 """Python exits with this code on an exception. Any other but 0 means that it was killed."""
 
 
-class Sheet(NamedTuple):
-    text: TextFile
-    name: str
-    float_columns: frozenset[int]
-
-
-def read_sheet(path: Path, wanted: str | int | None, names: Collection[str]) -> Sheet:
-    """Read the `wanted` sheet, or else the one that holds a table with these column names."""
-    from cnnctl.data.tables.formats import sheet_to_csv
-
+def read_sheet(
+    path: Path, wanted: str | int | None, names: Collection[str]
+) -> tuple[TextFile, str, frozenset[int]]:
+    """Return the text, name and float columns of the `wanted` sheet, or of the one with `names`."""
     request = {"path": str(path), "wanted": wanted, "names": list(names)}
     try:
         memory = sheet_to_csv.memory_for(path)
@@ -46,4 +40,4 @@ def read_sheet(path: Path, wanted: str | int | None, names: Collection[str]) -> 
     if "refusal" in answer:
         raise InputError(answer["refusal"], file=path)
     text = scan_text(path, Reporter(), "utf-8", copy=copy + b"\n")
-    return Sheet(text, answer["sheet"], frozenset(answer["float_columns"]))
+    return text, answer["sheet"], frozenset(answer["float_columns"])
