@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cnnctl.core.arrays import Shape
 from cnnctl.data.augment import Flip, PadCrop
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.targets import TargetCoding
@@ -47,7 +46,7 @@ class ModelSpec:
 
     def on_features(self, network: Network) -> "ModelSpec":
         """Return the spec of a network whose inputs are features, which need no normalising."""
-        shape: Shape = network.input_shape
+        shape = network.input_shape
         unchanged = {"shape": list(shape), "mean": [0.0] * shape[-1], "scale": [1.0] * shape[-1]}
         preprocessing = self.preprocessing.model_copy(update=unchanged)
         return replace(self, network=network, preprocessing=preprocessing)

@@ -54,8 +54,8 @@ def write_json(file: BinaryIO, batches: Iterable[Columns]) -> None:
     opening, separator = b'{"predictions": [', b"\n"
     for columns in batches:
         names, *others = columns.values()
-        texts = _json_texts(list(map(str, names.tolist())))
-        rows = zip(texts, *map(_json_cells, others), strict=True)
+        texts = np.array(list(map(str, names.tolist())), object)
+        rows = zip(*map(_json_cells, [texts, *others]), strict=True)
         fields = ", ".join(json.dumps(key).replace("%", "%%") + ": %s" for key in columns)
         lines = b",\n".join(map(f"{{{fields}}}".encode().__mod__, rows))
         file.write(opening + separator + lines)
@@ -67,12 +67,8 @@ def _json_cells(column: Array) -> list[bytes]:
     """Encode a whole column at once. Pydantic writes numbers several times faster than `json`."""
     if column.dtype.kind in "biuf":
         return to_json(column.tolist())[1:-1].split(b",")
-    return _json_texts(column.tolist())
-
-
-def _json_texts(texts: list[str]) -> list[bytes]:
     # No text holds a line end once it is encoded, so that can separate them.
-    return json.dumps(texts, separators=("\n", "")).encode()[1:-1].split(b"\n")
+    return json.dumps(column.tolist(), separators=("\n", "")).encode()[1:-1].split(b"\n")
 
 
 def write_npy(file: BinaryIO, batches: Iterable[Predictions], spec: ModelSpec) -> None:

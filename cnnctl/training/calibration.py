@@ -35,14 +35,9 @@ def with_found_threshold(model: Model, plan: Plan, context: Context) -> Model:
 def can_calibrate(plan: Plan) -> bool:
     """Return whether `temperature_scaled` changes a model of this plan."""
     validation = plan.validation
-    return bool(
-        plan.training.calibrate
-        and plan.spec.objective.link
-        and validation
-        and len(validation) >= MIN_TO_CALIBRATE
-        and validation.targets.labels is not None
-        and _scaled_node(plan)
-    )
+    if not validation or len(validation) < MIN_TO_CALIBRATE or validation.targets.labels is None:
+        return False
+    return bool(plan.training.calibrate and plan.spec.objective.link and _scaled_node(plan))
 
 
 def temperature_scaled(model: Model, plan: Plan, context: Context) -> Model:

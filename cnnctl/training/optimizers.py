@@ -6,10 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from cnnctl.core.strict import StrictModel
 from cnnctl.network.parameters import Group, Parameter, ParameterMap

@@ -7,10 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from cnnctl.core.strict import StrictModel
 from cnnctl.training.shorthand import named_or_object

@@ -52,7 +52,6 @@ class Stepper:
         # These are a batch's rows, with the start and the end of this rank's share.
         self._full_batch = (plan.batch_size, *ranks.share(plan.batch_size))
         self._last_batch = (rest, *ranks.share(rest))
-        self._is_alone = ranks.size == 1
         self._summed: Array | None = None
         self._epoch = -1
         self._order = self._positions = np.empty(0, np.int64)
@@ -80,7 +79,7 @@ class Stepper:
     def advance(self, rate: float) -> float:
         """Take the next step, and return this rank's part of the batch's mean loss."""
         step, runner = self.stage(rate), self.runner
-        if self._is_alone:
+        if self._ranks.size == 1:
             runner.run(step)
         else:
             # Each rank's loss is divided by the whole batch's rows, so a plain sum weighs rightly.

@@ -122,10 +122,8 @@ def _stages(channels: int, table: list[list[BlockSpec]], activation: str) -> Arc
 
 def _block(name: str, channels: int, spec: BlockSpec, default_activation: str) -> list[Piece]:
     """Build the main branch of one inverted residual block."""
-    expanded, activation = (
-        _round_channels(channels * spec.expansion),
-        spec.activation or default_activation,
-    )
+    expanded = _round_channels(channels * spec.expansion)
+    activation = spec.activation or default_activation
     # Each conv is (name, filters, kernel, activation, stride, groups).
     convs = [("conv_dw", expanded, spec.kernel, activation, spec.stride, expanded)]
     if spec.expansion > 1:

@@ -67,10 +67,8 @@ class RidgeSolver(Solver):
             reporter.status(f"Solved the last layer, with a penalty of {left_out.penalty:.3g}.")
             evaluator = plan.evaluator(Model(plan.spec, weights), context)
             scores = {name: evaluator.scores(split) for name, split in plan.splits.items()}
-            history, sums = (
-                [history_row(plan, 1, 1, 0.0, scores)],
-                evaluator.metrics.new_state().sums,
-            )
+            history = [history_row(plan, 1, 1, 0.0, scores)]
+            sums = evaluator.metrics.new_state().sums
             state = TrainState(weights, 1, {}, [weights.state], sums, history)
         context.writer.begin(state.history)
         context.writer.checkpoint(head.widened(state))
