@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import PurePath
 
+from cnnctl.data.discover.layout import NearMissError
 from cnnctl.data.discover.listing import Listing, basename, below, joined, parent, stem
 from cnnctl.data.discover.manifest import Manifest, Row
 from cnnctl.data.discover.mask_detection import mask_root
@@ -37,7 +38,13 @@ def with_fault_masks(listing: Listing, manifest: Manifest, masks: list[str]) -> 
         folders = named[label] if label else list(classes)
         if len(folders) > 1:
             folders = [each for each in folders if f"{each}/".startswith(joined(parent(root), ""))]
-        found |= _best([match_by_name(classes[each], own) for each in folders])
+        candidates = [match_by_name(classes[each], own) for each in folders]
+        found |= (best := _best(candidates))
+        if not best and listing.query.is_open and any(any(each.values()) for each in candidates):
+            raise NearMissError(
+                f"the masks in {root}/ fit several folders; move them into a subfolder with the "
+                "name of the one that they belong to"
+            )
     rows = []
     for row in manifest.rows:
         rows += [row._replace(mask=mask) for mask in found.get(row.image, ())] or [row]

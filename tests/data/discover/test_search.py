@@ -29,6 +29,7 @@ def chosen(path="set", **options):
         ("cat/{}.jpg dog/{}.jpg v1/cat/{}.jpg v1/dog/{}.jpg", "", "v1/ holds folders for the"),
         ("case{}/photo.jpg", "", "only one picture"),
         ("b{0}/b{0}_t1.png b{0}/b{0}_t2.png", "b{0}/b{0}_seg.png", "seem to be cases"),
+        ("good/{}.jpg bad/{}.jpg", "mask/{}.png", "fit several folders"),
         ("scans/{}.jpg", "outlines/{}.png", "outlines/ seems to hold masks"),
         ("images/{}.jpg more/x{}.jpg", "masks/{}.png", "4 pictures with no role"),
         ("images/{}.jpg", "road_masks/{}.png car_masks/{}.png", "several kinds of masks"),
