@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks.networks import NETWORKS
 from benchmarks.peers import PEERS
-from cnnctl.api.profile import Rehearsal, random_plan
+from cnnctl.api.profile import TimedTraining, random_plan
 from cnnctl.backends.select import select_backend
 from cnnctl.config.source import read_config
 from cnnctl.inference.predictor import Predictor
@@ -47,9 +47,9 @@ def first_weights(spec):
 
 def cnnctl_step(plan, backend):
     training = plan.training.model_copy(update={"precision": backend.precision})
-    rehearsal = Rehearsal(replace(plan, training=training), backend)
-    rehearsal.stepper.runner.load(first_weights(plan.spec))
-    return rehearsal.time_step
+    timed = TimedTraining(replace(plan, training=training), backend)
+    timed.stepper.runner.load(first_weights(plan.spec))
+    return timed.time_step
 
 
 def cnnctl_predict(plan, backend, rows=None):

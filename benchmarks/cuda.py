@@ -20,7 +20,7 @@ from benchmarks.commands import CONFIGS, train
 from benchmarks.contenders import timed
 from benchmarks.networks import BACKBONES, NETWORKS, fine_tuning
 from benchmarks.peers import torch_parts
-from cnnctl.api.profile import Rehearsal, random_plan
+from cnnctl.api.profile import TimedTraining, random_plan
 from cnnctl.backends.select import select_backend
 from cnnctl.config.source import read_config
 from cnnctl.core.errors import InputError
@@ -86,7 +86,7 @@ def compare_steps(config, backend, with_graph):
     """The milliseconds of cnnctl, of eager PyTorch, and of PyTorch in a graph or else NaN."""
     plan = random_plan(read_config(config).config, backend)
     contenders = [
-        Rehearsal(plan, backend).time_step,
+        TimedTraining(plan, backend).time_step,
         *(waited_for(torch_step(plan, each)) for each in FORMATS),
         *(waited_for(graphed(torch_step(plan, each))) for each in FORMATS if with_graph),
     ]

@@ -49,16 +49,15 @@ def train(
         raise InputError("must be an array or a frame; the config names any files", place="x")
     others = {"validation": validation_data, "test": test_data}
     pairs = {"train": (x, y)} if x is not None else {}
-    pairs |= {r: as_pair(each, f"{r}_data") for r, each in others.items() if each is not None}
+    pairs |= {name: as_pair(xy, f"{name}_data") for name, xy in others.items() if xy is not None}
     engine = open_backend(backend, threads)
     if pairs:
         saving = saved_in_run(config, overrides, pairs, optional_path(out), resume)
         with saving as (source, folder, writer), blaming_arguments(writer):
             result = Trainer(engine, Warner(writer.renamed)).train(source, folder, resume)
     else:
-        result = Trainer(engine, Warner()).train(
-            read_config(config, overrides), optional_path(out), resume
-        )
+        source = read_config(config, overrides)
+        result = Trainer(engine, Warner()).train(source, optional_path(out), resume)
     warn(caveats(run_headline(vars(result))))
     return result
 
@@ -71,7 +70,7 @@ def load(
     precision: Precision = "float32",
     backend: str = "auto",
     threads: int | None = None,
-) -> "LoadedModel":
+) -> LoadedModel:
     """Open a model file, or the one in a run folder.
 
     A `threshold` takes the place of the stored one. With `tta`, all its outputs are means over

@@ -20,7 +20,7 @@ from cnnctl.core.outputs import record_output, require_replaceable, write_output
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import DataConfig
 from cnnctl.data.tables.csv_writer import safe_cells
-from cnnctl.reporting.paths import path_shortener
+from cnnctl.reporting.page import path_shortener
 from cnnctl.reporting.run import named_paths
 
 DEFAULT_FOLDER = "audits"

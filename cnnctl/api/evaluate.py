@@ -27,11 +27,11 @@ def evaluate(
     """Score `data` or, without it, the run's test split. `reading` has more keys of its source."""
     if data is None and targets is not None:
         raise InputError("needs DATA, the inputs that these targets belong to", place="--targets")
-    task, form = task_of(model.spec), model.spec.preprocessing
+    task, preprocessing = task_of(model.spec), model.spec.preprocessing
     keys = {"inputs": str(data), task.targets.source_key: targets and str(targets)}
     given = SourceConfig.model_validate(keys | (reading or {})) if data else None
     history, held_out = provenance
-    split = load_to_score(task.targets, form, given, held_out, history, reporter)
+    split = load_to_score(task.targets, preprocessing, given, held_out, history, reporter)
     evaluator = task.make_evaluator(model, backend, tta=tta)
     scores = evaluator.evaluate(split, reporter, detailed=True).scores
     if math.isnan(scores["loss"]):

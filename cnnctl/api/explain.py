@@ -13,7 +13,7 @@ from cnnctl.data.archives import on_disk
 from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.kinds import kind_of
 from cnnctl.data.stream import InputStream
-from cnnctl.figures.heat_maps import original
+from cnnctl.figures.overlays import original
 from cnnctl.figures.tables import printable
 from cnnctl.inference.spec import Model, ModelSpec
 from cnnctl.tasks import task_of

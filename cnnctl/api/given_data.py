@@ -66,11 +66,11 @@ def blaming_arguments(writer: DataWriter) -> Iterator[None]:
 def _sources(writer: DataWriter, pairs: Mapping[str, Pair]) -> dict[str, dict[str, Any]]:
     """Write each pair, and return the config's source for each."""
     sources: dict[str, dict[str, Any]] = {}
-    for role, (x, y) in pairs.items():
+    for split, (x, y) in pairs.items():
         if is_frame(x) and (has_names(x) or y is None or isinstance(y, str | int)):
             trained = sources.get("train", {}).get("target", [])
             names = trained if isinstance(trained, list) else [str(trained)]
-            sources[role] = writer.frame(role, x, y, names)
+            sources[split] = writer.frame(split, x, y, names)
         else:
-            sources[role] = writer.arrays(role, x, y)
+            sources[split] = writer.arrays(split, x, y)
     return sources

@@ -3,12 +3,12 @@
 import statistics
 import time
 import timeit
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 
-from cnnctl.api.layer_times import bottleneck, layer_rows
 from cnnctl.backends.base import Backend
 from cnnctl.config.whole import Config
 from cnnctl.core.machine import peak_memory
@@ -17,14 +17,17 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.inference.forward import BATCH_MEMORY, ForwardPass
 from cnnctl.inference.runner import require_memory
 from cnnctl.inference.spec import Model
-from cnnctl.network.builder import Feed
+from cnnctl.network.builder import BATCH, LOSS, Feed
+from cnnctl.network.network import Network
+from cnnctl.network.objective import Link
+from cnnctl.program.program import SECTIONS, Program
 from cnnctl.runs.setup import prepare
 from cnnctl.runs.without_data import random_split, spec_without_data, stored_dtype
+from cnnctl.training.optimizers import UPDATE
 from cnnctl.training.plan import Plan
 from cnnctl.training.schedules import Rates
 from cnnctl.training.stepper import Stepper, build_step
 
-DEFAULT_SECONDS = 1.0
 WARM_UP_SHARE = 0.2
 MIN_RUNS = 5
 MAX_RUNS = 20_000
@@ -32,11 +35,10 @@ TIMED_SAMPLES = 4
 RANDOM_BATCHES = 8
 
 Measure = TypeVar("Measure")
+OUTSIDE = {BATCH: "preparing the batch", LOSS: "the loss", UPDATE: "the optimizer's update"}
 
 
-def profile(
-    config: Config, backend: Backend, reporter: Reporter, seconds: float = DEFAULT_SECONDS
-) -> dict[str, Any]:
+def profile(config: Config, backend: Backend, reporter: Reporter, seconds: float) -> dict[str, Any]:
     """Time training and prediction. Each figure is a median over about `seconds`."""
     config.kind.solver(config.training).require_gradients()
     backend = backend.with_precision(config.training.precision)
@@ -71,12 +73,12 @@ def time_forward(plan: Plan, backend: Backend) -> float:
 
 def time_steps(plan: Plan, backend: Backend, seconds: float) -> float:
     """Return the median seconds of a training step, measured for about `seconds`."""
-    rehearsal = Rehearsal(plan, backend)
+    timed = TimedTraining(plan, backend)
     with np.errstate(all="ignore"):
-        return statistics.median(_sample(rehearsal.time_step, seconds, fewest=2))
+        return statistics.median(_sample(timed.time_step, seconds, fewest=2))
 
 
-class Rehearsal:
+class TimedTraining:
     """Training that is timed and then thrown away. Short last batches are taken but not timed."""
 
     def __init__(self, plan: Plan, backend: Backend) -> None:
@@ -125,13 +127,12 @@ def random_plan(config: Config, backend: Backend) -> Plan:
 def _time_training(
     plan: Plan, backend: Backend, seconds: float
 ) -> tuple[float, int, list[dict[str, Any]]]:
-    rehearsal = Rehearsal(plan, backend)
-    steps = _sample(rehearsal.time_step, seconds)
-    *primitives, staging = np.median(_sample(rehearsal.time_primitives, seconds / 2), axis=0)
-    algorithms = rehearsal.stepper.runner.executable.algorithms()
-    rows = layer_rows(
-        plan.spec.network, rehearsal.stepper.runner.program, primitives, algorithms, staging
-    )
+    timed = TimedTraining(plan, backend)
+    steps = _sample(timed.time_step, seconds)
+    *primitives, staging = np.median(_sample(timed.time_primitives, seconds / 2), axis=0)
+    runner = timed.stepper.runner
+    algorithms = runner.executable.algorithms()
+    rows = layer_rows(plan.spec.network, runner.program, primitives, algorithms, staging)
     return statistics.median(steps), len(steps), rows
 
 
@@ -162,3 +163,83 @@ def _repeat(measure: Callable[[], Measure], seconds: float, fewest: int) -> list
     while len(results) < fewest or (len(results) < MAX_RUNS and time.perf_counter() < end):
         results.append(measure())
     return results
+
+
+@dataclass
+class LayerCost:
+    """What a layer takes in one step. A fused primitive counts for the first of its layers."""
+
+    type: str
+    forward: float = 0.0
+    backward: float = 0.0
+    calls: int = 0
+    flops: int = 0
+    algorithms: list[str] = field(default_factory=list)
+    fused_into: str | None = None
+
+
+def layer_rows(
+    network: Network,
+    program: Program,
+    seconds: Sequence[float],
+    algorithms: Sequence[str],
+    staging: float,
+) -> list[dict[str, Any]]:
+    """Return a row for each layer, given each primitive's seconds and those of staging a batch."""
+    costs = {BATCH: LayerCost("prepare", forward=staging)}
+    costs |= {node.path: LayerCost(node.layer.type) for node in network.listed()}
+    costs |= {LOSS: LayerCost("loss"), UPDATE: LayerCost("optimizer")}
+    primitives = program.primitives()
+    for section in SECTIONS[1:]:
+        for position in program.span(section, section):
+            primitive = primitives[position]
+            owner, *fused = primitive.layers
+            cost = costs[owner]
+            cost.calls += 1
+            cost.flops += primitive.flops() * program.capacity
+            cost.algorithms.append(algorithms[position])
+            if section in ("prepare", "forward"):
+                cost.forward += seconds[position]
+            else:
+                cost.backward += seconds[position]
+            for path in fused:
+                costs[path].fused_into = costs[path].fused_into or owner
+    if network.nodes[-1].layer.type in get_args(Link):
+        closing = costs[network.nodes[-1].path]
+        closing.fused_into = closing.fused_into or LOSS
+    total = sum(cost.forward + cost.backward for cost in costs.values())
+    return [_row(name, cost, total) for name, cost in costs.items()]
+
+
+def _row(name: str, cost: LayerCost, total: float) -> dict[str, Any]:
+    seconds = float(cost.forward + cost.backward)
+    algorithm = ", ".join(dict.fromkeys(filter(None, cost.algorithms)))
+    if not cost.calls and cost.fused_into:
+        algorithm = f"fused into {cost.fused_into}"
+    return {
+        "name": name,
+        "type": cost.type,
+        "forward_ms": float(cost.forward) * 1e3,
+        "backward_ms": float(cost.backward) * 1e3,
+        "calls": cost.calls,
+        "total_ms": seconds * 1e3,
+        "share": seconds / float(total),
+        "gflops": cost.flops / seconds / 1e9 if cost.flops and seconds else None,
+        "algorithm": algorithm,
+    }
+
+
+def bottleneck(rows: list[dict[str, Any]], peak_gflops: float | None) -> str:
+    """Return one sentence on where the time goes."""
+    slowest = max(rows, key=lambda row: row["total_ms"])
+    name = OUTSIDE.get(slowest["name"]) or f"{slowest['name']} ({slowest['type']})"
+    sentence = f"The bottleneck is {name}, with {slowest['share']:.0%} of the step"
+    if slowest["gflops"]:
+        sentence += f" at {slowest['gflops']:.3g} GFLOP/s"
+        if peak_gflops:
+            sentence += f", {slowest['gflops'] / peak_gflops:.0%} of this machine's peak"
+    alike = [row for row in rows if row["type"] == slowest["type"]]
+    if len(alike) > 1:
+        share = sum(row["share"] for row in alike)
+        sentence += f"; the {len(alike)} {slowest['type']} layers take {share:.0%}"
+    return f"{sentence}."

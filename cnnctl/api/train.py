@@ -16,7 +16,7 @@ from cnnctl.reporting.run import draw_run
 from cnnctl.runs.folder import CHECKPOINT, FOLDS, HELD_OUT, REPORT, RunFolder, fold_name
 from cnnctl.runs.model_file import MODEL_NAME
 from cnnctl.runs.prediction_files import write_held_out
-from cnnctl.runs.provenance import read_provenance
+from cnnctl.runs.provenance import history_of
 from cnnctl.runs.result import summarize_folds, write_folds, write_result
 from cnnctl.runs.resume import as_it_began, open_checkpoint, require_agreement, resumed_run
 from cnnctl.runs.setup import Setup, prepare
@@ -77,8 +77,7 @@ class Trainer:
             if first := _first_checkpoint(config, folder):
                 config, earlier = as_it_began(config, first)
             else:
-                weights = config.network.weights
-                earlier = read_provenance(Path(weights)).history if weights else TrainingHistory()
+                earlier = history_of(config.network.weights)
             if folds:
                 return self._cross_validate(config, folds, folder, earlier)
             resumed = resumed_run(first, first) if first else None
@@ -88,16 +87,16 @@ class Trainer:
         self, config: Config, folds: int, folder: RunFolder, earlier: TrainingHistory
     ) -> TrainResult:
         """Train each fold in a folder of its own, and then the model to keep on all the data."""
-        results, first = [], _first_checkpoint(config, folder)
+        first = _first_checkpoint(config, folder)
+        results = []
         for fold in range(folds):
             self.reporter.status(f"Fold {fold + 1} of {folds}")
-            resumed = (
-                resumed_run(folder.path / fold_name(fold) / CHECKPOINT, first) if first else None
-            )
+            path = folder.path / fold_name(fold)
+            resumed = resumed_run(path / CHECKPOINT, first) if first else None
             setup = prepare(config, self.reporter, fold, earlier, resumed)
             if self.ranks.leads:
                 folder.claim()
-            with RunFolder(folder.path / fold_name(fold), "", folder.resume) as inner:
+            with RunFolder(path, "", folder.resume) as inner:
                 results.append(self._run(setup, inner))
             config, whole = setup.config, setup.dataset.config
             del setup  # so that two copies of the data are never held

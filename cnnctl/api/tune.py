@@ -72,10 +72,10 @@ def tune_source(
         raise InputError(f"found {minutes}; give a number above 0, such as 0.5", place="--minutes")
     require_extra("tune", "tuning", "optuna")
     from cnnctl.tuning.choice import choose, comparable
-    from cnnctl.tuning.job import Job
+    from cnnctl.tuning.job import TuningJob
 
     deadline = started + 60 * minutes - min(ENDING_SECONDS, 3 * minutes)
-    job = Job(source, output, backend, reporter)
+    job = TuningJob(source, output, backend, reporter)
     with source.blamed():
         job.run(minutes, deadline)
     current = comparable(job.trials)

@@ -16,10 +16,12 @@ class Warner(Reporter):
         self._reword = reword
 
     def show(self, text: str) -> None:
-        warn([] if isinstance(text, Status) else [self._reword(text)])
+        if not isinstance(text, Status):
+            warn([self._reword(text)])
 
 
 def warn(notices: Iterable[str]) -> None:
+    """Issue a warning for each notice that is more than a status."""
     for notice in notices:
         if not isinstance(notice, Status):
             # Blame the caller's own line, the first that lies outside this package.

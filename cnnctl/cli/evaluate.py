@@ -6,16 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cnnctl.cli.options import (
-    PATH,
-    backend_options,
-    json_option,
-    precision_option,
-    print_result,
-    table_options,
-    threshold_option,
-    tta_option,
-)
+from cnnctl.cli.options import PATH, model_options, print_result, table_options
 
 if TYPE_CHECKING:
     from cnnctl.program.precision import Precision
@@ -27,12 +18,8 @@ if TYPE_CHECKING:
 @click.option(
     "--targets", "--masks", type=PATH, help="The targets or masks, if DATA holds only inputs."
 )
-@threshold_option
-@tta_option
 @table_options
-@precision_option
-@backend_options
-@json_option
+@model_options
 def evaluate(
     model: Path,
     data: Path | None,

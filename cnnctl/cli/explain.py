@@ -6,9 +6,8 @@ from pathlib import Path
 
 import click
 
-from cnnctl.cli.failures import report_failure
+from cnnctl.cli.failures import report_unreadable
 from cnnctl.cli.options import PATH, backend_options, json_option, print_result, with_wildcards
-from cnnctl.core.errors import InputError
 
 
 @click.command()
@@ -54,7 +53,8 @@ def explain(
     from cnnctl.runs.model_file import load_model
     from cnnctl.tasks import task_of
 
-    loaded, rows = load_model(model), []
+    loaded = load_model(model)
+    rows = []
     with Console() as console:
         engine = console.backend(backend, threads)
         explainer = task_of(loaded.spec).explainer(loaded, engine, layer)
@@ -75,7 +75,4 @@ def explain(
                 f"{cell:.7g}" if isinstance(cell, float) else without_formula(str(cell))
                 for cell in cells
             )
-    for failure in stream.failures:
-        report_failure(failure)
-    if stream.failures:
-        raise InputError(f"{len(stream.failures):,} of the images could not be read")
+    report_unreadable(stream.failures, "of the images could not be read")

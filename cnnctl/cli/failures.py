@@ -5,13 +5,13 @@ import os
 import stat
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
-from cnnctl.core.errors import CnnctlError
+from cnnctl.core.errors import CnnctlError, InputError
 
 CTRL_C = 130
 
@@ -63,6 +63,14 @@ def report_failure(failure: BaseException, prefix: str = "") -> int:
         message = "".join(traceback.format_exception(failure))
     say(prefix + as_given(message))
     return exit_code(failure)
+
+
+def report_unreadable(failures: Sequence[Exception], summary: str) -> None:
+    """Print why each unreadable input failed, and then end the command with their number."""
+    for failure in failures:
+        report_failure(failure)
+    if failures:
+        raise InputError(f"{len(failures):,} {summary}")
 
 
 def exit_code(failure: BaseException) -> int:

@@ -93,6 +93,11 @@ def backend_options(command: Command) -> Command:
     return backend(threads(command))
 
 
+def model_options(command: Command) -> Command:
+    """Add the options of the commands that run a saved model."""
+    return threshold_option(tta_option(precision_option(backend_options(json_option(command)))))
+
+
 def parse_size(text: str) -> int:
     """Return the bytes in a size such as `64MB` or `2GiB`."""
     match = SIZE.fullmatch(text.strip())

@@ -8,17 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cnnctl.cli.failures import report_failure
+from cnnctl.cli.failures import report_unreadable
 from cnnctl.cli.options import (
     PATH,
-    backend_options,
-    json_option,
+    model_options,
     parse_size,
-    precision_option,
     print_result,
     table_options,
-    threshold_option,
-    tta_option,
     with_wildcards,
 )
 from cnnctl.core.errors import InputError
@@ -51,12 +47,8 @@ if TYPE_CHECKING:
     show_default=True,
     help="The most memory that one batch may take.",
 )
-@threshold_option
-@tta_option
 @table_options
-@precision_option
-@backend_options
-@json_option
+@model_options
 def predict(
     model: Path,
     inputs: tuple[Path, ...],
@@ -107,11 +99,8 @@ def predict(
         if threshold is not None and not spec.postprocessing.decision_columns:
             console.notice("This model prints probabilities, which --threshold does not change.")
         tables = (predictions.columns(probabilities) for predictions in batches())
-        with (
-            write_output(output, or_beside=True)
-            if output
-            else nullcontext(sys.stdout.buffer) as file
-        ):
+        opened = write_output(output, or_beside=True) if output else nullcontext(sys.stdout.buffer)
+        with opened as file:
             if output and output.suffix.lower() == ".npy":
                 prediction_files.write_npy(file, batches(), spec)
             elif as_json and not output:
@@ -124,12 +113,7 @@ def predict(
             console.notice(f"Wrote {done:,} predictions to {output}{flagged}.")
     if output and as_json:
         print_result({"output": output, "samples": done}, as_json, str)
-    for failure in stream.failures:
-        report_failure(failure)
-    if stream.failures:
-        raise InputError(
-            f"{len(stream.failures):,} of the inputs could not be read and have no row"
-        )
+    report_unreadable(stream.failures, "of the inputs could not be read and have no row")
 
 
 def _check_output(output: Path, inputs: list[Path]) -> None:

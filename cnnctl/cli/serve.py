@@ -7,15 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cnnctl.cli.options import (
-    PATH,
-    backend_options,
-    json_option,
-    parse_size,
-    precision_option,
-    threshold_option,
-    tta_option,
-)
+from cnnctl.cli.options import PATH, model_options, parse_size
 
 if TYPE_CHECKING:
     from cnnctl.program.precision import Precision
@@ -50,11 +42,7 @@ OBJECTS_BETWEEN_COLLECTIONS = 2000
     show_default=True,
     help="The largest request to take.",
 )
-@threshold_option
-@tta_option
-@precision_option
-@backend_options
-@json_option
+@model_options
 def serve(
     model: Path,
     host: str,

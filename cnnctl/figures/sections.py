@@ -1,8 +1,14 @@
-"""The sections of a page, as plain data. Each one's `kind` names the macro that renders it."""
+"""The galleries and charts of a page, as plain data.
 
+The browser draws the charts, so that labels in any script show. A section's `kind` names the macro
+that renders it, and a *place* on an axis runs from 0 to 1.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
+from cnnctl.core.arrays import Array
 from cnnctl.figures.thumbnails import Thumbnail
 
 
@@ -29,3 +35,110 @@ class Gallery:
     title: str
     note: str
     cards: list[Card]
+
+
+class Axis(NamedTuple):
+    """One axis of a scatter plot."""
+
+    title: str
+    ticks: list[tuple[float, str]]
+    """The place and the text of each tick."""
+    places: list[float]
+    """The place of each point."""
+
+
+def make_axis(title: str, values: Array, span: Array) -> Axis:
+    """Return an axis of `values` that has room for all of `span`."""
+    from matplotlib.ticker import MaxNLocator
+
+    low, high = float(span.min()), float(span.max())
+    margin = (high - low) * 0.04 or abs(high) * 0.1 or 1
+    low, high = low - margin, high + margin
+    marks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
+    ticks = [
+        ((mark - low) / (high - low), f"{mark + 0:.10g}") for mark in marks if low < mark < high
+    ]
+    return Axis(title, ticks, ((values - low) / (high - low)).tolist())
+
+
+class Scatter(NamedTuple):
+    """A scatter plot, with the line that a perfect model would follow."""
+
+    title: str
+    x: Axis
+    y: Axis
+    ideal: tuple[float, float]
+    """The heights of that line at the left and the right edge."""
+
+
+@dataclass(frozen=True)
+class Scatters:
+    """Scatter plots, two to a row."""
+
+    kind: ClassVar[str] = "scatters"
+    title: str
+    plots: list[Scatter]
+
+
+@dataclass(frozen=True)
+class Histograms:
+    """Histograms of scores above one axis, with a threshold across them."""
+
+    kind: ClassVar[str] = "histograms"
+    title: str
+    series: list[tuple[str, bool, list[float]]]
+    """Each one's name, whether it has the colour of a warning, and the heights of its bars."""
+    ticks: list[tuple[float, str]]
+    threshold: float
+
+
+class Confusion(NamedTuple):
+    """A cell of a confusion matrix."""
+
+    true: int
+    predicted: int
+    samples: int
+    share: float
+    """The cell's share of the samples of its true class."""
+
+
+@dataclass(frozen=True)
+class ConfusionMatrix:
+    """A confusion matrix, shown as a table of counts or as a picture of shaded cells."""
+
+    kind: ClassVar[str] = "confusion_matrix"
+    labels: list[str]
+    cells: dict[tuple[int, int], Confusion]
+    """The cells that are not 0, by their true and their predicted class."""
+    shows_counts: bool
+
+
+class Points(NamedTuple):
+    """Samples of two features, and the class of each."""
+
+    positions: Array
+    classes: Array
+
+
+class Regions(NamedTuple):
+    """The decision regions of a classifier of two features."""
+
+    extent: tuple[float, float, float, float]
+    """The left, right, bottom and top edge."""
+    chosen: Array
+    """The class at each point of a grid, whose first row is the lowest."""
+    points: dict[str, Points]
+    """Some samples of each split."""
+    classes: list[str]
+    features: list[str]
+
+
+History = Sequence[Mapping[str, float]]
+"""The rows of a run's log."""
+
+
+class Curves(NamedTuple):
+    """What curves.png shows."""
+
+    history: History
+    regions: Regions | None = None

@@ -9,7 +9,7 @@ from cnnctl.metrics.scores import SCORES, Scores, format_score
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Rows of text, of which the first is the header. `str` lays them out for a terminal."""
 
     kind: ClassVar[str] = "table"

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from cnnctl.core.arrays import Array
 from cnnctl.data.normalization import flat_picture
 from cnnctl.data.preprocessing import Preprocessing
-from cnnctl.figures.heat_maps import overlay
+from cnnctl.figures.overlays import overlay
 
 SIDE = 224
 LARGEST_COARSE_SIDE = 64

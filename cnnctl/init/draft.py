@@ -37,15 +37,12 @@ class Draft:
             choice = f"{self.choices[subject]}\n{choice}"
         self.choices[subject] = naming_archives(choice)
 
-    def explained(self) -> dict[str, str]:
-        return self.choices
-
     def data_section(self) -> Fields:
         return self.sources | self.data
 
     def written(self, candidate: Candidate, folder: Path) -> Fields:
         """Return the config with a recipe's candidate, as a file in `folder` holds it."""
-        sources = {role: _written(source, folder) for role, source in self.sources.items()}
+        sources = {split: _written(source, folder) for split, source in self.sources.items()}
         return {
             "task": self.task,
             "data": sources | self.data | candidate.data,

@@ -22,13 +22,15 @@ Files = Iterator[tuple[str, bytes]]
 
 @dataclass(frozen=True)
 class Example:
+    """Where an example's data is written, what makes its files, and its target columns."""
+
     path: str
     files: Callable[[], Files]
     targets: tuple[str, ...] = ()
 
 
 def _shapes() -> Files:
-    """Class folders of small colour pictures."""
+    """Yield small colour pictures of shapes, in a folder for each class."""
     from PIL import Image, ImageDraw
 
     side = 4 * SHAPE_SIDE  # drawn large, for smooth edges

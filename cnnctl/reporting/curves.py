@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from cnnctl.core.files import replace_atomically
-from cnnctl.figures.charts import History, Regions
+from cnnctl.figures.sections import History, Regions
 from cnnctl.metrics.scores import SCORES
 
 COLOURS = {"train": "#0072b2", "validation": "#009e73", "test": "#d55e00"}

@@ -1,10 +1,13 @@
-"""The results of `summary`, `profile` and `check` as text."""
+"""The results of `summary`, `profile`, `check` and `export` as text."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from cnnctl.core.machine import format_bytes
-from cnnctl.figures.tables import format_count, format_table
+from cnnctl.figures.tables import format_count, format_table, printable
+
+MAX_METADATA = 200
+"""`export` prints this many characters of each metadata entry."""
 
 
 def format_summary(summary: Mapping[str, Any]) -> str:
@@ -83,6 +86,23 @@ def format_check(report: Mapping[str, Any]) -> str:
     if not report["agreement"]:
         blocks.append("No fast back end was compared, since the reference is in use.")
     return "\n\n".join([*blocks, "All checks passed." if report["passed"] else "A check FAILED."])
+
+
+def format_export(result: Mapping[str, Any]) -> str:
+    """Write what an ONNX file takes and gives, and its metadata."""
+    takes, gives = (", ".join(map(str, result[key])) for key in ("input_shape", "output_shape"))
+    label = ", and the label by its threshold" if "label" in result["outputs"] else ""
+    rows = [
+        [f"  {key}", text if len(text) <= MAX_METADATA else f"{text[:MAX_METADATA]}..."]
+        for key, text in result["metadata"].items()
+        if key != "backbones"
+    ]
+    summary = (
+        f"Wrote {result['output']} ({format_bytes(result['bytes'])}): "
+        f"{result['input_dtype']} input [batch, {takes}] to float32 output [batch, {gives}]{label}"
+    )
+    terms = [printable(f"Built on {name}: {text}") for name, text in result["backbones"].items()]
+    return "\n".join([summary, format_table(rows, left=(0, 1)), *terms])
 
 
 def _verdict(finding: Mapping[str, Any]) -> str:

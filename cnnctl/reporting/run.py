@@ -12,13 +12,12 @@ from cnnctl.backends.base import Backend
 from cnnctl.config.whole import Config
 from cnnctl.core.files import cache_folder
 from cnnctl.core.version import VERSION
-from cnnctl.figures.tables import Table, format_count, score_rows
+from cnnctl.figures.tables import TextTable, format_count, score_rows
 from cnnctl.figures.thumbnails import data_address
 from cnnctl.metrics.scores import SCORES, format_score
 from cnnctl.network.network import Network
 from cnnctl.reporting.headline import run_headline
-from cnnctl.reporting.page import write_page
-from cnnctl.reporting.paths import path_shortener
+from cnnctl.reporting.page import path_shortener, write_page
 from cnnctl.reporting.scores import (
     caveats,
     describe_headline,
@@ -100,7 +99,7 @@ def _summary(result: Mapping[str, Any]) -> dict[str, Any]:
         "headline_name": f"{headline.title} {SCORES[headline.key].title}",
         "headline_details": details,
         "caveats": caveats(headline),
-        "scores": Table(score_rows("part", scores, score_keys(result))),
+        "scores": TextTable(score_rows("part", scores, score_keys(result))),
     }
 
 
@@ -127,7 +126,7 @@ def _describe_network(network: Network) -> str:
     )
 
 
-def _layer_table(network: Network) -> Table:
+def _layer_table(network: Network) -> TextTable:
     """Return a row for each layer of the config, summed over the layers that it holds."""
     rows = [["layer", "holds", "output", "parameters", "FLOPs", ""]]
     outputs = {node.site.index: node.output for node in network.nodes}
@@ -140,4 +139,4 @@ def _layer_table(network: Network) -> Table:
         scale = nodes[0].rate_scale if parameters else 1
         rate = {0.0: "frozen", 1.0: ""}.get(scale, f"rate × {scale:g}")
         rows.append([f"layers.{index}", kinds, str(list(outputs[index].shape)), *sizes, rate])
-    return Table(rows, left=(0, 1, 5))
+    return TextTable(rows, left=(0, 1, 5))

@@ -44,7 +44,8 @@ class RunFolder:
         self.path = out or RUNS / name
         self.resume = resume
         self._is_chosen = out is not None
-        self._is_claimed, self._held = False, ExitStack()
+        self._is_claimed = False
+        self._held = ExitStack()
 
     def __enter__(self) -> Self:
         return self

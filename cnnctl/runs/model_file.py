@@ -29,6 +29,8 @@ GAUSSIAN_ARRAYS = {"scale": 1, "mean": 1, "centres": 2, "axes": 2}
 
 
 class StoredObjective(LenientModel):
+    """The task and the loss, as a model file stores them."""
+
     task: TaskName
     loss: LossKind
     smoothing: float = 0.0
@@ -38,6 +40,8 @@ class StoredObjective(LenientModel):
 
 
 class StoredDetector(LenientModel):
+    """The out-of-distribution detector without its arrays. `taps` are its feature outputs."""
+
     taps: list[FeatureOutput] = Field(min_length=1)
     threshold: float
     range_margin: float | None = Field(default=None, gt=0)
@@ -64,15 +68,15 @@ class Meta(LenientModel):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        form, objective, targets = self.preprocessing, self.objective, self.preprocessing.targets
-        channels = {len(each) for each in (form.mean, form.scale, form.low, form.high)}
-        classes = self.task.postprocessing(form).classes
+        objective, inputs, targets = self.objective, self.preprocessing, self.preprocessing.targets
+        channels = {len(each) for each in (inputs.mean, inputs.scale, inputs.low, inputs.high)}
+        classes = self.task.postprocessing(self.preprocessing).classes
         positives = (None, 0, 1) if targets.outputs == 2 else (None,)
         fits = {
-            "preprocessing": self.network.input == form.shape and channels == {form.shape[-1]},
+            "preprocessing": self.network.input == inputs.shape and channels == {inputs.shape[-1]},
             "objective": objective.task == targets.task and objective.loss in self.task.losses,
             "threshold": not classes or (self.threshold or 0) <= 1,
-            "augment": not self.augment or len(form.shape) > 1,
+            "augment": not self.augment or len(inputs.shape) > 1,
             "classes": self.classes == classes,
             "class_weights": not objective.weighted
             or len(self.class_weights or ()) == targets.outputs,
@@ -87,7 +91,8 @@ class Meta(LenientModel):
 
 def describe(spec: ModelSpec) -> dict[str, Any]:
     """Return the `meta` of a model file."""
-    config, detector, stored_detector = spec.config, spec.detector, None
+    config, detector = spec.config, spec.detector
+    stored_detector = None
     if spec.backbone:
         config = config.model_copy(update={"layers": spec.backbone.layers(config)})
     if detector:
@@ -156,13 +161,13 @@ def _read_model(path: Path) -> Model:
 
 
 def _spec(meta: Meta, arrays: Mapping[str, Array]) -> ModelSpec:
-    task, form = meta.task, meta.preprocessing
+    task, preprocessing = meta.task, meta.preprocessing
     outputs = task.objective.output_layers
     spec = ModelSpec(
         config=meta.network,
-        network=build_network(meta.network.layers, form.input_shape, outputs=outputs),
-        preprocessing=form,
-        postprocessing=task.postprocessing(form, meta.threshold, meta.miss_cost),
+        network=build_network(meta.network.layers, preprocessing.input_shape, outputs=outputs),
+        preprocessing=preprocessing,
+        postprocessing=task.postprocessing(preprocessing, meta.threshold, meta.miss_cost),
         objective=task.objective(**meta.objective.model_dump(exclude={"task"})),
         class_weights=meta.class_weights,
         lineage=meta.lineage,
@@ -177,7 +182,7 @@ def _spec(meta: Meta, arrays: Mapping[str, Array]) -> ModelSpec:
         for index, output in enumerate(stored.taps)
     ]
     detector = Detector(
-        spec.network, form, stored.taps, gaussians, stored.threshold, stored.range_margin
+        spec.network, preprocessing, stored.taps, gaussians, stored.threshold, stored.range_margin
     )
     return replace(spec, detector=detector)
 
@@ -218,9 +223,7 @@ def checked_weights(network: Network, arrays: Mapping[str, Array]) -> Weights:
 def _check_values(array: Array, name: str) -> None:
     largest = np.finfo(np.float32).max
     is_number = array.dtype.kind in "fiu"
-    if not (
-        is_number and -largest <= (least := array.min(initial=0)) <= array.max(initial=0) <= largest
-    ):
+    if not is_number or not -largest <= array.min(initial=0) <= array.max(initial=0) <= largest:
         raise InputError("holds values that are not finite numbers in float32", place=name)
-    if name.endswith("running_var") and least < 0:
+    if name.endswith("running_var") and array.min(initial=0) < 0:
         raise InputError("holds a negative variance", place=name)

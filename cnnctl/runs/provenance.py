@@ -49,19 +49,21 @@ def read_provenance(model: Path, name: str | None = None) -> Provenance:
     meta = {"lineage": name} if name else read_archive(model, with_arrays=False).meta
     path = model.resolve().with_name(FINGERPRINTS)
     try:
-        if "lineage" not in meta:  # format 1 kept the held-out part in the model
-            held_out = _held_out(meta)
-            return Provenance(
-                TrainingHistory(gap=f"{model.name} has no record of its samples"), held_out
-            )
+        if "lineage" not in meta:  # format 1 kept the held-out split in the model
+            gap = f"{model.name} has no record of its samples"
+            return Provenance(TrainingHistory(gap=gap), _held_out(meta))
         if path.exists() and (found := _read(path)).history.name == meta["lineage"]:
             return found
     except (InputError, ValidationError, KeyError, TypeError):
-        return Provenance(
-            TrainingHistory(gap=f"the record of the samples of {model.name} is damaged")
-        )
-    gap = f"{model.name} is apart from its run folder, whose {FINGERPRINTS} records its samples"
+        gap = f"the record of the samples of {model.name} is damaged"
+    else:
+        gap = f"{model.name} is apart from its run folder, whose {FINGERPRINTS} records its samples"
     return Provenance(TrainingHistory(gap=gap))
+
+
+def history_of(weights: str | None) -> TrainingHistory:
+    """Return the samples that a run's starting weights have met, which are none without any."""
+    return read_provenance(Path(weights)).history if weights else TrainingHistory()
 
 
 def _read(path: Path) -> Provenance:

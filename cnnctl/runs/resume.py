@@ -63,11 +63,11 @@ def as_it_began(config: Config, path: Path) -> tuple[Config, TrainingHistory]:
     if not first.training.calibrate:
         training = config.training.model_copy(update={"calibrate": False})
         config = config.model_copy(update={"training": training})
-    if config.data and saved and set(config.data.allow_leaks) <= set(saved.allow_leaks):
-        data = config.data.model_copy(update={"allow_leaks": saved.allow_leaks})
-        config = config.model_copy(update={"data": data})
-    if config.data and saved and config.data.positive is None:
-        data = config.data.model_copy(update={"positive": saved.positive})
+    if (data := config.data) and saved:
+        if set(data.allow_leaks) <= set(saved.allow_leaks):
+            data = data.model_copy(update={"allow_leaks": saved.allow_leaks})
+        if data.positive is None:
+            data = data.model_copy(update={"positive": saved.positive})
         config = config.model_copy(update={"data": data})
     if config.network.weights is None:
         return config, TrainingHistory()

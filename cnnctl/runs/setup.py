@@ -104,7 +104,7 @@ def set_up(config: Config, dataset: Dataset) -> Setup:
 
 
 def build_spec(config: Config, preprocessing: Preprocessing) -> ModelSpec:
-    """Build the network for samples and targets of this form."""
+    """Build the network for the samples and targets that `preprocessing` describes."""
     task, training, shape = config.kind, config.training, preprocessing.input_shape
     postprocessing = task.postprocessing(
         preprocessing, training.fixed_threshold, training.miss_cost

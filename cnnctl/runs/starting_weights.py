@@ -77,7 +77,7 @@ def _by_column_name(
     before, now = old.feature_names, spec.preprocessing.feature_names
     if not before or not now or before == now:
         return {}
-    had, has = ([column.name for column in form.columns] for form in (old, spec.preprocessing))
+    had, has = ([column.name for column in each.columns] for each in (old, spec.preprocessing))
     if differing := [name for name in had + has if name not in had or name not in has]:
         raise InputError(f"its table and this one differ in the columns {listing(differing)}")
     first, *later = dropwhile(lambda node: isinstance(node.layer, Dropout), spec.network.nodes)

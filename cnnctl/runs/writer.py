@@ -24,20 +24,20 @@ class RunWriter(Writer):
     def __init__(self, folder: RunFolder, setup: Setup, reporter: Reporter) -> None:
         self._folder, self._setup, self._reporter = folder, setup, reporter
         self._pending: list[str] = []
-        self._flush_at, self._has_provenance = 0.0, False
+        self._flush_at = 0.0
+        self._has_provenance = False
 
     def begin(self, history: list[Row]) -> None:
         """Start the log again from `history`, dropping rows that a checkpoint does not cover."""
         self._folder.claim()
         plan = self._setup.plan
-        scores = [f"{part}_{key}" for part in plan.splits for key in plan.metrics.logged]
+        scores = [f"{split}_{key}" for split in plan.splits for key in plan.metrics.logged]
         header = ",".join(["epoch", "step", "learning_rate", *scores])
         with replace_atomically(self._folder.path / LOG) as file:
             file.write("".join([f"{header}\n", *map(_line, history)]).encode())
+        config = format_config(self._setup.config.written())
         with replace_atomically(self._folder.path / CONFIG) as file:
-            file.write(
-                format_config(self._setup.config.written()).encode(errors="backslashreplace")
-            )
+            file.write(config.encode(errors="backslashreplace"))
 
     def log(self, row: Row) -> None:
         self._pending.append(_line(row))
@@ -83,8 +83,9 @@ class RunWriter(Writer):
 
     def _write_provenance(self) -> None:
         if not self._has_provenance:
-            dataset, self._has_provenance = self._setup.dataset, True
+            dataset = self._setup.dataset
             write_provenance(self._folder.path, Provenance(dataset.history, dataset.held_out))
+            self._has_provenance = True
 
 
 def _line(row: Row) -> str:

@@ -1,1 +1,1 @@
-"""Answering over HTTP. What computes the answers is handed in from `commands/`."""
+"""The HTTP server: its routes, the limits on requests, batching, and the page to try it on."""

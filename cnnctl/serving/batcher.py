@@ -17,6 +17,8 @@ from cnnctl.serving.model import Options, Row, ServedModel
 
 
 class Job(NamedTuple):
+    """Some inputs that wait for the model, and the future that gets their rows."""
+
     inputs: Inputs
     options: Options
     reporter: Reporter

@@ -29,7 +29,7 @@ REFUSALS = {
 def describe(model: ServedModel, max_body: int) -> dict[str, Any]:
     """Return what the model takes and gives, and the limits on a request."""
     spec, reader, explainer = model.spec, model.reader, model.explainer
-    form, outputs = spec.preprocessing, spec.postprocessing
+    inputs, outputs = spec.preprocessing, spec.postprocessing
     takes = {
         "pictures": reader.takes_pictures,
         "rows": reader.layout is not None,
@@ -42,8 +42,8 @@ def describe(model: ServedModel, max_body: int) -> dict[str, Any]:
         "version": VERSION,
         "task": spec.targets.task,
         "takes": [kind for kind, is_taken in takes.items() if is_taken],
-        "input_shape": form.shape,
-        "input_columns": [_column(each, notations.get(each.name)) for each in form.columns],
+        "input_shape": inputs.shape,
+        "input_columns": [_column(each, notations.get(each.name)) for each in inputs.columns],
         "classes": outputs.classes,
         "targets": [] if outputs.classes else outputs.names,
         "threshold": outputs.threshold,

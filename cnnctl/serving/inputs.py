@@ -47,7 +47,7 @@ class Inputs(ABC):
         return 0
 
     @abstractmethod
-    def open(self, form: Preprocessing, reporter: Reporter) -> InputStream:
+    def open(self, preprocessing: Preprocessing, reporter: Reporter) -> InputStream:
         """Return the stream that the predictor reads."""
 
     @abstractmethod
@@ -65,8 +65,8 @@ class Pictures(Inputs):
 
     budget: limits.PixelBudget
 
-    def open(self, form: Preprocessing, reporter: Reporter) -> InputStream:
-        return InputStream(form, self.pictures, None, reporter)
+    def open(self, preprocessing: Preprocessing, reporter: Reporter) -> InputStream:
+        return InputStream(preprocessing, self.pictures, None, reporter)
 
     def joined(self, others: Sequence[Self]) -> Inputs:
         return replace(self, pictures=[file for each in (self, *others) for file in each.pictures])
@@ -87,8 +87,8 @@ class Arrays(Inputs):
     def nbytes(self) -> int:
         return self.samples.nbytes
 
-    def open(self, form: Preprocessing, reporter: Reporter) -> InputStream:
-        return InputStream(form, self.samples, None, reporter)
+    def open(self, preprocessing: Preprocessing, reporter: Reporter) -> InputStream:
+        return InputStream(preprocessing, self.samples, None, reporter)
 
     def joined(self, others: Sequence[Self]) -> Inputs:
         return replace(self, samples=np.concatenate([each.samples for each in (self, *others)]))
@@ -109,9 +109,10 @@ class Rows(Inputs):
     def nbytes(self) -> int:
         return BYTES_PER_CELL * len(self.cells) * self.count
 
-    def open(self, form: Preprocessing, reporter: Reporter) -> InputStream:
-        assert form.layout is not None
-        return InputStream(form, table_of(self.cells, form.layout, reporter), None, reporter)
+    def open(self, preprocessing: Preprocessing, reporter: Reporter) -> InputStream:
+        assert preprocessing.layout is not None
+        table = table_of(self.cells, preprocessing.layout, reporter)
+        return InputStream(preprocessing, table, None, reporter)
 
     def joined(self, others: Sequence[Self]) -> Inputs:
         tables = [each.cells for each in (self, *others)]
@@ -127,22 +128,24 @@ class Rows(Inputs):
 class InputReader:
     """Turns parsed bodies into one model's inputs. It has no state, so any thread may use it."""
 
-    def __init__(self, form: Preprocessing) -> None:
-        self.form = form
-        fitting = limits.MAX_SAMPLE_VALUES // math.prod(form.shape)
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        self.preprocessing = preprocessing
+        fitting = limits.MAX_SAMPLE_VALUES // math.prod(preprocessing.shape)
         self.max_inputs = max(1, min(limits.MAX_INPUTS, fitting))
-        self.layout = form.layout if form.columns else None
+        self.layout = preprocessing.layout if preprocessing.columns else None
         """The layout of the training table, if its rows were the samples."""
-        self.takes_arrays = all(column.is_number for column in form.columns)
+        self.takes_arrays = all(column.is_number for column in preprocessing.columns)
         self.takes_pictures = False
         self.usual_dtype: np.dtype[Any] = np.dtype(np.float64)
         """The type of the samples that most requests give."""
         with suppress(InputError):
-            pixel = np.zeros(1, PictureReader(form, ORIGIN).rule.dtype)
+            pixel = np.zeros(1, PictureReader(preprocessing, ORIGIN).rule.dtype)
             self.takes_pictures = True
             if not self.layout:
-                self.usual_dtype = in_stored_units(pixel, form).dtype
-        self._categorical = {each.name for each in form.columns if each.categories is not None}
+                self.usual_dtype = in_stored_units(pixel, preprocessing).dtype
+        self._categorical = {
+            each.name for each in preprocessing.columns if each.categories is not None
+        }
 
     def read(self, body: Body, reporter: Reporter) -> Sequence[Inputs]:
         """Return a body's inputs in order, in the pieces in which they are predicted."""
@@ -157,15 +160,16 @@ class InputReader:
             return [self._rows(body)]
         with suppress(ValueError, TypeError, OverflowError):
             whole = np.array(body, np.float64)
-            if not (self.form.series and np.isnan(whole).any()):
+            if not (self.preprocessing.series and np.isnan(whole).any()):
                 return [self._array(self._as_pixels(whole))]
         require_few(len(body), self.max_inputs, "inputs")
-        return [self._part(values, index, reporter) for index, values in enumerate(body)]
+        return [self._one_input(values, index, reporter) for index, values in enumerate(body)]
 
     def _pictures(self, uploads: Uploads) -> list[Pictures]:
         """Cut a request's pictures into batches, so that other requests get turns in between."""
         if not self.takes_pictures:
-            each = "a row" if self.layout else f"numbers of {format_shape(self.form.input_shape)}"
+            shape = format_shape(self.preprocessing.input_shape)
+            each = "a row" if self.layout else f"numbers of {shape}"
             raise RefusedError(
                 UNSUPPORTED,
                 'this model takes no pictures, files or bare text; send JSON {"inputs": [...]}, '
@@ -189,20 +193,21 @@ class InputReader:
             for name, values in cells.items()
             if name not in self._categorical
         )
-        is_joinable = not has_notation and self.form.white is None
+        is_joinable = not has_notation and self.preprocessing.white is None
         return Rows(len(rows), tuple(cells) if is_joinable else None, cells)
 
     def _array(self, array: Array) -> Arrays:
         """Arrays join others unless they are pixels whose scale is judged from all of them."""
-        if not array.size or not array.ndim or is_one_sample(ArrayInMemory(array), self.form):
+        has_rows = array.size and array.ndim
+        if not has_rows or is_one_sample(ArrayInMemory(array), self.preprocessing):
             return Arrays(1, None, array)
         require_few(len(array), self.max_inputs, "inputs")
-        has_plain_scale = self.form.white is None or array.dtype == np.uint8
-        is_joinable = has_plain_scale and not self.form.picture_scale
-        is_joinable &= array.shape[1:] == tuple(self.form.input_shape)
+        has_plain_scale = self.preprocessing.white is None or array.dtype == np.uint8
+        is_joinable = has_plain_scale and not self.preprocessing.picture_scale
+        is_joinable &= array.shape[1:] == tuple(self.preprocessing.input_shape)
         return Arrays(len(array), array.dtype.str if is_joinable else None, array)
 
-    def _part(self, values: Any, index: int, reporter: Reporter) -> Arrays:
+    def _one_input(self, values: Any, index: int, reporter: Reporter) -> Arrays:
         """Read one of several inputs that may differ in size, or have gaps."""
         try:
             array = np.array(values, np.float64)
@@ -210,7 +215,7 @@ class InputReader:
             other = ", or else all inputs as image files in base64" if self.takes_pictures else ""
             raise InputError(
                 "is not numbers in lists of equal lengths; the model takes "
-                f"{format_shape(self.form.input_shape)}{other}",
+                f"{format_shape(self.preprocessing.input_shape)}{other}",
                 file=f"input {index}",
             ) from None
         sample = self._as_pixels(self._without_gaps(array, reporter))
@@ -218,7 +223,7 @@ class InputReader:
 
     def _without_gaps(self, series: Array, reporter: Reporter) -> Array:
         """Fill a series' gaps as in a .ts file, if the model was trained on one."""
-        rule, shape = self.form.series, self.form.input_shape
+        rule, shape = self.preprocessing.series, self.preprocessing.input_shape
         if not (rule and series.ndim and np.isnan(series).any() and not np.isinf(series).any()):
             return series
         if (series.shape[1:] or (1,)) != shape[1:]:
@@ -229,7 +234,7 @@ class InputReader:
 
     def _as_pixels(self, array: Array) -> Array:
         """Turn whole numbers from 0 to 255 into bytes, since only those pictures can be resized."""
-        if self.form.white != WHITE or not array.size:
+        if self.preprocessing.white != WHITE or not array.size:
             return array
         is_bytes = array.min() >= 0 and array.max() <= WHITE and array.max() != 1
         return array.astype(np.uint8) if is_bytes and is_whole(array) else array

@@ -14,7 +14,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.images.in_memory import PictureInMemory
 from cnnctl.data.stream import ENOUGH_PICTURES
-from cnnctl.figures.heat_maps import original
+from cnnctl.figures.overlays import original
 from cnnctl.inference.predictor import DEFAULT_MAX_MEMORY, OVERFLOW, Predictions
 from cnnctl.runs.model_file import load_model
 from cnnctl.runs.prediction_files import as_records
@@ -89,13 +89,13 @@ class ServedModel:
 
     def _warm_up(self) -> int:
         """Compile the network now, so that the first request is quick. Return the batch size."""
-        form, forward = self.spec.preprocessing, self._predictor.forward
+        preprocessing, forward = self.spec.preprocessing, self._predictor.forward
         size = forward.rows_within(
-            DEFAULT_MAX_MEMORY, BYTES_PER_INPUT_VALUE * math.prod(form.shape)
+            DEFAULT_MAX_MEMORY, BYTES_PER_INPUT_VALUE * math.prod(preprocessing.shape)
         )
         forward.min_capacity = min(size, ENOUGH_PICTURES) if self.reader.takes_pictures else size
         for count in {1, min(2, size)}:
-            forward.run(np.zeros((count, *form.shape), self.reader.usual_dtype))
+            forward.run(np.zeros((count, *preprocessing.shape), self.reader.usual_dtype))
         return forward.min_capacity
 
 

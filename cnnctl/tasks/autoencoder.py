@@ -19,7 +19,7 @@ from cnnctl.network.builder import Builder
 from cnnctl.network.network import OUTPUT, Network
 from cnnctl.network.objective import Objective
 from cnnctl.program.buffers import Buffer
-from cnnctl.tasks.base import Task
+from cnnctl.tasks.base import Task, lazy
 from cnnctl.tasks.values import VALUE_LOSSES, ValueMetrics, ValuePostprocessing, check_reach
 from cnnctl.training.batches import Batches
 from cnnctl.training.config import TrainingConfig
@@ -29,9 +29,6 @@ from cnnctl.training.solvers.ridge import USE_GRADIENTS
 
 if TYPE_CHECKING:
     from cnnctl.data.discover.manifest import Samples
-    from cnnctl.metrics.comparison import Comparison
-    from cnnctl.tasks.recipes.base import Recipe
-    from cnnctl.tasks.reports.base import Report
 
 NORMALIZED = "normalized"
 """The output that holds the samples as the first layer read them."""
@@ -127,6 +124,9 @@ class Autoencoder(Task):
     batches = SampleBatches()
     postprocessing = ReconstructionPostprocessing
     metrics = ReconstructionMetrics
+    recipe = lazy("recipes.autoencoder.AutoencoderRecipe")
+    report = lazy("reports.values.ReconstructionReport")
+    comparison = lazy("comparisons.ReconstructionComparison")
 
     def solver(self, training: TrainingConfig) -> Solver:
         if training.is_ridge:
@@ -143,18 +143,3 @@ class Autoencoder(Task):
 
     def output_count(self, output_shape: Shape) -> int:
         return 0
-
-    def recipe(self) -> "Recipe":
-        from cnnctl.tasks.recipes.autoencoder import AutoencoderRecipe
-
-        return AutoencoderRecipe()
-
-    def report(self) -> "Report":
-        from cnnctl.tasks.reports.values import ReconstructionReport
-
-        return ReconstructionReport()
-
-    def comparison(self) -> "Comparison":
-        from cnnctl.tasks.comparisons import ReconstructionComparison
-
-        return ReconstructionComparison()

@@ -1,6 +1,7 @@
 """A task is a set of objects that other code is handed, so that none asks which task it has."""
 
 import math
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -37,6 +38,15 @@ if TYPE_CHECKING:
     from cnnctl.tasks.explainers import Explainer
     from cnnctl.tasks.recipes.base import Recipe
     from cnnctl.tasks.reports.base import Report
+
+
+def lazy(path: str) -> Any:
+    """Return a stand-in for a class in this package, which imports the class when it is called.
+
+    `predict` then starts without loading recipes, reports and the like.
+    """
+    module, _, name = f"{__package__}.{path}".rpartition(".")
+    return staticmethod(lambda *arguments: getattr(import_module(module), name)(*arguments))
 
 
 class Task:

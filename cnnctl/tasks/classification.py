@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
@@ -17,7 +16,7 @@ from cnnctl.data.labels import DECIMAL, in_natural_order, label_name
 from cnnctl.data.target_reader import SplitMethod, TargetReader
 from cnnctl.data.targets import MAX_CLASSES, Questions, RawTargets, TargetCoding, Targets
 from cnnctl.inference.postprocessing import OnnxOutput, Outputs
-from cnnctl.inference.spec import Model, ModelSpec
+from cnnctl.inference.spec import ModelSpec
 from cnnctl.metrics.base import CORRECT, Measurement, MetricState
 from cnnctl.metrics.formulas import roc_auc
 from cnnctl.metrics.scores import Scores
@@ -27,7 +26,7 @@ from cnnctl.network.layer import OnnxBuilder
 from cnnctl.network.network import OUTPUT, Network
 from cnnctl.network.objective import Objective
 from cnnctl.program.buffers import Buffer
-from cnnctl.tasks.base import Task
+from cnnctl.tasks.base import Task, lazy
 from cnnctl.tasks.good_labels import named_fault
 from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.tasks.labels import (
@@ -47,12 +46,6 @@ from cnnctl.tasks.thresholds import (
 )
 from cnnctl.training.detector.fitting import fit_detector
 from cnnctl.training.plan import Plan
-
-if TYPE_CHECKING:
-    from cnnctl.metrics.comparison import Comparison
-    from cnnctl.tasks.explainers import Explainer
-    from cnnctl.tasks.recipes.base import Recipe
-    from cnnctl.tasks.reports.base import Report
 
 FEW_CLASSES = 20
 """More different labels than this may well be amounts, and are checked for that."""
@@ -189,7 +182,7 @@ class ClassResults(LabelResults):
 
     predicted: Array
     probabilities: Array
-    """Those of the first two classes, for ROC AUC and thresholds where there are no others."""
+    """The first two classes' probabilities, which a binary model's ROC AUC and threshold need."""
 
 
 class ClassMetrics(LabelMetrics[ClassResults]):
@@ -205,10 +198,8 @@ class ClassMetrics(LabelMetrics[ClassResults]):
     def observe(self, outputs: Outputs, targets: Targets) -> ClassResults:
         probabilities = outputs[OUTPUT]
         chosen = self.postprocessing.decide(probabilities)
-        confidence, is_wrong = (
-            probabilities[np.arange(len(chosen)), chosen],
-            chosen != targets.values,
-        )
+        confidence = probabilities[np.arange(len(chosen)), chosen]
+        is_wrong = chosen != targets.values
         severity = np.where(is_wrong, confidence, -1)
         return ClassResults(is_wrong * 1.0, severity, confidence, chosen, probabilities[:, :2])
 
@@ -254,11 +245,10 @@ class Classification(Task):
     postprocessing = ClassPostprocessing
     metrics = ClassMetrics
     fit_detector = staticmethod(fit_detector)
-
-    def explainer(self, model: Model, backend: Backend, layer: str | None = None) -> "Explainer":
-        from cnnctl.tasks.explainers import ClassExplainer
-
-        return ClassExplainer(model, backend, layer)
+    recipe = lazy("recipes.supervised.ClassRecipe")
+    report = lazy("reports.labels.ClassReport")
+    explainer = lazy("explainers.ClassExplainer")
+    comparison = lazy("comparisons.ClassComparison")
 
     def check_threshold_goal(self, plan: Plan, place: str) -> None:
         coding, validation = plan.spec.targets, plan.validation
@@ -279,21 +269,6 @@ class Classification(Task):
 
     def random_targets(self, spec: ModelSpec, count: int, random: "np.random.Generator") -> Targets:
         return ClassTargets(random.integers(spec.targets.outputs, size=count, dtype=np.int32))
-
-    def recipe(self) -> "Recipe":
-        from cnnctl.tasks.recipes.supervised import ClassRecipe
-
-        return ClassRecipe()
-
-    def report(self) -> "Report":
-        from cnnctl.tasks.reports.labels import ClassReport
-
-        return ClassReport()
-
-    def comparison(self) -> "Comparison":
-        from cnnctl.tasks.comparisons import ClassComparison
-
-        return ClassComparison()
 
 
 def _require_positive(coding: TargetCoding, place: str) -> None:

@@ -1,4 +1,4 @@
-"""How two models are compared, for the tasks that predict labels or numbers."""
+"""How `compare` tests two models against each other, for each task."""
 
 from typing import Any
 
@@ -8,8 +8,14 @@ from cnnctl.core.arrays import Array
 from cnnctl.inference.spec import ModelSpec
 from cnnctl.metrics.base import Measurement
 from cnnctl.metrics.comparison import Comparison, PairedSamples
-from cnnctl.metrics.formulas import mean_f1
-from cnnctl.metrics.paired import Paired, compare_means, compare_shares, compare_sums
+from cnnctl.metrics.formulas import mean_f1, mean_iou
+from cnnctl.metrics.paired import (
+    Paired,
+    compare_means,
+    compare_rankings,
+    compare_shares,
+    compare_sums,
+)
 from cnnctl.tasks.thresholds import error_costs
 
 ROUNDING = 1e-4
@@ -111,3 +117,36 @@ class ReconstructionComparison(NumberComparison):
     def samples(self, spec: ModelSpec, measured: Measurement[Any]) -> PairedSamples:
         errors = measured.results.errors
         return PairedSamples(np.zeros((len(errors), 1)), errors, errors)
+
+
+class AnomalyComparison(Comparison):
+    """Tests the ROC AUC or, with only one kind of sample, the recall or the false alarm rate."""
+
+    def samples(self, spec: ModelSpec, measured: Measurement[Any]) -> PairedSamples:
+        """Add the scores in thresholds, so that those of several folds can be ranked together."""
+        scores = measured.results.severity / (spec.threshold or 1)
+        return super().samples(spec, measured)._replace(extra=scores)
+
+    def scores(
+        self, first: PairedSamples, second: PairedSamples, group_ids: Array
+    ) -> dict[str, Paired]:
+        is_faulty = first.truth == 1
+        if is_faulty.all():
+            return {"recall": compare_shares(1 - first.errors, 1 - second.errors, group_ids)}
+        if not is_faulty.any():
+            return {"false_alarm_rate": compare_shares(first.errors, second.errors, group_ids)}
+        return {"roc_auc": compare_rankings(first.extra, second.extra, is_faulty, group_ids)}
+
+
+class MaskComparison(Comparison):
+    """Tests the mean IoU, from each picture's count table."""
+
+    def samples(self, spec: ModelSpec, measured: Measurement[Any]) -> PairedSamples:
+        """A mask is known by its classes' areas, since their order and names do not matter."""
+        tables = measured.results.tables
+        return PairedSamples(np.sort(tables[:, 2], axis=1), measured.results.errors, tables)
+
+    def scores(
+        self, first: PairedSamples, second: PairedSamples, group_ids: Array
+    ) -> dict[str, Paired]:
+        return {"mean_iou": compare_sums(mean_iou, first.extra, second.extra, group_ids)}

@@ -11,7 +11,7 @@ from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
 from cnnctl.data.labels import label_name
-from cnnctl.figures.heat_maps import overlay
+from cnnctl.figures.overlays import overlay
 from cnnctl.inference.grad_cam import GradCam
 from cnnctl.inference.predictor import Predictions
 from cnnctl.inference.spec import Model

@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
@@ -17,12 +15,11 @@ from cnnctl.data.tables.source import TargetCells
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import ALL_SEPARATORS, Questions, RawTargets, TargetCoding, Targets
 from cnnctl.inference.postprocessing import OnnxOutput, Outputs
-from cnnctl.inference.spec import Model
 from cnnctl.metrics.base import CORRECT, MetricState
 from cnnctl.network.layer import OnnxBuilder
 from cnnctl.network.network import OUTPUT, Network
 from cnnctl.network.objective import Objective
-from cnnctl.tasks.base import Task
+from cnnctl.tasks.base import Task, lazy
 from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.tasks.labels import (
     LabelMetrics,
@@ -33,12 +30,6 @@ from cnnctl.tasks.labels import (
     label_indices,
 )
 from cnnctl.training.detector.fitting import fit_detector
-
-if TYPE_CHECKING:
-    from cnnctl.metrics.comparison import Comparison
-    from cnnctl.tasks.explainers import Explainer
-    from cnnctl.tasks.recipes.base import Recipe
-    from cnnctl.tasks.reports.base import Report
 
 DEFAULT_THRESHOLD = 0.5
 
@@ -161,26 +152,10 @@ class Multilabel(Task):
     postprocessing = LabelSetPostprocessing
     metrics = LabelSetMetrics
     fit_detector = staticmethod(fit_detector)
-
-    def explainer(self, model: Model, backend: Backend, layer: str | None = None) -> "Explainer":
-        from cnnctl.tasks.explainers import GradCamExplainer
-
-        return GradCamExplainer(model, backend, layer)
-
-    def recipe(self) -> "Recipe":
-        from cnnctl.tasks.recipes.supervised import LabelRecipe
-
-        return LabelRecipe()
-
-    def report(self) -> "Report":
-        from cnnctl.tasks.reports.labels import LabelSetReport
-
-        return LabelSetReport()
-
-    def comparison(self) -> "Comparison":
-        from cnnctl.tasks.comparisons import LabelSetComparison
-
-        return LabelSetComparison()
+    recipe = lazy("recipes.supervised.LabelRecipe")
+    report = lazy("reports.labels.LabelSetReport")
+    explainer = lazy("explainers.GradCamExplainer")
+    comparison = lazy("comparisons.LabelSetComparison")
 
     def label_check(self) -> LabelCheck:
         from cnnctl.tasks.label_checks.categories import LabelSetCheck

@@ -4,11 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter, Status
 from cnnctl.core.text import counted, listing
@@ -17,20 +15,13 @@ from cnnctl.data.tables.source import TargetCells
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import Questions, RawTargets, TargetCoding, Targets
 from cnnctl.inference.postprocessing import Outputs
-from cnnctl.inference.spec import Model
 from cnnctl.metrics.base import SampleResults
 from cnnctl.network.network import OUTPUT
-from cnnctl.tasks.base import Task
+from cnnctl.tasks.base import Task, lazy
 from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.tasks.values import VALUE_LOSSES, ValueMetrics, ValuePostprocessing, check_reach
 from cnnctl.training.detector.fitting import fit_detector
 from cnnctl.training.plan import Plan
-
-if TYPE_CHECKING:
-    from cnnctl.metrics.comparison import Comparison
-    from cnnctl.tasks.explainers import Explainer
-    from cnnctl.tasks.recipes.base import Recipe
-    from cnnctl.tasks.reports.base import Report
 
 QUARTILES = (0.25, 0.5, 0.75)
 COMMON_VALUE_SHARE = 0.1
@@ -135,11 +126,10 @@ class Regression(Task):
     postprocessing = NumberPostprocessing
     metrics = NumberMetrics
     fit_detector = staticmethod(fit_detector)
-
-    def explainer(self, model: Model, backend: Backend, layer: str | None = None) -> "Explainer":
-        from cnnctl.tasks.explainers import NumberExplainer
-
-        return NumberExplainer(model, backend, layer)
+    recipe = lazy("recipes.supervised.RegressionRecipe")
+    report = lazy("reports.values.NumberReport")
+    explainer = lazy("explainers.NumberExplainer")
+    comparison = lazy("comparisons.NumberComparison")
 
     def check_plan(self, plan: Plan) -> None:
         values = plan.train.targets.values
@@ -154,18 +144,3 @@ class Regression(Task):
     def check_coding(self, coding: TargetCoding) -> bool:
         has_each = len(coding.mean) == len(coding.deviation) == coding.outputs
         return has_each and min(coding.deviation, default=0) > 0 and not coding.masks
-
-    def recipe(self) -> "Recipe":
-        from cnnctl.tasks.recipes.supervised import RegressionRecipe
-
-        return RegressionRecipe()
-
-    def report(self) -> "Report":
-        from cnnctl.tasks.reports.values import NumberReport
-
-        return NumberReport()
-
-    def comparison(self) -> "Comparison":
-        from cnnctl.tasks.comparisons import NumberComparison
-
-        return NumberComparison()

@@ -92,7 +92,7 @@ def threshold_for_cost(probabilities: Array, is_positive: Array, miss_cost: floa
         return observed
     alarm_costs = np.where(is_positive, -miss_cost, 1)
     savings = alarm_costs * ((scores >= smooth).astype(int) - (scores >= observed))
-    # One more miss is counted as uncertain, since a small part may by chance show none.
+    # One more miss is counted as uncertain, since a small split may by chance show none.
     error = math.hypot(np.linalg.norm(savings), miss_cost)
     return observed if savings.sum() > STANDARD_ERRORS * error else smooth
 

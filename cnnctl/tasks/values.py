@@ -84,10 +84,8 @@ class ValueMetrics(Metrics[Results]):
 
         The second ranks the samples, since every column counts alike in it.
         """
-        factors, errors = (
-            self.postprocessing.units[0],
-            outputs[OUTPUT] - self.wanted(outputs, targets),
-        )
+        factors = self.postprocessing.units[0]
+        errors = outputs[OUTPUT] - self.wanted(outputs, targets)
         squares = np.square(errors.reshape(len(errors), -1, len(factors)), dtype=np.float64)
         by_column = squares.mean(axis=1)
         return (by_column * factors**2).mean(axis=1), by_column.mean(axis=1)

@@ -1,1 +1,1 @@
-"""The search for better settings inside the training part."""
+"""The search for better settings inside the training split."""

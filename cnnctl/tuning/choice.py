@@ -10,7 +10,7 @@ from cnnctl.tuning.budget import TrialBudget
 from cnnctl.tuning.space import Changes, Point
 
 FEW_SAMPLES = 100
-"""So few may hold no hard sample at all, and then flatter whichever trial is boldest."""
+"""Fewer scored samples may include no hard one, so a gain on them needs stronger evidence."""
 MIN_GAIN = 0.02
 CLEAR_GAIN = 0.1
 """A trial must lower the loss by the share `MIN_GAIN`, or by this one in a doubtful case."""

@@ -1,5 +1,6 @@
 """One call of `tune`, from loading the data to the written config, however it ends."""
 
+import copy
 import math
 import signal
 import threading
@@ -9,17 +10,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import optuna
 
 from cnnctl.backends.base import Backend
+from cnnctl.config.places import Keys, differences, value_at
 from cnnctl.config.source import ConfigSource
-from cnnctl.core.errors import RunError
+from cnnctl.config.whole import Config
+from cnnctl.config.writing import format_config
+from cnnctl.core.errors import InputError, RunError
+from cnnctl.core.outputs import check_output_path, write_output
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, format_number
-from cnnctl.data.leaks.history import TrainingHistory
+from cnnctl.init.draft import nearby
 from cnnctl.init.runner import TrialRunner, TrialStoppedError
-from cnnctl.runs.provenance import read_provenance
+from cnnctl.runs.provenance import history_of
 from cnnctl.runs.setup import Setup, prepare
 from cnnctl.tasks.recipes.costs import training_cost
 from cnnctl.training.interrupts import Interrupts, Stopped
@@ -32,17 +38,17 @@ from cnnctl.tuning.budget import (
 )
 from cnnctl.tuning.choice import Trial, choose, comparable
 from cnnctl.tuning.cross_validation import CrossValidation
-from cnnctl.tuning.output import check_output, write_tuned
 from cnnctl.tuning.search import PATIENCE, Journal, Search
+from cnnctl.tuning.space import changed
 
 
-class Job:
+class TuningJob:
     """Searches settings for one config, and keeps the best so far in the output file."""
 
     def __init__(
         self, source: ConfigSource, output: Path, backend: Backend, reporter: Reporter
     ) -> None:
-        check_output(source, output)
+        _check_output(source, output)
         self._source = source
         self._output = output
         self._reporter = reporter
@@ -65,9 +71,7 @@ class Job:
 
     def _load(self) -> Setup:
         config = self._source.config
-        weights = config.network.weights
-        earlier = read_provenance(Path(weights)).history if weights else TrainingHistory()
-        setup = prepare(config, self._reporter, earlier=earlier)
+        setup = prepare(config, self._reporter, earlier=history_of(config.network.weights))
         if setup.dataset.config.folds:
             self._reporter.notice(
                 "With data.folds every sample is tested. The search sees none of the first fold's, "
@@ -140,8 +144,11 @@ class Job:
         return each
 
     def _write(self) -> None:
+        """Write the user's own config, with the changes of the best trial so far."""
         best = choose(comparable(self.trials))
-        write_tuned(self._source, best.changes if best else {}, self._output)
+        fields = changed(_moved(self._source, self._output.parent), best.changes if best else {})
+        with write_output(self._output) as file:
+            file.write(format_config(fields).encode())
 
 
 @contextmanager
@@ -166,3 +173,31 @@ def _quiet_optuna() -> Iterator[None]:
             yield
     finally:
         optuna.logging.set_verbosity(verbosity)
+
+
+def _check_output(source: ConfigSource, output: Path) -> None:
+    """Refuse an output that would replace an input, or a file that is not an earlier result."""
+    data = source.config.data
+    inputs = [source.origins.file, *(data.paths if data else ())]
+    if output.exists() and any(p and Path(p).exists() and output.samefile(p) for p in inputs):
+        raise InputError(f"{output} is an input; name another file with -o", place="--output")
+    check_output_path(output, ".json")
+
+
+def _moved(source: ConfigSource, folder: Path) -> dict[str, Any]:
+    """Return the config's fields, with new paths where the old would not hold from `folder`."""
+    fields = copy.deepcopy(source.fields)
+    from_there = Config.model_validate(fields).resolved(folder).written()
+    for keys, _, path in differences(from_there, source.config.written()):
+        keys = _as_written(fields, keys)
+        value_at(fields, keys[:-1])[keys[-1]] = nearby(path, folder)
+    home = source.origins.file.parent if source.origins.file else Path()
+    schema = fields.get("$schema")
+    if schema and not Path(schema).is_absolute() and (home / schema).is_file():
+        fields["$schema"] = nearby(str((home / schema).resolve()), folder)
+    return fields
+
+
+def _as_written(fields: dict[str, Any], keys: Keys) -> Keys:
+    """Return the keys of a path in the user's own text, where a source may be just its path."""
+    return keys[:-1] if isinstance(value_at(fields, keys[:-1]), str) else keys

@@ -30,8 +30,7 @@ from cnnctl.runs.setup import Setup
 from cnnctl.tuning.budget import TrialBudget
 from cnnctl.tuning.choice import Trial, choose, comparable
 from cnnctl.tuning.cross_validation import CrossValidation
-from cnnctl.tuning.output import changed
-from cnnctl.tuning.space import Changes, Space
+from cnnctl.tuning.space import Changes, Space, changed
 
 UNPRUNED = 3
 """The first trials are never pruned, since they have too few others to be measured against."""

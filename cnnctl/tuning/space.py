@@ -3,12 +3,15 @@
 Nothing here moves a sample to another split, or changes what the loss means.
 """
 
+import copy
+import json
 import math
 from collections.abc import Iterator
 from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
+from cnnctl.config.overrides import apply_override
 from cnnctl.config.places import Keys, format_place
 from cnnctl.config.whole import Config
 from cnnctl.tasks.recipes.settings import FOR_CONVOLUTIONS, Preset, batch_size, rounded
@@ -59,7 +62,7 @@ class Space:
             "learning_rate": FloatDistribution(*RATES, log=True),
             "optimizer": _choice(optimizer.type, "adamw"),
         }
-        # Without its plateau, a config might lose its validation part.
+        # Without its plateau, a config might lose its validation split.
         if not isinstance(schedule, Plateau):
             self.ranges["schedule"] = _choice(schedule.type, "cosine", "one_cycle")
         # What guards against overfitting only does harm in a run that is cut short.
@@ -154,6 +157,14 @@ class Space:
             for name, value in values.items()
             if name in moved and rounded(value) != getattr(optimizer, name)
         }
+
+
+def changed(fields: dict[str, Any], changes: Changes) -> dict[str, Any]:
+    """Return a copy of a config's fields with the changes made."""
+    fields = copy.deepcopy(fields)
+    for place, value in changes.items():
+        apply_override(fields, f"{place}={json.dumps(value)}")
+    return fields
 
 
 def _choice(*names: str) -> CategoricalDistribution:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from cnnctl.backends.select import select_backend
 from cnnctl.config.whole import Config
-from cnnctl.figures.heat_maps import overlay
+from cnnctl.figures.overlays import overlay
 from cnnctl.inference.grad_cam import GradCam
 from cnnctl.inference.spec import Model
 from cnnctl.runs.model_file import load_model

@@ -10,7 +10,7 @@ import pytest
 
 from cnnctl.comparing.saved_run import open_run
 from cnnctl.data.images.folders import all_files
-from cnnctl.reporting.paths import path_shortener
+from cnnctl.reporting.page import path_shortener
 from cnnctl.runs.provenance import read_provenance, write_provenance
 from cnnctl.tasks.segmentation.mask_files import _mask_paths
 from tests.project import IS_WINDOWS, blobs

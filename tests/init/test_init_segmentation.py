@@ -121,3 +121,11 @@ def test_a_named_backbone_must_be_a_dinov2(project, monkeypatch):
     write_scenes("set/train", 6, [(66, 66)])
     other = write_timm_folder("resnet", "resnet18")
     assert "only on DINOv2" in project.refusal("init", "set", "--backbone", other)
+
+
+def test_offline_without_the_backbone_a_unet_is_chosen(project, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(recipe, "HEAD_START", -1)
+    write_scenes(count=8, sizes=[(66, 66)])
+    config, choices = init(project, "set")
+    assert "none is at hand" in choices["not tried"] and "pretrained" not in config["network"]

@@ -16,7 +16,7 @@ from tests.pretrained import write_timm_folder
 def quick(project, monkeypatch):
     monkeypatch.setattr(job, "TIMED_SECONDS", 0)
     monkeypatch.setattr(flips, "MAX_STEPS", 100)
-    monkeypatch.setattr(pictures, "PLENTY", 20)
+    monkeypatch.setattr(pictures, "MANY_PICTURES", 20)
     monkeypatch.setattr(pictures, "FINE_TUNED", str(Path("backbone").resolve()))
 
 

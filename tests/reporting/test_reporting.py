@@ -2,7 +2,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from cnnctl.figures.charts import Points, Regions
+from cnnctl.figures.sections import Points, Regions
 from cnnctl.figures.tables import format_table
 from cnnctl.reporting.curves import draw_curves
 

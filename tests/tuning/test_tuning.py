@@ -9,8 +9,7 @@ from cnnctl.runs.setup import prepare
 from cnnctl.training.config import TrainingConfig
 from cnnctl.tuning.budget import TrialBudget, divide_budget, shortened
 from cnnctl.tuning.choice import Trial, choose
-from cnnctl.tuning.output import changed
-from cnnctl.tuning.space import Space
+from cnnctl.tuning.space import Space, changed
 from tests.project import MLP
 
 RANDOM = np.random.default_rng(0)

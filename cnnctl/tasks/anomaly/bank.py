@@ -36,7 +36,7 @@ FOLDS = 20
 """The training samples are left out of the bank in this many folds."""
 
 Distances = dict[Store, Array]
-"""For each store, the distances of each row's patches."""
+"""This maps each store to the distances of its rows' patches."""
 
 
 class BankSolver(Solver):
@@ -184,7 +184,8 @@ def _threshold(plan: Plan, candidates: Split, evaluator: Evaluator, reporter: Re
 
     The validation split is used if it has enough of them, since it may stand for later times.
     """
-    rate, train, origin = plan.training.alarm_rate, plan.train, "left out of the bank in turn"
+    rate, train = plan.training.alarm_rate, plan.train
+    origin = "left out of the bank in turn"
     needed = min_samples_for_rate(rate)
     # The rest of a candidate's group was scored with that candidate in the bank, so too low.
     is_unrelated = ~np.isin(train.group_ids, candidates.group_ids)

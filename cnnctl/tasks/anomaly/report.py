@@ -1,13 +1,19 @@
-"""The report of anomaly detection: how the scores spread, and where samples are odd."""
+"""What the report and `explain` show of anomaly detection: the scores, and where faults lie."""
 
 import numpy as np
+from PIL.Image import Image
 
+from cnnctl.backends.base import Backend
+from cnnctl.core.errors import InputError
 from cnnctl.core.text import counted, format_number
-from cnnctl.figures.charts import Histograms
-from cnnctl.figures.heat_maps import oddness
-from cnnctl.figures.sections import Section
+from cnnctl.figures.overlays import oddness
+from cnnctl.figures.sections import Histograms, Section
 from cnnctl.figures.thumbnails import Thumbnail, heated
+from cnnctl.inference.predictor import Predictions
+from cnnctl.inference.spec import Model
 from cnnctl.metrics.scores import Scores
+from cnnctl.network.network import OUTPUT
+from cnnctl.tasks.explainers import Explainer, Explanation
 from cnnctl.tasks.good_labels import FAULTY, GOOD
 from cnnctl.tasks.reports.base import Report, Review
 
@@ -54,10 +60,10 @@ class AnomalyReport(Report):
         return [*sections, self.gallery(review, "Oddest good samples", note, good[:SHOWN])]
 
     def pictures(self, review: Review, position: int) -> list[Thumbnail]:
-        pictures, form = super().pictures(review, position), review.spec.preprocessing
-        if len(form.shape) > 1:
+        pictures, preprocessing = super().pictures(review, position), review.spec.preprocessing
+        if len(preprocessing.shape) > 1:
             heat = oddness(review.measured.results.maps[position], review.spec.threshold or 1)
-            pictures.append(heated(review.sample(position), heat, form))
+            pictures.append(heated(review.sample(position), heat, preprocessing))
         return pictures
 
     def facts(self, review: Review, position: int) -> dict[str, str]:
@@ -80,3 +86,24 @@ def _histograms(review: Review) -> Histograms:
     if scores.max() > end:
         ticks[-1] = (1, f"≥ {ticks[-1][1]}")
     return Histograms(f"Scores of the {review.split_name} part", series, ticks, threshold / end)
+
+
+class AnomalyExplainer(Explainer):
+    """Draws the distances as heat, on a scale that the model's threshold sets."""
+
+    suffix = "anomaly"
+    columns = ("score", "anomalous")
+
+    def __init__(self, model: Model, backend: Backend, layer: str | None = None) -> None:
+        super().__init__(model, backend, layer)
+        if len(self.shape) != 3:
+            raise InputError("explain draws over pictures, and this model does not take any")
+
+    def explain(
+        self, predictions: Predictions, row: int, picture: Image, output: int | None
+    ) -> Explanation:
+        distances = predictions.outputs[OUTPUT][row].reshape(self.shape[:2])
+        heat = oddness(distances, self.spec.threshold or 1)
+        table = predictions.columns()
+        facts = {name: table[name][row].item() for name in self.columns}
+        return Explanation(self._under_heat(picture, heat), facts)

@@ -5,7 +5,7 @@ import math
 from cnnctl.core.arrays import Shape
 from cnnctl.tasks.recipes.backbones import cannot_apply
 from cnnctl.tasks.recipes.base import Candidate, Recipe, Trials
-from cnnctl.tasks.recipes.networks import Stack
+from cnnctl.tasks.recipes.networks import LayerStack
 from cnnctl.tasks.recipes.settings import trained_plainly
 from cnnctl.tasks.recipes.shapes import load_samples, survey_files
 
@@ -19,7 +19,7 @@ class AutoencoderRecipe(Recipe):
         if trials.backbones.named:
             raise cannot_apply("an autoencoder uses no pretrained network")
         base = load_samples(trials, survey_files(trials))
-        stack = Stack(base.shape, "an encoder and a decoder around a narrow code")
+        stack = LayerStack(base.shape, "an encoder and a decoder around a narrow code")
         code = max(1, min(MAX_CODE, round(math.prod(base.shape) / 3)))
         sides = base.shape[:-1]
         if sides and all(side % 4 == 0 and side >= 16 for side in sides):
@@ -29,7 +29,7 @@ class AutoencoderRecipe(Recipe):
         return trained_plainly(base, stack)
 
 
-def _add_dense_layers(stack: Stack, shape: Shape, code: int) -> None:
+def _add_dense_layers(stack: LayerStack, shape: Shape, code: int) -> None:
     width = min(256, max(32, 4 * code))
     stack.dense(width, "relu")
     stack.dense(code)
@@ -39,7 +39,7 @@ def _add_dense_layers(stack: Stack, shape: Shape, code: int) -> None:
         stack.reshape(shape)
 
 
-def _add_convolutions(stack: Stack, shape: Shape, code: int) -> None:
+def _add_convolutions(stack: LayerStack, shape: Shape, code: int) -> None:
     widths: list[int] = []
     while all(side % 2 == 0 and side > 7 for side in stack.sides):
         widths.append(min(16 << len(widths), 64))

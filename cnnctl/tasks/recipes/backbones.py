@@ -90,9 +90,14 @@ def cannot_apply(reason: str) -> InputError:
     return InputError(f"cannot apply, since {reason}; leave it out", place=OPTION)
 
 
-def require_pictures(form: Preprocessing, stated_shape: Shape | None) -> None:
+def has_8_bits(preprocessing: Preprocessing) -> bool:
+    """Return whether the samples are ordinary pixels from 0 to 255, which backbones know."""
+    return preprocessing.white == 255 and not preprocessing.bands
+
+
+def require_pictures(preprocessing: Preprocessing, stated_shape: Shape | None) -> None:
     """Refuse a named backbone for samples that no pretrained network can take."""
-    if form.input_shape[2:] not in ((1,), (3,)) or form.white != 255 or form.bands:
+    if preprocessing.input_shape[2:] not in ((1,), (3,)) or not has_8_bits(preprocessing):
         raise cannot_apply("a pretrained network takes only grey or colour pictures of 8 bits")
     if stated_shape and stated_shape[2:] != (3,):
         raise cannot_apply("a pretrained network takes an --input of 3 channels")

@@ -15,7 +15,7 @@ LONGEST_FULL_SIGNAL = 256
 MAX_WHITENED_CHANNELS = 4
 
 
-class Stack:
+class LayerStack:
     """Builds a list of layers, and tracks their output shape and their multiplications."""
 
     def __init__(self, shape: Shape, description: str = "") -> None:
@@ -36,9 +36,8 @@ class Stack:
         layer |= {"stride": stride} if stride > 1 else {}
         layer |= {"padding": "same"} | ({} if plain else {"batch_norm": True, "activation": "relu"})
         inputs = self.shape[-1] * kernel ** len(self.sides)
-        self._add(
-            layer | fields, (*(math.ceil(side / stride) for side in self.sides), filters), inputs
-        )
+        sides = (math.ceil(side / stride) for side in self.sides)
+        self._add(layer | fields, (*sides, filters), inputs)
 
     @property
     def description(self) -> str:
@@ -77,10 +76,8 @@ class Stack:
         self._add({"type": "reshape", "shape": list(shape)}, shape)
 
     def dense(self, units: int, activation: str | None = None) -> None:
-        layer = {"type": "dense", "units": units} | (
-            {"activation": activation} if activation else {}
-        )
-        self._add(layer, (units,), math.prod(self.shape))
+        fields = {"activation": activation} if activation else {}
+        self._add({"type": "dense", "units": units, **fields}, (units,), math.prod(self.shape))
 
     def dropout(self, rate: float) -> None:
         self._add({"type": "dropout", "rate": rate}, self.shape)
@@ -91,9 +88,9 @@ class Stack:
         self.multiplications += math.prod(shape) * inputs_per_output
 
 
-def perceptron(shape: Shape, outputs: int, count: int, dropout: float) -> Stack:
+def perceptron(shape: Shape, outputs: int, count: int, dropout: float) -> LayerStack:
     """Return two hidden layers, which are wider for many samples or outputs."""
-    stack = Stack(shape, "two hidden dense layers")
+    stack = LayerStack(shape, "two hidden dense layers")
     width = 256 if count >= 10_000 or outputs > 50 else 128
     for _ in range(2):
         stack.dense(width, "relu")
@@ -103,9 +100,9 @@ def perceptron(shape: Shape, outputs: int, count: int, dropout: float) -> Stack:
     return stack
 
 
-def image_network(shape: Shape, outputs: int, is_regression: bool) -> Stack:
+def image_network(shape: Shape, outputs: int, is_regression: bool) -> LayerStack:
     """Return a network like a small VGG: pairs of convolutions, each followed by a pool."""
-    stack = Stack(shape)
+    stack = LayerStack(shape)
     filters = 32
     while math.prod(stack.sides) > LARGEST_FULL_MAP:
         stack.conv(32 if stack.layers else 16, 3, stride=2)
@@ -125,9 +122,9 @@ def image_network(shape: Shape, outputs: int, is_regression: bool) -> Stack:
     return stack
 
 
-def whitened_network(shape: Shape, outputs: int, widening: int = 1) -> Stack:
+def whitened_network(shape: Shape, outputs: int, widening: int = 1) -> LayerStack:
     """Return a network for many pictures. It pools early, so most of its work is on small maps."""
-    stack = Stack(shape)
+    stack = LayerStack(shape)
     if shape[-1] <= MAX_WHITENED_CHANNELS:
         stack.whiten()
     while math.prod(stack.sides) > LARGEST_FULL_MAP:
@@ -147,9 +144,9 @@ def whitened_network(shape: Shape, outputs: int, widening: int = 1) -> Stack:
     return stack
 
 
-def small_image_network(shape: Shape, outputs: int) -> Stack:
+def small_image_network(shape: Shape, outputs: int) -> LayerStack:
     """Return a network that learns the obvious within a few seconds."""
-    stack = Stack(shape)
+    stack = LayerStack(shape)
     filters = 16
     while math.prod(stack.sides) > LARGEST_FULL_MAP:
         stack.conv(filters, 3, stride=2)
@@ -161,9 +158,9 @@ def small_image_network(shape: Shape, outputs: int) -> Stack:
     return stack
 
 
-def signal_network(shape: Shape, outputs: int, is_regression: bool) -> Stack:
+def signal_network(shape: Shape, outputs: int, is_regression: bool) -> LayerStack:
     """Return convolutions with wide kernels. For labels, they end in a mean over the length."""
-    stack = Stack(shape)
+    stack = LayerStack(shape)
     while stack.shape[0] > 4 * LONGEST_FULL_SIGNAL:
         stack.conv(32, 9, stride=4)
     for filters, kernel in ((32, 9), (64, 7), (64, 5), (128, 3)):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cnnctl.core.arrays import format_shape
 from cnnctl.core.text import counted
 from cnnctl.network.pretrained.backbone import Backbone
-from cnnctl.tasks.recipes.backbones import CONVNEXT, THUMBNAIL_SIDE
+from cnnctl.tasks.recipes.backbones import CONVNEXT, THUMBNAIL_SIDE, has_8_bits
 from cnnctl.tasks.recipes.base import Candidate, Fields, Trials
 from cnnctl.tasks.recipes.flips import flips_keep_labels
 from cnnctl.tasks.recipes.networks import image_network, whitened_network
@@ -19,7 +19,7 @@ from cnnctl.tasks.recipes.settings import (
     with_layers,
 )
 
-PLENTY = 2000
+MANY_PICTURES = 2000
 """From this many pictures on, a network is fine-tuned or trained by Muon."""
 SCRATCH_BUDGETS = {"quick": 4e12, "normal": 20e12, "best": 100e12}
 """The multiplications that the forward passes of a run from scratch may take."""
@@ -32,17 +32,17 @@ MAX_FINE_TUNING_EPOCHS = 10
 
 def choose(trials: Trials, base: Candidate) -> Candidate:
     """Choose the network by the number and size of the pictures, and the flips by a trial."""
-    is_plenty = len(base.dataset.train) >= PLENTY
+    are_many = len(base.dataset.train) >= MANY_PICTURES
     outputs = base.dataset.preprocessing.targets.outputs
     if backbone := backbone_to_fine_tune(trials, base):
         chosen = _fine_tuned(trials, base, backbone)
-    elif is_plenty:
+    elif are_many:
         chosen = _whitened(trials, base)
     else:
         chosen = trained_plainly(base, image_network(base.shape, outputs, is_regression=False))
     if chosen.training["epochs"] == 1:  # nothing is seen twice
         return chosen
-    padding = min(chosen.shape[:2]) // (16 if is_plenty else 14)
+    padding = min(chosen.shape[:2]) // (16 if are_many else 14)
     return _augmented(chosen, padding, flips_keep_labels(trials, base))
 
 
@@ -51,12 +51,12 @@ def backbone_to_fine_tune(trials: Trials, base: Candidate) -> Backbone | None:
 
     On those, fine-tuning gets further than the same work from scratch, or a frozen backbone.
     """
-    form = base.dataset.preprocessing
     *sides, channels = base.shape
-    are_ordinary = channels == 3 and form.white == 255 and not form.bands
+    are_ordinary = channels == 3 and has_8_bits(base.dataset.preprocessing)
     are_small = min(sides) >= THUMBNAIL_SIDE and math.prod(sides) <= FINE_TUNING_SIDE**2
     # With many more pictures than it could see, scoring them would take longer than learning.
-    is_affordable = PLENTY <= len(base.dataset.train) <= 1.2 * FINE_TUNING_PICTURES[trials.effort]
+    most = 1.2 * FINE_TUNING_PICTURES[trials.effort]
+    is_affordable = MANY_PICTURES <= len(base.dataset.train) <= most
     if not (base.may_resize and are_ordinary and are_small and is_affordable):
         return None
     allowed = trials.backbones.available([FINE_TUNED])

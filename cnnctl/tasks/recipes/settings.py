@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from cnnctl.tasks.recipes.base import Candidate, Fields
-from cnnctl.tasks.recipes.networks import Stack
+from cnnctl.tasks.recipes.networks import LayerStack
 
 MAX_FORWARD_MULTIPLICATIONS = 12e12
 """What the forward passes of a whole run may cost, which takes a few minutes on two cores."""
@@ -60,12 +60,13 @@ def with_layers(base: Candidate, layers: list[Fields], description: str) -> Cand
     return base.updated(network=network | {"layers": layers}, reasons={"network": description})
 
 
-def trained_plainly(base: Candidate, stack: Stack, preset: Preset = FOR_CONVOLUTIONS) -> Candidate:
+def trained_plainly(
+    base: Candidate, stack: LayerStack, preset: Preset = FOR_CONVOLUTIONS
+) -> Candidate:
     """Return the candidate with a network that AdamW trains from scratch."""
     training = preset.training(len(base.dataset.train), stack.multiplications)
-    how = (
-        f"{training['epochs']:,} epochs of AdamW on a {preset.schedule.replace('_', '-')} schedule"
-    )
+    schedule = preset.schedule.replace("_", "-")
+    how = f"{training['epochs']:,} epochs of AdamW on a {schedule} schedule"
     candidate = with_layers(base, stack.layers, stack.description)
     return candidate.updated(training=training, reasons={"training": how})
 

@@ -18,7 +18,7 @@ from cnnctl.tasks.recipes.base import Candidate, Trials
 
 SAMPLED_ROWS = 1000
 SAMPLED_VALUES = 1_000_000
-NEIGHBOURLY = 0.75
+MAX_NEIGHBOUR_DIFFERENCE = 0.75
 """Along an ordered axis, neighbours differ by less than this share of what distant values do."""
 SHORTEST_SIGNAL = 32
 SIGNAL_CORRELATION = 0.7
@@ -178,4 +178,4 @@ def _is_ordered(samples: Array, axis: int) -> bool:
         return False
     distances = np.unique(np.linspace(2, len(lines) - 2, 8).astype(int))
     near, *far = (np.mean((lines[lag:] - lines[:-lag]) ** 2) for lag in (1, *distances))
-    return bool(near < NEIGHBOURLY * np.mean(far))
+    return bool(near < MAX_NEIGHBOUR_DIFFERENCE * np.mean(far))

@@ -22,7 +22,7 @@ TRIAL_BUDGETS = {"quick": 5e10, "normal": 3e11, "best": 3e12}
 MIN_FOR_NETWORK = 100
 ACCURATE_ENOUGH = 0.98
 LEAD = 3
-"""For n signals, another model must lower the loss by a share of this over the root of n."""
+"""Another model must lower the loss by this share, divided by the root of the sample count."""
 
 
 def choose(trials: Trials, base: Candidate, is_regression: bool) -> Candidate:
@@ -43,10 +43,8 @@ def choose(trials: Trials, base: Candidate, is_regression: bool) -> Candidate:
         losses["a linear model"] = linear, trials.leave_one_out(linear)["loss"]
         network = trained_plainly(base, stack)
         passes = network.training["epochs"] * count * len(trials.folds(base))
-        if (
-            count >= MIN_FOR_NETWORK
-            and passes * stack.multiplications <= TRIAL_BUDGETS[trials.effort]
-        ):
+        is_affordable = passes * stack.multiplications <= TRIAL_BUDGETS[trials.effort]
+        if count >= MIN_FOR_NETWORK and is_affordable:
             losses["learnt convolutions"] = network, trials.cross_validate(network)["loss"]
     return best_candidate(trials, losses, lead=LEAD / count**0.5)
 

@@ -18,7 +18,7 @@ from cnnctl.training.calibration import MIN_TO_CALIBRATE
 
 MAX_PHOTOS = 30_000
 MAX_THUMBNAILS = 5000
-"""With more pictures than these, a network learns better than a frozen backbone for the cost."""
+"""Beyond these numbers, a whole network learns better than a frozen backbone for the cost."""
 IMBALANCE_TO_WEIGH = 10
 LABEL_SMOOTHING = 0.1
 CALIBRATION_RATE = 0.1
@@ -120,7 +120,7 @@ class ClassRecipe(LabelRecipe):
         )
 
     def for_pictures(self, trials: Trials, base: Candidate) -> Candidate:
-        if len(base.dataset.train) >= pictures.PLENTY:
+        if len(base.dataset.train) >= pictures.MANY_PICTURES:
             loss = {"label_smoothing": LABEL_SMOOTHING} | base.training.get("loss", {})
             base = base.updated(training={"loss": loss})
         return super().for_pictures(trials, base)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cnnctl.tasks.recipes.base import Candidate, Trials, best_candidate
-from cnnctl.tasks.recipes.networks import Stack, perceptron
+from cnnctl.tasks.recipes.networks import LayerStack, perceptron
 from cnnctl.tasks.recipes.settings import (
     Preset,
     rounded,
@@ -62,7 +62,7 @@ def _try_both(trials: Trials, base: Candidate, is_regression: bool) -> Candidate
     return chosen.updated(data={"validation_rate": 0})
 
 
-def _stack(base: Candidate, dropout: float = 0) -> Stack:
+def _stack(base: Candidate, dropout: float = 0) -> LayerStack:
     outputs = base.dataset.preprocessing.targets.outputs
     return perceptron(base.shape, outputs, len(base.dataset.train), dropout)
 

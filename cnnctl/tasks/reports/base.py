@@ -10,9 +10,8 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.text import format_number
 from cnnctl.data.splits.split import Split
 from cnnctl.data.stream import Batch
-from cnnctl.figures.charts import Curves, History
-from cnnctl.figures.sections import Card, Gallery, Section
-from cnnctl.figures.tables import Table, score_rows
+from cnnctl.figures.sections import Card, Curves, Gallery, History, Section
+from cnnctl.figures.tables import TextTable, score_rows
 from cnnctl.figures.thumbnails import Thumbnail, is_picture, thumbnail
 from cnnctl.inference.predictor import Predictor
 from cnnctl.inference.spec import ModelSpec
@@ -63,7 +62,7 @@ class Report:
         """Say how the model decides, given the result of `train` or of `evaluate`."""
         return None
 
-    def tables(self, scores: Scores) -> list[Table]:
+    def tables(self, scores: Scores) -> list[TextTable]:
         """Return the tables that `evaluate` prints after the scores."""
         return []
 
@@ -82,9 +81,9 @@ class Report:
 
     def pictures(self, review: Review, position: int) -> list[Thumbnail]:
         """Draw one sample of a gallery. A row of a table is not drawn."""
-        form = review.spec.preprocessing
-        is_drawn = is_picture(form) or len(form.shape) == 2
-        return [thumbnail(review.sample(position), form)] if is_drawn else []
+        preprocessing = review.spec.preprocessing
+        is_drawn = is_picture(preprocessing) or len(preprocessing.shape) == 2
+        return [thumbnail(review.sample(position), preprocessing)] if is_drawn else []
 
     def facts(self, review: Review, position: int) -> dict[str, str]:
         """Return what a gallery says beneath one sample."""
@@ -100,14 +99,16 @@ class Report:
         return Gallery(title, note, cards)
 
 
-def class_table(title: str, classes: Sequence[Scores], count: str, keys: Sequence[str]) -> Table:
+def class_table(
+    title: str, classes: Sequence[Scores], count: str, keys: Sequence[str]
+) -> TextTable:
     """Return a page's table of each class's count and scores, with a bar for the last score."""
 
     def write(key: str, value: float | None) -> str:
         return "–" if value is None else f"{value:.3f}"
 
     rows = score_rows("class", by_label(classes), keys, [count], write)
-    return Table(rows, title, bars=[each.get(keys[-1]) or 0 for each in classes])
+    return TextTable(rows, title, bars=[each.get(keys[-1]) or 0 for each in classes])
 
 
 def by_label(classes: Sequence[Scores]) -> dict[str, Scores]:

@@ -9,9 +9,8 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
-from cnnctl.figures.charts import Confusion, ConfusionMatrix, Curves, Points, Regions
-from cnnctl.figures.sections import Section
-from cnnctl.figures.tables import Table, printable, score_rows
+from cnnctl.figures.sections import Confusion, ConfusionMatrix, Curves, Points, Regions, Section
+from cnnctl.figures.tables import TextTable, printable, score_rows
 from cnnctl.inference.forward import MAX_ROWS as MAX_BATCH
 from cnnctl.metrics.scores import Scores, format_score
 from cnnctl.tasks.reports.base import (
@@ -39,8 +38,8 @@ class LabelReport(Report):
     def remarks(self, scores: Scores) -> dict[str, str]:
         return {"f1": "mean over the classes"}
 
-    def tables(self, scores: Scores) -> list[Table]:
-        return [Table(score_rows("class", by_label(scores["classes"]), CLASS_SCORES))]
+    def tables(self, scores: Scores) -> list[TextTable]:
+        return [TextTable(score_rows("class", by_label(scores["classes"]), CLASS_SCORES))]
 
     def sections(self, review: Review) -> list[Section]:
         results = review.measured.results
@@ -91,14 +90,14 @@ class ClassReport(LabelReport):
             return f"{rule}."
         return f"{rule}, chosen from a probability of {scores['threshold']:.4g}."
 
-    def tables(self, scores: Scores) -> list[Table]:
+    def tables(self, scores: Scores) -> list[TextTable]:
         if not (matrix := scores["confusion"]):
             return super().tables(scores)
         labels = list(by_label(scores["classes"]))
         if len(labels) <= MAX_TABLED_CLASSES:
             header = ["true \\ predicted", *(label[:10] for label in labels)]
             rows = [[label, *map(str, row)] for label, row in zip(labels, matrix, strict=True)]
-            return [*super().tables(scores), Table([header, *rows], "Confusion matrix")]
+            return [*super().tables(scores), TextTable([header, *rows], "Confusion matrix")]
         counts = np.array(matrix)
         cells = _confusions(np.argwhere(counts), counts[counts > 0])
         title = "Commonest confusions (--json has the whole matrix)"
@@ -140,7 +139,7 @@ class ClassReport(LabelReport):
         }
 
 
-def _each_class(classes: list[Scores]) -> Table:
+def _each_class(classes: list[Scores]) -> TextTable:
     """Return the page's table of the classes, in which one without samples has no scores."""
     title = "Each class"
     if len(classes) > MAX_TABLED_CLASSES:
@@ -162,20 +161,20 @@ def _confusions(pairs: Array, counts: Array) -> dict[tuple[int, int], Confusion]
     }
 
 
-def _commonest(labels: list[str], cells: dict[tuple[int, int], Confusion]) -> Table:
+def _commonest(labels: list[str], cells: dict[tuple[int, int], Confusion]) -> TextTable:
     mistakes = [cell for cell in cells.values() if cell.true != cell.predicted]
     mistakes.sort(key=lambda cell: (-cell.samples, -cell.share))
     rows = [
         [labels[cell.true], labels[cell.predicted], f"{cell.samples:,}"]
         for cell in mistakes[:MAX_TABLED_CLASSES]
     ]
-    return Table([["true", "predicted", "samples"], *rows], "Commonest confusions", left=(0, 1))
+    return TextTable([["true", "predicted", "samples"], *rows], "Commonest confusions", left=(0, 1))
 
 
 def _decision_regions(review: Review) -> Regions:
     """Classify a grid that covers the range of the two features."""
-    form = review.spec.preprocessing
-    low, high = np.array(form.low), np.array(form.high)
+    preprocessing = review.spec.preprocessing
+    low, high = np.array(preprocessing.low), np.array(preprocessing.high)
     margin = np.where(high > low, (high - low) * GRID_MARGIN, 1)
     x, y = np.linspace(low - margin, high + margin, GRID_SIDE).T
     grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
@@ -190,5 +189,5 @@ def _decision_regions(review: Review) -> Regions:
             for name, split in shown.items()
         },
         classes=review.spec.targets.names,
-        features=form.feature_names or ["feature 0", "feature 1"],
+        features=preprocessing.feature_names or ["feature 0", "feature 1"],
     )

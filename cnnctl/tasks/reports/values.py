@@ -8,9 +8,8 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import format_number, listing
 from cnnctl.data.splits.split import evenly_spaced
-from cnnctl.figures.charts import Scatter, Scatters, make_axis
-from cnnctl.figures.sections import Section
-from cnnctl.figures.tables import Table, score_rows
+from cnnctl.figures.sections import Scatter, Scatters, Section, make_axis
+from cnnctl.figures.tables import TextTable, score_rows
 from cnnctl.figures.thumbnails import Thumbnail, thumbnail
 from cnnctl.metrics.scores import Scores
 from cnnctl.tasks.reports.base import MAX_ROWS, Report, Review
@@ -26,7 +25,7 @@ RECONSTRUCTIONS = 8
 class NumberReport(Report):
     """Shows the predictions against the truth, each target's scores and the largest errors."""
 
-    def tables(self, scores: Scores) -> list[Table]:
+    def tables(self, scores: Scores) -> list[TextTable]:
         return _each_target(scores["targets"])
 
     def sections(self, review: Review) -> list[Section]:
@@ -61,11 +60,11 @@ class ReconstructionReport(Report):
         return [thumbnail(each, review.spec.preprocessing, like=sample) for each in shown]
 
 
-def _each_target(targets: list[Scores], title: str = "") -> list[Table]:
+def _each_target(targets: list[Scores], title: str = "") -> list[TextTable]:
     """Return a table of each target's scores, unless there is only one target."""
     named = {each["target"]: each for each in targets}
     rows = score_rows("target", named, ("rmse", "mae", "r2"), counts=())
-    return [Table(rows, title)] if len(targets) > 1 else []
+    return [TextTable(rows, title)] if len(targets) > 1 else []
 
 
 def _true_and_predicted(review: Review, positions: Array) -> Array:

@@ -5,16 +5,14 @@ tiles of the network's input size, and prediction and the final scores take whol
 """
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Shape
 from cnnctl.core.errors import InputError
 from cnnctl.data.targets import TargetCoding, Targets
-from cnnctl.inference.spec import Model, ModelSpec
-from cnnctl.tasks.base import Task
+from cnnctl.inference.spec import ModelSpec
+from cnnctl.tasks.base import Task, lazy
 from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.tasks.segmentation.batches import TileBatches
 from cnnctl.tasks.segmentation.metrics import MaskMetrics, PictureEvaluator
@@ -23,12 +21,6 @@ from cnnctl.tasks.segmentation.predictor import MaskPostprocessing, TiledPredict
 from cnnctl.tasks.segmentation.targets import MaskReader
 from cnnctl.training.config import TrainingConfig
 from cnnctl.training.solvers.base import Solver
-
-if TYPE_CHECKING:
-    from cnnctl.metrics.comparison import Comparison
-    from cnnctl.tasks.explainers import Explainer
-    from cnnctl.tasks.recipes.base import Recipe
-    from cnnctl.tasks.reports.base import Report
 
 
 class Segmentation(Task):
@@ -41,11 +33,10 @@ class Segmentation(Task):
     metrics = MaskMetrics
     evaluator = PictureEvaluator
     own_keys = frozenset({"data.void", "data.zoom"})
-
-    def explainer(self, model: Model, backend: Backend, layer: str | None = None) -> "Explainer":
-        from cnnctl.tasks.segmentation.explainer import MaskExplainer
-
-        return MaskExplainer(model, backend, layer)
+    recipe = lazy("segmentation.recipe.SegmentationRecipe")
+    report = lazy("segmentation.report.MaskReport")
+    explainer = lazy("segmentation.report.MaskExplainer")
+    comparison = lazy("comparisons.MaskComparison")
 
     def solver(self, training: TrainingConfig) -> Solver:
         if training.is_ridge:
@@ -66,18 +57,3 @@ class Segmentation(Task):
     def random_targets(self, spec: ModelSpec, count: int, random: "np.random.Generator") -> Targets:
         pixels = math.prod(spec.network.input_shape[:-1])
         return Targets(random.integers(spec.targets.outputs, size=(count, pixels), dtype=np.uint8))
-
-    def recipe(self) -> "Recipe":
-        from cnnctl.tasks.segmentation.recipe import SegmentationRecipe
-
-        return SegmentationRecipe()
-
-    def report(self) -> "Report":
-        from cnnctl.tasks.segmentation.report import MaskReport
-
-        return MaskReport()
-
-    def comparison(self) -> "Comparison":
-        from cnnctl.tasks.segmentation.comparison import MaskComparison
-
-        return MaskComparison()

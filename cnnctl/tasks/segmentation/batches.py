@@ -39,15 +39,15 @@ class TileBatches(Batches):
                     f"covers every pixel of the {name} masks; list less, or give other masks",
                     place="data.void",
                 )
-        form, key = plan.spec.preprocessing, stream_key(plan.training.seed, "crop")
+        preprocessing, key = plan.spec.preprocessing, stream_key(plan.training.seed, "crop")
         tiles: dict[str, Any] = {}
-        tiles["train"] = replace(tile_split(plan.train, form, plan.cache), crop_key=key)
+        tiles["train"] = replace(tile_split(plan.train, preprocessing, plan.cache), crop_key=key)
         most = max(
             MIN_TILES, int(min(_affordable_tiles(plan), WATCHED_SHARE * len(tiles["train"])))
         )
         for name, pictures in plan.held_out.items():
             decides = name == "validation" and plan.training.needs_validation
-            tiles[name] = tile_split(pictures, form, plan.cache, None if decides else most)
+            tiles[name] = tile_split(pictures, preprocessing, plan.cache, None if decides else most)
         return replace(plan, **tiles)
 
     def announce(self, plan: Plan, reporter: Reporter) -> None:

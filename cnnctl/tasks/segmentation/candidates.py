@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,11 +10,11 @@ from cnnctl.core.arrays import Shape
 from cnnctl.data.config import Zoom
 from cnnctl.data.loading import Dataset
 from cnnctl.data.splits.split import Split
+from cnnctl.network.graph import INPUT
 from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.tasks.recipes.base import Candidate, Fields
 from cnnctl.tasks.recipes.costs import FLOAT32_FACTOR, TRAINING_FACTOR, forward_cost, network_of
 from cnnctl.tasks.recipes.settings import MUON, rounded
-from cnnctl.tasks.segmentation import networks
 from cnnctl.tasks.segmentation.batches import MIN_TILES
 from cnnctl.tasks.segmentation.geometry import WIDEST_FADE, spans, starts, usual_tile, zoomed_size
 from cnnctl.tasks.segmentation.mask_traits import MaskTraits
@@ -33,12 +34,15 @@ MIN_SIDE = 84
 ZOOM_STEP = 0.94
 MIRRORS = {None: 1, "horizontal": 2, "vertical": 2, "both": 4}
 """How often the backbone must run on each training tile, by the direction of the flips."""
+UNET_WIDTHS = (16, 32, 64, 128, 128)
+SMALLEST_MAP_SIDE = 6
 
 
 def unet(dataset: Dataset, traits: MaskTraits, zoom: float, stated: Shape | None) -> Candidate:
     """Return a U-Net that sees the pictures at this zoom."""
-    form = dataset.preprocessing
-    tile = stated or (*usual_tile(zoomed_size(traits.size, zoom, ()), UNET_SIDE), form.shape[2])
+    preprocessing = dataset.preprocessing
+    size = zoomed_size(traits.size, zoom, ())
+    tile = stated or (*usual_tile(size, UNET_SIDE), preprocessing.shape[2])
     augment = _flips(traits.flips)
     # Other angles and scales blur fine detail, which costs more than they give where flips vary it.
     if traits.flips != "both":
@@ -46,7 +50,7 @@ def unet(dataset: Dataset, traits: MaskTraits, zoom: float, stated: Shape | None
     elif tile[0] == tile[1]:
         augment.append({"type": "rotation", "degrees": 180, "step": 90})
     augment += [{"type": "brightness", "amount": 0.1}, {"type": "contrast", "amount": 0.2}]
-    network = {"input": list(tile), "layers": networks.unet(tile, form.targets.outputs)}
+    network = {"input": list(tile), "layers": _unet_layers(tile, preprocessing.targets.outputs)}
     return _tiled(dataset, network, zoom, augment, "a U-Net")
 
 
@@ -57,15 +61,15 @@ def decoder(
 
     It gives up mirror images before it gives up any of the pictures' own detail.
     """
-    form = dataset.preprocessing
+    preprocessing = dataset.preprocessing
     standard = backbone.pixel_standard
-    white = form.white or 1
+    white = preprocessing.white or 1
     normalisation = {
         "mean": [white * mean for mean in standard.mean],
         "scale": [1 / (white * deviation) for deviation in standard.deviation],
     }
-    dataset = replace(dataset, preprocessing=form.model_copy(update=normalisation))
-    layers = networks.backbone_decoder(STAGES, form.targets.outputs)
+    dataset = replace(dataset, preprocessing=preprocessing.model_copy(update=normalisation))
+    layers = _decoder_layers(preprocessing.targets.outputs)
     title = f"a decoder on {backbone.title}, frozen"
     one_flip = "horizontal" if traits.flips == "both" else traits.flips
     side = math.sqrt(math.prod(traits.size))
@@ -119,13 +123,12 @@ def _tiled(
 ) -> Candidate:
     """Return a candidate for this network. Its tiles change nothing of what has been loaded."""
     height, width, _ = tile = network["input"]
-    form = dataset.preprocessing.model_copy(update={"shape": tile, "zoom": zoom})
+    preprocessing = dataset.preprocessing.model_copy(update={"shape": tile, "zoom": zoom})
     data: Fields = {"zoom": zoom} if zoom != 1 else {}
     data |= {"augment": augment} if augment else {}
     training = {"batch_size": 8 if height * width < 150**2 else 4, **MUON, "precision": "auto"}
-    return Candidate(
-        replace(dataset, preprocessing=form), data, network, training, {"network": title}
-    )
+    dataset = replace(dataset, preprocessing=preprocessing)
+    return Candidate(dataset, data, network, training, {"network": title})
 
 
 def _flips(direction: str | None) -> list[Fields]:
@@ -140,3 +143,51 @@ def _backbone_tile(size: Shape) -> Shape:
         if patches.prod() <= MAX_PATCHES:
             return tuple((PATCH * patches).tolist())
         pieces[patches.argmax()] += 1
+
+
+def _unet_layers(tile: Shape, classes: int) -> list[Fields]:
+    """Return the layers of a U-Net (Ronneberger et al., 2015), with as many levels as fit."""
+    levels = (min(tile[:2]) // SMALLEST_MAP_SIDE).bit_length()
+    *upper, lowest = UNET_WIDTHS[: max(1, levels)]
+    layers: list[Fields] = []
+    for level, width in enumerate(upper):
+        layers += [_conv(width), _conv(width, name=f"level{level}")]
+        layers.append({"type": "max_pool", "size": 2})
+    layers += [_conv(lowest), _conv(lowest)]
+    for level, width in reversed(list(enumerate(upper))):
+        layers += [_conv(width, 1), *_up_to(f"level{level}"), _conv(width), _conv(width)]
+    return [*layers, {"type": "conv", "filters": classes, "kernel": 1}]
+
+
+def _decoder_layers(classes: int) -> list[Fields]:
+    """Return a decoder that joins a backbone's coarse maps with fine ones made from the pixels."""
+    return [
+        _conv(16, stride=2) | {"from": INPUT},
+        _conv(16, name="half"),
+        _conv(32, stride=2),
+        _conv(32, name="quarter"),
+        {"type": "concat", "from": STAGES[0], "with": list(STAGES[1:])},
+        {"type": "dropout", "rate": 0.1},
+        _conv(192, 1),
+        _conv(192),
+        _conv(64, 1),
+        *_up_to("quarter"),
+        _conv(64),
+        _conv(32),
+        *_up_to("half"),
+        _conv(32),
+        {"type": "conv", "filters": classes, "kernel": 1},
+        {"type": "upsample", "like": INPUT, "mode": "bilinear"},
+    ]
+
+
+def _conv(filters: int, kernel: int = 3, **fields: Any) -> Fields:
+    shape = {"filters": filters, "kernel": kernel} | ({"padding": 1} if kernel > 1 else {})
+    return {"type": "conv", **fields, **shape, "batch_norm": True, "activation": "relu"}
+
+
+def _up_to(name: str) -> list[Fields]:
+    return [
+        {"type": "upsample", "like": name, "mode": "bilinear"},
+        {"type": "concat", "with": [name]},
+    ]

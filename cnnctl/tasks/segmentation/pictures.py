@@ -30,17 +30,19 @@ class Picture(NamedTuple):
     """The zoomed pixels from a top to a bottom row."""
 
 
-def open_picture(path: PictureSource, form: Preprocessing) -> Picture:
+def open_picture(path: PictureSource, preprocessing: Preprocessing) -> Picture:
     size = read_header(path).size
-    zoomed = zoomed_size(size, form.zoom, form.input_shape)
-    rows = PictureReader(form, str(path)).open_rows(path, zoomed)
+    zoomed = zoomed_size(size, preprocessing.zoom, preprocessing.input_shape)
+    rows = PictureReader(preprocessing, str(path)).open_rows(path, zoomed)
     return Picture(str(path), size, zoomed, rows.rows)
 
 
-def pictures_in(array: Array, form: Preprocessing, reporter: Reporter) -> Iterator[Picture]:
+def pictures_in(
+    array: Array, preprocessing: Preprocessing, reporter: Reporter
+) -> Iterator[Picture]:
     """Yield the one or more pictures in an array. Channels come last, or grey ones have none."""
     check_array(array.shape or (1,), array.dtype, "the array")
-    rule, channels = picture_rule(form, "the array"), form.shape[2]
+    rule, channels = picture_rule(preprocessing, "the array"), preprocessing.shape[2]
     is_photo = array.dtype == np.uint8 and not (rule.bands or rule.measured)
     has_channels = array.ndim > 2 and array.shape[-1] in ((1, 3, 4) if is_photo else (channels,))
     pictures = array if has_channels else array[..., None]
@@ -51,9 +53,9 @@ def pictures_in(array: Array, form: Preprocessing, reporter: Reporter) -> Iterat
         )
     if not is_photo:  # its values are in the training's units already
         rule = replace(rule, bands=True, measured=True)
-    check = RangeCheck(form, "the array", reporter)
+    check = RangeCheck(preprocessing, "the array", reporter)
     for pixels in pictures.reshape(-1, *pictures.shape[-3:]):
-        zoomed = zoomed_size(pixels.shape, form.zoom, form.input_shape)
+        zoomed = zoomed_size(pixels.shape, preprocessing.zoom, preprocessing.input_shape)
         resized = resize_pixels(pixels, replace(rule, shape=(*zoomed, channels)))
         yield _held(pixels.shape[:2], check.add(resized[None])[0])
 

@@ -96,10 +96,10 @@ class TiledPredictor(Predictor):
             reporter.notice("To write the masks too, name a folder with -o.")
 
     def predict(self, inputs: InputStream, result: str | None = None) -> Iterator[Predictions]:
-        form, reporter = self.spec.preprocessing, inputs.reporter
+        preprocessing, reporter = self.spec.preprocessing, inputs.reporter
         self._tiler.memory = self.memory
         if inputs.array is not None:
-            for picture in pictures_in(inputs.array, form, reporter):
+            for picture in pictures_in(inputs.array, preprocessing, reporter):
                 yield self._segment(picture, result, None, reporter)
             return
         paths = inputs.picture_paths()
@@ -174,9 +174,8 @@ class TiledPredictor(Predictor):
 
 def _class_values(coding: MaskCoding) -> Array:
     """Return each class's number in a volume: that of the training masks, unless it is a colour."""
-    values = (
-        range(len(coding.marks)) if coding.form == "colour" else list(map(key_of, coding.marks))
-    )
+    marks = coding.marks
+    values = range(len(marks)) if coding.form == "colour" else list(map(key_of, marks))
     return np.array(values, np.min_scalar_type(max(values)))
 
 

@@ -73,7 +73,10 @@ class _Search:
         if to_beat >= 1:
             trials.explain("not tried", "a pretrained backbone, as little is left to gain")
             return unet
-        backbone = self._named or trials.backbones.available([BACKBONE])[0]
+        backbone = self._named or next(iter(trials.backbones.available([BACKBONE])), None)
+        if backbone is None:
+            trials.explain("not tried", "a pretrained backbone, as none is at hand offline")
+            return unet
         allowed = BACKBONE_SHARE * (self.budget - 4 * self._trial_cost)
         decoder = candidates.decoder(
             self._dataset, self._traits, backbone, trials.stated_shape, allowed
@@ -97,12 +100,12 @@ class _Search:
 
     def _against_backbone(self, unet: Candidate) -> str | None:
         """Return the reason not to try a backbone, if there is one."""
-        form = self._dataset.preprocessing
+        has_8_bits = backbones.has_8_bits(self._dataset.preprocessing)
         stated = self._trials.stated_shape
         reasons = {
             "as --backbone allows none": not self._trials.backbones.allows_any,
             "whose patches are too coarse for such thin regions": self._traits.is_thin,
-            "which knows only pictures of 8 bits": form.bands or form.white != 255,
+            "which knows only pictures of 8 bits": not has_8_bits,
             "on such small pictures": min(self._traits.size) < 2 * backbones.THUMBNAIL_SIDE,
             "with so few pictures to judge it on": unet.group_count < MIN_GROUPS_TO_TRY,
             f"which takes colour tiles in steps of {PATCH}": stated

@@ -1,20 +1,23 @@
-"""The report of segmentation: each class's scores, and masks drawn over their pictures."""
+"""What the report and `explain` show of segmentation: masks drawn over their pictures."""
 
 from dataclasses import replace
 
 import numpy as np
 from PIL import Image
 
+from cnnctl.backends.base import Backend
 from cnnctl.data.masks.mask import resized_mask
 from cnnctl.data.stream import InputStream
-from cnnctl.figures.heat_maps import original
-from cnnctl.figures.masks import class_colours, tinted
+from cnnctl.figures.overlays import class_colours, original, tinted
 from cnnctl.figures.sections import Section
-from cnnctl.figures.tables import Table, score_rows
+from cnnctl.figures.tables import TextTable, score_rows
 from cnnctl.figures.thumbnails import Thumbnail, as_thumbnail
+from cnnctl.inference.predictor import Predictions
+from cnnctl.inference.spec import Model
 from cnnctl.metrics.formulas import mean_iou
 from cnnctl.metrics.scores import Scores
 from cnnctl.program.primitives import VOID
+from cnnctl.tasks.explainers import Explainer, Explanation
 from cnnctl.tasks.reports.base import Report, Review, by_label, class_table
 from cnnctl.tasks.segmentation.metrics import pixel_accuracy
 from cnnctl.tasks.segmentation.targets import masks_of
@@ -29,8 +32,10 @@ WRONG_COLOUR = (255, 30, 30)
 class MaskReport(Report):
     """Shows each picture under its true mask, under the model's, and with their difference."""
 
-    def tables(self, scores: Scores) -> list[Table]:
-        return [Table(score_rows("class", by_label(scores["classes"]), CLASS_SCORES, ["pixels"]))]
+    def tables(self, scores: Scores) -> list[TextTable]:
+        return [
+            TextTable(score_rows("class", by_label(scores["classes"]), CLASS_SCORES, ["pixels"]))
+        ]
 
     def notes(self, review: Review) -> list[str]:
         return [
@@ -76,3 +81,20 @@ class MaskReport(Report):
             "mean IoU": f"{mean_iou(table):.3f}",
             "pixels right": f"{pixel_accuracy(table):.1%}",
         }
+
+
+class MaskExplainer(Explainer):
+    """Tints each pixel with the colour of its predicted class."""
+
+    suffix = "overlay"
+
+    def __init__(self, model: Model, backend: Backend, layer: str | None = None) -> None:
+        super().__init__(model, backend, layer)
+        count = model.spec.targets.outputs
+        self.colours = [f"#{colour.tobytes().hex()}" for colour in class_colours(count)[:count]]
+
+    def explain(
+        self, predictions: Predictions, row: int, picture: Image.Image, output: int | None
+    ) -> Explanation:
+        mask = resized_mask(predictions.outputs["masks"][row], picture.size[::-1])
+        return Explanation(tinted(picture, mask, len(self.colours)), {})

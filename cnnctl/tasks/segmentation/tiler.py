@@ -27,12 +27,12 @@ Observer = Callable[[tuple[slice, slice], Array, Array], None]
 """A function that is given each block's place in the picture, its probabilities and classes."""
 
 
-class Axis(NamedTuple):
+class Resampling(NamedTuple):
     """How the picture's own pixels along one axis read the zoomed ones that a tile finishes."""
 
     own: slice
     below: Array
-    """For each of those pixels, the zoomed one at or before its centre."""
+    """The zoomed pixel at or before the centre of each of those pixels."""
     share: Array | None
     """The weight of the zoomed pixel after that one; None where the picture is not zoomed."""
 
@@ -64,8 +64,8 @@ class Tiler:
     def bands(self, picture: Picture, observe: Observer | None = None) -> Iterator[Array]:
         """Yield the mask at the picture's own size as uint8 classes, some rows at a time."""
         downs, acrosses = map(spans, picture.zoomed, self._shape)
-        rows = _axes(downs, picture.size[0], picture.zoomed[0])
-        columns = _axes(acrosses, picture.size[1], picture.zoomed[1])
+        rows = _resamplings(downs, picture.size[0], picture.zoomed[0])
+        columns = _resamplings(acrosses, picture.size[1], picture.zoomed[1])
         fade, classes = fade_of(self._shape[0]), self._shape[2]
         strip = np.empty((fade if downs[1:] else 0, picture.zoomed[1], classes), np.float32)
         for down, row in zip(downs, rows, strict=True):
@@ -142,21 +142,22 @@ def _blend(before: Array, after: Array, share: Array, axis: int) -> Array:
     return after
 
 
-def _axes(tiles: list[Span], own: int, zoomed: int) -> list[Axis]:
+def _resamplings(tiles: list[Span], own: int, zoomed: int) -> list[Resampling]:
     """Return how each tile along one axis is resized from the zoomed length to the own one."""
     places = ((np.arange(own) + 0.5) * zoomed / own - 0.5).clip(0, zoomed - 1)
-    axes = []
+    found = []
     for tile in tiles:
         some = slice(*places.searchsorted([tile.first, tile.last]).tolist())
         below, share = np.divmod(places[some] - tile.first, 1)
-        axes.append(
-            Axis(some, below.astype(int), None if own == zoomed else share.astype(np.float32))
-        )
-    return axes
+        weights = None if own == zoomed else share.astype(np.float32)
+        found.append(Resampling(some, below.astype(int), weights))
+    return found
 
 
-def _at_own_size(block: Array, row: Axis, column: Axis) -> Iterator[tuple[slice, Array]]:
-    """Resize a block a few rows at a time, as a picture can be far larger than its zoomed form."""
+def _at_own_size(
+    block: Array, row: Resampling, column: Resampling
+) -> Iterator[tuple[slice, Array]]:
+    """Resize a block a few rows at a time, as a picture can be far larger than when zoomed."""
     if len(column.below):
         step = max(1, VALUES_AT_ONCE // (len(column.below) * block.shape[2]))
         for top in range(0, len(row.below), step):

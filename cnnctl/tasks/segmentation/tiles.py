@@ -38,19 +38,21 @@ class Scene(NamedTuple):
     pixels: Array
     mask: Array
     landmarks: Array
-    """[classes, LANDMARKS] flat places of its classes, except for the split's commonest."""
+    """The flat indices of some pixels of each class but the commonest, as [classes, LANDMARKS]."""
 
 
 class Scenes:
     """The scenes of a split by position. All are read when the first of them is needed."""
 
-    def __init__(self, pictures: Split, form: InputSpec, spill: Path) -> None:
+    def __init__(self, pictures: Split, input_spec: InputSpec, spill: Path) -> None:
         """Scenes that do not fit in memory lie in a file in the folder `spill`."""
-        self.rule = picture_rule(form, "the pictures")
+        self.rule = picture_rule(input_spec, "the pictures")
         self._paths = pictures.names(slice(None))
         self._masks = masks_of(pictures)
         self._spill = spill
-        self.sizes = [zoomed_size(m.size, form.zoom, form.input_shape) for m in self._masks.values]
+        self.sizes = [
+            zoomed_size(m.size, input_spec.zoom, input_spec.input_shape) for m in self._masks.values
+        ]
 
     def __getitem__(self, position: int) -> Scene:
         return self._all[position]
@@ -65,16 +67,12 @@ class Scenes:
         commonest = counts.sum(axis=0).argmax()
 
         def read(position: int) -> Scene:
-            size, own = (
-                self.sizes[position],
-                slice(ends[position] - areas[position], ends[position]),
-            )
+            size = self.sizes[position]
+            own = slice(ends[position] - areas[position], ends[position])
             picture, mask = pixels[own].reshape(*size, channels), masks[own].reshape(size)
             picture[:] = decode(self._paths[position], replace(self.rule, shape=picture.shape))[0]
             mask[:] = resized_mask(self._masks.read(position), size)
-            rarer = [
-                each for each in np.flatnonzero(counts[position]).tolist() if each != commonest
-            ]
+            rarer = np.setdiff1d(np.flatnonzero(counts[position]), commonest).tolist()
             return Scene(picture, mask, _landmarks(mask, rarer))
 
         return list(map_ahead(read, range(len(areas))))
@@ -137,21 +135,24 @@ class TileSplit(Split):
             return self
         scenes, places, tile = self.store.scenes, self.store.places.copy(), self.store.shape[:2]
         draws = uniform(self.crop_key, epoch, 5 * len(places)).reshape(-1, 5)
-        for place, (aim, kind, mark, *along) in zip(places, draws, strict=True):
+        for place, (aim, which, mark, *along) in zip(places, draws, strict=True):
             landmarks, size = scenes[place[0]].landmarks, scenes.sizes[place[0]]
             spare, overhang = np.maximum(np.subtract(size, tile), 0), OVERHANG * np.array(tile)
             corner = along * (spare + 2 * overhang) - overhang
             if aim < AIMED_SHARE and len(landmarks):
-                spot = divmod(landmarks[int(kind * len(landmarks)), int(mark * LANDMARKS)], size[1])
+                landmark = landmarks[int(which * len(landmarks)), int(mark * LANDMARKS)]
+                spot = divmod(landmark, size[1])
                 corner = spot - np.multiply(along, tile) / 2 - np.divide(tile, 4)
             place[1:3] = corner.clip(0, spare)
         return replace(self, store=Tiles(scenes, places), all_targets=TileTargets(places, scenes))
 
 
-def tile_split(pictures: Split, form: InputSpec, spill: Path, most: int | None = None) -> TileSplit:
+def tile_split(
+    pictures: Split, input_spec: InputSpec, spill: Path, most: int | None = None
+) -> TileSplit:
     """Return the fewest tiles that cover the pictures, or `most` of those from as few pictures."""
     chosen = evenly_spaced(len(pictures), most or len(pictures))
-    scenes, tile = Scenes(pictures.select(chosen), form, spill), form.input_shape
+    scenes, tile = Scenes(pictures.select(chosen), input_spec, spill), input_spec.input_shape
     places = np.array(
         [
             (scene, *corner, 1, 1)

@@ -1,4 +1,6 @@
-"""A heat map drawn over the picture that it explains."""
+"""Heat maps and masks of classes, drawn over the pictures that they explain."""
+
+import colorsys
 
 import numpy as np
 from PIL import Image
@@ -7,6 +9,7 @@ from cnnctl.core.arrays import Array, Shape
 from cnnctl.data.config import Resize
 from cnnctl.data.images.in_memory import PictureSource
 from cnnctl.data.images.pictures import preview
+from cnnctl.program.primitives import VOID
 
 SMALLEST_SIDE, LARGEST_SIDE = 128, 2000
 """The longer side is kept between these, so that an icon is visible and a photo quick to write."""
@@ -23,6 +26,9 @@ COLDEST, HOTTEST = 0.5, 1.3
 """The colours of an anomaly map span at least these multiples of the threshold."""
 UNSEEN = (0, 0, 0, 200)
 """This colour covers what a crop cut off."""
+MASK_OPACITY = 0.55
+GOLDEN_ANGLE = 0.381966
+"""Hues that follow each other by this share of the colour wheel never repeat."""
 
 
 def original(path: PictureSource) -> Image.Image:
@@ -62,3 +68,18 @@ def oddness(distances: Array, threshold: float) -> Array:
 def _palette() -> Array:
     levels, channels = np.linspace(0, 1, 256), (np.array(COLOURS) * (1, 1, 1, 255)).T
     return np.stack([np.interp(levels, HEAT_STOPS, each) for each in channels], 1).astype(np.uint8)
+
+
+def class_colours(classes: int) -> Array:
+    """Return a uint8 RGB colour for each mask value: black for void, and a hue for each class."""
+    colours = np.zeros((VOID + 1, 3), np.uint8)
+    for index in range(classes):
+        hue = (0.6 + index * GOLDEN_ANGLE) % 1
+        lightness = (0.5, 0.65, 0.35)[index // 5 % 3]
+        colours[index] = 255 * np.array(colorsys.hls_to_rgb(hue, lightness, 0.9))
+    return colours
+
+
+def tinted(picture: Image.Image, mask: Array, classes: int) -> Image.Image:
+    """Return the picture with each pixel tinted by the colour of its class."""
+    return Image.blend(picture, Image.fromarray(class_colours(classes)[mask]), MASK_OPACITY)
