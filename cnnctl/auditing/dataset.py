@@ -38,7 +38,7 @@ class AuditedData:
     splits: dict[SplitName, Split]
     """The splits that the data comes in. What training would divide is all in the first."""
     copy_ids: Array
-    """Equal for a sample and its copies."""
+    """An id for each sample, which it shares with its copies."""
     unreadable: dict[str, str]
     """What is wrong with each sample that was left out, by its name."""
     remarks: list[str]

@@ -17,7 +17,7 @@ from cnnctl.training.calibration import probabilities
 
 LIKELY = 0.5
 POSSIBLE = 0.1
-"""From these chances on, a label is called likely wrong and possibly wrong."""
+"""A label is called likely or possibly wrong if the chance of that reaches these values."""
 LISTED_SHARE = 0.2
 MIN_LISTED = 100
 """The ranking of suspects holds at least that share, and this number, of the samples."""

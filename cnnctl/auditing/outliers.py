@@ -19,7 +19,7 @@ ODD_ROW_FACTOR = 4
 """An odd row's neighbours are this many times as far away as those of nine rows in ten."""
 MAX_PAIRS = 300_000_000
 MIN_CANDIDATES = 1000
-"""A set with more than `MAX_PAIRS` pairs is searched in part, but for at least this many."""
+"""Beyond `MAX_PAIRS`, neighbours are sought in a random subset of at least this many samples."""
 BATCH = 512
 
 

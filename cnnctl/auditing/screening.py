@@ -33,7 +33,7 @@ class Screen:
         self.target_faults: list[InputError] = []
         """The target reader adds to this list the cells of tables that it cannot read."""
         self.kept_rows: dict[SplitName, list[int]] = {}
-        """For an array that lost some rows, the index in its file of each that is left."""
+        """The original indices of the remaining rows, for each array that lost some."""
 
     def faults(self) -> dict[str, str]:
         """Return what is wrong with each row that was left out, by the row's name."""

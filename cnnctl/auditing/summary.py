@@ -47,9 +47,9 @@ def counts(result: Result) -> list[Count]:
 
 def describe_samples(result: Result) -> str:
     """Return a text such as `912 samples (511 train, 401 test)`."""
-    parts = result["samples"]
-    each = ", ".join(f"{count:,} {role}" for role, count in parts.items())
-    return counted(sum(parts.values()), "sample") + (f" ({each})" if len(parts) > 1 else "")
+    splits = result["samples"]
+    each = ", ".join(f"{count:,} {name}" for name, count in splits.items())
+    return counted(sum(splits.values()), "sample") + (f" ({each})" if len(splits) > 1 else "")
 
 
 def format_label(label: Any, limit: int = 10) -> str:

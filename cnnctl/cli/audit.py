@@ -1,4 +1,4 @@
-"""The `cnnctl audit` command."""
+"""`cnnctl audit`."""
 
 from pathlib import Path
 

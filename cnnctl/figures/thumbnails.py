@@ -59,6 +59,7 @@ def heated(sample: Array, heat: Array, preprocessing: Preprocessing) -> Thumbnai
 
 
 def as_thumbnail(image: Image.Image) -> Thumbnail:
+    """Encode a picture, as PNG if it is tiny or a line drawing, and else as JPEG."""
     is_coarse = max(image.size) <= LARGEST_COARSE_SIDE
     kind, file = "png" if is_coarse or image.mode == "P" else "jpeg", io.BytesIO()
     image.save(file, kind, quality=85)

@@ -1,1 +1,1 @@
-"""From what `data` has found to a config."""
+"""Drafting a config from the user's data, and running the trials of a task's recipe."""

@@ -11,6 +11,7 @@ from cnnctl.reporting.scores import score_table
 
 
 def format_tuning(result: Mapping[str, Any]) -> str:
+    """Write the best trial beside the config as it was given, and what has changed."""
     best, original, path = result["best"], result["original"], result["config"]
     if not best:
         return f"Wrote {path}, with the settings unchanged."

@@ -30,7 +30,7 @@ class Archive(NamedTuple):
     """The contents of a model file, a checkpoint or a record of fingerprints."""
 
     meta: dict[str, Any]
-    """It is empty if the file holds only arrays."""
+    """The JSON part, which is empty if the file holds only arrays."""
     arrays: dict[str, Array]
 
 
@@ -66,6 +66,7 @@ class OpenArchive(Mapping[str, Array]):
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[OpenArchive]:
+    """Open an archive whose arrays are read one at a time."""
     with _explained(path):
         archive = patiently(lambda: zipfile.ZipFile(path), REPLACING_SECONDS)
     with archive:

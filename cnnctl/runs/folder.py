@@ -19,6 +19,7 @@ LOCK = ".lock"
 
 
 def fold_name(fold: int) -> str:
+    """Return the name of a fold's folder. Names count from 1."""
     return f"fold-{fold + 1}"
 
 

@@ -130,6 +130,7 @@ def model_path(path: Path) -> Path:
 
 
 def read_meta(fields: dict[str, Any]) -> Meta:
+    """Validate a model file's `meta`, and name the first field that is damaged."""
     try:
         return Meta.model_validate(fields)
     except ValidationError as error:

@@ -81,7 +81,7 @@ class Arrays(Inputs):
 
     samples: Array
     position: int | None = None
-    """Its place in the request, if it is one of several inputs that differ in size."""
+    """The sample's place in the request, if that has several that differ in size."""
 
     @property
     def nbytes(self) -> int:

@@ -31,6 +31,7 @@ class RefusedError(InputError):
 
 
 def require_few(count: int, limit: int, what: str) -> None:
+    """Refuse a request that has more of something than the limit."""
     if count > limit:
         raise RefusedError(
             TOO_LARGE, f"the request has more than the limit of {limit:,} {what}; split it up"

@@ -96,14 +96,14 @@ class GradCamExplainer(Explainer):
 
 
 class ClassExplainer(GradCamExplainer):
-    """By default it explains the predicted class, which a threshold can make the less likely."""
+    """Explains the predicted class by default, which under a threshold may not be the likeliest."""
 
     def _default_output(self, values: Array) -> int:
         return int(self.spec.postprocessing.decide(values[None])[0])
 
 
 class NumberExplainer(GradCamExplainer):
-    """It must be told which of several targets to explain, since their values do not compare."""
+    """Explains one target. Among several it must be named, since their values do not compare."""
 
     def chosen_output(self, label: str | None, place: str) -> int | None:
         if label is None and len(self.choices) > 1:

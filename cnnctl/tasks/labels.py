@@ -100,7 +100,7 @@ class LabelPostprocessing(Postprocessing):
         return self.names
 
     def check_probabilities(self, place: str) -> None:
-        """These models have them."""
+        """Refuse nothing, since these models give probabilities."""
 
     def onnx_facts(self) -> dict[str, Any]:
         index = self.preprocessing.targets.positive

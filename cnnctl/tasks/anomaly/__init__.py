@@ -6,7 +6,7 @@ bank of good patches, and the largest distances make the score.
 
 import numpy as np
 
-from cnnctl.core.arrays import Shape
+from cnnctl.core.arrays import Array, Shape
 from cnnctl.data.targets import Targets
 from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.layers.nearest import Nearest
@@ -14,9 +14,22 @@ from cnnctl.tasks.anomaly.bank import BankSolver
 from cnnctl.tasks.anomaly.scoring import AnomalyMetrics, DistanceObjective, DistancePostprocessing
 from cnnctl.tasks.anomaly.targets import FaultReader, FaultTargets
 from cnnctl.tasks.base import Task, lazy
-from cnnctl.tasks.label_checks.base import LabelCheck
+from cnnctl.tasks.label_checks.base import Evidence, LabelCheck
 from cnnctl.training.config import TrainingConfig
 from cnnctl.training.solvers.base import Solver
+
+
+class FaultCheck(LabelCheck):
+    """Leaves the labels alone, and lets only the samples that are labelled good be odd."""
+
+    def may_be_odd(self, targets: Array) -> Array:
+        return targets.astype(bool)
+
+    def judge(self, evidence: Evidence) -> str:
+        return (
+            "labels, as faults are of no one kind; look for faults among the odd samples, which "
+            "are all labelled good"
+        )
 
 
 class Anomaly(Task):
@@ -35,8 +48,6 @@ class Anomaly(Task):
         return BankSolver()
 
     def label_check(self) -> LabelCheck:
-        from cnnctl.tasks.anomaly.label_check import FaultCheck
-
         return FaultCheck(self.targets)
 
     def check_network(self, spec: ModelSpec) -> None:

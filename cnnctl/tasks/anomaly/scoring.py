@@ -1,4 +1,4 @@
-"""From each patch's distance to a sample's anomaly score, and the metrics of those scores."""
+"""A sample's anomaly score, which comes from its patches' distances, and its metrics."""
 
 import math
 from collections.abc import Callable
@@ -25,7 +25,7 @@ from cnnctl.tasks.anomaly.fault_masks import pixel_roc_auc
 SCORED_SHARE = 0.01
 """The score is the mean of this share of a sample's patches: those farthest from the bank."""
 MAX_ASPECT = 2
-"""That share counts from a piece of the picture at most this many times as long as it is wide,
+"""A picture with a higher aspect ratio is scored on no more patches than one with this ratio,
 since a fault is no larger in a longer picture."""
 
 

@@ -23,7 +23,7 @@ FOR_SMALL_TABLES = (
     Preset(3000, 0.005, 0.5),
     Preset(10_000, 0.005, 0.02),
 )
-"""These range from what a few noisy rows can bear to what an exact but winding function needs."""
+"""These go from strong regularisation for a few noisy rows to long training for exact data."""
 DROPOUT = 0.3
 DECAY_FOR_DROPOUT = 2
 """Rows that are noisy enough for this much weight decay gain by dropout too."""

@@ -35,7 +35,7 @@ LEVELS = 255
 
 @dataclass(frozen=True, eq=False)
 class MirroredSplit(TileSplit):
-    """Its store has the mirror images of each tile in a row, and each epoch takes the next one."""
+    """Tiles whose mirror images are stored one after another. Each epoch takes the next of them."""
 
     mirrors: int = 1
 

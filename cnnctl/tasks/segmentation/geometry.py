@@ -1,4 +1,4 @@
-"""Where the tiles of a picture lie."""
+"""The size of tiles, and their places in a picture."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -38,16 +38,16 @@ def fade_of(tile: int) -> int:
 
 
 class Span(NamedTuple):
-    """What one tile answers for along one axis, in pixels of the zoomed picture."""
+    """The stretch that one tile predicts along one axis, in pixels of the zoomed picture."""
 
     start: int
-    """Where the tile starts."""
+    """The tile's first pixel."""
     first: int
-    """Where it begins to fade in."""
+    """The pixel at which this tile begins to fade in."""
     last: int
-    """Where the next tile does."""
+    """The pixel at which the next tile begins to fade in."""
     end: int
-    """Where it has faded out."""
+    """The pixel at which this tile has faded out."""
 
 
 def spans(length: int, tile: int) -> list[Span]:

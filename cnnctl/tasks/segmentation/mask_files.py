@@ -1,4 +1,4 @@
-"""Where `predict` writes the mask of each picture or volume."""
+"""Choosing the file to which `predict` writes the mask of each picture or volume."""
 
 import os
 from collections import Counter

@@ -24,13 +24,14 @@ class Picture(NamedTuple):
 
     name: str
     size: Shape
-    """Its own height and width."""
+    """The height and width before zooming."""
     zoomed: Shape
     rows: Callable[[int, int], Array]
-    """The zoomed pixels from a top to a bottom row."""
+    """Reads the zoomed pixels from a top to a bottom row."""
 
 
 def open_picture(path: PictureSource, preprocessing: Preprocessing) -> Picture:
+    """Read a picture's size, and prepare to read its rows at the model's zoom."""
     size = read_header(path).size
     zoomed = zoomed_size(size, preprocessing.zoom, preprocessing.input_shape)
     rows = PictureReader(preprocessing, str(path)).open_rows(path, zoomed)

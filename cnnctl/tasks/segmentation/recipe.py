@@ -31,7 +31,7 @@ TELLING_STEPS = 60
 TRIAL_PICTURES = (48, 12)
 """A trial learns from the first number of pictures, and is scored on the second."""
 TRIAL_PICTURE_PIXELS = 200_000
-"""It takes fewer of pictures that are larger than this."""
+"""If pictures have more pixels than this, a trial takes fewer of them."""
 MIN_GROUPS_TO_TRY = 5
 HEAD_START = 0.1
 """The lead in mean IoU that the backbone needs, since a U-Net gains far more after a trial."""

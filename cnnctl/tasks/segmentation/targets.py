@@ -44,7 +44,7 @@ class MaskTargets(Targets):
 
     coding: MaskCoding
     pixel_counts: Array
-    """[pictures, classes]."""
+    """The number of pixels of each class in each mask, as [pictures, classes]."""
     hashes: Array
     """A uint64 hash of each mask's pixels."""
 
@@ -86,9 +86,8 @@ class MaskReader(TargetReader):
 
     def checked(self, source: SourceConfig) -> SourceConfig:
         usual = vars(SourceConfig(inputs=source.inputs))
-        if others := [
-            key for key, value in source if key not in SOURCE_KEYS and value != usual[key]
-        ]:
+        others = [key for key, value in source if key not in SOURCE_KEYS and value != usual[key]]
+        if others:
             raise InputError(
                 f'holds pictures to segment, so its source takes "masks" but no {listing(others)}',
                 file=source.inputs,
@@ -153,10 +152,8 @@ class MaskReader(TargetReader):
             for name, masks in splits.items()
             if isinstance(masks, MaskTargets)
         }
-        shares = zip(
-            coding.names, 100 * counts["train"] / max(counts["train"].sum(), 1), strict=True
-        )
-        pairs = [f"{name} ({share:.3g}%)" for name, share in shares]
+        shares = 100 * counts["train"] / max(counts["train"].sum(), 1)
+        pairs = [f"{name} ({share:.3g}%)" for name, share in zip(coding.names, shares, strict=True)]
         yield Status(f"training pixels per class: {listing(pairs, 12)}")
         yield from missing_classes(coding.names, counts)
 
