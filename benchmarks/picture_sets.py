@@ -87,7 +87,7 @@ def seconds(name: str, count: int) -> float:
     for _ in range(3):
         shutil.rmtree("cache", ignore_errors=True)
         start = time.perf_counter()
-        parts = open_source(source, task.targets, Reporter(), cache="cache").parts
+        parts = open_source(source, task.targets, Reporter(), cache="cache").splits
         times.append(time.perf_counter() - start)
         assert len(parts["train"]) == count
     return min(times)

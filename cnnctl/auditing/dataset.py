@@ -19,7 +19,7 @@ from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.survey import survey_images
 from cnnctl.data.leaks.refusal import refuse_leaks
 from cnnctl.data.loading import load_dataset
-from cnnctl.data.opening import Opened, open_source
+from cnnctl.data.opening import OpenedSource, open_source
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.splits.assignment import with_defaults
 from cnnctl.data.splits.split import Split
@@ -139,25 +139,25 @@ def _tolerant(data: DataConfig, check: LabelCheck) -> DataConfig:
     return data.model_copy(update=sources | whole | lenient)
 
 
-def _input_shape(config: Config, check: LabelCheck, opened: Opened) -> Shape | None:
+def _input_shape(config: Config, check: LabelCheck, opened: OpenedSource) -> Shape | None:
     """Return the shape to load samples in. For photos it suits the audit, not the network."""
-    inputs = opened.parts["train"].inputs
+    inputs = opened.splits["train"].inputs
     network = config.network
     if not isinstance(inputs, ImageFiles):
         return tuple(network.input) if network.input and not network.pretrained else None
     survey = survey_images(inputs)
     if min(survey.shape[:2]) < PHOTO_SIDE or not are_ordinary(survey):
         return None
-    side = affordable_side(EFFICIENTNET, sum(map(len, opened.parts.values())))
+    side = affordable_side(EFFICIENTNET, sum(map(len, opened.splits.values())))
     return check.photo_shape((side, side, 3))
 
 
-def _refused_leaks(config: Config, data: DataConfig, opened: Opened) -> Iterator[str]:
+def _refused_leaks(config: Config, data: DataConfig, opened: OpenedSource) -> Iterator[str]:
     """Yield a remark on the leak in a table at which training would stop, if there is one."""
     if not (opened.table and opened.layout):
         return
-    has_groups = opened.parts["train"].groups is not None
-    given = [name for name in SPLIT_NAMES if name in opened.parts or getattr(data, name)]
+    has_groups = opened.splits["train"].groups is not None
+    given = [name for name in SPLIT_NAMES if name in opened.splits or getattr(data, name)]
     try:
         filled = with_defaults(
             data, config.kind.targets, given, has_groups, config.training.needs_validation

@@ -12,7 +12,7 @@ from cnnctl.data.arrays.files import LARGEST_VALUE, ArrayFile
 from cnnctl.data.collection import SPLIT_NAMES, Collection, SplitName, TableRows
 from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.store import chunk_rows
-from cnnctl.data.tables.samples import survey
+from cnnctl.data.tables.fitting import survey
 from cnnctl.data.tables.source import TableLayout
 
 Faults = dict[int, str]

@@ -89,7 +89,7 @@ class Recogniser:
                 )
             reader = SourceReader(run.task.targets, skip, cache, self._reporter)
             opened = reader.open(source, form.layout)
-            collection = with_scan_groups({"train": opened.parts[opened.role_for(role)]})["train"]
+            collection = with_scan_groups({"train": opened.splits[opened.split_for(role)]})["train"]
             if raw := collection.targets:
                 form = form.model_copy(
                     update={"targets": reader.targets.widened(form.targets, raw)}

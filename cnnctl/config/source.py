@@ -99,8 +99,8 @@ def read_config(
         )
     overrides = [overrides] if isinstance(overrides, str) else overrides
     changed = [apply_override(fields, override) for override in overrides]
-    for role, source in (sources or {}).items():
-        _replace_source(fields, role, source)
+    for split, source in (sources or {}).items():
+        _replace_source(fields, split, source)
     origins = Origins(file, lines, [format_place(keys) for keys in changed])
     try:
         config = Config.model_validate(fields)
@@ -128,13 +128,13 @@ def _config_error(fields: dict[str, Any], origins: Origins) -> ConfigError:
     return error
 
 
-def _replace_source(fields: dict[str, Any], role: str, source: dict[str, Any]) -> None:
+def _replace_source(fields: dict[str, Any], split: str, source: dict[str, Any]) -> None:
     """Replace a data source, but keep what the config says about a table's columns."""
     if not isinstance(data := fields.setdefault("data", {}), dict):
         return  # Validation will report this.
-    own = data[role] if isinstance(data.get(role), dict) else {}
+    own = data[split] if isinstance(data.get(split), dict) else {}
     kept = ("groups",) if source["inputs"].endswith(".npy") else set(own) - {"targets", "sheet"}
-    data[role] = {key: own[key] for key in kept if key in own} | source
+    data[split] = {key: own[key] for key in kept if key in own} | source
 
 
 def _from_python(fields: Any) -> Document:

@@ -1,10 +1,13 @@
 """Type names and small helpers for arrays and their shapes."""
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+Item = TypeVar("Item")
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 """The shape of one sample: (features,), (length, channels) or (height, width, channels)."""
@@ -32,3 +35,8 @@ class PixelStandard(NamedTuple):
 
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+
+
+def thinned(items: Sequence[Item], count: int) -> Sequence[Item]:
+    """Return at most `count` of the items, at even steps from the first."""
+    return items[:: math.ceil(len(items) / count) or 1]

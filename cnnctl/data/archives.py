@@ -17,11 +17,11 @@ from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.files import allowed_name, cache_folder, move_patiently
 from cnnctl.core.machine import format_bytes
 from cnnctl.core.reporter import Reporter
+from cnnctl.core.shared_files import stamp
 from cnnctl.data.config import PATH_KEYS, SourceConfig
 from cnnctl.data.disk_cache import DiskCache, digest, mark_used, remove_entry
 from cnnctl.data.images.folders import entries
 from cnnctl.data.scans.parquet import ROWS, shards_of, unpack_shards
-from cnnctl.data.shared_files import stamp
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo

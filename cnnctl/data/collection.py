@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from typing import Literal
+
+import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.arrays.files import ArrayFile
@@ -17,7 +18,7 @@ Annotation = Literal["labels", "masks", "nothing"]
 """What a source may know about each of its pictures."""
 
 SPLIT_NAMES: tuple[SplitName, ...] = ("train", "validation", "test")
-ROLE_WORDS: dict[str, SplitName] = {
+SPLIT_WORDS: dict[str, SplitName] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "validation"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
@@ -58,25 +59,26 @@ class Collection:
             return self.inputs.shape[0]
         return len(self.inputs.names if isinstance(self.inputs, ImageFiles) else self.inputs.lines)
 
-    def select(self, flags: Array) -> "Collection":
-        """Return the flagged rows of a table, or of the images that it names."""
+    def select(self, rows: Array) -> "Collection":
+        """Return these rows, given as flags or positions. Only images may repeat or move."""
         inputs = self.inputs
         assert not isinstance(inputs, ArrayFile)
         if isinstance(inputs, ImageFiles):
-            inputs = replace(inputs, names=list(compress(inputs.names, flags)))
+            inputs = replace(inputs, names=np.array(inputs.names, object)[rows].tolist())
         else:
-            table = inputs.table.without(inputs.lines[~flags])
-            hashes = inputs.identities[flags], inputs.content_hashes[flags]
-            inputs = TableRows(table, inputs.lines[flags], *hashes, inputs.numbers[flags])
+            table = inputs.table.without(np.delete(inputs.lines, rows))
+            hashes = inputs.identities[rows], inputs.content_hashes[rows]
+            inputs = TableRows(table, inputs.lines[rows], *hashes, inputs.numbers[rows])
         return Collection(
             inputs,
-            self.targets and self.targets.select(flags),
-            None if self.groups is None else self.groups[flags],
-            {key: cells[flags] for key, cells in self.marks.items()},
+            self.targets and self.targets.select(rows),
+            None if self.groups is None else self.groups[rows],
+            {key: cells[rows] for key, cells in self.marks.items()},
         )
 
 
 def words(name: str) -> list[str]:
+    """Return the words and numbers of a name, in lower case."""
     return re.findall(r"[^\W_]+", name.lower())
 
 
@@ -85,16 +87,16 @@ def letter_words(name: str) -> list[str]:
     return re.findall(r"t10k|[^\W\d_]+", CAMEL_HUMP.sub(" ", name).lower())
 
 
-def role_of(name: str) -> SplitName | None:
+def split_of(name: str) -> SplitName | None:
     """Return the split that a name such as `x_train`, `t10k-images` or `val2017` speaks of."""
-    return next((ROLE_WORDS[word] for word in letter_words(name) if word in ROLE_WORDS), None)
+    return next((SPLIT_WORDS[word] for word in letter_words(name) if word in SPLIT_WORDS), None)
 
 
-def roles_in(column: str, cells: Iterable[str]) -> dict[str, SplitName | None]:
+def splits_of_cells(column: str, cells: Iterable[str]) -> dict[str, SplitName | None]:
     """Return the split that each cell names: as `train` or `PublicTest`, or as `is_test`'s flag."""
-    flagged = role_of(column)
+    flagged = split_of(column)
     flags = {True: flagged, False: flagged and ("test" if flagged == "train" else "train")}
     return {
-        cell: flags[FLAGS[cell.lower()]] if cell.lower() in FLAGS else role_of(cell)
+        cell: flags[FLAGS[cell.lower()]] if cell.lower() in FLAGS else split_of(cell)
         for cell in cells
     }

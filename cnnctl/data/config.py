@@ -5,12 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cnnctl.core.strict import StrictModel
 from cnnctl.data.augment import Augmentation
@@ -95,7 +90,7 @@ class SourceConfig(StrictModel):
         return {key: column for key, column in keys.items() if column is not None}
 
     def resolved(self, folder: Path) -> Self:
-        """This source with its paths made absolute, counting from `folder`."""
+        """Return this source with its paths made absolute, counting from `folder`."""
         paths = {key: getattr(self, key) for key in PATH_KEYS}
         return self.model_copy(
             update={
@@ -173,7 +168,7 @@ class DataConfig(StrictModel):
 
     @property
     def is_split(self) -> bool:
-        """Whether any part is dealt from `train`, once the defaults are filled in."""
+        """Whether any split is taken from `train`, once the defaults are filled in."""
         return bool(self.folds or self.validation_rate or (self.train_rate or 1) < 1)
 
     @property
@@ -183,10 +178,10 @@ class DataConfig(StrictModel):
         return [path for each in sources for key in PATH_KEYS if (path := getattr(each, key))]
 
     def resolved(self, folder: Path) -> Self:
-        """This section with its paths made absolute, counting from `folder`."""
+        """Return this section with its paths made absolute, counting from `folder`."""
         sources = {"train": self.train, "test": self.test, "validation": self.validation}
         update: dict[str, Any] = {
-            role: source.resolved(folder) for role, source in sources.items() if source
+            split: source.resolved(folder) for split, source in sources.items() if source
         }
         if self.cache is not None:
             update["cache"] = str((folder / Path(self.cache).expanduser()).resolve())

@@ -12,11 +12,10 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.axes import choose_order, infer_input
 from cnnctl.data.arrays.conversion import can_resize
 from cnnctl.data.arrays.files import ArrayFile
-from cnnctl.data.arrays.lengths import series_form
+from cnnctl.data.arrays.lengths import series_spec
 from cnnctl.data.arrays.series import SeriesFile
 from cnnctl.data.collection import Collection, TableRows
 from cnnctl.data.config import DataConfig
-from cnnctl.data.form import InputSpec
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.scales import array_scale, choose_white, learn_scale
 from cnnctl.data.leaks.fingerprints import (
@@ -25,12 +24,12 @@ from cnnctl.data.leaks.fingerprints import (
     plain_fingerprints,
     take_fingerprints,
 )
+from cnnctl.data.leaks.history import ResumedRun
 from cnnctl.data.normalization import choose_normalization, find_white, measure
-from cnnctl.data.preprocessing import Preprocessing
-from cnnctl.data.resumed import ResumedRun
+from cnnctl.data.preprocessing import InputSpec, Preprocessing
 from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.tables.dates import parse_times
-from cnnctl.data.tables.samples import table_form
+from cnnctl.data.tables.fitting import table_spec
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import TargetCoding
@@ -65,13 +64,13 @@ class TrainingSource:
             self._kept: Array | slice = slice(None)
             return
         if isinstance(inputs, ImageFiles):
-            form, loaded = _image_samples(
+            spec, loaded = _image_samples(
                 collection, inputs, config, target_reader, shape, self._cache, reporter, resumed
             )
         else:
-            form = _array_form(inputs, config, shape, resizes_arrays, reporter)
-            loaded = make_sample_set(collection, form, False, self._cache, reporter)
-        self._form, self._loaded = form, loaded
+            spec = _array_spec(inputs, config, shape, resizes_arrays, reporter)
+            loaded = make_sample_set(collection, spec, False, self._cache, reporter)
+        self._spec, self._loaded = spec, loaded
         self.targets, self._kept = loaded.targets, loaded.kept
         self.strata = target_reader.strata(coding, self.targets) if self.targets else None
         self.fingerprints = self._take_fingerprints()
@@ -83,7 +82,7 @@ class TrainingSource:
 
     def _take_fingerprints(self) -> Fingerprints:
         return take_fingerprints(
-            self._collection, self._loaded, self._form, self.strata, self._cache, self._reporter
+            self._collection, self._loaded, self._spec, self.strata, self._cache, self._reporter
         )
 
     def fingerprints_of_format_2(self) -> Fingerprints:
@@ -95,10 +94,10 @@ class TrainingSource:
     def times(self) -> Array | None:
         """Return each sample's time, if a column gives them."""
         cells, source = self._collection.marks.get("time"), self._config.train
+        if cells is None:
+            return None
         try:
-            return (
-                None if cells is None else parse_times(cells[self._kept].tolist(), source.day_first)
-            )
+            return parse_times(cells[self._kept].tolist(), source.day_first)
         except ValueError as error:
             raise InputError(f"column {source.time!r}: {error}", file=source.inputs) from None
 
@@ -106,23 +105,23 @@ class TrainingSource:
         """Return the input spec and the samples, now that the training `rows` are known."""
         inputs, reporter = self._collection.inputs, self._reporter
         if isinstance(inputs, TableRows) and layout:
-            self._form = table_form(
+            self._spec = table_spec(
                 inputs, layout, self._config, self._shape, rows, reporter, self._stored
             )
             self._loaded = make_sample_set(
-                self._collection, self._form, False, self._cache, reporter
+                self._collection, self._spec, False, self._cache, reporter
             )
             self.fingerprints = self._take_fingerprints()
-            layout = layout.model_copy(update={"features": [c.name for c in self._form.columns]})
-        return self._form.model_copy(update={"layout": layout}), self._loaded
+            layout = layout.model_copy(update={"features": [c.name for c in self._spec.columns]})
+        return self._spec.model_copy(update={"layout": layout}), self._loaded
 
 
-def _array_form(
+def _array_spec(
     array: ArrayFile, config: DataConfig, shape: Shape | None, resizes: bool, reporter: Reporter
 ) -> InputSpec:
     """Return the input spec for an array. With `resizes`, pictures of another size are fitted."""
     if isinstance(array, SeriesFile):
-        return series_form(array, config.lengths, shape)
+        return series_spec(array, config.lengths, shape)
     sample, origin = array.shape[1:], str(array)
     shape = shape or infer_input(sample, config.channels, origin)
     as_pictures = InputSpec(shape=list(shape), resize=config.resize, white=255.0)
@@ -163,7 +162,7 @@ def _image_samples(
         reporter.status(f"{images}: images are made {format_shape(shape)} by {config.resize!r}")
 
     def decoded(white: float | None) -> tuple[InputSpec, SampleSet]:
-        form = InputSpec(
+        spec = InputSpec(
             shape=list(shape),
             resize=config.resize,
             white=white,
@@ -171,16 +170,16 @@ def _image_samples(
             colour_profiles=_applies_profiles(resumed),
         )
         if tiling:
-            picture_rule(form, str(images))  # refuses an input that is no picture
-            form = form.model_copy(update={"resize": "stretch", "zoom": tiling.zoom})
-        return form, make_sample_set(collection, form, config.skip_unreadable, cache, reporter)
+            picture_rule(spec, str(images))  # This refuses an input that is no picture.
+            spec = spec.model_copy(update={"resize": "stretch", "zoom": tiling.zoom})
+        return spec, make_sample_set(collection, spec, config.skip_unreadable, cache, reporter)
 
-    form, loaded = decoded(choose_white(found.levels))
+    spec, loaded = decoded(choose_white(found.levels))
     white = choose_white(list(loaded.levels.values()))
     scale = learn_scale(images, np.asarray(loaded.kept), loaded.levels, white)
-    if white != form.white:
-        form, loaded = decoded(white)
-    return form.model_copy(update={"picture_scale": scale}), loaded
+    if white != spec.white:
+        spec, loaded = decoded(white)
+    return spec.model_copy(update={"picture_scale": scale}), loaded
 
 
 def _applies_profiles(resumed: ResumedRun | None) -> bool:
@@ -188,7 +187,7 @@ def _applies_profiles(resumed: ResumedRun | None) -> bool:
 
 
 def fit_preprocessing(
-    form: InputSpec,
+    spec: InputSpec,
     loaded: SampleSet,
     rows: Array,
     coding: TargetCoding,
@@ -198,18 +197,17 @@ def fit_preprocessing(
 ) -> Preprocessing:
     """Complete an input spec with what is measured on the training `rows` alone."""
     statistics = measure(loaded.store, rows, reporter)
-    white = form.white
-    if white is None and form.resize is None and all(column.is_number for column in form.columns):
-        white = find_white(statistics, form.input_shape)
-        if len(form.shape) == 3 and white not in (1, 255):
-            form = form.model_copy(
-                update={"picture_scale": array_scale(loaded.store, rows, statistics)}
-            )
-    if white is not None and len(form.shape) == 3:  # a model of such arrays takes image files too
-        form = form.model_copy(update={"colour_profiles": _applies_profiles(resumed)})
+    white = spec.white
+    if white is None and spec.resize is None and all(column.is_number for column in spec.columns):
+        white = find_white(statistics, spec.input_shape)
+        if len(spec.shape) == 3 and white not in (1, 255):
+            picture_scale = array_scale(loaded.store, rows, statistics)
+            spec = spec.model_copy(update={"picture_scale": picture_scale})
+    if white is not None and len(spec.shape) == 3:  # Such a model takes image files too.
+        spec = spec.model_copy(update={"colour_profiles": _applies_profiles(resumed)})
     mean, scale = choose_normalization(method, statistics, white)
     return Preprocessing(
-        **vars(form.model_copy(update={"white": white})),
+        **vars(spec.model_copy(update={"white": white})),
         mean=mean.tolist(),
         scale=scale.tolist(),
         low=statistics.low.tolist(),

@@ -19,7 +19,7 @@ from cnnctl.data.config import SourceConfig
 from cnnctl.data.leaks.fingerprints import Fingerprints, as_in_format_2, take_fingerprints
 from cnnctl.data.leaks.history import TrainingHistory
 from cnnctl.data.leaks.relations import SampleRelations
-from cnnctl.data.opening import Opened, open_source
+from cnnctl.data.opening import OpenedSource, open_source
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.sample_set import SampleSet, make_sample_set
@@ -47,12 +47,14 @@ class HeldOut(StrictModel):
 
 
 def pack_rows(rows: Array, count: int) -> str:
+    """Return some of `count` rows in the short form that `HeldOut.split` stores."""
     flags = np.zeros(count, bool)
     flags[rows] = True
     return base64.b64encode(zlib.compress(np.packbits(flags).tobytes())).decode()
 
 
 def unpack_rows(packed: str, count: int) -> Array:
+    """Return the rows that `pack_rows` has packed."""
     try:
         data = zlib.decompressobj().decompress(base64.b64decode(packed), count // 8 + 1)
     except (ValueError, zlib.error) as error:
@@ -84,7 +86,7 @@ class SourceReader:
 
     def open(
         self, source: SourceConfig, like: TableLayout | None, group: str | None = None
-    ) -> Opened:
+    ) -> OpenedSource:
         """Open a source. A table is grouped by the column `group`, if it has one of that name."""
         opened = open_source(
             source, self.targets, self.reporter, like, self.skip_unreadable, self.cache
@@ -93,23 +95,22 @@ class SourceReader:
             return self.open(source.model_copy(update={"group": group}), like)
         return opened
 
-    def load(self, collection: Collection, form: Preprocessing) -> LoadedSplit:
+    def load(self, collection: Collection, preprocessing: Preprocessing) -> LoadedSplit:
         """Return all the samples as a split, once their range is checked against training's."""
         cache, reporter = cache_folder(self.cache), self.reporter
-        samples = make_sample_set(collection, form, self.skip_unreadable, cache, reporter)
-        check = RangeCheck(form, samples.origin, reporter)
+        samples = make_sample_set(collection, preprocessing, self.skip_unreadable, cache, reporter)
+        check = RangeCheck(preprocessing, samples.origin, reporter)
         for chunk in samples.store.chunks():
             check.add(chunk)
-        split = samples.as_split(self.targets, form.targets)
+        split = samples.as_split(self.targets, preprocessing.targets)
         strata = split.all_targets.strata
-        return LoadedSplit(
-            split, samples, take_fingerprints(collection, samples, form, strata, cache, reporter)
-        )
+        found = take_fingerprints(collection, samples, preprocessing, strata, cache, reporter)
+        return LoadedSplit(split, samples, found)
 
 
 def load_to_score(
     target_reader: TargetReader,
-    form: Preprocessing,
+    preprocessing: Preprocessing,
     given: SourceConfig | None,
     held_out: HeldOut | None,
     history: TrainingHistory,
@@ -128,11 +129,12 @@ def load_to_score(
         raise InputError(f"held the model's test part, but is gone; {advice}", file=source.inputs)
     skip, cache = (held_out.skip_unreadable, held_out.cache) if held_out else (False, None)
     reader = SourceReader(target_reader, skip, cache, reporter)
-    opened = reader.open(source, form.layout, history.group_column)
-    if given and len(opened.parts) > 1:
+    opened = reader.open(source, preprocessing.layout, history.group_column)
+    if given and len(opened.splits) > 1:
         reporter.status(f"{given.inputs}: scoring its test part")
-    collection = opened.parts[opened.role_for(held_out.role if held_out and not given else "test")]
-    loaded = reader.load(with_scan_groups({"train": collection})["train"], form)
+    wanted = held_out.role if held_out and not given else "test"
+    collection = opened.splits[opened.split_for(wanted)]
+    loaded = reader.load(with_scan_groups({"train": collection})["train"], preprocessing)
     split, samples, fingerprints = loaded
     if held_out and not given:
         if loaded.digest != held_out.fingerprint:

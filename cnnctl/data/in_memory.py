@@ -55,14 +55,14 @@ class DataWriter:
         """What messages should call each file."""
         self.new_files: list[Path] = []
 
-    def arrays(self, role: str, x: Any, y: Any) -> dict[str, Any]:
+    def arrays(self, split: str, x: Any, y: Any) -> dict[str, Any]:
         """Write arrays as .npy files, and return the keys of a source for them."""
-        source = {"inputs": self._array(f"{role}-x", as_numbers(x))}
+        source = {"inputs": self._array(f"{split}-x", as_numbers(x))}
         if y is not None:
-            source["targets"] = self._array(f"{role}-y", _as_targets(y))
+            source["targets"] = self._array(f"{split}-y", _as_targets(y))
         return source
 
-    def frame(self, role: str, x: Any, y: Any, targets: Sequence[str] = ()) -> dict[str, Any]:
+    def frame(self, split: str, x: Any, y: Any, targets: Sequence[str] = ()) -> dict[str, Any]:
         """Write a frame as Parquet, and return the keys of a source for it.
 
         `y` either names columns of `x` or holds the targets, which are then called `targets`.
@@ -88,7 +88,7 @@ class DataWriter:
         unique = list(map(str, np.atleast_1d(source.get("target", []))))
         names = column_names([column.name for column in columns], unique, Path("x"), Reporter())
         frame = pl.DataFrame(dict(zip(names, columns, strict=True)))
-        return {"inputs": self._write(f"{role}-x", ".parquet", frame.write_parquet)} | source
+        return {"inputs": self._write(f"{split}-x", ".parquet", frame.write_parquet)} | source
 
     def renamed(self, text: str) -> str:
         """Return a message with the names of the arguments in place of their files' paths."""

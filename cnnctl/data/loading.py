@@ -13,13 +13,12 @@ from cnnctl.data.collection import SPLIT_NAMES, Collection, SplitName
 from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.fitting import TrainingSource, fit_preprocessing
 from cnnctl.data.held_out import HeldOut, LoadedSplit, SourceReader, pack_rows
-from cnnctl.data.leaks.history import TrainingHistory
+from cnnctl.data.leaks.history import ResumedRun, TrainingHistory
 from cnnctl.data.leaks.refusal import refuse_leaks
 from cnnctl.data.leaks.relations import SampleRelations, repeats_are_the_data
-from cnnctl.data.opening import Opened
+from cnnctl.data.opening import OpenedSource
 from cnnctl.data.overview import overview
 from cnnctl.data.preprocessing import Preprocessing
-from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.scans.groups import with_scan_groups
 from cnnctl.data.shortcuts.scoring import Shortcut
 from cnnctl.data.shortcuts.search import find_shortcuts
@@ -29,7 +28,7 @@ from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.target_reader import TargetReader
 
 Screening = Callable[[dict[SplitName, Collection], TableLayout | None], dict[SplitName, Collection]]
-"""Takes samples out of the collections before they are read."""
+"""A function that takes samples out of the collections before they are read."""
 
 
 @dataclass(frozen=True)
@@ -65,12 +64,12 @@ class Dataset:
 
 
 @dataclass(frozen=True)
-class Given:
+class GivenSplit:
     """A split that the user has made, and where it was found."""
 
     collection: Collection
     source: SourceConfig
-    role: SplitName
+    name: SplitName
     """Its name within that source."""
 
 
@@ -125,18 +124,19 @@ def load_dataset(
         rows = only_learnable(config, rows, flags, relations.group_ids, reporter)
 
     # Learn the preprocessing from the training rows, and read the other sources by it.
-    form, samples = source.finish(layout, rows["train"])
+    training = rows["train"]
+    spec, samples = source.finish(layout, training)
     if samples.targets:
-        coding = target_reader.measure(coding, samples.targets, rows["train"])
+        coding = target_reader.measure(coding, samples.targets, training)
     method = pixel_standard or config.normalize
-    form = fit_preprocessing(form, samples, rows["train"], coding, method, reporter, resumed)
+    preprocessing = fit_preprocessing(spec, samples, training, coding, method, reporter, resumed)
     whole = samples.as_split(target_reader, coding)
     loaded = {
         name: LoadedSplit(replace(whole, rows=own), samples, source.fingerprints)
         for name, own in rows.items()
     }
     for name in [name for name in given if name not in rows]:
-        loaded[name] = reader.load(given[name].collection, form)
+        loaded[name] = reader.load(given[name].collection, preprocessing)
 
     # Number the samples of all sources in one sequence, and mark those that have leaked.
     sources = list(dict.fromkeys(each.fingerprints for each in loaded.values()))
@@ -147,7 +147,7 @@ def load_dataset(
     offsets = dict(zip(sources, accumulate(map(len, sources), initial=0), strict=False))
     starts = {name: offsets[each.fingerprints] for name, each in loaded.items()}
     marked = {
-        name: relations.marked(each.split, starts[name], rows["train"], reporter)
+        name: relations.marked(each.split, starts[name], training, reporter)
         for name, each in loaded.items()
     }
     splits = _in_one_dtype({name: marked[name] for name in SPLIT_NAMES if name in marked})
@@ -160,45 +160,46 @@ def load_dataset(
         train=splits["train"],
         validation=splits.get("validation"),
         test=splits.get("test"),
-        preprocessing=form,
+        preprocessing=preprocessing,
         held_out=_held_out(config, given, loaded) if "test" in loaded else None,
         fingerprint=_fingerprint([(name, loaded[name]) for name in splits], coding.names),
         config=config,
         notices=reporter.lines[said_before:],
-        audit=overview(splits, numbers, relations, target_reader, form),
+        audit=overview(splits, numbers, relations, target_reader, preprocessing),
         history=relations.history(numbers),
         times=times,
         earlier_splits=relations.earlier_splits,
         copies={name: copies[starts[name] :][: len(loaded[name].fingerprints)] for name in splits},
-        shortcuts=find_shortcuts(splits, target_reader, form, config),
+        shortcuts=find_shortcuts(splits, target_reader, preprocessing, config),
     )
 
 
 def _open_sources(
     config: DataConfig, reader: SourceReader, screen: Screening | None
-) -> tuple[dict[SplitName, Given], Opened]:
+) -> tuple[dict[SplitName, GivenSplit], OpenedSource]:
     """Return the splits that the config's sources hold, and the opened training source."""
     opened, reporter = reader.open(config.train, None), reader.reporter
-    given = {name: Given(each, config.train, name) for name, each in opened.parts.items()}
+    given = {name: GivenSplit(each, config.train, name) for name, each in opened.splits.items()}
     for name in SPLIT_NAMES[1:]:
         if source := getattr(config, name):
             if name in given:
                 reporter.notice(f"data.{name} takes the place of the {name} part in data.train")
             other = reader.open(source, opened.layout, _group_column(config, opened))
-            given[name] = Given(other.parts[other.role_for(name)], source, other.role_for(name))
+            own_name = other.split_for(name)
+            given[name] = GivenSplit(other.splits[own_name], source, own_name)
     splits = {name: given[name].collection for name in SPLIT_NAMES if name in given}
     splits = with_scan_groups(screen(splits, opened.layout) if screen else splits)
     return {name: replace(given[name], collection=splits[name]) for name in splits}, opened
 
 
-def _group_column(config: DataConfig, opened: Opened) -> str | None:
+def _group_column(config: DataConfig, opened: OpenedSource) -> str | None:
     """Return the name of the training table's column of groups, if it has one."""
     table, key = opened.table, config.train.group
     return table.names[table.position(key)] if table and key is not None else None
 
 
 def _with_group_rules(
-    history: TrainingHistory, config: DataConfig, opened: Opened
+    history: TrainingHistory, config: DataConfig, opened: OpenedSource
 ) -> TrainingHistory:
     """Record how groups are told, so that data which is scored later is grouped alike."""
     return replace(
@@ -227,7 +228,7 @@ def _in_one_dtype(splits: dict[SplitName, Split]) -> dict[SplitName, Split]:
 
 
 def _held_out(
-    config: DataConfig, given: dict[SplitName, Given], loaded: dict[SplitName, LoadedSplit]
+    config: DataConfig, given: dict[SplitName, GivenSplit], loaded: dict[SplitName, LoadedSplit]
 ) -> HeldOut:
     """Return the record by which `evaluate` finds the test split again."""
     split, samples, _ = loaded["test"]
@@ -235,7 +236,7 @@ def _held_out(
     found = given["train" if is_from_training_source else "test"]
     return HeldOut(
         source=found.source,
-        role=found.role,
+        role=found.name,
         fingerprint=loaded["test"].digest,
         split=pack_rows(split.rows, samples.store.count) if is_from_training_source else None,
         skip_unreadable=config.skip_unreadable,

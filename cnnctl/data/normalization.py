@@ -1,4 +1,4 @@
-"""Measuring the training part, and choosing from that how samples are normalised."""
+"""Measuring the training split, and choosing from that how samples are normalised."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ DEVIATIONS_PER_MAD = 1.4826
 
 @dataclass(frozen=True)
 class Statistics:
-    """Float64 measures of each channel or feature."""
+    """The float64 statistics of each channel or feature."""
 
     mean: Array
     deviation: Array
@@ -29,7 +29,7 @@ class Statistics:
 
 
 def measure(store: Store, rows: Array, reporter: Reporter) -> Statistics:
-    """One pass over these rows."""
+    """Measure each channel or feature of these rows, in one pass."""
     size, channels = math.prod(store.shape), store.shape[-1]
     first = store.take(rows[:1]).reshape(size)
     # Sums of distances from one real value lose no digits to a large offset.
@@ -61,7 +61,7 @@ def is_whole(values: Array) -> bool:
 
 
 def find_white(statistics: Statistics, shape: Shape) -> float | None:
-    """The value of white, if the samples look like pixels of 0–1, 0–255 or 0–65535."""
+    """Return the value of white, if the samples look like pixels of 0–1, 0–255 or 0–65535."""
     if statistics.low.min() < 0 or not (len(shape) == 3 or flat_picture(shape)):
         return None
     high = statistics.high.max()
@@ -73,7 +73,7 @@ def find_white(statistics: Statistics, shape: Shape) -> float | None:
 
 
 def flat_picture(shape: Shape) -> Shape | None:
-    """The square grey or colour picture that a flat sample could be."""
+    """Return the shape of the square grey or colour picture that a flat sample could be."""
     for channels in (1, 3):
         side = math.isqrt(shape[0] // channels)
         if shape == (side * side * channels,) and side >= SMALLEST_FLAT_SIDE:
@@ -84,7 +84,7 @@ def flat_picture(shape: Shape) -> Shape | None:
 def choose_normalization(
     method: str | PixelStandard, statistics: Statistics, white: float | None
 ) -> tuple[Array, Array]:
-    """The mean and scale of `(x - mean) * scale`."""
+    """Return the mean and the scale for `(x - mean) * scale`."""
     zeros = np.zeros_like(statistics.mean)
     if method == "none":
         return zeros, zeros + 1

@@ -13,7 +13,7 @@ from cnnctl.core.text import listing
 from cnnctl.data.archives import source_on_disk
 from cnnctl.data.arrays.series import SeriesFile, is_series_file
 from cnnctl.data.arrays.source import open_arrays, read_side_array
-from cnnctl.data.collection import SPLIT_NAMES, Collection, SplitName, TableRows, roles_in
+from cnnctl.data.collection import SPLIT_NAMES, Collection, SplitName, TableRows, splits_of_cells
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.discover.label_files import with_label_columns, with_usual_columns
 from cnnctl.data.discover.listing import Query
@@ -36,32 +36,23 @@ from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import RawTargets
 
 TABLE_KEYS = (
-    "target",
-    "file",
-    "folder",
-    "ignore",
-    "text",
-    "dates",
-    "sheet",
-    "delimiter",
-    "header",
-    "skip_rows",
-    "time",
-    "split_column",
+    *("target", "file", "folder", "ignore", "text", "dates", "time", "split_column"),
+    *("sheet", "delimiter", "header", "skip_rows"),
 )
+"""These keys of a source have a meaning only for a table."""
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedSource:
     """A source's splits. One that has no splits of its own has just "train"."""
 
-    parts: dict[SplitName, Collection]
+    splits: dict[SplitName, Collection]
     layout: TableLayout | None = None
     table: Table | None = None
 
-    def role_for(self, wanted: SplitName) -> SplitName:
+    def split_for(self, wanted: SplitName) -> SplitName:
         """Return the split to use where the source is given as `wanted`."""
-        return next(role for role in (wanted, "test", "train") if role in self.parts)
+        return next(split for split in (wanted, "test", "train") if split in self.splits)
 
 
 def open_source(
@@ -71,8 +62,8 @@ def open_source(
     like: TableLayout | None = None,
     skip_unreadable: bool = False,
     cache: str | None = None,
-) -> Opened:
-    """Find a source's parts and their targets. A table's columns are matched to `like`."""
+) -> OpenedSource:
+    """Find a source's splits and their targets. A table's columns are matched to `like`."""
     source = _with_label_table(source_on_disk(source, reporter, cache), like)
     source, path = target_reader.checked(source), Path(source.inputs)
     kind = kind_of(path)
@@ -83,17 +74,17 @@ def open_source(
         if "nothing" not in target_reader.annotations and not like:
             source = with_label_columns(source, reporter)
         opened = _open_table(source, target_reader.cells, reporter, like)
-        opened.parts.update({role: sliced(part) for role, part in opened.parts.items()})
+        opened.splits.update({split: sliced(each) for split, each in opened.splits.items()})
     else:
         _refuse_table_keys(source)
         with_targets = "labels" in target_reader.annotations and source.targets is None
-        opened = Opened(open_arrays(source, with_targets))
-    parts = _usual_roles(opened.parts)
-    if source.targets is not None and len(parts) > 1:
+        opened = OpenedSource(open_arrays(source, with_targets))
+    splits = _usual_splits(opened.splits)
+    if source.targets is not None and len(splits) > 1:
         raise InputError('has parts with their own targets; remove "targets"', file=path)
-    parts["train"] = _with_side_files(parts["train"], source, target_reader, reporter)
-    parts = {role: _checked(part, target_reader, reporter) for role, part in parts.items()}
-    return replace(opened, parts=parts)
+    splits["train"] = _with_side_files(splits["train"], source, target_reader, reporter)
+    splits = {split: _checked(each, target_reader, reporter) for split, each in splits.items()}
+    return replace(opened, splits=splits)
 
 
 def _open_pictures(
@@ -102,7 +93,7 @@ def _open_pictures(
     reporter: Reporter,
     like: TableLayout | None,
     skip_unreadable: bool,
-) -> Opened:
+) -> OpenedSource:
     """Open a folder of pictures by its layout, or a manifest."""
     if source.masks:
         require_present(Path(source.masks))
@@ -117,20 +108,20 @@ def _open_pictures(
         _refuse_table_keys(source)
     opened = _open_label_tables(found.manifest, target_reader.cells, reporter, like)
     rest = replace(found.manifest, rows=[r for r in found.manifest.rows if r.split not in tables])
-    for role, samples in with_slices(rest).splits().items():
-        part = target_reader.collect(samples, source, skip_unreadable, reporter)
-        opened.parts.setdefault(role, part)
-    return replace(opened, parts={r: opened.parts[r] for r in SPLIT_NAMES if r in opened.parts})
+    for split, samples in with_slices(rest).splits().items():
+        collection = target_reader.collect(samples, source, skip_unreadable, reporter)
+        opened.splits.setdefault(split, collection)
+    return replace(opened, splits={s: opened.splits[s] for s in SPLIT_NAMES if s in opened.splits})
 
 
 def _open_label_tables(
     manifest: Manifest, cells: TargetCells | None, reporter: Reporter, like: TableLayout | None
-) -> Opened:
+) -> OpenedSource:
     """Read the targets of each split that has a table. Several splits may share one table."""
-    tables: dict[str, Opened] = {}
-    parts: dict[SplitName, Collection] = {}
-    for role, samples in manifest.splits().items():
-        if not (source := manifest.tables.get(role)):
+    tables: dict[str, OpenedSource] = {}
+    splits: dict[SplitName, Collection] = {}
+    for split, samples in manifest.splits().items():
+        if not (source := manifest.tables.get(split)):
             continue
         if source.inputs not in tables:
             columns = listing(source.target_columns)
@@ -140,17 +131,19 @@ def _open_label_tables(
         whole = tables[source.inputs]
         is_shared = sum(each.inputs == source.inputs for each in manifest.tables.values()) > 1
         if not is_shared:
-            parts |= whole.parts if role == "train" else {role: whole.parts[whole.role_for(role)]}
-        elif isinstance((rows := whole.parts["train"]).inputs, ImageFiles):
+            own_split = {split: whole.splits[whole.split_for(split)]}
+            splits |= whole.splits if split == "train" else own_split
+        elif isinstance((rows := whole.splits["train"]).inputs, ImageFiles):
             own = set(samples.images.names)
-            parts[role] = rows.select(np.array([name in own for name in rows.inputs.names]))
-    training = tables[manifest.tables["train"].inputs] if "train" in manifest.tables else Opened({})
-    return replace(training, parts={role: sliced(part) for role, part in parts.items()})
+            splits[split] = rows.select(np.array([name in own for name in rows.inputs.names]))
+    training = manifest.tables.get("train")
+    opened = tables[training.inputs] if training else OpenedSource({})
+    return replace(opened, splits={split: sliced(each) for split, each in splits.items()})
 
 
 def _open_table(
     source: SourceConfig, cells: TargetCells | None, reporter: Reporter, like: TableLayout | None
-) -> Opened:
+) -> OpenedSource:
     """Open a table whose rows hold inputs, or name pictures."""
     is_described = source.file is not None and source.target is not None
     if like and (like.file or source.file is None) and not is_described:
@@ -161,7 +154,7 @@ def _open_table(
     is_merged = bool(like and like.row_per_label)
     if cells and cells.may_be_empty and (merged := one_row_each(rows, is_merged)):
         rows, layout = merged, layout.model_copy(update={"row_per_label": True})
-    return Opened(_by_split_column(rows, source, table), layout, table)
+    return OpenedSource(_by_split_column(rows, source, table), layout, table)
 
 
 def _refuse_table_keys(source: SourceConfig) -> None:
@@ -191,48 +184,50 @@ def _by_split_column(
     if source.split_column is None:
         return {"train": rows}
     name, cells = table.names[table.position(source.split_column)], rows.marks["split_column"]
-    roles = roles_in(name, np.unique(cells).tolist())
-    if unknown := [repr(cell) for cell, role in roles.items() if role is None]:
+    splits = splits_of_cells(name, np.unique(cells).tolist())
+    if unknown := [repr(cell) for cell, split in splits.items() if split is None]:
         raise InputError(
             f"column {name!r} holds {listing(unknown, 5)}; give each row train, val or test",
             file=table.path,
         )
     return {
-        role: rows.select(np.isin(cells, [cell for cell in roles if roles[cell] == role]))
-        for role in roles.values()
-        if role
+        split: rows.select(np.isin(cells, [cell for cell in splits if splits[cell] == split]))
+        for split in splits.values()
+        if split
     }
 
 
-def _usual_roles(parts: dict[SplitName, Collection]) -> dict[SplitName, Collection]:
-    if "train" not in parts:
-        return {"train": parts.get("test") or parts["validation"]}
-    if "validation" in parts and "test" not in parts:
-        return {"train": parts["train"], "test": parts["validation"]}
-    return parts
+def _usual_splits(splits: dict[SplitName, Collection]) -> dict[SplitName, Collection]:
+    """Fill a missing training or test split with the next one that the source has."""
+    if "train" not in splits:
+        return {"train": splits.get("test") or splits["validation"]}
+    if "validation" in splits and "test" not in splits:
+        return {"train": splits["train"], "test": splits["validation"]}
+    return splits
 
 
 def _with_side_files(
-    part: Collection, source: SourceConfig, target_reader: TargetReader, reporter: Reporter
+    collection: Collection, source: SourceConfig, target_reader: TargetReader, reporter: Reporter
 ) -> Collection:
     if source.targets is not None:
         assert target_reader.cells is not None  # `checked` has removed or refused the key.
-        part = replace(part, targets=read_side(Path(source.targets), target_reader.cells, reporter))
+        targets = read_side(Path(source.targets), target_reader.cells, reporter)
+        collection = replace(collection, targets=targets)
     if source.groups is not None:
-        if isinstance(part.inputs, ImageFiles):
+        if isinstance(collection.inputs, ImageFiles):
             raise InputError(
                 'images have no order; use "group_pattern", or "group" in a table',
                 file=source.groups,
             )
         groups = read_side(Path(source.groups), TargetCells(), reporter)
-        return replace(part, groups=groups.values.reshape(-1))
+        return replace(collection, groups=groups.values.reshape(-1))
     if source.group_pattern is not None:
-        if not isinstance(part.inputs, ImageFiles):
+        if not isinstance(collection.inputs, ImageFiles):
             raise InputError('has no file names for "group_pattern"', file=source.inputs)
-        return replace(part, groups=_groups_in_names(part.inputs, source.group_pattern))
-    if source.group is not None and part.groups is None:
+        return replace(collection, groups=_groups_in_names(collection.inputs, source.group_pattern))
+    if source.group is not None and collection.groups is None:
         raise InputError('has no columns for "group"; use "group_pattern"', file=source.inputs)
-    return part
+    return collection
 
 
 def _groups_in_names(images: ImageFiles, pattern: str) -> Array:
@@ -254,25 +249,28 @@ def read_side(path: Path, cells: TargetCells, reporter: Reporter) -> RawTargets:
     return read_side_array(path) if kind == "arrays" else read_side_table(path, cells, reporter)
 
 
-def _checked(part: Collection, target_reader: TargetReader, reporter: Reporter) -> Collection:
-    origin = str(part.inputs)
-    if part.targets is None:
+def _checked(collection: Collection, target_reader: TargetReader, reporter: Reporter) -> Collection:
+    """Return a collection that has one target and group for each sample, or refuse it."""
+    inputs = collection.inputs
+    if collection.targets is None:
         advice = 'give the source "targets" (or --targets), or use an .npz with x and y'
-        if isinstance(part.inputs, TableRows):
-            advice = f'give the source a "target" among {listing(part.inputs.table.names, 30)}'
-        elif isinstance(part.inputs, SeriesFile):
+        if isinstance(inputs, TableRows):
+            advice = f'give the source a "target" among {listing(inputs.table.names, 30)}'
+        elif isinstance(inputs, SeriesFile):
             advice = "its header needs @classLabel true or @targetLabel true"
-        elif isinstance(part.inputs, ImageFiles):
+        elif isinstance(inputs, ImageFiles):
             advice = "put the images in a folder per class, or give a table of names and targets"
-        part = target_reader.without_targets(part, advice, reporter)
-    if part.targets and len(part.targets.values) != len(part):
+        collection = target_reader.without_targets(collection, advice, reporter)
+    count = len(collection)
+    if collection.targets and len(collection.targets.values) != count:
         raise InputError(
-            f"has {len(part):,} samples, but {part.targets.origin} has "
-            f"{len(part.targets.values):,} targets; there must be one for each",
-            file=origin,
+            f"has {count:,} samples, but {collection.targets.origin} has "
+            f"{len(collection.targets.values):,} targets; there must be one for each",
+            file=str(inputs),
         )
-    if part.groups is not None and len(part.groups) != len(part):
+    if collection.groups is not None and len(collection.groups) != count:
         raise InputError(
-            f"has {len(part):,} samples, but {len(part.groups):,} groups are given", file=origin
+            f"has {count:,} samples, but {len(collection.groups):,} groups are given",
+            file=str(inputs),
         )
-    return part
+    return collection

@@ -14,8 +14,8 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.conversion import array_store, row_hashes
 from cnnctl.data.arrays.files import ArrayFile
 from cnnctl.data.collection import Collection, TableRows
-from cnnctl.data.form import InputSpec
 from cnnctl.data.images.raster import Level
+from cnnctl.data.preprocessing import InputSpec
 from cnnctl.data.splits.split import Split
 from cnnctl.data.store import HASH_BYTES, Store, chunk_rows, collect, quick_digests, sample_digests
 from cnnctl.data.tables.encoder import TableEncoder
@@ -68,9 +68,9 @@ class SampleSet:
 
 
 def make_sample_set(
-    collection: Collection, form: InputSpec, skip_unreadable: bool, cache: Path, reporter: Reporter
+    collection: Collection, spec: InputSpec, skip_unreadable: bool, cache: Path, reporter: Reporter
 ) -> SampleSet:
-    """Convert a collection's inputs to samples as `form` says."""
+    """Convert a collection's inputs to samples as `spec` says."""
     inputs, targets, groups = collection.inputs, collection.targets, collection.groups
     names: Sequence[object] = range(len(collection))
     levels: Mapping[int, Level] = {}
@@ -78,18 +78,18 @@ def make_sample_set(
     readable: Array | slice = slice(None)
     contents: Array | ArrayFile
     if isinstance(inputs, ArrayFile):
-        store, contents = array_store(inputs, form, cache, reporter), inputs
+        store, contents = array_store(inputs, spec, cache, reporter), inputs
     elif isinstance(inputs, TableRows):
-        store, contents = _table_store(inputs, form, cache, reporter), inputs.identities
+        store, contents = _table_store(inputs, spec, cache, reporter), inputs.identities
         names, numbers = LineNames(inputs.lines), inputs.numbers
-        if form.quick_digests:
+        if spec.quick_digests:
             identities = quick_digests(store.chunks(item_bytes=HASH_BYTES), np.float64)
     else:
         from cnnctl.data.images.image_sets import image_store
 
-        if form.zoom:
-            form = form.model_copy(update={"shape": [VIEW_SIDE, VIEW_SIDE, *form.shape[2:]]})
-        stored = image_store(inputs, form, skip_unreadable, cache, reporter)
+        if spec.zoom:
+            spec = spec.model_copy(update={"shape": [VIEW_SIDE, VIEW_SIDE, *spec.shape[2:]]})
+        stored = image_store(inputs, spec, skip_unreadable, cache, reporter)
         store, readable, levels, contents, identities = stored
         names = list(compress(inputs.paths(), readable))
         targets = targets.select(readable) if targets else None
@@ -103,8 +103,8 @@ def make_sample_set(
     )
 
 
-def _table_store(rows: TableRows, form: InputSpec, spill: Path, reporter: Reporter) -> Store:
-    encoder, shape, count = TableEncoder(rows.table, form), form.input_shape, len(rows.lines)
+def _table_store(rows: TableRows, spec: InputSpec, spill: Path, reporter: Reporter) -> Store:
+    encoder, shape, count = TableEncoder(rows.table, spec), spec.input_shape, len(rows.lines)
     samples = (
         each for block in rows.table.blocks() for each in encoder.encode(block, chunk_rows(shape))
     )

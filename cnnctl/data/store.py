@@ -13,7 +13,7 @@ import numpy as np
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.machine import usable_memory
-from cnnctl.data.shared_files import CHANGED, read_at, stamp
+from cnnctl.core.shared_files import CHANGED, read_at, stamp
 
 CHUNK_BYTES = 1 << 20
 MAX_HELD_BYTES = 1 << 30

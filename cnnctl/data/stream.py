@@ -52,9 +52,9 @@ class _Pictures:
     paths: Sequence[PictureSource]
     names: list[str]
 
-    def sliced(self, form: Preprocessing) -> "_Pictures":
+    def sliced(self, preprocessing: Preprocessing) -> "_Pictures":
         """Return the pictures with each volume replaced by its slices."""
-        volumes = slices_for([path for path in self.paths if isinstance(path, str)], form)
+        volumes = slices_for([path for path in self.paths if isinstance(path, str)], preprocessing)
         paths: list[PictureSource] = []
         names = []
         for path, name in zip(self.paths, self.names, strict=True):
@@ -160,12 +160,12 @@ class InputStream:
         if self._id_column is not None:
             raise InputError("is not a table, so it has no column for --id", file=path)
         if kind == "arrays":
-            parts = open_arrays(source, with_targets=False)
-            role = next(role for role in ("test", "validation", "train") if role in parts)
-            array = parts[role].inputs
+            splits = open_arrays(source, with_targets=False)
+            split = next(split for split in ("test", "validation", "train") if split in splits)
+            array = splits[split].inputs
             assert isinstance(array, ArrayFile)
-            if len(parts) > 1:
-                self.reporter.notice(f"{path}: predicting its {role} part")
+            if len(splits) > 1:
+                self.reporter.notice(f"{path}: predicting its {split} part")
             return self._batched(array)
         images = find_images(path, self.reporter) if path.is_dir() else None
         paths = (images or ImageFiles(Path(), [str(path)])).paths()
@@ -234,9 +234,9 @@ class InputStream:
             yield Batch(check.add(samples), self._row_names(array, numbers))
 
     def _table_batches(self, table: Table, rows: int) -> Iterator[Batch]:
-        form, label = self._preprocessing, self._id_position(table)
-        check = RangeCheck(form, str(table), self.reporter)
-        for samples, names in table_batches(table, form, rows, label, self.reporter):
+        preprocessing, label = self._preprocessing, self._id_position(table)
+        check = RangeCheck(preprocessing, str(table), self.reporter)
+        for samples, names in table_batches(table, preprocessing, rows, label, self.reporter):
             yield Batch(check.add(samples), self._row_names(table, names))
 
     def _picture_batches(self, pictures: _Pictures, rows: int) -> Iterator[Batch]:

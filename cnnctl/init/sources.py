@@ -13,7 +13,7 @@ from cnnctl.core.text import counted, listing
 from cnnctl.data.archives import on_disk
 from cnnctl.data.arrays.files import is_array_file
 from cnnctl.data.arrays.series import SeriesFile, is_series_file
-from cnnctl.data.arrays.source import open_arrays, series_parts
+from cnnctl.data.arrays.source import open_arrays, series_files
 from cnnctl.data.collection import Annotation
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.discover.label_files import read_label_file
@@ -187,7 +187,7 @@ def _describe_arrays(draft: Draft, source: Fields, request: DataRequest) -> None
     else:
         choice = task_for_values(values, values is not None and values.dtype.kind in "iu")
     settle_task(draft, request.task, choice)
-    files = series_parts(path.parent, path.stem) if is_series_file(path) else {}
+    files = series_files(path.parent, path.stem) if is_series_file(path) else {}
     if not request.test and files.get("train") == path and "test" in files:
         draft.sources["test"] = {"inputs": str(files["test"])}
         draft.explain("split", f"the set's own, with {files['test'].name} to test on")

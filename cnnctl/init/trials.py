@@ -75,14 +75,14 @@ class DraftTrials(Trials):
         source = self._data_config().train
         if source.file is None and kind_of(Path(source.inputs)) == "table":
             return None
-        return open_source(source, self._draft.kind.targets, Reporter()).parts["train"].inputs
+        return open_source(source, self._draft.kind.targets, Reporter()).splits["train"].inputs
 
     def source_sizes(self) -> list[int]:
         config = self._data_config()
         return [
             len(samples)
             for source in filter(None, (config.train, config.test))
-            for samples in open_source(source, self._draft.kind.targets, Reporter()).parts.values()
+            for samples in open_source(source, self._draft.kind.targets, Reporter()).splits.values()
         ]
 
     def load(

@@ -7,7 +7,7 @@ from typing import Self
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import clear_partials
-from cnnctl.core.locks import holding
+from cnnctl.core.shared_files import holding
 from cnnctl.runs.model_file import MODEL_NAME
 from cnnctl.runs.provenance import FINGERPRINTS
 

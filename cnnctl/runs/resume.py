@@ -18,8 +18,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.core.version import VERSION
 from cnnctl.data.config import PATH_KEYS, Leak
-from cnnctl.data.leaks.history import TrainingHistory
-from cnnctl.data.resumed import ResumedRun
+from cnnctl.data.leaks.history import ResumedRun, TrainingHistory
 from cnnctl.data.tables.dates import are_dates
 from cnnctl.data.tables.units import split_unit
 from cnnctl.runs.archive import Archive, read_archive

@@ -10,10 +10,9 @@ from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.augment import Augmenter, Flip, PadCrop
-from cnnctl.data.leaks.history import TrainingHistory
+from cnnctl.data.leaks.history import ResumedRun, TrainingHistory
 from cnnctl.data.loading import Dataset, load_dataset
 from cnnctl.data.preprocessing import Preprocessing
-from cnnctl.data.resumed import ResumedRun
 from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import Network, build_network

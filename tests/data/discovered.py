@@ -15,5 +15,5 @@ class Pairs(NamedTuple):
 def pair_masks(inputs, masks, reporter, skip_unreadable=False):
     source = SourceConfig(inputs=inputs, masks=masks)
     reader = task_named("segmentation").targets
-    part = open_source(source, reader, reporter, None, skip_unreadable).parts["train"]
+    part = open_source(source, reader, reporter, None, skip_unreadable).splits["train"]
     return Pairs(part.inputs, list(part.targets.values[:, 0]))

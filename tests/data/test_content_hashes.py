@@ -9,9 +9,9 @@ from PIL import Image
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.files import open_array
 from cnnctl.data.collection import Collection
-from cnnctl.data.form import InputSpec
 from cnnctl.data.images import decoding
 from cnnctl.data.images.folders import ImageFiles
+from cnnctl.data.preprocessing import InputSpec
 from cnnctl.data.sample_set import make_sample_set
 
 

@@ -23,8 +23,8 @@ from cnnctl.data.arrays.axes import (
 from cnnctl.data.arrays.files import LARGEST_VALUE, ArrayFile
 from cnnctl.data.arrays.lengths import fit_series, series_samples
 from cnnctl.data.arrays.series import SeriesFile
-from cnnctl.data.form import InputSpec
 from cnnctl.data.images.scales import on_scale, scale_fault
+from cnnctl.data.preprocessing import InputSpec
 from cnnctl.data.store import (
     DiskStore,
     MemoryStore,
@@ -68,38 +68,38 @@ def engine_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(next((kind for kind in ENGINE_DTYPES if np.can_cast(stored, kind)), np.float64))
 
 
-def from_series(file: SeriesFile, form: InputSpec, reporter: Reporter) -> ArrayInMemory:
+def from_series(file: SeriesFile, spec: InputSpec, reporter: Reporter) -> ArrayInMemory:
     """Return a .ts file's series as an array, with the length of the model's input."""
-    return ArrayInMemory(series_samples(file, form, reporter), str(file))
+    return ArrayInMemory(series_samples(file, spec, reporter), str(file))
 
 
-def array_samples(array: ArrayFile | ArrayInMemory, form: InputSpec, rows: int) -> Iterator[Array]:
+def array_samples(array: ArrayFile | ArrayInMemory, spec: InputSpec, rows: int) -> Iterator[Array]:
     """Yield an array's checked samples in order, at most `rows` at a time."""
-    samples = _converted(array, form, rows)
-    return on_scale(samples, form.picture_scale, str(array)) if form.picture_scale else samples
+    samples = _converted(array, spec, rows)
+    return on_scale(samples, spec.picture_scale, str(array)) if spec.picture_scale else samples
 
 
-def _converted(array: ArrayFile | ArrayInMemory, form: InputSpec, rows: int) -> Iterator[Array]:
-    convert = converter(array.shape[1:], array.dtype, form, str(array))
+def _converted(array: ArrayFile | ArrayInMemory, spec: InputSpec, rows: int) -> Iterator[Array]:
+    convert = converter(array.shape[1:], array.dtype, spec, str(array))
     start = 0
     for chunk in array.chunks(rows):
         yield check_finite(convert(chunk), start, str(array))
         start += len(chunk)
 
 
-def array_store(array: ArrayFile, form: InputSpec, spill: Path, reporter: Reporter) -> Store:
+def array_store(array: ArrayFile, spec: InputSpec, spill: Path, reporter: Reporter) -> Store:
     """Return a store of all samples. One too large for memory reads the file in place if it can."""
     count = array.shape[0]
     sample = array.shape[1:]
     if isinstance(array, SeriesFile):
-        return MemoryStore(next(array_samples(from_series(array, form, reporter), form, count)))
+        return MemoryStore(next(array_samples(from_series(array, spec, reporter), spec, count)))
     rows = _rows_per_read(array)
-    convert = converter(sample, array.dtype, form, str(array))
+    convert = converter(sample, array.dtype, spec, str(array))
     dtype = convert(np.zeros((1, *sample), array.dtype)).dtype
-    samples = reporter.track("reading samples", array_samples(array, form, rows), count)
-    in_place = not array.fortran_order and possible_orders(sample, form.input_shape)
-    if fits_in_memory(count, form.input_shape, dtype) or not in_place or array.offset is None:
-        return collect(samples, count, form.input_shape, dtype, spill)
+    samples = reporter.track("reading samples", array_samples(array, spec, rows), count)
+    in_place = not array.fortran_order and possible_orders(sample, spec.input_shape)
+    if fits_in_memory(count, spec.input_shape, dtype) or not in_place or array.offset is None:
+        return collect(samples, count, spec.input_shape, dtype, spill)
     for _ in samples:  # Reading them once checks their values.
         pass
     stored = np.dtype((array.dtype, sample))
@@ -122,72 +122,72 @@ def _rows_per_read(array: ArrayFile) -> int:
 
 
 def converter(
-    sample: Shape, dtype: np.dtype[Any], form: InputSpec, origin: str
+    sample: Shape, dtype: np.dtype[Any], spec: InputSpec, origin: str
 ) -> Callable[[Array], Array]:
     """Return the function that makes samples of stored rows of this shape and dtype."""
     if dtype.kind in "US":
         raise InputError("holds text, but inputs must be numbers", file=origin)
-    if dtype.kind == "b" and form.white not in (None, 1):
+    if dtype.kind == "b" and spec.white not in (None, 1):
         raise InputError(
-            f"holds true and false, but the model's training data are pixels of 0–{form.white:g}; "
+            f"holds true and false, but the model's training data are pixels of 0–{spec.white:g}; "
             "scale them to that range",
             file=origin,
         )
-    if text := [column.name for column in form.columns if not column.is_number]:
+    if text := [column.name for column in spec.columns if not column.is_number]:
         raise InputError(
             f"the model was trained on text or dates in {listing(text)}; give it a table",
             file=origin,
         )
-    shape = form.input_shape
-    if not possible_orders(sample, shape) and can_resize(sample, dtype, form):
-        return _resizer(sample, form, origin)
-    if (rule := form.series) and _has_other_length(sample, form):
+    shape = spec.input_shape
+    if not possible_orders(sample, shape) and can_resize(sample, dtype, spec):
+        return _resizer(sample, spec, origin)
+    if (rule := spec.series) and _has_other_length(sample, spec):
         return lambda rows: np.stack(
             [fit_series(list(row.reshape(len(row), -1).T), shape[0], rule) for row in rows]
         )
-    order = choose_order(sample, shape, form.channels, origin)
+    order = choose_order(sample, shape, spec.channels, origin)
     return lambda rows: np.ascontiguousarray(arrange(rows, shape, order), engine_dtype(dtype))
 
 
-def _has_other_length(sample: Shape, form: InputSpec) -> bool:
+def _has_other_length(sample: Shape, spec: InputSpec) -> bool:
     """Return whether this is a series of another length, for a model trained on various lengths."""
-    is_free = bool(form.series and form.series.were_unequal) and bool(sample)
-    has_channels = is_free and (sample[1:] or (1,)) == form.input_shape[1:]
-    return has_channels and not possible_orders(sample, form.input_shape)
+    is_free = bool(spec.series and spec.series.were_unequal) and bool(sample)
+    has_channels = is_free and (sample[1:] or (1,)) == spec.input_shape[1:]
+    return has_channels and not possible_orders(sample, spec.input_shape)
 
 
-def can_resize(sample: Shape, dtype: np.dtype[Any], form: InputSpec) -> bool:
+def can_resize(sample: Shape, dtype: np.dtype[Any], spec: InputSpec) -> bool:
     """Return whether these are 8-bit pictures, and the model's training pictures were resized."""
     has_channels = len(sample) == 3 and min(sample[0], sample[2]) <= MAX_IMAGE_CHANNELS
     is_picture = has_channels or (len(sample) == 2 and min(sample) > MAX_IMAGE_CHANNELS)
-    if form.bands:
-        is_picture = len(sample) == 3 and form.shape[2] in (sample[0], sample[2])
-    return bool(form.resize and form.white) and dtype == np.uint8 and is_picture
+    if spec.bands:
+        is_picture = len(sample) == 3 and spec.shape[2] in (sample[0], sample[2])
+    return bool(spec.resize and spec.white) and dtype == np.uint8 and is_picture
 
 
-def _resizer(sample: Shape, form: InputSpec, origin: str) -> Callable[[Array], Array]:
+def _resizer(sample: Shape, spec: InputSpec, origin: str) -> Callable[[Array], Array]:
     """Return the function that resizes rows of pictures to the model's input."""
     from cnnctl.data.images.pictures import resize_pixels
     from cnnctl.data.images.reader import picture_rule
 
-    if form.bands:
-        own = sample if sample[2] == form.shape[2] else (*sample[1:], sample[0])
+    if spec.bands:
+        own = sample if sample[2] == spec.shape[2] else (*sample[1:], sample[0])
     else:
         own = (*sample, 1) if len(sample) == 2 else infer_input(sample, None, origin)
-    if fault := scale_fault(None, form):
+    if fault := scale_fault(None, spec):
         raise InputError(fault, file=origin)
     order = choose_order(sample, own, None, origin)
-    rule = picture_rule(form, origin)
+    rule = picture_rule(spec, origin)
     return lambda rows: np.stack([resize_pixels(row, rule) for row in arrange(rows, own, order)])
 
 
-def is_one_sample(array: ArrayFile | ArrayInMemory, form: InputSpec) -> bool:
+def is_one_sample(array: ArrayFile | ArrayInMemory, spec: InputSpec) -> bool:
     """Return whether an array is a single sample without a batch axis."""
-    if possible_orders(array.shape[1:], form.input_shape):
+    if possible_orders(array.shape[1:], spec.input_shape):
         return False
-    if possible_orders(array.shape, form.input_shape) or _has_other_length(array.shape, form):
+    if possible_orders(array.shape, spec.input_shape) or _has_other_length(array.shape, spec):
         return True
-    return can_resize(array.shape, array.dtype, form) and array.shape[0] > MAX_IMAGE_CHANNELS
+    return can_resize(array.shape, array.dtype, spec) and array.shape[0] > MAX_IMAGE_CHANNELS
 
 
 def check_finite(samples: Array, start: int, origin: str) -> Array:

@@ -23,7 +23,7 @@ from numpy.lib import format as npy
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
-from cnnctl.data.shared_files import CHANGED, Stamp, read_at, stamp
+from cnnctl.core.shared_files import CHANGED, Stamp, read_at, stamp
 
 IDX_NAME = re.compile(r"(idx\d(-\w+)?|-ubyte|\.idx)(\.gz)?$", re.IGNORECASE)
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

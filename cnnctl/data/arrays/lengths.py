@@ -8,10 +8,10 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
 from cnnctl.data.arrays.series import Series, SeriesFile
 from cnnctl.data.config import Lengths
-from cnnctl.data.form import InputSpec, SeriesRule
+from cnnctl.data.preprocessing import InputSpec, SeriesRule
 
 
-def series_form(file: SeriesFile, lengths: Lengths, shape: Shape | None) -> InputSpec:
+def series_spec(file: SeriesFile, lengths: Lengths, shape: Shape | None) -> InputSpec:
     """Return the input spec for training series. By default it has the longest one's length."""
     channels = map(np.concatenate, zip(*file.series, strict=True))
     known = [values[~np.isnan(values)] for values in channels]
@@ -26,15 +26,15 @@ def _count_other_lengths(file: SeriesFile, length: int) -> int:
     return sum(max(map(len, series)) != length for series in file.series)
 
 
-def series_samples(file: SeriesFile, form: InputSpec, reporter: Reporter) -> Array:
+def series_samples(file: SeriesFile, spec: InputSpec, reporter: Reporter) -> Array:
     """Return a file's series as [series, length, channels], at the length of the model's input."""
-    rule = form.series
+    rule = spec.series
     channels = file.shape[2]
-    wanted = len(rule.means) if rule else form.shape[-1] if len(form.shape) == 2 else channels
+    wanted = len(rule.means) if rule else spec.shape[-1] if len(spec.shape) == 2 else channels
     if channels != wanted:
         message = f"has {counted(channels, 'channel')}, but the model takes {wanted}"
         raise InputError(message, file=file.path)
-    length = form.shape[0] if rule and form.shape[1:] == [channels] else file.shape[1]
+    length = spec.shape[0] if rule and spec.shape[1:] == [channels] else file.shape[1]
     others = _count_other_lengths(file, length)
     gaps = sum(int(np.isnan(values).sum()) for series in file.series for values in series)
     if rule is None:
@@ -42,7 +42,7 @@ def series_samples(file: SeriesFile, form: InputSpec, reporter: Reporter) -> Arr
             raise InputError(
                 f"has {'gaps' if gaps else 'series of unequal lengths'}, but only a model trained "
                 "on a .ts file takes those; give it whole series of "
-                f"{format_shape(form.input_shape)}",
+                f"{format_shape(spec.input_shape)}",
                 file=file.path,
             )
         rule = SeriesRule(lengths="stretch", were_unequal=False, means=[0.0] * channels)

@@ -9,9 +9,9 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.core.shared_files import stamp
 from cnnctl.core.text import counted
 from cnnctl.data.arrays.files import LARGEST_VALUE, ArrayFile
-from cnnctl.data.shared_files import stamp
 from cnnctl.data.tables.dates import parse_times
 from cnnctl.data.targets import RawTargets
 

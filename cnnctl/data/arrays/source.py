@@ -8,7 +8,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
 from cnnctl.data.arrays.files import ArrayFile, archive_members, is_array_file, open_array
 from cnnctl.data.arrays.series import is_series_file, read_series
-from cnnctl.data.collection import CAMEL_HUMP, ROLE_WORDS, Collection, SplitName, role_of, words
+from cnnctl.data.collection import CAMEL_HUMP, SPLIT_WORDS, Collection, SplitName, split_of, words
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.images.folders import entries
 from cnnctl.data.targets import RawTargets
@@ -25,19 +25,19 @@ def array_files(folder: Path) -> list[str]:
     return [name for name in names if name not in packed and not name.lower().endswith(".npz")]
 
 
-def series_parts(folder: Path, name: str | None = None) -> dict[SplitName, Path]:
+def series_files(folder: Path, name: str | None = None) -> dict[SplitName, Path]:
     """Return the .ts file of each split in a folder, such as X_TRAIN.ts and X_TEST.ts.
 
     If the folder holds several sets, `name` or else the folder's own name chooses one.
     """
     sets: dict[str, dict[SplitName, Path]] = {}
     for file in filter(is_series_file, map(Path, entries(folder)[1])):
-        set_name, role = _set_and_split(file.stem)
-        sets.setdefault(set_name, {})[role] = folder / file
+        set_name, split = _set_and_split(file.stem)
+        sets.setdefault(set_name, {})[split] = folder / file
     if len(sets) < 2:
         return next(iter(sets.values()), {})
     if (wanted := _set_and_split(name or folder.resolve().name)[0]) not in sets:
-        names = [parts.get("train", min(parts.values())).name for parts in sets.values()]
+        names = [files.get("train", min(files.values())).name for files in sets.values()]
         raise InputError(f"holds the series {listing(names)}; name the file to use", file=folder)
     return sets[wanted]
 
@@ -45,17 +45,17 @@ def series_parts(folder: Path, name: str | None = None) -> dict[SplitName, Path]
 def _set_and_split(stem: str) -> tuple[str, SplitName]:
     """Divide a file's stem into the set's name and the split, which its last such word names."""
     said = words(CAMEL_HUMP.sub(" ", stem))
-    last = max((place for place, word in enumerate(said) if word in ROLE_WORDS), default=None)
-    role = "train" if last is None else ROLE_WORDS[said.pop(last)]
-    return "".join(said), role
+    last = max((place for place, word in enumerate(said) if word in SPLIT_WORDS), default=None)
+    split = "train" if last is None else SPLIT_WORDS[said.pop(last)]
+    return "".join(said), split
 
 
 def open_arrays(source: SourceConfig, with_targets: bool) -> dict[SplitName, Collection]:
     """Open the splits of an array source. Without `with_targets`, its targets are never opened."""
     path = Path(source.inputs)
     if path.is_dir() and not array_files(path):
-        files = series_parts(path).items()
-        return {role: Collection(*read_series(file, with_targets)) for role, file in files}
+        files = series_files(path).items()
+        return {split: Collection(*read_series(file, with_targets)) for split, file in files}
     if not path.is_dir() and path.suffix.lower() != ".npz":
         if source.group is not None:
             raise InputError('has no columns for "group"; name a file with "groups"', file=path)
@@ -79,12 +79,12 @@ def open_arrays(source: SourceConfig, with_targets: bool) -> dict[SplitName, Col
     targets = _by_split(names, TARGET_WORDS, path) if with_targets else {}
     groups = _groups(source, names, member)
     return {
-        role: Collection(
+        split: Collection(
             member(name),
-            as_targets(member(targets[role])) if role in targets else None,
-            groups if role == "train" else None,
+            as_targets(member(targets[split])) if split in targets else None,
+            groups if split == "train" else None,
         )
-        for role, name in inputs.items()
+        for split, name in inputs.items()
     }
 
 
@@ -127,12 +127,12 @@ def _by_split(names: Sequence[str], kinds: Sequence[str], path: Path) -> dict[Sp
     """Return, for each split, the name that best matches one of the words in `kinds`."""
     ranked: dict[SplitName, list[tuple[tuple[int, int], str]]] = {}
     for name in names:
-        said = [word for word in words(name.replace("arr_", "arr")) if word not in ROLE_WORDS]
+        said = [word for word in words(name.replace("arr_", "arr")) if word not in SPLIT_WORDS]
         ranks = [kinds.index(word) for word in said if word in kinds]
         is_target = any(word in TARGET_WORDS for word in said)
         if ranks and is_target == (kinds is TARGET_WORDS) and "names" not in said:
             rank = (len(said), min(ranks))
-            ranked.setdefault(role_of(name) or "train", []).append((rank, name))
+            ranked.setdefault(split_of(name) or "train", []).append((rank, name))
     for candidates in ranked.values():
         best = [name for rank, name in candidates if rank == min(candidates)[0]]
         if len(best) > 1:
@@ -141,4 +141,4 @@ def _by_split(names: Sequence[str], kinds: Sequence[str], path: Path) -> dict[Sp
                 '"inputs" and "targets" as separate files',
                 file=path,
             )
-    return {role: min(candidates)[1] for role, candidates in ranked.items()}
+    return {split: min(candidates)[1] for split, candidates in ranked.items()}

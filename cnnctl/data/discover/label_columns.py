@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
-from cnnctl.data.collection import SplitName, letter_words, role_of
+from cnnctl.data.collection import SplitName, letter_words, split_of
 from cnnctl.data.discover.name_matching import names_picture, readings, without_zeros
 from cnnctl.data.images.folders import entries, folded, is_image_name
 from cnnctl.data.tables.numbers import is_number
@@ -24,7 +24,7 @@ NO_LABEL_WORDS = ID_WORDS | SUBJECT_WORDS | BOOKKEEPING_WORDS
 
 
 def find_file_column(
-    table: Table, columns: list[list[str]], inputs: Sequence[int], role: SplitName
+    table: Table, columns: list[list[str]], inputs: Sequence[int], split: SplitName
 ) -> tuple[int, Path] | None:
     """Find the column that names images near the table, and the folder of those images."""
     home = table.path.parent
@@ -51,7 +51,7 @@ def find_file_column(
         # Bare numbers match by chance, so they must be distinct and nearly all be found.
         is_bare = len(found) > 0.9 * len(cells) and (len(inputs) <= 3 or not cells[0].isdecimal())
         if is_bare or (has_suffixes and listings):
-            return position, _choose_folder(held, found, table.path, role)
+            return position, _choose_folder(held, found, table.path, split)
         if has_suffixes and len(inputs) == 1:
             raise InputError(
                 f"names images, such as {cells[0]}, but there are none in or below its folder; "
@@ -74,11 +74,11 @@ def _held(cells: list[str], listings: dict[Path, set[str]]) -> dict[Path, set[st
 
 
 def _choose_folder(
-    held: dict[Path, set[str]], found: set[str], table: Path, role: SplitName
+    held: dict[Path, set[str]], found: set[str], table: Path, split: SplitName
 ) -> Path:
     """Choose the folder with most of the names, or the table's own if they are spread below it."""
     ranks = {
-        folder: _rank(folder, table, role)
+        folder: _rank(folder, table, split)
         for folder, names in held.items()
         if len(names) > len(found) / 2
     }
@@ -94,13 +94,13 @@ def _choose_folder(
     return best[0]
 
 
-def _rank(folder: Path, table: Path, role: SplitName) -> tuple[bool, ...]:
+def _rank(folder: Path, table: Path, split: SplitName) -> tuple[bool, ...]:
     """Rank a folder by its name, since `train/1.png` and `test/1.png` may both be there."""
     path = str(folder.relative_to(table.parent))
-    words, own_role = set(letter_words(path)), role_of(table.stem) or role
+    words, own_split = set(letter_words(path)), split_of(table.stem) or split
     return (
-        role_of(path) == own_role,
-        role_of(path) is None,
+        split_of(path) == own_split,
+        split_of(path) is None,
         bool(words & set(letter_words(table.stem))),
         folder == table.parent,
         bool(words) and words <= IMAGE_WORDS,
@@ -142,7 +142,7 @@ def obvious_labels(table: Table, columns: list[list[str]], file: int) -> list[in
         position
         for position in others
         if not NO_LABEL_WORDS.intersection(words[position])
-        and not all(map(role_of, set(columns[position])))
+        and not all(map(split_of, set(columns[position])))
         and (
             len(set(columns[position])) <= len(columns[file]) / 2 or is_number(columns[position][0])
         )

@@ -4,16 +4,16 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cnnctl.data.collection import ROLE_WORDS
+from cnnctl.data.collection import SPLIT_WORDS
 from cnnctl.data.discover.listing import below, common_folder, stem
 from cnnctl.data.discover.mask_detection import are_binary
 from cnnctl.data.discover.names import MASK_AFFIX, MASK_WORDS
 from cnnctl.data.discover.pairing import Words, extra_words
+from cnnctl.data.masks.coding import MAX_CLASSES
 
 MASK_WORD = re.compile(f"{MASK_WORDS}|ground|truth")
 ANNOTATOR_WORD = re.compile("manual|(st|nd)(ho)?|annotator|expert|observer|rater|reader")
 """With such a word, as in `_manual2` or `_2ndHO`, masks are different people's opinions."""
-MAX_CLASSES = 254
 
 
 def layer_labels(root: Path, masks: Mapping[str, Sequence[str]]) -> dict[str, str | None]:
@@ -49,7 +49,7 @@ def layer_labels(root: Path, masks: Mapping[str, Sequence[str]]) -> dict[str, st
 
 def _class_name(tag: Words, shared: set[str]) -> str:
     """Return the words of a tag that tell masks apart, and speak neither of masks nor of splits."""
-    own = [word for word in tag if word not in shared and word not in ROLE_WORDS]
+    own = [word for word in tag if word not in shared and word not in SPLIT_WORDS]
     return " ".join(word for word in own if not MASK_WORD.fullmatch(word))
 
 
@@ -61,7 +61,7 @@ def _are_classes(sets: list[list[str]], is_numbered_mask: bool) -> bool:
     """Return whether the names that each picture's masks add to its own are those of classes."""
     names = {name for own in sets for name in own}
     is_repeated = 2 * len(names) <= sum(map(len, sets))
-    if "" in names or not is_repeated or not 1 < len(names) <= MAX_CLASSES:
+    if "" in names or not is_repeated or not 1 < len(names) < MAX_CLASSES:
         return False
     if not any(character.isdigit() for name in names for character in name):
         return True

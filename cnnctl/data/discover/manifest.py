@@ -17,16 +17,13 @@ from cnnctl.data.discover.listing import below
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.targets import RawTargets
 
-BACKGROUND = "background"
-"""A row with this label and no mask says that nothing is marked in its picture."""
-
 
 class Row(NamedTuple):
     """A picture and what is known of it. Paths are names as a `Listing` has them."""
 
     image: str
     label: str | None = None
-    """The picture's class, or the class of this row's mask."""
+    """The class of the picture or of its mask. Without a mask, `background` marks nothing."""
     mask: str | None = None
     """A mask picture or an annotation file. The rows of one picture are laid over each other."""
     group: str | None = None

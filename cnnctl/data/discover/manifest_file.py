@@ -11,10 +11,11 @@ from cnnctl.core.files import replace_atomically
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing as listed
 from cnnctl.data.archives import in_archive, on_disk
-from cnnctl.data.collection import SplitName, role_of
+from cnnctl.data.collection import SplitName, split_of
 from cnnctl.data.discover.listing import Listing, name_from, parent
-from cnnctl.data.discover.manifest import BACKGROUND, Manifest, Row
+from cnnctl.data.discover.manifest import Manifest, Row
 from cnnctl.data.discover.name_matching import find_names, names_picture
+from cnnctl.data.masks.coding import BACKGROUND
 from cnnctl.data.tables.csv_writer import FORMULA_MARKS, without_formula
 from cnnctl.data.tables.dialect import open_table
 from cnnctl.data.tables.table import Table
@@ -83,7 +84,7 @@ def _unzipped(root: Path, name: str, reporter: Reporter) -> str:
 
 
 def _splits(table: Table, cells: list[str]) -> list[SplitName]:
-    splits = {cell: role_of(cell or "train") for cell in set(cells)}
+    splits = {cell: split_of(cell or "train") for cell in set(cells)}
     if unknown := sorted(repr(cell) for cell, split in splits.items() if split is None):
         message = f"column 'split' holds {listed(unknown, 5)}; give each row train, val or test"
         raise InputError(message, file=table.path)

@@ -1,14 +1,12 @@
 """Telling masks, which mark regions in pictures, from the pictures themselves."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
-from cnnctl.core.arrays import Array
+from cnnctl.core.arrays import Array, thinned
 from cnnctl.core.errors import InputError
 from cnnctl.data.discover.listing import (
     Listing,
@@ -21,8 +19,6 @@ from cnnctl.data.discover.listing import (
 from cnnctl.data.discover.names import MASK_AFFIX, MASK_FOLDER, names_masks, names_pictures
 from cnnctl.data.images.pictures import decode_unscaled, inspect
 from cnnctl.data.scans.pictures import one_picture
-
-Item = TypeVar("Item")
 
 SAMPLED_FILES = 8
 MAX_SIDE = 512
@@ -51,9 +47,7 @@ def named_as_masks(names: Sequence[str]) -> dict[str, list[str]]:
     for folder, files in grouped_by_folder(names).items():
         if (root := mask_root(folder)) and len(root) > len(outer):
             found[root] += files
-        elif MASK_FOLDER.search(
-            "\n".join(files).lower()
-        ):  # One search spares most files their own.
+        elif MASK_FOLDER.search("\n".join(files).lower()):  # One search rules out most folders.
             found[""] += filter(_has_mask_word, files)
     return {root: files for root, files in found.items() if files}
 
@@ -101,23 +95,20 @@ def _are_masks_of(root: Path, names: list[str], photos: dict[str, str]) -> bool:
 
 def are_flat(root: Path, pairs: Sequence[tuple[str, str]]) -> bool:
     """Return whether, in pairs of a mask and its picture, only the masks are flat regions."""
-    shares = [[_flat_pixels(root / name)[1].mean() for name in pair] for pair in _some(pairs)]
+    some = thinned(pairs, SAMPLED_FILES)
+    shares = [[_flat_pixels(root / name)[1].mean() for name in pair] for pair in some]
     mask, picture = np.median(shares, axis=0)
     return bool(mask > MIN_FLAT_SHARE and 1 - mask < (1 - picture) / 2)
 
 
 def are_binary(root: Path, masks: Sequence[str]) -> bool:
     """Return whether each mask marks only one thing against its background."""
-    for name in _some(masks):
+    for name in thinned(masks, SAMPLED_FILES):
         pixels, is_flat = _flat_pixels(root / name)
         counts = np.unique(pixels[is_flat], axis=0, return_counts=True)[1]
         if np.count_nonzero(counts > MIN_REGION_SHARE * len(pixels)) > 2:
             return False
     return True
-
-
-def _some(items: Sequence[Item]) -> Sequence[Item]:
-    return items[:: math.ceil(len(items) / SAMPLED_FILES)]
 
 
 def _flat_pixels(path: Path) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
-from cnnctl.data.collection import role_of
+from cnnctl.data.collection import split_of
 from cnnctl.data.images.folders import ImageFiles, find_images, folded, is_image_name
 from cnnctl.data.labels import natural_key
 
@@ -133,10 +133,10 @@ class _FileFinder:
         """
         if other is None or len(own := self._parts[name]) <= shared:
             return False
-        roles = {role_of(other), role_of(own[-shared - 1])}
+        splits = {split_of(other), split_of(own[-shared - 1])}
         is_below = len(own) - shared > len(self._above)
         is_beside = is_below and other in self._folders and other not in own[:-shared]
-        return is_beside or (len(roles) > 1 and None not in roles)
+        return is_beside or (len(splits) > 1 and None not in splits)
 
     def _index(self, spelling: Callable[[str], str]) -> dict[Parts, list[str]]:
         """Return the files by each ending of their paths, with and without the extension."""

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from cnnctl.data.collection import ROLE_WORDS, SplitName, letter_words, role_of
+from cnnctl.data.collection import SPLIT_WORDS, SplitName, letter_words, split_of
 from cnnctl.data.discover.listing import Listing, basename
 
 MASK_WORDS = (
@@ -33,7 +33,7 @@ def split_named(name: str) -> SplitName | None:
     """Return the split that one name speaks of, even in a joined word such as `trainannot`."""
     start = re.match("train|test|val", name.lower())
     is_joined = start and (names_masks(name) or names_pictures(name))
-    return role_of(name) or (role_of(start[0]) if start and is_joined else None)
+    return split_of(name) or (split_of(start[0]) if start and is_joined else None)
 
 
 @lru_cache(maxsize=1024)
@@ -47,7 +47,7 @@ def split_folders(listing: Listing, folder: str = "") -> dict[SplitName, str]:
     folder = listing.unwrapped(folder)
     # Of `test` and `test_extra`, the shorter name is the split.
     longest_first = sorted(listing.subfolders(folder), key=len, reverse=True)
-    splits = {split: each for each in longest_first if (split := role_of(basename(each)))}
+    splits = {split: each for each in longest_first if (split := split_of(basename(each)))}
     return splits if _are_splits(listing, splits) else {"train": folder}
 
 
@@ -58,7 +58,9 @@ def _are_splits(listing: Listing, folders: dict[SplitName, str]) -> bool:
     """
     if "train" not in folders:
         return False
-    words = [frozenset(letter_words(basename(each))) - set(ROLE_WORDS) for each in folders.values()]
+    words = [
+        frozenset(letter_words(basename(each))) - set(SPLIT_WORDS) for each in folders.values()
+    ]
     if len(set(words)) < len(words):  # They are named alike, as `seg_train` and `seg_test` are.
         return True
     training = listing.unwrapped(folders["train"])

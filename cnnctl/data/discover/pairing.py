@@ -113,9 +113,8 @@ def _words(text: str) -> Words:
 
 def _without_common_words(pictures: list[str], masks: list[str]) -> Keys:
     """Match `21_training` with `21_manual1`, or `img_7` with `seg_007`."""
-    return _distinctive_words(pictures), _distinctive_words(
-        [MASK_AFFIX.sub("", own) for own in masks]
-    )
+    bare = [MASK_AFFIX.sub("", own) for own in masks]
+    return _distinctive_words(pictures), _distinctive_words(bare)
 
 
 def _distinctive_words(stems: list[str]) -> list[Words]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from cnnctl.core.arrays import thinned
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import counted
 from cnnctl.core.text import listing as listed
@@ -41,7 +42,7 @@ class NoLayoutError(InputError):
             ("label", "mask") if masks or "labels" not in listing.query.wanted else ("label",)
         )
         rows = self.template.rows
-        shown = format_manifest(rows[:: 1 + len(rows) // SHOWN_ROWS], self.columns)
+        shown = format_manifest(thinned(rows, SHOWN_ROWS), self.columns)
         lines = [
             ".\nAlso, ".join(reasons or [_missing(listing, masks)]) + ".",
             "It holds:",

@@ -200,6 +200,5 @@ def _explains_all(fit: _Fit, listing: Listing, reasons: list[str]) -> bool:
 
 def _reads_more(one: Manifest, other: Manifest) -> bool:
     """Return whether a manifest rests on a file that the other ignores, and not the reverse."""
-    return not all(map(other.explains, one.annotation_files)) and all(
-        map(one.explains, other.annotation_files)
-    )
+    reads_all_of_other = all(map(one.explains, other.annotation_files))
+    return reads_all_of_other and not all(map(other.explains, one.annotation_files))

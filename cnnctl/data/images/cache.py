@@ -6,11 +6,10 @@ new entry copies the other pictures from the old one and replaces it.
 """
 
 import json
-import math
 import os
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,10 +19,11 @@ from typing import IO
 
 import numpy as np
 
-from cnnctl.core.arrays import Array
+from cnnctl.core.arrays import Array, thinned
 from cnnctl.core.errors import RunError
 from cnnctl.core.machine import format_bytes
 from cnnctl.core.reporter import Reporter
+from cnnctl.core.shared_files import read_at, stamp
 from cnnctl.core.text import counted
 from cnnctl.core.version import VERSION
 from cnnctl.data.disk_cache import DiskCache, digest, mark_used, remove_entry
@@ -32,7 +32,6 @@ from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.pictures import PictureRule
 from cnnctl.data.images.raster import Level
 from cnnctl.data.scans.pictures import file_of, files_of
-from cnnctl.data.shared_files import read_at, stamp
 from cnnctl.data.store import CHUNK_BYTES, DiskStore, digests, positions_in
 
 FILE_RECORD = np.dtype([("state", "<u8"), ("file_hash", "<u8"), ("pixel_hash", "<u8")])
@@ -51,7 +50,7 @@ class CachedPictures:
     file: IO[bytes]
     records: Array
     """A `FILE_RECORD` for each image file."""
-    some_names: list[str]
+    some_names: Sequence[str]
     """File names from all over the set, which tell it from other sets in the same folder."""
     failures: dict[int, str]
     """Why each unreadable file failed, by its index."""
@@ -179,7 +178,7 @@ class _EntryWriter:
 
     def _write(self, file: IO[bytes]) -> CachedPictures:
         names = self._images.names
-        some_names = names[:: math.ceil(len(names) / NOTED_NAMES)]
+        some_names = thinned(names, NOTED_NAMES)
         new = CachedPictures(file, np.zeros(len(names), FILE_RECORD), some_names, {}, {})
         new.records["state"] = self._states
         if self._old:

@@ -10,13 +10,12 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter, Skipped
 from cnnctl.core.text import counted
-from cnnctl.data.form import InputSpec
 from cnnctl.data.images.cache import cached_pixels, is_intact
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.raster import Level
 from cnnctl.data.images.reader import in_stored_units, note_gaps, picture_rule
 from cnnctl.data.images.scales import require_scale
-from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.preprocessing import InputSpec, Preprocessing
 from cnnctl.data.store import DiskStore, Store, collect, fits_in_memory
 
 MAX_HELD_BYTES = 64 << 20
@@ -45,10 +44,10 @@ class StoredImages(NamedTuple):
 
 
 def image_store(
-    images: ImageFiles, form: InputSpec, skip_unreadable: bool, cache: Path, reporter: Reporter
+    images: ImageFiles, spec: InputSpec, skip_unreadable: bool, cache: Path, reporter: Reporter
 ) -> StoredImages:
     """Decode a set through the cache, and report every file that cannot be read."""
-    rule = picture_rule(form, str(images))
+    rule = picture_rule(spec, str(images))
     entry = cached_pixels(images, rule, cache, reporter)
     failures = entry.failures
     count = len(images.names) - len(failures)
@@ -65,7 +64,7 @@ def image_store(
         paths = images.paths()
         faults = {paths[index]: fault for index, fault in failures.items()}
         reporter.notice(Skipped.of(f"{images}: skipped, since {heading}:{lines}", faults))
-    convert = partial(in_stored_units, form=form)
+    convert = partial(in_stored_units, spec=spec)
     store: Store = DiskStore(
         entry.file, 0, count, rule.stored, convert, partial(is_intact, entry.file)
     )
@@ -74,8 +73,8 @@ def image_store(
     readable = np.ones(len(images.names), bool)
     readable[list(failures)] = False
     levels = dict(sorted(entry.levels.items()))
-    if isinstance(form, Preprocessing):  # Otherwise the scale is being learnt from these images.
-        require_scale(images, readable, levels, form)
+    if isinstance(spec, Preprocessing):  # Otherwise the scale is being learnt from these images.
+        require_scale(images, readable, levels, spec)
     note_gaps(images.names, levels, reporter)
     identities = entry.records["pixel_hash"][readable] if store.dtype == rule.dtype else None
     return StoredImages(store, readable, levels, entry.records["file_hash"][readable], identities)

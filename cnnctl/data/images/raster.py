@@ -25,7 +25,7 @@ FIRST_SIDEWAYS = 5
 """EXIF orientations from this one on swap height and width."""
 OPAQUE_ALPHAS = (1, 255, 4095, DEEP_WHITE)
 
-Kind = Literal["bytes", "counts", "fractions", "measures"]
+NumberKind = Literal["bytes", "counts", "fractions", "measures"]
 """A file holds 8-bit pixels, whole numbers of 0–65535, floats of 0–1, or any other numbers."""
 ExtraBand = Literal["alpha", "premultiplied", "sure alpha", "unnamed"]
 """What a file calls the band after its colours. Only TIFFs say "alpha" of measured bands too."""
@@ -34,7 +34,7 @@ ExtraBand = Literal["alpha", "premultiplied", "sure alpha", "unnamed"]
 class Level(NamedTuple):
     """The range of the values in a picture of more than 8 bits."""
 
-    kind: Kind
+    kind: NumberKind
     low: float
     high: float
     peak: float
@@ -116,7 +116,7 @@ class Raster:
             return Level("measures", low, high, peak, None, self.has_gaps, is_scan=True)
         if values.dtype.kind == "f":
             is_fraction = low >= -OVERSHOOT and high <= 1 + OVERSHOOT
-            kind: Kind = "fractions" if is_fraction else "measures"
+            kind: NumberKind = "fractions" if is_fraction else "measures"
             return Level(kind, low, high, peak, None, self.has_gaps)
         kind = "counts" if low >= 0 and high <= DEEP_WHITE else "measures"
         # A picture that was widened from 8 bits shows it by the steps between its values.

@@ -11,13 +11,13 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.archives import in_archive
-from cnnctl.data.form import InputSpec
 from cnnctl.data.images.decoding import decode_all
 from cnnctl.data.images.in_memory import PictureSource
 from cnnctl.data.images.pictures import PictureRule, decode
 from cnnctl.data.images.raster import DEEP_WHITE, Level
 from cnnctl.data.images.rows import PictureRows
 from cnnctl.data.images.scales import scale_fault, scale_faults
+from cnnctl.data.preprocessing import InputSpec
 
 MAX_INPUT_PIXELS = 4096 * 4096
 
@@ -25,17 +25,17 @@ MAX_INPUT_PIXELS = 4096 * 4096
 class PictureReader:
     """Reads pictures as one model's samples. It keeps no state, so threads may share it."""
 
-    def __init__(self, form: InputSpec, origin: str = "the images") -> None:
+    def __init__(self, spec: InputSpec, origin: str = "the images") -> None:
         """Raise an error that names `origin` if the model takes no pictures."""
-        self._form = form
-        self.rule = picture_rule(form, origin)
+        self._spec = spec
+        self.rule = picture_rule(spec, origin)
 
     def read(self, source: PictureSource, reporter: Reporter) -> Array:
         """Return one picture's sample, or raise an error that names the picture."""
         pixels, level = decode(source, self.rule)
         self._require_scale(level, source)
         note_gaps([source], {0: level} if level else {}, reporter)
-        return in_stored_units(pixels, self._form)
+        return in_stored_units(pixels, self._spec)
 
     def read_all(
         self, sources: Sequence[PictureSource], failures: list[InputError], reporter: Reporter
@@ -46,11 +46,11 @@ class PictureReader:
         """
         with_gaps: dict[int, Level] = {}
         for decoded in decode_all(sources, self.rule, may_fork=False):
-            faults = decoded.failures | scale_faults(decoded.indices, decoded.levels, self._form)
+            faults = decoded.failures | scale_faults(decoded.indices, decoded.levels, self._spec)
             for index in sorted(faults):
                 failures.append(InputError(faults[index], file=in_archive(str(sources[index]))))
             with_gaps |= {index: level for index, level in decoded.levels.items() if level.has_gaps}
-            samples = zip(decoded.indices, in_stored_units(decoded.pixels, self._form), strict=True)
+            samples = zip(decoded.indices, in_stored_units(decoded.pixels, self._spec), strict=True)
             yield from ((index, sample) for index, sample in samples if index not in faults)
         note_gaps(sources, with_gaps, reporter)
 
@@ -61,20 +61,20 @@ class PictureReader:
         return rows
 
     def _require_scale(self, level: Level | None, source: PictureSource) -> None:
-        if fault := scale_fault(level, self._form):
+        if fault := scale_fault(level, self._spec):
             raise InputError(fault, file=str(source))
 
 
-def picture_rule(form: InputSpec, origin: str) -> PictureRule:
+def picture_rule(spec: InputSpec, origin: str) -> PictureRule:
     """Return the rule by which pictures are decoded for a model."""
-    shape = form.input_shape
+    shape = spec.input_shape
     if len(shape) != 3 or math.prod(shape[:2]) * max(3, shape[2]) > 3 * MAX_INPUT_PIXELS:
         raise InputError(
             f"images need an input of [height, width, channels], of at most {MAX_INPUT_PIXELS:,} "
             f"pixels of 3 channels, but the network's is {format_shape(shape)}",
             file=origin,
         )
-    if form.white is None and form.resize is None:
+    if spec.white is None and spec.resize is None:
         raise InputError(
             "the model's training data were not pixels of 0–1, 0–255 or 0–65535, so a picture "
             "cannot be put on their scale; give it arrays like them",
@@ -82,17 +82,17 @@ def picture_rule(form: InputSpec, origin: str) -> PictureRule:
         )
     return PictureRule(
         shape,
-        form.resize or "stretch",
-        deep=form.white == DEEP_WHITE,
-        measured=form.white is None,
-        bands=form.bands or shape[2] not in (1, 3),
-        colour_profiles=form.colour_profiles,
+        spec.resize or "stretch",
+        deep=spec.white == DEEP_WHITE,
+        measured=spec.white is None,
+        bands=spec.bands or shape[2] not in (1, 3),
+        colour_profiles=spec.colour_profiles,
     )
 
 
-def in_stored_units(pixels: Array, form: InputSpec) -> Array:
+def in_stored_units(pixels: Array, spec: InputSpec) -> Array:
     """Scale decoded pixels to 0–1 if the model was trained on arrays of that range."""
-    return pixels / np.float32(255) if form.white == 1 else pixels
+    return pixels / np.float32(255) if spec.white == 1 else pixels
 
 
 def note_gaps(

@@ -13,11 +13,10 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import counted, listing
-from cnnctl.data.form import InputSpec, PictureScale
 from cnnctl.data.images.folders import ImageFiles
-from cnnctl.data.images.raster import DEEP_WHITE, OVERSHOOT, Kind, Level
+from cnnctl.data.images.raster import DEEP_WHITE, OVERSHOOT, Level, NumberKind
 from cnnctl.data.normalization import Statistics
-from cnnctl.data.preprocessing import Preprocessing
+from cnnctl.data.preprocessing import InputSpec, PictureScale, Preprocessing
 from cnnctl.data.store import Store
 
 LOWER_WHITES = (1, 255, 1023, 4095)
@@ -63,7 +62,7 @@ def learn_scale(
         return None
     eight_bit = [index for index in np.flatnonzero(readable).tolist() if index not in levels]
     _require_one_scale(images, eight_bit, levels, white)
-    kinds: set[Kind] = {level.kind for level in levels.values()}
+    kinds: set[NumberKind] = {level.kind for level in levels.values()}
     low, high, peaks = (
         [getattr(level, name) * _unit(level, white) for level in levels.values()]
         for name in ("low", "high", "peak")
@@ -162,10 +161,10 @@ def _has_gap_at(peaks: Array, white: float) -> bool:
 
 
 def require_scale(
-    images: ImageFiles, readable: Array, levels: Mapping[int, Level], form: InputSpec
+    images: ImageFiles, readable: Array, levels: Mapping[int, Level], spec: InputSpec
 ) -> None:
     """Refuse a set that has pictures on another scale than the training pictures."""
-    if faults := scale_faults(np.flatnonzero(readable).tolist(), levels, form):
+    if faults := scale_faults(np.flatnonzero(readable).tolist(), levels, spec):
         lines = [f"\n  {images.names[index]}: {fault}" for index, fault in faults.items()]
         raise InputError(
             f"has {counted(len(faults), 'image')} that the model cannot take:"
@@ -175,27 +174,27 @@ def require_scale(
 
 
 def scale_faults(
-    indices: Iterable[int], levels: Mapping[int, Level], form: InputSpec
+    indices: Iterable[int], levels: Mapping[int, Level], spec: InputSpec
 ) -> dict[int, str]:
     """Return the `scale_fault` of each of these files that has one, by index."""
-    eight_bit = scale_fault(None, form)
-    faults = ((i, scale_fault(levels[i], form) if i in levels else eight_bit) for i in indices)
+    eight_bit = scale_fault(None, spec)
+    faults = ((i, scale_fault(levels[i], spec) if i in levels else eight_bit) for i in indices)
     return {index: fault for index, fault in faults if fault}
 
 
-def scale_fault(level: Level | None, form: InputSpec) -> str | None:
+def scale_fault(level: Level | None, spec: InputSpec) -> str | None:
     """Return why a picture is not on the scale of a model's training pictures, or None if it is."""
-    scale = form.picture_scale
-    if form.white in (1, 255):
+    scale = spec.picture_scale
+    if spec.white in (1, 255):
         scale = PictureScale(kinds=["bytes"], low=0.0, high=255.0, dimmest=0.0)
-    elif scale is None and isinstance(form, Preprocessing):  # Old models stored only their range.
-        kinds: list[Kind] = ["counts"]
-        scale = PictureScale(kinds=kinds, low=min(form.low), high=max(form.high), dimmest=0.0)
+    elif scale is None and isinstance(spec, Preprocessing):  # Old models stored only their range.
+        kinds: list[NumberKind] = ["counts"]
+        scale = PictureScale(kinds=kinds, low=min(spec.low), high=max(spec.high), dimmest=0.0)
         if level and level.kind == "fractions":  # Such a model may have been trained on floats.
             return None
-    if scale is None or _is_on_scale(level, scale, form.white):
+    if scale is None or _is_on_scale(level, scale, spec.white):
         return None
-    unit = DEEP_WHITE if form.white and scale.kinds == ["fractions"] else 1
+    unit = DEEP_WHITE if spec.white and scale.kinds == ["fractions"] else 1
     return _other_scale_message(_describe_range([level]), scale.low / unit, scale.high / unit)
 
 

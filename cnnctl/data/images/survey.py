@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from statistics import median
 
 import numpy as np
 
-from cnnctl.core.arrays import Shape
+from cnnctl.core.arrays import Shape, thinned
 from cnnctl.core.errors import InputError
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.pictures import PictureFacts, inspect
@@ -55,8 +56,8 @@ def survey_images(images: ImageFiles) -> ImageSurvey:
     return ImageSurvey((*size, channels), count == len(facts), levels, has_bands)
 
 
-def _inspect_some(paths: list[str]) -> list[PictureFacts]:
-    paths = paths[:: math.ceil(len(paths) / MAX_SURVEYED_FILES)]
+def _inspect_some(paths: Sequence[str]) -> list[PictureFacts]:
+    paths = thinned(paths, MAX_SURVEYED_FILES)
     facts: list[PictureFacts] = []
     decoded_values = 0
     for index in np.random.default_rng(0).permutation(len(paths)):

@@ -41,8 +41,8 @@ def read_close_up(path: str, thumbnail: Array) -> Array | None:
         facts = inspect(path)
         if min(facts.height, facts.width) < MIN_SIDE:
             return None
-        splits = min(facts.height, MAX_SIDE), min(facts.width, MAX_SIDE)
-        shape, is_deep = (*splits, facts.shown or facts.bands), facts.level is not None
+        size = min(facts.height, MAX_SIDE), min(facts.width, MAX_SIDE)
+        shape, is_deep = (*size, facts.shown or facts.bands), facts.level is not None
         rule = PictureRule(shape, "stretch", deep=False, measured=is_deep, bands=not facts.shown)
         picture = decode(path, rule)[0]
     except InputError:

@@ -10,11 +10,11 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.collection import Collection, TableRows
-from cnnctl.data.form import InputSpec
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.leaks.name_keys import NO_GROUP as NO_GROUP
 from cnnctl.data.leaks.name_keys import hash_values, names_hold_targets
 from cnnctl.data.leaks.thumbnails import SIDE, make_thumbnails, measure_colours
+from cnnctl.data.preprocessing import InputSpec
 from cnnctl.data.sample_set import SampleSet
 from cnnctl.data.splits.splitter import link_groups
 from cnnctl.data.store import HASH_BYTES, Store, quick_digests, sample_digests
@@ -97,7 +97,7 @@ def plain_fingerprints(cells: Array, groups: Array | None = None) -> Fingerprint
 def take_fingerprints(
     collection: Collection,
     loaded: SampleSet,
-    form: InputSpec,
+    spec: InputSpec,
     strata: Array | None,
     cache: Path,
     reporter: Reporter,
@@ -106,7 +106,7 @@ def take_fingerprints(
     inputs, store = collection.inputs, loaded.store
     fingerprints = plain_fingerprints(loaded.identities, loaded.groups)
     if isinstance(inputs, ImageFiles):
-        views, rows = _small_store(inputs, loaded, form, cache, reporter)
+        views, rows = _small_store(inputs, loaded, spec, cache, reporter)
         names = as_bytes(inputs.names)[loaded.kept]
         return replace(
             fingerprints,
@@ -151,7 +151,7 @@ def as_in_format_2(fingerprints: Fingerprints, store: Store) -> Fingerprints:
 
 
 def _small_store(
-    images: ImageFiles, loaded: SampleSet, form: InputSpec, cache: Path, reporter: Reporter
+    images: ImageFiles, loaded: SampleSet, spec: InputSpec, cache: Path, reporter: Reporter
 ) -> tuple[Store, Array]:
     """Return a store of the files in one small size, and the row in it of each loaded sample.
 
@@ -160,10 +160,10 @@ def _small_store(
     from cnnctl.data.images.image_sets import image_store
     from cnnctl.data.images.reader import picture_rule
 
-    channels = form.shape[2] if picture_rule(form, str(images)).bands else 3
+    channels = spec.shape[2] if picture_rule(spec, str(images)).bands else 3
     fixed = {"shape": [SIDE, SIDE, channels], "resize": "stretch", "colour_profiles": True}
-    small = form.model_copy(update=fixed)
-    if small == form and not form.zoom:
+    small = spec.model_copy(update=fixed)
+    if small == spec and not spec.zoom:
         return loaded.store, np.arange(loaded.store.count)
     views = image_store(images, small, True, cache, Reporter(progress_to=reporter))
     return views.store, (np.cumsum(views.readable) - 1)[loaded.kept]

@@ -1,4 +1,4 @@
-"""The training history: every sample that a chain of runs has used, and the split it was in."""
+"""What is known of earlier runs: every sample that they used, and the split it was in."""
 
 import hashlib
 from dataclasses import dataclass, field, replace
@@ -8,6 +8,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.leaks.fingerprints import Fingerprints, plain_fingerprints
+from cnnctl.data.preprocessing import Preprocessing
 
 TRAINED, VALIDATED, TESTED, NEW = range(4)
 """The splits are numbered as in `SPLIT_NAMES`. A sample that was in several keeps the lowest."""
@@ -52,3 +53,22 @@ class TrainingHistory:
         return replace(
             self, fingerprints=self.fingerprints.select(rows), splits=self.splits[rows], inherited=0
         )
+
+
+@dataclass(frozen=True, eq=False)
+class ResumedRun:
+    """How a run had its data when it began."""
+
+    first_format: int
+    """The file format of the release that began the run. Later checkpoints carry it on."""
+    preprocessing: Preprocessing
+    """Its checkpoint stores this. For a fold that has not begun, it is the first fold's."""
+    splits: Array
+    """The split of each sample as an index into `SPLIT_NAMES`, with the training source first.
+
+    It is empty if the run folder does not record it."""
+
+    @property
+    def is_split_by_position(self) -> bool:
+        """Formats 1 and 2 shuffled the samples by their positions, and not by their content."""
+        return self.first_format < 3

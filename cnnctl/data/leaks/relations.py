@@ -138,14 +138,14 @@ class SampleRelations:
         """Return the samples of the training history that were in this split."""
         return self._count + np.flatnonzero(self._history.splits == split)
 
-    def marked(self, part: Split, start: int, trained: Array, reporter: Reporter) -> Split:
+    def marked(self, split: Split, start: int, trained: Array, reporter: Reporter) -> Split:
         """Return the split, whose source begins at `start`, with its group ids and leak flags."""
         learnt = None
         if gap := self._history.gap:
             reporter.notice(f"leaks cannot be counted, so the scores may flatter the model: {gap}")
         else:
             learnt = self.related(np.concatenate([trained, self.in_history(TRAINED)]))[start:]
-        return replace(part, all_learnt=learnt, all_group_ids=self.group_ids[start:])
+        return replace(split, all_learnt=learnt, all_group_ids=self.group_ids[start:])
 
     def report_groups(self, reporter: Reporter) -> None:
         """Tell the user of the groups that were found, and of any that are too large to be one."""
@@ -168,12 +168,12 @@ class SampleRelations:
                 "data.allow_leaks"
             )
 
-    def history(self, parts: Mapping[SplitName, Array]) -> TrainingHistory:
+    def history(self, numbers: Mapping[SplitName, Array]) -> TrainingHistory:
         """Return the training history of a model whose splits hold these samples."""
         earlier = self._history
         splits = np.full(self._count, NEW, np.uint8)
-        for role, samples in parts.items():
-            splits[samples] = SPLIT_NAMES.index(role)
+        for split, samples in numbers.items():
+            splits[samples] = SPLIT_NAMES.index(split)
         splits = np.concatenate([splits, earlier.splits])
         return replace(
             earlier, fingerprints=self.fingerprints, splits=splits, inherited=len(earlier.splits)
@@ -187,12 +187,8 @@ class SampleRelations:
     @cached_property
     def _identical(self) -> Array:
         """The index of the first sample that is identical to each."""
-        keys = (
-            []
-            if self._repeats_are_the_data
-            else [self.fingerprints.cells, self.fingerprints.values]
-        )
-        return link_groups(len(self.fingerprints), keys)
+        keys = [self.fingerprints.cells, self.fingerprints.values]
+        return link_groups(len(self.fingerprints), [] if self._repeats_are_the_data else keys)
 
     @cached_property
     def _matches(self) -> list[Match]:

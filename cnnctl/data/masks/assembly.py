@@ -38,7 +38,7 @@ class UnannotatedError(InputError):
     """Some pictures look unfinished, and the source does not say what to do with them."""
 
 
-class Layer(NamedTuple):
+class MaskLayer(NamedTuple):
     """One row of a manifest: a mask picture or an annotation file."""
 
     path: str
@@ -48,7 +48,7 @@ class Layer(NamedTuple):
 
 def assemble_masks(
     images: ImageFiles,
-    layers: Sequence[Sequence[Layer] | str],
+    layers: Sequence[Sequence[MaskLayer] | str],
     reporter: Reporter,
     skip_unreadable: bool = False,
     missing: MissingTargets = "stop",
@@ -83,7 +83,7 @@ def assemble_masks(
 class _Assembler:
     """Lays the layers of each picture over each other, and reads each annotation file once."""
 
-    def __init__(self, pictures: dict[str, Sequence[Layer] | str]) -> None:
+    def __init__(self, pictures: dict[str, Sequence[MaskLayer] | str]) -> None:
         self._pictures = pictures
         self._yolo_names = cache(class_names)
         self._files: dict[str, dict[str, Mask]] = {}
@@ -113,7 +113,7 @@ class _Assembler:
         fullest = max(masks, key=lambda mask: len(mask.shapes or ()))
         return replace(fullest, files=tuple(dict.fromkeys(files)), shapes=shapes)
 
-    def _read_layer(self, layer: Layer, picture: str) -> Mask:
+    def _read_layer(self, layer: MaskLayer, picture: str) -> Mask:
         path, label = layer
         if not is_annotation_name(path):
             cover = partial(_cover_marked, path)

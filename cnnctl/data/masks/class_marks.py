@@ -1,12 +1,11 @@
 """Telling the marks of classes from the blends of blurred edges and the numbers of objects."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from cnnctl.core.arrays import Array
+from cnnctl.core.arrays import Array, thinned
 from cnnctl.core.parallel import map_ahead
 from cnnctl.data.masks import edges
 from cnnctl.data.masks.census import MarkCounts, MarkTotals, count_marks, total_counts
@@ -80,7 +79,7 @@ def _with_blurred(marks: list[int], files: Sequence[MarkCounts]) -> list[int]:
     is_solid = (counts.flat > SOLID_SHARE * counts.pixels) & (counts.flat >= edges.MIN_REGION)
     marks = _with_distinct(marks, counts.keys[is_solid], edges.MAX_SHIFT * span)
     if span >= edges.MIN_SPAN:
-        some = files[:: math.ceil(len(files) / MAX_SMOOTHED_FILES)]
+        some = thinned(files, MAX_SMOOTHED_FILES)
         marks = _with_distinct(marks, _smooth_region_keys(some, span), MIN_SEPARATION * span)
     marks = marks or [int(counts.keys[0])]
     if len(marks) == 1:  # Thin lines have no inside, but their middles differ most from the rest.

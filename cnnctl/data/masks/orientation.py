@@ -4,7 +4,6 @@ EXIF may turn a picture whose mask has no EXIF. The mask was then drawn either o
 is stored or as it is shown, depending on the labelling program.
 """
 
-import math
 from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnnctl.core.arrays import Array
+from cnnctl.core.arrays import Array, thinned
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
@@ -31,7 +30,7 @@ MIN_EVIDENCE = 0.1
 """The outlines decide if the edges under them are about a tenth stronger one way than the other."""
 
 
-class _Fit(NamedTuple):
+class _SizeFit(NamedTuple):
     """The ways in which a mask's size fits its picture."""
 
     mask: Mask
@@ -47,13 +46,15 @@ def fit_masks(images: ImageFiles, masks: list[Mask | str], reporter: Reporter) -
         _fit(path, mask) if isinstance(mask, Mask) else mask
         for path, mask in zip(images.paths(), masks, strict=True)
     ]
-    fits = {n: fit for n, fit in zip(images.names, results, strict=True) if isinstance(fit, _Fit)}
+    fits = {
+        n: fit for n, fit in zip(images.names, results, strict=True) if isinstance(fit, _SizeFit)
+    }
     # One program made all masks, so those whose size decides vote for the others.
     votes = [fit.turns != (1,) for fit in fits.values() if fit.is_decisive]
     are_stored = 2 * sum(votes) > len(votes)
     unsure = {name: fit for name, fit in fits.items() if len(fit.turns) > 1}
     if unsure and len(set(votes)) != 1:
-        some = list(unsure.values())[:: math.ceil(len(unsure) / MAX_COMPARED)]
+        some = thinned(list(unsure.values()), MAX_COMPARED)
         evidence = fmean([each for each in map(_evidence_for_turn, some) if each] or [0])
         if abs(evidence) >= MIN_EVIDENCE:
             are_stored = evidence > 0
@@ -64,12 +65,12 @@ def fit_masks(images: ImageFiles, masks: list[Mask | str], reporter: Reporter) -
         )
     choice = -1 if are_stored else 0
     return [
-        replace(fit.mask, turn=fit.turns[choice]) if isinstance(fit, _Fit) else fit
+        replace(fit.mask, turn=fit.turns[choice]) if isinstance(fit, _SizeFit) else fit
         for fit in results
     ]
 
 
-def _fit(path: str, mask: Mask) -> _Fit | str:
+def _fit(path: str, mask: Mask) -> _SizeFit | str:
     try:
         picture = read_header(path)
         headers = [read_header(file) for file in mask.files if not is_annotation_name(file)]
@@ -78,7 +79,7 @@ def _fit(path: str, mask: Mask) -> _Fit | str:
         return prefix + error.message
     fitted = replace(mask, size=picture.size, picture=path)
     if mask.is_upright and not headers:
-        return _Fit(fitted, (1,), is_decisive=False)
+        return _SizeFit(fitted, (1,), is_decisive=False)
     sizes = [header.size for header in headers] or [mask.size if all(mask.size) else picture.size]
     expected = {1: picture.size}
     if all(header.orientation == 1 for header in headers):
@@ -90,10 +91,10 @@ def _fit(path: str, mask: Mask) -> _Fit | str:
             f"is {picture.size[1]} × {picture.size[0]} pixels, but its mask "
             f"{Path(mask.files[index]).name} is {sizes[index][1]} × {sizes[index][0]}"
         )
-    return _Fit(fitted, turns, len(turns) < len(expected))
+    return _SizeFit(fitted, turns, len(turns) < len(expected))
 
 
-def _evidence_for_turn(fit: _Fit) -> float:
+def _evidence_for_turn(fit: _SizeFit) -> float:
     """Return how much stronger the picture's edges are under the outlines of the turned mask.
 
     The result is the log of a ratio, or 0 if it cannot be measured.

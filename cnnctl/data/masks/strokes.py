@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cnnctl.core.arrays import Array
+from cnnctl.core.arrays import Array, thinned
 from cnnctl.core.errors import InputError
 from cnnctl.data.images.pictures import decode_unscaled, inspect
 from cnnctl.data.masks.coding import MaskCoding
@@ -45,9 +45,7 @@ def refuse_strokes(masks: Sequence[Mask], coding: MaskCoding) -> None:
     if len(coding.classes) < 3 or coding.marks[0] not in (0, "transparent"):
         return
     usable = [mask for mask in masks if mask.shapes is None and math.prod(mask.size) < MAX_PIXELS]
-    sample = [
-        (mask, read_mask(mask, coding)) for mask in usable[:: 1 + len(usable) // MAX_COMPARED]
-    ]
+    sample = [(mask, read_mask(mask, coding)) for mask in thinned(usable, MAX_COMPARED)]
     thin = [(mask, classes) for mask, classes in sample if _is_thin(classes)]
     if len(thin) < MIN_THIN_SHARE * len(sample):
         return

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from cnnctl.core.arrays import thinned
 from cnnctl.core.errors import InputError
 from cnnctl.core.parallel import map_ahead
 from cnnctl.core.reporter import Reporter
@@ -144,7 +145,7 @@ def _require_coverage(masks: Sequence[Mask], labels: set[str]) -> None:
         return shape.label in labels and not shape.is_box
 
     outlined = [mask for mask in masks if any(map(is_outline, mask.shapes or ()))]
-    sample = outlined[:: 1 + len(outlined) // MAX_DRAWN]
+    sample = thinned(outlined, MAX_DRAWN)
     blank = [mask for mask in sample if not mask.draw(lambda s: is_outline(s) or None).any()]
     if 2 * len(blank) > len(sample):
         raise InputError(

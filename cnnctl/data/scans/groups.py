@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
+from cnnctl.core.shared_files import stamp
 from cnnctl.data.collection import Collection, SplitName
 from cnnctl.data.disk_cache import digest
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.scans.pictures import NIFTI, TIFF, file_of, is_scan, readable_volume
-from cnnctl.data.shared_files import stamp
 
 PATIENT_IN_NAME = re.compile(r".*(?<![a-z])(?:patient|subject|sub)[ _-]?\d+", re.IGNORECASE)
 SAMPLED_BYTES = 1 << 16

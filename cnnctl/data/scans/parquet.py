@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
-from cnnctl.data.collection import role_of
+from cnnctl.data.collection import split_of
 from cnnctl.data.tables.formats.records import open_parquet
 
 if TYPE_CHECKING:
@@ -45,8 +45,8 @@ def unpack_shards(source: Path, root: Path, reporter: Reporter) -> None:
     splits = defaultdict(list)
     for shard in shards_of(source):
         is_one_file = shard == source
-        role = not is_one_file and role_of(shard.relative_to(source).as_posix())
-        splits[role or ""].append(shard)
+        split = not is_one_file and split_of(shard.relative_to(source).as_posix())
+        splits[split or ""].append(shard)
     if len(splits) > 1 and (others := splits.pop("", None)):
         reporter.notice(f"{source}: not used, as no part is named so: {listing(others, 3)}")
     for name, shards in splits.items():

@@ -23,9 +23,9 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.extras import require_extra
 from cnnctl.core.files import cache_folder
+from cnnctl.core.shared_files import stamp
 from cnnctl.data.disk_cache import DiskCache, digest, mark_used, remove_entry
 from cnnctl.data.scans.volume import Volume
-from cnnctl.data.shared_files import stamp
 
 DICOM = (".dcm", ".dicom", ".ima")
 NIFTI = (".nii", ".nii.gz")

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnnctl.core.arrays import Array
-from cnnctl.data.form import InputSpec
+from cnnctl.core.arrays import Array, thinned
+from cnnctl.data.preprocessing import InputSpec
 from cnnctl.data.scans.pictures import (
     CHANNEL,
     EXTENSION,
@@ -26,7 +26,7 @@ from cnnctl.data.scans.pictures import (
 from cnnctl.data.scans.volume import MAX_OFFSET, Volume, stamp_of
 
 
-class Stack(NamedTuple):
+class MaskStack(NamedTuple):
     """Pictures whose masks go into one file."""
 
     name: str
@@ -37,34 +37,34 @@ class Stack(NamedTuple):
     """This makes the file from a volume's masks. A lone picture's mask is a PNG instead."""
 
 
-def slices_for(paths: Sequence[str], form: InputSpec) -> dict[str, list[str]]:
+def slices_for(paths: Sequence[str], spec: InputSpec) -> dict[str, list[str]]:
     """Return the slices of each volume among the paths. A file of further channels has none."""
     tiffs = [path for path in paths if path.lower().endswith(TIFF) and file_of(path) == path]
-    has_stacks = any(_is_stack(path, form) for path in tiffs[:: 1 + len(tiffs) // SAMPLED_TIFFS])
-    stacks = [path for path in tiffs if has_stacks and _is_stack(path, form)]
+    has_stacks = any(_is_stack(path, spec) for path in thinned(tiffs, SAMPLED_TIFFS))
+    stacks = [path for path in tiffs if has_stacks and _is_stack(path, spec)]
     slices: dict[str, list[str]] = {}
     for path in (*stacks, *filter(is_scan, paths)):
         if path in slices or not (volume := readable_volume(path)):
             continue
-        has_more = form.bands and volume.channels == 1 and CHANNEL.search(path)
-        further = form.shape[-1] - 1 if has_more else 0
+        has_more = spec.bands and volume.channels == 1 and CHANNEL.search(path)
+        further = spec.shape[-1] - 1 if has_more else 0
         slices |= {channel_file(path, channel + 1): [] for channel in range(further)}
         if volume.count > 1 or path.lower().endswith(NIFTI):
             slices[path] = [slice_name(path, index, further) for index in range(volume.count)]
     return slices
 
 
-def _is_stack(path: str, form: InputSpec) -> bool:
+def _is_stack(path: str, spec: InputSpec) -> bool:
     """Return whether a model takes a TIFF's pages one by one, and not as its channels."""
     if not (tiff := readable_volume(path)) or tiff.count == 1:
         return False
-    channels = form.shape[-1]
-    is_whole = tiff.count * tiff.channels == channels and (form.bands or not tiff.is_declared)
-    fits = tiff.channels == channels or not form.bands
-    return fits and not is_whole and (tiff.is_declared or form.zoom is not None)
+    channels = spec.shape[-1]
+    is_whole = tiff.count * tiff.channels == channels and (spec.bands or not tiff.is_declared)
+    fits = tiff.channels == channels or not spec.bands
+    return fits and not is_whole and (tiff.is_declared or spec.zoom is not None)
 
 
-def stacks_among(paths: Sequence[str]) -> list[Stack]:
+def stacks_among(paths: Sequence[str]) -> list[MaskStack]:
     """Gather slices into their volumes and DICOM series. Any other picture stays alone."""
     members: dict[object, list[tuple[str, Volume | None]]] = defaultdict(list)
     for number, path in enumerate(paths):
@@ -73,11 +73,13 @@ def stacks_among(paths: Sequence[str]) -> list[Stack]:
             members[Path(path).parent, dicom.identities, dicom.size].append((path, dicom))
         else:
             members[file if (file := file_of(path)) != path else number].append((path, None))
-    stacks: list[Stack] = []
+    stacks: list[MaskStack] = []
     for key, files in members.items():
         pictures = [path for path, _ in files]
         whole = _volume(key, pictures) if isinstance(key, str) else _series(files)
-        stacks += [whole] if whole else [Stack(_stem(each), ".png", [each]) for each in pictures]
+        stacks += (
+            [whole] if whole else [MaskStack(_stem(each), ".png", [each]) for each in pictures]
+        )
     return stacks
 
 
@@ -89,16 +91,16 @@ def is_predicted_volume(path: str) -> bool:
     return volume.stamp == stamp_of(volume.read())
 
 
-def _volume(file: str, slices: list[str]) -> Stack | None:
+def _volume(file: str, slices: list[str]) -> MaskStack | None:
     volume = readable_volume(file)
     numbers = [int(found["index"]) for found in map(SLICE.fullmatch, slices) if found]
     if not volume or numbers != list(range(volume.count)):
         return None
     name = CHANNEL.sub("", file) if "+" in Path(slices[0]).name else file
-    return Stack(_stem(name), volume.mask_suffix, slices, volume.mask_file)
+    return MaskStack(_stem(name), volume.mask_suffix, slices, volume.mask_file)
 
 
-def _series(files: list[tuple[str, Volume | None]]) -> Stack | None:
+def _series(files: list[tuple[str, Volume | None]]) -> MaskStack | None:
     """Return DICOM files in the order of their positions, if they are evenly spaced in a block."""
     affines = np.array([dicom.affine for _, dicom in files if dicom])
     if len(affines) < 2:
@@ -113,7 +115,7 @@ def _series(files: list[tuple[str, Volume | None]]) -> Stack | None:
         return None
     pictures = [files[index][0] for index in order]
     name = str(Path(pictures[0]).absolute().parent)
-    return Stack(name, ".nii.gz", pictures, partial(_series_mask_file, affine=affine))
+    return MaskStack(name, ".nii.gz", pictures, partial(_series_mask_file, affine=affine))
 
 
 def _series_mask_file(masks: Array, affine: Array) -> bytes:

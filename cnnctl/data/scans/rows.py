@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cnnctl.core.arrays import thinned
 from cnnctl.core.errors import InputError
 from cnnctl.data.collection import Collection
 from cnnctl.data.discover.manifest import Manifest, Row
@@ -49,13 +50,9 @@ def sliced(collection: Collection) -> Collection:
         return collection
     rows = list(map(Row, images.names))
     slices = list(map(_Slicer(images.folder, rows).slices, rows))
-    origins = np.repeat(np.arange(len(rows)), list(map(len, slices)))
-    return Collection(
-        replace(images, names=[row.image for each in slices for row in each]),
-        collection.targets and collection.targets.select(origins),
-        None if collection.groups is None else collection.groups[origins],
-        {key: cells[origins] for key, cells in collection.marks.items()},
-    )
+    repeated = collection.select(np.repeat(np.arange(len(rows)), list(map(len, slices))))
+    names = [row.image for each in slices for row in each]
+    return replace(repeated, inputs=replace(images, names=names))
 
 
 class _Slicer:
@@ -65,7 +62,7 @@ class _Slicer:
         self._root = str(root)
         self._images = {row.image for row in rows}
         tiffs = [row for row in rows if row.image.lower().endswith(TIFF)]
-        self._has_stacks = self._are_stacks(tiffs[:: 1 + len(tiffs) // SAMPLED_TIFFS])
+        self._has_stacks = self._are_stacks(thinned(tiffs, SAMPLED_TIFFS))
 
     def is_volume(self, row: Row) -> bool:
         if row.image.lower().endswith(TIFF):

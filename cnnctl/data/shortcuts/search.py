@@ -49,28 +49,30 @@ class ShortcutError(InputError):
 def find_shortcuts(
     splits: Mapping[SplitName, Split],
     target_reader: TargetReader,
-    form: Preprocessing,
+    preprocessing: Preprocessing,
     config: DataConfig,
 ) -> list[Shortcut]:
     """Return the shortcuts, strongest first. A giveaway that `config` does not allow is refused."""
     used = target_reader.shortcut_splits(splits)
-    found = sorted(_search(used, form), key=lambda each: -each.score) if used else []
+    found = sorted(_search(used, preprocessing), key=lambda each: -each.score) if used else []
     giveaways = [each for each in found if each.giveaway]
-    if len(giveaways) == len(form.columns) > 0:  # No other input is left, so they are the task.
+    if (
+        len(giveaways) == len(preprocessing.columns) > 0
+    ):  # No other input is left, so they are the task.
         return []
     if giveaways and "shortcuts" not in config.allow_leaks:
-        raise ShortcutError(config, giveaways, are_columns=bool(form.columns))
+        raise ShortcutError(config, giveaways, are_columns=bool(preprocessing.columns))
     return found
 
 
-def _search(splits: Sequence[Split], form: Preprocessing) -> list[Shortcut]:
+def _search(splits: Sequence[Split], preprocessing: Preprocessing) -> list[Shortcut]:
     """Score each fact of the files, or each column of the table, on a sample of the splits."""
-    are_files = not form.columns and isinstance(splits[0].all_names[0], str)
-    if not (are_files or _has_separate_columns(form)):
+    are_files = not preprocessing.columns and isinstance(splits[0].all_names[0], str)
+    if not (are_files or _has_separate_columns(preprocessing)):
         return []
     targets = type(splits[0].targets)(np.concatenate([split.targets.values for split in splits]))
     group_ids = np.concatenate([split.group_ids for split in splits])
-    width = math.prod(form.shape) if form.columns else 1
+    width = math.prod(preprocessing.shape) if preprocessing.columns else 1
     count = min(MAX_SAMPLES, max(MIN_SAMPLED_ROWS, MAX_VALUES // width))
     chosen = _sample(targets.labels, group_ids, count)
     starts = np.cumsum([0, *map(len, splits)])
@@ -82,7 +84,9 @@ def _search(splits: Sequence[Split], form: Preprocessing) -> list[Shortcut]:
     targets = targets.select(chosen)
     group_ids = np.unique(group_ids[chosen], return_inverse=True)[1]
     folds = np.random.default_rng(0).permutation(group_ids.max() + 1)[group_ids] % FOLDS
-    outcomes = Outcomes(*targets.questions(form.targets), folds, len(form.columns) or 2)
+    outcomes = Outcomes(
+        *targets.questions(preprocessing.targets), folds, len(preprocessing.columns) or 2
+    )
     if are_files:
         from cnnctl.data.shortcuts.pictures import picture_shortcuts
 
@@ -90,14 +94,16 @@ def _search(splits: Sequence[Split], form: Preprocessing) -> list[Shortcut]:
         return list(picture_shortcuts(paths, outcomes))
     samples = np.concatenate([split.take(each) for split, each in positions])
     rows = samples.reshape(len(chosen), -1)
-    return list(column_shortcuts(rows, form.columns, outcomes, targets.values))
+    return list(column_shortcuts(rows, preprocessing.columns, outcomes, targets.values))
 
 
-def _has_separate_columns(form: Preprocessing) -> bool:
+def _has_separate_columns(preprocessing: Preprocessing) -> bool:
     """Return whether it is a table but not of pixels, where a class may leave a place blank."""
-    are_numbers = all(column.is_number for column in form.columns)
-    is_picture = math.prod(form.shape[1:]) > 1 or (are_numbers and flat_picture(form.input_shape))
-    return bool(form.columns) and not is_picture
+    are_numbers = all(column.is_number for column in preprocessing.columns)
+    is_picture = math.prod(preprocessing.shape[1:]) > 1 or (
+        are_numbers and flat_picture(preprocessing.input_shape)
+    )
+    return bool(preprocessing.columns) and not is_picture
 
 
 def _sample(targets: Array | None, group_ids: Array, count: int) -> Array:

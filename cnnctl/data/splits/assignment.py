@@ -12,9 +12,8 @@ from cnnctl.core.text import counted
 from cnnctl.data.collection import SPLIT_NAMES, SplitName
 from cnnctl.data.config import DataConfig
 from cnnctl.data.leaks.fingerprints import NO_GROUP
-from cnnctl.data.leaks.history import NEW, TESTED, TRAINED, VALIDATED
+from cnnctl.data.leaks.history import NEW, TESTED, TRAINED, VALIDATED, ResumedRun
 from cnnctl.data.leaks.relations import SampleRelations
-from cnnctl.data.resumed import ResumedRun
 from cnnctl.data.splits.splitter import Splitter
 from cnnctl.data.target_reader import TargetReader
 
@@ -119,7 +118,8 @@ def partition(
 def _as_stored(fresh: dict[SplitName, Array], splits: Array) -> dict[SplitName, Array]:
     """Return a resumed run's recorded splits, which this release might make differently."""
     stored = {
-        role: np.flatnonzero(splits == SPLIT_NAMES.index(role)).astype(np.int32) for role in fresh
+        split: np.flatnonzero(splits == SPLIT_NAMES.index(split)).astype(np.int32)
+        for split in fresh
     }
     return stored if all(map(len, stored.values())) else fresh
 

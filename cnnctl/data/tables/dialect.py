@@ -23,7 +23,7 @@ from cnnctl.data.tables.formats.delimited import (
 )
 from cnnctl.data.tables.formats.delimiter import detect_delimiter
 from cnnctl.data.tables.formats.label_studio import from_csv_export, open_json_export
-from cnnctl.data.tables.formats.records import Records, open_json_lines, open_parquet
+from cnnctl.data.tables.formats.records import open_json_lines, open_parquet
 from cnnctl.data.tables.formats.spread import JUDGED_ROWS, with_spread_cell
 from cnnctl.data.tables.formats.text import TextFile, scan_text
 from cnnctl.data.tables.header import holds_numbers, is_header
@@ -99,10 +99,10 @@ def _open_format(source: SourceConfig, reporter: Reporter, known: ExpectedSchema
     return record_table(export, reporter, known) if export else table
 
 
-def record_table(records: Records, reporter: Reporter, known: ExpectedSchema) -> Table:
+def record_table(records: Table, reporter: Reporter, known: ExpectedSchema) -> Table:
     """Finish a table whose format names its columns, by making those names distinct."""
-    names = column_names(records.names, known.unique, records.file.path, reporter)
-    table = Table(records.file, names, has_header=True)
+    names = column_names(records.names, known.unique, records.path, reporter)
+    table = replace(records, names=names)
     if known.names and set(known.names) <= set(names) and known.delimiter:
         return table  # A model has all of its columns, so no cell needs to be spread.
     blocks = islice(records.file.blocks(0), 1)

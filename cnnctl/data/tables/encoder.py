@@ -12,13 +12,13 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.arrays.axes import arrange
 from cnnctl.data.arrays.files import LARGEST_VALUE
-from cnnctl.data.form import InputSpec
+from cnnctl.data.preprocessing import InputSpec
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.calendar import calendar_features
 from cnnctl.data.tables.column import MISSING_CATEGORY, Column
 from cnnctl.data.tables.dates import DateReader
+from cnnctl.data.tables.fitting import MAX_CATEGORIES
 from cnnctl.data.tables.numbers import INFINITIES
-from cnnctl.data.tables.samples import MAX_CATEGORIES
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import blocks_to_answer
 from cnnctl.data.tables.values import as_text
@@ -27,10 +27,10 @@ from cnnctl.data.tables.values import as_text
 class TableEncoder:
     """Encodes blocks of one table, counting what it fills in and what it has never seen."""
 
-    def __init__(self, table: Table, form: InputSpec, skipped: int | None = None) -> None:
+    def __init__(self, table: Table, spec: InputSpec, skipped: int | None = None) -> None:
         """Match the columns. A model trained on arrays takes all but `skipped`, as numbers."""
-        self._table, self._form = table, form
-        self._columns = form.columns or [
+        self._table, self._spec = table, spec
+        self._columns = spec.columns or [
             Column(name=name) for position, name in enumerate(table.names) if position != skipped
         ]
         present = set(table.names)
@@ -39,10 +39,10 @@ class TableEncoder:
         }
         widths = [len(column.features) for column in self._columns]
         self._starts = np.cumsum([0, *widths])
-        if sum(widths) != math.prod(form.shape):
+        if sum(widths) != math.prod(spec.shape):
             raise InputError(
                 f"each row gives {counted(sum(widths), 'input')}, but the network's input "
-                f"{format_shape(form.input_shape)} takes {math.prod(form.shape):,}",
+                f"{format_shape(spec.input_shape)} takes {math.prod(spec.shape):,}",
                 file=table.path,
             )
         self._numeric = [i for i, column in enumerate(self._columns) if column.is_number]
@@ -60,7 +60,7 @@ class TableEncoder:
 
     def encode(self, block: Block, max_rows: int) -> Iterator[Array]:
         """Yield the samples a few at a time, since one-hot columns can far outgrow the block."""
-        numbers, order = self._numbers(block), self._form.channels or "last"
+        numbers, order = self._numbers(block), self._spec.channels or "last"
         categories = [
             (start, self._codes(block, column.name))
             for column, start in zip(self._columns, self._starts, strict=False)
@@ -82,7 +82,7 @@ class TableEncoder:
             for start, codes in categories:
                 known = np.flatnonzero(codes[rows] >= 0)
                 features[known, start + codes[rows][known]] = 1
-            yield np.ascontiguousarray(arrange(features, self._form.input_shape, order))
+            yield np.ascontiguousarray(arrange(features, self._spec.input_shape, order))
 
     def report(self, reporter: Reporter) -> None:
         """Say what was filled in or unknown, once all blocks are encoded."""
@@ -105,7 +105,7 @@ class TableEncoder:
 
     def _report_units(self, names: list[str], reporter: Reporter) -> None:
         """Name the columns that have a unit only here or only in training, and so are trusted."""
-        trained = self._form.layout.notations if self._form.layout else {}
+        trained = self._spec.layout.notations if self._spec.layout else {}
         for name in filter(trained.__contains__, names):
             before, now = trained[name].unit, self._table.notation(self._positions[name]).unit
             if bool(before) != bool(now):
@@ -154,10 +154,10 @@ class TableEncoder:
 
 
 def table_batches(
-    table: Table, form: InputSpec, rows: int, label: int | None, reporter: Reporter
+    table: Table, spec: InputSpec, rows: int, label: int | None, reporter: Reporter
 ) -> Iterator[tuple[Array, Sequence[int] | list[str]]]:
     """Yield samples to predict on, with their rows' numbers or their cells in column `label`."""
-    encoder = TableEncoder(table, form, skipped=label)
+    encoder = TableEncoder(table, spec, skipped=label)
     for block in blocks_to_answer(table, reporter):
         numbers = range(block.indices[0], block.indices[-1] + 1)
         names = numbers if label is None else block.text(label)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
+from cnnctl.core.arrays import thinned
 from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.tables.numbers import is_number, is_text, parse_number
 
@@ -96,7 +97,7 @@ def _stands_out(first: list[str], columns: list[list[str]]) -> bool:
     """Tell if most numbers are far from their column, or whole above nothing but fractions."""
     pairs = [pair for pair in zip(first, columns, strict=True) if is_number(pair[0])]
     verdicts = []
-    for cell, column in pairs[:: 1 + len(pairs) // 30]:
+    for cell, column in thinned(pairs, 30):
         number, values = _numbers([cell])[0], _numbers(column)
         low, high = min(values, default=number), max(values, default=number)
         is_far = not values or not 2 * low - high <= number <= 2 * high - low

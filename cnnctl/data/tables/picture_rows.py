@@ -25,6 +25,7 @@ def column_of_pictures(table: Table) -> int | None:
 
 
 def has_row_per_label(names: Sequence[str], labels: Sequence[str]) -> bool:
+    """Return whether more pictures have several labels than mistakes would explain."""
     sets: dict[str, set[str]] = defaultdict(set)
     for name, label in zip(names, labels, strict=True):
         sets[name] |= {label_name(label)} - {""}

@@ -14,12 +14,11 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import counted, listing
-from cnnctl.data.collection import Collection, TableRows, role_of
+from cnnctl.data.collection import Collection, TableRows, split_of
 from cnnctl.data.config import MissingTargets, SourceConfig
 from cnnctl.data.discover.name_matching import match_names
 from cnnctl.data.images.folders import ImageFiles, entries
 from cnnctl.data.tables.dialect import ExpectedSchema, open_cells, open_table, record_table
-from cnnctl.data.tables.formats.records import Records
 from cnnctl.data.tables.notation import only_mark, with_notations
 from cnnctl.data.tables.numbers import MISSING_LABELS, Decimal, Notation, parse_column
 from cnnctl.data.tables.row_hashes import hash_rows
@@ -58,7 +57,7 @@ class TableLayout(StrictModel):
         """Open another table, whose columns then answer to this one's names."""
         return self.matched(open_cells(source, reporter, self.expected_schema), source.decimal)
 
-    def open_records(self, records: Records, reporter: Reporter) -> Table:
+    def open_records(self, records: Table, reporter: Reporter) -> Table:
         """Do the same for rows that are in memory, such as a frame's."""
         return self.matched(record_table(records, reporter, self.expected_schema))
 
@@ -184,8 +183,8 @@ def named_images(source: SourceConfig, names: Sequence[str], reporter: Reporter)
     table = Path(source.inputs)
     folder = Path(source.folder or table.parent)
     # `train/1.png` and `test/1.png` may both be there; the `1` in `test.csv` means the second.
-    if source.folder is None and (role := role_of(table.stem)):
-        own = [name for name in entries(folder)[0] if role_of(name) == role]
+    if source.folder is None and (split := split_of(table.stem)):
+        own = [name for name in entries(folder)[0] if split_of(name) == split]
         if len(own) == 1 and not any("/" in name or "\\" in name for name in names):
             folder /= own[0]
     return match_names(folder, names, reporter)

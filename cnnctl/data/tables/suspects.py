@@ -9,7 +9,7 @@ from itertools import compress
 import numpy as np
 
 from cnnctl.core.arrays import Array
-from cnnctl.data.collection import letter_words, roles_in
+from cnnctl.data.collection import letter_words, splits_of_cells
 from cnnctl.data.tables.dates import NO_DATES, is_sorted, parse_times
 from cnnctl.data.tables.numbers import MISSING_LABELS, is_number, parse_column
 from cnnctl.data.tables.table import Table
@@ -166,11 +166,11 @@ def _correlation(first: Array, second: Array) -> float:
 def _names_splits(table: Table, position: int, cells: list[str]) -> bool:
     """Tell if a column holds words such as `train` and `test`, or flags under such a name."""
     name = table.names[position]
-    roles = roles_in(name, {*cells} - {""}) if len(set(cells[:100])) < MIN_ROWS else {}
-    if roles and None not in roles.values():  # The first rows may all be of one split.
+    splits = splits_of_cells(name, {*cells} - {""}) if len(set(cells[:100])) < MIN_ROWS else {}
+    if splits and None not in splits.values():  # The first rows may all be of one split.
         distinct = (block.distinct(position)[0] for block in table.blocks())
-        roles = roles_in(name, set().union(*distinct) - {""})
-    return "train" in roles.values() and None not in roles.values() and len(roles) > 1
+        splits = splits_of_cells(name, set().union(*distinct) - {""})
+    return "train" in splits.values() and None not in splits.values() and len(splits) > 1
 
 
 def _times(name: str, cells: list[str], day_first: bool | None) -> Array | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cnnctl.data.collection import letter_words
-from cnnctl.data.tables.samples import survey
+from cnnctl.data.tables.fitting import survey
 from cnnctl.data.tables.suspects import FEW_CATEGORIES, ID_WORDS
 from cnnctl.data.tables.table import Table
 

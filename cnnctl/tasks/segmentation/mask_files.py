@@ -10,12 +10,12 @@ from cnnctl.core.files import allowed_name, clear_partials
 from cnnctl.core.text import listing
 from cnnctl.data.masks.writing import is_predicted
 from cnnctl.data.scans.pictures import file_of
-from cnnctl.data.scans.predicting import Stack, is_predicted_volume, stacks_among
+from cnnctl.data.scans.predicting import MaskStack, is_predicted_volume, stacks_among
 
 FILE_SUFFIXES = (".csv", ".npy", ".png")
 
 
-def plan_mask_files(paths: list[str], folder: Path) -> list[tuple[Stack, Path]]:
+def plan_mask_files(paths: list[str], folder: Path) -> list[tuple[MaskStack, Path]]:
     """Pair the pictures and volumes to segment with the files in `folder` for their masks."""
     paths = _without_earlier_masks(paths, folder)
     stacks = stacks_among(paths)
@@ -33,7 +33,7 @@ def _without_earlier_masks(paths: list[str], folder: Path) -> list[str]:
     return [path for path in paths if Path(file_of(path)) not in masks] or paths
 
 
-def _mask_paths(stacks: list[Stack], folder: Path) -> list[Path]:
+def _mask_paths(stacks: list[MaskStack], folder: Path) -> list[Path]:
     """Name each mask by its input's stem. Where stems repeat, keep folders and then whole names."""
     if folder.suffix.lower() in FILE_SUFFIXES and not folder.is_dir():
         raise InputError(f"found {folder}; name a folder for the masks", place="--output")

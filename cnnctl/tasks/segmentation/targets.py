@@ -18,7 +18,7 @@ from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.in_memory import save_masks
 from cnnctl.data.labels import label_name
-from cnnctl.data.masks.assembly import Layer, assemble_masks, require_finished
+from cnnctl.data.masks.assembly import MaskLayer, assemble_masks, require_finished
 from cnnctl.data.masks.coding import MaskCoding
 from cnnctl.data.masks.legends import find_legend
 from cnnctl.data.masks.reading import read_mask, read_masks
@@ -99,7 +99,7 @@ class MaskReader(TargetReader):
     ) -> Collection:
         layers = [
             samples.faults.get(rows[0].image)
-            or [Layer(str(samples.root / row.mask), row.label) for row in rows if row.mask]
+            or [MaskLayer(str(samples.root / row.mask), row.label) for row in rows if row.mask]
             for rows in samples.rows
         ]
         images, missing = samples.images, source.missing_targets

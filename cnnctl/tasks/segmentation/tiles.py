@@ -13,10 +13,10 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.parallel import map_ahead
 from cnnctl.core.randomness import uniform
-from cnnctl.data.form import InputSpec
 from cnnctl.data.images.pictures import decode
 from cnnctl.data.images.reader import picture_rule
 from cnnctl.data.masks.mask import resized_mask
+from cnnctl.data.preprocessing import InputSpec
 from cnnctl.data.splits.split import Origin, Split, evenly_spaced
 from cnnctl.data.store import Store, room_for
 from cnnctl.data.targets import Targets

@@ -9,9 +9,9 @@ import pytest
 import cnnctl
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.arrays.lengths import series_form, series_samples
+from cnnctl.data.arrays.lengths import series_samples, series_spec
 from cnnctl.data.arrays.series import read_series
-from cnnctl.data.arrays.source import series_parts
+from cnnctl.data.arrays.source import series_files
 from tests.waves import write_waves
 
 HEADER = "# made up\n@problemName p\n@classLabel true a b\n@data\n"
@@ -20,7 +20,7 @@ HEADER = "# made up\n@problemName p\n@classLabel true a b\n@data\n"
 def read(text, lengths="stretch", shape=None, encoding="utf-8"):
     Path("x.ts").write_bytes(text.encode(encoding))
     file, targets = read_series(Path("x.ts"), with_targets=True)
-    samples = series_samples(file, series_form(file, lengths, shape), Reporter())
+    samples = series_samples(file, series_spec(file, lengths, shape), Reporter())
     return samples.transpose(0, 2, 1).tolist(), targets and targets.values[:, 0].tolist()
 
 
@@ -71,10 +71,10 @@ def test_a_fault_names_its_line(project, line, cause):
 def test_a_folder_gives_the_parts_of_one_set(project):
     for name in ("TrainSound_TRAIN", "TrainSound_TEST", "TrainSound_eq_TRAIN"):
         Path(f"{name}.ts").touch()
-    parts = series_parts(Path(), "TrainSound_TRAIN")
+    parts = series_files(Path(), "TrainSound_TRAIN")
     assert parts == {"train": Path("TrainSound_TRAIN.ts"), "test": Path("TrainSound_TEST.ts")}
     with pytest.raises(InputError, match="name the file to use"):
-        series_parts(Path())
+        series_files(Path())
 
 
 def test_a_model_takes_series_of_other_lengths(project):

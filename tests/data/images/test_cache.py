@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 from cnnctl.core.reporter import Reporter
+from cnnctl.core.shared_files import read_at
 from cnnctl.data.images import cache, decoding
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.pictures import PictureRule
-from cnnctl.data.shared_files import read_at
 from cnnctl.data.store import digests
 
 RULE = PictureRule((9, 11, 1), "stretch", deep=True)

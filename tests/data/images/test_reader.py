@@ -10,9 +10,9 @@ from PIL import Image
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.form import InputSpec
 from cnnctl.data.images.in_memory import pictures_among
 from cnnctl.data.images.reader import PictureReader
+from cnnctl.data.preprocessing import InputSpec
 
 READER = PictureReader(InputSpec(shape=[8, 10, 3], resize="stretch", white=255.0))
 

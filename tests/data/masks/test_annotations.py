@@ -11,7 +11,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.data.config import DataConfig
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.masks.annotations import format_of
-from cnnctl.data.masks.assembly import Layer, assemble_masks
+from cnnctl.data.masks.assembly import MaskLayer, assemble_masks
 from cnnctl.data.masks.reading import read_masks
 from cnnctl.program.primitives import VOID
 from cnnctl.tasks.segmentation.targets import MaskReader
@@ -30,7 +30,7 @@ def loaded(save, reporter):
     def loaded(*files, missing="stop", **config):
         """The class names and masks, given the layers of every picture as paths or pairs."""
         own = [(each, None) if isinstance(each, str) else each for each in files]
-        layers = [[Layer(path.format(n), label) for path, label in own] for n in range(4)]
+        layers = [[MaskLayer(path.format(n), label) for path, label in own] for n in range(4)]
         raw = assemble_masks(
             ImageFiles(Path("set"), NAMES), layers, reporter, False, missing
         ).targets

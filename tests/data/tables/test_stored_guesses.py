@@ -94,7 +94,9 @@ def test_a_rows_content_hash_depends_on_neither_its_target_nor_the_uses_of_colum
         Path("t.csv").write_text(text)
         source = SourceConfig(inputs="t.csv", target="y", **keys)
         return (
-            open_source(source, Regression.targets, Reporter()).parts["train"].inputs.content_hashes
+            open_source(source, Regression.targets, Reporter())
+            .splits["train"]
+            .inputs.content_hashes
         )
 
     first = hashes("id,a,y\nk1,1.0,3\nk2,1,4\n")

@@ -247,7 +247,7 @@ def test_a_row_has_one_identity_in_any_file():
         opened = open_source(
             SourceConfig(inputs="t.csv", target="y"), Regression.targets, Reporter()
         )
-        return opened.parts["train"].inputs.identities.tolist()
+        return opened.splits["train"].inputs.identities.tolist()
 
     row, swapped = identities("a,b,c,y\n1,2.5,Red,0\n2.5,1,Red,0\n")
     assert row != swapped
@@ -258,7 +258,7 @@ def test_training_rows_know_the_numbers_that_predict_gives_them():
     Path("t.csv").write_text("a,y\n1,1\n,\n2,\n3,3\n")
     source = SourceConfig(inputs="t.csv", target="y", missing_targets="drop")
     opened = open_source(source, Regression.targets, Reporter())
-    assert opened.parts["train"].inputs.numbers.tolist() == [0, 3]
+    assert opened.splits["train"].inputs.numbers.tolist() == [0, 3]
 
 
 def test_an_exponent_shows_that_its_point_is_a_decimal_mark(table):

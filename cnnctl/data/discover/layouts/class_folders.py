@@ -7,7 +7,7 @@ from itertools import permutations
 from statistics import median
 
 from cnnctl.core.text import listing as listed
-from cnnctl.data.collection import SplitName, role_of
+from cnnctl.data.collection import SplitName, split_of
 from cnnctl.data.discover.fault_masks import class_folder, with_fault_masks
 from cnnctl.data.discover.layout import Layout, NearMissError
 from cnnctl.data.discover.listing import Listing, basename, below, inside, joined, parent, stem
@@ -115,7 +115,7 @@ def class_parent(listing: Listing, splits: dict[SplitName, str], split: SplitNam
     ]
     if len(rest) == 1 and names_pictures(basename(rest[0])):
         names = [basename(each) for each in listing.subfolders(rest[0])]
-        return rest[0] if len(names) > 1 and not any(map(role_of, names)) else folder
+        return rest[0] if len(names) > 1 and not any(map(split_of, names)) else folder
     return folder
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing as listed
-from cnnctl.data.collection import SPLIT_NAMES, SplitName, letter_words, role_of
+from cnnctl.data.collection import SPLIT_NAMES, SplitName, letter_words, split_of
 from cnnctl.data.discover.label_columns import LABEL_NAMES
 from cnnctl.data.discover.label_files import WELL_KNOWN, LabelFile, read_label_file
 from cnnctl.data.discover.layout import Layout, NearMissError
@@ -130,7 +130,7 @@ def _in_or_below(
             return {}
         folder = listing.subfolders(folder)[0]
     found = {name: file for name, file in found.items() if file.source.target is not None} or found
-    named = [(own, file) for name, file in found.items() if (own := role_of(stem(name)))]
+    named = [(own, file) for name, file in found.items() if (own := split_of(stem(name)))]
     by_split = dict(named)
     if "train" in by_split and len(by_split) == len(named):
         asked = set(by_split["train"].source.target_columns)
@@ -190,7 +190,7 @@ def _says_more_than_folders(file: LabelFile, is_well_known: bool) -> bool:
 def _has_class_folders(listing: Listing, folder: str) -> bool:
     splits = split_folders(listing, folder)
     inner = listing.subfolders(class_parent(listing, splits, "train"))
-    names = [basename(each) for each in inner if role_of(basename(each)) is None]
+    names = [basename(each) for each in inner if split_of(basename(each)) is None]
     return len(names) > 1 or (len(splits) > 1 and names == ["good"])  # MVTec AD has this one class.
 
 

@@ -1,5 +1,6 @@
 """Pictures that each have a LabelMe file, beside them or in another folder."""
 
+from cnnctl.core.arrays import thinned
 from cnnctl.data.discover.layout import Layout
 from cnnctl.data.discover.listing import Listing, parent
 from cnnctl.data.discover.manifest import Manifest, Row
@@ -20,7 +21,7 @@ class LabelMe(Layout):
 
     def read(self, listing: Listing) -> Manifest | None:
         files = listing.annotation_files(".json")
-        sample = files[:: 1 + len(files) // SAMPLED_FILES]
+        sample = thinned(files, SAMPLED_FILES)
         if not any(format_of(listing.root / name) == "LabelMe" for name in sample):
             return None
         masks = set(find_masks(listing))

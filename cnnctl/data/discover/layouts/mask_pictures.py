@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 
 from cnnctl.core.text import listing as listed
-from cnnctl.data.collection import ROLE_WORDS, words
+from cnnctl.data.collection import SPLIT_WORDS, words
 from cnnctl.data.discover.layout import Layout, NearMissError
 from cnnctl.data.discover.listing import Listing, basename, inside, parent
 from cnnctl.data.discover.manifest import Manifest
@@ -58,7 +58,7 @@ def _kinds_of_masks(pictures: list[str]) -> dict[str, list[str]]:
     """Return the likely masks by the name of their folder, less any word for a split."""
     kinds: dict[str, list[str]] = defaultdict(list)
     for root, names in named_as_masks(pictures).items():
-        own = [word for word in words(basename(root)) if word not in ROLE_WORDS]
+        own = [word for word in words(basename(root)) if word not in SPLIT_WORDS]
         kinds[re.sub("^(train|test|val)|s$", "", " ".join(own))] += names
     if kinds:
         return kinds

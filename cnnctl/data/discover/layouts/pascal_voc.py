@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cnnctl.data.collection import SPLIT_NAMES, SplitName, role_of
+from cnnctl.data.collection import SPLIT_NAMES, SplitName, split_of
 from cnnctl.data.discover.layout import Layout
 from cnnctl.data.discover.listing import Listing, below, inside, joined, stem
 from cnnctl.data.discover.manifest import Manifest
@@ -46,7 +46,7 @@ class PascalVoc(Layout):
 
 def _lists(files: list[str]) -> dict[SplitName, str]:
     """Return the list of each split. A lone list, such as CVAT's `default.txt`, is for training."""
-    named = {role_of(stem(name)): name for name in sorted(files, key=len, reverse=True)}
+    named = {split_of(stem(name)): name for name in sorted(files, key=len, reverse=True)}
     if "train" not in named:
         return {"train": files[0]} if len(files) == 1 else {}
     return {split: named[split] for split in SPLIT_NAMES if split in named}

@@ -5,6 +5,7 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from cnnctl.core.arrays import thinned
 from cnnctl.core.errors import InputError
 from cnnctl.data.collection import SplitName
 from cnnctl.data.discover.layout import Layout, NearMissError
@@ -89,7 +90,7 @@ def _telling_folders(path: str) -> tuple[str, ...]:
 def _hold_polygons(root: Path, files: list[str]) -> bool:
     """Return whether some files hold YOLO's polygons. If they hold only its boxes, say so."""
     has_boxes = False
-    for name in files[:: 1 + len(files) // MAX_TRIED]:
+    for name in thinned(files, MAX_TRIED):
         try:
             shapes = read_annotations(root / name, lambda _: {})[ANY_PICTURE].shapes or ()
         except InputError:  # It may be a caption. A broken label file is reported later.

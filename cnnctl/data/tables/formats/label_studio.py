@@ -15,7 +15,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted
 from cnnctl.data.discover.name_matching import names_picture
 from cnnctl.data.tables.block import Block
-from cnnctl.data.tables.formats.records import Records, records_of_frame
+from cnnctl.data.tables.formats.records import records_of_frame
 from cnnctl.data.tables.formats.text import TextFile
 from cnnctl.data.tables.picture_rows import column_of_pictures
 from cnnctl.data.tables.table import Table
@@ -39,7 +39,7 @@ MAX_BYTES = 256 * 10**6
 ADVICE = "JSON is read as a list of objects, as Label Studio exports; or save it as JSON Lines"
 
 
-def open_json_export(text: TextFile, reporter: Reporter) -> Records:
+def open_json_export(text: TextFile, reporter: Reporter) -> Table:
     """Read a JSON list of tasks, or of any other objects."""
     with text.open() as file:
         if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
@@ -56,7 +56,7 @@ def open_json_export(text: TextFile, reporter: Reporter) -> Records:
         raise InputError(f"cannot be read ({error}); {ADVICE}", file=text.path) from None
 
 
-def from_csv_export(table: Table, named: Collection[str], reporter: Reporter) -> Records | None:
+def from_csv_export(table: Table, named: Collection[str], reporter: Reporter) -> Table | None:
     """Return None for any other table, or if the source has `named` a bookkeeping column."""
     is_export = MARKS.issubset(table.names) and column_of_pictures(table) is not None
     if not is_export or BOOKKEEPING.intersection(named):
@@ -129,9 +129,8 @@ def chosen_annotations(rows: Iterable[Row], path: Path, reporter: Reporter) -> l
     tasks: dict[str, list[Row]] = {}
     for line, row in rows:
         task = row.get("id") if "annotation_id" in row else None
-        tasks.setdefault(f"line {line}" if task in (None, "") else str(task), []).append(
-            (line, row)
-        )
+        key = f"line {line}" if task in (None, "") else str(task)
+        tasks.setdefault(key, []).append((line, row))
     chosen = [max(reversed(each), key=lambda pair: _rank(pair[1])) for each in tasks.values()]
     if several := sum(sum(is_done(row) for _, row in each) > 1 for each in tasks.values()):
         reporter.notice(
@@ -141,7 +140,7 @@ def chosen_annotations(rows: Iterable[Row], path: Path, reporter: Reporter) -> l
     return chosen
 
 
-def _one_row_a_task(rows: Iterable[Row], path: Path, reporter: Reporter) -> Records:
+def _one_row_a_task(rows: Iterable[Row], path: Path, reporter: Reporter) -> Table:
     chosen = sorted(chosen_annotations(rows, path, reporter), key=lambda pair: pair[0])
     records = [row for _, row in chosen]
     names = list(dict.fromkeys(key for row in records for key in row))
@@ -158,7 +157,7 @@ def _one_row_a_task(rows: Iterable[Row], path: Path, reporter: Reporter) -> Reco
     lines = np.array([line for line, _ in chosen], np.int64)
     table = records_of_frame(path, names, Block.of(lines, list(map(series_of, cells.values()))))
     positions = frozenset(map(names.index, answers))
-    return table._replace(file=replace(table.file, answer_columns=positions))
+    return replace(table, file=replace(table.file, answer_columns=positions))
 
 
 def _answer_names(records: list[Record], names: list[str]) -> list[str]:

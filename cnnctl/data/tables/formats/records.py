@@ -1,11 +1,14 @@
-"""Reading the formats whose columns have names and types: Parquet, JSON Lines and frames."""
+"""Reading the formats whose columns have names and types: Parquet, JSON Lines and frames.
+
+A name may repeat in the tables that come from here, until `record_table` has finished them.
+"""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +17,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.formats.text import TextFile
-from cnnctl.data.tables.table import TableFile, require_few_columns
+from cnnctl.data.tables.table import Table, TableFile, require_few_columns
 from cnnctl.data.tables.values import cell_text, flattened, series_of, with_block_type
 
 if TYPE_CHECKING:
@@ -30,19 +33,12 @@ READ_THROUGH = """import sys, polars
 for _ in polars.scan_parquet(open(sys.argv[1], "rb")).collect_batches(): pass"""
 
 
-class Records(NamedTuple):
-    """A file of records, and the names that it gives its columns, which may repeat."""
-
-    file: TableFile
-    names: Sequence[str]
-
-
 def _records(
     path: Path,
     names: Sequence[str],
     are_floats: Iterable[bool],
     read: Callable[[int], Iterator[Block]],
-) -> Records:
+) -> Table:
     """Return the table whose rows `read` yields, in blocks of at most a given length."""
     if not names:
         raise InputError("is empty: it has no columns", file=path)
@@ -54,10 +50,10 @@ def _records(
 
     floats = frozenset(position for position, is_float in enumerate(are_floats) if is_float)
     file = TableFile(path=path, blocks=blocks, float_columns=floats, has_only_records=True)
-    return Records(file, names)
+    return Table(file, list(names), has_header=True)
 
 
-def records_of_frame(path: Path, names: Sequence[str], whole: Block) -> Records:
+def records_of_frame(path: Path, names: Sequence[str], whole: Block) -> Table:
     """Present rows that are already in memory."""
 
     def read(rows: int) -> Iterator[Block]:
@@ -67,7 +63,7 @@ def records_of_frame(path: Path, names: Sequence[str], whole: Block) -> Records:
     return _records(path, names, (dtype.is_float() for dtype in whole.frame.dtypes), read)
 
 
-def open_parquet(path: Path, reporter: Reporter) -> Records:
+def open_parquet(path: Path, reporter: Reporter) -> Table:
     """Open a Parquet file once another process has read it, since damage can abort polars."""
     import polars as pl
 
@@ -91,7 +87,7 @@ def open_parquet(path: Path, reporter: Reporter) -> Records:
     return _records(path, names, (column.dtype.is_float() for column in head), read)
 
 
-def open_frame(frame: Any, reporter: Reporter) -> Records:
+def open_frame(frame: Any, reporter: Reporter) -> Table:
     """Read a frame of pandas, polars or any library that exports Arrow's format."""
     path = Path(FRAME_NAME)
     columns = _readable(frame_columns(frame), path, reporter)
@@ -162,7 +158,7 @@ def as_column(values: Any) -> "Series":
     return series_of(array.tolist())
 
 
-def open_json_lines(text: TextFile) -> Records:
+def open_json_lines(text: TextFile) -> Table:
     """Open a JSON Lines file, whose columns are the keys in the order of their first use."""
     kinds: dict[str, set[type]] = {}
     last_shape = None

@@ -14,7 +14,7 @@ from cnnctl.core.text import listing
 from cnnctl.data.arrays.axes import possible_orders
 from cnnctl.data.collection import TableRows
 from cnnctl.data.config import DataConfig, SourceConfig
-from cnnctl.data.form import InputSpec
+from cnnctl.data.preprocessing import InputSpec
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.calendar import choose_parts
 from cnnctl.data.tables.column import Column, choose_categories, spelling
@@ -177,7 +177,7 @@ def _categories(
     return categories
 
 
-def table_form(
+def table_spec(
     inputs: TableRows,
     layout: TableLayout,
     config: DataConfig,

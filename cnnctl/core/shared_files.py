@@ -1,9 +1,10 @@
-"""Reading files that others may be reading or writing at the same time."""
+"""Reading and locking files that others may be reading or writing at the same time."""
 
 import io
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -37,3 +38,22 @@ def read_at(file: IO[bytes], starts: Sequence[int], length: int) -> bytearray:
         finally:
             raw.seek(position)
     return data if done == len(data) else data[:done]
+
+
+@contextmanager
+def holding(path: Path) -> Iterator[bool]:
+    """Create and lock an empty file, and remove it afterwards. Yield whether we got the lock."""
+    from filelock import lock_descriptor
+
+    with path.open("ab") as file:
+        try:
+            is_ours = lock_descriptor(file.fileno(), blocking=False)
+        except OSError:  # Some network file systems have no locks, which is no reason to stop.
+            is_ours = True
+        try:
+            yield is_ours
+        finally:
+            file.close()  # Windows cannot remove an open file.
+            if is_ours:
+                with suppress(OSError):
+                    path.unlink()
