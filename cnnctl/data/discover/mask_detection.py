@@ -17,7 +17,6 @@ from cnnctl.data.discover.listing import (
     stem,
 )
 from cnnctl.data.discover.names import MASK_AFFIX, MASK_FOLDER, names_masks, names_pictures
-from cnnctl.data.images.pictures import decode_unscaled, inspect
 from cnnctl.data.scans.pictures import one_picture
 
 SAMPLED_FILES = 8
@@ -113,6 +112,8 @@ def are_binary(root: Path, masks: Sequence[str]) -> bool:
 
 def _flat_pixels(path: Path) -> tuple[Array, Array]:
     """Return a picture's pixels as rows, and which of them equal the one before."""
+    from cnnctl.data.images.pictures import decode_unscaled, inspect
+
     try:
         facts = inspect(picture := one_picture(str(path)))
         size = (min(facts.height, MAX_SIDE), min(facts.width, MAX_SIDE))

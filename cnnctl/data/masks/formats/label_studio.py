@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.reporter import Reporter
@@ -89,6 +88,8 @@ def _cover_turned(region: Region, offsets: Array, size: Size) -> Array:
 
 
 def _cover_bitmask(url: str, size: Size) -> Array:
+    from PIL import Image
+
     image = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])), formats=["PNG"])
     if image.size != size[::-1]:
         raise ValueError(f"it was not painted on a picture of {size[1]} × {size[0]}")

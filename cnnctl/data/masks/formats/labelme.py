@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.masks.coding import BACKGROUND
@@ -32,6 +31,8 @@ def _label(entry: Any) -> str:
 
 def _cover(entry: Any, size: Size) -> Array:
     """Flag the pixels that one shape covers, as LabelMe's own export draws it."""
+    from PIL import Image, ImageDraw
+
     canvas = Image.new("1", (size[1], size[0]))
     pen = ImageDraw.Draw(canvas)
     points = [(float(x), float(y)) for x, y in entry["points"]]
