@@ -6,7 +6,7 @@ from typing import Any
 
 from cnnctl.api.profile import time_forward, time_steps
 from cnnctl.backends.base import Backend
-from cnnctl.config.writing import format_config
+from cnnctl.config.document import format_config
 from cnnctl.core.arrays import Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import clear_partials, replace_atomically

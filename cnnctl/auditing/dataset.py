@@ -16,7 +16,7 @@ from cnnctl.data.archives import naming_archives
 from cnnctl.data.collection import SPLIT_NAMES, SplitName
 from cnnctl.data.config import DataConfig
 from cnnctl.data.images.folders import ImageFiles
-from cnnctl.data.images.survey import survey_images
+from cnnctl.data.images.image_sets import survey_images
 from cnnctl.data.leaks.refusal import refuse_leaks
 from cnnctl.data.loading import load_dataset
 from cnnctl.data.opening import OpenedSource, open_source

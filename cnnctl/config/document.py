@@ -1,4 +1,4 @@
-"""Parses a config's JSON, remembers the line of each value, and explains syntax errors."""
+"""A config's JSON text: parsing it with the line of each value, and writing it for people."""
 
 import json
 import os
@@ -25,6 +25,8 @@ HINTS = {
     ".": "a number needs a digit on each side of its point",
     "\u00a0": "replace this non-breaking space with a plain one",
 }
+WIDTH = 160
+INDENT = "  "
 
 
 class Document(NamedTuple):
@@ -129,3 +131,29 @@ def _find_lines(text: str) -> dict[str, int]:
                 raise InputError(TOO_DEEP, place=f"line {line}")
         previous = token
     return lines
+
+
+def format_config(config: dict[str, Any]) -> str:
+    """Write a config with one layer or one setting on each line."""
+    return _format(config, 0) + "\n"
+
+
+def _format(value: Any, depth: int) -> str:
+    line = json.dumps(value, ensure_ascii=False)
+    if not value or not isinstance(value, dict | list):
+        return line
+    if depth > 1 and len(line) <= WIDTH and not _lists_objects(value):
+        return line
+    if isinstance(value, dict):
+        ends = "{}"
+        items = [f"{_format(key, 0)}: {_format(item, depth + 1)}" for key, item in value.items()]
+    else:
+        ends, items = "[]", [_format(item, depth + 1) for item in value]
+    body = ",\n".join(INDENT * (depth + 1) + item for item in items)
+    return f"{ends[0]}\n{body}\n{INDENT * depth}{ends[1]}"
+
+
+def _lists_objects(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(_lists_objects(item) for item in value.values())
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)

@@ -12,8 +12,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.axes import choose_order, infer_input
 from cnnctl.data.arrays.conversion import can_resize
 from cnnctl.data.arrays.files import ArrayFile
-from cnnctl.data.arrays.lengths import series_spec
-from cnnctl.data.arrays.series import SeriesFile
+from cnnctl.data.arrays.series import SeriesFile, series_spec
 from cnnctl.data.collection import Collection, TableRows
 from cnnctl.data.config import DataConfig
 from cnnctl.data.images.folders import ImageFiles
@@ -143,8 +142,8 @@ def _image_samples(
     resumed: ResumedRun | None = None,
 ) -> tuple[InputSpec, SampleSet]:
     """Return the input spec for images, and the decoded images, which alone show their depth."""
+    from cnnctl.data.images.image_sets import LARGEST_DEFAULT_SIDE, survey_images
     from cnnctl.data.images.reader import picture_rule
-    from cnnctl.data.images.survey import LARGEST_DEFAULT_SIDE, survey_images
 
     found = survey_images(images)
     tiling = target_reader.tiling(config, found.shape)

@@ -20,7 +20,7 @@ from cnnctl.core.version import VERSION
 from cnnctl.data.config import PATH_KEYS, Leak
 from cnnctl.data.leaks.history import ResumedRun, TrainingHistory
 from cnnctl.data.tables.dates import are_dates
-from cnnctl.data.tables.units import split_unit
+from cnnctl.data.tables.numbers import split_unit
 from cnnctl.runs.archive import Archive, read_archive
 from cnnctl.runs.checkpoint import unpack_checkpoint
 from cnnctl.runs.model_file import read_meta

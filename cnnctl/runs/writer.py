@@ -2,7 +2,7 @@
 
 import time
 
-from cnnctl.config.writing import format_config
+from cnnctl.config.document import format_config
 from cnnctl.core.errors import HeldError, RunError
 from cnnctl.core.files import replace_atomically
 from cnnctl.core.reporter import Reporter

@@ -14,7 +14,7 @@ from cnnctl.core.arrays import Array, format_shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.conversion import ArrayInMemory, is_one_sample
-from cnnctl.data.arrays.lengths import fit_series
+from cnnctl.data.arrays.series import fit_series
 from cnnctl.data.images.in_memory import PictureInMemory
 from cnnctl.data.images.reader import PictureReader, in_stored_units
 from cnnctl.data.normalization import is_whole

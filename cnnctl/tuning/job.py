@@ -15,10 +15,10 @@ from typing import Any
 import optuna
 
 from cnnctl.backends.base import Backend
+from cnnctl.config.document import format_config
 from cnnctl.config.places import Keys, differences, value_at
 from cnnctl.config.source import ConfigSource
 from cnnctl.config.whole import Config
-from cnnctl.config.writing import format_config
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.outputs import check_output_path, write_output
 from cnnctl.core.reporter import Reporter

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from cnnctl import InputError
+from cnnctl.config.document import format_config
 from cnnctl.config.json_schema import config_schema
 from cnnctl.config.source import read_config
-from cnnctl.config.writing import format_config
 from tests.project import ROOT, slashed
 
 TEXT = """{

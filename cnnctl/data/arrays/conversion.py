@@ -21,8 +21,7 @@ from cnnctl.data.arrays.axes import (
     possible_orders,
 )
 from cnnctl.data.arrays.files import LARGEST_VALUE, ArrayFile
-from cnnctl.data.arrays.lengths import fit_series, series_samples
-from cnnctl.data.arrays.series import SeriesFile
+from cnnctl.data.arrays.series import SeriesFile, fit_series, series_samples
 from cnnctl.data.images.scales import on_scale, scale_fault
 from cnnctl.data.preprocessing import InputSpec
 from cnnctl.data.store import (

@@ -10,11 +10,15 @@ from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import counted
 from cnnctl.data.config import Resize
-from cnnctl.data.images.colour_spaces import profile_of
+from cnnctl.data.images.colour_spaces import (
+    SrgbConversion,
+    conversion_from,
+    profile_of,
+    through_embedded_profile,
+)
 from cnnctl.data.images.in_memory import PictureSource
 from cnnctl.data.images.picture_files import opened, orientation_of
 from cnnctl.data.images.raster import DEEP_PER_SHALLOW, DEEP_WHITE, Level, Raster, turned_size
-from cnnctl.data.images.srgb import SrgbConversion, conversion_from, through_embedded_profile
 
 GREY_MODES = ("1", "L", "LA")
 LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)

@@ -11,11 +11,14 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.images.raster import DEEP_PER_SHALLOW
 from cnnctl.data.labels import natural_key
-from cnnctl.data.masks.census import MarkCounts, census_of, keyed_by_index, total_counts
 from cnnctl.data.masks.class_marks import (
+    MarkCounts,
     are_numbered_at_random,
     are_numbered_in_order,
+    count_file,
     find_class_marks,
+    keyed_by_index,
+    total_counts,
 )
 from cnnctl.data.masks.coding import (
     BACKGROUND,
@@ -157,7 +160,7 @@ def _require_coverage(masks: Sequence[Mask], labels: set[str]) -> None:
 
 def _count_all(paths: list[str], reporter: Reporter) -> list[MarkCounts]:
     files = []
-    for file in map_ahead(census_of, paths):
+    for file in map_ahead(count_file, paths):
         _refuse_photo(file)
         files.append(file)
         reporter.progress("Reading masks", len(files), len(paths))

@@ -8,13 +8,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.images.picture_files import read_header
-from cnnctl.data.shortcuts.scoring import (
-    NEARLY_PERFECT,
-    NOTABLE,
-    Outcomes,
-    Shortcut,
-    code_values,
-)
+from cnnctl.data.shortcuts.scoring import NEARLY_PERFECT, NOTABLE, Outcomes, Shortcut, code_values
 
 
 def picture_shortcuts(paths: Sequence[str], outcomes: Outcomes) -> Iterator[Shortcut]:

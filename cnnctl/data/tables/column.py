@@ -11,6 +11,7 @@ from cnnctl.data.labels import category_key, in_natural_order, label_name, look_
 from cnnctl.data.tables.calendar import PARTS
 from cnnctl.data.tables.numbers import MISSING_LABELS
 
+MAX_CATEGORIES = 1000
 MISSING_CATEGORY = "(missing)"
 
 

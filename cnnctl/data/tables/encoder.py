@@ -15,9 +15,8 @@ from cnnctl.data.arrays.files import LARGEST_VALUE
 from cnnctl.data.preprocessing import InputSpec
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.calendar import calendar_features
-from cnnctl.data.tables.column import MISSING_CATEGORY, Column
+from cnnctl.data.tables.column import MAX_CATEGORIES, MISSING_CATEGORY, Column
 from cnnctl.data.tables.dates import DateReader
-from cnnctl.data.tables.fitting import MAX_CATEGORIES
 from cnnctl.data.tables.numbers import INFINITIES
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import blocks_to_answer

@@ -17,13 +17,11 @@ from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.preprocessing import InputSpec
 from cnnctl.data.tables.block import Block
 from cnnctl.data.tables.calendar import choose_parts
-from cnnctl.data.tables.column import Column, choose_categories, spelling
+from cnnctl.data.tables.column import MAX_CATEGORIES, Column, choose_categories, spelling
 from cnnctl.data.tables.dates import DateReader, are_dates
 from cnnctl.data.tables.notation import unit_of
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.tables.table import Table
-
-MAX_CATEGORIES = 1000
 
 
 @dataclass

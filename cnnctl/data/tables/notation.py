@@ -10,18 +10,21 @@ import numpy as np
 
 from cnnctl.data.tables.numbers import (
     AMBIGUOUS,
+    CURRENCY_SIGNS,
     DECORATIONS,
     MISSING_NUMBERS,
     NUMBER,
     Decimal,
     Notation,
     Scale,
+    column_unit,
+    is_currency,
     is_number,
     is_text,
     parse_column,
+    split_unit,
 )
 from cnnctl.data.tables.table import Table
-from cnnctl.data.tables.units import CURRENCY_SIGNS, column_unit, is_currency, split_unit
 from cnnctl.data.tables.values import as_text, factorize_texts, series_of
 
 if TYPE_CHECKING:

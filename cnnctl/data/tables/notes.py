@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.tables.header import holds_numbers
-from cnnctl.data.tables.numbers import is_number, is_text
-from cnnctl.data.tables.units import split_unit
+from cnnctl.data.tables.numbers import is_number, is_text, split_unit
 
 PROSE = re.compile(r"[#*†©(\[].*[^\W\d]|[^\W\d][^:]*:(\s|$)|.*[^\W\d]{2}(\s+\S+){2}")
 MANY_CELLS = 30

@@ -7,7 +7,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Shape, format_shape
 from cnnctl.data.images.folders import ImageFiles
-from cnnctl.data.images.survey import ImageSurvey, survey_images
+from cnnctl.data.images.image_sets import ImageSurvey, survey_images
 from cnnctl.metrics.threshold import min_samples_for_rate
 from cnnctl.network.network import Network
 from cnnctl.network.pretrained.backbone import Backbone

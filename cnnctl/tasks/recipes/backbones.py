@@ -6,8 +6,8 @@ from pathlib import Path
 from cnnctl.core.arrays import Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
+from cnnctl.data.images.image_sets import ImageSurvey
 from cnnctl.data.images.scales import fill_their_range
-from cnnctl.data.images.survey import ImageSurvey
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.pretrained import files

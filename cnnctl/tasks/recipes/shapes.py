@@ -10,7 +10,7 @@ from cnnctl.data.arrays.axes import MAX_SIGNAL_CHANNELS
 from cnnctl.data.arrays.files import ArrayFile
 from cnnctl.data.config import ChannelOrder
 from cnnctl.data.images.folders import ImageFiles
-from cnnctl.data.images.survey import ImageSurvey, survey_images
+from cnnctl.data.images.image_sets import ImageSurvey, survey_images
 from cnnctl.data.loading import Dataset
 from cnnctl.data.normalization import flat_picture
 from cnnctl.network.pretrained.backbone import Backbone

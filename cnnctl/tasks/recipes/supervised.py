@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from cnnctl.core.arrays import format_shape
-from cnnctl.data.images.survey import ImageSurvey
+from cnnctl.data.images.image_sets import ImageSurvey
 from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.tasks.recipes import backbones, linear_probe, pictures, signals, tables
 from cnnctl.tasks.recipes.base import Candidate, Recipe, Trials

@@ -9,7 +9,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.parallel import map_ahead
 from cnnctl.core.reporter import Reporter, Skipped
 from cnnctl.data.config import DataConfig, SourceConfig
-from cnnctl.data.masks.census import census_of
+from cnnctl.data.masks.class_marks import count_file
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.targets import RawTargets, TargetCoding, Targets
 from cnnctl.tasks.label_checks.base import Evidence, LabelCheck
@@ -63,7 +63,7 @@ def _error_of(mask: Mask) -> InputError | None:
     """Return the error that decoding a mask's files raises, if any."""
     try:
         for path in mask.files if mask.shapes is None else ():
-            census_of(path)
+            count_file(path)
     except InputError as error:
         return error
     return None

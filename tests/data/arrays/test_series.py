@@ -9,8 +9,7 @@ import pytest
 import cnnctl
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.arrays.lengths import series_samples, series_spec
-from cnnctl.data.arrays.series import read_series
+from cnnctl.data.arrays.series import read_series, series_samples, series_spec
 from cnnctl.data.arrays.source import series_files
 from tests.waves import write_waves
 

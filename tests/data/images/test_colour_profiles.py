@@ -12,9 +12,9 @@ import tifffile
 from PIL import ExifTags, Image, PngImagePlugin
 
 from cnnctl.data.images import png, rows
+from cnnctl.data.images.colour_spaces import conversion_from
 from cnnctl.data.images.in_memory import PictureInMemory
 from cnnctl.data.images.pictures import PictureRule, decode
-from cnnctl.data.images.srgb import conversion_from
 from cnnctl.data.leaks.history import ResumedRun
 
 SCENE = np.kron(np.random.default_rng(0).integers(50, 240, (4, 6, 3)), np.ones((16, 16, 1)))

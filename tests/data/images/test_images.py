@@ -78,7 +78,7 @@ def test_damaged_exif_does_not_spoil_a_picture():
 
 
 def test_sixteen_bit_grey_keeps_its_depth_even_if_the_survey_misses_it(load, pets, monkeypatch):
-    monkeypatch.setattr("cnnctl.data.images.survey.MAX_SURVEYED_FILES", 1)
+    monkeypatch.setattr("cnnctl.data.images.image_sets.MAX_SURVEYED_FILES", 1)
     save("pets/dog/11.png", 50_001, (12, 8), "I;16")
     part = load("pets", train_rate=1).train
     assert (part.dtype, values(part)[1], values(part)[-1]) == (np.uint16, 10 * 257, 50_001)
