@@ -124,7 +124,7 @@ class DataConfig(StrictModel):
     validation_rate: float | None = Field(default=None, ge=0, lt=1)
     """The share of the training part set aside for choosing. Default 0.1 where needed, else 0."""
     split: Literal["stratified", "random", "ordered", "group"] | None = None
-    """How rows are dealt to parts. Default: by group if there are any, stratified for classes."""
+    """How rows are split. Default: by group if there are any, stratified for classes."""
     split_seed: int = Field(default=0, ge=0)
     """The seed of the split, apart from training's so that variants meet the same test part."""
     folds: int | None = Field(default=None, ge=2, le=1000)

@@ -134,9 +134,9 @@ class TargetCoding(StrictModel):
     positive_is_guess: bool = Field(default=False, exclude_if=operator.not_)
     """Whether `positive` is merely the rarer class, which is no ground for a threshold."""
     mean: list[float] = Field(default=[])
-    """The mean of each regression target over the training part."""
+    """The mean of each regression target over the training split."""
     deviation: list[float] = Field(default=[])
-    """The deviation of each regression target over the training part."""
+    """The deviation of each regression target over the training split."""
     masks: MaskCoding | None = Field(default=None, exclude_if=operator.not_)
     """How masks mark the classes, if each pixel has one."""
 

@@ -11,6 +11,7 @@ ROWS_BELOW = 200
 MIN_BELOW = 4
 """Fewer rows than this do not show what is usual in a column."""
 MANY_NUMBERS = 6
+"""This many numbers are seldom in order by chance."""
 YEAR_STEPS = {1, 2, 3, 4, 5, 10, 15, 20, 25, 50}
 UNEVEN_STEP = 0.05
 """Rounding may change the steps between the numbers of a header by this share."""

@@ -36,6 +36,7 @@ NOT_UNITS = re.compile(
     re.IGNORECASE,
 )
 MAX_CODES, MAX_MIXED_CATEGORIES = 10, 30
+"""Up to this many values such as `2WD`, or in mixed units, are categories and not amounts."""
 if TYPE_CHECKING:
     from polars import Series
 

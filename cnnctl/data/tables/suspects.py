@@ -15,7 +15,10 @@ from cnnctl.data.tables.numbers import MISSING_LABELS, is_number, parse_column
 from cnnctl.data.tables.table import Table
 
 SAMPLED_CELLS, MIN_SAMPLED_ROWS = 300_000, 1000
-MIN_ROWS, MIN_GROUPS, MIN_SUBJECTS, FEW_CATEGORIES = 10, 10, 5, 30
+MIN_ROWS = 10
+MIN_GROUPS, MIN_SUBJECTS = 10, 5
+"""A column of groups needs the first many values, or the second if it is named as a subject."""
+FEW_CATEGORIES = 30
 ID_WORDS = {"id", "uid", "uuid", "guid"}
 COUNTER_WORDS = {"no", "nr", "num", "number", "code", "key", "serial", "accession"}
 IDENTIFYING_WORDS = {*ID_WORDS, *COUNTER_WORDS, "name"}

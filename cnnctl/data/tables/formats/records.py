@@ -24,8 +24,10 @@ if TYPE_CHECKING:
     from polars import DataFrame, Series
 
 MIN_BLOCK_CELLS, MAX_BLOCK_CELLS = 25_000, 500_000
-MIN_BLOCK_ROWS, BYTES_PER_CELL = 16, 200
-JUDGED_ROWS, UUID_BYTES = 100, 16
+MIN_BLOCK_ROWS = 16
+BYTES_PER_CELL = 200
+JUDGED_ROWS = 100
+UUID_BYTES = 16
 UNNAMED_INDEX = "__index_level_"
 """Pandas stores the row numbers of a filtered or shuffled frame under this name."""
 FRAME_NAME = "the frame"
