@@ -158,7 +158,7 @@ def load_table(kind: int | str, made: Materials) -> Pair:
     """All that `train` does with a table before its first step: checks and the split too."""
     path, _ = _table(kind, made)
     config = DataConfig.model_validate({"train": {"inputs": str(path), "target": "kind"}})
-    ours = partial(load_dataset, config, task_named("classification"))
+    ours = partial(load_dataset, config, task_named("classification").targets)
     return Pair(ours, "pandas.read_csv", _read_csv(kind, made))
 
 

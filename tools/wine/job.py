@@ -15,8 +15,8 @@ LAUNCH = """import subprocess, sys
 sys.exit(subprocess.call([sys.prefix + "/Scripts/cnnctl.exe", *sys.argv[1:]]))"""
 WINDOWS, LINUX = [sys.argv[1], "-c", LAUNCH], [sys.executable, "-m", "cnnctl"]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-EAGER_SAVER = """import cnnctl.cli.main, cnnctl.training.fit
-cnnctl.training.fit.CHECKPOINT_SECONDS = 0.1
+EAGER_SAVER = """import cnnctl.cli.main, cnnctl.training.solvers.gradient
+cnnctl.training.solvers.gradient.CHECKPOINT_SECONDS = 0.1
 cnnctl.cli.main.main()"""
 PHOTOS, CONFIG = "mes données", "réglages.json"
 CONV = {"type": "conv", "filters": 32, "kernel": 3, "batch_norm": True, "activation": "relu"}
