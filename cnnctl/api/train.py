@@ -91,12 +91,12 @@ class Trainer:
         results = []
         for fold in range(folds):
             self.reporter.status(f"Fold {fold + 1} of {folds}")
-            path = folder.path / fold_name(fold)
-            resumed = resumed_run(path / CHECKPOINT, first) if first else None
+            name = fold_name(fold)
+            resumed = resumed_run(folder.path / name / CHECKPOINT, first) if first else None
             setup = prepare(config, self.reporter, fold, earlier, resumed)
             if self.ranks.leads:
-                folder.claim()
-            with RunFolder(path, "", folder.resume) as inner:
+                folder.claim()  # This may give the folder a numbered name.
+            with RunFolder(folder.path / name, "", folder.resume) as inner:
                 results.append(self._run(setup, inner))
             config, whole = setup.config, setup.dataset.config
             del setup  # so that two copies of the data are never held
