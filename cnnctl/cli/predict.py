@@ -96,8 +96,6 @@ def predict(
         if output := predictor.use_output(output, console):
             _check_output(output, [model, *inputs])
         stream = InputStream(spec.preprocessing, inputs, id_column, console, reading)
-        if threshold is not None and not spec.postprocessing.decision_columns:
-            console.notice("This model prints probabilities, which --threshold does not change.")
         tables = (predictions.columns(probabilities) for predictions in batches())
         opened = write_output(output, or_beside=True) if output else nullcontext(sys.stdout.buffer)
         with opened as file:

@@ -62,6 +62,11 @@ class Postprocessing:
         """The shape of one sample's `values`."""
         return (len(self.names),)
 
+    @property
+    def closing_columns(self) -> list[str]:
+        """The columns that `predict` prints after those of the values."""
+        return []
+
     def describe_outputs(self) -> str:
         """Say how many outputs are needed, for a message about a network that has others."""
         raise NotImplementedError
@@ -87,7 +92,7 @@ class Postprocessing:
         return []
 
     def cells(self, outputs: Outputs, probabilities: bool = False) -> list[Array]:
-        """Return the cells of the decision columns, and then those of the value columns."""
+        """Return the cells of the decision, value and closing columns, in that order."""
         if not self.value_columns(probabilities):
             return self.decisions(outputs)
         return [*self.decisions(outputs), *self.values(outputs[OUTPUT]).T]

@@ -69,7 +69,7 @@ def column_names(
     """Return the header of a table of predictions that starts with the columns `first`."""
     before = [*first, *spec.postprocessing.decision_columns]
     values = spec.postprocessing.value_columns(probabilities)
-    after = ["unfamiliar"] if spec.detector else []
+    after = spec.postprocessing.closing_columns + (["unfamiliar"] if spec.detector else [])
     if not {*before, *after}.isdisjoint(values):  # as for a class that is called "label"
         values = [f"output_{name}" for name in values]
     return [*before, *values, *after]

@@ -160,6 +160,7 @@ def _prediction(model: dict[str, Any]) -> Schema:
     fixed = {
         "input": TEXT,
         "label": TEXT | {"enum": model["classes"]},
+        "labels": TEXT,
         "mask": PNG,
         "anomalous": FLAG,
         "unfamiliar": FLAG,

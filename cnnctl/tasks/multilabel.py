@@ -96,6 +96,10 @@ class LabelSetPostprocessing(LabelPostprocessing):
 
     meaning = "the probability of each of `classes`, independently"
 
+    @property
+    def closing_columns(self) -> list[str]:
+        return [] if self.threshold is None else ["labels"]
+
     def describe_outputs(self) -> str:
         return counted(len(self.names), "label")
 
@@ -104,6 +108,12 @@ class LabelSetPostprocessing(LabelPostprocessing):
 
     def labels(self, outputs: Array) -> list[list[str]]:
         return [list(compress(self.names, flags)) for flags in self.decide(outputs).tolist()]
+
+    def cells(self, outputs: Outputs, probabilities: bool = False) -> list[Array]:
+        cells = super().cells(outputs, probabilities)
+        if self.closing_columns:
+            cells.append(np.array(list(map(";".join, self.labels(outputs[OUTPUT]))), object))
+        return cells
 
     def onnx_outputs(
         self, graph: OnnxBuilder, network: Network, outputs: str

@@ -82,6 +82,20 @@ def test_a_multilabel_export_flags_the_labels_that_are_predicted(project):
     assert (outputs["label"] != (outputs["output"] >= 0.5)).any()
     chosen = [np.array(model.classes)[flags].tolist() for flags in outputs["label"]]
     assert chosen == model.predict_labels(x)
+    assert predicted(project, "labels") == list(map(";".join, chosen))
+    with serving("run") as client:
+        assert predicted(project, "labels") == [row["labels"] for row in client.predict(x.tolist())]
+
+
+def test_multilabel_predictions_name_the_labels_only_under_a_threshold(project):
+    x, _ = blobs(spread=1.5)
+    project.config((x, np.int64(x > 0)), task="multilabel")
+    project.train()
+    plain, chosen = (
+        project.run("predict", "run", "data.npz", *options).stdout.splitlines()[0].split(",")
+        for options in ([], ["--threshold=0.9"])
+    )
+    assert chosen == [*plain[:3], "labels", *plain[3:]]
 
 
 def test_an_anomaly_detector_takes_another_score_as_its_threshold(project):
