@@ -156,7 +156,7 @@ def _describe_label_table(
     """Settle the target, the task and the split from the table of the training pictures."""
     table, splits = found.manifest.tables["train"], {row.split for row in found.manifest.rows}
     own: Fields = source | {"inputs": table.inputs}
-    typed = request.targets or (["label"] if found.layout == "manifest" else [])
+    typed = [str(table.target)] if found.layout == "manifest" else request.targets
     has_test = request.test is not None or len(splits) > 1
     describe_table(draft, own, typed, request.task or task, has_test)
     if found.layout == "manifest":

@@ -41,7 +41,7 @@ def task_for_pictures(manifest: Manifest, annotation: Annotation) -> Choice | No
     }
     marked = {row.label for row in manifest.rows if row.mask}
     if good and marked.isdisjoint(good | {None}):
-        if training <= good or training == {None}:
+        if len(training) == 1 and training <= good | {None}:
             return Choice("anomaly", "there are only good pictures to train on")
         if marked:
             return Choice("anomaly", "there are good pictures, and masks of the others' faults")

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from cnnctl.data.collection import SplitName, split_of
 from cnnctl.data.discover.listing import Listing, name_from, parent
 from cnnctl.data.discover.manifest import Manifest, Row
 from cnnctl.data.discover.name_matching import find_names, names_picture
+from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.masks.coding import BACKGROUND
 from cnnctl.data.tables.csv_writer import FORMULA_MARKS, without_formula
 from cnnctl.data.tables.dialect import open_table
@@ -30,7 +32,8 @@ EMPTY_MASK = f"its mask is empty; if nothing is marked, give it the label {BACKG
 def manifest_columns(path: Path) -> list[str]:
     """Return the columns of a manifest, or none if the file is some other table.
 
-    A table of labels is a manifest if it has no other columns and its paths count from its folder.
+    A table of labels is a manifest if it is named so, or if it has no other columns and its paths
+    count from its folder.
     """
     if path.suffix.lower() not in (".csv", ".tsv") or not path.is_file():
         return []
@@ -38,26 +41,34 @@ def manifest_columns(path: Path) -> list[str]:
         lines = file.read(HEAD_CHARACTERS).replace("\0", "").splitlines()[:2]
     delimiter = next((mark for mark in ";\t" if lines and mark in lines[0]), ",")
     rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-    first = dict(zip(*rows, strict=False)) if len(rows) == 2 else {}
+    first = dict(zip(map(_column, rows[0]), rows[1], strict=False)) if len(rows) == 2 else {}
     if not names_picture(image := first.get("image", "")):
         return []
     if "mask" in first:  # A label may be called so too, and then it is no file name.
-        return rows[0] if not first["mask"] or "." in first["mask"] else []
+        return list(first) if not first["mask"] or "." in first["mask"] else []
     is_there = os.path.lexists(path.parent / image) or ".zip/" in image
-    return rows[0] if is_there and set(first) <= set(COLUMNS) else []
+    is_plain = is_there and set(rows[0]) <= set(COLUMNS)
+    return list(first) if is_plain or (path.name == FILE_NAME and "label" in first) else []
+
+
+def _column(heading: str) -> str:
+    """Return the column that a heading such as `Mask` or `image_path` stands for."""
+    return re.sub(r"^(image|mask)[ _]?(path|file)$", r"\1", heading.strip().lower())
 
 
 def read_manifest(listing: Listing, path: Path, reporter: Reporter) -> Manifest:
     """Read a manifest that lies in the listing's root."""
     source = listing.query.source.model_copy(update={"inputs": str(path)})
     table = open_table(source, Reporter())
-    cells = {
-        name: table.texts(table.position(name)).tolist() for name in COLUMNS if name in table.names
-    }
+    headings = {_column(name): name for name in table.names if _column(name) in COLUMNS}
+    cells = {key: table.texts(table.position(name)).tolist() for key, name in headings.items()}
     empty = [""] * len(cells["image"])
-    names = [_unzipped(listing.root, name, reporter) for name in cells["image"]]
+    names = [_listed_name(listing.root, name, reporter) for name in cells["image"]]
     images = find_names(listing.root, names, listing.pictures)
-    masks = [_unzipped(listing.root, name, reporter) for name in cells.get("mask", empty)]
+    masks = [_listed_name(listing.root, name, reporter) for name in cells.get("mask", empty)]
+    drawn = list(filter(is_image_name, masks))
+    found = dict(zip(drawn, find_names(listing.root, drawn, listing.pictures), strict=True))
+    masks = [found.get(name, name) for name in masks]
     splits = _splits(table, cells.get("split", empty))
     columns = zip(images, cells.get("label", empty), masks, cells.get("group", empty), strict=True)
     rows = [
@@ -72,15 +83,18 @@ def read_manifest(listing: Listing, path: Path, reporter: Reporter) -> Manifest:
     left_out = dict.fromkeys(listing.pictures, "not named in the manifest")
     manifest = Manifest(listing.root, rows, [path.name], left_out, faults)
     if "label" in cells and not has_masks and names == cells["image"]:
-        keys = {"file": "image", "target": "label", "folder": str(listing.root)}
-        keys |= {"group": "group"} if any(cells.get("group", ())) else {}
+        keys = {"file": headings["image"], "target": headings["label"], "folder": str(listing.root)}
+        keys |= {"group": headings["group"]} if any(cells.get("group", ())) else {}
         manifest.tables.update(dict.fromkeys(splits, source.model_copy(update=keys)))
     return manifest
 
 
-def _unzipped(root: Path, name: str, reporter: Reporter) -> str:
+def _listed_name(root: Path, name: str, reporter: Reporter) -> str:
+    """Return a cell's path as the listing would name it, and unpack any zip on the way."""
     name = name.replace("\\", "/").removeprefix("./")
-    return name_from(root, on_disk(root / name, reporter)) if ".zip/" in name.lower() else name
+    if ".zip/" in name.lower():
+        return name_from(root, on_disk(root / name, reporter))
+    return name_from(root, Path(name)) if os.path.isabs(name) else name  # noqa: PTH117 (speed)
 
 
 def _splits(table: Table, cells: list[str]) -> list[SplitName]:

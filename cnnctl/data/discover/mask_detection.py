@@ -92,12 +92,35 @@ def _are_masks_of(root: Path, names: list[str], photos: dict[str, str]) -> bool:
     return 2 * len(pairs) > len(names) and are_flat(root, pairs)
 
 
+def is_flat(path: Path) -> bool:
+    """Return whether a picture consists mostly of flat regions."""
+    return bool(_flat_pixels(path)[1].mean() > MIN_FLAT_SHARE)
+
+
 def are_flat(root: Path, pairs: Sequence[tuple[str, str]]) -> bool:
     """Return whether, in pairs of a mask and its picture, only the masks are flat regions."""
     some = thinned(pairs, SAMPLED_FILES)
     shares = [[_flat_pixels(root / name)[1].mean() for name in pair] for pair in some]
     mask, picture = np.median(shares, axis=0)
     return bool(mask > MIN_FLAT_SHARE and 1 - mask < (1 - picture) / 2)
+
+
+def have_one_shape(root: Path, pairs: Sequence[tuple[str, str]]) -> bool:
+    """Return whether, in most pairs of pictures, both have the same ratio of width to height."""
+    some = thinned(pairs, SAMPLED_FILES)
+    ratios = np.array([[_aspect_ratio(root / name) for name in pair] for pair in some])
+    return bool(np.isclose(ratios[:, 0], ratios[:, 1], rtol=0.02).mean() > 0.5)
+
+
+def _aspect_ratio(path: Path) -> float:
+    """Return the ratio of the longer side to the shorter, which turning a picture keeps."""
+    from cnnctl.data.images.pictures import inspect
+
+    try:
+        facts = inspect(one_picture(str(path)))
+    except InputError:
+        return np.nan
+    return max(facts.width / facts.height, facts.height / facts.width)
 
 
 def are_binary(root: Path, masks: Sequence[str]) -> bool:

@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from cnnctl.core.errors import InputError
 from cnnctl.data.discover.refusal import NoLayoutError
@@ -31,6 +32,8 @@ def chosen(path="set", **options):
         ("b{0}/b{0}_t1.png b{0}/b{0}_t2.png", "b{0}/b{0}_seg.png", "seem to be cases"),
         ("good/{}.jpg bad/{}.jpg", "mask/{}.png", "fit several folders"),
         ("scans/{}.jpg", "outlines/{}.png", "outlines/ seems to hold masks"),
+        ("rgb/rgb_{}.png", "semantic/semantic_{}.png", "semantic/ seems to hold masks"),
+        ("cat/{}.jpg dog/{}.jpg results/{}.png", "", "results/ is not named as a class"),
         ("images/{}.jpg more/x{}.jpg", "masks/{}.png", "4 pictures with no role"),
         ("images/{}.jpg", "road_masks/{}.png car_masks/{}.png", "several kinds of masks"),
         ("scans/{}.jpg more/x{}.jpg", "masks/{}.png", "only the pictures in scans have masks"),
@@ -44,6 +47,37 @@ def test_a_doubtful_folder_is_refused_with_a_manifest_for_it(save, photos, masks
     shown = [line.strip() for line in str(caught.value).split("filled in:\n")[1].splitlines()[:-1]]
     rows = list(csv.DictReader(shown))
     assert rows and all(Path("set", row["image"]).is_file() for row in rows)
+
+
+@pytest.mark.parametrize("names", ["results methods", "valid invalid", "benign normal", "0 1 2"])
+def test_folders_with_odd_names_are_classes(save, names):
+    save(" ".join(f"{name}/{{}}.jpg" for name in names.split()))
+    assert chosen()[:2] == ("classification", "class folders")
+
+
+def test_flat_pages_are_a_class_beside_photos_of_another_shape(save):
+    save("photo/{}.jpg", "page/{}.png")
+    for path in Path("set/page").iterdir():
+        Image.open(path).resize((16, 32), Image.Resampling.NEAREST).save(path)
+    assert chosen()[0] == "classification"
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "task"),
+    [
+        ("Image;Mask;note", "a\\{0}.jpg;b\\m{0}.png;x", "segmentation"),
+        ("image_path,mask_path", "{1}/a/{0}.jpg,{1}/b/m{0}.png", "segmentation"),
+        ("image,mask", "C:\\me\\a\\{0}.jpg,C:\\me\\b\\m{0}.png", "segmentation"),
+        ("Image,Label,note", "a/{0}.jpg,kind {2},x", "classification"),
+    ],
+)
+def test_a_manifest_written_by_hand(save, load, header, row, task):
+    save("a/{}.jpg", "b/m{}.png")
+    rows = [row.format(number, Path("set").absolute(), number % 2) for number in range(4)]
+    Path("set/manifest.csv").write_text("\n".join([header, *rows]), "utf-8-sig")
+    found, layout, files = chosen()
+    assert (found, layout, files["inputs"], sum(files.values())) == (task, "manifest", 4, 9)
+    assert len(load("set", task, train_rate=1).train) == 4
 
 
 def test_two_layouts_are_refused_until_the_masks_are_named(save):

@@ -57,6 +57,12 @@ def splits(**source):
             "train: [images/a, images/c]\ntest: C:\\sets\\mine\\images\\b",
             {"train": 8, "test": 4},
         ),
+        (
+            "images/a/{}.jpg images/rejected/{}.jpg",
+            "labels/a/{}.txt labels/rejected/{}.txt",
+            "train: images/a",
+            {"train": 4},
+        ),
     ],
 )
 def test_splits(write, pictures, labels, description, expected):

@@ -3,23 +3,27 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection
-from itertools import permutations
+from itertools import product
+from pathlib import Path
 from statistics import median
 
 from cnnctl.core.text import listing as listed
 from cnnctl.data.collection import SplitName, split_of
 from cnnctl.data.discover.fault_masks import class_folder, with_fault_masks
 from cnnctl.data.discover.layout import Layout, NearMissError
-from cnnctl.data.discover.listing import Listing, basename, below, inside, joined, parent, stem
+from cnnctl.data.discover.listing import Listing, basename, below, inside, joined, parent
 from cnnctl.data.discover.manifest import Manifest, Row
-from cnnctl.data.discover.mask_detection import are_flat, find_masks
+from cnnctl.data.discover.mask_detection import are_flat, find_masks, have_one_shape, is_flat
 from cnnctl.data.discover.names import OUTSIDE_SPLITS, names_masks, names_pictures, split_folders
+from cnnctl.data.discover.pairing import match_by_name
 
 NO_CLASS = re.compile(
-    "test|val(id|idation)?|unlabell?ed|unsorted|backups?|te?mp|docs|figures|thumb(nail)?s|previews?"
-    "|overlays?|duplicates|outputs?|results|predictions|runs"
+    "test|val(id|idation)?|unlabell?ed|unsorted|backups?|tmp|thumbnails|previews?|overlays?"
+    "|duplicates|outputs?|predictions"
 )
-MAX_COMPARED_CLASSES = 3
+SELDOM_CLASS = re.compile("temp|docs|figures|thumbs|results|runs")
+"""A folder of such a name is a class only if it is like the others in size and kind of file."""
+MAX_COMPARED_CLASSES = 8
 MAX_NUMBERED_CLASSES = 5
 """More folders than this with numbers in their names and masks inside are cases, not classes."""
 
@@ -146,9 +150,7 @@ def _require_plausible_classes(listing: Listing, manifest: Manifest) -> None:
     def inner(label: str) -> set[str]:
         return set(map(basename, listing.subfolders(joined(manifest.folders["train"], label))))
 
-    if odd := [
-        name for name in classes if names_pictures(name) or NO_CLASS.fullmatch(name.lower())
-    ]:
+    if odd := [name for name in classes if _has_other_role(name, classes)]:
         doubt = f"{odd[0]}/ is not named as a class is"
     elif copies := [name for name in classes if len(inner(name) & classes.keys()) > 1]:
         doubt = f"{copies[0]}/ holds folders for the other classes"
@@ -163,13 +165,26 @@ def _require_plausible_classes(listing: Listing, manifest: Manifest) -> None:
     raise NearMissError(f"{doubt}. If the folders are classes, give --task classification")
 
 
+def _has_other_role(label: str, classes: dict[str, list[str]]) -> bool:
+    """Return whether a folder is named for another role, and the other folders bear that out."""
+    if NO_CLASS.fullmatch(word := label.lower()):  # `valid` is a class beside `invalid`.
+        return not any(re.fullmatch(f"(in|un|no[nt]?)[ _-]?{word}", n.lower()) for n in classes)
+    if not SELDOM_CLASS.fullmatch(word):
+        return names_pictures(label)
+    own, others = classes[label], [names for name, names in classes.items() if name != label]
+    suffixes = {Path(names[0]).suffix for names in others}
+    return Path(own[0]).suffix not in suffixes or 2 * len(own) < min(map(len, others))
+
+
 def _folder_of_outlines(manifest: Manifest, classes: dict[str, list[str]]) -> str | None:
-    """Return a class whose files are flat and have the names of another class's pictures."""
-    alike = defaultdict(list)
-    for label, names in classes.items():
-        alike[tuple(map(stem, names))].append(label)
-    for labels in alike.values():
-        for one, other in permutations(labels[:MAX_COMPARED_CLASSES], 2):
-            if are_flat(manifest.root, list(zip(classes[one], classes[other], strict=True))):
-                return one
+    """Return a class whose files are flat and have the names and shapes of another's pictures."""
+    some = list(classes)[:MAX_COMPARED_CLASSES]
+    flat = [label for label in some if is_flat(manifest.root / classes[label][0])]
+    others = [label for label in some if label not in flat] or some[:2]
+    for label, other in product(flat[:2], others):
+        masks, photos = classes[label], classes[other]
+        if are_flat(manifest.root, list(zip(masks, photos, strict=False))):
+            pairs = [(own[0], name) for name, own in match_by_name(photos, masks).items() if own]
+            if 2 * len(pairs) > len(photos) and have_one_shape(manifest.root, pairs):
+                return label
     return None

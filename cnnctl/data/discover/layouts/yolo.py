@@ -41,9 +41,13 @@ class Yolo(Layout):
         if path and listing.named_masks is None:
             listed = _listed_splits(listing, description, listing.name_of(path.parent), manifest)
         masks = set(find_masks(listing)) - labels.keys()
-        splits = defaultdict(list)
+        splits, lists_training = defaultdict(list), "train" in listed.values()
         for name in (name for name in listing.pictures if name not in masks):
-            splits[listed.get(name) or split_in(parent(name)) or "train"].append(name)
+            split = listed.get(name) or split_in(parent(name)) or "train"
+            if split == "train" and name not in listed and lists_training:
+                manifest.left_out[name] = "in no split that the description lists"
+            else:
+                splits[split].append(name)
         for split, pictures in splits.items():
             _add_split(manifest, split, pictures, labels)
         return manifest
