@@ -35,7 +35,11 @@ TIMED_SAMPLES = 4
 RANDOM_BATCHES = 8
 
 Measure = TypeVar("Measure")
-OUTSIDE = {BATCH: "preparing the batch", LOSS: "the loss", UPDATE: "the optimizer's update"}
+NON_LAYER_TITLES = {
+    BATCH: "preparing the batch",
+    LOSS: "the loss",
+    UPDATE: "the optimizer's update",
+}
 
 
 def profile(config: Config, backend: Backend, reporter: Reporter, seconds: float) -> dict[str, Any]:
@@ -75,7 +79,7 @@ def time_steps(plan: Plan, backend: Backend, seconds: float) -> float:
     """Return the median seconds of a training step, measured for about `seconds`."""
     timed = TimedTraining(plan, backend)
     with np.errstate(all="ignore"):
-        return statistics.median(_sample(timed.time_step, seconds, fewest=2))
+        return statistics.median(_sample(timed.time_step, seconds, min_runs=2))
 
 
 class TimedTraining:
@@ -89,14 +93,14 @@ class TimedTraining:
         self._rates = Rates(training.optimizer.learning_rate, training.schedule, plan.length)
 
     def time_step(self) -> float:
-        self._pass_short_batch()
+        self._skip_short_batch()
         start = time.perf_counter()
         self.stepper.advance(self._rate())
         return time.perf_counter() - start
 
     def time_primitives(self) -> list[float]:
         """Return the seconds of each primitive, then those that Python takes to stage the batch."""
-        self._pass_short_batch()
+        self._skip_short_batch()
         start = time.perf_counter()
         step = self.stepper.stage(self._rate())
         staging = time.perf_counter() - start
@@ -107,7 +111,7 @@ class TimedTraining:
     def _rate(self) -> float:
         return self._rates.at(self.stepper.number % self._plan.length.total)
 
-    def _pass_short_batch(self) -> None:
+    def _skip_short_batch(self) -> None:
         plan = self._plan
         if self.stepper.number % plan.length.per_epoch == len(plan.train) // plan.batch_size:
             self.stepper.advance(self._rate())
@@ -127,6 +131,7 @@ def random_plan(config: Config, backend: Backend) -> Plan:
 def _time_training(
     plan: Plan, backend: Backend, seconds: float
 ) -> tuple[float, int, list[dict[str, Any]]]:
+    """Return a step's median seconds, the number of steps timed, and a row for each layer."""
     timed = TimedTraining(plan, backend)
     steps = _sample(timed.time_step, seconds)
     *primitives, staging = np.median(_sample(timed.time_primitives, seconds / 2), axis=0)
@@ -137,6 +142,7 @@ def _time_training(
 
 
 def _time_prediction(plan: Plan, backend: Backend, seconds: float) -> float:
+    """Return the median seconds of predicting one batch."""
     weights = plan.spec.network.initialize(plan.training.seed)
     forward = ForwardPass(Model(plan.spec, weights), backend, shares_weights=True)
     samples = plan.train.take(slice(plan.batch_size))
@@ -150,17 +156,17 @@ def _time_prediction(plan: Plan, backend: Backend, seconds: float) -> float:
 
 
 def _sample(
-    measure: Callable[[], Measure], seconds: float, fewest: int = MIN_RUNS
+    measure: Callable[[], Measure], seconds: float, min_runs: int = MIN_RUNS
 ) -> list[Measure]:
     """Warm up, and then return the measurements of about `seconds`."""
     _repeat(measure, seconds * WARM_UP_SHARE, 1)
-    return _repeat(measure, seconds, fewest)
+    return _repeat(measure, seconds, min_runs)
 
 
-def _repeat(measure: Callable[[], Measure], seconds: float, fewest: int) -> list[Measure]:
+def _repeat(measure: Callable[[], Measure], seconds: float, min_runs: int) -> list[Measure]:
     results: list[Measure] = []
     end = time.perf_counter() + seconds
-    while len(results) < fewest or (len(results) < MAX_RUNS and time.perf_counter() < end):
+    while len(results) < min_runs or (len(results) < MAX_RUNS and time.perf_counter() < end):
         results.append(measure())
     return results
 
@@ -232,7 +238,7 @@ def _row(name: str, cost: LayerCost, total: float) -> dict[str, Any]:
 def bottleneck(rows: list[dict[str, Any]], peak_gflops: float | None) -> str:
     """Return one sentence on where the time goes."""
     slowest = max(rows, key=lambda row: row["total_ms"])
-    name = OUTSIDE.get(slowest["name"]) or f"{slowest['name']} ({slowest['type']})"
+    name = NON_LAYER_TITLES.get(slowest["name"]) or f"{slowest['name']} ({slowest['type']})"
     sentence = f"The bottleneck is {name}, with {slowest['share']:.0%} of the step"
     if slowest["gflops"]:
         sentence += f" at {slowest['gflops']:.3g} GFLOP/s"

@@ -17,7 +17,7 @@ from cnnctl.core.extras import require_extra
 from cnnctl.core.reporter import Reporter
 
 ENDING_SECONDS = 0.5
-"""This is kept back for starting Python and for writing, up to a twentieth of the time."""
+"""This time, or a twentieth of the budget if less, is kept for start-up and for writing."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class TuneResult:
     config: Path
     """The file that was written."""
     trials: int
-    """How many have ended, with those of earlier calls."""
+    """The number of trials that have ended, including those of earlier calls."""
     best: dict[str, Any] | None
     """The trial whose `changes` were written. Its `scores` are optimistic, as it was chosen by
     them. None where no trial was completed, and the config is written unchanged."""

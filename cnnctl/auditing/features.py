@@ -22,7 +22,7 @@ from cnnctl.inference.forward import ForwardPass
 from cnnctl.inference.postprocessing import Postprocessing
 from cnnctl.inference.spec import Model, ModelSpec
 from cnnctl.network.config import NetworkConfig
-from cnnctl.network.layers.random_convolutions import TAPS
+from cnnctl.network.layers.random_convolutions import KERNEL_LENGTH
 from cnnctl.network.network import Network, build_network
 from cnnctl.network.objective import Objective
 from cnnctl.network.pretrained.backbone import Backbone
@@ -151,7 +151,7 @@ def _describe_signals(data: AuditedData, backend: Backend, reporter: Reporter) -
 def _kernel_count(count: int, length: int, channels: int) -> int:
     """Return how many random convolutions are affordable for `count` signals of this shape."""
     multiplications_per_step = min(1e12 / count / length, 1e7)
-    within_time = multiplications_per_step / (TAPS * channels)
+    within_time = multiplications_per_step / (KERNEL_LENGTH * channels)
     within_memory = 1e8 / length
     wanted = 5000 if count <= FEW_SAMPLES else 1000
     return max(100, int(min(wanted, within_time, within_memory)))

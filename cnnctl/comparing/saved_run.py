@@ -27,7 +27,7 @@ class Place(NamedTuple):
     """Where some samples lie: one split of a source, and how it is read."""
 
     source: SourceConfig
-    role: SplitName
+    split: SplitName
     skip_unreadable: bool
     cache: str | None
 
@@ -36,7 +36,7 @@ class Place(NamedTuple):
         """A key that is equal for places with the same samples, whichever columns are read."""
         source = self.source
         paths = (getattr(source, key) for key in PATH_KEYS)
-        return (*paths, source.sheet, source.split_column, self.role)
+        return (*paths, source.sheet, source.split_column, self.split)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class SavedRun:
     model: Model
     provenance: Provenance
     config: Config | None
-    """Data that lies in the run's `home` goes by its name alone, so that runs agree on it."""
+    """The run's config. Paths inside `home` are cut to file names, so that runs agree on them."""
     result: dict[str, Any] | None
     folds: list["SavedRun"]
     home: Path
@@ -77,12 +77,12 @@ class SavedRun:
             return None
         return Place(found.source, found.role, found.skip_unreadable, found.cache)
 
-    def place_of(self, role: SplitName, source: SourceConfig | None = None) -> Place | None:
+    def place_of(self, split: SplitName, source: SourceConfig | None = None) -> Place | None:
         """Return a split of `source` or of the training source, if the run has a config."""
         if not (data := self.config.data if self.config else None):
             return None
         return Place(
-            (source or data.train).resolved(self.home), role, data.skip_unreadable, data.cache
+            (source or data.train).resolved(self.home), split, data.skip_unreadable, data.cache
         )
 
     @property
@@ -105,27 +105,27 @@ def open_run(path: Path, data: Path | None = None, home: Path | None = None) -> 
     folds = []
     home = home or folder.resolve()
     file = _model_in(path) if path.is_dir() else path
-    is_the_runs = file is None or file.name in (MODEL_NAME, CHECKPOINT)
-    if is_the_runs:
+    belongs_to_folder = file is None or file.name in (MODEL_NAME, CHECKPOINT)
+    if belongs_to_folder:
         folders = takewhile(_model_in, (folder / fold_name(fold) for fold in count()))
         folds = [open_run(each, data, home) for each in folders]
     if not (file := file or (folds[-1].file if folds else None)):
         raise InputError(f"holds no {MODEL_NAME}; name a run folder or a model file", file=path)
     model, provenance = load_model(file), read_provenance(file)
     # A model that was copied into a folder has nothing to do with a config that lies there.
-    is_the_runs &= bool(provenance.history.splits.size or not model.spec.lineage)
-    has_config = is_the_runs and (file.parent / CONFIG).exists()
+    belongs_to_folder &= bool(provenance.history.splits.size or not model.spec.lineage)
+    has_config = belongs_to_folder and (file.parent / CONFIG).exists()
     config = read_config(file.parent / CONFIG).config if has_config else None
     if held_out := provenance.held_out:
         source = _moved(held_out.source, data) if data else _kept_in(home, held_out.source)
         provenance = provenance._replace(held_out=held_out.model_copy(update={"source": source}))
     if config and config.data:
-        sources = {role: getattr(config.data, role) for role in SPLIT_NAMES}
+        sources = {name: getattr(config.data, name) for name in SPLIT_NAMES}
         named: dict[str, SourceConfig] = {
-            role: _by_name(_kept_in(home, each), home) for role, each in sources.items() if each
+            name: _by_name(_kept_in(home, each), home) for name, each in sources.items() if each
         }
         config = config.model_copy(update={"data": config.data.model_copy(update=named)})
-    result = read_result(folder) if is_the_runs and file.name == MODEL_NAME else None
+    result = read_result(folder) if belongs_to_folder and file.name == MODEL_NAME else None
     return SavedRun(str(path), file, model, provenance, config, result, folds, home, data)
 
 

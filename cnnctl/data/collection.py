@@ -33,12 +33,13 @@ class TableRows:
 
     table: Table
     lines: Array
+    """The line of the table's file on which each row stands."""
     identities: Array
-    """A hash of each row's inputs, for the split, which comes before they can be encoded."""
+    """A hash of each row's input cells. Splitting uses it, as it comes before encoding."""
     content_hashes: Array
     """A hash of all of a row's cells but its targets, whatever use the config makes of them."""
     numbers: Array
-    """The number by which `predict` calls each row."""
+    """The row number that `predict` shows for each row."""
 
     def __str__(self) -> str:
         return str(self.table)
@@ -93,7 +94,10 @@ def split_of(name: str) -> SplitName | None:
 
 
 def splits_of_cells(column: str, cells: Iterable[str]) -> dict[str, SplitName | None]:
-    """Return the split that each cell names: as `train` or `PublicTest`, or as `is_test`'s flag."""
+    """Return the split that each cell of a column names.
+
+    A cell may be a name, such as `train` or `PublicTest`, or a flag in a column such as `is_test`.
+    """
     flagged = split_of(column)
     flags = {True: flagged, False: flagged and ("test" if flagged == "train" else "train")}
     return {

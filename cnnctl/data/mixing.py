@@ -27,7 +27,11 @@ class Blend(StrictModel):
     alpha: float
 
     def apply(self, table: Array, share: Array, draws: Array, extent: Array) -> None:
-        """Fill in the table, given the other's share, two uniform draws and the sample's sides."""
+        """Fill in the rows of the mixing table.
+
+        `share` is the other sample's share, `draws` holds two uniform numbers for each row, and
+        `extent` is a sample's height and width.
+        """
         raise NotImplementedError
 
 
@@ -63,9 +67,9 @@ def mixing_table(blends: Sequence[Blend], extent: Array, key: int, step: int, ro
     table = np.tile(UNMIXED, (len(rows), 1))
     for index, blend in enumerate(blends):
         chosen = np.floor(draws[:, 0] * len(blends)) == index
-        part, share = table[chosen], np.interp(draws[chosen, 1], *_lesser_shares(blend.alpha))
-        blend.apply(part, share, draws[chosen, 2:], extent)
-        table[chosen] = part
+        own_rows, share = table[chosen], np.interp(draws[chosen, 1], *_lesser_shares(blend.alpha))
+        blend.apply(own_rows, share, draws[chosen, 2:], extent)
+        table[chosen] = own_rows
     table[:, 0] = np.roll(np.arange(len(rows)), -1)
     return table
 

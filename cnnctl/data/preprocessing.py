@@ -18,7 +18,7 @@ from cnnctl.data.targets import TargetCoding
 
 
 class PictureScale(StrictModel):
-    """What the training pictures' values are like, in the units of samples."""
+    """The range of the training pictures' values, in the units of samples."""
 
     kinds: list[NumberKind]
     """The kinds of number in which their files store them."""
@@ -43,7 +43,7 @@ class InputSpec(StrictModel):
     """How any supported input becomes a sample."""
 
     shape: list[int]
-    """The network's input."""
+    """The shape of the network's input."""
     channels: ChannelOrder | None = None
     """Where stored samples have their channels, if their shape cannot tell."""
     resize: Resize | None = None
@@ -57,15 +57,15 @@ class InputSpec(StrictModel):
     colour_profiles: bool = Field(default=False, exclude_if=operator.not_)
     """Whether image files of every format are converted to sRGB through their colour profiles."""
     picture_scale: PictureScale | None = None
-    """What new image files are checked against; None if 8 bits say it all, or it is not known."""
+    """The range that new image files are checked against; None for 8-bit or unknown ones."""
     series: SeriesRule | None = None
-    """None unless the model was trained on a .ts file."""
+    """How series are padded and filled; None unless the model was trained on a .ts file."""
     layout: TableLayout | None = None
     """The layout of the training table, if there was one."""
     columns: list[Column] = Field(default=[])
     """That table's input columns."""
     quick_digests: bool = Field(default=False, exclude_if=operator.not_)
-    """Whether its fingerprints are made of `quick_digests`. Formats 1 and 2 used SHA-256."""
+    """Whether samples are hashed by `quick_digests`. Model formats 1 and 2 used SHA-256."""
 
     @property
     def input_shape(self) -> Shape:
@@ -130,7 +130,7 @@ class Preprocessing(InputSpec):
 
     @property
     def fill(self) -> Array:
-        """What augmentation shows beyond the edge, normalised: black for pixels, else zero."""
+        """The normalised value with which augmentation pads: black for pixels, else zero."""
         is_picture = self.white is not None and len(self.shape) == 3
         return self.normalize(np.zeros(len(self.mean)) if is_picture else self.mean_array)
 

@@ -14,7 +14,7 @@ from cnnctl.data.preprocessing import Preprocessing
 
 FAR_SPANS = 10
 """A value is far outside its training range if it lies this many such ranges beyond it."""
-FAINT = 8
+MAX_RESCALED_PIXEL = 8
 """Pixels of 0–1 and standardised pixels stay below this; a picture of 0–255 does not."""
 SHORT_ROW = 128
 """The limits of fewer channels than this are repeated this many times."""
@@ -30,15 +30,19 @@ class RangeCheck:
         self._trained = tuple(preprocessing.low), tuple(preprocessing.high)
 
     def add(self, samples: Array) -> Array:
-        """Judge all samples so far, so that one dark picture among many is no fault."""
+        """Check more samples and return them.
+
+        The scale is judged over all samples so far, so that one dark picture among many is no
+        fault.
+        """
         floor, ceiling = _limits(*self._trained, samples.dtype)
         if (white := self._preprocessing.white) is not None:
             low, high = float(samples.min()), float(samples.max())
             self._low, self._high = min(self._low, low), max(self._high, high)
             if _is_other_scale(samples, self._low, self._high, white):
                 raise InputError(
-                    f"its values span {_span(self._low, self._high)}, but the model's training "
-                    f"data are pixels of 0–{white:g}; scale them to that range",
+                    f"its values span {_describe_range(self._low, self._high)}, but the model's "
+                    f"training data are pixels of 0–{white:g}; scale them to that range",
                     file=self._origin,
                 )
             if floor.max() <= low and high <= ceiling.min():
@@ -51,6 +55,7 @@ class RangeCheck:
         return samples
 
     def _note_far(self, samples: Array, position: int) -> None:
+        """Tell the user of the value at this flat position, which is far outside the range."""
         trained, channel = self._preprocessing, position % samples.shape[-1]
         name = f"{'feature' if len(trained.shape) == 1 else 'channel'} {channel}"
         if len(trained.shape) == 1 and trained.columns:
@@ -86,11 +91,11 @@ def _is_other_scale(samples: Array, low: float, high: float, white: float) -> bo
         return True
     if white > 255 and samples.dtype == np.uint8:
         return True
-    is_faint = white > 1 and 0 < max(high, -low) <= FAINT
+    is_faint = white > 1 and 0 < max(high, -low) <= MAX_RESCALED_PIXEL
     return is_faint and samples.dtype.kind == "f" and (high <= 1 or not is_whole(samples))
 
 
-def _span(low: float, high: float) -> str:
+def _describe_range(low: float, high: float) -> str:
     found = f"{low:.4g} to {high:.4g}"
     white = next((white for white in WHITES if low >= 0 and white / 4 < high <= white), None)
     return f"{found} (pixels of 0–{white:g})" if white else found

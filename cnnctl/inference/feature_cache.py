@@ -1,9 +1,9 @@
-"""What a frozen backbone gave for each sample, kept on the disk so that it runs once.
+"""A disk cache of a frozen backbone's features, so that it runs once for each sample.
 
-An entry is a zip of arrays, whose checksums show damage: the samples' hashes, and each piece of
-the features under a hash of the layers and weights that make it. So a network that joins only
-some of the pieces, or those of several entries, or meets only some of the samples, still
-finds them.
+Features are often joined from pieces, such as the pooled outputs of several stages. An entry is a
+zip of arrays, whose checksums show damage: the samples' hashes, and each piece under a hash of the
+layers and weights that make it. So a network finds what it needs even if it uses only some of an
+entry's pieces or samples, or those of several entries.
 """
 
 import zipfile
@@ -26,9 +26,9 @@ SUFFIX = ".features"
 MAX_BYTES = 4 << 30
 """The most that all entries together may take."""
 MAX_SCATTERED = 8
-"""This many small entries for one set of samples are merged into one."""
+"""Once one set of samples is spread over this many entries, they are merged into one."""
 WIRING = {"name", "source", "others"}
-"""A layer's fields that say what it reads, which the hashes of its inputs say better."""
+"""A layer's hash leaves out these fields, since the hashes of its inputs stand for them."""
 
 
 def piece_columns(network: Network) -> dict[Value, slice]:
@@ -45,10 +45,12 @@ class FeatureCache:
     """The stored outputs of one model, for whichever samples it has met."""
 
     def __init__(self, folder: Path, model: Model, setting: str, reporter: Reporter) -> None:
-        """`setting` names all else that decides the outputs, such as the back end."""
-        network, form = model.spec.network, model.spec.preprocessing
+        """Open the cache. `setting` names all else that decides the outputs, like the back end."""
+        network, preprocessing = model.spec.network, model.spec.preprocessing
         arrays = network.name_arrays(model.weights)
-        subject = f"{VERSION} {network.input_shape} {setting} {form.mean} {form.scale}"
+        subject = (
+            f"{VERSION} {network.input_shape} {setting} {preprocessing.mean} {preprocessing.scale}"
+        )
         hashes = {network.input: digest(subject.encode())}
         for node in network.nodes:
             layer = node.layer.model_dump_json(exclude=WIRING)
@@ -64,7 +66,7 @@ class FeatureCache:
         """The entries that hold nothing but what the last `read` asked for."""
 
     def read(self, identities: Array, features: Array) -> Array:
-        """Fill in the rows of the samples that are known, and give the positions of the others."""
+        """Fill `features` for the cached samples, and return the positions of the others."""
         missing = [np.arange(len(identities))] * len(self._pieces)
         self._contained = []
         # Large entries come first, so that a small one that they repeat goes unused and expires.

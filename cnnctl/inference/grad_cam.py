@@ -31,6 +31,7 @@ def feature_maps(nodes: list[Node]) -> dict[str, Value]:
 
     If only a norm, an activation or the like reads a layer's output, the map is taken after that.
     """
+    # Cut the nodes into blocks: a composite layer, such as a residual one, counts as one.
     blocks: list[list[Node]] = []
     end = len(nodes)
     while end:
@@ -38,13 +39,13 @@ def feature_maps(nodes: list[Node]) -> dict[str, Value]:
         end -= len(blocks[0])
     sources = [{value for node in block for value in node.inputs} for block in blocks]
     readers = Counter(value for values in sources for value in values)
-    pictures = {nodes[0].inputs[0]}
+    spatial = {nodes[0].inputs[0]}  # These values still have the input's height and width axes.
     maps: dict[str, Value] = {}
     for block, values in zip(blocks, sources, strict=True):
         last, shape = block[-1], map_shape(nodes, block[-1].output)
-        if len(shape) != 3 or math.prod(shape[:2]) == 1 or pictures.isdisjoint(values):
+        if len(shape) != 3 or math.prod(shape[:2]) == 1 or spatial.isdisjoint(values):
             continue
-        pictures.add(last.output)
+        spatial.add(last.output)
         combines = maps and len(last.inputs) > 1 and not last.encloses
         if combines or any(node.layer.convolves for node in block):
             maps[last.path] = last.output
@@ -74,7 +75,7 @@ class GradCam:
         self._runners: dict[str, Runner] = {}
 
     def heat(self, sample: Array, output: int) -> Array:
-        """Return a [height, width] map from 0 to 1, all 0 if nothing speaks for the output."""
+        """Return a [height, width] map from 0 to 1, all 0 if nothing raises the output."""
         spec, dtype = self._model.spec, sample.dtype.name
         if dtype not in self._runners:
             self._runners[dtype] = Runner(
@@ -84,7 +85,7 @@ class GradCam:
         direction = np.zeros((1, spec.targets.outputs), np.float32)
         direction[0, output] = 1
         if spec.objective.link == "softmax":
-            # What raises the scores of all classes alike speaks for none of them.
+            # What raises the scores of all classes alike is evidence for none of them.
             direction -= direction.mean()
         runner.write("direction", direction)
         runner.lend(sample[None])
@@ -94,7 +95,7 @@ class GradCam:
         )
         evidence = features @ gradient.mean(axis=0, dtype=np.float64)
         if self._map.shape != self.shape:
-            # Attention tells every token of the whole picture, so only their differences say where.
+            # Attention mixes the whole picture into each token, so only differences locate it.
             evidence = evidence[1:] - evidence[1:].mean()
         heat: Array = np.maximum(evidence, 0).reshape(self.shape[:2])
         return heat / (float(heat.max()) or 1)

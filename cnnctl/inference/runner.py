@@ -18,7 +18,7 @@ from cnnctl.program.program import Program
 
 
 class Runner:
-    """One program on its back end, with everything written that the weights do not decide."""
+    """A compiled program, with the model's normalisation and class weights written to it."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class Runner:
         besides: int = 0,
         fixed: Weights | None = None,
     ) -> None:
-        """The program must fit in memory `besides` the other bytes that the job will hold.
+        """Compile the program, if it fits in memory `besides` the job's other bytes.
 
         Given `fixed` weights it is ready at once, and no others may be loaded.
         """
@@ -40,7 +40,7 @@ class Runner:
         )
         self.run, self.read = self.executable.run, self.executable.read
         self.write = self.executable.write
-        self._is_in_order = False
+        self._indices_are_in_order = False
         self.write("mean", spec.preprocessing.mean_array)
         self.write("scale", spec.preprocessing.scale_array)
         if "fill" in program.ports:
@@ -58,19 +58,19 @@ class Runner:
         return self
 
     def lend(self, samples: Array) -> None:
-        """Make these the next batch, or as many of the first as fit."""
+        """Bind samples, without a copy, as the next batch. Rows past the capacity are ignored."""
         self.executable.bind("samples", np.ascontiguousarray(samples))
-        if not self._is_in_order:
+        if not self._indices_are_in_order:
             self.write("indices", np.arange(self.program.capacity, dtype=np.int32))
-            self._is_in_order = True
+            self._indices_are_in_order = True
 
     def feed(self, split: Split) -> Callable[[Array | slice], None]:
         """Return a function that makes the samples at some positions of a split the next batch."""
         write, rows = self.write, split.rows
-        if split.array is not None:  # it is lent once, so that a batch is only its row numbers
+        if split.array is not None:  # It is bound once, so that a batch is only its row numbers.
             self.lend(split.array)
             self._lend_targets(split, slice(None))
-            self._is_in_order = False
+            self._indices_are_in_order = False
             return lambda positions: write("indices", rows[positions])
 
         def read(positions: Array | slice) -> None:
@@ -80,7 +80,7 @@ class Runner:
                 if split.maps:
                     self._lend_maps(split.maps, chosen)
 
-        read(slice(1))  # a rank whose share is empty must have something bound too
+        read(slice(1))  # A rank whose share is empty must have something bound too.
         return read
 
     def _lend_targets(self, split: Split, rows: Array | slice) -> None:
@@ -88,6 +88,7 @@ class Runner:
             self.executable.bind("targets", split.all_targets.batch(rows))
 
     def _lend_maps(self, maps: QuantizedMaps, rows: Array) -> None:
+        """Bind the cached feature maps of some rows, with the numbers that dequantise them."""
         values, start = maps.store.take(rows), 0
         for index, (mean, scale) in enumerate(maps.scales):
             stop = start + self.program.ports[f"given {index}"].size

@@ -1,1 +1,1 @@
-"""From a list of layers to a graph of values, a parameter map and programs."""
+"""Turns a list of layers into a graph of values, a parameter map and programs."""

@@ -80,7 +80,7 @@ class NetworkConfig(StrictModel):
         return names
 
     def with_units(self, units: int) -> Self:
-        """A copy whose last dense layer has `units`, if it left them to the data."""
+        """Return a copy whose last dense layer has `units`, if it left them to the data."""
         layers = list(self.layers)
         dense = [(index, layer) for index, layer in enumerate(layers) if isinstance(layer, Dense)]
         if dense and dense[-1][1].units is None:
@@ -88,7 +88,7 @@ class NetworkConfig(StrictModel):
         return self.model_copy(update={"layers": layers})
 
     def resolved(self, folder: Path) -> Self:
-        """This section with its paths made absolute, counting from `folder`."""
+        """Return this section with its paths made absolute, counting from `folder`."""
 
         def absolute(path: str) -> str:
             return str((folder / Path(path).expanduser()).resolve())

@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from cnnctl.network.layer import Layer
 
 INPUT = "input"
-"""Names the network's input, unless a layer has that name."""
+"""This names the network's input, unless a layer has that name."""
 MAX_NODES = 2000
 MAX_NESTING = 8
 MAX_SIZE = 2**20
 MAX_VALUES = 2**28
-"""In one sample's map, and in one array of weights."""
+"""The most values that one sample's feature map, or one array of weights, may hold."""
 
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 
@@ -50,9 +50,9 @@ class Node:
     flops: int = 0
     """The cost of one sample's forward pass. Only convolutions and dense layers count."""
     encloses: int = 0
-    """How many of the nodes just before it make up the block that it ends."""
+    """If this node ends a block, such as a residual one, the number of nodes in it before this."""
     rate_scale: float = 1.0
-    """Multiplies the learning rate."""
+    """The factor on the learning rate of this node's parameters."""
 
     @property
     def path(self) -> str:
@@ -72,8 +72,8 @@ class Node:
 
 
 @dataclass
-class Draft:
-    """A graph in the making."""
+class GraphDraft:
+    """A graph to which layers are still being added."""
 
     declared: set[str]
     """All the names in the config, also those still to come."""
@@ -88,19 +88,19 @@ class Draft:
 
 @dataclass(frozen=True)
 class Site:
-    """Where a layer stands."""
+    """A layer's position in the graph being built: its input, its names, and the nodes so far."""
 
-    draft: Draft = field(repr=False)
+    draft: GraphDraft = field(repr=False)
     input: Value
     path: str
-    """Its name in the model file, such as `layers.4.shortcut.0`."""
+    """The layer's name in the model file, such as `layers.4.shortcut.0`."""
     place: str
-    """Its name in messages, such as `network.layers[4].shortcut[0]`."""
+    """The layer's name in messages, such as `network.layers[4].shortcut[0]`."""
     index: int
     """The index of the outermost layer that holds it, which is 4 in those examples."""
     depth: int = 0
     start: int = 0
-    """How many nodes come before all that is placed here."""
+    """The number of nodes that the graph had before this layer added any."""
 
     @property
     def shape(self) -> Shape:
@@ -199,7 +199,7 @@ def place_layers(
 
     If the network `is_whole`, every layer must lead to the last or to one of the named `outputs`.
     """
-    draft = Draft({name for layer in layers for name in layer.names()}, outputs=outputs)
+    draft = GraphDraft({name for layer in layers for name in layer.names()}, outputs=outputs)
     if missing := [name for name in outputs if name not in draft.declared]:
         raise InputError(
             f'needs an output named "{missing[0]}"; give a layer that "name"',

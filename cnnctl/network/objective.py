@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 from cnnctl.core.arrays import Shape, format_shape
 from cnnctl.network.builder import Builder, Feed
 from cnnctl.network.graph import Node, Value
-from cnnctl.network.layers.activations import Activation, Softmax
+from cnnctl.network.layers.activations import Activation, SoftmaxLayer
 from cnnctl.network.network import OUTPUT, Network
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Loss, LossKind
@@ -113,7 +113,8 @@ class Objective:
     def _activate(self, builder: Builder, scores: Buffer) -> Buffer:
         if self.link is None:
             return scores
-        layer = Softmax(type="softmax") if self.link == "softmax" else Activation(type="sigmoid")
+        is_softmax = self.link == "softmax"
+        layer = SoftmaxLayer(type="softmax") if is_softmax else Activation(type="sigmoid")
         shape = self.link_shape(builder.network)
         node = Node(layer, builder.network.nodes[-1].site, (Value(shape),), Value(shape))
         builder.tape.buffers[node.inputs[0]] = scores

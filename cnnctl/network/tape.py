@@ -1,4 +1,8 @@
-"""The tape: nodes write their forward primitives on it, and one walk back writes all gradients."""
+"""Reverse-mode differentiation, done once when a program is built.
+
+Each node writes its forward primitives on the tape, with a rule for its gradients. One walk back
+over the tape then writes the backward primitives.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,11 +19,14 @@ from cnnctl.program.program import Program, Section
 Mode = Literal["train", "calibrate", "predict"]
 """`calibrate` is prediction, except that batch norm measures each batch and averages them."""
 Rule = Callable[..., Primitive | list[Primitive]]
-"""Takes an output's gradient and a buffer for that of each operand; returns what fills those."""
+"""A backward rule returns the primitives that compute its operands' gradients.
+
+It is given the buffer of the output's gradient, then an empty buffer for each operand's.
+"""
 
 
 def same_again(forward: Producer | Softmax, **changes: Any) -> Rule:
-    """Return the rule of a primitive that turns its output's gradient into its input's."""
+    """Return the rule of a primitive whose backward pass is itself, applied to the gradient."""
     return lambda gradient, result: replace(forward, input=gradient, output=result, **changes)
 
 
@@ -32,7 +39,7 @@ class Entry(NamedTuple):
 
 
 class Tape:
-    """Writes nodes into one program."""
+    """Writes the forward and backward primitives of a graph's nodes into one program."""
 
     def __init__(
         self, program: Program, parameters: ParameterMap, state: ParameterMap, mode: Mode, seed: int
@@ -80,7 +87,7 @@ class Tape:
         return gradients
 
     def _shares(self, entry: Entry, gradient: Buffer, path: str) -> list[tuple[Buffer, Buffer]]:
-        """Emit one rule. Returns what it adds to the gradient of each operand that needs one."""
+        """Emit one rule, and return what it adds to the gradient of each operand that needs one."""
         shares = [gradient] * len(entry.operands)
         if entry.rule:
             shares = [
@@ -106,6 +113,7 @@ class Scope:
         self.arrays = {name: self._array(name) for name in node.parameters}
 
     def _array(self, name: str) -> Buffer:
+        """Return a parameter's buffer and, in training, register the buffer of its gradient."""
         tape, parameter, ports = self._tape, self.node.parameters[name], self._tape.program.ports
         layout = tape.state if parameter.is_state else tape.parameters
         span = layout.offsets[f"{self.node.path}.{name}"], parameter.size
@@ -124,9 +132,11 @@ class Scope:
         return None if self._tape.needs_gradient.isdisjoint(self.inputs) else buffer
 
     def constant(self, primitive: Primitive) -> None:
+        """Emit a primitive that runs only when the weights change, and not for each batch."""
         self._tape.append("constants", primitive, self.node.path)
 
     def forward(self, primitive: Primitive) -> None:
+        """Emit a primitive of the forward pass."""
         self._tape.append("forward", primitive, self.node.path)
 
     def record(self, output: Buffer, rule: Rule | None, *operands: Buffer) -> Buffer:

@@ -27,7 +27,9 @@ Precise = Annotated[float, "double"]  # It is a double in C, since its distance 
 
 NORM_EPSILON = 1e-5
 AUGMENTATION_SIZE = 12
+"""The number of columns in the `settings` of an `Augment`."""
 MIXING_SIZE = 7
+"""The number of columns in the table of a `Mix`."""
 VOID = 255
 """The value, in a mask, of a pixel that has no class."""
 QUINTIC = (3.4445, -4.775, 2.0315)
@@ -186,7 +188,7 @@ class SumPool(Producer):
 
 
 class Spread(Producer):
-    """The transpose of a pool: adds input * factor to its window, or to the chosen tap alone."""
+    """The transpose of a pool: adds input * factor to its window, or to its maximum alone."""
 
     window: Window
     factor: float = 1.0

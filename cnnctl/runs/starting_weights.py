@@ -15,7 +15,7 @@ from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.splits.split import Split
 from cnnctl.data.tables.column import Column
 from cnnctl.inference.spec import ModelSpec
-from cnnctl.network.layers.activations import Dropout
+from cnnctl.network.layers.activations import DropoutLayer
 from cnnctl.network.layers.linear import Dense
 from cnnctl.network.network import Weights
 from cnnctl.runs.archive import read_archive
@@ -80,7 +80,7 @@ def _by_column_name(
     had, has = ([column.name for column in each.columns] for each in (old, spec.preprocessing))
     if differing := [name for name in had + has if name not in had or name not in has]:
         raise InputError(f"its table and this one differ in the columns {listing(differing)}")
-    first, *later = dropwhile(lambda node: isinstance(node.layer, Dropout), spec.network.nodes)
+    first, *later = dropwhile(lambda node: isinstance(node.layer, DropoutLayer), spec.network.nodes)
     name, made = f"{first.path}.weight", {node.output for node in (first, *later)}
     is_only_reader = all(made.issuperset(node.inputs) for node in later)
     is_plain = isinstance(first.layer, Dense) and len(first.site.shape) == 1 and is_only_reader

@@ -25,7 +25,7 @@ class Job(NamedTuple):
     result: asyncio.Future[list[Row]]
 
 
-Outcome = list[Row] | Exception
+RowsOrError = list[Row] | Exception
 
 
 class Batcher:
@@ -50,9 +50,9 @@ class Batcher:
     def _work(self) -> None:
         while batches := self._next_batches():
             for jobs in batches:
-                outcomes = self._together(jobs) or list(map(self._alone, jobs))
+                results = self._predict_together(jobs) or list(map(self._predict_alone, jobs))
                 with suppress(RuntimeError):  # A second Ctrl-C has closed the loop.
-                    jobs[0].result.get_loop().call_soon_threadsafe(_settle, jobs, outcomes)
+                    jobs[0].result.get_loop().call_soon_threadsafe(_resolve_futures, jobs, results)
 
     def _next_batches(self) -> list[list[Job]]:
         """Wait for jobs, and group those that can be joined. There are none after `close`."""
@@ -66,8 +66,8 @@ class Batcher:
             count += job.inputs.count
         return list(batches.values())
 
-    def _together(self, jobs: list[Job]) -> list[Outcome] | None:
-        """Answer several jobs at once, unless a fault or a notice must be traced to its own."""
+    def _predict_together(self, jobs: list[Job]) -> list[RowsOrError] | None:
+        """Predict jobs as one batch, or return None if an error or notice needs tracing to one."""
         if len(jobs) == 1:
             return None
         first, *others = (job.inputs for job in jobs)
@@ -80,7 +80,7 @@ class Batcher:
             return None
         return [list(islice(rows, job.inputs.count)) for job in jobs]
 
-    def _alone(self, job: Job) -> Outcome:
+    def _predict_alone(self, job: Job) -> RowsOrError:
         try:
             return self._model.answer(job.inputs, job.options, job.reporter)
         except InputError as error:
@@ -89,11 +89,11 @@ class Batcher:
             return error
 
 
-def _settle(jobs: list[Job], outcomes: list[Outcome]) -> None:
-    for job, outcome in zip(jobs, outcomes, strict=True):
+def _resolve_futures(jobs: list[Job], results: list[RowsOrError]) -> None:
+    for job, result in zip(jobs, results, strict=True):
         if job.result.cancelled():
             continue
-        if isinstance(outcome, Exception):
-            job.result.set_exception(outcome)
+        if isinstance(result, Exception):
+            job.result.set_exception(result)
         else:
-            job.result.set_result(outcome)
+            job.result.set_result(result)

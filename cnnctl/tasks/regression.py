@@ -25,7 +25,7 @@ from cnnctl.training.plan import Plan
 
 QUARTILES = (0.25, 0.5, 0.75)
 COMMON_VALUE_SHARE = 0.1
-"""A value of a target is a question of its own if it is this common, as 0 often is."""
+"""The search for shortcuts also tries to predict any value this common, as 0 often is."""
 CODED_DIGITS = 5
 """A standardised float32 keeps about this many digits, counted from the deviation."""
 
@@ -51,7 +51,7 @@ class NumberTargets(Targets):
             (values * deviation + mean).round(CODED_DIGITS - math.ceil(math.log10(deviation)))
             for values, mean, deviation in columns
         ]
-        return np.asarray(np.column_stack(rounded) + 0.0)  # which turns -0 into 0
+        return np.asarray(np.column_stack(rounded) + 0.0)  # Adding 0 turns -0 into 0.
 
     def texts(self, coding: TargetCoding) -> list[str]:
         return [";".join(map("{:.15g}".format, row)) for row in self.numbers(coding).tolist()]
@@ -104,13 +104,15 @@ class NumberPostprocessing(ValuePostprocessing):
 
 @dataclass(frozen=True, eq=False)
 class NumberResults(SampleResults):
-    """Per-sample results, whose errors are squared."""
+    """The per-sample results of regression, whose `errors` are squared errors."""
 
     outputs: Array
     """The standardised predictions."""
 
 
 class NumberMetrics(ValueMetrics[NumberResults]):
+    """Scores a regression by RMSE, MAE and R²."""
+
     logged = ("loss", "rmse", "mae", "r2")
 
     def observe(self, outputs: Outputs, targets: Targets) -> NumberResults:
@@ -121,6 +123,8 @@ class NumberMetrics(ValueMetrics[NumberResults]):
 
 
 class Regression(Task):
+    """The task of predicting one or more numbers for each sample."""
+
     targets = NumberReader()
     losses = VALUE_LOSSES
     postprocessing = NumberPostprocessing

@@ -1,4 +1,4 @@
-"""What is fitted on the validation split when training ends: the temperature and the threshold."""
+"""Fits the temperature and the threshold on the validation split when training ends."""
 
 from collections.abc import Callable, Iterator
 
@@ -18,7 +18,7 @@ MIN_TO_CALIBRATE = 20
 LOG_SCALE_RANGE = 6.0
 OFFSET_RANGE = 500.0
 """The logarithm of the factor, and each offset, are searched for within these distances of 0."""
-HALVINGS = 20
+BISECTION_STEPS = 20
 VALUES_AT_ONCE = 2**17
 """Scores are taken in batches, since those of many classes would fill the memory."""
 
@@ -71,11 +71,11 @@ def as_columns(targets: Array, outputs: int) -> Array:
 
 
 def probabilities(scores: Array, link: Link) -> Array:
-    """Apply the link to raw scores."""
+    """Turn logits into probabilities by the link function, a softmax or a sigmoid."""
     if link == "sigmoid":
         return np.asarray(0.5 + 0.5 * np.tanh(scores / 2))
-    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+    exponentials = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return np.asarray(exponentials / exponentials.sum(axis=1, keepdims=True))
 
 
 def likeliest_scaling(
@@ -115,6 +115,6 @@ def likeliest_scaling(
 def _root(rising: Callable[[Array], Array], reach: float) -> Array:
     """Find by bisection where each value of a rising function is 0, within `reach` of 0."""
     middle = np.zeros(())
-    for halving in range(1, HALVINGS + 1):
+    for halving in range(1, BISECTION_STEPS + 1):
         middle = middle - np.sign(rising(middle)) * reach / 2**halving
     return middle

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 
-INSISTENCE_SECONDS = 1.0
-"""A signal that follows another sooner than this is taken for its echo."""
+DUPLICATE_SECONDS = 1.0
+"""A signal that follows another sooner than this is taken for a duplicate of it."""
 TERMINATING = {signal.SIGTERM, getattr(signal, "SIGBREAK", signal.SIGTERM)}
 """On Windows nothing sends SIGTERM, and Ctrl-Break stands for it."""
 
@@ -33,8 +33,8 @@ def unwinding_on_sigterm() -> Iterator[None]:
 
     def stop(number: int, frame: FrameType | None) -> None:
         nonlocal raised_at
-        # `timeout` and launchers may send it twice, and an echo would cut the clearing up short.
-        if time.monotonic() - raised_at > INSISTENCE_SECONDS:
+        # `timeout` and launchers may send it twice, and the second would cut the clean-up short.
+        if time.monotonic() - raised_at > DUPLICATE_SECONDS:
             raised_at = time.monotonic()
             raise Stopped("Stopped.", number)
 
@@ -78,12 +78,13 @@ class Interrupts:
         self._handlers = None
 
     def defer(self) -> None:
-        """From now until the end of the `with` block, a signal only sets `number`."""
+        """Make signals only set `number`, from now until the end of the `with` block."""
         if self._handlers:
             self._handlers.enter_context(_handling(self._note, signal.SIGINT, *TERMINATING))
 
     def _note(self, number: int, frame: FrameType | None) -> None:
+        """Record the first signal. A later Ctrl-C interrupts at once."""
         if not self.number:
             self.number, self._first_at = number, time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() - self._first_at > INSISTENCE_SECONDS:
+        elif number == signal.SIGINT and time.monotonic() - self._first_at > DUPLICATE_SECONDS:
             raise KeyboardInterrupt

@@ -1,4 +1,4 @@
-"""The `loss` of a config, and the class weights that it comes to."""
+"""The `loss` section of a config, and the class weights that it asks for."""
 
 from typing import Annotated, Literal
 

@@ -33,7 +33,7 @@ class Launch(NamedTuple):
 
 
 def find_launch() -> Launch | None:
-    """None unless this process is one of several."""
+    """Return the size and rank that a launcher has set, or None if this process is alone."""
     for size_name, rank_name in LAUNCHERS:
         size, rank = os.environ.get(size_name, ""), os.environ.get(rank_name, "")
         if size.isdecimal():
@@ -42,7 +42,7 @@ def find_launch() -> Launch | None:
 
 
 def binding_notice() -> str | None:
-    """Open MPI binds ranks to single cores by default, as suits programs without threads."""
+    """Return a warning if Open MPI leaves cores idle, as it binds each rank to one by default."""
     local = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", "")
     if not local.isdecimal():
         return None
@@ -57,6 +57,8 @@ def binding_notice() -> str | None:
 
 
 class MpiRanks(Ranks):
+    """The ranks of an MPI job, whose collective operations go through mpi4py."""
+
     def __init__(self, launch: Launch) -> None:
         try:
             from mpi4py import MPI
@@ -88,10 +90,10 @@ class MpiRanks(Ranks):
         return result
 
     def cores(self) -> int:
-        """This rank's share of the cores that it has in common with other ranks."""
-        home = f"{socket.gethostname()} {sorted(allowed_cores())}"
-        homes = self.gather(np.array([zlib.crc32(home.encode())]))
-        share = usable_cores() // int((homes == homes[self.rank]).sum())
+        """Return this rank's share of the cores that it has in common with other ranks."""
+        core_set = f"{socket.gethostname()} {sorted(allowed_cores())}"
+        core_sets = self.gather(np.array([zlib.crc32(core_set.encode())]))
+        share = usable_cores() // int((core_sets == core_sets[self.rank]).sum())
         return min(max(share, 1), MAX_THREADS)
 
     def abort(self, exit_code: int) -> None:

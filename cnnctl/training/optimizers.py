@@ -16,11 +16,11 @@ from cnnctl.program.program import Program
 from cnnctl.training.shorthand import named_or_object
 
 UPDATE = "update"
-"""What the optimizer's primitives carry in the place of a layer's path."""
+"""The name that the optimizer's primitives carry instead of a layer's path."""
 MIN_CHANNELS = 8
-"""A weight with fewer on either side, as in a first or depthwise conv, is not for Muon."""
+"""Muon leaves a weight with fewer inputs or outputs, as in a first or depthwise conv, to AdamW."""
 ADAM_STEP = 0.2
-"""The usual root mean square of AdamW's step, which Muon's is scaled to so that one rate serves."""
+"""The usual RMS of AdamW's step. Muon's is scaled to it, so one learning rate suits both."""
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
@@ -38,11 +38,11 @@ class Optimizer(StrictModel):
 
     @property
     def moments(self) -> tuple[str, ...]:
-        """The vectors that it keeps from step to step, named as their ports and in `Update`."""
+        """The vectors that it keeps between steps, by their names in `Update` and as ports."""
         raise NotImplementedError
 
     def settings(self) -> dict[str, Any]:
-        """Its fields of `Update`."""
+        """Return the fields of the `Update` primitive that make it this optimizer."""
         raise NotImplementedError
 
 
@@ -194,7 +194,7 @@ def append_update(
 
 
 def _hidden_weights(layout: ParameterMap) -> dict[int, Parameter]:
-    """By their offsets. The last weight gives the outputs, so it is not among them."""
+    """Return the weights that Muon updates, by offset. The output layer's is not among them."""
     weights = [(layout.offsets[name], each) for name, each in layout.parameters.items()]
     weights = [(offset, each) for offset, each in weights if each.decays and len(each.shape) > 1]
     return {
@@ -205,7 +205,7 @@ def _hidden_weights(layout: ParameterMap) -> dict[int, Parameter]:
 
 
 def _stretches(layout: ParameterMap, matrices: dict[int, Parameter]) -> Iterator[Group]:
-    """The layout's groups, cut so that each of the matrices is a stretch of its own."""
+    """Yield the layout's groups of parameters, cut so that each matrix is a group of its own."""
     edges = {edge for offset, each in matrices.items() for edge in (offset, offset + each.size)}
     for offset, size, treatment in layout.groups:
         inner = sorted(edge for edge in edges if offset < edge < offset + size)
@@ -214,8 +214,9 @@ def _stretches(layout: ParameterMap, matrices: dict[int, Parameter]) -> Iterator
 
 
 def _as_muon(update: Update, muon: Muon, filters: int, direction: Buffer) -> list[Primitive]:
+    """Turn an update into Muon's (Jordan et al., 2024): orthogonalise the momentum, then step."""
     gain = ADAM_STEP * math.sqrt(max(filters, direction.size // filters))
-    turn = Orthogonalize(
+    orthogonalize = Orthogonalize(
         input=update.gradient,
         output=direction,
         channels=filters,
@@ -225,4 +226,4 @@ def _as_muon(update: Update, muon: Muon, filters: int, direction: Buffer) -> lis
     )
     plain = replace(update, rule="sgd", gradient=direction, first=None, second=None, scale=None)
     decay = update.weight_decay / gain
-    return [turn, replace(plain, rate_scale=update.rate_scale * gain, weight_decay=decay)]
+    return [orthogonalize, replace(plain, rate_scale=update.rate_scale * gain, weight_decay=decay)]

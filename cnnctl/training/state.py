@@ -1,4 +1,4 @@
-"""All that changes as a model trains, and who stores it."""
+"""The state that changes as a model trains, and the interface that stores it."""
 
 from dataclasses import dataclass, field
 
@@ -12,11 +12,11 @@ Row = dict[str, float]
 
 @dataclass
 class TrainState:
-    """What a checkpoint holds. Random draws depend on the step's number, so need no state."""
+    """The content of a checkpoint. Random draws follow from the step number, so have no state."""
 
     weights: Weights
     step: int = 0
-    """The steps that are done."""
+    """The number of steps that are done."""
     moments: dict[str, Array] = field(default_factory=dict)
     """The optimizer's vectors."""
     rank_states: list[Array] = field(default_factory=list)
@@ -26,14 +26,14 @@ class TrainState:
     history: list[Row] = field(default_factory=list)
     """The log so far, from which the schedule and early stopping recover their state."""
     best: Weights | None = None
-    """What early stopping would keep."""
+    """The weights of the best epoch so far, which early stopping would keep."""
 
 
 class Writer:
     """Stores a run's progress. This one stores nothing, as all ranks but the first must."""
 
     def begin(self, history: list[Row]) -> None:
-        """Start the log with these epochs. Nothing of the run can be refused from now on."""
+        """Start the log with these epochs. It is called once all checks of the run have passed."""
 
     def log(self, row: Row) -> None:
         """Add an epoch to the log."""

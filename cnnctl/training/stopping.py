@@ -26,7 +26,7 @@ class Stopper:
 
     def __init__(self, config: EarlyStopping) -> None:
         self._config = config
-        self._best, self._stale = math.inf, 0
+        self._best, self._epochs_since_best = math.inf, 0
         self.best_epoch = 0
 
     def observe(self, row: Mapping[str, float]) -> bool:
@@ -34,11 +34,12 @@ class Stopper:
         monitor = self._config.monitor
         cost = row[f"validation_{monitor}"] * (-1 if SCORES[monitor].higher_is_better else 1)
         if cost < self._best - self._config.min_delta:
-            self._best, self._stale, self.best_epoch = cost, 0, int(row["epoch"])
+            self._best, self._epochs_since_best, self.best_epoch = cost, 0, int(row["epoch"])
             return True
-        self._stale += 1
+        self._epochs_since_best += 1
         return False
 
     @property
     def exhausted(self) -> bool:
-        return self._stale >= self._config.patience
+        """Whether the patience has run out, so that training should stop."""
+        return self._epochs_since_best >= self._config.patience

@@ -21,22 +21,24 @@ from cnnctl.training.schedules import Plateau
 from cnnctl.tuning.budget import TrialBudget
 
 Point = dict[str, Any]
-"""A value for each searched setting. Rate and decay are as AdamW counts them,
-so that one range serves every optimizer."""
+"""A value for each searched setting.
+
+The learning rate and weight decay are in AdamW's units, so that one range serves every optimizer.
+"""
 Changes = dict[str, Any]
-"""New values by their places, as `--set` takes them."""
+"""New values by their keys in the config, as `--set` takes them."""
 
 RATES = (1e-5, 0.1)
 DECAYS = (1e-3, 10.0)
 BATCHES = (16, 256)
 MAX_DROPOUT = 0.6
-SHORTEST = 0.25
+MIN_LENGTH = 0.25
 """A trial trains for at least this share of the config's length."""
 SGD_RATE = 100
-"""How much larger a rate plain SGD needs than Adam. Momentum adds steps up, and lowers it."""
+"""Plain SGD needs a rate this many times Adam's. Momentum adds steps up, and lowers that."""
 COUPLED_DECAY = 0.01
-"""How much smaller a decay does as much when it is a part of the gradient."""
-FAR_OFF = 1000
+"""A decay that is added to the gradient matches AdamW's at this fraction of its value."""
+RATE_MISTAKE = 1000
 """The first guess undoes a mistake of this factor in the learning rate."""
 
 
@@ -62,14 +64,14 @@ class Space:
             "learning_rate": FloatDistribution(*RATES, log=True),
             "optimizer": _choice(optimizer.type, "adamw"),
         }
-        # Without its plateau, a config might lose its validation split.
+        # A plateau schedule stays, since it may be why the config has a validation split.
         if not isinstance(schedule, Plateau):
             self.ranges["schedule"] = _choice(schedule.type, "cosine", "one_cycle")
-        # What guards against overfitting only does harm in a run that is cut short.
+        # Regularisation only does harm in a shortened trial, so such trials do not search it.
         if not budget.is_shortened:
             self.ranges |= {
                 "weight_decay": FloatDistribution(*DECAYS, log=True),
-                "length": FloatDistribution(SHORTEST, budget.stretch, log=True),
+                "length": FloatDistribution(MIN_LENGTH, budget.stretch, log=True),
                 "batch_size": FloatDistribution(*BATCHES, log=True),
             }
             if self._dropouts:
@@ -91,7 +93,7 @@ class Space:
     def first_guesses(self, is_flat: bool) -> list[Point]:
         """Return the settings that `init` would try, and the user's config with other rates."""
         rate = self._all_own["learning_rate"]
-        nearest = min(rate * FAR_OFF, rate, rate / FAR_OFF, key=_oddness)
+        nearest = min(rate * RATE_MISTAKE, rate, rate / RATE_MISTAKE, key=_distance_from_usual)
         presets = [FOR_SMALL_TABLES[index] for index in (2, 3, 1, 4)]
         if not is_flat:
             presets = [FOR_CONVOLUTIONS]
@@ -102,6 +104,7 @@ class Space:
         return [self.within(each) for each in (rates[0], usual, *others, *rates[1:])]
 
     def _as_point(self, preset: Preset) -> Point:
+        """Return the point that stands for one of `init`'s presets."""
         size = batch_size(self._samples)
         epochs = preset.training(self._samples, multiplications=1)["epochs"]
         steps = epochs * math.ceil(self._samples / size)
@@ -127,9 +130,9 @@ class Space:
             size = 2 ** round(math.log2(moved["batch_size"]))
         if size != training.batch_size:
             changes["training.batch_size"] = size
-        # Smaller batches make an epoch dearer, and larger ones a step.
-        dearer = size / training.batch_size if training.iterations else training.batch_size / size
-        factor = min(moved.get("length", 1), max(1, self._budget.stretch / max(1, dearer)))
+        # Smaller batches make an epoch cost more, and larger ones a step.
+        cost = size / training.batch_size if training.iterations else training.batch_size / size
+        factor = min(moved.get("length", 1), max(1, self._budget.stretch / max(1, cost)))
         key = "iterations" if training.iterations else "epochs"
         if factor != 1:
             length = max(1, round(rounded(factor * getattr(training, key))))
@@ -140,6 +143,7 @@ class Space:
         return changes
 
     def _optimizer_changes(self, moved: Point) -> Changes:
+        """Return the changes to `training.optimizer`, converted to that optimizer's own units."""
         optimizer = self._training.optimizer
         point = self._all_own | self.own | moved
         # The bottom of the range stands for no decay at all.
@@ -172,14 +176,16 @@ def _choice(*names: str) -> CategoricalDistribution:
 
 
 def _rate_unit(optimizer: Optimizer) -> float:
+    """Return the factor from AdamW's learning rate to this optimizer's."""
     return SGD_RATE * (1 - optimizer.momentum) if isinstance(optimizer, Sgd) else 1
 
 
 def _decay_unit(optimizer: str) -> float:
+    """Return the factor from AdamW's weight decay to this optimizer's."""
     return 1 if optimizer in ("adamw", "muon") else COUPLED_DECAY
 
 
-def _oddness(rate: float) -> float:
+def _distance_from_usual(rate: float) -> float:
     """Return how far a learning rate is from the usual one, on a logarithmic scale."""
     return abs(math.log(rate / FOR_CONVOLUTIONS.learning_rate))
 

@@ -100,6 +100,7 @@ class CudaExecutable(Executable):
         return graph
 
     def _kernels(self, position: int, rows: int) -> list[Kernel]:
+        """Return the kernels of the primitive at a position, with their packed arguments."""
         storage, kernels = self._storage, []
         shared = {"step": storage.step.address, "partial": storage.scratch.address}
         for launch in lower(

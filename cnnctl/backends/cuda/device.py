@@ -20,6 +20,7 @@ from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.machine import format_bytes
 
 OLDEST_DRIVER = 13_000
+"""This stands for CUDA 13.0, in the form that `cuDriverGetVersion` gives."""
 LOCAL_RANKS = (
     "OMPI_COMM_WORLD_LOCAL_RANK",
     "MPI_LOCALRANKID",
@@ -30,6 +31,8 @@ LOCAL_RANKS = (
 
 
 class Kernel(NamedTuple):
+    """A kernel's name, the number of blocks to launch, and its packed `Call` argument."""
+
     name: str
     blocks: int
     argument: Array
@@ -44,6 +47,7 @@ def _checked(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 def _start_driver() -> None:
+    """Initialise the driver, or explain why it cannot be used."""
     try:
         (status,) = driver.cuInit(0)
     except RuntimeError as error:

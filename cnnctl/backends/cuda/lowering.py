@@ -30,8 +30,10 @@ MIN_PART_TERMS = 128
 TERMS_PER_THREAD = 8
 WARP = 32
 TILE_VALUES = 16 * THREADS
+"""The number of outputs in the tile of a matrix product that one block computes."""
 TILE_WIDTHS = (16, 32, 64)
 NARROW_GROUP = 8
+"""A grouped convolution with fewer outputs per group than this uses the direct kernel."""
 MOMENTS_BYTES = 24
 """The scratch space for one channel in one part of a `Sums`."""
 PIXEL_BYTES = 16
@@ -41,6 +43,8 @@ PARTIAL_BYTES = 4
 
 
 class KernelLaunch(NamedTuple):
+    """One launch of a kernel, on `blocks` blocks of `THREADS` threads."""
+
     kernel: str
     blocks: int
     primitive: Primitive
@@ -61,10 +65,12 @@ class BatchSize(NamedTuple):
     capacity: int
 
     def extent(self, buffer: Buffer) -> dict[str, int]:
+        """Return the fields of `Call` that give a buffer's size in this step."""
         return {"rows": self.rows, "size": buffer.size, "count": buffer.elements(self.rows)}
 
 
 def lower(primitive: Primitive, batch: BatchSize) -> Launches:
+    """Return the launches that compute a primitive, and any sums of its output that it asks for."""
     launches = LOWERINGS[type(primitive)](primitive, batch)
     if isinstance(primitive, Producer) and primitive.total:
         sums = primitives.Sums(
@@ -88,7 +94,7 @@ def _parts(blocks: int, terms: int, min_terms: int) -> int:
 
 
 def _one_launch(primitive: Any, batch: BatchSize) -> Launches:
-    """KernelLaunch one thread for each value that is written, or for each weight."""
+    """Launch one thread for each value that is written, or for each weight."""
     fields = batch.extent(primitive.operands().get("output") or primitive.weight)
     threads = fields["count"]
     if isinstance(primitive, primitives.Softmax):
@@ -121,6 +127,7 @@ def _mask_loss(primitive: primitives.MaskLoss, batch: BatchSize) -> Launches:
 
 
 def _clip_factor(primitive: primitives.ClipFactor, batch: BatchSize) -> Launches:
+    """Sum the gradient's squares in parts, then turn their total into the clipping factor."""
     parts = _parts(1, primitive.input.size, TERMS_PER_THREAD * THREADS)
     fields = {"count": primitive.input.size, "parts": parts}
     return [
@@ -130,6 +137,7 @@ def _clip_factor(primitive: primitives.ClipFactor, batch: BatchSize) -> Launches
 
 
 def _sums(primitive: primitives.Sums, batch: BatchSize) -> Launches:
+    """Sum each channel over the pixels in parts, then add up the parts."""
     channels = primitive.channels
     lanes = min(1 << (channels - 1).bit_length(), WARP)
     blocks = _divide_up(channels, lanes)
@@ -166,6 +174,7 @@ def _attention(primitive: Attention | AttentionBack, batch: BatchSize) -> Launch
 
 
 def _orthogonalize(primitive: primitives.Orthogonalize, batch: BatchSize) -> Launches:
+    """Return the launches of Muon's Newton-Schulz iteration, four for each round."""
     size = primitive.input.size
     square = min(size // primitive.channels, primitive.channels) ** 2
     fields, scratch = {"count": size}, PARTIAL_BYTES * (size + 2 * square)
@@ -209,6 +218,7 @@ class MatrixProduct(NamedTuple):
         return next((width for width in TILE_WIDTHS if width >= self.columns), TILE_WIDTHS[-1])
 
     def blocks(self, parts: int) -> int:
+        """Return how many blocks the product needs if each sum is split into `parts`."""
         if self.width is None:
             return _divide_up(parts * self.groups * self.rows * self.columns)
         down = _divide_up(self.rows, TILE_VALUES // self.width)
@@ -216,6 +226,7 @@ class MatrixProduct(NamedTuple):
 
 
 def _convolution(primitive: Convolve | ConvolveBack | WeightGradient, batch: BatchSize) -> Launches:
+    """Launch a pass's matrix product and, if its sums are split, the kernel that adds them up."""
     product, full = (
         MatrixProduct.of(primitive, batch.rows),
         MatrixProduct.of(primitive, batch.capacity),

@@ -20,12 +20,13 @@ from cnnctl.program.program import Step
 TOLERANCE = 1e-4
 """The allowed error, as a share of an operand's largest value."""
 FLOOR = 1e-7
+"""An error this small is allowed whatever the size of the values."""
 ROUNDING_MARGIN = 1000
 """Where terms cancel, the card may be off by this many times what the reference is in float32."""
 
 
 def run_verified(storage: Storage, step: Step, span: range, run: Callable[[range], None]) -> None:
-    """Have the effect of `run(span)`, but raise if any result disagrees with the reference."""
+    """Run the primitives at the positions in `span`, and raise if the reference disagrees."""
     lasting = _lasting_buffers(storage, span)
     before = {buffer: storage.read(buffer, step.rows) for buffer in lasting}
     for position in span:
@@ -43,10 +44,10 @@ def run_verified(storage: Storage, step: Step, span: range, run: Callable[[range
 
 
 def _lasting_buffers(storage: Storage, span: range) -> list[Buffer]:
-    """Return the buffers whose values come from before the span."""
+    """Return the buffers that hold values from before the span, which a rerun must restore."""
     layout = storage.layout
-    leases = layout.leases.items()
-    return [*layout.kept, *(each for each, at in leases if at.first < span.start <= at.last)]
+    lifetimes = layout.leases.items()
+    return [*layout.kept, *(each for each, at in lifetimes if at.first < span.start <= at.last)]
 
 
 def _read_operands(storage: Storage, primitive: Primitive, step: Step) -> dict[str, Array]:
@@ -56,6 +57,7 @@ def _read_operands(storage: Storage, primitive: Primitive, step: Step) -> dict[s
 def _reference(
     primitive: Primitive, step: Step, inputs: dict[str, Array], real: str
 ) -> dict[str, Array]:
+    """Return the operands after the reference has run the primitive in the dtype `real`."""
     arrays = {
         name: inputs[name].astype(dtype_of(each, real), copy=name != "samples")
         for name, each in primitive.operands().items()

@@ -1,7 +1,8 @@
 """Lowers a program to the C engine's calls, and decides where in memory each operand lies.
 
 There are three regions. `kept` holds what lasts from step to step, `arena` is reused within a step,
-and `private` is an arena that each thread has for the samples that it streams.
+and `private` is an arena that each thread has for the samples that it streams (see streaming.py). A
+lease is a buffer's size and offset, with the first and last call that use it.
 """
 
 from dataclasses import dataclass, replace
@@ -63,6 +64,7 @@ def describe(primitive: Primitive, rows: int, threads: int) -> dict[str, float |
 
 
 def lower(primitive: Primitive, variant: str, rows: int, threads: int) -> Call:
+    """Return a primitive's call, with the algorithm that the engine's `variant` picks for it."""
     name, settings = type(primitive).__name__, describe(primitive, rows, threads)
     operands = {
         key: each for key, each in primitive.operands().items() if each.lifetime != "caller"
@@ -72,6 +74,8 @@ def lower(primitive: Primitive, variant: str, rows: int, threads: int) -> Call:
 
 
 class Allocation(NamedTuple):
+    """The region that a buffer lies in, and its lease there."""
+
     region: Region
     lease: Lease
 
@@ -104,6 +108,7 @@ class NativeLayout:
             )
 
     def _keep(self, size: int) -> Allocation:
+        """Allocate memory that lasts from step to step."""
         lease = Lease(size, 0, len(self.calls), self.sizes["kept"])
         self.sizes["kept"] += aligned(size)
         return Allocation("kept", lease)
@@ -138,6 +143,7 @@ class NativeLayout:
         return Allocation("arena", lease)
 
     def _allocate_scratch(self, position: int) -> dict[str, Allocation]:
+        """Allocate the scratch spaces of the call at a position."""
         call, stream = self.calls[position], self.stream_at.get(position)
         allocations = {}
         for name, size in call.scratch.items():

@@ -68,6 +68,8 @@ class ReferenceBackend(Backend):
 
 
 class ReferenceExecutable(HostExecutable):
+    """A program whose buffers are NumPy arrays, with the temporary ones in a shared arena."""
+
     def __init__(self, program: Program, real: str) -> None:
         self._program, self._real = program, real
         self._primitives = program.primitives()

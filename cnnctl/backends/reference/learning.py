@@ -55,6 +55,7 @@ LOSSES: dict[str, Callable[[Any, Array], Terms]] = {
 
 
 def loss(call: Any, step: Step) -> None:
+    """Compute a `Loss`: blend the targets of mixed samples, weigh the samples, and average."""
     target, weight = call.target, np.ones_like(call.losses)
     if call.labels is not None:
         target = (call.labels == np.arange(call.input.shape[1])).astype(call.input.dtype)
@@ -79,6 +80,7 @@ def clip_factor(call: Any, step: Step) -> None:
 
 
 def orthogonalize(call: Any, step: Step) -> None:
+    """Compute Muon's direction by the Newton-Schulz iteration, after Nesterov momentum."""
     change = call.input if call.scale is None else call.input * call.scale
     if call.first is not None:
         call.first[...] = call.momentum * call.first + change
@@ -102,6 +104,7 @@ def update(call: Any, step: Step) -> None:
 
 
 def _move_weight(call: Any, step: Step) -> None:
+    """Take one step of SGD, Adam or RMSProp. `first` and `second` are the gradient's moments."""
     rate = step.learning_rate * call.rate_scale
     change = call.gradient if call.scale is None else call.gradient * call.scale
     if call.decoupled:

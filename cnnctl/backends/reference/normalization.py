@@ -9,6 +9,7 @@ from cnnctl.program.program import Step
 
 
 def norm_coefficients(call: Any, step: Step) -> None:
+    """Turn batch norm into a scale and a shift, and update its running statistics."""
     mean, variance = call.running_mean, call.running_var
     count = step.rows * call.pixels
     if call.total is not None and count > 0:
@@ -22,6 +23,7 @@ def norm_coefficients(call: Any, step: Step) -> None:
 
 
 def norm_back(call: Any, step: Step) -> Array:
+    """Return the gradient of a batch norm's input, and write that of its weight."""
     gradient = call.input.reshape(-1, call.channels)
     count = max(len(gradient), 1)
     centred = call.source.reshape(gradient.shape) - call.source_total / count
@@ -43,6 +45,7 @@ def layer_norm(call: Any, step: Step) -> Array:
 
 
 def layer_norm_back(call: Any, step: Step) -> Array:
+    """Return the gradient of a layer norm's input, and write those of its parameters."""
     standard, inverse = _standardised(call, call.source)
     gradient = call.input.reshape(standard.shape)
     if call.weight_gradient is not None:

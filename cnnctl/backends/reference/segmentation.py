@@ -23,6 +23,7 @@ def _interpolation_matrix(call: Any, inputs: int, outputs: int) -> Array:
 
 
 def _both_axes(call: Any) -> tuple[Array, Array]:
+    """Return the interpolation matrices of the height and of the width."""
     window = call.window
     down = _interpolation_matrix(call, window.input_height, window.output_height)
     return down, _interpolation_matrix(call, window.input_width, window.output_width)
@@ -48,6 +49,7 @@ def resize_back(call: Any, step: Step) -> Array:
 
 
 def warp_mask(call: Any, step: Step) -> None:
+    """Apply each picture's affine warp and cutout to its mask, by nearest neighbour."""
     height, width = call.window.input_height, call.window.input_width
     y, x = np.indices((height, width), np.float64)
     for mask, settings, output in zip(call.input, call.settings, call.output, strict=True):
@@ -75,6 +77,7 @@ def _dice(output: Array, one_hot: Array, labelled: Array) -> tuple[Array, Array]
 
 
 def mask_loss(call: Any, step: Step) -> None:
+    """Compute a `MaskLoss`: cross entropy plus Dice loss, and the pixel counts for IoU."""
     classes, pixels = np.arange(call.channels), call.target.shape[1]
     logits = call.input.reshape(-1, pixels, call.channels)
     one_hot = call.target[..., None] == classes

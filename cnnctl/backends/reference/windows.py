@@ -1,4 +1,4 @@
-"""Convolutions and pools, as a loop over the taps of the kernel."""
+"""Convolutions and pools, as a loop over the kernel's positions, which are called taps."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +11,7 @@ from cnnctl.program.program import Step
 from cnnctl.program.window import Window
 
 Region = tuple[slice, slice, slice]
+"""An index into [samples, height, width]."""
 
 
 def _overlap(start: int, stride: int, inputs: int, outputs: int) -> tuple[slice, slice]:
@@ -81,6 +82,7 @@ def convolve(call: Any, step: Step) -> Array:
 
 
 def convolve_back(call: Any, step: Step) -> Array:
+    """Return the gradient of a convolution's input."""
     gradient = _output_map(_rounded(call, call.input), call.window)
     weight = _matrices(call, _rounded(call, call.weight))
     result = np.zeros_like(_input_map(call.output, call.window))
@@ -120,6 +122,7 @@ def sum_pool(call: Any, step: Step) -> Array:
 
 
 def spread(call: Any, step: Step) -> Array:
+    """Return the gradient of a pool: each value goes to its whole window, or to its maximum."""
     source = _output_map(call.input, call.window)
     result = np.zeros_like(_input_map(call.output, call.window))
     for tap, inputs, outputs in _taps(call.window):

@@ -13,13 +13,13 @@ from cnnctl.network.graph import Node, Value
 
 
 class Graph:
-    """Each method takes the names of values and returns the name of its result."""
+    """Builds an ONNX graph. Each method takes the names of tensors and returns its result's."""
 
     def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
         self.scope = ""
-        """What names start with: the path of the layer being written."""
+        """The prefix of new names, which is the path of the layer being written."""
         self._uses: Counter[str] = Counter()
         self._arrays: Mapping[str, Array] = {}
         self._names: dict[Value, str] = {}
@@ -56,7 +56,7 @@ class Graph:
         return name
 
     def channels_first(self, source: str, shape: Shape) -> str:
-        """`shape` is that of a sample with its channels last, here and below."""
+        """Move a tensor's channels to the front. Every `shape` here has its channels last."""
         axes = len(shape)
         return (
             self.add("Transpose", source, perm=[0, axes, *range(1, axes)]) if axes > 1 else source

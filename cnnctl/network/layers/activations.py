@@ -29,6 +29,7 @@ OUTPUT_RANGES = {
 
 
 def _activate(scope: Scope, source: Buffer, name: ActivationName, slope: float = 0.0) -> Buffer:
+    """Emit an activation, and record its gradient."""
     output = scope.new_output()
     forward = Pointwise(
         input=source, output=output, channels=scope.channels, activation=name, slope=slope
@@ -108,7 +109,7 @@ def then_activate(site: Site, value: Value, name: ActivationName | None) -> Valu
     return layer.place(site.inside("activation", value))
 
 
-class Softmax(Layer):
+class SoftmaxLayer(Layer):
     """Turns the values along the last axis into probabilities."""
 
     type: Literal["softmax"]
@@ -131,7 +132,7 @@ class Softmax(Layer):
         return graph.add("Softmax", source, axis=1)
 
 
-class Dropout(Layer):
+class DropoutLayer(Layer):
     """Zeroes random values during training, and scales up the others (Srivastava et al., 2014)."""
 
     type: Literal["dropout"]

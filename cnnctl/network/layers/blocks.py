@@ -11,9 +11,9 @@ from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.activations import (
     Activation,
     ActivationName,
-    Dropout,
+    DropoutLayer,
     LeakyRelu,
-    Softmax,
+    SoftmaxLayer,
     then_activate,
 )
 from cnnctl.network.layers.combining import Concat, Elementwise, add, multiply, onnx_elementwise
@@ -125,7 +125,7 @@ AnyLayer = Annotated[
     | Concat
     | Conv
     | Dense
-    | Dropout
+    | DropoutLayer
     | Elementwise
     | FromTokens
     | GlobalMeanPool
@@ -138,7 +138,7 @@ AnyLayer = Annotated[
     | Reshape
     | Residual
     | Scale
-    | Softmax
+    | SoftmaxLayer
     | SqueezeExcite
     | Tokens
     | Upsample

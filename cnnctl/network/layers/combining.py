@@ -64,7 +64,7 @@ class Concat(Combining):
             output = join(scope, first, second, pixels)
             split, total = first.size // pixels, output.size // pixels
 
-            def part(start: int, gradient: Buffer, result: Buffer) -> Slice:
+            def slice_from(start: int, gradient: Buffer, result: Buffer) -> Slice:
                 return Slice(
                     input=gradient,
                     output=result,
@@ -73,8 +73,8 @@ class Concat(Combining):
                     first_channel=start,
                 )
 
-            scope.record(output, lambda *buffers: part(0, *buffers), first)
-            return scope.record(output, lambda *buffers: part(split, *buffers), second)
+            scope.record(output, lambda *buffers: slice_from(0, *buffers), first)
+            return scope.record(output, lambda *buffers: slice_from(split, *buffers), second)
 
         return reduce(concatenate, scope.inputs)
 

@@ -45,6 +45,7 @@ class Nearest(Layer):
 
     @property
     def chunks(self) -> int:
+        """The number of chunks in which the bank is searched."""
         return -(-self.size // MAX_CHUNK)
 
     def geometry(self, site: Site) -> tuple[Convolution, Shape]:
@@ -87,7 +88,7 @@ class Nearest(Layer):
         return {f"{node.path}.bank": bank.transpose(0, 2, 1), f"{node.path}.bias": -squares / 2}
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
-        if scope.memo(source):
+        if scope.memo(source):  # A backward pass would have to come through this layer.
             raise scope.node.site.error(
                 'passes no gradient back, so the layers before it cannot learn; set "task": '
                 '"anomaly", or remove it'

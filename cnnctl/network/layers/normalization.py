@@ -83,7 +83,9 @@ class BatchNorm(NormSettings, Layer):
         if scope.mode == "predict":
             return scope.record(output, same_again(forward, shift=None), source)
 
-        def rule(gradient: Buffer, result: Buffer, weight: Buffer, bias: Buffer) -> list[Primitive]:
+        def backward(
+            gradient: Buffer, result: Buffer, weight: Buffer, bias: Buffer
+        ) -> list[Primitive]:
             product = Buffer.persistent(channels)
             sums = Sums(input=gradient, channels=channels, total=bias)
             back = NormBack(
@@ -101,7 +103,7 @@ class BatchNorm(NormSettings, Layer):
             )
             return [replace(sums, partner=source, covariance=product), back]
 
-        return scope.record(output, rule, source, arrays["weight"], arrays["bias"])
+        return scope.record(output, backward, source, arrays["weight"], arrays["bias"])
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
         constants = [graph.constant(*each) for each in graph.arrays(node).items()]
@@ -136,7 +138,7 @@ class LayerNormalization(Layer):
             )
         )
 
-        def rule(
+        def backward(
             gradient: Buffer, result: Buffer, to_weight: Buffer, to_bias: Buffer
         ) -> LayerNormBack:
             return LayerNormBack(
@@ -150,7 +152,7 @@ class LayerNormalization(Layer):
                 epsilon=self.epsilon,
             )
 
-        return scope.record(output, rule, source, weight, bias)
+        return scope.record(output, backward, source, weight, bias)
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
         shape = node.site.shape

@@ -18,11 +18,11 @@ from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Convolution, Convolve, SumPool
 
-TAPS = 9
-"""The length of every kernel."""
+KERNEL_LENGTH = 9
 BANKS = 32
 """The number of banks of kernels, each with its own dilation."""
 MAX_MIXED_CHANNELS = 9
+"""A kernel reads the sum of at most this many of the signal's channels."""
 STEEPNESS = 1000
 """This factor makes a hard sigmoid nearly a step, but one that rounding errors cannot flip."""
 
@@ -41,11 +41,11 @@ class RandomConvolutions(Layer):
     def banks(self, site: Site) -> list[Convolution]:
         """Return the banks, whose dilations grow geometrically until a kernel spans the signal."""
         (length, channels), count = site.shape, min(BANKS, self.features)
-        widest, banks = max(1, (length - 1) // (TAPS - 1)), []
+        widest, banks = max(1, (length - 1) // (KERNEL_LENGTH - 1)), []
         for index in range(count):
             dilation = int(widest ** (index / max(1, count - 1)))
-            padding = 0 if index % 2 and length >= TAPS else TAPS // 2 * dilation
-            window = slide(site, "features", TAPS, 1, padding, dilation)[0]
+            padding = 0 if index % 2 and length >= KERNEL_LENGTH else KERNEL_LENGTH // 2 * dilation
+            window = slide(site, "features", KERNEL_LENGTH, 1, padding, dilation)[0]
             filters = (self.features + index) // count
             banks.append(Convolution(window=window, input_channels=channels, filters=filters))
         return banks
@@ -57,7 +57,7 @@ class RandomConvolutions(Layer):
             raise site.error(f"needs a signal [length, channels], but its input is {found}")
         banks, arrays = self.banks(site), {}
         for index, bank in enumerate(banks):
-            shape = (TAPS, bank.input_channels, bank.filters)
+            shape = (KERNEL_LENGTH, bank.input_channels, bank.filters)
             # They start at random for the commands that run a network without its data.
             arrays[f"weight_{index}"] = Parameter(shape, spread=1, is_state=True)
             arrays[f"bias_{index}"] = Parameter(shape[-1:], is_state=True)
@@ -66,23 +66,25 @@ class RandomConvolutions(Layer):
     def measure(self, site: Site, samples: Array, seed: int) -> dict[str, Array]:
         """Draw the kernels. Each threshold is a random quantile of a random sample's response."""
         key, arrays = stream_key(seed, site.path), {}
-        kernels = np.array([np.isin(range(TAPS), high) for high in combinations(range(TAPS), 3)])
+        positions = range(KERNEL_LENGTH)
+        kernels = np.array([np.isin(positions, high) for high in combinations(positions, 3)])
         for index, bank in enumerate(self.banks(site)):
             draws = uniform(key, index, (4 + bank.input_channels) * bank.filters)
             kernel, sample, quantile, width, *ranks = draws.reshape(-1, bank.filters)
-            taps = 3.0 * kernels[(kernel * len(kernels)).astype(int)].T - 1  # They sum to 0.
+            weights = 3.0 * kernels[(kernel * len(kernels)).astype(int)].T - 1  # They sum to 0.
             widths = (min(len(ranks), MAX_MIXED_CHANNELS) + 1) ** width
             mixed = np.argsort(ranks, axis=0) < widths.astype(int)
             chosen = samples[(sample * len(samples)).astype(int)]
-            responses = _responses(np.einsum("flc,cf->lf", chosen, mixed), taps, bank)
+            responses = _responses(np.einsum("flc,cf->lf", chosen, mixed), weights, bank)
             places = (quantile * len(responses)).astype(int)
             thresholds = np.sort(responses, axis=0)[places, np.arange(bank.filters)]
-            arrays[f"weight_{index}"] = STEEPNESS * taps[:, None] * mixed
+            arrays[f"weight_{index}"] = STEEPNESS * weights[:, None] * mixed
             arrays[f"bias_{index}"] = -STEEPNESS * thresholds
         return arrays
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
         def positive_share(index: int, bank: Convolution) -> Buffer:
+            """Emit, for each of a bank's kernels, the share of positions above its threshold."""
             length, filters = bank.window.output_width, bank.filters
             above, means = Buffer(length * filters), Buffer(filters)
             threshold = Convolve(
@@ -118,10 +120,10 @@ class RandomConvolutions(Layer):
         return graph.add("Flatten", graph.add("Concat", *means, axis=1))
 
 
-def _responses(signals: Array, taps: Array, bank: Convolution) -> Array:
+def _responses(signals: Array, weights: Array, bank: Convolution) -> Array:
     """Apply each filter to a signal of its own, and return [length, filters]."""
     window = bank.window
     padded = np.pad(signals, ((window.pad_left, window.pad_left), (0, 0)))
-    starts = range(0, TAPS * window.dilation_x, window.dilation_x)
+    starts = range(0, KERNEL_LENGTH * window.dilation_x, window.dilation_x)
     shifted = (padded[start : start + window.output_width] for start in starts)
-    return np.asarray(sum(map(np.multiply, shifted, taps)))
+    return np.asarray(sum(map(np.multiply, shifted, weights)))

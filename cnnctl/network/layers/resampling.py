@@ -70,6 +70,7 @@ class Pooling(Layer):
         return self.type == "max_pool"
 
     def geometry(self, site: Site) -> tuple[Window, Shape]:
+        """Return the pool's window and the shape of its output."""
         window, outputs = slide(site, "size", self.size, self.stride or self.size, self.padding)
         if window.pad_top >= window.kernel_height or window.pad_left >= window.kernel_width:
             raise site.error(
@@ -90,12 +91,12 @@ class Pooling(Layer):
             MaxPool(input=source, output=output, channels=channels, window=window, choices=choices)
         )
 
-        def rule(gradient: Buffer, result: Buffer) -> Spread:
+        def backward(gradient: Buffer, result: Buffer) -> Spread:
             return Spread(
                 input=gradient, output=result, channels=channels, window=window, choices=choices
             )
 
-        return scope.record(output, rule, source)
+        return scope.record(output, backward, source)
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
         geometry = onnx_window(self.geometry(node.site)[0], len(node.site.shape) - 1)

@@ -42,8 +42,7 @@ class Tokens(Layer):
 
     def place(self, site: Site) -> Value:
         shape = (1 + math.prod(spatial_shape(site)), site.shape[-1])
-        # The class token and its position embedding are only ever added, so one array holds the
-        # sum.
+        # The class token and its position embedding are only ever added, so one array holds both.
         return site.add(self, shape, {"positions": Parameter(shape, spread=POSITION_SPREAD)})
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
@@ -110,6 +109,7 @@ class FromTokens(Layer):
 
 
 MAX_POSITIONS = 2**14
+"""Attention takes at most this many positions, since its cost grows with their square."""
 
 
 class SelfAttention(Layer):
@@ -148,12 +148,12 @@ class SelfAttention(Layer):
             Attention(input=source, output=output, channels=scope.channels // 3, heads=heads)
         )
 
-        def rule(gradient: Buffer, result: Buffer) -> AttentionBack:
+        def backward(gradient: Buffer, result: Buffer) -> AttentionBack:
             return AttentionBack(
                 input=gradient, output=result, channels=scope.channels, source=source, heads=heads
             )
 
-        return scope.record(output, rule, source)
+        return scope.record(output, backward, source)
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
         *sides, channels = node.output.shape

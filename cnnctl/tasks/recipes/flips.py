@@ -17,17 +17,19 @@ MAX_SCORED_VALUES = 50_000_000
 BATCH_SIZE = 32
 MAX_STEPS = 600
 MAX_EPOCHS = 15
-LEARNT = 0.8
+MAX_LOSS_RATIO = 0.8
 """The trial counts only if its loss is under this share of the loss on shuffled labels."""
-HARMLESS = 0.04
+MAX_MIRROR_COST = 0.04
 """The share of the gap between those two losses that mirroring may cost."""
-SIGNIFICANT = 3.5
+MAX_CLASS_Z_SCORE = 3.5
 """The standard errors by which mirroring may harm one class. It is high, since all are tested."""
-KEPT = 0.8
-"""A class bears a change if it keeps this share of its right answers."""
+MIN_KEPT_SHARE = 0.8
+"""A class tolerates a change if it keeps this share of its correct predictions."""
 MIN_SYMMETRIC = 0.6
-"""The share of right answers that must be in classes that bear mirroring. For digits and letters
-it is under half."""
+"""This share of the correct predictions must be in classes that tolerate mirroring.
+
+For digits and letters it is under half.
+"""
 
 
 def flips_keep_labels(trials: Trials, base: Candidate) -> bool:
@@ -37,11 +39,11 @@ def flips_keep_labels(trials: Trials, base: Candidate) -> bool:
         return False
     fold = trials.folds(base)[0]
     random = np.random.default_rng(0)
-    learnt = replace(train, rows=random.permutation(fold.train)[:MAX_TRAINED])
+    trained_on = replace(train, rows=random.permutation(fold.train)[:MAX_TRAINED])
     scored = min(MAX_SCORED, 1 + MAX_SCORED_VALUES // math.prod(base.shape))
     held_out = replace(train, rows=random.permutation(fold.held_out)[:scored])
-    trial = _small_network(base, len(learnt))
-    evaluator = trials.train(trial, learnt)
+    trial = _small_network(base, len(trained_on))
+    evaluator = trials.train(trial, trained_on)
 
     def measure(samples: Array, labels: Array) -> tuple[float, Array]:
         """Return the mean loss, and whether each sample is predicted wrongly."""
@@ -55,27 +57,28 @@ def flips_keep_labels(trials: Trials, base: Candidate) -> bool:
     loss, errors = measure(samples, labels)
     mirrored_loss, mirrored_errors = measure(mirrors, labels)
     chance_loss, _ = measure(samples, np.roll(labels, 1, axis=0))
-    if not loss < LEARNT * chance_loss:
+    if not loss < MAX_LOSS_RATIO * chance_loss:
         return False
 
     # Each class is tested too, since two that mirror each other are lost in the mean over many.
     has_classes = labels.ndim == 1
     classes = labels if has_classes else np.zeros(len(labels), int)
     harm = mirrored_errors - errors
-    is_chance = np.bincount(classes, harm) <= SIGNIFICANT * np.sqrt(np.bincount(classes, harm**2))
-    if mirrored_loss - loss < HARMLESS * (chance_loss - loss) and is_chance.all():
+    standard_errors = np.sqrt(np.bincount(classes, harm**2))
+    is_chance = np.bincount(classes, harm) <= MAX_CLASS_Z_SCORE * standard_errors
+    if mirrored_loss - loss < MAX_MIRROR_COST * (chance_loss - loss) and is_chance.all():
         return True
     if not has_classes:
         return False
 
     # A few classes may always face one way. That is harmless if they can be learnt both ways.
     hits = np.bincount(classes, 1 - errors)
-    faces_one_way = np.bincount(classes, 1 - mirrored_errors) < KEPT * hits
+    faces_one_way = np.bincount(classes, 1 - mirrored_errors) < MIN_KEPT_SHARE * hits
     if not faces_one_way.any() or hits[~faces_one_way].sum() < MIN_SYMMETRIC * hits.sum():
         return False
-    flipping = trials.train(trial.updated(data={"augment": [{"type": "flip"}]}), learnt)
+    flipping = trials.train(trial.updated(data={"augment": [{"type": "flip"}]}), trained_on)
     hits_with_flips = np.bincount(classes, 1 - flipping.measure(held_out).results.errors)
-    return bool((hits_with_flips >= KEPT * hits)[faces_one_way].all())
+    return bool((hits_with_flips >= MIN_KEPT_SHARE * hits)[faces_one_way].all())
 
 
 def _small_network(base: Candidate, count: int) -> Candidate:

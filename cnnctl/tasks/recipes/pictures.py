@@ -20,7 +20,7 @@ from cnnctl.tasks.recipes.settings import (
 )
 
 MANY_PICTURES = 2000
-"""From this many pictures on, a network is fine-tuned or trained by Muon."""
+"""A set of at least this many pictures is fine-tuned on, or trained on with Muon."""
 SCRATCH_BUDGETS = {"quick": 4e12, "normal": 20e12, "best": 100e12}
 """The multiplications that the forward passes of a run from scratch may take."""
 FINE_TUNED = CONVNEXT
@@ -40,7 +40,7 @@ def choose(trials: Trials, base: Candidate) -> Candidate:
         chosen = _whitened(trials, base)
     else:
         chosen = trained_plainly(base, image_network(base.shape, outputs, is_regression=False))
-    if chosen.training["epochs"] == 1:  # nothing is seen twice
+    if chosen.training["epochs"] == 1:  # No picture is seen twice, so augmentation is of no use.
         return chosen
     padding = min(chosen.shape[:2]) // (16 if are_many else 14)
     return _augmented(chosen, padding, flips_keep_labels(trials, base))
@@ -64,6 +64,7 @@ def backbone_to_fine_tune(trials: Trials, base: Candidate) -> Backbone | None:
 
 
 def _fine_tuned(trials: Trials, base: Candidate, backbone: Backbone) -> Candidate:
+    """Return a candidate that fine-tunes all but the backbone's last stage, which is dropped."""
     zoom = FINE_TUNING_SIDE / math.sqrt(math.prod(base.shape[:2]))
     shape = (*(16 * round(side * zoom / 16) for side in base.shape[:2]), 3)
     trials.explain("input", f"{format_shape(shape)} (resized for the pretrained network)")
@@ -108,6 +109,7 @@ def _whitened(trials: Trials, base: Candidate) -> Candidate:
 
 
 def _augmented(candidate: Candidate, padding: int, flips: bool) -> Candidate:
+    """Add random shifts of up to `padding` pixels and, if `flips`, horizontal flips."""
     steps: list[Fields] = [{"type": "flip", "alternate": True}] if flips else []
     how = "flips, since a trial" if flips else "no flips, since no trial"
     how += " showed that a mirror image keeps its label"

@@ -6,7 +6,7 @@ ROCKET is thousands of random convolutions under a ridge regression.
 from dataclasses import replace
 
 from cnnctl.metrics.scores import Scores
-from cnnctl.network.layers.random_convolutions import TAPS
+from cnnctl.network.layers.random_convolutions import KERNEL_LENGTH
 from cnnctl.tasks.recipes.base import Candidate, Trials, best_candidate
 from cnnctl.tasks.recipes.networks import signal_network
 from cnnctl.tasks.recipes.settings import rounded, solved_by_ridge, trained_plainly
@@ -60,7 +60,9 @@ def _affordable_features(trials: Trials, base: Candidate) -> int:
     # With no backward pass, they can take three times the forward passes of a trial.
     affordable = 3 * TRIAL_BUDGETS[trials.effort] / (len(base.dataset.train) * length)
     weights = min(affordable, MAX_WEIGHTS)
-    return round(rounded(min(USUAL_FEATURES, weights / (TAPS * channels), MAX_RESPONSES / length)))
+    return round(
+        rounded(min(USUAL_FEATURES, weights / (KERNEL_LENGTH * channels), MAX_RESPONSES / length))
+    )
 
 
 def _stretch_or_pad(
