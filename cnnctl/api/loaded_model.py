@@ -172,6 +172,7 @@ class LoadedModel:
         return scores
 
     def _require(self, result: str, refusal: str) -> None:
+        """Raise with the message `refusal` unless the model's task offers this result."""
         if result not in self._results:
             raise InputError(refusal)
 
@@ -205,6 +206,7 @@ def optional_path(path: PathLike | None) -> Path | None:
 
 
 def _paths_or_array(inputs: Any) -> Sequence[Path | PictureSource] | Array:
+    """Return a caller's inputs as pictures, paths or an array of numbers."""
     if type(inputs) is np.ndarray and not inputs.dtype.hasobject:
         return inputs
     if pictures := pictures_among(inputs):

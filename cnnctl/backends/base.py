@@ -78,12 +78,13 @@ class Backend(ABC):
     name: str
     threads: int
     notice: str | None = None
-    """Why this is not the back end that a user would expect."""
+    """A message on why this is not the back end that the user would expect, if it is not."""
     precision: Precision = "float32"
     """The precision in use, for which `with_precision` has already resolved `auto`."""
     gains_by_bfloat16 = False
 
     def with_precision(self, precision: Precision) -> Self:
+        """Return a copy that runs at this precision. `auto` means bfloat16 where that is faster."""
         changed = copy(self)
         best: Precision = "bfloat16" if self.gains_by_bfloat16 else "float32"
         changed.precision = best if precision == "auto" else precision

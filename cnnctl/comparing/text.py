@@ -74,7 +74,7 @@ def _setting_rows(settings: Mapping[str, list[Any]], runs: int) -> list[list[str
 
 
 def _texts(values: Sequence[Any]) -> list[str]:
-    """Write one setting's values, leaving out the folders that their paths have in common."""
+    """Format one setting's values, leaving out the folders that their paths have in common."""
     shown = ["-" if each is None else each for each in values]
     texts = [s if isinstance(s, str) else json.dumps(s, ensure_ascii=False) for s in shown]
     folders = [set(Path(text).parents) for text in texts if Path(text).is_absolute()]
@@ -129,6 +129,7 @@ def _verdict(first: Entry, run: Entry, tests: int) -> list[str]:
 
 
 def _notes(first: Entry, run: Entry) -> list[str]:
+    """Return why a run was not tested against the first, or the caveats of its test."""
     if run["reason"]:
         return [f"No test of {run['run']} against {first['run']}: {run['reason']}."]
     notes = list(run["shared"]["notes"])

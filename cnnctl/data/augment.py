@@ -213,9 +213,10 @@ class Augmenter:
         table = TransformTable(count, self._height, self._width)
         for index, augmentation in enumerate(self._steps):
             if isinstance(augmentation, Flip) and augmentation.alternate:
-                turns = random_bits(self._key + index, 0, positions) + np.uint32(epoch)
-                draws[:, index, 0] = turns % 2
-                draws[:, index, 1] = turns // (2 if augmentation.direction == "both" else 1) % 2
+                # A sample starts in a random phase, and its flip then alternates by epoch.
+                phases = random_bits(self._key + index, 0, positions) + np.uint32(epoch)
+                draws[:, index, 0] = phases % 2
+                draws[:, index, 1] = phases // (2 if augmentation.direction == "both" else 1) % 2
             augmentation.apply(table, draws[:, index].T)
         return table.finish()
 

@@ -36,6 +36,7 @@ def category_key(name: str) -> str:
 
 
 def _is_symbol(word: str) -> bool:
+    """Return whether a short word's case carries meaning, as in a unit or a genotype."""
     if CASED_PAIR.fullmatch(word):
         return not word.islower()
     # There is no prefix K, so `KW` can only mean `kW`.

@@ -11,6 +11,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.store import Store
 
 WHITES = (1.0, 255.0, 65535.0)
+"""The values that a white pixel has in the usual scales."""
 SMALLEST_FLAT_SIDE = 8
 DEVIATIONS_PER_MAD = 1.4826
 """A normal distribution's standard deviation, in median absolute deviations."""
@@ -66,7 +67,7 @@ def find_white(statistics: Statistics, shape: Shape) -> float | None:
         return None
     high = statistics.high.max()
     for white in WHITES:
-        # Fractions beyond 1 are resized pixels only if they reach white; else some measurement.
+        # Non-integers above 1 may be any measurement, so they must nearly reach white to count.
         if white * (0.25 if statistics.whole or white == 1 else 0.9) < high <= white:
             return white
     return None

@@ -63,7 +63,10 @@ def open_source(
     skip_unreadable: bool = False,
     cache: str | None = None,
 ) -> OpenedSource:
-    """Find a source's splits and their targets. A table's columns are matched to `like`."""
+    """Find a source's splits and their targets.
+
+    `like` is the training table's layout, to which another table's columns are matched.
+    """
     source = _with_label_table(source_on_disk(source, reporter, cache), like)
     source, path = target_reader.checked(source), Path(source.inputs)
     kind = kind_of(path)
@@ -164,7 +167,7 @@ def _refuse_table_keys(source: SourceConfig) -> None:
 
 
 def _with_label_table(source: SourceConfig, like: TableLayout | None) -> SourceConfig:
-    """Read `targets` beside a folder of images as a table that names them."""
+    """Turn a folder of images with a `targets` table into a source of that table."""
     if source.targets is None or kind_of(Path(source.inputs)) != "images":
         return source
     if not is_table_file(Path(source.targets)):
@@ -181,6 +184,7 @@ def _with_label_table(source: SourceConfig, like: TableLayout | None) -> SourceC
 def _by_split_column(
     rows: Collection, source: SourceConfig, table: Table
 ) -> dict[SplitName, Collection]:
+    """Divide a table's rows among the splits that its `split_column` names, if it has one."""
     if source.split_column is None:
         return {"train": rows}
     name, cells = table.names[table.position(source.split_column)], rows.marks["split_column"]
@@ -209,6 +213,7 @@ def _usual_splits(splits: dict[SplitName, Collection]) -> dict[SplitName, Collec
 def _with_side_files(
     collection: Collection, source: SourceConfig, target_reader: TargetReader, reporter: Reporter
 ) -> Collection:
+    """Add the targets and groups that a source gives in other files, or by a name pattern."""
     if source.targets is not None:
         assert target_reader.cells is not None  # `checked` has removed or refused the key.
         targets = read_side(Path(source.targets), target_reader.cells, reporter)

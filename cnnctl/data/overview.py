@@ -23,7 +23,7 @@ def overview(
     target_reader: TargetReader,
     preprocessing: Preprocessing,
 ) -> list[str]:
-    """Return the lines. `numbers` has the number in `relations` of each split's samples."""
+    """Return the overview's lines. `numbers` has each sample's index in `relations`, by split."""
     coding = preprocessing.targets
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.items())
     where = "" if splits["train"].array is not None else ", read from the disk as needed"
@@ -46,6 +46,7 @@ def _sample_name(split: Split, position: int) -> str:
 def _shared_samples(
     splits: dict[SplitName, Split], numbers: dict[SplitName, Array], relations: SampleRelations
 ) -> Iterator[str]:
+    """Yield a line for each pair of splits that hold copies of the same sample."""
     for first, second in combinations(splits, 2):
         originals = relations.originals(numbers[first])[numbers[second]]
         shared = np.flatnonzero(originals >= 0)
@@ -59,6 +60,7 @@ def _shared_samples(
 
 
 def _shared_groups(groups: dict[SplitName, Array]) -> Iterator[str]:
+    """Yield a line for each held-out split that shares groups with the training split."""
     for name in list(groups)[1:]:
         if shared := len(set(np.intersect1d(groups["train"], groups[name])) - {NO_GROUP}):
             yield (
@@ -70,6 +72,7 @@ def _shared_groups(groups: dict[SplitName, Array]) -> Iterator[str]:
 def _contradictions(
     splits: dict[SplitName, Split], numbers: dict[SplitName, Array], relations: SampleRelations
 ) -> Iterator[str]:
+    """Yield a line if copies of one sample have different labels."""
     samples = np.concatenate([numbers[name] for name in splits])
     targets = np.concatenate([split.targets.values for split in splits.values()])
     labels = np.zeros((len(relations.fingerprints), *targets.shape[1:]), targets.dtype)

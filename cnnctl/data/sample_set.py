@@ -43,9 +43,9 @@ class SampleSet:
     contents: Array | ArrayFile
     """The content hashes, or the array file that is read again only if they are needed."""
     levels: Mapping[int, Level] = field(default_factory=dict)
-    """The levels of the image files with more than 8 bits, by their place in the collection."""
+    """The value range of each image file with more than 8 bits, by its place in the collection."""
     numbers: Array | None = None
-    """For a table, the number by which `predict` calls each row."""
+    """The row number that `predict` shows for each sample, if they come from a table."""
 
     @cached_property
     def content_hashes(self) -> Array:
@@ -104,6 +104,7 @@ def make_sample_set(
 
 
 def _table_store(rows: TableRows, spec: InputSpec, spill: Path, reporter: Reporter) -> Store:
+    """Encode a table's rows into a store, which moves to the folder `spill` if it is large."""
     encoder, shape, count = TableEncoder(rows.table, spec), spec.input_shape, len(rows.lines)
     samples = (
         each for block in rows.table.blocks() for each in encoder.encode(block, chunk_rows(shape))

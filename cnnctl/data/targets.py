@@ -34,7 +34,7 @@ class RawTargets:
     lines: Array | None = None
     """Each sample's line, if they come from a table."""
     masks: Array | None = None
-    """For each labelled picture, the paths of the masks that show where its label applies."""
+    """The paths of the masks that show where each picture's label applies."""
 
     def select(self, rows: Array) -> Self:
         lines = None if self.lines is None else self.lines[rows]
@@ -122,7 +122,7 @@ class TargetCoding(StrictModel):
     """What a model's outputs mean."""
 
     task: str
-    """What the model does."""
+    """The name of the model's task."""
     names: list[str] = Field(default=[])
     """The class or target of each output."""
     renames: dict[str, str] = Field(default={})
@@ -130,7 +130,7 @@ class TargetCoding(StrictModel):
     separators: str | None = Field(default=None, exclude_if=operator.not_)
     """The characters that separate several labels in one cell, as the training data had them."""
     positive: int | None = None
-    """Of two classes, the index of the one that precision and recall speak of."""
+    """The index of the positive class, for precision and recall, if there are two classes."""
     positive_is_guess: bool = Field(default=False, exclude_if=operator.not_)
     """Whether `positive` is merely the rarer class, which is no ground for a threshold."""
     mean: list[float] = Field(default=[])
@@ -146,7 +146,7 @@ class TargetCoding(StrictModel):
 
 
 class Questions(NamedTuple):
-    """Targets as answers to yes-or-no questions, such as whether a sample is of some class."""
+    """Targets recast as binary ones for the search for shortcuts, such as "is it a cat?"."""
 
     samples: Array
     indices: Array

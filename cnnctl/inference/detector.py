@@ -46,10 +46,10 @@ class FeatureOutput(LenientModel):
     floors: tuple[Positive, Positive] = (TINY, TINY)
     """What is added to the squared distances from the centre and the mean, before logarithms."""
     deviation: float = Field(default=1.0, gt=0)
-    """The standard deviation of `log_distance` over familiar samples."""
+    """The standard deviation of `log_distance` over in-distribution samples."""
     length_mean: float = 0.0
     length_deviation: float = Field(default=1.0, gt=0)
-    """These two describe the logarithm of the features' length over familiar samples."""
+    """These two describe the logarithm of the features' length over in-distribution samples."""
 
     @property
     def name(self) -> str:
@@ -77,8 +77,8 @@ class FeatureOutput(LenientModel):
         """Return how unusual each sample is, in standard deviations, times `share`."""
         score = self.log_distance(distances) / self.deviation
         if self.by_direction:
-            odd = abs(np.log(lengths(features)) - self.length_mean) / self.length_deviation
-            score += np.maximum(odd - USUAL_DEVIATIONS, 0)
+            z_score = abs(np.log(lengths(features)) - self.length_mean) / self.length_deviation
+            score += np.maximum(z_score - USUAL_DEVIATIONS, 0)
         return np.asarray(self.share * score)
 
 
@@ -154,18 +154,18 @@ class Detector:
         return total
 
     def flags(self, outputs: Mapping[str, Array], samples: Array | None) -> Array:
-        """Flag a batch's unfamiliar samples. `samples` is needed only with a `range_margin`."""
+        """Flag a batch's unusual samples. `samples` is needed only with a `range_margin`."""
         scores = self.scores([each.read(outputs) for each in self.features])
         flags = ~(scores <= self.threshold)  # so that a distance that overflows is flagged too
         if self.range_margin and samples is not None:
-            low, high = self._familiar_range
+            low, high = self._usual_range
             rows = samples.reshape(len(samples), -1)
             flags |= ((rows < low) | (rows > high)).any(axis=1)
         return np.asarray(flags)
 
     @cached_property
-    def _familiar_range(self) -> tuple[Array, Array]:
-        """The least and greatest familiar value of each column. A constant one has no limits."""
+    def _usual_range(self) -> tuple[Array, Array]:
+        """The least and greatest usual value of each column. A constant one has no limits."""
         low, high = np.array(self.preprocessing.low), np.array(self.preprocessing.high)
         margins = np.where(high > low, (self.range_margin or 0) * (high - low), np.inf)
         return low - margins, high + margins

@@ -53,7 +53,7 @@ class ForwardPass:
         cache: Path | None = None,
         shares_weights: bool = False,
     ) -> None:
-        """With `tta`, outputs are means over the flips and shifts that training used.
+        """Prepare the pass. `tta` averages outputs over the flips and shifts that training used.
 
         A batch takes at most `memory`, counting the `bytes_per_output` that the caller needs for
         each output value. `cache` is a folder in which `collect` keeps its results. A pass that

@@ -1,5 +1,4 @@
-"""Plans memory: each buffer gets an offset in one arena, which is reused once the buffer is
-dead."""
+"""Plans memory: each buffer gets an offset in one arena, reused once the buffer is dead."""
 
 import bisect
 from collections.abc import Callable, Sequence

@@ -17,7 +17,7 @@ from cnnctl.training.config import TrainingConfig
 from cnnctl.training.context import Context
 from cnnctl.training.schedules import Length
 
-if TYPE_CHECKING:  # these take plans
+if TYPE_CHECKING:  # These modules import this one.
     from cnnctl.training.batches import Batches
     from cnnctl.training.head import Head
     from cnnctl.training.solvers.base import Solver
@@ -28,7 +28,7 @@ DetectorFitter = Callable[[Model, "Head", Backend, int], Detector | None]
 
 @dataclass(frozen=True)
 class Plan:
-    """The model to be, the settings, the data, and the objects that the task supplies."""
+    """The model to train, its settings, its data, and the objects that the task supplies."""
 
     spec: ModelSpec
     training: TrainingConfig

@@ -30,7 +30,7 @@ def build_step(spec: ModelSpec, training: TrainingConfig, feed: Feed) -> Program
 
 
 class Stepper:
-    """Takes training steps. Each depends on its number alone, so setting that resumes a run."""
+    """Takes training steps. A step depends only on its `number`, so setting that resumes a run."""
 
     def __init__(self, plan: Plan, backend: Backend, ranks: Ranks, besides: int = 0) -> None:
         rows, dtype = ranks.largest_share(plan.batch_size), plan.train.dtype.name
@@ -41,7 +41,7 @@ class Stepper:
         backend = backend.with_precision(plan.training.precision)
         self.runner = Runner(program, plan.spec, backend, besides)
         self.number = 0
-        """The steps that are done."""
+        """The number of steps that are done."""
         self.running = RunningScores(plan, self.runner)
         self._plan, self._ranks = plan, ranks
         self._feed = self.runner.feed(plan.train)
@@ -57,7 +57,7 @@ class Stepper:
         self._order = self._positions = np.empty(0, np.int64)
 
     def restore(self, state: TrainState) -> None:
-        """Take the state over, leaving it views of this stepper's arrays and no second copy."""
+        """Load a checkpoint's state. Its weights then point to this stepper's, to save memory."""
         runner, ranks, weights = self.runner, self._ranks, state.weights
         if len(state.rank_states) == ranks.size:
             weights = Weights(weights.parameters, state.rank_states[ranks.rank])
@@ -82,7 +82,7 @@ class Stepper:
         if self._ranks.size == 1:
             runner.run(step)
         else:
-            # Each rank's loss is divided by the whole batch's rows, so a plain sum weighs rightly.
+            # Each rank's loss is divided by the whole batch's rows, so a plain sum is the mean.
             runner.run(step, last="backward")
             self._summed = self._ranks.sum(runner.read("gradients"), self._summed)
             runner.write("gradients", self._summed)
@@ -95,8 +95,8 @@ class Stepper:
         epoch, index = divmod(self.number, self._last_index + 1)
         if epoch != self._epoch:
             self._epoch, self._order = epoch, permutation(self._shuffle_key, epoch, self._samples)
-            if (part := plan.train.in_epoch(epoch)) is not plan.train:
-                self._feed = self.runner.feed(part)
+            if (split := plan.train.in_epoch(epoch)) is not plan.train:
+                self._feed = self.runner.feed(split)
         start = index * plan.batch_size
         rows, first, last = self._last_batch if index == self._last_index else self._full_batch
         self._positions = self._order[start + first : start + last]
@@ -109,7 +109,7 @@ class Stepper:
         return Step(last - first, self.number, rate, first, rows)
 
     def account(self, step: Step) -> float:
-        """Count a step that has run, and return its loss."""
+        """Record a step that has run in the running scores, and return its loss."""
         loss: float = sum(self.runner.read("loss").tolist())
         self.running.add(self._positions, loss * step.global_rows)
         self.number += 1

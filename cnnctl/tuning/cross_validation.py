@@ -21,6 +21,7 @@ from cnnctl.training.plan import Plan
 from cnnctl.tuning.budget import TrialBudget, shortened
 
 ENOUGH_SCORED = 2000
+"""No further fold is made once the folds hold out this many samples."""
 MIN_SAMPLES = 10
 MIN_GROUPS = 3
 STOPPING_SHARE = 0.1
@@ -74,7 +75,8 @@ class CrossValidation:
             model = self._runner.train(plan, plan.spec.network.flatten(self._arrays))
             positions = self._positions(fold.held_out)
             positions = positions[:: -(-len(positions) // most)]
-            if can_calibrate(self._setup.plan):  # so a trial is not blamed for what `train` mends
+            # `train` will calibrate the model, so a trial's overconfidence must not count.
+            if can_calibrate(self._setup.plan):
                 held_out = replace(plan, validation=self.plan.train.select(positions))
                 model = plan.solver.calibrate(model, held_out, context)
             evaluator = plan.evaluator(model, context)
@@ -90,19 +92,19 @@ class CrossValidation:
         if not self._setup.config.training.needs_validation:
             return train.select(self._positions(rows)), None
         splitter = splitter_of(self._setup.dataset)
-        learnt, watched = splitter.cut(rows, 1 - STOPPING_SHARE, "validation_rate")
-        return train.select(self._positions(learnt)), train.select(self._positions(watched))
+        training, stopping = splitter.cut(rows, 1 - STOPPING_SHARE, "validation_rate")
+        return train.select(self._positions(training)), train.select(self._positions(stopping))
 
     def _positions(self, rows: Array) -> Array:
-        """Return the positions in the plan's training split of all that these rows have become."""
+        """Return the positions in the plan's training split of these rows, or of their tiles."""
         return np.flatnonzero(np.isin(self._sources.rows, rows))
 
     def _blocks(self, positions: Array, count: int) -> list[Array]:
-        """Cut positions into blocks, of whole groups if possible, since those err together."""
+        """Cut positions into blocks, of whole groups if possible, whose errors are correlated."""
         groups, ranks = np.unique(self._sources.group_ids[positions], return_inverse=True)
         if len(groups) < MIN_GROUPS:
             ranks = np.arange(len(positions))
-        # Neighbours in time err together too, but other files may be sorted by class.
+        # So are those of neighbours in time. Other files may be sorted by class, so interleave.
         is_ordered = self._setup.dataset.config.split == "ordered"
         blocks = ranks * count // (ranks.max() + 1) if is_ordered else ranks % count
         return [positions[blocks == block] for block in np.unique(blocks)]

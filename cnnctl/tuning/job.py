@@ -62,7 +62,7 @@ class TuningJob:
         if isinstance(config.kind.solver(config.training), GradientSolver):
             setup = self._load()
             with _quiet_optuna(), _stopping_at(deadline, self._runner.interrupts):
-                self._continue(setup, minutes * MULTIPLICATIONS_PER_MINUTE)
+                self._continue_search(setup, minutes * MULTIPLICATIONS_PER_MINUTE)
         else:
             self._reporter.notice(
                 "There is nothing to search: this config is solved in one pass, and takes no steps."
@@ -70,6 +70,7 @@ class TuningJob:
         self._write()
 
     def _load(self) -> Setup:
+        """Load the data and prepare the run that every trial varies."""
         config = self._source.config
         setup = prepare(config, self._reporter, earlier=history_of(config.network.weights))
         if setup.dataset.config.folds:
@@ -80,8 +81,8 @@ class TuningJob:
         # A backbone's rate that was left to its default must go on following the head's.
         return replace(setup, config=setup.config.model_copy(update={"network": config.network}))
 
-    def _continue(self, setup: Setup, budget: float) -> None:
-        """Take up the journal's search, and deal with each way in which it can end."""
+    def _continue_search(self, setup: Setup, budget: float) -> None:
+        """Continue the journal's search, and handle a timeout, Ctrl-C or all trials failing."""
         journal = Journal(self._output.with_suffix(".trials.jsonl"), setup, self._reporter)
         self.trials = journal.trials
         before = len(self.trials)
@@ -101,6 +102,7 @@ class TuningJob:
             raise RunError(f"every trial failed, the first as follows: {self.trials[0].reason}")
 
     def _search(self, setup: Setup, journal: Journal, budget: float) -> None:
+        """Run trials until the budget is spent, and write the config whenever the best changes."""
         runner, reporter = self._runner, self._reporter
         validation = CrossValidation(setup, runner)
         # The features of a frozen backbone are not charged, as most calls find them in the cache.
@@ -112,7 +114,7 @@ class TuningJob:
                 reporter.notice(f"The config as it is failed: {trial.reason}.")
             if (best := choose(comparable(self.trials))) is not kept:
                 kept = best
-                self._write()  # now, since a process may be killed without warning
+                self._write()  # Write at once, since a process may be killed without warning.
             if kept is trial:
                 whose = "the best so far" if trial.changes else "the config as it is"
                 loss = format_number(trial.loss)
@@ -125,7 +127,7 @@ class TuningJob:
     def _trial_budget(
         self, setup: Setup, validation: CrossValidation, budget: float
     ) -> TrialBudget:
-        """Return what each trial may do, which is as before unless it can now do far more."""
+        """Return each trial's budget. That of earlier calls stays, unless far more now fits."""
         plan = validation.fold_plan(setup.config, 0)
         cost = training_cost(plan)
         fold_sizes = [len(fold.held_out) for fold in validation.folds]
@@ -153,7 +155,7 @@ class TuningJob:
 
 @contextmanager
 def _stopping_at(deadline: float, interrupts: Interrupts) -> Iterator[None]:
-    """From the deadline on, make training stop after its current step, as a signal does."""
+    """Make training stop after its current step once the deadline passes, as a signal does."""
     seconds = min(deadline - time.monotonic(), threading.TIMEOUT_MAX)
     timer = threading.Timer(seconds, setattr, (interrupts, "number", signal.SIGTERM))
     timer.start()

@@ -32,10 +32,10 @@ from cnnctl.tuning.choice import Trial, choose, comparable
 from cnnctl.tuning.cross_validation import CrossValidation
 from cnnctl.tuning.space import Changes, Space, changed
 
-UNPRUNED = 3
+UNPRUNED_TRIALS = 3
 """The first trials are never pruned, since they have too few others to be measured against."""
 PATIENCE = 200
-PROGRESS = 0.005
+MIN_IMPROVEMENT = 0.005
 """The search ends after `PATIENCE` tries in a row that lower the loss by less than this share."""
 STALE_LOCK_SECONDS = 3
 """A lock on the journal that is older than this was left by a process that was killed."""
@@ -45,7 +45,7 @@ class Journal:
     """Optuna's journal of the trials of one config on one data set."""
 
     def __init__(self, path: Path, setup: Setup, reporter: Reporter) -> None:
-        """Read the trials of earlier calls, or delete them if they are of something else."""
+        """Read the trials of earlier calls, or delete them if the config or data has changed."""
         self._path = path
         self._subject = _subject(setup)
         self.trials: list[Trial] = []
@@ -93,7 +93,7 @@ class Journal:
 
 
 def _subject(setup: Setup) -> dict[str, str]:
-    """Return what must stay the same for a search to continue."""
+    """Return the version and the hashes of config and data, which must match to continue."""
     config, dataset = setup.config, setup.dataset
     data = hashlib.sha256(dataset.fingerprint.encode() + dataset.train.group_ids.tobytes())
     if dataset.times is not None:
@@ -127,7 +127,7 @@ class Search:
         """Yield each trial once it is in the journal, until many in a row bring no gain."""
         earlier = [trial for trial in self._journal.trials if trial.budget == self._budget]
         tried = [trial.changes for trial in earlier]
-        least = min((each.loss for each in earlier if each.state == "complete"), default=math.inf)
+        best = min((each.loss for each in earlier if each.state == "complete"), default=math.inf)
         stale = 0
         while stale < PATIENCE:
             stale += 1
@@ -135,13 +135,14 @@ class Search:
             if guess := next(guesses, None):
                 self._study.enqueue_trial(guess)
             asked = self._study.ask(self._space.ranges)
-            if (changes := self._space.changes(asked.params)) in tried:  # once it is rounded
+            changes = self._space.changes(asked.params)
+            if changes in tried:  # Rounding can repeat a trial.
                 self._study.tell(asked, state=TrialState.FAIL)
                 continue
-            trial = self._try(asked, changes, may_prune=len(tried) >= UNPRUNED)
+            trial = self._try(asked, changes, may_prune=len(tried) >= UNPRUNED_TRIALS)
             tried.append(changes)
-            if trial.state == "complete" and trial.loss < (1 - PROGRESS) * least:
-                least = trial.loss
+            if trial.state == "complete" and trial.loss < (1 - MIN_IMPROVEMENT) * best:
+                best = trial.loss
                 stale = 0
             yield trial
 
@@ -150,22 +151,24 @@ class Search:
         started = time.monotonic()
         config = Config.model_validate(changed(self._fields, changes))
         try:
-            outcome = self._outcome(config, asked, may_prune)
+            result = self._cross_validate(config, asked, may_prune)
         except (CnnctlError, MemoryError) as error:
             reason = error.message if isinstance(error, CnnctlError) else "out of memory"
-            outcome = {"state": "failed", "reason": reason.partition(";")[0]}
+            result = {"state": "failed", "reason": reason.partition(";")[0]}
         number = len(self._journal.trials) + 1
         seconds = round(time.monotonic() - started, 3)
-        trial = Trial(number, self._budget, asked.params, changes, seconds=seconds, **outcome)
+        trial = Trial(number, self._budget, asked.params, changes, seconds=seconds, **result)
         asked.set_user_attr("record", asdict(trial))
         self._journal.trials.append(trial)
         if trial.state == "complete":
             self._study.tell(asked, trial.loss)
-        else:  # the sampler would learn nothing from a trial that is told as failed
+        else:  # The sampler would learn nothing from a trial that is reported as failed.
             self._study.tell(asked, state=TrialState.PRUNED)
         return trial
 
-    def _outcome(self, config: Config, asked: optuna.Trial, may_prune: bool) -> dict[str, Any]:
+    def _cross_validate(
+        self, config: Config, asked: optuna.Trial, may_prune: bool
+    ) -> dict[str, Any]:
         """Return a trial's state and scores. After some folds, the worse half are pruned."""
         states: list[MetricState] = []
         for done, of_fold in enumerate(self._validation.run(config, self._budget), start=1):

@@ -29,7 +29,7 @@ MAX_PIECE_VALUES = 2**17
 MIN_WEIGHT_REUSE = 48
 """How many pixels must use a weight that does not fit the cache, each time it is fetched."""
 MIN_CYCLES = 2**15
-"""With less work than this for each thread, one thread is faster on the whole batch."""
+"""A stream needs this much work for each thread, or one thread is faster on the whole batch."""
 
 
 class Stream(NamedTuple):

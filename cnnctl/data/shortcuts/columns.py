@@ -1,7 +1,8 @@
 """Shortcuts in a table: columns that were filled in once the target was known.
 
 A column that predicts well may just be a good measurement. So only two patterns are refused: one
-value that marks an outcome, such as an empty cell, and a column that is computed from the target.
+value, such as an empty cell, that marks an outcome (a class or a range of the target), and a column
+that is computed from the target.
 """
 
 from bisect import bisect_right
@@ -24,7 +25,7 @@ from cnnctl.data.tables.column import MISSING_CATEGORY, Column
 
 PLACEHOLDER_NUMBERS = (0, -1, -9, -99, -999, -9999, 999, 9999)
 PLACEHOLDER_WORDS = {"0", "-", "--", "none", "nil", "no", "n/a", "not applicable", "unknown"}
-SLIPS = 0.02
+TYPO_RATE = 0.02
 """The share of rows that may break a rule, as mistakes in typing do."""
 PLACEHOLDER_SCORE = 0.85
 """The score of a column that one outcome never fills and the other fills in 70% of its rows."""
@@ -73,13 +74,14 @@ def _judge(
     if is_function:
         return Shortcut(name, float(scores.max()), "is a fixed function of the target")
     # Words that settle every outcome may be a status. Numbers that do are just good measurements.
-    if not cells.column.is_number and scores.min() >= 1 - SLIPS:
+    if not cells.column.is_number and scores.min() >= 1 - TYPO_RATE:
         return Shortcut(name, float(scores.mean()))
     empty_score = float(outcomes.score(cells.is_empty).max())
     return Shortcut(name, empty_score) if empty_score >= NOTABLE else None
 
 
 def _decode(column: Column, features: Array) -> ColumnValues:
+    """Turn a column's encoded features back into one value for each row."""
     if column.categories is not None:
         values = np.where(features.any(axis=1), features.argmax(axis=1), -1)
         names = dict(enumerate(column.categories))
@@ -98,18 +100,18 @@ def _marker(cells: ColumnValues, outcomes: Outcomes) -> Shortcut | None:
     common, codes = code_values(cells.values)
     if not len(common):
         return None
-    telling = common[np.abs(outcomes.contrast(codes)[: len(common)]).max(axis=1).argmax()]
+    most_predictive = common[np.abs(outcomes.contrast(codes)[: len(common)]).max(axis=1).argmax()]
     # Each candidate has the least score at which it counts as a giveaway.
     candidates = [("is empty", cells.is_empty, PLACEHOLDER_SCORE)]
     # The 0 of a flag is no placeholder, and among many classes one may truly measure 0.
     if len(np.unique(cells.values)) > 2:
-        least = PLACEHOLDER_SCORE if len(outcomes.names) <= 2 else 1 - SLIPS / 2
+        least = PLACEHOLDER_SCORE if len(outcomes.names) <= 2 else 1 - TYPO_RATE / 2
         candidates += [
             (f"holds {spelling}", cells.values == value, least)
             for value, spelling in cells.placeholders.items()
             if value in common
         ]
-    candidates.append(("holds one value", cells.values == telling, 1 - SLIPS / 2))
+    candidates.append(("holds one value", cells.values == most_predictive, 1 - TYPO_RATE / 2))
     for text, holds, least in candidates:
         scores = outcomes.score(holds)
         best = int(scores.argmax())
@@ -117,7 +119,7 @@ def _marker(cells: ColumnValues, outcomes: Outcomes) -> Shortcut | None:
             continue
         flags = outcomes.flags(best)
         inside, outside = holds[flags].mean(), holds[~flags].mean()
-        if max(inside, outside) >= 1 - SLIPS or scores[best] >= NEARLY_PERFECT:
+        if max(inside, outside) >= 1 - TYPO_RATE or scores[best] >= NEARLY_PERFECT:
             where = "for" if inside > outside else "except for"
             giveaway = f"{text} {where} {outcomes.names[best]}"
             return Shortcut(cells.column.name, float(scores[best]), giveaway)
@@ -130,7 +132,7 @@ def _is_function_of_class(values: Array, classes: Array) -> bool:
     pairs, sizes = np.unique(classes.astype(np.int64) * len(counts) + codes, return_counts=True)
     agreeing = np.zeros(classes.max() + 1, np.int64)
     np.maximum.at(agreeing, pairs // len(counts), sizes)
-    return bool(len(values) - agreeing.sum() <= SLIPS * (len(values) - counts.max()))
+    return bool(len(values) - agreeing.sum() <= TYPO_RATE * (len(values) - counts.max()))
 
 
 def _is_function_of_number(cells: ColumnValues, target: Array) -> bool:
@@ -148,18 +150,20 @@ def _is_function_of_number(cells: ColumnValues, target: Array) -> bool:
     if len(levels) <= min(FEW_VALUES, len(target) / MIN_SAMPLES):
         return _is_function_of_class(values, classes)
     if not cells.column.is_number:  # categories have no order of their own
-        return are_bands and _is_nearly_sorted(means, target, int(SLIPS * varying))
-    return any(_is_nearly_sorted(sign * values, target, int(SLIPS * varying)) for sign in (1, -1))
+        return are_bands and _is_nearly_sorted(means, target, int(TYPO_RATE * varying))
+    return any(
+        _is_nearly_sorted(sign * values, target, int(TYPO_RATE * varying)) for sign in (1, -1)
+    )
 
 
-def _is_nearly_sorted(values: Array, target: Array, slips: int) -> bool:
-    """Tell if all but `slips` values rise with the target (longest increasing subsequence)."""
+def _is_nearly_sorted(values: Array, target: Array, max_exceptions: int) -> bool:
+    """Return whether nearly all values rise with the target (longest increasing subsequence)."""
     # Ties are sorted too, since a rounded target may hide differences that the column shows.
     values = values[np.lexsort((values, target))]
-    if np.count_nonzero(np.diff(values) < 0) > slips:
+    if np.count_nonzero(np.diff(values) < 0) > max_exceptions:
         return False
     tails: list[float] = []
     for value in values.tolist():
         place = bisect_right(tails, value)
         tails[place : place + 1] = [value]
-    return len(values) - len(tails) <= slips
+    return len(values) - len(tails) <= max_exceptions

@@ -35,7 +35,7 @@ class Shortcut(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Which samples have which outcomes, as a sparse matrix."""
+    """The targets as binary outcomes, such as "is a cat", in a sparse samples × outcomes matrix."""
 
     samples: Array
     indices: Array

@@ -28,6 +28,7 @@ class CalendarFeature(NamedTuple):
 
 
 def _weekday(index: int) -> CalendarFeature:
+    """Return the one-hot feature of a weekday. Day 0, 1970-01-01, was a Thursday."""
     meaning = f"1 on a {WEEKDAYS[index].title()}, else 0"
     return CalendarFeature(lambda days: (np.floor(days) + 3) % 7 == index, meaning, 13, 27)
 
@@ -48,6 +49,7 @@ def _day_of_month(days: Array) -> Array:
 
 
 def _wave(wave: np.ufunc, period: float, step: float) -> CalendarFeature:
+    """Return the sine or cosine of a date's phase in a cycle of `period` days."""
     meaning = f"{wave.__name__}(2 pi days / {period})"
     return CalendarFeature(
         lambda days: wave(2 * np.pi * (days % period) / period), meaning, 0.9 * period, step
@@ -66,10 +68,11 @@ PARTS = {
     "year_cos": _wave(np.cos, YEAR_DAYS, 300),
     **{name: _month(index) for index, name in enumerate(MONTHS)},
 }
+"""Every feature that a date can give, by the name under which a model stores it."""
 
 
 def choose_parts(seconds: Array) -> dict[str, float]:
-    """Return the features that these training dates can teach, each with its mean."""
+    """Return the features that can be learnt from these training dates, each with its mean."""
     days = seconds / DAY
     steps = np.diff(np.unique(days))
     span, step = np.ptp(days), np.median(steps) if len(steps) else 0

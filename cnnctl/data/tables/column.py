@@ -21,13 +21,13 @@ class Column(StrictModel):
     name: str
     """The column's name."""
     categories: list[str] | None = None
-    """For text, the values that each get a feature of 0 or 1."""
+    """The values of a text column, each of which gets a one-hot feature."""
     as_written: bool = False
     """Whether the categories are spelt as in the table, and not with their case folded."""
     fill: float | None = None
-    """For numbers, what a missing one is taken as."""
+    """The value that replaces a missing one in a column of numbers."""
     calendar: dict[str, float] | None = None
-    """For dates, the parts that each get a feature, with what a missing date gives them."""
+    """The features of a date column, each with the value that it takes if the date is missing."""
     day_first: bool | None = None
     """How the training table wrote dates such as 01/02/2024, if it had any."""
 

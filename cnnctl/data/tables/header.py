@@ -13,12 +13,13 @@ MIN_BELOW = 4
 MANY_NUMBERS = 6
 """This many numbers are seldom in order by chance."""
 YEAR_STEPS = {1, 2, 3, 4, 5, 10, 15, 20, 25, 50}
+"""The usual gaps between years that head columns."""
 UNEVEN_STEP = 0.05
 """Rounding may change the steps between the numbers of a header by this share."""
 
 
 def is_header(rows: list[list[str]], names: Collection[str], is_expected: bool) -> bool | None:
-    """Return whether the first row is a header, which would have `names`, or None if in doubt."""
+    """Return whether the first row is a header, which would have `names`, or None if unclear."""
     first = [cell.strip() for cell in rows[0]]
     below = [row for row in rows[1:ROWS_BELOW] if len(row) >= len(first)]
     named = set(names) & set(first)
@@ -37,14 +38,14 @@ def is_header(rows: list[list[str]], names: Collection[str], is_expected: bool) 
     is_ordered = len(numbers) > 1 and _is_ordered(numbers)
     recurs = any(cell in column for cell, column in texts)
     if titles:
-        # A lone word in a row like the others may be a slip in the first sample.
-        is_slip = titles == 1 and (recurs or (len(numbers) > 2 and not is_ordered))
-        return None if is_slip and not _stands_out(first, columns) else True
+        # A lone word in a row like the others may be a typing error in the first sample.
+        is_typo = titles == 1 and (recurs or (len(numbers) > 2 and not is_ordered))
+        return None if is_typo and not _stands_out(first, columns) else True
     if recurs or not is_ordered or not below or any(map(is_image_name, first)):
         return False
     if is_expected or len(below) >= MIN_BELOW:
-        verdict = _names_in_order(first, below, columns)
-        return verdict if is_expected else bool(verdict) and _counts_up(numbers)
+        are_names = _names_in_order(first, below, columns)
+        return are_names if is_expected else bool(are_names) and _counts_up(numbers)
     return False
 
 
@@ -97,14 +98,14 @@ def _numbers(cells: Sequence[str]) -> list[float]:
 def _stands_out(first: list[str], columns: list[list[str]]) -> bool:
     """Tell if most numbers are far from their column, or whole above nothing but fractions."""
     pairs = [pair for pair in zip(first, columns, strict=True) if is_number(pair[0])]
-    verdicts = []
+    unusual = []
     for cell, column in thinned(pairs, 30):
         number, values = _numbers([cell])[0], _numbers(column)
         low, high = min(values, default=number), max(values, default=number)
         is_far = not values or not 2 * low - high <= number <= 2 * high - low
         is_whole = cell.isdecimal() and not any(other.isdecimal() for other in column)
-        verdicts.append(is_far or is_whole)
-    return 2 * sum(verdicts) > len(verdicts)
+        unusual.append(is_far or is_whole)
+    return 2 * sum(unusual) > len(unusual)
 
 
 def _are_years(numbers: list[float]) -> bool:

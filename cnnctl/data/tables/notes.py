@@ -8,7 +8,9 @@ from cnnctl.data.tables.header import holds_numbers
 from cnnctl.data.tables.numbers import is_number, is_text, split_unit
 
 PROSE = re.compile(r"[#*†©(\[].*[^\W\d]|[^\W\d][^:]*:(\s|$)|.*[^\W\d]{2}(\s+\S+){2}")
+"""This matches text that starts like a footnote, like `Source:`, or with three or more words."""
 MANY_CELLS = 30
+"""A row with at least this many filled cells is not searched for units."""
 
 
 def count_notes(rows: Sequence[list[str]], width: int) -> int:
@@ -25,7 +27,7 @@ def count_notes(rows: Sequence[list[str]], width: int) -> int:
 
 
 def _without_units(row: list[str]) -> list[str]:
-    """Strip the units, except from a lone `40 rows` and in a wide table."""
+    """Strip the units from a row's numbers, unless it is a lone cell like `40 rows`, or wide."""
     return [split_unit(cell)[0] for cell in row] if 1 < len(_filled(row)) < MANY_CELLS else row
 
 
@@ -34,13 +36,13 @@ def _filled(row: list[str]) -> list[str]:
 
 
 def _follows_gap(rows: Sequence[list[str]], index: int) -> bool:
-    """Tell if a blank row is shortly above it, in a table that has none between its other rows."""
+    """Return whether a blank row lies just above this one, in a table with few blank rows."""
     gaps = [not _filled(row) for row in rows[max(0, index - 20) : index]]
     return any(gaps[-3:]) and not any(gaps[:-5]) and not all(gaps[-2::-2])
 
 
 def _is_sample(rows: Sequence[list[str]], index: int, width: int) -> bool:
-    """Return whether a row is no note. Totals count as samples here, and are found later."""
+    """Return whether a row looks like data. Totals count as data here, and are found later."""
     if not (filled := _filled(rows[index])):
         return False
     if not is_text(filled[0]) or is_image_name(filled[0]):
@@ -61,7 +63,7 @@ def _is_sample(rows: Sequence[list[str]], index: int, width: int) -> bool:
 
 
 def _is_note(rows: Sequence[list[str]], index: int, samples: list[list[str]]) -> bool:
-    """Return whether a sparse row is unlike a sample that merely has most of its cells missing."""
+    """Return whether a sparse row is a note, and not a sample with most of its cells missing."""
     row, width = rows[index], len(samples[0])
     position, first = next((i, cell.strip()) for i, cell in enumerate(row) if cell.strip())
     column = [sample[min(position, width - 1)].strip() for sample in samples]

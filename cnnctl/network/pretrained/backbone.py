@@ -27,7 +27,7 @@ class Backbone:
     """A pretrained network without its original head. Its weights are read only when needed."""
 
     name: str
-    """Its name on Hugging Face, or the absolute path of its folder."""
+    """The model's name on Hugging Face, or the absolute path of its folder."""
     architecture: Architecture
     input_shape: Shape
     """The shape of the pictures that it was trained on. It takes other sizes too."""
@@ -35,7 +35,7 @@ class Backbone:
 
     @property
     def title(self) -> str:
-        """Its name without the folders of this machine."""
+        """The name to show, which for a folder is only its last component."""
         return Path(self.name).name if Path(self.name).is_absolute() else self.name
 
     def layers(self, config: NetworkConfig) -> list[AnyLayer]:
@@ -117,7 +117,7 @@ class Backbone:
 
 
 def with_sources(network: Network, pieces: Sequence[Piece], freeze_norms: bool) -> Network:
-    """Tell the arrays of the network's first layers, which are `pieces`, where they come from."""
+    """Record which pretrained tensors fill each parameter of the first layers, the `pieces`."""
     return Network(
         [
             _pretrained(node, pieces[node.site.index], freeze_norms)
@@ -129,6 +129,7 @@ def with_sources(network: Network, pieces: Sequence[Piece], freeze_norms: bool) 
 
 
 def _pretrained(node: Node, piece: Piece, freeze_norms: bool) -> Node:
+    """Return the node with its parameters' source tensors, frozen if it is a norm to freeze."""
     outermost = f"layers.{node.site.index}."
     parameters = {
         name: replace(each, sources=piece.sources[f"{node.path}.{name}".removeprefix(outermost)])
@@ -139,7 +140,7 @@ def _pretrained(node: Node, piece: Piece, freeze_norms: bool) -> Node:
 
 
 def with_backbone_rate(config: NetworkConfig, optimizer: str, rate: float) -> NetworkConfig:
-    """Default a backbone that learns to a rate that is low enough to keep what it knows."""
+    """Give a fine-tuned backbone a default rate that is low enough to keep its features."""
     if config.pretrained is None or config.freeze is True or config.trunk_rate_scale:
         return config
     wanted = FINE_TUNING_SGD_RATE if optimizer == "sgd" else FINE_TUNING_RATE

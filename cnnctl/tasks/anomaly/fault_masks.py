@@ -21,7 +21,7 @@ LEVELS = 2**14
 ROUNDING = 0.05
 """The proportions of a mask that was resized may differ from its picture's by this share."""
 MAX_PIXELS = 512**2
-"""In a larger picture, this many evenly spread pixels stand for all."""
+"""A picture with more pixels is scored on this many, spread evenly."""
 
 
 def pixel_roc_auc(split: Split, maps: Array, form: Preprocessing) -> float | None:

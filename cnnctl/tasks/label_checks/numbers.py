@@ -76,7 +76,7 @@ def _fit_noise(predictions: Array, values: Array) -> tuple[Array, Array]:
     weights = 1 / (1 + np.square((values - np.median(values)) / deviation))
     log_density_wrong = np.log(weights / (np.pi * deviation))
     if (is_median := values == np.median(values)).mean() > 0.5:
-        log_density_wrong[is_median] = -np.inf  # a value that most samples have is no mistake
+        log_density_wrong[is_median] = -np.inf  # A value that most samples have is no mistake.
     min_scale = _min_scale(predictions.mean(axis=1), values)
     rate = INITIAL_NOISE_RATE
     scale = np.maximum(deviation, min_scale)

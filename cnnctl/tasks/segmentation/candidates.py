@@ -24,14 +24,16 @@ UNET_SIDE = 192
 PATCH = 14
 """The side of DINOv2's patches, in pixels."""
 MAX_PATCHES = 1600
-"""In a tile with more patches, attention would cost too much."""
+"""A tile has at most this many patches, since attention would cost too much with more."""
 STAGES = ("blocks.5", "blocks.8", "blocks.11")
+"""The blocks of DINOv2 whose feature maps the decoder reads."""
 BEST_ZOOM = 1.3
 """A patch is coarse, so the backbone gains from pictures that are enlarged."""
 MAX_ZOOM = 4
 USUAL_SIDE = 224
 MIN_SIDE = 84
 ZOOM_STEP = 0.94
+"""The zoom shrinks by this factor until the backbone fits the budget."""
 MIRRORS = {None: 1, "horizontal": 2, "vertical": 2, "both": 4}
 """How often the backbone must run on each training tile, by the direction of the flips."""
 UNET_WIDTHS = (16, 32, 64, 128, 128)

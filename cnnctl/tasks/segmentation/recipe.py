@@ -120,11 +120,11 @@ class _Search:
     def _try(self, candidate: Candidate, steps: int) -> float:
         """Train a candidate on a few pictures, and return its mean IoU on a few others."""
         share = min(1, TRIAL_PICTURE_PIXELS / math.prod(self._traits.size))
-        learnt, held_out = (
+        training, held_out = (
             replace(self._dataset.train, rows=rows).spread(max(2, round(share * count)))
             for rows, count in zip(self._trials.folds(candidate)[0], TRIAL_PICTURES, strict=True)
         )
-        evaluator = self._trials.train(candidate.updated(training={"iterations": steps}), learnt)
+        evaluator = self._trials.train(candidate.updated(training={"iterations": steps}), training)
         score = evaluator.metrics.compute(evaluator.measure(held_out).state)["mean_iou"]
         self._trials.explain(
             "tried",

@@ -53,7 +53,7 @@ class MaskTargets(Targets):
         return read_mask(self.values[position], self.coding)
 
     def digest(self) -> bytes:
-        # Runs of formats 1 and 2, whose codings lack this flag, knew only the counts.
+        # Runs stored in formats 1 and 2, whose codings lack this flag, hashed only the counts.
         pixels = self.hashes.tobytes() if self.coding.read_as_numbers else b""
         return self.pixel_counts.tobytes() + pixels
 

@@ -9,34 +9,36 @@ from cnnctl.network.graph import INPUT, Node, Value
 from cnnctl.network.network import Network
 
 MAX_FEATURES = 1536
-"""Of more features than this at one place, only every second, third and so on is read."""
+"""A layer with more features than this is subsampled: every second, third and so on is read."""
 DEPTHS = (0.15, 0.4, 0.65)
 """Feature maps are read at these shares of a network's depth. The last layers keep little but the
 classes, and so make noise look like one of them."""
 PRETRAINED_DEPTHS = (0.6, 0.9)
 PRETRAINED_SHARE = 2.0
-"""A pretrained network's last features know what a picture shows, and so count this much."""
+"""The weight of a pretrained network's last features, which best tell what a picture shows."""
 EARLIER_SHARE = 0.25
-"""An earlier stage counts less, since it sees the same colours and textures in other things."""
+"""The weight of an earlier stage, which sees the same colours and textures in other things."""
 CONTRAST = 0.5
-"""The `contrast` for rows and pretrained features. Elsewhere it would excuse noise."""
+"""The `FeatureOutput.contrast` of tables and pretrained features. Elsewhere it would pass noise."""
 
 
 def choose_features(whole: ModelSpec, head: Network, has_validation: bool) -> list[FeatureOutput]:
-    """Choose among the values of the `head`, since the layers before it are not run again."""
+    """Choose the detector's features from the `head`, as the layers before it are not rerun."""
     paths = {value: path for path, value in readable_values(whole.network).items()}
     starts_at_input = head.input is whole.network.input
     if starts_at_input and len(head.input_shape) == 1:
-        return [_read(INPUT, slice(0, head.input.size), by_direction=False, contrast=CONTRAST)]
+        return [
+            _feature_output(INPUT, slice(0, head.input.size), by_direction=False, contrast=CONTRAST)
+        ]
     maps = [value for value in _feature_maps(head) if paths.get(value, INPUT) != INPUT]
     depths = PRETRAINED_DEPTHS if whole.backbone else DEPTHS
     contrast = CONTRAST if whole.backbone else 0.0
     outputs = [
-        _read(paths[value], slice(0, value.shape[-1]), is_pooled=True, contrast=contrast)
+        _feature_output(paths[value], slice(0, value.shape[-1]), is_pooled=True, contrast=contrast)
         for value in dict.fromkeys(maps[int(depth * len(maps))] for depth in depths if maps)
     ]
     if starts_at_input and not whole.backbone:
-        outputs.append(_read(INPUT, slice(0, head.input.size)))
+        outputs.append(_feature_output(INPUT, slice(0, head.input.size)))
     last = _last_features(head)
     if last is None or last not in paths:
         return outputs
@@ -45,12 +47,12 @@ def choose_features(whole: ModelSpec, head: Network, has_validation: bool) -> li
     if whole.backbone and paths[last] != INPUT:
         share = 1.0 if is_risky else PRETRAINED_SHARE
         return outputs + [
-            _read(paths[last], columns, share=share * stage_share, contrast=contrast)
+            _feature_output(paths[last], columns, share=share * stage_share, contrast=contrast)
             for columns, stage_share in _backbone_stages(whole.network, last)
         ]
     if is_risky and outputs:
         return outputs
-    return [*outputs, _read(paths[last], slice(0, last.size), by_direction=False)]
+    return [*outputs, _feature_output(paths[last], slice(0, last.size), by_direction=False)]
 
 
 def _feature_maps(network: Network) -> list[Value]:
@@ -84,11 +86,11 @@ def _backbone_stages(network: Network, joined: Value) -> list[tuple[slice, float
 
     A lone backbone also gives an earlier stage.
     """
-    makers = {node.output: node for node in network.nodes}
-    columns = piece_columns(Network(network.nodes[: network.nodes.index(makers[joined]) + 1]))
+    producers = {node.output: node for node in network.nodes}
+    columns = piece_columns(Network(network.nodes[: network.nodes.index(producers[joined]) + 1]))
     backbones: dict[str, list[Node]] = defaultdict(list)
     for piece in columns:
-        backbones[makers[piece].site.place].append(makers[piece])
+        backbones[producers[piece].site.place].append(producers[piece])
     chosen = []
     for nodes in backbones.values():
         # Maxima and grids vary more with where things lie in a picture than with what they are.
@@ -102,7 +104,7 @@ def _backbone_stages(network: Network, joined: Value) -> list[tuple[slice, float
     return chosen
 
 
-def _read(
+def _feature_output(
     path: str,
     columns: slice,
     *,

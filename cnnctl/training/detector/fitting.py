@@ -30,12 +30,13 @@ from cnnctl.training.detector.gaussians import Capacity, fit_gaussians
 from cnnctl.training.head import Head
 from cnnctl.training.plan import Plan
 
-KEY = stream_key(0, "familiarity")
+SUBSAMPLE_KEY = stream_key(0, "familiarity")
 MIN_TO_VALIDATE = 20
 FOLDS = 4
 ENOUGH_HELD_OUT = 400
 """No further fold is scored once this many groups of samples have been."""
 FALSE_ALARM_RATE = 0.06
+"""The share of in-distribution samples that the detector may flag."""
 STANDARD_ERRORS = 1.3
 """The threshold aims this far below that rate, so that nine models in ten keep under it."""
 MIN_FALSE_ALARM_RATE = 0.02
@@ -97,7 +98,7 @@ def fit_detector(model: Model, head: Head, backend: Backend, max_samples: int) -
 
 def _subsample(split: Split, count: int) -> Split:
     """Return at most `count` of the samples, chosen at random."""
-    return split.select(np.sort(permutation(KEY, 0, len(split))[:count]))
+    return split.select(np.sort(permutation(SUBSAMPLE_KEY, 0, len(split))[:count]))
 
 
 def _range_margin(split: Split) -> float:
@@ -186,8 +187,8 @@ def _fit_output(
 
 
 def _threshold(scores: Array) -> float:
-    """Return a conformal threshold for familiar samples' scores, with more margin for fewer."""
+    """Return a conformal threshold on in-distribution scores, with more margin if they are few."""
     standard_error = math.sqrt(FALSE_ALARM_RATE * (1 - FALSE_ALARM_RATE) / len(scores))
     rate = max(FALSE_ALARM_RATE - STANDARD_ERRORS * standard_error, MIN_FALSE_ALARM_RATE)
-    least = float(scores.min())  # false alarms are measured on scores from 0 up
+    least = float(scores.min())  # The formula needs scores from 0 up.
     return least + threshold_for_false_alarms(scores - least, rate)

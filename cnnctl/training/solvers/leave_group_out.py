@@ -37,7 +37,7 @@ class CentredTargets:
     """Centred targets, made a few rows at a time, since those of many classes are large."""
 
     def __init__(self, values: Array, classes: int = 0) -> None:
-        """`values` has a column for each output, or else holds indices of so many `classes`."""
+        """Take `values` with a column for each output, or indices of so many `classes`."""
         self._values = values
         if values.ndim == 1:
             self.mean = np.bincount(values, minlength=classes) / len(values)
@@ -52,7 +52,11 @@ class CentredTargets:
 
 
 class Spectrum(NamedTuple):
-    """The fit to `rows` under a penalty is `basis(rows) * gains / (values + penalty) @ loads`."""
+    """The eigendecomposition of a ridge problem, from which the fit under any penalty follows.
+
+    The fit to `rows` is `basis(rows) * gains / (values + penalty) @ loads`, where `values` are the
+    eigenvalues and `loads` are the targets projected on the basis.
+    """
 
     values: Array
     basis: Callable[[Array], Array]
@@ -113,22 +117,23 @@ class _Validation:
         self._loads = np.pad(spectrum.loads, ((0, 1), (0, 0)))
 
     def errors(self, penalties: Array) -> Errors:
+        """Yield the out-of-fold errors under each penalty, a batch of groups at a time."""
         values, _, gains, _ = self._spectrum
         filters = np.column_stack([gains / (values + penalties[:, None]), np.ones(len(penalties))])
         batch: list[Array] = []
         size = 0
         for members in self._members:
             if len(members) > len(self._loads):
-                yield from self._of_large_group(members, filters)
+                yield from self._large_group_errors(members, filters)
             else:
                 batch.append(members)
                 size += len(members)
             if batch and (size >= BATCH or members is self._members[-1]):
-                yield from self._of_small_groups(np.concatenate(batch), filters)
+                yield from self._small_group_errors(np.concatenate(batch), filters)
                 batch, size = [], 0
 
-    def _of_small_groups(self, rows: Array, filters: Array) -> Errors:
-        """A group's residuals are divided by its block of I − H, where H is the hat matrix."""
+    def _small_group_errors(self, rows: Array, filters: Array) -> Errors:
+        """Yield each group's residuals divided by its block of I − H, for the hat matrix H."""
         basis, wanted, scored = self._basis(rows), self._targets.take(rows), self._is_scored[rows]
         shared = [at for at in _by_group(self._groups[rows]) if len(at) > 1]
         for index, each in enumerate(filters):
@@ -140,8 +145,8 @@ class _Validation:
                 errors[at] = np.linalg.solve(block, residuals[at])
             yield index, rows[scored], errors[scored]
 
-    def _of_large_group(self, members: Array, filters: Array) -> Errors:
-        """With more samples than directions, Woodbury's identity needs only sums over them."""
+    def _large_group_errors(self, members: Array, filters: Array) -> Errors:
+        """Yield the errors of a group with more samples than directions, by Woodbury's identity."""
         inner, others_loads = np.zeros((len(self._loads),) * 2), self._loads.copy()
         for start in range(0, len(members), BATCH):
             basis = self._basis(rows := members[start : start + BATCH])
