@@ -76,7 +76,7 @@ class Pairer:
             except InputError as fault:
                 faults.append(fault)
                 continue
-            groupings = [each.models[0].samples.group_ids[each.rows] for each in shared]
+            groupings = [each.models[0].samples.select(each.rows).stretches() for each in shared]
             group_ids = link_groups(len(shared[0].rows), groupings)
             if _is_enough(group_ids):
                 return self._test(comparison, shared, group_ids, split)

@@ -14,7 +14,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.archives import archive_of
-from cnnctl.data.held_out import LoadedSplit, SourceReader, unpack_rows
+from cnnctl.data.held_out import LoadedSplit, SourceReader, in_time, sample_times, unpack_rows
 from cnnctl.data.leaks.fingerprints import Fingerprints, join_fingerprints
 from cnnctl.data.leaks.history import NEW, TESTED, TRAINED, VALIDATED, TrainingHistory
 from cnnctl.data.leaks.relations import SampleRelations, repeats_are_the_data
@@ -81,7 +81,8 @@ class Recogniser:
         form = run.model.spec.preprocessing
         if form.layout:  # which knows the model's own targets
             source = source.model_copy(update={"target": None})
-        key = source.model_dump_json(), role, skip, form.model_dump_json()
+        is_ordered = run.provenance.held_out and run.provenance.held_out.ordered
+        key = source.model_dump_json(), role, skip, form.model_dump_json(), is_ordered
         if key not in self._loaded:
             if not (Path(source.inputs).exists() or archive_of(Path(source.inputs))):
                 raise InputError(
@@ -94,7 +95,11 @@ class Recogniser:
                 form = form.model_copy(
                     update={"targets": reader.targets.widened(form.targets, raw)}
                 )
-            self._loaded[key] = reader.load(collection, form)
+            loaded = reader.load(collection, form)
+            if is_ordered:
+                times = sample_times(collection, source, loaded.samples.kept)
+                loaded = loaded._replace(split=in_time(loaded.split, times))
+            self._loaded[key] = loaded
         return self._loaded[key]
 
     def _if_readable(self, run: SavedRun, place: Place) -> LoadedSplit | None:

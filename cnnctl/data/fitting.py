@@ -15,6 +15,7 @@ from cnnctl.data.arrays.files import ArrayFile
 from cnnctl.data.arrays.series import SeriesFile, series_spec
 from cnnctl.data.collection import Collection, TableRows
 from cnnctl.data.config import DataConfig
+from cnnctl.data.held_out import sample_times
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.scales import array_scale, choose_white, learn_scale
 from cnnctl.data.leaks.fingerprints import (
@@ -27,7 +28,6 @@ from cnnctl.data.leaks.history import ResumedRun
 from cnnctl.data.normalization import choose_normalization, find_white, measure
 from cnnctl.data.preprocessing import InputSpec, Preprocessing
 from cnnctl.data.sample_set import SampleSet, make_sample_set
-from cnnctl.data.tables.dates import parse_times
 from cnnctl.data.tables.fitting import table_spec
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.target_reader import TargetReader
@@ -92,13 +92,7 @@ class TrainingSource:
 
     def times(self) -> Array | None:
         """Return each sample's time, if a column gives them."""
-        cells, source = self._collection.marks.get("time"), self._config.train
-        if cells is None:
-            return None
-        try:
-            return parse_times(cells[self._kept].tolist(), source.day_first)
-        except ValueError as error:
-            raise InputError(f"column {source.time!r}: {error}", file=source.inputs) from None
+        return sample_times(self._collection, self._config.train, self._kept)
 
     def finish(self, layout: TableLayout | None, rows: Array) -> tuple[InputSpec, SampleSet]:
         """Return the input spec and the samples, now that the training `rows` are known."""

@@ -25,6 +25,7 @@ from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.sample_set import SampleSet, make_sample_set
 from cnnctl.data.scans.groups import with_scan_groups
 from cnnctl.data.splits.split import Split
+from cnnctl.data.tables.dates import parse_times
 from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.target_reader import TargetReader
 
@@ -44,6 +45,8 @@ class HeldOut(StrictModel):
     """Whether unreadable images were left out."""
     cache: str | None = None
     """The folder of decoded images, if not the usual one."""
+    ordered: bool = False
+    """Whether the samples follow each other in time."""
 
 
 def pack_rows(rows: Array, count: int) -> str:
@@ -60,6 +63,21 @@ def unpack_rows(packed: str, count: int) -> Array:
     except (ValueError, zlib.error) as error:
         raise InputError("the model's record of its split is damaged; name the data") from error
     return np.flatnonzero(np.unpackbits(np.frombuffer(data, np.uint8))[:count]).astype(np.int32)
+
+
+def sample_times(collection: Collection, source: SourceConfig, kept: Array | slice) -> Array | None:
+    """Return the time of each sample that is `kept`, if a column gives them."""
+    if (cells := collection.marks.get("time")) is None:
+        return None
+    try:
+        return parse_times(cells[kept].tolist(), source.day_first)
+    except ValueError as error:
+        raise InputError(f"column {source.time!r}: {error}", file=source.inputs) from None
+
+
+def in_time(split: Split, times: Array | None) -> Split:
+    """Mark a source's samples as following each other, at these times or else in their order."""
+    return replace(split, all_times=np.arange(split.store.count) if times is None else times)
 
 
 class LoadedSplit(NamedTuple):
@@ -136,6 +154,8 @@ def load_to_score(
     collection = opened.splits[opened.split_for(wanted)]
     loaded = reader.load(with_scan_groups({"train": collection})["train"], preprocessing)
     split, samples, fingerprints = loaded
+    if held_out and held_out.ordered:
+        split = in_time(split, sample_times(collection, source, samples.kept))
     if held_out and not given:
         if loaded.digest != held_out.fingerprint:
             message = f"has changed since training, so the held-out part is lost; {advice}"

@@ -12,7 +12,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.collection import SPLIT_NAMES, Collection, SplitName
 from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.fitting import TrainingSource, fit_preprocessing
-from cnnctl.data.held_out import HeldOut, LoadedSplit, SourceReader, pack_rows
+from cnnctl.data.held_out import HeldOut, LoadedSplit, SourceReader, in_time, pack_rows
 from cnnctl.data.leaks.history import ResumedRun, TrainingHistory
 from cnnctl.data.leaks.refusal import refuse_leaks
 from cnnctl.data.leaks.relations import SampleRelations, repeats_are_the_data
@@ -137,6 +137,9 @@ def load_dataset(
     }
     for name in [name for name in given if name not in rows]:
         loaded[name] = reader.load(given[name].collection, preprocessing)
+    if config.split == "ordered":
+        for name, each in loaded.items():
+            loaded[name] = each._replace(split=in_time(each.split, times if name in rows else None))
 
     # Number the samples of all sources in one sequence, and mark those that have leaked.
     sources = list(dict.fromkeys(each.fingerprints for each in loaded.values()))
@@ -241,6 +244,7 @@ def _held_out(
         split=pack_rows(split.rows, samples.store.count) if is_from_training_source else None,
         skip_unreadable=config.skip_unreadable,
         cache=config.cache,
+        ordered=config.split == "ordered",
     )
 
 

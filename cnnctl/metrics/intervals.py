@@ -7,6 +7,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.randomness import stream_key, uniform
+from cnnctl.data.splits.split import Split
 
 Z_95 = 1.959963984540054
 """95% of a normal distribution lies within this many standard deviations of its mean."""
@@ -34,6 +35,12 @@ def effective_samples(values: Array, groups: Array) -> float:
     deviations = values - values.mean()
     inflation = np.square(np.bincount(group, deviations)).sum() / np.square(deviations).sum()
     return max(fewest, float(len(values) / max(inflation, 1)) / widening(len(sizes)) ** 2)
+
+
+def split_worth(errors: Array, split: Split) -> float:
+    """Return the `effective_samples` of a split, in which neighbours in time may err together."""
+    vary = len(errors) > 1 and errors.min() < errors.max()
+    return effective_samples(errors, split.stretches() if vary else split.group_ids)
 
 
 def widening(groups: float) -> float:

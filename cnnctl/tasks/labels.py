@@ -17,7 +17,7 @@ from cnnctl.data.targets import RawTargets, TargetCoding
 from cnnctl.inference.postprocessing import Outputs, Postprocessing
 from cnnctl.metrics.base import CORRECT, Measurement, Metrics, MetricState, SampleResults
 from cnnctl.metrics.formulas import calibration_error, mean_f1
-from cnnctl.metrics.intervals import effective_samples, wilson_interval
+from cnnctl.metrics.intervals import split_worth, wilson_interval
 from cnnctl.metrics.scores import Scores
 from cnnctl.network.network import OUTPUT, Network
 
@@ -147,7 +147,7 @@ class LabelMetrics(Metrics[Results]):
 
     def summarize(self, measured: Measurement[Results]) -> Scores:
         split, results = measured.split, measured.results
-        samples, true = effective_samples(results.errors, split.group_ids), split.targets.values
+        samples, true = split_worth(results.errors, split), split.targets.values
         answers = true if true.ndim == 1 else np.packbits(true > 0, axis=1)
         commonest = np.unique(answers, axis=0, return_counts=True)[1].max()
         return {

@@ -7,7 +7,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.data.splits.split import Split
 from cnnctl.inference.spec import ModelSpec
-from cnnctl.metrics.intervals import effective_samples, wilson_interval
+from cnnctl.metrics.intervals import split_worth, wilson_interval
 from cnnctl.metrics.scores import Scores
 from cnnctl.training.calibration import likeliest_scaling
 
@@ -33,7 +33,7 @@ def cost_scores(spec: ModelSpec, split: Split, errors: Array) -> Scores:
     """
     prices = error_costs(spec, split.targets.values)
     cost = float(np.mean(prices * errors))
-    samples = effective_samples(errors, split.group_ids)
+    samples = split_worth(errors, split)
     is_positive = split.targets.values == spec.targets.positive
     miss_cost = spec.postprocessing.miss_cost or 1
     margins, if_all_wrong = [], []
@@ -58,7 +58,7 @@ def precision_scores(spec: ModelSpec, split: Split, predicted: Array) -> Scores:
     precision, interval = 0.0, [0.0, 1.0]
     if len(hits):
         precision = float(hits.mean())
-        interval = wilson_interval(precision, effective_samples(hits, split.group_ids[is_flagged]))
+        interval = wilson_interval(precision, split_worth(hits, split.select(is_flagged)))
     return {
         "precision": precision,
         "precision_interval": interval,

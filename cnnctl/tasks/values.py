@@ -9,7 +9,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.data.targets import Targets
 from cnnctl.inference.postprocessing import OnnxOutput, Outputs, Postprocessing
 from cnnctl.metrics.base import Measurement, Metrics, MetricState, SampleResults
-from cnnctl.metrics.intervals import effective_samples, rmse_interval
+from cnnctl.metrics.intervals import rmse_interval, split_worth
 from cnnctl.metrics.scores import Scores
 from cnnctl.network.layer import OnnxBuilder
 from cnnctl.network.network import OUTPUT, Network
@@ -92,7 +92,7 @@ class ValueMetrics(Metrics[Results]):
 
     def summarize(self, measured: Measurement[Results]) -> Scores:
         errors = measured.results.errors
-        samples = effective_samples(errors, measured.split.group_ids)
+        samples = split_worth(errors, measured.split)
         interval = rmse_interval(errors, samples, math.prod(self.postprocessing.shape))
         baseline = _root_mean_square(self._by_column(measured.state)["baseline_rmse"])
         return {"rmse_interval": interval, "baseline_rmse": baseline}

@@ -11,6 +11,8 @@ from cnnctl.core.arrays import Array
 from cnnctl.data.store import MemoryStore, Store
 from cnnctl.data.targets import Targets
 
+SCORED_STRETCHES, LEFT_OUT_STRETCHES = 10, 5
+
 
 class QuantizedMaps(NamedTuple):
     """Feature maps that a network reads besides its input, stored as bytes."""
@@ -49,6 +51,8 @@ class Split:
     """Equal for samples that belong together, as copies or as members of a group."""
     all_numbers: Array | None = None
     """For a table, the number by which `predict` calls each row."""
+    all_times: Array | None = None
+    """For samples that follow each other in time, numbers that put them in that order."""
     maps: QuantizedMaps | None = None
     origin: Origin | None = None
 
@@ -85,6 +89,24 @@ class Split:
     def group_ids(self) -> Array:
         """The group of each position. Without groups, each sample is its own."""
         return self.rows if self.all_group_ids is None else self.all_group_ids[self.rows]
+
+    def stretches(self, to_leave_out: bool = False) -> Array:
+        """Return each position's group or, for samples in time, its stretch of whole groups.
+
+        Neighbours in time are alike, so only long stretches can count as independent. Those
+        `to_leave_out` of a fit are longer still, and each has a stretch of every class.
+        """
+        sources = self.sources()
+        if sources.all_times is None:
+            return self.group_ids
+        _, first, group = np.unique(self.group_ids, return_index=True, return_inverse=True)
+        strata = self.targets.strata if to_leave_out else None
+        classes = np.zeros_like(first) if strata is None else strata[first]
+        sizes = np.bincount(classes)
+        ranks = np.lexsort((sources.all_times[sources.rows[first]], classes)).argsort()
+        ranks -= (sizes.cumsum() - sizes)[classes]
+        count = LEFT_OUT_STRETCHES if to_leave_out else SCORED_STRETCHES
+        return np.asarray(ranks * count // sizes[classes])[group]
 
     def select(self, positions: Array | slice) -> Self:
         """Return the split of the samples at these positions, or at these flags."""

@@ -14,7 +14,7 @@ from cnnctl.data.targets import Targets
 from cnnctl.inference.postprocessing import OnnxOutput, Outputs, Postprocessing
 from cnnctl.metrics.base import Measurement, Metrics, MetricState, SampleResults
 from cnnctl.metrics.formulas import roc_auc
-from cnnctl.metrics.intervals import effective_samples, roc_auc_interval, wilson_interval
+from cnnctl.metrics.intervals import roc_auc_interval, split_worth, wilson_interval
 from cnnctl.metrics.scores import Scores
 from cnnctl.network.builder import Builder
 from cnnctl.network.layer import OnnxBuilder
@@ -124,7 +124,7 @@ class AnomalyMetrics(Metrics[AnomalyResults]):
     def summarize(self, measured: Measurement[AnomalyResults]) -> Scores:
         split, state, results = measured
         rates, is_faulty = self.compute(state), split.targets.values == 1
-        worth = effective_samples(results.errors, split.group_ids) / len(split)
+        worth = split_worth(results.errors, split) / len(split)
         faulty, good = worth * is_faulty.sum(), worth * (~is_faulty).sum()
         area = roc_auc(results.severity, is_faulty)
         scores: Scores = {"roc_auc": area, "baseline_roc_auc": 0.5}

@@ -183,7 +183,8 @@ def _join(trials: Trials, probes: Sequence[Probe], scored: Split) -> Probe:
 def _score(spec: ModelSpec, scored: Split, gram: Array) -> tuple[float, str]:
     """Return the leave-one-out squared error for a Gram matrix, and the scores in words."""
     targets = scored.targets.values
-    left_out, _ = solve_dual(gram, targets, scored.group_ids, classes=spec.targets.outputs)
+    groups = scored.stretches(to_leave_out=True)
+    left_out, _ = solve_dual(gram, targets, groups, classes=spec.targets.outputs)
     outputs = left_out_predictions(spec, left_out, targets)
     wanted = as_columns(targets, outputs.shape[1])
     error = float(np.square(outputs - wanted).sum(axis=1).mean())

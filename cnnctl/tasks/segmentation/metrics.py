@@ -78,7 +78,7 @@ class MaskMetrics(Metrics[MaskResults]):
         return MaskResults(errors, np.where(errors, errors, -1), tables, outputs[PIXELS])
 
     def summarize(self, measured: Measurement[MaskResults]) -> Scores:
-        interval = bootstrap_interval(mean_iou, measured.results.tables, measured.split.group_ids)
+        interval = bootstrap_interval(mean_iou, measured.results.tables, measured.split.stretches())
         actual = measured.state.table[2]
         baseline = actual.max() / max(actual.sum(), 1) / max(np.count_nonzero(actual), 1)
         return {"mean_iou_interval": interval, "baseline_mean_iou": float(baseline)}

@@ -102,7 +102,8 @@ def solve_head(head: Head, ranks: Ranks = ALONE) -> tuple[Weights, LeftOut]:
     frozen = [node for node in head.whole.spec.network.nodes if node.is_frozen]
     emphasis = emphasis_of(Network(frozen)) if spec.backbone else 1.0
     classes = spec.targets.outputs
-    weight, bias, left_out = solve(features, targets, train.group_ids, emphasis, ranks, classes)
+    groups = train.stretches(to_leave_out=True)
+    weight, bias, left_out = solve(features, targets, groups, emphasis, ranks, classes)
     outputs, wanted = left_out.outputs, targets[left_out.positions]
     # Starting weights may have learnt from the training split, which leaving out cannot undo.
     if spec.config.weights and validation and len(validation) >= MIN_TO_CALIBRATE:
