@@ -160,6 +160,7 @@ def _agreement(network: CheckedNetwork, backend: Backend) -> list[Discrepancy]:
 
 
 def _compare(network: CheckedNetwork, backend: Backend, batch: Split) -> list[Discrepancy]:
+    """Return how far a back end's outputs and gradients are from the float64 reference's."""
     backends = (backend, ReferenceBackend("float64"))
     fast, exact = (network.run(each, batch) for each in backends)
     model, samples = Model(network.spec, network.weights), batch.take(slice(None))

@@ -44,7 +44,7 @@ def saved_in_run(
         has_begun = any(map(folder.has, (LOG, CHECKPOINT, fold_name(0))))
         if not has_begun or (resume and isinstance(error, InputError)):
             for path in writer.new_files:
-                with suppress(OSError):  # on Windows, a store may still have it open
+                with suppress(OSError):  # On Windows, a store may still have the file open.
                     path.unlink()
             with suppress(OSError):
                 if not was_there:

@@ -63,7 +63,7 @@ def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -
     text = format_config(draft.written(chosen, output.parent)).encode(errors="backslashreplace")
     with replace_atomically(output) as file:
         file.write(text)
-        _require_free(output)  # one may have been saved during the trials
+        _require_free(output)  # A file may have been saved there during the trials.
     return {
         "config": output,
         "task": draft.task,

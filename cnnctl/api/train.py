@@ -99,7 +99,7 @@ class Trainer:
             with RunFolder(folder.path / name, "", folder.resume) as inner:
                 results.append(self._run(setup, inner))
             config, whole = setup.config, setup.dataset.config
-            del setup  # so that two copies of the data are never held
+            del setup  # This avoids holding two copies of the data.
         summary = summarize_folds([result.test for result in results if result.test])
         if self.ranks.leads:
             write_folds(folder.path / FOLDS, summary)
@@ -126,7 +126,7 @@ class Trainer:
         if self.ranks.leads:
             context = replace(context, writer=RunWriter(folder, setup, self.reporter))
         trained = train(state, plan, context)
-        del state  # so that no weights are held while the report is drawn
+        del state  # This frees the weights before the report is drawn.
         result = replace(self._result(setup, folder, trained), folds=folds)
         stopped = f"Stopped after step {result.steps:,} of {plan.length.total:,}."
         if self.ranks.leads:

@@ -78,7 +78,7 @@ def describe(
     points = _as_points(feature_sets)
     if len(data) <= FEW_SAMPLES:
         feature_sets.append(Features(np.hstack([last_stage for _, last_stage in pairs])))
-    if shape[2] not in (1, 3):  # a backbone sees only the mean of the bands
+    if shape[2] not in (1, 3):  # A backbone sees only the mean of the bands.
         band_means = np.concatenate([chunk.mean(axis=(1, 2)) for chunk in data.chunks()])
         feature_sets += _describe_rows(band_means).feature_sets
     return Description(" and ".join(each.title for each in backbones), feature_sets, points)

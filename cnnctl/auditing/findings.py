@@ -136,7 +136,7 @@ def _rank_suspects(data: AuditedData, judgement: Judgement) -> list[Suspect]:
     chances = probabilities(judgement.log_odds, "sigmoid")
     count = max(MIN_LISTED, int(LISTED_SHARE * len(data)), 2 * int((chances >= POSSIBLE).sum()))
     if judgement.is_uninformed:
-        chances *= LIKELY  # so that no label is called likely wrong
+        chances *= LIKELY  # No label is then called likely wrong.
     order = np.argsort(-judgement.log_odds, kind="stable")[:count]
     coding = data.preprocessing.targets
     return [

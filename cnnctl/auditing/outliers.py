@@ -47,7 +47,8 @@ def find_odd(data: AuditedData, points: Array, reporter: Reporter) -> dict[int, 
     neighbours, distances = _nearest_neighbours(points, data.group_ids, reporter)
     if not np.isfinite(distances).all():
         return {}
-    if data.are_rows:  # where most rows lie very close together, a few deviations are no distance
+    # If most rows lie very close together, a few deviations do not make an outlier.
+    if data.are_rows:
         limit = ODD_ROW_FACTOR * max(np.quantile(distances, 0.9), 1)
     else:
         limit = np.median(distances) + ODD_DEVIATIONS * robust_deviation(distances)

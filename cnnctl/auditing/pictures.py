@@ -70,7 +70,7 @@ def choose_backbones(count: int, side: int, own: str | None, reporter: Reporter)
             found[name] = download(name, reporter)
         except InputError:
             reporter.notice(f"{name} cannot be downloaded, so fewer faults may be found.")
-            break  # asking for another would wait again
+            break  # Asking for another would wait again.
     for name in filter(None, (own, *wanted, *BACKBONES)):
         is_needed = len(found) < len(wanted) and name not in found
         if is_needed and files.find_here(name, files.WEIGHTS) and (spare := obtain_backbone(name)):

@@ -54,7 +54,7 @@ class Screen:
         for name, split in splits.items():
             if isinstance(inputs := split.inputs, TableRows):
                 noun, places, faults = "line", inputs.lines, _cell_faults(inputs, columns)
-            elif type(inputs) is ArrayFile:  # its subclass for series has a rule for gaps
+            elif type(inputs) is ArrayFile:  # Series, a subclass, have their own rule for gaps.
                 noun, places, faults = "row", np.arange(len(split)), _array_faults(inputs, split)
             else:
                 continue

@@ -154,6 +154,7 @@ class _ListingGuard(io.BufferedReader):
 
 
 def _unpack(archive: Path, root: Path, reporter: Reporter) -> None:
+    """Extract a zip file into `root`, if there is room, and explain any damage."""
     import zlib
     from errno import EDQUOT, ENOSPC
     from zipfile import BadZipFile, ZipFile

@@ -59,7 +59,7 @@ class Store:
         return map(self.take, self._row_chunks(rows, item_bytes))
 
     def vouch(self, identities: Array) -> None:
-        """Learn the samples' digests, by which a touched file can be told from a changed one."""
+        """Record the samples' digests, to check a file's content if its timestamp changes."""
 
     def _row_chunks(self, rows: Array | None, item_bytes: int = 8) -> Iterator[Array]:
         rows = np.arange(self.count) if rows is None else rows

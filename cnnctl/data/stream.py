@@ -33,7 +33,7 @@ from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import blocks_to_answer
 
 ENOUGH_PICTURES = 32
-"""This many pictures share each fetch of a large weight; more would only take memory."""
+"""The most pictures in a batch. A larger batch is no faster, and only takes memory."""
 
 
 Names = Sequence[str] | Sequence[int]
@@ -49,6 +49,8 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class _Pictures:
+    """Pictures to predict on, and what the output calls each."""
+
     paths: Sequence[PictureSource]
     names: list[str]
 
@@ -68,7 +70,7 @@ _Input = ArrayFile | ArrayInMemory | Table | _Pictures
 
 
 class InputStream:
-    """Opens every input at once, so that a wrong path stops the run before any output."""
+    """The inputs to predict on, in batches. All are opened first, so a wrong path fails early."""
 
     def __init__(
         self,
@@ -85,7 +87,7 @@ class InputStream:
         self.array = inputs if isinstance(inputs, np.ndarray) else None
         """The inputs as they were given, if they are an array in memory."""
         self.failures: list[InputError] = []
-        """One for each image that could not be read, and so is in no batch."""
+        """The error of each image that could not be read, and so is in no batch."""
         if isinstance(inputs, np.ndarray):
             check_array(inputs.shape or (1,), inputs.dtype, "the array")
             self._inputs: list[_Input] = [self._batched(ArrayInMemory(np.atleast_1d(inputs)))]
@@ -100,7 +102,7 @@ class InputStream:
 
     @property
     def total(self) -> int | None:
-        """The number of inputs, unless a table hides it."""
+        """The number of inputs, or None if one is a table, whose rows are not counted ahead."""
         counts = [
             len(found.paths) if isinstance(found, _Pictures) else found.shape[0]
             for found in self._inputs
@@ -110,7 +112,7 @@ class InputStream:
 
     @property
     def bytes_per_row(self) -> int:
-        """What reading holds for each sample of a batch: as stored, converted, and its name."""
+        """The memory that reading takes for each sample: as stored, as converted, and its name."""
         size = math.prod(self._preprocessing.shape)
         stored = [
             math.prod(found.shape[1:]) * found.dtype.itemsize
@@ -141,6 +143,7 @@ class InputStream:
                 yield from self._array_batches(found, rows)
 
     def _open_as_named(self, source: Path | PictureSource) -> _Input:
+        """Open an input, naming the pictures in an archive by the archive's path."""
         if isinstance(source, PictureInMemory):
             return _Pictures([source], [source.name])
         path = Path(source)
@@ -151,6 +154,7 @@ class InputStream:
         return replace(found, names=[name.replace(str(root), archive, 1) for name in found.names])
 
     def _open(self, path: Path) -> _Input:
+        """Open a path as a table, an array or pictures, by its kind."""
         # An image that is not there is one bad file among others, not the end of the run.
         is_picture = is_image_name(path.name) or is_bare_dicom(str(path)) or embeds_picture(path)
         kind = "images" if is_picture and not path.is_dir() else kind_of(path)
@@ -179,6 +183,7 @@ class InputStream:
         return _Pictures(paths, paths)
 
     def _open_table(self, source: SourceConfig) -> Table | _Pictures:
+        """Open a table, or the pictures that it names if the model takes pictures."""
         layout = self._preprocessing.layout
         if layout is None:
             named = [name for name in [self._id_column] if name and not name.isdecimal()]
@@ -195,10 +200,11 @@ class InputStream:
         return self._named_pictures(table, table.position(layout.file), source)
 
     def _named_pictures(self, table: Table, file: int, source: SourceConfig) -> _Pictures:
+        """Return the pictures that a table names in the column at position `file`."""
         label = self._id_position(table)
         blocks = list(blocks_to_answer(table, self.reporter))
         files = [name for block in blocks for name in block.text(file)]
-        if "" in files:  # the answers below it would slide up
+        if "" in files:  # Skipping it would misalign the predictions below.
             line = [line for block in blocks for line in block.lines][files.index("")]
             raise InputError(
                 "names no image; remove the row", file=table.path, place=f"line {line}"
@@ -211,11 +217,12 @@ class InputStream:
     def _id_position(self, table: Table) -> int | None:
         if self._id_column is None:
             return None
-        if not table.has_header:  # its names may be the training table's positions, not its own
+        if not table.has_header:  # Its names may be the training table's positions.
             table = replace(table, names=[str(index) for index in range(len(table.names))])
         return table.typed_position(self._id_column)
 
     def _batched(self, array: ArrayFile | ArrayInMemory) -> ArrayFile | ArrayInMemory:
+        """Return an array with samples along its first axis, even if it holds only one."""
         if isinstance(array, SeriesFile):
             return from_series(array, self._preprocessing, self.reporter)
         if is_one_sample(array, self._preprocessing):

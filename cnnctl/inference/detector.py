@@ -156,7 +156,7 @@ class Detector:
     def flags(self, outputs: Mapping[str, Array], samples: Array | None) -> Array:
         """Flag a batch's unusual samples. `samples` is needed only with a `range_margin`."""
         scores = self.scores([each.read(outputs) for each in self.features])
-        flags = ~(scores <= self.threshold)  # so that a distance that overflows is flagged too
+        flags = ~(scores <= self.threshold)  # Written this way, a score of NaN is flagged too.
         if self.range_margin and samples is not None:
             low, high = self._usual_range
             rows = samples.reshape(len(samples), -1)

@@ -57,7 +57,8 @@ class FeatureCache:
             text = " ".join([layer, *(hashes[value] for value in node.inputs)])
             own = [arrays[f"{node.path}.{name}"].data for name in node.parameters]
             hashes[node.output] = digest(text.encode(), *own)
-            if node is network.nodes[0] and node.layer.only_reshapes:  # it only names the input
+            # A reshape of the input changes no value.
+            if node is network.nodes[0] and node.layer.only_reshapes:
                 hashes[node.output] = hashes[network.input]
         self._disk = DiskCache(folder, SUFFIX, hashes[network.input])
         self._reporter = reporter
@@ -77,7 +78,7 @@ class FeatureCache:
                 self._read_entry(path, identities, features, missing)
             except OSError:
                 continue
-            except Exception:  # zip and NumPy each have several errors for a broken file
+            except Exception:  # Both zipfile and NumPy have several errors for a broken file.
                 self._reporter.notice(f"{path} is damaged, so the backbone runs again")
                 remove_entry(path)
         return np.unique(np.concatenate(missing))
@@ -94,7 +95,7 @@ class FeatureCache:
             return
         pieces = {key: features[:, columns] for key, columns in self._pieces}
         path = self._disk.path(digest(identities.tobytes(), *map(str.encode, pieces)))
-        with suppress(OSError, RunError):  # without the cache, a later run is only slower
+        with suppress(OSError, RunError):  # Without the cache, a later run is only slower.
             self._disk.evict(MAX_BYTES - features.nbytes)
             with self._disk.writing(path) as file:
                 np.savez(file, identities=identities, **pieces)  # type: ignore[arg-type]

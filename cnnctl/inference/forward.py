@@ -141,7 +141,7 @@ class ForwardPass:
         is_missing = np.zeros(len(split), np.int32)
         is_missing[missing] = ranks.leads
         missing = np.flatnonzero(ranks.sum(is_missing))
-        outputs[missing] = 0  # the cache may have had some of their columns
+        outputs[missing] = 0  # The cache may have filled some of their columns.
         if len(own := missing[slice(*ranks.share(len(missing)))]):
             self._fill(outputs, own, split, reporter)
         values = outputs.reshape(-1)

@@ -132,7 +132,7 @@ def _z_score(p_value: float) -> float:
 def _tail(shares: Array) -> float:
     """Return the mid-p: the chance that random signs give a greater sum, and half of an equal."""
     sizes = np.sort(abs(shares[shares != 0]))[::-1]
-    rounding = max(1e-9 * sizes.sum(), 1e-300)  # sums that are so near count as equal
+    rounding = max(1e-9 * sizes.sum(), 1e-300)  # Sums this close count as equal.
     sums: Array = np.zeros(1)
     chances: Array = np.ones(1)
     done = 0

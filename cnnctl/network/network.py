@@ -37,7 +37,7 @@ class Network:
         source: Value | None = None,
         outputs: Mapping[str, Output] | None = None,
     ) -> None:
-        """The input is `source`, or else what the first node reads.
+        """Make a network whose input is `source`, or else what the first node reads.
 
         The further `outputs` are by default those layers that the task asked for by name.
         """

@@ -76,7 +76,7 @@ class Objective:
     def emit_loss(self, builder: Builder) -> Gradients:
         """Emit the network and the loss. In training, return the gradients that the loss writes."""
         scores = self.emit_scores(builder)
-        if not self.loss.endswith("cross_entropy"):  # a cross entropy applies the link itself
+        if not self.loss.endswith("cross_entropy"):  # A cross entropy applies the link itself.
             scores = self._activate(builder, scores)
         gradient = builder.gradient_of(scores)
         loss = Loss(

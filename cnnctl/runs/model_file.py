@@ -162,6 +162,7 @@ def _read_model(path: Path) -> Model:
 
 
 def _spec(meta: Meta, arrays: Mapping[str, Array]) -> ModelSpec:
+    """Rebuild a model's spec, with its out-of-distribution detector, from a file's content."""
     task, preprocessing = meta.task, meta.preprocessing
     outputs = task.objective.output_layers
     spec = ModelSpec(

@@ -28,6 +28,7 @@ class Provenance(NamedTuple):
 
 
 def write_provenance(folder: Path, provenance: Provenance) -> None:
+    """Store a run's training history and the record of its test split in its folder."""
     history, held_out = provenance
     meta = {
         "held_out": held_out and held_out.model_dump(mode="json"),
@@ -49,7 +50,7 @@ def read_provenance(model: Path, name: str | None = None) -> Provenance:
     meta = {"lineage": name} if name else read_archive(model, with_arrays=False).meta
     path = model.resolve().with_name(FINGERPRINTS)
     try:
-        if "lineage" not in meta:  # format 1 kept the held-out split in the model
+        if "lineage" not in meta:  # Format 1 kept the held-out split in the model.
             gap = f"{model.name} has no record of its samples"
             return Provenance(TrainingHistory(gap=gap), _held_out(meta))
         if path.exists() and (found := _read(path)).history.name == meta["lineage"]:

@@ -81,7 +81,7 @@ def open_checkpoint(path: Path, setup: Setup, reporter: Reporter) -> TrainState:
     changes: list[str] = []
     for keys, old, new in differences(config.written(), setup.config.written()):
         if _is_data_path(keys):
-            continue  # data may move, as to another machine; the fingerprint says if it changed
+            continue  # Data may have moved. The fingerprint says if it has changed.
         change = f"{format_place(keys)} was {_show(old)} and is now {_show(new)}"
         is_longer = keys in LENGTHS and None not in (old, new) and new > old
         (extensions if is_longer else changes).append(change)
@@ -101,10 +101,11 @@ def _saved_identity(archive: Archive, path: Path) -> tuple[Config, str]:
     """Return the run's config, in which newer keys take their defaults, and its fingerprint."""
     try:
         run = archive.meta["run"]
-        if archive.meta["format"] == 1:  # it neither looked for leaks nor calibrated
+        if archive.meta["format"] == 1:  # Format 1 had no leak checks or calibration.
             run["config"]["data"]["allow_leaks"] = list(get_args(Leak))
             run["config"]["training"]["calibrate"] = False
-        if archive.meta["format"] == 2:  # it looked for neither groups in names nor shortcuts
+        # Format 2 did not look for groups in file names, or for shortcuts.
+        if archive.meta["format"] == 2:
             allowed = run["config"]["data"].get("allow_leaks", [])
             run["config"]["data"]["allow_leaks"] = sorted({*allowed, "groups", "shortcuts"})
         config = _with_first_categories(Config.model_validate(run["config"]), archive)

@@ -45,7 +45,8 @@ def prepare(
     """Load the data and set the config up on it."""
     if config.data is None:
         raise InputError('is missing; add {"train": PATH} to say what to train on', place="data")
-    config.kind.make_objective(config.training.loss)  # refuse it before a long load
+    # This refuses a wrong loss before the data is loaded.
+    config.kind.make_objective(config.training.loss)
     shape = tuple(config.network.input) if config.network.input else None
     if backbone := backbone_of(config):
         shape = backbone.sized(config.network)

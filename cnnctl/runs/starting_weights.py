@@ -26,8 +26,9 @@ from cnnctl.training.plan import Plan
 def starting_weights(plan: Plan, reporter: Reporter) -> Weights:
     """Return the weights that the config asks a new run to start from."""
     spec, network, seed = plan.spec, plan.spec.network, plan.training.seed
+    # This is checked first, since drawing so many weights would take long.
     if (needed := 2 * np.float32().nbytes * network.parameters.size) > usable_memory():
-        raise InputError(  # before they are drawn, which would take long
+        raise InputError(
             f"needs over {format_bytes(needed)} of memory, but this machine has "
             f"{format_bytes(usable_memory())}; use smaller layers or a smaller input",
             place="network",

@@ -39,7 +39,7 @@ def spec_without_data(config: Config) -> ModelSpec:
             place="network.input",
         )
     shape = tuple(layers.input)
-    if not task.output_count(shape):  # the output then stands for the input
+    if not task.output_count(shape):  # The network then reconstructs its input.
         layers = layers.with_units(math.prod(shape))
     network = place_network(task, layers, backbone, shape)
     outputs = task.output_count(network.output_shape)

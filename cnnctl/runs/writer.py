@@ -62,7 +62,7 @@ class RunWriter(Writer):
 
     def checkpoint(self, state: TrainState | None) -> None:
         setup = self._setup
-        self._write_provenance()  # first, since a checkpoint resumes by it
+        self._write_provenance()  # It comes first, since resuming from a checkpoint needs it.
         path = self._folder.path / CHECKPOINT
         try:
             write_checkpoint(path, state, setup.plan.spec, identity(setup))

@@ -66,6 +66,7 @@ def parse_body(body: bytes, stated_type: str, max_inputs: int) -> Body:
 
 
 def _json_inputs(body: bytes, max_inputs: int) -> Body:
+    """Parse a JSON body into its list of inputs. Strings are files in base 64."""
     # Values are counted before parsing, since each takes many times the bytes of its text.
     if len(body) > limits.MAX_JSON_VALUES:
         require_few(sum(map(body.count, b",[{")), limits.MAX_JSON_VALUES, "JSON values")

@@ -197,7 +197,7 @@ class InputReader:
         return Rows(len(rows), tuple(cells) if is_joinable else None, cells)
 
     def _array(self, array: Array) -> Arrays:
-        """Arrays join others unless they are pixels whose scale is judged from all of them."""
+        """Wrap a request's array. It may share a batch, unless its pixel scale needs checking."""
         has_rows = array.size and array.ndim
         if not has_rows or is_one_sample(ArrayInMemory(array), self.preprocessing):
             return Arrays(1, None, array)

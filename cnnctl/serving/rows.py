@@ -50,7 +50,7 @@ def cells_of(rows: list[Any], layout: TableLayout) -> Cells:
 
 
 def _by_position(rows: list[list[Any]], layout: TableLayout) -> Cells:
-    """A list holds the inputs alone or all training columns, with or without the targets."""
+    """Name the values in lists, which hold the inputs or all columns, targets optional."""
     untargeted = [name for name in layout.names if name not in layout.targets]
     choices = {len(names): names for names in (layout.names, untargeted, layout.features)}
     names = choices.get(len(rows[0]), layout.features)

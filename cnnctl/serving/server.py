@@ -45,6 +45,8 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class _Uvicorn(uvicorn.Server):
+    """A Uvicorn server that shuts down without printing tracebacks."""
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # On Windows, asyncio prints a traceback for a client that connects as the port closes.
         asyncio.get_running_loop().set_exception_handler(lambda *_: None)

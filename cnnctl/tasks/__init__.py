@@ -4,7 +4,7 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
-if TYPE_CHECKING:  # the command line lists the names without waiting for NumPy
+if TYPE_CHECKING:  # The command line lists the tasks' names without importing NumPy.
     from cnnctl.inference.spec import ModelSpec
     from cnnctl.tasks.base import Task
 

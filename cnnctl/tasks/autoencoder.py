@@ -105,7 +105,7 @@ class ReconstructionPostprocessing(ValuePostprocessing):
 class ReconstructionMetrics(ValueMetrics[SampleResults]):
     """Scores reconstructions. A sample's severity is the `error` that `predict` prints."""
 
-    training_outputs = ()  # they are as large as the inputs, and the loss says enough
+    training_outputs = ()  # The outputs are as large as the inputs, and the loss says enough.
 
     def wanted(self, outputs: Outputs, targets: Targets) -> Array:
         return outputs[NORMALIZED]
@@ -118,6 +118,8 @@ class ReconstructionMetrics(ValueMetrics[SampleResults]):
 
 
 class Autoencoder(Task):
+    """The task of reconstructing the input."""
+
     targets = NoTargetReader()
     losses = VALUE_LOSSES
     objective = ReconstructionObjective

@@ -26,7 +26,7 @@ class ClassComparison(Comparison):
     """Tests accuracy or, if either model has a miss cost, the cost at the first such price."""
 
     def obstacle(self, first: ModelSpec, second: ModelSpec) -> None:
-        """Any two classifiers can be compared, on the classes that both know."""
+        """Return None, since any two classifiers can be compared on the classes that both know."""
 
     def notes(self, first: ModelSpec, second: ModelSpec) -> list[str]:
         notes = super().notes(first, second)
@@ -42,7 +42,7 @@ class ClassComparison(Comparison):
         return PairedSamples(true, measured.results.errors, costs)
 
     def same_truth(self, first: Array, second: Array) -> Array:
-        """Classes may be numbered or named otherwise, but none may be merged or split."""
+        """Flag the samples whose classes match, allowing renaming but no merging or splitting."""
         pairs, pair, counts = np.unique(
             np.column_stack([first, second]), axis=0, return_inverse=True, return_counts=True
         )
@@ -123,7 +123,7 @@ class AnomalyComparison(Comparison):
     """Tests the ROC AUC or, with only one kind of sample, the recall or the false alarm rate."""
 
     def samples(self, spec: ModelSpec, measured: Measurement[Any]) -> PairedSamples:
-        """Add the scores in thresholds, so that those of several folds can be ranked together."""
+        """Add each score divided by the threshold, so that folds can be ranked together."""
         scores = measured.results.severity / (spec.threshold or 1)
         return super().samples(spec, measured)._replace(extra=scores)
 
@@ -142,7 +142,7 @@ class MaskComparison(Comparison):
     """Tests the mean IoU, from each picture's count table."""
 
     def samples(self, spec: ModelSpec, measured: Measurement[Any]) -> PairedSamples:
-        """A mask is known by its classes' areas, since their order and names do not matter."""
+        """Add each picture's count table. A mask is identified by its sorted class areas."""
         tables = measured.results.tables
         return PairedSamples(np.sort(tables[:, 2], axis=1), measured.results.errors, tables)
 

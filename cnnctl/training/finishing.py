@@ -103,6 +103,6 @@ def _is_stale(scores: Scores, fitted: Fitted) -> bool:
     if not learning_norms(plan.spec.network):
         return False
     now, then = scores["loss"], running["train_loss"]
-    if can_calibrate(plan):  # calibration moves the loss, but not the mistakes
+    if can_calibrate(plan):  # Calibration changes the loss, but not the mistakes.
         now, then = 1 - scores["accuracy"], 1 - running["train_accuracy"]
     return bool(now > then * STALE_FACTOR + STALE_MARGIN)

@@ -46,7 +46,7 @@ def binding_notice() -> str | None:
     local = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", "")
     if not local.isdecimal():
         return None
-    with suppress(OSError):  # the launcher may be out of a container's sight
+    with suppress(OSError):  # A container may hide the launcher's process.
         own, offered = (len(allowed_cores(each)) for each in (0, os.getppid()))
         if (used := own * int(local)) <= offered - int(local):
             return (

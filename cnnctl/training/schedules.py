@@ -136,7 +136,7 @@ class OneCycle(StrictModel):
         peak, last = self.rise * length.total - 1, length.total - 1
 
         def share(step: int) -> float:
-            if step == 0:  # also of a run too short to have a rise
+            if step == 0:  # This holds even in a run too short to have a rise.
                 return self.initial
             if step < peak:
                 return _glide(self.initial, 1, step / peak)

@@ -6,7 +6,10 @@ from pydantic import BeforeValidator
 
 
 def named_or_object(accepted: Any, default_type: str | None = None) -> BeforeValidator:
-    """A validator for a section with a `type`; `accepted` is what the schema offers."""
+    """Return a validator that lets a section be just its `type`, such as `"adam"`.
+
+    `accepted` is the type that the JSON schema shows.
+    """
 
     def expand(value: Any) -> Any:
         if isinstance(value, str):

@@ -16,6 +16,7 @@ def gather(call: Any, step: Step) -> None:
 
 
 def augment(call: Any, step: Step) -> None:
+    """Apply each sample's affine warp (bilinear), brightness, contrast and cutout."""
     height, width = call.window.input_height, call.window.input_width
     y, x = np.indices((height, width), call.input.dtype)
     for sample, settings, output in zip(call.input, call.settings, call.output, strict=True):

@@ -22,7 +22,7 @@ from cnnctl.data.images.pictures import PictureRule, decode
 from cnnctl.data.images.raster import Level
 
 FILES_WORTH_PROCESSES = 1000
-"""Threads decode small pictures one at a time, for Python's lock, so large sets use processes."""
+"""Sets of this many files are decoded in processes, since the GIL slows threads on small files."""
 MAX_CHUNK_BYTES = 1 << 19
 MAX_CHUNK_FILES = 256
 MIN_CHUNKS_PER_WORKER = 16
@@ -33,11 +33,11 @@ class DecodedChunk:
     """The result for some consecutive pictures. Indices count from the first of all pictures."""
 
     indices: list[int]
-    """The pictures that could be read."""
+    """The indices of the pictures that could be read."""
     pixels: Array
-    """The pixels of each of those."""
+    """The pixels of the pictures that could be read."""
     file_hashes: list[int]
-    """A hash of the file of each of those, if hashes were asked for."""
+    """The hashes of their files, if hashes were asked for."""
     failures: dict[int, str]
     """Why each other picture failed."""
     levels: dict[int, Level]
@@ -64,6 +64,7 @@ def decode_all(
 def _decode_chunk(
     rule: PictureRule, with_hashes: bool, chunk: tuple[int, Sequence[PictureSource]]
 ) -> DecodedChunk:
+    """Decode consecutive pictures, given with the index of the first, and record any failures."""
     start, sources = chunk
     pixels = np.empty((len(sources), *rule.shape), rule.dtype)
     indices: list[int] = []

@@ -69,6 +69,7 @@ def survey_images(images: ImageFiles) -> ImageSurvey:
 
 
 def _inspect_some(paths: Sequence[str]) -> list[PictureFacts]:
+    """Return the facts of a sample of the files, stopping early if they are costly to decode."""
     paths = thinned(paths, MAX_SURVEYED_FILES)
     facts: list[PictureFacts] = []
     decoded_values = 0
@@ -95,7 +96,7 @@ class StoredImages(NamedTuple):
 
     store: Store
     readable: Array
-    """For each file, whether the store has it."""
+    """Whether each file could be read, and so is in the store."""
     levels: dict[int, Level]
     """The value range of each file of more than 8 bits, by its index among all files."""
     file_hashes: Array

@@ -49,7 +49,7 @@ class PictureRule:
     bands: bool = False
     """Whether each channel is a band of the file, and not grey or a colour."""
     window: tuple[float, float] | None = None
-    """For a band cut from a larger picture, the top and bottom of the rows to resize."""
+    """The top and bottom of the rows to resize, if the picture is a strip of a larger one."""
     colour_profiles: bool = True
     """Whether every format's colour profile is applied, and not only HEIC's and CMYK's."""
 
@@ -159,6 +159,7 @@ def image_pixels(image: Image.Image, rule: PictureRule) -> Array:
 
 
 def _to_pixels(image: Image.Image, rule: PictureRule) -> Array:
+    """Return an 8-bit image's pixels: on white, in sRGB, and at the rule's size and depth."""
     mode = "L" if rule.shape[2] == 1 else "RGB"
     own_mode = "L" if image.mode in GREY_MODES else "RGB"
     conversion = None
@@ -273,6 +274,7 @@ def _on_white(image: Image.Image, mode: str) -> Image.Image:
 
 
 def _resized(image: Image.Image, rule: PictureRule) -> Image.Image:
+    """Bring an image to the rule's size by cropping, stretching or padding."""
     size = (rule.shape[1], rule.shape[0])
     method = Image.Resampling.BILINEAR
     if rule.window:

@@ -24,7 +24,7 @@ from cnnctl.data.images.raster import Raster
 
 SPOOLED_FORMATS = ("JPEG", "MPO", "PNG", "BMP")
 BUFFER_MODES = {"1": "L", "LA": "RGBA", "RGB": "RGBX"} | {m: m for m in ("L", "P", "RGBA", "CMYK")}
-"""For each of Pillow's modes, one with as many bytes to a pixel that can use an outside buffer."""
+"""This maps each Pillow mode to one of the same pixel size that can use an outside buffer."""
 WRITE_BYTES = 1 << 20
 DROP_INTERVAL_SECONDS = 0.005
 
@@ -120,6 +120,7 @@ def _load_into(buffer: Array, image: Image.Image, mode: str, files: MappedFiles)
 
 
 def _spool_deep_png(file: IO[bytes], image: Image.Image, files: MappedFiles) -> Array:
+    """Decode a 16-bit PNG into a mapped file."""
     if image.mode == "I;16":
         values = files.array((image.height, image.width, 1), "<u2")
         _load_into(values, image, "I;16", files)

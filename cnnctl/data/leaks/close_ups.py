@@ -16,9 +16,12 @@ from cnnctl.data.leaks.thumbnails import SIDE, make_thumbnails, to_grey, to_unit
 MIN_SIDE, MAX_SIDE = 80, 512
 """The thumbnail of a smaller picture already shows what there is, and a larger one is shrunk."""
 MAX_MISMATCH = 0.25
-"""In the median tile, heavy JPEG compression stays below this, and another grain above."""
+"""The limit on the median tile's mismatch.
+
+JPEG compression stays below it, but not another grain.
+"""
 MAX_LOCAL_MISMATCH = 0.35
-"""In the patches that differ most, a crack or a caption comes above this."""
+"""The limit on the mismatch of the patches that differ most. A crack or a caption exceeds it."""
 MAX_THUMBNAIL_CHANGE = 8
 """A file whose thumbnail has changed by more grey levels holds another picture by now."""
 

@@ -25,7 +25,7 @@ class TrainingHistory:
     inherited: int = 0
     """This many samples at the end come from the runs before the last."""
     gap: str | None = None
-    """This says why the history is incomplete, if it is."""
+    """Why the history is incomplete, or None if it is complete."""
     guards_groups: bool = True
     """If set, groups are looked for, and training on a sample leaks its whole group."""
     group_pattern: str | None = None
@@ -34,7 +34,10 @@ class TrainingHistory:
 
     @cached_property
     def name(self) -> str:
-        """A model stores this digest, to recognise the history in its run folder."""
+        """A digest of the history.
+
+        A model stores it, to recognise the history in its run folder.
+        """
         return hashlib.sha256(
             self.fingerprints.cells.tobytes() + self.splits.tobytes()
         ).hexdigest()[:32]
@@ -57,12 +60,12 @@ class TrainingHistory:
 
 @dataclass(frozen=True, eq=False)
 class ResumedRun:
-    """How a run had its data when it began."""
+    """What a resumed run must keep from its start: its preprocessing and its splits."""
 
     first_format: int
     """The file format of the release that began the run. Later checkpoints carry it on."""
     preprocessing: Preprocessing
-    """Its checkpoint stores this. For a fold that has not begun, it is the first fold's."""
+    """The preprocessing in the checkpoint or, for a fold that has not begun, the first fold's."""
     splits: Array
     """The split of each sample as an index into `SPLIT_NAMES`, with the training source first.
 
@@ -70,5 +73,5 @@ class ResumedRun:
 
     @property
     def is_split_by_position(self) -> bool:
-        """Formats 1 and 2 shuffled the samples by their positions, and not by their content."""
+        """Whether the run began in format 1 or 2, which split by position and not by content."""
         return self.first_format < 3

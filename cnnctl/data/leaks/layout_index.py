@@ -1,8 +1,9 @@
-"""An index that proposes pairs of thumbnails with a similar layout, in any of the eight turns.
+"""An index that proposes pairs of thumbnails with a similar layout, however they are turned.
 
-A *layout* holds a thumbnail's lowest cosine coefficients, as a perceptual hash does. Neighbours are
-sought within the leaves of random projection trees (Dasgupta and Freund, 2008). So that cropped
-copies meet, a thumbnail is entered under several crops, called *views*.
+A *turn* is one of the eight rotations and mirror images of a square. A *layout* holds a thumbnail's
+lowest cosine (DCT) coefficients, as a perceptual hash does. Neighbours are sought within the leaves
+of random projection trees (Dasgupta and Freund, 2008). So that cropped copies are found, a
+thumbnail is entered under several crops, called *views*.
 """
 
 from functools import reduce
@@ -17,6 +18,7 @@ from cnnctl.data.leaks.alignment import LAST_PIXEL, TURNS, sampling_matrices
 from cnnctl.data.leaks.thumbnails import SIDE
 
 WAVES = 8
+"""The number of cosine frequencies that are kept along each axis."""
 HALF = WAVES // 2
 LAYOUT_SIZE = WAVES**2
 LAYOUT_SHAPE = (2, 2, HALF, HALF)
@@ -25,6 +27,7 @@ LAYOUT_SHAPE = (2, 2, HALF, HALF)
 Mirroring an axis changes the sign of the coefficients that are odd along it.
 """
 SPANS = np.array([(0, 1), (0.05, 0.95), (0, 0.91), (0.09, 1)]) * LAST_PIXEL
+"""The start and end of each crop along one axis, in a thumbnail's pixels."""
 VIEWS = ((0, 0), (1, 1), (2, 2), (3, 3), (2, 3), (3, 2), (0, 2), (0, 3), (2, 0), (3, 0))
 """Each view names its span of rows and its span of columns. The most useful come first."""
 MAX_POINTS = 60_000

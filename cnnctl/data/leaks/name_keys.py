@@ -53,7 +53,7 @@ def name_keys(names: Sequence[str]) -> Iterator[Array]:
 
 
 def _token_keys(names: list[list[str]]) -> Iterator[Array]:
-    """From either end of the names, yield the nth token, the first n, and all but the last n."""
+    """Yield the names' nth token, first n, and all but the last n, counted from either end."""
     lengths = np.array(list(map(len, names)))
     longest = int(lengths.max())
     is_token = np.arange(longest) < lengths[:, None]

@@ -14,8 +14,10 @@ from cnnctl.data.leaks.layout_index import Candidates, describe_layouts, propose
 from cnnctl.data.splits.splitter import link_groups
 
 BATCH_SIZE = 64
-PATIENCE, PATIENCE_PER_COPY = 1500, 20
-"""The search ends after the first many pairs that are no copies. Each copy restores the second."""
+PATIENCE = 1500
+"""The search ends after this many pairs that are not copies."""
+PATIENCE_PER_COPY = 20
+"""Each copy that is found allows this many more pairs."""
 DISTANCE_RESOLUTION = 3e-4
 """Smaller distances between layouts are rounding errors."""
 MAX_CLUSTER_SIZE, MAX_CLUSTER_SHARE = 40, 0.05
@@ -96,6 +98,7 @@ class _CopySearch:
         return matches
 
     def _check(self, candidates: Candidates, spacings: Array) -> list[Match]:
+        """Align and compare each candidate pair's thumbnails, and return the pairs that match."""
         pairs, turns, offsets, distances = candidates
         first, second = self._thumbnails[pairs.T]
         for index in np.flatnonzero(turns):

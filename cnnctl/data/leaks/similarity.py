@@ -20,7 +20,7 @@ BATCH_SIZE = 512
 MIN_Z = 4
 """A mean score must lie this many standard errors above 0.5, since many groupings are tried."""
 CHANCE_VARIANCE = 1 / 12
-"""By chance, one score is uniform between 0 and 1."""
+"""The variance of one score by chance, when it is uniform between 0 and 1."""
 
 
 def least_significant_score(independent_scores: float) -> float:

@@ -18,7 +18,7 @@ MAX_BLENDS_COUNTED = 256
 THIN_SHARE = 0.1
 """A mark with a smaller share of flat pixels forms only lines."""
 SOLID_SHARE = 0.2
-"""In a blurred mask, a value with a greater share of flat pixels is surely a mark."""
+"""A value in a blurred mask is surely a mark if more than this share of its pixels are flat."""
 MAX_SMOOTHED_FILES = 48
 MIN_SEPARATION = 1 / 6
 """A class of small regions is found only if it lies this share of the span from all others."""
@@ -168,12 +168,12 @@ def _blends(counts: MarkTotals) -> set[int]:
     if are_numbers or not len(thin) or not len(solid):
         return set()
     ends = solid
-    fewest = edges.MIN_BLENDS
+    min_blends = edges.MIN_BLENDS
     if len(solid) == 1:  # The object itself is thin, as vessels are.
         ends = points[[is_thin.argmin(), edges.distances(points, solid).argmax()]]
-        fewest *= 2
+        min_blends *= 2
     is_blend = edges.are_blends(thin, ends[: edges.MANY_BLENDS], span)
-    if is_blend.sum() < fewest:  # So few may be outlines that were drawn on purpose.
+    if is_blend.sum() < min_blends:  # So few may be outlines that were drawn on purpose.
         is_blend = edges.distances(thin, solid).min(axis=1) <= edges.MAX_SHIFT * span
     return set(counts.keys[is_thin][is_blend].tolist())
 

@@ -172,6 +172,7 @@ def _covered(values: Array, gaps: Array) -> Array:
 
 
 def _from_raster(raster: Raster) -> MaskFile:
+    """Read a raster of one band as class numbers, and any other as colours."""
     values = _whole_numbers(raster.values)
     if raster.bands == 1:
         return MaskFile(values[..., 0], "grey")

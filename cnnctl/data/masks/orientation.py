@@ -71,6 +71,7 @@ def fit_masks(images: ImageFiles, masks: list[Mask | str], reporter: Reporter) -
 
 
 def _fit(path: str, mask: Mask) -> _SizeFit | str:
+    """Return the orientations in which a mask fits its picture, or why it fits in none."""
     try:
         picture = read_header(path)
         headers = [read_header(file) for file in mask.files if not is_annotation_name(file)]

@@ -1,4 +1,8 @@
-"""Learning from the training masks how they mark their classes."""
+"""Learning from the training masks how they mark their classes.
+
+A *mark* is the value or colour that stands for a class in a mask file, and its *key* is that mark
+as one integer. *Void* pixels have no class. A pixel is *flat* if it equals its neighbours.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -42,7 +46,7 @@ MAX_DRAWN = 20
 """This many masks of shapes are drawn to see that they cover something."""
 PHOTO_FLATNESS = 0.01
 PHOTO_SHARE = 0.05
-"""In a photo, flat pixels and the commonest value each make up less than these shares."""
+"""A file is a photo if its flat pixels and its commonest value stay below these two shares."""
 
 
 def survey_masks(
@@ -119,6 +123,7 @@ def _coding(
 
 
 def _survey_shapes(masks: Sequence[Mask], void: Sequence[Mark]) -> MaskCoding:
+    """Return the coding of masks that are drawn shapes, whose labels name the classes."""
     labels = {shape.label for mask in masks for shape in mask.shapes or () if not shape.is_box}
     voids = sorted({str(name) for name in void})
     names = sorted(labels - {BACKGROUND, IGNORED, *voids}, key=natural_key)

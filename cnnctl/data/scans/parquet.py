@@ -54,6 +54,7 @@ def unpack_shards(source: Path, root: Path, reporter: Reporter) -> None:
 
 
 def _unpack_split(shards: list[Path], folder: Path, reporter: Reporter) -> None:
+    """Write the pictures in a split's Parquet shards as files, with a table of other columns."""
     import polars as pl
 
     places = _places(shards[0], folder)

@@ -149,7 +149,7 @@ def _is_function_of_number(cells: ColumnValues, target: Array) -> bool:
         return False
     if len(levels) <= min(FEW_VALUES, len(target) / MIN_SAMPLES):
         return _is_function_of_class(values, classes)
-    if not cells.column.is_number:  # categories have no order of their own
+    if not cells.column.is_number:  # Categories have no order of their own.
         return are_bands and _is_nearly_sorted(means, target, int(TYPO_RATE * varying))
     return any(
         _is_nearly_sorted(sign * values, target, int(TYPO_RATE * varying)) for sign in (1, -1)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from polars import DataFrame, Series
 
 JUDGED_ROWS = 32
+"""About this many rows of a block show whether a column holds numbers."""
 BYTES_PER_NUMBER, BYTES_PER_TEXT = 16, 40
 
 
@@ -48,7 +49,7 @@ class Block:
 
     @cached_property
     def are_typed(self) -> list[bool]:
-        """For each column, whether the frame holds it as numbers."""
+        """Whether the frame holds each column as numbers, and not as text."""
         return [dtype.is_numeric() for dtype in self.frame.dtypes]
 
     @property
@@ -101,13 +102,13 @@ class Block:
 
     def are_numeric(self) -> list[bool]:
         """Flag the columns in which at most half of the filled cells of a few rows are text."""
-        verdicts = list(self.are_typed)
-        for position in [p for p, is_typed in enumerate(verdicts) if not is_typed]:
+        flags = list(self.are_typed)
+        for position in [p for p, is_typed in enumerate(flags) if not is_typed]:
             column, step = self.frame.to_series(position), 1 + len(self) // JUDGED_ROWS
             cells = [cell_text(column.item(row)) for row in range(0, len(self), step)]
             has_unit = bool(self.notations and self.notations[position].unit)
-            verdicts[position] = has_unit or sum(map(is_number, cells)) >= sum(map(is_text, cells))
-        return verdicts
+            flags[position] = has_unit or sum(map(is_number, cells)) >= sum(map(is_text, cells))
+        return flags
 
     def take(self, rows: Array) -> "Block":
         indices = self.indices[rows] if len(self.indices) else self.indices
@@ -128,6 +129,7 @@ class Block:
         return self.select(~is_empty)
 
     def _parse(self, position: int) -> Array:
+        """Return a column's cells as numbers, by its notation. The result is cached."""
         if position not in self._parsed:
             notation, head = self.notations[position], self.frame.to_series(position).head(100)
             if 2 * head.n_unique() < len(head):  # Cells that repeat are parsed only once.

@@ -76,6 +76,7 @@ def open_cells(source: SourceConfig, reporter: Reporter, known: ExpectedSchema) 
 
 
 def _open_format(source: SourceConfig, reporter: Reporter, known: ExpectedSchema) -> Table:
+    """Open a table with the reader for its format: workbook, Parquet, JSON or text."""
     path = Path(source.inputs)
     if is_table_file(path, WORKBOOK_SUFFIXES):
         from cnnctl.data.tables.formats.workbook import read_sheet

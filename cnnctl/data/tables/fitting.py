@@ -31,7 +31,7 @@ class Survey:
     numbers: Array
     texts: Array
     first_text: dict[int, tuple[int, str]]
-    """For each column that has text, the line and the content of the first such cell."""
+    """The line and the content of the first cell of text in each column that has any."""
     means: Array
     """The means over the training rows, or NaN for a column that has no number there."""
     unclear: set[int]
@@ -151,6 +151,7 @@ def _categories(
     training: Array,
     reporter: Reporter,
 ) -> dict[int, list[str]]:
+    """Return each text column's categories in the training rows, refusing too many."""
     uncounted: dict[int, Counter[str]] = {p: Counter() for p in positions if p not in words}
     for block, chosen in _with_flags(table, training) if uncounted else ():
         _count_words(block, chosen, uncounted)

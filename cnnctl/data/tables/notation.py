@@ -43,7 +43,7 @@ SHOWS_MARK = {
     mark: re.compile(rf"^(?=.*[.,]\d)(?!{AMBIGUOUS.pattern} *$){NUMBER[mark].pattern} *$", re.M)
     for mark in MARKS
 }
-"""In cells that are joined by line ends, these find a number that only one mark can read."""
+"""Each pattern finds a number that only its mark can read, in cells on separate lines."""
 IMPLIES_MARK = {".": re.compile(r",\d\d\d,"), ",": re.compile(r"\.\d\d\d\.")}
 """Two thousands separators in a number show that the decimal mark is the other one."""
 
@@ -66,7 +66,7 @@ class NotationEvidence:
     """A rough count of the numbers without a percent sign, other than zero."""
     is_above_one: bool = False
     lists: set[str] | None = field(default_factory=set)
-    """Its cells with commas, or None once one of them could not be a list of tags."""
+    """The distinct cells that have commas, or None once one could not be a list of tags."""
     listed: int = 0
     """The number of its cells that have commas."""
 
@@ -196,7 +196,7 @@ def with_notations(
         if column.is_numeric and len(column.marks) == 1 and not column.has_lists
     }
     # Of a model's columns, only those that changed their mark show that a file is written anew.
-    witnesses = {
+    file_marks = {
         mark
         for position, mark in shown.items()
         if not trained or _has_changed(trained.get(position), mark)
@@ -213,8 +213,8 @@ def with_notations(
             mark = only_mark(column.marks)
         elif known.has_lists:
             mark = known.decimal
-        elif witnesses:
-            mark = only_mark(witnesses)
+        elif file_marks:
+            mark = only_mark(file_marks)
         elif has_lists:
             mark = "." if delimiter == "," else ","
         else:
@@ -231,6 +231,7 @@ def with_notations(
 def _gather(
     table: Table, trained: Mapping[int, Notation], blocks: int | None
 ) -> list[NotationEvidence]:
+    """Collect each column's evidence from the first `blocks` blocks, or from all if None."""
     columns: list[NotationEvidence] = []
     for block in islice(table.blocks(), blocks):
         columns = columns or [
@@ -246,6 +247,7 @@ def _gather(
 
 
 def _has_changed(known: Notation | None, mark: Decimal) -> bool:
+    """Return whether a column's decimal mark differs from the one that it had in training."""
     return known is not None and not known.has_lists and known.decimal not in (None, mark)
 
 

@@ -63,7 +63,7 @@ TO_PLAIN = {mark: str.maketrans(mark, ".", other + SPACERS) for mark, other in (
 ACCOUNTING = re.compile(rf"\( *(\d[\d.,{SPACERS}]*)\)|(\d[\d.,]+)-")
 """Accountants write negative amounts as `(0.66)` or `0.66-`. A `2-` is more likely a grade."""
 AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-"""In `1,234` the mark could set off either decimals or thousands."""
+"""This matches numbers such as `1,234`, whose mark could set off decimals or thousands."""
 MAY_BE_NUMBER = r"^[^\p{L}:/]*([eE][^\p{L}]*)?$"
 
 
@@ -228,6 +228,7 @@ def is_ambiguous(cell: str) -> bool:
 
 
 def _bare(cell: str) -> str:
+    """Strip a cell of currency and percent signs, and turn an accountant's `(5)` into `-5`."""
     text = cell.translate(DECORATIONS).strip()
     negative = ACCOUNTING.fullmatch(text)
     return f"-{(negative[1] or negative[2]).strip()}" if negative else text

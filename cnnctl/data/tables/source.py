@@ -41,24 +41,24 @@ class TableLayout(StrictModel):
     file: str | None = None
     """The column of image names."""
     delimiter: str = ","
-    """Its delimiter."""
+    """The character between the training table's cells."""
     decimal: Decimal | None = None
     """The decimal mark of the columns that `notations` lacks."""
     notations: dict[str, Notation] = Field(default={})
     """How the numbers of each input and target are written."""
     encoding: str | None = None
-    """Its encoding, if not UTF-8."""
+    """The training table's encoding, if it is not UTF-8."""
     missing_targets: MissingTargets = "stop"
     """What was done with rows without a target."""
     row_per_label: bool = Field(default=False, exclude_if=operator.not_)
     """Whether an image has a row for each of its labels."""
 
     def open(self, source: SourceConfig, reporter: Reporter) -> Table:
-        """Open another table, whose columns then answer to this one's names."""
+        """Open another table, and match its columns to this layout's names."""
         return self.matched(open_cells(source, reporter, self.expected_schema), source.decimal)
 
     def open_records(self, records: Table, reporter: Reporter) -> Table:
-        """Do the same for rows that are in memory, such as a frame's."""
+        """Match the columns of rows that are in memory, such as a frame's, to this layout."""
         return self.matched(record_table(records, reporter, self.expected_schema))
 
     @property
@@ -82,6 +82,7 @@ class TableLayout(StrictModel):
         return with_notations(table, decimal, trained, self.delimiter)
 
     def _named_by_position(self, table: Table) -> Table:
+        """Name a table's columns by position. It may lack the targets, or hold only the inputs."""
         untargeted = [name for name in self.names if name not in self.targets]
         choices = (self.names, untargeted, [self.file] if self.file else self.features)
         for names in choices:

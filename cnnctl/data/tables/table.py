@@ -67,7 +67,7 @@ class TableFile:
     has_only_records: bool = False
     """Whether programs write this format, so that it has no totals or empty rows at its end."""
     answer_columns: frozenset[int] = frozenset()
-    """In a labelling tool's export, these columns may hold what the annotators chose."""
+    """These columns of a labelling tool's export may hold what the annotators chose."""
     spread_columns: range | None = None
     """The columns that were made of one cell with many numbers, such as a picture's pixels."""
 

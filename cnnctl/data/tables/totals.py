@@ -33,6 +33,8 @@ SUMMARY_WORD = re.compile(
 
 
 class _Row(NamedTuple):
+    """A row that may hold totals, with its line in the file and its numbers."""
+
     line: int
     values: Array
     has_word: bool

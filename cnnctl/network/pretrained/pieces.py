@@ -97,6 +97,7 @@ def perceptron(module: str, hidden: int, channels: int) -> list[Piece]:
 def residual(
     main: list[Piece], shortcut: list[Piece] | None = None, activation: str | None = None
 ) -> Piece:
+    """Return a residual block, with the source tensors of both its branches."""
     branches = {"layers": main, "shortcut": shortcut or []}
     fields = {key: [piece.fields for piece in pieces] for key, pieces in branches.items() if pieces}
     sources = {

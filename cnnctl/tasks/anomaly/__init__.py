@@ -33,6 +33,8 @@ class FaultCheck(LabelCheck):
 
 
 class Anomaly(Task):
+    """The task of telling whether a sample is unlike the good ones that were trained on."""
+
     targets = FaultReader()
     losses = ("mean_squared_error",)
     objective = DistanceObjective

@@ -87,7 +87,7 @@ class BankSolver(Solver):
         scores = {name: evaluator.scores(split) for name, split in plan.splits.items()}
         history = [history_row(plan, 1, 1, 0.0, scores)]
         context.writer.begin(history)
-        context.writer.checkpoint(None)  # by which `--resume` notices other data
+        context.writer.checkpoint(None)  # This lets `--resume` notice that the data has changed.
         return Fitted(model, head, history)
 
 

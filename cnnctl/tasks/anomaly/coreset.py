@@ -53,7 +53,8 @@ def choose_coreset(search: PatchSearch, size: int, seed: int, reporter: Reporter
         shortlist = np.argpartition(distances, -min(SHORTLIST, count))[-SHORTLIST:]
         wanted = min(ROUND, size - len(chosen))
         latest = shortlist[_farthest(search.patches[shortlist], distances[shortlist], wanted)]
-        latest = ranks.sum(latest * ranks.leads)  # the first rank's, as machines round differently
+        # All take the first rank's value, since machines round differently.
+        latest = ranks.sum(latest * ranks.leads)
         chosen = np.concatenate([chosen, latest])
         reporter.progress("Choosing the bank", len(chosen), size)
     return chosen

@@ -24,7 +24,7 @@ MAX_PIXELS = 512**2
 """A picture with more pixels is scored on this many, spread evenly."""
 
 
-def pixel_roc_auc(split: Split, maps: Array, form: Preprocessing) -> float | None:
+def pixel_roc_auc(split: Split, maps: Array, preprocessing: Preprocessing) -> float | None:
     """Return the ROC AUC over the pixels of good pictures, and of faulty ones that have a mask."""
     targets = split.targets
     assert isinstance(targets, FaultTargets)
@@ -43,7 +43,7 @@ def pixel_roc_auc(split: Split, maps: Array, form: Preprocessing) -> float | Non
         truth = np.zeros((len(down), len(across)), int)
         for mask in masks if is_faulty else ():
             truth = np.maximum(truth, _truth(Path(mask), size, down, across))
-        shares = _shares((down + 0.5, across + 0.5), size, form)
+        shares = _shares((down + 0.5, across + 0.5), size, preprocessing)
         rows, columns = map(_interpolation, shares, distances.shape)
         levels = (rows @ (distances * ((LEVELS - 1) / (highest or 1))) @ columns.T).astype(int)
         counts += step**2 * np.bincount(
@@ -78,13 +78,13 @@ def _truth(path: Path, size: tuple[int, int], down: Array, across: Array) -> Arr
 
 
 def _shares(
-    centres: tuple[Array, Array], size: tuple[int, int], form: Preprocessing
+    centres: tuple[Array, Array], size: tuple[int, int], preprocessing: Preprocessing
 ) -> list[Array]:
     """Return where places of the picture lie in the network's input, from 0 to 1."""
-    ratios = np.divide(size, form.shape[:2])
-    if form.resize in ("crop", "pad"):
-        ratios[:] = ratios.min() if form.resize == "crop" else ratios.max()
-    axes = zip(centres, size, ratios * form.shape[:2], strict=True)
+    ratios = np.divide(size, preprocessing.shape[:2])
+    if preprocessing.resize in ("crop", "pad"):
+        ratios[:] = ratios.min() if preprocessing.resize == "crop" else ratios.max()
+    axes = zip(centres, size, ratios * preprocessing.shape[:2], strict=True)
     return [(places - side / 2) / span + 0.5 for places, side, span in axes]
 
 

@@ -58,7 +58,7 @@ class AnomalyRecipe(Recipe):
         network, patches = _network(backbone, base.shape, count, trials.effort)
         cost = _cost(network, count, base.sample_count)
         if dataset.preprocessing.columns and len(base.shape) == 1:
-            del network["input"]  # another split can meet other categories
+            del network["input"]  # Another split may have other categories, and so another width.
         size = network["layers"][-1]["size"]
         source = "the validation part" if dataset.validation else "good samples left out in turn"
         return replace(base, dataset=dataset, cost=cost).updated(

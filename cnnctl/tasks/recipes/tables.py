@@ -51,7 +51,7 @@ def choose(trials: Trials, base: Candidate, is_regression: bool) -> Candidate:
 def _try_both(trials: Trials, base: Candidate, is_regression: bool) -> Candidate:
     if is_regression:
         linear = [solved_by_ridge(base, [], LINEAR)]
-    else:  # least squares cannot pick out a class that lies between two others
+    else:  # Least squares cannot pick out a class that lies between two others.
         linear = [_logistic_regression(base, penalty) for penalty in LOGISTIC_PENALTIES]
     deep = [_hidden_layers(base, preset) for preset in FOR_SMALL_TABLES]
     losses = {LINEAR: _hill_climb(trials, linear), "hidden layers": _hill_climb(trials, deep)}
@@ -75,7 +75,7 @@ def _hidden_layers(base: Candidate, preset: Preset) -> Candidate:
 def _logistic_regression(base: Candidate, penalty: float) -> Candidate:
     count = len(base.dataset.train)
     training = Preset(1000, 0.03, rounded(penalty / count)).training(count, base.shape[0])
-    training["optimizer"]["type"] = "adam"  # whose decay is a penalty in the loss
+    training["optimizer"]["type"] = "adam"  # Adam's decay is a penalty in the loss.
     how = f"{training['epochs']:,} epochs of Adam with the penalty that cross-validated best"
     candidate = with_layers(base, [{"type": "dense"}], LINEAR)
     return candidate.updated(training=training, reasons={"training": how})

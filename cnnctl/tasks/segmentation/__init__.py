@@ -24,6 +24,8 @@ from cnnctl.training.solvers.base import Solver
 
 
 class Segmentation(Task):
+    """The task of giving each pixel a class."""
+
     targets = MaskReader()
     losses = ("cross_entropy",)
     objective = MaskObjective

@@ -20,7 +20,7 @@ class MaskCheck(LabelCheck):
     """Loads pictures as training does, and leaves what the masks show unjudged."""
 
     def tolerant(self, source: SourceConfig) -> SourceConfig:
-        return source  # a picture without a mask is then listed as unreadable
+        return source  # A picture without a mask is then listed as unreadable.
 
     def photo_shape(self, preferred: Shape) -> None:
         return None

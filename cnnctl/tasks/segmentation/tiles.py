@@ -45,7 +45,7 @@ class Scenes:
     """The scenes of a split by position. All are read when the first of them is needed."""
 
     def __init__(self, pictures: Split, input_spec: InputSpec, spill: Path) -> None:
-        """Scenes that do not fit in memory lie in a file in the folder `spill`."""
+        """Prepare the scenes. Those that do not fit in memory go to a file in `spill`."""
         self.rule = picture_rule(input_spec, "the pictures")
         self._paths = pictures.names(slice(None))
         self._masks = masks_of(pictures)
@@ -90,7 +90,7 @@ class Tiles(Store):
     """Cuts each tile when it is asked for."""
 
     def __init__(self, scenes: Scenes, places: Array) -> None:
-        """A row of `places` has a scene, a top, a left, and a mirroring of ±1 down and across."""
+        """Take a row of `places` for each tile: scene, top, left, and ±1 to mirror y and x."""
         super().__init__(len(places), scenes.rule.shape, scenes.rule.dtype)
         self.scenes = scenes
         self.places = places

@@ -40,7 +40,7 @@ def fit_gaussians(
 ) -> Gaussians:
     """Fit to samples that all differ. Each of their `classes`, or label sets, gets one centre."""
     rms = np.sqrt(np.square(features).mean(axis=0))
-    typical = max(float(np.median(rms)), float(rms.mean()) / 2, TINY)  # the median may be 0
+    typical = max(float(np.median(rms)), float(rms.mean()) / 2, TINY)  # The median may be 0.
     scale = 1 / np.maximum(rms / (MAX_RELATIVE_RMS * typical), 1)
     points = output.points(features, scale)
     mean = points.mean(axis=0)

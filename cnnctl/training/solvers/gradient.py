@@ -67,7 +67,7 @@ class _Loop:
         held_bytes += self._evaluator.forward.footprint(plan.train)
         self._stepper = Stepper(plan, context.backend, context.ranks, held_bytes)
         self._stepper.restore(state)
-        self._evaluator.forward.load(state.weights)  # which lets go of the starting weights
+        self._evaluator.forward.load(state.weights)  # This frees the starting weights.
         self._stopper = Stopper(training.early_stopping) if training.early_stopping else None
         self._rates = Rates(training.optimizer.learning_rate, training.schedule, plan.length)
         self._has_norms = bool(learning_norms(plan.spec.network))
@@ -89,7 +89,7 @@ class _Loop:
         try:
             is_stopped = self._take_steps()
             self._save_checkpoint()
-            if is_stopped:  # before any scoring, for which the signal's sender may not wait
+            if is_stopped:  # Stop before scoring, since the signal's sender may not wait.
                 model = with_found_threshold(self._model(), plan, context)
                 context.writer.model(self._head.whole_model(model))
             # The checkpoint takes a partial epoch up again, so that is logged only now.
@@ -143,7 +143,7 @@ class _Loop:
             scores |= {name: evaluator.scores(split) for name, split in plan.held_out.items()}
         row = history_row(plan, self._epoch, number, self._rates.at(number - 1), scores)
         if self._observe(row):
-            self._best = None  # so that two copies are never held at once
+            self._best = None  # This avoids holding two copies at once.
             self._best = Weights(*(vector.copy() for vector in self._snapshot()))
         self._context.writer.log(row)
         self._context.reporter.epoch_ended(row)

@@ -79,11 +79,12 @@ def best_penalty(
     spectrum: Spectrum, targets: CentredTargets, groups: Array, count: int, precision: float
 ) -> LeftOut:
     """Find the penalty with the least out-of-fold error on up to `count` samples."""
-    if not np.ptp(groups):  # the only group can be left out only sample by sample
+    if not np.ptp(groups):  # With only one group, each sample is left out alone.
         groups = np.arange(len(groups))
     values, positions = spectrum.values, _scored_positions(groups, count)
     penalties = PENALTIES * (values.mean() or 1)
-    penalties = penalties[penalties > 10 * precision * values.max()]  # or rounding would decide
+    # Under a smaller penalty, rounding errors would decide.
+    penalties = penalties[penalties > 10 * precision * values.max()]
     validation = _Validation(spectrum, targets, groups, positions)
     squares = np.zeros(len(penalties))
     for index, _, errors in validation.errors(penalties):

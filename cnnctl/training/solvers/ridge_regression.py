@@ -34,14 +34,14 @@ class Standardized:
     """Features with mean 0 and deviation 1, made a piece at a time to spare a copy."""
 
     def __init__(self, features: Array, emphasis: Array | float = 1.0) -> None:
-        """`emphasis` multiplies each, so that the penalty holds it back less or more."""
+        """Standardise the features. A larger `emphasis` makes the penalty shrink one less."""
         count, width = features.shape
         is_cheap = count * width * min(count, width) <= CHEAP_MULTIPLICATIONS
         self._features, self.dtype = features, np.float64 if is_cheap else np.float32
         self.mean = features.mean(axis=0, dtype=np.float64)
         squares = sum(np.square(features[rows] - self.mean).sum(axis=0) for rows in _pieces(count))
         deviation = np.sqrt(squares / count)
-        varies = deviation > 1e-5 * abs(self.mean)  # by more than rounding
+        varies = deviation > 1e-5 * abs(self.mean)  # Smaller deviations are rounding errors.
         least = MIN_DEVIATION * np.median(deviation[varies]) if varies.any() else 1
         self.scale = emphasis * varies / np.maximum(deviation, least)
 

@@ -13,7 +13,7 @@ from cnnctl.data.tables.formats.text import TextFile
 from cnnctl.data.tables.numbers import is_number, is_text
 
 DELIMITERS = ("\t", ";", ",", "|", " ")
-"""Of two that fit alike, the earlier is taken."""
+"""If two delimiters fit equally well, the earlier one in this list is taken."""
 ONE_COLUMN = "\t"
 """A table of one column gets this delimiter, which splits no number and implies no mark."""
 MAX_LINES, MAX_CHARACTERS, MAX_CELLS = 60, 20_000, 100

@@ -141,6 +141,7 @@ def chosen_annotations(rows: Iterable[Row], path: Path, reporter: Reporter) -> l
 
 
 def _one_row_a_task(rows: Iterable[Row], path: Path, reporter: Reporter) -> Table:
+    """Return a table with the chosen annotation of each task, its picture's column first."""
     chosen = sorted(chosen_annotations(rows, path, reporter), key=lambda pair: pair[0])
     records = [row for _, row in chosen]
     names = list(dict.fromkeys(key for row in records for key in row))

@@ -56,6 +56,7 @@ def with_spread_cell(table: Table, head: Sequence[Sequence[str]], named: Collect
 
 
 def _spread_blocks(file: TableFile, spread: range, memory: int) -> Iterator[Block]:
+    """Yield blocks in which a cell of many numbers is spread over the columns in `spread`."""
     count = len(spread)
     step = max(1, min(MAX_BLOCK_CELLS, memory // BYTES_PER_CELL) // count)
     for block in filter(len, (block.without_empty_rows() for block in file.blocks(memory))):

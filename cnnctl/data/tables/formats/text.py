@@ -109,6 +109,7 @@ def _is_utf8(data: bytes) -> bool:
 
 
 def _detect(path: Path, sample: bytes, expected: str | None, reporter: Reporter) -> str | None:
+    """Guess a file's encoding from a sample of its bytes, and say so if the guess is unsure."""
     import chardet
 
     sample = sample[: len(sample) // 2 * 2] if b"\0" in sample else sample
