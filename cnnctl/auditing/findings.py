@@ -22,6 +22,7 @@ LISTED_SHARE = 0.2
 MIN_LISTED = 100
 """The ranking of suspects holds at least that share, and this number, of the samples."""
 WEAK_AGREEMENT = 0.7
+"""The user is warned if the labels are predicted with a lower accuracy or R² than this."""
 
 
 class Suspect(NamedTuple):
@@ -50,6 +51,7 @@ class Findings:
     copies: list[CopySet]
     blank: list[int]
     odd: dict[int, str]
+    """The outliers, each with the reason why it stands out."""
     remarks: list[str]
     suspects: list[Suspect] = field(default_factory=list)
     agreement: float | None = None

@@ -133,6 +133,7 @@ class _ArraySubset(ArrayFile):
 
 
 def _select_from_array(array: ArrayFile, split: Collection, is_kept: Array) -> Collection:
+    """Return the split with only the flagged rows of its array file."""
     # With no offset, nothing tries to read a row at its place in the file.
     smaller = replace(array, shape=(int(is_kept.sum()), *array.shape[1:]), offset=None)
     return Collection(

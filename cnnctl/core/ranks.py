@@ -19,6 +19,7 @@ class Ranks:
         return count * self.rank // self.size, count * (self.rank + 1) // self.size
 
     def largest_share(self, count: int) -> int:
+        """Return the most items that any rank gets of `count`."""
         return -(-count // self.size)
 
     def sum(self, values: Array, room: Array | None = None) -> Array:

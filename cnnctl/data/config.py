@@ -37,7 +37,7 @@ class SourceConfig(StrictModel):
     targets: str | None = None
     """A file with one target per sample, in the order of an array's rows."""
     masks: str | None = Field(default=None, min_length=1, exclude_if=operator.not_)
-    """For segmentation: a folder with a mask or a LabelMe file for each picture, or a COCO file."""
+    """The masks to segment by: a folder with a mask or LabelMe file per picture, or a COCO file."""
     target: ColumnKey | list[ColumnKey] | None = None
     """A table's target: a column's name, its position (negative from the end), or a list."""
     file: ColumnKey | None = None
@@ -53,7 +53,7 @@ class SourceConfig(StrictModel):
     day_first: bool | None = None
     """Whether 01/02/2024 is the first of February. Default: detected."""
     missing_targets: MissingTargets = "stop"
-    """For rows without a target: stop the run, drop them, or take `NA` and the like as classes."""
+    """Whether rows without a target stop the run, are dropped, or have `NA` as their class."""
     group: ColumnKey | None = None
     """A column, or an array in the .npz, whose equal values stay on one side of each split."""
     time: ColumnKey | None = None
@@ -132,7 +132,7 @@ class DataConfig(StrictModel):
     allow_leaks: list[Leak] = Field(default=[])
     """Ways in which the test part may resemble the training part, which are otherwise prevented."""
     positive: str | int | None = None
-    """Of two classes, the one that a threshold, precision, recall, F1 and ROC AUC speak of.
+    """The one of two classes that a threshold, precision, recall, F1 and ROC AUC refer to.
     Default: the one whose label names a fault, or else the rarer, which takes no threshold."""
     labels: dict[str, str | int] = Field(default={})
     """New names for labels; labels given the same name merge."""
@@ -140,10 +140,11 @@ class DataConfig(StrictModel):
     """Mask values, colours as `#rrggbb` or names of shapes that are neither learnt nor scored.
     Default: 255, where the other values are class numbers."""
     zoom: Zoom = Field(default=1.0, exclude_if=lambda zoom: zoom == 1)
-    """For segmentation: the factor by which pictures are resized before they are cut into tiles
+    """The factor by which segmentation resizes pictures before they are cut into tiles
     of the input's size, or `fit` to stretch each to one tile."""
     normalize: Literal["standard", "unit", "none"] = "standard"
-    """To mean 0 and deviation 1 per channel or feature; pixels to 0–1; or values as stored."""
+    """`standard` gives each channel or feature mean 0 and deviation 1, `unit` scales pixels to
+    0–1, and `none` leaves values as stored."""
     channels: ChannelOrder | None = None
     """Whether arrays and flat rows hold their channels first or last, where shapes cannot tell."""
     resize: Resize = "stretch"

@@ -19,9 +19,9 @@ class Companion(StrictModel):
     """Another frozen backbone, which sees the same input."""
 
     pretrained: str = Field(min_length=1)
-    """Its name or folder."""
+    """The backbone's Hugging Face name or folder."""
     features: list[str] | None = Field(default=None, min_length=1, max_length=25)
-    """Its stages that the head gets. Default: the last."""
+    """The backbone's stages that the head gets. Default: the last."""
     pooling: list[PoolingName] | None = Field(default=None, min_length=1)
     """How each of them becomes flat. Default: the token if there is one, or else the mean."""
 

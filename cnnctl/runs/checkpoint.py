@@ -61,6 +61,7 @@ def unpack_checkpoint(archive: Archive, plan: Plan, path: Path) -> TrainState:
 
 
 def _check_shapes(arrays: dict[str, Array], plan: Plan, step: int) -> None:
+    """Raise if a checkpoint's arrays are not numbers, or do not fit the plan."""
     fits = {
         "sums": arrays["sums"].shape == plan.metrics(plan.spec).new_state().sums.shape,
         "history": len(arrays["history"]) == step // plan.length.per_epoch,
@@ -72,6 +73,7 @@ def _check_shapes(arrays: dict[str, Array], plan: Plan, step: int) -> None:
 
 
 def _moment(plan: Plan, arrays: dict[str, Array]) -> Array:
+    """Join the named arrays of one of the optimizer's moments into its flat vector."""
     layout = plan.spec.network.parameters
     vector = np.zeros(layout.trainable_size, np.float32)
     for name, view in layout.views(vector).items():

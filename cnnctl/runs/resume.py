@@ -1,4 +1,4 @@
-"""Making sure that a run continues, and that all ranks start, with the same config and data."""
+"""Checks that a resumed run, and every MPI rank, has the same config and data."""
 
 import hashlib
 import json
@@ -43,7 +43,10 @@ def identity(setup: Setup) -> dict[str, Any]:
 
 
 def resumed_run(checkpoint: Path, first: Path) -> ResumedRun:
-    """Return how a checkpoint's run loaded its data. A fold yet to begin goes by the `first`."""
+    """Return how a checkpoint's run loaded its data.
+
+    A fold that has not begun has no checkpoint, and takes that of the `first` fold.
+    """
     has_begun = checkpoint.exists()
     meta = read_archive(checkpoint if has_begun else first, with_arrays=False).meta
     history = read_provenance(checkpoint).history if has_begun else TrainingHistory()

@@ -25,7 +25,7 @@ from cnnctl.training.plan import Plan
 
 @dataclass(frozen=True)
 class Setup:
-    """A config with its data loaded, and the plan that they come to."""
+    """A config with its loaded data and its training plan."""
 
     config: Config
     """The config with every default filled in."""

@@ -64,7 +64,7 @@ class TrainingConfig(StrictModel):
     """The probability from which the positive class is chosen, or a goal to find it for:
     `{"recall": 0.95}` or `{"miss_cost": 10}`."""
     false_alarm_rate: float | None = Field(default=None, gt=0, lt=1)
-    """For `anomaly`: the share of good samples that the threshold may flag. Default: 0.05."""
+    """The share of good samples that the threshold of `anomaly` may flag. Default: 0.05."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

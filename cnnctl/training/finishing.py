@@ -29,7 +29,7 @@ DETECTOR_SAMPLES_IF_STOPPED = 250
 
 @dataclass(frozen=True)
 class Trained:
-    """How a run has ended. The model itself is in the writer's hands."""
+    """The result of a run. The model itself has already gone to the writer."""
 
     spec: ModelSpec
     """The spec of the saved model."""
@@ -50,18 +50,18 @@ def train(state: TrainState, plan: Plan, context: Context) -> Trained:
         fitted = plan.solver.fit(state, plan, context)
         if fitted.is_stopped:
             context.reporter.status("The checkpoint and the model are saved. Writing the report.")
-        decided = _calibrate(fitted.model, fitted, context)
-        model = _save(decided, fitted, context)
+        calibrated = _calibrate(fitted.model, fitted, context)
+        model = _save(calibrated, fitted, context)
     seconds = time.perf_counter() - started
     signal = int(context.ranks.gather(np.array([context.interrupts.number])).max())
 
     head, reporter = fitted.head, context.reporter
     splits = head.final_splits(bool(signal))
     scored = splits.pop("train")
-    on_train = head.final_evaluator(decided, context).evaluate(scored, reporter)
+    on_train = head.final_evaluator(calibrated, context).evaluate(scored, reporter)
     if not signal and scored is head.plan.train and _is_stale(on_train.scores, fitted):
-        weights = recompute_statistics(decided.weights, head.plan, context)
-        fresh = _calibrate(Model(decided.spec, weights), fitted, context)
+        weights = recompute_statistics(calibrated.weights, head.plan, context)
+        fresh = _calibrate(Model(calibrated.spec, weights), fitted, context)
         again = head.final_evaluator(fresh, context).evaluate(scored, reporter)
         if again.scores["loss"] < on_train.scores["loss"]:
             reporter.status("Batch norm's statistics lagged; recomputed them for the model.")

@@ -18,18 +18,18 @@ Weight = Annotated[float, Field(ge=0, le=1e9)]
 
 
 class LossConfig(StrictModel):
-    """What training makes small, as a mean over the batch."""
+    """The loss that training minimises, as a mean over the batch."""
 
     type: LossKind | None = None
     """Default: cross entropy for classes, its binary form for multilabel, else squared error."""
     label_smoothing: float = Field(default=0, ge=0, lt=1)
-    """For the cross entropies: the share of each target that is spread over all classes."""
+    """The share of each target that a cross entropy spreads over all classes."""
     class_weights: Literal["balanced"] | dict[str, Weight] | list[Weight] | None = None
     """Weights by label (1 if left out), or in the classes' order, or inverse to frequency."""
     delta: float = Field(default=1, gt=0)
-    """For `huber`: the error, in deviations of the target, past which the loss is linear."""
+    """The error, in deviations of the target, past which the `huber` loss is linear."""
     dice: float = Field(default=1, ge=0, le=1e9, exclude_if=lambda weight: weight == 1)
-    """For masks: the weight of the soft Dice loss that is added to the cross entropy."""
+    """The weight of the soft Dice loss that segmentation adds to the cross entropy."""
 
     @property
     def settings(self) -> list[str]:

@@ -74,7 +74,7 @@ class AdamFamily(Optimizer):
     """What Adam, AdamW and Muon share."""
 
     betas: list[Decay] = Field(default=[0.9, 0.999], min_length=2, max_length=2)
-    """How slowly the mean of the gradient, and of its square, forget."""
+    """The decay rates of the running means of the gradient and of its square."""
     epsilon: float = Field(default=1e-8, ge=1e-30)
     """Added to the divisor of each step."""
 
@@ -129,7 +129,7 @@ class RmsProp(Optimizer):
     learning_rate: float = Field(default=0.01, gt=0)
     """The size of a step; under a schedule, its peak."""
     alpha: Decay = 0.99
-    """How slowly the mean square forgets."""
+    """The decay rate of the running mean of the gradient's square."""
     momentum: Decay = 0.0
     """The share of the last step's velocity that carries over."""
     epsilon: float = Field(default=1e-8, ge=1e-30)

@@ -151,7 +151,7 @@ def _fill_bank(
 
 
 def _folds(candidates: Split, banked: Array, reporter: Reporter) -> Array:
-    """Return each candidate's fold. A group shares one, or its samples would vouch for each other.
+    """Return each candidate's fold. A group shares one, or its distances would be too low.
 
     `banked` has the candidate that each patch of the bank comes from.
     """
@@ -180,7 +180,7 @@ def _all_distances(
 
 
 def _threshold(plan: Plan, candidates: Split, evaluator: Evaluator, reporter: Reporter) -> float:
-    """Find the threshold on good samples that the bank knows nothing of.
+    """Find the threshold on good samples that have no patch in the bank they are scored by.
 
     The validation split is used if it has enough of them, since it may stand for later times.
     """

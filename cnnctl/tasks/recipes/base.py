@@ -1,4 +1,7 @@
-"""What a recipe is, and what `init` gives it to work with."""
+"""The interface of a recipe, which is how `init` chooses a config for a task.
+
+A recipe proposes `Candidate` configs, and compares them through `Trials`, which `init` supplies.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
@@ -39,7 +42,7 @@ class Candidate:
     reasons: dict[str, str] = field(default_factory=dict)
     """What the user is told of each choice, by its subject."""
     may_resize: bool = False
-    """False if the user stated the shape, or if it was found in flat rows."""
+    """Whether the recipe may change the shape: not if the user gave it or flat rows showed it."""
     cost: float | None = None
     """The multiplications left for `train`, if a backbone's share of them needs counting."""
 
@@ -136,7 +139,7 @@ class Recipe(ABC):
 def best_candidate(
     trials: Trials, losses: dict[str, tuple[Candidate, float]], lead: float
 ) -> Candidate:
-    """Return the first of some named candidates, unless another's loss is lower by `lead` of it."""
+    """Return the first named candidate, unless another's loss is lower by the share `lead`."""
     first, first_loss = next(iter(losses.values()))
     best, least = min(losses.values(), key=lambda pair: pair[1])
     chosen = best if least < (1 - lead) * first_loss else first

@@ -1,4 +1,7 @@
-"""Choosing the shape of a sample, and finding the pictures and signals that arrays hold."""
+"""Choosing the shape of a sample, and finding the pictures and signals that arrays hold.
+
+This is the first step of each recipe by which `init` chooses a config (see base.py).
+"""
 
 import math
 from typing import NamedTuple
@@ -22,11 +25,12 @@ MAX_NEIGHBOUR_DIFFERENCE = 0.75
 """Along an ordered axis, neighbours differ by less than this share of what distant values do."""
 SHORTEST_SIGNAL = 32
 SIGNAL_CORRELATION = 0.7
+"""A flat row may be a signal if its neighbouring values correlate more than this."""
 PICTURE_PEAK = 0.1
 """A pixel correlates this much more with the one below it than with one half a line away."""
 SPREAD_JUMP = 4
 MAX_JUMPS = 0.1
-"""In a signal, under this share of neighbouring values differ in spread by `SPREAD_JUMP` times."""
+"""A signal has under this share of neighbours whose spreads differ by `SPREAD_JUMP` times."""
 
 
 class PictureFiles(NamedTuple):
@@ -111,13 +115,13 @@ def _unflatten(dataset: Dataset) -> Reshaping | None:
             ):
                 reason = f"each row is a square picture; {undo}"
                 return Reshaping(picture, order if channels > 1 else None, reason)
-    if _correlation(rows, 1) > SIGNAL_CORRELATION and _share_a_unit(rows):
+    if _correlation(rows, 1) > SIGNAL_CORRELATION and _have_similar_spreads(rows):
         reason = f"neighbouring values are alike, as in a signal; {undo}"
         return Reshaping((shape[0], 1), None, reason)
     return None
 
 
-def _share_a_unit(centred: Array) -> bool:
+def _have_similar_spreads(centred: Array) -> bool:
     """Return whether the columns have like spreads, so that one normalisation suits them all."""
     spread = centred.std(axis=0)
     pairs = np.sort([spread[1:], spread[:-1]], axis=0)

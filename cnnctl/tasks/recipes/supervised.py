@@ -20,11 +20,12 @@ MAX_PHOTOS = 30_000
 MAX_THUMBNAILS = 5000
 """Beyond these numbers, a whole network learns better than a frozen backbone for the cost."""
 IMBALANCE_TO_WEIGH = 10
+"""The commonest class is weighed down if it has this many times the samples of the next."""
 LABEL_SMOOTHING = 0.1
 CALIBRATION_RATE = 0.1
 ENOUGH_TO_CALIBRATE = 500
 MIN_GROUPS_TO_CALIBRATE = 20
-"""Whole groups are set aside, and one alone would say little of the others."""
+"""A calibration split needs this many groups to choose from, since it takes whole groups."""
 
 
 class SupervisedRecipe(Recipe):

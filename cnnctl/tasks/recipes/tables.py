@@ -28,7 +28,7 @@ DROPOUT = 0.3
 DECAY_FOR_DROPOUT = 2
 """Rows that are noisy enough for this much weight decay gain by dropout too."""
 LOGISTIC_PENALTIES = (100, 10, 1, 0.1, 0.01)
-"""Each weighs the squared weights against the loss summed over the rows."""
+"""The L2 penalties that are tried, relative to the loss summed over the rows."""
 LINEAR = "a linear model"
 
 
@@ -49,6 +49,7 @@ def choose(trials: Trials, base: Candidate, is_regression: bool) -> Candidate:
 
 
 def _try_both(trials: Trials, base: Candidate, is_regression: bool) -> Candidate:
+    """Tune a linear model and one with hidden layers by cross-validation, and pick the better."""
     if is_regression:
         linear = [solved_by_ridge(base, [], LINEAR)]
     else:  # Least squares cannot pick out a class that lies between two others.
@@ -73,6 +74,7 @@ def _hidden_layers(base: Candidate, preset: Preset) -> Candidate:
 
 
 def _logistic_regression(base: Candidate, penalty: float) -> Candidate:
+    """Return a single dense layer that Adam trains with this L2 penalty."""
     count = len(base.dataset.train)
     training = Preset(1000, 0.03, rounded(penalty / count)).training(count, base.shape[0])
     training["optimizer"]["type"] = "adam"  # Adam's decay is a penalty in the loss.
@@ -84,14 +86,14 @@ def _logistic_regression(base: Candidate, penalty: float) -> Candidate:
 def _hill_climb(trials: Trials, candidates: Sequence[Candidate]) -> tuple[Candidate, float]:
     """Start at the middle candidate, and move to a neighbour for as long as the loss falls."""
     best = start = len(candidates) // 2
-    least = trials.cross_validate(candidates[best])["loss"]
+    best_loss = trials.cross_validate(candidates[best])["loss"]
     for direction in (1, -1):
         while 0 <= best + direction < len(candidates):
             loss = trials.cross_validate(candidates[best + direction])["loss"]
-            if loss >= least:
+            if loss >= best_loss:
                 break
             best += direction
-            least = loss
+            best_loss = loss
         if best != start:
             break
-    return candidates[best], least
+    return candidates[best], best_loss

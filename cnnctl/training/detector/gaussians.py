@@ -30,7 +30,7 @@ class Capacity(NamedTuple):
     max_centres: int
     max_axes: int
     samples_per_centre: int
-    """k-means gets no more centres than leave each this many samples on average."""
+    """k-means uses at most one centre for this many samples."""
     shrinkage: float = 0.0
     """The share of the total variance that is added in every direction."""
 
@@ -38,7 +38,7 @@ class Capacity(NamedTuple):
 def fit_gaussians(
     output: FeatureOutput, features: Array, capacity: Capacity, classes: Array | None = None
 ) -> Gaussians:
-    """Fit to samples that all differ. Each of their `classes`, or label sets, gets one centre."""
+    """Fit Gaussians to distinct samples, with a centre for each class or label set if given."""
     rms = np.sqrt(np.square(features).mean(axis=0))
     typical = max(float(np.median(rms)), float(rms.mean()) / 2, TINY)  # The median may be 0.
     scale = 1 / np.maximum(rms / (MAX_RELATIVE_RMS * typical), 1)

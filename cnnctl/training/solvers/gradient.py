@@ -92,7 +92,7 @@ class _Loop:
             if is_stopped:  # Stop before scoring, since the signal's sender may not wait.
                 model = with_found_threshold(self._model(), plan, context)
                 context.writer.model(self._head.whole_model(model))
-            # The checkpoint takes a partial epoch up again, so that is logged only now.
+            # A resumed run continues a partial epoch, so that is logged only after the checkpoint.
             if stepper.number % plan.length.per_epoch:
                 self._end_epoch()
         finally:
@@ -165,9 +165,9 @@ class _Loop:
     def _snapshot(self) -> Weights:
         """Return the weights as they would be saved now."""
         number, plan = self._stepper.number, self._plan
-        # Running statistics suit neither averaged weights nor samples that are not blends.
-        do_differ = plan.training.average or (plan.augmenter and plan.augmenter.mixes)
-        if not self._has_norms or (number >= SETTLING_STEPS and not do_differ):
+        # Batch norm's running statistics are wrong for averaged weights, and after mixup.
+        are_mismatched = plan.training.average or (plan.augmenter and plan.augmenter.mixes)
+        if not self._has_norms or (number >= SETTLING_STEPS and not are_mismatched):
             return self._stepper.averaged()
         if self._recomputed is None or self._recomputed[0] != number:
             self._evaluator.forward.release()

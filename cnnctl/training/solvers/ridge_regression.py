@@ -1,7 +1,7 @@
 """Ridge regression on standardised features, with the penalty that does best on left-out groups.
 
-One eigendecomposition, of the samples' or the features' products, whichever are fewer, gives the
-fit under every penalty, and what it would have said of each group had it not seen that group.
+One eigendecomposition, of the Gram matrix of the samples or of the features, whichever is smaller,
+gives the fit under every penalty and each group's leave-one-group-out predictions.
 """
 
 from collections.abc import Callable, Iterator
@@ -50,12 +50,14 @@ class Standardized:
         return np.asarray(centred * self.scale[columns].astype(self.dtype))
 
     def sample_products(self, ranks: Ranks = ALONE) -> Array:
+        """Return the Gram matrix of the samples, X Xᵀ."""
         total = np.zeros((len(self._features),) * 2)
         for columns in _pieces(len(self.mean), ranks):
             total += (piece := self.take(columns=columns)) @ piece.T
         return ranks.sum(total)
 
     def feature_products(self, ranks: Ranks = ALONE) -> Array:
+        """Return the Gram matrix of the features, Xᵀ X."""
         total = np.zeros((len(self.mean),) * 2)
         for rows in _pieces(len(self._features), ranks):
             total += (piece := self.take(rows)).T @ piece
@@ -83,8 +85,8 @@ def solve(
     precision = float(np.finfo(standard.dtype).eps)
     if features.shape[1] >= len(features):
         products = standard.sample_products(ranks)
-        left_out, shares = solve_dual(products, targets, group_ids, precision, classes)
-        weight = standard.correlate(lambda rows: shares[rows])
+        left_out, duals = solve_dual(products, targets, group_ids, precision, classes)
+        weight = standard.correlate(lambda rows: duals[rows])
     else:
         values, vectors = np.linalg.eigh(standard.feature_products(ranks))
         loads = vectors.T @ standard.correlate(centred.take)
@@ -104,7 +106,7 @@ def solve(
 def solve_dual(
     products: Array, targets: Array, group_ids: Array, precision: float = 1e-7, classes: int = 0
 ) -> tuple[LeftOut, Array]:
-    """Solve from the samples' inner products, giving also each sample's share in the weight."""
+    """Solve from the samples' Gram matrix. Return left-out predictions and dual coefficients."""
     products = products - products.mean(axis=0)
     values, vectors = np.linalg.eigh(products - products.mean(axis=1, keepdims=True))
     centred = CentredTargets(targets, classes)
