@@ -160,7 +160,8 @@ def _describe_label_table(
     has_test = request.test is not None or len(splits) > 1
     describe_table(draft, own, typed, request.task or task, has_test)
     if found.layout == "manifest":
-        source |= {key: own[key] for key in ("missing_targets",) if key in own}
+        keys = ("missing_targets",) if table.group else ("missing_targets", "group", "time")
+        source |= {key: own[key] for key in keys if key in own}
     elif len(splits) == 1:
         source |= own
     else:  # The folder stands for the table of each split.
@@ -212,6 +213,8 @@ def _account(draft: Draft, found: Discovery, destination: Path | None) -> dict[s
     draft.explain("layout", found.layout)
     draft.explain("files", "\n".join(lines))
     if destination:
+        if draft.task == "regression" and isinstance(draft.sources["train"].get("target"), list):
+            raise InputError("holds one number for each picture, not several", place="--manifest")
         write_manifest(destination, _labelled(found.manifest, draft.kind.targets.default_label))
         draft.explain("manifest", str(destination))
     return {"layout": found.layout, "files": counts}

@@ -18,6 +18,8 @@ from cnnctl.data.discover.manifest import Manifest, Row
 from cnnctl.data.discover.name_matching import find_names, names_picture
 from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.masks.coding import BACKGROUND
+from cnnctl.data.scans.parquet import ROWS
+from cnnctl.data.scans.pictures import embeds_picture
 from cnnctl.data.tables.csv_writer import FORMULA_MARKS, without_formula
 from cnnctl.data.tables.dialect import open_table
 from cnnctl.data.tables.table import Table
@@ -26,14 +28,16 @@ FILE_NAME = "manifest.csv"
 """A manifest of this name speaks for the folder that it lies in."""
 COLUMNS = Row._fields
 HEAD_CHARACTERS = 4096
+IN_ARCHIVE = re.compile(rf"\.zip[/\\]|/{ROWS}/", re.IGNORECASE)
+"""Such a path leads into a zip, or to a picture inside Parquet."""
 EMPTY_MASK = f"its mask is empty; if nothing is marked, give it the label {BACKGROUND}"
 
 
 def manifest_columns(path: Path) -> list[str]:
     """Return the columns of a manifest, or none if the file is some other table.
 
-    A table of labels is a manifest if it is named so, or if it has no other columns and its paths
-    count from its folder.
+    A table of labels is a manifest if it is named so, if it has a column `group`, or if it has no
+    other columns and its paths count from its folder.
     """
     if path.suffix.lower() not in (".csv", ".tsv") or not path.is_file():
         return []
@@ -42,13 +46,15 @@ def manifest_columns(path: Path) -> list[str]:
     delimiter = next((mark for mark in ";\t" if lines and mark in lines[0]), ",")
     rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
     first = dict(zip(map(_column, rows[0]), rows[1], strict=False)) if len(rows) == 2 else {}
-    if not names_picture(image := first.get("image", "")):
+    image = first.get("image", "").replace("\\", "/")
+    if not (names_picture(image) or embeds_picture(path.parent / image)):
         return []
     if "mask" in first:  # A label may be called so too, and then it is no file name.
         return list(first) if not first["mask"] or "." in first["mask"] else []
-    is_there = os.path.lexists(path.parent / image) or ".zip/" in image
+    is_there = os.path.lexists(path.parent / image) or IN_ARCHIVE.search(image)
     is_plain = is_there and set(rows[0]) <= set(COLUMNS)
-    return list(first) if is_plain or (path.name == FILE_NAME and "label" in first) else []
+    is_meant = "label" in first and ("group" in first or path.name == FILE_NAME)
+    return list(first) if is_plain or is_meant else []
 
 
 def _column(heading: str) -> str:
@@ -82,7 +88,7 @@ def read_manifest(listing: Listing, path: Path, reporter: Reporter) -> Manifest:
     faults = {row.image: EMPTY_MASK for row in rows if has_masks and row.image not in marked}
     left_out = dict.fromkeys(listing.pictures, "not named in the manifest")
     manifest = Manifest(listing.root, rows, [path.name], left_out, faults)
-    if "label" in cells and not has_masks and names == cells["image"]:
+    if "label" in cells and not has_masks and not any(map(IN_ARCHIVE.search, cells["image"])):
         keys = {"file": headings["image"], "target": headings["label"], "folder": str(listing.root)}
         keys |= {"group": headings["group"]} if any(cells.get("group", ())) else {}
         manifest.tables.update(dict.fromkeys(splits, source.model_copy(update=keys)))
@@ -92,7 +98,7 @@ def read_manifest(listing: Listing, path: Path, reporter: Reporter) -> Manifest:
 def _listed_name(root: Path, name: str, reporter: Reporter) -> str:
     """Return a cell's path as the listing would name it, and unpack any zip on the way."""
     name = name.replace("\\", "/").removeprefix("./")
-    if ".zip/" in name.lower():
+    if IN_ARCHIVE.search(name):
         return name_from(root, on_disk(root / name, reporter))
     return name_from(root, Path(name)) if os.path.isabs(name) else name  # noqa: PTH117 (speed)
 
@@ -148,5 +154,5 @@ def write_manifest(path: Path, manifest: Manifest, columns: Sequence[str] = ()) 
 
 def _relative(folder: Path, home: Path) -> Path:
     """Return the way to a folder, which names the zip if the folder was unpacked from one."""
-    folder = Path(in_archive(str(folder.resolve())))
+    folder = Path(in_archive(str(folder.resolve() / "file"))).parent
     return Path(os.path.relpath(folder, home)) if folder.drive == home.drive else folder

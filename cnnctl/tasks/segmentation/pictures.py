@@ -30,11 +30,18 @@ class Picture(NamedTuple):
     """Reads the zoomed pixels from a top to a bottom row."""
 
 
-def open_picture(path: PictureSource, preprocessing: Preprocessing) -> Picture:
-    """Read a picture's size, and prepare to read its rows at the model's zoom."""
+def open_picture(
+    path: PictureSource, preprocessing: Preprocessing, check: RangeCheck | None = None
+) -> Picture:
+    """Read a picture's size, and prepare to read its rows at the model's zoom.
+
+    The `check` sees measured values, such as a scan's. The reader brings all others to one scale.
+    """
     size = read_header(path).size
     zoomed = zoomed_size(size, preprocessing.zoom, preprocessing.input_shape)
     rows = PictureReader(preprocessing, str(path)).open_rows(path, zoomed)
+    if check and preprocessing.white is None:
+        return Picture(str(path), size, zoomed, lambda *band: check.add(rows.rows(*band)))
     return Picture(str(path), size, zoomed, rows.rows)
 
 

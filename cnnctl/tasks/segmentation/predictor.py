@@ -17,6 +17,7 @@ from cnnctl.data.archives import in_archive
 from cnnctl.data.images.in_memory import PictureSource
 from cnnctl.data.masks.coding import MaskCoding, key_of
 from cnnctl.data.masks.writing import mask_png, write_mask_bands
+from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.stream import Batch, InputStream
 from cnnctl.inference.postprocessing import Outputs, Postprocessing
 from cnnctl.inference.predictor import DEFAULT_MAX_MEMORY, Predictions, Predictor
@@ -89,6 +90,7 @@ class TiledPredictor(Predictor):
         self._tiler = Tiler(model, backend, tta)
         self.forward = self._tiler.forward
         self._folder: Path | None = None
+        self._check: RangeCheck | None = None
 
     def use_output(self, path: Path | None, reporter: Reporter) -> None:
         self._folder = path
@@ -103,6 +105,7 @@ class TiledPredictor(Predictor):
                 yield self._segment(picture, result, None, reporter)
             return
         paths = inputs.picture_paths()
+        self._check = RangeCheck(preprocessing, "the images", reporter)
         if not self._folder:
             yield from self._segment_files(paths, result, None, inputs)
             return
@@ -125,7 +128,7 @@ class TiledPredictor(Predictor):
         """Segment each picture that can be read, and add the others to the inputs' failures."""
         for path in paths:
             try:
-                picture = open_picture(path, self.spec.preprocessing)
+                picture = open_picture(path, self.spec.preprocessing, self._check)
                 yield self._segment(picture, result, file, inputs.reporter)
             except InputError as error:
                 if str(error.file) != str(path):

@@ -5,6 +5,7 @@ import json
 import zipfile
 from pathlib import Path
 
+import polars as pl
 import pytest
 from PIL import Image
 
@@ -28,6 +29,7 @@ def chosen(path="set", **options):
         ("imagesTr/a{}.jpg other/b{}.jpg", "", "imagesTr/ is not named as a class"),
         ("cat/{}.jpg dog/{}.jpg test/{}.jpg", "", "test/ is not named as a class"),
         ("cat/{}.jpg dog/{}.jpg v1/cat/{}.jpg v1/dog/{}.jpg", "", "v1/ holds folders for the"),
+        ("cork/good/{}.jpg cork/bad/{}.jpg nut/good/{}.jpg nut/bad/{}.jpg", "", "holds bad, good"),
         ("case{}/photo.jpg", "", "only one picture"),
         ("b{0}/b{0}_t1.png b{0}/b{0}_t2.png", "b{0}/b{0}_seg.png", "seem to be cases"),
         ("good/{}.jpg bad/{}.jpg", "mask/{}.png", "fit several folders"),
@@ -78,6 +80,38 @@ def test_a_manifest_written_by_hand(save, load, header, row, task):
     found, layout, files = chosen()
     assert (found, layout, files["inputs"], sum(files.values())) == (task, "manifest", 4, 9)
     assert len(load("set", task, train_rate=1).train) == 4
+
+
+@pytest.mark.parametrize(("name", "column"), [("m.csv", "group"), ("manifest.csv", "patient_id")])
+def test_a_manifest_with_further_columns_keeps_its_groups(save, load, name, column):
+    save(" ".join(f"{group}{{}}.jpg" for group in "abcdefghijkl"))
+    names = [path.name for path in sorted(Path("set").iterdir())]
+    rows = [f"{each},{'xy'[ord(each[0]) % 2]},{each[0]},seen" for each in names]
+    Path("set", name).write_text("\n".join([f"image,label,{column},note", *rows]))
+    find_data(draft := Draft(), DataRequest(Path("set", name)))
+    dataset = load(draft.sources["train"], train_rate=0.75)
+    train, test = (
+        {Path(each).name[0] for each in split.names(slice(None))}
+        for split in (dataset.train, dataset.test)
+    )
+    assert test and not train & test
+
+
+def test_no_manifest_is_written_that_would_lose_a_target(save):
+    save("{}.jpg")
+    rows = [f"{number}.jpg,{number}.5,{number}.25" for number in range(4)]
+    Path("set/metadata.csv").write_text("\n".join(["file_name,x,y", *rows]))
+    with pytest.raises(InputError, match="one number for each picture"):
+        chosen(targets=["x", "y"], manifest=Path("m.csv"))
+
+
+def test_the_manifest_of_a_parquet_file_leads_to_its_pictures(save, load):
+    save("{}.jpg")
+    cells = [{"bytes": path.read_bytes(), "path": None} for path in sorted(Path("set").iterdir())]
+    pl.DataFrame({"image": cells, "label": list("abab")}).write_parquet("d.parquet")
+    chosen("d.parquet", targets=["label"], manifest=Path("m.csv"))
+    assert chosen("m.csv")[:2] == ("classification", "manifest")
+    assert len(load("m.csv", train_rate=1).train) == 4
 
 
 def test_two_layouts_are_refused_until_the_masks_are_named(save):

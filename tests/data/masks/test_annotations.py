@@ -129,6 +129,7 @@ WRITERS = {
     "separate label": lambda: write_label_studio(POLYGON, POLYGON | {"labels": ["cell"]}),
     "brush": lambda: write_label_studio({"rle": brush_code(OBJECT), "brushlabels": ["cell"]}),
     "runs": lambda: write_runs("ImageId,ClassId,EncodedPixels", "{},cell,{}"),
+    "runs and sizes": lambda: write_runs("id,img_height,class,rle", "{},16,cell,{}"),
     "joined class": lambda: write_runs("Image_Label,EncodedPixels", "{}_cell,{}"),
     "labelled runs": lambda: (write_runs("img,rle_mask", '{},"{}"'), "cell"),
     "labelled PNG": lambda: (write_picture("m.png", OBJECT), "cell"),
@@ -149,7 +150,8 @@ def test_formats_are_told_apart():
     assert format_of(Path(write_label_studio(POLYGON))) == "Label Studio"
     assert format_of(Path(write_label_studio({"choices": ["a"]}))) is None
     assert format_of(Path(write_runs("id,EncodedPixels", "{},{}"))) == "run-length"
-    assert format_of(Path(write_runs("id,pixels", "{},{}"))) is None
+    assert format_of(Path(write_runs("id,runs", "{},{}"))) == "run-length"
+    assert format_of(Path(write_runs("id,pixels", "{},9 3 4 3 9 3 4 3 9 3 4 3"))) is None
     assert format_of(Path(write_runs("image,mask", "{0},{0}"))) is None
 
 

@@ -103,6 +103,12 @@ def test_a_tiff_stack_gets_a_stack_with_its_spacing(project, run):
         assert np.mean(file.asarray() == mask) > 0.97
 
 
+def test_a_scan_in_other_units_gets_one_notice(project, run):
+    for gain, notices in ((1, 0), (1000, 1)):
+        save_nifti("new.nii", volume(9)[0] * np.float32(gain))
+        assert project.run("predict", "run", "new.nii").stderr.count("far outside") == notices
+
+
 def test_scans_may_differ_in_intensity(load):
     write_volumes([0.001, 0.002, 1, 1, 900, 1000])
     dataset = load("set", "segmentation", (16, 16, 1))

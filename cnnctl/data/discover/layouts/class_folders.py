@@ -154,6 +154,8 @@ def _require_plausible_classes(listing: Listing, manifest: Manifest) -> None:
         doubt = f"{odd[0]}/ is not named as a class is"
     elif copies := [name for name in classes if len(inner(name) & classes.keys()) > 1]:
         doubt = f"{copies[0]}/ holds folders for the other classes"
+    elif len(classes) > 1 and len(shared := _shared_classes(list(map(inner, classes)))) > 1:
+        doubt = f"every folder holds {listed(shared, 3)}, which may be the classes instead"
     elif "a mask" in manifest.left_out.values() and _are_cases(classes):
         doubt = "the folders seem to be cases, but their masks do not each fit one picture"
     elif len(classes) > 2 and median(map(len, classes.values())) == 1:
@@ -163,6 +165,15 @@ def _require_plausible_classes(listing: Listing, manifest: Manifest) -> None:
     else:
         return
     raise NearMissError(f"{doubt}. If the folders are classes, give --task classification")
+
+
+def _shared_classes(subfolders: list[set[str]]) -> list[str]:
+    """Return the subfolders that all folders have, except those such as `test` or `batch1`."""
+    return [
+        name
+        for name in sorted(set.intersection(*subfolders))
+        if not (split_of(name) or names_masks(name) or re.search(r"\D\d+$", name))
+    ]
 
 
 def _has_other_role(label: str, classes: dict[str, list[str]]) -> bool:

@@ -17,17 +17,23 @@ AMBIGUOUS_COLUMN = re.compile("annotation|segmentation|mask", re.IGNORECASE)
 """Under these names, some data sets count the pixels along the rows."""
 CLASS_COLUMN = re.compile("class|label|category", re.IGNORECASE)
 RUNS = re.compile(r"\d+ \d+( \d+ \d+)*")
+MIN_NUMBERS = 8
+"""More numbers than this do not ascend as runs do by chance."""
+NAME_COLUMN = re.compile("(im|file)(?!.*(height|width|size))", re.IGNORECASE)
 CLASS_AFTER_NAME = re.compile(r"(.+\.[a-zA-Z]{3,4})_([^.]+)")
 """A column such as `ImageId_ClassId` holds both, as in `0a1b.jpg_3`."""
 
 
 def holds_run_lengths(text: str) -> bool:
-    """Return whether a CSV's text has a column that is named for masks, and cells of runs."""
+    """Return whether a CSV's text has cells of runs, by their column's name or by their order."""
     header, _, body = text.replace("\r", "").partition("\n")
     names = [name.strip(' "') for name in header.split(",")]
-    if not any(RUNS_COLUMN.fullmatch(name) or AMBIGUOUS_COLUMN.fullmatch(name) for name in names):
-        return False
-    return any(RUNS.fullmatch(cell.strip(' "')) for cell in re.split("[,\n]", body))
+    cells = list(filter(RUNS.fullmatch, (cell.strip(' "') for cell in re.split("[,\n]", body))))
+    if any(RUNS_COLUMN.fullmatch(name) or AMBIGUOUS_COLUMN.fullmatch(name) for name in names):
+        return bool(cells)
+    # The text may end in the middle of its last number.
+    long = [list(map(float, cell.split()[:-1])) for cell in cells if cell.count(" ") > MIN_NUMBERS]
+    return bool(long) and all((np.diff(each[::2]) >= each[1::2]).all() for each in long)
 
 
 def read_run_lengths(rows: list[dict[str, str]], path: Path) -> dict[str, Mask]:
@@ -36,7 +42,7 @@ def read_run_lengths(rows: list[dict[str, str]], path: Path) -> dict[str, Mask]:
     if runs_column is None:
         raise ValueError("if its runs go down the columns from 1, call their column EncodedPixels")
     others = [name for name in rows[0] if name and name != runs_column]
-    name_column = next((name for name in others if re.search("(?i)im|file", name)), others[0])
+    name_column = next(filter(NAME_COLUMN.search, others), others[0])
     others.remove(name_column)
     class_column = next(filter(CLASS_COLUMN.search, others), None)
     shapes: dict[str, list[DrawnShape]] = defaultdict(list)
