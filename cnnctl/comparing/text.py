@@ -115,7 +115,7 @@ def _verdict(first: Entry, run: Entry, tests: int) -> list[str]:
         )
     samples = counted(shared["samples"], "sample")
     if shared["units"] < shared["samples"]:
-        samples += f" ({shared['units']:,} independent, by their groups and copies)"
+        samples += f" ({shared['units']:,} independent, by their groups, copies or times)"
     lines = [f"By {name}, {verdict}.", f"  On the {samples} that both held out:"]
     for key, score in shared["scores"].items():
         low, high = (_change(key, end) for end in score["interval"])

@@ -86,6 +86,7 @@ def _number(text: str) -> int | float:
 
 
 def _explain(error: json.JSONDecodeError) -> str:
+    """Return a message for a JSON syntax error, with a hint on how to mend it."""
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if not rest.strip():
         return "is not valid JSON: the text ends early; close each bracket and brace"
@@ -139,6 +140,7 @@ def format_config(config: dict[str, Any]) -> str:
 
 
 def _format(value: Any, depth: int) -> str:
+    """Format a value. A short one with no list of objects in it stays on one line."""
     line = json.dumps(value, ensure_ascii=False)
     if not value or not isinstance(value, dict | list):
         return line

@@ -49,12 +49,12 @@ class MetricState:
 
 @dataclass(frozen=True, eq=False)
 class SampleResults:
-    """How a model did on each sample. A task adds fields, each a numeric array with a row each."""
+    """How a model did on each sample. A task adds fields, each with a row for each sample."""
 
     errors: Array
-    """What the headline score is a mean of, such as 1 for each mistake."""
+    """The per-sample error that the main score averages, such as 1 for each mistake."""
     severity: Array
-    """What ranks the samples from worst to best. It is below 0 where nothing is wrong."""
+    """A number that is higher for a worse prediction, and below 0 where nothing is wrong."""
     unfamiliar: Array | None = field(default=None, kw_only=True)
     """1 for a sample that is unlike the training data, if the model can tell."""
 

@@ -47,5 +47,5 @@ class Comparison:
     def scores(
         self, first: PairedSamples, second: PairedSamples, group_ids: Array
     ) -> dict[str, Paired]:
-        """Test each of the task's scores. The first one decides the verdict."""
+        """Test each of the task's scores. The first one decides which model is better."""
         raise NotImplementedError

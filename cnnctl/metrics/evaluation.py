@@ -18,9 +18,9 @@ from cnnctl.metrics.base import Measurement, Metrics, MetricState, SampleResults
 from cnnctl.metrics.scores import Scores
 
 BATCH_MEMORY = 24_000_000
-"""The bytes for a batch. They are few, since the training program may be in memory too."""
+"""The memory for one batch. It is small, since the training program may be loaded too."""
 BYTES_PER_OUTPUT = 40
-"""What scoring makes of each output value, in float64."""
+"""The memory that scoring needs for each output value, which it copies to float64."""
 
 
 class Evaluation(NamedTuple):
@@ -106,7 +106,7 @@ class Evaluator:
         return Evaluation(self._final_scores(whole, detailed) | apart, whole, clean)
 
     def _share(self, split: Split) -> tuple[Ranks, slice]:
-        """Return the ranks that divide a split, and this one's positions, which are never none."""
+        """Return the ranks that divide a split, and this rank's positions, at least one."""
         ranks = self._ranks if len(split) >= self._ranks.size else ALONE
         return ranks, slice(*ranks.share(len(split)))
 

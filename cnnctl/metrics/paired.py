@@ -22,8 +22,11 @@ MAX_ENUMERATED, MAX_SUMS = 50, 4096
 """The largest shares take every combination of signs. The sum of the rest is near normal."""
 
 FOLD_WIDENING = math.sqrt(2)
-"""Under cross-validation two samples each sway the other's answer, which can double the variance
-of a difference (Bengio and Grandvalet, 2004)."""
+"""Intervals are widened by this factor under cross-validation.
+
+Each of two samples sways the other's prediction, which can double the variance of a difference
+(Bengio and Grandvalet, 2004).
+"""
 
 Score = Callable[[Array], Array]
 """A function from sums over samples to a score, along any leading axes."""
@@ -107,9 +110,10 @@ def adjusted(p_values: Sequence[float]) -> list[float]:
 
 
 def _conclude(scores: tuple[float, float], shares: Array, deviation: float, step: float) -> Paired:
+    """Return the test's result, given each group's share of the difference and its deviation."""
     difference = scores[1] - scores[0]
     p_value = min(1.0, 2 * _tail(shares * np.sign(difference))) if difference else 1.0
-    # Models that agree on a few samples may yet differ, so one answer more counts each way.
+    # Models that agree on a few samples may yet differ, so one more prediction counts each way.
     margin = Z_95 * widening(len(shares)) * math.hypot(deviation, step, step)
     margin = _agreeing_margin(difference, margin, p_value)
     most = 1.0 if step else math.inf
@@ -149,6 +153,7 @@ def _tail(shares: Array) -> float:
 
 
 def _by_group(values: Array, group_ids: Array) -> Array:
+    """Sum the rows of each group."""
     order = np.argsort(group_ids, kind="stable")
     starts = np.unique(group_ids[order], return_index=True)[1]
     return np.add.reduceat(values[order], starts, dtype=np.float64)

@@ -23,15 +23,16 @@ class Length(NamedTuple):
 
     @property
     def epochs(self) -> int:
-        """Counting a partial last one."""
+        """The number of epochs, counting a partial last one."""
         return -(-self.total // self.per_epoch)
 
 
 Curve = Callable[[int], float]
+"""A function from a step's number to its share of the peak learning rate."""
 
 
-def _glide(start: float, end: float, done: float) -> float:
-    """Half a cosine from `start` to `end`, as `done` goes from 0 to 1."""
+def _cosine_between(start: float, end: float, done: float) -> float:
+    """Follow half a cosine from `start` to `end`, as `done` goes from 0 to 1."""
     return end + (start - end) * (1 + math.cos(math.pi * done)) / 2
 
 
@@ -77,7 +78,9 @@ class Cosine(WarmedUp):
     """The share of the rate that is left at the end."""
 
     def _after_warmup(self, length: Length, warmup: int) -> Curve:
-        return lambda step: _glide(1, self.final, (step - warmup) / (length.total - warmup))
+        return lambda step: _cosine_between(
+            1, self.final, (step - warmup) / (length.total - warmup)
+        )
 
 
 class Stepped(WarmedUp):
@@ -139,8 +142,8 @@ class OneCycle(StrictModel):
             if step == 0:  # This holds even in a run too short to have a rise.
                 return self.initial
             if step < peak:
-                return _glide(self.initial, 1, step / peak)
-            return _glide(1, self.final, (step - peak) / (last - peak))
+                return _cosine_between(self.initial, 1, step / peak)
+            return _cosine_between(1, self.final, (step - peak) / (last - peak))
 
         return share
 
@@ -165,7 +168,7 @@ class Rates:
         return self._peak * self._curve(step)
 
     def observe(self, validation_loss: float) -> None:
-        """Take note of an epoch's end."""
+        """Record an epoch's validation loss, and lower the rate if a plateau schedule says so."""
         plateau = self._schedule
         if not isinstance(plateau, Plateau):
             return

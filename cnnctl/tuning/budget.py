@@ -11,14 +11,15 @@ MULTIPLICATIONS_PER_MINUTE = 16e12
 WANTED_TRIALS = 20
 """Trials take fewer folds in order to reach this number."""
 MIN_TRIALS = 8
-"""Only to reach this number do they score under `ENOUGH_TO_TELL` samples, or take fewer steps."""
-ENOUGH_TO_TELL = 300
+"""To reach this number, trials score under `WANTED_SCORED` samples or take fewer steps."""
+WANTED_SCORED = 300
 SHORTENED_TRIALS = 12
 MIN_STEPS = 5
 ENOUGH_STEPS = 10_000
-LONGEST = 3
+MAX_STRETCH = 3
 """A trial takes up to this many times the config's steps, or `ENOUGH_STEPS` if that is more."""
-WORTH_STARTING_ANEW = 3
+RESTART_FACTOR = 3
+"""Earlier trials are set aside once each trial may do this many times their work."""
 RATE_EXPONENT = -1 / 3
 """The best learning rate falls about as this power of a run's length."""
 
@@ -37,8 +38,8 @@ class TrialBudget(NamedTuple):
         return self.share < 1
 
     def outgrows(self, earlier: "TrialBudget") -> bool:
-        """Return whether its trials say so much more that the earlier ones are better set aside."""
-        return math.prod(self) >= WORTH_STARTING_ANEW * math.prod(earlier)
+        """Return whether this budget is so much larger that earlier trials should be set aside."""
+        return math.prod(self) >= RESTART_FACTOR * math.prod(earlier)
 
 
 def divide_budget(runs: float, steps: int, fold_sizes: list[int]) -> TrialBudget:
@@ -49,9 +50,9 @@ def divide_budget(runs: float, steps: int, fold_sizes: list[int]) -> TrialBudget
     if runs < MIN_TRIALS:
         return TrialBudget(1, min(1, max(runs / SHORTENED_TRIALS, MIN_STEPS / steps)), 1)
     # Most trials are pruned after a fold or two, so each costs about half of its folds.
-    needed = min(math.ceil(ENOUGH_TO_TELL / fold_sizes[0]), int(2 * runs / MIN_TRIALS))
+    needed = min(math.ceil(WANTED_SCORED / fold_sizes[0]), int(2 * runs / MIN_TRIALS))
     folds = min(len(fold_sizes), max(needed, int(2 * runs / WANTED_TRIALS)))
-    useful = max(LONGEST, ENOUGH_STEPS / steps)
+    useful = max(MAX_STRETCH, ENOUGH_STEPS / steps)
     return TrialBudget(folds, 1, max(1, min(useful, runs / WANTED_TRIALS / folds)))
 
 

@@ -13,12 +13,12 @@ FEW_SAMPLES = 100
 """Fewer scored samples may include no hard one, so a gain on them needs stronger evidence."""
 MIN_GAIN = 0.02
 CLEAR_GAIN = 0.1
-"""A trial must lower the loss by the share `MIN_GAIN`, or by this one in a doubtful case."""
-NEGLIGIBLE = 0.005
-"""A loss on labels that is not worth lowering, since only ever bolder settings would do so."""
+"""A trial must lower the loss by the share `MIN_GAIN`, or by this if the gain may not hold."""
+NEGLIGIBLE_LOSS = 0.005
+"""A loss on labels below this is left alone, since only overconfidence would lower it."""
 HEADLINES = ("accuracy", "mean_iou")
-BEYOND_DOUBT = 3
-"""A loss this many times higher needs no test, and may be too wild for one."""
+DECISIVE_RATIO = 3
+"""A loss this many times higher loses without a test, for which it may vary too much."""
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,14 @@ def choose(trials: list[Trial]) -> Trial | None:
 
 def _beats(trial: Trial, kept: Trial) -> bool:
     """Compare two trials by a paired test, since both were scored on the same blocks of samples."""
-    if kept.loss < NEGLIGIBLE and any(kept.scores.get(key) == 1 for key in HEADLINES):
+    if kept.loss < NEGLIGIBLE_LOSS and any(kept.scores.get(key) == 1 for key in HEADLINES):
         return False
     # A narrow gain is not worth a fall in accuracy, and in a short trial may not last.
-    is_doubtful = any(trial.scores.get(key, 0) < kept.scores.get(key, 0) for key in HEADLINES)
-    is_doubtful |= trial.budget.is_shortened and not kept.changes
-    if trial.loss >= (1 - (CLEAR_GAIN if is_doubtful else MIN_GAIN)) * kept.loss:
+    needs_clear_gain = any(trial.scores.get(key, 0) < kept.scores.get(key, 0) for key in HEADLINES)
+    needs_clear_gain |= trial.budget.is_shortened and not kept.changes
+    if trial.loss >= (1 - (CLEAR_GAIN if needs_clear_gain else MIN_GAIN)) * kept.loss:
         return False
     gains = np.subtract(kept.blocks, trial.blocks)
     error = gains.std(ddof=1) / len(gains) ** 0.5 if len(gains) > 1 else np.inf
     errors = 3 if trial.scores["samples"] < FEW_SAMPLES else 2
-    return bool(gains.mean() > errors * error or kept.loss > BEYOND_DOUBT * trial.loss)
+    return bool(gains.mean() > errors * error or kept.loss > DECISIVE_RATIO * trial.loss)

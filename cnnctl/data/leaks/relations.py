@@ -140,12 +140,12 @@ class SampleRelations:
 
     def marked(self, split: Split, start: int, trained: Array, reporter: Reporter) -> Split:
         """Return the split, whose source begins at `start`, with its group ids and leak flags."""
-        learnt = None
+        leaked = None
         if gap := self._history.gap:
             reporter.notice(f"leaks cannot be counted, so the scores may flatter the model: {gap}")
         else:
-            learnt = self.related(np.concatenate([trained, self.in_history(TRAINED)]))[start:]
-        return replace(split, all_learnt=learnt, all_group_ids=self.group_ids[start:])
+            leaked = self.related(np.concatenate([trained, self.in_history(TRAINED)]))[start:]
+        return replace(split, all_learnt=leaked, all_group_ids=self.group_ids[start:])
 
     def report_groups(self, reporter: Reporter) -> None:
         """Tell the user of the groups that were found, and of any that are too large to be one."""
@@ -158,13 +158,13 @@ class SampleRelations:
             reporter.notice(
                 f"by their {clue} and their looks, {counted(sizes.sum(), 'picture')} form "
                 f"{counted(len(found), 'group')} (such as that of {self._two_of(largest)}), so no "
-                'split or fold parts one; to allow that, add "groups" to data.allow_leaks'
+                'split or fold divides one; to allow that, add "groups" to data.allow_leaks'
             )
         if len(too_large):
             reporter.notice(
                 f"pictures with related names, such as {self._two_of(too_large)}, look alike, but "
-                "form too few sets to hold one out, so a split may part them; to keep each whole, "
-                'name them by a "group_pattern", and to allow this, add "groups" to '
+                "form too few sets to hold one out, so a split may divide them; to keep each "
+                'whole, name them by a "group_pattern", and to allow this, add "groups" to '
                 "data.allow_leaks"
             )
 
@@ -203,21 +203,25 @@ class SampleRelations:
         return [m._replace(first=distinct[m.first], second=distinct[m.second]) for m in matches]
 
     def _two_of(self, samples: Array) -> str:
+        """Name two of these samples, as examples for a message."""
         names = sorted(set(as_texts(self.fingerprints.names[samples])))
         return f"{names[0]} and {names[-1]}" if names[0] else f"rows {samples[0]} and {samples[-1]}"
 
     def _linked(self, matches: list[Match]) -> Array:
+        """Return an id for each sample, shared by those that are identical or joined by a match."""
         if not matches:
             return self._identical
         return link_groups(len(self.fingerprints), [self._identical], pairs_of(matches))
 
     def _likeness(self, match: Match) -> Likeness:
+        """Return how well a match holds at a closer look. The result is cached."""
         if (pair := match[:2]) not in self._likenesses:
             first, second = map(self._close_up, pair)
             self._likenesses[pair] = compare_close_ups(first, second, match)
         return self._likenesses[pair]
 
     def _close_up(self, sample: int) -> Array | None:
+        """Return a sample's picture from its file or its store, or None if it is gone."""
         if self.fingerprints.names[sample]:
             return read_close_up(self.fingerprints.path(sample), self.fingerprints.sketches[sample])
         for store in self.stores:

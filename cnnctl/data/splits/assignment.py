@@ -1,4 +1,4 @@
-"""Which rows of the training source go to which split, as the config asks."""
+"""Assigning the rows of the training source to splits, as the config asks."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -77,25 +77,25 @@ def partition(
         return assigned
     splitter = choose_splitter(config, relations.group_ids[rows], classes, times, reporter)
     if not (resumed and resumed.is_split_by_position):
-        # A group goes by its name, which stays the same when it gains samples.
+        # A group is shuffled by its name's hash, which stays the same when it gains samples.
         groups = relations.groups[rows]
         splitter = replace(splitter, hashes=np.where(groups == NO_GROUP, hashes, groups))
     earlier = relations.earlier_splits
     if met := int((earlier != NEW).sum()):
         reporter.status(
-            f"{counted(met, 'sample')} were in earlier runs; those learnt are not tested"
+            f"{counted(met, 'sample')} were in earlier runs; any trained on are not tested"
         )
 
     def pinned(held_out: int) -> Array:
         """Pin the rows that earlier runs have used, given the split that is being held out."""
-        # As time goes on, what was the future becomes the past, and is there to learn from.
+        # In a split by time, rows that were once held out may be trained on later.
         stays_out = (earlier == held_out) & (config.split != "ordered")
         return np.where(earlier < held_out, -1, stays_out)
 
     if config.folds:
-        unlearnt = rows[earlier != TRAINED]
-        enough = len(np.unique(splitter.group_ids[unlearnt])) >= config.folds
-        folds = splitter.k_fold(unlearnt if enough else rows, config.folds)
+        untrained = rows[earlier != TRAINED]
+        enough = len(np.unique(splitter.group_ids[untrained])) >= config.folds
+        folds = splitter.k_fold(untrained if enough else rows, config.folds)
         assigned["test"] = folds[fold].held_out
         assigned["train"] = np.setdiff1d(rows, assigned["test"])
         if "test" in given:
@@ -131,7 +131,10 @@ def only_learnable(
     group_ids: Array,
     reporter: Reporter,
 ) -> dict[SplitName, Array]:
-    """Take the rows without a flag out of training, and test on them where that is no leak."""
+    """Keep only the flagged rows for training, such as anomaly detection's good samples.
+
+    The others move to the test split, unless they share a group with a training row.
+    """
     kept, others = (assigned["train"][flags[assigned["train"]] == each] for each in (True, False))
     if not len(kept):
         raise InputError("has no good sample to train on", file=config.train.inputs)

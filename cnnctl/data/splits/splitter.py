@@ -197,7 +197,7 @@ def _shuffled(hashes: Array, key: int) -> Array:
 
 
 def _interleave(classes: Array, sizes: Array, lead_with_each_class: bool) -> Array:
-    """Return the order of groups by how far through its own class each one lies."""
+    """Return a stratified order of groups, by how far through its own class each one lies."""
     by_class = _stable_order(classes)
     classes, sizes = classes[by_class], sizes[by_class]
     totals = np.bincount(classes, sizes)

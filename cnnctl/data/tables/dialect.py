@@ -48,7 +48,7 @@ DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[\t;,]*\r*\n?', re.IGNORECASE)
 
 @dataclass(frozen=True)
 class ExpectedSchema:
-    """What a config or a model's training table leads us to expect, where a file leaves a doubt."""
+    """What a config or a model's training table says to expect where a file is ambiguous."""
 
     names: Collection[str] = ()
     """The header should have these names."""
@@ -56,7 +56,7 @@ class ExpectedSchema:
     delimiter: str | None = None
     encoding: str | None = None
     unique: Collection[str] = ()
-    """These names would be in doubt if two columns had them."""
+    """The names that only one column may have, since a config or a model refers to them."""
 
 
 NO_SCHEMA = ExpectedSchema()
@@ -229,6 +229,7 @@ def _lacks_first_name(rows: list[Row], width: int) -> bool:
 
 
 def _read_head(text: TextFile, delimiter: str, skip: int) -> list[Row]:
+    """Return the first rows, enough to find the title, the header and the columns' types."""
     head, cells = [], 0
     with closing(read_rows(text, delimiter, skip)) as rows:
         for row in rows:
@@ -288,6 +289,7 @@ def _starts_with_units(rows: list[list[str]]) -> bool:
 
 
 def _names(header: list[str] | None, data: list[Row], padded_width: int) -> list[str]:
+    """Return the columns' names, or their positions, leaving out empty columns at the end."""
     width = max((_extent(cells) for _, cells in data if len(cells) == padded_width), default=0)
     if header is None:
         return [str(position) for position in range(width or padded_width)]

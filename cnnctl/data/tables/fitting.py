@@ -120,6 +120,7 @@ def _refuse_late_unit(table: Table, position: int, values: list[str], line: int,
 
 
 def _date_column(table: Table, position: int, training: Array) -> Column:
+    """Return the encoding of a date column, chosen from its training rows."""
     name, reader = table.names[position], DateReader(table, position)
     seconds = np.concatenate([reader.seconds(block) for block in table.blocks()])[training]
     if not len(seconds := seconds[~np.isnan(seconds)]):
@@ -128,6 +129,7 @@ def _date_column(table: Table, position: int, training: Array) -> Column:
 
 
 def _with_flags(table: Table, flags: Array | None) -> Iterator[tuple[Block, Array]]:
+    """Yield each block with its slice of `flags`, which default to all true."""
     start = 0
     for block in table.blocks():
         end = start + len(block)
@@ -185,7 +187,7 @@ def table_spec(
     reporter: Reporter,
     resumed: InputSpec | None = None,
 ) -> InputSpec:
-    """Learn from the training `rows` how a row becomes a sample. A run may have been `resumed`."""
+    """Learn from the training `rows` how a row becomes a sample. `resumed` is a stored spec."""
     table, training = inputs.table, np.zeros(len(inputs.lines), bool)
     training[rows] = True
     columns = fit_columns(table, layout.features, config.train, training, reporter)

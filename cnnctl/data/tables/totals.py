@@ -1,7 +1,7 @@
-"""Finding the rows of a spreadsheet that sum up other rows, and so are no samples.
+"""Finding the rows of a spreadsheet that sum up other rows, and so are not samples.
 
 A row is dropped only if its numbers are the sums of other rows and no sample could be so by chance.
-Where the rows around such a total leave a doubt, the table is refused.
+If it is unclear which rows around such a total are samples, the table is refused.
 """
 
 import re
@@ -131,8 +131,8 @@ class _TotalsFinder:
                 return [each.line for each in rows]
         return []
 
-    def doubtful_line(self) -> int | None:
-        """Find a total among the last rows that samples stand beside, or that is out of date."""
+    def ambiguous_line(self) -> int | None:
+        """Find a total that cannot be dropped safely: it lies among samples, or is out of date."""
         for index, row in enumerate(self.last):
             bodies = [self._above(start) for start in range(index + 1)]
             is_named = row.has_word and bodies[-1].exceeded_by(row, HUGE).any()
@@ -177,7 +177,7 @@ def without_totals(table: Table, reporter: Reporter) -> Table:
         is_whole = False
     subtotals = _subtotal_rows(first.numbers(finder.numeric)) if is_whole and finder.numeric else []
     lines = first.lines[subtotals].tolist() or finder.closing_lines() or finder.opening_lines()
-    if not lines and (line := finder.doubtful_line()):
+    if not lines and (line := finder.ambiguous_line()):
         raise InputError(
             "this row seems to sum up others, but not plainly those above it; remove it, and any "
             "other rows that are no samples",
@@ -189,7 +189,7 @@ def without_totals(table: Table, reporter: Reporter) -> Table:
 
 
 def blocks_to_answer(table: Table, reporter: Reporter) -> Iterator[Block]:
-    """Yield every row down to the last sample, even an empty one, so that no answer moves up."""
+    """Yield every row down to the last sample, even if empty, so that predictions line up."""
     if table.file.has_only_records:
         yield from table.blocks(keeps_empty=True)
         return

@@ -144,7 +144,7 @@ class DelimitedReader:
         return reader.last_line
 
     def _read_with_polars(self, data: bytes, above: int) -> Block | None:
-        """Return None unless each line is a whole row. `above` lines precede the data."""
+        """Parse the lines below line `above`, or return None unless each is a whole row."""
         from polars.exceptions import PolarsError
 
         is_spaced, cells = self.delimiter == " ", max(self.width, self.padded_width)
@@ -187,6 +187,7 @@ class DelimitedReader:
     def _read_text(
         self, data: bytes, above: int, positions: Sequence[int], lines: Array
     ) -> "DataFrame":
+        """Read some columns of some lines again, this time as text."""
         import polars as pl
 
         rows: Array = lines - above - 1
@@ -218,6 +219,7 @@ class DelimitedReader:
             return self.padded_width == 1 and "\r\r\n" not in file.read(10_000)
 
     def _unpadded(self, line: int, cells: list[str]) -> list[str]:
+        """Cut the empty cells from a padded row, and refuse a row of any other width."""
         if self.width < len(cells) == self.padded_width and not _is_filled(cells[self.width :]):
             return cells[: self.width]
         raise InputError(
@@ -255,7 +257,7 @@ def _count_unquoted(data: bytes, character: int) -> int:
 
 
 def _quotes_enclose_cells(data: bytes, delimiter: int) -> bool:
-    """Tell if the quotes by turns open a cell and close it. A doubled quote passes this too."""
+    """Return whether quotes alternately open and close cells. A doubled quote passes too."""
     codes = np.frombuffer(b"\n" + data + b"\n", np.uint8)
     quotes = np.flatnonzero(codes == QUOTE)
     outside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
