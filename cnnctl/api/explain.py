@@ -1,4 +1,4 @@
-"""`explain`: writes each image with the model's reasons drawn over it."""
+"""`explain`: writes each image with an explanation, such as a heat map, drawn over it."""
 
 import itertools
 from collections.abc import Iterator, Sequence

@@ -14,7 +14,7 @@ from cnnctl.data.splits.splitter import fold_numbers
 from cnnctl.training.solvers.ridge_regression import solve
 
 FEW_SAMPLES = 2500
-"""Up to this many, each group is left out in turn, and many features cost no more than few."""
+"""Sets of up to this size get leave-one-group-out predictions, whatever their width."""
 FOLDS = 4
 MAX_FITTED = 20_000
 """The most samples that the model of one fold learns from."""
@@ -25,7 +25,7 @@ class Features(NamedTuple):
 
     values: Array
     emphasis: Array | float = 1.0
-    """What multiplies each standardised feature, so that the penalty holds it back less or more."""
+    """A factor on each standardised feature. A larger one makes the penalty shrink it less."""
 
 
 def predict_out_of_fold(

@@ -1,4 +1,4 @@
-"""`cnnctl summary`."""
+"""`cnnctl summary`, which describes the layers of a config or of a saved model."""
 
 from pathlib import Path
 

@@ -19,14 +19,14 @@ class Config(StrictModel):
     schema_address: str | None = Field(default=None, alias="$schema", exclude_if=lambda _: True)
     """Where an editor finds this schema; cnnctl ignores it."""
     task: TaskName = "classification"
-    """One class per sample, numbers, the input itself, any number of labels per sample, whether
-    a sample is unlike the good ones, or a class for each pixel."""
+    """What is predicted: one class per sample, numbers, the input itself, any number of labels,
+    whether a sample is unlike the good ones, or a class for each pixel."""
     data: DataConfig | None = None
     """The data. Only `profile`, `summary` and `check` can do without."""
     network: NetworkConfig
     """The network."""
     training: TrainingConfig = Field(default_factory=TrainingConfig)
-    """How long, in what steps and to what end the network learns. All of it has defaults."""
+    """The length of training, its optimizer and its loss. All of it has defaults."""
 
     @property
     def kind(self) -> Task:

@@ -27,7 +27,7 @@ class Reporter:
     """Collects notices and shows nothing. Subclasses print them, or turn them into warnings."""
 
     def __init__(self, progress_to: "Reporter | None" = None) -> None:
-        """Progress, but no notice, is passed on to `progress_to`."""
+        """Make a reporter that passes progress, but not notices, on to `progress_to`."""
         self.lines: list[str] = []
         self._progress_to = progress_to
 

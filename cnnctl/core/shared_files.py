@@ -13,7 +13,7 @@ CHANGED = "was changed while in use; start again once it is complete"
 Stamp = tuple[int, int, int, int]
 
 _seeking = threading.Lock()
-"""A file has one position for all threads and for all copies of its descriptor."""
+"""A lock, since a file has one position for all threads and copies of its descriptor."""
 
 
 def stamp(file: Path | str | int) -> Stamp:

@@ -20,7 +20,7 @@ OTHER_FORMATS = {
     "save its arrays with numpy.savez": (".pkl", ".pickle", ".pt", ".h5", ".hdf5", ".mat"),
 }
 JSON_ESCAPES = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
-r"""A config's "data\train" is valid JSON, with a tab in it."""
+r"""This undoes JSON's escapes, since a config's "data\train" is valid but holds a tab."""
 
 
 def kind_of(path: Path) -> Kind:

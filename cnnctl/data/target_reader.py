@@ -1,4 +1,4 @@
-"""What loading asks a task, before there is a model."""
+"""The interface through which loading reads and encodes a task's targets."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy

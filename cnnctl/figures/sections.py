@@ -23,7 +23,7 @@ class Card(NamedTuple):
 
     name: str
     pictures: list[Thumbnail]
-    """A row of a table has none."""
+    """The sample's pictures. A row of a table has none."""
     facts: dict[str, str]
 
 

@@ -1,4 +1,4 @@
-"""A model is its weights and a spec, which says everything else."""
+"""A model: its weights, and a spec that holds the network, preprocessing and postprocessing."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,7 +26,7 @@ class ModelSpec:
     objective: Objective
     class_weights: list[float] | None = None
     lineage: str | None = None
-    """The name of the record, in the run folder, of the samples that it has learnt from."""
+    """The digest of its training history, which identifies that record in the run folder."""
     backbone: Backbone | None = None
     """The pretrained layers before those of `config`. A saved model lists them as its own."""
     pretrained: str | None = None

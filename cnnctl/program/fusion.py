@@ -37,7 +37,7 @@ SLICING = {"input_channels", "first_channel"}
 
 
 class Fusion(NamedTuple):
-    """Says when one of two neighbours, the survivor, can absorb the work of the other."""
+    """A rule for when one of two neighbours, the survivor, can absorb the other's work."""
 
     first: type[Producer]
     second: type[Producer | Sums]

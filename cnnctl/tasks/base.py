@@ -1,4 +1,8 @@
-"""A task is a set of objects that other code is handed, so that none asks which task it has."""
+"""The base class of tasks.
+
+A task supplies objects (a target reader, a loss, metrics and so on), so that no other code has to
+ask which task it has.
+"""
 
 import math
 from importlib import import_module

@@ -68,7 +68,7 @@ class Explainer(ABC):
 
 
 class GradCamExplainer(Explainer):
-    """Shows what speaks for one output, by default the largest."""
+    """Draws the Grad-CAM heat map of one output, by default the largest."""
 
     suffix = "gradcam"
     columns = ("label", "confidence")

@@ -1,4 +1,4 @@
-"""Where a fit runs, and whom it tells."""
+"""The surroundings of a fit: its back end, ranks, reporter, writer and signals."""
 
 from dataclasses import dataclass, field
 

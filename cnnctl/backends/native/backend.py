@@ -61,7 +61,7 @@ class NativeExecutable(HostExecutable):
     """A program that the C engine has built, with the memory that it runs in."""
 
     def __init__(self, layout: NativeLayout, variant: str, parameters: Array | None = None) -> None:
-        """If `parameters` are given, kernels read them in place instead of the port."""
+        """Build the program. Kernels read any given `parameters` in place, instead of the port."""
         self._layout, program = layout, layout.program
         self._borrowed = (
             {} if parameters is None else {program.ports["parameters"]: parameters.view(np.uint8)}

@@ -23,7 +23,7 @@ SUFFIXES = tuple(f".{suffix}" for suffix in READABLE + HEIF + NETPBM + SCANS + U
 SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
 SYSTEM_FILES |= {"$recycle.bin", "system volume information"}
 HIDDEN = (".", "~$")
-"""Hidden files start so. Excel keeps `~$book.xlsx` beside a workbook that is open."""
+"""The prefixes of hidden files. Excel keeps `~$book.xlsx` beside a workbook that is open."""
 _ROOTED = re.compile(r"\\|[A-Za-z]:" if os.name == "nt" else "/")
 
 

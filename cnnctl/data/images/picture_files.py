@@ -36,7 +36,7 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 _encoding = threading.Lock()
-"""A PIL image is not safe for threads, and a caller may give the same one twice."""
+"""A lock, since a PIL image is not thread-safe and a caller may give the same one twice."""
 
 
 class PictureHeader(NamedTuple):

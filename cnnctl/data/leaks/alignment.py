@@ -29,7 +29,7 @@ ROUNDING_ERROR = 1
 MIN_TEXTURE = 0.03
 """A ramp, an edge or a dot has less texture, and cannot be told from another."""
 HIGH_ISOLATION = 25
-"""A pair that is this many times closer than its other neighbours is no mere look-alike."""
+"""Two pictures this many times closer to each other than to any others are likely copies."""
 TURNS = np.array(list(product((False, True), repeat=3)))
 """Each quarter turn or mirror image says whether to transpose, flip rows and flip columns."""
 

@@ -16,18 +16,21 @@ from cnnctl.data.leaks.fingerprints import NO_GROUP, Fingerprints, as_texts, mer
 from cnnctl.data.leaks.name_keys import combine_keys, hash_values, name_keys, numbered_series
 from cnnctl.data.leaks.similarity import SimilarityTest, least_significant_score
 
-MIN_SCORE, SHARE_PENALTY = 0.75, 0.25
-"""A key needs the first, plus the second times the root of a typical group's share of its stratum.
-
-Sub-types and kinds of lighting look somewhat alike too, and there are few of them."""
+MIN_SCORE = 0.75
+"""The least similarity score (see similarity.py) at which a key's values count as groups."""
+SHARE_PENALTY = 0.25
+"""That score rises by this times the root of a typical group's share of its stratum, since a few
+large sets, such as sub-types or kinds of lighting, look somewhat alike too."""
 WIDENING_SLACK = 0.1
 """A key that holds within classes or folders also holds across them if it loses at most this."""
 LARGE_GROUP, MIN_LARGE_GROUP_SCORE = 10, 0.65
-"""A larger group must reach this score by itself, which `IMG` among patients' names does not."""
+"""A group above this size must reach this score alone, as `IMG` among patients' names does not."""
 MIN_GROUPS, MAX_GROUP_SHARE = 4, 0.6
-"""Large groups can be held out if there are this many, and none has more of its stratum."""
-MIN_SERIES_SCORE, MIN_STEP_SCORE = 0.85, 0.65
-"""All steps from frame to frame need the first on average, and a film is cut below the second."""
+"""Large groups can be held out if there are this many, none above this share of its stratum."""
+MIN_SERIES_SCORE = 0.85
+"""Numbered pictures are a film's frames if consecutive ones have this mean score."""
+MIN_STEP_SCORE = 0.65
+"""A film is cut into separate groups where two consecutive frames score no more than this."""
 NEARBY_FRAMES = np.r_[-17:-5, 6:18]
 """A frame's controls lie this far from it, so that data sorted by kind does not pass for a film."""
 MIN_STRETCHES = 6

@@ -32,7 +32,7 @@ class MaskCoding(StrictModel):
     form: Form
     """How the masks were saved, and so how new ones are written."""
     classes: list[str] = Field(min_length=2, max_length=MAX_CLASSES)
-    """Their names: those of shapes, or else the marks as text."""
+    """The classes' names: the labels of shapes, or else the marks as text."""
     marks: list[Mark]
     """Each class's value, colour or index in the palette."""
     palette: list[Mark] = Field(default=[])

@@ -47,7 +47,7 @@ SAMPLED_TIFFS = 8
 MAX_VOXELS = 2 * 10**9
 
 _unpacking = threading.Lock()
-"""Threads that decode neighbouring slices wait for one of them to unpack the volume."""
+"""A lock, so that threads which decode slices of one volume unpack it only once."""
 
 
 def is_bare_dicom(path: str) -> bool:

@@ -17,7 +17,7 @@ from cnnctl.data.tables.table import Table
 SAMPLED_CELLS, MIN_SAMPLED_ROWS = 300_000, 1000
 MIN_ROWS = 10
 MIN_GROUPS, MIN_SUBJECTS = 10, 5
-"""A column of groups needs the first many values, or the second if it is named as a subject."""
+"""A column of groups needs `MIN_GROUPS` values, or `MIN_SUBJECTS` if its name suggests subjects."""
 FEW_CATEGORIES = 30
 ID_WORDS = {"id", "uid", "uuid", "guid"}
 COUNTER_WORDS = {"no", "nr", "num", "number", "code", "key", "serial", "accession"}
@@ -225,7 +225,7 @@ def _holds_groups(name: str, cells: list[str], targets: TargetSimilarity) -> boo
 
 
 def _is_serial(name: str, cells: list[str]) -> bool:
-    """Tell if the column is named as a serial number, or its numbers behave as no amounts do."""
+    """Return whether a column is named as a serial number, or its values act like one."""
     words, count = letter_words(name), len(cells)
     distinct = set(cells)
     if name not in SAVED_INDEX and not ID_WORDS.intersection(words) and len(distinct) < count:

@@ -1,4 +1,4 @@
-"""Choosing for `init` which columns are no plain inputs: identifiers, codes and labels."""
+"""Choosing for `init` the columns that are not plain inputs: identifiers, codes and labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Uses:
     ignore: list[int] = field(default_factory=list)
     text: list[int] = field(default_factory=list)
     mixed: dict[int, str] = field(default_factory=dict)
-    """These have too much text among their numbers to be used. Each has its first such text."""
+    """The columns with too much text among their numbers, each with its first such text."""
 
 
 def choose_uses(table: Table, columns: list[list[str]], inputs: Sequence[int]) -> Uses:

@@ -16,7 +16,7 @@ from cnnctl.network.objective import without_link
 from cnnctl.network.pretrained.terms import backbone_terms
 
 OPSET, IR_VERSION = 17, 8
-"""Old enough for the runtimes that are deployed: ONNX Runtime has had them since 1.13."""
+"""These versions are old enough for deployed runtimes: ONNX Runtime has had them since 1.13."""
 INPUT, OUTPUT, BATCH = "input", "output", "batch"
 
 # The further a feature's mean lies from 0, in deviations, the fewer of float32's digits are left

@@ -21,7 +21,7 @@ GIVE_TOKEN = "set HF_TOKEN to a valid token that may read it, or run `hf auth lo
 
 
 class PretrainingInput(LenientModel):
-    """The size and normalisation of the pictures that it was trained on, for pixels of 0–1."""
+    """The size and normalisation of a backbone's training pictures, for pixels of 0–1."""
 
     input_size: tuple[Literal[3], Size, Size]
     mean: tuple[float, float, float]

@@ -21,7 +21,7 @@ BINS = 48
 TICKS = 5
 SHOWN = 8
 MAX_THRESHOLDS = 3
-"""Scores above this many thresholds share the last bar, or they would squeeze all the others."""
+"""Scores above this multiple of the threshold share the histogram's last bar."""
 
 
 class AnomalyReport(Report):

@@ -32,9 +32,9 @@ class Evidence(NamedTuple):
     targets: Array
     coding: TargetCoding
     group_ids: Array
-    """Equal for samples that are copies of each other, or of one group."""
+    """An id for each sample, which it shares with its copies and the members of its group."""
     copy_ids: Array
-    """Equal for copies that must have the same target."""
+    """An id for each sample, which it shares with the copies that must have its target."""
     predict: Callable[[Array], Array]
     """Maps [samples, outputs] values to their out-of-fold predictions by a few models, as
     [samples, outputs, models]."""
@@ -49,9 +49,9 @@ class Judgement(NamedTuple):
     """What a check says of each sample's target."""
 
     log_odds: Array
-    """The log-odds that it is wrong; minus infinity if it was not judged."""
+    """The log-odds that each target is wrong, or minus infinity if it was not judged."""
     suggested: Array
-    """What it should be if it is wrong, coded like the targets."""
+    """The likeliest correction of each target, coded like the targets."""
     agreement: float
     """How well the other samples predict the targets, where 1 is perfectly."""
     is_uninformed: bool

@@ -13,7 +13,7 @@ MAX_CODE = 32
 
 
 class AutoencoderRecipe(Recipe):
-    """Passes samples through a narrow code, so that unusual ones come back badly."""
+    """Passes samples through a bottleneck, so that unusual ones are reconstructed badly."""
 
     def choose(self, trials: Trials) -> Candidate:
         if trials.backbones.named:

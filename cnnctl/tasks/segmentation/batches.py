@@ -21,7 +21,7 @@ from cnnctl.training.head import Head
 from cnnctl.training.plan import Plan
 
 SIDE_FLOPS = 1e12
-"""What a score may cost that only shows how training goes: an epoch's, or the training split's."""
+"""The FLOPs allowed for a score that only monitors training, such as an epoch's."""
 MIN_TILES = 8
 WATCHED_SHARE = 0.1
 """An epoch scores at most this many tiles of a held-out split for each that it trains on."""

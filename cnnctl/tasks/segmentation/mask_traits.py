@@ -18,7 +18,7 @@ THIN_IOU = 0.45
 LOPSIDED = 0.3
 """Two halves differ if this share of pixels would have to change class to make them alike."""
 SIDED = 0.05
-"""A class with less of its pixels in one half, such as a left lung, is another in the mirror."""
+"""A class with under this share in one half, such as a left lung, changes when mirrored."""
 FLIPS = {(False, True): "horizontal", (True, False): "vertical", (True, True): "both"}
 """The direction of the flips, by whether the masks are symmetric downwards and across."""
 

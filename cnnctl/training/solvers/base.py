@@ -31,7 +31,7 @@ class Fitted:
     best_epoch: int | None = None
     """The epoch whose weights early stopping kept."""
     is_stopped: bool = False
-    """Whether a signal has cut it short."""
+    """Whether a signal stopped training early."""
 
 
 class Solver:
