@@ -23,7 +23,7 @@ from cnnctl.data.opening import OpenedSource, open_source
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
 from cnnctl.data.sample_set import SampleSet, make_sample_set
-from cnnctl.data.scans.groups import with_scan_groups
+from cnnctl.data.scans.groups import with_known_patients
 from cnnctl.data.splits.split import Split
 from cnnctl.data.tables.dates import parse_times
 from cnnctl.data.tables.source import TableLayout
@@ -151,8 +151,8 @@ def load_to_score(
     if given and len(opened.splits) > 1:
         reporter.status(f"{given.inputs}: scoring its test part")
     wanted = held_out.role if held_out and not given else "test"
-    collection = opened.splits[opened.split_for(wanted)]
-    loaded = reader.load(with_scan_groups({"train": collection})["train"], preprocessing)
+    collection, history = with_known_patients(opened.splits[opened.split_for(wanted)], history)
+    loaded = reader.load(collection, preprocessing)
     split, samples, fingerprints = loaded
     if held_out and held_out.ordered:
         split = in_time(split, sample_times(collection, source, samples.kept))

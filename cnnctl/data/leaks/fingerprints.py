@@ -71,7 +71,8 @@ def as_texts(array: Array) -> list[str]:
     return [each.decode(errors="surrogatepass") for each in array.tolist()]
 
 
-def _hash_groups(groups: Array) -> Array:
+def hash_groups(groups: Array) -> Array:
+    """Return the hash by which fingerprints hold each of these names of groups."""
     names, codes = np.unique(groups, return_inverse=True)
     return np.asarray(hash_values([ascii(str(name)) for name in names])[codes])
 
@@ -82,14 +83,14 @@ def groups_by_pattern(fingerprints: Fingerprints, pattern: str) -> Array:
     names = zip(rows, as_texts(fingerprints.names[rows]), strict=True)
     matches = {row: match for row, name in names if name and (match := re.search(pattern, name))}
     found = [str(match[min(1, match.re.groups)]) for match in matches.values()]
-    groups[list(matches)] = _hash_groups(np.array(found))
+    groups[list(matches)] = hash_groups(np.array(found))
     return groups
 
 
 def plain_fingerprints(cells: Array, groups: Array | None = None) -> Fingerprints:
     """Return fingerprints that hold only hashes, as a table's rows do before they are encoded."""
     count = len(cells)
-    hashes = np.full(count, NO_GROUP, np.uint64) if groups is None else _hash_groups(groups)
+    hashes = np.full(count, NO_GROUP, np.uint64) if groups is None else hash_groups(groups)
     sketches, colours = np.zeros((count, 0), np.uint8), np.zeros((count, 0), np.float32)
     return Fingerprints(cells, cells, hashes, sketches, colours, *np.zeros((3, count), "S1"))
 

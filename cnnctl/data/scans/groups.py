@@ -15,6 +15,8 @@ from cnnctl.core.shared_files import stamp
 from cnnctl.data.collection import Collection, SplitName
 from cnnctl.data.disk_cache import digest
 from cnnctl.data.images.folders import ImageFiles
+from cnnctl.data.leaks.fingerprints import hash_groups
+from cnnctl.data.leaks.history import TRAINED, TrainingHistory
 from cnnctl.data.scans.pictures import NIFTI, TIFF, file_of, is_scan, readable_volume
 
 PATIENT_IN_NAME = re.compile(r".*(?<![a-z])(?:patient|subject|sub)[ _-]?\d+", re.IGNORECASE)
@@ -42,6 +44,25 @@ def with_scan_groups(splits: Mapping[SplitName, Collection]) -> dict[SplitName, 
         name: replace(split, groups=np.array(groups[name])) if groups.get(name) else split
         for name, split in splits.items()
     }
+
+
+def with_known_patients(
+    collection: Collection, history: TrainingHistory
+) -> tuple[Collection, TrainingHistory]:
+    """Group new scans together with the trained ones that are still there to be read again."""
+    known, rows = history.fingerprints, np.flatnonzero(history.splits == TRAINED).tolist()
+    files = _scan_files(collection) if collection.groups is None else []
+    own = {Path(file).absolute() for file in set(files)}
+    paths = {row: known.path(row) for row in rows if own and known.names[row]}
+    others = set(filter(Path.exists, {Path(file_of(path)) for path in paths.values()} - own))
+    paths = {row: path for row, path in paths.items() if Path(file_of(path)) in others}
+    trained = Collection(ImageFiles(Path(), list(paths.values())))
+    both = with_scan_groups({"train": trained, "test": collection})
+    if (names := both["train"].groups) is None:
+        return with_scan_groups({"train": collection})["train"], history
+    groups = known.groups.copy()
+    groups[list(paths)] = hash_groups(names)
+    return both["test"], replace(history, fingerprints=replace(known, groups=groups))
 
 
 def _scan_files(split: Collection) -> list[str]:
