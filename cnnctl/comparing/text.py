@@ -152,5 +152,5 @@ def _change(key: str, value: float) -> str:
 def _format_p(value: float) -> str:
     if value < 0.001:
         return "p < 0.001"
-    # So that a p just under the level is never shown as the level.
+    # A p-value just under the level must not be rounded up to it.
     return f"p = {min(value, 0.049) if value < LEVEL else value:.2g}"

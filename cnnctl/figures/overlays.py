@@ -42,13 +42,13 @@ def overlay(picture: Image.Image, heat: Array, input_shape: Shape, resize: Resiz
     """Draw a map from 0 to 1 over a picture. It spans the input that `resize` made of that."""
     width, height = picture.size
     rows, columns = heat.shape
-    # The picture's pixels for each of the input's, across and down.
+    # These are the picture's pixels per pixel of the input, across and down.
     across, down = width / input_shape[1], height / input_shape[0]
     if resize != "stretch":
         across = down = (min if resize == "crop" else max)(across, down)
     span_x, span_y = across * input_shape[1], down * input_shape[0]
     seen = (max(1, round(min(span_x, width))), max(1, round(min(span_y, height))))
-    # The part of the heat map that lies on the picture, and not on its padding.
+    # Only the part of the heat map that lies on the picture is used, and not its padding.
     left, top = columns * max(0, 1 - width / span_x) / 2, rows * max(0, 1 - height / span_y) / 2
     smooth = Image.fromarray((heat * 255).astype(np.float32)).resize(
         seen, Image.Resampling.BILINEAR, (left, top, columns - left, rows - top)

@@ -182,7 +182,7 @@ class ForwardPass:
         key = dtype, rows == 1
         if key in self._runners and self._runners[key].program.capacity >= rows:
             return self._runners[key]
-        # Those that the new one makes needless go first, since each holds a copy of the weights.
+        # Runners that the new one replaces are freed first, as each holds a copy of the weights.
         self._runners = {
             old: each for old, each in self._runners.items() if old == (dtype, rows > 1)
         }

@@ -33,7 +33,7 @@ def draw_curves(path: Path, history: History, regions: Regions | None = None) ->
     with style, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows), dpi=100)
-        # Margins in inches; a layout engine would draw everything twice to find the same.
+        # The margins are fixed, in inches, since a layout engine would draw everything twice.
         figure.subplots_adjust(
             left=0.15 / columns,
             right=1 - (0.2 if regions else 0.04) / columns,
@@ -45,7 +45,7 @@ def draw_curves(path: Path, history: History, regions: Regions | None = None) ->
         axes = figure.subplots(rows, columns, squeeze=False).ravel()
         for panel, score in zip(axes, scores, strict=False):
             _draw_score(panel, history, score)
-        # Beside the title, where no curve can be.
+        # The legend goes beside the title, where it hides no curve.
         axes[0].legend(
             loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0
         )

@@ -123,7 +123,7 @@ class PredictEndpoint:
             return Response(status_code=MALFORMED)
         except Exception as error:
             response = self._refusal(error)
-            # Its frames hold the body, and would keep it until the next garbage collection.
+            # The traceback holds the body, and would keep it until the next garbage collection.
             traceback.clear_frames(error.__traceback__)
             return response
 

@@ -244,7 +244,7 @@ class _GroupSearch:
         sets = np.where(_sizes(ids) > 1, ids, -1)
         in_stratum = _count_distinct(sets, within=self._strata)
         fits = (in_stratum >= MIN_GROUPS) & (self._shares_of_stratum(ids) <= MAX_GROUP_SHARE)
-        # Recognising a set of one class gives the class away, so it takes only another to train on.
+        # A set of one class gives that class away, so it is held out even if just one other stays.
         in_folder = _count_distinct(sets, within=_codes(self._folders))
         fits |= is_pure & (in_stratum >= 2) & (in_folder >= MIN_GROUPS)
         is_large = _sizes(ids) > min(LARGE_GROUP, len(ids) / (2 * MIN_GROUPS))

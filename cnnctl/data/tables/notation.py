@@ -195,7 +195,7 @@ def with_notations(
         for position, column in enumerate(columns)
         if column.is_numeric and len(column.marks) == 1 and not column.has_lists
     }
-    # Of a model's columns, only those that changed their mark show that a file is written anew.
+    # With a trained model, only columns whose mark has changed say anything of the whole file.
     file_marks = {
         mark
         for position, mark in shown.items()

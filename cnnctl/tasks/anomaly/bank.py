@@ -187,7 +187,7 @@ def _threshold(plan: Plan, candidates: Split, evaluator: Evaluator, reporter: Re
     rate, train = plan.training.alarm_rate, plan.train
     origin = "left out of the bank in turn"
     needed = min_samples_for_rate(rate)
-    # The rest of a candidate's group was scored with that candidate in the bank, so too low.
+    # The rest of a candidate's group scores too low, since that candidate was in the bank.
     is_unrelated = ~np.isin(train.group_ids, candidates.group_ids)
     good = train.select(np.isin(train.rows, candidates.rows) | is_unrelated)
     if validation := plan.validation:

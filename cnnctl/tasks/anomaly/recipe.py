@@ -50,7 +50,7 @@ class AnomalyRecipe(Recipe):
         dataset = base.dataset
         is_ordered = dataset.config.split == "ordered" and not dataset.validation
         enough = min_samples_for_rate(DEFAULT_FALSE_ALARM_RATE)
-        # Left out one by one, neighbours in time would vouch for each other.
+        # A sample that is left out alone scores too low, as its neighbours in time stay in.
         if is_ordered and LATEST_SHARE * len(dataset.train) >= enough:
             base = base.updated(data={"validation_rate": LATEST_SHARE})
             dataset = trials.load(base.shape, backbone, base.data)

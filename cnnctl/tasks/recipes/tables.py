@@ -59,7 +59,7 @@ def _try_both(trials: Trials, base: Candidate, is_regression: bool) -> Candidate
     chosen = best_candidate(trials, losses, lead=len(base.dataset.train) ** -0.5)
     if is_regression or base.dataset.validation:
         return chosen
-    # The decay that makes left-out labels likeliest has calibrated the model, at no cost in rows.
+    # Choosing the decay by left-out loss has calibrated the model, so no rows are set aside.
     return chosen.updated(data={"validation_rate": 0})
 
 

@@ -46,7 +46,7 @@ def unet(dataset: Dataset, traits: MaskTraits, zoom: float, stated: Shape | None
     size = zoomed_size(traits.size, zoom, ())
     tile = stated or (*usual_tile(size, UNET_SIDE), preprocessing.shape[2])
     augment = _flips(traits.flips)
-    # Other angles and scales blur fine detail, which costs more than they give where flips vary it.
+    # Rescaling and odd angles blur fine detail, so they are skipped if flips give enough variety.
     if traits.flips != "both":
         augment.append({"type": "resized_crop", "scale": [0.7, 1]})
     elif tile[0] == tile[1]:
