@@ -19,7 +19,7 @@ from cnnctl.data.config import SourceConfig
 from cnnctl.data.discover.label_files import read_label_file
 from cnnctl.data.discover.listing import Query
 from cnnctl.data.discover.manifest import Manifest
-from cnnctl.data.discover.manifest_file import manifest_columns, write_manifest
+from cnnctl.data.discover.manifest_file import manifest_columns, with_label_lists, write_manifest
 from cnnctl.data.discover.refusal import NoLayoutError
 from cnnctl.data.discover.search import Discovery, discover, discover_table, speaks_for_folder
 from cnnctl.data.images.folders import all_files
@@ -121,7 +121,8 @@ def _describe_pictures(
         found = discover(Query(wanted, SourceConfig(**source)), draft.reporter)
         choice = task_for_pictures(found.manifest, found.annotation)
         if not (choice or request.task or found.manifest.tables):
-            choice = task_for_values(_labels_of(found), is_named_class=True)
+            labels, is_manifest = _labels_of(found), found.layout == "manifest"
+            choice = task_for_values(labels, is_named_class=True, is_manifest=is_manifest)
     except NoLayoutError as error:
         if request.manifest:
             write_manifest(request.manifest, error.template, error.columns)
@@ -215,7 +216,10 @@ def _account(draft: Draft, found: Discovery, destination: Path | None) -> dict[s
     if destination:
         if draft.task == "regression" and isinstance(draft.sources["train"].get("target"), list):
             raise InputError("holds one number for each picture, not several", place="--manifest")
-        write_manifest(destination, _labelled(found.manifest, draft.kind.targets.default_label))
+        manifest = _labelled(found.manifest, draft.kind.targets.default_label)
+        if draft.task == "multilabel":
+            manifest = with_label_lists(manifest)
+        write_manifest(destination, manifest)
         draft.explain("manifest", str(destination))
     return {"layout": found.layout, "files": counts}
 

@@ -6,6 +6,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import counted, listing
 from cnnctl.data.collection import letter_words
+from cnnctl.data.discover.manifest_file import manifest_columns
 from cnnctl.data.tables.numbers import MISSING_LABELS, MISSING_NUMBERS, Notation, parse_column
 from cnnctl.data.tables.table import Table
 from cnnctl.init.draft import Draft, Fields
@@ -57,7 +58,11 @@ def describe_targets(
     values = as_numbers_if_possible(cells[~missing], list(map(table.notation, positions)))
     is_named_class = bool(CLASS_WORDS.intersection(letter_words(table.names[positions[0]])))
     unit = table.notation(positions[0]).unit or ""
-    settle_task(draft, task, task_for_values(values, is_named_class=is_named_class, unit=unit))
+    is_manifest = bool(manifest_columns(table.path))
+    choice = task_for_values(
+        values, is_named_class=is_named_class, unit=unit, is_manifest=is_manifest
+    )
+    settle_task(draft, task, choice)
     reading = draft.kind.targets.cells
     assert reading is not None
     if reading.may_be_empty and len(positions) == 1:

@@ -59,17 +59,22 @@ def task_for_header(targets: Array) -> Choice:
 
 
 def task_for_values(
-    targets: Array | None, are_codes: bool = False, is_named_class: bool = False, unit: str = ""
+    targets: Array | None,
+    are_codes: bool = False,
+    is_named_class: bool = False,
+    unit: str = "",
+    is_manifest: bool = False,
 ) -> Choice:
     """Return the task for targets of [samples, columns].
 
     Whole numbers are likelier to be classes than amounts if they `are_codes`, as in an array of
     integers, and more so if their column `is_named_class`. Numbers with a `unit` are amounts.
+    If the source `is_manifest`, commas and spaces are no sign of a list.
     """
     if targets is None:
         return Choice("autoencoder", "the data has no targets")
     if targets.dtype.kind in "US":
-        return _task_for_text(targets)
+        return _task_for_text(targets, is_manifest)
     if targets.shape[1] > 1:
         if not np.isin(targets, (0, 1)).all():
             return Choice("regression", f"there are {targets.shape[1]} numeric targets")
@@ -93,11 +98,13 @@ def task_for_values(
     return Choice("regression", f"{found}, from {values[0]:g} to {values[-1]:g}")
 
 
-def _task_for_text(targets: Array) -> Choice:
+def _task_for_text(targets: Array, is_manifest: bool) -> Choice:
     cells = set(factorize(targets)[0])
     if most := max(cell.count(LABEL_END) for cell in cells):  # The file says where labels end.
         task: TaskName = "multilabel" if most > 1 else "classification"
         return Choice(task, f"a sample has up to {counted(most, 'label')}")
+    if is_manifest and not any(mark in cell for cell in cells for mark in ";|"):
+        return Choice("classification", "each cell of the manifest is one label")
     lists = [{word.strip() for word in LABEL_SEPARATORS.split(cell)} for cell in cells]
     # `red,round` is a list if both also come in other cells; `Yes, often` is just a name.
     uses = Counter(label for labels in lists for label in labels)

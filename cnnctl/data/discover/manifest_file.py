@@ -4,8 +4,13 @@ import csv
 import io
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
+
+import numpy as np
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import replace_atomically
@@ -23,6 +28,7 @@ from cnnctl.data.scans.pictures import embeds_picture
 from cnnctl.data.tables.csv_writer import FORMULA_MARKS, without_formula
 from cnnctl.data.tables.dialect import open_table
 from cnnctl.data.tables.table import Table
+from cnnctl.data.targets import RawTargets
 
 FILE_NAME = "manifest.csv"
 """A manifest of this name speaks for the folder that it lies in."""
@@ -123,6 +129,24 @@ def format_manifest(rows: Sequence[Row], columns: Sequence[str] = ()) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerows([columns, *([getattr(row, name) for name in columns] for row in rows)])
     return text.getvalue()
+
+
+def with_label_lists(manifest: Manifest) -> Manifest:
+    """Return a multilabel set with lists such as `red;round`, however its table wrote them.
+
+    If a label holds a comma, at which a list would be split, each label gets a row instead.
+    """
+    cells = [row.label or "" for row in manifest.rows]
+    raw = RawTargets(np.array(cells)[:, None], str(manifest.root))
+    are_parted = len(manifest.inputs) < len(cells) or any(";" in cell for cell in cells)
+    names, flags = raw.label_sets({}, ";|" if are_parted else raw.guess_separators())
+    labels: dict[Row, list[str]] = defaultdict(list)
+    for row, own in zip(manifest.rows, flags, strict=True):
+        labels[row._replace(label=None)] += compress(names, own)
+    if not any("," in name for name in names):
+        labels = {row: [";".join(own)] for row, own in labels.items()}
+    rows = [row._replace(label=label) for row, own in labels.items() for label in own or [""]]
+    return replace(manifest, rows=rows)
 
 
 def write_manifest(path: Path, manifest: Manifest, columns: Sequence[str] = ()) -> None:

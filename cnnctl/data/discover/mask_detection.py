@@ -1,7 +1,8 @@
 """Telling masks, which mark regions in pictures, from the pictures themselves."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,11 @@ MIN_FLAT_SHARE = 0.6
 """In a mask, at least this share of pixels equal their neighbour."""
 MIN_REGION_SHARE = 0.005
 """A value that fills this share of a mask with flat regions is a class, and not a blurred edge."""
+MAX_MASK_VALUES = 32
+MIN_MASK_SHARE = 0.9
+"""A mask's few values cover this share of its pixels, and blurred edges may take the rest."""
+MAX_MASKS_PER_PHOTO = 3
+MAX_TRIED_AFFIXES = 8
 
 
 def mask_root(folder: str) -> str | None:
@@ -61,6 +67,7 @@ def find_masks(listing: Listing) -> list[str]:
 
     A name alone proves nothing, since `mask` may be a class beside `no_mask`. The files must lie
     beside a folder such as `images`, or be named after other pictures and be flatter than those.
+    Files with any other word added to a picture's name must also have few values.
     """
     suspects = named_as_masks(listing.pictures)
     beside_pictures = {
@@ -78,7 +85,48 @@ def find_masks(listing: Listing) -> list[str]:
         for root in suspects.keys() - sure:
             if _are_masks_of(listing.root, suspects[root], by_stem):
                 masks += suspects[root]
-    return masks
+    known = set(masks)
+    return masks + _masks_by_content(listing.root, [n for n in listing.pictures if n not in known])
+
+
+def _masks_by_content(root: Path, names: list[str]) -> list[str]:
+    """Return flat files of few values, such as `1_outline.png` beside the photo `1.png`."""
+    by_affix = defaultdict(list)
+    for files in grouped_by_folder(names).values():
+        for affix, name, photo in _with_longer_stems(files):
+            by_affix[re.sub(r"\d", "", affix)].append((name, photo))
+    masks = []
+    for pairs in sorted(by_affix.values(), key=len, reverse=True)[:MAX_TRIED_AFFIXES]:
+        own = [name for name, _ in pairs]
+        # A class of drawings may hold one photo whose name starts all of theirs.
+        is_paired = len(own) <= MAX_MASKS_PER_PHOTO * len({photo for _, photo in pairs})
+        if is_paired and are_flat(root, pairs) and _have_few_values(root, own):
+            masks += own
+    return list(dict.fromkeys(masks))
+
+
+def _with_longer_stems(files: list[str]) -> Iterator[tuple[str, str, str]]:
+    """Yield each affix that one file adds to another's stem, and then these two files."""
+    stems = list(map(stem, files))
+    for step in (1, -1):  # In a reversed stem, a prefix is a suffix.
+        by_stem = {own[::step]: name for own, name in zip(stems, files, strict=True)}
+        shorter: list[str] = []
+        for own in sorted(by_stem):
+            while shorter and not own.startswith(shorter[-1]):
+                shorter.pop()
+            for start in shorter:
+                if not (affix := own.removeprefix(start))[0].isdigit():
+                    yield affix, by_stem[own], by_stem[start]
+            shorter.append(own)
+
+
+def _have_few_values(root: Path, names: list[str]) -> bool:
+    """Return whether a few values cover nearly all pixels in most of these files."""
+    shares = []
+    for name in thinned(names, SAMPLED_FILES):
+        counts = np.unique(_flat_pixels(root / name)[0], axis=0, return_counts=True)[1]
+        shares.append(np.sort(counts)[-MAX_MASK_VALUES:].sum() / counts.sum())
+    return bool(np.median(shares) > MIN_MASK_SHARE)
 
 
 def _are_masks_of(root: Path, names: list[str], photos: dict[str, str]) -> bool:

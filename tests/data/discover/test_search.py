@@ -57,11 +57,70 @@ def test_folders_with_odd_names_are_classes(save, names):
     assert chosen()[:2] == ("classification", "class folders")
 
 
+def stretch(pattern, size=(16, 32)):
+    for path in Path("set").glob(pattern):
+        Image.open(path).resize(size, Image.Resampling.NEAREST).save(path)
+
+
 def test_flat_pages_are_a_class_beside_photos_of_another_shape(save):
-    save("photo/{}.jpg", "page/{}.png")
-    for path in Path("set/page").iterdir():
-        Image.open(path).resize((16, 32), Image.Resampling.NEAREST).save(path)
+    save("photo/photo_{}.jpg", "page/page_{}.png")
+    stretch("page/*")
     assert chosen()[0] == "classification"
+
+
+def test_flat_files_with_the_stems_of_photos_are_doubted_in_any_shape(save):
+    save("scans/{}.jpg", "drawn/{}.png")
+    stretch("drawn/*")
+    with pytest.raises(NoLayoutError, match="drawn/ seems to hold masks"):
+        chosen()
+
+
+@pytest.mark.parametrize("name", ["{}_outline", "{}roi", "{0}-v{0}", "outline_{}"])
+def test_masks_with_an_unknown_word_in_class_folders_are_left_out(save, name):
+    save("a/{}.png a/1{}.png b/{}.png", f"a/{name}.png b/{name}.png")
+    files = {"inputs": 12, "annotations": 0, "a mask": 8}
+    assert chosen() == ("classification", "class folders", files)
+
+
+def test_flipped_and_enlarged_photos_are_no_masks(save):
+    save("a/{}.png a/{}_flip.png a/{}_large.png b/{}.png")
+    stretch("a/*_large.png", (80, 64))
+    assert chosen()[2] == {"inputs": 16, "annotations": 0}
+
+
+def test_drawings_beside_one_photo_are_no_masks(save):
+    save("a/plan.png b/{}.png", "a/plan_{}.png")
+    assert chosen()[2] == {"inputs": 9, "annotations": 0}
+
+
+def test_classes_with_commas_come_back_from_a_manifest(save, load):
+    names = ["crack, large", "crack, small", "dent, large", "dent, small"]
+    for name in names:
+        save("new/{}.jpg")
+        Path("set/new").rename(f"set/{name}")
+    assert chosen(manifest=Path("m.csv"))[0] == chosen("m.csv")[0] == "classification"
+    assert load("m.csv", train_rate=1).preprocessing.targets.names == names
+
+
+@pytest.mark.parametrize(
+    ("table", "names"),
+    [
+        ('tags 0,a 1,"a,b" 2,"a,b" 3,b', ["a", "b"]),
+        ("tags 0,a 1,a|b 2,a|b 3,b", ["a", "b"]),
+        ("tags 0,a 1,a 1,b 2,a 2,b 3,b", ["a", "b"]),
+        ('tags 0,"a,x" 1,"a,x" 1,b 2,"a,x" 2,b 3,b', ["a,x", "b"]),
+        ('"a,x",b 0,1,0 1,1,1 2,1,1 3,0,1', ["a,x", "b"]),
+    ],
+)
+def test_a_multilabel_set_comes_back_from_a_manifest(save, load, table, names):
+    save("{}.jpg")
+    header, *rows = table.split()
+    rows = [row.replace(",", ".jpg,", 1) for row in rows]
+    Path("set/metadata.csv").write_text("\n".join([f"file_name,{header}", *rows]))
+    assert chosen(manifest=Path("m.csv"))[0] == chosen("m.csv")[0] == "multilabel"
+    dataset = load("m.csv", "multilabel", train_rate=1)
+    assert dataset.preprocessing.targets.names == names
+    assert sorted(dataset.train.targets.values.tolist()) == [[0, 1], [1, 0], [1, 1], [1, 1]]
 
 
 @pytest.mark.parametrize(

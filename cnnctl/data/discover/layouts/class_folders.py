@@ -11,7 +11,7 @@ from cnnctl.core.text import listing as listed
 from cnnctl.data.collection import SplitName, split_of
 from cnnctl.data.discover.fault_masks import class_folder, with_fault_masks
 from cnnctl.data.discover.layout import Layout, NearMissError
-from cnnctl.data.discover.listing import Listing, basename, below, inside, joined, parent
+from cnnctl.data.discover.listing import Listing, basename, below, inside, joined, parent, stem
 from cnnctl.data.discover.manifest import Manifest, Row
 from cnnctl.data.discover.mask_detection import are_flat, find_masks, have_one_shape, is_flat
 from cnnctl.data.discover.names import OUTSIDE_SPLITS, names_masks, names_pictures, split_folders
@@ -188,7 +188,10 @@ def _has_other_role(label: str, classes: dict[str, list[str]]) -> bool:
 
 
 def _folder_of_outlines(manifest: Manifest, classes: dict[str, list[str]]) -> str | None:
-    """Return a class whose files are flat and have the names and shapes of another's pictures."""
+    """Return a class whose files are flat and named after another's pictures.
+
+    Names that share only a number, as `page_1` and `photo_1` do, count if the shapes agree too.
+    """
     some = list(classes)[:MAX_COMPARED_CLASSES]
     flat = [label for label in some if is_flat(manifest.root / classes[label][0])]
     others = [label for label in some if label not in flat] or some[:2]
@@ -196,6 +199,9 @@ def _folder_of_outlines(manifest: Manifest, classes: dict[str, list[str]]) -> st
         masks, photos = classes[label], classes[other]
         if are_flat(manifest.root, list(zip(masks, photos, strict=False))):
             pairs = [(own[0], name) for name, own in match_by_name(photos, masks).items() if own]
-            if 2 * len(pairs) > len(photos) and have_one_shape(manifest.root, pairs):
+            named = sum(stem(mask).startswith(stem(photo)) for mask, photo in pairs)
+            if 2 * len(pairs) > len(photos) and (
+                2 * named > len(pairs) or have_one_shape(manifest.root, pairs)
+            ):
                 return label
     return None
