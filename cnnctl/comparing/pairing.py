@@ -19,7 +19,7 @@ from cnnctl.metrics.paired import Paired, across_folds
 
 MIN_SAMPLES = 10
 MIN_GROUPS = 6
-"""With five groups, no outcome could give p < 0.05 with any margin."""
+"""A test needs this many groups, since five could never give p < 0.05 with any margin."""
 MAX_RELABELLED = 0.1
 """If a larger share of the samples has other targets, the runs were taught different things."""
 COUNTED_SPLITS = {"test": (TESTED,), "validation": (TESTED, VALIDATED)}

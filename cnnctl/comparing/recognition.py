@@ -23,13 +23,13 @@ from cnnctl.data.splits.split import Split
 
 
 class Recognised(NamedTuple):
-    """What one model knows of the samples of one place."""
+    """The samples of one place, and the split that each had in one model's training."""
 
     samples: Split
     splits: Array
     """The lowest split that each sample or a copy of it was in, or `NEW` if it was in none."""
     leaked: int
-    """How many samples the model held out, but has learnt from a copy of."""
+    """The number of held-out samples of which the model has trained on a copy."""
     gap: str | None
     """Why the model's training history is incomplete, if it is."""
 
@@ -38,7 +38,7 @@ class Recogniser:
     """Matches samples with training histories. It keeps what it reads, as runs share their data."""
 
     def __init__(self, reporter: Reporter) -> None:
-        self._reporter = Reporter(progress_to=reporter)  # training has given the data's notices
+        self._reporter = Reporter(progress_to=reporter)  # Training has shown the data's notices.
         self._loaded: dict[object, LoadedSplit] = {}
         self._relations: dict[object, SampleRelations] = {}
 
@@ -51,11 +51,11 @@ class Recogniser:
         groups = history.fingerprints.groups.tobytes()
         key = (id(fingerprints), history.name, groups, history.guards_groups)
         relations = self._relations.setdefault(key, SampleRelations([fingerprints], history))
-        of_copies = np.full(count, NEW, np.uint8)
+        split_of_copy = np.full(count, NEW, np.uint8)
         for split in (VALIDATED, TRAINED):
-            of_copies[relations.related(relations.in_history(split))[:count]] = split
-        is_learnt = of_copies == TRAINED
-        samples = replace(samples, all_learnt=is_learnt, all_group_ids=relations.group_ids[:count])
+            split_of_copy[relations.related(relations.in_history(split))[:count]] = split
+        is_leaked = split_of_copy == TRAINED
+        samples = replace(samples, all_learnt=is_leaked, all_group_ids=relations.group_ids[:count])
         samples = self._with_own_targets(run, place, samples, fingerprints)
 
         splits, spec = _own_splits(fingerprints, history), run.model.spec
@@ -65,7 +65,7 @@ class Recogniser:
         is_held_out = np.isin(splits, (VALIDATED, TESTED))
         leaked = is_held_out & np.asarray(run.task.metrics(spec).leaked(samples))
         # A copy of a sample that chose the epoch is no test sample either.
-        splits = np.where(is_held_out & (of_copies == VALIDATED), VALIDATED, splits)
+        splits = np.where(is_held_out & (split_of_copy == VALIDATED), VALIDATED, splits)
         splits[leaked] = TRAINED
         return Recognised(samples, splits, int(leaked.sum()), history.gap)
 
@@ -77,25 +77,34 @@ class Recogniser:
         return loaded.digest != held_out.fingerprint
 
     def _load(self, run: SavedRun, place: Place) -> LoadedSplit:
-        source, role, skip, cache = place
-        form = run.model.spec.preprocessing
-        if form.layout:  # which knows the model's own targets
+        """Read a place's samples with a run's preprocessing, or return them from the cache."""
+        source, split_name, skip, cache = place
+        preprocessing = run.model.spec.preprocessing
+        if preprocessing.layout:  # The stored layout names the model's own target columns.
             source = source.model_copy(update={"target": None})
         is_ordered = run.provenance.held_out and run.provenance.held_out.ordered
-        key = source.model_dump_json(), role, skip, form.model_dump_json(), is_ordered
+        key = (
+            source.model_dump_json(),
+            split_name,
+            skip,
+            preprocessing.model_dump_json(),
+            is_ordered,
+        )
         if key not in self._loaded:
             if not (Path(source.inputs).exists() or archive_of(Path(source.inputs))):
                 raise InputError(
                     "is gone; if it has moved, name it with --data", file=source.inputs
                 )
             reader = SourceReader(run.task.targets, skip, cache, self._reporter)
-            opened = reader.open(source, form.layout)
-            collection = with_scan_groups({"train": opened.splits[opened.split_for(role)]})["train"]
+            opened = reader.open(source, preprocessing.layout)
+            collection = with_scan_groups({"train": opened.splits[opened.split_for(split_name)]})[
+                "train"
+            ]
             if raw := collection.targets:
-                form = form.model_copy(
-                    update={"targets": reader.targets.widened(form.targets, raw)}
+                preprocessing = preprocessing.model_copy(
+                    update={"targets": reader.targets.widened(preprocessing.targets, raw)}
                 )
-            loaded = reader.load(collection, form)
+            loaded = reader.load(collection, preprocessing)
             if is_ordered:
                 times = sample_times(collection, source, loaded.samples.kept)
                 loaded = loaded._replace(split=in_time(loaded.split, times))
@@ -111,7 +120,7 @@ class Recogniser:
     def _with_own_targets(
         self, run: SavedRun, place: Place, samples: Split, fingerprints: Fingerprints
     ) -> Split:
-        """Give samples the targets that the run was taught, since another's source may differ."""
+        """Give samples the targets in the run's own source, as another run's may differ."""
         home = run.test_place or run.validation_place
         if not home or home.address == place.address:
             return samples
@@ -120,15 +129,15 @@ class Recogniser:
         known, rows, same = np.unique(
             own.fingerprints.cells, return_index=True, return_inverse=True
         )
-        taught = own.split.all_targets.values
-        disputed = same[(taught != taught[rows[same]]).reshape(len(same), -1).any(axis=1)]
+        own_targets = own.split.all_targets.values
+        disputed = same[(own_targets != own_targets[rows[same]]).reshape(len(same), -1).any(axis=1)]
         found = known.searchsorted(fingerprints.cells).clip(max=len(known) - 1)
         is_known = (known[found] == fingerprints.cells) & ~np.isin(found, disputed)
         targets = samples.all_targets.where(~is_known, own.split.all_targets.select(rows[found]))
         return replace(samples, all_targets=targets)
 
     def _format_1_history(self, run: SavedRun, place: Place) -> TrainingHistory:
-        """Rebuild the history of a model that lists only its test rows, and learnt the others."""
+        """Rebuild the history of a model in format 1, which lists only its test rows."""
         held_out, home = run.provenance.held_out, run.test_place
         if not (held_out and home):
             raise InputError(str(run.provenance.history.gap), file=run.name)
@@ -142,9 +151,9 @@ class Recogniser:
         if held_out.split is not None:
             splits[:] = TRAINED
             splits[unpack_rows(held_out.split, len(splits))] = TESTED
-        elif training and (learnt := self._if_readable(run, training)):
-            fingerprints = join_fingerprints([learnt.fingerprints, fingerprints])
-            splits = np.concatenate([np.full(len(learnt.fingerprints), TRAINED, np.uint8), splits])
+        elif training and (trained := self._if_readable(run, training)):
+            fingerprints = join_fingerprints([trained.fingerprints, fingerprints])
+            splits = np.concatenate([np.full(len(trained.fingerprints), TRAINED, np.uint8), splits])
         else:
             gap = run.provenance.history.gap
         if run.config and run.config.network.weights:
@@ -155,7 +164,7 @@ class Recogniser:
 def _own_splits(fingerprints: Fingerprints, history: TrainingHistory) -> Array:
     """Return the split that each sample itself was in, leaving its near copies aside."""
     count, known = len(fingerprints), history.fingerprints
-    if repeats_are_the_data(known.cells):  # then only its position tells a sample from the others
+    if repeats_are_the_data(known.cells):  # Then only its position identifies a sample.
         for start in (0, max(len(known) - history.inherited - count, 0)):
             rows = slice(start, start + count)
             has_cells = np.array_equal(known.cells[rows], fingerprints.cells)

@@ -31,7 +31,7 @@ from cnnctl.data.target_reader import TargetReader
 
 
 class HeldOut(StrictModel):
-    """Where the test split is. It lists the rows, so no later way of splitting can move them."""
+    """The stored record of the test split. It lists the rows, so no new splitter can move them."""
 
     source: SourceConfig
     """The source that holds it."""

@@ -33,7 +33,7 @@ Screening = Callable[[dict[SplitName, Collection], TableLayout | None], dict[Spl
 
 @dataclass(frozen=True)
 class Dataset:
-    """The splits, all of one dtype, and what was learnt in making them."""
+    """The splits, all of one dtype, with the preprocessing and the findings from loading them."""
 
     train: Split
     validation: Split | None
@@ -55,7 +55,7 @@ class Dataset:
     earlier_splits: Array
     """The split that each of those rows had in the runs that made the starting weights."""
     copies: dict[SplitName, Array]
-    """For each row of each split's store, a number that it shares with its copies in any split.
+    """The copy id of each row of each split's store. Copies share an id, in whichever split.
 
     It is empty unless asked for, since it takes a close look at every pair.
     """
@@ -70,7 +70,7 @@ class GivenSplit:
     collection: Collection
     source: SourceConfig
     name: SplitName
-    """Its name within that source."""
+    """The split's name within that source."""
 
 
 def load_dataset(
@@ -204,7 +204,7 @@ def _group_column(config: DataConfig, opened: OpenedSource) -> str | None:
 def _with_group_rules(
     history: TrainingHistory, config: DataConfig, opened: OpenedSource
 ) -> TrainingHistory:
-    """Record how groups are told, so that data which is scored later is grouped alike."""
+    """Record how groups are identified, so that data which is scored later is grouped alike."""
     return replace(
         history,
         # A split by time asks about the future of the groups that it knows, not about new groups.
@@ -217,7 +217,10 @@ def _with_group_rules(
 def _relations_to_split_by(
     source: TrainingSource, config: DataConfig, earlier: TrainingHistory, resumed: ResumedRun | None
 ) -> SampleRelations:
-    """Return the copies and groups in the training source. A run of format 1 or 2 saw fewer."""
+    """Return the copies and groups in the training source.
+
+    A resumed run that was stored in format 1 or 2 gets the coarser relations that it was split by.
+    """
     near = "near_copies" not in config.allow_leaks
     if resumed and resumed.is_split_by_position:
         return SampleRelations([source.fingerprints_of_format_2()], earlier, near, thorough=False)

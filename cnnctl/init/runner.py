@@ -32,7 +32,7 @@ class TrialRunner:
     """Trains trials, and counts their multiplications against whatever budget its caller has."""
 
     def __init__(self, backend: Backend, reporter: Reporter, *, one_thread: bool = False) -> None:
-        """With `one_thread`, a trial's result does not depend on the number of cores.
+        """Make a runner. `one_thread` keeps results independent of the number of cores.
 
         Only the steps are then held to one thread. A forward pass gives the same values on any.
         """

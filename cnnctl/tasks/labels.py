@@ -122,10 +122,10 @@ class LabelPostprocessing(Postprocessing):
 
 @dataclass(frozen=True, eq=False)
 class LabelResults(SampleResults):
-    """Per-sample results in which a mistake is as severe as the model was sure of it."""
+    """The per-sample results of labels. A mistake's severity is the model's confidence in it."""
 
     confidence: Array
-    """The probability that the model gives to its own answer."""
+    """The probability that the model gives to its own prediction."""
 
 
 Results = TypeVar("Results", bound=LabelResults)

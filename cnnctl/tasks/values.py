@@ -70,7 +70,7 @@ class ValueMetrics(Metrics[Results]):
         ]
 
     def compute(self, state: MetricState) -> Scores:
-        if not state.table[0, 0]:  # an autoencoder's training steps count only their loss
+        if not state.table[0, 0]:  # An autoencoder's training steps count only their loss.
             return state.mean_loss()
         columns = self._by_column(state)
         return state.mean_loss() | {
@@ -108,7 +108,7 @@ class ValueMetrics(Metrics[Results]):
     def _by_column(self, state: MetricState) -> dict[str, Array]:
         count, squared, absolute, total, squares = state.table
         spread, factors = squares - total**2 / count, self.postprocessing.units[0]
-        varies = spread > 1e-12 * squares  # by more than rounding
+        varies = spread > 1e-12 * squares  # A smaller spread is a rounding error.
         return {
             "rmse": np.sqrt(squared / count) * factors,
             "mae": absolute / count * factors,

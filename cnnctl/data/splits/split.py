@@ -20,7 +20,7 @@ class QuantizedMaps(NamedTuple):
     store: Store
     """A row holds all of a sample's maps, one after another."""
     scales: list[tuple[Array, Array]]
-    """For each map, the zero point and the scale of each channel."""
+    """The zero point and the scale of each channel of each map."""
 
 
 class Origin(NamedTuple):
@@ -28,7 +28,7 @@ class Origin(NamedTuple):
 
     split: "Split"
     positions: Array
-    """For each derived row, the position of its sample in `split`."""
+    """The position in `split` of the sample that each derived row comes from."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +48,9 @@ class Split:
     all_learnt: Array | None = None
     """Whether the model learns from the sample, from a copy or from its group; None if unknown."""
     all_group_ids: Array | None = None
-    """Equal for samples that belong together, as copies or as members of a group."""
+    """An id for each sample, which it shares with its copies and the members of its group."""
     all_numbers: Array | None = None
-    """For a table, the number by which `predict` calls each row."""
+    """The row number that `predict` shows for each sample, if they come from a table."""
     all_times: Array | None = None
     """For samples that follow each other in time, numbers that put them in that order."""
     maps: QuantizedMaps | None = None

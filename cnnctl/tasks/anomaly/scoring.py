@@ -86,7 +86,7 @@ class DistancePostprocessing(Postprocessing):
 
 @dataclass(frozen=True, eq=False)
 class AnomalyResults(SampleResults):
-    """Per-sample results, whose severity is the anomaly score."""
+    """The per-sample results of anomaly detection, whose `severity` is the anomaly score."""
 
     maps: Array
     """The distance of each patch, in the shape of the network's output map."""

@@ -32,7 +32,7 @@ MIN_PROBABILITY = 1e-30
 
 @dataclass(frozen=True, eq=False)
 class MaskResults(SampleResults):
-    """Per-picture results, whose error is 1 minus the picture's mean IoU."""
+    """The results of each picture, whose error is 1 minus its mean IoU."""
 
     tables: Array
     """Each picture's count table of labelled pixels."""
