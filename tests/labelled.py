@@ -35,7 +35,7 @@ def chosen(path, *targets):
     """`init`'s draft, and the parts that its source then has."""
     find_data(draft := Draft(), DataRequest(Path(path), list(targets)))
     source = DataConfig.model_validate(draft.data_section()).train
-    return draft, open_source(source, draft.kind.targets, Reporter()).splits
+    return draft, open_source(source, draft.task_object.targets, Reporter()).splits
 
 
 def labelled(part):

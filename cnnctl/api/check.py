@@ -51,7 +51,7 @@ class Discrepancy(NamedTuple):
 
 def check(config: Config, backend: Backend, reporter: Reporter) -> dict[str, Any]:
     """Check the gradients and the back end, on random inputs and near the initial weights."""
-    config.kind.solver(config.training).require_gradients()
+    config.task_object.solver(config.training).require_gradients()
     sized = config.model_copy(update={"network": outline(config, reporter).config})
     spec = spec_without_data(sized)
     flops = sum(node.flops for node in spec.network.nodes)

@@ -48,7 +48,7 @@ def init(request: Request, output: Path, backend: Backend, reporter: Reporter) -
     found = find_data(draft, request.data)
 
     trials = DraftTrials(draft, request.effort, request.input_shape, backbones, backend)
-    chosen = draft.kind.recipe().choose(trials)
+    chosen = draft.task_object.recipe().choose(trials)
     for line in (*chosen.dataset.notices, *chosen.dataset.audit):
         reporter.notice(line)
     for subject, reason in chosen.reasons.items():

@@ -44,7 +44,7 @@ NON_LAYER_TITLES = {
 
 def profile(config: Config, backend: Backend, reporter: Reporter, seconds: float) -> dict[str, Any]:
     """Time training and prediction. Each figure is a median over about `seconds`."""
-    config.kind.solver(config.training).require_gradients()
+    config.task_object.solver(config.training).require_gradients()
     backend = backend.with_precision(config.training.precision)
     plan = prepare(config, reporter).plan if config.data else random_plan(config, backend)
     with np.errstate(all="ignore"):
@@ -125,7 +125,7 @@ def random_plan(config: Config, backend: Backend) -> Plan:
     count = RANDOM_BATCHES * rows
     samples = step.ports["samples"]
     require_memory(backend, step, count * samples.size * np.dtype(samples.dtype).itemsize)
-    return config.kind.make_plan(spec, config.training, random_split(spec, count))
+    return config.task_object.make_plan(spec, config.training, random_split(spec, count))
 
 
 def _time_training(

@@ -36,7 +36,9 @@ def summarize(spec: ModelSpec, config: Config | None, backend: Backend) -> dict[
     if config is not None:
         rows, augmented = config.training.batch_size, bool(config.data and config.data.augment)
         feed = replace(feed, capacity=rows, augmented=augmented and len(network.input_shape) > 1)
-        if step := config.kind.solver(config.training).step_program(spec, config.training, feed):
+        if step := config.task_object.solver(config.training).step_program(
+            spec, config.training, feed
+        ):
             footprint = backend.with_precision(config.training.precision).footprint(step)
             return summary | {"batch_size": rows, "train_bytes": footprint.total}
     return summary | {"classes": spec.postprocessing.classes}

@@ -98,7 +98,7 @@ class AuditedData:
 
 def load_for_audit(config: Config, data: DataConfig, reporter: Reporter) -> AuditedData:
     """Load the config's `data`, and note what had to be left out."""
-    check = config.kind.label_check()
+    check = config.task_object.label_check()
     tolerant = _tolerant(data, check)
     screen = Screen(data)
     reader = check.reader.listing_faults(screen.target_faults)
@@ -160,7 +160,7 @@ def _refused_leaks(config: Config, data: DataConfig, opened: OpenedSource) -> It
     given = [name for name in SPLIT_NAMES if name in opened.splits or getattr(data, name)]
     try:
         filled = with_defaults(
-            data, config.kind.targets, given, has_groups, config.training.needs_validation
+            data, config.task_object.targets, given, has_groups, config.training.needs_validation
         )
         refuse_leaks(filled, opened.table, opened.layout, has_groups)
     except InputError as error:

@@ -188,7 +188,7 @@ def _leaks_by_group(held: HeldOutRows, group_ids: Array) -> bool:
     samples, splits, _, _ = held.models[0]
     if len(group_ids) != len(splits):
         return False
-    samples = replace(samples, all_learnt=np.isin(group_ids, group_ids[splits == TRAINED]))
+    samples = replace(samples, all_leaked=np.isin(group_ids, group_ids[splits == TRAINED]))
     metrics = held.run.task.metrics(held.run.model.spec)
     return bool(np.any(metrics.leaked(samples.select(held.rows[held.folds == 0]))))
 

@@ -55,7 +55,7 @@ class Recogniser:
         for split in (VALIDATED, TRAINED):
             split_of_copy[relations.related(relations.in_history(split))[:count]] = split
         is_leaked = split_of_copy == TRAINED
-        samples = replace(samples, all_learnt=is_leaked, all_group_ids=relations.group_ids[:count])
+        samples = replace(samples, all_leaked=is_leaked, all_group_ids=relations.group_ids[:count])
         samples = self._with_own_targets(run, place, samples, fingerprints)
 
         splits, spec = _own_splits(fingerprints, history), run.model.spec

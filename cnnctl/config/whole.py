@@ -29,7 +29,8 @@ class Config(StrictModel):
     """The length of training, its optimizer and its loss. All of it has defaults."""
 
     @property
-    def kind(self) -> Task:
+    def task_object(self) -> Task:
+        """The `Task` that `task` names."""
         return task_named(self.task)
 
     def resolved(self, folder: Path) -> Self:

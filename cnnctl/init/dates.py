@@ -20,7 +20,7 @@ def choose_dates(
         is_compact = "date" in letter_words(name) and are_compact_dates(cells)
         if not (is_compact or are_dates(Counter(cells))):
             continue
-        if "nothing" in draft.kind.targets.annotations:
+        if "nothing" in draft.task_object.targets.annotations:
             reasons[position] = f"column {name!r}: every new date would be unusual"
         elif position in found.leaking_times(has_groups=bool(found.groups)):
             reasons[position] = f"column {name!r}: it would give the target away in this split"

@@ -28,7 +28,8 @@ class Draft:
     reporter: Reporter = field(default_factory=Reporter)
 
     @property
-    def kind(self) -> Task:
+    def task_object(self) -> Task:
+        """The `Task` that `task` names."""
         return task_named(self.task)
 
     def explain(self, subject: str, choice: str) -> None:

@@ -216,7 +216,7 @@ def _account(draft: Draft, found: Discovery, destination: Path | None) -> dict[s
     if destination:
         if draft.task == "regression" and isinstance(draft.sources["train"].get("target"), list):
             raise InputError("holds one number for each picture, not several", place="--manifest")
-        manifest = _labelled(found.manifest, draft.kind.targets.default_label)
+        manifest = _labelled(found.manifest, draft.task_object.targets.default_label)
         if draft.task == "multilabel":
             manifest = with_label_lists(manifest)
         write_manifest(destination, manifest)

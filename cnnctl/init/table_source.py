@@ -87,7 +87,7 @@ def describe_table(
     usable = [position for position in inputs if position not in unfit]
     if not targets and (labels := label_columns(table, columns, usable)):
         source["ignore"] = [*source.get("ignore", []), *_keys(table, labels)]
-        hint = draft.kind.targets.use_of_labels
+        hint = draft.task_object.targets.use_of_labels
         draft.explain("labels", f"{listing(_keys(table, labels))}: not among the inputs{hint}")
 
 

@@ -63,7 +63,7 @@ def describe_targets(
         values, is_named_class=is_named_class, unit=unit, is_manifest=is_manifest
     )
     settle_task(draft, task, choice)
-    reading = draft.kind.targets.cells
+    reading = draft.task_object.targets.cells
     assert reading is not None
     if reading.may_be_empty and len(positions) == 1:
         missing &= cells[:, 0] != ""

@@ -75,14 +75,18 @@ class DraftTrials(Trials):
         source = self._data_config().train
         if source.file is None and kind_of(Path(source.inputs)) == "table":
             return None
-        return open_source(source, self._draft.kind.targets, Reporter()).splits["train"].inputs
+        return (
+            open_source(source, self._draft.task_object.targets, Reporter()).splits["train"].inputs
+        )
 
     def source_sizes(self) -> list[int]:
         config = self._data_config()
         return [
             len(samples)
             for source in filter(None, (config.train, config.test))
-            for samples in open_source(source, self._draft.kind.targets, Reporter()).splits.values()
+            for samples in open_source(
+                source, self._draft.task_object.targets, Reporter()
+            ).splits.values()
         ]
 
     def load(
@@ -93,7 +97,7 @@ class DraftTrials(Trials):
         try:
             return load_dataset(
                 config,
-                self._draft.kind.targets,
+                self._draft.task_object.targets,
                 shape,
                 pixel_standard=backbone.pixel_standard if backbone else None,
                 reporter=Reporter(self.reporter),
@@ -156,7 +160,7 @@ class DraftTrials(Trials):
     def _train(self, plan: Plan) -> Evaluator:
         head, weights = self._runner.start(plan)
         model = head.whole_model(self._runner.train(head.plan, weights))
-        return self._draft.kind.make_evaluator(model, self._runner.backend)
+        return self._draft.task_object.make_evaluator(model, self._runner.backend)
 
     def _data_config(self, more: Fields | None = None) -> DataConfig:
         return DataConfig.model_validate(self._draft.data_section() | (more or {}))

@@ -132,7 +132,7 @@ class Metrics(Generic[Results]):
 
     def leaked(self, split: Split) -> Array | None:
         """Flag the samples that the clean scores leave out, or return None if that is unknown."""
-        return split.learnt
+        return split.leaked
 
     def predictions(self, results: Results) -> list[Array]:
         """Return the cells that `Postprocessing.cells` would give for these samples."""

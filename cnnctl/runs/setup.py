@@ -46,13 +46,13 @@ def prepare(
     if config.data is None:
         raise InputError('is missing; add {"train": PATH} to say what to train on', place="data")
     # This refuses a wrong loss before the data is loaded.
-    config.kind.make_objective(config.training.loss)
+    config.task_object.make_objective(config.training.loss)
     shape = tuple(config.network.input) if config.network.input else None
     if backbone := backbone_of(config):
         shape = backbone.sized(config.network)
     dataset = load_dataset(
         config.data,
-        config.kind.targets,
+        config.task_object.targets,
         shape,
         needs_validation=config.training.needs_validation,
         fold=fold,
@@ -78,7 +78,7 @@ def backbone_of(config: Config) -> Backbone | None:
 
 def set_up(config: Config, dataset: Dataset) -> Setup:
     """Build the plan for a config whose data is loaded, and check it."""
-    task, data = config.kind, dataset.config
+    task, data = config.task_object, dataset.config
     spec = build_spec(config, dataset.preprocessing)
     spec = replace(
         spec,
@@ -105,7 +105,7 @@ def set_up(config: Config, dataset: Dataset) -> Setup:
 
 def build_spec(config: Config, preprocessing: Preprocessing) -> ModelSpec:
     """Build the network for the samples and targets that `preprocessing` describes."""
-    task, training, shape = config.kind, config.training, preprocessing.input_shape
+    task, training, shape = config.task_object, config.training, preprocessing.input_shape
     postprocessing = task.postprocessing(
         preprocessing, training.fixed_threshold, training.miss_cost
     )

@@ -29,7 +29,7 @@ def outline(config: Config, reporter: Reporter) -> ModelSpec:
 
 def spec_without_data(config: Config) -> ModelSpec:
     """Return a spec for the inputs of `random_split`."""
-    layers, task = config.network, config.kind
+    layers, task = config.network, config.task_object
     if backbone := backbone_of(config):
         layers = layers.model_copy(update={"input": list(backbone.sized(layers))})
         config = config.model_copy(update={"network": layers})

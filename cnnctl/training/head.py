@@ -101,7 +101,7 @@ def _as_split(features: Array, split: Split) -> Split:
         MemoryStore(features),
         rows,
         split.targets,
-        all_learnt=split.learnt,
+        all_leaked=split.leaked,
         all_group_ids=split.group_ids,
         origin=Origin(split, rows),
     )

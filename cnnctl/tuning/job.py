@@ -59,7 +59,7 @@ class TuningJob:
     def run(self, minutes: float, deadline: float) -> None:
         """Spend the budget of these minutes, but stop at the `time.monotonic` of the deadline."""
         config = self._source.config
-        if isinstance(config.kind.solver(config.training), GradientSolver):
+        if isinstance(config.task_object.solver(config.training), GradientSolver):
             setup = self._load()
             with _quiet_optuna(), _stopping_at(deadline, self._runner.interrupts):
                 self._continue_search(setup, minutes * MULTIPLICATIONS_PER_MINUTE)

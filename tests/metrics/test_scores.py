@@ -18,7 +18,7 @@ from cnnctl.training.schedules import Length, Rates
 def scores_of(task, outputs, targets):
     network = {"input": [1], "layers": [{"type": "dense", "units": len(outputs[0])}]}
     config = read_config({"task": task, "network": network}).config
-    metrics = config.kind.metrics(spec_without_data(config))
+    metrics = config.task_object.metrics(spec_without_data(config))
     state = metrics.new_state()
     for output, target in zip(outputs, targets, strict=True):
         state.add_loss(1, 0.0)

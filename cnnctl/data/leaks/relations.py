@@ -145,7 +145,7 @@ class SampleRelations:
             reporter.notice(f"leaks cannot be counted, so the scores may flatter the model: {gap}")
         else:
             leaked = self.related(np.concatenate([trained, self.in_history(TRAINED)]))[start:]
-        return replace(split, all_learnt=leaked, all_group_ids=self.group_ids[start:])
+        return replace(split, all_leaked=leaked, all_group_ids=self.group_ids[start:])
 
     def report_groups(self, reporter: Reporter) -> None:
         """Tell the user of the groups that were found, and of any that are too large to be one."""

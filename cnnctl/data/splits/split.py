@@ -45,7 +45,7 @@ class Split:
     all_targets: Targets
     all_names: Sequence[object] = ()
     """Each sample's file, its line of a table or its index in an array."""
-    all_learnt: Array | None = None
+    all_leaked: Array | None = None
     """Whether the model learns from the sample, from a copy or from its group; None if unknown."""
     all_group_ids: Array | None = None
     """An id for each sample, which it shares with its copies and the members of its group."""
@@ -81,9 +81,9 @@ class Split:
         return self.all_targets.select(self.rows)
 
     @property
-    def learnt(self) -> Array | None:
-        """The entry of `all_learnt` for each position."""
-        return None if self.all_learnt is None else self.all_learnt[self.rows]
+    def leaked(self) -> Array | None:
+        """The entry of `all_leaked` for each position."""
+        return None if self.all_leaked is None else self.all_leaked[self.rows]
 
     @property
     def group_ids(self) -> Array:

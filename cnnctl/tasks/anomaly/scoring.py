@@ -138,7 +138,7 @@ class AnomalyMetrics(Metrics[AnomalyResults]):
 
     def leaked(self, split: Split) -> Array | None:
         """A faulty sample is no leak, however like a good one it is: its fault is what differs."""
-        return None if split.learnt is None else split.learnt & (split.targets.values == 0)
+        return None if split.leaked is None else split.leaked & (split.targets.values == 0)
 
     def predictions(self, results: AnomalyResults) -> list[Array]:
         return self.postprocessing.cells({OUTPUT: results.maps.reshape(len(results.maps), -1)})

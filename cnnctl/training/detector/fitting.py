@@ -122,8 +122,8 @@ def _range_margin(split: Split) -> float:
 def _clean_validation(plan: Plan) -> Split | None:
     """Return the validation split without copies of training samples, if enough of it is left."""
     split = plan.validation
-    if split is not None and split.learnt is not None:
-        split = split.select(~split.learnt)
+    if split is not None and split.leaked is not None:
+        split = split.select(~split.leaked)
     return split if split is not None and len(split) >= MIN_TO_VALIDATE else None
 
 

@@ -156,7 +156,7 @@ def found(path, **options):
     result = find_data(draft := Draft(), DataRequest(Path(path), **options))
     source = DataConfig.model_validate(draft.data_section()).train
     samples = {}
-    for split, part in open_source(source, draft.kind.targets, Reporter()).splits.items():
+    for split, part in open_source(source, draft.task_object.targets, Reporter()).splits.items():
         if draft.task == "segmentation":
             masks = list(part.targets.values[:, 0])
             masks = read_masks(masks, survey_masks(masks, None, Reporter()))

@@ -126,7 +126,7 @@ def test_names_alone_make_no_group():
 def test_a_class_is_no_group():
     files = write("set/{label}/kind{group}_{number}.png", range(2), range(20))
     dataset = load()
-    assert (len(found_sets(dataset)), dataset.test.learnt.sum()) == (len(files), 0)
+    assert (len(found_sets(dataset)), dataset.test.leaked.sum()) == (len(files), 0)
 
 
 @pytest.mark.parametrize("patients", [4, 6])
@@ -142,13 +142,13 @@ def test_two_cameras_that_see_every_class_are_no_groups():
     for label, numbers in [("a", range(40)), ("b", range(40, 80))]:
         files |= write(f"set/{label}/cam{{group}}_{{serial}}.png", range(2), numbers)
     dataset = load()
-    assert (len(found_sets(dataset)), dataset.test.learnt.sum()) == (len(files), 0)
+    assert (len(found_sets(dataset)), dataset.test.leaked.sum()) == (len(files), 0)
 
 
 def test_patients_that_are_too_few_to_hold_out_are_leaked():
     files = write("set/{label}/p{group}_{serial}.png", range(3), range(40))
     test = load().test
-    assert test.learnt.tolist() == [
+    assert test.leaked.tolist() == [
         files[str(Path(name).resolve().relative_to(Path.cwd()))] != 1
         for name in test.names(slice(None))
     ]
@@ -185,21 +185,21 @@ def test_a_trained_group_is_leaked_in_a_given_test_part(source):
     write("set/train/{label}/p{group}_{number}.png", range(20))
     write("set/test/{label}/p{group}_{number}.png", range(14, 30), range(5, 8))
     test = load({"inputs": "set", **source}).test
-    leaked = {Path(name).name.partition("_")[0] for name in test.names(test.learnt)}
-    assert (leaked, test.learnt.sum()) == ({f"p{group}" for group in range(14, 20)}, 18)
+    leaked = {Path(name).name.partition("_")[0] for name in test.names(test.leaked)}
+    assert (leaked, test.leaked.sum()) == ({f"p{group}" for group in range(14, 20)}, 18)
 
 
 def test_a_single_trained_group_is_leaked_in_a_given_test_part():
     write("set/train/{label}/p{group}_{number}.png", range(20))
     write("set/test/{label}/p{group}_{number}.png", range(19, 30), range(5, 8))
     test = load().test
-    assert [Path(name).stem for name in test.names(test.learnt)] == ["p19_5", "p19_6", "p19_7"]
+    assert [Path(name).stem for name in test.names(test.leaked)] == ["p19_5", "p19_6", "p19_7"]
 
 
 def test_numbers_that_start_again_in_the_test_part_are_no_leak():
     write("set/train/{label}/p{group}_{number}.png", range(20))
     write("set/test/{label}/p{group}_{number}.png", range(20), draw=lambda g, n: patch(g + 100, n))
-    assert not load().test.learnt.any()
+    assert not load().test.leaked.any()
 
 
 @pytest.mark.parametrize("source", [{}, {"group_pattern": "p[0-9]+"}])
@@ -237,7 +237,7 @@ def test_the_column_of_groups_holds_for_other_tables_too():
     assert (
         load_dataset(
             DataConfig.model_validate(data), task_named("classification").targets
-        ).test.learnt.sum()
+        ).test.leaked.sum()
         == 15
     )
 
@@ -259,5 +259,5 @@ def test_parts_that_are_alike_are_neither_leaked_nor_copies():
     save("set/test/b/cracked.png", part(2, crack=True))
     dataset = load()
     assert len(set(dataset.train.group_ids) | set(dataset.test.group_ids)) == 1
-    assert dataset.test.learnt.tolist() == [False, True, True]
+    assert dataset.test.leaked.tolist() == [False, True, True]
     assert np.isin(dataset.copies["test"], dataset.copies["train"]).tolist() == [False, True, False]
