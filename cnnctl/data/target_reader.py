@@ -17,7 +17,7 @@ from cnnctl.data.tables.source import TargetCells
 from cnnctl.data.targets import RawTargets, TargetCoding, Targets
 
 if TYPE_CHECKING:  # Prediction starts without importing discovery.
-    from cnnctl.data.discover.manifest import Samples
+    from cnnctl.data.discover.manifest import Manifest, Samples
 
 SplitMethod = Literal["stratified", "random", "ordered", "group"]
 SavedSource = tuple[Path, Path | None, dict[str, Any]]
@@ -42,8 +42,6 @@ class TargetReader:
     """How a table's reader is to read the target columns; with None it skips them."""
     source_key: ClassVar[str] = "targets"
     """The key of a source that names a separate file or folder of targets."""
-    default_label: ClassVar[str | None] = None
-    """What a written manifest says of a picture that has no label."""
     use_of_labels: ClassVar[str] = ""
     """What `init` adds when it finds a column of labels that the user has not named."""
 
@@ -65,6 +63,10 @@ class TargetReader:
     ) -> Collection:
         """Return the pictures of one split of a manifest, with their targets and groups."""
         return Collection(samples.images, samples.labels(), samples.groups())
+
+    def for_writing(self, manifest: "Manifest", source: Mapping[str, Any]) -> "Manifest":
+        """Return the manifest of a `source` in the form that reads back as this task's."""
+        return manifest
 
     def without_targets(self, found: Collection, advice: str, reporter: Reporter) -> Collection:
         """Refuse samples that have no targets, or else return them as this task takes them."""

@@ -18,8 +18,7 @@ from cnnctl.data.collection import Annotation
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.discover.label_files import read_label_file
 from cnnctl.data.discover.listing import Query
-from cnnctl.data.discover.manifest import Manifest
-from cnnctl.data.discover.manifest_file import manifest_columns, with_label_lists, write_manifest
+from cnnctl.data.discover.manifest_file import manifest_columns, write_manifest
 from cnnctl.data.discover.refusal import NoLayoutError
 from cnnctl.data.discover.search import Discovery, discover, discover_table, speaks_for_folder
 from cnnctl.data.images.folders import all_files
@@ -214,17 +213,7 @@ def _account(draft: Draft, found: Discovery, destination: Path | None) -> dict[s
     draft.explain("layout", found.layout)
     draft.explain("files", "\n".join(lines))
     if destination:
-        if draft.task == "regression" and isinstance(draft.sources["train"].get("target"), list):
-            raise InputError("holds one number for each picture, not several", place="--manifest")
-        manifest = _labelled(found.manifest, draft.task_object.targets.default_label)
-        if draft.task == "multilabel":
-            manifest = with_label_lists(manifest)
+        manifest = draft.task_object.targets.for_writing(found.manifest, draft.sources["train"])
         write_manifest(destination, manifest)
         draft.explain("manifest", str(destination))
     return {"layout": found.layout, "files": counts}
-
-
-def _labelled(manifest: Manifest, default: str | None) -> Manifest:
-    return replace(
-        manifest, rows=[row._replace(label=row.label or default) for row in manifest.rows]
-    )

@@ -69,7 +69,7 @@ def task_for_values(
 
     Whole numbers are likelier to be classes than amounts if they `are_codes`, as in an array of
     integers, and more so if their column `is_named_class`. Numbers with a `unit` are amounts.
-    If the source `is_manifest`, commas and spaces are no sign of a list.
+    If the source `is_manifest`, commas mark a list only if one of its labels also stands alone.
     """
     if targets is None:
         return Choice("autoencoder", "the data has no targets")
@@ -103,15 +103,16 @@ def _task_for_text(targets: Array, is_manifest: bool) -> Choice:
     if most := max(cell.count(LABEL_END) for cell in cells):  # The file says where labels end.
         task: TaskName = "multilabel" if most > 1 else "classification"
         return Choice(task, f"a sample has up to {counted(most, 'label')}")
-    if is_manifest and not any(mark in cell for cell in cells for mark in ";|"):
-        return Choice("classification", "each cell of the manifest is one label")
     lists = [{word.strip() for word in LABEL_SEPARATORS.split(cell)} for cell in cells]
     # `red,round` is a list if both also come in other cells; `Yes, often` is just a name.
     uses = Counter(label for labels in lists for label in labels)
     is_marked = max(uses.values()) > 1 and any(mark in cell for cell in cells for mark in ";|")
-    if is_marked or any(
-        len(labels) > 1 and min(map(uses.__getitem__, labels)) > 1 for labels in lists
-    ):
+    shared = [
+        labels for labels in lists if len(labels) > 1 and all(uses[each] > 1 for each in labels)
+    ]
+    if is_manifest:  # Its classes may be named `crack, small` and `crack, large`.
+        shared = [labels for labels in shared if labels & cells]
+    if is_marked or shared:
         return Choice("multilabel", "the targets are lists of labels")
     words = [set(cell.split()) for cell in cells]
     if len(cells) > 2 * len(set().union(*words)):

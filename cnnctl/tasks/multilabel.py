@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,6 +32,9 @@ from cnnctl.tasks.labels import (
 )
 from cnnctl.training.detector.fitting import fit_detector
 
+if TYPE_CHECKING:
+    from cnnctl.data.discover.manifest import Manifest
+
 DEFAULT_THRESHOLD = 0.5
 
 
@@ -58,6 +62,11 @@ class LabelSetReader(TargetReader):
 
     task = "multilabel"
     cells = TargetCells(may_be_empty=True)
+
+    def for_writing(self, manifest: "Manifest", source: Mapping[str, Any]) -> "Manifest":
+        from cnnctl.data.discover.manifest_file import with_label_lists
+
+        return with_label_lists(manifest)
 
     def coding(
         self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter

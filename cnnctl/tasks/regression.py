@@ -4,10 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter, Status
 from cnnctl.core.text import counted, listing
 from cnnctl.data.config import DataConfig
@@ -22,6 +24,9 @@ from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.tasks.values import VALUE_LOSSES, ValueMetrics, ValuePostprocessing, check_reach
 from cnnctl.training.detector.fitting import fit_detector
 from cnnctl.training.plan import Plan
+
+if TYPE_CHECKING:
+    from cnnctl.data.discover.manifest import Manifest
 
 QUARTILES = (0.25, 0.5, 0.75)
 COMMON_VALUE_SHARE = 0.1
@@ -62,6 +67,11 @@ class NumberReader(TargetReader):
 
     task = "regression"
     cells = TargetCells(as_numbers=True)
+
+    def for_writing(self, manifest: "Manifest", source: Mapping[str, Any]) -> "Manifest":
+        if isinstance(source.get("target"), list):
+            raise InputError("holds one number for each picture, not several", place="--manifest")
+        return manifest
 
     def coding(
         self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter

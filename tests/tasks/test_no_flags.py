@@ -14,7 +14,7 @@ from cnnctl.tasks.base import Task
 PACKAGE = Path(cnnctl.__file__).parent
 NAMES = set(get_args(TaskName))
 OWN_MODULES = tuple(f"cnnctl.tasks.{name}." for name in NAMES)
-OPTIONAL_SETTINGS = {"cells", "default_label"}
+OPTIONAL_SETTINGS = {"cells"}
 """A target reader may lack these. They are handed on, since a test of them would be a flag."""
 
 

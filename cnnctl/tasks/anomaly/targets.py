@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import Questions, RawTargets, TargetCoding, Targets
 from cnnctl.tasks.good_labels import FAULTY, GOOD, hinted_kind, says_good
 from cnnctl.tasks.labels import gather_labels
+
+if TYPE_CHECKING:
+    from cnnctl.data.discover.manifest import Manifest
 
 NO_FAULT = {"0", "false", "no", "negative"}
 FAULT_FLAGS = {"true", "yes", "positive"}
@@ -44,12 +48,15 @@ class FaultReader(TargetReader):
 
     task = "anomaly"
     annotations = ("labels", "nothing")
-    default_label = GOOD
     use_of_labels = "; as --target it keeps faulty rows out of training"
 
     def without_targets(self, found: Collection, advice: str, reporter: Reporter) -> Collection:
         reporter.status(f"{found.inputs}: has no labels, so every sample counts as {GOOD}")
         return replace(found, targets=RawTargets(np.full((len(found), 1), GOOD), str(found.inputs)))
+
+    def for_writing(self, manifest: "Manifest", source: Mapping[str, Any]) -> "Manifest":
+        rows = [row._replace(label=row.label or GOOD) for row in manifest.rows]
+        return replace(manifest, rows=rows)
 
     def coding(
         self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter

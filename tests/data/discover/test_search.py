@@ -3,6 +3,7 @@
 import csv
 import json
 import zipfile
+from itertools import combinations, cycle
 from pathlib import Path
 
 import polars as pl
@@ -301,3 +302,13 @@ def test_a_folder_that_an_annotation_file_ignores_is_no_class(save):
     Path("set/result.json").write_text(json.dumps(coco))
     task, _, files = chosen()
     assert (task, files["not named in the annotations"]) == ("segmentation", 4)
+
+
+@pytest.mark.parametrize("separator", [",", " "])
+def test_lists_in_a_plain_table_of_images_and_labels_are_multilabel(save, separator):
+    save("{}.jpg 1{}.jpg 2{}.jpg 3{}.jpg")
+    files = sorted(path.name for path in Path("set").iterdir())
+    lists = [own for count in (1, 2, 3) for own in combinations("abcd", count)]
+    rows = [f'{name},"{separator.join(own)}"' for name, own in zip(files, cycle(lists))]
+    Path("set/labels.csv").write_text("\n".join(["image,label", *rows]))
+    assert chosen("set/labels.csv")[0] == "multilabel"
