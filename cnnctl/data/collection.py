@@ -1,4 +1,7 @@
-"""One split of a source, whatever its format, and the names by which splits are known."""
+"""The `Collection`, which holds one split's undecoded data, and the recognition of split names.
+
+A source is the config's entry for a data file or folder, such as `data.train`.
+"""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +18,7 @@ from cnnctl.data.targets import RawTargets
 
 SplitName = Literal["train", "validation", "test"]
 Annotation = Literal["labels", "masks", "nothing"]
-"""What a source may know about each of its pictures."""
+"""The kind of ground truth that comes with a set of pictures."""
 
 SPLIT_NAMES: tuple[SplitName, ...] = ("train", "validation", "test")
 SPLIT_WORDS: dict[str, SplitName] = {
@@ -35,7 +38,7 @@ class TableRows:
     lines: Array
     """The line of the table's file on which each row stands."""
     identities: Array
-    """A hash of each row's input cells. Splitting uses it, as it comes before encoding."""
+    """A hash of each row's input cells, by which the split keeps duplicate rows together."""
     content_hashes: Array
     """A hash of all of a row's cells but its targets, whatever use the config makes of them."""
     numbers: Array
@@ -89,7 +92,7 @@ def letter_words(name: str) -> list[str]:
 
 
 def split_of(name: str) -> SplitName | None:
-    """Return the split that a name such as `x_train`, `t10k-images` or `val2017` speaks of."""
+    """Return the split that a name such as `x_train`, `t10k-images` or `val2017` mentions."""
     return next((SPLIT_WORDS[word] for word in letter_words(name) if word in SPLIT_WORDS), None)
 
 

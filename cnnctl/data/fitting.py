@@ -1,4 +1,10 @@
-"""Reading the training source, and learning the preprocessing from it."""
+"""Decoding the training data, and learning the preprocessing from it.
+
+A `Collection` is the data before decoding, and a `SampleSet` the data after it. The input spec says
+how raw inputs become the network's input, and the coding what its outputs mean. Fingerprints are
+the hashes and thumbnails by which copies are found. `white` is the pixel value of full brightness,
+such as 255.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -85,7 +91,7 @@ class TrainingSource:
         )
 
     def fingerprints_of_format_2(self) -> Fingerprints:
-        """Return the fingerprints by which format 2 split, always as an object of their own."""
+        """Return, as a new object, the fingerprints that runs of the older format 2 used."""
         if not isinstance(self._collection.inputs, ImageFiles):
             return replace(self.fingerprints)
         return as_in_format_2(self.fingerprints, self._loaded.store)
@@ -135,7 +141,7 @@ def _image_samples(
     reporter: Reporter,
     resumed: ResumedRun | None = None,
 ) -> tuple[InputSpec, SampleSet]:
-    """Return the input spec for images, and the decoded images, which alone show their depth."""
+    """Return the input spec and the decoded images, decoding again if `white` was misjudged."""
     from cnnctl.data.images.image_sets import LARGEST_DEFAULT_SIDE, survey_images
     from cnnctl.data.images.reader import picture_rule
 
@@ -176,6 +182,7 @@ def _image_samples(
 
 
 def _applies_profiles(resumed: ResumedRun | None) -> bool:
+    """Return whether to apply images' ICC colour profiles. A resumed run keeps its setting."""
     return resumed is None or resumed.preprocessing.colour_profiles
 
 

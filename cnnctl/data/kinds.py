@@ -28,7 +28,7 @@ def kind_of(path: Path) -> Kind:
     require_present(path)
     if path.is_dir():
         folders, files = entries(path)
-        # An archive's folder has a picture of the series beside them.
+        # A folder of time series may also hold one picture that plots them.
         series = sum(is_series_file(Path(name)) for name in files)
         images = sum(map(is_image_name, files))
         if series > max(len(folders), images - 1):

@@ -1,4 +1,12 @@
-"""Loading: from the config's `data` section to the splits that training uses."""
+"""Loading: from the config's `data` section to the splits that training uses.
+
+A source is one entry of that section, such as `data.train`. Opening it gives a `Collection` for
+each split: its inputs and targets, not yet decoded. The decoded samples are kept in a store, and a
+`Split` is a set of rows of a store. Two more terms are used here:
+
+The coding says what the network's outputs mean, such as the class names. The relations say which
+samples are copies of each other or share a group, and so must stay in the same split.
+"""
 
 import hashlib
 from collections.abc import Callable
@@ -28,7 +36,7 @@ from cnnctl.data.tables.source import TableLayout
 from cnnctl.data.target_reader import TargetReader
 
 Screening = Callable[[dict[SplitName, Collection], TableLayout | None], dict[SplitName, Collection]]
-"""A function that takes samples out of the collections before they are read."""
+"""A function that removes samples before they are decoded. It also gets a table's column roles."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class Dataset:
     test: Split | None
     preprocessing: Preprocessing
     held_out: HeldOut | None
+    """Where the test split came from, so that `evaluate` can find it again."""
     fingerprint: str
     """A hash of every split's samples and targets, in order."""
     config: DataConfig
@@ -49,18 +58,18 @@ class Dataset:
     audit: list[str]
     """The overview that is shown before training."""
     history: TrainingHistory
-    """The history that a model will have once it is trained on this."""
+    """The record of which samples a model will have seen once it is trained on this data."""
     times: Array | None
     """The time of each row of the training source, if a column gives them."""
     earlier_splits: Array
     """The split that each of those rows had in the runs that made the starting weights."""
     copies: dict[SplitName, Array]
-    """The copy id of each row of each split's store. Copies share an id, in whichever split.
+    """An id for each row of each split's store, which copies of a sample share across splits.
 
-    It is empty unless asked for, since it takes a close look at every pair.
+    The arrays are empty without `lists_copies`, since finding all copies is slow.
     """
     shortcuts: list[Shortcut]
-    """What predicts the target by itself, such as the files' format."""
+    """Incidental properties that alone predict the target, such as the files' format."""
 
 
 @dataclass(frozen=True)
@@ -87,12 +96,12 @@ def load_dataset(
     resumed: ResumedRun | None = None,
     lists_copies: bool = False,
 ) -> Dataset:
-    """Read, check, split and measure the data.
+    """Read, check and split the data, and fit its preprocessing to the training split.
 
-    With `config.folds` the test split is fold number `fold`. A `pixel_standard` replaces
-    `config.normalize`, and has 8-bit arrays resized to `input_shape` as image files are. `earlier`
-    is the history of the weights that training starts from. A `resumed` run gets its samples and
-    splits as it first had them.
+    With `config.folds` the test split is fold number `fold`. A `pixel_standard` is the
+    normalisation that a pretrained network expects. It replaces `config.normalize`, and has 8-bit
+    arrays resized to `input_shape` as image files are. `earlier` records the samples that the
+    starting weights have seen. A `resumed` run gets the same samples and splits as when it began.
     """
     reporter, earlier = reporter or Reporter(), (earlier or TrainingHistory()).without_repeats()
     said_before = len(reporter.lines)
@@ -219,7 +228,8 @@ def _relations_to_split_by(
 ) -> SampleRelations:
     """Return the copies and groups in the training source.
 
-    A resumed run that was stored in format 1 or 2 gets the coarser relations that it was split by.
+    A resumed run from an older file format (1 or 2) gets the coarser search for copies that it was
+    first split by.
     """
     near = "near_copies" not in config.allow_leaks
     if resumed and resumed.is_split_by_position:
@@ -228,6 +238,7 @@ def _relations_to_split_by(
 
 
 def _in_one_dtype(splits: dict[SplitName, Split]) -> dict[SplitName, Split]:
+    """Cast all splits to the narrowest dtype that holds the values of each."""
     dtype = np.result_type(*(split.dtype for split in splits.values()))
     stores = {store: store.astype(dtype) for store in {split.store for split in splits.values()}}
     return {name: replace(split, store=stores[split.store]) for name, split in splits.items()}
@@ -252,6 +263,7 @@ def _held_out(
 
 
 def _fingerprint(splits: list[tuple[SplitName, LoadedSplit]], target_names: list[str]) -> str:
+    """Hash the target names and each split's samples and targets, in order."""
     digest = hashlib.sha256(ascii(target_names).encode())
     for name, each in splits:
         digest.update(name.encode() + each.samples.identities[each.split.rows].tobytes())

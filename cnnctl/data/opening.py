@@ -1,4 +1,9 @@
-"""Opening a source: its splits, with their inputs, targets and groups."""
+"""Opening a source, which is the config's entry for a data file or folder, such as `data.train`.
+
+The result is a `Collection` for each split: its inputs, targets and groups, not yet decoded. A
+table's layout records which column has which role. A manifest lists pictures with their labels,
+masks and splits.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -51,7 +56,7 @@ class OpenedSource:
     table: Table | None = None
 
     def split_for(self, wanted: SplitName) -> SplitName:
-        """Return the split to use where the source is given as `wanted`."""
+        """Return the split to use when this source serves as `wanted`: that, or test, or train."""
         return next(split for split in (wanted, "test", "train") if split in self.splits)
 
 
@@ -97,7 +102,7 @@ def _open_pictures(
     like: TableLayout | None,
     skip_unreadable: bool,
 ) -> OpenedSource:
-    """Open a folder of pictures by its layout, or a manifest."""
+    """Open a folder of pictures, in whichever arrangement it has, or a manifest file."""
     if source.masks:
         require_present(Path(source.masks))
     if like and source.target is None:
@@ -202,7 +207,7 @@ def _by_split_column(
 
 
 def _usual_splits(splits: dict[SplitName, Collection]) -> dict[SplitName, Collection]:
-    """Fill a missing training or test split with the next one that the source has."""
+    """Use test or validation data for a missing training split, and validation data for test."""
     if "train" not in splits:
         return {"train": splits.get("test") or splits["validation"]}
     if "validation" in splits and "test" not in splits:

@@ -59,7 +59,7 @@ class Store:
         return map(self.take, self._row_chunks(rows, item_bytes))
 
     def vouch(self, identities: Array) -> None:
-        """Record the samples' digests, to check a file's content if its timestamp changes."""
+        """Remember each sample's hash, to check a file's content if its timestamp changes."""
 
     def _row_chunks(self, rows: Array | None, item_bytes: int = 8) -> Iterator[Array]:
         rows = np.arange(self.count) if rows is None else rows
@@ -155,7 +155,7 @@ class DiskStore(Store):
 def collect(
     chunks: Iterable[Array], count: int, shape: Shape, dtype: np.dtype[Any], folder: Path
 ) -> Store:
-    """Keep `count` streamed samples, in a nameless file in `folder` if they are too many."""
+    """Gather streamed samples in memory, or in a temporary file in `folder` if they do not fit."""
     if fits_in_memory(count, shape, dtype):
         array, start = np.empty((count, *shape), dtype), 0
         for chunk in chunks:
@@ -166,6 +166,7 @@ def collect(
 
 
 def _spilled(chunks: Iterable[Array], dtype: np.dtype[Any], folder: Path) -> IO[bytes]:
+    """Write chunks to a temporary file in `folder`, and return it open."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (the store closes it)
@@ -181,7 +182,7 @@ def _spilled(chunks: Iterable[Array], dtype: np.dtype[Any], folder: Path) -> IO[
 
 
 def room_for(shape: Shape, dtype: np.dtype[Any], folder: Path) -> Array:
-    """Make an empty array, in a nameless file in `folder` if it is too large to hold."""
+    """Make an empty array, backed by a temporary file in `folder` if it does not fit in memory."""
     if fits_in_memory(1, shape, dtype):
         return np.empty(shape, dtype)
     count = math.prod(shape) * dtype.itemsize // CHUNK_BYTES + 1
@@ -198,7 +199,7 @@ def digests(items: Iterable[Any]) -> Array:
 
 
 def sample_digests(chunks: Iterable[Array]) -> Array:
-    """Return the `digests` of the samples, as `bytes`, which are quicker to make than arrays."""
+    """Return a 64-bit hash of each sample. They are hashed as `bytes`, which are quick to make."""
     pieces = (np.frombuffer(chunk, f"V{chunk[0].nbytes}").tolist() for chunk in filter(len, chunks))
     return np.concatenate([digests([]), *map(digests, pieces)])
 

@@ -1,4 +1,9 @@
-"""The interface through which loading reads and encodes a task's targets."""
+"""The interface through which loading reads and encodes a task's targets.
+
+A source is the config's entry for a data file or folder, and a manifest lists its pictures with
+their labels and masks. A coding (`TargetCoding`) says what the network's outputs mean, such as the
+class names.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
@@ -32,7 +37,7 @@ class Tiling(NamedTuple):
 
 
 class TargetReader:
-    """Opens, codes and describes one task's targets. The defaults suit targets in cells."""
+    """Reads, encodes and describes one task's targets. The defaults suit targets in a table."""
 
     task: ClassVar[str]
     """The name of the task."""
@@ -122,5 +127,5 @@ class TargetReader:
         return ()
 
     def shortcut_splits(self, splits: Mapping[SplitName, Split]) -> list[Split]:
-        """Return the splits in which to look for shortcuts. The test split is left unseen."""
+        """Return the splits to search for inputs that give the target away: all but the test."""
         return [split for name, split in splits.items() if name != "test"]

@@ -1,1 +1,1 @@
-"""Drafting a config from the user's data, and running the trials of a task's recipe."""
+"""The `init` command's work: writing a config for the user's data, helped by trial trainings."""

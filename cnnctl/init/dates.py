@@ -13,7 +13,11 @@ from cnnctl.init.draft import Draft
 def choose_dates(
     draft: Draft, table: Table, columns: list[list[str]], candidates: list[int], found: Suspects
 ) -> tuple[list[int], list[int]]:
-    """Return the columns of dates to use and those to leave out, and explain the reasons."""
+    """Return the date columns to use and those to leave out, and record why in the draft config.
+
+    `columns` holds sampled cells, `candidates` the positions to consider, and `found` the columns
+    that could leak the target, such as times and group ids.
+    """
     usable, reasons = [], {}
     for position in candidates:
         name, cells = table.names[position], columns[position]
@@ -37,6 +41,7 @@ def choose_dates(
 
 
 def _fault(table: Table, position: int) -> str | None:
+    """Return why a column cannot be read as dates, or None if it can."""
     reader = DateReader(table, position)
     try:
         for block in table.blocks():

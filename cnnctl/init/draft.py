@@ -1,4 +1,8 @@
-"""A config in the making: the task and the data that were found, and the reason for each choice."""
+"""The draft: the config that `init` is building, with the reason for each choice.
+
+The draft holds the task and the data. The task's recipe (its procedure for choosing a model) adds
+the network and the training settings, as a `Candidate`.
+"""
 
 import os
 from dataclasses import dataclass, field
@@ -21,6 +25,7 @@ class Draft:
 
     task: TaskName = "classification"
     sources: dict[str, Fields] = field(default_factory=dict)
+    """The config's entry for each split's data, such as `data.train`."""
     data: Fields = field(default_factory=dict)
     """The keys of the `data` section other than its sources."""
     choices: dict[str, str] = field(default_factory=dict)
@@ -33,7 +38,7 @@ class Draft:
         return task_named(self.task)
 
     def explain(self, subject: str, choice: str) -> None:
-        """Record a choice. It replaces an earlier one, except that trials add a line each."""
+        """Record a choice for the user. It replaces any on that subject, but trials accumulate."""
         if subject in self.choices and subject in ("tried", "not tried"):
             choice = f"{self.choices[subject]}\n{choice}"
         self.choices[subject] = naming_archives(choice)
@@ -42,7 +47,7 @@ class Draft:
         return self.sources | self.data
 
     def written(self, candidate: Candidate, folder: Path) -> Fields:
-        """Return the config with a recipe's candidate, as a file in `folder` holds it."""
+        """Return the whole config with a candidate's settings, and paths relative to `folder`."""
         sources = {split: _written(source, folder) for split, source in self.sources.items()}
         return {
             "task": self.task,
@@ -53,6 +58,7 @@ class Draft:
 
 
 def _written(source: Fields, folder: Path) -> Fields | str:
+    """Return a source with relative paths, or just its path if it has no other keys."""
     paths = {key: nearby(in_archive(source[key]), folder) for key in PATH_KEYS if key in source}
     return paths["inputs"] if len(source) == 1 else source | paths
 

@@ -22,7 +22,7 @@ Files = Iterator[tuple[str, bytes]]
 
 @dataclass(frozen=True)
 class Example:
-    """Where an example's data is written, what makes its files, and its target columns."""
+    """An example data set: its file or folder name, a generator of its files, and its targets."""
 
     path: str
     files: Callable[[], Files]

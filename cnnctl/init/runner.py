@@ -1,4 +1,8 @@
-"""The trial runner, by which `init` and `tune` train models inside the training split."""
+"""Running trials: the trainings by which `init` and `tune` compare settings.
+
+Trials use only the training split. A `Plan` holds all that one training needs: the network, the
+data and the settings. Its head is the part of the network after any frozen layers.
+"""
 
 from copy import copy
 from dataclasses import replace
@@ -25,16 +29,16 @@ FOLDS = 5
 
 
 class TrialStoppedError(Exception):
-    """The runner's interrupts have ended a trial. It is no fault of the trial's settings."""
+    """A trial was interrupted from outside, which says nothing about its settings."""
 
 
 class TrialRunner:
-    """Trains trials, and counts their multiplications against whatever budget its caller has."""
+    """Trains trials, and counts their cost in multiplications so that callers can keep a budget."""
 
     def __init__(self, backend: Backend, reporter: Reporter, *, one_thread: bool = False) -> None:
         """Make a runner. `one_thread` keeps results independent of the number of cores.
 
-        Only the steps are then held to one thread. A forward pass gives the same values on any.
+        It limits only training steps, since a forward pass gives the same values on any number.
         """
         self.backend = backend
         self.reporter = reporter
@@ -55,7 +59,7 @@ class TrialRunner:
         return head, head.narrowed(TrainState(weights)).weights
 
     def train(self, plan: Plan, weights: Weights) -> Model:
-        """Fit a plan from these weights, without finishing or storing the model."""
+        """Train from these weights and return the model, which is neither calibrated nor saved."""
         self.spent += training_cost(plan)
         context = Context(self._step_backend, interrupts=self.interrupts)
         fitted = plan.solver.fit(TrainState(weights), plan, context)
@@ -75,7 +79,7 @@ def splitter_of(dataset: Dataset) -> Splitter:
 def make_folds(dataset: Dataset, enough: int) -> list[Fold]:
     """Return as many folds of the training split as it takes to hold out `enough` samples.
 
-    Samples that the starting weights have learnt cannot score a trial, and are not held out.
+    Samples that the starting weights were trained on cannot score a trial, and are not held out.
     """
     folds: list[Fold] = []
     for train, held_out in splitter_of(dataset).cross_validation(dataset.train.rows, FOLDS):

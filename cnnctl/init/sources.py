@@ -1,4 +1,9 @@
-"""Choosing the sources and the task for the paths that a user gives to `init`."""
+"""Working out the task and the data entries of a config from the paths given to `init`.
+
+A source is one such entry, like `data.train`. The results go into the `Draft`, the config being
+built. For pictures, `discover` finds the folder's arrangement (its layout) and returns a manifest:
+rows of picture, label, mask and split.
+"""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -35,7 +40,7 @@ from cnnctl.tasks.choice import task_for_header, task_for_pictures, task_for_val
 
 @dataclass(frozen=True)
 class DataRequest:
-    """What the user has said about the data."""
+    """The options of `init` that concern the data."""
 
     data: Path
     targets: list[str] = field(default_factory=list)
@@ -45,9 +50,9 @@ class DataRequest:
     test_masks: Path | None = None
     void: tuple[str, ...] = ()
     reading: Fields = field(default_factory=dict)
-    """The keys of a table's source, such as `sheet`."""
+    """Options for reading a table, such as `sheet`."""
     manifest: Path | None = None
-    """Where to write what was found."""
+    """Where to write the manifest as a CSV file."""
 
 
 def find_data(draft: Draft, request: DataRequest) -> dict[str, Any]:
@@ -97,7 +102,7 @@ def _on_disk(request: DataRequest, reporter: Reporter) -> DataRequest:
 
 
 def _wanted(request: DataRequest) -> tuple[Annotation, ...]:
-    """Return the kinds of annotation that suit what the user has said."""
+    """Return which of "labels", "masks" and "nothing" the user's options allow the data to have."""
     if request.test_masks and not request.test:
         raise InputError("needs --test, the pictures that they belong to", place="--test-masks")
     wanted: tuple[Annotation, ...] = ("labels",) if request.targets else ("labels", "masks")
@@ -205,7 +210,7 @@ def _test_source(train: Fields, path: Path, masks: Path | None) -> Fields:
 
 
 def _account(draft: Draft, found: Discovery, destination: Path | None) -> dict[str, Any]:
-    """Say which layout was found and what became of every file, and write the manifest if asked."""
+    """Record the layout and the number of files in each role, and write the manifest if asked."""
     counts = {role: len(names) for role, names in found.files.items()}
     inputs, annotations, *others = counts.items()
     lines = [f"{counted(inputs[1], 'input')}, {counted(annotations[1], 'annotation')}"]

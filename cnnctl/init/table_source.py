@@ -1,4 +1,9 @@
-"""Writing a table's source for `init`, which gives each of its columns a use."""
+"""Deciding for `init` what each column of a table is: a target, an input, a split key, or unused.
+
+The decisions go into `source`, the config's entry for the table, and their reasons into the
+`Draft`, the config being built. `Suspects` are the columns that could leak the target: serial
+numbers, group ids, times and a column that names the split.
+"""
 
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
@@ -28,7 +33,10 @@ from cnnctl.tasks.choice import WITH_ROW_PER_LABEL
 def describe_table(
     draft: Draft, source: Fields, typed: list[str], task: TaskName | None, has_test: bool
 ) -> None:
-    """Fill in the target, the split, the dates and the columns to ignore, and explain each."""
+    """Fill in the target, the split, the dates and the columns to ignore, and explain each.
+
+    `typed` holds the values of `--target`.
+    """
     named = [name for name in typed if not name.removeprefix("-").isdecimal()]
     known = ExpectedSchema(named, unique=named)
     table = open_table(SourceConfig(**source), Reporter(), known, hold=True)
@@ -92,7 +100,7 @@ def describe_table(
 
 
 def leave_out_giveaways(draft: Draft, error: ShortcutError) -> None:
-    """Ignore the columns that the error names. Pictures cannot be mended so, and stay refused."""
+    """Ignore the columns that give the target away, or raise the error again if it names none."""
     if not error.columns:
         raise error
     source, names = draft.sources["train"], [each.by for each in error.columns]
@@ -130,6 +138,7 @@ def _describe_split(
 
 
 def _describe_inputs(draft: Draft, source: Fields, table: Table, uses: Uses) -> None:
+    """Record which columns are ignored, and which hold numbers that are really categories."""
     if uses.ignore or uses.mixed:
         ignored = _keys(table, sorted([*uses.ignore, *uses.mixed]))
         source["ignore"] = [*source.get("ignore", []), *ignored]
@@ -148,4 +157,5 @@ def _describe_inputs(draft: Draft, source: Fields, table: Table, uses: Uses) -> 
 
 
 def _keys(table: Table, positions: list[int]) -> list[str | int]:
+    """Return columns as a config refers to them: by name, or by position if there is no header."""
     return [table.names[position] if table.has_header else position for position in positions]

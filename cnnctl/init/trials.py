@@ -1,4 +1,9 @@
-"""What `init` gives a recipe: the draft's data, and trials on its training split."""
+"""Running the trial trainings by which `init` chooses a model.
+
+Each task has a recipe, a procedure that proposes candidates (a network with training settings) and
+compares them through the `Trials` interface. This module implements that interface on the data of
+the `Draft`, the config being built.
+"""
 
 import math
 from dataclasses import replace
@@ -72,6 +77,7 @@ class DraftTrials(Trials):
         self._draft.explain(subject, text)
 
     def inputs(self) -> ArrayFile | ImageFiles | TableRows | None:
+        """Return the training inputs before decoding, or None for a table that names no images."""
         source = self._data_config().train
         if source.file is None and kind_of(Path(source.inputs)) == "table":
             return None
@@ -80,6 +86,7 @@ class DraftTrials(Trials):
         )
 
     def source_sizes(self) -> list[int]:
+        """Return the number of samples in each split of the training and the test data."""
         config = self._data_config()
         return [
             len(samples)
@@ -92,7 +99,11 @@ class DraftTrials(Trials):
     def load(
         self, shape: Shape | None, backbone: Backbone | None = None, data: Fields | None = None
     ) -> Dataset:
-        """Load the data, leaving out giveaway columns and a few unreadable images if need be."""
+        """Load the data, changing the draft and trying again after errors that it can mend.
+
+        It leaves out columns that give the target away, unannotated pictures, and a few unreadable
+        images.
+        """
         config = self._data_config(data)
         try:
             return load_dataset(
@@ -117,6 +128,7 @@ class DraftTrials(Trials):
         return self.load(shape, backbone, data)
 
     def plan(self, candidate: Candidate) -> Plan:
+        """Return all that is needed to train a candidate: its network, data and settings."""
         config = read_config(self._draft.written(candidate, Path())).config
         assert config.data is not None
         data = candidate.dataset.config.model_copy(update={"augment": config.data.augment})
@@ -141,6 +153,7 @@ class DraftTrials(Trials):
         return plan.metrics(plan.spec).compute(reduce(MetricState.merge, states))
 
     def leave_one_out(self, candidate: Candidate) -> Scores:
+        """Return the leave-one-out scores of ridge regression on the candidate's features."""
         # Leaving one sample out of a time series would let the model learn from its future.
         if candidate.dataset.config.split == "ordered" and candidate.can_cross_validate:
             return self.cross_validate(candidate)
@@ -151,6 +164,7 @@ class DraftTrials(Trials):
         return left_out_scores(plan, left_out)
 
     def features(self, plan: Plan, split: Split) -> Array:
+        """Return what the network, without its last layer, outputs for a split."""
         trunk = Network(plan.spec.network.nodes[:-1])
         self._runner.spent += forward_cost(trunk) * len(split)
         model = Model(plan.spec, starting_weights(plan, Reporter()))

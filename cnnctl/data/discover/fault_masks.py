@@ -1,4 +1,8 @@
-"""Finding the masks that show where the faults are, for pictures that lie in class folders."""
+"""Attaching defect masks to pictures that lie in class folders, as anomaly data sets have them.
+
+A `Listing` holds the data folder's file names, and a `Manifest` has a row for each picture with its
+label and mask. A task that wants the annotation "nothing" can train without labels.
+"""
 
 import os
 from collections import defaultdict
@@ -15,7 +19,7 @@ from cnnctl.data.images.folders import all_files, entries, is_image_name
 
 
 def with_fault_masks(listing: Listing, manifest: Manifest, masks: list[str]) -> Manifest:
-    """Give rows their masks, such as `ground_truth/crack/1_mask.png` to `test/crack/1.png`."""
+    """Fill in each row's mask, such as `ground_truth/crack/1_mask.png` for `test/crack/1.png`."""
     if "nothing" in listing.query.wanted:
         masks = masks + _masks_beside_root(listing)
     places: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -71,7 +75,7 @@ def _best(candidates: list[Pairs]) -> Pairs:
 
 
 def _masks_beside_root(listing: Listing) -> list[str]:
-    """List `../ground_truth/CLASS/`, so that a test folder that is given alone has its masks."""
+    """List the masks in `../ground_truth/CLASS/`, for a user who gives only the test folder."""
     outer = listing.root.resolve().parent
     classes = [basename(each) for each in listing.subfolders("") if os.access(outer, os.R_OK)]
     folders = [outer / name for name in entries(outer)[0] if names_masks(name)] if classes else []

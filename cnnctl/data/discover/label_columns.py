@@ -1,4 +1,7 @@
-"""Finding the column of a table that names images, and the folder that they are in."""
+"""Finding a table's column of image names, the folder of those images, and the label columns.
+
+Throughout, `columns` holds sampled cells of each column, and a column is known by its position.
+"""
 
 import os
 from collections.abc import Sequence
@@ -26,7 +29,7 @@ NO_LABEL_WORDS = ID_WORDS | SUBJECT_WORDS | BOOKKEEPING_WORDS
 def find_file_column(
     table: Table, columns: list[list[str]], inputs: Sequence[int], split: SplitName
 ) -> tuple[int, Path] | None:
-    """Find the column that names images near the table, and the folder of those images."""
+    """Return the column among `inputs` that names images, with their folder, or else None."""
     home = table.path.parent
     listings = _image_listings(home)
     # Row numbers match `0.png`, `1.png` by chance, so whole names come first.
@@ -48,7 +51,7 @@ def find_file_column(
             if len(parents) > 1 and len(named) > 1:  # The paths tell their folders apart.
                 return position, home
             held = named if set().union(*named.values()) == found else held
-        # Bare numbers match by chance, so they must be distinct and nearly all be found.
+        # Names without extensions match by chance, so they must be distinct and nearly all found.
         is_bare = len(found) > 0.9 * len(cells) and (len(inputs) <= 3 or not cells[0].isdecimal())
         if is_bare or (has_suffixes and listings):
             return position, _choose_folder(held, found, table.path, split)
@@ -62,7 +65,7 @@ def find_file_column(
 
 
 def _held(cells: list[str], listings: dict[Path, set[str]]) -> dict[Path, set[str]]:
-    """Return for each folder the cells that end in the name of one of its images."""
+    """Return, for each folder, the cells that name one of the images in it."""
     ends = {
         cell: {without_zeros(folded(path.rpartition("/")[2])) for path in readings(cell)}
         for cell in set(cells)
@@ -76,7 +79,7 @@ def _held(cells: list[str], listings: dict[Path, set[str]]) -> dict[Path, set[st
 def _choose_folder(
     held: dict[Path, set[str]], found: set[str], table: Path, split: SplitName
 ) -> Path:
-    """Choose the folder with most of the names, or the table's own if they are spread below it."""
+    """Choose the folder that holds most named images, or the table's own if they are scattered."""
     ranks = {
         folder: _rank(folder, table, split)
         for folder, names in held.items()
@@ -95,7 +98,7 @@ def _choose_folder(
 
 
 def _rank(folder: Path, table: Path, split: SplitName) -> tuple[bool, ...]:
-    """Rank a folder by its name, since `train/1.png` and `test/1.png` may both be there."""
+    """Score how well a folder's name suits the table, as `train/` suits `train.csv`."""
     path = str(folder.relative_to(table.parent))
     words, own_split = set(letter_words(path)), split_of(table.stem) or split
     return (
@@ -124,14 +127,14 @@ def _can_list(folder: Path) -> bool:
 
 
 def obvious_labels(table: Table, columns: list[list[str]], file: int) -> list[int]:
-    """Find the columns that label the pictures in column `file`, or none if there is a doubt."""
+    """Return the columns that label the images named in column `file`, or none if in doubt."""
     others = [p for p, cells in enumerate(columns) if p != file and any(cells)]
-    if answers := table.file.answer_columns:  # Imported fields are not the labels.
+    if answers := table.file.answer_columns:  # Only Label Studio's answers can be labels.
         others = [position for position in others if position in answers]
     words = {position: letter_words(table.names[position]) for position in others}
     if len(others) > 1 and all(set(columns[position]) <= {"0", "1"} for position in others):
         return [p for p in others if words[p] != ["unlabeled"] or "1" in columns[p]]
-    if not table.has_header:  # A box may follow the label.
+    if not table.has_header:  # The four numbers of a bounding box may follow the label.
         return others[:1] if len(others) == 1 or (len(others) == 5 and file == 0) else []
     named = [position for position in others if LABEL_NAMES.intersection(words[position])]
     plain = [position for position in named if words[position] in (["label"], ["labels"])]

@@ -1,4 +1,8 @@
-"""Recognising a table that labels pictures, and its columns of names and labels."""
+"""Recognising a table that labels pictures, and finding its columns of file names and labels.
+
+A source (`SourceConfig`) is the config's entry for a data file: its `file` is the column of image
+names and its `target` the label columns. A `Query` wraps a source with what the caller needs.
+"""
 
 import re
 from collections.abc import Sequence
@@ -37,7 +41,7 @@ class LabelFile(NamedTuple):
         return self._cells(self.source.file or 0)
 
     def labels(self) -> list[str]:
-        """Return each row's label. Of columns of 0 and 1, it lists the names of those with a 1."""
+        """Return each row's labels, joined by `;`. A 0/1 column adds its name where it is 1."""
         keys = self.source.target_columns
         if len(keys) == 1:
             return [cell.rstrip(LABEL_END).replace(LABEL_END, ";") for cell in self._cells(keys[0])]
@@ -52,7 +56,7 @@ class LabelFile(NamedTuple):
         ]
 
     def follows_folders(self) -> bool:
-        """Return whether the pictures in each folder have one label, so that folders say it all."""
+        """Return whether the table adds nothing to the folders, as each holds a single label."""
         folders = [parent(readings(name)[0]) for name in self.names()]
         pairs = set(zip(folders, self.labels(), strict=True))
         return "" in folders or len(pairs) == len(set(folders))
@@ -88,7 +92,7 @@ def read_label_file(path: Path, query: Query, split: SplitName = "train") -> Lab
 def _targets(
     table: Table, columns: list[list[str]], file: int, source: SourceConfig, trained: Sequence[str]
 ) -> list[ColumnKey]:
-    """Return the columns that were asked for or trained on, or else those that plainly label."""
+    """Return the label columns: those that the user named or a model was trained on, or guessed."""
     own = [table.names[position] for position in obvious_labels(table, columns, file)]
     if len(own) > 1 and len(trained) > 1 and source.target is None:
         # There is a column for each class, and a split need not have them all.
@@ -116,7 +120,10 @@ def with_label_columns(source: SourceConfig, reporter: Reporter) -> SourceConfig
 
 
 def with_usual_columns(source: SourceConfig) -> SourceConfig:
-    """Choose `file` and `target`: as given, as a well-known file has them, or first and last."""
+    """Fill in a missing `file` and `target` with the first and the last column.
+
+    In a file with a `WELL_KNOWN` name, they are detected if possible.
+    """
     if WELL_KNOWN.fullmatch((path := Path(source.inputs)).name.lower()):
         with suppress(InputError):
             file = read_label_file(path, Query(source=source))

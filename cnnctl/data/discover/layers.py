@@ -1,4 +1,9 @@
-"""Telling what the several mask files of a picture are: classes, objects, or rival versions."""
+"""Deciding whether a picture's several mask files are classes, objects or alternative versions.
+
+Masks of classes or of objects are layers: they are merged into one mask. Alternatives, such as two
+annotators' masks, cannot be merged. The evidence is each mask's tag, which is the words that its
+path adds to the picture's, such as `road` in `1_road.png` for `1.png`.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -17,10 +22,10 @@ ANNOTATOR_WORD = re.compile("manual|(st|nd)(ho)?|annotator|expert|observer|rater
 
 
 def layer_labels(root: Path, masks: Mapping[str, Sequence[str]]) -> dict[str, str | None]:
-    """Return the label of each mask that can be laid over the other masks of its picture.
+    """Return the class of each mask that can be merged with the other masks of its picture.
 
-    The label is the class that the mask's name or folder gives, or None if it gives none. Masks
-    that are rival versions of each other are missing from the result.
+    `masks` lists the mask files of each picture. A mask's class comes from its name or folder, and
+    is None if these give none. Alternative versions are missing from the result.
     """
     outer = common_folder([mask for own in masks.values() for mask in own])
     tags = {
@@ -48,7 +53,7 @@ def layer_labels(root: Path, masks: Mapping[str, Sequence[str]]) -> dict[str, st
 
 
 def _class_name(tag: Words, shared: set[str]) -> str:
-    """Return the words of a tag that tell masks apart, and speak neither of masks nor of splits."""
+    """Return a tag without the `shared` words and without words such as `mask` or `train`."""
     own = [word for word in tag if word not in shared and word not in SPLIT_WORDS]
     return " ".join(word for word in own if not MASK_WORD.fullmatch(word))
 
@@ -58,7 +63,11 @@ def _is_number(name: str) -> bool:
 
 
 def _are_classes(sets: list[list[str]], is_numbered_mask: bool) -> bool:
-    """Return whether the names that each picture's masks add to its own are those of classes."""
+    """Return whether the masks' tags name classes, rather than count objects.
+
+    `sets` has the tags of each picture. `is_numbered_mask` says that all names have a mask word, as
+    `a_mask.png` and `a_mask_2.png` do.
+    """
     names = {name for own in sets for name in own}
     is_repeated = 2 * len(names) <= sum(map(len, sets))
     if "" in names or not is_repeated or not 1 < len(names) < MAX_CLASSES:

@@ -1,4 +1,4 @@
-"""What a layout is: a reader for one way of arranging pictures and their annotations."""
+"""The base class of layouts. A layout reads one way of arranging pictures and annotations."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar
@@ -9,20 +9,20 @@ from cnnctl.data.discover.manifest import Manifest
 
 
 class NearMissError(Exception):
-    """The files look like a layout's but cannot be used. The text is shown if no other fits."""
+    """The files resemble a layout but cannot be used. The user sees this if no other one fits."""
 
 
 class Layout(ABC):
-    """Turns a listing into a manifest.
+    """Turns a folder's file names (`Listing`) into rows of picture, label and mask (`Manifest`).
 
-    A layout fits only if it explains every picture: as a row's image or mask, or as left out for
-    a reason. Other files need no mention. `search.py` says which wins if several fit.
+    A layout fits only if it gives every picture a role: as a row's image or mask, or as left out
+    for a reason. Other files need no mention. `search.py` says which wins if several fit.
     """
 
     name: ClassVar[str]
     """What `init` calls the layout."""
     annotation: ClassVar[Annotation]
-    """What the layout knows about each picture."""
+    """What the layout finds for each picture: "labels", "masks" or "nothing"."""
 
     @abstractmethod
     def read(self, listing: Listing) -> Manifest | None:
@@ -32,5 +32,5 @@ class Layout(ABC):
         """
 
     def overrules(self, own: Manifest, masked: Manifest) -> bool:
-        """Return whether this layout's labels come before the masks that another has found."""
+        """Return whether to prefer this layout's labels (`own`) to another layout's masks."""
         return False

@@ -1,4 +1,8 @@
-"""The files of a source, which are listed once and then shown to every layout."""
+"""The file names in a data folder, and helpers for working with them.
+
+The folder is listed once, and each layout (a reader of one arrangement, such as a folder per class)
+then inspects the same `Listing`.
+"""
 
 import os
 from collections import defaultdict
@@ -15,18 +19,18 @@ from cnnctl.data.images.folders import is_picture
 
 @dataclass(frozen=True)
 class Query:
-    """What a search is for."""
+    """What the caller wants to find in a data folder."""
 
     wanted: Sequence[Annotation] = ("labels", "masks")
     """The kinds of annotation that the caller can use."""
     source: SourceConfig = field(default_factory=lambda: SourceConfig(inputs="."))
-    """What the user has said about the source, such as the `target` of its label tables."""
+    """The config's entry for this data, with options such as the `target` of its label tables."""
     trained_targets: Sequence[str] = ()
     """The target columns of the table that a model was trained on."""
 
     @property
     def is_open(self) -> bool:
-        """Whether nobody has said what to learn, so that the files alone must settle it."""
+        """Whether both labels and masks would do, so that the files must decide the task."""
         return "labels" in self.wanted and "masks" in self.wanted
 
 
@@ -85,7 +89,7 @@ class Listing:
         return [*self.pictures_in(folder), *inner]
 
     def unwrapped(self, folder: str = "") -> str:
-        """Step into the lone folders that unpacking an archive leaves around folders of data."""
+        """Descend through folders that only wrap one other folder, as unpacked archives have."""
         while len(below := self.subfolders(folder)) == 1 and self.subfolders(below[0]):
             if self.pictures_in(folder):
                 break
@@ -103,7 +107,7 @@ class Listing:
 
 
 def name_from(root: Path, path: Path) -> str:
-    """Return a path as a name that counts from `root`, or as an absolute one if it is outside."""
+    """Return a path relative to `root`, or as an absolute one if it lies outside."""
     # Links are not followed, since the listing has their own names.
     root, path = Path(os.path.normpath(root.absolute())), Path(os.path.normpath(path.absolute()))
     name = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
@@ -138,7 +142,7 @@ def inside(folder: str, names: Iterable[str]) -> list[str]:
 
 
 def below(folder: str, name: str) -> str:
-    """Return a name as it counts from a folder that holds it."""
+    """Return a name relative to a folder that holds it."""
     return name.removeprefix(joined(folder, ""))
 
 

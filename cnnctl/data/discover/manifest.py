@@ -1,4 +1,8 @@
-"""The manifest: what a layout found, with a row for each sample or for each of its masks."""
+"""The manifest: a table of the pictures in a data set, with their labels, masks and splits.
+
+It has a row for each picture, or for each mask if a picture has several. A layout (the reader of
+one folder arrangement) builds it, or the user writes it as a CSV file.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -19,13 +23,13 @@ from cnnctl.data.targets import RawTargets
 
 
 class Row(NamedTuple):
-    """A picture and what is known of it. Paths are names as a `Listing` has them."""
+    """A picture and what is known of it. Paths are absolute, or relative to the data's root."""
 
     image: str
     label: str | None = None
-    """The class of the picture or of its mask. Without a mask, `background` marks nothing."""
+    """The class of the picture or of its mask. `background` without a mask means an empty mask."""
     mask: str | None = None
-    """A mask picture or an annotation file. The rows of one picture are laid over each other."""
+    """A mask picture or an annotation file. The masks of one picture's rows are merged."""
     group: str | None = None
     split: SplitName = "train"
 
@@ -36,7 +40,7 @@ class Samples(NamedTuple):
     images: ImageFiles
     rows: list[list[Row]]
     root: Path
-    """The folder from which the paths in the rows count."""
+    """The folder that the paths in the rows are relative to."""
     faults: dict[str, str]
     """Why each of these pictures has no usable mask."""
 
@@ -63,7 +67,7 @@ class Samples(NamedTuple):
 
 @dataclass(frozen=True)
 class Manifest:
-    """The samples of a source, and the role of its other files."""
+    """The samples of a data folder, and the role of its other files."""
 
     root: Path
     rows: list[Row]
@@ -74,7 +78,7 @@ class Manifest:
     faults: dict[str, str] = field(default_factory=dict)
     """Why each of these pictures has no usable mask. Such a picture still has a row."""
     folders: dict[SplitName, str] = field(default_factory=dict)
-    """The folder from which the names of a split's samples count. The default is the root."""
+    """The folder that each split's sample names are relative to. The default is the root."""
     tables: dict[SplitName, SourceConfig] = field(default_factory=dict)
     """The one table that labels each split, if there is one. It may hold more than the rows do,
     such as several numeric targets or dates."""
@@ -88,7 +92,7 @@ class Manifest:
 
     @cached_property
     def annotation_files(self) -> set[str]:
-        """The files that say something about the samples."""
+        """The masks, label tables and other files that describe the samples."""
         return {row.mask for row in self.rows if row.mask}.union(self.annotations)
 
     def explains(self, name: str) -> bool:

@@ -1,4 +1,8 @@
-"""Manifests as CSV files, which people can write for any arrangement that no layout reads."""
+"""Reading and writing manifests: CSV files with the columns image, label, mask, group and split.
+
+Users write one when their folder's arrangement is not recognised. A `Listing` holds the names of
+the files in that folder.
+"""
 
 import csv
 import io
@@ -31,7 +35,7 @@ from cnnctl.data.tables.table import Table
 from cnnctl.data.targets import RawTargets
 
 FILE_NAME = "manifest.csv"
-"""A manifest of this name speaks for the folder that it lies in."""
+"""A manifest of this name is read when the user gives the folder that it lies in."""
 COLUMNS = Row._fields
 HEAD_CHARACTERS = 4096
 IN_ARCHIVE = re.compile(rf"\.zip[/\\]|/{ROWS}/", re.IGNORECASE)
@@ -42,8 +46,8 @@ EMPTY_MASK = f"its mask is empty; if nothing is marked, give it the label {BACKG
 def manifest_columns(path: Path) -> list[str]:
     """Return the columns of a manifest, or none if the file is some other table.
 
-    A table of labels is a manifest if it is named so, if it has a column `group`, or if it has no
-    other columns and its paths count from its folder.
+    A table of labels without masks is a manifest if it is called `manifest.csv`, if it has a column
+    `group`, or if it has only a manifest's columns and its paths are relative to its own folder.
     """
     if path.suffix.lower() not in (".csv", ".tsv") or not path.is_file():
         return []
@@ -110,6 +114,7 @@ def _listed_name(root: Path, name: str, reporter: Reporter) -> str:
 
 
 def _splits(table: Table, cells: list[str]) -> list[SplitName]:
+    """Return the split that each cell of the column `split` names. An empty cell means train."""
     splits = {cell: split_of(cell or "train") for cell in set(cells)}
     if unknown := sorted(repr(cell) for cell, split in splits.items() if split is None):
         message = f"column 'split' holds {listed(unknown, 5)}; give each row train, val or test"
@@ -118,7 +123,7 @@ def _splits(table: Table, cells: list[str]) -> list[SplitName]:
 
 
 def format_manifest(rows: Sequence[Row], columns: Sequence[str] = ()) -> str:
-    """Return rows as CSV, with the given columns and any others that say something."""
+    """Return rows as CSV, with the given columns and any others in which a row has a value set."""
     usual = Row("")
     columns = [
         name
@@ -132,7 +137,7 @@ def format_manifest(rows: Sequence[Row], columns: Sequence[str] = ()) -> str:
 
 
 def with_label_lists(manifest: Manifest) -> Manifest:
-    """Return a multilabel set with lists such as `red;round`, however its table wrote them.
+    """Rewrite a multilabel manifest so that each picture's labels form a list like `red;round`.
 
     If a label holds a comma, at which a list would be split, each label gets a row instead.
     """
@@ -150,7 +155,7 @@ def with_label_lists(manifest: Manifest) -> Manifest:
 
 
 def write_manifest(path: Path, manifest: Manifest, columns: Sequence[str] = ()) -> None:
-    """Write a manifest to a new file, with paths that count from that file's folder."""
+    """Write a manifest to a new file, with paths that are relative to that file's folder."""
     if path.exists() or path.is_symlink():
         raise InputError("exists already and is never overwritten; name another", file=path)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -177,6 +182,6 @@ def write_manifest(path: Path, manifest: Manifest, columns: Sequence[str] = ()) 
 
 
 def _relative(folder: Path, home: Path) -> Path:
-    """Return the way to a folder, which names the zip if the folder was unpacked from one."""
+    """Return a folder's path from `home`. The path names the zip if the folder came from one."""
     folder = Path(in_archive(str(folder.resolve() / "file"))).parent
     return Path(os.path.relpath(folder, home)) if folder.drive == home.drive else folder

@@ -1,4 +1,9 @@
-"""Telling masks, which mark regions in pictures, from the pictures themselves."""
+"""Telling which image files are segmentation masks and which are the pictures themselves.
+
+The evidence is their names, and how flat they are: an image is flat if most of its pixels equal
+their neighbour, which is true of masks and rarely of photos. An affix is a prefix or suffix of a
+file's name, such as `_mask`.
+"""
 
 import re
 from collections import defaultdict
@@ -34,7 +39,7 @@ MAX_TRIED_AFFIXES = 8
 
 
 def mask_root(folder: str) -> str | None:
-    """Return the path down to the last folder that is named as masks are, if there is one."""
+    """Return a path up to its last folder with a name such as `masks`, or None if it has none."""
     holds_pictures = False
     while folder and not names_masks(basename(folder)):
         holds_pictures |= names_pictures(basename(folder))
@@ -63,11 +68,11 @@ def _has_mask_word(name: str) -> bool:
 
 
 def find_masks(listing: Listing) -> list[str]:
-    """Return the pictures that are surely masks.
+    """Return the image files of a data folder that are surely masks.
 
-    A name alone proves nothing, since `mask` may be a class beside `no_mask`. The files must lie
-    beside a folder such as `images`, or be named after other pictures and be flatter than those.
-    Files with any other word added to a picture's name must also have few values.
+    A name alone proves nothing, since `mask` may be a class beside `no_mask`. Files named like
+    masks must lie beside a folder such as `images`, or be named after other pictures and be flatter
+    than those. Files with some other affix to a picture's name must also have few distinct values.
     """
     suspects = named_as_masks(listing.pictures)
     beside_pictures = {
@@ -106,7 +111,7 @@ def _masks_by_content(root: Path, names: list[str]) -> list[str]:
 
 
 def _with_longer_stems(files: list[str]) -> Iterator[tuple[str, str, str]]:
-    """Yield each affix that one file adds to another's stem, and then these two files."""
+    """Yield `(affix, longer file, shorter file)` wherever one file's stem extends another's."""
     stems = list(map(stem, files))
     for step in (1, -1):  # In a reversed stem, a prefix is a suffix.
         by_stem = {own[::step]: name for own, name in zip(stems, files, strict=True)}
@@ -146,7 +151,7 @@ def is_flat(path: Path) -> bool:
 
 
 def are_flat(root: Path, pairs: Sequence[tuple[str, str]]) -> bool:
-    """Return whether, in pairs of a mask and its picture, only the masks are flat regions."""
+    """Return whether, in pairs of a mask and its picture, the masks are flat and far flatter."""
     some = thinned(pairs, SAMPLED_FILES)
     shares = [[_flat_pixels(root / name)[1].mean() for name in pair] for pair in some]
     mask, picture = np.median(shares, axis=0)

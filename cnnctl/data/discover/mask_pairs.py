@@ -1,4 +1,9 @@
-"""Giving each picture the mask files that are named after it, split by split."""
+"""Giving each picture the mask files that are named after it, split by split.
+
+The result is a `Manifest`: rows of picture, mask and split, with a reason for each file that is
+left out and for each picture without a usable mask (its `faults`). A `Listing` holds the data
+folder's file names, and its `named_masks` are those that the user gave as masks.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -18,11 +23,11 @@ Splits = Mapping[SplitName, Sequence[str]]
 
 
 def pair_by_name(listing: Listing, photos: list[str], masks: list[str]) -> Manifest:
-    """Pair the photos of a folder with mask files, keeping to the splits that folders name."""
+    """Pair photos with mask files by name, within the splits that their folders name."""
     left_out: dict[str, str] = {}
     is_found = listing.named_masks is None
     if is_found and (named := [name for name in photos if lies_among_pictures(name)]):
-        # Other folders are left unexplained, unless they show the same scenes, as overlays do.
+        # Pictures in other subfolders get no role, unless they share a name, as overlays do.
         stems = set(map(stem, named))
         others = set(photos).difference(named)
         left_out = {name: "another version of a picture" for name in others if stem(name) in stems}
@@ -43,7 +48,7 @@ def lies_among_pictures(name: str) -> bool:
 
 
 def by_split(names: list[str], telling: Callable[[str], str]) -> Splits:
-    """Sort files into splits by the `telling` part of their names.
+    """Sort files into splits by the part of each name that `telling` returns, such as its folder.
 
     Unless there is a training split and another, all are for training.
     """
@@ -55,7 +60,7 @@ def by_split(names: list[str], telling: Callable[[str], str]) -> Splits:
 
 
 def pair_splits(listing: Listing, photos: Splits, masks: list[str]) -> Manifest:
-    """Pair each split's photos with its own masks, or with shared ones that no other has taken."""
+    """Pair each split's photos with that split's masks, or else with unused masks of no split."""
     matches: dict[SplitName, Pairs] = {}
     left_out: dict[str, str] = {}
     free = _splits_of_masks(listing, photos, masks)
@@ -81,7 +86,11 @@ def pair_splits(listing: Listing, photos: Splits, masks: list[str]) -> Manifest:
 def _splits_of_masks(
     listing: Listing, photos: Splits, masks: list[str]
 ) -> dict[str, SplitName | None]:
-    """Return the split that each mask's folder names, or that alone has such a folder too."""
+    """Return the split of each mask, or None if it is unknown.
+
+    The mask's folder either names the split, or has the name of a photo folder that only one split
+    has.
+    """
     if len(photos) == 1:
         return dict.fromkeys(masks)
     users: dict[str, set[SplitName]] = defaultdict(set)
@@ -126,6 +135,7 @@ def _is_slice_of(picture: str, mask: str) -> bool:
 
 
 def _fault(masks: list[str], taken: Counter[str]) -> str:
+    """Say why a picture has no usable mask, given the `masks` that match its name."""
     if not masks:
         return NO_MASK
     names = [below(common_folder(masks), name) for name in masks]

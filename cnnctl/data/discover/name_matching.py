@@ -23,7 +23,7 @@ NUMBER = re.compile(r"0*([0-9]+?)(?:\.0)?(\.[a-z]\w*)?")
 
 
 def readings(name: str) -> list[str]:
-    """Return the paths that a name may stand for, the most literal first. No URL is fetched."""
+    """Return the paths that a cell may mean, the most literal first. No URL is fetched."""
     found = [name := name.replace("\\", "/").removeprefix("./")]
     if query := LOCAL_FILE_QUERY.search(name):
         name = query[1]
@@ -51,7 +51,7 @@ def _as_uploaded(name: str) -> str:
 
 
 def match_names(folder: Path, wanted: Sequence[str], reporter: Reporter) -> ImageFiles:
-    """Join a table's file names to the images in and below `folder`.
+    """Return the image in or below `folder` that each of a table's file names refers to.
 
     A name that fits none is kept, to be reported with the unreadable images.
     """
@@ -111,11 +111,14 @@ class _FileFinder:
         return paths[0]
 
     def _is_unlisted(self, path: str) -> bool:
-        """Return whether a file exists that the listing lacks, even in another letter case."""
+        """Return whether a file exists but is not among the known files, in any letter case."""
         return folded(path) not in self._folded and os.path.isfile(self._folder / path)  # noqa: PTH113
 
     def _fits(self, parts: Parts, spelling: Callable[[str], str]) -> list[str]:
-        """Return the files that share the longest ending with a path, comparing by `spelling`."""
+        """Return the files that share the longest ending with a path.
+
+        `spelling` normalises the file names before they are compared.
+        """
         endings = self._index(spelling)
         parts = (*parts[:-1], *map(spelling, parts[-1:]))
         for start in range(len(parts)):
@@ -149,6 +152,7 @@ class _FileFinder:
         return self._endings[spelling]
 
     def _only_fit(self, name: str, path: str, fits: list[str]) -> str:
+        """Return the one file among `fits` that a name means, and refuse an ambiguous name."""
         if len(fits) > 1:  # An exact match of a file's whole path beats a looser one.
             fits = [fit for fit in fits if f"/{path}".endswith(f"/{fit}")] or fits
         if len(fits) > 1:
@@ -160,7 +164,7 @@ class _FileFinder:
         return fits[0]
 
     def _claim(self, name: str, file: str) -> str:
-        """Give a file to a name, and refuse if a different path has been given it already."""
+        """Record that a name means a file, and refuse if a different path already means it."""
         earlier = self._named_as.setdefault(file, name)
         if earlier != name:
             one, other = (_parts(readings(each)[0]) for each in (earlier, name))
@@ -176,4 +180,5 @@ class _FileFinder:
 
 
 def _parts(path: str) -> Parts:
+    """Return the components of a path, normalised so that letter case does not matter."""
     return tuple(part for part in folded(path).split("/") if part not in ("", ".", ".."))

@@ -1,4 +1,4 @@
-"""What the names of folders and files say about their role."""
+"""Guessing from a folder's or file's name whether it holds masks or pictures, and its split."""
 
 import re
 from functools import lru_cache
@@ -30,7 +30,7 @@ def names_pictures(folder: str) -> bool:
 
 
 def split_named(name: str) -> SplitName | None:
-    """Return the split that one name speaks of, even in a joined word such as `trainannot`."""
+    """Return the split that a name mentions, even within a joined word such as `trainannot`."""
     start = re.match("train|test|val", name.lower())
     is_joined = start and (names_masks(name) or names_pictures(name))
     return split_of(name) or (split_of(start[0]) if start and is_joined else None)
@@ -38,7 +38,7 @@ def split_named(name: str) -> SplitName | None:
 
 @lru_cache(maxsize=1024)
 def split_in(path: str) -> SplitName | None:
-    """Return the split that the last telling name in a path speaks of, as in `images/val`."""
+    """Return the last split that a path mentions, such as validation for `images/val`."""
     return next(filter(None, map(split_named, reversed(path.split("/")))), None)
 
 
@@ -52,9 +52,10 @@ def split_folders(listing: Listing, folder: str = "") -> dict[SplitName, str]:
 
 
 def _are_splits(listing: Listing, folders: dict[SplitName, str]) -> bool:
-    """Return whether folders with such names are splits, and not classes.
+    """Return whether folders with names such as `train` and `test` are splits, and not classes.
 
-    `train` is a class between `bus` and `test tube`, unless it holds class folders itself.
+    Among the folders `bus`, `train` and `test tube`, `train` is a class, unless it holds class
+    folders itself.
     """
     if "train" not in folders:
         return False

@@ -1,4 +1,8 @@
-"""The rules by which a mask file is named after its picture."""
+"""Matching mask files to pictures by their names.
+
+Several naming rules are tried, such as "same stem" or "same stem plus a word". Each rule reduces
+every file name to a key, and a mask belongs to the picture that has the same key.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -13,13 +17,13 @@ from cnnctl.data.scans.pictures import NIFTI
 Pairs = dict[str, list[str]]
 Words = tuple[str, ...]
 Keys = tuple[list[Words], list[Words]]
-"""What a rule compares of the pictures' names, and of the masks' names."""
+"""The keys of the pictures and the keys of the masks, under one rule."""
 COMMON_WORD_SHARE = 0.8
 """A word that starts or ends this share of a folder's names does not tell them apart."""
 
 
 def match_by_name(pictures: Sequence[str], masks: Sequence[str]) -> Pairs:
-    """Return the masks named after each picture, whatever folder holds all of each kind."""
+    """Return the masks of each picture. The folder that all pictures or masks share is ignored."""
     picture_folder, mask_folder = common_folder(pictures), common_folder(masks)
     full = {below(mask_folder, name): name for name in masks}
     found = _match([below(picture_folder, name) for name in pictures], list(full))
@@ -29,7 +33,8 @@ def match_by_name(pictures: Sequence[str], masks: Sequence[str]) -> Pairs:
 def _match(pictures: Sequence[str], masks: Sequence[str]) -> list[list[str]]:
     """Return the masks of each picture under the one rule that pairs the most pictures.
 
-    A set is named in one way, so a looser rule never makes up for a single missing mask.
+    Rules are never mixed: a data set is named in one way, and a looser rule would hide that a mask
+    is missing.
     """
     best: list[list[str]] = [[] for _ in pictures]
     for wanted, offered in _keys_by_rule(pictures, masks):
@@ -45,7 +50,7 @@ def _match(pictures: Sequence[str], masks: Sequence[str]) -> list[list[str]]:
 
 
 def _keys_by_rule(pictures: Sequence[str], masks: Sequence[str]) -> Iterator[Keys]:
-    """Yield what each rule compares, from the strictest rule to the loosest."""
+    """Yield the keys under each rule, from the strictest rule to the loosest."""
     stems = [_stem(name) for name in pictures], [_stem(name) for name in masks]
     folders = [_folders(parent(name)) for name in pictures], [_folders(parent(n)) for n in masks]
     for rule in (_same_stem, _without_common_words, _extended_stem, _numbered_stem):
@@ -63,6 +68,7 @@ def _keys_by_rule(pictures: Sequence[str], masks: Sequence[str]) -> Iterator[Key
 
 
 def _placed(folders: list[Words], keys: list[Words]) -> list[Words]:
+    """Put each file's folders in front of its key."""
     return [folder + key for folder, key in zip(folders, keys, strict=True)]
 
 
@@ -79,7 +85,7 @@ def extra_words(picture: str, mask: str) -> Words:
 
 
 def _stem(name: str) -> str:
-    """Return a stem for comparing, without the second extension of `a.jpg.png` too."""
+    """Return a file's stem, normalised for comparing. `a.jpg.png` loses both extensions."""
     own = folded(stem(name))
     return stem(own) if own.endswith(SUFFIXES) else own
 
@@ -91,6 +97,7 @@ def _folders(path: str) -> Words:
 
 
 def _is_generic(word: str) -> bool:
+    """Return whether a word only says what kind of file this is, as `images` or `mask` does."""
     return bool(MASK_FOLDER.fullmatch(word) or PICTURE_FOLDER.fullmatch(word))
 
 

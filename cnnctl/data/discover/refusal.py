@@ -1,4 +1,8 @@
-"""What discovery says when no layout fits, or several do."""
+"""The error message for a folder of pictures whose arrangement (its layout) is not recognised.
+
+It says why, shows what the folder holds, and proposes a manifest: a CSV file in which the user
+gives each picture's label or mask.
+"""
 
 import re
 from collections import Counter
@@ -33,7 +37,7 @@ CHOICES = (
 
 
 class NoLayoutError(InputError):
-    """No single layout explains a folder. The `template` is a manifest for the user to fill in."""
+    """No layout fits a folder, or several do. `template` is a manifest for the user to fill in."""
 
     def __init__(self, listing: Listing, reasons: Sequence[str]) -> None:
         masks = find_masks(listing) if listing.named_masks is None else listing.named_masks
@@ -56,7 +60,7 @@ class NoLayoutError(InputError):
 
 
 def _missing(listing: Listing, masks: list[str]) -> str:
-    """Say what is lacking, when no layout has come close."""
+    """Say what the folder lacks. This is used when no layout has given a reason of its own."""
     if "labels" not in listing.query.wanted:
         return NO_MASKS
     if masks and not listing.query.is_open:

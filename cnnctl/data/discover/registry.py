@@ -1,4 +1,4 @@
-"""The layouts that discovery tries. Their order does not matter."""
+"""The folder arrangements (layouts) that cnnctl recognises. Their order does not matter."""
 
 from cnnctl.data.discover.layout import Layout
 from cnnctl.data.discover.layouts.annotation_files import AnnotationFiles

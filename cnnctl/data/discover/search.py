@@ -1,4 +1,10 @@
-"""Finding the one layout that explains a source's files."""
+"""Working out how the pictures of a data folder are arranged.
+
+The folder's file names form a `Listing`. Each `Layout` recognises one arrangement, such as class
+folders or YOLO, and returns a `Manifest`: rows of picture, label, mask and split. Exactly one
+layout must fit, unless the user has written the manifest as a CSV file. A source is the config's
+entry for the data.
+"""
 
 import gc
 from collections import defaultdict
@@ -34,7 +40,7 @@ INPUTS, ANNOTATIONS = "inputs", "annotations"
 
 @dataclass(frozen=True)
 class Discovery:
-    """The layout that a source has, its manifest, and what became of every file."""
+    """The layout that was found, its manifest, and the role of every file."""
 
     layout: str
     annotation: Annotation
@@ -100,7 +106,7 @@ def discover(query: Query, reporter: Reporter) -> Discovery:
 
 
 def discover_table(source: SourceConfig) -> Discovery:
-    """Account for the files around a table whose source names its column of pictures."""
+    """Return the discovery for a label table whose column of image names is already known."""
     root = Path(source.inputs).parent
     listing = Listing(root, all_files(root))
     file = LabelFile(source, open_table(source, Reporter()))
@@ -109,7 +115,7 @@ def discover_table(source: SourceConfig) -> Discovery:
 
 
 def speaks_for_folder(path: Path) -> dict[str, str]:
-    """Return the source for a file that describes the masks of its folder, such as `data.yaml`."""
+    """Return a source's keys if `path` is a file like `data.yaml` that describes its folder."""
     if path.is_file() and format_of(path):
         return {"inputs": str(path.parent), "masks": str(path)}
     is_description = path.name == "dataset.json" or path.suffix in (".yaml", ".yml")
@@ -117,7 +123,10 @@ def speaks_for_folder(path: Path) -> dict[str, str]:
 
 
 def list_files(query: Query) -> Listing:
-    """List a source's folder, its one picture or the pictures that it lists, and its `masks`."""
+    """List a source's files, including its `masks`.
+
+    The source is a folder, a single picture, or a text file that lists pictures.
+    """
     source = query.source
     root = path = Path(source.inputs)
     if path.is_dir():
@@ -145,9 +154,10 @@ def list_files(query: Query) -> Listing:
 
 
 def _only_fit(listing: Listing) -> _Fit:
-    """Return the one layout that explains the listing.
+    """Return the one layout that gives every picture a role.
 
-    Masks come before labels unless a layout overrules that, and labels come before nothing.
+    Layouts with masks are preferred to those with labels, unless the latter overrule that.
+    Unlabelled pictures are the last resort.
     """
     reasons: list[str] = []
     fits = _recognised(listing, "masks", reasons)
@@ -176,7 +186,10 @@ def _only_fit(listing: Listing) -> _Fit:
 
 
 def _recognised(listing: Listing, annotation: Annotation, reasons: list[str]) -> list[_Fit]:
-    """Return the layouts of one kind that read the most, and add why others nearly fit."""
+    """Return the fitting layouts of one kind, except any that ignores files which another reads.
+
+    Why other layouts nearly fit is appended to `reasons`.
+    """
     fits = []
     for layout in LAYOUTS:
         if layout.annotation == annotation and annotation in listing.query.wanted:
@@ -199,6 +212,6 @@ def _explains_all(fit: _Fit, listing: Listing, reasons: list[str]) -> bool:
 
 
 def _reads_more(one: Manifest, other: Manifest) -> bool:
-    """Return whether a manifest rests on a file that the other ignores, and not the reverse."""
+    """Return whether `one` covers all annotation files of `other`, and uses further ones too."""
     reads_all_of_other = all(map(one.explains, other.annotation_files))
     return reads_all_of_other and not all(map(other.explains, one.annotation_files))

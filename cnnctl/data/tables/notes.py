@@ -1,4 +1,8 @@
-"""Telling the notes at a table's end, such as its source or a footnote, from its last samples."""
+"""Finding the notes at the end of a table file, such as a footnote or `Source: ...`.
+
+They must be told from samples (rows of data) that have missing cells. Throughout, `rows` are the
+file's last rows as text, and `width` is the table's number of columns.
+"""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +18,7 @@ MANY_CELLS = 30
 
 
 def count_notes(rows: Sequence[list[str]], width: int) -> int:
-    """Count a file's last rows from the first note on, including any blank ones among them."""
+    """Return how many rows to drop from the end: the first note and everything after it."""
     rows = [_without_units(row) for row in rows]
     start = len(rows)
     while start and not _is_sample(rows, start - 1, width):
@@ -27,11 +31,15 @@ def count_notes(rows: Sequence[list[str]], width: int) -> int:
 
 
 def _without_units(row: list[str]) -> list[str]:
-    """Strip the units from a row's numbers, unless it is a lone cell like `40 rows`, or wide."""
+    """Turn cells such as `5 kg` into `5`, so that they count as numbers.
+
+    A row with one filled cell is left alone, since `40 rows` is a note, and so is a very wide row.
+    """
     return [split_unit(cell)[0] for cell in row] if 1 < len(_filled(row)) < MANY_CELLS else row
 
 
 def _filled(row: list[str]) -> list[str]:
+    """Return a row's non-empty cells, stripped of spaces."""
     return [cell.strip() for cell in row if cell.strip()]
 
 
@@ -54,7 +62,7 @@ def _is_sample(rows: Sequence[list[str]], index: int, width: int) -> bool:
     is_prose = bool(PROSE.match(filled[0]))
     if len(filled) <= max(1, width // 2):
         return width == 1 and not is_prose
-    # A note's own commas may fill the row, but they put words where samples have numbers.
+    # In CSV, a note with commas may fill every column, but has words where samples have numbers.
     if not (is_prose or _follows_gap(rows, index)):
         return True
     above = [row for row in rows[1:index] if len(row) == width and any(map(is_number, row))]
@@ -71,7 +79,7 @@ def _is_note(rows: Sequence[list[str]], index: int, samples: list[list[str]]) ->
         return False
     later = list(zip(row, *samples, strict=False))[position + 1 :]
     if len(row) == width and any(cell.strip() and cell in above for cell, *above in later):
-        return False  # It has a label or a category, as the samples do.
+        return False  # A later cell repeats a sample's value, such as a class label.
     if PROSE.match(first) and not any(map(PROSE.match, column[1:])):
         return width > 1 or holds_numbers(column[1:])
     is_alone = len(_filled(row)) == 1 and width > 2 and (len(row) == 1 or holds_numbers(column[1:]))

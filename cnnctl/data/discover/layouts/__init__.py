@@ -1,1 +1,1 @@
-"""The layouts, one in each module. `registry.py` lists them."""
+"""Readers for the known ways to arrange a folder of pictures. `registry.py` lists them."""

@@ -1,4 +1,8 @@
-"""A file of outlines for many pictures: COCO, Label Studio's regions, or a table of run lengths."""
+"""Reading pictures whose outlines are all in one file: COCO, Label Studio or a run-length CSV.
+
+`read` turns the folder's file names (`Listing`) into rows of picture and mask (`Manifest`). The
+listing's `named_masks` are the files that the user gave with `--masks`.
+"""
 
 import re
 
@@ -36,7 +40,7 @@ class AnnotationFiles(Layout):
     def read(self, listing: Listing) -> Manifest | None:
         if not (files := _outline_files(listing)):
             return None
-        # Mask pictures stay unexplained here, so that they come first if there are both.
+        # Mask images get no role here, so that the layout which reads them wins if there are both.
         masks = set(find_masks(listing))
         photos = [name for name in listing.pictures if name not in masks]
         manifest = Manifest(listing.root, [])
@@ -55,6 +59,7 @@ class AnnotationFiles(Layout):
 
 
 def _outline_files(listing: Listing) -> list[str]:
+    """Return the JSON and CSV files that are in one of the `FORMATS`."""
     if not (files := listing.annotation_files(".json", ".csv")):
         return []
     stems = set(map(stem, listing.pictures))
@@ -64,7 +69,7 @@ def _outline_files(listing: Listing) -> list[str]:
 
 
 def _rows(listing: Listing, file: str, photos: list[str]) -> list[Row]:
-    """Return a row for each picture that a file names, which is sought in the file's own split."""
+    """Return a row for each picture that a file names, preferring pictures of the file's split."""
     folder = ""
     if listing.named_masks is None:
         photos = inside(parent(file), photos) or photos

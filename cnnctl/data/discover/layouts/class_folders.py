@@ -1,4 +1,8 @@
-"""A folder of pictures for each class. MVTec AD and anomalib arrange good and faulty ones so."""
+"""Reading a folder of pictures for each class, including MVTec AD's good and defective ones.
+
+`read` turns the folder's file names (`Listing`) into rows of picture, label and split (`Manifest`).
+A case is a folder for one patient or scene, which must not be taken for a class.
+"""
 
 import re
 from collections import defaultdict
@@ -29,7 +33,7 @@ MAX_NUMBERED_CLASSES = 5
 
 
 class ClassFolders(Layout):
-    """Reads `cat/` and `dog/`, also inside `train/` and `test/`, and several such sets at once."""
+    """Reads `cat/` and `dog/`, also inside `train/` and `test/`, or several such data sets."""
 
     name = "class folders"
     annotation = "labels"
@@ -46,7 +50,7 @@ class ClassFolders(Layout):
         if len(sets) > 1:
             manifest.folders.update(dict.fromkeys(manifest.folders, listing.unwrapped()))
         classes = {row.label for row in manifest.rows} - {None}
-        # One folder of pictures beside their masks is no class, unless it shows faults.
+        # One folder of pictures beside masks is no class, unless the task needs no labels.
         if len(classes) < (2 if masks and "nothing" not in listing.query.wanted else 1):
             return None
         if listing.query.is_open:
@@ -56,7 +60,7 @@ class ClassFolders(Layout):
         return with_fault_masks(listing, manifest, masks)
 
     def overrules(self, own: Manifest, masked: Manifest) -> bool:
-        """Classes stay classes if their masks lie among them, or mark only some classes."""
+        """Prefer the classes if the masks lie inside their folders, or only some have masks."""
         folders = {row.image: class_folder(row) for row in own.rows if row.label}
         classes = set(map(basename, folders.values()))
         if len(classes) < 2 or _are_cases(classes):
@@ -76,7 +80,7 @@ def _are_cases(names: Collection[str]) -> bool:
 
 
 def _sets(listing: Listing) -> list[dict[SplitName, str]]:
-    """Return the split folders of the set, or of each set if there are several side by side."""
+    """Return the folder of each split, once for each data set that the folder holds."""
     whole = split_folders(listing)
     if whole != {"train": listing.unwrapped()}:
         return [whole]
@@ -101,8 +105,8 @@ def _has_classes(listing: Listing, folder: str) -> bool:
 def class_parent(listing: Listing, splits: dict[SplitName, str], split: SplitName) -> str:
     """Return the folder that holds a split's class folders.
 
-    A lone folder is stepped into, unless it is a class: in another split, or as MVTec AD's `good`.
-    So is an `images/` that has nothing but masks beside it.
+    It descends into a single subfolder, unless that is a class (another split has it too, or it is
+    MVTec AD's `good`). It also descends into an `images/` that has only masks beside it.
     """
     inner = listing.subfolders(splits[split])
     others = [listing.subfolders(each) for each in splits.values()]
@@ -141,7 +145,7 @@ def add_classes(manifest: Manifest, photos: list[str], folder: str, split: Split
 
 
 def _require_plausible_classes(listing: Listing, manifest: Manifest) -> None:
-    """Refuse folders that seem to have another role, since a classifier would learn that."""
+    """Refuse class folders that seem to be something else, such as backups, patients or masks."""
     classes: dict[str, list[str]] = defaultdict(list)
     for row in manifest.rows:
         if row.label and row.split == "train":
@@ -177,7 +181,7 @@ def _shared_classes(subfolders: list[set[str]]) -> list[str]:
 
 
 def _has_other_role(label: str, classes: dict[str, list[str]]) -> bool:
-    """Return whether a folder is named for another role, and the other folders bear that out."""
+    """Return whether a folder such as `backup` or `results` is probably not a class."""
     if NO_CLASS.fullmatch(word := label.lower()):  # `valid` is a class beside `invalid`.
         return not any(re.fullmatch(f"(in|un|no[nt]?)[ _-]?{word}", n.lower()) for n in classes)
     if not SELDOM_CLASS.fullmatch(word):
@@ -188,9 +192,10 @@ def _has_other_role(label: str, classes: dict[str, list[str]]) -> bool:
 
 
 def _folder_of_outlines(manifest: Manifest, classes: dict[str, list[str]]) -> str | None:
-    """Return a class whose files are flat and named after another's pictures.
+    """Return a supposed class that really holds the masks of another class's pictures, if any.
 
-    Names that share only a number, as `page_1` and `photo_1` do, count if the shapes agree too.
+    Its files are flat (mostly regions of one value) and named after those pictures. Names that
+    share only a number, as `page_1` and `photo_1` do, count if the aspect ratios agree too.
     """
     some = list(classes)[:MAX_COMPARED_CLASSES]
     flat = [label for label in some if is_flat(manifest.root / classes[label][0])]

@@ -1,4 +1,9 @@
-"""Pictures whose labels are in tables, as Hugging Face, Roboflow and Label Studio write them."""
+"""Pictures whose labels are in tables, as Hugging Face, Roboflow and Label Studio write them.
+
+`read` turns the folder's file names (`Listing`) into rows of picture, label and split (`Manifest`).
+A `LabelFile` is such a table with its config entry (`source`), whose `target` names the label
+columns. A table is well known if it has one of those tools' names, such as `metadata.csv`.
+"""
 
 import re
 from dataclasses import replace
@@ -108,12 +113,14 @@ def _asking_for(training: LabelFile, query: Query) -> Query:
 
 
 def _may_label(name: str) -> bool:
+    """Return whether a file's name allows it to be a table of labels."""
     if name.lower().endswith(".txt"):  # Most of these are notes, or the caption of one picture.
         return _is_telling(name)
     return is_table_file(Path(name))
 
 
 def _is_telling(name: str) -> bool:
+    """Return whether a file's name has a word such as `label` or `train`."""
     return bool(TELLING_NAME.search(basename(name).lower()))
 
 
@@ -124,7 +131,7 @@ def _is_well_known(name: str) -> bool:
 def _in_or_below(
     listing: Listing, folder: str, split: SplitName, query: Query
 ) -> dict[SplitName, list[LabelFile]]:
-    """Look for label files in a folder, or in a lone folder inside it."""
+    """Return each split's label files in a folder, descending through single subfolders."""
     while not (found := _label_files_in(listing, folder, split, query)):
         if len(listing.subfolders(folder)) != 1 or listing.pictures_in(folder):
             return {}
@@ -152,7 +159,7 @@ def _label_files_in(
 ) -> dict[str, LabelFile]:
     """Read the label files that lie directly in a folder.
 
-    Unless a target is named, only a well-known file counts for a task that needs no labels.
+    For a task that needs no labels, only well-known files are read, unless the user names a target.
     """
     names = [name for name in listing.by_folder.get(folder, ()) if not is_image_name(name)]
     names = sorted(filter(_may_label, names), key=lambda name: not _is_telling(name))

@@ -1,4 +1,7 @@
-"""Pictures with masks that are pictures too, in a folder of their own or among them."""
+"""Reading pictures whose masks are image files, in a folder of their own or among the pictures.
+
+`read` turns the folder's file names (`Listing`) into rows of picture and mask (`Manifest`).
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -14,7 +17,7 @@ from cnnctl.data.discover.names import split_in
 from cnnctl.data.images.folders import is_image_name
 
 PREFERRED = re.compile("manual|class|semantic|truth|gt")
-"""Such folders are the targets if there are several, as `1st_manual` is beside DRIVE's `mask`."""
+"""Of several mask folders, one with such a name wins, as DRIVE's `1st_manual` does over `mask`."""
 
 
 class MaskPictures(Layout):
@@ -46,6 +49,7 @@ class MaskPictures(Layout):
 
 
 def _with_named_masks(listing: Listing) -> Manifest | None:
+    """Pair the pictures with the masks that the user gave with `--masks`."""
     masks = list(filter(is_image_name, listing.named_masks or ()))
     if len(masks) == len(listing.pictures):  # The pictures lie in the same folder.
         masks = [name for own in _kinds_of_masks(masks).values() for name in own]
@@ -55,7 +59,7 @@ def _with_named_masks(listing: Listing) -> Manifest | None:
 
 
 def _kinds_of_masks(pictures: list[str]) -> dict[str, list[str]]:
-    """Return the likely masks by the name of their folder, less any word for a split."""
+    """Group the likely masks by their folder's name, ignoring words such as `train` in it."""
     kinds: dict[str, list[str]] = defaultdict(list)
     for root, names in named_as_masks(pictures).items():
         own = [word for word in words(basename(root)) if word not in SPLIT_WORDS]
@@ -68,7 +72,7 @@ def _kinds_of_masks(pictures: list[str]) -> dict[str, list[str]]:
 
 
 def _are_pairs(manifest: Manifest, masks: list[str]) -> bool:
-    """Return whether the masks are those of the pictures. Single faults are reported later."""
+    """Return whether these masks belong to the pictures. A few missing ones are reported later."""
     training = {row.image for row in manifest.rows if row.split == "train"}
     paired = sum(manifest.faults.get(name) != NO_MASK for name in training)
     first = manifest.rows[0].image

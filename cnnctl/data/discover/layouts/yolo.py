@@ -1,4 +1,8 @@
-"""The layout of YOLO: a text file of polygons for each picture, and a `data.yaml`."""
+"""Reading YOLO's segmentation format: a text file of polygons per picture, and a `data.yaml`.
+
+`read` turns the folder's file names (`Listing`) into rows of picture, mask and split (`Manifest`).
+The description is the content of `data.yaml`.
+"""
 
 from collections import defaultdict
 from functools import lru_cache
@@ -92,7 +96,7 @@ def _telling_folders(path: str) -> tuple[str, ...]:
 
 
 def _hold_polygons(root: Path, files: list[str]) -> bool:
-    """Return whether some files hold YOLO's polygons. If they hold only its boxes, say so."""
+    """Return whether any of these files holds polygons. Raise if they hold only bounding boxes."""
     has_boxes = False
     for name in thinned(files, MAX_TRIED):
         try:
@@ -131,6 +135,6 @@ def _listed_splits(
 
 
 def _endings(path: str, home: str) -> list[str]:
-    """Return each ending of a path as a name below `home`, since it may be another machine's."""
+    """Return a path's ever shorter endings, joined to `home`, as it may be another machine's."""
     parts = [part for part in PurePosixPath(path.replace("\\", "/")).parts if part.strip("./")]
     return [joined(home, "/".join(parts[start:])) for start in range(len(parts))]
