@@ -54,7 +54,7 @@ def on_disk(path: Path, reporter: Reporter, cache: str | None = None) -> Path:
 
 
 def source_on_disk(source: SourceConfig, reporter: Reporter, cache: str | None) -> SourceConfig:
-    """Return a source whose paths into zips lead to the unpacked files instead."""
+    """Return a config's data entry with its paths into zips leading to the unpacked files."""
     paths = {key: Path(path) for key in PATH_KEYS if (path := getattr(source, key))}
     moved = {key: str(on_disk(p, reporter, cache)) for key, p in paths.items() if archive_of(p)}
     return source.model_copy(update=moved)

@@ -1,4 +1,9 @@
-"""Labelled data for evaluating a saved model: the test split of its run, or other data."""
+"""Labelled data for evaluating a saved model: the test split of its run, or other data.
+
+A source is the config's entry for a data file or folder, and a `Collection` one of its splits
+before decoding. `Fingerprints` are hashes and thumbnails of samples. Those in the `TrainingHistory`
+show which samples the model has already seen.
+"""
 
 import base64
 import zlib
@@ -31,7 +36,7 @@ from cnnctl.data.target_reader import TargetReader
 
 
 class HeldOut(StrictModel):
-    """The stored record of the test split. It lists the rows, so no new splitter can move them."""
+    """The stored record of the test split. It lists the rows, so no later release can move them."""
 
     source: SourceConfig
     """The source that holds it."""

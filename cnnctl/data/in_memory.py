@@ -1,6 +1,8 @@
 """Arrays and frames from Python, written as the files that training and scoring read.
 
 A run has to outlive its caller: `--resume` and `evaluate` read its data again.
+
+The writers return a source, which is the config's entry for the written files.
 """
 
 import hashlib

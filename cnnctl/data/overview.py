@@ -1,4 +1,7 @@
-"""A few lines on what is about to be trained on, and on what could make its scores mislead."""
+"""The summary that is printed before training: the splits, the targets, and any leaks.
+
+`SampleRelations` knows which samples are copies of each other or share a group.
+"""
 
 from collections.abc import Iterator
 from itertools import combinations

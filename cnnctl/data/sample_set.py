@@ -1,4 +1,8 @@
-"""A whole collection converted into a store, with the targets and names of what it holds."""
+"""Decoding a `Collection` (undecoded inputs and targets) into samples that the network can take.
+
+The `InputSpec` says how to convert them, and a `Store` holds the result in memory or on disk. A
+`TargetCoding` says how targets become numbers, such as the order of the classes.
+"""
 
 import hashlib
 from collections.abc import Mapping, Sequence

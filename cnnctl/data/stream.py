@@ -1,4 +1,8 @@
-"""Inputs to predict on, a bounded batch at a time, however large the files are."""
+"""Inputs to predict on, a bounded batch at a time, however large the files are.
+
+The model's `Preprocessing` says how to convert them. Its `layout` names the columns of the training
+table, if there was one.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -41,7 +45,7 @@ Names = Sequence[str] | Sequence[int]
 
 
 class Batch(NamedTuple):
-    """Samples in stored units, and what to call each in the output."""
+    """Samples before normalisation, and what to call each in the output."""
 
     samples: Array
     names: Names

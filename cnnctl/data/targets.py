@@ -1,4 +1,7 @@
-"""Targets as a user's file holds them, their coding, and the coded targets of a split."""
+"""Targets in three forms: as the user's file holds them, their encoding, and encoded for training.
+
+These are `RawTargets`, `TargetCoding` (a coding, for short) and `Targets`.
+"""
 
 import operator
 import re
@@ -146,7 +149,10 @@ class TargetCoding(StrictModel):
 
 
 class Questions(NamedTuple):
-    """Targets recast as binary ones for the search for shortcuts, such as "is it a cat?"."""
+    """Targets recast as yes-or-no questions, such as "is it a cat?".
+
+    They serve to find shortcuts: incidental features, like a file format, that predict the target.
+    """
 
     samples: Array
     indices: Array
@@ -206,7 +212,7 @@ class Targets:
         return None
 
     def questions(self, coding: TargetCoding) -> Questions:
-        """Return the questions on which shortcuts are tested."""
+        """Return the targets as yes-or-no questions, for finding features that give them away."""
         raise NotImplementedError
 
     def balanced_weights(self, classes: int) -> Array:

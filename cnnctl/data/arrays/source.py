@@ -1,4 +1,7 @@
-"""Opening arrays as a data source: one file, an .npz, or a folder of idx, .npy or .ts files."""
+"""Opening arrays as a data set: one file, an .npz, or a folder of idx, .npy or .ts files.
+
+`source` is the config's entry for the data. A `Collection` holds one split's inputs and targets.
+"""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -43,7 +46,7 @@ def series_files(folder: Path, name: str | None = None) -> dict[SplitName, Path]
 
 
 def _set_and_split(stem: str) -> tuple[str, SplitName]:
-    """Divide a file's stem into the set's name and the split, which its last such word names."""
+    """Divide a file's stem, such as `Beef_TRAIN`, into the data set's name and the split."""
     said = words(CAMEL_HUMP.sub(" ", stem))
     last = max((place for place, word in enumerate(said) if word in SPLIT_WORDS), default=None)
     split = "train" if last is None else SPLIT_WORDS[said.pop(last)]

@@ -3,6 +3,8 @@
 An entry holds the pixels of all readable files, then the arrays of its index, then the rest of the
 index as JSON, then the length of that JSON, and last a checksum. Once some files have changed, a
 new entry copies the other pictures from the old one and replaces it.
+
+A `PictureRule` gives the size and channels to decode to, and each rule has its own entry.
 """
 
 import json

@@ -94,7 +94,7 @@ def save_masks(folder: Path, masks: Any) -> Path:
 def save_labels(
     folder: Path, count: int, targets: Any, names: list[str]
 ) -> tuple[Path, dict[str, Any]]:
-    """Save the targets of `count` saved pictures as a table, and return it with its source's keys.
+    """Save the targets of `count` saved pictures as a table, and return its path and config keys.
 
     `names` are the model's outputs, which become the columns if each target is a row of numbers.
     """

@@ -1,4 +1,8 @@
-"""Decoding one picture to pixels of a given size, for training and prediction alike."""
+"""Decoding one picture to pixels of a given size, for training and prediction alike.
+
+A deep picture has more than 8 bits per value. It comes as a `Raster`, an array of bands (the
+channels as stored), and its `Level` is its value range. White is the value of full brightness.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,8 +1,12 @@
 """Keeping all pictures on one scale, since a file of more than 8 bits seldom says what white is.
 
-A 16-bit file may hold 8, 10, 12, 14 or 16 bits, and floats may hold anything. Nothing is rescaled
-by a guess: a picture that does not match the training pictures is refused. Throughout, a level of
-None stands for a file of 8 bits.
+White is the value of full brightness. A 16-bit file may use 8, 10, 12, 14 or 16 bits, and floats
+may hold anything. Nothing is rescaled by a guess: a picture that does not match the training
+pictures is refused.
+
+A file of more than 8 bits is *deep*, and its `Level` is its value range (None for 8 bits). Its
+*peak* is its greatest magnitude, ignoring stray pixels. Its kind is "counts" for integers of
+0–65535, "fractions" for floats of 0–1, and otherwise "measures".
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -46,8 +46,8 @@ def match_thumbnails(
 ) -> tuple[Array, Array]:
     """Return the indices of the pairs that match, and their `offsets` after refinement.
 
-    `isolation` is how many times closer a pair is than its pictures' other neighbours are.
-    With `accepts_smooth`, pictures without fine detail match if they are all but equal.
+    `isolation` is how many times closer a pair's pictures are to each other than to their other
+    neighbours. With `accepts_smooth`, pictures without fine detail match if they are almost equal.
     """
     chosen = np.arange(len(first))
     first, second = first.astype(np.float32), second.astype(np.float32)

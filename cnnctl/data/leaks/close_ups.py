@@ -1,6 +1,7 @@
-"""Confirming a match of thumbnails on the pictures themselves, at a size that shows a crack.
+"""Checking at a higher resolution whether two pictures with matching thumbnails are copies.
 
-Parts in a fixed pose have the same thumbnail, and only their grain and flaws tell them apart.
+Photos of different machine parts in one pose have the same thumbnail, and only fine texture and
+defects tell them apart. A close-up is a picture at that higher resolution.
 """
 
 from enum import IntEnum

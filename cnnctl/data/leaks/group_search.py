@@ -1,8 +1,14 @@
-"""Finding groups that nobody has declared: file names propose keys, and the pictures decide.
+"""Finding groups of related pictures, such as one patient's, that the user has not declared.
+
+A *key* is a piece of the file names, such as their first word, that may name each picture's group.
+It *passes* if pictures that share its value look more alike than others do. The test compares
+sampled pictures (*anchors*) with *partners* from their group and *controls* from outside it, in
+several *aspects* such as colour and texture. A *stratum* is the pictures of one class in one data
+folder. A *film* is a series of numbered video frames.
 
 Keys are tested from the finest to the coarsest, each only on pictures that are not yet together. So
 a hospital does not pass on the strength of its patients, and `clip01` joins two classes only if
-their pictures are alike too. A *stratum* is the pictures of one class in one source folder.
+their pictures are alike too.
 """
 
 import math
@@ -88,6 +94,7 @@ class _Grouping(NamedTuple):
     hashes: Array
 
     def joined_by(self, key: Array) -> "_Grouping":
+        """Return the grouping with the sets merged whose pictures share a value of the key."""
         ids = merge_groups(self.ids, key)
         hashes = np.zeros_like(key)
         np.maximum.at(hashes, ids, key)

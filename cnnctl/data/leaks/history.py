@@ -1,4 +1,8 @@
-"""What is known of earlier runs: every sample that they used, and the split it was in."""
+"""The training history: every sample that a model's earlier runs used, and the split it was in.
+
+It keeps a later run or evaluation from testing on samples that the weights have seen. Samples are
+known by their `Fingerprints`, which are hashes and thumbnails.
+"""
 
 import hashlib
 from dataclasses import dataclass, field, replace
@@ -30,7 +34,7 @@ class TrainingHistory:
     """If set, groups are looked for, and training on a sample leaks its whole group."""
     group_pattern: str | None = None
     group_column: str | None = None
-    """The training source named its groups by these. They also hold for data that names none."""
+    """The training data's groups came from this pattern or column. Later data uses them too."""
 
     @cached_property
     def name(self) -> str:

@@ -1,7 +1,9 @@
-"""Finding near copies: pictures that were resized, recompressed, retouched, turned or cropped.
+"""Finding near copies: pictures that were resized, recompressed, retouched, rotated or cropped.
 
-An index of coarse layouts proposes pairs, and each pair is aligned and compared in detail. A pair's
-*isolation* is how many times closer its pictures are to each other than to their other neighbours.
+A nearest-neighbour index of *layouts* (the thumbnails' lowest DCT coefficients) proposes pairs, and
+each pair is aligned and compared in detail. A *turn* is a rotation or mirror image. A picture's
+*spacing* is its distance to other neighbours, and a pair's *isolation* is how many times closer
+than that its pictures are to each other.
 """
 
 from typing import NamedTuple
@@ -41,7 +43,7 @@ def pairs_of(matches: list[Match]) -> Array:
 def find_matches(thumbnails: Array, thorough: bool = True) -> list[Match]:
     """Return enough matches to connect each cluster of near copies.
 
-    Without `thorough` the rule is that of format 2: a copy has fine detail, and is not rotated.
+    Without `thorough`, a copy must have fine detail and not be rotated, as in older runs.
     """
     layouts = describe_layouts(thumbnails)
     usable = np.flatnonzero(layouts[:, 0].any((1, 2, 3, 4)))

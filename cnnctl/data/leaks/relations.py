@@ -1,4 +1,9 @@
-"""Which samples are copies or share a group, among a run's sources and its training history."""
+"""Finding which samples are copies or share a group, so that they do not leak between splits.
+
+Samples are known by their `Fingerprints`, which are hashes and thumbnails. A source is one data set
+of the run, and the training history holds the samples that the model's earlier runs used. Format 2
+is an older file format of runs.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -95,7 +100,7 @@ class SampleRelations:
 
     @cached_property
     def earlier_splits(self) -> Array:
-        """The lowest split that each sample of the sources, or any of its group, was in before."""
+        """Each sample's split in earlier runs, counting its group. Train wins, then validation."""
         lowest = np.full(len(self.group_ids), NEW, np.uint8)
         np.minimum.at(lowest, self.group_ids[self._count :], self._history.splits)
         return np.asarray(lowest[self.group_ids[: self._count]])

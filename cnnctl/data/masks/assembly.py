@@ -1,4 +1,9 @@
-"""Making one mask for each picture from its rows in a manifest."""
+"""Making one segmentation mask for each picture from its mask images or annotation files.
+
+Each such file is a layer, and a picture's layers are merged. Void pixels are neither learnt nor
+scored. The source is the config's entry for the data, and a `Collection` holds the pictures with
+their masks.
+"""
 
 import os
 from collections import defaultdict
@@ -39,7 +44,7 @@ class UnannotatedError(InputError):
 
 
 class MaskLayer(NamedTuple):
-    """One row of a manifest: a mask picture or an annotation file."""
+    """One of the files that make up a picture's mask: a mask image or an annotation file."""
 
     path: str
     label: str | None = None

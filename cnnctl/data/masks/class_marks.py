@@ -1,4 +1,10 @@
-"""Counting the marks in mask files, and telling those of classes from blends and object numbers."""
+"""Counting the values in mask files, and deciding which of them are classes.
+
+A *mark* is a value or colour in a mask, and its *key* is that mark as one integer. Not every mark
+is a class: blurred edges add *blends* of two marks, and some masks number each object. A pixel is
+*flat* if it equals its neighbours. *Void* marks are ignored in training, and the *span* is the
+marks' widest range in any channel.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

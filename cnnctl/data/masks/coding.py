@@ -1,4 +1,7 @@
-"""How a set's masks mark their classes: by values, colours or the labels of shapes."""
+"""The mask coding: which value, colour or shape label stands for each class in a set's masks.
+
+Such a value or colour is called a mark. Void marks have no class, and are ignored in training.
+"""
 
 import operator
 import re

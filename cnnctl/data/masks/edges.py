@@ -1,7 +1,8 @@
 """Tools for masks whose edges were blurred, by JPEG or by resizing.
 
-Such masks hold blends: values between two marks that are no class. Marks are compared as points in
-RGB space, and their span is their widest range in any channel.
+A *mark* is the value or colour of a class, and its *key* is that mark as one integer. Blurred masks
+also hold *blends*: values between two marks that are no class. Marks are compared as points in RGB
+space, and their *span* is their widest range in any channel.
 """
 
 from collections.abc import Callable

@@ -25,7 +25,7 @@ class DrawnShape(NamedTuple):
     label: str
     cover: Cover
     is_box: bool = False
-    """Whether the shape only bounds an object whose outline is not known. It is then void."""
+    """Whether the shape only bounds an object whose outline is unknown, so it is not learnt."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,10 @@ class Mask:
     """The path of the picture, which `fit_masks` fills in."""
 
     def draw(self, values: Callable[[DrawnShape], int | None]) -> Array:
-        """Return the shapes as uint8 pixels, not yet turned. A value of None skips a shape."""
+        """Draw the shapes as uint8 pixels, before any EXIF rotation.
+
+        `values` gives each shape's pixel value, or None to skip the shape.
+        """
         size = turned_size(self.size, self.turn)
         pixels = np.zeros(size, np.uint8)
         # Boxes lie beneath all outlines, so that they hide nothing that is known.

@@ -1,4 +1,9 @@
-"""Decoding a mask file into one number for each pixel, however the file is saved."""
+"""Decoding a mask file into one number for each pixel, however the file is saved.
+
+A *mark* is a value or colour in a mask, and its *key* is that mark as one integer, the same in
+every file format. *Gaps* are pixels without a value, such as NaN. A `Raster` is a decoded image
+that is not plain 8-bit grey or colour.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -84,7 +89,7 @@ class MaskFile:
 
 
 def load(path: str, as_numbers: bool = True) -> MaskFile:
-    """Decode a mask file. `MaskCoding.read_as_numbers` explains `as_numbers`."""
+    """Decode a mask file. Without `as_numbers` it is read as a picture, as older models need."""
     with opened(path, indexed=True, as_numbers=as_numbers) as picture:
         if isinstance(picture, Raster):
             return _from_numbers(picture) if as_numbers else _from_raster(picture)

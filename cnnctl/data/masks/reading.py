@@ -1,4 +1,9 @@
-"""Turning a mask into the class index of each pixel."""
+"""Turning a mask into the class index of each pixel.
+
+A *mark* is a value or colour in a mask file, and its *key* is that mark as one integer. The
+`MaskCoding` lists the mark of each class, as learnt from the training masks. *Void* pixels have no
+class, and *gaps* are pixels for which the file has no value.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

@@ -1,7 +1,7 @@
 """Turning the polygons, boxes and run lengths of any annotation format into shapes.
 
-Each annotation is drawn if it has an outline, void if only its place is known, and refused
-otherwise. None is dropped, since its object would then be learnt as background.
+An annotation with an outline is drawn. One with only a place, such as a box, is void: its pixels
+are ignored in training. Any other is refused, since dropping it would teach it as background.
 """
 
 from collections.abc import Sequence

@@ -2,6 +2,8 @@
 
 Programs such as ilastik and napari save them. They are told from masks of thin objects by the
 pictures: an object differs from the ground beside it, and a stroke through a region does not.
+
+The ground is the area that a mask leaves at 0. A `MaskCoding` lists each class's value (its mark).
 """
 
 import math

@@ -2,6 +2,8 @@
 
 A *mark* is the value or colour that stands for a class in a mask file, and its *key* is that mark
 as one integer. *Void* pixels have no class. A pixel is *flat* if it equals its neighbours.
+
+The result is a `MaskCoding`, which lists the mark of each class.
 """
 
 from collections import Counter
@@ -275,6 +277,7 @@ def _clear_first(key: int) -> int:
 
 
 def _check_marks(keys: list[int], voids: set[int], folder: Path) -> None:
+    """Refuse masks with fewer than two classes, or with values that cannot be stored."""
     if len(keys) < 2:
         beside = f" beside the void {_listed(sorted(voids))}" if voids else ""
         raise InputError(

@@ -1,6 +1,9 @@
 """Keeping the slices of a volume, and the files of a patient, on one side of every split.
 
 A group is named after its first file and that file's pixels, so no patient's id is ever stored.
+
+A `Collection` holds one split's inputs, targets and groups. A `TrainingHistory` lists the samples
+that a model's earlier runs used.
 """
 
 import re
@@ -24,10 +27,11 @@ SAMPLED_BYTES = 1 << 16
 
 
 def with_scan_groups(splits: Mapping[SplitName, Collection]) -> dict[SplitName, Collection]:
-    """Give groups to the splits that hold scans and have none. The training split comes first.
+    """Group scans by patient, in the splits that have no groups yet. The training split is first.
 
     If all training scans seem to be one patient's, as anonymised ones may, each study or else each
-    series is a group. A lone volume gets none, and is later cut into stretches as a film is.
+    series is a group. A lone volume gets none here, and is later cut into runs of consecutive
+    slices.
     """
     files = {name: _scan_files(split) for name, split in splits.items() if split.groups is None}
     owners = {file: _owners(file) for each in files.values() for file in each}
@@ -49,7 +53,10 @@ def with_scan_groups(splits: Mapping[SplitName, Collection]) -> dict[SplitName, 
 def with_known_patients(
     collection: Collection, history: TrainingHistory
 ) -> tuple[Collection, TrainingHistory]:
-    """Group new scans together with the trained ones that are still there to be read again."""
+    """Give new scans and training scans of one patient the same group, so that the leak is seen.
+
+    Only the training files that still exist can be compared.
+    """
     known, rows = history.fingerprints, np.flatnonzero(history.splits == TRAINED).tolist()
     files = _scan_files(collection) if collection.groups is None else []
     own = {Path(file).absolute() for file in set(files)}

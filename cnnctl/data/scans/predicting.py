@@ -1,4 +1,4 @@
-"""The slices of the scans that a model is given, and the volumes that their masks make up."""
+"""Predicting on scans: cutting volumes into slices, and joining the slices' masks into volumes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -92,6 +92,7 @@ def is_predicted_volume(path: str) -> bool:
 
 
 def _volume(file: str, slices: list[str]) -> MaskStack | None:
+    """Return the stack for a volume file, or None unless all its slices are there in order."""
     volume = readable_volume(file)
     numbers = [int(found["index"]) for found in map(SLICE.fullmatch, slices) if found]
     if not volume or numbers != list(range(volume.count)):

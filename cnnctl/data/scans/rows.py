@@ -1,4 +1,8 @@
-"""Replacing each volume in a data set by its slices, each with its slice of the mask."""
+"""Replacing each volume in a data set by its slices, each with its slice of the mask.
+
+A `Manifest` has a `Row` for each picture with its label and mask. A `Collection` holds the pictures
+and targets that a table lists.
+"""
 
 import os
 from collections.abc import Sequence
@@ -90,7 +94,8 @@ class _Slicer:
     def _are_stacks(self, rows: Sequence[Row]) -> bool:
         """Return whether the pages of these TIFF files are slices, and not channels.
 
-        They are if the masks have as many, or if they are called depths and differ in number.
+        They are if the masks have as many pages. Without masks, the files must declare their pages
+        as slices and differ in their number.
         """
         files = [(self._open(row.image), row.mask and self._open(row.mask)) for row in rows]
         if not any(row.mask for row in rows):

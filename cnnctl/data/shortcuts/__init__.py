@@ -1,1 +1,1 @@
-"""Shortcuts: what predicts the target in the training data but will not on new data."""
+"""Finding shortcuts: features that predict the target in the training data but not on new data."""

@@ -1,4 +1,8 @@
-"""Looking for shortcuts in a bounded sample of the data, and refusing to train on a giveaway."""
+"""Searching a sample of the data for shortcuts, and refusing to train on the clearest ones.
+
+A shortcut is something incidental that predicts the target by itself, such as the files' format or
+a column that was filled in afterwards. One that is clear enough to refuse is a giveaway.
+"""
 
 import json
 import math
@@ -98,7 +102,7 @@ def _search(splits: Sequence[Split], preprocessing: Preprocessing) -> list[Short
 
 
 def _has_separate_columns(preprocessing: Preprocessing) -> bool:
-    """Return whether it is a table but not of pixels, where a class may leave a place blank."""
+    """Return whether the input is a table of features, and not a picture's pixels in a row."""
     are_numbers = all(column.is_number for column in preprocessing.columns)
     is_picture = math.prod(preprocessing.shape[1:]) > 1 or (
         are_numbers and flat_picture(preprocessing.input_shape)

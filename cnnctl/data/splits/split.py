@@ -1,4 +1,7 @@
-"""A split: the training, validation or test samples of a data set."""
+"""A split: the training, validation or test samples of a data set.
+
+The samples themselves are in a `Store`, which holds them in memory or on disk.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -91,10 +94,11 @@ class Split:
         return self.rows if self.all_group_ids is None else self.all_group_ids[self.rows]
 
     def stretches(self, to_leave_out: bool = False) -> Array:
-        """Return each position's group or, for samples in time, its stretch of whole groups.
+        """Return an id for each sample, such that samples with different ids are independent.
 
-        Neighbours in time are alike, so only long stretches can count as independent. Those
-        `to_leave_out` of a fit are longer still, and each has a stretch of every class.
+        It is the group id, unless the samples are ordered in time. Neighbours in time are alike, so
+        the ids then mark a few long periods of whole groups. With `to_leave_out`, for
+        cross-validation, the periods are longer and are cut within each class.
         """
         sources = self.sources()
         if sources.all_times is None:

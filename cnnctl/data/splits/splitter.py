@@ -1,7 +1,7 @@
 """Assigning rows to splits and to folds.
 
-Groups of rows are put in one order, in which every stretch has each class's share. A test split,
-a validation split and a fold are then all stretches of that order.
+Groups of rows are put in one stratified order, so that any contiguous range has about the same
+class shares. A test split, a validation split and a fold are then all ranges of that order.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,10 @@ from cnnctl.core.text import counted
 
 
 def link_groups(count: int, keys: list[Array], pairs: Array | None = None) -> Array:
-    """Give each row the lowest row that any key or pair ties it to, directly or through others."""
+    """Return connected components: each row gets the lowest row that it is linked to.
+
+    Rows are linked if they have the same value in any of the `keys`, or form one of the `pairs`.
+    """
     group_ids = np.arange(count)
     repeating = (key for key in keys if (np.unique_counts(key).counts > 1).any())
     codings = [np.unique(key, return_inverse=True)[1] for key in repeating]

@@ -1,4 +1,7 @@
-"""Turning dates into features: the time of day, the weekday, the season and so on."""
+"""Turning dates into features: the time of day, the weekday, the season and so on.
+
+The features are also called the parts of a date.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -22,9 +25,9 @@ class CalendarFeature(NamedTuple):
     """This computes the feature from the days since 1970."""
     meaning: str
     min_span: float
-    """If the dates span fewer days, the feature only stands for the date and misleads later."""
+    """The training dates must span this many days, or the feature would merely identify them."""
     max_step: float
-    """Dates that are mostly further apart than so many days say nothing of it."""
+    """The feature is left out if the median gap between dates exceeds this many days."""
 
 
 def _weekday(index: int) -> CalendarFeature:

@@ -13,7 +13,7 @@ NEEDS_QUOTES = (",", '"', "\n", "\r")
 
 
 def csv_rows(columns: Sequence[Array | Sequence[str]], digits: int = 7) -> bytes:
-    """Write a line for each row. Floats get so many significant digits, and flags are 0 or 1."""
+    """Return CSV lines for these columns. Floats keep `digits` digits, and booleans are 0 or 1."""
     formats = []
     cells: list[object] = [None] * (len(columns) * len(columns[0]))
     for position, column in enumerate(columns):
@@ -27,7 +27,7 @@ def csv_rows(columns: Sequence[Array | Sequence[str]], digits: int = 7) -> bytes
 
 
 def safe_cells(texts: Sequence[str]) -> Sequence[str]:
-    """Quote and guard the cells that need it. One look at them all mostly shows that none does."""
+    """Quote the cells that need it and disarm formulas. One quick scan rules out most columns."""
     joined = "\0" + "\0".join(texts)
     has_formula = any(mark in joined and f"\0{mark}" in joined for mark in FORMULA_MARKS)
     if not has_formula and not any(mark in joined for mark in NEEDS_QUOTES):
@@ -37,7 +37,7 @@ def safe_cells(texts: Sequence[str]) -> Sequence[str]:
 
 
 def without_formula(cell: str) -> str:
-    """Keep a spreadsheet from running a label or a file name as a formula."""
+    """Put `'` before a cell that a spreadsheet would otherwise run as a formula."""
     if cell.startswith(FORMULA_MARKS) and not PLAIN_NUMBER.fullmatch(cell):
         return f"'{cell}"
     return cell

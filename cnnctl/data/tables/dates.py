@@ -119,7 +119,7 @@ def _zone_offset(zone: str) -> int:
 
 
 def _possible_orders(cells: Iterable[str], usual: bool | None = None) -> list[bool]:
-    """Return the possible values of `day_first`, which are both if the cells leave it open."""
+    """Return the possible values of `day_first`. `usual` settles it if the cells do not."""
     pairs = [match for cell in cells if (match := LEADING_PAIR.match(cell))]
     numbers = np.array([(match[1], match[3]) for match in pairs], int).reshape(-1, 2)
     first, second = numbers.max(axis=0, initial=0)
@@ -132,7 +132,7 @@ def _possible_orders(cells: Iterable[str], usual: bool | None = None) -> list[bo
 
 
 def is_sorted(values: Array, share: float = 1.0) -> bool:
-    """Return whether at least that share of the steps go one way, either up or down."""
+    """Return whether at least `share` of the successive differences go the same way."""
     steps = np.diff(values)
     return bool(max((steps >= 0).sum(), (steps <= 0).sum()) >= share * len(steps))
 
@@ -170,7 +170,7 @@ def are_dates(counts: Counter[str]) -> bool:
 
 
 def are_compact_dates(cells: Sequence[str]) -> bool:
-    """Return whether all are like 20241231, which only the column's name tells from a number."""
+    """Return whether all filled cells look like 20241231, which could also be a plain number."""
     return any(cells) and all(map(COMPACT.fullmatch, filter(None, cells)))
 
 
@@ -189,17 +189,17 @@ def _may_start_with_years(dates: Iterable[str]) -> bool:
 
 
 class DateReader:
-    """Reads one column of a table. `trained` is the order that a model's training table had."""
+    """Parses a column of dates. `trained` is the `day_first` of a model's training table."""
 
     def __init__(self, table: Table, position: int, trained: bool | None = None) -> None:
         self._table, self._position, self._trained = table, position, trained
         self.day_first = table.day_first
-        """This is None until the source states it or a cell has needed it."""
+        """This is None until the config states it or a cell has needed it."""
 
     def seconds(self, block: Block) -> Array:
         """Return each row's seconds since 1970, or NaN where the date is missing.
 
-        The time zone is ignored, since a shop's noon is noon in any zone.
+        The time zone is ignored, since the local time of day is what makes a useful feature.
         """
         column = block.frame.to_series(self._position)
         if column.dtype.is_temporal():
@@ -219,7 +219,11 @@ class DateReader:
         return np.asarray(values[codes])
 
     def _find_order(self) -> bool:
-        """Return whether the day comes first, by a number over 12, training or the rows' order."""
+        """Return whether the day comes before the month.
+
+        The evidence is a number over 12, else the training table, else which reading sorts the
+        rows.
+        """
         dates: dict[str, None] = {}
         iso_days: set[int] = set()
         for block in self._table.blocks():

@@ -1,4 +1,9 @@
-"""Opening a table: choosing its reader, and finding a text file's title, header and notes."""
+"""Opening a table: choosing its reader, and finding a text file's title, header and notes.
+
+`source` is the config's entry for the file, and whatever it does not state is detected. A title is
+any text above the header, and notes are any text below the data. A column's notation says how it
+writes numbers, such as its decimal mark and unit.
+"""
 
 import re
 import sys
@@ -101,7 +106,10 @@ def _open_format(source: SourceConfig, reporter: Reporter, known: ExpectedSchema
 
 
 def record_table(records: Table, reporter: Reporter, known: ExpectedSchema) -> Table:
-    """Finish a table whose format names its columns, by making those names distinct."""
+    """Finish opening a table from Parquet, JSON or a frame.
+
+    Its column names are made distinct, and a cell that holds many numbers becomes many columns.
+    """
     names = column_names(records.names, known.unique, records.path, reporter)
     table = replace(records, names=names)
     if known.names and set(known.names) <= set(names) and known.delimiter:
@@ -114,7 +122,7 @@ def record_table(records: Table, reporter: Reporter, known: ExpectedSchema) -> T
 def column_names(
     cells: Sequence[str], unique: Collection[str], path: Path, reporter: Reporter
 ) -> list[str]:
-    """Return distinct names. A repeat gets `.1`, as in pandas, or if `unique` is refused."""
+    """Return distinct names. A repeat gets `.1`, as in pandas, but is refused if in `unique`."""
     given = [" ".join(cell.split()) or f"column {index}" for index, cell in enumerate(cells)]
     taken, names, renamed = set(given), dict[str, None](), []
     numbers = {name: count(1) for name in taken}
@@ -278,7 +286,7 @@ def _is_remark(cells: list[str], data: list[str]) -> bool:
 
 
 def _starts_with_units(rows: list[list[str]]) -> bool:
-    """Tell if the first row has no number and no label, but units above columns of numbers."""
+    """Return whether the first row below the header gives the columns' units, such as `kg`."""
     if len(rows) < 2 or any(map(is_number, rows[0])):
         return False
     pairs = list(zip(rows[0], zip(*rows[1:30], strict=False), strict=False))

@@ -1,4 +1,8 @@
-"""Turning rows into samples: gaps are imputed, text is one-hot encoded, dates give a calendar."""
+"""Turning a table's rows into the network's input features.
+
+Missing values are imputed, text is one-hot encoded, and dates become features such as the weekday.
+The `InputSpec` holds what was learnt about each column in training. A block is a batch of rows.
+"""
 
 import math
 from collections import Counter
@@ -103,7 +107,7 @@ class TableEncoder:
             )
 
     def _report_units(self, names: list[str], reporter: Reporter) -> None:
-        """Name the columns that have a unit only here or only in training, and so are trusted."""
+        """Warn of columns that name a unit only here or only in training, which may differ."""
         trained = self._spec.layout.notations if self._spec.layout else {}
         for name in filter(trained.__contains__, names):
             before, now = trained[name].unit, self._table.notation(self._positions[name]).unit
@@ -127,6 +131,7 @@ class TableEncoder:
         self._infinite[self._table.names[position]] += int(count)
 
     def _numbers(self, block: Block) -> Array:
+        """Return the numeric columns with missing values imputed, and refuse text among them."""
         positions = [self._positions[self._columns[index].name] for index in self._numeric]
         values = block.numbers(positions)
         if values.max(initial=0) <= LARGEST_VALUE and values.min(initial=0) >= -LARGEST_VALUE:
@@ -141,6 +146,7 @@ class TableEncoder:
         return values
 
     def _codes(self, block: Block, name: str) -> Array:
+        """Return each row's category index in a column, or -1 for one that training never saw."""
         cells, indices = block.distinct(self._positions[name])
         codes = list(map(self._coders[name], cells))
         for cell, code, count in zip(cells, codes, np.bincount(indices).tolist(), strict=True):

@@ -1,4 +1,8 @@
-"""Learning from a training table what kind each column is, and how it becomes features."""
+"""Learning from a training table whether each column holds numbers, categories or dates.
+
+The result says how each column becomes features. `source` is the config's entry for the table, and
+a `TableLayout` names its input columns. A block is a batch of rows.
+"""
 
 import math
 from collections import Counter
@@ -81,7 +85,7 @@ def _count(flags: Array) -> Array:
 def fit_columns(
     table: Table, names: Sequence[str], source: SourceConfig, training: Array, reporter: Reporter
 ) -> list[Column]:
-    """Decide each column's kind on all rows, and its fill or categories on the training rows."""
+    """Choose each column's type from all rows, and its mean or categories from training rows."""
     positions = [table.position(name) for name in names]
     found = survey(table, positions, training)
     as_text, dates = (set(map(table.position, keys)) for keys in (source.text, source.dates))
@@ -138,6 +142,7 @@ def _with_flags(table: Table, flags: Array | None) -> Iterator[tuple[Block, Arra
 
 
 def _count_words(block: Block, chosen: Array, words: dict[int, Counter[str]]) -> None:
+    """Add how often each text occurs in a block's `chosen` rows to the counts in `words`."""
     for position, counts in words.items():
         # The limit bounds the memory, yet leaves room for several spellings of each category.
         if len(counts) <= 20 * MAX_CATEGORIES:

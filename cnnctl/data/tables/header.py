@@ -19,7 +19,11 @@ UNEVEN_STEP = 0.05
 
 
 def is_header(rows: list[list[str]], names: Collection[str], is_expected: bool) -> bool | None:
-    """Return whether the first row is a header, which would have `names`, or None if unclear."""
+    """Return whether the first row is a header, or None if that is unclear.
+
+    `names` are the column names that the caller expects, and `is_expected` says whether it expects
+    a header at all.
+    """
     first = [cell.strip() for cell in rows[0]]
     below = [row for row in rows[1:ROWS_BELOW] if len(row) >= len(first)]
     named = set(names) & set(first)
@@ -57,7 +61,10 @@ def holds_numbers(cells: Sequence[str]) -> bool:
 def _names_in_order(
     first: list[str], below: list[list[str]], columns: list[list[str]]
 ) -> bool | None:
-    """Tell if rising or falling numbers are years, wavelengths or positions, and not a sample."""
+    """Return whether a first row of sorted numbers is a header, as years or wavelengths can be.
+
+    The result is None if that is unclear.
+    """
     numbers, others = _numbers(first), [_numbers(row) for row in below[:30]]
     are_years = _are_years(numbers)
     counts_up, are_many = _counts_up(numbers), len(numbers) >= MANY_NUMBERS
@@ -96,7 +103,10 @@ def _numbers(cells: Sequence[str]) -> list[float]:
 
 
 def _stands_out(first: list[str], columns: list[list[str]]) -> bool:
-    """Tell if most numbers are far from their column, or whole above nothing but fractions."""
+    """Return whether most numbers in the first row are unlike the rest of their columns.
+
+    Such a number lies far outside its column's range, or is the column's only integer.
+    """
     pairs = [pair for pair in zip(first, columns, strict=True) if is_number(pair[0])]
     unusual = []
     for cell, column in thinned(pairs, 30):
@@ -117,7 +127,7 @@ def _is_ordered(numbers: list[float]) -> bool:
 
 
 def _counts_up(numbers: list[float]) -> bool:
-    """Tell if the numbers are 0, 1, 2 or 2019, 2020, 2021, or many wavelengths in even steps."""
+    """Return whether the numbers run like 0, 1, 2 or 2019, 2020, 2021, or are many even steps."""
     steps = [after - before for before, after in pairwise(numbers)]
     if len(numbers) >= MANY_NUMBERS:
         return all(abs(step - steps[0]) < UNEVEN_STEP * abs(steps[0]) for step in steps)

@@ -1,4 +1,9 @@
-"""Deciding from a column's cells how its numbers are written: decimal mark, percent and unit."""
+"""Detecting how each column of a table writes its numbers, which is called its notation.
+
+A notation has a decimal mark (`.` or `,`, called just the mark here), a scale (plain, fraction or
+percent) and perhaps a unit. A cell such as `1,2` may also be a list of tags (class numbers) and no
+number at all. A block is a batch of rows.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -113,6 +118,7 @@ class NotationEvidence:
             self.bares += len(texts)
 
     def _add_marks(self, texts: "Series") -> None:
+        """Record the decimal marks that these cells show beyond doubt."""
         joined = texts.filter(~texts.str.contains(r"[^\P{L}eE]|:")).unique().str.join("\n").item()
         joined = joined.translate(DECORATIONS).replace("\n ", "\n").lstrip()
         implied = (mark for mark in MARKS if not self.marks and IMPLIES_MARK[mark].search(joined))
@@ -120,6 +126,7 @@ class NotationEvidence:
         self.marks |= {mark for mark in sought if SHOWS_MARK[mark].search(joined)}
 
     def _add_lists(self, known: set[str], texts: "Series") -> None:
+        """Record the cells with commas, for as long as all of them could be lists of tags."""
         with_commas = texts.filter(texts.str.contains(",", literal=True))
         self.listed += len(with_commas)
         lists = known | set(with_commas.unique().head(MAX_LISTS + 1).to_list())
@@ -127,6 +134,7 @@ class NotationEvidence:
         self.lists = lists if are_lists else None
 
     def _add_sizes(self, texts: "Series") -> None:
+        """Count the numbers with and without a percent sign, and note whether any exceeds 1."""
         mark: Decimal = "," if "," in self.marks or self.punctuation == {","} else "."
         sizes = np.abs(parse_column(texts, mark))
         is_percent = texts.str.contains("%", literal=True).to_numpy()
@@ -260,7 +268,10 @@ def only_mark(marks: Iterable[Decimal | None]) -> Decimal | None:
 def _presumed_mark(
     column: NotationEvidence, delimiter: str, expected: Decimal | None, is_resaved: bool
 ) -> Decimal | None:
-    """Choose the mark of a column whose numbers do not show their own."""
+    """Guess the decimal mark of a column whose numbers leave it open.
+
+    `is_resaved` says that the file's delimiter differs from the training table's.
+    """
     if expected and not (is_resaved and USUAL_MARKS.get(delimiter, expected) != expected):
         return expected
     may_have_points = column.punctuation == {"."} or (delimiter == "," and not column.punctuation)

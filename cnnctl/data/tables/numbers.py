@@ -128,7 +128,7 @@ class Notation(StrictModel):
         return self.scale != "percent" and self._accepts_unit(None)
 
     def parse(self, texts: "Series") -> Array:
-        """Parse a column's cells. One that has a `fault` gives NOT_A_NUMBER, as text does."""
+        """Parse a column's cells. Text, or a number that `fault` rejects, gives NOT_A_NUMBER."""
         if self.unit:
             names, codes = factorize_texts(texts)
             pairs = list(map(split_unit, names))
@@ -223,7 +223,7 @@ def is_text(cell: str) -> bool:
 
 
 def is_ambiguous(cell: str) -> bool:
-    """Return whether a cell's mark could set off decimals or thousands, as in `1,234`."""
+    """Return whether a cell's comma or point could mean decimals or thousands, as in `1,234`."""
     return bool(AMBIGUOUS.fullmatch(_bare(cell)))
 
 

@@ -1,4 +1,4 @@
-"""Tables whose rows name pictures, perhaps a row for each label."""
+"""Tables whose rows name image files. In multilabel data, an image may have a row per label."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -35,7 +35,8 @@ def has_row_per_label(names: Sequence[str], labels: Sequence[str]) -> bool:
 def one_row_each(rows: Collection, is_known: bool) -> Collection | None:
     """Merge the rows of each picture into one sample that has all their labels.
 
-    Return None if no picture's rows differ, unless the table `is_known` to be of this kind.
+    `rows` holds a file name and a target for each row. The result is None if no picture's rows
+    differ, unless `is_known` says that the table has a row for each label.
     """
     if not isinstance(rows.inputs, ImageFiles) or (raw := rows.targets) is None:
         return None

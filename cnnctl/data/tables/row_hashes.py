@@ -18,12 +18,12 @@ from cnnctl.data.tables.table import Table
 
 
 def hash_rows(table: Table, inputs: Sequence[int], others: Sequence[int]) -> tuple[Array, Array]:
-    """Return a hash of each row's `inputs`, and one of its content, which adds the `others`.
+    """Return two hashes of each row: one of its `inputs` columns, and one of the `others` too.
 
-    Rows that make the same sample have the same first hash, though one has `1.0` and `Red` where
-    the other has `1` and `red`. The second takes texts as they are spelt, which is far quicker for
-    a column of identifiers. Both add up their cells' hashes, so the order of the columns does not
-    count, and neither does a missing cell.
+    Rows that give the network the same input have the same first hash, even if one has `1.0` and
+    `Red` where the other has `1` and `red`. The second hash takes text as it is spelt, which is far
+    quicker for a column of identifiers. Both are sums over the cells, so neither the order of the
+    columns nor a missing cell changes them.
     """
     salts = digests(name.casefold().encode() for name in table.names)
     identities, contents = [], []
@@ -50,6 +50,7 @@ def _as_numbers(block: Block, positions: list[int], convert: Callable[[list[str]
 
 
 def _add_hashes(values: Array, salts: Array) -> Array:
+    """Return each row's sum of its cells' hashes, each salted by its column. NaN adds nothing."""
     hashes, step = np.zeros(len(values), np.uint64), chunk_rows((len(salts) or 1,), HASH_BYTES)
     for start in range(0, len(values), step):
         rows = values[start : start + step] + 0.0  # Adding zero turns -0 into 0.

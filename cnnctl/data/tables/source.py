@@ -1,4 +1,8 @@
-"""Opening a table as a source of samples, whose rows hold either inputs or image names."""
+"""Opening a table as a data set, whose rows hold either inputs or image names.
+
+`source` is the config's entry for the table. A `Collection` is the result: inputs, targets and
+groups, not yet encoded. A column's notation says how it writes numbers, such as its decimal mark.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -28,7 +32,7 @@ from cnnctl.data.targets import RawTargets
 
 
 class TableLayout(StrictModel):
-    """The training table's columns by name, which later tables are matched against."""
+    """The names and roles of the training table's columns. Later tables are matched against it."""
 
     names: list[str]
     """All of its columns."""
@@ -69,7 +73,7 @@ class TableLayout(StrictModel):
         return ExpectedSchema(expected, self.has_header, self.delimiter, self.encoding, unique)
 
     def matched(self, table: Table, decimal: Decimal | None = None) -> Table:
-        """Give a table this one's column names if it has none, and the stored notations."""
+        """Apply this layout to another table: its notations, and its names if it had no header."""
         if not self.has_header:
             table = self._named_by_position(table)
         usual, trained = Notation(decimal=self.decimal), {}

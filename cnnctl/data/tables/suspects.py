@@ -1,4 +1,9 @@
-"""Finding the columns of a table through which a random split would flatter a model."""
+"""Finding the columns of a table that would leak between splits and inflate the scores.
+
+They are group ids (such as a patient), serial numbers, times, and a column that names each row's
+split. A target drifts if rows that are close in time have similar targets, so that a random split
+would test on near copies of the training rows.
+"""
 
 import math
 import re
@@ -77,7 +82,7 @@ class Suspects:
     drifting: Sequence[int] = ()
     """The columns of times in whose order neighbours are alike."""
     unsplittable: Sequence[int] = ()
-    """No split by time can hide these, as they have gaps or one class follows another."""
+    """Times that leak even in a split by time: they have gaps, or one class follows another."""
     groups_drift: bool = False
     """Whether brief groups follow each other in that time, and neighbouring ones are alike."""
 
@@ -118,6 +123,7 @@ def find_suspects(
 
 
 def _groups_drift(groups: list[str], times: Array, targets: "TargetSimilarity") -> bool:
+    """Return whether the groups are short in time, and successive ones have similar targets."""
     order = np.argsort(times, kind="stable")
     in_order = np.array(groups)[order]
     firsts = np.unique(in_order, return_index=True)[1]
@@ -127,7 +133,7 @@ def _groups_drift(groups: list[str], times: Array, targets: "TargetSimilarity") 
 
 
 class TargetSimilarity:
-    """Measures how much more alike than by chance the targets of pairs of rows are, up to 1."""
+    """Measures how alike the targets of pairs of rows are: 0 is chance, and 1 is identical."""
 
     def __init__(self, cells: list[str] | None) -> None:
         self.codes = np.unique(cells or [""], return_inverse=True)[1]
@@ -154,7 +160,7 @@ class TargetSimilarity:
 
 
 def _numbers(cells: list[str]) -> Array | None:
-    """Return the values, with their mean for other cells, or None if over a tenth are such."""
+    """Parse a column, with its mean in other cells. Return None unless over 90% are numbers."""
     for mark in (".", ","):
         values = parse_column(cells, mark)
         if (known := np.isfinite(values)).mean() > 0.9:
@@ -247,7 +253,7 @@ def _is_serial(name: str, cells: list[str]) -> bool:
 
 
 def _is_log(columns: list[list[str]], targets: TargetSimilarity) -> bool:
-    """Return whether the inputs wander from row to row as readings do, and the target with them."""
+    """Return whether the rows are a time series, whose inputs and target change slowly."""
     order = np.arange(len(targets.codes))
     if not targets.drift(order):
         return False

@@ -1,4 +1,7 @@
-"""A table, which has named columns and yields its rows a block at a time."""
+"""A table, which has named columns and yields its rows in batches called blocks.
+
+A column's `Notation` says how it writes numbers, such as its decimal mark and unit.
+"""
 
 import difflib
 from collections.abc import Callable, Iterator, Sequence
@@ -81,7 +84,7 @@ class Table:
     has_header: bool
     notations: Sequence[Notation] = ()
     day_first: bool | None = None
-    """How its dates are written, if its source says so."""
+    """Whether 01/02/2024 is the first of February, if the config says so."""
     dropped_lines: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     memory: int = 16_000_000
     """The bytes that the work on one block may take."""
@@ -113,6 +116,7 @@ class Table:
         return replace(self, notations=notations, held=held)
 
     def without(self, lines: Sequence[int] | Array) -> "Table":
+        """Return the table without the rows on these lines of its file."""
         if not len(lines):
             return self
         held = (block.select(~np.isin(block.lines, lines)) for block in self.held)
@@ -169,4 +173,5 @@ class Table:
         )
 
     def fault_in(self, block: Block, row: int, position: int) -> InputError:
+        """Make the error for a block's cell that cannot be read as a number."""
         return self.not_a_number(block.lines[row], position, block.cell(row, position))

@@ -2,6 +2,8 @@
 
 A row is dropped only if its numbers are the sums of other rows and no sample could be so by chance.
 If it is unclear which rows around such a total are samples, the table is refused.
+
+Tables are read in blocks, which are batches of rows.
 """
 
 import re
@@ -65,6 +67,7 @@ class _Statistics:
         return self + _Statistics.of(np.array([row.values for row in rows])) if rows else self
 
     def exceeded_by(self, row: _Row, factor: float) -> Array:
+        """Flag the columns in which a row exceeds `factor` times the largest magnitude."""
         return np.asarray(np.isfinite(row.values) & (np.abs(row.values) > factor * self.largest))
 
     def are_summed_by(self, row: _Row) -> bool:
@@ -102,6 +105,7 @@ class _TotalsFinder:
         self.last = waiting[-CLOSING_ROWS:]
 
     def _rows(self, block: Block, values: Array, indices: Array) -> list[_Row]:
+        """Return these rows of a block, noting which have a word such as `Total`."""
         has_word = np.zeros(len(indices), bool)
         textual = [position for position, is_typed in enumerate(block.are_typed) if not is_typed]
         for position in textual:
@@ -116,10 +120,11 @@ class _TotalsFinder:
         return self._middle.plus(self.first + self.last[:index])
 
     def opening_lines(self) -> list[int]:
+        """Return the first row's line if that row is the total of the others."""
         return [row.line for row in self.first if self._middle.plus(self.last).are_summed_by(row)]
 
     def closing_lines(self) -> list[int]:
-        """Find the last rows, if one is a total and the others are named summaries or notes."""
+        """Return the last rows' lines, if one is a total and the others are summaries or notes."""
         for start, row in enumerate(self.last):
             rows, above = self.last[start:], self._above(start)
             are_totals = list(map(above.are_summed_by, rows))
@@ -189,7 +194,10 @@ def without_totals(table: Table, reporter: Reporter) -> Table:
 
 
 def blocks_to_answer(table: Table, reporter: Reporter) -> Iterator[Block]:
-    """Yield every row down to the last sample, even if empty, so that predictions line up."""
+    """Yield the rows to predict on, without closing totals.
+
+    Empty rows above the last sample are kept, so that the predictions line up with the file.
+    """
     if table.file.has_only_records:
         yield from table.blocks(keeps_empty=True)
         return

@@ -1,4 +1,7 @@
-"""Choosing for `init` the columns that are not plain inputs: identifiers, codes and labels."""
+"""Choosing for `init` the columns that are not plain inputs: identifiers, codes and labels.
+
+Throughout, `columns` holds sampled cells of each column, and `inputs` the positions to consider.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,7 +20,7 @@ LABEL_WORDS = {
 
 @dataclass
 class Uses:
-    """The positions of the columns that are not plain inputs."""
+    """The positions of the columns to `ignore`, and of numbers to read as `text` categories."""
 
     ignore: list[int] = field(default_factory=list)
     text: list[int] = field(default_factory=list)

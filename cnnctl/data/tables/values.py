@@ -1,6 +1,6 @@
 """Conversions between Python's values, polars' columns and the text of a table's cells.
 
-A column in a block holds text, 64-bit integers, 64-bit floats or dates. Polars takes long to
+A column of a block (a batch of rows) holds text, int64, float64 or dates. Polars takes long to
 import, so each function that needs it imports it.
 """
 

@@ -1,1 +1,1 @@
-"""A reader for each format. All yield the same blocks, so every rule is written once."""
+"""A reader for each table format. All yield the same `Block`s of rows, so later code is shared."""

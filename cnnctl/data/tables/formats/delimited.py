@@ -1,4 +1,4 @@
-"""Reading delimited text into blocks.
+"""Reading CSV and other delimited text in batches of rows, called blocks.
 
 Polars reads quickly, but it counts no lines, pads short rows and misreads stray quotes. So it is
 given only the stretches that have a whole row on every line. Python's `csv` module reads the other

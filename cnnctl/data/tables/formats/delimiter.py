@@ -23,7 +23,11 @@ BARE_CELL = re.compile(r'^([^\s,;]*[,;])"?(?:[0-9.]++ ){31,}+[0-9.]++"?\s*$')
 
 
 def detect_delimiter(text: TextFile, skip: int, known: str | None, names: list[str]) -> str:
-    """Return the delimiter that fits best. A model's training table had `known` and `names`."""
+    """Return the delimiter that fits best.
+
+    `known` and `names` are the delimiter and the column names to expect, as from a model's training
+    table.
+    """
     lines: list[str] = []
     with text.open() as file:
         for line in islice(filter(str.strip, islice(file, skip, None)), MAX_LINES):
@@ -45,7 +49,7 @@ def detect_delimiter(text: TextFile, skip: int, known: str | None, names: list[s
 
 
 def _without_packed_cell(line: str, header: str) -> str:
-    """Shorten a long run of numbers to one, if the line then has the header's cell count."""
+    """Shorten a cell of many numbers, such as pixels, to one, if the line then fits the header."""
     marks = [mark for mark in ",;\t|" if mark in header]
     if not marks or line.count(" ") <= header.count(" "):
         return line
@@ -88,7 +92,7 @@ def _fit(lines: list[str], delimiter: str, path: Path) -> tuple[float, float]:
 
 
 def _leftovers(cell: str, delimiter: str) -> int:
-    """Count the signs that suggest that a cell is really several cells."""
+    """Count the hints that a cell is really several cells, such as other delimiters in it."""
     signs = sum(cell.count(sign) for sign in '\t;,|"' if sign != delimiter)
     words = cell.split()
     if len(words) > 1 and all(map(is_number, words)):

@@ -1,4 +1,4 @@
-"""Running a library apart from this process, since a damaged file can make it end its own."""
+"""Running Python in a child process, for libraries that may crash on a damaged file."""
 
 import os
 import sys

@@ -1,6 +1,6 @@
 """Reading the formats whose columns have names and types: Parquet, JSON Lines and frames.
 
-A name may repeat in the tables that come from here, until `record_table` has finished them.
+Rows come in batches called blocks. Column names may repeat until `dialect.record_table` has run.
 """
 
 import json
@@ -56,7 +56,7 @@ def _records(
 
 
 def records_of_frame(path: Path, names: Sequence[str], whole: Block) -> Table:
-    """Present rows that are already in memory."""
+    """Return a table of rows that are already in memory."""
 
     def read(rows: int) -> Iterator[Block]:
         for start in range(0, len(whole), rows):
@@ -123,6 +123,7 @@ def _readable(columns: Iterable["Series"], path: Path, reporter: Reporter) -> li
 
 
 def _leaves(columns: Iterable["Series"], prefix: str = "") -> Iterator["Series"]:
+    """Yield the columns, with each struct replaced by its fields, named as in `size.width`."""
     import polars as pl
 
     for column in columns:

@@ -124,7 +124,7 @@ def _sheet_name(names: list[str], wanted: str) -> str:
 
 
 def _fit(sheet: "CalamineSheet", names: list[str]) -> tuple[bool | int, ...]:
-    """Rank a sheet as the wanted table. One that describes the columns has a name on each row."""
+    """Score how likely a sheet is to be the table, chiefly by how many `names` one row holds."""
     head = list(islice(filter(any, sheet.iter_rows()), HEAD_ROWS))
     wanted = {name.casefold() for name in names}
     counts = [len(wanted & {" ".join(_text(v).split()).casefold() for v in row}) for row in head]

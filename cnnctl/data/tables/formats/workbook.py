@@ -1,6 +1,6 @@
-"""Turning a workbook's sheet into CSV text, so that its title, header and notes are found alike.
+"""Turning a workbook's sheet into CSV text, which is then read as any CSV file is.
 
-The library lays a sheet out whole, and ends its process if that cannot be done. One stray cell
+Calamine loads a sheet as a full grid, and aborts its process if memory runs out. One stray cell
 far from the table is enough, so `sheet_to_csv.py` runs as a process of its own, with capped memory.
 """
 
