@@ -1,7 +1,4 @@
-"""Turns pydantic's validation errors into one plain message for each fault of a config.
-
-A fault is one mistake, and its place is its path in the config, such as `training.epochs`.
-"""
+"""Turns pydantic's validation errors into one plain message for each fault of a config."""
 
 import difflib
 import re

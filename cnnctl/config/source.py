@@ -1,7 +1,4 @@
-"""Reads a config, and remembers where each of its values came from so that errors can say so.
-
-A place is a value's path in the config, such as `training.epochs`.
-"""
+"""Reads a config, and remembers where each of its values came from so that errors can say so."""
 
 import json
 import os

@@ -1,7 +1,4 @@
-"""The `Collection`, which holds one split's undecoded data, and the recognition of split names.
-
-A source is the config's entry for a data file or folder, such as `data.train`.
-"""
+"""The `Collection`, which holds one split's undecoded data, and the recognition of split names."""
 
 import re
 from collections.abc import Iterable

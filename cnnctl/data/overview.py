@@ -1,7 +1,4 @@
-"""The summary that is printed before training: the splits, the targets, and any leaks.
-
-`SampleRelations` knows which samples are copies of each other or share a group.
-"""
+"""The summary that is printed before training: the splits, the targets, and any leaks."""
 
 from collections.abc import Iterator
 from itertools import combinations

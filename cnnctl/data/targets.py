@@ -1,7 +1,4 @@
-"""Targets in three forms: as the user's file holds them, their encoding, and encoded for training.
-
-These are `RawTargets`, `TargetCoding` (a coding, for short) and `Targets`.
-"""
+"""Targets as a file holds them, their coding (what outputs mean), and encoded targets."""
 
 import operator
 import re
@@ -149,10 +146,7 @@ class TargetCoding(StrictModel):
 
 
 class Questions(NamedTuple):
-    """Targets recast as yes-or-no questions, such as "is it a cat?".
-
-    They serve to find shortcuts: incidental features, like a file format, that predict the target.
-    """
+    """Targets as yes-or-no questions, such as "is it a cat?", to find what gives them away."""
 
     samples: Array
     indices: Array

@@ -1,7 +1,4 @@
-"""Finding a table's target columns for `init`, and the task that their values call for.
-
-The results go into the `Draft`, the config being built, and into `source`, its entry for the table.
-"""
+"""Finding a table's target columns for `init`, and the task that their values call for."""
 
 import numpy as np
 
@@ -81,10 +78,7 @@ def describe_targets(
 
 
 def as_numbers_if_possible(cells: Array, notations: list[Notation]) -> Array:
-    """Parse the cells if nearly all are numbers. Loading will report a stray text among them.
-
-    `notations` says how each column writes numbers, such as its decimal mark and unit.
-    """
+    """Parse the cells if nearly all are numbers. Loading will report a stray text among them."""
     texts = cells.reshape(-1).tolist()
     if any(len(text) > 1 and text[0] == "0" and text.isdecimal() for text in set(texts)):
         return cells  # These are codes such as 007.

@@ -1,8 +1,4 @@
-"""Converting the rows of arrays to samples: their axes, size, length and dtype.
-
-The `InputSpec` describes the network's input. A `Store` holds converted samples, in memory or on
-disk.
-"""
+"""Converting the rows of arrays to samples: their axes, size, length and dtype."""
 
 import math
 from collections.abc import Callable, Iterator

@@ -1,7 +1,4 @@
-"""Opening arrays as a data set: one file, an .npz, or a folder of idx, .npy or .ts files.
-
-`source` is the config's entry for the data. A `Collection` holds one split's inputs and targets.
-"""
+"""Opening arrays as a data set: one file, an .npz, or a folder of idx, .npy or .ts files."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path

@@ -1,7 +1,4 @@
-"""Finding a table's column of image names, the folder of those images, and the label columns.
-
-Throughout, `columns` holds sampled cells of each column, and a column is known by its position.
-"""
+"""Finding a table's column of image names, the folder of those images, and the label columns."""
 
 import os
 from collections.abc import Sequence

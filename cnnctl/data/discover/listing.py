@@ -1,8 +1,4 @@
-"""The file names in a data folder, and helpers for working with them.
-
-The folder is listed once, and each layout (a reader of one arrangement, such as a folder per class)
-then inspects the same `Listing`.
-"""
+"""A data folder's file names, which each layout (a reader of one arrangement) inspects."""
 
 import os
 from collections import defaultdict

@@ -1,7 +1,4 @@
-"""Decoding many pictures on all cores, in order and in bounded memory.
-
-A `PictureRule` gives the size and channels to decode to.
-"""
+"""Decoding many pictures on all cores, in order and in bounded memory."""
 
 import hashlib
 import math

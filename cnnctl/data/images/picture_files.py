@@ -1,8 +1,4 @@
-"""Opening an image file of any format, from the disk or from memory.
-
-A deep picture has more than 8 bits per value. It is returned as a `Raster`, an array of bands (the
-channels as stored). Gaps are pixels without a value, such as NaN.
-"""
+"""Opening an image file of any format, from the disk or from memory."""
 
 import io
 import logging

@@ -1,8 +1,4 @@
-"""Reading a picture of any size a few rows at a time, in little memory.
-
-A `PictureRule` gives the size and channels to decode to. A large picture is first spooled, which
-means decoded into memory-mapped temporary files. Gaps are pixels without a value, such as NaN.
-"""
+"""Reading a picture of any size a few rows at a time, in little memory."""
 
 import math
 from collections.abc import Iterator

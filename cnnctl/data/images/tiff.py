@@ -1,7 +1,4 @@
-"""Reading TIFF files: every band of every full-sized page, at its stored depth.
-
-A band is a channel as stored. A stack is a series of equal pages, and a plane is a decoded stack.
-"""
+"""Reading TIFF files: every band of every full-sized page, at its stored depth."""
 
 import logging
 import math

@@ -1,8 +1,4 @@
-"""The training history: every sample that a model's earlier runs used, and the split it was in.
-
-It keeps a later run or evaluation from testing on samples that the weights have seen. Samples are
-known by their `Fingerprints`, which are hashes and thumbnails.
-"""
+"""The training history: the samples that a model's earlier runs used, and their splits."""
 
 import hashlib
 from dataclasses import dataclass, field, replace

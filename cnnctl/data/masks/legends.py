@@ -1,8 +1,4 @@
-"""Reading the names of classes from the file that a labelling tool saves with its masks.
-
-That file is the legend. A mark is a value or colour in a mask, and a `MaskCoding` lists the mark of
-each class. Void marks are ignored in training.
-"""
+"""Reading class names from the file (the legend) that a labelling tool saves with its masks."""
 
 import csv
 import json

@@ -1,7 +1,4 @@
-"""Writing class indices as a PNG that looks as the user's own masks do.
-
-A `MaskCoding` says how those were saved, and lists the value or colour (the mark) of each class.
-"""
+"""Writing class indices as a PNG that looks as the user's own masks do."""
 
 import zlib
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,4 @@
-"""Checking whether image files' format or size predicts the target, which a model would exploit.
-
-Such a property is a `Shortcut`. `Outcomes` are the targets as yes-or-no facts, such as "is a cat".
-"""
+"""Checking whether image files' format or size predicts the target, which is a shortcut."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

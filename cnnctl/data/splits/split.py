@@ -1,7 +1,4 @@
-"""A split: the training, validation or test samples of a data set.
-
-The samples themselves are in a `Store`, which holds them in memory or on disk.
-"""
+"""A split: the training, validation or test samples of a data set."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,8 +1,4 @@
-"""A block: consecutive rows of a table as a polars frame, with each row's line in its file.
-
-Tables are read block by block to bound memory. A column's `Notation` says how it writes numbers,
-such as its decimal mark and unit.
-"""
+"""A block: consecutive rows of a table as a polars frame, with each row's line in its file."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace

@@ -219,11 +219,7 @@ class DateReader:
         return np.asarray(values[codes])
 
     def _find_order(self) -> bool:
-        """Return whether the day comes before the month.
-
-        The evidence is a number over 12, else the training table, else which reading sorts the
-        rows.
-        """
+        """Infer whether the day comes first, from numbers over 12, training or the rows' order."""
         dates: dict[str, None] = {}
         iso_days: set[int] = set()
         for block in self._table.blocks():

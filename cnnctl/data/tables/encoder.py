@@ -1,8 +1,4 @@
-"""Turning a table's rows into the network's input features.
-
-Missing values are imputed, text is one-hot encoded, and dates become features such as the weekday.
-The `InputSpec` holds what was learnt about each column in training. A block is a batch of rows.
-"""
+"""Turning a table's rows into the network's input features."""
 
 import math
 from collections import Counter

@@ -1,7 +1,4 @@
-"""Choosing for `init` the columns that are not plain inputs: identifiers, codes and labels.
-
-Throughout, `columns` holds sampled cells of each column, and `inputs` the positions to consider.
-"""
+"""Choosing for `init` the columns that are not plain inputs: identifiers, codes and labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,8 +1,4 @@
-"""Reading a folder of pictures for each class, including MVTec AD's good and defective ones.
-
-`read` turns the folder's file names (`Listing`) into rows of picture, label and split (`Manifest`).
-A case is a folder for one patient or scene, which must not be taken for a class.
-"""
+"""Reading a folder of pictures for each class, including MVTec AD's good and defective ones."""
 
 import re
 from collections import defaultdict

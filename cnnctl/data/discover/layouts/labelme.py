@@ -1,7 +1,4 @@
-"""Reading pictures that each have a LabelMe file, beside them or in another folder.
-
-`read` turns the folder's file names (`Listing`) into rows of picture and mask (`Manifest`).
-"""
+"""Reading pictures that each have a LabelMe file, beside them or in another folder."""
 
 from cnnctl.core.arrays import thinned
 from cnnctl.data.discover.layout import Layout

@@ -1,7 +1,4 @@
-"""Reading pictures whose masks are image files, in a folder of their own or among the pictures.
-
-`read` turns the folder's file names (`Listing`) into rows of picture and mask (`Manifest`).
-"""
+"""Reading pictures whose masks are image files, in a folder of their own or among the pictures."""
 
 import re
 from collections import Counter, defaultdict

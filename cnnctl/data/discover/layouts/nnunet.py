@@ -1,8 +1,4 @@
-"""Reading the folders of nnU-Net and of the Medical Segmentation Decathlon.
-
-`read` turns the folder's file names (`Listing`) into rows of picture and mask (`Manifest`). A case
-is one sample, which has a file for each channel.
-"""
+"""Reading the folders of nnU-Net and of the Medical Segmentation Decathlon."""
 
 import re
 from collections import defaultdict

@@ -1,7 +1,4 @@
-"""Reading Pascal VOC's segmentation folders, in which CVAT also exports masks.
-
-`read` turns the folder's file names (`Listing`) into rows of picture, mask and split (`Manifest`).
-"""
+"""Reading Pascal VOC's segmentation folders, in which CVAT also exports masks."""
 
 from dataclasses import replace
 

@@ -1,7 +1,4 @@
-"""Reading a folder of pictures without labels, for tasks such as anomaly detection.
-
-`read` turns the folder's file names (`Listing`) into rows of picture and split (`Manifest`).
-"""
+"""Reading a folder of pictures without labels, for tasks such as anomaly detection."""
 
 from cnnctl.data.discover.layout import Layout
 from cnnctl.data.discover.listing import Listing, inside

@@ -1,8 +1,4 @@
-"""Reading the polygons, ellipses, brush strokes and boxes in Label Studio's JSON exports.
-
-A task is one picture to label, and a region is one shape on it. Void pixels are ignored in
-training.
-"""
+"""Reading the polygons, ellipses, brush strokes and boxes in Label Studio's JSON exports."""
 
 import base64
 import io
