@@ -47,7 +47,7 @@ def audit(
 def run_audit(
     source: ConfigSource, out: Path | None, backend: Backend, reporter: Reporter
 ) -> dict[str, Any]:
-    """Audit a config that has been read, and tell `reporter` of the progress."""
+    """Audit a config that has been read. `blamed` adds its file and line to any error."""
     config = source.config
     with source.blamed():
         if config.data is None:

@@ -152,6 +152,7 @@ def _finite_differences(network: CheckedNetwork, reporter: Reporter) -> list[Dis
 
 
 def _agreement(network: CheckedNetwork, backend: Backend) -> list[Discrepancy]:
+    """Compare a back end with the reference on a few batches, stopping at one that passes."""
     for number in range(BATCHES):
         findings = _compare(network, backend, network.batch(number))
         if all(finding.passed for finding in findings):

@@ -96,6 +96,7 @@ def _own_scores(run: SavedRun, backend: Backend, reporter: Reporter) -> dict[str
 
 
 def _test_fields(pairing: Pairing) -> dict[str, Any]:
+    """Return the outcome of a paired test as the keys of `--json`."""
     scores = {key: _score_fields(each) for key, each in pairing.scores.items()}
     key = next(iter(scores), None)
     shared = {"samples": pairing.samples, "units": pairing.groups, "part": pairing.split}

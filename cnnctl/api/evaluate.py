@@ -1,4 +1,4 @@
-"""`evaluate`: a saved model's scores on labelled data."""
+"""`evaluate`: a saved model's scores. Its `provenance` records the samples that it has seen."""
 
 import math
 from pathlib import Path

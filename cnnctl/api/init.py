@@ -1,4 +1,4 @@
-"""`init`: from a path to a written config that has been tried on its data."""
+"""`init`: finds the data at a path, tries the task's candidate configs on it, and writes one."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -158,6 +158,7 @@ class LoadedModel:
     def _evaluate(
         self, data: Path | None, targets: Path | None, reading: dict[str, Any], warner: Reporter
     ) -> dict[str, Any]:
+        """Score the data at these paths, and issue the score's caveats as warnings."""
         from cnnctl.api.evaluate import evaluate
         from cnnctl.reporting.headline import headline_of
         from cnnctl.reporting.scores import caveats

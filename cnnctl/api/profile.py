@@ -99,7 +99,7 @@ class TimedTraining:
         return time.perf_counter() - start
 
     def time_primitives(self) -> list[float]:
-        """Return the seconds of each primitive, then those that Python takes to stage the batch."""
+        """Return the seconds of each operation of a step, and last those of loading its batch."""
         self._skip_short_batch()
         start = time.perf_counter()
         step = self.stepper.stage(self._rate())

@@ -1,4 +1,8 @@
-"""`train`: one run or, with folds, one for each fold and a last one on all of the data."""
+"""`train`: one run or, with folds, one for each fold and a last one on all of the data.
+
+A `Setup` is a config with its data loaded, and its `plan` is what the training loop needs. Under
+MPI every process, or rank, runs this code, and only the one that `leads` writes files.
+"""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -54,7 +58,7 @@ class TrainResult:
     folds: dict[str, Any] | None = None
     """Each fold's test `scores`, with their `mean` and standard `deviation`."""
     shortcuts: list[dict[str, Any]] = field(default_factory=list)
-    """What predicts the target by itself, each as its `by` and `score`."""
+    """Spurious cues that predict the target by themselves: each one's name (`by`) and `score`."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,7 @@ class Trainer:
         """Train a config into the folder `out`, or into a new one under runs/."""
         config = source.config
         folds = config.data.folds if config.data else None
+        # `blamed` adds the config's file and line to any error.
         with source.blamed(), RunFolder(out, source.name, resume) as folder:
             if self.ranks.leads:
                 folder.check(has_folds=folds is not None)
@@ -163,6 +168,7 @@ class Trainer:
         )
 
     def _first_state(self, setup: Setup, folder: RunFolder) -> TrainState:
+        """Return the checkpoint's state if the run is resumed, and else the starting weights."""
         if folder.resume and folder.has(CHECKPOINT):
             return open_checkpoint(folder.path / CHECKPOINT, setup, self.reporter)
         if folder.resume:

@@ -76,7 +76,7 @@ def tune_source(
 
     deadline = started + 60 * minutes - min(ENDING_SECONDS, 3 * minutes)
     job = TuningJob(source, output, backend, reporter)
-    with source.blamed():
+    with source.blamed():  # This adds the config's file and line to any error.
         job.run(minutes, deadline)
     current = comparable(job.trials)
     best = choose(current)

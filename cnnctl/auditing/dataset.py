@@ -1,4 +1,4 @@
-"""Loading all samples as one numbered set, in spite of the faults that would stop training."""
+"""Loading all samples for `audit` as one numbered set, despite faults that would stop training."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

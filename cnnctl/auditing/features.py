@@ -1,4 +1,4 @@
-"""The features by which samples are compared. They do not depend on the config's network."""
+"""The features by which `audit` compares samples. They do not depend on the config's network."""
 
 import math
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Running all the checks, and what they found."""
+"""Running all of `audit`'s checks on a data set, and the record of what they found."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field

@@ -87,6 +87,7 @@ def _set_cards(data: AuditedData, samples: list[int]) -> tuple[list[Card], int]:
 
 
 def _card(data: AuditedData, index: int, **more_facts: str) -> Card:
+    """Return one sample's entry on the page, with its name, its thumbnail and its caption."""
     sample = data.take(index)
     facts = {
         "label": format_label(data.label(index)),

@@ -1,4 +1,4 @@
-"""Which pretrained networks describe the pictures, and the pictures as those networks take them.
+"""Choosing the pretrained networks for `audit`'s features, and converting pictures for them.
 
 The choice depends on the number of pictures and not on the clock, so an audit can be repeated.
 """

@@ -1,4 +1,4 @@
-"""Setting aside the rows of tables and arrays at which training would stop, so as to list them."""
+"""Setting aside the faulty rows of tables and arrays, so that `audit` can list them and go on."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""The findings as text, for the terminal, the CSV table and the page."""
+"""The findings of `audit` as text, for the terminal, the CSV table and the HTML page."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial

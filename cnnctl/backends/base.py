@@ -1,4 +1,8 @@
-"""The interface that every back end offers, and what their implementations share."""
+"""The interface of back ends, and what their implementations share.
+
+A back end compiles a program: a list of operations, or primitives, on symbolic buffers. Its ports
+are the named buffers that callers read and write, and its capacity is the largest batch size.
+"""
 
 from abc import ABC, abstractmethod
 from copy import copy

@@ -1,5 +1,7 @@
-"""Writes the primitives' fields as C. setup.py imports this, so it uses only the standard
-library."""
+"""Writes the fields of the primitives, the operations that back ends run, as C declarations.
+
+setup.py imports this module, so it uses only the standard library.
+"""
 
 import re
 from typing import Annotated, Any, Literal, get_args, get_origin

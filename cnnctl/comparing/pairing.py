@@ -1,4 +1,7 @@
-"""Finding the samples that two runs both held out, and making the paired test on them."""
+"""Finding the samples that two runs both held out, and making the paired test on them.
+
+A `Place` is one split of a data source, such as the test folder that a run's config names.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -86,6 +89,7 @@ class Pairer:
         return _too_few(most)
 
     def _held_out(self, run: SavedRun, place: Place, split: str) -> HeldOutRows:
+        """Return the samples of a place that a run, or any of its folds, has held out."""
         models = [self._recogniser.recognise(each, place) for each in run.tested]
         # A fold's validation samples are another fold's test samples.
         counted_splits = COUNTED_SPLITS["test" if len(models) > 1 else split]
@@ -96,6 +100,7 @@ class Pairer:
     def _test(
         self, comparison: Comparison, shared: list[HeldOutRows], group_ids: Array, split: str
     ) -> Pairing:
+        """Score both runs on their shared samples, and test the difference."""
         runs = [each.run for each in shared]
         scored = [self._score(comparison, each) for each in shared]
         for run, samples in zip(runs, scored, strict=True):

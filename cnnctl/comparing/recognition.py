@@ -23,7 +23,7 @@ from cnnctl.data.splits.split import Split
 
 
 class Recognised(NamedTuple):
-    """The samples of one place, and the split that each had in one model's training."""
+    """The samples of a `Place`, one split of a data source, and how a model's run used each."""
 
     samples: Split
     splits: Array

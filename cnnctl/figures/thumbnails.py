@@ -82,6 +82,7 @@ def as_image(sample: Array, preprocessing: Preprocessing) -> Image.Image:
 
 
 def _lines(signal: Array, like: Array) -> Image.Image:
+    """Plot a signal's first four channels as lines, on the vertical scale of `like`."""
     image = Image.new("P", (SIDE, SIDE), "white")
     low, high = float(like.min()), float(like.max())
     margin = (high - low) / 8 or 1

@@ -26,7 +26,7 @@ USUAL_DEVIATIONS = 3
 
 
 class FeatureOutput(LenientModel):
-    """A place where the detector reads features, and how their distance is scored."""
+    """A layer at which the detector reads features, and how their distance is scored."""
 
     layer: str
     """The path of the layer whose output is read, or `input`."""
@@ -65,7 +65,7 @@ class FeatureOutput(LenientModel):
         return outputs[self.name][:, self.start : self.stop : self.step]
 
     def points(self, features: Array, scale: Array) -> Array:
-        """Return the features in the space of its Gaussians."""
+        """Return the features as its Gaussians see them, normalised if `by_direction`."""
         return directions(features * scale) if self.by_direction else features
 
     def log_distance(self, distances: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The forward pass, by which everything but a training step runs a network."""
+"""The forward pass, which compiles a network for a back end and runs it outside of training."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -196,6 +196,7 @@ class ForwardPass:
         return self._runners[key]
 
     def _program(self, dtype: np.dtype[Any]) -> Program:
+        """Return the program for samples of this type, building it on first use."""
         if dtype not in self._programs:
             spec, feed = self.model.spec, Feed(1, dtype.name, augmented=self._views is not None)
             network = spec.network.with_outputs(spec.detector.outputs if spec.detector else {})

@@ -1,4 +1,4 @@
-"""Grad-CAM (Selvaraju et al., 2017) shows where on a feature map an output's evidence lies."""
+"""Grad-CAM (Selvaraju et al., 2017) shows where on a feature map a logit's evidence lies."""
 
 import math
 from collections import Counter

@@ -84,15 +84,15 @@ class Postprocessing:
         return self.names if probabilities or not self.decision_columns else []
 
     def check_probabilities(self, place: str) -> None:
-        """Refuse the option that asks for probabilities, if the model cannot print them."""
+        """Refuse the option named `place`, if the model has no probabilities to print."""
         raise InputError("this model gives values, not classes", place=place)
 
     def decisions(self, outputs: Outputs) -> list[Array]:
-        """Return the cells of each of the `decision_columns`."""
+        """Return an array with each sample's value for each of the `decision_columns`."""
         return []
 
     def cells(self, outputs: Outputs, probabilities: bool = False) -> list[Array]:
-        """Return the cells of the decision, value and closing columns, in that order."""
+        """Return a batch's part of `predict`'s table: its decision, value and closing columns."""
         if not self.value_columns(probabilities):
             return self.decisions(outputs)
         return [*self.decisions(outputs), *self.values(outputs[OUTPUT]).T]

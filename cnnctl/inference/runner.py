@@ -1,4 +1,8 @@
-"""Putting a model's programs on a back end and feeding them, within the memory at hand."""
+"""Putting a model's programs on a back end and feeding them, within the memory at hand.
+
+A program is the list of operations that a back end runs for one batch. Its ports are the named
+buffers that are read and written here, and its capacity is the largest batch that it takes.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace

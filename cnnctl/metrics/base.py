@@ -1,4 +1,4 @@
-"""The protocol by which a task scores its model: sums for the scores, and per-sample results."""
+"""The interface by which a task scores its model: sums for the scores, and per-sample results."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -131,7 +131,7 @@ class Metrics(Generic[Results]):
         return {}
 
     def leaked(self, split: Split) -> Array | None:
-        """Flag the samples that the clean scores leave out, or return None if that is unknown."""
+        """Flag the samples that share a copy or a group with training data, or None if unknown."""
         return split.leaked
 
     def predictions(self, results: Results) -> list[Array]:

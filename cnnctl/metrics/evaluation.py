@@ -1,4 +1,4 @@
-"""Running a model over a split and scoring it, with and without the samples that have leaked."""
+"""Scoring a model on a split, with and without the samples that have leaked from training."""
 
 from collections.abc import Iterator
 from dataclasses import replace

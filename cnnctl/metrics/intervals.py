@@ -1,4 +1,8 @@
-"""95% confidence intervals, and how many independent samples a split is worth."""
+"""95% confidence intervals of scores, and the effective sample sizes that they rest on.
+
+Samples of one group, such as the photos of one patient, are not independent. The intervals
+therefore take an effective sample size as `samples`, or resample whole groups.
+"""
 
 import math
 from collections.abc import Callable
@@ -16,17 +20,17 @@ MIN_GROUPS_TO_RESAMPLE = 3
 NORMAL_SPREAD = 2
 """The variance of the squares of normal errors, over the square of their mean."""
 PRIOR_SAMPLES = 10
-"""That spread counts as much as this many samples' own."""
+"""In `rmse_interval`, `NORMAL_SPREAD` is a prior with the weight of this many samples."""
 MIN_CUBE_ROOT = 0.1
 """The cube root of the 2.5% quantile of a chi-square with one degree of freedom."""
 
 
 def effective_samples(values: Array, groups: Array) -> float:
-    """Return how many independent samples would estimate the mean of `values` as well.
+    """Return the effective sample size of the mean of `values`, given each one's group.
 
-    The samples of a group tend to agree, which inflates the variance by Kish's design effect. That
-    is itself estimated from the groups, so few of them count for less. The result is never below
-    what the samples would be worth if each group's were all alike.
+    It is the count divided by Kish's design effect, the factor by which correlation within groups
+    inflates the variance. It is lowered further if there are few groups to estimate that from, but
+    never below its value for groups whose members are identical.
     """
     _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     fewest = float(len(values) ** 2 / np.square(sizes).sum())
@@ -38,13 +42,16 @@ def effective_samples(values: Array, groups: Array) -> float:
 
 
 def split_worth(errors: Array, split: Split) -> float:
-    """Return the `effective_samples` of a split, in which neighbours in time may err together."""
+    """Return the effective sample size of a split, given each sample's error.
+
+    If the errors vary in a time series, each long run of consecutive samples counts as one group.
+    """
     vary = len(errors) > 1 and errors.min() < errors.max()
     return effective_samples(errors, split.stretches() if vary else split.group_ids)
 
 
 def widening(groups: float) -> float:
-    """Return the factor by which a margin must grow if it is estimated from so few groups.
+    """Return the small-sample factor for an interval's margin that is estimated from `groups`.
 
     It is Student's t over z, by the Cornish-Fisher series, times Bessel's correction.
     """
@@ -64,10 +71,11 @@ def wilson_interval(share: float, samples: float) -> list[float]:
 
 
 def rmse_interval(squared_errors: Array, samples: float, width: int = 1) -> list[float] | None:
-    """Return the interval of an RMSE, taking the mean squared error for a scaled chi-square.
+    """Return the interval of an RMSE, modelling the mean squared error as a scaled chi-square.
 
-    Its degrees of freedom follow from the spread of the squares (Satterthwaite, 1946). Few samples
-    understate that, so it is pooled with the spread that a mean over `width` normal errors has.
+    The degrees of freedom follow from the variance of the squared errors (Satterthwaite, 1946). Few
+    samples understate that variance, so it is pooled with the one that normal errors would have.
+    `width` is the number of outputs that each sample's squared error is the mean of.
     """
     if len(squared_errors) < 2 or not 0 < (mean := squared_errors.mean()) < math.inf:
         return None
@@ -84,8 +92,8 @@ def rmse_interval(squared_errors: Array, samples: float, width: int = 1) -> list
 def roc_auc_interval(area: float, positives: float, negatives: float) -> list[float]:
     """Return the interval of a ROC AUC, by the variance of Hanley and McNeil (1982).
 
-    It holds the areas that are near enough to the observed one by their own variance, as Wilson's
-    interval does, so it is not empty at 1.
+    Like Wilson's interval, it contains every AUC that lies within 1.96 of its own standard errors
+    of the observed `area`. So it has some width even at an AUC of 1.
     """
     areas = np.linspace(0, 1, 10_001)
     others = (positives + negatives) / 2 - 1

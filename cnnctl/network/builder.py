@@ -1,6 +1,6 @@
-"""The pieces from which the programs that train a network and predict with it are assembled.
+"""Assembles programs, the lists of operations (primitives) that a back end runs for a batch.
 
-A program exchanges data with its caller through these ports, and those that its objective adds:
+A program exchanges data with its caller through these named buffers, or ports, among others:
 
     parameters, state    the weights; call `refresh` after writing them
     samples, targets     arrays to bind, of which `indices` gives the rows that make up the batch

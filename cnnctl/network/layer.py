@@ -1,4 +1,8 @@
-"""The base class of all layers, which give their nodes, primitives, ONNX form and traits."""
+"""The base class of layers.
+
+`place` checks a layer at its `Site`, its position in the graph, and adds its nodes there. `emit`
+writes a node's operations, or primitives, for a back end. `to_onnx` exports the node.
+"""
 
 import operator
 from collections.abc import Sequence

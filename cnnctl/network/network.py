@@ -127,10 +127,10 @@ def build_network(
     places: Sequence[str] = (),
     outputs: Sequence[str] = (),
 ) -> Network:
-    """Place the layers, refusing any that does not fit its input.
+    """Build the graph of the layers, refusing any that does not fit its input.
 
-    The first layers may have `rate_scales`, of which 0 freezes one, and `places` of their own in
-    messages, which then count the others from 0. `outputs` names the layers that are outputs too.
+    The first layers may have `rate_scales`, of which 0 freezes one, and `places`, their names in
+    error messages. The others are then numbered from 0. `outputs` names further output layers.
     """
     own = [f"network.layers[{index}]" for index in range(len(layers) - len(places))]
     nodes = place_layers(layers, tuple(input_shape), [*places, *own], outputs=outputs)

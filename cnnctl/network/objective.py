@@ -1,4 +1,8 @@
-"""Objectives: what a network's outputs mean, and the loss that training minimises."""
+"""Objectives: the output activation, or link, of a network and the loss that it minimises.
+
+An objective builds programs, the lists of operations that a back end runs. To emit is to add
+operations to one, and a port is a named buffer that its caller reads or writes.
+"""
 
 import math
 from dataclasses import dataclass

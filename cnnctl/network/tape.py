@@ -1,4 +1,4 @@
-"""Reverse-mode differentiation, done once when a program is built.
+"""Reverse-mode differentiation, done once when a step's operations (primitives) are listed.
 
 Each node writes its forward primitives on the tape, with a rule for its gradients. One walk back
 over the tape then writes the backward primitives.

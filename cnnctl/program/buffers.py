@@ -12,7 +12,7 @@ Lifetime = Literal["step", "program", "caller"]
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """A flat run of numbers. The primitives that use it know its shape."""
+    """A flat array of numbers. The operations that use it know its shape."""
 
     size: int
     """The number of elements: per sample if it is `batched` or the caller's, or else in all."""

@@ -1,4 +1,4 @@
-"""Fuses neighbouring primitives, so that a map crosses the memory bus once instead of twice.
+"""Fuses neighbouring primitives (operations), so that a feature map is written only once.
 
 Layers emit plain primitives and know nothing of this, and the same rules serve the forward and the
 backward pass. A rule lists every field that the two primitives may have set, so a field that is

@@ -1,4 +1,4 @@
-"""Chooses the multiplications that use bfloat16 when a run asks for it, alike for all back ends."""
+"""Chooses which operations multiply in bfloat16 when a run asks for it, alike on all back ends."""
 
 from dataclasses import replace
 from typing import Literal

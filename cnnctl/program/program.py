@@ -1,4 +1,4 @@
-"""A program is primitives in named sections, with ports that its caller reads and writes."""
+"""A program is one step's operations, or primitives, in sections, with named buffers (ports)."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args

@@ -20,11 +20,11 @@ class Headline(NamedTuple):
     baseline: float | None
     samples: int
     leaked: int = 0
-    """How many samples have leaked. They are left out of the score, unless all have."""
+    """How many samples share a copy or a group with training. Unless all do, they are left out."""
     with_leaks: float | None = None
     all_leaked: bool = False
     shortcuts: Sequence[Mapping[str, Any]] = ()
-    """What predicts the target by itself, as `train --json` lists it."""
+    """Spurious cues that predict the target by themselves, as `train --json` lists them."""
     goal: "Headline | None" = None
     """The score that the model was tuned for at the expense of this one, if there is one."""
 

@@ -36,7 +36,7 @@ def write_checkpoint(
 
 
 def unpack_checkpoint(archive: Archive, plan: Plan, path: Path) -> TrainState:
-    """Return the state in a checkpoint that is known to belong to this plan."""
+    """Return the state in a checkpoint that is known to match this model and its settings."""
     network, arrays, run = plan.spec.network, archive.arrays, archive.meta["run"]
     if not arrays and "step" not in run:  # This run's solver starts afresh.
         return TrainState(starting_weights(plan, Reporter()))

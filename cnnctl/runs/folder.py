@@ -84,6 +84,7 @@ class RunFolder:
         clear_partials(self.path, RUN_FILES)
 
     def _create_numbered(self) -> None:
+        """Create the folder, adding -2, -3 and so on to its name while that is taken."""
         first = self.path
         first.parent.mkdir(exist_ok=True)
         for number in itertools.count(2):

@@ -1,4 +1,4 @@
-"""Writing a model file, and reading one back with every part of it checked."""
+"""Writing a model file, and reading it back with checks. A spec is a model without its weights."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Writing predictions as they come, to CSV, JSON or an .npy file, and a run's held_out.csv."""
+"""Writing predictions batch by batch to CSV, JSON or .npy, and a run's held_out.csv."""
 
 import json
 import math
@@ -64,15 +64,15 @@ def write_json(file: BinaryIO, batches: Iterable[Columns]) -> None:
 
 
 def _json_cells(column: Array) -> list[bytes]:
-    """Encode a whole column at once. Pydantic writes numbers several times faster than `json`."""
+    """Return each value of a column as JSON. Pydantic writes numbers faster than `json` does."""
     if column.dtype.kind in "biuf":
         return to_json(column.tolist())[1:-1].split(b",")
-    # No text holds a line end once it is encoded, so that can separate them.
+    # JSON escapes the newlines inside a string, so a newline can separate the values.
     return json.dumps(column.tolist(), separators=("\n", "")).encode()[1:-1].split(b"\n")
 
 
 def write_npy(file: BinaryIO, batches: Iterable[Predictions], spec: ModelSpec) -> None:
-    """Write the values. NumPy pads the header, so the number of rows can be filled in last."""
+    """Write the predicted values, and then rewrite the padded header with the number of rows."""
 
     def write_header(rows: int) -> None:
         shape = (rows, *spec.postprocessing.shape)
@@ -88,7 +88,7 @@ def write_npy(file: BinaryIO, batches: Iterable[Predictions], spec: ModelSpec) -
 
 
 def write_held_out(path: Path, spec: ModelSpec, splits: Mapping[str, Measurement[Any]]) -> None:
-    """Write each held-out sample's target, and what `predict` says of it."""
+    """Write a CSV row for each validation and test sample, with its target and its prediction."""
     header = column_names(spec, first=("input", "split", "target"))
     metrics = task_of(spec).metrics(spec)
 

@@ -21,7 +21,7 @@ GROUP_RULES = ("guards_groups", "group_pattern", "group_column")
 
 
 class Provenance(NamedTuple):
-    """The samples of every run behind a model, and where its last run's test split is."""
+    """Hashes of the samples of every run behind a model, and where its last test split is."""
 
     history: TrainingHistory
     held_out: HeldOut | None = None

@@ -25,7 +25,7 @@ from cnnctl.training.plan import Plan
 
 @dataclass(frozen=True)
 class Setup:
-    """A config with its loaded data and its training plan."""
+    """A config with its loaded data, and the `Plan` that holds all that training needs."""
 
     config: Config
     """The config with every default filled in."""
@@ -104,7 +104,7 @@ def set_up(config: Config, dataset: Dataset) -> Setup:
 
 
 def build_spec(config: Config, preprocessing: Preprocessing) -> ModelSpec:
-    """Build the network for the samples and targets that `preprocessing` describes."""
+    """Describe the model, without weights, for the samples and targets of `preprocessing`."""
     task, training, shape = config.task_object, config.training, preprocessing.input_shape
     postprocessing = task.postprocessing(
         preprocessing, training.fixed_threshold, training.miss_cost

@@ -96,7 +96,7 @@ def _by_column_name(
 
 
 def _earlier_places(before: list[Column], now: list[Column]) -> list[int]:
-    """Return where each feature was, or -1. A category may have been spelt another way."""
+    """Return each feature's index in the old model, or -1, allowing for respelt categories."""
     starts = accumulate((len(column.features) for column in before), initial=0)
     earlier = {column.name: (column, start) for column, start in zip(before, starts, strict=False)}
     places = []

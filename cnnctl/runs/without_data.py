@@ -1,4 +1,4 @@
-"""Stand-ins for the data, for the jobs that need only its shape."""
+"""Random stand-ins for the data, for commands such as `summary` that need only its shape."""
 
 import math
 from dataclasses import replace
@@ -19,7 +19,7 @@ from cnnctl.tasks import task_of
 
 
 def outline(config: Config, reporter: Reporter) -> ModelSpec:
-    """Return the config's spec. The data is read only if the network leaves a size to it."""
+    """Describe the config's model, reading the data only if the network leaves a size to it."""
     network = config.network
     is_open = any(isinstance(each, Dense) and each.units is None for each in network.layers)
     if config.data and (is_open or network.input is None):
@@ -28,7 +28,7 @@ def outline(config: Config, reporter: Reporter) -> ModelSpec:
 
 
 def spec_without_data(config: Config) -> ModelSpec:
-    """Return a spec for the inputs of `random_split`."""
+    """Describe the config's model for the random inputs that `random_split` gives."""
     layers, task = config.network, config.task_object
     if backbone := backbone_of(config):
         layers = layers.model_copy(update={"input": list(backbone.sized(layers))})

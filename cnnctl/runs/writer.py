@@ -82,6 +82,7 @@ class RunWriter(Writer):
             raise
 
     def _write_provenance(self) -> None:
+        """Write, once, the record of which samples the run trains and tests on."""
         if not self._has_provenance:
             dataset = self._setup.dataset
             write_provenance(self._folder.path, Provenance(dataset.history, dataset.held_out))

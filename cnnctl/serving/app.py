@@ -184,6 +184,7 @@ class PredictEndpoint:
             )
 
     def _options(self, query: dict[str, str]) -> Options:
+        """Parse the query string, refusing options that are unknown or do not suit the model."""
         label = query.pop("class", None)
         for key, value in query.items():
             if key not in ("probabilities", "explain"):
@@ -203,6 +204,7 @@ class PredictEndpoint:
         return Options(probabilities, True, self._model.explainer.chosen_output(label, "class"))
 
     def _refusal(self, error: Exception) -> Response:
+        """Turn an exception into a JSON error with the right HTTP status."""
         if isinstance(error, MemoryError):
             error = RefusedError(limits.BUSY, "the server is out of memory; send less at once")
         if isinstance(error, TimeoutError):

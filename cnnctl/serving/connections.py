@@ -14,7 +14,7 @@ GRACE_SECONDS = 1.0
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    """Cuts off a request whose head is too long, or which is not whole in time."""
+    """Cuts off a request whose headers are too long, or which does not arrive in time."""
 
     _head_bytes: int | None = 0
     """The size of the headers so far, or None while the body is coming."""

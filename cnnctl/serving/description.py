@@ -104,6 +104,7 @@ def openapi(model: dict[str, Any]) -> Schema:
 
 
 def _parameters(model: dict[str, Any]) -> list[Schema]:
+    """Return the OpenAPI description of the query parameters that this model takes."""
     switch, found = {"type": "boolean", "default": False}, []
     if model["classes"]:
         found.append(("probabilities", "Adds a key for each class.", switch))
@@ -157,6 +158,7 @@ def _cell(column: dict[str, Any]) -> Schema:
 
 
 def _prediction(model: dict[str, Any]) -> Schema:
+    """Return the JSON schema of one input's prediction."""
     fixed = {
         "input": TEXT,
         "label": TEXT | {"enum": model["classes"]},

@@ -185,7 +185,7 @@ class InputReader:
         return pieces
 
     def _rows(self, rows: list[Any]) -> Rows:
-        """Rows join others only if no number or date is text, whose notation a column shares."""
+        """Wrap a request's rows. They may share a batch unless a number or date comes as text."""
         assert self.layout is not None
         cells = cells_of(rows, self.layout)
         has_notation = any(

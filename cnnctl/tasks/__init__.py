@@ -1,4 +1,4 @@
-"""A module or a package for each task. A new task is that, and its name here."""
+"""Finds a task by its name. To add a task, write its module here and list it in `TaskName`."""
 
 from functools import cache
 from importlib import import_module

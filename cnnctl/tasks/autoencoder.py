@@ -1,4 +1,4 @@
-"""The autoencoder: it reconstructs each sample through a narrow code."""
+"""The autoencoder, which reconstructs each normalised sample through a bottleneck."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -53,6 +53,7 @@ class NoTargetReader(TargetReader):
         return found
 
     def shortcut_splits(self, splits: Mapping[SplitName, Split]) -> list[Split]:
+        """Return no splits to check for spurious shortcuts, since there are no labels."""
         return []
 
 
@@ -60,10 +61,12 @@ class ReconstructionObjective(Objective):
     """A loss between the output and the normalised sample itself."""
 
     def emit_outputs(self, builder: Builder) -> None:
+        """Add the outputs to the computation, with the normalised input as a further one."""
         builder.expose(NORMALIZED, builder.batch)
         super().emit_outputs(builder)
 
     def emit_targets(self, builder: Builder, scores: Buffer) -> dict[str, Any]:
+        """Make the normalised input batch the target of the loss."""
         if builder.tape.mode != "train":
             builder.expose(NORMALIZED, builder.batch)
         return {"target": builder.batch}
@@ -73,6 +76,7 @@ class SampleBatches(Batches):
     """Never feeds features in place of samples, since the loss needs the samples themselves."""
 
     def cut(self, network: Network) -> None:
+        """Return None: no frozen layers are split off to be run ahead of training."""
         return None
 
 
@@ -92,12 +96,15 @@ class ReconstructionPostprocessing(ValuePostprocessing):
 
     @property
     def units(self) -> tuple[Array, Array]:
+        """The factor and the offset that undo the normalisation."""
         return 1 / self.preprocessing.scale_array, self.preprocessing.mean_array
 
     def decisions(self, outputs: Outputs) -> list[Array]:
+        """Return each sample's mean squared reconstruction error, in normalised units."""
         return [np.square(outputs[OUTPUT] - outputs[NORMALIZED], dtype=np.float64).mean(axis=1)]
 
     def python_results(self, network: Network) -> dict[str, Callable[[Outputs], Any]]:
+        """Offer the reconstruction errors to Python callers as anomaly scores."""
         errors = {"anomaly_scores": lambda outputs: self.decisions(outputs)[0]}
         return super().python_results(network) | errors
 
@@ -139,6 +146,7 @@ class Autoencoder(Task):
         return super().solver(training)
 
     def check_plan(self, plan: Plan) -> None:
+        """Refuse a last activation whose range does not cover the normalised inputs."""
         low, high = plan.spec.preprocessing.normalized_range
         remedy = 'remove it, or for pixels set data.normalize to "unit"'
         check_reach(plan.spec.network, low, high, "normalised inputs", remedy)

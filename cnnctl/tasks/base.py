@@ -2,6 +2,10 @@
 
 A task supplies objects (a target reader, a loss, metrics and so on), so that no other code has to
 ask which task it has.
+
+A `ModelSpec` describes a model apart from its weights. A `Plan` adds the training settings and the
+data splits. A `TargetCoding` says which class or target each output stands for. A `place` is the
+config key that an error message points to.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Choosing the task from the targets that were found."""
+"""Choosing the task from the targets, or from a manifest: a list of pictures with their labels."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -99,6 +99,7 @@ def task_for_values(
 
 
 def _task_for_text(targets: Array, is_manifest: bool) -> Choice:
+    """Choose multilabel if the cells look like lists of labels, and else classification."""
     cells = set(factorize(targets)[0])
     if most := max(cell.count(LABEL_END) for cell in cells):  # The file says where labels end.
         task: TaskName = "multilabel" if most > 1 else "classification"

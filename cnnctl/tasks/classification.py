@@ -1,4 +1,9 @@
-"""Classification: one class for each sample."""
+"""Classification: one class for each sample.
+
+The classes here read the labels, define the loss, turn probabilities into decisions
+(postprocessing) and score them. A `TargetCoding`, or coding, maps class names to output indices. A
+`place` is the config key or option that an error message points to.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -65,10 +70,12 @@ class ClassTargets(Targets):
         return self.values
 
     def questions(self, coding: TargetCoding) -> Questions:
+        """Recast the labels as one-vs-rest targets, for the check for spurious shortcuts."""
         names = [f"the class {name!r}" for name in coding.names]
         return Questions(np.arange(len(self)), self.values, names)
 
     def balanced_weights(self, classes: int) -> Array:
+        """Return loss weights that are inverse to the classes' frequencies."""
         return inverse_frequencies(np.bincount(self.values, minlength=classes))
 
     def texts(self, coding: TargetCoding) -> list[str]:
@@ -86,6 +93,7 @@ class ClassReader(TargetReader):
     def coding(
         self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
     ) -> TargetCoding:
+        """List the classes. Of two, the positive one is the stated one, or else the rarer."""
         found, renames = gather_labels(config, sources, lambda raw: raw.labels({})[0])
         _check_classes(in_natural_order(found[0]), sources[0])
         names = in_natural_order(set().union(*found))
@@ -96,6 +104,7 @@ class ClassReader(TargetReader):
         return coding.model_copy(update={"positive": rarer, "positive_is_guess": True})
 
     def widened(self, coding: TargetCoding, raw: RawTargets) -> TargetCoding:
+        """Return the coding with any classes appended that `raw` has and the coding lacks."""
         try:
             self.strata(coding, raw)
         except InputError:
@@ -107,6 +116,7 @@ class ClassReader(TargetReader):
         return ClassTargets(self.strata(coding, raw))
 
     def strata(self, coding: TargetCoding, raw: RawTargets) -> Array:
+        """Return each sample's class index, by which splits are stratified."""
         names, codes = raw.labels(coding.renames)
         return label_indices(coding, names, raw)[codes]
 
@@ -121,12 +131,13 @@ class ClassReader(TargetReader):
 class ClassObjective(Objective):
     """A loss on the softmax of the scores, against the index of a class."""
 
-    link = "softmax"
+    link = "softmax"  # The output activation.
 
     def settings(self) -> set[str]:
         return super().settings() | {"class_weights"}
 
     def emit_targets(self, builder: Builder, scores: Buffer) -> dict[str, Any]:
+        """Return the loss's target inputs: the class indices, and the mixup or cutmix settings."""
         return {"labels": builder.targets(Buffer(1, "int32"), "int32"), "mixing": builder.mixing}
 
 
@@ -153,12 +164,14 @@ class ClassPostprocessing(LabelPostprocessing):
         return list(self.name_array[self.decide(outputs)])
 
     def decisions(self, outputs: Outputs) -> list[Array]:
+        """Return each sample's predicted label, and the probability of that label."""
         chosen = self.decide(outputs[OUTPUT])
         return [self.name_array[chosen], outputs[OUTPUT][np.arange(len(chosen)), chosen]]
 
     def onnx_outputs(
         self, graph: OnnxBuilder, network: Network, outputs: str
     ) -> dict[str, OnnxOutput]:
+        """Return the ONNX graph's outputs. With a threshold they include the chosen class."""
         found = super().onnx_outputs(graph, network, outputs)
         if self.threshold is None or (positive := self.preprocessing.targets.positive) is None:
             return found
@@ -189,6 +202,7 @@ class ClassMetrics(LabelMetrics[ClassResults]):
     """Adds the confusion matrix and, for two classes, the scores of the positive one."""
 
     def update(self, state: MetricState, outputs: Outputs, targets: Targets) -> None:
+        """Add a batch to each class's counts of correct, predicted and true samples."""
         chosen, true = self.postprocessing.decide(outputs[OUTPUT]), targets.values
         hits = true[chosen == true]
         state.sums[CORRECT] += len(hits)
@@ -196,6 +210,7 @@ class ClassMetrics(LabelMetrics[ClassResults]):
             row += np.bincount(classes, minlength=len(row))
 
     def observe(self, outputs: Outputs, targets: Targets) -> ClassResults:
+        """Return per-sample results. `severity` ranks the mistakes by their confidence."""
         probabilities = outputs[OUTPUT]
         chosen = self.postprocessing.decide(probabilities)
         confidence = probabilities[np.arange(len(chosen)), chosen]
@@ -204,6 +219,7 @@ class ClassMetrics(LabelMetrics[ClassResults]):
         return ClassResults(is_wrong * 1.0, severity, confidence, chosen, probabilities[:, :2])
 
     def summarize(self, measured: Measurement[ClassResults]) -> Scores:
+        """Add the mean cost if misses have a price, or else the precision at any threshold."""
         scores = super().summarize(measured)
         if self.postprocessing.miss_cost:
             return scores | cost_scores(self.spec, measured.split, measured.results.errors)
@@ -251,6 +267,7 @@ class Classification(Task):
     comparison = lazy("comparisons.ClassComparison")
 
     def check_threshold_goal(self, plan: Plan, place: str) -> None:
+        """Refuse to tune a threshold unless the validation split has the classes it needs."""
         coding, validation = plan.spec.targets, plan.validation
         _require_positive(coding, place)
         for index, label in enumerate(coding.names):

@@ -1,4 +1,10 @@
-"""How `compare` tests two models against each other, for each task."""
+"""How `compare` tests two models against each other, for each task.
+
+In each class, `obstacle` says why two models cannot be compared, `samples` gathers one model's
+per-sample results, `same_truth` flags the samples whose targets agree, and `scores` runs the paired
+tests. A count table holds each class's numbers of correct, predicted and true items. A miss cost is
+the price of a false negative, counted in false positives.
+"""
 
 from typing import Any
 

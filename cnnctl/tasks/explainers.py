@@ -46,7 +46,7 @@ class Explainer(ABC):
         self.shape: Shape = model.spec.network.output_shape
 
     def chosen_output(self, label: str | None, place: str) -> int | None:
-        """Return the index of the class that the option at `place` names, if it names one."""
+        """Return the index of the class `label`, if given. Errors name the option `place`."""
         if label is None:
             return None
         if not self.choices:

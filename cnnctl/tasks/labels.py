@@ -1,4 +1,4 @@
-"""What classification and multilabel share, as both give probabilities of labels."""
+"""What classification and multilabel share. A `TargetCoding` maps label names to output indices."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -93,7 +93,7 @@ def inverse_frequencies(counts: Array) -> Array:
 
 
 class LabelPostprocessing(Postprocessing):
-    """Outputs that are the probabilities of labels."""
+    """Turns the predicted probabilities into the labels that users see."""
 
     @property
     def classes(self) -> list[str]:
@@ -103,6 +103,7 @@ class LabelPostprocessing(Postprocessing):
         """Refuse nothing, since these models give probabilities."""
 
     def onnx_facts(self) -> dict[str, Any]:
+        """Return the class names and the positive class, for an ONNX file's metadata."""
         index = self.preprocessing.targets.positive
         return {"classes": self.names, "positive": None if index is None else self.names[index]}
 
@@ -132,7 +133,7 @@ Results = TypeVar("Results", bound=LabelResults)
 
 
 class LabelMetrics(Metrics[Results]):
-    """Accuracy and F1. The state's table is a count table, as `metrics.formulas` defines it."""
+    """Computes accuracy and F1 from each class's correct, predicted and true counts."""
 
     logged = ("loss", "accuracy", "f1")
 
@@ -146,6 +147,7 @@ class LabelMetrics(Metrics[Results]):
         return scores | {"accuracy": accuracy, "f1": float(mean_f1(scored))}
 
     def summarize(self, measured: Measurement[Results]) -> Scores:
+        """Return the accuracy's 95% interval, a majority baseline and the calibration scores."""
         split, results = measured.split, measured.results
         samples, true = split_worth(results.errors, split), split.targets.values
         answers = true if true.ndim == 1 else np.packbits(true > 0, axis=1)
@@ -158,6 +160,7 @@ class LabelMetrics(Metrics[Results]):
         }
 
     def details(self, measured: Measurement[Results]) -> Scores:
+        """Return the threshold, and each class's precision, recall and F1."""
         counts = zip(self.names, *measured.state.table.tolist(), strict=True)
         classes = [
             {

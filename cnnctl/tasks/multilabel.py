@@ -1,4 +1,8 @@
-"""Multilabel classification: any number of labels for each sample."""
+"""Multilabel classification: any number of labels for each sample.
+
+The classes here read the labels, define the loss, turn probabilities into decisions
+(postprocessing) and score them. A `TargetCoding`, or coding, maps label names to output indices.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -46,14 +50,17 @@ class LabelSetTargets(Targets):
         return self.values
 
     def questions(self, coding: TargetCoding) -> Questions:
+        """Return one yes-or-no target per label, for the check for spurious shortcuts."""
         samples, labels = np.nonzero(self.values)
         return Questions(samples, labels, [f"the label {name!r}" for name in coding.names])
 
     def balanced_weights(self, classes: int) -> Array:
+        """Return each label's loss weight, which is its ratio of negatives to positives."""
         counts = self.values.sum(axis=0, dtype=np.float64)
         return np.where(counts > 0, np.maximum(len(self) - counts, 1) / np.maximum(counts, 1), 1)
 
     def texts(self, coding: TargetCoding) -> list[str]:
+        """Return each sample's labels as one text, such as `cat;dog`."""
         return [";".join(compress(coding.names, flags)) for flags in self.values.tolist()]
 
 
@@ -64,6 +71,7 @@ class LabelSetReader(TargetReader):
     cells = TargetCells(may_be_empty=True)
 
     def for_writing(self, manifest: "Manifest", source: Mapping[str, Any]) -> "Manifest":
+        """Return the list of pictures in the form in which it is saved, with labels as `a;b`."""
         from cnnctl.data.discover.manifest_file import with_label_lists
 
         return with_label_lists(manifest)
@@ -71,6 +79,7 @@ class LabelSetReader(TargetReader):
     def coding(
         self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
     ) -> TargetCoding:
+        """Collect the label names, and guess the characters that separate them in a cell."""
         train = sources[0]
         marks = train.guess_separators()
         found, renames = gather_labels(config, sources, lambda raw: raw.label_sets({}, marks)[0])
@@ -97,7 +106,7 @@ class LabelSetReader(TargetReader):
 class LabelSetObjective(Objective):
     """A loss on the sigmoid of each score."""
 
-    link = "sigmoid"
+    link = "sigmoid"  # The output activation.
 
 
 class LabelSetPostprocessing(LabelPostprocessing):
@@ -107,6 +116,7 @@ class LabelSetPostprocessing(LabelPostprocessing):
 
     @property
     def closing_columns(self) -> list[str]:
+        """The last columns of `predict`'s table: the chosen labels, if a threshold is set."""
         return [] if self.threshold is None else ["labels"]
 
     def describe_outputs(self) -> str:
@@ -119,6 +129,7 @@ class LabelSetPostprocessing(LabelPostprocessing):
         return [list(compress(self.names, flags)) for flags in self.decide(outputs).tolist()]
 
     def cells(self, outputs: Outputs, probabilities: bool = False) -> list[Array]:
+        """Return the columns of `predict`'s table for a batch."""
         cells = super().cells(outputs, probabilities)
         if self.closing_columns:
             cells.append(np.array(list(map(";".join, self.labels(outputs[OUTPUT]))), object))
@@ -127,6 +138,7 @@ class LabelSetPostprocessing(LabelPostprocessing):
     def onnx_outputs(
         self, graph: OnnxBuilder, network: Network, outputs: str
     ) -> dict[str, OnnxOutput]:
+        """Return the ONNX graph's outputs. With a threshold they include each label's flag."""
         found = super().onnx_outputs(graph, network, outputs)
         if self.threshold is None:
             return found
@@ -145,11 +157,13 @@ class LabelSetMetrics(LabelMetrics[LabelSetResults]):
     """Counts each label by itself, and a sample as correct if all of its labels are."""
 
     def update(self, state: MetricState, outputs: Outputs, targets: Targets) -> None:
+        """Add a batch to each label's counts of true positives, predictions and true samples."""
         chosen, true = self.postprocessing.decide(outputs[OUTPUT]), targets.values > 0
         state.sums[CORRECT] += (chosen == true).all(axis=1).sum()
         state.table += [flags.sum(axis=0) for flags in (chosen & true, chosen, true)]
 
     def observe(self, outputs: Outputs, targets: Targets) -> LabelSetResults:
+        """Return per-sample results. `severity` ranks the mistakes by their worst label."""
         probabilities = outputs[OUTPUT]
         chosen = self.postprocessing.decide(probabilities)
         is_wrong = chosen != (targets.values > 0)
@@ -183,6 +197,9 @@ class Multilabel(Task):
 
 
 def _separators(coding: TargetCoding) -> str:
-    """Return the stored separators or, for a model of format 1 or 2, any that is in no label."""
+    """Return the characters that separate the labels in a cell.
+
+    Model files of formats 1 and 2 store none, so any usual separator that is in no label counts.
+    """
     labels = "".join([*coding.names, *coding.renames])
     return coding.separators or "".join(mark for mark in ALL_SEPARATORS if mark not in labels)

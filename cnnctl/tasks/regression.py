@@ -1,4 +1,4 @@
-"""Regression: one or more numbers for each sample."""
+"""Regression. The network learns standardised targets, whose statistics a `TargetCoding` keeps."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -39,6 +39,7 @@ class NumberTargets(Targets):
     """A float32 row of standardised numbers for each sample."""
 
     def questions(self, coding: TargetCoding) -> Questions:
+        """Recast the numbers as yes-or-no targets, for the check for spurious shortcuts."""
         answers = {}
         for name, values in zip(coding.names, self.values.T, strict=True):
             distinct, counts = np.unique(values, return_counts=True)
@@ -59,6 +60,7 @@ class NumberTargets(Targets):
         return np.asarray(np.column_stack(rounded) + 0.0)  # Adding 0 turns -0 into 0.
 
     def texts(self, coding: TargetCoding) -> list[str]:
+        """Return each sample's targets as one text, in the user's units."""
         return [";".join(map("{:.15g}".format, row)) for row in self.numbers(coding).tolist()]
 
 
@@ -69,6 +71,7 @@ class NumberReader(TargetReader):
     cells = TargetCells(as_numbers=True)
 
     def for_writing(self, manifest: "Manifest", source: Mapping[str, Any]) -> "Manifest":
+        """Check that the list of pictures can be saved, which allows one target for each."""
         if isinstance(source.get("target"), list):
             raise InputError("holds one number for each picture, not several", place="--manifest")
         return manifest
@@ -81,6 +84,7 @@ class NumberReader(TargetReader):
         return TargetCoding(task=self.task, names=sources[0].columns or unnamed)
 
     def measure(self, coding: TargetCoding, raw: RawTargets, training: Array) -> TargetCoding:
+        """Add each target's mean and deviation over the `training` rows to the coding."""
         numbers = raw.numbers()[training]
         deviation = np.where(np.ptp(numbers, axis=0) > 0, numbers.std(axis=0), 1.0)
         update = {"mean": numbers.mean(axis=0).tolist(), "deviation": deviation.tolist()}
@@ -108,6 +112,7 @@ class NumberPostprocessing(ValuePostprocessing):
 
     @cached_property
     def units(self) -> tuple[Array, Array]:
+        """The factor and the offset that undo the standardisation."""
         coding = self.preprocessing.targets
         return np.array(coding.deviation), np.array(coding.mean)
 
@@ -146,6 +151,7 @@ class Regression(Task):
     comparison = lazy("comparisons.NumberComparison")
 
     def check_plan(self, plan: Plan) -> None:
+        """Refuse a last activation whose range does not cover the training targets."""
         values = plan.train.targets.values
         low, high = float(values.min()), float(values.max())
         check_reach(plan.spec.network, low, high, "standardised targets", "remove it")
@@ -156,5 +162,6 @@ class Regression(Task):
         return NumberCheck(self.targets)
 
     def check_coding(self, coding: TargetCoding) -> bool:
+        """Return whether a model file has a mean and a positive deviation for each target."""
         has_each = len(coding.mean) == len(coding.deviation) == coding.outputs
         return has_each and min(coding.deviation, default=0) > 0 and not coding.masks

@@ -1,4 +1,8 @@
-"""Choosing a classifier's threshold on the validation split, for a recall or for the least cost."""
+"""Choosing a classifier's threshold on the validation split, for a recall or for the least cost.
+
+The task has two classes. A miss is a false negative and a false alarm a false positive, which costs
+1. `miss_cost` is the price of a miss. `split_worth` gives a split's effective sample size.
+"""
 
 import math
 

@@ -1,4 +1,4 @@
-"""What regression and the autoencoder share, as both give numbers."""
+"""What regression and the autoencoder share: both predict real numbers, in normalised units."""
 
 import math
 from typing import TypeVar
@@ -24,7 +24,7 @@ Results = TypeVar("Results", bound=SampleResults)
 
 
 class ValuePostprocessing(Postprocessing):
-    """Outputs that are normalised numbers."""
+    """Converts the network's normalised outputs back to the original units."""
 
     @property
     def units(self) -> tuple[Array, Array]:
@@ -38,6 +38,7 @@ class ValuePostprocessing(Postprocessing):
     def onnx_outputs(
         self, graph: OnnxBuilder, network: Network, outputs: str
     ) -> dict[str, OnnxOutput]:
+        """Add the same conversion to an exported ONNX graph."""
         factor, offset = self.units
         shaped = graph.reshape(outputs, self.shape) if self.shape[1:] else outputs
         scaled = graph.add("Mul", shaped, graph.constant("deviation", factor))
@@ -55,13 +56,14 @@ class ValueMetrics(Metrics[Results]):
     postprocessing: ValuePostprocessing
 
     def wanted(self, outputs: Outputs, targets: Targets) -> Array:
-        """Return what the main output should be."""
+        """Return the normalised targets that the network's output is compared with."""
         return targets.values
 
     def new_state(self) -> MetricState:
         return MetricState(5, len(self.postprocessing.units[0]))
 
     def update(self, state: MetricState, outputs: Outputs, targets: Targets) -> None:
+        """Add a batch to the running sums."""
         wanted = self.wanted(outputs, targets).reshape(-1, state.table.shape[1]).astype(np.float64)
         errors = outputs[OUTPUT].reshape(wanted.shape) - wanted
         state.table[0] += len(wanted)
@@ -91,13 +93,15 @@ class ValueMetrics(Metrics[Results]):
         return (by_column * factors**2).mean(axis=1), by_column.mean(axis=1)
 
     def summarize(self, measured: Measurement[Results]) -> Scores:
+        """Return the RMSE's 95% interval, and the RMSE of always predicting the mean."""
         errors = measured.results.errors
-        samples = split_worth(errors, measured.split)
+        samples = split_worth(errors, measured.split)  # The effective sample size.
         interval = rmse_interval(errors, samples, math.prod(self.postprocessing.shape))
         baseline = _root_mean_square(self._by_column(measured.state)["baseline_rmse"])
         return {"rmse_interval": interval, "baseline_rmse": baseline}
 
     def details(self, measured: Measurement[Results]) -> Scores:
+        """Return the scores of each target column."""
         columns = self._by_column(measured.state)
         targets = [
             {"target": name} | {key: float(columns[key][index]) for key in ("rmse", "mae", "r2")}
@@ -106,6 +110,7 @@ class ValueMetrics(Metrics[Results]):
         return {"targets": targets}
 
     def _by_column(self, state: MetricState) -> dict[str, Array]:
+        """Compute each column's scores from the running sums."""
         count, squared, absolute, total, squares = state.table
         spread, factors = squares - total**2 / count, self.postprocessing.units[0]
         varies = spread > 1e-12 * squares  # A smaller spread is a rounding error.
@@ -118,7 +123,10 @@ class ValueMetrics(Metrics[Results]):
 
 
 def check_reach(network: Network, low: float, high: float, what: str, remedy: str) -> None:
-    """Refuse a last activation that cannot give the values from `low` to `high`."""
+    """Refuse a last activation that cannot give the values from `low` to `high`.
+
+    The error names the layer, calls the values `what`, and ends with the advice in `remedy`.
+    """
     last = closing_node(network.nodes)
     if last.layer.output_range is None:
         return

@@ -1,4 +1,4 @@
-"""Fresh batch-norm statistics, for weights that their running means have not caught up with."""
+"""Recomputing batch norm's statistics when the running averages lag behind the weights."""
 
 from cnnctl.core.randomness import permutation, stream_key
 from cnnctl.inference.runner import Runner

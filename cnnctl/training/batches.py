@@ -1,4 +1,4 @@
-"""What the steps of gradient descent are fed."""
+"""What gradient descent is fed: the samples, or the stored outputs of the frozen layers."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ class Batches:
     """Feeds the samples as they were loaded or, behind frozen layers, their features."""
 
     def prepare(self, plan: Plan) -> Plan:
-        """Return the plan with the splits that steps and epochs take. This reads no sample."""
+        """Return the training setup with the splits that its steps take. This reads no sample."""
         return plan
 
     def announce(self, plan: Plan, reporter: Reporter) -> None:

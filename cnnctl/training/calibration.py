@@ -1,4 +1,4 @@
-"""Fits the temperature and the threshold on the validation split when training ends."""
+"""Fits the temperature and the threshold on the validation split. Scores here are logits."""
 
 from collections.abc import Callable, Iterator
 
@@ -33,7 +33,7 @@ def with_found_threshold(model: Model, plan: Plan, context: Context) -> Model:
 
 
 def can_calibrate(plan: Plan) -> bool:
-    """Return whether `temperature_scaled` changes a model of this plan."""
+    """Return whether `temperature_scaled` applies to this model, its settings and its data."""
     validation = plan.validation
     if not validation or len(validation) < MIN_TO_CALIBRATE or validation.targets.labels is None:
         return False

@@ -94,7 +94,7 @@ class TrainingConfig(StrictModel):
 
     @property
     def moments(self) -> tuple[str, ...]:
-        """The vectors beside the weights that pass from step to step, named as their ports."""
+        """The names of the optimizer's state vectors, and of any moving average of the weights."""
         return (*self.optimizer.moments, *(("average",) if self.average else ()))
 
     @property

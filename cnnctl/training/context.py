@@ -1,4 +1,4 @@
-"""The surroundings of a fit: its back end, ranks, reporter, writer and signals."""
+"""What a training run needs besides its model and data."""
 
 from dataclasses import dataclass, field
 
@@ -11,7 +11,7 @@ from cnnctl.training.state import Writer
 
 @dataclass(frozen=True)
 class Context:
-    """The surroundings of one fit. By default it runs alone, and shows and stores nothing."""
+    """The back end, progress display, MPI processes, file writer and signal handler of a run."""
 
     backend: Backend
     reporter: Reporter = field(default_factory=Reporter)

@@ -2,6 +2,9 @@
 
 Those are calibration, the threshold, the out-of-distribution detector, saving and the final
 scores. If the scores show that batch norm's statistics are stale, the steps are taken again.
+
+A `Plan` holds the model's description (its spec), the settings and the data splits. The head is the
+part of the network after any frozen layers whose outputs were computed ahead.
 """
 
 import time

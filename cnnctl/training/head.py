@@ -1,4 +1,8 @@
-"""Training behind frozen layers, whose outputs never change and so are computed only once."""
+"""Training behind frozen layers, whose outputs never change and so are computed only once.
+
+The head is the rest of the network. A `Plan` holds a model's description (its spec), the training
+settings and the data splits. In the head's plan, the splits hold the frozen layers' outputs.
+"""
 
 from dataclasses import replace
 
@@ -22,7 +26,7 @@ MAX_SCORED_IF_STOPPED = 1000
 
 
 class Head:
-    """The layers that must run at every step, with a plan for them alone. Often that is all."""
+    """The layers that run at every step, with their plan. Often they are the whole network."""
 
     def __init__(
         self, whole: Plan, plan: Plan | None = None, weights: Weights | None = None
@@ -96,6 +100,7 @@ def feature_extractor(plan: Plan, model: Model, frozen: Network, backend: Backen
 
 
 def _as_split(features: Array, split: Split) -> Split:
+    """Return a split that has these features as its samples, and the targets of `split`."""
     rows = np.arange(len(split), dtype=np.int32)
     return Split(
         MemoryStore(features),

@@ -1,4 +1,4 @@
-"""Optimizers, as PyTorch defines them. Each is a setting of the `Update` primitive."""
+"""Optimizers, as PyTorch defines them. Each is a setting of the back ends' `Update` operation."""
 
 import math
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ class Optimizer(StrictModel):
 
     @property
     def moments(self) -> tuple[str, ...]:
-        """The vectors that it keeps between steps, by their names in `Update` and as ports."""
+        """The names of the state vectors that it keeps between steps, as `Update` has them."""
         raise NotImplementedError
 
     def settings(self) -> dict[str, Any]:
@@ -162,7 +162,7 @@ def append_update(
     clip_norm: float | None = None,
     average_decay: float = 0.0,
 ) -> None:
-    """Give a training program its `update` section, and a port for each moment and the average."""
+    """Add the optimizer's operations to a training step, with buffers for its state."""
     ports, section = program.ports, list[Primitive]()
     moments = (*optimizer.moments, *(("average",) if average_decay else ()))
     ports.update((moment, Buffer.persistent(layout.trainable_size)) for moment in moments)

@@ -1,4 +1,4 @@
-"""A plan: all that a model is trained from."""
+"""A plan holds everything that a model is trained from: its description, settings and data."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # These modules import this one.
     from cnnctl.training.solvers.base import Solver
 
 DetectorFitter = Callable[[Model, "Head", Backend, int], Detector | None]
-"""Fits an out-of-distribution detector to a head's model, on at most so many samples."""
+"""Fits an out-of-distribution detector to the trained layers, on at most so many samples."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The running scores of an epoch's training steps."""
+"""The running scores of an epoch's training steps, which each MPI rank sums for itself."""
 
 import numpy as np
 

@@ -1,4 +1,9 @@
-"""The training program on its back end, taking one step at a time."""
+"""Takes training steps, one batch at a time.
+
+A step is compiled into a program, a list of operations that a back end runs. A `Plan` holds the
+model's description (its spec), the settings and the data. Ranks are the MPI processes that share
+each batch, and moments are the optimizer's state vectors.
+"""
 
 import math
 from dataclasses import replace

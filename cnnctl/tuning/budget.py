@@ -1,4 +1,4 @@
-"""How much each trial may do, so that enough of them fit the budget."""
+"""How many folds and steps each trial of `tune` gets, so that enough trials fit the budget."""
 
 import math
 from typing import NamedTuple

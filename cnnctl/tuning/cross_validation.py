@@ -1,4 +1,4 @@
-"""Scoring other settings for one config on folds, with data and frozen features made only once."""
+"""Cross-validates variants of a config for `tune`, making the data and frozen features once."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -48,7 +48,7 @@ class CrossValidation:
         self._cuts = [self._with_stopping_rows(fold.train) for fold in self.folds]
 
     def fold_plan(self, config: Config, index: int) -> Plan:
-        """Return the plan that trains a variant of the config on one fold."""
+        """Return the model, settings and splits that train a variant of the config on one fold."""
         network = build_spec(config, self._setup.dataset.preprocessing).network
         if self.plan.spec.network is not self._setup.plan.spec.network:
             cut = self.plan.batches.cut(network)
@@ -104,7 +104,7 @@ class CrossValidation:
         groups, ranks = np.unique(self._sources.group_ids[positions], return_inverse=True)
         if len(groups) < MIN_GROUPS:
             ranks = np.arange(len(positions))
-        # So are those of neighbours in time. Other files may be sorted by class, so interleave.
+        # Keep neighbours in time together. Other files may be sorted by class, so interleave.
         is_ordered = self._setup.dataset.config.split == "ordered"
         blocks = ranks * count // (ranks.max() + 1) if is_ordered else ranks % count
         return [positions[blocks == block] for block in np.unique(blocks)]

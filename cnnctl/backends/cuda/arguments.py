@@ -54,7 +54,7 @@ def record(struct: np.dtype, **fields: float) -> Array:
 
 
 def fields_of(primitive: Primitive, address: Callable[[Buffer], int]) -> dict[str, float]:
-    """Return the fields of a `Call` that come from its primitive."""
+    """Return the fields of `Call`, the kernels' argument, that come from the operation itself."""
     return {name: address(each) for name, each in primitive.operands().items()} | {
         name: CHOICES[name].index(value) if isinstance(value, str) else value
         for name, value in primitive.scalars().items()

@@ -1,4 +1,4 @@
-"""Runs a whole step as one launch of a CUDA graph."""
+"""The CUDA back end, which runs a step's operations, or primitives, as one CUDA graph."""
 
 from cnnctl.backends.base import Backend, Executable, Footprint
 from cnnctl.backends.cuda.arguments import CALL, fields_of, record

@@ -12,7 +12,7 @@ MAX_BUFFER_VALUES = 2**30
 
 
 class CudaLayout:
-    """The sizes and offsets of a program's buffers and scratch space."""
+    """Offsets in the arena, the block that temporary buffers share, and the sizes of the rest."""
 
     def __init__(self, program: Program) -> None:
         self.program, rows = program, program.capacity

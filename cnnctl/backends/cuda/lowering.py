@@ -1,4 +1,4 @@
-"""Lowers a primitive to the kernel launches that compute it.
+"""Lowers a primitive, one operation of a step, to the CUDA kernel launches that compute it.
 
 How a sum is split depends only on the program's capacity, not on the rows or on the card. So the
 scratch space is known ahead, and a run repeats bit for bit.

@@ -1,4 +1,4 @@
-"""Keeps a program's buffers and samples on the card."""
+"""Keeps the buffers and the samples of a compiled training or prediction step on the GPU."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Checks a run against the reference, so that a fault of the kernels or the card is never silent.
+"""Checks the GPU against the NumPy reference, one primitive (operation) of a step at a time.
 
 Whole runs drift apart as rounding flips ReLUs, so each primitive is judged alone, on the inputs
 that it had on the card. Then the whole graph must repeat the result bit for bit.

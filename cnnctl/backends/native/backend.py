@@ -1,4 +1,4 @@
-"""Runs a whole step in one call to the C engine."""
+"""The CPU back end, which runs all operations of a step in one call to the C engine."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,13 +52,14 @@ class NativeBackend(Backend):
         return NativeLayout(self.rounded(program), self.variant, self.threads)
 
     def peak_flops(self) -> float:
+        """Measure the peak FLOP/s, by running a loop of multiply-adds on every thread."""
         with ThreadPoolExecutor(self.threads) as pool:
             arguments = [self.variant] * self.threads, [BURN_ITERATIONS] * self.threads
             return max(sum(pool.map(_engine.burn, *arguments)) for _ in range(3))
 
 
 class NativeExecutable(HostExecutable):
-    """A program that the C engine has built, with the memory that it runs in."""
+    """A built program with its memory. Its ports are the named buffers that callers use."""
 
     def __init__(self, layout: NativeLayout, variant: str, parameters: Array | None = None) -> None:
         """Build the program. Kernels read any given `parameters` in place, instead of the port."""

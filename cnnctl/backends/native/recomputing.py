@@ -1,7 +1,8 @@
-"""Recomputes cheap maps in the backward pass, where that costs less than keeping them.
+"""Recomputes cheap feature maps in the backward pass, where that costs less than keeping them.
 
-This is activation checkpointing (Chen et al., 2016). If both passes compute the output of a batch
-norm or an activation inside a stream, it stays in the cache and never reaches memory.
+This is activation checkpointing (Chen et al., 2016). A stream is a run of operations, or
+primitives, through which one thread takes a few samples. An output made and used in one stays in
+the cache.
 """
 
 from collections import defaultdict

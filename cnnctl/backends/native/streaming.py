@@ -1,4 +1,4 @@
-"""Chooses streams: runs of primitives through which each thread takes a few samples on its own.
+"""Chooses streams: runs of operations through which each thread takes a piece of the batch.
 
 A whole batch of early maps outgrows the cache, but a piece of one or two samples does not. Late
 layers with large weights need many samples at once, so that each weight is fetched rarely. A stream

@@ -1,4 +1,4 @@
-"""Attention among the tokens of each row."""
+"""Multi-head self-attention and its gradient in NumPy. `call` holds an operation's operands."""
 
 from typing import Any
 
@@ -26,6 +26,7 @@ def attention(call: Any, step: Step) -> Array:
 
 
 def attention_back(call: Any, step: Step) -> Array:
+    """Return the gradient of the joined queries, keys and values."""
     queries, keys, values = _split(call.source, 3, call.heads, call.channels // 3)
     (gradient,) = _split(call.input, 1, call.heads, call.channels // 3)
     weights, to_weights = _attention_weights(queries, keys), gradient @ values.swapaxes(2, 3)

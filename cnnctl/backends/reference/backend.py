@@ -1,4 +1,10 @@
-"""Runs a program one NumPy function at a time."""
+"""The reference back end, which runs a program one NumPy function at a time.
+
+A program is a list of primitives, which are operations such as a convolution, on symbolic buffers.
+Its ports are the named buffers that callers read and write. Temporary buffers share one block of
+memory, the arena: each has a lease, a range of bytes that it holds while it is needed, and `place`
+chooses those ranges and returns the arena's size.
+"""
 
 import time
 from collections import ChainMap
@@ -33,12 +39,12 @@ from cnnctl.program.memory import lease_buffers, place
 from cnnctl.program.program import Program, Section, Step
 
 # Each function is named after its primitive and gets that primitive's fields, with arrays in place
-# of buffers. A `Producer`'s function returns the value that the epilogue starts from.
+# of buffers. If it returns a value, the epilogue (the fused elementwise steps) is applied to that.
 _MODULES = attention, batches, learning, normalization, pointwise, segmentation, windows
 _BY_NAME = ChainMap(*map(vars, _MODULES))
 FUNCTIONS = {kind: _BY_NAME[name] for kind, name in KERNEL_NAMES.items() if name in _BY_NAME}
 
-# NumPy's expressions make temporaries; none of the functions holds more than this many maps.
+# NumPy's expressions make temporaries; none of the functions holds more than this many at once.
 TEMPORARIES = 6
 
 
@@ -55,6 +61,7 @@ class ReferenceBackend(Backend):
         return "reference (NumPy)"
 
     def footprint(self, program: Program) -> Footprint:
+        """Estimate the bytes that the program takes for its weights, and for one batch."""
         rows, real = program.capacity, self.real
         leases = lease_buffers(program.primitives(), lambda buffer: bytes_of(buffer, rows, real))
         kept = program.persistent_buffers()
@@ -84,19 +91,23 @@ class ReferenceExecutable(HostExecutable):
         super().__init__({name: self._array(port, rows) for name, port in ports.items()})
 
     def _array(self, buffer: Buffer, rows: int) -> Array:
+        """Return a buffer's memory as an array, for a batch of this many rows."""
         if buffer.lifetime == "caller":
             return self._samples[buffer]
         return carve(*self._allocations[buffer.root], buffer, dtype_of(buffer, self._real), rows)
 
     def bind(self, port: str, samples: Array) -> None:
+        """Make an input port read the caller's array."""
         buffer = self._program.ports[port]
         self._samples[buffer] = as_rows(buffer, samples, self._real)
 
     def run(self, step: Step, first: Section = "prepare", last: Section = "update") -> None:
+        """Run the program's sections from `first` through `last`."""
         for position in self._program.span(first, last):
             self._run_one(self._primitives[position], step)
 
     def time(self, step: Step) -> list[float]:
+        """Run a step, and return the seconds that each primitive took."""
         seconds = [0.0] * len(self._primitives)
         for position in self._program.span("prepare", "update"):
             start = time.perf_counter()
@@ -105,6 +116,7 @@ class ReferenceExecutable(HostExecutable):
         return seconds
 
     def algorithms(self) -> list[str]:
+        """Return the name of each primitive's algorithm, which is empty as there is no choice."""
         return [""] * len(self._primitives)
 
     def _run_one(self, primitive: primitives.Primitive, step: Step) -> None:

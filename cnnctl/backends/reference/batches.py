@@ -1,4 +1,4 @@
-"""The primitives that turn stored samples into a batch: gathering, augmenting and mixing."""
+"""Gathering, augmenting and mixing a batch in NumPy. `call` holds an operation's operands."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from cnnctl.program.program import Step
 
 
 def gather(call: Any, step: Step) -> None:
+    """Copy the rows at `indices` out of the samples, and normalise them if a mean is given."""
     values = call.samples[call.indices[:, 0]]
     if call.mean is not None:
         values = (values.reshape(-1, call.channels) - call.mean) * call.scale
@@ -44,6 +45,7 @@ def partners(mixing: Array) -> Array:
 
 
 def mix(call: Any, step: Step) -> None:
+    """Blend each sample with its partner (mixup), and paste in any box of it (cutmix)."""
     height, width = call.window.input_height, call.window.input_width
     y, x, _ = np.indices((height, width, 1))
     share, top, left, bottom, right = call.mixing.T[1:6].reshape(5, step.rows, 1, 1, 1)

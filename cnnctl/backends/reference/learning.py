@@ -1,4 +1,4 @@
-"""Losses and optimizer steps."""
+"""Losses and optimizer steps in NumPy. `call` holds an operation's arrays and settings."""
 
 from collections.abc import Callable
 from typing import Any
@@ -75,6 +75,7 @@ def loss(call: Any, step: Step) -> None:
 
 
 def clip_factor(call: Any, step: Step) -> None:
+    """Compute the factor that scales the gradient's norm down to `limit`, or else 1."""
     norm = np.sqrt(np.square(call.input, dtype=np.float64).sum())
     call.output[...] = np.minimum(1, call.limit / (norm + 1e-6))
 
@@ -97,6 +98,7 @@ def orthogonalize(call: Any, step: Step) -> None:
 
 
 def update(call: Any, step: Step) -> None:
+    """Take an optimizer step, and update any moving average of the weights."""
     _move_weight(call, step)
     if call.average is not None:
         share = (1 - call.average_decay) / (1 - call.average_decay ** (step.number + 1))

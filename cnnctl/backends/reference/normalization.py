@@ -1,4 +1,4 @@
-"""Batch and layer normalisation."""
+"""Batch and layer normalisation in NumPy. `call` holds an operation's arrays and settings."""
 
 from typing import Any
 

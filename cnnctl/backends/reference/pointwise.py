@@ -1,4 +1,4 @@
-"""Activations, the epilogue, and the other primitives that treat each pixel alone."""
+"""Activations and other per-pixel operations in NumPy. `call` holds an operation's operands."""
 
 import math
 from collections.abc import Callable
@@ -48,7 +48,7 @@ DERIVATIVES: dict[str, Callable[[Array, float], Array]] = {
 
 
 def epilogue(call: Any, value: Array) -> None:
-    """Finish a `Producer`: add the addend, apply the activation, and take the sums."""
+    """Apply an operation's fused steps: an addition, an activation, and per-channel sums."""
     value = value.reshape(call.output.shape)
     if call.addend is not None:
         value = value + call.addend
@@ -65,6 +65,7 @@ def sums(call: Any, step: Step) -> None:
 
 
 def _take_sums(call: Any, values: Array) -> None:
+    """Write each channel's total, and its sum of products with the centred `partner`."""
     partner = values if call.partner is None else call.partner
     values, partner = values.reshape(-1, call.channels), partner.reshape(-1, call.channels)
     call.total[...] = values.sum(axis=0, dtype=np.float64)
@@ -121,6 +122,7 @@ def log_softmax(logits: Array) -> Array:
 
 
 def softmax(call: Any, step: Step) -> None:
+    """Compute a softmax or, given its `saved` output, its backward pass."""
     values = call.input.reshape(-1, call.channels)
     if call.saved is None:
         result = probabilities(values)

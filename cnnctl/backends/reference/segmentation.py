@@ -1,4 +1,4 @@
-"""The primitives of segmentation: resizing maps, warping masks, and the loss on masks."""
+"""Resizing maps, warping masks and the mask loss in NumPy. `call` holds an operation's operands."""
 
 from typing import Any
 

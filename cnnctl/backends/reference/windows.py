@@ -1,4 +1,4 @@
-"""Convolutions and pools, as a loop over the kernel's positions, which are called taps."""
+"""Convolutions and pools in NumPy, as a loop over the kernel's positions, which are its taps."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -101,6 +101,7 @@ def weight_gradient(call: Any, step: Step) -> None:
 
 
 def max_pool(call: Any, step: Step) -> Array:
+    """Return each window's maximum, and note its tap in `choices` for the backward pass."""
     source = scale_and_shift(call, _input_map(call.input, call.window))
     result = np.full_like(_output_map(call.output, call.window), -np.inf)
     choices = np.zeros(result.shape, np.int32)

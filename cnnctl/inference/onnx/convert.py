@@ -1,4 +1,4 @@
-"""The whole graph: normalisation, the network, and outputs in the user's terms."""
+"""Converts a model to an ONNX graph: its normalisation, its network and its postprocessing."""
 
 import json
 
@@ -54,11 +54,13 @@ def to_onnx(model: Model) -> ModelProto:
 
 
 def _port(name: str, dtype: DTypeLike, shape: Shape) -> ValueInfoProto:
+    """Declare an input or an output of the graph, with a batch axis of any size."""
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     return helper.make_tensor_value_info(name, kind, [BATCH, *shape])
 
 
 def input_dtype(preprocessing: Preprocessing) -> np.dtype:
+    """Return float32, or float64 if a feature lies so far from 0 that it would lose digits."""
     return np.dtype(np.float64 if _offset(preprocessing) > OFFSET_FOR_WIDE_INPUT else np.float32)
 
 
@@ -80,7 +82,7 @@ def _normalize(graph: Graph, preprocessing: Preprocessing) -> str:
 
 
 def _apply_link(graph: Graph, spec: ModelSpec, scores: str) -> str:
-    """Turn flat raw scores into probabilities, if the objective has a link."""
+    """Turn flat logits into probabilities, if the model ends in a softmax or a sigmoid."""
     if (link := spec.objective.link) is None:
         return scores
     shape = spec.objective.link_shape(spec.network)

@@ -1,4 +1,4 @@
-"""Activations, softmax and dropout, which have no parameters and keep their input's shape."""
+"""Activations, softmax and dropout. `emit` writes a layer's operations and its gradient's rule."""
 
 import math
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Layers that are made of other layers, and the union of all layers, which blocks refer to."""
+"""Layers made of other layers. `place` adds one to the graph at a `Site`, or position."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""Layers that concatenate, add or multiply several outputs."""
+"""Layers that concatenate, add or multiply outputs. To emit is to write a back end's operations."""
 
 from dataclasses import replace
 from functools import reduce
@@ -31,6 +31,7 @@ class Combining(Layer):
         raise NotImplementedError
 
     def place(self, site: Site) -> Value:
+        """Check that the shapes fit, and add the layer to the graph at this position."""
         inputs, shape = [site.input], site.shape
         for index, name in enumerate(self.others):
             other = site.find(name, f"with[{index}]")

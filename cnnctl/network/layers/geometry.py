@@ -1,4 +1,4 @@
-"""Turns a layer's kernel, stride and padding into a `Window` over a signal or an image."""
+"""Turns kernel, stride and padding into a `Window`. A `Site` is a layer's position in the graph."""
 
 import math
 from typing import Annotated, Any, Literal

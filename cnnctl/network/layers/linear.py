@@ -1,4 +1,4 @@
-"""Convolutions and dense layers, which run on the same three primitives."""
+"""Convolutions and dense layers, which share their forward and two backward operations."""
 
 import math
 from typing import Any, Literal
@@ -48,6 +48,7 @@ class Linear(Layer):
         raise NotImplementedError
 
     def place(self, site: Site) -> Value:
+        """Add the layer to the graph at this position, with any batch norm and activation."""
         convolution, weight_shape, shape = self.geometry(site)
         fan_in, groups = math.prod(weight_shape[:-1]), self.identity_groups
         # With LeCun's initialisation, an output starts with the variance of the inputs.
@@ -65,6 +66,7 @@ class Linear(Layer):
         return then_activate(site, value, self.activation)
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        """Write the forward operation, and record the rules for its gradients."""
         convolution = self.geometry(scope.node.site)[0]
         shared, filters, output = vars(convolution), convolution.filters, scope.new_output()
         weight, bias = scope.arrays["weight"], scope.arrays.get("bias")

@@ -58,6 +58,7 @@ class Nearest(Layer):
         return chunk, (*positions, 1)
 
     def place(self, site: Site) -> Value:
+        """Add the layer and its bank to the graph at this position."""
         chunk, shape = self.geometry(site)
         bank = (self.chunks, chunk.window.taps * chunk.input_channels, chunk.filters)
         arrays = {
@@ -88,6 +89,7 @@ class Nearest(Layer):
         return {f"{node.path}.bank": bank.transpose(0, 2, 1), f"{node.path}.bias": -squares / 2}
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        """Write the operations of the search, for a back end to run."""
         if scope.memo(source):  # A backward pass would have to come through this layer.
             raise scope.node.site.error(
                 'passes no gradient back, so the layers before it cannot learn; set "task": '

@@ -1,4 +1,8 @@
-"""Batch and layer normalisation, as PyTorch defines them, and a learnt scale on its own."""
+"""Batch norm and layer norm, as PyTorch defines them, and a learnt scale.
+
+`place` adds a layer and its parameters to the graph at a `Site`, or position. `emit` writes the
+operations that a back end runs, and records the rules for their gradients.
+"""
 
 from dataclasses import replace
 from typing import Literal

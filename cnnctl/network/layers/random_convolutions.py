@@ -51,6 +51,7 @@ class RandomConvolutions(Layer):
         return banks
 
     def place(self, site: Site) -> Value:
+        """Add the layer and its fixed kernels to the graph at this position."""
         self.require_network_input(site)
         if len(site.shape) != 2:
             found = format_shape(site.shape)
@@ -83,6 +84,8 @@ class RandomConvolutions(Layer):
         return arrays
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
+        """Write the operations that compute the features, for a back end to run."""
+
         def positive_share(index: int, bank: Convolution) -> Buffer:
             """Emit, for each of a bank's kernels, the share of positions above its threshold."""
             length, filters = bank.window.output_width, bank.filters

@@ -1,4 +1,8 @@
-"""Pooling, upsampling and reshaping, which change a map's shape and have no parameters."""
+"""Pooling, upsampling and reshaping, which change a map's shape and have no parameters.
+
+`place` adds a layer to the graph at a `Site`, or position. `emit` writes the operations that a back
+end runs, and records the rules for their gradients.
+"""
 
 import math
 import operator

@@ -1,4 +1,8 @@
-"""The layers of a vision transformer: from a map to tokens, attention, and back to a map."""
+"""The layers of a vision transformer: from a map to tokens, attention, and back to a map.
+
+`place` adds a layer to the graph at a `Site`, or position. `emit` writes the operations that a back
+end runs, and records the rules for their gradients.
+"""
 
 import math
 from dataclasses import replace

@@ -49,6 +49,7 @@ class Whiten(Layer):
         return Conv(type="conv", filters=2 * values, kernel=self.kernel, padding="same", bias=False)
 
     def place(self, site: Site) -> Value:
+        """Add the layer to the graph at this position, which must be the first."""
         self.require_network_input(site)
         convolution, weight, shape = self._as_conv(site).geometry(site)
         spread = math.sqrt(3 / math.prod(weight[:-1]))
@@ -56,6 +57,7 @@ class Whiten(Layer):
         return site.add(self, shape, arrays, convolution.flops())
 
     def measure(self, site: Site, samples: Array, seed: int) -> dict[str, Array]:
+        """Compute the whitening weights from the covariance of the samples' patches."""
         conv, sizes = self._as_conv(site), per_axis(site, self.kernel, "kernel")
         samples = samples.reshape(-1, *site.shape)
         samples = samples[: 1 + MEASURED_VALUES // (samples[0].size * math.prod(sizes))]

@@ -1,4 +1,4 @@
-"""The supported architectures, with the layer names of timm and transformers."""
+"""The supported architectures. A `Piece` is a layer with its tensors' names in the weights file."""
 
 from collections.abc import Callable
 from functools import partial

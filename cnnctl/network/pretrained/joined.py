@@ -47,7 +47,7 @@ class JoinedBackbones(Backbone):
         return arrays
 
     def _pieces(self, config: NetworkConfig) -> list[tuple[str, Piece]]:
-        """Return the layers of all members, each with the place that messages give it."""
+        """Return the layers of all members, each with its name in error messages."""
         shape, ends = self.sized(config), []
         pieces = [(files.PLACE, plain("reshape", shape=list(shape), name=INPUT))]
         choices: list[NetworkConfig | Companion] = [config, *(config.beside or [])]

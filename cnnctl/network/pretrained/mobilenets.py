@@ -1,4 +1,4 @@
-"""MobileNets and EfficientNets, which are tables of inverted residual blocks."""
+"""MobileNets and EfficientNets. A `Piece` is a layer with its tensors' names in timm's files."""
 
 import math
 from typing import NamedTuple

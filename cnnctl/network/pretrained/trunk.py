@@ -1,4 +1,4 @@
-"""Builds the layers before a head: the backbone up to the last stage read, and its pooling."""
+"""Builds the layers, or pieces, before a head: the backbone as far as it is read, and pooling."""
 
 import math
 from collections.abc import Sequence

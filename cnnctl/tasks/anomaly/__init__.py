@@ -20,12 +20,14 @@ from cnnctl.training.solvers.base import Solver
 
 
 class FaultCheck(LabelCheck):
-    """Leaves the labels alone, and lets only the samples that are labelled good be odd."""
+    """What `cnnctl audit` checks: it judges no labels, and seeks outliers among good samples."""
 
     def may_be_odd(self, targets: Array) -> Array:
+        """Flag the faulty samples, which are expected to be outliers."""
         return targets.astype(bool)
 
     def judge(self, evidence: Evidence) -> str:
+        """Return why the labels are not checked, in words that follow "Not checked:"."""
         return (
             "labels, as faults are of no one kind; look for faults among the odd samples, which "
             "are all labelled good"

@@ -1,4 +1,4 @@
-"""The solver of anomaly detection: a memory bank of good patches, and a conformal threshold."""
+"""Fits PatchCore (Roth et al., 2022): a memory bank of good patches, and a conformal threshold."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -43,6 +43,7 @@ class BankSolver(Solver):
     """Fills the last layer's bank in one pass. A resumed run fills it again."""
 
     def step_program(self, spec: ModelSpec, training: TrainingConfig, feed: Feed) -> None:
+        """Return None, since there is no gradient step to compile."""
         return None
 
     def require_gradients(self) -> None:
@@ -92,7 +93,7 @@ class BankSolver(Solver):
 
 
 class _ScoredHead(Head):
-    """The whole network, with the distances that it has already given for every sample."""
+    """Lets the final scoring reuse the distances that were computed during the fit."""
 
     def __init__(self, plan: Plan, distances: Distances) -> None:
         super().__init__(plan)

@@ -1,4 +1,4 @@
-"""Choosing few patches that leave none of the others far away: a greedy coreset."""
+"""Choosing PatchCore's memory bank: a greedy k-centre coreset of the patches' feature vectors."""
 
 from dataclasses import dataclass
 

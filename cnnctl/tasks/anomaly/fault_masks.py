@@ -1,4 +1,4 @@
-"""How well the maps of distances find the faulty pixels, where masks mark those."""
+"""The pixel-level ROC AUC of anomaly maps, against masks that mark the faulty pixels."""
 
 import math
 from pathlib import Path
@@ -80,7 +80,7 @@ def _truth(path: Path, size: tuple[int, int], down: Array, across: Array) -> Arr
 def _shares(
     centres: tuple[Array, Array], size: tuple[int, int], preprocessing: Preprocessing
 ) -> list[Array]:
-    """Return where places of the picture lie in the network's input, from 0 to 1."""
+    """Return where pixel centres of the picture lie in the network's input, from 0 to 1."""
     ratios = np.divide(size, preprocessing.shape[:2])
     if preprocessing.resize in ("crop", "pad"):
         ratios[:] = ratios.min() if preprocessing.resize == "crop" else ratios.max()

@@ -1,4 +1,4 @@
-"""The recipe for anomaly detection. With no faults to try anything on, it goes by rule."""
+"""How `cnnctl init` builds a PatchCore config: by fixed rules, with no faults to validate on."""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What the report and `explain` show of anomaly detection: the scores, and where faults lie."""
+"""What the report and `explain` show of anomaly detection. A sample's `severity` is its score."""
 
 import numpy as np
 from PIL.Image import Image
@@ -28,6 +28,7 @@ class AnomalyReport(Report):
     """Shows a histogram of the scores in the place of curves, and samples beside their maps."""
 
     def remarks(self, scores: Scores) -> dict[str, str]:
+        """Return the text that is printed beside the sample count."""
         return {"samples": f"{scores['faulty']:,} of them faulty"}
 
     def decision_rule(self, scores: Scores) -> str:
@@ -67,12 +68,14 @@ class AnomalyReport(Report):
         return pictures
 
     def facts(self, review: Review, position: int) -> dict[str, str]:
+        """Return the caption of one sample in a gallery."""
         split, _, results = review.measured
         true = FAULTY if split.targets.values[position] else GOOD
         return {"score": format_number(results.severity[position]), "true": true}
 
 
 def _histograms(review: Review) -> Histograms:
+    """Return histograms of the good and the faulty samples' scores, with the threshold."""
     split, _, results = review.measured
     scores = np.nan_to_num(results.severity)
     threshold = review.spec.threshold or 1

@@ -1,4 +1,4 @@
-"""A sample's anomaly score, which comes from its patches' distances, and its metrics."""
+"""Anomaly scores, from each patch's distance to a memory bank of good ones, and their metrics."""
 
 import math
 from collections.abc import Callable
@@ -49,6 +49,7 @@ class DistancePostprocessing(Postprocessing):
         return (1,)
 
     def values(self, outputs: Array) -> Array:
+        """Return each sample's anomaly score: the mean of its largest distances."""
         farthest = np.sort(outputs, axis=1)[:, -self._scored_patches(outputs.shape[1]) :]
         return np.asarray(farthest.mean(axis=1, keepdims=True))
 
@@ -56,6 +57,7 @@ class DistancePostprocessing(Postprocessing):
         return self.decisions({OUTPUT: outputs})[1]
 
     def decisions(self, outputs: Outputs) -> list[Array]:
+        """Return each sample's score, and 1 or 0 for whether it raises an alarm."""
         scores = self.values(outputs[OUTPUT])[:, 0]
         return [scores, (scores > (self.threshold or math.inf)).astype(np.int32)]
 
@@ -73,6 +75,7 @@ class DistancePostprocessing(Postprocessing):
     def onnx_outputs(
         self, graph: OnnxBuilder, network: Network, outputs: str
     ) -> dict[str, OnnxOutput]:
+        """Add the computation of the score to an exported ONNX graph."""
         count = self._scored_patches(math.prod(network.output_shape))
         farthest = graph.add(
             "TopK", outputs, graph.constant("oddest", [count], np.int64), results=2
@@ -122,9 +125,10 @@ class AnomalyMetrics(Metrics[AnomalyResults]):
         return AnomalyResults((alarms != targets.values) * 1.0, scores.astype(np.float64), maps)
 
     def summarize(self, measured: Measurement[AnomalyResults]) -> Scores:
+        """Return the ROC AUC, the 95% intervals and, given masks, the pixel-level ROC AUC."""
         split, state, results = measured
         rates, is_faulty = self.compute(state), split.targets.values == 1
-        worth = split_worth(results.errors, split) / len(split)
+        worth = split_worth(results.errors, split) / len(split)  # Effective over actual size.
         faulty, good = worth * is_faulty.sum(), worth * (~is_faulty).sum()
         area = roc_auc(results.severity, is_faulty)
         scores: Scores = {"roc_auc": area, "baseline_roc_auc": 0.5}
@@ -137,7 +141,7 @@ class AnomalyMetrics(Metrics[AnomalyResults]):
         return scores
 
     def leaked(self, split: Split) -> Array | None:
-        """A faulty sample is no leak, however like a good one it is: its fault is what differs."""
+        """Flag the good samples that leak from training. A faulty one differs by its fault."""
         return None if split.leaked is None else split.leaked & (split.targets.values == 0)
 
     def predictions(self, results: AnomalyResults) -> list[Array]:

@@ -1,4 +1,4 @@
-"""The targets of anomaly detection, which say only whether a sample is good or faulty."""
+"""The targets of anomaly detection. A model's coding maps each label to good or to faulty."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -37,6 +37,7 @@ class FaultTargets(Targets):
         return self.values
 
     def questions(self, coding: TargetCoding) -> Questions:
+        """Recast the labels as yes-or-no targets, for the check for spurious shortcuts."""
         return Questions(np.arange(len(self)), self.values, ["the good class", "the faulty class"])
 
     def texts(self, coding: TargetCoding) -> list[str]:
@@ -55,6 +56,7 @@ class FaultReader(TargetReader):
         return replace(found, targets=RawTargets(np.full((len(found), 1), GOOD), str(found.inputs)))
 
     def for_writing(self, manifest: "Manifest", source: Mapping[str, Any]) -> "Manifest":
+        """Return the list of pictures to save, with the unlabelled ones marked as good."""
         rows = [row._replace(label=row.label or GOOD) for row in manifest.rows]
         return replace(manifest, rows=rows)
 
@@ -69,6 +71,7 @@ class FaultReader(TargetReader):
         return FaultTargets(np.array(are_faulty, np.int32)[codes], raw.masks)
 
     def learnable(self, coding: TargetCoding, raw: RawTargets) -> Array:
+        """Flag the good samples, which are the only ones to be trained on."""
         return np.asarray(self.encode(coding, raw).values == 0)
 
     def describe(self, coding: TargetCoding, splits: Mapping[str, Targets]) -> Iterator[str]:

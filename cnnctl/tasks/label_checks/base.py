@@ -1,6 +1,6 @@
-"""What `audit` asks of a task.
+"""What `audit` asks of a task, in order to find wrong labels and other targets.
 
-Wrong targets are found as in confident learning (Northcutt et al., 2021): each one is held against
+They are found as in confident learning (Northcutt et al., 2021): each one is compared with
 out-of-fold predictions, which come from models that have not seen its sample. In place of that
 paper's thresholds, a model of the noise gives the posterior odds that a target is wrong.
 """
@@ -85,7 +85,7 @@ class LabelCheck:
         return np.zeros(len(targets), bool)
 
     def label(self, target: Array, coding: TargetCoding) -> Any:
-        """Return one coded target as `--json` shows it."""
+        """Decode one target to the name or number that `--json` shows."""
         return None
 
     def conflicting(self, targets: Array, sets: list[list[int]]) -> list[list[int]]:

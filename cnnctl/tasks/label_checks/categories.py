@@ -46,6 +46,7 @@ class CategoryCheck(LabelCheck):
     """A check of targets that are either equal or different."""
 
     def conflicting(self, targets: Array, sets: list[list[int]]) -> list[list[int]]:
+        """Return those sets of duplicate samples whose labels disagree."""
         return [rows for rows in sets if (targets[rows] != targets[rows[0]]).any()]
 
 
@@ -56,6 +57,7 @@ class ClassCheck(CategoryCheck):
         return coding.names[int(target)]
 
     def judge(self, evidence: Evidence) -> Judgement | str:
+        """Estimate the log-odds that each label is wrong, or say why that cannot be done."""
         if not evidence.has_enough_groups:
             return TOO_FEW_GROUPS
         labels, names = evidence.targets, evidence.coding.names
@@ -88,6 +90,7 @@ class LabelSetCheck(CategoryCheck):
         return [coding.names[index] for index in np.flatnonzero(target)]
 
     def judge(self, evidence: Evidence) -> Judgement | str:
+        """Estimate the log-odds that each sample's most doubtful flag is wrong."""
         if not evidence.has_enough_groups:
             return TOO_FEW_GROUPS
         flags = evidence.targets

@@ -39,14 +39,17 @@ class NumberCheck(LabelCheck):
     agreement_text = "the unsuspected targets are predicted with an R² of {:.2f}"
 
     def label(self, target: Array, coding: TargetCoding) -> Any:
+        """Return one standardised target in the original units."""
         values = NumberTargets(target[None]).numbers(coding)[0].tolist()
         return values if len(values) > 1 else values[0]
 
     def conflicting(self, targets: Array, sets: list[list[int]]) -> list[list[int]]:
+        """Return those sets of duplicate samples whose targets disagree."""
         tolerance = COPY_TOLERANCE * robust_deviation(targets)
         return [rows for rows in sets if (np.ptp(targets[rows], axis=0) > tolerance).any()]
 
     def judge(self, evidence: Evidence) -> Judgement | str:
+        """Estimate the log-odds that each target is wrong, from out-of-fold predictions."""
         if not evidence.has_enough_groups:
             return TOO_FEW_GROUPS
         targets = evidence.targets

@@ -1,4 +1,4 @@
-"""The recipe for an autoencoder, which always trains from scratch."""
+"""How `cnnctl init` chooses the config of an autoencoder, which always trains from scratch."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""The pretrained networks that recipes may start from, and which pictures suit them."""
+"""The pretrained networks that `cnnctl init` may start from, and which pictures suit them."""
 
 from collections.abc import Sequence
 from pathlib import Path

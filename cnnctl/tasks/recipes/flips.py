@@ -1,4 +1,4 @@
-"""Finding out whether a mirror image keeps its labels, from a small network that never saw one."""
+"""Tests whether flips keep the labels, by scoring mirror images with a net that never saw one."""
 
 import math
 from dataclasses import replace

@@ -1,7 +1,7 @@
-"""The recipe for photos: a linear probe on the frozen backbones that make the least error.
+"""How `cnnctl init` chooses among candidate configs for photos: linear probes on backbones.
 
-Each backbone runs once. Ridge regression needs only the Gram matrix of its features, and that of
-any choice of stages, poolings and backbones is the sum of their own.
+Each frozen backbone runs once. Ridge regression needs only the Gram matrix of its features, and
+that of any choice of stages, poolings and backbones is the sum of their own.
 """
 
 from collections.abc import Sequence
@@ -195,6 +195,7 @@ def _score(spec: ModelSpec, scored: Split, gram: Array) -> tuple[float, str]:
 
 
 def _is_solvable(trials: Trials, base: Candidate, width: int) -> bool:
+    """Return whether a ridge regression on `width` features is small enough to solve."""
     return min(len(base.dataset.train), width) <= MAX_SYSTEM[trials.effort]
 
 
@@ -203,6 +204,7 @@ def _cost(probes: Sequence[Probe]) -> float:
 
 
 def _network(backbone: Backbone, shape: Shape, stages: list[str], poolings: list[str]) -> Fields:
+    """Return the config's `network` section for these stages and poolings of a backbone."""
     return {
         "input": list(shape),
         "pretrained": backbone.name,

@@ -1,4 +1,4 @@
-"""The networks that recipes train from scratch."""
+"""The layer lists of the networks that `cnnctl init` proposes for training from scratch."""
 
 import math
 from itertools import chain, repeat
@@ -46,6 +46,7 @@ class LayerStack:
         return self._description or f"{counted(convolutions, 'convolution')} with batch norm"
 
     def whiten(self) -> None:
+        """Add a layer that whitens 2 × 2 patches of the input, followed by a ReLU."""
         patch = 4 * self.shape[-1]
         self._add({"type": "whiten"}, (*self.sides, 2 * patch), patch)
         self.then("relu")

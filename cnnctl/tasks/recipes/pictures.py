@@ -1,4 +1,4 @@
-"""The recipe for labelled pictures whose whole network learns, from scratch or by fine-tuning."""
+"""How `cnnctl init` builds a candidate config for pictures, to train from scratch or fine-tune."""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The usual training settings, which the recipes for all kinds of samples share."""
+"""The usual training settings that `cnnctl init` gives to the configs, or candidates, it tries."""
 
 import math
 from typing import NamedTuple

@@ -1,6 +1,6 @@
-"""Choosing the shape of a sample, and finding the pictures and signals that arrays hold.
+"""The first step by which `cnnctl init` builds a candidate config: choosing a sample's shape.
 
-This is the first step of each recipe by which `init` chooses a config (see base.py).
+This includes recognising pictures and signals that are stored as flat rows or plain arrays.
 """
 
 import math

@@ -1,6 +1,7 @@
-"""The recipe for signals: ROCKET (Dempster et al., 2020), unless another model is clearly better.
+"""How `cnnctl init` chooses among candidate configs for signals, such as time series.
 
-ROCKET is thousands of random convolutions under a ridge regression.
+Unless another is clearly better it takes ROCKET (Dempster et al., 2020), which is thousands of
+random convolutions under a ridge regression.
 """
 
 from dataclasses import replace

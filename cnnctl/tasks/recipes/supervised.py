@@ -1,4 +1,4 @@
-"""The recipes for classes, labels and numbers, which choose a model by the kind of sample."""
+"""The recipes by which `cnnctl init` chooses among candidate configs for supervised tasks."""
 
 import math
 from abc import abstractmethod

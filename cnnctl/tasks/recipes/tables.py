@@ -1,4 +1,4 @@
-"""The recipe for rows of features: a linear model, or hidden layers where they do better."""
+"""How `cnnctl init` chooses among candidate configs for a table: a linear model, or an MLP."""
 
 from collections.abc import Sequence
 

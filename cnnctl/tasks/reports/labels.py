@@ -1,4 +1,9 @@
-"""The reports of classification and multilabel."""
+"""What the HTML report and `cnnctl evaluate` show for classification and multilabel.
+
+`remarks`, `decision_rule` and `tables` give text for the terminal. `notes`, `curves` and `sections`
+fill the page, and `facts` captions a sample in a gallery. A `Review` holds a trained model's
+results on one split.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -162,6 +167,7 @@ def _confusions(pairs: Array, counts: Array) -> dict[tuple[int, int], Confusion]
 
 
 def _commonest(labels: list[str], cells: dict[tuple[int, int], Confusion]) -> TextTable:
+    """Return a table of the most frequent pairs of a true and a wrongly predicted class."""
     mistakes = [cell for cell in cells.values() if cell.true != cell.predicted]
     mistakes.sort(key=lambda cell: (-cell.samples, -cell.share))
     rows = [

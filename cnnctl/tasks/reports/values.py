@@ -1,4 +1,4 @@
-"""The reports of regression and the autoencoder."""
+"""What the HTML report and `evaluate` show for regression and for the autoencoder."""
 
 from contextlib import suppress
 
@@ -33,6 +33,7 @@ class NumberReport(Report):
         return [*_scatters(review), *tables, *super().sections(review)]
 
     def facts(self, review: Review, position: int) -> dict[str, str]:
+        """Return the caption of one sample in a gallery."""
         true, predicted = (
             listing(list(map(format_number, row)), MAX_LISTED_TARGETS)
             for row in _true_and_predicted(review, np.array([position]))[:, 0]

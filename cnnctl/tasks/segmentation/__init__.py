@@ -51,6 +51,7 @@ class Segmentation(Task):
         return MaskCheck(MaskInspector())
 
     def check_coding(self, coding: TargetCoding) -> bool:
+        """Return whether a model file says how masks mark each of its classes."""
         return bool(coding.masks and len(coding.masks.classes) == coding.outputs)
 
     def output_count(self, output_shape: Shape) -> int:

@@ -1,4 +1,4 @@
-"""Training on tiles, and scoring the finished model on whole pictures."""
+"""Training on tiles of pictures, and scoring the finished model on whole pictures."""
 
 from dataclasses import replace
 from typing import Any
@@ -32,6 +32,7 @@ class TileBatches(Batches):
     """Feeds random crops or, behind frozen layers, fixed tiles with their stored maps."""
 
     def prepare(self, plan: Plan) -> Plan:
+        """Return the plan with each split of pictures replaced by a split of tiles."""
         assert plan.cache is not None
         for name, pictures in ({"training": plan.train} | plan.held_out).items():
             if not masks_of(pictures).pixel_counts.any():
@@ -57,9 +58,11 @@ class TileBatches(Batches):
         )
 
     def cut(self, network: Network) -> tuple[Network, Network] | None:
+        """Split the network into its frozen layers and the decoder, if it has both."""
         return network.split_maps()
 
     def head(self, plan: Plan, weights: Weights, context: Context) -> Head:
+        """Return the layers to train. Frozen ones run ahead if flips are the only augmentation."""
         steps = plan.augmenter.steps if plan.augmenter else []
         only_mirrors = all(isinstance(step, Flip) for step in steps)
         if only_mirrors and (cut := self.cut(plan.spec.network)):
@@ -68,7 +71,7 @@ class TileBatches(Batches):
 
 
 class TileHead(Head):
-    """A head that trains on tiles, and whose whole model is finally scored on whole pictures."""
+    """The layers that learn, which train on tiles and are finally scored on whole pictures."""
 
     def final_splits(self, is_stopped: bool) -> dict[str, Split]:
         pictures = _scored_pictures(self.whole)

@@ -1,4 +1,4 @@
-"""The two models that `init` tries for segmentation, and what training them costs."""
+"""The two candidate configs that `init` tries for segmentation, with costs in multiplications."""
 
 import math
 from dataclasses import replace
@@ -41,7 +41,7 @@ SMALLEST_MAP_SIDE = 6
 
 
 def unet(dataset: Dataset, traits: MaskTraits, zoom: float, stated: Shape | None) -> Candidate:
-    """Return a U-Net that sees the pictures at this zoom."""
+    """Return a U-Net that sees tiles of the pictures after resizing them by the factor `zoom`."""
     preprocessing = dataset.preprocessing
     size = zoomed_size(traits.size, zoom, ())
     tile = stated or (*usual_tile(size, UNET_SIDE), preprocessing.shape[2])
@@ -189,6 +189,7 @@ def _conv(filters: int, kernel: int = 3, **fields: Any) -> Fields:
 
 
 def _up_to(name: str) -> list[Fields]:
+    """Return a skip connection: upsample to the size of the layer `name`, and concatenate it."""
     return [
         {"type": "upsample", "like": name, "mode": "bilinear"},
         {"type": "concat", "with": [name]},

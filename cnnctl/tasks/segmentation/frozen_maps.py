@@ -1,4 +1,4 @@
-"""Training a decoder behind frozen layers, whose maps are computed once for each tile.
+"""Training a decoder behind frozen layers, whose feature maps are computed once for each tile.
 
 Maps are large, so they are kept as 8 bits a value, on a scale of each channel's own. The finished
 model reads them unrounded, and its final scores are measured that way.
@@ -96,7 +96,7 @@ def _scale(extremes: Array) -> tuple[Array, Array]:
 def decoder_plan(
     plan: Plan, weights: Weights, frozen: Network, decoder: Network, context: Context
 ) -> Plan:
-    """Return the plan for the decoder alone, whose splits bring the maps that it reads."""
+    """Run the frozen layers, and return the decoder's training setup with their stored maps."""
     assert isinstance(plan.train, TileSplit) and plan.cache is not None
     backend = context.backend.with_precision(plan.training.precision)
     extractor = MapExtractor(Model(plan.spec, weights), frozen, decoder.given, plan.train, backend)

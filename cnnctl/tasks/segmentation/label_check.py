@@ -20,12 +20,15 @@ class MaskCheck(LabelCheck):
     """Loads pictures as training does, and leaves what the masks show unjudged."""
 
     def tolerant(self, source: SourceConfig) -> SourceConfig:
+        """Leave the settings as they are, which keeps pictures without a mask in the audit."""
         return source  # A picture without a mask is then listed as unreadable.
 
     def photo_shape(self, preferred: Shape) -> None:
+        """Return None, so that pictures are loaded at the size that training would use."""
         return None
 
     def judge(self, evidence: Evidence) -> str:
+        """Return what is not checked, in words that follow "Not checked:"."""
         return (
             "whether the masks are drawn rightly; after training, the report shows those that the "
             "model disagrees with most"
@@ -38,6 +41,7 @@ class MaskInspector(MaskReader):
     def coding(
         self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
     ) -> TargetCoding:
+        """Report unreadable masks and whatever training would refuse, and return no classes."""
         readable = []
         for raw in sources:
             errors = list(map_ahead(_error_of, raw.values[:, 0]))

@@ -1,4 +1,4 @@
-"""What the training masks show of a data set, from which the recipe chooses sizes and flips."""
+"""What the training masks show of a data set, from which `init` chooses sizes and flips."""
 
 from typing import NamedTuple
 

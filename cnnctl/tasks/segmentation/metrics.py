@@ -1,4 +1,4 @@
-"""The scores of segmentation, and their measurement on whole pictures at their own size."""
+"""The scores of segmentation, measured on whole pictures without their void (unlabelled) pixels."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class MaskResults(SampleResults):
     """The results of each picture, whose error is 1 minus its mean IoU."""
 
     tables: Array
-    """Each picture's count table of labelled pixels."""
+    """Each picture's count table: the correct, predicted and true pixels of each class."""
     pixels: Array
     """How many of each picture's pixels, labelled or not, were given each class."""
 
@@ -73,11 +73,13 @@ class MaskMetrics(Metrics[MaskResults]):
         }
 
     def observe(self, outputs: Outputs, targets: Targets) -> MaskResults:
+        """Return each picture's results, ranked for the report by 1 minus its mean IoU."""
         tables = outputs[COUNTS].reshape(-1, 3, len(self.names))
         errors = np.where(tables.any(axis=(1, 2)), 1 - mean_iou(tables), 0)
         return MaskResults(errors, np.where(errors, errors, -1), tables, outputs[PIXELS])
 
     def summarize(self, measured: Measurement[MaskResults]) -> Scores:
+        """Return the mean IoU's 95% interval, and its value if one class were always given."""
         interval = bootstrap_interval(mean_iou, measured.results.tables, measured.split.stretches())
         actual = measured.state.table[2]
         baseline = actual.max() / max(actual.sum(), 1) / max(np.count_nonzero(actual), 1)
@@ -137,6 +139,7 @@ class _PictureSums:
         self._entropy, self._shared, self._claimed = np.zeros((3, classes))
 
     def add(self, place: tuple[slice, slice], probabilities: Array, chosen: Array) -> None:
+        """Add one block, whose rows and columns in the picture are `place`."""
         classes, smoothing = len(self._weights), self._objective.smoothing
         true, probabilities = self._mask[place].ravel(), probabilities.reshape(-1, classes)
         labelled = np.flatnonzero(true < classes)

@@ -1,4 +1,8 @@
-"""The loss of segmentation: cross entropy at each pixel, plus a soft Dice loss."""
+"""The loss of segmentation: cross entropy at each pixel, plus a soft Dice loss.
+
+The `Builder` assembles the operations that a back end will run. To emit is to add operations to it,
+and a port is a named buffer that the caller reads or writes.
+"""
 
 import math
 
@@ -18,15 +22,17 @@ COUNTS = "counts"
 class MaskObjective(Objective):
     """Compares a map of scores with a uint8 mask of class indices, in which `VOID` is left out."""
 
-    link = "softmax"
+    link = "softmax"  # The output activation.
 
     def settings(self) -> set[str]:
         return super().settings() | {"dice"}
 
     def link_shape(self, network: Network) -> Shape:
+        """Return the shape in which the softmax is taken, along the last axis."""
         return network.output_shape
 
     def emit_loss(self, builder: Builder) -> Gradients:
+        """Add the loss, and return the buffer of the scores' gradient if this is training."""
         scores, classes = self.emit_scores(builder), builder.network.output_shape[-1]
         gradient = builder.gradient_of(scores)
         loss = MaskLoss(

@@ -1,4 +1,4 @@
-"""One picture to segment, as the network sees it."""
+"""Opening a picture to segment, resized by the model's zoom factor as the network sees it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace

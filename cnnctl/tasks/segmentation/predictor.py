@@ -1,4 +1,4 @@
-"""Prediction for segmentation: a mask for each picture, and each class's share of it."""
+"""Predicts each picture's mask, a band of rows at a time, and each class's share of it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
@@ -37,7 +37,7 @@ BANDS_BEFORE_PROGRESS = 3
 
 
 class MaskPostprocessing(Postprocessing):
-    """A picture's row has its mask's file, and the share of each class."""
+    """Defines `predict`'s table: a row has a picture's mask file and each class's share of it."""
 
     meaning = "for each pixel of a tile, the probability of each of `classes`"
     decision_columns = ("mask",)
@@ -71,6 +71,7 @@ class MaskPostprocessing(Postprocessing):
         return [files, *counts.T / counts.sum(axis=1)]
 
     def files(self, outputs: Outputs, row: int) -> dict[str, bytes]:
+        """Return one picture's mask as the bytes of a PNG file."""
         mask, coding = outputs["masks"][row], self.preprocessing.targets.masks
         assert coding is not None
         return {"mask": b"".join(mask_png(mask.shape[:2], [mask], coding))}
@@ -93,6 +94,7 @@ class TiledPredictor(Predictor):
         self._check: RangeCheck | None = None
 
     def use_output(self, path: Path | None, reporter: Reporter) -> None:
+        """Take the command's `--output` as the folder for the masks."""
         self._folder = path
         if path is None:
             reporter.notice("To write the masks too, name a folder with -o.")

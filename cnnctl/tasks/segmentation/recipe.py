@@ -1,4 +1,4 @@
-"""The recipe for segmentation: a U-Net, or a decoder on a frozen backbone if that is far ahead."""
+"""How `cnnctl init` chooses between two candidate configs: a U-Net, or a backbone's decoder."""
 
 import math
 from dataclasses import replace

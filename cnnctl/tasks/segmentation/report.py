@@ -1,4 +1,4 @@
-"""What the report and `explain` show of segmentation: masks drawn over their pictures."""
+"""What the HTML report, `evaluate` and `explain` show of segmentation: masks over pictures."""
 
 from dataclasses import replace
 
@@ -76,6 +76,7 @@ class MaskReport(Report):
         return [as_thumbnail(each) for each in (*masked, picture)]
 
     def facts(self, review: Review, position: int) -> dict[str, str]:
+        """Return the caption of one picture in a gallery."""
         table = review.measured.results.tables[position]
         return {
             "mean IoU": f"{mean_iou(table):.3f}",

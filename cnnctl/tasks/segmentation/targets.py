@@ -1,4 +1,4 @@
-"""The targets of segmentation: a mask for each picture, which is read when it is needed."""
+"""The targets of segmentation: masks, with a coding that says which colour marks which class."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -53,6 +53,7 @@ class MaskTargets(Targets):
         return read_mask(self.values[position], self.coding)
 
     def digest(self) -> bytes:
+        """Return bytes that identify the masks, so that a change in the data is noticed."""
         # Runs stored in formats 1 and 2, whose codings lack this flag, hashed only the counts.
         pixels = self.hashes.tobytes() if self.coding.read_as_numbers else b""
         return self.pixel_counts.tobytes() + pixels
@@ -79,12 +80,15 @@ class MaskReader(TargetReader):
     cells = None
 
     def source_for(self, folder: Path, count: int, targets: Any, names: list[str]) -> SavedSource:
+        """Save masks that were given in Python to a temporary folder, to be read as a source."""
         return folder, save_masks(folder, targets), {}
 
     def shortcut_splits(self, splits: Mapping[SplitName, Split]) -> list[Split]:
+        """Return no splits, since masks are not checked for spurious shortcuts."""
         return []
 
     def checked(self, source: SourceConfig) -> SourceConfig:
+        """Return the source, refusing keys that do not apply to masks."""
         usual = vars(SourceConfig(inputs=source.inputs))
         others = [key for key, value in source if key not in SOURCE_KEYS and value != usual[key]]
         if others:
@@ -109,11 +113,13 @@ class MaskReader(TargetReader):
         return replace(kept, groups=groups[np.isin(images.names, kept.inputs.names)])
 
     def tiling(self, config: DataConfig, picture: Shape) -> Tiling:
+        """Return the factor by which pictures are resized, and the default size of a tile."""
         return Tiling(config.zoom, usual_tile(zoomed_size(picture, config.zoom, picture)))
 
     def coding(
         self, config: DataConfig, sources: Sequence[RawTargets], reporter: Reporter
     ) -> TargetCoding:
+        """Find the classes that the masks mark, and name them."""
         masks = [mask for raw in sources for mask in raw.values[:, 0]]
         for raw in sources:
             require_finished(list(raw.values[:, 0]), raw.origin)

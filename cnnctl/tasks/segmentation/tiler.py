@@ -1,7 +1,7 @@
 """Segmenting a picture of any size, in overlapping tiles that fade into each other.
 
-Only the rows beneath one row of tiles are held, and of probabilities only the strip in which the
-next row fades in. How many tiles run at once changes no answer but by rounding.
+The picture is first resized by the model's zoom factor, and the result is resized back. Memory
+holds only the pixels under one row of tiles, and the probabilities that the next row blends with.
 """
 
 from collections.abc import Callable, Iterator

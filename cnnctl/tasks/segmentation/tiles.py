@@ -131,6 +131,7 @@ class TileSplit(Split):
         return cls(Tiles(scenes, places), rows, TileTargets(places, scenes), origin=origin)
 
     def in_epoch(self, epoch: int) -> Self:
+        """Return this epoch's random crops, or the fixed tiles if there is no `crop_key`."""
         if self.crop_key is None:
             return self
         scenes, places, tile = self.store.scenes, self.store.places.copy(), self.store.shape[:2]

@@ -1,4 +1,4 @@
-"""Choosing the places in a network at which the out-of-distribution detector reads features."""
+"""Choosing the layers whose features the out-of-distribution detector reads."""
 
 from collections import defaultdict
 
@@ -23,7 +23,7 @@ CONTRAST = 0.5
 
 
 def choose_features(whole: ModelSpec, head: Network, has_validation: bool) -> list[FeatureOutput]:
-    """Choose the detector's features from the `head`, as the layers before it are not rerun."""
+    """Choose features from `head`, the part of the `whole` model after any cached layers."""
     paths = {value: path for path, value in readable_values(whole.network).items()}
     starts_at_input = head.input is whole.network.input
     if starts_at_input and len(head.input_shape) == 1:

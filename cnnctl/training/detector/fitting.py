@@ -1,4 +1,4 @@
-"""Fitting the out-of-distribution detector, and its threshold, to a model's training samples."""
+"""Fitting the out-of-distribution detector: Gaussians on some layers' features, and a threshold."""
 
 import math
 from dataclasses import replace
@@ -57,7 +57,7 @@ RANGE_FALSE_ALARM_RATE = 0.01
 
 @np.errstate(all="ignore")
 def fit_detector(model: Model, head: Head, backend: Backend, max_samples: int) -> Detector | None:
-    """Fit a detector to the model of a `head`, or return None if the data allows none."""
+    """Fit a detector on `head`, the layers after any cached ones, if the data allows one."""
     whole = head.whole.spec
     train = _subsample(head.plan.train, max_samples)
     validation = _clean_validation(head.plan)

@@ -1,4 +1,4 @@
-"""The protocol of a solver."""
+"""The base class of solvers. Each trains from a `Plan`: a model, its settings and its data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Fitted:
     """What a solver has found, before the model is finished and scored."""
 
     model: Model
-    """The model of the head alone. `head.whole_model` adds the frozen layers."""
+    """The layers after any frozen ones that were run ahead. `head.whole_model` adds those."""
     head: Head
     history: list[Row]
     steps: int = 1
@@ -85,7 +85,7 @@ def history_row(
 
 
 def refuse_settings(solver: str, faults: Mapping[str, tuple[object, str]]) -> None:
-    """Refuse the first of some settings that is set. Each has its place, its value and a reason."""
+    """Refuse the first setting that is set. `faults` maps config keys to values and reasons."""
     for place, (is_set, reason) in faults.items():
         if is_set:
             raise InputError(f"{solver} {reason}", place=place)

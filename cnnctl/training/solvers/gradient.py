@@ -42,6 +42,7 @@ class GradientSolver(Solver):
         return training.length(samples)
 
     def moments(self, training: TrainingConfig) -> tuple[str, ...]:
+        """Return the names of the optimizer's state vectors, which checkpoints hold."""
         return training.moments
 
     def fit(self, state: TrainState, plan: Plan, context: Context) -> Fitted:
@@ -55,7 +56,7 @@ class GradientSolver(Solver):
 
 
 class _Loop:
-    """One run of gradient descent on a head."""
+    """One run of gradient descent on the head: all layers but frozen ones that were run ahead."""
 
     def __init__(self, state: TrainState, head: Head, context: Context) -> None:
         plan, training = head.plan, head.plan.training
@@ -179,7 +180,7 @@ class _Loop:
         if not self._stepper.is_sound():
             raise self._divergence("the weights grew so large that the loss is NaN")
         state = replace(self._stepper.state(), history=self._history, best=self._best)
-        self._context.writer.checkpoint(self._head.widened(state))
+        self._context.writer.checkpoint(self._head.widened(state))  # With the frozen layers.
 
     def _divergence(self, symptom: str) -> RunError:
         rate = self._plan.training.optimizer.learning_rate

@@ -1,4 +1,9 @@
-"""The ridge solver, a linear probe: it finds the last dense layer in closed form."""
+"""The ridge solver, a linear probe: it finds the last dense layer in closed form.
+
+The head is that layer, which is fitted to the outputs of the frozen ones. A `Plan` holds the
+model's description (its spec), the settings and the data splits. The link is the output activation,
+a softmax or a sigmoid. Left-out outputs come from leave-one-group-out validation.
+"""
 
 from dataclasses import replace
 
