@@ -1,4 +1,7 @@
-"""Finds the settings in which several configs differ, for the table that `compare` prints."""
+"""Finds the settings in which several configs differ, for the table that `compare` prints.
+
+A place is a setting's path, such as `training.epochs`, and a section is an object in the config.
+"""
 
 import json
 from collections.abc import Iterator, Sequence

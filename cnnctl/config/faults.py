@@ -1,4 +1,7 @@
-"""Turns pydantic's validation errors into one plain message for each fault of a config."""
+"""Turns pydantic's validation errors into one plain message for each fault of a config.
+
+A fault is one mistake, and its place is its path in the config, such as `training.epochs`.
+"""
 
 import difflib
 import re

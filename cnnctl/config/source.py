@@ -1,4 +1,7 @@
-"""Reads a config, and remembers where each of its values came from so that errors can say so."""
+"""Reads a config, and remembers where each of its values came from so that errors can say so.
+
+A place is a value's path in the config, such as `training.epochs`.
+"""
 
 import json
 import os

@@ -1,4 +1,7 @@
-"""The `Collection`, which holds one split's undecoded data, and the recognition of split names."""
+"""The `Collection`, which holds one split's undecoded data, and the recognition of split names.
+
+A source is the config's entry for a data file or folder, such as `data.train`.
+"""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,9 @@
-"""Labelled data for evaluating a saved model: the test split of its run, or other data."""
+"""Labelled data for evaluating a saved model: the test split of its run, or other data.
+
+A source is the config's entry for a data file or folder, and a `Collection` one of its splits
+before decoding. `Fingerprints` are hashes and thumbnails of samples. Those in the `TrainingHistory`
+show which samples the model has already seen.
+"""
 
 import base64
 import zlib

@@ -1,4 +1,7 @@
-"""The summary that is printed before training: the splits, the targets, and any leaks."""
+"""The summary that is printed before training: the splits, the targets, and any leaks.
+
+`SampleRelations` knows which samples are copies of each other or share a group.
+"""
 
 from collections.abc import Iterator
 from itertools import combinations

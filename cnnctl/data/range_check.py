@@ -1,4 +1,7 @@
-"""Catching new data that is on another scale than the training data."""
+"""Catching new data that is on another scale than the training data.
+
+The usual case is pixels of 0–1 for a model that was trained on 0–255, where `white` is 255.
+"""
 
 import math
 from functools import lru_cache

@@ -1,4 +1,8 @@
-"""Inputs to predict on, a bounded batch at a time, however large the files are."""
+"""Inputs to predict on, a bounded batch at a time, however large the files are.
+
+The model's `Preprocessing` says how to convert them. Its `layout` names the columns of the training
+table, if there was one.
+"""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,7 @@
-"""Targets as a file holds them, their coding (what outputs mean), and encoded targets."""
+"""Targets in three forms: as the user's file holds them, their encoding, and encoded for training.
+
+These are `RawTargets`, `TargetCoding` (a coding, for short) and `Targets`.
+"""
 
 import operator
 import re
@@ -146,7 +149,10 @@ class TargetCoding(StrictModel):
 
 
 class Questions(NamedTuple):
-    """Targets as yes-or-no questions, such as "is it a cat?", to find what gives them away."""
+    """Targets recast as yes-or-no questions, such as "is it a cat?".
+
+    They serve to find shortcuts: incidental features, like a file format, that predict the target.
+    """
 
     samples: Array
     indices: Array

@@ -13,7 +13,11 @@ from cnnctl.init.draft import Draft
 def choose_dates(
     draft: Draft, table: Table, columns: list[list[str]], candidates: list[int], found: Suspects
 ) -> tuple[list[int], list[int]]:
-    """Return the date columns among `candidates` to use and to leave out, and tell the user why."""
+    """Return the date columns to use and those to leave out, and record why in the draft config.
+
+    `columns` holds sampled cells, `candidates` the positions to consider, and `found` the columns
+    that could leak the target, such as times and group ids.
+    """
     usable, reasons = [], {}
     for position in candidates:
         name, cells = table.names[position], columns[position]

@@ -33,7 +33,10 @@ from cnnctl.tasks.choice import WITH_ROW_PER_LABEL
 def describe_table(
     draft: Draft, source: Fields, typed: list[str], task: TaskName | None, has_test: bool
 ) -> None:
-    """Fill in the target (`typed` is `--target`), the split, the dates and the ignored columns."""
+    """Fill in the target, the split, the dates and the columns to ignore, and explain each.
+
+    `typed` holds the values of `--target`.
+    """
     named = [name for name in typed if not name.removeprefix("-").isdecimal()]
     known = ExpectedSchema(named, unique=named)
     table = open_table(SourceConfig(**source), Reporter(), known, hold=True)

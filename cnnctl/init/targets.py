@@ -1,4 +1,7 @@
-"""Finding a table's target columns for `init`, and the task that their values call for."""
+"""Finding a table's target columns for `init`, and the task that their values call for.
+
+The results go into the `Draft`, the config being built, and into `source`, its entry for the table.
+"""
 
 import numpy as np
 
@@ -78,7 +81,10 @@ def describe_targets(
 
 
 def as_numbers_if_possible(cells: Array, notations: list[Notation]) -> Array:
-    """Parse the cells if nearly all are numbers. Loading will report a stray text among them."""
+    """Parse the cells if nearly all are numbers. Loading will report a stray text among them.
+
+    `notations` says how each column writes numbers, such as its decimal mark and unit.
+    """
     texts = cells.reshape(-1).tolist()
     if any(len(text) > 1 and text[0] == "0" and text.isdecimal() for text in set(texts)):
         return cells  # These are codes such as 007.

@@ -99,7 +99,11 @@ class DraftTrials(Trials):
     def load(
         self, shape: Shape | None, backbone: Backbone | None = None, data: Fields | None = None
     ) -> Dataset:
-        """Load the data, leaving out leaking columns and unusable pictures if need be."""
+        """Load the data, changing the draft and trying again after errors that it can mend.
+
+        It leaves out columns that give the target away, unannotated pictures, and a few unreadable
+        images.
+        """
         config = self._data_config(data)
         try:
             return load_dataset(

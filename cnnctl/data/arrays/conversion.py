@@ -1,4 +1,8 @@
-"""Converting the rows of arrays to samples: their axes, size, length and dtype."""
+"""Converting the rows of arrays to samples: their axes, size, length and dtype.
+
+The `InputSpec` describes the network's input. A `Store` holds converted samples, in memory or on
+disk.
+"""
 
 import math
 from collections.abc import Callable, Iterator

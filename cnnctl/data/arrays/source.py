@@ -1,4 +1,7 @@
-"""Opening arrays as a data set: one file, an .npz, or a folder of idx, .npy or .ts files."""
+"""Opening arrays as a data set: one file, an .npz, or a folder of idx, .npy or .ts files.
+
+`source` is the config's entry for the data. A `Collection` holds one split's inputs and targets.
+"""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path

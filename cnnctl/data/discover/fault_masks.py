@@ -1,4 +1,8 @@
-"""Attaching defect masks to pictures that lie in class folders, as anomaly data sets have them."""
+"""Attaching defect masks to pictures that lie in class folders, as anomaly data sets have them.
+
+A `Listing` holds the data folder's file names, and a `Manifest` has a row for each picture with its
+label and mask. A task that wants the annotation "nothing" can train without labels.
+"""
 
 import os
 from collections import defaultdict

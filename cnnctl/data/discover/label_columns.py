@@ -1,4 +1,7 @@
-"""Finding a table's column of image names, the folder of those images, and the label columns."""
+"""Finding a table's column of image names, the folder of those images, and the label columns.
+
+Throughout, `columns` holds sampled cells of each column, and a column is known by its position.
+"""
 
 import os
 from collections.abc import Sequence

@@ -120,7 +120,10 @@ def with_label_columns(source: SourceConfig, reporter: Reporter) -> SourceConfig
 
 
 def with_usual_columns(source: SourceConfig) -> SourceConfig:
-    """Default `file` and `target` to the first and last column, or to a well-known file's."""
+    """Fill in a missing `file` and `target` with the first and the last column.
+
+    In a file with a `WELL_KNOWN` name, they are detected if possible.
+    """
     if WELL_KNOWN.fullmatch((path := Path(source.inputs)).name.lower()):
         with suppress(InputError):
             file = read_label_file(path, Query(source=source))

@@ -63,7 +63,11 @@ def _is_number(name: str) -> bool:
 
 
 def _are_classes(sets: list[list[str]], is_numbered_mask: bool) -> bool:
-    """Return whether the tags of each picture's masks name classes, rather than count objects."""
+    """Return whether the masks' tags name classes, rather than count objects.
+
+    `sets` has the tags of each picture. `is_numbered_mask` says that all names have a mask word, as
+    `a_mask.png` and `a_mask_2.png` do.
+    """
     names = {name for own in sets for name in own}
     is_repeated = 2 * len(names) <= sum(map(len, sets))
     if "" in names or not is_repeated or not 1 < len(names) < MAX_CLASSES:

@@ -1,4 +1,8 @@
-"""A data folder's file names, which each layout (a reader of one arrangement) inspects."""
+"""The file names in a data folder, and helpers for working with them.
+
+The folder is listed once, and each layout (a reader of one arrangement, such as a folder per class)
+then inspects the same `Listing`.
+"""
 
 import os
 from collections import defaultdict

@@ -86,7 +86,11 @@ def pair_splits(listing: Listing, photos: Splits, masks: list[str]) -> Manifest:
 def _splits_of_masks(
     listing: Listing, photos: Splits, masks: list[str]
 ) -> dict[str, SplitName | None]:
-    """Return each mask's split, judged by its folder's name, or None if that does not tell."""
+    """Return the split of each mask, or None if it is unknown.
+
+    The mask's folder either names the split, or has the name of a photo folder that only one split
+    has.
+    """
     if len(photos) == 1:
         return dict.fromkeys(masks)
     users: dict[str, set[SplitName]] = defaultdict(set)

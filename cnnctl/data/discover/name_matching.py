@@ -115,7 +115,10 @@ class _FileFinder:
         return folded(path) not in self._folded and os.path.isfile(self._folder / path)  # noqa: PTH113
 
     def _fits(self, parts: Parts, spelling: Callable[[str], str]) -> list[str]:
-        """Return the files that share the longest ending with a path, normalised by `spelling`."""
+        """Return the files that share the longest ending with a path.
+
+        `spelling` normalises the file names before they are compared.
+        """
         endings = self._index(spelling)
         parts = (*parts[:-1], *map(spelling, parts[-1:]))
         for start in range(len(parts)):

@@ -1,4 +1,8 @@
-"""The error for a folder of pictures whose arrangement (layout) is unknown or ambiguous."""
+"""The error message for a folder of pictures whose arrangement (its layout) is not recognised.
+
+It says why, shows what the folder holds, and proposes a manifest: a CSV file in which the user
+gives each picture's label or mask.
+"""
 
 import re
 from collections import Counter

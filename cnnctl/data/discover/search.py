@@ -123,7 +123,10 @@ def speaks_for_folder(path: Path) -> dict[str, str]:
 
 
 def list_files(query: Query) -> Listing:
-    """List the files of a source (a folder, a picture or a list of pictures), and its `masks`."""
+    """List a source's files, including its `masks`.
+
+    The source is a folder, a single picture, or a text file that lists pictures.
+    """
     source = query.source
     root = path = Path(source.inputs)
     if path.is_dir():
@@ -183,7 +186,10 @@ def _only_fit(listing: Listing) -> _Fit:
 
 
 def _recognised(listing: Listing, annotation: Annotation, reasons: list[str]) -> list[_Fit]:
-    """Return the best fitting layouts of one kind, and add to `reasons` why others nearly fit."""
+    """Return the fitting layouts of one kind, except any that ignores files which another reads.
+
+    Why other layouts nearly fit is appended to `reasons`.
+    """
     fits = []
     for layout in LAYOUTS:
         if layout.annotation == annotation and annotation in listing.query.wanted:

@@ -1,4 +1,7 @@
-"""Decoding many pictures on all cores, in order and in bounded memory."""
+"""Decoding many pictures on all cores, in order and in bounded memory.
+
+A `PictureRule` gives the size and channels to decode to.
+"""
 
 import hashlib
 import math

@@ -1,4 +1,8 @@
-"""A whole set of image files: surveying it to choose the network's input, and loading it."""
+"""A whole set of image files: surveying it to choose the network's input, and loading it.
+
+A band is a channel as the file stores it, and `shown` counts those that are grey or colour. A
+`Level` is the value range of a file with more than 8 bits. A `Store` holds the decoded samples.
+"""
 
 import math
 from collections import Counter

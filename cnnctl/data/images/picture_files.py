@@ -1,4 +1,8 @@
-"""Opening an image file of any format, from the disk or from memory."""
+"""Opening an image file of any format, from the disk or from memory.
+
+A deep picture has more than 8 bits per value. It is returned as a `Raster`, an array of bands (the
+channels as stored). Gaps are pixels without a value, such as NaN.
+"""
 
 import io
 import logging

@@ -1,4 +1,7 @@
-"""Pictures that PIL's 8-bit modes cannot hold, as arrays of their stored channels (bands)."""
+"""Pictures that PIL's 8-bit modes cannot hold, kept as arrays of the values that their files store.
+
+A band is a channel as the file stores it. Gaps are pixels without a value, such as NaN.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,4 +1,8 @@
-"""Turning a picture's path, bytes or PIL image into a model's input sample."""
+"""Turning a picture's path, bytes or PIL image into a model's input sample.
+
+The model's `InputSpec` gives the `PictureRule`: the size and channels to decode to. A `Level` is
+the value range of a file with more than 8 bits, and gaps are pixels without a value.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Reading a picture of any size a few rows at a time, in little memory."""
+"""Reading a picture of any size a few rows at a time, in little memory.
+
+A `PictureRule` gives the size and channels to decode to. A large picture is first spooled, which
+means decoded into memory-mapped temporary files. Gaps are pixels without a value, such as NaN.
+"""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""Reading TIFF files: every band of every full-sized page, at its stored depth."""
+"""Reading TIFF files: every band of every full-sized page, at its stored depth.
+
+A band is a channel as stored. A stack is a series of equal pages, and a plane is a decoded stack.
+"""
 
 import logging
 import math

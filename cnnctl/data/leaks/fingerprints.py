@@ -1,4 +1,9 @@
-"""The hashes, thumbnails and names that identify a sample in another split or in a later run."""
+"""The hashes, thumbnails and names that identify a sample in another split or in a later run.
+
+They serve to find leaks: copies of a training sample, or members of its group (such as a patient),
+in the test data. A `Collection` is data before decoding, a `SampleSet` the same data after it, and
+a `Store` holds its samples. Format 2 is an older file format of runs.
+"""
 
 import re
 from collections.abc import Sequence

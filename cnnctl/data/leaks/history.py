@@ -1,4 +1,8 @@
-"""The training history: the samples that a model's earlier runs used, and their splits."""
+"""The training history: every sample that a model's earlier runs used, and the split it was in.
+
+It keeps a later run or evaluation from testing on samples that the weights have seen. Samples are
+known by their `Fingerprints`, which are hashes and thumbnails.
+"""
 
 import hashlib
 from dataclasses import dataclass, field, replace

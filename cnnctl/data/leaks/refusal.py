@@ -1,4 +1,7 @@
-"""Refusing a config under which a table would leak between splits and inflate the scores."""
+"""Refusing a config under which a table would leak between splits and inflate the scores.
+
+The causes are groups of rows, neighbours in time, serial numbers, and an unused column of splits.
+"""
 
 import json
 from collections import Counter
@@ -12,7 +15,10 @@ from cnnctl.data.tables.table import Table
 
 
 def refuse_leaks(config: DataConfig, table: Table, layout: TableLayout, has_groups: bool) -> None:
-    """If the table would leak, say what to add to `config`, whose defaults must be filled in."""
+    """Raise an error that says what to add to `config`, if the table would leak.
+
+    `config` must have its defaults filled in. `layout` names the input and target columns.
+    """
     source, names = config.train, table.names
     marking = {names[table.position(key)] for key in source.marking_columns.values()}
     taken = {*layout.targets, *marking} - set(layout.features)

@@ -1,4 +1,9 @@
-"""Making one mask for each picture by merging its mask images or annotation files (layers)."""
+"""Making one segmentation mask for each picture from its mask images or annotation files.
+
+Each such file is a layer, and a picture's layers are merged. Void pixels are neither learnt nor
+scored. The source is the config's entry for the data, and a `Collection` holds the pictures with
+their masks.
+"""
 
 import os
 from collections import defaultdict

@@ -1,4 +1,7 @@
-"""Which value, colour or shape label (its mark) stands for each class in a set's masks."""
+"""The mask coding: which value, colour or shape label stands for each class in a set's masks.
+
+Such a value or colour is called a mark. Void marks have no class, and are ignored in training.
+"""
 
 import operator
 import re

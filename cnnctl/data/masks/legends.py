@@ -1,4 +1,8 @@
-"""Reading class names from the file (the legend) that a labelling tool saves with its masks."""
+"""Reading the names of classes from the file that a labelling tool saves with its masks.
+
+That file is the legend. A mark is a value or colour in a mask, and a `MaskCoding` lists the mark of
+each class. Void marks are ignored in training.
+"""
 
 import csv
 import json

@@ -47,7 +47,10 @@ class Mask:
     """The path of the picture, which `fit_masks` fills in."""
 
     def draw(self, values: Callable[[DrawnShape], int | None]) -> Array:
-        """Draw each shape with its value, or skip it for None, as uint8 before EXIF rotation."""
+        """Draw the shapes as uint8 pixels, before any EXIF rotation.
+
+        `values` gives each shape's pixel value, or None to skip the shape.
+        """
         size = turned_size(self.size, self.turn)
         pixels = np.zeros(size, np.uint8)
         # Boxes lie beneath all outlines, so that they hide nothing that is known.

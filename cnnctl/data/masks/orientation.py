@@ -41,7 +41,10 @@ class _SizeFit(NamedTuple):
 
 
 def fit_masks(images: ImageFiles, masks: list[Mask | str], reporter: Reporter) -> list[Mask | str]:
-    """Fill in each mask's size and EXIF orientation, or give a string on why it is unusable."""
+    """Return each mask with its size and EXIF orientation filled in.
+
+    In the lists, a string in place of a mask says why that picture has no usable one.
+    """
     results = [
         _fit(path, mask) if isinstance(mask, Mask) else mask
         for path, mask in zip(images.paths(), masks, strict=True)

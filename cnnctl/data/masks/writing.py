@@ -1,4 +1,7 @@
-"""Writing class indices as a PNG that looks as the user's own masks do."""
+"""Writing class indices as a PNG that looks as the user's own masks do.
+
+A `MaskCoding` says how those were saved, and lists the value or colour (the mark) of each class.
+"""
 
 import zlib
 from collections.abc import Iterable, Iterator

@@ -53,7 +53,10 @@ def with_scan_groups(splits: Mapping[SplitName, Collection]) -> dict[SplitName, 
 def with_known_patients(
     collection: Collection, history: TrainingHistory
 ) -> tuple[Collection, TrainingHistory]:
-    """Give new scans the group of the same patient's training scans, if those still exist."""
+    """Give new scans and training scans of one patient the same group, so that the leak is seen.
+
+    Only the training files that still exist can be compared.
+    """
     known, rows = history.fingerprints, np.flatnonzero(history.splits == TRAINED).tolist()
     files = _scan_files(collection) if collection.groups is None else []
     own = {Path(file).absolute() for file in set(files)}

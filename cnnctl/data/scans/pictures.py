@@ -126,7 +126,10 @@ def one_picture(path: str) -> str:
 
 
 def held_picture(path: str, admit: Callable[[int], None]) -> bytes | None:
-    """Return the image bytes of a volume's slice, a NIfTI file or LabelMe's JSON, or None."""
+    """Return as image bytes the picture in a volume's slice, a NIfTI file or LabelMe's JSON.
+
+    Any other path gives None. `admit` may refuse a NIfTI picture by its number of values.
+    """
     if (files := files_of(path)) != [path] and (found := SLICE.fullmatch(path)):
         return _as_tiff(np.concatenate([_slice(each, int(found["index"])) for each in files], 2))
     if path.lower().endswith(NIFTI):

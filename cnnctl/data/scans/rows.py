@@ -1,4 +1,8 @@
-"""Replacing each volume in a data set by its slices, each with its slice of the mask."""
+"""Replacing each volume in a data set by its slices, each with its slice of the mask.
+
+A `Manifest` has a `Row` for each picture with its label and mask. A `Collection` holds the pictures
+and targets that a table lists.
+"""
 
 import os
 from collections.abc import Sequence

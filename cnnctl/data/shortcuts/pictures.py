@@ -1,4 +1,7 @@
-"""Checking whether image files' format or size predicts the target, which is a shortcut."""
+"""Checking whether image files' format or size predicts the target, which a model would exploit.
+
+Such a property is a `Shortcut`. `Outcomes` are the targets as yes-or-no facts, such as "is a cat".
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

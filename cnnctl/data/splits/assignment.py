@@ -1,4 +1,8 @@
-"""Dividing the samples of `data.train`, the training source, among the configured splits."""
+"""Dividing the samples of `data.train`, the training source, among the configured splits.
+
+A row is a sample's index in that source. `given` names the splits that the user has supplied. A
+pinned row must stay on one side of a split, since an earlier run of the model used it there.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""A split: the training, validation or test samples of a data set."""
+"""A split: the training, validation or test samples of a data set.
+
+The samples themselves are in a `Store`, which holds them in memory or on disk.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

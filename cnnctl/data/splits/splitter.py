@@ -16,7 +16,10 @@ from cnnctl.core.text import counted
 
 
 def link_groups(count: int, keys: list[Array], pairs: Array | None = None) -> Array:
-    """Give each row the lowest row that equal `keys` or `pairs` link it to, even indirectly."""
+    """Return connected components: each row gets the lowest row that it is linked to.
+
+    Rows are linked if they have the same value in any of the `keys`, or form one of the `pairs`.
+    """
     group_ids = np.arange(count)
     repeating = (key for key in keys if (np.unique_counts(key).counts > 1).any())
     codings = [np.unique(key, return_inverse=True)[1] for key in repeating]

@@ -1,4 +1,8 @@
-"""A block: consecutive rows of a table as a polars frame, with each row's line in its file."""
+"""A block: consecutive rows of a table as a polars frame, with each row's line in its file.
+
+Tables are read block by block to bound memory. A column's `Notation` says how it writes numbers,
+such as its decimal mark and unit.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,7 @@
-"""Turning dates into features, called parts: the time of day, the weekday and so on."""
+"""Turning dates into features: the time of day, the weekday, the season and so on.
+
+The features are also called the parts of a date.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple

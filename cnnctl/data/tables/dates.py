@@ -219,7 +219,11 @@ class DateReader:
         return np.asarray(values[codes])
 
     def _find_order(self) -> bool:
-        """Infer whether the day comes first, from numbers over 12, training or the rows' order."""
+        """Return whether the day comes before the month.
+
+        The evidence is a number over 12, else the training table, else which reading sorts the
+        rows.
+        """
         dates: dict[str, None] = {}
         iso_days: set[int] = set()
         for block in self._table.blocks():

@@ -1,4 +1,9 @@
-"""Opening a table: choosing its reader, and finding a text file's title, header and notes."""
+"""Opening a table: choosing its reader, and finding a text file's title, header and notes.
+
+`source` is the config's entry for the file, and whatever it does not state is detected. A title is
+any text above the header, and notes are any text below the data. A column's notation says how it
+writes numbers, such as its decimal mark and unit.
+"""
 
 import re
 import sys
@@ -101,7 +106,10 @@ def _open_format(source: SourceConfig, reporter: Reporter, known: ExpectedSchema
 
 
 def record_table(records: Table, reporter: Reporter, known: ExpectedSchema) -> Table:
-    """Finish a Parquet, JSON or frame table: make names distinct, and expand cells of pixels."""
+    """Finish opening a table from Parquet, JSON or a frame.
+
+    Its column names are made distinct, and a cell that holds many numbers becomes many columns.
+    """
     names = column_names(records.names, known.unique, records.path, reporter)
     table = replace(records, names=names)
     if known.names and set(known.names) <= set(names) and known.delimiter:

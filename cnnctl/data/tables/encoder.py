@@ -1,4 +1,8 @@
-"""Turning a table's rows into the network's input features."""
+"""Turning a table's rows into the network's input features.
+
+Missing values are imputed, text is one-hot encoded, and dates become features such as the weekday.
+The `InputSpec` holds what was learnt about each column in training. A block is a batch of rows.
+"""
 
 import math
 from collections import Counter

@@ -1,4 +1,8 @@
-"""Learning from a training table whether each column holds numbers, categories or dates."""
+"""Learning from a training table whether each column holds numbers, categories or dates.
+
+The result says how each column becomes features. `source` is the config's entry for the table, and
+a `TableLayout` names its input columns. A block is a batch of rows.
+"""
 
 import math
 from collections import Counter

@@ -61,7 +61,10 @@ def holds_numbers(cells: Sequence[str]) -> bool:
 def _names_in_order(
     first: list[str], below: list[list[str]], columns: list[list[str]]
 ) -> bool | None:
-    """Return whether a first row of sorted numbers, such as years, is a header; None if unclear."""
+    """Return whether a first row of sorted numbers is a header, as years or wavelengths can be.
+
+    The result is None if that is unclear.
+    """
     numbers, others = _numbers(first), [_numbers(row) for row in below[:30]]
     are_years = _are_years(numbers)
     counts_up, are_many = _counts_up(numbers), len(numbers) >= MANY_NUMBERS
@@ -100,7 +103,10 @@ def _numbers(cells: Sequence[str]) -> list[float]:
 
 
 def _stands_out(first: list[str], columns: list[list[str]]) -> bool:
-    """Return whether most numbers in the first row are outliers, or their column's only integer."""
+    """Return whether most numbers in the first row are unlike the rest of their columns.
+
+    Such a number lies far outside its column's range, or is the column's only integer.
+    """
     pairs = [pair for pair in zip(first, columns, strict=True) if is_number(pair[0])]
     unusual = []
     for cell, column in thinned(pairs, 30):

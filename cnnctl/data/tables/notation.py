@@ -268,7 +268,10 @@ def only_mark(marks: Iterable[Decimal | None]) -> Decimal | None:
 def _presumed_mark(
     column: NotationEvidence, delimiter: str, expected: Decimal | None, is_resaved: bool
 ) -> Decimal | None:
-    """Guess the decimal mark of a column whose numbers leave it open."""
+    """Guess the decimal mark of a column whose numbers leave it open.
+
+    `is_resaved` says that the file's delimiter differs from the training table's.
+    """
     if expected and not (is_resaved and USUAL_MARKS.get(delimiter, expected) != expected):
         return expected
     may_have_points = column.punctuation == {"."} or (delimiter == "," and not column.punctuation)

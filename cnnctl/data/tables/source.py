@@ -1,4 +1,8 @@
-"""Opening a table as a data set, whose rows hold either inputs or image names."""
+"""Opening a table as a data set, whose rows hold either inputs or image names.
+
+`source` is the config's entry for the table. A `Collection` is the result: inputs, targets and
+groups, not yet encoded. A column's notation says how it writes numbers, such as its decimal mark.
+"""
 
 import operator
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""A table, which has named columns and yields its rows in batches called blocks."""
+"""A table, which has named columns and yields its rows in batches called blocks.
+
+A column's `Notation` says how it writes numbers, such as its decimal mark and unit.
+"""
 
 import difflib
 from collections.abc import Callable, Iterator, Sequence

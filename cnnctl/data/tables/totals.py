@@ -194,7 +194,10 @@ def without_totals(table: Table, reporter: Reporter) -> Table:
 
 
 def blocks_to_answer(table: Table, reporter: Reporter) -> Iterator[Block]:
-    """Yield the rows to predict on. Empty ones stay, so that predictions line up with the file."""
+    """Yield the rows to predict on, without closing totals.
+
+    Empty rows above the last sample are kept, so that the predictions line up with the file.
+    """
     if table.file.has_only_records:
         yield from table.blocks(keeps_empty=True)
         return

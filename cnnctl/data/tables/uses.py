@@ -1,4 +1,7 @@
-"""Choosing for `init` the columns that are not plain inputs: identifiers, codes and labels."""
+"""Choosing for `init` the columns that are not plain inputs: identifiers, codes and labels.
+
+Throughout, `columns` holds sampled cells of each column, and `inputs` the positions to consider.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,8 @@
-"""Reading pictures whose outlines are all in one file: COCO, Label Studio or a run-length CSV."""
+"""Reading pictures whose outlines are all in one file: COCO, Label Studio or a run-length CSV.
+
+`read` turns the folder's file names (`Listing`) into rows of picture and mask (`Manifest`). The
+listing's `named_masks` are the files that the user gave with `--masks`.
+"""
 
 import re
 

@@ -1,4 +1,8 @@
-"""Reading a folder of pictures for each class, including MVTec AD's good and defective ones."""
+"""Reading a folder of pictures for each class, including MVTec AD's good and defective ones.
+
+`read` turns the folder's file names (`Listing`) into rows of picture, label and split (`Manifest`).
+A case is a folder for one patient or scene, which must not be taken for a class.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,7 @@
-"""Reading pictures that each have a LabelMe file, beside them or in another folder."""
+"""Reading pictures that each have a LabelMe file, beside them or in another folder.
+
+`read` turns the folder's file names (`Listing`) into rows of picture and mask (`Manifest`).
+"""
 
 from cnnctl.core.arrays import thinned
 from cnnctl.data.discover.layout import Layout

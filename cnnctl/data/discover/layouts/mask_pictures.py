@@ -1,4 +1,7 @@
-"""Reading pictures whose masks are image files, in a folder of their own or among the pictures."""
+"""Reading pictures whose masks are image files, in a folder of their own or among the pictures.
+
+`read` turns the folder's file names (`Listing`) into rows of picture and mask (`Manifest`).
+"""
 
 import re
 from collections import Counter, defaultdict

@@ -1,4 +1,8 @@
-"""Reading the folders of nnU-Net and of the Medical Segmentation Decathlon."""
+"""Reading the folders of nnU-Net and of the Medical Segmentation Decathlon.
+
+`read` turns the folder's file names (`Listing`) into rows of picture and mask (`Manifest`). A case
+is one sample, which has a file for each channel.
+"""
 
 import re
 from collections import defaultdict

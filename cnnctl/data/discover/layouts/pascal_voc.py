@@ -1,4 +1,7 @@
-"""Reading Pascal VOC's segmentation folders, in which CVAT also exports masks."""
+"""Reading Pascal VOC's segmentation folders, in which CVAT also exports masks.
+
+`read` turns the folder's file names (`Listing`) into rows of picture, mask and split (`Manifest`).
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,7 @@
-"""Reading a folder of pictures without labels, for tasks such as anomaly detection."""
+"""Reading a folder of pictures without labels, for tasks such as anomaly detection.
+
+`read` turns the folder's file names (`Listing`) into rows of picture and split (`Manifest`).
+"""
 
 from cnnctl.data.discover.layout import Layout
 from cnnctl.data.discover.listing import Listing, inside

@@ -1,4 +1,8 @@
-"""Reading YOLO's segmentation format: a text file of polygons per picture, and a `data.yaml`."""
+"""Reading YOLO's segmentation format: a text file of polygons per picture, and a `data.yaml`.
+
+`read` turns the folder's file names (`Listing`) into rows of picture, mask and split (`Manifest`).
+The description is the content of `data.yaml`.
+"""
 
 from collections import defaultdict
 from functools import lru_cache

@@ -1,4 +1,8 @@
-"""Reading the polygons, ellipses, brush strokes and boxes in Label Studio's JSON exports."""
+"""Reading the polygons, ellipses, brush strokes and boxes in Label Studio's JSON exports.
+
+A task is one picture to label, and a region is one shape on it. Void pixels are ignored in
+training.
+"""
 
 import base64
 import io

@@ -23,7 +23,11 @@ BARE_CELL = re.compile(r'^([^\s,;]*[,;])"?(?:[0-9.]++ ){31,}+[0-9.]++"?\s*$')
 
 
 def detect_delimiter(text: TextFile, skip: int, known: str | None, names: list[str]) -> str:
-    """Return the best delimiter. `known` and `names` are the expected one and column names."""
+    """Return the delimiter that fits best.
+
+    `known` and `names` are the delimiter and the column names to expect, as from a model's training
+    table.
+    """
     lines: list[str] = []
     with text.open() as file:
         for line in islice(filter(str.strip, islice(file, skip, None)), MAX_LINES):

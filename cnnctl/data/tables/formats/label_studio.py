@@ -1,4 +1,8 @@
-"""Reading Label Studio's exports (JSON, JSON-MIN and CSV) as a table with a row for each task."""
+"""Reading Label Studio's exports (JSON, JSON-MIN and CSV) as a table with a row for each task.
+
+In Label Studio, a task is one item to label, and an annotation is one person's answers for it.
+Bookkeeping columns are those that the tool adds, such as `created_at`.
+"""
 
 import json
 from collections.abc import Collection, Iterable
@@ -57,7 +61,11 @@ def open_json_export(text: TextFile, reporter: Reporter) -> Table:
 
 
 def from_csv_export(table: Table, named: Collection[str], reporter: Reporter) -> Table | None:
-    """Return a CSV export with a row per task, or None if it is to be read as a plain table."""
+    """Convert a CSV export into a table with a row for each task.
+
+    Return None if it is no export, or if the columns that the caller has `named` include a
+    bookkeeping one.
+    """
     is_export = MARKS.issubset(table.names) and column_of_pictures(table) is not None
     if not is_export or BOOKKEEPING.intersection(named):
         return None

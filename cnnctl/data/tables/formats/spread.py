@@ -20,7 +20,10 @@ DECIMAL_COMMAS = re.compile(r"[\[( ]*(-?\d+(,\d+)?[;\s]+)+-?\d+(,\d+)?[;\s)\]]*"
 
 
 def with_spread_cell(table: Table, head: Sequence[Sequence[str]], named: Collection[str]) -> Table:
-    """Turn a column `pixels` of number lists into `pixels[0]` and so on, unless it is `named`."""
+    """Turn a column `pixels` of number lists into `pixels[0]`, `pixels[1]` and so on.
+
+    `head` holds the first rows. A column that the caller has `named` is left as it is.
+    """
     rows = [row for row in head[:JUDGED_ROWS] if len(row) >= len(table.names) and any(row)]
     long = (p for row in rows[:1] for p, cell in enumerate(row) if len(cell) > MIN_NUMBERS)
     for position in long:

@@ -56,7 +56,11 @@ def scan_text(
     expected: str | None = None,
     copy: bytes | None = None,
 ) -> TextFile:
-    """Find a file's last lines and its encoding: `stated`, Unicode, `expected` or else cp1252."""
+    """Find a file's last lines and its encoding.
+
+    The encoding is the `stated` one, else Unicode if that fits, else the `expected` one, else
+    cp1252.
+    """
     start, foreign, tail = b"", b"", b""
     for chunk in _chunks(path, copy):
         start, tail = start or chunk, chunk if len(chunk) > TAIL_BYTES else tail + chunk
