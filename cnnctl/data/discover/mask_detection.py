@@ -35,6 +35,7 @@ MAX_MASK_VALUES = 32
 MIN_MASK_SHARE = 0.9
 """A mask's few values cover this share of its pixels, and blurred edges may take the rest."""
 MAX_MASKS_PER_PHOTO = 3
+MIN_MASK_FILE_SHARE = 1 / 3
 MAX_TRIED_AFFIXES = 8
 
 
@@ -97,15 +98,19 @@ def find_masks(listing: Listing) -> list[str]:
 def _masks_by_content(root: Path, names: list[str]) -> list[str]:
     """Return flat files of few values, such as `1_outline.png` beside the photo `1.png`."""
     by_affix = defaultdict(list)
+    folder_sizes = {}
     for files in grouped_by_folder(names).values():
         for affix, name, photo in _with_longer_stems(files):
+            folder_sizes[name] = len(files)
             by_affix[re.sub(r"\d", "", affix)].append((name, photo))
     masks = []
     for pairs in sorted(by_affix.values(), key=len, reverse=True)[:MAX_TRIED_AFFIXES]:
         own = [name for name, _ in pairs]
         # A class of drawings may hold one photo whose name starts all of theirs.
         is_paired = len(own) <= MAX_MASKS_PER_PHOTO * len({photo for _, photo in pairs})
-        if is_paired and are_flat(root, pairs) and _have_few_values(root, own):
+        # Masks are made for many of a folder's photos. A few such names are chance.
+        is_usual = len(own) >= MIN_MASK_FILE_SHARE * max(folder_sizes[name] for name in own)
+        if is_paired and is_usual and are_flat(root, pairs) and _have_few_values(root, own):
             masks += own
     return list(dict.fromkeys(masks))
 

@@ -312,3 +312,8 @@ def test_lists_in_a_plain_table_of_images_and_labels_are_multilabel(save, separa
     rows = [f'{name},"{separator.join(own)}"' for name, own in zip(files, cycle(lists))]
     Path("set/labels.csv").write_text("\n".join(["image,label", *rows]))
     assert chosen("set/labels.csv")[0] == "multilabel"
+
+
+def test_one_flat_picture_whose_name_extends_another_is_no_mask(save):
+    save("a/{}.png b/{}.png", "a/new1.png")
+    assert chosen()[2] == {"inputs": 9, "annotations": 0}
