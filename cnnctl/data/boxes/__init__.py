@@ -1,0 +1,1 @@
+"""Bounding boxes, and the files that labelling tools save them in."""
