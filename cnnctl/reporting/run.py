@@ -22,6 +22,7 @@ from cnnctl.reporting.scores import (
     caveats,
     describe_headline,
     fold_scores,
+    run_in_words,
     score_keys,
     split_scores,
 )
@@ -61,6 +62,7 @@ def draw_run(
         "task": task.name,
         "pretrained": spec.backbone and spec.backbone.title,
         "result": result,
+        "in_words": run_in_words(report, result, review.details),
         "split_name": split_name,
         "notes": [*report.notes(review), *_notes(review, result)],
         "curves": curves and data_address((folder / CURVES).read_bytes(), "png"),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from cnnctl.core.text import counted, listing
 from cnnctl.figures.tables import format_table, printable, score_rows
 from cnnctl.metrics.scores import SCORES, Scores, format_score
-from cnnctl.reporting.headline import SPLITS, Headline, headline_of, run_headline
+from cnnctl.reporting.headline import SPLITS, Headline, headline_of, last_split, run_headline
 
 if TYPE_CHECKING:  # Every command's console imports this module.
     from cnnctl.tasks.reports.base import Report
@@ -29,7 +29,7 @@ def format_training(report: "Report", result: Mapping[str, Any]) -> str:
 
     keys = score_keys(result)
     table = score_table("part", split_scores(result), keys)
-    lines = [_format_headline(run_headline(result)), "", table]
+    lines = [_format_headline(run_headline(result), run_in_words(report, result)), "", table]
     if rule := report.decision_rule(dict(result)):
         lines.append(rule)
     if result["best_epoch"]:
@@ -61,12 +61,25 @@ def format_evaluation(report: "Report", result: Mapping[str, Any]) -> str:
     if "unfamiliar" in scores:
         rows.append(["unfamiliar", f"{scores['unfamiliar']:.2%}", "unlike the training data"])
     blocks = [
-        _format_headline(headline_of("", result)),
+        _format_headline(headline_of("", result), report.in_words(scores)),
         format_table(rows, left=(0, 2)),
         report.decision_rule(scores),
         *map(str, report.tables(scores)),
     ]
     return "\n\n".join(filter(None, blocks))
+
+
+def run_in_words(
+    report: "Report", result: Mapping[str, Any], details: Scores | None = None
+) -> str | None:
+    """Return the plain sentence under a run's headline. With folds it is of the median one."""
+    if folds := fold_scores(result):
+        ranked = sorted(folds, key=lambda number: headline_of("", folds[number]).value)
+        number = ranked[len(ranked) // 2]
+        words = report.in_words(folds[number]["clean"] or folds[number])
+        return words and f"Fold {number} is a typical one. {words}"
+    scores = result[last_split(result)]
+    return report.in_words((scores["clean"] or scores) | (details or {}))
 
 
 def describe_headline(headline: Headline) -> list[str]:
@@ -145,7 +158,7 @@ def _name(headline: Headline) -> str:
     return f"{headline.title} {SCORES[headline.key].title}".strip()
 
 
-def _format_headline(headline: Headline) -> str:
+def _format_headline(headline: Headline, words: str | None) -> str:
     name, value = _name(headline), format_score(headline.key, headline.value)
     line = f"{name[0].upper()}{name[1:]} {value} ({'; '.join(describe_headline(headline))})"
-    return "\n".join([line, *caveats(headline)])
+    return "\n".join(filter(None, [line, printable(words or ""), *caveats(headline)]))

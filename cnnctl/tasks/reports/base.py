@@ -54,6 +54,14 @@ class Review:
 class Report:
     """Gives a task's share of the page and of the terminal's text, as plain data."""
 
+    def in_words(self, scores: Scores) -> str | None:
+        """Say in a plain sentence or two how well the model does. It stands under the headline.
+
+        `scores` are those of one split. They lack `Metrics.details` in the text that `train`
+        prints, and for a fold.
+        """
+        return None
+
     def remarks(self, scores: Scores) -> dict[str, str]:
         """Return what `evaluate` prints beside some of the scores, by their keys."""
         return {}
