@@ -1,5 +1,6 @@
 import pytest
 
+from tests.browsers import browser  # noqa: F401 (a fixture)
 from tests.project import Project
 
 
