@@ -59,11 +59,15 @@ def start_server(
 ) -> "Server":
     """Load the model and start to serve it on another thread."""
     require_extra("serve", "serve", "uvicorn", "starlette", "python_multipart", "httptools")
+    from cnnctl.serving.app import make_app
+    from cnnctl.serving.batcher import Batcher
     from cnnctl.serving.model import ServedModel
     from cnnctl.serving.server import Server, listen
 
     served = ServedModel(model, backend, tta, threshold)
-    server = Server(served, listen(host, port), [host, *allow_hosts], max_body, reporter)
+    listener, batcher = listen(host, port), Batcher(served)
+    app = make_app(served, batcher, max_body, reporter)
+    server = Server(app, listener, [host, *allow_hosts], batcher.close)
     if not server.is_local:
         reporter.notice(
             f"Listening on {host}: whoever can reach this machine can use the model, with no "

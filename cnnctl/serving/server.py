@@ -9,14 +9,12 @@ from collections.abc import Callable, Collection
 from typing import Self
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from cnnctl.core.errors import InputError
-from cnnctl.core.reporter import Reporter
 from cnnctl.serving import limits
-from cnnctl.serving.app import make_app
-from cnnctl.serving.batcher import Batcher
 from cnnctl.serving.connections import BoundedProtocol
-from cnnctl.serving.model import ServedModel
+from cnnctl.serving.responses import HostGuard
 from cnnctl.training.interrupts import Interrupts, Stopped
 
 MAX_PORT = 65535
@@ -58,22 +56,24 @@ class Server:
 
     def __init__(
         self,
-        model: ServedModel,
+        app: ASGIApp,
         listener: socket.socket,
         allowed_hosts: Collection[str],
-        max_body: int,
-        reporter: Reporter,
+        close: Callable[[], None],
     ) -> None:
+        """Start to serve. `close` is called after the last request has been answered.
+
+        On a local address, it answers to no name but `localhost` and the `allowed_hosts`.
+        """
         host, port = listener.getsockname()[:2]
         address = ipaddress.ip_address(host)
         self.is_local = address.is_loopback
         if address.is_unspecified:  # Windows cannot connect to 0.0.0.0.
             host = "::1" if address.version == 6 else "127.0.0.1"
         self.url = f"http://[{host}]:{port}" if address.version == 6 else f"http://{host}:{port}"
-        self._batcher = Batcher(model)
-        hosts = allowed_hosts if self.is_local else None
+        self._close = close
         config = uvicorn.Config(
-            make_app(model, self._batcher, hosts, max_body, reporter),
+            HostGuard(app, frozenset(map(str.lower, allowed_hosts))) if self.is_local else app,
             http=BoundedProtocol,
             ws="none",
             lifespan="off",
@@ -123,5 +123,5 @@ class Server:
             with listener:
                 self._server.run([listener])
         finally:
-            self._batcher.close()
+            self._close()
             self._ended.set()
