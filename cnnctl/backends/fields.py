@@ -46,6 +46,9 @@ CHOICES = {name: get_args(hint) for name, hint in HINTS.items() if get_origin(hi
 SHARED_HEADER = f"""#pragma once
 typedef {ELEMENT_TYPES[ELEMENT]} Element;
 #define VOID_PIXEL {primitives.VOID}
+#define CLASS_PRIOR ({primitives.CLASS_PRIOR}f)
+#define SIDE_PRIOR {primitives.SIDE_PRIOR}f
+#define MAX_SIDE {primitives.MAX_SIDE}f
 #define QUINTIC {{{"f, ".join(map(str, primitives.QUINTIC))}f}}
 """ + "".join(f"enum {{ {', '.join(each).upper()} }};\n" for each in CHOICES.values())
 

@@ -187,9 +187,20 @@ class Cutout(Transform):
         table.columns[10:12] = np.minimum(corner + self.size, extent)
 
 
+class Mosaic(Transform):
+    """For detection: rescales each picture, and fills the rest of its tile with other pictures."""
+
+    type: Literal["mosaic"]
+    scale: float = Field(default=1.5, ge=1, le=10)
+    """The largest factor by which a picture is enlarged or shrunk."""
+    tiles: int | None = Field(default=None, ge=1, le=10_000_000)
+    """The number of tiles in an epoch. Behind a frozen backbone they are drawn only once, so that
+    it runs once on each. Default: as many as cover the pictures, times their mirror images."""
+
+
+Moves = Flip | PadCrop | ResizedCrop | Rotation | Mosaic
 Augmentation = Annotated[
-    Flip | PadCrop | ResizedCrop | Rotation | Brightness | Contrast | Cutout | Mixup | Cutmix,
-    Field(discriminator="type"),
+    Moves | Brightness | Contrast | Cutout | Mixup | Cutmix, Field(discriminator="type")
 ]
 
 

@@ -41,7 +41,8 @@ class NetworkConfig(StrictModel):
     """How each of them becomes flat: a transformer's class `token`, each channel's `mean` or `max`,
     or a `grid` of 3×3 means. Default: the token if there is one, or else the mean."""
     beside: list[Companion] | None = Field(default=None, min_length=1, max_length=4)
-    """More frozen backbones, whose features are joined to those of `pretrained`."""
+    """More frozen backbones, whose features are joined to those of `pretrained`. Layers may instead
+    read their stages as maps, by names such as `2/stages.1`, in which `pretrained` is number 1."""
     freeze: bool | int | str | None = None
     """What of the backbone does not learn: all (true, the default), none (false), or all
     up to and including a stage, given by its name (`"layer3"`) or its number from 1."""

@@ -9,8 +9,9 @@ if TYPE_CHECKING:  # The command line lists the tasks' names without importing N
     from cnnctl.tasks.base import Task
 
 TaskName = Literal[
-    "classification", "regression", "autoencoder", "multilabel", "anomaly", "segmentation"
-]
+    "classification", "regression", "autoencoder", "multilabel", "anomaly", "segmentation",
+    "detection",
+]  # fmt: skip
 
 
 @cache

@@ -20,7 +20,7 @@ from cnnctl.core.arrays import Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.ranks import ALONE, Ranks
 from cnnctl.core.text import listing
-from cnnctl.data.augment import Augmenter
+from cnnctl.data.augment import Augmenter, Mosaic
 from cnnctl.data.config import DataConfig
 from cnnctl.data.splits.split import Split
 from cnnctl.data.target_reader import TargetReader
@@ -136,9 +136,11 @@ class Task:
         """Refuse the config keys that only other tasks take."""
         for_masks = "applies only to segmentation"
         for_anomalies = f"applies to anomaly detection, not to {self.name}"
+        has_mosaic = any(isinstance(step, Mosaic) for step in data.augment)
         keys = {
             "data.void": (data.void is not None, for_masks),
-            "data.zoom": (data.zoom != 1, for_masks),
+            "data.zoom": (data.zoom != 1, "applies only to segmentation and detection"),
+            "data.augment": (has_mosaic, "has a mosaic, which applies only to detection"),
             "training.false_alarm_rate": (training.false_alarm_rate, for_anomalies),
         }
         for place, (is_set, reason) in keys.items():

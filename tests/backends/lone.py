@@ -109,6 +109,29 @@ def _mask_trials(step, random):
         yield random_trial(loss, step, random, {"target": masks, "counts": counts})
 
 
+def random_cell_targets(random, count):
+    """Return the targets of a `BoxLoss` for cells of objects, of background and to leave out."""
+    targets = random.uniform(0.1, 1, (count, 7)) * [0, 1, 1, 6, 6, 6, 6] - [0, 0, 0, 1, 1, 0, 0]
+    targets[:, 0] = random.integers(-1, 2, count)
+    targets[:, 5:] += 1
+    targets[(targets[:, 0] < 0) | (random.random(count) < 0.4), 1:] = 0
+    return targets
+
+
+def _box_trials(step, random):
+    for cells, classes in (1, 2), (50, 3), (33, 16), (900, 21):
+        loss = primitives.BoxLoss(
+            **_maps(cells * (classes + 4), "input", "gradient"),
+            target=Buffer(7 * cells),
+            channels=classes + 4,
+            losses=Buffer(1),
+            mean=vector(1),
+            factor=0.1,
+        )
+        targets = random_cell_targets(random, (ROWS + 1) * cells).reshape(ROWS + 1, -1)
+        yield random_trial(loss, step, random, {"target": targets.astype(np.float32)})
+
+
 def _others():
     yield primitives.Pointwise(**_maps(21, "input", "output"), channels=3, shift=vector(3))
     # Maps that outgrow the cache.
@@ -180,4 +203,5 @@ def lone_trials():
         ),
         *(random_trial(each, step, random, MIXED) for each in _mixes()),
         *_mask_trials(step, random),
+        *_box_trials(step, random),
     ]

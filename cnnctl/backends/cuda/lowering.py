@@ -104,10 +104,10 @@ def _one_launch(primitive: Any, batch: BatchSize) -> Launches:
     return [KernelLaunch(KERNEL_NAMES[type(primitive)], _divide_up(threads), primitive, fields)]
 
 
-def _loss(primitive: primitives.Loss, batch: BatchSize) -> Launches:
+def _loss(primitive: primitives.Loss | primitives.BoxLoss, batch: BatchSize) -> Launches:
     fields = batch.extent(primitive.input)
     return [
-        KernelLaunch("loss_rows", batch.rows, primitive, fields),
+        KernelLaunch(f"{KERNEL_NAMES[type(primitive)]}_rows", batch.rows, primitive, fields),
         KernelLaunch("loss_mean", 1, primitive, fields),
     ]
 
@@ -252,6 +252,7 @@ LOWERINGS: dict[type[Primitive], Callable[[Any, BatchSize], Launches]] = {
     **dict.fromkeys((LayerNorm, LayerNormBack), _layer_norm),
     **dict.fromkeys((Attention, AttentionBack), _attention),
     primitives.ClipFactor: _clip_factor,
+    primitives.BoxLoss: _loss,
     primitives.Loss: _loss,
     primitives.MaskLoss: _mask_loss,
     primitives.Orthogonalize: _orthogonalize,

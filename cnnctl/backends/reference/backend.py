@@ -26,6 +26,7 @@ from cnnctl.backends.fields import KERNEL_NAMES
 from cnnctl.backends.reference import (
     attention,
     batches,
+    detection,
     learning,
     normalization,
     pointwise,
@@ -40,7 +41,7 @@ from cnnctl.program.program import Program, Section, Step
 
 # Each function is named after its primitive and gets that primitive's fields, with arrays in place
 # of buffers. If it returns a value, the epilogue (the fused elementwise steps) is applied to that.
-_MODULES = attention, batches, learning, normalization, pointwise, segmentation, windows
+_MODULES = attention, batches, detection, learning, normalization, pointwise, segmentation, windows
 _BY_NAME = ChainMap(*map(vars, _MODULES))
 FUNCTIONS = {kind: _BY_NAME[name] for kind, name in KERNEL_NAMES.items() if name in _BY_NAME}
 

@@ -51,6 +51,8 @@ class JoinedBackbones(Backbone):
         shape, ends = self.sized(config), []
         pieces = [(files.PLACE, plain("reshape", shape=list(shape), name=INPUT))]
         choices: list[NetworkConfig | Companion] = [config, *(config.beside or [])]
+        if maps := self._map_pieces(config):
+            return [*pieces, *maps]
         for index, (member, choice) in enumerate(zip(self.members, choices, strict=True)):
             features = choice.features or list(member.architecture.stages)[-1:]
             alone = {"pretrained": member.name, "features": features, "pooling": choice.pooling}
@@ -64,6 +66,30 @@ class JoinedBackbones(Backbone):
                 rest.append(last)
             pieces += [(_place(index), piece) for piece in (first.having({"from": INPUT}), *rest)]
         return [*pieces, (files.PLACE, plain("concat").having({"from": ends[0], "with": ends[1:]}))]
+
+    def _map_pieces(self, config: NetworkConfig) -> list[tuple[str, Piece]]:
+        """Return the members' layers if the head reads stages by name, such as `2/stages.1`."""
+        names = dict.fromkeys(name for layer in config.layers for name in layer.reads())
+        read = [
+            [stage for stage in member.architecture.stages if f"{index + 1}/{stage}" in names]
+            for index, member in enumerate(self.members)
+        ]
+        if not any(read):
+            return []
+        choices: list[NetworkConfig | Companion] = [config, *(config.beside or [])]
+        if not all(read) or any(choice.features or choice.pooling for choice in choices):
+            raise InputError(
+                "the layers must read a stage of every backbone, without `features` or `pooling`",
+                place="network.beside",
+            )
+        pieces = []
+        for index, (member, stages) in enumerate(zip(self.members, read, strict=True)):
+            readers = [{"type": "flatten", "from": stage} for stage in stages]
+            alone = NetworkConfig.model_validate({"pretrained": member.name, "layers": readers})
+            body, readout = lay_out(member.architecture, alone, self.sized(config))
+            first, *rest = (_with_prefixed_names(piece, index) for piece in (*body, *readout))
+            pieces += [(_place(index), piece) for piece in (first.having({"from": INPUT}), *rest)]
+        return pieces
 
 
 def _place(index: int) -> str:

@@ -1,5 +1,6 @@
 // Every kernel, as one unit for NVRTC. No toolkit header is used, since its wheel has none.
 #include "attention.cuh"
+#include "boxes.cuh"
 #include "convolution.cuh"
 #include "layer_norm.cuh"
 #include "learning.cuh"

@@ -7,6 +7,7 @@
 #include "convolution/few_filters.h"
 #include "convolution/winograd_scatter.h"
 #include "layers/attention.h"
+#include "layers/box_loss.h"
 #include "layers/branches.h"
 #include "layers/layer_norm.h"
 #include "layers/loss.h"
@@ -47,6 +48,7 @@ static const Algorithm algorithms[] = {
     {"Attention", "", NULL, plan_attention, run_attention, NULL},
     {"AttentionBack", "", NULL, plan_attention, run_attention, NULL},
     {"Augment", "", NULL, plan_augment, run_augment, NULL},
+    {"BoxLoss", "", NULL, plan_box_loss, run_box_loss, NULL},
     {"ClipFactor", "", NULL, plan_clip, run_clip, NULL},
     {"Dropout", "", NULL, plan_same_shape, run_dropout, NULL},
     {"Gather", "", NULL, plan_gather, run_gather, NULL},
