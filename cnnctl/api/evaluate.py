@@ -34,6 +34,6 @@ def evaluate(
     split = load_to_score(task.targets, preprocessing, given, held_out, history, reporter)
     evaluator = task.make_evaluator(model, backend, tta=tta)
     scores = evaluator.evaluate(split, reporter, detailed=True).scores
-    if math.isnan(scores["loss"]):
+    if scores["loss"] is not None and math.isnan(scores["loss"]):
         raise InputError("holds values so large that the model's outputs overflow", file=data)
     return scores

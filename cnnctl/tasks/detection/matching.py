@@ -5,7 +5,7 @@ with one exception. COCO ranks only 100 finds of each class in a picture, so a p
 score 0.25 on a photo of 400 cars. That limit is lifted where there are more true objects than it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,6 +15,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.data.boxes.boxes import Boxes, areas, intersections, ious
 
 IOU_LEVELS = np.linspace(0.5, 0.95, 10)
+LEVELS_OF_SCORES = {"map50": range(1), "map": range(len(IOU_LEVELS))}
 RECALL_LEVELS = np.linspace(0, 1, 101)
 MAX_RANKED = 100
 FINDS_AT_ONCE = 256
@@ -59,6 +60,34 @@ def _overlaps(true: Boxes, found: Boxes) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
+class Matching:
+    """One picture's true objects and finds. Its methods take a find as right from an IoU of 0.5."""
+
+    true: Boxes
+    found: Boxes
+    matches: Array
+
+    @classmethod
+    def of(cls, true: Boxes, found: Boxes) -> Self:
+        return cls(true, found, match(true, found))
+
+    def at(self, threshold: float) -> Self:
+        """Return the matching of the finds that have at least this confidence."""
+        stays = self.found.confidences >= threshold
+        return type(self)(self.true, self.found.select(stays), self.matches[stays])
+
+    def hits(self) -> Boxes:
+        return self.found.select(self.matches[:, 0] >= 0)
+
+    def false_finds(self) -> Boxes:
+        return self.found.select(self.matches[:, 0] == FALSE)
+
+    def misses(self) -> Boxes:
+        is_found = np.isin(np.arange(len(self.true)), self.matches[:, 0])
+        return self.true.select(~is_found & ~self.true.ignored)
+
+
+@dataclass(frozen=True, eq=False)
 class Ranking:
     """The finds of one class in all pictures, from the most confident to the least."""
 
@@ -69,12 +98,11 @@ class Ranking:
     """The number of true objects in each picture."""
 
     @classmethod
-    def of_each_class(
-        cls, true: Sequence[Boxes], found: Sequence[Boxes], matches: Sequence[Array]
-    ) -> dict[int, Self]:
-        """Return the rankings of the classes that have true objects, given each picture's boxes."""
-        finds, all_matches = Boxes.joined(found), np.concatenate(matches)
-        marked = Boxes.joined(true)
+    def of_each_class(cls, pictures: Iterable[Matching]) -> dict[int, Self]:
+        """Return the rankings of the classes that have true objects."""
+        true, found, matches = zip(*(vars(each).values() for each in pictures), strict=True)
+        marked, finds = Boxes.joined(true), Boxes.joined(found)
+        all_matches = np.concatenate(matches)
         marked_in, found_in = (
             np.repeat(np.arange(len(true)), list(map(len, boxes))) for boxes in (true, found)
         )
@@ -104,11 +132,6 @@ class Ranking:
         best_from_here = np.maximum.accumulate(np.append(precisions, 0)[::-1])[::-1]
         return float(best_from_here[np.searchsorted(hits / objects, RECALL_LEVELS)].mean())
 
-    def scores(self) -> dict[str, float]:
-        """Return the average precision at an IoU of 0.5, and its mean over the `IOU_LEVELS`."""
-        each = [self.average_precision(level) for level in range(len(IOU_LEVELS))]
-        return {"map50": each[0], "map": float(np.mean(each))}
-
 
 def _times_seen(values: Array) -> Array:
     """Return how many times each value has occurred before."""
@@ -118,8 +141,15 @@ def _times_seen(values: Array) -> Array:
     return seen
 
 
+def class_mean(
+    rankings: Collection[Ranking], levels: Iterable[int] = (0,), weights: Array | None = None
+) -> float:
+    """Return the mean average precision over the classes that have objects, or else 0."""
+    each = np.array([one.average_precision(at, weights) for at in levels for one in rankings])
+    return float(np.nansum(each) / max(np.isfinite(each).sum(), 1))
+
+
 def mean_average_precision(true: Sequence[Boxes], found: Sequence[Boxes]) -> dict[str, float]:
-    """Return `map50` and `map`, given each picture's boxes. Both are 0 without a true object."""
-    rankings = Ranking.of_each_class(true, found, list(map(match, true, found)))
-    each = [ranking.scores() for ranking in rankings.values()]
-    return {key: sum(one[key] for one in each) / max(len(each), 1) for key in ("map50", "map")}
+    """Return `map50` and `map`, given each picture's boxes."""
+    rankings = Ranking.of_each_class(map(Matching.of, true, found)).values()
+    return {key: class_mean(rankings, levels) for key, levels in LEVELS_OF_SCORES.items()}

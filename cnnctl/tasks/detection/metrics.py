@@ -1,0 +1,174 @@
+"""The scores of detection. An epoch has only the loss on tiles, and the rest are of whole pictures.
+
+A *find* is a box that the model gave. The mean average precision (mAP) ranks all finds, however
+unsure. Precision, recall and counts take those from the threshold up, as `predict` does.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from cnnctl.tasks.detection.postprocessing import BOXES, BoxPostprocessing
+
+from cnnctl.core.arrays import Array
+from cnnctl.data.targets import Targets
+from cnnctl.inference.postprocessing import Outputs
+from cnnctl.metrics.base import Measurement, Metrics, MetricState, SampleResults
+from cnnctl.metrics.intervals import bootstrap_interval
+from cnnctl.metrics.scores import Scores
+from cnnctl.tasks.detection.matching import (
+    IOU_LEVELS,
+    LEVELS_OF_SCORES,
+    Matching,
+    Ranking,
+    class_mean,
+    match,
+)
+
+MAX_BLOCKS = 200
+"""More groups than this are pooled into so many blocks, which are as independent as the groups."""
+SHOWN_THRESHOLDS = np.arange(1, 10) / 10
+
+
+@dataclass(frozen=True, eq=False)
+class BoxResults(SampleResults):
+    """The results of each picture, whose error is its number of misses and false finds."""
+
+    matchings: Array
+    """Each picture's `Matching`, which includes the finds below the threshold."""
+    tables: Array
+    """Each picture's count table: the right finds, all finds and the true objects of each class.
+    Ignored boxes are left out, and so are the finds in them."""
+
+
+class BoxMetrics(Metrics[BoxResults]):
+    """Scores the finds in whole pictures. Its state holds only the loss, which tiles have."""
+
+    training_outputs = ()
+    postprocessing: BoxPostprocessing
+
+    @property
+    def threshold(self) -> float:
+        return self.postprocessing.min_confidence
+
+    def new_state(self) -> MetricState:
+        return MetricState(0, 0)
+
+    def update(self, state: MetricState, outputs: Outputs, targets: Targets) -> None:
+        """Add nothing, since the finds in a tile are not decoded during training."""
+
+    def compute(self, state: MetricState) -> Scores:
+        return state.mean_loss()
+
+    def results(self, matchings: Sequence[Matching]) -> BoxResults:
+        """Return the results of whole pictures at the model's threshold."""
+        tables = np.zeros((len(matchings), 3, len(self.names)), int)
+        for table, matching in zip(tables, matchings, strict=True):
+            kept = matching.at(self.threshold)
+            hits, false, misses = (
+                np.bincount(boxes.classes, minlength=len(self.names))
+                for boxes in (kept.hits(), kept.false_finds(), kept.misses())
+            )
+            table[:] = hits, hits + false, hits + misses
+        errors = tables.sum(axis=2) @ [-2, 1, 1]
+        severity = np.where(errors, errors, -1)
+        return BoxResults(errors, severity, np.fromiter(matchings, object), tables)
+
+    def summarize(self, measured: Measurement[BoxResults]) -> Scores:
+        """Return the scores of whole pictures, which have no loss, with the headline's interval."""
+        results, blocks = measured.results, blocks_of(measured.split.stretches())
+        rankings = Ranking.of_each_class(results.matchings)
+        scores = {"loss": None} | self._with_classes(rankings, results.tables)
+        if not rankings:  # Pictures without objects show only how often something is found.
+            return scores | {"false_alarm_rate": float(np.mean(results.errors > 0))}
+        interval = bootstrap_interval(
+            lambda drawn: np.asarray(class_mean(rankings.values(), weights=drawn[blocks])),
+            sums=np.eye(blocks.max() + 1),
+            groups=np.arange(blocks.max() + 1),
+        )
+        return scores | {"map50_interval": interval}
+
+    def details(self, measured: Measurement[BoxResults]) -> Scores:
+        """Return the scores with the confusion matrix, and what other thresholds would give."""
+        matchings = measured.results.matchings
+        thresholds = np.union1d(SHOWN_THRESHOLDS, [self.threshold])
+        counts = counts_at(thresholds, matchings)
+        kept = (each.at(self.threshold) for each in matchings)
+        return self._with_classes(Ranking.of_each_class(matchings), measured.results.tables) | {
+            "confusion": _confusion_matrix(kept, len(self.names)).tolist(),
+            "thresholds": [
+                {"threshold": threshold} | _count_scores(each)
+                for threshold, each in zip(thresholds.tolist(), counts, strict=True)
+            ],
+        }
+
+    def predictions(self, results: BoxResults) -> list[Array]:
+        """Return each picture's number of objects, and then its count of each class."""
+        found = (each.at(self.threshold).found for each in results.matchings)
+        counts = self.postprocessing.counts({BOXES: np.fromiter(found, object)})
+        return [counts.sum(axis=1), *counts.T]
+
+    def _with_classes(self, rankings: dict[int, Ranking], tables: Array) -> Scores:
+        """Return the scores of all classes together, and those of each."""
+        classes = [
+            {"label": name} | _scores([rankings[at]] if at in rankings else [], tables[..., at])
+            for at, name in enumerate(self.names)
+        ]
+        together = _scores(list(rankings.values()), tables.sum(axis=2))
+        return together | {"threshold": self.threshold, "classes": classes}
+
+
+def blocks_of(group_ids: Array) -> Array:
+    """Return a block's number for each picture, such that different blocks are independent."""
+    return np.unique(group_ids, return_inverse=True)[1] % MAX_BLOCKS
+
+
+def counts_at(thresholds: Array, matchings: Iterable[Matching]) -> Array:
+    """Return the right finds, all finds and the true objects, as [thresholds, pictures, 3]."""
+    counts = []
+    for each in matchings:
+        hits, false = (
+            (boxes.confidences >= thresholds[:, None].astype(np.float32)).sum(axis=1)
+            for boxes in (each.hits(), each.false_finds())
+        )
+        counts.append([hits, hits + false, np.full_like(hits, np.sum(~each.true.ignored))])
+    return np.transpose(counts, (2, 0, 1))
+
+
+def _scores(rankings: Sequence[Ranking], counts: Array) -> Scores:
+    """Return the scores of some classes together. Without an object, they have no mAP."""
+    return {
+        key: class_mean(rankings, levels) if rankings else None
+        for key, levels in LEVELS_OF_SCORES.items()
+    } | _count_scores(counts)
+
+
+def _count_scores(counts: Array) -> Scores:
+    """Return the scores that follow from each picture's right finds, finds and true objects."""
+    hits, finds, objects = counts.sum(axis=0).tolist()
+    return {
+        "precision": hits / finds if finds else None,
+        "recall": hits / objects if objects else None,
+        "count_mae": float(abs(counts[:, 1] - counts[:, 2]).mean()),
+        "objects": objects,
+        "hits": hits,
+        "false_finds": finds - hits,
+    }
+
+
+def _confusion_matrix(matchings: Iterable[Matching], classes: int) -> Array:
+    """Count objects by their true and their found class. The last row and column are for none.
+
+    A false find that lies on a missed object of another class is one confusion, not two mistakes.
+    """
+    matrix = np.zeros((classes + 1, classes + 1), int)
+    for each in matchings:
+        hits, false, missed = each.hits(), each.false_finds(), each.misses()
+        classless = (replace(boxes, classes=0 * boxes.classes) for boxes in (missed, false))
+        partners = match(*classless, levels=IOU_LEVELS[:1])[:, 0]
+        unseen = np.delete(missed.classes, partners[partners >= 0])
+        np.add.at(matrix, (hits.classes, hits.classes), 1)
+        # A find without a partner has the index -1, which picks the class for none.
+        np.add.at(matrix, (np.append(missed.classes, classes)[partners], false.classes), 1)
+        np.add.at(matrix, (unseen, classes), 1)
+    return matrix
