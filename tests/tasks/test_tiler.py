@@ -7,9 +7,9 @@ from cnnctl.backends.select import select_backend
 from cnnctl.config.whole import Config
 from cnnctl.inference.spec import Model
 from cnnctl.runs.without_data import spec_without_data
-from cnnctl.tasks.segmentation.geometry import fade_of, spans
-from cnnctl.tasks.segmentation.pictures import Picture
 from cnnctl.tasks.segmentation.tiler import Tiler
+from cnnctl.tasks.tiling.geometry import fade_of, spans
+from cnnctl.tasks.tiling.pictures import Picture
 
 
 def tiler(tile, kernel=1):

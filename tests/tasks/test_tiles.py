@@ -8,7 +8,7 @@ from cnnctl.data import store
 from cnnctl.data.masks.mask import resized_mask
 from cnnctl.runs.setup import prepare
 from cnnctl.tasks.segmentation.frozen_maps import MirroredSplit, mirrored
-from cnnctl.tasks.segmentation.geometry import usual_tile
+from cnnctl.tasks.tiling.geometry import usual_tile
 from tests.scenes import TINTS, write_config, write_scenes
 
 

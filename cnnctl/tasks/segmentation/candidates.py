@@ -16,9 +16,9 @@ from cnnctl.tasks.recipes.base import Candidate, Fields
 from cnnctl.tasks.recipes.costs import FLOAT32_FACTOR, TRAINING_FACTOR, forward_cost, network_of
 from cnnctl.tasks.recipes.settings import MUON, rounded
 from cnnctl.tasks.segmentation.batches import MIN_TILES
-from cnnctl.tasks.segmentation.geometry import WIDEST_FADE, spans, starts, usual_tile, zoomed_size
 from cnnctl.tasks.segmentation.mask_traits import MaskTraits
 from cnnctl.tasks.segmentation.targets import masks_of
+from cnnctl.tasks.tiling.geometry import WIDEST_FADE, spans, starts, usual_tile, zoomed_size
 
 UNET_SIDE = 192
 PATCH = 14

@@ -22,10 +22,10 @@ from cnnctl.metrics.intervals import bootstrap_interval
 from cnnctl.metrics.scores import Scores
 from cnnctl.network.objective import LOSSES
 from cnnctl.tasks.segmentation.objective import COUNTS
-from cnnctl.tasks.segmentation.pictures import open_picture
 from cnnctl.tasks.segmentation.predictor import PIXELS
 from cnnctl.tasks.segmentation.targets import masks_of, pixels_by_class
 from cnnctl.tasks.segmentation.tiler import Tiler
+from cnnctl.tasks.tiling.pictures import open_picture
 
 MIN_PROBABILITY = 1e-30
 

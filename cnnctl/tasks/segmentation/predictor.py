@@ -24,9 +24,9 @@ from cnnctl.inference.predictor import DEFAULT_MAX_MEMORY, Predictions, Predicto
 from cnnctl.inference.spec import Model
 from cnnctl.network.network import Network
 from cnnctl.tasks.segmentation.mask_files import plan_mask_files
-from cnnctl.tasks.segmentation.pictures import Picture, open_picture, pictures_in
 from cnnctl.tasks.segmentation.targets import pixels_by_class
 from cnnctl.tasks.segmentation.tiler import Tiler
+from cnnctl.tasks.tiling.pictures import Picture, open_picture, pictures_in
 
 PIXELS = "pixels"
 """The output that counts the pixels that each class was given."""

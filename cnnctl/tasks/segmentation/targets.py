@@ -29,7 +29,7 @@ from cnnctl.data.store import digests
 from cnnctl.data.target_reader import SavedSource, TargetReader, Tiling
 from cnnctl.data.targets import RawTargets, TargetCoding, Targets
 from cnnctl.tasks.labels import inverse_frequencies, missing_classes
-from cnnctl.tasks.segmentation.geometry import usual_tile, zoomed_size
+from cnnctl.tasks.tiling.geometry import usual_tile, zoomed_size
 
 if TYPE_CHECKING:  # Prediction starts without importing discovery.
     from cnnctl.data.discover.manifest import Samples

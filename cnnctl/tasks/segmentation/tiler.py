@@ -17,8 +17,8 @@ from cnnctl.inference.forward import ForwardPass
 from cnnctl.inference.predictor import BYTES_PER_OUTPUT, DEFAULT_MAX_MEMORY, OVERFLOW
 from cnnctl.inference.spec import Model
 from cnnctl.network.network import OUTPUT
-from cnnctl.tasks.segmentation.geometry import Span, cut, fade_of, spans
-from cnnctl.tasks.segmentation.pictures import Picture
+from cnnctl.tasks.tiling.geometry import Span, cut, fade_of, spans
+from cnnctl.tasks.tiling.pictures import Picture
 
 MAX_TILES = 16
 VALUES_AT_ONCE = 1 << 20

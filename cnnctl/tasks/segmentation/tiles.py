@@ -21,8 +21,8 @@ from cnnctl.data.splits.split import Origin, Split, evenly_spaced
 from cnnctl.data.store import Store, room_for
 from cnnctl.data.targets import Targets
 from cnnctl.program.primitives import VOID
-from cnnctl.tasks.segmentation.geometry import cut, starts, zoomed_size
 from cnnctl.tasks.segmentation.targets import masks_of
+from cnnctl.tasks.tiling.geometry import cut, starts, zoomed_size
 
 LANDMARKS = 64
 """How many places of each class are remembered in a picture, for crops to be aimed at."""

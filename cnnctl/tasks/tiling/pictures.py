@@ -1,4 +1,4 @@
-"""Opening a picture to segment, resized by the model's zoom factor as the network sees it."""
+"""Opening a whole picture, resized by the model's zoom factor as the network sees it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -16,7 +16,7 @@ from cnnctl.data.images.pictures import resize_pixels
 from cnnctl.data.images.reader import PictureReader, picture_rule
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.range_check import RangeCheck
-from cnnctl.tasks.segmentation.geometry import zoomed_size
+from cnnctl.tasks.tiling.geometry import zoomed_size
 
 
 class Picture(NamedTuple):
