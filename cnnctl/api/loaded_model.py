@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 Inputs = Union[ArrayLike, PathLike, "Image", bytes, Sequence[Union[PathLike, "Image", bytes]]]
 
+NO_OBJECTS = "only a model that detects or segments finds objects; use predict"
+
 
 class LoadedModel:
     """A model, ready to predict. Inputs are an array, a frame, or paths, PIL images or bytes."""
@@ -71,6 +73,7 @@ class LoadedModel:
 
         A model that segments gives [pictures, height, width, classes], for pictures of one size.
         """
+        self._require("values", "this model finds objects; use predict_objects or predict_counts")
         batches: list[Array] = self._batches(inputs, "values")
         if len(batches) == 1:
             return batches[0]
@@ -86,6 +89,21 @@ class LoadedModel:
         """Return each picture's mask at its own size, as uint8 indices into `classes`."""
         self._require("masks", "only a model that segments gives masks; use predict")
         return list(chain.from_iterable(self._batches(inputs, "masks")))
+
+    def predict_objects(self, inputs: Inputs) -> list[list[dict[str, Any]]]:
+        """Return each picture's objects, as dictionaries with the columns that `predict` prints.
+
+        Each has a `label` and a box: `left`, `top`, `right` and `bottom`, in the picture's pixels.
+        A detector adds its `confidence`, and a model that segments adds `area`, `x` and `y`.
+        """
+        self._require("objects", NO_OBJECTS)
+        return list(chain.from_iterable(self._batches(inputs, "objects")))
+
+    def predict_counts(self, inputs: Inputs) -> Array:
+        """Return the number of objects as [pictures, classes], in the order of `classes`."""
+        self._require("counts", NO_OBJECTS)
+        none = np.empty((0, len(self.classes)), int)
+        return np.concatenate([none, *self._batches(inputs, "counts")])
 
     def predict_labels(self, inputs: Inputs) -> list[str] | list[list[str]]:
         """Return each sample's label, by the threshold if there is one; a list for multilabel."""

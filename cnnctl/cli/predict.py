@@ -35,9 +35,25 @@ if TYPE_CHECKING:
     "--output",
     type=PATH,
     metavar="PATH",
-    help="A .csv or .npy file to write, or a folder for masks.",
+    help="A .csv or .npy file to write, a folder for masks, or the place for --format.",
 )
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
+@click.option(
+    "--objects", is_flag=True, help="Print a row for each object in a mask: its area and place."
+)
+@click.option("--counts", is_flag=True, help="Print each picture's number of objects, by class.")
+@click.option(
+    "--min-area",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="The fewest pixels of an object in a mask.  [default: learnt from the training masks]",
+)
+@click.option("--draw", type=PATH, metavar="DIR", help="Write each picture with its boxes drawn.")
+@click.option(
+    "--format",
+    type=click.Choice(["yolo", "coco"]),
+    help="Write the boxes for a labelling tool, to the folder (yolo) or .json file (coco) of -o.",
+)
 @click.option("--id", "id_column", metavar="COLUMN", help="The column that names a table's rows.")
 @click.option(
     "--max-memory",
@@ -53,7 +69,6 @@ def predict(
     model: Path,
     inputs: tuple[Path, ...],
     output: Path | None,
-    probabilities: bool,
     id_column: str | None,
     max_memory: int,
     threshold: float | None,
@@ -62,23 +77,23 @@ def predict(
     backend: str,
     threads: int | None,
     as_json: bool,
-    **reading: Any,
+    **given: Any,
 ) -> None:
     """Predict on arrays, tables, images or folders of images.
 
-    Prints CSV, a row for each sample in input order. Inputs may be larger than memory.
+    Prints CSV, a row for each sample in input order, or for each object that a detector finds.
+    Inputs may be larger than memory.
     """
     from cnnctl.cli.console import Console
     from cnnctl.data.stream import InputStream
-    from cnnctl.inference.predictor import column_names
+    from cnnctl.inference.predictor import Options
     from cnnctl.runs import prediction_files
     from cnnctl.runs.model_file import load_model
     from cnnctl.tasks import task_of
 
     loaded = load_model(model, threshold)
-    spec, header = loaded.spec, column_names(loaded.spec, probabilities)
-    if probabilities:
-        spec.postprocessing.check_probabilities("--probabilities")
+    spec = loaded.spec
+    options = Options(*map(given.pop, Options._fields))
     done = unfamiliar = 0
 
     def batches() -> Iterator["Predictions"]:
@@ -93,10 +108,11 @@ def predict(
     with Console() as console:
         engine = console.backend(backend, threads, precision)
         predictor = task_of(spec).predictor(loaded, engine, tta, max_memory)
+        predictor.use_options(options)
         if output := predictor.use_output(output, console):
             _check_output(output, [model, *inputs])
-        stream = InputStream(spec.preprocessing, inputs, id_column, console, reading)
-        tables = (predictions.columns(probabilities) for predictions in batches())
+        stream = InputStream(spec.preprocessing, inputs, id_column, console, reading=given)
+        tables = (table for table in map(predictor.table, batches()) if len(table["input"]))
         opened = write_output(output, or_beside=True) if output else nullcontext(sys.stdout.buffer)
         with opened as file:
             if output and output.suffix.lower() == ".npy":
@@ -104,7 +120,7 @@ def predict(
             elif as_json and not output:
                 prediction_files.write_json(file, tables)
             else:
-                prediction_files.write_csv(file, tables, header, spec)
+                prediction_files.write_csv(file, tables, predictor.header(), spec)
             file.flush()
         if output:
             flagged = f"; {unfamiliar:,} of the inputs are unfamiliar" if unfamiliar else ""

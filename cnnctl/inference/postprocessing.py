@@ -104,7 +104,8 @@ class Postprocessing:
     def python_results(self, network: Network) -> dict[str, Callable[[Outputs], Any]]:
         """Return what a loaded model offers in Python, each as a function of a batch's outputs.
 
-        The keys are "values" and any of "labels", "masks", "anomaly_scores" and "anomaly_maps".
+        The keys are "values" and any of "labels", "masks", "objects", "counts", "anomaly_scores"
+        and "anomaly_maps".
         """
         return {"values": lambda outputs: np.array(self.values(outputs[OUTPUT]), np.float32)}
 

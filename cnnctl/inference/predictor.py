@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,17 @@ OVERFLOW = "has values so large that the model's outputs overflow; check its uni
 
 Columns = dict[str, Array]
 """A table of predictions by column. Text is in arrays of objects."""
+
+
+class Options(NamedTuple):
+    """The options of `predict` that choose what is printed or written. `--help` describes them."""
+
+    probabilities: bool = False
+    objects: bool = False
+    counts: bool = False
+    min_area: int | None = None
+    draw: Path | None = None
+    format: str | None = None
 
 
 @dataclass
@@ -75,8 +87,23 @@ def column_names(
     return [*before, *values, *after]
 
 
+def counts_header(spec: ModelSpec) -> list[str]:
+    """Return the header of `predict --counts`, which has a column for each class."""
+    names = spec.targets.names
+    return ["input", *(f"output_{name}" if "input" in names else name for name in names)]
+
+
+def counts_table(spec: ModelSpec, names: Names, counts: Array) -> Columns:
+    """Return the rows of `predict --counts`, given the objects by input and class."""
+    return dict(zip(counts_header(spec), [np.array(names, object), *counts.T], strict=True))
+
+
 class Predictor:
     """Predicts on samples of the network's input size, in batches that fit in `memory`."""
+
+    own_options: ClassVar[frozenset[str]] = frozenset()
+    """The names of the `Options` that it takes. The postprocessing decides on `probabilities`."""
+    options = Options()
 
     def __init__(
         self, model: Model, backend: Backend, tta: bool = False, memory: int = DEFAULT_MAX_MEMORY
@@ -104,6 +131,25 @@ class Predictor:
             name = batch.names[int(is_finite.all(axis=1).argmin())]
             raise InputError(OVERFLOW, place=f"input {name}")
         return Predictions(self.spec, batch.names, batch.samples, outputs)
+
+    def use_options(self, options: Options) -> None:
+        """Take note of the command's options, refusing any that this task does not take."""
+        if options.probabilities:
+            self.spec.postprocessing.check_probabilities("--probabilities")
+        for name, value in options._asdict().items():
+            is_given = value is not Options._field_defaults[name]
+            if is_given and name not in {"probabilities", *self.own_options}:
+                message = f"does not apply to {self.spec.targets.task}; remove it"
+                raise InputError(message, place=f"--{name.replace('_', '-')}")
+        self.options = options
+
+    def header(self) -> list[str]:
+        """Return the names of the columns that the command prints."""
+        return column_names(self.spec, self.options.probabilities)
+
+    def table(self, predictions: Predictions) -> Columns:
+        """Return what the command prints for a batch. An input may have any number of rows."""
+        return predictions.columns(self.options.probabilities)
 
     def use_output(self, path: Path | None, reporter: Reporter) -> Path | None:
         """Take note of the command's `--output`, and return the file for the table, if any.
