@@ -43,12 +43,20 @@ def check_output_path(path: Path, *suffixes: str) -> None:
     require_replaceable(path)
 
 
+def is_written(path: Path) -> bool:
+    """Return whether a file holds what cnnctl wrote under its name."""
+    try:
+        return _record_of(path).exists()
+    except OSError:
+        return False
+
+
 def require_replaceable(path: Path) -> None:
     """Refuse a file that holds anything but what cnnctl wrote under its name."""
     if not os.path.lexists(path):
         return
     with suppress(OSError):  # A file that cannot be read counts as the user's.
-        if not path.stat().st_size or _record_of(path).exists():
+        if not path.stat().st_size or is_written(path):
             return
     raise InputError(
         "is not replaced, since it has been edited or cnnctl has no record of writing it; "

@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from cnnctl.tasks.detection.metrics import BoxEvaluator
+from cnnctl.tasks.detection.targets import boxes_of
+from cnnctl.tasks.tiling.frozen_maps import MapExtractor
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
@@ -16,11 +19,8 @@ from cnnctl.data.targets import Targets
 from cnnctl.inference.spec import Model
 from cnnctl.metrics.evaluation import Evaluator
 from cnnctl.network.network import Network, Weights
-from cnnctl.tasks.detection.metrics import BoxEvaluator
 from cnnctl.tasks.detection.mosaics import Mosaics, Piece
 from cnnctl.tasks.detection.objective import cell_targets
-from cnnctl.tasks.detection.targets import boxes_of
-from cnnctl.tasks.tiling.frozen_maps import MapExtractor
 from cnnctl.tasks.tiling.geometry import starts, zoomed_size
 from cnnctl.tasks.tiling.pictures import ZoomedPictures
 from cnnctl.training.batches import Batches
