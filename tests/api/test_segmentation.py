@@ -11,8 +11,8 @@ from PIL import Image
 import cnnctl
 from cnnctl.core.errors import InputError
 from cnnctl.reporting.run import draw_run
-from cnnctl.tasks.segmentation import frozen_maps
 from cnnctl.tasks.segmentation.batches import TileBatches
+from cnnctl.tasks.tiling import frozen_maps
 from tests.inference.test_onnx import run_onnx
 from tests.pretrained import write_dinov2_folder, write_timm_folder
 from tests.project import AUGMENT, arrays, assert_same_run, log, slashed

@@ -13,7 +13,7 @@ from cnnctl.inference import runner
 from cnnctl.init.runner import TrialRunner
 from cnnctl.metrics.evaluation import Evaluator
 from cnnctl.runs.setup import prepare
-from cnnctl.tasks.segmentation import frozen_maps
+from cnnctl.tasks.tiling import frozen_maps
 from cnnctl.training import batches
 from cnnctl.tuning import job
 from cnnctl.tuning.search import Search

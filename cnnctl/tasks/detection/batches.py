@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from cnnctl.tasks.detection.metrics import BoxEvaluator
-from cnnctl.tasks.detection.targets import boxes_of
-from cnnctl.tasks.tiling.frozen_maps import MapExtractor
 
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
@@ -16,13 +13,14 @@ from cnnctl.data.augment import Augmenter, Flip, Mosaic, RandomFactor, mirrors
 from cnnctl.data.splits.split import Origin, Split, evenly_spaced
 from cnnctl.data.store import Store
 from cnnctl.data.targets import Targets
-from cnnctl.inference.spec import Model
-from cnnctl.metrics.evaluation import Evaluator
 from cnnctl.network.network import Network, Weights
+from cnnctl.tasks.detection.evaluation import PictureHead
 from cnnctl.tasks.detection.mosaics import Mosaics, Piece
 from cnnctl.tasks.detection.objective import cell_targets
-from cnnctl.tasks.tiling.geometry import starts, zoomed_size
-from cnnctl.tasks.tiling.pictures import ZoomedPictures
+from cnnctl.tasks.detection.targets import boxes_of
+from cnnctl.tasks.tiling.frozen_maps import on_stored_maps
+from cnnctl.tasks.tiling.geometry import starts
+from cnnctl.tasks.tiling.zoomed import ZoomedPictures
 from cnnctl.training.batches import Batches
 from cnnctl.training.context import Context
 from cnnctl.training.head import Head
@@ -30,8 +28,6 @@ from cnnctl.training.plan import Plan
 
 WATCHED_TILES = 8
 """An epoch reports the loss on this many tiles of each held-out split."""
-SCORED_PICTURES = 8
-"""The final scores on the training split are of this many pictures."""
 PLAIN = Mosaic(type="mosaic", scale=1)
 
 
@@ -106,8 +102,8 @@ class TileSplit(Split):
 
     draw: TileDraw | None = None
 
-    def in_epoch(self, epoch: int) -> Self:
-        return self if self.maps or not (self.draw and epoch) else self.draw.split(epoch)  # type: ignore[return-value]
+    def in_epoch(self, epoch: int) -> "TileSplit":
+        return self.draw.split(epoch) if self.draw and epoch and not self.maps else self
 
 
 class MosaicBatches(Batches):
@@ -119,7 +115,7 @@ class MosaicBatches(Batches):
         for index, step in enumerate(steps):
             if not isinstance(step, Flip | Mosaic | RandomFactor):
                 raise InputError(
-                    f"{step.type} does not apply to boxes; use flip, mosaic, brightness or contrast",
+                    f"{step.type} cannot move boxes; use flip, mosaic, brightness or contrast",
                     place=f"data.augment[{index}]",
                 )
         mosaic = next((step for step in steps if isinstance(step, Mosaic)), PLAIN)
@@ -147,30 +143,8 @@ class MosaicBatches(Batches):
     def head(self, plan: Plan, weights: Weights, context: Context) -> Head:
         """Return the layers to train. Frozen ones run ahead, unless tones change at each step."""
         if plan.augmenter or not (cut := self.cut(plan.spec.network)):
-            return DetectorHead(plan)
-        (frozen, rest), model = cut, Model(plan.spec, weights)
-        assert plan.cache is not None
-        backend = context.backend.with_precision(plan.training.precision)
-        extractor = MapExtractor(model, frozen, rest.given, plan.train, backend)
-        splits: dict[str, Any] = {
-            name: replace(tiles, maps=extractor.maps_of(tiles, plan.cache, context.reporter))
-            for name, tiles in plan.splits.items()
-        }
-        spec = replace(plan.spec, network=rest)
-        return DetectorHead(plan, replace(plan, spec=spec, **splits), weights)
-
-
-class DetectorHead(Head):
-    """The layers that learn, which train on tiles and are finally scored on whole pictures."""
-
-    def final_splits(self, is_stopped: bool) -> dict[str, Split]:
-        splits = self.whole.splits.items()
-        pictures = {name: tiles.origin.split for name, tiles in splits if tiles.origin}
-        return pictures | {"train": pictures["train"].spread(SCORED_PICTURES)}
-
-    def final_evaluator(self, model: Model, context: Context) -> Evaluator:
-        whole = self.whole_model(model)
-        return BoxEvaluator(whole, self.plan.metrics, context.backend, context.ranks)
+            return PictureHead(plan)
+        return PictureHead(plan, on_stored_maps(plan, weights, *cut, context), weights)
 
 
 def _within(pictures: Split, tiles: Split) -> Origin:
@@ -186,11 +160,11 @@ def _tiles(
     assert plan.cache is not None
     targets, preprocessing = boxes_of(pictures), plan.spec.preprocessing
     tile = preprocessing.input_shape
-    sizes = [zoomed_size(size, preprocessing.zoom, tile) for size in targets.sizes.tolist()]
+    zoomed = ZoomedPictures(pictures, targets.sizes.tolist(), preprocessing, plan.cache)
+    sizes = zoomed.sizes
     scales = (np.array(sizes) / targets.sizes)[:, ::-1]
     boxes = [each.moved(scale) for each, scale in zip(targets.values, scales, strict=True)]
-    zoomed = ZoomedPictures(pictures, sizes, preprocessing, plan.cache)
-    mosaics = Mosaics(sizes, boxes, zoomed.__getitem__, zoomed.rule)
+    mosaics = Mosaics(zoomed, boxes)
     cover = sum(
         len(starts(height, tile[0])) * len(starts(width, tile[1])) for height, width in sizes
     )

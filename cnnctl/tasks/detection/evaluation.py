@@ -3,8 +3,6 @@
 from typing import Any
 
 import numpy as np
-from cnnctl.tasks.detection.finder import Finder
-from cnnctl.tasks.tiling.pictures import open_picture
 
 from cnnctl.backends.base import Backend
 from cnnctl.core.ranks import ALONE, Ranks
@@ -15,8 +13,10 @@ from cnnctl.inference.spec import Model
 from cnnctl.metrics.base import Measurement, Metrics
 from cnnctl.metrics.evaluation import Evaluator
 from cnnctl.network.network import Weights
+from cnnctl.tasks.detection.finder import Finder
 from cnnctl.tasks.detection.matching import Matching
 from cnnctl.tasks.detection.metrics import BoxMetrics, BoxResults
+from cnnctl.tasks.tiling.pictures import open_picture
 from cnnctl.training.context import Context
 from cnnctl.training.head import Head
 from cnnctl.training.plan import Plan

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from cnnctl.tasks.detection.postprocessing import BOXES, BoxPostprocessing
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.targets import Targets
@@ -24,6 +23,7 @@ from cnnctl.tasks.detection.matching import (
     class_mean,
     match,
 )
+from cnnctl.tasks.detection.postprocessing import BOXES, BoxPostprocessing
 
 MAX_BLOCKS = 200
 """More groups than this are pooled into so many blocks, which are as independent as the groups."""

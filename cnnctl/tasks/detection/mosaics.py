@@ -4,16 +4,17 @@ This is YOLOv4's mosaic augmentation (Bochkovskiy et al., 2020), except that one
 whole as the tile allows, and the others only fill what it leaves. Large objects then stay whole.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from cnnctl.core.arrays import Array, Shape
+from cnnctl.core.arrays import Array
 from cnnctl.data.boxes.boxes import Boxes, areas
 from cnnctl.data.images.pictures import PictureRule, resize_pixels
+from cnnctl.tasks.tiling.zoomed import ZoomedPictures
 
 GREY = 114
 MIN_VISIBLE = 0.3
@@ -41,12 +42,14 @@ class Piece(NamedTuple):
 class Mosaics:
     """Plans and renders the tiles of some pictures."""
 
-    sizes: Sequence[Shape]
+    pictures: ZoomedPictures
     boxes: Sequence[Boxes]
-    pixels: Callable[[int], Array]
-    """Returns a picture. Like `sizes` and `boxes`, it is at the zoom that the network sees."""
-    rule: PictureRule
-    """The shape and the type of a tile."""
+    """Each picture's objects, at its zoom."""
+
+    @property
+    def rule(self) -> PictureRule:
+        """The shape and the type of a tile."""
+        return self.pictures.rule
 
     def plan(
         self,
@@ -59,13 +62,13 @@ class Mosaics:
         tile = np.array(self.rule.shape[:2])
         stretch = min(jitter, MAX_STRETCH) ** random.uniform(-0.5, 0.5, 2)
         scale = jitter ** random.uniform(-1, 1) * stretch
-        seam = np.minimum(self.sizes[picture] * scale, tile).astype(int).clip(1)
+        seam = np.minimum(self.pictures.sizes[picture] * scale, tile).astype(int).clip(1)
         pieces = []
         for quarter in product((False, True), repeat=2):
             start, size = np.where(quarter, seam, 0), np.where(quarter, tile - seam, seam)
             if pieces and size.min() < MIN_PIECE:
                 continue
-            source = int(random.integers(len(self.sizes))) if pieces else picture
+            source = int(random.integers(len(self.boxes))) if pieces else picture
             pieces.append(self._piece(source, start, size, scale, random)._replace(mirror=mirror))
         # The first picture may be in any corner.
         turned = random.random(2) < 0.5
@@ -81,7 +84,7 @@ class Mosaics:
         random: np.random.Generator,
     ) -> Piece:
         """Return a random crop of a picture that fills a rectangle of the tile at this scale."""
-        whole, corners = np.array(self.sizes[picture]), self.boxes[picture].corners
+        whole, corners = np.array(self.pictures.sizes[picture]), self.boxes[picture].corners
         scale = scale * max(1, *(tile_size / (whole * scale)))
         size = np.minimum(np.rint(tile_size / scale).astype(int).clip(1), whole)
         start = random.random(2) * (whole - size)
@@ -94,7 +97,7 @@ class Mosaics:
         """Return a tile's pixels."""
         tile = np.full(self.rule.shape, GREY, self.rule.dtype)
         for piece in pieces:
-            pixels = self.pixels(piece.picture)[_slices(piece.start, piece.size)]
+            pixels = self.pictures[piece.picture][_slices(piece.start, piece.size)]
             if (piece.size != piece.tile_size).any():
                 shape = (*piece.tile_size.tolist(), self.rule.shape[2])
                 pixels = resize_pixels(pixels, replace(self.rule, shape=shape))

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from cnnctl.figures.boxes import draw_boxes
 from numpy.typing import ArrayLike
 from PIL import Image
 
@@ -13,6 +12,7 @@ from cnnctl.data.boxes.boxes import Boxes, areas
 from cnnctl.data.images.picture_files import read_header
 from cnnctl.data.images.pictures import preview
 from cnnctl.data.splits.split import evenly_spaced
+from cnnctl.figures.boxes import draw_boxes
 from cnnctl.figures.overlays import RIGHT, WRONG
 from cnnctl.figures.sections import (
     Confusion,
