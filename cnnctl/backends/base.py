@@ -4,6 +4,7 @@ A back end compiles a program: a list of operations, or primitives, on symbolic 
 are the named buffers that callers read and write, and its capacity is the largest batch size.
 """
 
+import time
 from abc import ABC, abstractmethod
 from copy import copy
 from typing import NamedTuple, Self
@@ -114,6 +115,10 @@ class Backend(ABC):
         executable = self.compile(program)
         executable.write("parameters", parameters)
         return executable
+
+    def clock(self) -> float:
+        """Return the time in seconds, by which to measure this back end's work."""
+        return time.perf_counter()
 
     def free_memory(self) -> int | None:
         """Return the free bytes of the device, if it has a memory of its own."""
