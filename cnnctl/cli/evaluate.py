@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 @click.argument("model", type=PATH)
 @click.argument("data", type=PATH, required=False)
 @click.option(
-    "--targets", "--masks", type=PATH, help="The targets or masks, if DATA holds only inputs."
+    "--targets",
+    "--masks",
+    "--boxes",
+    type=PATH,
+    help="The targets, masks or boxes, if DATA holds only inputs.",
 )
 @table_options
 @model_options

@@ -52,6 +52,13 @@ def _parse_shape(_context: object, _option: object, text: str | None) -> tuple[i
 )
 @click.option("--test-masks", type=PATH, help="Those of --test.")
 @click.option(
+    "--boxes",
+    type=PATH,
+    help="To detect: a folder of YOLO, Pascal VOC or LabelMe files, or a COCO, Label "
+    "Studio or CSV file.",
+)
+@click.option("--test-boxes", type=PATH, help="Those of --test.")
+@click.option(
     "--void",
     multiple=True,
     metavar="VALUE",
@@ -102,6 +109,8 @@ def init(
     test: Path | None,
     masks: Path | None,
     test_masks: Path | None,
+    boxes: Path | None,
+    test_boxes: Path | None,
     void: tuple[str, ...],
     shape: tuple[int, ...] | None,
     effort: Literal["quick", "normal", "best"],
@@ -116,12 +125,13 @@ def init(
 ) -> None:
     """Look at data and write a config for it.
 
-    DATA is a folder of images, a manifest, a table, or arrays. No file is ever overwritten.
+    DATA is a folder of images, a manifest, a data.yaml, a table, or arrays. No file is ever overwritten.
     """
     if example is None and data is None:
         raise click.UsageError("give DATA, or --example shapes to try cnnctl without any")
+    annotations = masks or test_masks or boxes or test_boxes or void
     if example is not None and (
-        data or targets or task or test or shape or masks or test_masks or void or backbones
+        data or targets or task or test or shape or annotations or backbones
     ):
         raise click.UsageError("--example brings its own data; give it only -o")
 
@@ -135,7 +145,17 @@ def init(
             result = job.init_example(str(example), effort, output, engine, console)
         else:
             given = DataRequest(
-                data, list(targets), task, test, masks, test_masks, void, reading, manifest
+                data,
+                list(targets),
+                task,
+                test,
+                masks,
+                test_masks,
+                void,
+                reading,
+                manifest,
+                boxes,
+                test_boxes,
             )
             request = job.Request(given, shape, effort, backbones, allow_shortcuts)
             result = job.init(request, output, engine, console)

@@ -17,7 +17,7 @@ from cnnctl.data.tables.table import Table
 from cnnctl.data.targets import RawTargets
 
 SplitName = Literal["train", "validation", "test"]
-Annotation = Literal["labels", "masks", "nothing"]
+Annotation = Literal["labels", "masks", "boxes", "nothing"]
 """The kind of ground truth that comes with a set of pictures."""
 
 SPLIT_NAMES: tuple[SplitName, ...] = ("train", "validation", "test")

@@ -17,7 +17,7 @@ MissingTargets = Literal["stop", "drop", "class"]
 Leak = Literal["groups", "time", "split_column", "serial", "near_copies", "shortcuts"]
 ColumnKey = str | int
 Zoom = Annotated[float, Field(ge=0.01, le=16)] | Literal["fit"]
-PATH_KEYS = ("inputs", "targets", "masks", "folder", "groups")
+PATH_KEYS = ("inputs", "targets", "masks", "boxes", "folder", "groups")
 """The keys of a source that hold paths."""
 
 
@@ -38,6 +38,9 @@ class SourceConfig(StrictModel):
     """A file with one target per sample, in the order of an array's rows."""
     masks: str | None = Field(default=None, min_length=1, exclude_if=operator.not_)
     """The masks to segment by: a folder with a mask or LabelMe file per picture, or a COCO file."""
+    boxes: str | None = Field(default=None, min_length=1, exclude_if=operator.not_)
+    """The objects to detect: a folder with a YOLO, Pascal VOC or LabelMe file per picture, or one
+    COCO, Label Studio or CSV file. Default: found in `inputs`."""
     target: ColumnKey | list[ColumnKey] | None = None
     """A table's target: a column's name, its position (negative from the end), or a list."""
     file: ColumnKey | None = None
@@ -140,8 +143,8 @@ class DataConfig(StrictModel):
     """Mask values, colours as `#rrggbb` or names of shapes that are neither learnt nor scored.
     Default: 255, where the other values are class numbers."""
     zoom: Zoom = Field(default=1.0, exclude_if=lambda zoom: zoom == 1)
-    """The factor by which segmentation resizes pictures before they are cut into tiles
-    of the input's size, or `fit` to stretch each to one tile."""
+    """The factor by which segmentation and detection resize pictures before they are cut into
+    tiles of the input's size, or `fit` to stretch each to one tile."""
     normalize: Literal["standard", "unit", "none"] = "standard"
     """`standard` gives each channel or feature mean 0 and deviation 1, `unit` scales pixels to
     0–1, and `none` leaves values as stored."""

@@ -24,7 +24,7 @@ from cnnctl.data.config import SourceConfig
 from cnnctl.data.discover.label_files import read_label_file
 from cnnctl.data.discover.listing import Query
 from cnnctl.data.discover.manifest_file import manifest_columns, write_manifest
-from cnnctl.data.discover.refusal import NoLayoutError
+from cnnctl.data.discover.refusal import NoLayoutError, none_found
 from cnnctl.data.discover.search import Discovery, discover, discover_table, speaks_for_folder
 from cnnctl.data.images.folders import all_files
 from cnnctl.data.kinds import kind_of, require_present
@@ -53,6 +53,8 @@ class DataRequest:
     """Options for reading a table, such as `sheet`."""
     manifest: Path | None = None
     """Where to write the manifest as a CSV file."""
+    boxes: Path | None = None
+    test_boxes: Path | None = None
 
 
 def find_data(draft: Draft, request: DataRequest) -> dict[str, Any]:
@@ -61,24 +63,29 @@ def find_data(draft: Draft, request: DataRequest) -> dict[str, Any]:
     wanted, path = _wanted(request), request.data
     source: Fields = {"inputs": str(path)}
     source |= {key: value for key, value in request.reading.items() if value is not None}
-    if request.masks:
-        source["masks"] = str(request.masks)
-    elif "masks" in wanted:
-        source |= speaks_for_folder(path)
+    is_manifest = request.targets in ([], ["label"]) and manifest_columns(path)
+    if named := _named(request.masks, request.boxes):
+        source |= named
+    elif {"masks", "boxes"}.intersection(wanted) and not is_manifest:
+        source |= speaks_for_folder(path, "masks" if "masks" in wanted else "boxes")
     draft.sources["train"] = source
     found: Discovery | None = None
-    is_manifest = request.targets in ([], ["label"]) and manifest_columns(path)
-    if "masks" in source or kind_of(Path(source["inputs"])) == "images" or is_manifest:
+    if (
+        source.keys() & {"masks", "boxes"}
+        or kind_of(Path(source["inputs"])) == "images"
+        or is_manifest
+    ):
         found = _describe_pictures(draft, source, request, wanted)
-    elif "labels" not in wanted and "masks" in wanted:
-        raise InputError("has no masks that could be found; name them with --masks", file=path)
+    elif wanted in (("masks",), ("boxes",)):
+        raise InputError(none_found(wanted[0]), file=path)
     elif kind_of(path) == "table":
         describe_table(draft, source, request.targets, request.task, request.test is not None)
         found = discover_table(SourceConfig(**source)) if "file" in source else None
     else:
         _describe_arrays(draft, source, request)
     if request.test:
-        draft.sources["test"] = _test_source(source, request.test, request.test_masks)
+        draft.sources["test"] = _test_source(source, request.test)
+        draft.sources["test"] |= _named(request.test_masks, request.test_boxes)
     if request.void:
         draft.data["void"] = [int(mark) if mark.isdecimal() else mark for mark in request.void]
     if found:
@@ -94,20 +101,33 @@ def find_data(draft: Draft, request: DataRequest) -> dict[str, Any]:
 def _on_disk(request: DataRequest, reporter: Reporter) -> DataRequest:
     """Make the paths absolute and unpack their zips. The written config names the zips again."""
     paths: Fields = {}
-    for key in ("data", "test", "masks", "test_masks"):
+    for key in ("data", "test", "masks", "test_masks", "boxes", "test_boxes"):
         if path := getattr(request, key):
             require_present(unpacked := on_disk(path, reporter))
             paths[key] = unpacked.resolve()
     return replace(request, **paths)
 
 
+def _named(masks: Path | None, boxes: Path | None) -> Fields:
+    """Return the keys of a source for the annotations that the user has named."""
+    return {key: str(path) for key, path in {"masks": masks, "boxes": boxes}.items() if path}
+
+
 def _wanted(request: DataRequest) -> tuple[Annotation, ...]:
-    """Return which of "labels", "masks" and "nothing" the user's options allow the data to have."""
-    if request.test_masks and not request.test:
-        raise InputError("needs --test, the pictures that they belong to", place="--test-masks")
-    wanted: tuple[Annotation, ...] = ("labels",) if request.targets else ("labels", "masks")
+    """Return the kinds of annotation that the user's options allow the data to have."""
+    if not request.test and (named := _named(request.test_masks, request.test_boxes)):
+        option = f"--test-{min(named)}"
+        raise InputError("needs --test, the pictures that they belong to", place=option)
+    wanted = ("labels",) if request.targets else tuple(Query().wanted)
     if request.task:
         wanted = task_named(request.task).targets.annotations
+    if request.boxes or request.test_boxes or wanted == ("boxes",):
+        is_mixed = request.masks or request.test_masks or request.void or request.targets
+        if is_mixed or "boxes" not in wanted:
+            raise InputError(
+                "boxes are for detection, which takes no masks, --void, --target or other --task"
+            )
+        return ("boxes",)
     if request.masks or request.test_masks or request.void or wanted == ("masks",):
         if request.targets or "masks" not in wanted:
             raise InputError("masks are for segmentation, which takes no --target or other --task")
@@ -134,6 +154,8 @@ def _describe_pictures(
         raise
     if found.layout == "manifest":
         source.pop("target", None)
+    if found.annotation == "boxes" and "masks" in source:  # The user gave only a file.
+        source["boxes"] = source.pop("masks")
     if "train" in found.manifest.tables:
         _describe_label_table(draft, source, request, found, choice and choice.task)
     if choice or request.task:
@@ -199,9 +221,9 @@ def _describe_arrays(draft: Draft, source: Fields, request: DataRequest) -> None
         draft.explain("split", f"the set's own, with {files['test'].name} to test on")
 
 
-def _test_source(train: Fields, path: Path, masks: Path | None) -> Fields:
+def _test_source(train: Fields, path: Path) -> Fields:
     """Return the source for `--test`. A table finds its columns by the training table's names."""
-    source: Fields = {"inputs": str(path)} | ({"masks": str(masks)} if masks else {})
+    source: Fields = {"inputs": str(path)}
     if "file" in train and kind_of(path) == "table":
         query = Query(source=SourceConfig(inputs=str(path), file=train["file"]))
         if file := read_label_file(path, query, "test"):

@@ -35,6 +35,8 @@ WITH_ROW_PER_LABEL = {
 
 def task_for_pictures(manifest: Manifest, annotation: Annotation) -> Choice | None:
     """Return the task that a manifest's form calls for, or None if its labels' values decide."""
+    if annotation == "boxes":
+        return Choice("detection", "the pictures have boxes")
     training = {row.label for row in manifest.rows if row.split == "train"}
     good = {
         label for label in {row.label for row in manifest.rows} if label and is_good_name(label)

@@ -22,7 +22,10 @@ class Layout(ABC):
     name: ClassVar[str]
     """What `init` calls the layout."""
     annotation: ClassVar[Annotation]
-    """What the layout finds for each picture: "labels", "masks" or "nothing"."""
+    """What the layout finds for each picture: "labels", "masks", "boxes" or "nothing".
+
+    Drawn shapes of any kind give boxes. They are masks too if the manifest `has_outlines`.
+    """
 
     @abstractmethod
     def read(self, listing: Listing) -> Manifest | None:

@@ -21,7 +21,7 @@ from cnnctl.data.images.folders import is_picture
 class Query:
     """What the caller wants to find in a data folder."""
 
-    wanted: Sequence[Annotation] = ("labels", "masks")
+    wanted: Sequence[Annotation] = ("labels", "masks", "boxes")
     """The kinds of annotation that the caller can use."""
     source: SourceConfig = field(default_factory=lambda: SourceConfig(inputs="."))
     """The config's entry for this data, with options such as the `target` of its label tables."""
@@ -32,6 +32,16 @@ class Query:
     def is_open(self) -> bool:
         """Whether both labels and masks would do, so that the files must decide the task."""
         return "labels" in self.wanted and "masks" in self.wanted
+
+    @property
+    def named(self) -> str | None:
+        """The file or folder that the user gave as `masks` or `boxes`."""
+        return self.source.masks or self.source.boxes
+
+    @property
+    def sought(self) -> Annotation:
+        """What messages call the annotations, and the option and key that name them."""
+        return "boxes" if self.wanted == ("boxes",) else "masks"
 
 
 @dataclass(frozen=True)
@@ -44,7 +54,7 @@ class Listing:
     root: Path
     names: list[str]
     named_masks: list[str] | None = None
-    """The files among `names` that the user gave as `masks`, or None if none were given."""
+    """The files among `names` that the user gave as `masks` or `boxes`, if any were given."""
     query: Query = field(default_factory=Query)
 
     @cached_property

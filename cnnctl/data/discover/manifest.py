@@ -84,6 +84,8 @@ class Manifest:
     such as several numeric targets or dates."""
     further_inputs: list[str] = field(default_factory=list)
     """The files that are read along with a row's image, such as its other channels."""
+    has_outlines: bool = False
+    """Whether the annotation files outline some objects, and so hold masks as well as boxes."""
 
     @cached_property
     def inputs(self) -> set[str]:

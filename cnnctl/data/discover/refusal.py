@@ -26,10 +26,6 @@ from cnnctl.data.tables.table import is_table_file
 SHOWN_FOLDERS = 12
 SHOWN_ROWS = 4
 OTHER_LABEL_SUFFIXES = (".xml", ".mat", ".pkl", ".yaml", ".yml", ".arff", ".feather")
-NO_MASKS = (
-    "has no masks that could be found; name them with --masks or --test-masks, or as the "
-    'source\'s "masks"'
-)
 CHOICES = (
     "Label the pictures, with a folder for each class or in a manifest; or give --task anomaly to "
     "learn what is usual and flag the rest; or --task autoencoder to learn to reproduce them"
@@ -59,10 +55,18 @@ class NoLayoutError(InputError):
         super().__init__("\n".join(lines), file=listing.root)
 
 
+def none_found(kind: str) -> str:
+    """Return the message for data in which no "masks" or no "boxes" were found."""
+    return (
+        f"has no {kind} that could be found; name them with --{kind} or --test-{kind}, or as the "
+        f'source\'s "{kind}"'
+    )
+
+
 def _missing(listing: Listing, masks: list[str]) -> str:
     """Say what the folder lacks. This is used when no layout has given a reason of its own."""
     if "labels" not in listing.query.wanted:
-        return NO_MASKS
+        return none_found(listing.query.sought)
     if masks and not listing.query.is_open:
         return (
             f"holds pictures with their masks ({listed(masks, 2)}), which are not a class, and "
@@ -71,10 +75,7 @@ def _missing(listing: Listing, masks: list[str]) -> str:
     if masks:
         return f"holds masks ({listed(masks, 2)}), but not every picture is accounted for"
     if unread := [name for name in listing.others if _may_hold_labels(listing.root / name)]:
-        return (
-            f"no labels or outlines could be read from {listed(unread, 3)}, and boxes are not "
-            f"learnt from. {CHOICES}"
-        )
+        return f"no labels, outlines or boxes could be read from {listed(unread, 3)}. {CHOICES}"
     return f"has neither two classes nor masks. {CHOICES}"
 
 

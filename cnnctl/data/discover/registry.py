@@ -8,6 +8,7 @@ from cnnctl.data.discover.layouts.labelme import LabelMe
 from cnnctl.data.discover.layouts.mask_pictures import MaskPictures
 from cnnctl.data.discover.layouts.nnunet import NnUNet
 from cnnctl.data.discover.layouts.pascal_voc import PascalVoc
+from cnnctl.data.discover.layouts.pascal_voc_boxes import PascalVocBoxes
 from cnnctl.data.discover.layouts.unlabelled import Unlabelled
 from cnnctl.data.discover.layouts.yolo import Yolo
 
@@ -19,6 +20,7 @@ LAYOUTS: tuple[Layout, ...] = (
     MaskPictures(),
     NnUNet(),
     PascalVoc(),
+    PascalVocBoxes(),
     Unlabelled(),
     Yolo(),
 )

@@ -27,10 +27,12 @@ from cnnctl.data.discover.layouts.label_tables import LabelTables, manifest_of_t
 from cnnctl.data.discover.listing import Listing, Query, joined, name_from
 from cnnctl.data.discover.manifest import Manifest
 from cnnctl.data.discover.manifest_file import FILE_NAME, manifest_columns, read_manifest
+from cnnctl.data.discover.mask_detection import find_masks
 from cnnctl.data.discover.name_matching import find_names, listed_names
-from cnnctl.data.discover.refusal import NO_MASKS, NoLayoutError
+from cnnctl.data.discover.refusal import NoLayoutError, none_found
 from cnnctl.data.discover.registry import LAYOUTS
 from cnnctl.data.images.folders import all_files, is_image_name, is_picture
+from cnnctl.data.kinds import require_present
 from cnnctl.data.masks.annotations import format_of
 from cnnctl.data.masks.legends import is_legend
 from cnnctl.data.tables.dialect import open_table
@@ -51,7 +53,7 @@ class Discovery:
     def files(self) -> dict[str, list[str]]:
         """The files in each role: `inputs`, `annotations`, or the reason for leaving them out."""
         files: dict[str, list[str]] = defaultdict(list, {INPUTS: [], ANNOTATIONS: []})
-        manifest, has_legends = self.manifest, self.annotation == "masks"
+        manifest, has_legends = self.manifest, self.annotation in ("masks", "boxes")
         for name in self.listing.names:
             if name in manifest.inputs:
                 files[INPUTS].append(name)
@@ -72,6 +74,7 @@ class Discovery:
 class _Fit(NamedTuple):
     layout: Layout
     manifest: Manifest
+    annotation: Annotation
 
 
 @contextmanager
@@ -90,8 +93,11 @@ def _without_cycle_collection() -> Iterator[None]:
 def discover(query: Query, reporter: Reporter) -> Discovery:
     """Find the samples of a folder or a manifest. Raises `NoLayoutError` rather than guess."""
     path = Path(query.source.inputs)
+    if query.source.boxes and "boxes" not in query.wanted:
+        message = 'only detection takes boxes; set "task": "detection", or remove them'
+        raise InputError(message, file=query.source.boxes)
     table = path / FILE_NAME if path.is_dir() else path
-    is_about_other = query.source.masks or query.source.target not in (None, "label")
+    is_about_other = query.named or query.source.target not in (None, "label")
     columns = [] if is_about_other else manifest_columns(table)
     if columns and (table == path or "mask" in columns or "labels" in query.wanted):
         listing = Listing(table.parent, all_files(table.parent), query=query)
@@ -101,8 +107,8 @@ def discover(query: Query, reporter: Reporter) -> Discovery:
         has_masks = any(row.mask for row in manifest.rows)
         return Discovery("manifest", "masks" if has_masks else "labels", manifest, listing)
     listing = list_files(query)
-    layout, manifest = _only_fit(listing)
-    return Discovery(layout.name, layout.annotation, manifest, listing)
+    layout, manifest, annotation = _only_fit(listing)
+    return Discovery(layout.name, annotation, manifest, listing)
 
 
 def discover_table(source: SourceConfig) -> Discovery:
@@ -114,40 +120,44 @@ def discover_table(source: SourceConfig) -> Discovery:
     return Discovery(LabelTables.name, LabelTables.annotation, manifest, listing)
 
 
-def speaks_for_folder(path: Path) -> dict[str, str]:
-    """Return a source's keys if `path` is a file like `data.yaml` that describes its folder."""
+def speaks_for_folder(path: Path, key: str) -> dict[str, str]:
+    """Return a source's keys if `path` is a file like `data.yaml` that describes its folder.
+
+    `key` is "masks" or "boxes".
+    """
     if path.is_file() and format_of(path):
-        return {"inputs": str(path.parent), "masks": str(path)}
+        return {"inputs": str(path.parent), key: str(path)}
     is_description = path.name == "dataset.json" or path.suffix in (".yaml", ".yml")
     return {"inputs": str(path.parent)} if is_description and path.is_file() else {}
 
 
 def list_files(query: Query) -> Listing:
-    """List a source's files, including its `masks`.
+    """List a source's files, including its `masks` or `boxes`.
 
     The source is a folder, a single picture, or a text file that lists pictures.
     """
-    source = query.source
+    source, named = query.source, query.named
     root = path = Path(source.inputs)
     if path.is_dir():
         names = all_files(root)
     elif is_picture(path.parent, path.name):
-        if not source.masks:
+        if not named:
             raise InputError("is one image; give a folder of them, or its mask", file=path)
         root, names = path.parent, [path.name]
-    elif not source.masks:
-        raise InputError(NO_MASKS, file=path)
+    elif not named:
+        raise InputError(none_found(query.sought), file=path)
     else:
         root = Path(source.folder or path.parent)
         names = find_names(root, listed_names(path), list(filter(is_image_name, all_files(root))))
-    if not source.masks:
+    if not named:
         return Listing(root, names, query=query)
-    place = name_from(root, Path(source.masks))
+    require_present(Path(named))
+    place = name_from(root, Path(named))
     masks = [place]
-    if is_image_name(place) and Path(source.masks).is_file() and not path.is_file():
-        raise InputError("is one mask; give its picture, or a folder of masks", file=source.masks)
-    if Path(source.masks).is_dir():
-        masks = [joined(place, name) for name in all_files(Path(source.masks))]
+    if is_image_name(place) and Path(named).is_file() and not path.is_file():
+        raise InputError("is one mask; give its picture, or a folder of masks", file=named)
+    if Path(named).is_dir():
+        masks = [joined(place, name) for name in all_files(Path(named))]
         # The folder of the masks may hold that of the pictures.
         masks = [name for name in masks if not name.startswith(f"{root.absolute().as_posix()}/")]
     return Listing(root, list(dict.fromkeys([*names, *masks])), masks, query)
@@ -156,18 +166,18 @@ def list_files(query: Query) -> Listing:
 def _only_fit(listing: Listing) -> _Fit:
     """Return the one layout that gives every picture a role.
 
-    Layouts with masks are preferred to those with labels, unless the latter overrule that.
+    Layouts with masks or boxes are preferred to those with labels, unless the latter overrule that.
     Unlabelled pictures are the last resort.
     """
     reasons: list[str] = []
-    fits = _recognised(listing, "masks", reasons)
+    fits = _masks_or_boxes(listing, reasons)
     try:
-        labelled = _recognised(listing, "labels", reasons)
+        labelled = _fullest(_recognised(listing, "labels", reasons))
     except InputError:
         if not fits:
             raise
         labelled = []
-    if not fits or any(each.overrules(own, fits[0].manifest) for each, own in labelled):
+    if not fits or any(each.overrules(own, fits[0].manifest) for each, own, _ in labelled):
         fits = labelled
     if not fits and not reasons:
         fits = _recognised(listing, "nothing", reasons)
@@ -178,27 +188,46 @@ def _only_fit(listing: Listing) -> _Fit:
             file=listing.root,
         )
     if len(whole := [fit for fit in fits if _explains_all(fit, listing, reasons)]) > 1:
-        read = [f"{each.name} ({min(own.annotation_files, default='.')})" for each, own in whole]
-        reasons = [f"fits several layouts: {listed(read)}; name the masks to use with --masks"]
+        read = [f"{each.name} ({min(own.annotation_files, default='.')})" for each, own, _ in whole]
+        reasons = [f"fits several layouts: {listed(read)}; name one with --{listing.query.sought}"]
     if len(whole) != 1:
         raise NoLayoutError(listing, reasons)
     return whole[0]
 
 
-def _recognised(listing: Listing, annotation: Annotation, reasons: list[str]) -> list[_Fit]:
-    """Return the fitting layouts of one kind, except any that ignores files which another reads.
+def _masks_or_boxes(listing: Listing, reasons: list[str]) -> list[_Fit]:
+    """Return the fitting layouts that have masks, if those are wanted, or else those with boxes."""
+    wanted = listing.query.wanted
+    masks, drawn = (_recognised(listing, kind, reasons) for kind in ("masks", "boxes"))
+    masks += [fit._replace(annotation="masks") for fit in drawn if fit.manifest.has_outlines]
+    if "masks" in wanted and masks:
+        return _fullest(masks)
+    if drawn and "boxes" not in wanted:
+        reasons.append("holds boxes alone, which cannot teach segmentation; give --task detection")
+        return []
+    for fit in drawn:
+        fit.manifest.left_out.update(dict.fromkeys(find_masks(listing), "a mask"))
+    return _fullest(drawn)
 
-    Why other layouts nearly fit is appended to `reasons`.
-    """
+
+def _fullest(fits: list[_Fit]) -> list[_Fit]:
+    """Return the fits, except any that ignores files which another reads."""
+    return [fit for fit in fits if not any(_reads_more(own, fit.manifest) for _, own, _ in fits)]
+
+
+def _recognised(listing: Listing, annotation: Annotation, reasons: list[str]) -> list[_Fit]:
+    """Return the fitting layouts of one kind. Why others nearly fit is appended to `reasons`."""
+    wanted = listing.query.wanted
+    is_wanted = annotation in wanted or (annotation == "boxes" and "masks" in wanted)
     fits = []
     for layout in LAYOUTS:
-        if layout.annotation == annotation and annotation in listing.query.wanted:
+        if layout.annotation == annotation and is_wanted:
             try:
                 if manifest := layout.read(listing):
-                    fits.append(_Fit(layout, manifest))
+                    fits.append(_Fit(layout, manifest, annotation))
             except NearMissError as error:
                 reasons.append(str(error))
-    return [fit for fit in fits if not any(_reads_more(own, fit.manifest) for _, own in fits)]
+    return fits
 
 
 def _explains_all(fit: _Fit, listing: Listing, reasons: list[str]) -> bool:
@@ -206,7 +235,8 @@ def _explains_all(fit: _Fit, listing: Listing, reasons: list[str]) -> bool:
     if strays := [name for name in listing.pictures if not fit.manifest.explains(name)]:
         reasons.append(
             f"as {fit.layout.name}, it has {counted(len(strays), 'picture')} with no role "
-            f"({listed(strays, 3)}); move them away, or give the pictures' folder with --masks"
+            f"({listed(strays, 3)}); move them away, or give the pictures' folder with "
+            f"--{listing.query.sought}"
         )
     return not strays
 

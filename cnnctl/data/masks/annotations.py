@@ -1,6 +1,7 @@
 """Telling which tool wrote an annotation file, and reading it."""
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
@@ -9,42 +10,54 @@ from cnnctl.core.errors import InputError
 from cnnctl.data.masks.formats.coco import read_coco
 from cnnctl.data.masks.formats.label_studio import read_label_studio
 from cnnctl.data.masks.formats.labelme import read_labelme
+from cnnctl.data.masks.formats.pascal_voc import read_pascal_voc
 from cnnctl.data.masks.formats.run_lengths import holds_run_lengths, read_run_lengths
 from cnnctl.data.masks.formats.yolo import class_names, read_yolo
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.tables.formats.label_studio import decoded_cells
 
-Format = Literal["COCO", "LabelMe", "Label Studio", "run-length", "YOLO"]
+Format = Literal["COCO", "LabelMe", "Label Studio", "Pascal VOC", "run-length", "YOLO"]
 
 ANY_PICTURE = ""
 """A file about one picture has its mask under this name."""
-OUTLINE_KEYS = (b'"points"', b'"vertices"', b'"rle"', b'"imageDataURL"', b'"radiusX"')
+REGION_KEYS = (
+    b'"points"',
+    b'"vertices"',
+    b'"rle"',
+    b'"imageDataURL"',
+    b'"radiusX"',
+    b'"rotation"',
+    b'"rectanglelabels"',
+)
 """A Label Studio export without any of these is a table of labels."""
-SNIFFED_BYTES = 1 << 20
+SNIFFED_BYTES = {".json": -1, ".csv": 1 << 20, ".xml": 1 << 12}
+VOC_ROOT = re.compile(rb"<annotation[\s>]")
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
 
 
 def is_annotation_name(name: str) -> bool:
     """Return whether a mask's name is that of an annotation file, and not of a picture."""
-    return name.lower().endswith((".json", ".txt", ".csv"))
+    return name.lower().endswith((".json", ".txt", ".csv", ".xml"))
 
 
 def format_of(path: Path) -> Format | None:
-    """Return the format of a JSON or CSV file of annotations, or None for any other file."""
+    """Return the format of a JSON, CSV or XML file of annotations, or None for any other file."""
     try:
         with path.open("rb") as file:
-            text = file.read({".json": -1, ".csv": SNIFFED_BYTES}.get(path.suffix.lower(), 0))
+            text = file.read(SNIFFED_BYTES.get(path.suffix.lower(), 0))
     except OSError:
         return None
-    has_outlines = any(key in text for key in OUTLINE_KEYS)
+    if path.suffix.lower() == ".xml":
+        return "Pascal VOC" if VOC_ROOT.search(text) else None
+    has_regions = any(key in text for key in REGION_KEYS)
     if path.suffix.lower() == ".csv":
-        if has_outlines and b"annotation_id" in text:
+        if has_regions and b"annotation_id" in text:
             return "Label Studio"
         return "run-length" if holds_run_lengths(text.decode("utf-8-sig", "replace")) else None
     # Looking for keys is many times quicker than parsing, and `read_annotations` does the rest.
     if text.lstrip().startswith(b"["):
         is_export = any(key in text for key in (b'"from_name"', b'"annotation_id"'))
-        return "Label Studio" if is_export and has_outlines else None
+        return "Label Studio" if is_export and has_regions else None
     if all(key in text for key in (b'"images"', b'"annotations"', b'"category_id"')):
         return "COCO"
     return "LabelMe" if b'"shapes"' in text else None
@@ -64,6 +77,9 @@ def read_annotations(
             if not path.exists():  # YOLO needs no file for a picture that shows nothing.
                 return {ANY_PICTURE: Mask((), (), is_upright=True, status="empty")}
             return {ANY_PICTURE: read_yolo(path, yolo_names(path.parent))}
+        if path.suffix.lower() == ".xml":
+            name = "Pascal VOC"
+            return {ANY_PICTURE: read_pascal_voc(path)}
         if path.suffix.lower() == ".csv":
             name = format_of(path) or "run-length"
             rows = _read_csv(path)

@@ -64,10 +64,9 @@ def assemble_masks(
     Pictures without a usable mask are listed in an error, or with `skip_unreadable` in a notice.
     `missing` says what becomes of those that nobody has annotated.
     """
-    pictures = dict(zip(images.paths(), layers, strict=True))
-    found = fit_masks(images, list(map(_Assembler(pictures).mask_of, images.paths())), reporter)
-    _report_faults(images, found, reporter, skip_unreadable)
-    found = _settle_unannotated(images, found, missing, reporter)
+    found = fit_masks(images, read_layers(images, layers), reporter)
+    report_faults(images, found, reporter, skip_unreadable)
+    found = settle_unannotated(images, found, missing, reporter)
     kept = {n: mask for n, mask in zip(images.names, found, strict=True) if isinstance(mask, Mask)}
     if layered := [name for name, mask in kept.items() if len(mask.files) > 1]:
         reporter.notice(
@@ -83,6 +82,14 @@ def assemble_masks(
     names = [name for name in images.names if name in kept]
     targets = RawTargets(np.array(masks, object)[:, None], str(images))
     return Collection(replace(images, names=names), targets)
+
+
+def read_layers(
+    images: ImageFiles, layers: Sequence[Sequence[MaskLayer] | str]
+) -> list[Mask | str]:
+    """Return the mask that each picture's layers make, or a string that says why it has none."""
+    pictures = dict(zip(images.paths(), layers, strict=True))
+    return list(map(_Assembler(pictures).mask_of, images.paths()))
 
 
 class _Assembler:
@@ -152,14 +159,18 @@ def _cover_marked(path: str, size: Size) -> Array:
     return flags if file.gaps is None else flags & ~file.gaps
 
 
-def _report_faults(
-    images: ImageFiles, found: list[Mask | str], reporter: Reporter, skip_unreadable: bool
+def report_faults(
+    images: ImageFiles,
+    found: list[Mask | str],
+    reporter: Reporter,
+    skip_unreadable: bool,
+    lacking: str = "a usable mask",
 ) -> None:
     """List the pictures that have no usable mask, in an error or else in a notice."""
     named = zip(images.names, found, strict=True)
     if not (faults := [f"\n  {name}: {fault}" for name, fault in named if isinstance(fault, str)]):
         return
-    text = f"{counted(len(faults), 'picture')} without a usable mask"
+    text = f"{counted(len(faults), 'picture')} without {lacking}"
     lines = "".join(faults[:LISTED_FILES])
     if len(faults) == len(found):
         raise InputError(f"has {text}:{lines}", file=images.folder)
@@ -171,7 +182,7 @@ def _report_faults(
     reporter.notice(Skipped.of(f"{images}: left out {text}:{lines}", unusable))
 
 
-def _settle_unannotated(
+def settle_unannotated(
     images: ImageFiles, found: list[Mask | str], missing: MissingTargets, reporter: Reporter
 ) -> list[Mask | str]:
     """Leave out or keep the pictures without annotations, as the source says.

@@ -14,6 +14,8 @@ Size = tuple[int, int]
 """A height and a width."""
 Cover = Callable[[Size], Array]
 """A function that flags the pixels which a shape covers in a mask of a given size."""
+Bounds = Callable[[Size], Array]
+"""A function that gives points, as x and y in a picture of a given size, that span an object."""
 Status = Literal["annotated", "empty", "unfinished"]
 """A picture without annotations is "empty" if it probably shows nothing, and "unfinished" if
 probably nobody has looked at it."""
@@ -26,6 +28,12 @@ class DrawnShape(NamedTuple):
     cover: Cover
     is_box: bool = False
     """Whether the shape only bounds an object whose outline is unknown, so it is not learnt."""
+    bounds: Bounds | None = None
+    """What detection takes the object's box from. Without it, the box is that of `cover`."""
+    is_ignored: bool = False
+    """Whether the object is marked `iscrowd` or `difficult`."""
+    is_rectangle: bool = False
+    """Whether the shape is a box that segmentation may also learn, as LabelMe's own export does."""
 
 
 @dataclass(frozen=True)

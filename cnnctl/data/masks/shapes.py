@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from cnnctl.core.arrays import Array
+from cnnctl.data.collection import FLAGS
 from cnnctl.data.masks.mask import DrawnShape, Size
 
 Frame = tuple[float, float] | None
@@ -23,16 +24,28 @@ def polygon_shape(label: str, polygons: Sequence[Array], frame: Frame = None) ->
     """
     if not sum(map(len, polygons)):
         raise ValueError(f"an annotation of {label!r} has neither an outline nor a box")
-    if any(map(has_inside, polygons)):
-        return DrawnShape(label, partial(cover_polygons, polygons, frame))
     corners = np.concatenate(polygons)
+    if any(map(has_inside, polygons)):
+        cover = partial(cover_polygons, polygons, frame)
+        return DrawnShape(label, cover, bounds=partial(in_pixels, corners, frame))
     return box_shape(label, corners.min(axis=0), np.ptp(corners, axis=0), frame)
 
 
 def box_shape(label: str, start: Array, extent: Array, frame: Frame = None) -> DrawnShape:
     """Return the void shape of an object that has only a box, given its top left and its size."""
     corners = start + extent * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
-    return DrawnShape(label, partial(cover_polygons, [corners], frame), is_box=True)
+    cover = partial(cover_polygons, [corners], frame)
+    return DrawnShape(label, cover, is_box=True, bounds=partial(in_pixels, corners, frame))
+
+
+def in_pixels(points: Array, frame: Frame, size: Size) -> Array:
+    """Return points, which are x and y in a frame's units, in pixels of a picture of this size."""
+    return points * np.divide(size[::-1], frame) if frame else points
+
+
+def is_set(flag: object) -> bool:
+    """Return whether a flag such as `iscrowd` is set. Files write it as 1, "1" or true."""
+    return FLAGS.get(str(flag).strip().lower(), False)
 
 
 def has_inside(corners: Array) -> bool:
@@ -50,9 +63,8 @@ def area_of(corners: Array) -> float:
 def cover_polygons(polygons: Sequence[Array], frame: Frame, size: Size) -> Array:
     """Flag the pixels whose centres lie inside any of some polygons."""
     flags = np.zeros(size, bool)
-    scale = np.divide(size[::-1], frame) if frame else 1
     for corners in filter(len, polygons):
-        _fill_polygon(flags, corners * scale)
+        _fill_polygon(flags, in_pixels(corners, frame, size))
     return flags
 
 

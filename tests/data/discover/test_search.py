@@ -187,7 +187,7 @@ def test_two_layouts_are_refused_until_the_masks_are_named(save):
     with pytest.raises(NoLayoutError, match="fits several layouts"):
         chosen()
     assert chosen(masks=Path("set/drawn"))[:2] == ("segmentation", "LabelMe")
-    assert chosen("set/all.json")[1] == "pictures with a file of outlines"
+    assert chosen("set/all.json")[1] == "pictures with a file of annotations"
 
 
 def test_the_manifest_of_a_refusal_works_once_it_is_filled_in(save, load):

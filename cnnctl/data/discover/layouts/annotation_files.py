@@ -1,4 +1,4 @@
-"""Reading pictures whose outlines are all in one file: COCO, Label Studio or a run-length CSV.
+"""Reading pictures whose annotations are all in one file: COCO, Label Studio or a run-length CSV.
 
 `read` turns the folder's file names (`Listing`) into rows of picture and mask (`Manifest`). The
 listing's `named_masks` are the files that the user gave with `--masks`.
@@ -24,6 +24,7 @@ from cnnctl.data.discover.mask_pairs import by_split
 from cnnctl.data.discover.name_matching import find_names
 from cnnctl.data.discover.names import split_in
 from cnnctl.data.masks.annotations import format_of, read_annotations
+from cnnctl.data.masks.mask import Mask
 
 FORMATS = ("COCO", "Label Studio", "run-length")
 OTHER_USE = re.compile("submission|keypoints|panoptic", re.IGNORECASE)
@@ -34,8 +35,8 @@ MAX_TRIED = 30
 class AnnotationFiles(Layout):
     """Reads one such file, or one for each split, with the pictures that it names."""
 
-    name = "pictures with a file of outlines"
-    annotation = "masks"
+    name = "pictures with a file of annotations"
+    annotation = "boxes"
 
     def read(self, listing: Listing) -> Manifest | None:
         if not (files := _outline_files(listing)):
@@ -43,12 +44,16 @@ class AnnotationFiles(Layout):
         # Mask images get no role here, so that the layout which reads them wins if there are both.
         masks = set(find_masks(listing))
         photos = [name for name in listing.pictures if name not in masks]
-        manifest = Manifest(listing.root, [])
+        masks_in = {name: read_annotations(listing.root / name) for name in files}
+        every_mask = (mask for own in masks_in.values() for mask in own.values())
+        shapes = (shape for mask in every_mask for shape in mask.shapes or ())
+        manifest = Manifest(listing.root, [], has_outlines=not all(each.is_box for each in shapes))
         for split, own in by_split(files, str).items():
-            rows = [row for name in own for row in _rows(listing, name, photos)]
+            rows = [row for name in own for row in _rows(listing, name, masks_in[name], photos)]
             if len({row.image for row in rows}) < len(rows) and len(own) > 1:
+                option = f"--{listing.query.sought}"
                 raise NearMissError(
-                    f"{listed(own, 4)} mark the same pictures; name one with --masks"
+                    f"{listed(own, 4)} mark the same pictures; name one with {option}"
                 )
             manifest.rows.extend(row._replace(split=split) for row in rows)
             if listing.named_masks is None:
@@ -68,7 +73,7 @@ def _outline_files(listing: Listing) -> list[str]:
     return [name for name in files[:MAX_TRIED] if format_of(listing.root / name) in FORMATS]
 
 
-def _rows(listing: Listing, file: str, photos: list[str]) -> list[Row]:
+def _rows(listing: Listing, file: str, masks: dict[str, Mask], photos: list[str]) -> list[Row]:
     """Return a row for each picture that a file names, preferring pictures of the file's split."""
     folder = ""
     if listing.named_masks is None:
@@ -76,12 +81,8 @@ def _rows(listing: Listing, file: str, photos: list[str]) -> list[Row]:
         if split := split_in(file):
             photos = [name for name in photos if split_in(parent(name)) == split] or photos
         folder = common_folder(photos)
-    masks = read_annotations(listing.root / file)
-    shapes = [shape for mask in masks.values() for shape in mask.shapes or ()]
-    if not shapes and listing.named_masks is None:  # A test split's answers may be withheld.
-        return []
-    if shapes and all(shape.is_box for shape in shapes):
-        raise NearMissError(f"{file} holds no outlines, and boxes alone are not learnt from")
+    if listing.named_masks is None and not any(mask.shapes for mask in masks.values()):
+        return []  # A test split's answers may be withheld.
     present = [below(folder, name) for name in photos]
     found = [
         joined(folder, name) for name in find_names(listing.root / folder, list(masks), present)

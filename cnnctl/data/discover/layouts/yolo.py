@@ -1,4 +1,4 @@
-"""Reading YOLO's segmentation format: a text file of polygons per picture, and a `data.yaml`.
+"""Reading YOLO's format: a text file of boxes or polygons per picture, and a `data.yaml`.
 
 `read` turns the folder's file names (`Listing`) into rows of picture, mask and split (`Manifest`).
 The description is the content of `data.yaml`.
@@ -6,7 +6,7 @@ The description is the content of `data.yaml`.
 
 from collections import defaultdict
 from functools import lru_cache
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 from cnnctl.core.arrays import thinned
@@ -20,6 +20,7 @@ from cnnctl.data.discover.mask_pairs import lies_among_pictures
 from cnnctl.data.discover.names import names_masks, names_pictures, split_in
 from cnnctl.data.masks.annotations import ANY_PICTURE, read_annotations
 from cnnctl.data.masks.formats.yolo import find_description
+from cnnctl.data.masks.mask import DrawnShape
 
 SPLIT_KEYS: dict[str, SplitName] = {"test": "test", "val": "validation", "train": "train"}
 """The last wins for a picture that is listed twice, as in sets whose `val` repeats `train`."""
@@ -31,16 +32,16 @@ class Yolo(Layout):
     """Reads `images/train/a.jpg` with `labels/train/a.txt`, or with `a.txt` beside it."""
 
     name = "YOLO"
-    annotation = "masks"
+    annotation = "boxes"
 
     def read(self, listing: Listing) -> Manifest | None:
         labels = _label_files(listing)
-        if not _hold_polygons(listing.root, list(labels.values())):
+        if not (shapes := _sampled_shapes(listing, list(labels.values()))):
             return None
         path, description = find_description((listing.root / min(labels.values())).parent)
         if "kpt_shape" in description:
             raise NearMissError(f"{path} describes key points, which cannot be learnt")
-        manifest = Manifest(listing.root, [])
+        manifest = Manifest(listing.root, [], has_outlines=not all(each.is_box for each in shapes))
         listed = {}
         if path and listing.named_masks is None:
             listed = _listed_splits(listing, description, listing.name_of(path.parent), manifest)
@@ -95,20 +96,22 @@ def _telling_folders(path: str) -> tuple[str, ...]:
     return tuple(each for each in folders if not (names_pictures(each) or names_masks(each)))
 
 
-def _hold_polygons(root: Path, files: list[str]) -> bool:
-    """Return whether any of these files holds polygons. Raise if they hold only bounding boxes."""
-    has_boxes = False
+def _sampled_shapes(listing: Listing, files: list[str]) -> list[DrawnShape]:
+    """Return the shapes in some of these files, up to the first file that has a polygon."""
+    shapes: list[DrawnShape] = []
+    fault = None
     for name in thinned(files, MAX_TRIED):
         try:
-            shapes = read_annotations(root / name, lambda _: {})[ANY_PICTURE].shapes or ()
-        except InputError:  # It may be a caption. A broken label file is reported later.
+            own = read_annotations(listing.root / name, lambda _: {})[ANY_PICTURE].shapes or ()
+        except InputError as error:  # It may be a caption. A broken label file is reported later.
+            fault = fault or f"{name} {error.message}"
             continue
-        if not all(shape.is_box for shape in shapes):
-            return True
-        has_boxes |= bool(shapes)
-    if has_boxes:
-        raise NearMissError("its YOLO files hold boxes alone, which cannot teach segmentation")
-    return False
+        shapes += own
+        if not all(shape.is_box for shape in own):
+            break
+    if fault and not shapes and ("labels" not in listing.query.wanted or names_masks(files[0])):
+        raise NearMissError(fault)
+    return shapes
 
 
 def _listed_splits(

@@ -9,7 +9,15 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.data.masks.mask import DrawnShape, Mask, Size, Status
-from cnnctl.data.masks.shapes import Frame, area_of, box_shape, cover_runs, polygon_shape
+from cnnctl.data.masks.shapes import (
+    Frame,
+    area_of,
+    box_shape,
+    cover_runs,
+    has_inside,
+    is_set,
+    polygon_shape,
+)
 
 MAX_LENGTH_BITS = 60
 
@@ -51,16 +59,20 @@ def _id(value: Any) -> str:
 
 
 def _shape(entry: Any, label: str, frame: Frame) -> DrawnShape:
-    outline = entry.get("segmentation")
-    if outline and isinstance(outline, dict):
-        return DrawnShape(label, partial(_cover_runs, outline))
-    polygons = _polygons(outline)
-    if polygons and not (shape := polygon_shape(label, polygons, frame)).is_box:
-        return shape
+    """Return an annotation's outline, or else its box. A stated `bbox` is the box of either."""
+    outline, box = entry.get("segmentation"), None
     if entry.get("bbox"):
         start, extent = np.array(entry["bbox"], np.float64).reshape(2, 2)
-        return box_shape(label, start, extent)
-    return polygon_shape(label, polygons, frame)
+        box = box_shape(label, start, extent, frame)
+    if outline and isinstance(outline, dict):
+        shape = DrawnShape(label, partial(_cover_runs, outline))
+    elif box and not any(map(has_inside, _polygons(outline))):
+        shape = box
+    else:
+        shape = polygon_shape(label, _polygons(outline), frame)
+    is_ignored = any(is_set(entry.get(key)) for key in ("iscrowd", "ignore"))
+    bounds = box.bounds if box and extent.all() else shape.bounds
+    return shape._replace(bounds=bounds, is_ignored=is_ignored)
 
 
 def _area(entry: Any) -> float:

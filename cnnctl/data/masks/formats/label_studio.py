@@ -78,17 +78,21 @@ def _shape(region: Region) -> DrawnShape:
     else:
         extent = (region["width"], region.get("height", region["width"]))
         corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * extent
-        return DrawnShape(label, partial(_cover_turned, region, corners), is_box=True)
+        bounds = partial(_turned, region, corners if "height" in region else corners[:0])
+        return DrawnShape(label, partial(_cover_turned, region, corners), True, bounds)
     return DrawnShape(label, cover, is_box=not label)
 
 
 def _cover_turned(region: Region, offsets: Array, size: Size) -> Array:
-    """Flag a polygon that is given by offsets from a region's x and y, and turned about them."""
+    return cover_polygons([_turned(region, offsets, size)], None, size)
+
+
+def _turned(region: Region, offsets: Array, size: Size) -> Array:
+    """Return the corners that lie at offsets from a region's x and y, turned about that point."""
     scale = np.divide(size[::-1], FRAME)
     angle = np.radians(region.get("rotation") or 0)
     clockwise = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-    corners = scale * (region["x"], region["y"]) + (scale * offsets) @ clockwise
-    return cover_polygons([corners], None, size)
+    return scale * (region["x"], region["y"]) + (scale * offsets) @ clockwise
 
 
 def _cover_bitmask(url: str, size: Size) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.data.masks.coding import BACKGROUND
 from cnnctl.data.masks.mask import DrawnShape, Mask, Size
+from cnnctl.data.masks.shapes import is_set
 
 STROKE = 10
 """The width of lines and points in the masks that LabelMe exports."""
@@ -19,14 +20,28 @@ STROKE = 10
 
 def read_labelme(content: Any, path: Path) -> Mask:
     """Return the mask that a LabelMe file describes."""
-    shapes = [DrawnShape(_label(entry), partial(_cover, entry)) for entry in content["shapes"]]
+    shapes = list(map(_shape, content["shapes"]))
     size = (int(content.get("imageHeight") or 0), int(content.get("imageWidth") or 0))
     return Mask((str(path),), tuple(shapes), size)
 
 
-def _label(entry: Any) -> str:
+def _shape(entry: Any) -> DrawnShape:
     label = str(entry["label"]).strip()
-    return BACKGROUND if label == "_background_" else label
+    return DrawnShape(
+        BACKGROUND if label == "_background_" else label,
+        partial(_cover, entry),
+        bounds=lambda _: _bounds(entry),
+        is_ignored=is_set(entry.get("difficult")),
+        is_rectangle=entry.get("shape_type") == "rectangle",
+    )
+
+
+def _bounds(entry: Any) -> Array:
+    """Return the points that span a shape. A line and LabelMe's own labels mark no object."""
+    points, kind = np.array(entry["points"], np.float64).reshape(-1, 2), entry.get("shape_type")
+    if kind in ("line", "linestrip", "points") or entry["label"] in ("_background_", "__ignore__"):
+        return points[:0]
+    return points[0] + np.array([[-1], [1]]) * math.dist(*points) if kind == "circle" else points
 
 
 def _cover(entry: Any, size: Size) -> Array:

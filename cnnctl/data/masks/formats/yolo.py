@@ -20,8 +20,11 @@ NAME_LISTS = ("classes.txt", "obj.names")
 
 def read_yolo(path: Path, names: dict[int, str]) -> Mask:
     """Return the mask of a file with a class and then a polygon or a box on each line."""
-    lines = [line.split() for line in path.read_text("utf-8-sig").splitlines()]
-    rows = [np.array(line, np.float64) for line in lines if line]
+    text = path.read_text("utf-8-sig")
+    # Commas are decimal marks, unless the numbers have points.
+    lines = [line.split() for line in text.replace(",", " " if "." in text else ".").splitlines()]
+    # A sixth number is the confidence of the model that proposed a box.
+    rows = [np.array(line[:5] if len(line) == 6 else line, np.float64) for line in lines if line]
     if any(len(row) < 5 or len(row) % 2 == 0 or row[0] % 1 for row in rows):
         raise ValueError("each line must hold a class number, and a box or a polygon's corners")
     # The format has no drawing order. Large shapes go first, so that they hide no small ones.
