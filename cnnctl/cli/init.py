@@ -54,8 +54,7 @@ def _parse_shape(_context: object, _option: object, text: str | None) -> tuple[i
 @click.option(
     "--boxes",
     type=PATH,
-    help="To detect: a folder of YOLO, Pascal VOC or LabelMe files, or a COCO, Label "
-    "Studio or CSV file.",
+    help="To detect: a folder of YOLO, VOC or LabelMe files, or a COCO, Label Studio or CSV file.",
 )
 @click.option("--test-boxes", type=PATH, help="Those of --test.")
 @click.option(
@@ -125,7 +124,8 @@ def init(
 ) -> None:
     """Look at data and write a config for it.
 
-    DATA is a folder of images, a manifest, a data.yaml, a table, or arrays. No file is ever overwritten.
+    DATA is a folder of images, a manifest, a data.yaml, a table, or arrays. No file is ever
+    overwritten.
     """
     if example is None and data is None:
         raise click.UsageError("give DATA, or --example shapes to try cnnctl without any")

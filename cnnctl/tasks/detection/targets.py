@@ -20,7 +20,7 @@ from cnnctl.data.splits.split import Split
 from cnnctl.data.target_reader import SplitMethod, TargetReader, Tiling
 from cnnctl.data.targets import RawTargets, TargetCoding, Targets
 from cnnctl.tasks.labels import gather_labels, inverse_frequencies, label_indices, missing_classes
-from cnnctl.tasks.segmentation.geometry import usual_tile, zoomed_size
+from cnnctl.tasks.tiling.geometry import usual_tile, zoomed_size
 
 if TYPE_CHECKING:  # Prediction starts without importing discovery.
     from cnnctl.data.discover.manifest import Samples
