@@ -56,6 +56,8 @@ class FinalBoxes:
         """Return each picture's most confident candidates, in order."""
         graph, add, tile = self._graph, self._graph.add, self._network.input_shape
         corners, confidences = decode_in_onnx(graph, outputs, self._network.output_shape, tile)
+        ends = self._pick(corners, [0, 1]), self._pick(corners, [2, 3])
+        corners = add("Concat", add("Min", *ends), add("Max", *ends), axis=2)
         corners = add("Min", add("Relu", corners), self._real([tile[1], tile[0]] * 2))
         column = add("Reshape", confidences, self._whole([0, -1, 1]))
         confidences, indices = self._top(column, self._count)
