@@ -1,6 +1,8 @@
 """Heat maps and masks of classes, drawn over the pictures that they explain."""
 
 import colorsys
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -18,17 +20,31 @@ HEAT_STOPS = (0, 0.25, 0.5, 0.75, 1)
 COLOURS = (
     (0, 0, 40, 0.45),
     (70, 20, 130, 0.45),
-    (210, 40, 70, 0.5),
-    (255, 130, 0, 0.55),
-    (255, 240, 60, 0.6),
+    (190, 40, 170, 0.5),
+    (255, 225, 0, 0.6),
+    (255, 255, 170, 0.7),
 )
-COLDEST, HOTTEST = 0.5, 1.3
-"""The colours of an anomaly map span at least these multiples of the threshold."""
+ALARM_HEAT = 0.75
+"""An anomaly map jumps to this heat at the threshold, so that every alarm has a yellow spot."""
+SCALE_STEPS = 32
+RIGHT, WRONG = (0, 114, 178), (213, 94, 0)
+"""On a page these colours mean right and wrong, and nothing else."""
 UNSEEN = (0, 0, 0, 200)
 """This colour covers what a crop cut off."""
 MASK_OPACITY = 0.55
 GOLDEN_ANGLE = 0.381966
 """Hues that follow each other by this share of the colour wheel never repeat."""
+FIRST_HUE, LAST_HUE = 0.14, 0.92
+"""Classes leave out the reds and oranges, which mark mistakes."""
+
+
+class ColourScale(NamedTuple):
+    """The key to a heat map."""
+
+    colours: list[str]
+    """The CSS colours of equal steps from left to right, as they look over a grey picture."""
+    ticks: Sequence[tuple[float, str]]
+    """The place from 0 to 1, and the text, of each mark."""
 
 
 def original(path: PictureSource) -> Image.Image:
@@ -60,9 +76,33 @@ def overlay(picture: Image.Image, heat: Array, input_shape: Shape, resize: Resiz
 
 
 def oddness(distances: Array, threshold: float) -> Array:
-    """Turn distances into heat, on the scale of the threshold so that a good picture stays cold."""
-    coldest, hottest = COLDEST * threshold, max(HOTTEST * threshold, float(distances.max()))
-    return np.asarray(np.clip((distances - coldest) / (hottest - coldest), 0, 1))
+    """Turn distances into heat. The scale is the same for all pictures, and has no upper end."""
+    ratios = np.nan_to_num(distances / threshold)
+    beyond = 1 - (1 - ALARM_HEAT) / np.maximum(ratios, 1)
+    return np.where(ratios > 1, beyond, np.maximum(ratios - 0.5, 0))
+
+
+def oddness_scale(threshold: float) -> ColourScale:
+    """Return the key to `oddness`, which has the threshold in its middle."""
+    places = (np.arange(SCALE_STEPS) + 0.5) / SCALE_STEPS
+    ratios = np.where(places < 0.5, places + 0.5, 0.5 / (1 - places))
+    ticks = [
+        (0.0, f"≤ {threshold / 2:.2g}"),
+        (0.5, f"threshold {threshold:.3g}"),
+        (0.75, f"{2 * threshold:.2g}"),
+        (1.0, "odder"),
+    ]
+    return heat_scale(oddness(ratios, 1), ticks)
+
+
+def heat_scale(heat: Array, ticks: Sequence[tuple[float, str]]) -> ColourScale:
+    """Return a key with these steps of heat, by drawing them as any heat map is drawn."""
+    strip = overlay(Image.new("L", (len(heat), 1), "grey"), heat[None], (1, len(heat)), "stretch")
+    return ColourScale([css_colour(pixel) for pixel in np.asarray(strip)[0]], ticks)
+
+
+def css_colour(colour: Array) -> str:
+    return f"#{colour.tobytes().hex()}"
 
 
 def _palette() -> Array:
@@ -74,7 +114,7 @@ def class_colours(classes: int) -> Array:
     """Return a uint8 RGB colour for each mask value: black for void, and a hue for each class."""
     colours = np.zeros((VOID + 1, 3), np.uint8)
     for index in range(classes):
-        hue = (0.6 + index * GOLDEN_ANGLE) % 1
+        hue = FIRST_HUE + (LAST_HUE - FIRST_HUE) * ((0.6 + index * GOLDEN_ANGLE) % 1)
         lightness = (0.5, 0.65, 0.35)[index // 5 % 3]
         colours[index] = 255 * np.array(colorsys.hls_to_rgb(hue, lightness, 0.9))
     return colours

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
 from cnnctl.core.arrays import Array
+from cnnctl.figures.overlays import ColourScale
 from cnnctl.figures.thumbnails import Thumbnail
 
 
@@ -25,6 +26,8 @@ class Card(NamedTuple):
     pictures: list[Thumbnail]
     """The sample's pictures. A row of a table has none."""
     facts: dict[str, str]
+    values: Mapping[str, str] = {}
+    """The cells of a row of a table, by their columns."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class Gallery:
     title: str
     note: str
     cards: list[Card]
+    captions: Sequence[str] = ()
+    """What each of a card's pictures shows."""
+    key: Sequence[tuple[str, Sequence[int]]] = ()
+    """The meaning and the RGB value of each colour that is drawn over the pictures."""
+    scale: ColourScale | None = None
 
 
 class Axis(NamedTuple):
@@ -54,7 +62,8 @@ def make_axis(title: str, values: Array, span: Array) -> Axis:
     low, high = float(span.min()), float(span.max())
     margin = (high - low) * 0.04 or abs(high) * 0.1 or 1
     low, high = low - margin, high + margin
-    marks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
+    are_counts = span.dtype.kind in "iu"
+    marks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=are_counts).tick_values(low, high)
     ticks = [
         ((mark - low) / (high - low), f"{mark + 0:.10g}") for mark in marks if low < mark < high
     ]
@@ -62,13 +71,16 @@ def make_axis(title: str, values: Array, span: Array) -> Axis:
 
 
 class Scatter(NamedTuple):
-    """A scatter plot, with the line that a perfect model would follow."""
+    """A scatter plot, or a line through its points."""
 
     title: str
     x: Axis
     y: Axis
-    ideal: tuple[float, float]
-    """The heights of that line at the left and the right edge."""
+    ideal: tuple[float, float] | None = None
+    """The heights, at the left and the right edge, of the line that a perfect model follows."""
+    is_line: bool = False
+    mark: int | None = None
+    """The index of a point that is ringed."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +90,7 @@ class Scatters:
     kind: ClassVar[str] = "scatters"
     title: str
     plots: list[Scatter]
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -87,7 +100,7 @@ class Histograms:
     kind: ClassVar[str] = "histograms"
     title: str
     series: list[tuple[str, bool, list[float]]]
-    """Each one's name, whether it has the colour of a warning, and the heights of its bars."""
+    """Each one's name, whether it belongs above the threshold, and the heights of its bars."""
     ticks: list[tuple[float, str]]
     threshold: float
 

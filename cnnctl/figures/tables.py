@@ -1,8 +1,10 @@
 """Tables, for a terminal or a page."""
 
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
+from os.path import commonprefix
 from typing import ClassVar
 
 from cnnctl.metrics.scores import SCORES, Scores, format_score
@@ -58,6 +60,26 @@ def format_table(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> 
 def printable(text: str) -> str:
     """Spell out the control characters in a text, so that it cannot steer the terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def short_names(names: Sequence[str], length: int) -> list[str]:
+    """Cut long names to about `length` characters, in such a way that they stay distinct."""
+
+    def cut(name: str) -> str:
+        tail = length // 2
+        return name if len(name) <= length else f"{name[: length - tail - 1]}…{name[-tail:]}"
+
+    alike = defaultdict(list)
+    for name in names:
+        alike[cut(name)].append(name)
+    short = {}
+    for shared, group in alike.items():
+        # Names that would look alike are shown from just before where they differ.
+        start = max(0, len(commonprefix(group)) - length // 6)  # noqa: RUF071
+        for name in group:
+            short[name] = f"…{cut(name[start:])}" if len(group) > 1 else shared
+    is_distinct = len(set(short.values())) == len(short)
+    return [short[name] if is_distinct else name for name in names]
 
 
 def format_count(count: float) -> str:

@@ -1,4 +1,4 @@
-"""Samples as small pictures that a page can hold."""
+"""Samples as a page shows them: as small pictures, or as the values of a row."""
 
 import base64
 import io
@@ -11,11 +11,11 @@ from PIL import Image, ImageDraw
 from cnnctl.core.arrays import Array
 from cnnctl.data.normalization import flat_picture
 from cnnctl.data.preprocessing import Preprocessing
-from cnnctl.figures.overlays import overlay
+from cnnctl.data.tables.column import MISSING_CATEGORY
 
 SIDE = 224
 LARGEST_COARSE_SIDE = 64
-LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7")
+LINE_COLOURS = ("#333333", "#009e73", "#8e5bc4", "#b5a000")
 DIM = 0.25
 """Pixels that never reach this share of white are brightened."""
 
@@ -39,30 +39,43 @@ def is_picture(preprocessing: Preprocessing) -> bool:
 
 
 def thumbnail(sample: Array, preprocessing: Preprocessing, like: Array | None = None) -> Thumbnail:
+    return as_thumbnail(drawn(sample, preprocessing, like))
+
+
+def drawn(sample: Array, preprocessing: Preprocessing, like: Array | None = None) -> Image.Image:
     """Draw a picture, or a signal or a row as a line, on the scale of `like` if that is given."""
     like = sample if like is None else like
     if is_picture(preprocessing):
-        image = as_image(sample, preprocessing)
-    elif sample.ndim == 1:
+        return as_image(sample, preprocessing)
+    if sample.ndim == 1:
         # Features have units of their own, so only their normalised values share an axis.
-        image = _lines(*(preprocessing.normalize(each)[:, None] for each in (sample, like)))
-    else:
-        image = _lines(sample, like)
-    return as_thumbnail(image)
+        return _lines(*(preprocessing.normalize(each)[:, None] for each in (sample, like)))
+    return _lines(sample, like)
 
 
-def heated(sample: Array, heat: Array, preprocessing: Preprocessing) -> Thumbnail:
-    """Draw the sample beneath a heat map from 0 to 1, which for a signal has one axis."""
-    is_signal = sample.ndim == 2
-    image = _lines(sample, sample) if is_signal else as_image(sample, preprocessing)
-    return as_thumbnail(overlay(image, np.atleast_2d(heat), (image.height, image.width), "stretch"))
+def row_values(row: Array, preprocessing: Preprocessing) -> dict[str, str]:
+    """Return a row's numbers and categories by their columns' names, or else by position."""
+    if not preprocessing.columns:
+        return {str(index): f"{value:.6g}" for index, value in enumerate(row.tolist())}
+    cells, start = {}, 0
+    for column in preprocessing.columns:
+        values = row[start : start + len(column.features)]
+        start += len(values)
+        if column.is_number:
+            # A missing number has become the mean, which a true one equals only if that is round.
+            fill = column.fill or 0
+            is_missing = fill != round(fill, 3) and np.float32(fill) == np.float32(values[0])
+            cells[column.name] = MISSING_CATEGORY if is_missing else f"{values[0]:.6g}"
+        elif column.categories:
+            cells[column.name] = column.categories[values.argmax()] if values.any() else "(other)"
+    return cells
 
 
 def as_thumbnail(image: Image.Image) -> Thumbnail:
     """Encode a picture, as PNG if it is tiny or a line drawing, and else as JPEG."""
     is_coarse = max(image.size) <= LARGEST_COARSE_SIDE
     kind, file = "png" if is_coarse or image.mode == "P" else "jpeg", io.BytesIO()
-    image.save(file, kind, quality=85)
+    image.save(file, kind, quality=80)
     return Thumbnail(data_address(file.getvalue(), kind), is_coarse)
 
 

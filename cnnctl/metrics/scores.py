@@ -54,7 +54,8 @@ GLOSSES = {
     "loss": "The error that training makes small. It compares only models with the same loss.",
     "accuracy": "The share of the samples that the model gets right.",
     "f1": "Precision and recall in one number, from 0 to 1. It is low if either of them is.",
-    "mean_iou": "The IoU, averaged so that a small class counts as much as a large one.",
+    "mean_iou": "How well the predicted regions overlap the true ones, from 0 to 1. A small class "
+    "counts as much as a large one.",
     "map50": "How well objects are found with few false finds, from 0 to 1, averaged over the "
     "classes. A box is right if it overlaps the true one by half.",
     "map": "Like mAP50, but it also asks for tight boxes, so it is always lower.",

@@ -11,10 +11,13 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from cnnctl.core.files import replace_atomically
+from cnnctl.figures.overlays import class_colours
 from cnnctl.figures.sections import History, Regions
+from cnnctl.figures.tables import short_names
 from cnnctl.metrics.scores import SCORES
+from cnnctl.program.primitives import VOID
 
-COLOURS = {"train": "#0072b2", "validation": "#009e73", "test": "#d55e00"}
+COLOURS = {"train": "#808890", "validation": "#009e73", "test": "#8e5bc4"}
 MARKERS = {"train": "o", "validation": "s", "test": "^"}
 PANEL_INCHES = (5.0, 3.8)
 MAX_MARKED_EPOCHS = 40
@@ -25,7 +28,8 @@ LOG_SCALE_RATIO = 50
 
 def draw_curves(path: Path, history: History, regions: Regions | None = None) -> None:
     """Write a picture of each logged score against the epoch."""
-    scores = [key.removeprefix("train_") for key in history[0] if key.startswith("train_")]
+    keys = history[0] if history else ()
+    scores = [key.removeprefix("train_") for key in keys if key.startswith("train_")]
     panels = len(scores) + (regions is not None)
     rows, columns = (2, 2) if panels == 4 else (1, panels)
     # Labels are the user's text, whatever dollar signs or script they hold.
@@ -46,9 +50,10 @@ def draw_curves(path: Path, history: History, regions: Regions | None = None) ->
         for panel, score in zip(axes, scores, strict=False):
             _draw_score(panel, history, score)
         # The legend goes beside the title, where it hides no curve.
-        axes[0].legend(
-            loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0
-        )
+        if scores:
+            axes[0].legend(
+                loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0
+            )
         if regions:
             _draw_regions(axes[-1], regions)
         with replace_atomically(path) as file:
@@ -78,11 +83,8 @@ def _draw_score(panel: Axes, history: History, score: str) -> None:
 
 def _draw_regions(panel: Axes, regions: Regions) -> None:
     count = len(regions.classes)
-    if count <= MAX_LISTED_CLASSES:
-        colours = matplotlib.colormaps["tab10"](np.arange(count))
-    else:
-        colours = matplotlib.colormaps["turbo"](np.linspace(0, 1, count))
-    pale = 0.7 + 0.3 * colours[regions.chosen, :3]
+    colours = np.resize(class_colours(min(count, VOID))[:VOID], (count, 3)) / 255
+    pale = 0.7 + 0.3 * colours[regions.chosen]
     panel.imshow(pale, extent=regions.extent, origin="lower", aspect="auto")
     for split, (positions, classes) in regions.points.items():
         edge = "none" if split == "train" else "black"
@@ -93,7 +95,8 @@ def _draw_regions(panel: Axes, regions: Regions) -> None:
     panel.set(xlabel=regions.features[0][:40], ylabel=regions.features[1][:40])
     keys = [(split, MARKERS[split], "grey") for split in regions.points]
     if count <= MAX_LISTED_CLASSES:
-        keys += [(name[:10], "o", colours[index]) for index, name in enumerate(regions.classes)]
+        names = short_names(regions.classes, 10)
+        keys += [(name, "o", colour) for name, colour in zip(names, colours, strict=True)]
     handles = [Line2D([], [], ls="", marker=marker, color=colour) for _, marker, colour in keys]
     labels = [label for label, _, _ in keys]
     panel.legend(

@@ -25,6 +25,8 @@ class Headline(NamedTuple):
     all_leaked: bool = False
     shortcuts: Sequence[Mapping[str, Any]] = ()
     """Spurious cues that predict the target by themselves, as `train --json` lists them."""
+    unknown_classes: Mapping[str, int] | None = None
+    """The classes that the model lacks and was not scored on, with their numbers of samples."""
     goal: "Headline | None" = None
     """The score that the model was tuned for at the expense of this one, if there is one."""
 
@@ -52,6 +54,7 @@ def headline_of(title: str, scores: Mapping[str, Any]) -> Headline:
             leaked=scores["leaked"] or 0,
             with_leaks=scores[key] if scores["clean"] else None,
             all_leaked=scores["leaked"] == scores["samples"],
+            unknown_classes=scores.get("unknown_classes"),
         )
 
     key = next((key for key in HEADLINE_SCORES if clean.get(key) is not None), "loss")

@@ -12,6 +12,7 @@ from cnnctl.backends.base import Backend
 from cnnctl.config.whole import Config
 from cnnctl.core.files import cache_folder
 from cnnctl.core.version import VERSION
+from cnnctl.figures.sections import Gallery
 from cnnctl.figures.tables import TextTable, format_count, score_rows
 from cnnctl.figures.thumbnails import data_address
 from cnnctl.metrics.scores import SCORES, format_score
@@ -54,8 +55,13 @@ def draw_run(
         open_predictor=cache(lambda: task.predictor(load_model(folder), backend)),
     )
     report = task.report()
-    if curves := report.curves(review):
+    curves = report.curves(review)
+    if curves and result["steps"] <= 1:  # A fit of one step has no course to show.
+        curves = curves._replace(history=[]) if curves.regions else None
+    if curves:
         draw_curves(folder / CURVES, curves.history, curves.regions)
+    shows_curves = curves and (len(curves.history) > 1 or curves.regions)
+    sections = report.sections(review)
     contents = _summary(result) | {
         "name": folder.resolve().name,
         "version": VERSION,
@@ -65,14 +71,17 @@ def draw_run(
         "in_words": run_in_words(report, result, review.details),
         "split_name": split_name,
         "notes": [*report.notes(review), *_notes(review, result)],
-        "curves": curves and data_address((folder / CURVES).read_bytes(), "png"),
-        "sections": report.sections(review),
+        "has_epochs": curves and curves.history,
+        "curves": shows_curves and data_address((folder / CURVES).read_bytes(), "png"),
+        "sections": sections,
         "audit": [*setup.dataset.audit, *setup.dataset.notices],
         "network": _describe_network(spec.network),
         "layers": _layer_table(spec.network),
         "config": (folder / CONFIG).read_text("utf-8"),
     }
-    write_page(folder / REPORT, "report.html", contents, path_shortener(named_paths(setup.config)))
+    files = [card.name for each in sections if isinstance(each, Gallery) for card in each.cards]
+    shorten = path_shortener(named_paths(setup.config), files)
+    write_page(folder / REPORT, "report.html", contents, shorten)
 
 
 def named_paths(config: Config) -> list[str | None]:
@@ -100,8 +109,10 @@ def _summary(result: Mapping[str, Any]) -> dict[str, Any]:
         "headline": format_score(headline.key, headline.value),
         "headline_name": f"{headline.title} {SCORES[headline.key].title}",
         "headline_details": details,
+        "has_interval": bool(headline.interval),
+        "headline_title": SCORES[headline.key].title,
         "caveats": caveats(headline),
-        "scores": TextTable(score_rows("part", scores, score_keys(result))),
+        "scores": list(zip(*score_rows("part", scores, score_keys(result)), strict=True)),
     }
 
 

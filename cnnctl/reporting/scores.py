@@ -110,6 +110,11 @@ def caveats(headline: Headline) -> list[str]:
             f"near copies or from others of their groups. With them the {SCORES[key].title} is "
             f"{format_score(key, headline.with_leaks)}."
         )
+    if unknown := headline.unknown_classes:
+        left_out = [f"{printable(name)} ({count:,})" for name, count in unknown.items()]
+        sentences.append(
+            f"This score leaves out the classes that the model does not know: {listing(left_out)}."
+        )
     if headline.shortcuts:
         found = [f"{printable(each['by'])} ({each['score']:.0%})" for each in headline.shortcuts]
         sentences.append(

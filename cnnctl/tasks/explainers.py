@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from PIL.Image import Image
 
 from cnnctl.backends.base import Backend
@@ -11,7 +12,7 @@ from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.text import listing
 from cnnctl.data.labels import label_name
-from cnnctl.figures.overlays import overlay
+from cnnctl.figures.overlays import SCALE_STEPS, ColourScale, heat_scale, overlay
 from cnnctl.inference.grad_cam import GradCam
 from cnnctl.inference.predictor import Predictions
 from cnnctl.inference.spec import Model
@@ -37,6 +38,8 @@ class Explainer(ABC):
     """The classes or targets of which one can be chosen for the explanation."""
     colours: Sequence[str] = ()
     """The CSS colour of each class, if classes are drawn in colours of their own."""
+    scale: ColourScale | None = None
+    """The key to its heat maps, if it draws any."""
 
     def __init__(self, model: Model, backend: Backend, layer: str | None = None) -> None:
         if layer:
@@ -79,6 +82,7 @@ class GradCamExplainer(Explainer):
         self.layer = self._grad_cam.layer
         self.shape = self._grad_cam.shape
         self.choices = model.spec.targets.names
+        self.scale = heat_scale(np.linspace(0, 1, SCALE_STEPS), [(0, "not at all"), (1, "most")])
 
     def explain(
         self, predictions: Predictions, row: int, picture: Image, output: int | None

@@ -2,6 +2,7 @@ import base64
 import csv
 import io
 import json
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from cnnctl.core.files import allowed_name
 from cnnctl.reporting.run import draw_run
 from cnnctl.tasks import task_named
 from cnnctl.tasks.base import Task
+from tests.browsers import visiting
 from tests.pretrained import write_timm_folder
 from tests.project import DROPOUT_NET, MLP, blobs, pictures
 
@@ -41,7 +43,8 @@ class Page(HTMLParser):
         """The name and the pixels of each."""
         return [
             (image["alt"], np.asarray(Image.open(io.BytesIO(base64.b64decode(image["src"][22:])))))
-            for image in self.each("img")[1:]
+            for image in self.each("img")
+            if image.get("class") != "curves"
         ]
 
 
@@ -70,9 +73,9 @@ def test_the_page_stands_alone_and_the_users_text_stays_text(project):
     assert not {"script", "link", "a", "b", "i", "x"} & {tag for tag, _ in page.tags}
     assert all(image["src"].startswith("data:image/") for image in page.each("img"))
     low, high = scores["accuracy_interval"]
-    assert (
-        f"{scores['accuracy']:.2%} test accuracy 95% interval {low:.2%} to {high:.2%}" in page.text
-    )
+    wrong = scores["samples"] - np.trace(scores["confusion"])
+    assert f"{scores['accuracy']:.2%} test accuracy The model is wrong on {wrong} of" in page.text
+    assert f"95% interval {low:.2%} to {high:.2%}" in page.text
     assert f"baseline {scores['baseline_accuracy']:.2%}" in page.text
     for each, counts in zip(scores["classes"], scores["confusion"], strict=True):
         assert " ".join(map(str, [each["label"], *counts])) in page.text
@@ -119,6 +122,11 @@ def test_regression_shows_each_sample_in_the_targets_units(project):
     assert float(low) < result["test"]["rmse"] < float(high.rstrip(","))
     rows = [int(text[4:]) for text in page.texts if text.startswith("row ")]
     assert f"row {rows[0]} {y[rows[0], 0]:,.0f}," in page.text
+    assert " ".join(f"{value:.6g}" for value in x[rows[0]]) in page.text
+    assert f"These are 24 of {result['test']['samples']}; held_out.csv" in page.text
+    error = project.json("evaluate", "run")["targets"][0]["mae"]
+    stated = page.text.partition("target_0 is typically off by ")[2].split()[0]
+    assert float(stated.rstrip(",")) == pytest.approx(error, rel=0.05)
     assert np.square(errors[rows[0]]).sum() > np.square(errors[rows[-1]]).sum()
 
 
@@ -145,6 +153,7 @@ def test_folds_give_the_headline(project):
     project.config(blobs(spread=2), data={"folds": 3})
     accuracy = project.train()["folds"]["mean"]["accuracy"]
     assert f"{accuracy:.2%} cross-validated accuracy" in Page().text
+    assert "is a typical one. The model is wrong on" in Page().text
     assert "test accuracy" in Page("run/fold-1/report.html").text
 
 
@@ -154,7 +163,7 @@ def test_a_task_with_no_sections_of_its_own_gets_a_report(project, monkeypatch):
     project.config((x, x[:, 0]), task="regression")
     text = project.run("train", "net.json", "--out", "run").stdout
     assert str(Path("run/held_out.csv")) in text
-    assert "test RMSE" in Page().text and "Largest errors sample error row" in Page().text
+    assert "test RMSE" in Page().text and "sample error 0 1" in Page().text
     assert project.run("evaluate", "run").stdout.startswith("RMSE")
 
 
@@ -184,3 +193,36 @@ def test_with_a_miss_cost_the_baseline_is_judged_by_cost(project, separation, fo
     assert scores["accuracy"] < scores["baseline_accuracy"] and "By accuracy" not in text
     assert scores["baseline_cost"] == pytest.approx(0.8, abs=0.01)
     assert ("By cost, this model is no better than the baseline" in text) == (separation == 0)
+
+
+def test_each_threshold_in_the_table_gives_its_misses_and_false_alarms(project):
+    project.config(blobs(classes=2, spread=3), data={"positive": "1"}, epochs=2)
+    project.train()
+    text = Page().text
+    rows = re.findall(r"(0\.[\d.e-]+) (\d+) of \d+ (\d+)( in use)?", text)
+    assert len(rows) > 2 and rows[-1][1] == "0"
+    for threshold, misses, alarms, is_used in rows:
+        (_, false), (missed, _) = project.json("evaluate", "run", "--threshold", threshold)[
+            "confusion"
+        ]
+        assert (missed, false) == (int(misses), int(alarms))
+        assert not is_used or (f"It misses {missed} of" in text and f"takes {false} of" in text)
+
+
+def test_a_fit_of_one_step_has_no_curves(project):
+    write_photos("ab")
+    project.config(layers=DROPOUT_NET, data={"train": "photos"}, epochs=1, batch_size=60)
+    project.train()
+    assert "Curves" not in Page().text and not Path("run/curves.png").exists()
+
+
+def test_the_page_fits_a_phone_and_a_mistake_can_be_enlarged(project, browser):
+    write_photos([f"{'Solanum_lycopersicum_' * 2}{kind}_{'blight' * 4}" for kind in "abc"])
+    project.config(layers=DROPOUT_NET, data={"train": "photos"}, epochs=1)
+    project.train()
+    with visiting(browser, Path("run/report.html").resolve().as_uri()) as page:
+        assert len(set(page.locator(".turned").all_inner_texts())) == 3
+        picture = page.locator(".gallery img").first
+        small = picture.bounding_box()["width"]
+        picture.click()
+        assert picture.bounding_box()["width"] > 1.9 * small

@@ -1,18 +1,24 @@
 """The protocol by which a task says what to show of a model. Its defaults suit any task."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
 from cnnctl.core.text import format_number
+from cnnctl.data.config import Resize
+from cnnctl.data.images.pictures import preview
 from cnnctl.data.splits.split import Split
 from cnnctl.data.stream import Batch
 from cnnctl.figures.sections import Card, Curves, Gallery, History, Section
 from cnnctl.figures.tables import TextTable, score_rows
-from cnnctl.figures.thumbnails import Thumbnail, is_picture, thumbnail
+from cnnctl.figures.thumbnails import Thumbnail, as_thumbnail, drawn, is_picture, row_values
 from cnnctl.inference.predictor import Predictor
 from cnnctl.inference.spec import ModelSpec
 from cnnctl.metrics.base import Measurement
@@ -21,6 +27,9 @@ from cnnctl.metrics.scores import Scores
 MAX_ROWS = 500
 """A page lists at most this many classes or targets."""
 WORST_SAMPLES = 24
+MAX_COLUMNS = 40
+"""A page shows at most this many values of a row."""
+PICTURE_SIDE = 640
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,15 @@ class Review:
     def name(self, position: int) -> str:
         """Return the file, the id or the row number of one sample of the reviewed split."""
         return self.measured.split.names(slice(position, position + 1))[0]
+
+    def picture(self, position: int) -> tuple[Image.Image, Resize]:
+        """Return a sample's own picture if it has one, and how that became the network's input."""
+        preprocessing = self.spec.preprocessing
+        if preprocessing.resize:
+            with suppress(InputError):  # The file may have gone since it was cached.
+                pixels = preview(self.name(position), PICTURE_SIDE)
+                return Image.fromarray(pixels), preprocessing.resize
+        return drawn(self.sample(position), preprocessing), "stretch"
 
     def predict(self, samples: Array) -> Array:
         """Return the model's values for a batch of samples. An overflow is an `InputError`."""
@@ -85,26 +103,39 @@ class Report:
     def sections(self, review: Review) -> list[Section]:
         """Return the tables, charts and galleries of the page."""
         worst = review.measured.results.worst(WORST_SAMPLES)
-        return [self.gallery(review, "Largest errors", "", worst)]
+        return [self.gallery(review, "Largest errors", "", worst, len(review.measured.split))]
 
     def pictures(self, review: Review, position: int) -> list[Thumbnail]:
         """Draw one sample of a gallery. A row of a table is not drawn."""
         preprocessing = review.spec.preprocessing
         is_drawn = is_picture(preprocessing) or len(preprocessing.shape) == 2
-        return [thumbnail(review.sample(position), preprocessing)] if is_drawn else []
+        return [as_thumbnail(review.picture(position)[0])] if is_drawn else []
 
     def facts(self, review: Review, position: int) -> dict[str, str]:
         """Return what a gallery says beneath one sample."""
         return {"error": format_number(review.measured.results.severity[position])}
 
-    def gallery(self, review: Review, title: str, note: str, positions: Iterable[int]) -> Gallery:
-        """Return a gallery of the samples at these positions, each shown once."""
-        cards = []
-        for position in dict.fromkeys(positions):
-            name = review.name(position)
-            name = f"row {name}" if name.isdecimal() else name
-            cards.append(Card(name, self.pictures(review, position), self.facts(review, position)))
-        return Gallery(title, note, cards)
+    def gallery(
+        self, review: Review, title: str, note: str, positions: Iterable[int], total: int = 0
+    ) -> Gallery:
+        """Return a gallery of the samples at these positions, which are some of `total`."""
+        cards = [self._card(review, position) for position in dict.fromkeys(positions)]
+        if len(cards) < total:
+            note += f" These are {len(cards):,} of {total:,}"
+            note += "." if review.split_name == "train" else "; held_out.csv lists every sample."
+        return Gallery(title, note.strip(), cards)
+
+    def _card(self, review: Review, position: int) -> Card:
+        name, split = review.name(position), review.measured.split
+        pictures, values = self.pictures(review, position), {}
+        if not pictures:
+            row = row_values(review.sample(position).ravel(), review.spec.preprocessing)
+            values = dict(islice(row.items(), MAX_COLUMNS))
+        if name.isdecimal():
+            name = f"row {name}"
+        elif split.all_numbers is not None:
+            name += f" (input {split.all_numbers[split.rows[position]]})"
+        return Card(name, pictures, self.facts(review, position), values)
 
 
 def class_table(

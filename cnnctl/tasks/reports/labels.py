@@ -5,6 +5,7 @@ fill the page, and `facts` captions a sample in a gallery. A `Review` holds a tr
 results on one split.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
@@ -13,9 +14,10 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.text import listing
+from cnnctl.core.text import counted, listing
 from cnnctl.figures.sections import Confusion, ConfusionMatrix, Curves, Points, Regions, Section
-from cnnctl.figures.tables import TextTable, printable, score_rows
+from cnnctl.figures.tables import TextTable, printable, score_rows, short_names
+from cnnctl.figures.trade_off import trade_off
 from cnnctl.inference.forward import MAX_ROWS as MAX_BATCH
 from cnnctl.metrics.scores import Scores, format_score
 from cnnctl.tasks.reports.base import (
@@ -40,6 +42,21 @@ MAX_POINTS = 2000
 class LabelReport(Report):
     """Shows each label's scores, and the most confident mistakes."""
 
+    def in_words(self, scores: Scores) -> str:
+        samples = scores["samples"]
+        wrong = round((1 - scores["accuracy"]) * samples)
+        words = f"The model is wrong on {wrong:,} of {counted(samples, 'sample')}."
+        return f"{words} {self._kinds_of_mistake(scores)}".strip() if wrong else words
+
+    def _kinds_of_mistake(self, scores: Scores) -> str:
+        """Name the class that is missed most often, if the classes' scores are known."""
+        present = [each for each in scores.get("classes", []) if each["samples"]]
+        worst = min(present, key=lambda each: each["recall"], default=None)
+        if not (worst and _misses(worst)):
+            return ""
+        missed = f"{_misses(worst):,} of {worst['samples']:,}"
+        return f"It does worst on “{worst['label']}”, where it misses {missed}."
+
     def remarks(self, scores: Scores) -> dict[str, str]:
         return {"f1": "mean over the classes"}
 
@@ -49,11 +66,9 @@ class LabelReport(Report):
     def sections(self, review: Review) -> list[Section]:
         results = review.measured.results
         wrong = np.count_nonzero(results.errors)
-        note = f"The model is wrong on {wrong:,} of {len(results.errors):,} samples."
-        if wrong:
-            note += " Where it is sure and wrong, check the label too."
+        note = "Where the model is sure and wrong, check the label too." if wrong else "None."
         worst = results.worst(WORST_SAMPLES)
-        mistakes = self.gallery(review, "Most confident mistakes", note, worst)
+        mistakes = self.gallery(review, "Most confident mistakes", note, worst, wrong)
         return [_each_class(review.details["classes"]), mistakes]
 
 
@@ -81,6 +96,16 @@ class LabelSetReport(LabelReport):
 class ClassReport(LabelReport):
     """Adds the confusion matrix, the positive class and, for two features, the decision regions."""
 
+    def _kinds_of_mistake(self, scores: Scores) -> str:
+        if scores.get("positive") is None or "classes" not in scores:
+            return super()._kinds_of_mistake(scores)
+        name = scores["positive"]
+        positive, other = sorted(scores["classes"], key=lambda each: each["label"] != name)
+        return (
+            f"It misses {_misses(positive):,} of {positive['samples']:,} that are “{name}”, and "
+            f"takes {_misses(other):,} of {other['samples']:,} others for “{name}”."
+        )
+
     def remarks(self, scores: Scores) -> dict[str, str]:
         remarks = {} if "positive" in scores else super().remarks(scores)
         if miss_cost := scores.get("miss_cost"):
@@ -100,13 +125,13 @@ class ClassReport(LabelReport):
             return super().tables(scores)
         labels = list(by_label(scores["classes"]))
         if len(labels) <= MAX_TABLED_CLASSES:
-            header = ["true \\ predicted", *(label[:10] for label in labels)]
+            header = ["true \\ predicted", *short_names(labels, 10)]
             rows = [[label, *map(str, row)] for label, row in zip(labels, matrix, strict=True)]
             return [*super().tables(scores), TextTable([header, *rows], "Confusion matrix")]
         counts = np.array(matrix)
-        cells = _confusions(np.argwhere(counts), counts[counts > 0])
+        cells = confusion_cells(np.argwhere(counts), counts[counts > 0])
         title = "Commonest confusions (--json has the whole matrix)"
-        return [*super().tables(scores), replace(_commonest(labels, cells), title=title)]
+        return [*super().tables(scores), replace(commonest_confusions(labels, cells), title=title)]
 
     def notes(self, review: Review) -> list[str]:
         if (positive := review.details.get("positive")) is None:
@@ -124,15 +149,16 @@ class ClassReport(LabelReport):
     def sections(self, review: Review) -> list[Section]:
         split, _, results = review.measured
         pairs = np.column_stack([split.targets.values, results.predicted])
-        cells = _confusions(*np.unique(pairs, axis=0, return_counts=True))
+        cells = confusion_cells(*np.unique(pairs, axis=0, return_counts=True))
         labels = review.spec.targets.names
         is_small = len(labels) <= MAX_TABLED_CLASSES
         sections: list[Section] = []
         if len(labels) <= MAX_DRAWN_CLASSES:
             sections.append(ConfusionMatrix(labels, cells, shows_counts=is_small))
         if not is_small and results.errors.any():
-            sections.append(_commonest(labels, cells))
-        return sections + super().sections(review)
+            sections.append(commonest_confusions(labels, cells))
+        each_class, mistakes = super().sections(review)
+        return [*sections, each_class, *_trade_off(review), mistakes]
 
     def facts(self, review: Review, position: int) -> dict[str, str]:
         split, _, results = review.measured
@@ -142,6 +168,25 @@ class ClassReport(LabelReport):
             "predicted": names[results.predicted[position]],
             "confidence": f"{results.confidence[position]:.1%}",
         }
+
+
+def _misses(scores: Scores) -> int:
+    """Return how many samples of one class the model did not find."""
+    return round(float((1 - scores["recall"]) * scores["samples"]))
+
+
+def _trade_off(review: Review) -> Sequence[Section]:
+    """Return the misses and false alarms at other thresholds, if there is a positive class."""
+    coding, (split, _, results) = review.spec.targets, review.measured
+    if coding.positive is None:
+        return []
+    name = coding.names[coding.positive]
+    note = f"A sample is called “{name}” if the chance of that reaches the threshold."
+    if coding.positive_is_guess:
+        note += " To move the threshold, first train with data.positive set to that class."
+    probabilities = results.probabilities[:, coding.positive]
+    is_positive = split.targets.values == coding.positive
+    return trade_off(probabilities, is_positive, review.spec.threshold or 0.5, note)
 
 
 def _each_class(classes: list[Scores]) -> TextTable:
@@ -157,7 +202,7 @@ def _each_class(classes: list[Scores]) -> TextTable:
     return class_table(title, shown, "samples", CLASS_SCORES)
 
 
-def _confusions(pairs: Array, counts: Array) -> dict[tuple[int, int], Confusion]:
+def confusion_cells(pairs: Array, counts: Array) -> dict[tuple[int, int], Confusion]:
     """Return the cells of a confusion matrix, given each true and predicted pair and its count."""
     totals = np.bincount(pairs[:, 0], counts).tolist()
     return {
@@ -166,7 +211,7 @@ def _confusions(pairs: Array, counts: Array) -> dict[tuple[int, int], Confusion]
     }
 
 
-def _commonest(labels: list[str], cells: dict[tuple[int, int], Confusion]) -> TextTable:
+def commonest_confusions(labels: list[str], cells: dict[tuple[int, int], Confusion]) -> TextTable:
     """Return a table of the most frequent pairs of a true and a wrongly predicted class."""
     mistakes = [cell for cell in cells.values() if cell.true != cell.predicted]
     mistakes.sort(key=lambda cell: (-cell.samples, -cell.share))

@@ -1,6 +1,7 @@
 """What the HTML report and `evaluate` show for regression and for the autoencoder."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,6 +26,12 @@ RECONSTRUCTIONS = 8
 class NumberReport(Report):
     """Shows the predictions against the truth, each target's scores and the largest errors."""
 
+    def in_words(self, scores: Scores) -> str:
+        first, *others = scores.get("targets") or [scores | {"target": "value"}]
+        words = f"The predicted {first['target']} is typically off by {_roughly(first['mae'])}"
+        more = [f"{each['target']} by {_roughly(each['mae'])}" for each in others]
+        return f"{words}, {listing(more, MAX_LISTED_TARGETS)}." if more else f"{words}."
+
     def tables(self, scores: Scores) -> list[TextTable]:
         return _each_target(scores["targets"])
 
@@ -44,21 +51,30 @@ class NumberReport(Report):
 class ReconstructionReport(Report):
     """Shows usual reconstructions and the worst ones, each beside its input."""
 
+    def in_words(self, scores: Scores) -> str:
+        return f"A rebuilt value is typically off by {_roughly(scores['mae'])}."
+
     def sections(self, review: Review) -> list[Section]:
         order = np.argsort(-review.measured.results.severity)
         middles = (np.arange(RECONSTRUCTIONS)[::-1] + 0.5) * len(order) / RECONSTRUCTIONS
-        usual = "From well to badly reconstructed. In each pair the input is on the left."
+        usual = "From well to badly reconstructed."
         odd = "The likeliest anomalies, by the error that predict prints."
-        return [
+        galleries = [
             self.gallery(review, "Reconstructions", usual, order[middles.astype(int)]),
-            self.gallery(review, "Largest errors", odd, order[:RECONSTRUCTIONS]),
+            self.gallery(review, "Largest errors", odd, order[:RECONSTRUCTIONS], len(order)),
         ]
+        return [replace(each, captions=("input", "rebuilt")) for each in galleries]
 
     def pictures(self, review: Review, position: int) -> list[Thumbnail]:
         shown = [sample := review.sample(position)]
         with suppress(InputError):  # A sample that overflows has no reconstruction.
             shown.extend(review.predict(sample[None]))
         return [thumbnail(each, review.spec.preprocessing, like=sample) for each in shown]
+
+
+def _roughly(value: float) -> str:
+    """Write a number with two significant digits, or with all those before the point."""
+    return f"{value:,.0f}" if 9.95 <= value < 1e12 else f"{value:#.2g}"
 
 
 def _each_target(targets: list[Scores], title: str = "") -> list[TextTable]:
@@ -90,5 +106,6 @@ def _scatters(review: Review) -> list[Scatters]:
         predictions = make_axis("predicted", predicted, both)
         errors = make_axis("predicted − true", residuals, np.stack([residuals, -residuals]))
         plots.append(Scatter(name, make_axis("true", true, both), predictions, (0, 1)))
-        plots.append(Scatter(f"{name}: residuals", predictions, errors, (0.5, 0.5)))
-    return [Scatters("Predicted against true, and residuals", plots)]
+        plots.append(Scatter(f"{name}: errors", predictions, errors, (0.5, 0.5)))
+    note = "Each dot is a sample. Those of a perfect model would lie on the dashed line."
+    return [Scatters("Predicted against true", plots, note)]
