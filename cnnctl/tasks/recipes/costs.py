@@ -6,7 +6,7 @@ fast one. The factors here make the counts about proportional to the time on a C
 
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import Network, build_network
-from cnnctl.network.pretrained.backbone import open_backbone
+from cnnctl.network.pretrained.joined import open_backbones
 from cnnctl.tasks.recipes.base import Fields
 from cnnctl.training.plan import Plan
 
@@ -38,5 +38,5 @@ def network_of(section: Fields) -> Network:
     """Build a `network` section that states its input, in order to count its cost."""
     config = NetworkConfig.model_validate(section).with_units(1)
     if config.pretrained:
-        return open_backbone(config.pretrained).network(config)
+        return open_backbones(config.pretrained, config.beside).network(config)
     return build_network(config.layers, tuple(section["input"]))
