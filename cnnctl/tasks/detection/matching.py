@@ -86,6 +86,19 @@ class Matching:
         is_found = np.isin(np.arange(len(self.true)), self.matches[:, 0])
         return self.true.select(~is_found & ~self.true.ignored)
 
+    def count_tables(self, thresholds: Array, classes: int) -> Array:
+        """Count the right finds, all finds and the true objects, as [thresholds, 3, classes].
+
+        Ignored boxes are left out, and so are the finds in them.
+        """
+        tables = np.zeros((len(thresholds), 3, classes), int)
+        for row, is_counted in enumerate([self.matches[:, 0] >= 0, self.matches[:, 0] != IGNORED]):
+            finds = self.found.select(is_counted)
+            at, kept = np.nonzero(finds.confidences >= thresholds[:, None].astype(np.float32))
+            np.add.at(tables, (at, row, finds.classes[kept]), 1)
+        tables[:, 2] = np.bincount(self.true.classes[~self.true.ignored], minlength=classes)
+        return tables
+
 
 @dataclass(frozen=True, eq=False)
 class Ranking:

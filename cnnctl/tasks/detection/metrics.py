@@ -37,8 +37,7 @@ class BoxResults(SampleResults):
     matchings: Array
     """Each picture's `Matching`, which includes the finds below the threshold."""
     tables: Array
-    """Each picture's count table: the right finds, all finds and the true objects of each class.
-    Ignored boxes are left out, and so are the finds in them."""
+    """Each picture's right finds, finds and true objects at the threshold, as [3, classes]."""
 
 
 class BoxMetrics(Metrics[BoxResults]):
@@ -62,14 +61,8 @@ class BoxMetrics(Metrics[BoxResults]):
 
     def results(self, matchings: Sequence[Matching]) -> BoxResults:
         """Return the results of whole pictures at the model's threshold."""
-        tables = np.zeros((len(matchings), 3, len(self.names)), int)
-        for table, matching in zip(tables, matchings, strict=True):
-            kept = matching.at(self.threshold)
-            hits, false, misses = (
-                np.bincount(boxes.classes, minlength=len(self.names))
-                for boxes in (kept.hits(), kept.false_finds(), kept.misses())
-            )
-            table[:] = hits, hits + false, hits + misses
+        threshold, classes = np.array([self.threshold]), len(self.names)
+        tables = np.concatenate([each.count_tables(threshold, classes) for each in matchings])
         errors = tables.sum(axis=2) @ [-2, 1, 1]
         severity = np.where(errors, errors, -1)
         return BoxResults(errors, severity, np.fromiter(matchings, object), tables)
@@ -92,13 +85,13 @@ class BoxMetrics(Metrics[BoxResults]):
         """Return the scores with the confusion matrix, and what other thresholds would give."""
         matchings = measured.results.matchings
         thresholds = np.union1d(SHOWN_THRESHOLDS, [self.threshold])
-        counts = counts_at(thresholds, matchings)
+        totals = totals_at(thresholds, matchings, len(self.names))
         kept = (each.at(self.threshold) for each in matchings)
         return self._with_classes(Ranking.of_each_class(matchings), measured.results.tables) | {
             "confusion": _confusion_matrix(kept, len(self.names)).tolist(),
             "thresholds": [
-                {"threshold": threshold} | _count_scores(each)
-                for threshold, each in zip(thresholds.tolist(), counts, strict=True)
+                {"threshold": threshold} | _count_scores(each, len(matchings))
+                for threshold, each in zip(thresholds.tolist(), totals, strict=True)
             ],
         }
 
@@ -111,10 +104,10 @@ class BoxMetrics(Metrics[BoxResults]):
     def _with_classes(self, rankings: dict[int, Ranking], tables: Array) -> Scores:
         """Return the scores of all classes together, and those of each."""
         classes = [
-            {"label": name} | _scores([rankings[at]] if at in rankings else [], tables[..., at])
+            {"label": name} | _scores([rankings[at]] if at in rankings else [], tables[..., [at]])
             for at, name in enumerate(self.names)
         ]
-        together = _scores(list(rankings.values()), tables.sum(axis=2))
+        together = _scores(list(rankings.values()), tables)
         return together | {"threshold": self.threshold, "classes": classes}
 
 
@@ -123,33 +116,33 @@ def blocks_of(group_ids: Array) -> Array:
     return np.unique(group_ids, return_inverse=True)[1] % MAX_BLOCKS
 
 
-def counts_at(thresholds: Array, matchings: Iterable[Matching]) -> Array:
-    """Return the right finds, all finds and the true objects, as [thresholds, pictures, 3]."""
-    counts = []
-    for each in matchings:
-        hits, false = (
-            (boxes.confidences >= thresholds[:, None].astype(np.float32)).sum(axis=1)
-            for boxes in (each.hits(), each.false_finds())
-        )
-        counts.append([hits, hits + false, np.full_like(hits, np.sum(~each.true.ignored))])
-    return np.transpose(counts, (2, 0, 1))
+def totals_at(thresholds: Array, matchings: Iterable[Matching], classes: int) -> Array:
+    """Return the `_totals` of all pictures together, with a row for each threshold."""
+    return np.asarray(sum(_totals(each.count_tables(thresholds, classes)) for each in matchings))
 
 
-def _scores(rankings: Sequence[Ranking], counts: Array) -> Scores:
+def _totals(tables: Array) -> Array:
+    """Sum count tables over the classes: right finds, finds, true objects and the counts' errors.
+
+    Errors are taken class by class, so too many of one class do not make up for too few of another.
+    """
+    return np.column_stack([tables.sum(axis=2), abs(tables[:, 1] - tables[:, 2]).sum(axis=1)])
+
+
+def _scores(rankings: Sequence[Ranking], tables: Array) -> Scores:
     """Return the scores of some classes together. Without an object, they have no mAP."""
     return {
         key: class_mean(rankings, levels) if rankings else None
         for key, levels in LEVELS_OF_SCORES.items()
-    } | _count_scores(counts)
+    } | _count_scores(_totals(tables).sum(axis=0), len(tables))
 
 
-def _count_scores(counts: Array) -> Scores:
-    """Return the scores that follow from each picture's right finds, finds and true objects."""
-    hits, finds, objects = counts.sum(axis=0).tolist()
+def _count_scores(totals: Array, pictures: int) -> Scores:
+    hits, finds, objects, count_errors = totals.tolist()
     return {
         "precision": hits / finds if finds else None,
         "recall": hits / objects if objects else None,
-        "count_mae": float(abs(counts[:, 1] - counts[:, 2]).mean()),
+        "count_mae": count_errors / pictures,
         "objects": objects,
         "hits": hits,
         "false_finds": finds - hits,

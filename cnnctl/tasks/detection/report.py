@@ -47,9 +47,9 @@ class BoxReport(Report):
             return f"The model makes {false} in these pictures, which have no objects."
         return (
             f"The model finds {scores['hits']:,} of {counted(scores['objects'], 'object')} "
-            f"({scores['recall']:.0%}), and makes {false}. A picture's count is off by "
-            f"{scores['count_mae']:.2f} on average, where it has "
-            f"{scores['objects'] / scores['samples']:.1f} objects."
+            f"({scores['recall']:.0%}), and makes {false}. On average, a picture has "
+            f"{scores['objects'] / scores['samples']:.1f} objects and its counts are off by "
+            f"{scores['count_mae']:.2f}."
         )
 
     def remarks(self, scores: Scores) -> dict[str, str]:
@@ -57,7 +57,7 @@ class BoxReport(Report):
             "map50": "mean over the classes, at any threshold",
             "precision": "of all finds",
             "recall": "of all objects",
-            "count_mae": "objects for each picture",
+            "count_mae": "objects for each picture, summed over the classes",
         }
 
     def decision_rule(self, scores: Scores) -> str | None:
@@ -135,7 +135,7 @@ def _charts(scores: Scores, tables: Array) -> Scatters:
     """Plot each picture's count, and precision against recall with a ring at the threshold."""
     _, found, true = counts = tables[evenly_spaced(len(tables), MAX_POINTS)].sum(axis=2).T
     axes = make_axis("true", true, counts), make_axis("found", found, counts)
-    plots = [Scatter("Objects in each picture", *axes, ideal=(0, 1))]
+    plots = [Scatter("Objects of all classes in each picture", *axes, ideal=(0, 1))]
     rows = [each for each in scores["thresholds"] if each["hits"]]
     if scores["hits"]:
         x, y = (

@@ -7,7 +7,7 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.inference.spec import Model
 from cnnctl.tasks.detection.matching import Matching
-from cnnctl.tasks.detection.metrics import counts_at
+from cnnctl.tasks.detection.metrics import totals_at
 from cnnctl.training.context import Context
 from cnnctl.training.plan import Plan
 from cnnctl.training.solvers.base import Fitted
@@ -21,17 +21,17 @@ F1_TOLERANCE = 0.01
 """An F1 this far below the best is as good, as far as a validation part can tell."""
 
 
-def best_threshold(matchings: Iterable[Matching]) -> float | None:
+def best_threshold(matchings: Iterable[Matching], classes: int) -> float | None:
     """Return the threshold that counts best, of those whose F1 is nearly the best.
 
     F1 is flat around its peak, while counts go from too many to too few. If no threshold finds any
     object, the result is None.
     """
-    hits, finds, objects = np.moveaxis(counts_at(THRESHOLDS, matchings), 2, 0)
+    hits, finds, objects, count_errors = totals_at(THRESHOLDS, matchings, classes).T
     if not hits.any():
         return None
-    f1 = _smoothed(2 * hits.sum(axis=1) / (finds + objects).sum(axis=1))
-    count_errors = _smoothed(abs(finds - objects).mean(axis=1)).round(6)
+    f1 = _smoothed(2 * hits / (finds + objects))
+    count_errors = _smoothed(count_errors).round(6)
     count_errors[f1 < f1.max() - F1_TOLERANCE] = np.inf
     best = THRESHOLDS[count_errors == count_errors.min()]
     return float(best[len(best) // 2])
@@ -64,4 +64,5 @@ class ThresholdSolver(GradientSolver):
         elif pictures.leaked is not None and not pictures.leaked.all():
             pictures = pictures.select(~pictures.leaked)
         measured = self._head.final_evaluator(model, context).measure(pictures, context.reporter)
-        return model.with_threshold(best_threshold(measured.results.matchings))
+        threshold = best_threshold(measured.results.matchings, model.spec.targets.outputs)
+        return model.with_threshold(threshold)

@@ -17,18 +17,18 @@ def row(places: list[int], classes: object = 0, **more: object) -> Boxes:
 
 def test_the_threshold_lies_in_the_middle_of_a_gap() -> None:
     found = row([0, 1, 5, 6], confidences=[0.9, 0.8, 0.2, 0.1])
-    assert best_threshold([Matching.of(row([0, 1]), found)]) == pytest.approx(0.5, abs=0.03)
+    assert best_threshold([Matching.of(row([0, 1]), found)], 1) == pytest.approx(0.5, abs=0.03)
 
 
 def test_of_thresholds_with_the_same_f1_the_one_that_counts_right_is_chosen() -> None:
     # At 0.7 the F1 is 2 * 4 / (4 + 8), and at 0.3 it is 2 * 6 / (10 + 8). In between are 8 finds.
     confidences = [0.9] * 4 + [0.6] * 4 + [0.4] * 2
     found = row([0, 1, 2, 3, 4, 20, 21, 22, 5, 23], confidences=confidences)
-    assert best_threshold([Matching.of(row(list(range(8))), found)]) < 0.45
+    assert best_threshold([Matching.of(row(list(range(8))), found)], 1) < 0.45
 
 
 def test_a_model_that_finds_nothing_gets_no_threshold() -> None:
-    assert best_threshold([Matching.of(row([0]), row([3], confidences=0.9))]) is None
+    assert best_threshold([Matching.of(row([0]), row([3], confidences=0.9))], 1) is None
 
 
 def detector(seed: int, skill: float) -> PairedSamples:
