@@ -17,13 +17,16 @@ from cnnctl.tasks.base import Task, lazy
 from cnnctl.tasks.detection.batches import MosaicBatches, TileTargets
 from cnnctl.tasks.detection.decoding import SIDES, output_channels
 from cnnctl.tasks.detection.evaluation import BoxEvaluator
+from cnnctl.tasks.detection.label_check import BoxCheck
 from cnnctl.tasks.detection.metrics import BoxMetrics
 from cnnctl.tasks.detection.objective import BoxObjective
 from cnnctl.tasks.detection.postprocessing import BoxPostprocessing
 from cnnctl.tasks.detection.predictor import BoxPredictor
 from cnnctl.tasks.detection.targets import BoxReader
 from cnnctl.tasks.detection.threshold import ThresholdSolver
+from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.training.config import TrainingConfig
+from cnnctl.training.plan import Plan
 from cnnctl.training.solvers.base import Solver
 
 
@@ -43,12 +46,18 @@ class Detection(Task):
     report = lazy("detection.report.BoxReport")
     explainer = lazy("detection.explainer.BoxExplainer")
     comparison = lazy("detection.comparison.BoxComparison")
-    label_check = lazy("detection.label_check.BoxCheck")
 
     def solver(self, training: TrainingConfig) -> Solver:
         if training.is_ridge:
             raise InputError("cannot learn boxes; remove it", place="training.solver")
         return ThresholdSolver()
+
+    def label_check(self) -> LabelCheck:
+        return BoxCheck(self.targets)
+
+    def check_threshold_goal(self, plan: Plan, place: str) -> None:
+        message = "takes no goal for detection; give a confidence, or remove it to have one chosen"
+        raise InputError(message, place=place)
 
     def check_network(self, spec: ModelSpec) -> None:
         """Refuse a network that does not end in a map with the channels that `decoding` reads."""
