@@ -4,7 +4,7 @@
     python -m benchmarks.detection memory MODEL PICTURE   # runs on Linux
 
 `speed` goes from the picture's pixels at the input's size to final boxes, in float32. The two take
-turns, and each time is a median. `memory` runs `cnnctl predict --counts --draw` on a JPEG that
+turns, and the best time of each counts. `memory` runs `cnnctl predict --counts --draw` on a JPEG that
 repeats the picture; a model that predicts in tiles is the harder case.
 """
 
@@ -13,7 +13,6 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 from PIL import Image
@@ -52,8 +51,8 @@ def speed(path: Path, picture: Path, threads: int) -> None:
             counters[name]()
             seconds[name].append(time.perf_counter() - start)
     for name, count in counters.items():
-        print(f"{name}: {1000 * median(seconds[name]):.1f} ms, {count()} objects")
-    print(f"{median(seconds['OpenVINO']) / median(seconds['cnnctl']):.2f} times as fast")
+        print(f"{name}: {1000 * min(seconds[name]):.1f} ms, {count()} objects")
+    print(f"{min(seconds['OpenVINO']) / min(seconds['cnnctl']):.2f} times as fast")
 
 
 def memory(path: Path, picture: Path, threads: int) -> None:
@@ -63,7 +62,7 @@ def memory(path: Path, picture: Path, threads: int) -> None:
         Image.fromarray(np.pad(pixels, [*widths, (0, 0)], "wrap")).save(large)
         options = ["--counts", "--draw", Path(name, "drawn"), "--threads", str(threads)]
         # The command starts from GNU time, since a child's peak starts from what its parent held.
-        timed = ["/usr/bin/time", "--format=peak %M kB, %e s"]
+        timed = ["/usr/bin/time", "--format=peak %M kB, %U s of computing"]
         subprocess.run([*timed, *CNNCTL, "predict", path, large, *options], check=True)
 
 

@@ -10,21 +10,24 @@ from cnnctl.core.files import clear_partials, make_folder, replace_atomically
 from cnnctl.core.outputs import is_written, record_output, require_replaceable
 from cnnctl.core.text import listing
 from cnnctl.data.boxes.writing import CLASSES_FILE, Annotated, coco_file, yolo_classes, yolo_labels
-from cnnctl.data.images.pictures import preview
+from cnnctl.data.images.pictures import PictureRule, preview
+from cnnctl.data.images.rows import PictureRows
+from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.inference.predictor import Options
 from cnnctl.tasks.tiling.names import below_shared_folder, output_stems
 
-MAX_DRAWN_SIDE = 4096
+MAX_DRAWN_SIDE = 3000
 
 
 class BoxFiles:
     """Writes the files that the options ask for. It refuses at once to replace a user's own."""
 
     def __init__(
-        self, paths: Sequence[str], options: Options, place: Path | None, classes: list[str]
+        self, paths: Sequence[str], options: Options, place: Path | None, form: Preprocessing
     ) -> None:
         """Plan the files for these pictures. `place` is where those of `--format` go."""
-        self._classes, draw = classes, options.draw
+        self._classes, draw = form.targets.names, options.draw
+        self._takes_photos = form.white == 255 and form.shape[2] in (1, 3) and not form.bands
         # Pictures that an earlier run drew may lie among the inputs.
         self.paths = [path for path in paths if not _is_drawn(path, draw)] or list(paths)
         stems = output_stems(self.paths, [os.path.splitext(path)[0] for path in self.paths])  # noqa: PTH122
@@ -66,8 +69,14 @@ class BoxFiles:
 
         from cnnctl.figures.boxes import draw_found
 
-        image = Image.fromarray(preview(picture.name, MAX_DRAWN_SIDE))
-        image = draw_found(image, picture.boxes, picture.size, self._classes)
+        if self._takes_photos:  # These can be shrunk without holding all their pixels.
+            shrink = min(1, MAX_DRAWN_SIDE / max(picture.size))
+            size = [max(1, round(side * shrink)) for side in picture.size]
+            rule = PictureRule((*size, 3), "stretch", deep=False)
+            pixels = PictureRows(picture.name, rule).rows(0, size[0])
+        else:
+            pixels = preview(picture.name, MAX_DRAWN_SIDE)
+        image = draw_found(Image.fromarray(pixels), picture.boxes, picture.size, self._classes)
         image.save(file := io.BytesIO(), "JPEG", quality=90, subsampling=0)
         return file.getvalue()
 

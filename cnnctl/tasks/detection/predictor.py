@@ -75,8 +75,7 @@ class BoxPredictor(Predictor):
             return
         paths, files = inputs.picture_paths(), None
         if self.options.draw or self._place:
-            classes = self.spec.targets.names
-            files = BoxFiles(list(map(str, paths)), self.options, self._place, classes)
+            files = BoxFiles(list(map(str, paths)), self.options, self._place, preprocessing)
         check = RangeCheck(preprocessing, "the images", reporter)
         for path in files.paths if files else paths:
             try:
