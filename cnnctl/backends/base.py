@@ -7,13 +7,13 @@ are the named buffers that callers read and write, and its capacity is the large
 import time
 from abc import ABC, abstractmethod
 from copy import copy
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.program.buffers import ELEMENT, REAL, Buffer
-from cnnctl.program.precision import Precision, in_bfloat16
+from cnnctl.program.precision import Precision, in_bfloat16, in_int8
 from cnnctl.program.program import Program, Section, Step
 
 
@@ -84,12 +84,15 @@ class Backend(ABC):
     threads: int
     notice: str | None = None
     """A message on why this is not the back end that the user would expect, if it is not."""
-    precision: Precision = "float32"
+    precision: Precision | Literal["int8"] = "float32"
     """The precision in use, for which `with_precision` has already resolved `auto`."""
     gains_by_bfloat16 = False
 
-    def with_precision(self, precision: Precision) -> Self:
-        """Return a copy that runs at this precision. `auto` means bfloat16 where that is faster."""
+    def with_precision(self, precision: Precision | Literal["int8"]) -> Self:
+        """Return a copy that runs at this precision. `auto` means bfloat16 where that is faster.
+
+        `int8` is for layers that do not learn. Those that do not gain by it run as with `auto`.
+        """
         changed = copy(self)
         best: Precision = "bfloat16" if self.gains_by_bfloat16 else "float32"
         changed.precision = best if precision == "auto" else precision
@@ -97,6 +100,8 @@ class Backend(ABC):
 
     def rounded(self, program: Program) -> Program:
         """Return the program as it runs at this back end's precision."""
+        if self.precision == "int8":
+            return in_int8(self.with_precision("auto").rounded(program))
         return in_bfloat16(program) if self.precision == "bfloat16" else program
 
     @abstractmethod

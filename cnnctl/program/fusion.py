@@ -31,6 +31,7 @@ ACTIVATION = {"activation", "slope", "saved"}
 SUMS = {"total", "covariance", "partner"}
 AFFINE = {"scale", "shift"}
 CONVOLUTION = {"window", "input_channels", "filters", "groups", "weight", "bias"}
+INT8 = {"int8", "input_scale", "weight_step"}
 RESIZING = {"window", "interpolation", "input_channels"}
 JOINING = {"second", "input_channels", "channels"}
 SLICING = {"input_channels", "first_channel"}
@@ -56,7 +57,7 @@ RULES = (
     Fusion(Producer, Sums, takes=SUMS, allows={"addend", *ACTIVATION}, needs={"total"}),
     Fusion(Producer, Pointwise, takes=ACTIVATION, allows={"addend"}, per_channel=False),
     Fusion(Producer, Pointwise, {"addend"}, allows=set(), needs={"addend"}, per_channel=False),
-    Fusion(Convolve, Pointwise, takes=AFFINE, allows=CONVOLUTION, needs=AFFINE),
+    Fusion(Convolve, Pointwise, takes=AFFINE, allows=CONVOLUTION | INT8, needs=AFFINE),
     Fusion(Pointwise, MaxPool, AFFINE, {"window", "choices"}, needs=AFFINE, second_survives=True),
     Fusion(Resize, Join, takes=JOINING, allows=RESIZING),
     Fusion(Slice, ResizeBack, takes=SLICING, allows=RESIZING, second_survives=True),

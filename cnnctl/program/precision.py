@@ -1,5 +1,6 @@
-"""Chooses which operations multiply in bfloat16 when a run asks for it, alike on all back ends."""
+"""Chooses which operations multiply in bfloat16 or int8 when asked, alike on all back ends."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
@@ -7,6 +8,7 @@ from cnnctl.program.primitives import (
     Attention,
     AttentionBack,
     Convolution,
+    Convolve,
     Primitive,
     WeightGradient,
 )
@@ -21,11 +23,41 @@ MIN_TERMS = 16
 MIN_GRADIENT_TERMS = 48
 """A weight's gradient has two maps to round, so it needs longer sums to gain."""
 MIN_FLOPS = 2**14
+INT8_TERMS = range(64, 2**17)
+"""Shorter sums gain too little to pay for the rounding, and longer ones could overflow."""
+MIN_INT8_CHANNELS = 32
+"""A convolution with fewer inputs or filters is dominated by the rounding of its patches."""
 
 
 def in_bfloat16(program: Program) -> Program:
     """Return a copy of the program in which the primitives that gain by it use bfloat16."""
-    sections = {name: list(map(_rounded, each)) for name, each in program.sections.items()}
+    return _changed(program, _rounded)
+
+
+def in_int8(program: Program) -> Program:
+    """Return a copy of the program in which fixed convolutions that gain by it use int8."""
+    return _changed(program, _quantized)
+
+
+def gains_by_int8(convolution: Convolution) -> bool:
+    """Tell whether it is faster in int8. Overlapping patches are better left to Winograd."""
+    window, channels = convolution.window, convolution.input_channels
+    return (
+        convolution.groups == 1
+        and window.taps * channels in INT8_TERMS
+        and min(channels, convolution.filters) >= MIN_INT8_CHANNELS
+        and (window.taps == 1 or window.stride_y * window.stride_x > 1)
+    )
+
+
+def _quantized(primitive: Primitive) -> Primitive:
+    if isinstance(primitive, Convolve) and primitive.weight.constant and not primitive.total:
+        return replace(primitive, int8=primitive.int8 or gains_by_int8(primitive))
+    return primitive
+
+
+def _changed(program: Program, change: Callable[[Primitive], Primitive]) -> Program:
+    sections = {name: list(map(change, each)) for name, each in program.sections.items()}
     return replace(program, sections=sections)
 
 

@@ -158,6 +158,12 @@ class Convolve(Producer, Convolution):
     bias: Buffer | None = None
     scale: Buffer | None = None
     shift: Buffer | None = None
+    int8: bool = False
+    """Whether each patch and each filter is rounded to 8 bits. It allows no groups or sums."""
+    input_scale: Buffer | None = None
+    """In int8, each input channel is first multiplied by this, and its weights divided."""
+    weight_step: Buffer | None = None
+    """In int8, the step of each filter's weights. By default it is the finest that is safe."""
 
 
 class ConvolveBack(Producer, Convolution):

@@ -6,9 +6,11 @@ import numpy as np
 
 from cnnctl.backends.base import dtype_of
 from cnnctl.backends.reference.backend import ReferenceBackend
+from cnnctl.network.layers.geometry import make_window
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import ClipFactor, Convolution, Primitive, Update
+from cnnctl.program.primitives import ClipFactor, Convolution, Convolve, Primitive, Update
 from cnnctl.program.program import Program, Step
+from cnnctl.program.window import Window
 from tests.engine import assert_close
 
 EXACT = ReferenceBackend("float64")
@@ -127,6 +129,45 @@ def rounded_trials(case):
             trial.primitive = replace(each, bfloat16=True)
             trial.after = trial.run(EXACT)
             yield trial
+
+
+def int8_convolution(window, channels, filters, **more):
+    return Convolve(
+        input=Buffer(window.input_pixels * channels),
+        output=Buffer(window.output_pixels * filters),
+        weight=Buffer.persistent(window.taps * channels * filters),
+        window=window,
+        input_channels=channels,
+        filters=filters,
+        channels=filters,
+        int8=True,
+        **more,
+    )
+
+
+def int8_trials():
+    """Whole and ragged panels and patches, with each operand that int8 takes."""
+    random = np.random.default_rng(0)
+    padded = make_window((7, 6), (4, 3), (3, 3), (2, 2), (1, 1))
+    for window, channels, filters, activation, names in (
+        (Window(), 5, 3, "identity", ""),
+        (Window(), 300, 200, "relu", "bias scale shift weight_step"),
+        (Window(1, 59, 1, 59), 96, 128, "gelu", "bias input_scale"),
+        (Window(1, 130, 1, 130), 64, 104, "identity", "scale addend"),
+        (padded, 13, 20, "silu", "input_scale weight_step addend"),
+        (replace(padded, dilation_y=2, pad_top=2), 32, 64, "identity", "bias"),
+    ):
+        operands = {
+            "input_scale": Buffer.persistent(channels),
+            "addend": Buffer(window.output_pixels * filters),
+        }
+        more = {name: operands.get(name, Buffer.persistent(filters)) for name in names.split()}
+        given = {
+            "input_scale": random.uniform(0.5, 2, channels).astype(np.float32),
+            "weight_step": random.uniform(0.11, 0.12, filters).astype(np.float32),
+        }
+        primitive = int8_convolution(window, channels, filters, activation=activation, **more)
+        yield random_trial(primitive, Step(3), random, given)
 
 
 def update_trials(size=70_001):

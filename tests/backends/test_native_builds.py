@@ -19,7 +19,7 @@ from cnnctl.backends.fields import native_header
 from cnnctl.backends.native import _engine
 from cnnctl.backends.native.layout import describe
 from tests.backends.branches import branch_trials
-from tests.backends.isolation import case_trials, rounded_trials, update_trials
+from tests.backends.isolation import case_trials, int8_trials, rounded_trials, update_trials
 from tests.backends.lone import lone_trials
 from tests.cases import FEEDS, LARGE, LAYERS, LOSSES, random_cases
 
@@ -49,7 +49,8 @@ def trials():
     collect()
     of_cases = (trial for case in cases for trial in case_trials(case))
     rounded = (trial for case in LARGE.values() for trial in rounded_trials(case))
-    return [*rounded, *update_trials(), *branch_trials(), *lone_trials(), *of_cases]
+    made = [*int8_trials(), *update_trials(), *branch_trials(), *lone_trials()]
+    return [*rounded, *made, *of_cases]
 
 
 def build(folder, compiler, *flags, without=()):
@@ -58,7 +59,8 @@ def build(folder, compiler, *flags, without=()):
         pytest.skip(f"{compiler} is not installed")
     (folder / "fields.h").write_text(native_header())
     left_out = [WIDE_VARIANTS[name] for name in without]
-    flags += tuple(f"-D{stem}_variant=baseline_variant" for stem in left_out)
+    absent = [*left_out, *(f"{stem}_vnni" for stem in left_out)]
+    flags += tuple(f"-D{name}_variant=baseline_variant" for name in absent)
     sources = [path for path in VARIANTS if path.stem not in left_out] + ENGINE
 
     def run(*arguments):
@@ -123,7 +125,9 @@ def test_the_other_architecture_under_emulation(tmp_path, trials):
     other = "aarch64" if platform.machine() == "x86_64" else "x86_64"
     if not shutil.which(f"qemu-{other}"):
         pytest.skip(f"qemu-{other} is not installed")
-    check(trials, f"qemu-{other}", build(tmp_path, f"{other}-linux-gnu-gcc", "-O3", "-static"), "0")
+    runner = build(tmp_path, f"{other}-linux-gnu-gcc", "-O3", "-static")
+    check(trials, f"qemu-{other}", runner, "0")
+    check(list(int8_trials()), f"qemu-{other}", runner, "1")  # Arm's has no dot product.
 
 
 def test_clang(tmp_path, trials):

@@ -8,7 +8,8 @@ from cnnctl.backends.cuda.lowering import BatchSize, lower
 from cnnctl.backends.cuda.storage import Storage
 from cnnctl.backends.cuda.verification import run_verified
 from cnnctl.core.arrays import Array
-from cnnctl.program.primitives import Gather
+from cnnctl.core.errors import InputError
+from cnnctl.program.primitives import Convolve, Gather
 from cnnctl.program.program import SECTIONS, Program, Section, Step
 
 RESERVE = 128_000_000
@@ -36,7 +37,10 @@ class CudaBackend(Backend):
         return max(0, self.device.free_memory() - RESERVE)
 
     def compile(self, program: Program) -> Executable:
-        layout = CudaLayout(self.rounded(program))
+        program = self.rounded(program)
+        if any(isinstance(each, Convolve) and each.int8 for each in program.primitives()):
+            raise InputError("cuda cannot run a model in int8; use native", place="--backend")
+        layout = CudaLayout(program)
         layout.require_indexable()
         return CudaExecutable(self.device, layout, self.verified)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cnnctl.backends.reference.int8 import rounded_patches, weight_steps
 from cnnctl.backends.reference.pointwise import scale_and_shift
 from cnnctl.core.arrays import Array
 from cnnctl.program.program import Step
@@ -70,14 +71,32 @@ def _rounded(call: Any, values: Array) -> Array:
     return np.where(np.isnan(values), values, rounded.view(np.float32))
 
 
+def _int8_products(call: Any) -> Array:
+    """Multiply each output pixel's patch by the weight, with both rounded to 8 bits."""
+    window, channels = call.window, call.input_channels
+    scale = np.ones(channels) if call.input_scale is None else call.input_scale
+    scale, source = scale.astype(np.float32), _input_map(call.input, window).astype(np.float32)
+    places = _output_map(call.output, window).shape[:3]
+    patches = np.zeros((*places, window.taps, channels), np.float32)
+    for tap, inputs, outputs in _taps(window):
+        patches[(*outputs, tap)] = source[inputs] * scale
+    weight = call.weight.astype(np.float32).reshape(-1, channels, call.filters) / scale[:, None]
+    weight = weight.reshape(-1, call.filters)
+    steps = weight_steps(weight) if call.weight_step is None else call.weight_step
+    levels = np.rint(weight / steps.astype(np.float32)).astype(call.output.dtype)
+    return np.asarray(rounded_patches(patches.reshape(*places, len(weight))) @ levels * steps)
+
+
 def convolve(call: Any, step: Step) -> Array:
+    bias = np.zeros(call.filters, call.output.dtype) if call.bias is None else call.bias
     scale = 1 if call.scale is None else call.scale
+    if call.int8:
+        return _int8_products(call) * scale + scale_and_shift(call, bias)
     source = _input_map(_rounded(call, call.input), call.window)
     weight = _matrices(call, _rounded(call, call.weight.reshape(-1, call.filters) * scale))
     result = np.zeros_like(_output_map(call.output, call.window))
     for tap, inputs, outputs in _taps(call.window):
         result[outputs] += _multiply(source[inputs], weight[tap])
-    bias = np.zeros(call.filters, result.dtype) if call.bias is None else call.bias
     return result + scale_and_shift(call, bias)
 
 

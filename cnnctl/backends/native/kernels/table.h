@@ -5,6 +5,7 @@
 #include "convolution/depthwise_runs.h"
 #include "convolution/direct.h"
 #include "convolution/few_filters.h"
+#include "convolution/int8.h"
 #include "convolution/winograd_scatter.h"
 #include "layers/attention.h"
 #include "layers/box_loss.h"
@@ -22,6 +23,8 @@
 
 // clang-format off
 static const Algorithm algorithms[] = {
+    {"Convolve", "int8", suits_int8, plan_int8, run_int8_dots, pack_int8},
+    {"Convolve", "int8", suits_int8, plan_int8, run_int8, pack_int8},
     {"Convolve", "matmul", suits_matmul, plan_matmul, run_matmul, pack_matmul},
     {"Convolve", "depthwise runs", suits_runs, plan_runs, run_runs, pack_runs},
     {"Convolve", "depthwise", suits_depthwise, plan_depthwise, run_depthwise, pack_depthwise},
@@ -78,3 +81,6 @@ static const Algorithm algorithms[] = {
     {0},
 };
 // clang-format on
+
+// The first row needs the dot product instruction, so processors that lack it start at the second.
+#define VARIANT(name, has_dots) {name, algorithms + !(has_dots), burn, collect_pieces}

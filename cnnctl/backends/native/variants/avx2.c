@@ -1,4 +1,4 @@
-// The kernels for AVX2 with FMA.
+// The kernels for AVX2 with FMA, with and without AVX-VNNI.
 #include "../kernels/common/system.h"
 
 #if defined(__x86_64__)
@@ -15,7 +15,8 @@
 #define USE_AVX2
 #include "../kernels/table.h"
 
-const Variant avx2_variant = {"avx2", algorithms, burn, collect_pieces};
+const Variant avx2_variant = VARIANT("avx2", false);
+const Variant avx2_vnni_variant = VARIANT("avx2vnni", true);
 
 #if defined(__clang__)
 #pragma clang attribute pop

@@ -1,4 +1,4 @@
-// The kernels for AVX-512.
+// The kernels for AVX-512, with and without VNNI.
 #include "../kernels/common/system.h"
 
 #if defined(__x86_64__)
@@ -16,7 +16,8 @@
 #define USE_AVX512
 #include "../kernels/table.h"
 
-const Variant avx512_variant = {"avx512", algorithms, burn, collect_pieces};
+const Variant avx512_variant = VARIANT("avx512", false);
+const Variant avx512_vnni_variant = VARIANT("avx512vnni", true);
 
 #if defined(__clang__)
 #pragma clang attribute pop

@@ -1,4 +1,4 @@
-// The kernels for AVX-512 with its bfloat16 instructions.
+// The kernels for AVX-512 with its bfloat16 instructions and VNNI.
 #include "../kernels/common/system.h"
 
 #if defined(__x86_64__) && __has_include(<avx512bf16intrin.h>)
@@ -18,7 +18,7 @@
 #define USE_BFLOAT16
 #include "../kernels/table.h"
 
-const Variant avx512_bfloat16_variant = {"avx512bf16", algorithms, burn, collect_pieces};
+const Variant avx512_bfloat16_variant = VARIANT("avx512bf16", true);
 
 #if defined(__clang__)
 #pragma clang attribute pop

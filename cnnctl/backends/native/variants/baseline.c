@@ -6,6 +6,8 @@
 #define LANES 16
 #define REGISTERS 32
 #elif defined(__aarch64__)
+#include <arm_neon.h>
+#define USE_NEON
 #define NAME "neon"
 #define LANES 4
 #define REGISTERS 32
@@ -17,4 +19,7 @@
 
 #include "../kernels/table.h"
 
-const Variant baseline_variant = {NAME, algorithms, burn, collect_pieces};
+const Variant baseline_variant = VARIANT(NAME, false);
+#if defined(__aarch64__)
+const Variant neon_dot_variant = VARIANT("neondot", true);
+#endif

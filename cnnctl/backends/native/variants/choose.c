@@ -2,12 +2,14 @@
 // library that cross compilers lack.
 #include "../engine/call.h"
 
-extern const Variant avx512_bfloat16_variant, avx512_variant, avx2_variant, baseline_variant;
+extern const Variant avx512_bfloat16_variant, avx512_vnni_variant, avx512_variant,
+    avx2_vnni_variant, avx2_variant, neon_dot_variant, baseline_variant;
 
 #if defined(__x86_64__)
 #include <cpuid.h>
 
 enum { AVX_STATE = 0x06, AVX512_STATE = 0xe6 }; // the registers that the system must save
+enum { AVX_VNNI = 1 << 4 };
 
 typedef struct {
     unsigned a, b, c, d;
@@ -28,35 +30,56 @@ static unsigned saved_state(void) {
     return low;
 }
 
-static const Variant *const *ask_for_variants(void) {
-    static const Variant *const all[] = {&avx512_variant, &avx2_variant, &baseline_variant, NULL};
-    unsigned extended = ask(7, 0).b;
-    if (!has_all(ask(1, 0).c, bit_OSXSAVE | bit_AVX | bit_FMA) || !has_all(extended, bit_AVX2) ||
-        !has_all(saved_state(), AVX_STATE))
-        return all + 2;
-    if (!has_all(extended, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL) ||
-        !has_all(saved_state(), AVX512_STATE))
-        return all + 1;
+// A variant with VNNI differs from its plain twin in one instruction, so it is listed only where
+// it is the best.
+static void list_variants(const Variant **list) {
+    Answer extended = ask(7, 0);
+    if (!has_all(ask(1, 0).c, bit_OSXSAVE | bit_AVX | bit_FMA) || !has_all(extended.b, bit_AVX2) ||
+        !has_all(saved_state(), AVX_STATE)) {
+        *list = &baseline_variant;
+        return;
+    }
+    if (has_all(extended.b, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL) &&
+        has_all(saved_state(), AVX512_STATE)) {
+        const Variant *with_vnni = &avx512_vnni_variant;
 #if __has_include(<avx512bf16intrin.h>)
-    static const Variant *const newer[] = {&avx512_bfloat16_variant, &avx512_variant, &avx2_variant,
-                                           &baseline_variant, NULL};
-    if (has_all(ask(7, 1).a, bit_AVX512BF16))
-        return newer;
+        if (has_all(ask(7, 1).a, bit_AVX512BF16))
+            with_vnni = &avx512_bfloat16_variant;
 #endif
-    return all;
+        if (has_all(extended.c, bit_AVX512VNNI))
+            *list++ = with_vnni;
+        *list++ = &avx512_variant;
+    } else if (has_all(ask(7, 1).a, AVX_VNNI)) {
+        *list++ = &avx2_vnni_variant;
+    }
+    *list++ = &avx2_variant;
+    *list = &baseline_variant;
 }
+#else
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+
+enum { DOT_PRODUCT = 1 << 20 }; // HWCAP_ASIMDDP, which old headers lack
+#endif
+
+static void list_variants(const Variant **list) {
+#if defined(__aarch64__) && defined(__linux__)
+    if (getauxval(AT_HWCAP) & DOT_PRODUCT)
+        *list++ = &neon_dot_variant;
+#elif defined(__aarch64__) && defined(__APPLE__)
+    *list++ = &neon_dot_variant;
+#endif
+    *list = &baseline_variant;
+}
+#endif
 
 // Asked once, since a virtual machine is slow to answer.
 const Variant *const *usable_variants(void) {
-    static const Variant *const *usable;
-    return usable ? usable : (usable = ask_for_variants());
+    static const Variant *usable[5];
+    if (!usable[0])
+        list_variants(usable);
+    return usable;
 }
-#else
-const Variant *const *usable_variants(void) {
-    static const Variant *const all[] = {&baseline_variant, NULL};
-    return all;
-}
-#endif
 
 // Intel's processors have the instruction too, but run it at no more than float's rate.
 bool gains_by_bfloat16(const Variant *variant) {

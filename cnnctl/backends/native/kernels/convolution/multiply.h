@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../common/bfloat16.h"
+#include "../common/bytes.h"
 #include "../common/epilogue.h"
 #include "../common/lookahead.h"
 
@@ -35,6 +36,14 @@ typedef struct {
 
 typedef Vector Tile[8][PANEL_VECTORS];
 
+// What an element of each side holds, and how the tile multiplies two of them.
+typedef enum {
+    ONE_FLOAT,
+    TWO_BFLOAT16,
+    BYTE_DOTS,  // four bytes, by the dot product instruction; the sums are integers
+    BYTE_PAIRS, // the same without it, two elements at a time, so the depth must be even
+} Method;
+
 // `last` is the number of lanes to store of each row's last vector.
 INLINE void store_tile(const Product *product, int64_t first, Tile sums, const int rows,
                        const int vectors, int64_t last, const bool accumulate, const bool plain) {
@@ -61,14 +70,45 @@ INLINE Vector splat_bytes(const char *from) {
     return (Vector)(bits + (Bits){0});
 }
 
+// Adds the terms that lie `at` bytes along each row of the left side.
+INLINE void add_to_tile(Tile sums, const char *const *left, int64_t at, const Element *right,
+                        int64_t right_stride, const int rows, const int vectors,
+                        const Method method) {
+    Vector columns[PANEL_VECTORS], next_columns[PANEL_VECTORS];
+    UNROLLED
+    for (int vector = 0; vector < vectors; vector++) {
+        columns[vector] = load(right + vector * LANES);
+        next_columns[vector] =
+            method == BYTE_PAIRS ? load(right + right_stride + vector * LANES) : splat(0);
+    }
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        Vector factor = splat_bytes(left[row] + at),
+               next = method == BYTE_PAIRS ? splat_bytes(left[row] + at + 4) : splat(0);
+        UNROLLED
+        for (int vector = 0; vector < vectors; vector++) {
+            Vector *sum = &sums[row][vector];
+            if (method == ONE_FLOAT)
+                *sum += factor * columns[vector];
+            else if (method == TWO_BFLOAT16)
+                *sum = add_pair_products(*sum, factor, columns[vector]);
+            else if (method == BYTE_DOTS)
+                *sum = add_dot_products(*sum, factor, columns[vector]);
+            else
+                *sum = add_halves(*sum, multiply_byte_pairs(factor, columns[vector]) +
+                                            multiply_byte_pairs(next, next_columns[vector]));
+        }
+    }
+}
+
 // A `plain` product has no offsets, bias or bounds, and room for whole vectors in its result.
 INLINE void multiply_tile(const Product *product, int64_t first, const int rows, const int vectors,
-                          const bool plain, const bool paired) {
+                          const bool plain, const Method method) {
     look_ahead(product->ahead);
     first = opaque(first);
     const char *left[8], *start = (const char *)product->left;
     const Element *right = product->right;
-    int64_t bytes = value_bytes(paired ? product->form : FLOATS);
+    int64_t bytes = value_bytes(method == TWO_BFLOAT16 ? product->form : FLOATS);
     if (!plain && product->row_offsets) {
         UNROLLED
         for (int row = 0; row < rows; row++)
@@ -87,27 +127,16 @@ INLINE void multiply_tile(const Product *product, int64_t first, const int rows,
         for (int row = 0; row < rows; row++)
             sums[row][vector] = bias;
     }
+    const int taken = method == BYTE_PAIRS ? 2 : 1;
     int64_t step = product->step * (int64_t)sizeof(Element), right_stride = product->right_stride,
             run = 0;
     do {
         int64_t at = !plain && product->run_offsets ? product->run_offsets[run] * bytes : 0;
         const int64_t end = at + product->run_length * step;
         do {
-            Vector columns[PANEL_VECTORS];
-            UNROLLED
-            for (int vector = 0; vector < vectors; vector++)
-                columns[vector] = load(right + vector * LANES);
-            UNROLLED
-            for (int row = 0; row < rows; row++) {
-                Vector factor = splat_bytes(left[row] + at);
-                UNROLLED
-                for (int vector = 0; vector < vectors; vector++)
-                    sums[row][vector] =
-                        paired ? add_pair_products(sums[row][vector], factor, columns[vector])
-                               : sums[row][vector] + factor * columns[vector];
-            }
-            at = opaque(at + step);
-            right += right_stride;
+            add_to_tile(sums, left, at, right, right_stride, rows, vectors, method);
+            at = opaque(at + taken * step);
+            right += taken * right_stride;
         } while (at != end);
     } while (!plain && ++run < product->runs);
     int64_t last = plain ? LANES : product->columns - (vectors - 1) * LANES;
@@ -120,46 +149,54 @@ INLINE void multiply_tile(const Product *product, int64_t first, const int rows,
 }
 
 INLINE void multiply_rows(const Product *product, const int vectors, const bool plain,
-                          const bool paired) {
-    const int most = vectors == PANEL_VECTORS ? 6 : 8;
+                          const Method method) {
+    const int most = method == BYTE_PAIRS ? 4 : vectors == PANEL_VECTORS ? 6 : 8;
     int64_t row = 0, rows = product->rows;
     // Two tiles of 4 rows beat one of 6 and one of 2.
-    for (; rows - row >= most && (most == 8 || rows - row != 8); row += most)
-        multiply_tile(product, row, most, vectors, plain, paired);
-    for (; rows - row >= 4; row += 4)
-        multiply_tile(product, row, 4, vectors, plain, paired);
+    for (; rows - row >= most && (most != 6 || rows - row != 8); row += most)
+        multiply_tile(product, row, most, vectors, plain, method);
+    for (; most > 4 && rows - row >= 4; row += 4)
+        multiply_tile(product, row, 4, vectors, plain, method);
     if (rows - row >= 2) {
-        multiply_tile(product, row, 2, vectors, plain, paired);
+        multiply_tile(product, row, 2, vectors, plain, method);
         row += 2;
     }
     if (row < rows)
-        multiply_tile(product, row, 1, vectors, plain, paired);
+        multiply_tile(product, row, 1, vectors, plain, method);
 }
 
-INLINE void multiply_panel(const Product *product, const bool plain, const bool paired) {
+INLINE void multiply_panel(const Product *product, const bool plain, const Method method) {
     if (product->columns <= LANES)
-        multiply_rows(product, 1, plain, paired);
+        multiply_rows(product, 1, plain, method);
     else if (PANEL_VECTORS == 2 || product->columns <= 2 * LANES)
-        multiply_rows(product, 2, plain, paired);
+        multiply_rows(product, 2, plain, method);
     else if (product->columns <= 3 * LANES)
-        multiply_rows(product, PANEL_VECTORS - 1, plain, paired);
+        multiply_rows(product, PANEL_VECTORS - 1, plain, method);
     else
-        multiply_rows(product, PANEL_VECTORS, plain, paired);
+        multiply_rows(product, PANEL_VECTORS, plain, method);
 }
 
 // Only where bfloat16 gains may a plain product take it.
 static __attribute__((noinline)) void multiply_plain(const Product *product) {
     if (GAINS_BY_BFLOAT16 && product->form != FLOATS)
-        multiply_panel(product, true, true);
+        multiply_panel(product, true, TWO_BFLOAT16);
     else
-        multiply_panel(product, true, false);
+        multiply_panel(product, true, ONE_FLOAT);
 }
 
 static __attribute__((noinline)) void multiply_block(const Product *product) {
     if (product->form != FLOATS)
-        multiply_panel(product, false, true);
+        multiply_panel(product, false, TWO_BFLOAT16);
     else
-        multiply_panel(product, false, false);
+        multiply_panel(product, false, ONE_FLOAT);
+}
+
+// A plain product of bytes.
+static __attribute__((noinline)) void multiply_bytes(const Product *product, Method method) {
+    if (method == BYTE_DOTS)
+        multiply_panel(product, true, BYTE_DOTS);
+    else
+        multiply_panel(product, true, BYTE_PAIRS);
 }
 
 // About how many tiles a product takes, over all of its panels.
