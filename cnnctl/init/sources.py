@@ -28,6 +28,7 @@ from cnnctl.data.discover.refusal import NoLayoutError, none_found
 from cnnctl.data.discover.search import Discovery, discover, discover_table, speaks_for_folder
 from cnnctl.data.images.folders import all_files
 from cnnctl.data.kinds import kind_of, require_present
+from cnnctl.data.masks.formats.yolo import is_description
 from cnnctl.data.opening import read_side
 from cnnctl.data.tables.numbers import Notation
 from cnnctl.data.tables.source import TargetCells
@@ -63,18 +64,15 @@ def find_data(draft: Draft, request: DataRequest) -> dict[str, Any]:
     wanted, path = _wanted(request), request.data
     source: Fields = {"inputs": str(path)}
     source |= {key: value for key, value in request.reading.items() if value is not None}
-    is_manifest = request.targets in ([], ["label"]) and manifest_columns(path)
     if named := _named(request.masks, request.boxes):
         source |= named
-    elif {"masks", "boxes"}.intersection(wanted) and not is_manifest:
+    elif {"masks", "boxes"}.intersection(wanted):
         source |= speaks_for_folder(path, "masks" if "masks" in wanted else "boxes")
     draft.sources["train"] = source
     found: Discovery | None = None
-    if (
-        source.keys() & {"masks", "boxes"}
-        or kind_of(Path(source["inputs"])) == "images"
-        or is_manifest
-    ):
+    is_manifest = request.targets in ([], ["label"]) and manifest_columns(path)
+    is_annotated = "masks" in source or "boxes" in source
+    if is_annotated or kind_of(Path(source["inputs"])) == "images" or is_manifest:
         found = _describe_pictures(draft, source, request, wanted)
     elif wanted in (("masks",), ("boxes",)):
         raise InputError(none_found(wanted[0]), file=path)
@@ -156,6 +154,8 @@ def _describe_pictures(
         source.pop("target", None)
     if found.annotation == "boxes" and "masks" in source:  # The user gave only a file.
         source["boxes"] = source.pop("masks")
+    elif is_description(source.get("masks")):  # Segmentation finds its `data.yaml` by itself.
+        del source["masks"]
     if "train" in found.manifest.tables:
         _describe_label_table(draft, source, request, found, choice and choice.task)
     if choice or request.task:

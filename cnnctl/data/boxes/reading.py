@@ -4,7 +4,6 @@ The files are parsed by `data/masks/formats/`, which gives a `Mask` of drawn sha
 picture. A frame is the height and width of the picture that the shapes were drawn on.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -18,13 +17,16 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.boxes.boxes import Boxes, areas
 from cnnctl.data.collection import Collection
-from cnnctl.data.config import MissingTargets
+from cnnctl.data.config import SourceConfig
+from cnnctl.data.discover.manifest import Samples
+from cnnctl.data.discover.mask_pairs import NO_MASK
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.picture_files import read_header
 from cnnctl.data.images.raster import turned_size
 from cnnctl.data.labels import label_name
 from cnnctl.data.masks.annotations import MALFORMED, is_annotation_name
 from cnnctl.data.masks.assembly import MaskLayer, read_layers, report_faults, settle_unannotated
+from cnnctl.data.masks.formats.yolo import is_description
 from cnnctl.data.masks.mask import DrawnShape, Mask, Size
 from cnnctl.data.masks.orientation import fit_masks
 from cnnctl.data.masks.shapes import box_shape
@@ -36,6 +38,7 @@ MAX_OVERSHOOT = 1.05
 """A box may reach this far past its frame's edge, as those drawn by hand do."""
 MIN_TELLING_BOXES = 20
 """So many boxes do not all lie in one corner of their frames by chance."""
+MAX_STRAYS = 0.05
 MIRRORS = {2: (1, 0), 3: (1, 1), 4: (0, 1), 6: (0, 1), 7: (1, 1), 8: (1, 0)}
 """Whether each EXIF orientation reverses the stored x and y. From 5 on, the two then swap."""
 
@@ -65,19 +68,16 @@ class _Drawing(NamedTuple):
         return bool((self.corners[:, 2:] <= MAX_OVERSHOOT * np.array(size[::-1])).all())
 
 
-def assemble_boxes(
-    images: ImageFiles,
-    layers: Sequence[Sequence[MaskLayer] | str],
-    reporter: Reporter,
-    skip_unreadable: bool = False,
-    missing: MissingTargets = "stop",
+def collect_boxes(
+    samples: Samples, source: SourceConfig, skip_unreadable: bool, reporter: Reporter
 ) -> Collection:
-    """Return pictures with a `MarkedPicture` each. The arguments are those of `assemble_masks`."""
-    read = zip(images.paths(), read_layers(images, layers), strict=True)
+    """Return one split's pictures, with a `MarkedPicture` as the target of each."""
+    images = samples.images
+    read = zip(images.paths(), _read_files(samples, source), strict=True)
     drawings = [_drawing(path, mask) if isinstance(mask, Mask) else mask for path, mask in read]
     found = fit_masks(images, _in_picture_pixels(images, drawings, reporter), reporter)
     report_faults(images, found, reporter, skip_unreadable, "usable boxes")
-    found = settle_unannotated(images, found, missing, reporter)
+    found = settle_unannotated(images, found, source.missing_targets, reporter)
     kept = {n: mask for n, mask in zip(images.names, found, strict=True) if isinstance(mask, Mask)}
     marked = list(map(_marked, kept.values()))
     lost = [len(each.mask.shapes or ()) - len(each.boxes) for each in marked]
@@ -87,7 +87,23 @@ def assemble_boxes(
             f"or given twice: in {listing(list(compress(kept, lost)), 3)}"
         )
     targets = RawTargets(np.array(marked, object)[:, None], str(images))
-    return Collection(replace(images, names=list(kept)), targets)
+    if (groups := samples.groups()) is not None:
+        groups = groups[np.isin(images.names, list(kept))]
+    return Collection(replace(images, names=list(kept)), targets, groups)
+
+
+def _read_files(samples: Samples, source: SourceConfig) -> list[Mask | str]:
+    """Return the shapes in each picture's files, or why they cannot be read."""
+    layers = [
+        samples.faults.get(rows[0].image)
+        or [MaskLayer(str(samples.root / row.mask), row.label) for row in rows if row.mask]
+        for rows in samples.rows
+    ]
+    description = Path(str(source.boxes)) if is_description(source.boxes) else None
+    # Labelling tools save no file for a picture in which nothing was drawn.
+    bare = Mask((), (), is_upright=True, status="empty")
+    found = read_layers(samples.images, layers, description)
+    return [bare if each == NO_MASK else each for each in found]
 
 
 def _drawing(path: str, mask: Mask) -> _Drawing | str:
@@ -140,7 +156,20 @@ def _in_picture_pixels(
             f"{images}: the annotations state other sizes for {counted(len(odd), 'picture')} "
             f"({listing(list(odd), 3)}); the boxes {taken}"
         )
+    _refuse_strays(images, [each for each in drawings if isinstance(each, _Drawing)])
     return [each if isinstance(each, str) else _as_mask(each, were_resized) for each in drawings]
+
+
+def _refuse_strays(images: ImageFiles, drawings: list[_Drawing]) -> None:
+    """Refuse boxes of which many lie outside their pictures, since the rest are wrong too."""
+    outside = [each.corners[:, :2] >= max(*each.frame, *each.size) for each in drawings]
+    strays, count = sum(int(each.any(axis=1).sum()) for each in outside), sum(map(len, outside))
+    if strays > max(2, MAX_STRAYS * count):
+        raise InputError(
+            f"{strays:,} of its {count:,} boxes lie outside their pictures, which may have been "
+            "resized since they were labelled; scale the boxes too, or use the original pictures",
+            file=images.folder,
+        )
 
 
 def _were_resized(drawings: list[_Drawing]) -> bool:

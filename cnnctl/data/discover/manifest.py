@@ -32,6 +32,9 @@ class Row(NamedTuple):
     """A mask picture or an annotation file. The masks of one picture's rows are merged."""
     group: str | None = None
     split: SplitName = "train"
+    box: tuple[float, ...] = ()
+    """An object's left, top, right and bottom, in a manifest that is to be written."""
+    is_difficult: bool = False
 
 
 class Samples(NamedTuple):

@@ -1,5 +1,7 @@
 """Reading and writing manifests: CSV files with the columns image, label, mask, group and split.
 
+A manifest of boxes has left, top, right and bottom in place of the mask.
+
 Users write one when their folder's arrangement is not recognised. A `Listing` holds the names of
 the files in that folder.
 """
@@ -11,7 +13,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +29,7 @@ from cnnctl.data.discover.manifest import Manifest, Row
 from cnnctl.data.discover.name_matching import find_names, names_picture
 from cnnctl.data.images.folders import is_image_name
 from cnnctl.data.masks.coding import BACKGROUND
+from cnnctl.data.masks.formats.box_table import SIDES
 from cnnctl.data.scans.parquet import ROWS
 from cnnctl.data.scans.pictures import embeds_picture
 from cnnctl.data.tables.csv_writer import FORMULA_MARKS, without_formula
@@ -36,7 +39,7 @@ from cnnctl.data.targets import RawTargets
 
 FILE_NAME = "manifest.csv"
 """A manifest of this name is read when the user gives the folder that it lies in."""
-COLUMNS = Row._fields
+COLUMNS = ("image", "label", "mask", *SIDES, "difficult", "group", "split")
 HEAD_CHARACTERS = 4096
 IN_ARCHIVE = re.compile(rf"\.zip[/\\]|/{ROWS}/", re.IGNORECASE)
 """Such a path leads into a zip, or to a picture inside Parquet."""
@@ -59,6 +62,8 @@ def manifest_columns(path: Path) -> list[str]:
     image = first.get("image", "").replace("\\", "/")
     if not (names_picture(image) or embeds_picture(path.parent / image)):
         return []
+    if first.keys() >= set(SIDES):
+        return list(first)
     if "mask" in first:  # A label may be called so too, and then it is no file name.
         return list(first) if not first["mask"] or "." in first["mask"] else []
     is_there = os.path.lexists(path.parent / image) or IN_ARCHIVE.search(image)
@@ -85,13 +90,19 @@ def read_manifest(listing: Listing, path: Path, reporter: Reporter) -> Manifest:
     drawn = list(filter(is_image_name, masks))
     found = dict(zip(drawn, find_names(listing.root, drawn, listing.pictures), strict=True))
     masks = [found.get(name, name) for name in masks]
-    splits = _splits(table, cells.get("split", empty))
+    splits = splits_named(table, cells.get("split", empty))
+    if cells.keys() >= set(SIDES) and "boxes" in listing.query.wanted and not any(masks):
+        # The manifest is then its pictures' annotation file, which has the label of each box.
+        masks, cells["label"] = [path.name] * len(images), empty
     columns = zip(images, cells.get("label", empty), masks, cells.get("group", empty), strict=True)
     rows = [
         Row(image, label or None, mask or None, group or None, split)
         for (image, label, mask, group), split in zip(columns, splits, strict=True)
     ]
+    rows = list(dict.fromkeys(rows)) if path.name in masks else rows
     has_masks, wanted = any(masks), listing.query.wanted
+    if not has_masks and wanted == ("boxes",):
+        raise InputError(f"has no boxes; add the columns {listed(SIDES)}", file=path)
     if not has_masks and "masks" in wanted and "labels" not in wanted:
         raise InputError('names no masks; fill in the column "mask"', file=path)
     marked = {row.image for row in rows if row.mask or row.label == BACKGROUND}
@@ -113,7 +124,7 @@ def _listed_name(root: Path, name: str, reporter: Reporter) -> str:
     return name_from(root, Path(name)) if os.path.isabs(name) else name  # noqa: PTH117 (speed)
 
 
-def _splits(table: Table, cells: list[str]) -> list[SplitName]:
+def splits_named(table: Table, cells: list[str]) -> list[SplitName]:
     """Return the split that each cell of the column `split` names. An empty cell means train."""
     splits = {cell: split_of(cell or "train") for cell in set(cells)}
     if unknown := sorted(repr(cell) for cell, split in splits.items() if split is None):
@@ -124,16 +135,22 @@ def _splits(table: Table, cells: list[str]) -> list[SplitName]:
 
 def format_manifest(rows: Sequence[Row], columns: Sequence[str] = ()) -> str:
     """Return rows as CSV, with the given columns and any others in which a row has a value set."""
-    usual = Row("")
+    usual, cells = _cells(Row("")), list(map(_cells, rows))
     columns = [
         name
         for name in COLUMNS
-        if name in columns or any(getattr(row, name) != getattr(usual, name) for row in rows)
+        if name in columns or any(row[name] != usual[name] for row in cells)
     ]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([columns, *([getattr(row, name) for name in columns] for row in rows)])
+    writer.writerows([columns, *([row[name] for name in columns] for row in cells)])
     return text.getvalue()
+
+
+def _cells(row: Row) -> dict[str, object]:
+    """Return a row's cell in each column."""
+    sides = zip_longest(SIDES, (f"{round(side, 2):.10g}" for side in row.box))
+    return {**row._asdict(), **dict(sides), "difficult": int(row.is_difficult)}
 
 
 def with_label_lists(manifest: Manifest) -> Manifest:
@@ -168,12 +185,11 @@ def write_manifest(path: Path, manifest: Manifest, columns: Sequence[str] = ()) 
         old: f"./{new}" if new.startswith(FORMULA_MARKS) else new for old, new in moved.items()
     }
     rows = [
-        Row(
-            moved[row.image],
-            row.label and without_formula(row.label),
-            row.mask and moved[row.mask],
-            row.group and without_formula(row.group),
-            row.split,
+        row._replace(
+            image=moved[row.image],
+            label=row.label and without_formula(row.label),
+            mask=row.mask and moved[row.mask],
+            group=row.group and without_formula(row.group),
         )
         for row in manifest.rows
     ]

@@ -24,6 +24,7 @@ from cnnctl.data.config import SourceConfig
 from cnnctl.data.discover.label_files import LabelFile
 from cnnctl.data.discover.layout import Layout, NearMissError
 from cnnctl.data.discover.layouts.label_tables import LabelTables, manifest_of_tables
+from cnnctl.data.discover.layouts.yolo import described_folder
 from cnnctl.data.discover.listing import Listing, Query, joined, name_from
 from cnnctl.data.discover.manifest import Manifest
 from cnnctl.data.discover.manifest_file import FILE_NAME, manifest_columns, read_manifest
@@ -34,6 +35,7 @@ from cnnctl.data.discover.registry import LAYOUTS
 from cnnctl.data.images.folders import all_files, is_image_name, is_picture
 from cnnctl.data.kinds import require_present
 from cnnctl.data.masks.annotations import format_of
+from cnnctl.data.masks.formats.yolo import is_description
 from cnnctl.data.masks.legends import is_legend
 from cnnctl.data.tables.dialect import open_table
 
@@ -99,13 +101,14 @@ def discover(query: Query, reporter: Reporter) -> Discovery:
     table = path / FILE_NAME if path.is_dir() else path
     is_about_other = query.named or query.source.target not in (None, "label")
     columns = [] if is_about_other else manifest_columns(table)
-    if columns and (table == path or "mask" in columns or "labels" in query.wanted):
+    if columns and (table == path or {"mask", "left"} & set(columns) or "labels" in query.wanted):
         listing = Listing(table.parent, all_files(table.parent), query=query)
         manifest = read_manifest(listing, table, reporter)
         named = sorted(manifest.inputs | manifest.annotation_files)  # Some may lie elsewhere.
         listing = replace(listing, names=list(dict.fromkeys([*listing.names, *named])))
-        has_masks = any(row.mask for row in manifest.rows)
-        return Discovery("manifest", "masks" if has_masks else "labels", manifest, listing)
+        files = {row.mask for row in manifest.rows if row.mask}
+        kind: Annotation = "boxes" if table.name in files else query.sought
+        return Discovery("manifest", kind if files else "labels", manifest, listing)
     listing = list_files(query)
     layout, manifest, annotation = _only_fit(listing)
     return Discovery(layout.name, annotation, manifest, listing)
@@ -125,10 +128,13 @@ def speaks_for_folder(path: Path, key: str) -> dict[str, str]:
 
     `key` is "masks" or "boxes".
     """
-    if path.is_file() and format_of(path):
+    if not path.is_file() or manifest_columns(path):
+        return {}
+    if is_description(path):
+        return {"inputs": str(described_folder(path)), key: str(path)}
+    if format_of(path):
         return {"inputs": str(path.parent), key: str(path)}
-    is_description = path.name == "dataset.json" or path.suffix in (".yaml", ".yml")
-    return {"inputs": str(path.parent)} if is_description and path.is_file() else {}
+    return {"inputs": str(path.parent)} if path.name == "dataset.json" else {}
 
 
 def list_files(query: Query) -> Listing:
@@ -149,9 +155,10 @@ def list_files(query: Query) -> Listing:
     else:
         root = Path(source.folder or path.parent)
         names = find_names(root, listed_names(path), list(filter(is_image_name, all_files(root))))
-    if not named:
+    if named:
+        require_present(Path(named))
+    if not named or is_description(named):  # Then the annotations lie among the pictures.
         return Listing(root, names, query=query)
-    require_present(Path(named))
     place = name_from(root, Path(named))
     masks = [place]
     if is_image_name(place) and Path(named).is_file() and not path.is_file():
@@ -166,7 +173,7 @@ def list_files(query: Query) -> Listing:
 def _only_fit(listing: Listing) -> _Fit:
     """Return the one layout that gives every picture a role.
 
-    Layouts with masks or boxes are preferred to those with labels, unless the latter overrule that.
+    Layouts with boxes or masks are preferred to those with labels, which may overrule only masks.
     Unlabelled pictures are the last resort.
     """
     reasons: list[str] = []
@@ -177,7 +184,9 @@ def _only_fit(listing: Listing) -> _Fit:
         if not fits:
             raise
         labelled = []
-    if not fits or any(each.overrules(own, fits[0].manifest) for each, own, _ in labelled):
+    if fits and fits[0].annotation == "boxes":
+        _refuse_few_boxes(listing, fits[0].manifest, labelled)
+    elif not fits or any(each.overrules(own, fits[0].manifest) for each, own, _ in labelled):
         fits = labelled
     if not fits and not reasons:
         fits = _recognised(listing, "nothing", reasons)
@@ -208,6 +217,17 @@ def _masks_or_boxes(listing: Listing, reasons: list[str]) -> list[_Fit]:
     for fit in drawn:
         fit.manifest.left_out.update(dict.fromkeys(find_masks(listing), "a mask"))
     return _fullest(drawn)
+
+
+def _refuse_few_boxes(listing: Listing, boxes: Manifest, labelled: list[_Fit]) -> None:
+    """Refuse to choose between the classes of many pictures and the boxes of a few."""
+    count = len({row.image for row in boxes.rows if row.mask})
+    if any(len(fit.manifest.inputs) > 2 * count for fit in labelled):
+        reason = (
+            f"only {counted(count, 'picture')} have boxes; give --task detection to learn those, "
+            "or --task classification to learn the classes of all"
+        )
+        raise NoLayoutError(listing, [reason])
 
 
 def _fullest(fits: list[_Fit]) -> list[_Fit]:

@@ -2,11 +2,13 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 from cnnctl.core.errors import InputError
+from cnnctl.data.masks.formats.box_table import holds_boxes, read_box_table
 from cnnctl.data.masks.formats.coco import read_coco
 from cnnctl.data.masks.formats.label_studio import read_label_studio
 from cnnctl.data.masks.formats.labelme import read_labelme
@@ -16,7 +18,9 @@ from cnnctl.data.masks.formats.yolo import class_names, read_yolo
 from cnnctl.data.masks.mask import Mask
 from cnnctl.data.tables.formats.label_studio import decoded_cells
 
-Format = Literal["COCO", "LabelMe", "Label Studio", "Pascal VOC", "run-length", "YOLO"]
+Format = Literal[
+    "COCO", "LabelMe", "Label Studio", "Pascal VOC", "run-length", "table of boxes", "YOLO"
+]
 
 ANY_PICTURE = ""
 """A file about one picture has its mask under this name."""
@@ -30,14 +34,14 @@ REGION_KEYS = (
     b'"rectanglelabels"',
 )
 """A Label Studio export without any of these is a table of labels."""
-SNIFFED_BYTES = {".json": -1, ".csv": 1 << 20, ".xml": 1 << 12}
+SNIFFED_BYTES = {".json": -1, ".csv": 1 << 20, ".tsv": 1 << 20, ".xml": 1 << 12}
 VOC_ROOT = re.compile(rb"<annotation[\s>]")
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
 
 
 def is_annotation_name(name: str) -> bool:
     """Return whether a mask's name is that of an annotation file, and not of a picture."""
-    return name.lower().endswith((".json", ".txt", ".csv", ".xml"))
+    return name.lower().endswith((".json", ".txt", ".csv", ".tsv", ".xml"))
 
 
 def format_of(path: Path) -> Format | None:
@@ -47,13 +51,16 @@ def format_of(path: Path) -> Format | None:
             text = file.read(SNIFFED_BYTES.get(path.suffix.lower(), 0))
     except OSError:
         return None
+    text = text.removeprefix(BOM_UTF8).replace(b"\0", b"")  # UTF-16 then has the same keys.
     if path.suffix.lower() == ".xml":
         return "Pascal VOC" if VOC_ROOT.search(text) else None
     has_regions = any(key in text for key in REGION_KEYS)
-    if path.suffix.lower() == ".csv":
+    if path.suffix.lower() in (".csv", ".tsv"):
         if has_regions and b"annotation_id" in text:
             return "Label Studio"
-        return "run-length" if holds_run_lengths(text.decode("utf-8-sig", "replace")) else None
+        if holds_run_lengths(head := text.decode("utf-8-sig", "replace")):
+            return "run-length"
+        return "table of boxes" if holds_boxes(head) else None
     # Looking for keys is many times quicker than parsing, and `read_annotations` does the rest.
     if text.lstrip().startswith(b"["):
         is_export = any(key in text for key in (b'"from_name"', b'"annotation_id"'))
@@ -80,8 +87,9 @@ def read_annotations(
         if path.suffix.lower() == ".xml":
             name = "Pascal VOC"
             return {ANY_PICTURE: read_pascal_voc(path)}
-        if path.suffix.lower() == ".csv":
-            name = format_of(path) or "run-length"
+        if path.suffix.lower() in (".csv", ".tsv"):
+            if (name := format_of(path) or "run-length") == "table of boxes":
+                return read_box_table(path)
             rows = _read_csv(path)
             if name == "run-length":
                 return read_run_lengths(rows, path)

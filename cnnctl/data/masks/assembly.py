@@ -85,19 +85,24 @@ def assemble_masks(
 
 
 def read_layers(
-    images: ImageFiles, layers: Sequence[Sequence[MaskLayer] | str]
+    images: ImageFiles, layers: Sequence[Sequence[MaskLayer] | str], description: Path | None = None
 ) -> list[Mask | str]:
-    """Return the mask that each picture's layers make, or a string that says why it has none."""
+    """Return the mask that each picture's layers make, or a string that says why it has none.
+
+    YOLO's classes are named by the `description`, or else by the nearest `data.yaml`.
+    """
     pictures = dict(zip(images.paths(), layers, strict=True))
-    return list(map(_Assembler(pictures).mask_of, images.paths()))
+    return list(map(_Assembler(pictures, description).mask_of, images.paths()))
 
 
 class _Assembler:
     """Lays the layers of each picture over each other, and reads each annotation file once."""
 
-    def __init__(self, pictures: dict[str, Sequence[MaskLayer] | str]) -> None:
+    def __init__(
+        self, pictures: dict[str, Sequence[MaskLayer] | str], description: Path | None
+    ) -> None:
         self._pictures = pictures
-        self._yolo_names = cache(class_names)
+        self._yolo_names = cache(partial(class_names, given=description))
         self._files: dict[str, dict[str, Mask]] = {}
         self._users: dict[str, set[str]] = defaultdict(set)
         for picture, layers in pictures.items():
@@ -144,6 +149,9 @@ class _Assembler:
         masks = read_annotations(Path(path), self._yolo_names)
         if ANY_PICTURE in masks:
             return masks
+        exact = {os.path.normpath(Path(path).parent / name): masks[name] for name in masks}
+        if exact.keys() >= set(map(os.path.abspath, self._users[path])):
+            return exact
         folders = {Path(picture).absolute().parent for picture in self._users[path]}
         named = match_names(Path(os.path.commonpath(list(folders))), list(masks), Reporter())
         return dict(zip(map(os.path.normpath, named.paths()), masks.values(), strict=True))

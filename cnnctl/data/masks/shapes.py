@@ -15,6 +15,10 @@ from cnnctl.data.masks.mask import DrawnShape, Size
 
 Frame = tuple[float, float] | None
 """The width and height that the whole picture has in a shape's units. None means pixels."""
+SHARES = (1.0, 1.0)
+"""The frame of coordinates that are shares of the picture's width and height."""
+MAX_SHARE = 1.5
+"""Exports overshoot the picture's edge a little. Anything greater is given in pixels."""
 
 
 def polygon_shape(label: str, polygons: Sequence[Array], frame: Frame = None) -> DrawnShape:

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,16 +15,15 @@ from cnnctl.core.text import listing
 from cnnctl.data.boxes.boxes import Boxes
 from cnnctl.data.collection import Collection, SplitName
 from cnnctl.data.config import DataConfig, SourceConfig
-from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.labels import in_natural_order
 from cnnctl.data.splits.split import Split
-from cnnctl.data.target_reader import SplitMethod, TargetReader, Tiling
+from cnnctl.data.target_reader import SavedSource, SplitMethod, TargetReader, Tiling
 from cnnctl.data.targets import RawTargets, TargetCoding, Targets
 from cnnctl.tasks.labels import gather_labels, inverse_frequencies, label_indices, missing_classes
 from cnnctl.tasks.tiling.geometry import usual_tile, zoomed_size
 
 if TYPE_CHECKING:  # Prediction starts without importing discovery.
-    from cnnctl.data.discover.manifest import Samples
+    from cnnctl.data.discover.manifest import Manifest, Samples
 
 SOURCE_KEYS = {"inputs", "boxes", "folder", "group_pattern", "missing_targets"}
 """The keys that a source of pictures with boxes may have."""
@@ -78,7 +78,9 @@ class BoxReader(TargetReader):
     cells = None
 
     def checked(self, source: SourceConfig) -> SourceConfig:
-        """Return the source, refusing keys that do not apply to boxes."""
+        """Return the source as a folder or a manifest, refusing keys that do not apply to boxes."""
+        from cnnctl.data.discover.search import speaks_for_folder
+
         usual = vars(SourceConfig(inputs=source.inputs))
         others = [key for key, value in source if key not in SOURCE_KEYS and value != usual[key]]
         if others:
@@ -86,24 +88,26 @@ class BoxReader(TargetReader):
                 f'holds objects to detect, so its source takes "boxes" but no {listing(others)}',
                 file=source.inputs,
             )
-        return source
+        named = {} if source.boxes else speaks_for_folder(Path(source.inputs), "boxes")
+        return source.model_copy(update=named)
 
     def collect(
         self, samples: "Samples", source: SourceConfig, skip_unreadable: bool, reporter: Reporter
     ) -> Collection:
-        from cnnctl.data.boxes.reading import assemble_boxes
-        from cnnctl.data.masks.assembly import MaskLayer
+        from cnnctl.data.boxes.reading import collect_boxes
 
-        layers = [
-            samples.faults.get(rows[0].image)
-            or [MaskLayer(str(samples.root / row.mask), row.label) for row in rows if row.mask]
-            for rows in samples.rows
-        ]
-        images, missing = samples.images, source.missing_targets
-        kept = assemble_boxes(images, layers, reporter, skip_unreadable, missing)
-        if (groups := samples.groups()) is None or not isinstance(kept.inputs, ImageFiles):
-            return kept
-        return replace(kept, groups=groups[np.isin(images.names, kept.inputs.names)])
+        return collect_boxes(samples, source, skip_unreadable, reporter)
+
+    def for_writing(self, manifest: "Manifest", source: Mapping[str, Any]) -> "Manifest":
+        """Return the manifest with a row for each box."""
+        from cnnctl.data.boxes.rows import with_box_rows
+
+        return with_box_rows(manifest, SourceConfig(**source))
+
+    def source_for(self, folder: Path, count: int, targets: Any, names: list[str]) -> SavedSource:
+        from cnnctl.data.boxes.rows import save_boxes
+
+        return folder, save_boxes(folder, count, targets), {}
 
     def split_method(self, asked: SplitMethod | None) -> SplitMethod:
         return asked or "stratified"
@@ -162,7 +166,8 @@ def _labels(raw: RawTargets) -> list[str]:
 
 
 def _rarest_classes(classes: list[list[int]]) -> Array:
-    """Return 1 more than the rarest class in each picture, or 0 for a picture without objects."""
+    """Return the rarest class in each picture. One without objects goes with the commonest."""
     pictures = Counter(index for own in classes for index in set(own))
-    rarest = [min(own, key=lambda index: (pictures[index], index), default=-1) for own in classes]
-    return np.array(rarest, np.int32) + 1
+    commonest = max(sorted(pictures), key=pictures.__getitem__, default=0)
+    rarest = [min(sorted(own), key=pictures.__getitem__, default=commonest) for own in classes]
+    return np.array(rarest, np.int32)

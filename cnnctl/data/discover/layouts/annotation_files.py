@@ -1,4 +1,4 @@
-"""Reading pictures whose annotations are all in one file: COCO, Label Studio or a run-length CSV.
+"""Reading pictures whose annotations are all in one file: COCO, Label Studio or a CSV file.
 
 `read` turns the folder's file names (`Listing`) into rows of picture and mask (`Manifest`). The
 listing's `named_masks` are the files that the user gave with `--masks`.
@@ -19,14 +19,16 @@ from cnnctl.data.discover.listing import (
     stem,
 )
 from cnnctl.data.discover.manifest import Manifest, Row
+from cnnctl.data.discover.manifest_file import splits_named
 from cnnctl.data.discover.mask_detection import find_masks
 from cnnctl.data.discover.mask_pairs import by_split
 from cnnctl.data.discover.name_matching import find_names
 from cnnctl.data.discover.names import split_in
 from cnnctl.data.masks.annotations import format_of, read_annotations
+from cnnctl.data.masks.formats.box_table import open_box_table
 from cnnctl.data.masks.mask import Mask
 
-FORMATS = ("COCO", "Label Studio", "run-length")
+FORMATS = ("COCO", "Label Studio", "run-length", "table of boxes")
 OTHER_USE = re.compile("submission|keypoints|panoptic", re.IGNORECASE)
 """Such files lie beside the outlines in Kaggle's sets and in COCO itself."""
 MAX_TRIED = 30
@@ -55,7 +57,8 @@ class AnnotationFiles(Layout):
                 raise NearMissError(
                     f"{listed(own, 4)} mark the same pictures; name one with {option}"
                 )
-            manifest.rows.extend(row._replace(split=split) for row in rows)
+            # A table's own column `split` may send some rows elsewhere.
+            manifest.rows.extend(r._replace(split=split) if r.split == "train" else r for r in rows)
             if listing.named_masks is None:
                 manifest.folders[split] = common_folder([row.image for row in rows])
         unnamed = photos if listing.named_masks is None else listing.pictures
@@ -87,7 +90,15 @@ def _rows(listing: Listing, file: str, masks: dict[str, Mask], photos: list[str]
     found = [
         joined(folder, name) for name in find_names(listing.root / folder, list(masks), present)
     ]
-    if format_of(listing.root / file) == "run-length":  # Such a table may omit the empty pictures.
+    if (kind := format_of(listing.root / file)) == "table of boxes":
+        table, cells = open_box_table(listing.root / file)
+        marks = zip(cells["group"], splits_named(table, cells["split"]), strict=True)
+        by_name = dict(zip(cells["image"], marks, strict=True))
+        return [
+            Row(name, None, file, group or None, split)
+            for name, (group, split) in zip(found, by_name.values(), strict=True)
+        ]
+    if kind == "run-length":  # Such a table may omit the empty pictures.
         folders = dict.fromkeys(map(parent, found))
         found = list(dict.fromkeys(found + [name for name in photos if parent(name) in folders]))
     return [Row(name, mask=file) for name in found]

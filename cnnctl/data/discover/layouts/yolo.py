@@ -4,9 +4,10 @@
 The description is the content of `data.yaml`.
 """
 
+import os
 from collections import defaultdict
 from functools import lru_cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from cnnctl.core.arrays import thinned
@@ -19,7 +20,8 @@ from cnnctl.data.discover.mask_detection import find_masks
 from cnnctl.data.discover.mask_pairs import lies_among_pictures
 from cnnctl.data.discover.names import names_masks, names_pictures, split_in
 from cnnctl.data.masks.annotations import ANY_PICTURE, read_annotations
-from cnnctl.data.masks.formats.yolo import find_description
+from cnnctl.data.masks.formats.text import read_text
+from cnnctl.data.masks.formats.yolo import find_description, is_description, read_description
 from cnnctl.data.masks.mask import DrawnShape
 
 SPLIT_KEYS: dict[str, SplitName] = {"test": "test", "val": "validation", "train": "train"}
@@ -39,12 +41,16 @@ class Yolo(Layout):
         if not (shapes := _sampled_shapes(listing, list(labels.values()))):
             return None
         path, description = find_description((listing.root / min(labels.values())).parent)
+        home = listing.name_of(path.parent) if path else ""
+        if is_description(named := listing.query.named):
+            path, home = Path(str(named)), ""
+            description = read_description(path)
         if "kpt_shape" in description:
             raise NearMissError(f"{path} describes key points, which cannot be learnt")
         manifest = Manifest(listing.root, [], has_outlines=not all(each.is_box for each in shapes))
         listed = {}
         if path and listing.named_masks is None:
-            listed = _listed_splits(listing, description, listing.name_of(path.parent), manifest)
+            listed = _listed_splits(listing, description, home, manifest)
         masks = set(find_masks(listing)) - labels.keys()
         splits, lists_training = defaultdict(list), "train" in listed.values()
         for name in (name for name in listing.pictures if name not in masks):
@@ -121,12 +127,11 @@ def _listed_splits(
     splits: dict[str, SplitName] = {}
     pictures = set(listing.pictures)
     for key, split in SPLIT_KEYS.items():
-        places = description.get(key) or []
-        for place in places if isinstance(places, list) else [places]:
-            for name in _endings(str(place), home):
+        for place in _places(description, key):
+            for name in _endings(place, home):
                 if name.endswith(".txt") and name in listing.names:
                     manifest.annotations.append(name)
-                    lines = (listing.root / name).read_text("utf-8-sig", "replace").splitlines()
+                    lines = read_text(listing.root / name).splitlines()
                     tried = (_endings(line.strip(), home) for line in lines)
                     own = [next(filter(pictures.__contains__, each), "") for each in tried]
                 else:
@@ -135,6 +140,24 @@ def _listed_splits(
                     splits |= dict.fromkeys(own, split)
                     break
     return splits
+
+
+def _places(description: dict[str, Any], key: str) -> list[str]:
+    """Return the folders or the lists of pictures that `data.yaml` gives for a split."""
+    places = description.get(key) or []
+    return list(map(str, places if isinstance(places, list) else [places]))
+
+
+def described_folder(path: Path) -> Path:
+    """Return the folder of the data set that a `data.yaml` names, or its own if that is gone."""
+    description = read_description(path)
+    base = path.parent / str(description.get("path") or "")
+    places = [base / place for key in SPLIT_KEYS for place in _places(description, key)]
+    holders = [each.parent.resolve() for each in places if each != base and each.exists()]
+    if not holders:
+        return path.parent
+    root = Path(os.path.commonpath(holders))
+    return root.parent if names_pictures(root.name) else root
 
 
 def _endings(path: str, home: str) -> list[str]:

@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 
 import numpy as np
 
+from cnnctl.data.masks.formats.text import read_text
 from cnnctl.data.masks.mask import DrawnShape, Mask
 from cnnctl.data.masks.shapes import box_shape, is_set
 
@@ -12,7 +13,7 @@ from cnnctl.data.masks.shapes import box_shape, is_set
 def read_pascal_voc(path: Path) -> Mask:
     """Return the boxes of a file. Its `<filename>` is not read, since it is often out of date."""
     try:
-        root = fromstring(path.read_bytes().lstrip())
+        root = fromstring(read_text(path).lstrip())
     except ParseError as error:
         raise ValueError(str(error)) from error
     height, width = (int(_number(root, f"size/{key}", "0")) for key in ("height", "width"))
