@@ -86,7 +86,6 @@ def test_the_folder_of_labels_can_be_named(write):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"line": "0 0.5 0.5 0.1 0.1"}, "boxes alone"),
         ({"description": "kpt_shape: [2, 2]"}, "key points"),
         ({"pictures": "images/{}.jpg old/x{}.jpg"}, "no role"),
     ],
