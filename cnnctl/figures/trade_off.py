@@ -25,14 +25,8 @@ class TradeOff:
     table: TextTable
 
 
-def trade_off(
-    scores: Array, is_positive: Array, threshold: float, note: str, unfindable: int = 0
-) -> list[TradeOff]:
-    """Return the section, or none if there is nothing to trade.
-
-    A sample is flagged if its score reaches the threshold. `unfindable` counts further positives
-    that have no score, and so are missed at any threshold.
-    """
+def trade_off(scores: Array, is_positive: Array, threshold: float, note: str) -> list[TradeOff]:
+    """Return the section, if there is anything to trade. Scores from a threshold up are flagged."""
     is_scored = np.isfinite(scores)
     scores, is_positive = scores[is_scored].astype(np.float64), is_positive[is_scored]
     positives, negatives = np.sort(scores[is_positive]), np.sort(scores[~is_positive])
@@ -41,9 +35,9 @@ def trade_off(
     if not (len(positives) and len(negatives) and len(levels) > 1):
         return []
     thresholds = np.append((levels[:-1] + levels[1:]) / 2, threshold)
-    misses = unfindable + positives.searchsorted(thresholds)
+    misses = positives.searchsorted(thresholds)
     alarms = len(negatives) - negatives.searchsorted(thresholds)
-    current, total = len(thresholds) - 1, len(positives) + unfindable
+    current, total = len(thresholds) - 1, len(positives)
 
     def fewest_alarms(allowed_misses: float) -> int:
         return max(0, int(misses[:-1].searchsorted(allowed_misses, "right")) - 1)

@@ -70,7 +70,8 @@ GLOSSES = {
     "calibration_error": "How far the model's confidence is from how often it is right.",
     "precision": "When the model says that something is there, the share of times that it is.",
     "recall": "Of all that is truly there, the share that the model finds.",
-    "count_mae": "By how many objects a picture's count is off, on average.",
+    "count_mae": "By how many objects a picture's count is off, on average. The errors of all "
+    "classes are added up.",
     "cost": "The price of the mistakes for each sample, where a false alarm costs 1.",
     "false_alarm_rate": "The share of the good samples that the model flags.",
     "roc_auc": "The chance that a sample that should be flagged scores above one that should "

@@ -165,5 +165,6 @@ def _name(headline: Headline) -> str:
 
 def _format_headline(headline: Headline, words: str | None) -> str:
     name, value = _name(headline), format_score(headline.key, headline.value)
-    line = f"{name[0].upper()}{name[1:]} {value} ({'; '.join(describe_headline(headline))})"
+    name = name[0].upper() + name[1:] if name.split()[0].islower() else name  # "mAP" stays.
+    line = f"{name} {value} ({'; '.join(describe_headline(headline))})"
     return "\n".join(filter(None, [line, printable(words or ""), *caveats(headline)]))

@@ -30,10 +30,14 @@ def make_app(model: ServedModel, batcher: Batcher, max_body: int, reporter: Repo
     """Return the application."""
     description = describe(model, max_body)
     endpoint = PredictEndpoint(model, batcher, max_body, reporter)
+
+    async def model_now(request: Request) -> Response:
+        return json_response(description | {"file_changed": model.stamp_now() != model.file_stamp})
+
     routes = [
         Route("/predict", endpoint.respond, methods=["POST"]),
         Route("/health", json_response({"status": "ok"}), methods=["GET"]),
-        Route("/model", json_response(description), methods=["GET"]),
+        Route("/model", model_now, methods=["GET"]),
         Route("/openapi.json", json_response(openapi(description)), methods=["GET"]),
     ]
     return app_with_page("cnnctl.serving", routes, "/openapi.json")
@@ -72,7 +76,7 @@ class PredictEndpoint:
         options = self._options(dict(request.query_params))
         reporter = Reporter()
         pieces = await self._read(request, reservation, reporter)
-        if options.explain and not pieces[0].pictures:
+        if (options.explain or options.original) and not pieces[0].pictures:
             raise InputError(
                 "explanations are drawn on image files; send one as the body, several as a form, "
                 "or each in base64"
@@ -125,18 +129,20 @@ class PredictEndpoint:
         """Parse the query string, refusing options that are unknown or do not suit the model."""
         label = query.pop("class", None)
         for key, value in query.items():
-            if key not in ("probabilities", "explain"):
-                message = f"found the option {key!r}; use probabilities, explain or class"
+            if key not in ("probabilities", "explain", "original"):
+                message = f"found the option {key!r}; use probabilities, explain, class or original"
                 raise RefusedError(MALFORMED, message)
             if value.lower() not in FLAGS:
                 raise RefusedError(MALFORMED, f"{key}: found {value!r}; use true or false")
-        probabilities = FLAGS[query.get("probabilities", "false").lower()]
+        flags = {key for key, value in query.items() if FLAGS[value.lower()]}
+        probabilities, original = "probabilities" in flags, "original" in flags
         if probabilities and not self._model.spec.postprocessing.classes:
             raise InputError("this model gives values, not classes", place="probabilities")
-        if not FLAGS[query.get("explain", "false").lower()]:
+        if "explain" not in flags:
             if label is not None:
                 raise InputError("says what a heat map is for; add explain=true", place="class")
-            return Options(probabilities)
+            return Options(probabilities, original=original)
         if self._model.explainer is None:
             raise InputError(self._model.why_no_explainer, place="explain")
-        return Options(probabilities, True, self._model.explainer.chosen_output(label, "class"))
+        output = self._model.explainer.chosen_output(label, "class")
+        return Options(probabilities, True, output, original)

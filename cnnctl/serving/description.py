@@ -1,5 +1,6 @@
 """The description of a model at `/model`, from which the page and the OpenAPI document are made."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from cnnctl.core.version import VERSION
@@ -36,14 +37,22 @@ def describe(model: ServedModel, max_body: int) -> dict[str, Any]:
         "arrays": reader.takes_arrays,
     }
     notations = reader.layout.notations if reader.layout else {}
+    # A table that is read as a signal or a picture has a range for each channel only.
+    names = inputs.feature_names if len(inputs.shape) == 1 else []
+    ranges = dict(zip(names, zip(inputs.low, inputs.high, strict=True), strict=False))
+    columns = [
+        _column(each, notations.get(each.name), ranges.get(each.name)) for each in inputs.columns
+    ]
     after_decisions = column_names(spec, probabilities=True)[1 + len(outputs.decision_columns) :]
     return {
         "name": model.name,
         "version": VERSION,
+        "file_stamp": model.file_stamp,
+        "tta": model.tta,
         "task": spec.targets.task,
         "takes": [kind for kind, is_taken in takes.items() if is_taken],
         "input_shape": inputs.shape,
-        "input_columns": [_column(each, notations.get(each.name)) for each in inputs.columns],
+        "input_columns": columns,
         "classes": outputs.classes,
         "targets": [] if outputs.classes else outputs.names,
         "threshold": outputs.threshold,
@@ -52,6 +61,7 @@ def describe(model: ServedModel, max_body: int) -> dict[str, Any]:
         "explains": explainer is not None,
         "explained_outputs": explainer.choices if explainer else [],
         "colours": explainer.colours if explainer else [],
+        "scale": explainer and explainer.scale and explainer.scale._asdict(),
         "limits": {
             "body_bytes": max_body,
             "inputs": reader.max_inputs,
@@ -61,14 +71,17 @@ def describe(model: ServedModel, max_body: int) -> dict[str, Any]:
     }
 
 
-def _column(column: Column, notation: Notation | None) -> dict[str, Any]:
+def _column(
+    column: Column, notation: Notation | None, span: Sequence[float] | None
+) -> dict[str, Any]:
     if column.categories is not None:
         known = [name for name in column.categories if name != MISSING_CATEGORY]
         return {"name": column.name, "type": "category", "categories": known}
     if column.calendar is not None:
         return {"name": column.name, "type": "date"}
     unit = notation and ("%" if notation.scale == "percent" else notation.unit)
-    return {"name": column.name, "type": "number", "unit": unit}
+    span = [100 * end for end in span] if span and unit == "%" else span
+    return {"name": column.name, "type": "number", "unit": unit, "range": span}
 
 
 def openapi(model: dict[str, Any]) -> Schema:
@@ -110,6 +123,8 @@ def _parameters(model: dict[str, Any]) -> list[Schema]:
         found.append(("probabilities", "Adds a key for each class.", switch))
     if model["explains"]:
         found.append(("explain", "Adds each picture under its heat map or mask.", switch))
+    if "pictures" in model["takes"]:
+        found.append(("original", "Adds each picture, upright and shrunk, as a PNG.", switch))
     if names := model["explained_outputs"]:
         found.append(("class", "With explain, what the heat is for.", TEXT | {"enum": names}))
     return [
@@ -159,16 +174,19 @@ def _cell(column: dict[str, Any]) -> Schema:
 
 def _prediction(model: dict[str, Any]) -> Schema:
     """Return the JSON schema of one input's prediction."""
+    box = dict.fromkeys(("confidence", "left", "top", "right", "bottom"), NUMBER)
     fixed = {
         "input": TEXT,
         "label": TEXT | {"enum": model["classes"]},
         "labels": TEXT,
         "mask": PNG,
+        "objects": _list(_object({"label": TEXT} | box)),
         "anomalous": FLAG,
         "unfamiliar": FLAG,
     }
     numbers = dict.fromkeys(model["output_columns"], NUMBER)
     schemas = {key: fixed.get(key, NUMBER) for key in model["columns"]} | numbers
+    schemas |= {"original": PNG} if "pictures" in model["takes"] else {}
     return _object(schemas | ({"explanation": PNG} if model["explains"] else {}), model["columns"])
 
 
