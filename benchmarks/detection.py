@@ -25,7 +25,7 @@ from cnnctl.runs.model_file import load_model
 from cnnctl.tasks.detection.finder import Finder
 from cnnctl.tasks.tiling.pictures import Picture
 
-ROUNDS, RUNS_PER_ROUND = 10, 5
+ROUNDS, RUNS_PER_ROUND = 6, 2
 SIDE = 10_000
 
 
