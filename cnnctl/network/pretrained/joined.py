@@ -84,7 +84,7 @@ class JoinedBackbones(Backbone):
             )
         pieces = []
         for index, (member, stages) in enumerate(zip(self.members, read, strict=True)):
-            readers = [{"type": "flatten", "from": stage} for stage in stages]
+            readers = [{"type": "relu", "from": stage} for stage in stages]
             alone = NetworkConfig.model_validate({"pretrained": member.name, "layers": readers})
             body, readout = lay_out(member.architecture, alone, self.sized(config))
             first, *rest = (_with_prefixed_names(piece, index) for piece in (*body, *readout))
