@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image
+from PIL import Image, ImageOps
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.text import counted
@@ -84,7 +84,10 @@ class BoxReport(Report):
             labels = [*by_label(scores["classes"]), "(nothing)"]
             sections.append(ConfusionMatrix(labels, _cells(scores["confusion"]), shows_counts=True))
         worst, wrong = results.worst(WORST_PICTURES), np.count_nonzero(results.errors)
-        note = f"{counted(wrong, 'picture')} had a mistake. A false find may be an unmarked object."
+        note = (
+            "A false find may be an object that nobody marked. Where objects are small, only the "
+            "part around a mistake is shown."
+        )
         galleries = [self.gallery(review, "Most misses and false finds", note, worst, wrong)]
         if len(rest := np.argsort(-results.severity, kind="stable")[len(worst) :]):
             usual = rest[evenly_spaced(len(rest), OTHER_PICTURES)]
@@ -122,7 +125,7 @@ def _view(path: str, boxes: Boxes) -> tuple[Image.Image, Boxes]:
     size = read_header(path).size
     usual = np.sqrt(np.median(areas(boxes.corners))) if len(boxes) else max(size)
     side = np.clip(max(size) * MIN_OBJECT_SIDE / max(usual, 1), PICTURE_SIDE, MAX_PICTURE_SIDE)
-    picture = Image.fromarray(preview(path, int(side)))
+    picture = ImageOps.contain(Image.fromarray(preview(path, int(side))), (int(side), int(side)))
     boxes = boxes.moved(np.divide(picture.size, size[::-1]))
     window = np.minimum(picture.size, PICTURE_SIDE)
     middle = boxes.corners[0].reshape(2, 2).mean(axis=0) if len(boxes) else 0

@@ -1,13 +1,22 @@
-"""A detector's scores, its threshold and the paired test, on finds that are written by hand."""
+"""A detector's scores, its threshold and the paired test."""
+
+import csv
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import cnnctl
 from cnnctl.data.boxes.boxes import Boxes
 from cnnctl.metrics.comparison import PairedSamples
+from cnnctl.reporting.run import draw_run
 from cnnctl.tasks.detection.comparison import BoxComparison
+from cnnctl.tasks.detection.finder import Finder
 from cnnctl.tasks.detection.matching import Matching, mean_average_precision
 from cnnctl.tasks.detection.threshold import best_threshold
+from tests.tasks.detection.scenes import write_yolo
+from tests.tasks.detection.test_predict import save_detector, squares
 
 
 def row(places: list[int], classes: object = 0, **more: object) -> Boxes:
@@ -48,3 +57,65 @@ def test_compare_tells_a_better_detector_from_a_lucky_one() -> None:
     assert lucky.p_value > 0.05 > 100 * better.p_value
     true, found = [each.true for each in first.truth], [each.found for each in first.truth]
     assert better.first == pytest.approx(mean_average_precision(true, found)["map50"])
+
+
+def test_a_wrong_class_is_one_confusion_and_two_count_errors(project) -> None:
+    """The model finds a red and a blue box, but both are marked as red."""
+    save_detector("model.npz")
+    squares().save("x.png")
+    rows = ["red,16,8,32,16", "red,48,24,64,32"]
+    lines = ["image,label,left,top,right,bottom", *(f"x.png,{each}" for each in rows)]
+    Path("boxes.csv").write_text("\n".join(lines))
+    scores = cnnctl.load("model.npz").evaluate("boxes.csv")
+    assert (scores["precision"], scores["recall"], scores["count_mae"]) == (0.5, 0.5, 2)
+    assert scores["confusion"] == [[1, 1, 0], [0, 0, 0], [0, 0, 0]]
+    text = project.run("evaluate", "model.npz", "boxes.csv").stdout
+    assert "finds 1 of 2 objects (50%), and makes 1 false find." in text
+
+
+def test_pictures_without_objects_are_scored_by_their_false_alarms(project) -> None:
+    save_detector("model.npz")
+    squares().save("x.png")
+    Path("boxes.csv").write_text("image,label,left,top,right,bottom\nx.png,,,,,")
+    text = project.run("evaluate", "model.npz", "boxes.csv").stdout
+    assert text.startswith("False alarm rate 100.00%") and "makes 2 false finds" in text
+
+
+@pytest.mark.filterwarnings("ignore::cnnctl.CnnctlWarning")
+def test_training_searches_each_picture_once_and_leaves_leaks_out(project, monkeypatch) -> None:
+    write_yolo(Path("data"), train=24, test=12)
+    for name in ("images/0.png", "labels/0.txt"):
+        shutil.copy(f"data/train/{name}", f"data/test/{name}")
+    searched, find = [], Finder.find
+
+    def counted_find(self, picture, *arguments):
+        searched.append(picture.name)
+        return find(self, picture, *arguments)
+
+    monkeypatch.setattr(Finder, "find", counted_find)
+    monkeypatch.setattr("cnnctl.api.train.draw_run", draw_run)
+    layers = [
+        {"type": "conv", "filters": 8, "kernel": 8, "stride": 8},
+        {"type": "relu"},
+        {"type": "conv", "filters": 6, "kernel": 3, "padding": "same"},
+    ]
+    config = {
+        "task": "detection",
+        "data": {"train": "data", "validation_rate": 0.25},
+        "network": {"input": [64, 96, 3], "layers": layers},
+        "training": {"epochs": 12, "batch_size": 2},
+    }
+    result = cnnctl.train(config, out="run", threads=1)
+    assert len(searched) == len(set(searched)) == 12 + result.validation["samples"] + 13
+    assert (result.test["leaked"], result.test["clean"]["samples"]) == (1, 12)
+
+    model = cnnctl.load("run", threads=1)
+    assert model.threshold == result.threshold is not None and result.test["hits"]
+    assert model.evaluate()["map50"] == pytest.approx(result.test["map50"])
+    rows = list(csv.DictReader(Path("run/held_out.csv").read_text().splitlines()))
+    counts = model.predict_counts([each["input"] for each in rows])
+    assert counts.tolist() == [[int(each["ball"]), int(each["brick"])] for each in rows]
+    assert "Most misses and false finds" in result.report.read_text("utf-8")
+    shutil.copytree("run", "twin")
+    assert cnnctl.compare("run", "twin", threads=1)["runs"][1]["shared"]["samples"] == 12
+    assert cnnctl.audit(config, threads=1)["task"] == "detection"
