@@ -76,6 +76,7 @@ def test_a_handful_of_repeated_inputs_is_split_freely(load):
 def test_units_link_through_several_keys():
     keys = [np.array([0, 0, 1, 1, 2, 3]), np.array([9, 8, 8, 7, 7, 6])]
     assert link_groups(6, keys).tolist() == [0, 0, 0, 0, 0, 5]
+    assert link_groups(3, [], np.array([[0, 2], [1, 2]])).tolist() == [0, 0, 0]
 
 
 def test_the_audit_finds_imbalance_leaks_and_contradictions(load, x):

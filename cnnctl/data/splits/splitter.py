@@ -24,7 +24,7 @@ def link_groups(count: int, keys: list[Array], pairs: Array | None = None) -> Ar
     repeating = (key for key in keys if (np.unique_counts(key).counts > 1).any())
     codings = [np.unique(key, return_inverse=True)[1] for key in repeating]
     while True:
-        before = group_ids
+        before = group_ids.copy()
         for codes in codings:
             lowest = np.full(count, count)
             np.minimum.at(lowest, codes, group_ids)
