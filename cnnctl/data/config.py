@@ -142,6 +142,9 @@ class DataConfig(StrictModel):
     void: list[int | str] | None = Field(default=None, exclude_if=lambda marks: marks is None)
     """Mask values, colours as `#rrggbb` or names of shapes that are neither learnt nor scored.
     Default: 255, where the other values are class numbers."""
+    borders: list[int | str] = Field(default=[], exclude_if=lambda names: not names)
+    """Classes whose touching objects `predict --objects` is to tell apart, as the masks do. The
+    network's last layer needs one more filter for each, with which it learns where they touch."""
     zoom: Zoom = Field(default=1.0, exclude_if=lambda zoom: zoom == 1)
     """The factor by which segmentation and detection resize pictures before they are cut into
     tiles of the input's size, or `fit` to stretch each to one tile."""

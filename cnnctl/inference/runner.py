@@ -50,7 +50,8 @@ class Runner:
         if "fill" in program.ports:
             self.write("fill", spec.preprocessing.fill)
         if "class_weights" in program.ports:
-            self.write("class_weights", np.array(spec.class_weights, np.float32))
+            weights, masks = np.array(spec.class_weights, np.float32), spec.targets.masks
+            self.write("class_weights", weights[masks.channel_classes] if masks else weights)
         if fixed:
             self.write("state", fixed.state)
             self.executable.refresh()

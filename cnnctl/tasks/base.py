@@ -141,6 +141,7 @@ class Task:
             "data.void": (data.void is not None, for_masks),
             "data.zoom": (data.zoom != 1, "applies only to segmentation and detection"),
             "data.augment": (has_mosaic, "has a mosaic, which applies only to detection"),
+            "data.borders": (data.borders, for_masks),
             "training.false_alarm_rate": (training.false_alarm_rate, for_anomalies),
         }
         for place, (is_set, reason) in keys.items():

@@ -7,7 +7,7 @@ import operator
 import re
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from cnnctl.core.strict import StrictModel
 
@@ -49,6 +49,16 @@ class MaskCoding(StrictModel):
     with gaps filled and white as the greatest value, and fingerprinted only their histograms."""
     boxes_are_void: bool = Field(default=False, exclude_if=operator.not_)
     """Whether an object that has a box but no outline is void, and not background."""
+    min_areas: list[PositiveInt | None] = Field(default=[], exclude_if=operator.not_)
+    """The fewest pixels of an object of each class, or None for the background. Models in formats
+    1 and 2 have none."""
+    borders: list[int] = Field(default=[], exclude_if=operator.not_)
+    """The classes that have a second channel in the network, for where their objects touch."""
+
+    @property
+    def channel_classes(self) -> list[int]:
+        """The class of each of the network's channels. Those of the borders come last."""
+        return [*range(len(self.classes)), *self.borders]
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -56,6 +66,8 @@ class MaskCoding(StrictModel):
         count = len(self.classes)
         if len(self.marks) != count or len(self.palette) != count * has_palette:
             raise ValueError("each class needs one mark, and one colour if there is a palette")
+        if len(self.min_areas) not in (0, count) or not set(self.borders) <= set(range(count)):
+            raise ValueError("`min_areas` and `borders` must fit the classes")
         keys = [key_of(mark) for mark in self.marks + self.palette]
         most = 255 if has_palette else WHITES[-1]
         if self.form != "colour" and not all(0 <= key <= most for key in keys[:count]):

@@ -8,6 +8,7 @@ class, and *gaps* are pixels for which the file has no value.
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.parallel import map_ahead
 from cnnctl.core.text import listing
-from cnnctl.data.images.raster import DEEP_PER_SHALLOW, upright
+from cnnctl.data.images.raster import DEEP_PER_SHALLOW, turned_size, upright
 from cnnctl.data.masks import edges
 from cnnctl.data.masks.coding import (
     BACKGROUND,
@@ -49,6 +50,24 @@ def read_mask(mask: Mask, coding: MaskCoding) -> Array:
 def read_masks(masks: Iterable[Mask], coding: MaskCoding) -> Iterator[Array]:
     """Read masks in order, on all cores, a few ahead of the caller."""
     return map_ahead(partial(read_mask, coding=coding), masks)
+
+
+def read_instances(mask: Mask, coding: MaskCoding) -> list[Array]:
+    """Return upright pictures in which neighbouring objects differ, if the mask tells them apart.
+
+    Objects are told apart by their shapes, by their numbers, or by a file for each.
+    """
+    layers = []
+    if mask.shapes is not None:
+        numbers = cycle(range(1, 256))
+        layers.append(mask.draw(lambda shape: next(numbers)))
+    elif mask.files[1:]:
+        layers.append(np.zeros(turned_size(mask.size, mask.turn), np.uint16))
+        for number, path in enumerate(mask.files, 1):
+            layers[0][_read_file(path, coding) > 0] = number
+    elif coding.instances:
+        layers.append(load(mask.files[0]).pixels)
+    return [np.ascontiguousarray(upright(layer, mask.turn)) for layer in layers]
 
 
 def _draw(mask: Mask, coding: MaskCoding) -> Array:

@@ -12,6 +12,7 @@ from cnnctl.core.arrays import Shape
 from cnnctl.core.errors import InputError
 from cnnctl.data.targets import TargetCoding, Targets
 from cnnctl.inference.spec import ModelSpec
+from cnnctl.network.objective import check_output
 from cnnctl.tasks.base import Task, lazy
 from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.tasks.segmentation.batches import TileBatches
@@ -34,7 +35,7 @@ class Segmentation(Task):
     predictor = TiledPredictor
     metrics = MaskMetrics
     evaluator = PictureEvaluator
-    own_keys = frozenset({"data.void", "data.zoom"})
+    own_keys = frozenset({"data.borders", "data.void", "data.zoom"})
     recipe = lazy("segmentation.recipe.SegmentationRecipe")
     report = lazy("segmentation.report.MaskReport")
     explainer = lazy("segmentation.report.MaskExplainer")
@@ -49,6 +50,15 @@ class Segmentation(Task):
         from cnnctl.tasks.segmentation.label_check import MaskCheck, MaskInspector
 
         return MaskCheck(MaskInspector())
+
+    def check_network(self, spec: ModelSpec) -> None:
+        """Refuse a network that lacks a channel for each class and for each class's borders."""
+        *size, classes = spec.postprocessing.shape
+        borders = len(spec.targets.masks.borders) if spec.targets.masks else 0
+        meaning = spec.postprocessing.describe_outputs()
+        if borders:
+            meaning += f", and data.borders asks for {borders} more"
+        check_output(spec.network, spec.objective.link, (*size, classes + borders), meaning)
 
     def check_coding(self, coding: TargetCoding) -> bool:
         """Return whether a model file says how masks mark each of its classes."""

@@ -52,7 +52,7 @@ def unet(dataset: Dataset, traits: MaskTraits, zoom: float, stated: Shape | None
     elif tile[0] == tile[1]:
         augment.append({"type": "rotation", "degrees": 180, "step": 90})
     augment += [{"type": "brightness", "amount": 0.1}, {"type": "contrast", "amount": 0.2}]
-    network = {"input": list(tile), "layers": _unet_layers(tile, preprocessing.targets.outputs)}
+    network = {"input": list(tile), "layers": _unet_layers(tile, _channels(dataset))}
     return _tiled(dataset, network, zoom, augment, "a U-Net")
 
 
@@ -71,7 +71,7 @@ def decoder(
         "scale": [1 / (white * deviation) for deviation in standard.deviation],
     }
     dataset = replace(dataset, preprocessing=preprocessing.model_copy(update=normalisation))
-    layers = _decoder_layers(preprocessing.targets.outputs)
+    layers = _decoder_layers(_channels(dataset))
     title = f"a decoder on {backbone.title}, frozen"
     one_flip = "horizontal" if traits.flips == "both" else traits.flips
     side = math.sqrt(math.prod(traits.size))
@@ -127,10 +127,19 @@ def _tiled(
     height, width, _ = tile = network["input"]
     preprocessing = dataset.preprocessing.model_copy(update={"shape": tile, "zoom": zoom})
     data: Fields = {"zoom": zoom} if zoom != 1 else {}
+    if (coding := preprocessing.targets.masks) and coding.borders:
+        data["borders"] = [preprocessing.targets.names[label] for label in coding.borders]
     data |= {"augment": augment} if augment else {}
     training = {"batch_size": 8 if height * width < 150**2 else 4, **MUON, "precision": "auto"}
     dataset = replace(dataset, preprocessing=preprocessing)
     return Candidate(dataset, data, network, training, {"network": title})
+
+
+def _channels(dataset: Dataset) -> int:
+    """Return the number of the network's outputs for each pixel."""
+    coding = dataset.preprocessing.targets.masks
+    assert coding is not None
+    return len(coding.channel_classes)
 
 
 def _flips(direction: str | None) -> list[Fields]:

@@ -1,16 +1,15 @@
 """Choosing the file to which `predict` writes the mask of each picture or volume."""
 
 import os
-from collections import Counter
-from itertools import takewhile
 from pathlib import Path
 
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import allowed_name, clear_partials
+from cnnctl.core.files import clear_partials
 from cnnctl.core.text import listing
 from cnnctl.data.masks.writing import is_predicted
 from cnnctl.data.scans.pictures import file_of
 from cnnctl.data.scans.predicting import MaskStack, is_predicted_volume, stacks_among
+from cnnctl.tasks.tiling.names import output_stems
 
 FILE_SUFFIXES = (".csv", ".npy", ".png")
 
@@ -37,18 +36,9 @@ def _mask_paths(stacks: list[MaskStack], folder: Path) -> list[Path]:
     """Name each mask by its input's stem. Where stems repeat, keep folders and then whole names."""
     if folder.suffix.lower() in FILE_SUFFIXES and not folder.is_dir():
         raise InputError(f"found {folder}; name a folder for the masks", place="--output")
-    stems = [_absolute(stack.name) for stack in stacks]
-    firsts = [
-        _absolute(file_of(stack.pictures[0]) if stack.mask_file else stack.pictures[0])
-        for stack in stacks
-    ]
-    names = {first: Path(stem.name) for first, stem in zip(firsts, stems, strict=True)}
-    if max(_uses(names).values()) > 1:
-        below = _below_shared_folder(stems + firsts)
-        names = {first: below[stem] for first, stem in zip(firsts, stems, strict=True)}
-        uses = _uses(names)
-        names |= {first: below[first] for first, name in names.items() if uses[_key(name)] > 1}
-    return [folder / f"{names[a]}{b.suffix}" for a, b in zip(firsts, stacks, strict=True)]
+    firsts = [file_of(each.pictures[0]) if each.mask_file else each.pictures[0] for each in stacks]
+    stems = output_stems(firsts, [stack.name for stack in stacks])
+    return [folder / f"{stem}{stack.suffix}" for stem, stack in zip(stems, stacks, strict=True)]
 
 
 def _require_free(masks: list[Path], paths: list[str]) -> None:
@@ -68,23 +58,3 @@ def _require_free(masks: list[Path], paths: list[str]) -> None:
 
 def _is_predicted(path: Path) -> bool:
     return is_predicted(path) or is_predicted_volume(str(path))
-
-
-def _absolute(path: str) -> Path:
-    return Path(os.path.abspath(path))  # noqa: PTH100 (links stay links)
-
-
-def _below_shared_folder(pictures: list[Path]) -> dict[Path, Path]:
-    """Return each path from the folder that all share. Several drives each become a folder."""
-    levels = zip(*(each.parent.parts for each in pictures), strict=False)
-    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
-    return {each: Path(*map(allowed_name, each.parts[shared:])) for each in pictures}
-
-
-def _uses(names: dict[Path, Path]) -> Counter[str]:
-    return Counter(map(_key, names.values()))
-
-
-def _key(name: Path) -> str:
-    """Return a name as disks compare it, many of which take `A` and `a` for the same."""
-    return str(name).casefold()

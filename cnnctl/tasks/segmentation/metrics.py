@@ -50,7 +50,11 @@ class MaskMetrics(Metrics[MaskResults]):
         return MetricState(3, len(self.names))
 
     def update(self, state: MetricState, outputs: Outputs, targets: Targets) -> None:
-        state.table += outputs[COUNTS].sum(axis=0, dtype=np.float64).reshape(state.table.shape)
+        """Add a batch. While training, a pixel that is wrongly taken for a border is a miss."""
+        table = outputs[COUNTS].sum(axis=0, dtype=np.float64).reshape(3, -1)
+        coding, channels = self.spec.targets.masks, table.shape[1]
+        classes = coding.channel_classes[:channels] if coding else range(channels)
+        np.add.at(state.table.T, classes, table.T)
 
     def compute(self, state: MetricState) -> Scores:
         counts = zip(self.names, *state.table.tolist(), strict=True)
@@ -122,7 +126,8 @@ class PictureEvaluator(Evaluator):
         for position, path in enumerate(split.names(slice(None))):
             sums = _PictureSums(masks.read(position), spec)
             bands = self._tiler.bands(open_picture(path, spec.preprocessing), sums.add)
-            pixels = np.sum([pixels_by_class(band, spec.targets.outputs) for band in bands], axis=0)
+            classes = map(self._tiler.classes, bands)
+            pixels = np.sum([pixels_by_class(each, spec.targets.outputs) for each in classes], 0)
             outputs = {COUNTS: sums.table.ravel(), LOSSES: np.array([sums.loss()]), PIXELS: pixels}
             yield slice(position, position + 1), {name: row[None] for name, row in outputs.items()}
 

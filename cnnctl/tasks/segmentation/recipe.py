@@ -13,6 +13,7 @@ from cnnctl.tasks.recipes.base import Candidate, Recipe, Trials
 from cnnctl.tasks.recipes.settings import rounded
 from cnnctl.tasks.segmentation import candidates
 from cnnctl.tasks.segmentation.candidates import PATCH, fixed_cost, tile_cost, tile_count
+from cnnctl.tasks.segmentation.instances import touching_classes
 from cnnctl.tasks.segmentation.mask_traits import mask_traits
 from cnnctl.tasks.segmentation.targets import masks_of
 
@@ -44,7 +45,7 @@ class SegmentationRecipe(Recipe):
     """Tries both models briefly, and trains the better one for as long as the budget allows."""
 
     def choose(self, trials: Trials) -> Candidate:
-        search = _Search(trials, trials.load(trials.stated_shape))
+        search = _Search(trials, _with_borders(trials.load(trials.stated_shape), trials))
         return _with_length(search.best(), search.budget - trials.spent)
 
 
@@ -132,6 +133,19 @@ class _Search:
             f"on {counted(len(held_out), 'held-out picture')}",
         )
         return float(score)
+
+
+def _with_borders(dataset: Dataset, trials: Trials) -> Dataset:
+    """Return the data with borders for the classes whose objects touch in the training masks."""
+    masks, targets = masks_of(dataset.train), dataset.preprocessing.targets
+    if not (borders := touching_classes(list(masks.values), masks.coding)):
+        return dataset
+    names = listing([targets.names[label] for label in borders])
+    trials.explain("borders", f"learnt between touching objects of {names}, to count them apart")
+    coding = masks.coding.model_copy(update={"borders": borders})
+    targets = targets.model_copy(update={"masks": coding})
+    preprocessing = dataset.preprocessing.model_copy(update={"targets": targets})
+    return replace(dataset, preprocessing=preprocessing)
 
 
 def _named_backbone(trials: Trials, dataset: Dataset) -> Backbone | None:

@@ -19,7 +19,7 @@ from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.in_memory import save_masks
 from cnnctl.data.labels import label_name
 from cnnctl.data.masks.assembly import MaskLayer, assemble_masks, require_finished
-from cnnctl.data.masks.coding import MaskCoding
+from cnnctl.data.masks.coding import MAX_CLASSES, MaskCoding
 from cnnctl.data.masks.legends import find_legend
 from cnnctl.data.masks.reading import read_mask, read_masks
 from cnnctl.data.masks.strokes import refuse_strokes
@@ -29,6 +29,7 @@ from cnnctl.data.store import digests
 from cnnctl.data.target_reader import SavedSource, TargetReader, Tiling
 from cnnctl.data.targets import RawTargets, TargetCoding, Targets
 from cnnctl.tasks.labels import inverse_frequencies, missing_classes
+from cnnctl.tasks.segmentation.instances import learn_min_areas
 from cnnctl.tasks.tiling.geometry import usual_tile, zoomed_size
 
 if TYPE_CHECKING:  # Prediction starts without importing discovery.
@@ -139,7 +140,20 @@ class MaskReader(TargetReader):
                 f"must give some of the classes {listing(known, 30)} a name each",
                 place="data.labels",
             )
+        bordered = {label_name(name) for name in config.borders}
+        if not bordered <= set(names) or len(names) + len(bordered) > MAX_CLASSES:
+            message = f"must list some of the classes {listing(names, 30)}"
+            raise InputError(message, place="data.borders")
+        coding = coding.model_copy(update={"borders": sorted(map(names.index, bordered))})
         return TargetCoding(task=self.task, names=names, masks=coding)
+
+    def measure(self, coding: TargetCoding, raw: RawTargets, training: Array) -> TargetCoding:
+        """Add the least area of each class's objects."""
+        if coding.masks is None:
+            return coding
+        areas = learn_min_areas(list(raw.values[training, 0]), coding.masks)
+        masks = coding.masks.model_copy(update={"min_areas": areas})
+        return coding.model_copy(update={"masks": masks})
 
     def resumed_coding(self, stored: TargetCoding) -> TargetCoding | None:
         return stored if stored.masks else None

@@ -53,6 +53,9 @@ class Tiler:
         )
         self.memory = DEFAULT_MAX_MEMORY
         self._shape = model.spec.network.output_shape
+        coding = model.spec.targets.masks
+        self._borders = coding.borders if coding else []
+        self._classes = np.array(coding.channel_classes if coding else [], np.uint8)
         self._mirrors = mirrors(model.spec.augment) if tta else [(1, 1)]
         if tta and len(self._mirrors) == 1:
             raise InputError(
@@ -62,7 +65,10 @@ class Tiler:
             )
 
     def bands(self, picture: Picture, observe: Observer | None = None) -> Iterator[Array]:
-        """Yield the mask at the picture's own size as uint8 classes, some rows at a time."""
+        """Yield the mask at the picture's own size, some rows at a time.
+
+        Each pixel has a uint8 channel: its class, or that class's border. `classes` tells which.
+        """
         downs, acrosses = map(spans, picture.zoomed, self._shape)
         rows = _resamplings(downs, picture.size[0], picture.zoomed[0])
         columns = _resamplings(acrosses, picture.size[1], picture.zoomed[1])
@@ -73,12 +79,30 @@ class Tiler:
             blocks = self._finished(picture, down, acrosses, strip)
             for column, block in zip(columns, blocks, strict=True):
                 for some, values in _at_own_size(block, row, column):
-                    chosen = band[some, column.own] = values.argmax(axis=2)
+                    probabilities, chosen, band[some, column.own] = self._decide(values)
                     if observe:
                         top = row.own.start + some.start
-                        observe((slice(top, top + len(values)), column.own), values, chosen)
+                        observe((slice(top, top + len(values)), column.own), probabilities, chosen)
             if len(band):
                 yield band
+
+    def classes(self, band: Array) -> Array:
+        """Return the class of each pixel of a band."""
+        return self._classes[band] if self._borders else band
+
+    def _decide(self, values: Array) -> tuple[Array, Array, Array]:
+        """Return each pixel's class probabilities, in which borders count, class and channel."""
+        if not self._borders:
+            chosen = values.argmax(axis=2)
+            return values, chosen, chosen
+        count = len(self._classes) - len(self._borders)
+        probabilities = values[..., :count].copy()
+        probabilities[..., self._borders] += values[..., count:]
+        chosen = probabilities.argmax(axis=2)
+        channels = chosen.copy()
+        for channel, label in enumerate(self._borders, count):
+            channels[(chosen == label) & (values[..., channel] > values[..., label])] = channel
+        return probabilities, chosen, channels
 
     def _finished(
         self, picture: Picture, down: Span, acrosses: list[Span], strip: Array

@@ -15,12 +15,12 @@ from cnnctl.core.parallel import map_ahead
 from cnnctl.core.randomness import uniform
 from cnnctl.data.images.pictures import decode
 from cnnctl.data.images.reader import picture_rule
-from cnnctl.data.masks.mask import resized_mask
-from cnnctl.data.preprocessing import InputSpec
+from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.splits.split import Origin, Split, evenly_spaced
 from cnnctl.data.store import Store, room_for
 from cnnctl.data.targets import Targets
 from cnnctl.program.primitives import VOID
+from cnnctl.tasks.segmentation.instances import with_borders
 from cnnctl.tasks.segmentation.targets import masks_of
 from cnnctl.tasks.tiling.geometry import cut, starts, zoomed_size
 
@@ -44,11 +44,12 @@ class Scene(NamedTuple):
 class Scenes:
     """The scenes of a split by position. All are read when the first of them is needed."""
 
-    def __init__(self, pictures: Split, input_spec: InputSpec, spill: Path) -> None:
+    def __init__(self, pictures: Split, input_spec: Preprocessing, spill: Path) -> None:
         """Prepare the scenes. Those that do not fit in memory go to a file in `spill`."""
         self.rule = picture_rule(input_spec, "the pictures")
         self._paths = pictures.names(slice(None))
         self._masks = masks_of(pictures)
+        self._coding = input_spec.targets.masks or self._masks.coding
         self._spill = spill
         self.sizes = [
             zoomed_size(m.size, input_spec.zoom, input_spec.input_shape) for m in self._masks.values
@@ -71,8 +72,9 @@ class Scenes:
             own = slice(ends[position] - areas[position], ends[position])
             picture, mask = pixels[own].reshape(*size, channels), masks[own].reshape(size)
             picture[:] = decode(self._paths[position], replace(self.rule, shape=picture.shape))[0]
-            mask[:] = resized_mask(self._masks.read(position), size)
-            rarer = np.setdiff1d(np.flatnonzero(counts[position]), commonest).tolist()
+            mask[:] = with_borders(self._masks.values[position], self._coding, size)
+            is_held = counts[position, self._coding.channel_classes] > 0
+            rarer = np.setdiff1d(np.flatnonzero(is_held), commonest).tolist()
             return Scene(picture, mask, _landmarks(mask, rarer))
 
         return list(map_ahead(read, range(len(areas))))
@@ -149,7 +151,7 @@ class TileSplit(Split):
 
 
 def tile_split(
-    pictures: Split, input_spec: InputSpec, spill: Path, most: int | None = None
+    pictures: Split, input_spec: Preprocessing, spill: Path, most: int | None = None
 ) -> TileSplit:
     """Return the fewest tiles that cover the pictures, or `most` of those from as few pictures."""
     chosen = evenly_spaced(len(pictures), most or len(pictures))
