@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from cnnctl.api.api import load, train
     from cnnctl.api.audit import audit
     from cnnctl.api.compare import compare
+    from cnnctl.api.label import label
     from cnnctl.api.serve import serve
     from cnnctl.api.tune import tune
 
@@ -20,6 +21,7 @@ __all__ = [
     "RunError",
     "audit",
     "compare",
+    "label",
     "load",
     "serve",
     "train",

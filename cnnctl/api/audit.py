@@ -18,6 +18,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.files import cache_folder, make_folder
 from cnnctl.core.outputs import record_output, require_replaceable, write_output
 from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import quoted
 from cnnctl.data.config import DataConfig
 from cnnctl.data.tables.csv_writer import safe_cells
 from cnnctl.reporting.page import path_shortener
@@ -59,8 +60,15 @@ def run_audit(
     description = describe(data, config.network.pretrained, backend, cache, reporter)
     findings = examine(data, description, reporter)
     result = findings.as_json() | {"page": str(folder / PAGE), "table": str(folder / TABLE)}
+    can_be_reviewed = data.can_be_relabelled and source.origins.file
+    result["review"] = (
+        f"cnnctl label {quoted(str(source.origins.file))}" if can_be_reviewed else None
+    )
     require_replaceable(folder / PAGE)
-    shorten = path_shortener(named_paths(config))
+    files = (
+        [*map(data.name, range(len(data))), *data.unreadable] if data.preprocessing.resize else []
+    )
+    shorten = path_shortener(named_paths(config), files)
     write_audit_page(folder / PAGE, source.name, findings, result, shorten)
     record_output(folder / PAGE)
     lines = (",".join(safe_cells(row)) + "\n" for row in table_rows(findings))

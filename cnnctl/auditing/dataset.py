@@ -52,6 +52,11 @@ class AuditedData:
         """Whether the samples are rows of values, and neither pictures nor signals."""
         return len(self.preprocessing.shape) == 1 and not is_picture(self.preprocessing)
 
+    @property
+    def can_be_relabelled(self) -> bool:
+        """Whether the samples are picture files with one class each, as `label` takes them."""
+        return bool(self.preprocessing.resize) and isinstance(self.label(0), str)
+
     @cached_property
     def group_ids(self) -> Array:
         """An id for each sample, which it shares with its copies and the members of its group."""

@@ -9,7 +9,12 @@ import numpy as np
 
 from cnnctl.auditing.dataset import AuditedData
 from cnnctl.auditing.out_of_fold import FEW_SAMPLES, Features
-from cnnctl.auditing.pictures import affordable_side, as_photos, choose_backbones
+from cnnctl.auditing.pictures import (
+    affordable_side,
+    as_photos,
+    choose_backbones,
+    photo_preprocessing,
+)
 from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array, PixelStandard
 from cnnctl.core.reporter import Reporter
@@ -100,9 +105,26 @@ def _run_backbone(
         stages = stages[len(stages) // 2 :]
         poolings = global_poolings
     side = min(backbone.input_shape[0], affordable_side(backbone.name, len(data), side))
-    photos, preprocessing = as_photos(
-        data.splits.values(), data.preprocessing, side, backbone.pixel_standard
+    forward = backbone_pass(backbone, side, stages, poolings, backend, cache, reporter)
+    features = _extract(
+        forward, as_photos(data.splits.values(), data.preprocessing, side), reporter
     )
+    pieces = list(piece_columns(forward.model.spec.network).values())
+    last = pieces[-len(poolings) :][: len(global_poolings)]
+    return features, features.values[:, last[0].start : last[-1].stop]
+
+
+def backbone_pass(
+    backbone: Backbone,
+    side: int,
+    stages: list[str],
+    poolings: list[str],
+    backend: Backend,
+    cache: Path,
+    reporter: Reporter,
+) -> ForwardPass:
+    """Return a pass that gives the pooled stages of 8-bit colour squares of this side."""
+    preprocessing = photo_preprocessing(side, backbone.pixel_standard)
     readout = {"input": preprocessing.shape, "features": stages, "pooling": poolings}
     config = NetworkConfig.model_validate({"pretrained": backbone.name, **readout}).with_units(1)
     *trunk, _head = backbone.network(config).nodes
@@ -110,10 +132,7 @@ def _run_backbone(
     weights = network.flatten(backbone.arrays(network, reporter.notice))
     model = Model(_feature_spec(config, network, preprocessing), weights)
     # This is the precision in which `init` runs backbones, so the two share their cached features.
-    forward = ForwardPass(model, backend.with_precision("auto"), cache=cache)
-    features = _extract(forward, photos, reporter)
-    last = list(piece_columns(network).values())[-len(poolings) :][: len(global_poolings)]
-    return features, features.values[:, last[0].start : last[-1].stop]
+    return ForwardPass(model, backend.with_precision("auto"), cache=cache)
 
 
 def _describe_without_backbone(
@@ -121,7 +140,8 @@ def _describe_without_backbone(
 ) -> Description:
     """Describe pictures by random filters, whose outputs are averaged on a grid of 4 by 4."""
     side = min(MAX_RANDOM_FILTER_SIDE, 8 * math.ceil(side / 8))
-    photos, preprocessing = as_photos(data.splits.values(), data.preprocessing, side, PLAIN_PIXELS)
+    photos = as_photos(data.splits.values(), data.preprocessing, side)
+    preprocessing = photo_preprocessing(side, PLAIN_PIXELS)
     layers = [*RANDOM_FILTERS, {"type": "mean_pool", "size": side // 8}]
     features = _run_random_layers(layers, photos, preprocessing, backend, reporter)
     remark = (

@@ -6,22 +6,24 @@ from pathlib import Path
 from cnnctl.auditing.dataset import AuditedData
 from cnnctl.auditing.findings import CopySet, Findings, Suspect
 from cnnctl.auditing.summary import (
+    CAUTION,
     Result,
     counts,
     describe_samples,
     format_chance,
     format_label,
-    short_name,
 )
 from cnnctl.core.arrays import Array
 from cnnctl.core.text import listing
 from cnnctl.core.version import VERSION
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.figures.sections import Card
-from cnnctl.figures.thumbnails import thumbnail
+from cnnctl.figures.thumbnails import row_values, thumbnail
 from cnnctl.reporting.page import write_page
 
 MAX_SUSPECTS = 120
+MIN_SUSPECTS = 12
+"""So many follow the likely ones, however small their chance, since wrong labels can hide."""
 MAX_CARDS = 24
 MAX_SETS = 18
 MAX_IN_SET = 4
@@ -43,9 +45,10 @@ def write_audit_page(
     def sets(found: list[CopySet]) -> tuple[int, list[tuple[list[Card], int]]]:
         return len(found), [_set_cards(data, each.samples) for each in found[:MAX_SETS]]
 
+    following = findings.suspects[len(findings.likely) :]
     agreeing = [each for each in findings.copies if not each.has_conflict]
     unreadable = [
-        Card(short_name(file), [], {"fault": fault})
+        Card(file, [], {"fault": fault})
         for file, fault in list(data.unreadable.items())[:MAX_SUSPECTS]
     ]
     odd = [
@@ -55,7 +58,7 @@ def write_audit_page(
     # Each section has its number of findings, and those that it shows.
     sections = {
         "suspect_labels": suspects(findings.likely, MAX_SUSPECTS),
-        "possible": suspects(findings.possible, MAX_CARDS),
+        "possible": suspects(max(findings.possible, following[:MIN_SUSPECTS], key=len), MAX_CARDS),
         "conflicting_duplicates": sets([each for each in findings.copies if each.has_conflict]),
         "duplicates_across_parts": sets([each for each in agreeing if each.spans_splits]),
         "duplicates": sets([each for each in agreeing if not each.spans_splits]),
@@ -71,6 +74,7 @@ def write_audit_page(
         "counts": counts(result),
         "sections": sections,
         "agreement_text": data.check.agreement_text,
+        "caution": CAUTION,
         "has_files": bool(data.preprocessing.resize),
     }
     write_page(path, "audit.html", contents, shorten)
@@ -97,20 +101,11 @@ def _card(data: AuditedData, index: int, **more_facts: str) -> Card:
     }
     pictures = [] if data.are_rows else [thumbnail(sample, data.preprocessing)]
     known = {key: fact for key, fact in facts.items() if fact}
-    return Card(short_name(data.name(index)), pictures, known)
+    return Card(data.name(index), pictures, known)
 
 
 def _format_row(row: Array, preprocessing: Preprocessing) -> str:
     """Return a row's first values, with the names of their columns if it comes from a table."""
-    if not preprocessing.columns:
-        return listing([f"{value:.6g}" for value in row.tolist()], MAX_COLUMNS)
-    cells = []
-    start = 0
-    for column in preprocessing.columns:
-        values = row[start : start + len(column.features)]
-        start += len(values)
-        if column.is_number:
-            cells.append(f"{column.name}={values[0]:.6g}")
-        elif column.categories and values.any():
-            cells.append(column.features[values.argmax()])
-    return listing(cells, MAX_COLUMNS)
+    cells = row_values(row, preprocessing).items()
+    named = bool(preprocessing.columns)
+    return listing([f"{name}={value}" if named else value for name, value in cells], MAX_COLUMNS)

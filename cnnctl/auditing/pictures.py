@@ -17,6 +17,7 @@ from cnnctl.data.images.pictures import PictureRule, resize_pixels
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.splits.split import Split
 from cnnctl.data.store import Store
+from cnnctl.data.targets import TargetCoding
 from cnnctl.figures.thumbnails import as_image
 from cnnctl.network.pretrained import files
 from cnnctl.network.pretrained.backbone import Backbone, obtain_backbone
@@ -61,15 +62,20 @@ def affordable_side(name: str, count: int, side: int = FULL_SIDE) -> int:
 
 
 def choose_backbones(count: int, side: int, own: str | None, reporter: Reporter) -> list[Backbone]:
-    """Return up to two backbones. Offline, any that are here serve, the config's `own` first."""
+    """Return up to two backbones for so many pictures of this side."""
     second = DINOV2 if side >= PHOTO_SIDE and count <= MAX_FOR_DINOV2 else CONVNEXT
     wanted = [EFFICIENTNET, second] if count <= MAX_FOR_TWO_BACKBONES else [EFFICIENTNET]
+    return backbones_at_hand(wanted, own, reporter)
+
+
+def backbones_at_hand(wanted: list[str], own: str | None, reporter: Reporter) -> list[Backbone]:
+    """Return the wanted backbones. Offline, any that are here serve, the config's `own` first."""
     found = {}
     for name in wanted:
         try:
             found[name] = download(name, reporter)
         except InputError:
-            reporter.notice(f"{name} cannot be downloaded, so fewer faults may be found.")
+            reporter.notice(f"{name} cannot be downloaded, so the results may be worse.")
             break  # Asking for another would wait again.
     for name in filter(None, (own, *wanted, *BACKBONES)):
         is_needed = len(found) < len(wanted) and name not in found
@@ -97,17 +103,18 @@ class PhotoStore(Store):
         return np.stack([resize_pixels(sample, self._rule) for sample in samples])
 
 
-def as_photos(
-    splits: Iterable[Split], original: Preprocessing, side: int, standard: PixelStandard
-) -> tuple[list[Split], Preprocessing]:
-    """Return the splits as colour squares of this side, and how those are normalised."""
-    preprocessing = Preprocessing(
+def as_photos(splits: Iterable[Split], original: Preprocessing, side: int) -> list[Split]:
+    """Return the splits as 8-bit colour squares of this side."""
+    return [replace(split, store=PhotoStore(split.store, original, side)) for split in splits]
+
+
+def photo_preprocessing(side: int, standard: PixelStandard) -> Preprocessing:
+    """Return how such squares are normalised for a network that only gives features."""
+    return Preprocessing(
         shape=[side, side, 3],
         mean=[WHITE * mean for mean in standard.mean],
         scale=[1 / (WHITE * deviation) for deviation in standard.deviation],
         low=[0.0] * 3,
         high=[WHITE] * 3,
-        targets=original.targets,
+        targets=TargetCoding(task="features"),
     )
-    photos = [replace(split, store=PhotoStore(split.store, original, side)) for split in splits]
-    return photos, preprocessing

@@ -11,6 +11,7 @@ from cnnctl.core.text import counted, listing
 from cnnctl.figures.tables import format_table, printable
 
 MAX_PRINTED = 5
+CAUTION = "More labels may be wrong than are counted, so look at the likeliest in any case."
 COLUMNS = ("finding", "input", "part", "label", "suggested", "chance", "set", "reason")
 Result = Mapping[str, Any]
 """What `audit --json` prints."""
@@ -36,6 +37,7 @@ def counts(result: Result) -> list[Count]:
     lines = []
     if result["likely_wrong"] is not None:
         more = f"and {result['possibly_wrong']:,} possibly" if result["possibly_wrong"] else ""
+        more = more or ("" if result["likely_wrong"] else "but some may hide")
         lines.append(Count("suspect_labels", "likely wrong labels", result["likely_wrong"], more))
     if lines or result["conflicting_duplicates"]:
         lines.append(sets("conflicting_duplicates", "copies with different labels"))
@@ -73,7 +75,7 @@ def format_audit(result: Result) -> str:
     """Return what the command prints."""
     table = [[each.title, f"{each.total:,}", each.detail] for each in counts(result)]
     blocks = [describe_samples(result), format_table(table, left=(0, 2))]
-    if suspects := result["suspect_labels"][: min(MAX_PRINTED, result["likely_wrong"] or 0)]:
+    if suspects := result["suspect_labels"][:MAX_PRINTED]:
         rows = [
             [
                 short_name(each["input"]),
@@ -84,6 +86,8 @@ def format_audit(result: Result) -> str:
         ]
         header = ["likeliest wrong", "label", "suggested", "chance"]
         blocks.append(format_table([header, *rows], left=(0, 1, 2)))
+        review = result["review"] and f"To go through them and correct them: {result['review']}"
+        blocks.append("\n".join(filter(None, [CAUTION, review and printable(review)])))
     notes = [f"Not checked: {reason}." for reason in result["not_checked"]]
     notes += [f"Note: {remark}" for remark in result["remarks"]]
     blocks.append("\n".join(printable(line) for note in notes for line in note.splitlines()))

@@ -17,6 +17,7 @@ from cnnctl.cli.explain import explain
 from cnnctl.cli.export import export
 from cnnctl.cli.failures import ending_on_closed_pipe, report_failure
 from cnnctl.cli.init import init
+from cnnctl.cli.label import label
 from cnnctl.cli.predict import predict
 from cnnctl.cli.profile import profile
 from cnnctl.cli.schema import schema
@@ -29,7 +30,7 @@ from cnnctl.core.version import VERSION
 from cnnctl.training.interrupts import unwinding_on_sigterm
 
 COMMANDS = (
-    *(init, audit, train, tune, evaluate, compare),
+    *(label, init, audit, train, tune, evaluate, compare),
     *(predict, explain, serve, export, summary, profile, check, schema),
 )
 BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")

@@ -21,6 +21,8 @@ Annotation = Literal["labels", "masks", "boxes", "nothing"]
 """The kind of ground truth that comes with a set of pictures."""
 
 SPLIT_NAMES: tuple[SplitName, ...] = ("train", "validation", "test")
+TRAIN_ONLY = "train only"
+"""If every row has this split, none is a fair test, and `init` holds none out."""
 SPLIT_WORDS: dict[str, SplitName] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "validation"),

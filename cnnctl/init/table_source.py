@@ -8,6 +8,7 @@ numbers, group ids, times and a column that names the split.
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
+from cnnctl.data.collection import TRAIN_ONLY
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.discover.label_columns import find_file_column, obvious_labels
 from cnnctl.data.normalization import flat_picture
@@ -66,6 +67,9 @@ def describe_table(
         if other and has_row_per_label(columns[found[0]], columns[targets[0]]):
             settle_task(draft, None, other)
     marking = _describe_split(draft, source, table, suspects, has_test)
+    if not has_test and any(set(cells) == {TRAIN_ONLY} for cells in columns):
+        draft.data["train_rate"] = 1
+        draft.explain("split", f'none is tested on, since every row says "{TRAIN_ONLY}"')
     inputs = [position for position in inputs if position not in marking]
     if found:
         if inputs:
