@@ -128,7 +128,11 @@ def test_samples_of_one_group_do_not_vouch_for_each_other(project, monkeypatch, 
 def test_clean_labels_are_not_called_wrong(project):
     project.config(blobs(spread=0.9))
     assert project.json("audit", "net.json")["likely_wrong"] == 0
-    assert re.search("likely wrong labels +0\\b", project.run("audit", "net.json").stdout)
+    printed = project.run("audit", "net.json").stdout
+    assert re.search("likely wrong labels +0 +(but some may hide|and .* possibly)", printed)
+    assert printed.count("\nrow ") == 5 and "More labels may be wrong" in printed
+    assert "cnnctl label" not in printed
+    assert "Worth a second look" in Path("audits/net/audit.html").read_text("utf-8")
 
 
 def test_a_table_of_numbers_with_what_train_would_refuse(project):

@@ -181,7 +181,9 @@ def test_a_review_asks_audits_suspects_first_and_keeps_the_split(project):
     tested = write_photos(6, 45, "data/test/{label}/{index}.png")
     Path("data/train/red/0.png").rename(wrong := "data/train/blue/0.png")
     Path(copy := "data/train/red/copy.png").write_bytes(Path("data/train/red/3.png").read_bytes())
-    with labelling(write_config()) as client:
+    audit = project.json("audit", write_config(), "--threads=1")
+    assert audit["review"] == "cnnctl label net.json"
+    with labelling("net.json") as client:
         first = client.get("/queue")["items"][0]
         assert [first["input"], first["label"], first["suggested"]] == [wrong, "blue", "red"]
         (copies,) = client.get("/copies")["sections"]
