@@ -95,7 +95,7 @@ class Matching:
         for row, is_counted in enumerate([self.matches[:, 0] >= 0, self.matches[:, 0] != IGNORED]):
             finds = self.found.select(is_counted)
             at, kept = np.nonzero(finds.confidences >= thresholds[:, None].astype(np.float32))
-            np.add.at(tables, (at, row, finds.classes[kept]), 1)
+            np.add.at(tables[:, row], (at, finds.classes[kept]), 1)
         tables[:, 2] = np.bincount(self.true.classes[~self.true.ignored], minlength=classes)
         return tables
 

@@ -157,11 +157,11 @@ def _confusion_matrix(matchings: Iterable[Matching], classes: int) -> Array:
     matrix = np.zeros((classes + 1, classes + 1), int)
     for each in matchings:
         hits, false, missed = each.hits(), each.false_finds(), each.misses()
-        classless = (replace(boxes, classes=0 * boxes.classes) for boxes in (missed, false))
-        partners = match(*classless, levels=IOU_LEVELS[:1])[:, 0]
+        ours, theirs = (replace(boxes, classes=0 * boxes.classes) for boxes in (false, missed))
+        partners = match(theirs, ours, IOU_LEVELS[:1])[:, 0]
         unseen = np.delete(missed.classes, partners[partners >= 0])
         np.add.at(matrix, (hits.classes, hits.classes), 1)
         # A find without a partner has the index -1, which picks the class for none.
         np.add.at(matrix, (np.append(missed.classes, classes)[partners], false.classes), 1)
-        np.add.at(matrix, (unseen, classes), 1)
+        np.add.at(matrix[:, classes], unseen, 1)
     return matrix

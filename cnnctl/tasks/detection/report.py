@@ -83,7 +83,7 @@ class BoxReport(Report):
         else:
             labels = [*by_label(scores["classes"]), "(nothing)"]
             sections.append(ConfusionMatrix(labels, _cells(scores["confusion"]), shows_counts=True))
-        worst, wrong = results.worst(WORST_PICTURES), np.count_nonzero(results.errors)
+        worst, wrong = results.worst(WORST_PICTURES), int(np.count_nonzero(results.errors))
         note = (
             "A false find may be an object that nobody marked. Where objects are small, only the "
             "part around a mistake is shown."

@@ -94,6 +94,7 @@ def test_training_searches_each_picture_once_and_leaves_leaks_out(project, monke
 
     monkeypatch.setattr(Finder, "find", counted_find)
     monkeypatch.setattr("cnnctl.api.train.draw_run", draw_run)
+    monkeypatch.setattr("cnnctl.tasks.reports.base.Report.curves", lambda *arguments: None)
     layers = [
         {"type": "conv", "filters": 8, "kernel": 8, "stride": 8},
         {"type": "relu"},
