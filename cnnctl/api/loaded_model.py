@@ -85,6 +85,25 @@ class LoadedModel:
             batches or [np.empty((0, *self._spec.postprocessing.shape), np.float32)]
         )
 
+    def predict_intervals(self, inputs: Inputs, level: float = 0.9) -> tuple[Array, Array]:
+        """Return the lower and upper bounds between which this share of true values lie."""
+        if not task_of(self._spec).fit_intervals:
+            raise InputError("only a regression model gives intervals; use predict")
+        reach = self._spec.half_widths(level, "level").astype(np.float32)
+        values = self.predict(inputs)
+        return values - reach, values + reach
+
+    def importances(self, table: PathLike | None = None) -> dict[str, float]:
+        """Return what shuffling each column adds to the loss, on a table or on the test split."""
+        from cnnctl.api.importance import importances
+        from cnnctl.runs.provenance import read_provenance
+
+        provenance = read_provenance(self._path, self._spec.lineage)
+        with self._lock:
+            return importances(
+                self._model, provenance, optional_path(table), self._backend, Warner()
+            )
+
     def predict_masks(self, inputs: Inputs) -> list[Array]:
         """Return each picture's mask at its own size, as uint8 indices into `classes`."""
         self._require("masks", "only a model that segments gives masks; use predict")

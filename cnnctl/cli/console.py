@@ -16,6 +16,10 @@ from cnnctl.training.schedules import Length
 REFRESH_SECONDS = 0.1
 QUIET_SECONDS = 0.3
 """Work that is done sooner shows no bar."""
+EPOCH_LINES = 10
+"""A run of many quick epochs shows at least this many of them, and fewer than twice as many."""
+SILENT_SECONDS = 10
+"""An epoch is shown anyway if none has been for this long."""
 
 
 class Console(Reporter):
@@ -26,7 +30,7 @@ class Console(Reporter):
         self._is_terminal = sys.stderr is not None and sys.stderr.isatty()
         self._bars: dict[str, Any] = {}
         self._length = Length(1, 1)
-        self._shown_at = 0.0
+        self._shown_at = self._refreshed_at = 0.0
         self._unshown: Mapping[str, float] | None = None
 
     def __enter__(self) -> Self:
@@ -76,16 +80,15 @@ class Console(Reporter):
             self._bars["epochs"].refresh()
 
     def epoch_ended(self, row: Mapping[str, float]) -> None:
-        if not self._is_terminal:
-            say(format_epoch(row, self._length.epochs))
-            return
-        # Epochs of a millisecond would spend their time scrolling; log.csv has every one.
-        self._unshown = row
-        if time.monotonic() - self._shown_at >= REFRESH_SECONDS:
-            epoch = int(row["epoch"])
+        """Show every epoch of a short or a slow run, and else a few. log.csv has them all."""
+        self._unshown, epoch, now = row, int(row["epoch"]), time.monotonic()
+        if self._is_terminal and now - self._refreshed_at >= REFRESH_SECONDS:
+            self._refreshed_at = now
             self._bars["epochs"].update(epoch - self._bars["epochs"].n)
             self._bars["batches"].initial = 0
             self._bars["batches"].reset(self._batches_in(epoch))
+        stride = max(1, self._length.epochs // EPOCH_LINES)
+        if epoch == 1 or epoch % stride == 0 or now - self._shown_at >= SILENT_SECONDS:
             self._show_epoch()
 
     def training_ended(self) -> None:

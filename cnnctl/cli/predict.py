@@ -19,6 +19,7 @@ from cnnctl.cli.options import (
 )
 from cnnctl.core.errors import InputError
 from cnnctl.core.outputs import check_output_path, write_output
+from cnnctl.core.text import counted
 
 if TYPE_CHECKING:
     from cnnctl.inference.predictor import Predictions
@@ -54,6 +55,15 @@ if TYPE_CHECKING:
     type=click.Choice(["yolo", "coco"]),
     help="Write the boxes for a labelling tool, to the folder (yolo) or .json file (coco) of -o.",
 )
+@click.option(
+    "--sort", type=PATH, metavar="DIR", help="Copy each picture into a folder for its class."
+)
+@click.option(
+    "--interval",
+    type=float,
+    metavar="SHARE",
+    help="Add `lower` and `upper`, between which this share of true values lie, such as 0.9.",
+)
 @click.option("--id", "id_column", metavar="COLUMN", help="The column that names a table's rows.")
 @click.option(
     "--max-memory",
@@ -69,6 +79,7 @@ def predict(
     model: Path,
     inputs: tuple[Path, ...],
     output: Path | None,
+    sort: Path | None,
     id_column: str | None,
     max_memory: int,
     threshold: float | None,
@@ -89,6 +100,7 @@ def predict(
     from cnnctl.inference.predictor import Options
     from cnnctl.runs import prediction_files
     from cnnctl.runs.model_file import load_model
+    from cnnctl.runs.sorting import Sorter
     from cnnctl.tasks import task_of
 
     loaded = load_model(model, threshold)
@@ -99,6 +111,8 @@ def predict(
     def batches() -> Iterator["Predictions"]:
         nonlocal done, unfamiliar
         for predictions in predictor.predict(stream):
+            if sorter:
+                sorter.add(predictions)
             yield predictions
             done += len(predictions.names)
             unfamiliar += 0 if predictions.unfamiliar is None else int(predictions.unfamiliar.sum())
@@ -112,6 +126,7 @@ def predict(
         if output := predictor.use_output(output, console):
             _check_output(output, [model, *inputs])
         stream = InputStream(spec.preprocessing, inputs, id_column, console, reading=given)
+        sorter = Sorter(spec, stream, sort) if sort else None
         tables = (table for table in map(predictor.table, batches()) if len(table["input"]))
         opened = write_output(output, or_beside=True) if output else nullcontext(sys.stdout.buffer)
         with opened as file:
@@ -122,6 +137,8 @@ def predict(
             else:
                 prediction_files.write_csv(file, tables, predictor.header(), spec)
             file.flush()
+        if sorter:
+            console.notice(f"Copied {counted(sorter.copied, 'new picture')} into {sort}.")
         if output:
             flagged = f"; {unfamiliar:,} of the inputs are unfamiliar" if unfamiliar else ""
             console.notice(f"Wrote {done:,} predictions to {output}{flagged}.")

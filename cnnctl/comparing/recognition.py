@@ -100,11 +100,7 @@ class Recogniser:
             collection = with_scan_groups({"train": opened.splits[opened.split_for(split_name)]})[
                 "train"
             ]
-            if raw := collection.targets:
-                preprocessing = preprocessing.model_copy(
-                    update={"targets": reader.targets.widened(preprocessing.targets, raw)}
-                )
-            loaded = reader.load(collection, preprocessing)
+            loaded = reader.load_widened(collection, preprocessing)
             if is_ordered:
                 times = sample_times(collection, source, loaded.samples.kept)
                 loaded = loaded._replace(split=in_time(loaded.split, times))

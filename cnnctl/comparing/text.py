@@ -31,20 +31,20 @@ COSTS: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def format_comparison(result: Mapping[str, Any]) -> str:
-    """Write the runs side by side, and then the verdict on each."""
+    """Write the verdict on each run, and then the runs side by side."""
     runs, settings = result["runs"], result["settings"]
     blank = [[""] * (len(runs) + 1)]
     rows = [["", *(run["run"] for run in runs)], *_setting_rows(settings, len(runs))]
     rows += blank + _score_rows(runs) + blank
     for key, (title, show) in COSTS.items():
         rows.append([title, *("-" if run[key] is None else show(run[key]) for run in runs)])
-    blocks = [format_table(rows, left=range(len(runs) + 1))]
     closing = [] if settings else ["No setting differs."]
     if len(settings) > MAX_SETTINGS:
         closing = [f"{len(settings) - MAX_SETTINGS:,} more settings differ; --json lists all."]
     closing += _unfinished(runs)
     tests = sum(run["p_value"] is not None for run in runs)
-    blocks += [_lines(closing), *(_lines(_verdict(runs[0], run, tests)) for run in runs[1:])]
+    blocks = [_lines(_verdict(runs[0], run, tests)) for run in runs[1:]]
+    blocks += [format_table(rows, left=range(len(runs) + 1)), _lines(closing)]
     if tests:
         blocks.append(
             "The test covers the choice of samples, not the training seed: another seed may "

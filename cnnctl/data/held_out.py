@@ -18,6 +18,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.strict import StrictModel
+from cnnctl.core.text import listing
 from cnnctl.data.archives import archive_of
 from cnnctl.data.collection import Collection, SplitName
 from cnnctl.data.config import SourceConfig
@@ -130,6 +131,26 @@ class SourceReader:
         found = take_fingerprints(collection, samples, preprocessing, strata, cache, reporter)
         return LoadedSplit(split, samples, found)
 
+    def load_widened(self, collection: Collection, preprocessing: Preprocessing) -> LoadedSplit:
+        """Load samples that may have classes which the model lacks, and count those.
+
+        Such a class gets an index past the model's outputs. Sets of labels just lose it.
+        """
+        known, raw = preprocessing.targets, collection.targets
+        coding = self.targets.widened(known, raw) if raw else known
+        loaded = self.load(collection, preprocessing.model_copy(update={"targets": coding}))
+        if coding.outputs == known.outputs:
+            return loaded
+        targets = loaded.split.all_targets
+        if targets.strata is not None:
+            counts = np.bincount(targets.strata, minlength=coding.outputs)
+        else:
+            counts = np.count_nonzero(targets.values, axis=0)
+            targets = replace(targets, values=targets.values[:, : known.outputs].copy())
+        unknown = dict(list(zip(coding.names, counts.tolist(), strict=True))[known.outputs :])
+        split = replace(loaded.split, all_targets=targets, unknown_classes=unknown)
+        return loaded._replace(split=split)
+
 
 def load_to_score(
     target_reader: TargetReader,
@@ -157,7 +178,7 @@ def load_to_score(
         reporter.status(f"{given.inputs}: scoring its test part")
     wanted = held_out.role if held_out and not given else "test"
     collection, history = with_known_patients(opened.splits[opened.split_for(wanted)], history)
-    loaded = reader.load(collection, preprocessing)
+    loaded = reader.load_widened(collection, preprocessing)
     split, samples, fingerprints = loaded
     if held_out and held_out.ordered:
         split = in_time(split, sample_times(collection, source, samples.kept))
@@ -169,7 +190,17 @@ def load_to_score(
             split = replace(split, rows=unpack_rows(held_out.split, samples.store.count))
     if fingerprints.colours.size and not history.fingerprints.colours.size:
         fingerprints = as_in_format_2(fingerprints, samples.store)
-    return SampleRelations([fingerprints], history).marked(split, 0, np.zeros(0, int), reporter)
+    split = SampleRelations([fingerprints], history).marked(split, 0, np.zeros(0, int), reporter)
+    if split.unknown_classes and (classes := split.targets.strata) is not None:
+        if not (is_known := classes < preprocessing.targets.outputs).any():
+            unknown = listing(list(split.unknown_classes))
+            raise InputError(
+                f"has only labels that the model does not know: {unknown}; "
+                f"the model has {listing(preprocessing.targets.names, 30)}",
+                file=source.inputs,
+            )
+        return split.select(is_known)
+    return split
 
 
 def _is_same_file(given: SourceConfig, known: SourceConfig) -> bool:

@@ -132,6 +132,10 @@ class InputStream:
                 raise InputError("is not an image or a folder of images", file=str(found))
         return [path for each in self._inputs if isinstance(each, _Pictures) for path in each.paths]
 
+    def picture_names(self) -> list[str]:
+        """Return what the output calls each of the `picture_paths`."""
+        return [name for each in self._inputs if isinstance(each, _Pictures) for name in each.names]
+
     def reading_share(self, budget: int) -> int:
         """Return the bytes of a budget that go to the block of a table that is being read."""
         return budget // 2 if any(isinstance(found, Table) for found in self._inputs) else 0

@@ -39,6 +39,7 @@ class Options(NamedTuple):
     min_area: int | None = None
     draw: Path | None = None
     format: str | None = None
+    interval: float | None = None
 
 
 @dataclass

@@ -1,8 +1,13 @@
 """A model: its weights, and a spec that holds the network, preprocessing and postprocessing."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from cnnctl.core.arrays import Array
+from cnnctl.core.errors import InputError
 from cnnctl.data.augment import Flip, PadCrop
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.targets import TargetCoding
@@ -35,6 +40,8 @@ class ModelSpec:
     """The flips and shifts that it was trained with."""
     detector: Detector | None = None
     """What flags inputs that are unlike the training data. It is fitted when training ends."""
+    errors: list[list[float]] | None = None
+    """Each regression target's ascending errors on unseen samples, for prediction intervals."""
 
     @property
     def targets(self) -> TargetCoding:
@@ -43,6 +50,23 @@ class ModelSpec:
     @property
     def threshold(self) -> float | None:
         return self.postprocessing.threshold
+
+    def half_widths(self, level: float, place: str) -> Array:
+        """Return how far each target's conformal interval reaches to either side, in its units."""
+        if not 0 < level < 1:
+            raise InputError(
+                f"found {level:g}; give a share between 0 and 1, such as 0.9", place=place
+            )
+        if self.errors is None:
+            raise InputError("this model has recorded no errors; train it again", place=place)
+        count = len(self.errors[0])
+        if (rank := math.ceil(level * (count + 1) - 1e-9)) > count:
+            message = (
+                f"the model's {count:,} recorded errors allow at most {count / (count + 1):.4g}; "
+                "ask for less, or train with a larger data.validation_rate"
+            )
+            raise InputError(message, place=place)
+        return np.asarray(np.array(self.errors)[:, max(rank, 1) - 1] * self.targets.deviation)
 
     def on_features(self, network: Network) -> "ModelSpec":
         """Return the spec of a network whose inputs are features, which need no normalising."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, NonNegativeFloat, ValidationError, model_validator
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
@@ -61,6 +61,7 @@ class Meta(LenientModel):
     lineage: str | None = None
     augment: list[Flip | PadCrop] = Field(default=[])
     familiarity: StoredDetector | None = None
+    errors: list[list[NonNegativeFloat]] | None = None
 
     @property
     def task(self) -> Task:
@@ -78,6 +79,9 @@ class Meta(LenientModel):
             "threshold": not classes or (self.threshold or 0) <= 1,
             "augment": not self.augment or len(inputs.shape) > 1,
             "classes": self.classes == classes,
+            "errors": self.errors is None
+            or [len(each) for each in self.errors]
+            == [*map(len, self.errors[:1])] * len(targets.mean),
             "class_weights": not objective.weighted
             or len(self.class_weights or ()) == targets.outputs,
             "preprocessing.targets": self.task.check_coding(targets)
@@ -114,6 +118,7 @@ def describe(spec: ModelSpec) -> dict[str, Any]:
         "lineage": spec.lineage,
         "augment": [step.model_dump() for step in spec.augment],
         "familiarity": stored_detector,
+        **({"errors": spec.errors} if spec.errors else {}),
     }
 
 
@@ -175,6 +180,7 @@ def _spec(meta: Meta, arrays: Mapping[str, Array]) -> ModelSpec:
         lineage=meta.lineage,
         pretrained=meta.pretrained,
         augment=tuple(meta.augment),
+        errors=meta.errors or None,
     )
     task.check_network(spec)
     if (stored := meta.familiarity) is None:

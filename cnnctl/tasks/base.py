@@ -36,7 +36,7 @@ from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.training.batches import Batches
 from cnnctl.training.config import TrainingConfig
 from cnnctl.training.losses import LossConfig
-from cnnctl.training.plan import DetectorFitter, Plan
+from cnnctl.training.plan import DetectorFitter, IntervalFitter, Plan
 from cnnctl.training.solvers.base import Solver
 from cnnctl.training.solvers.gradient import GradientSolver
 from cnnctl.training.solvers.ridge import RidgeSolver
@@ -71,6 +71,8 @@ class Task:
     evaluator: ClassVar[type[Evaluator]] = Evaluator
     fit_detector: DetectorFitter | None = None
     """What fits the model's out-of-distribution detector, if it gets one."""
+    fit_intervals: IntervalFitter | None = None
+    """What measures the errors for the model's prediction intervals, if it gets them."""
     own_keys: ClassVar[frozenset[str]] = frozenset()
     """The config keys that this task takes, of those that most tasks refuse."""
 
@@ -116,6 +118,7 @@ class Task:
             batches=self.batches,
             metrics=self.metrics,
             fit_detector=self.fit_detector,
+            fit_intervals=self.fit_intervals,
         )
 
     def make_evaluator(

@@ -89,6 +89,14 @@ class LabelSetReader(TargetReader):
             names = list(dict.fromkeys(renames.get(name, name) for name in train.columns))
         return TargetCoding(task=self.task, names=names, renames=renames, separators=marks)
 
+    def widened(self, coding: TargetCoding, raw: RawTargets) -> TargetCoding:
+        """Return the coding with any labels appended that `raw` has and the coding lacks."""
+        names = raw.label_sets(coding.renames, _separators(coding))[0]
+        if set(names).isdisjoint(coding.names):  # This is other data, which `encode` refuses.
+            return coding
+        unknown = [name for name in dict.fromkeys(names) if name not in coding.names]
+        return coding.model_copy(update={"names": [*coding.names, *unknown]})
+
     def encode(self, coding: TargetCoding, raw: RawTargets) -> Targets:
         names, flags = raw.label_sets(coding.renames, _separators(coding))
         if raw.values.shape[1] > 1 and set(coding.names) - set(names):

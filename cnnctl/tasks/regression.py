@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from cnnctl.data.tables.source import TargetCells
 from cnnctl.data.target_reader import TargetReader
 from cnnctl.data.targets import Questions, RawTargets, TargetCoding, Targets
 from cnnctl.inference.postprocessing import Outputs
+from cnnctl.inference.predictor import Columns, Options, Predictions, Predictor
 from cnnctl.metrics.base import SampleResults
 from cnnctl.network.network import OUTPUT
 from cnnctl.tasks.base import Task, lazy
@@ -28,6 +30,7 @@ from cnnctl.training.plan import Plan
 if TYPE_CHECKING:
     from cnnctl.data.discover.manifest import Manifest
 
+BOUNDS = ("lower", "upper")
 QUARTILES = (0.25, 0.5, 0.75)
 COMMON_VALUE_SHARE = 0.1
 """The search for shortcuts also tries to predict any value this common, as 0 often is."""
@@ -117,6 +120,35 @@ class NumberPostprocessing(ValuePostprocessing):
         return np.array(coding.deviation), np.array(coding.mean)
 
 
+class NumberPredictor(Predictor):
+    """Adds each target's prediction interval to the table, if that is asked for."""
+
+    own_options = frozenset({"interval"})
+
+    def use_options(self, options: Options) -> None:
+        super().use_options(options)
+        if options.interval is not None:
+            self._half_widths = self.spec.half_widths(options.interval, "--interval")
+
+    def use_output(self, path: Path | None, reporter: Reporter) -> Path | None:
+        if self.options.interval and path and path.suffix.lower() == ".npy":
+            raise InputError("adds columns to a table; write a .csv file", place="--interval")
+        return path
+
+    def header(self) -> list[str]:
+        names = self.spec.targets.names if self.options.interval else []
+        if len(names) == 1 and names[0] not in BOUNDS:
+            return [*super().header(), *BOUNDS]
+        return [*super().header(), *(f"{name}_{bound}" for name in names for bound in BOUNDS)]
+
+    def table(self, predictions: Predictions) -> Columns:
+        cells = list(super().table(predictions).values())
+        if self.options.interval:
+            for values, reach in zip(predictions.values().T, self._half_widths, strict=True):
+                cells += [values - reach, values + reach]
+        return dict(zip(self.header(), cells, strict=True))
+
+
 @dataclass(frozen=True, eq=False)
 class NumberResults(SampleResults):
     """The per-sample results of regression, whose `errors` are squared errors."""
@@ -143,8 +175,10 @@ class Regression(Task):
     targets = NumberReader()
     losses = VALUE_LOSSES
     postprocessing = NumberPostprocessing
+    predictor = NumberPredictor
     metrics = NumberMetrics
     fit_detector = staticmethod(fit_detector)
+    fit_intervals = lazy("intervals.fit_intervals")
     recipe = lazy("recipes.supervised.RegressionRecipe")
     report = lazy("reports.values.NumberReport")
     explainer = lazy("explainers.NumberExplainer")

@@ -83,10 +83,12 @@ def train(state: TrainState, plan: Plan, context: Context) -> Trained:
 
 
 def _calibrate(model: Model, fitted: Fitted, context: Context) -> Model:
-    """Return the model with calibrated probabilities, and with the threshold that suits them."""
+    """Return the model with calibrated probabilities or intervals, and with its threshold."""
     plan = fitted.head.plan
     if not fitted.is_stopped:
         model = plan.solver.calibrate(model, plan, context)
+        if plan.fit_intervals:
+            model = model.with_spec(errors=plan.fit_intervals(model, fitted, context))
     return with_found_threshold(model, plan, context)
 
 

@@ -20,10 +20,12 @@ from cnnctl.training.schedules import Length
 if TYPE_CHECKING:  # These modules import this one.
     from cnnctl.training.batches import Batches
     from cnnctl.training.head import Head
-    from cnnctl.training.solvers.base import Solver
+    from cnnctl.training.solvers.base import Fitted, Solver
 
 DetectorFitter = Callable[[Model, "Head", Backend, int], Detector | None]
 """Fits an out-of-distribution detector to the trained layers, on at most so many samples."""
+IntervalFitter = Callable[[Model, "Fitted", Context], list[list[float]]]
+"""Measures the errors on unseen samples from which prediction intervals are made."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Plan:
     batches: "Batches" = field(kw_only=True)
     metrics: type[Metrics[Any]] = field(kw_only=True)
     fit_detector: DetectorFitter | None = field(default=None, kw_only=True)
+    fit_intervals: IntervalFitter | None = field(default=None, kw_only=True)
 
     @cached_property
     def length(self) -> Length:

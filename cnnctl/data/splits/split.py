@@ -56,6 +56,8 @@ class Split:
     """The row number that `predict` shows for each sample, if they come from a table."""
     all_times: Array | None = None
     """For samples that follow each other in time, numbers that put them in that order."""
+    unknown_classes: dict[str, int] | None = None
+    """The classes that were left out because the model lacks them, with their samples' count."""
     maps: QuantizedMaps | None = None
     origin: Origin | None = None
 

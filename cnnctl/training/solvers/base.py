@@ -15,6 +15,7 @@ from cnnctl.training.context import Context
 from cnnctl.training.head import Head
 from cnnctl.training.plan import Plan
 from cnnctl.training.schedules import Length
+from cnnctl.training.solvers.leave_group_out import LeftOut
 from cnnctl.training.state import Row, TrainState
 from cnnctl.training.stepper import build_step
 
@@ -32,6 +33,8 @@ class Fitted:
     """The epoch whose weights early stopping kept."""
     is_stopped: bool = False
     """Whether a signal stopped training early."""
+    left_out: LeftOut | None = None
+    """Outputs for training samples whose groups were left out, if the solver gives them anyway."""
 
 
 class Solver:

@@ -65,10 +65,10 @@ class RidgeSolver(Solver):
             reporter.notice(
                 f"The ridge solver takes no steps, so has no use for {listing(unused)}."
             )
+        weights, left_out = solve_head(head, context.ranks)
         if state.step:
             reporter.status("The run already ended.")
         else:
-            weights, left_out = solve_head(head, context.ranks)
             reporter.status(f"Solved the last layer, with a penalty of {left_out.penalty:.3g}.")
             evaluator = plan.evaluator(Model(plan.spec, weights), context)
             scores = {name: evaluator.scores(split) for name, split in plan.splits.items()}
@@ -77,7 +77,7 @@ class RidgeSolver(Solver):
             state = TrainState(weights, 1, {}, [weights.state], sums, history)
         context.writer.begin(state.history)
         context.writer.checkpoint(head.widened(state))
-        return Fitted(Model(plan.spec, state.weights), head, state.history)
+        return Fitted(Model(plan.spec, state.weights), head, state.history, left_out=left_out)
 
 
 def ridge_head(plan: Plan, weights: Weights, context: Context) -> Head:
