@@ -63,5 +63,6 @@ def save_boxes(folder: Path, count: int, targets: Sequence[Any]) -> Path:
 
 
 def _cells(entry: Any) -> list[Any]:
-    label, left, top, right, bottom = map(entry.get, KEYS) if isinstance(entry, Mapping) else entry
+    cells = [entry[key] for key in KEYS] if isinstance(entry, Mapping) else entry
+    label, left, top, right, bottom = cells
     return [label, *map(float, (left, top, right, bottom))]

@@ -30,7 +30,7 @@ REGION_KEYS = (
     b'"rle"',
     b'"imageDataURL"',
     b'"radiusX"',
-    b'"rotation"',
+    b'"original_width"',
     b'"rectanglelabels"',
 )
 """A Label Studio export without any of these is a table of labels."""

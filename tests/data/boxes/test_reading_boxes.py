@@ -200,6 +200,10 @@ def test_boxes_from_python_are_dictionaries_or_rows():
         (partial(voc, "set", {"a": [("cat", 2, 25, 9, 38)]}, (20, 40)), "may have been turned"),
         (partial(voc, "set", {"a": [("cat", 90, 2, 99, 9)] * 3}), "lie outside their pictures"),
         (partial(saving.manifest, "set", {"a": [("cat", 1, 2, "", 4)]}), "needs four numbers"),
+        (
+            partial(saving.table, "set", head="image,kind,left,top,right,bottom"),
+            'no column "label"',
+        ),
         (partial(yolo, "set"), "fits several layouts"),
         (lambda: [pictures(f"set/{name}", "wxyz") for name in ("cat", "dog")], "--task detection"),
     ],

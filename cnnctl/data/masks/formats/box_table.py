@@ -58,7 +58,11 @@ def open_box_table(path: Path) -> tuple[Table, dict[str, list[str]]]:
 def read_box_table(path: Path) -> dict[str, Mask]:
     """Return each picture's boxes by its name. A row with no box is a picture with no object."""
     table, cells = open_box_table(path)
-    positions = [box_columns(table.names)[side] for side in SIDES]
+    columns = box_columns(table.names)
+    if "label" not in columns and len(columns) < len(table.names):
+        message = 'has no column "label"; call that of the classes so, or add an empty one'
+        raise InputError(message, file=path)
+    positions = [columns[side] for side in SIDES]
     corners = np.concatenate([block.numbers(positions) for block in table.blocks()])
     is_box, is_empty = np.isfinite(corners).all(axis=1), np.isnan(corners).all(axis=1)
     if len(broken := np.flatnonzero(~is_box & ~is_empty)):

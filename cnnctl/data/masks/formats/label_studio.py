@@ -92,7 +92,7 @@ def _turned(region: Region, offsets: Array, size: Size) -> Array:
     scale = np.divide(size[::-1], FRAME)
     angle = np.radians(region.get("rotation") or 0)
     clockwise = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-    return scale * (region["x"], region["y"]) + (scale * offsets) @ clockwise
+    return np.asarray(scale * (region["x"], region["y"]) + (scale * offsets) @ clockwise)
 
 
 def _cover_bitmask(url: str, size: Size) -> Array:

@@ -70,8 +70,9 @@ def read_description(path: Path) -> dict[str, Any]:
         content = yaml.load(text, yaml.BaseLoader) if "names" in text else None
     except (ValueError, yaml.YAMLError) as error:
         raise InputError(f"cannot be read: {error}", file=path) from error
-    has_names = isinstance(content, dict) and isinstance(content.get("names"), list | dict)
-    return content if has_names else {}
+    if isinstance(content, dict) and isinstance(content.get("names"), list | dict):
+        return content
+    return {}
 
 
 def class_names(folder: Path, given: Path | None = None) -> dict[int, str]:
