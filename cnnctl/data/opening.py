@@ -26,7 +26,7 @@ from cnnctl.data.discover.manifest import Manifest
 from cnnctl.data.discover.manifest_file import manifest_columns
 from cnnctl.data.discover.search import discover
 from cnnctl.data.images.folders import ImageFiles
-from cnnctl.data.kinds import kind_of, require_present
+from cnnctl.data.kinds import kind_of
 from cnnctl.data.scans.rows import sliced, with_slices
 from cnnctl.data.tables.picture_rows import one_row_each
 from cnnctl.data.tables.source import (
@@ -76,7 +76,7 @@ def open_source(
     source, path = target_reader.checked(source), Path(source.inputs)
     kind = kind_of(path)
     is_manifest = source.file is None and source.target is None and manifest_columns(path)
-    if kind == "images" or is_manifest or "masks" in target_reader.annotations:
+    if kind == "images" or is_manifest or target_reader.annotations in (("masks",), ("boxes",)):
         opened = _open_pictures(source, target_reader, reporter, like, skip_unreadable)
     elif kind == "table":
         if "nothing" not in target_reader.annotations and not like:
@@ -103,8 +103,6 @@ def _open_pictures(
     skip_unreadable: bool,
 ) -> OpenedSource:
     """Open a folder of pictures, in whichever arrangement it has, or a manifest file."""
-    if source.masks:
-        require_present(Path(source.masks))
     if like and source.target is None:
         source = source.model_copy(update={"missing_targets": like.missing_targets})
     found = discover(

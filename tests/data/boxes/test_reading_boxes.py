@@ -12,8 +12,9 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.boxes.boxes import Boxes
 from cnnctl.data.boxes.writing import Annotated, coco_file, yolo_classes, yolo_labels
-from cnnctl.data.config import DataConfig
+from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.loading import load_dataset
+from cnnctl.data.opening import open_source
 from cnnctl.init.draft import Draft
 from cnnctl.init.sources import DataRequest, find_data
 from cnnctl.tasks.detection.targets import BoxReader, boxes_of
@@ -86,6 +87,7 @@ def test_a_description_gives_the_splits_and_the_names(given, paths):
     write("set/data.yaml", "names: [wrong]")
     write(given if "." in given else "set/data.yaml", f"{paths}\nnames: [unused, dog, cat]")
     assert found(given) == BOTH
+    assert len(open_source(SourceConfig(inputs=given), BoxReader(), Reporter()).splits["test"]) == 1
 
 
 @pytest.mark.parametrize(

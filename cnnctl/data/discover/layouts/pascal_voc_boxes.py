@@ -3,10 +3,12 @@
 `read` turns the folder's file names (`Listing`) into rows of picture, file and split (`Manifest`).
 """
 
+import re
+
 from cnnctl.core.arrays import thinned
 from cnnctl.data.collection import SPLIT_NAMES, SPLIT_WORDS, SplitName
 from cnnctl.data.discover.layout import Layout
-from cnnctl.data.discover.listing import Listing, basename, parent, stem
+from cnnctl.data.discover.listing import Listing, stem
 from cnnctl.data.discover.manifest import Manifest
 from cnnctl.data.discover.mask_detection import find_masks
 from cnnctl.data.discover.mask_pairs import pair_by_name, pair_splits
@@ -16,6 +18,7 @@ from cnnctl.data.masks.annotations import format_of
 SAMPLED_FILES = 5
 LIST_NAMES: dict[str, SplitName] = {**SPLIT_WORDS, "trainval": "train"}
 """The names of the lists. Those such as `cat_train.txt` are for classification."""
+OTHER_LISTS = re.compile("ImageSets/(?!Main/).+/")
 
 
 class PascalVocBoxes(Layout):
@@ -43,8 +46,7 @@ class PascalVocBoxes(Layout):
 
 
 def _is_list(name: str) -> bool:
-    folder = basename(parent(name)).lower()
-    return stem(name).lower() in LIST_NAMES and folder not in ("segmentation", "layout", "action")
+    return stem(name).lower() in LIST_NAMES and not OTHER_LISTS.search(name)
 
 
 def _listed_splits(
