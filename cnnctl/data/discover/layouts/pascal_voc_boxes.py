@@ -59,10 +59,7 @@ def _listed_splits(
     kinds = {name: SPLIT_WORDS.get(stem(name).lower(), "trainval") for name in lists}
     for name in sorted(lists, key=lambda name: order.index(kinds[name])):
         # A line may go on to name the picture's XML file.
-        lines = listed_names(listing.root / name)
-        lines = [
-            line.rpartition(" ")[0] or line if line.endswith(".xml") else line for line in lines
-        ]
+        lines = [re.sub(r"\s+\S+\.xml$", "", line) for line in listed_names(listing.root / name)]
         found = find_names(listing.root, lines, photos)
         listed |= dict.fromkeys(found, LIST_NAMES[stem(name).lower()])
     splits = {split: [n for n in photos if listed.get(n) == split] for split in SPLIT_NAMES}
