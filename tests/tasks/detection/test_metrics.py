@@ -11,6 +11,7 @@ import cnnctl
 from cnnctl.data.boxes.boxes import Boxes
 from cnnctl.metrics.comparison import PairedSamples
 from cnnctl.reporting.run import draw_run
+from cnnctl.tasks.detection import Detection
 from cnnctl.tasks.detection.comparison import BoxComparison
 from cnnctl.tasks.detection.finder import Finder
 from cnnctl.tasks.detection.matching import Matching, mean_average_precision
@@ -119,4 +120,8 @@ def test_training_searches_each_picture_once_and_leaves_leaks_out(project, monke
     assert "Most misses and false finds" in result.report.read_text("utf-8")
     shutil.copytree("run", "twin")
     assert cnnctl.compare("run", "twin", threads=1)["runs"][1]["shared"]["samples"] == 12
-    assert cnnctl.audit(config, threads=1)["task"] == "detection"
+
+
+def test_audit_flags_copies_that_are_marked_with_other_objects() -> None:
+    targets = np.fromiter([row([0, 1]), row([1, 2]), row([0])], object)
+    assert Detection().label_check().conflicting(targets, [[0, 1], [0, 2]]) == [[0, 2]]
