@@ -8,8 +8,8 @@ from PIL import Image
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.config import DataConfig
 from cnnctl.data.opening import open_source
-from cnnctl.init.draft import Draft
-from cnnctl.init.sources import DataRequest, find_data
+from cnnctl.drafting.draft import Draft
+from cnnctl.drafting.sources import DataRequest, find_data
 from tests.project import pictures
 
 NAMES = ("top", "low")

@@ -11,10 +11,10 @@ from cnnctl.core.arrays import Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import clear_partials, replace_atomically
 from cnnctl.core.reporter import Reporter
-from cnnctl.init.draft import Draft
-from cnnctl.init.examples import write_example
-from cnnctl.init.sources import DataRequest, find_data
-from cnnctl.init.trials import DraftTrials
+from cnnctl.drafting.draft import Draft
+from cnnctl.drafting.examples import write_example
+from cnnctl.drafting.sources import DataRequest, find_data
+from cnnctl.drafting.trials import DraftTrials
 from cnnctl.network.pretrained.terms import backbone_terms
 from cnnctl.tasks.recipes.backbones import BackboneOption
 from cnnctl.tasks.recipes.base import Effort

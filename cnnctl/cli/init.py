@@ -137,7 +137,7 @@ def init(
 
     from cnnctl.api import init as job
     from cnnctl.cli.console import Console
-    from cnnctl.init.sources import DataRequest
+    from cnnctl.drafting.sources import DataRequest
 
     with Console() as console:
         engine = console.backend(backend, threads)

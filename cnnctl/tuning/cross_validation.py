@@ -12,7 +12,7 @@ from cnnctl.data.leaks.history import TRAINED
 from cnnctl.data.loading import Dataset
 from cnnctl.data.splits.split import Split
 from cnnctl.data.splits.splitter import Fold
-from cnnctl.init.runner import TrialRunner, make_folds, splitter_of
+from cnnctl.drafting.runner import TrialRunner, make_folds, splitter_of
 from cnnctl.metrics.base import LOSS, MetricState
 from cnnctl.runs.setup import Setup, build_spec
 from cnnctl.training.calibration import can_calibrate

@@ -23,8 +23,8 @@ from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.outputs import check_output_path, write_output
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, format_number
-from cnnctl.init.draft import nearby
-from cnnctl.init.runner import TrialRunner, TrialStoppedError
+from cnnctl.drafting.draft import nearby
+from cnnctl.drafting.runner import TrialRunner, TrialStoppedError
 from cnnctl.runs.provenance import history_of
 from cnnctl.runs.setup import Setup, prepare
 from cnnctl.tasks.recipes.costs import training_cost

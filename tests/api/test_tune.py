@@ -9,8 +9,8 @@ import cnnctl
 from cnnctl.config.source import read_config
 from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.reporter import Reporter
+from cnnctl.drafting.runner import TrialRunner
 from cnnctl.inference import runner
-from cnnctl.init.runner import TrialRunner
 from cnnctl.metrics.evaluation import Evaluator
 from cnnctl.runs.setup import prepare
 from cnnctl.tasks.tiling import frozen_maps

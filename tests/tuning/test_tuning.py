@@ -4,7 +4,7 @@ import pytest
 from cnnctl.config.source import read_config
 from cnnctl.config.whole import Config
 from cnnctl.core.reporter import Reporter
-from cnnctl.init.runner import make_folds
+from cnnctl.drafting.runner import make_folds
 from cnnctl.runs.setup import prepare
 from cnnctl.training.config import TrainingConfig
 from cnnctl.tuning.budget import TrialBudget, divide_budget, shortened

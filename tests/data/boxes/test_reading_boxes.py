@@ -15,8 +15,8 @@ from cnnctl.data.boxes.writing import Annotated, coco_file, yolo_classes, yolo_l
 from cnnctl.data.config import DataConfig, SourceConfig
 from cnnctl.data.loading import load_dataset
 from cnnctl.data.opening import open_source
-from cnnctl.init.draft import Draft
-from cnnctl.init.sources import DataRequest, find_data
+from cnnctl.drafting.draft import Draft
+from cnnctl.drafting.sources import DataRequest, find_data
 from cnnctl.tasks.detection.targets import BoxReader, boxes_of
 from tests.data.boxes import saving
 from tests.data.boxes.saving import OBJECTS, coco, found, labelme, pictures, voc, write, yolo

@@ -14,8 +14,8 @@ from cnnctl.data.discover.refusal import NoLayoutError
 from cnnctl.data.masks.reading import read_masks
 from cnnctl.data.masks.survey import survey_masks
 from cnnctl.data.opening import open_source
-from cnnctl.init.draft import Draft
-from cnnctl.init.sources import DataRequest, find_data
+from cnnctl.drafting.draft import Draft
+from cnnctl.drafting.sources import DataRequest, find_data
 
 SIZE = (16, 20)
 CLASSES = ("apple", "plum")

@@ -12,8 +12,8 @@ from PIL import Image
 
 from cnnctl.core.errors import InputError
 from cnnctl.data.discover.refusal import NoLayoutError
-from cnnctl.init.draft import Draft
-from cnnctl.init.sources import DataRequest, find_data
+from cnnctl.drafting.draft import Draft
+from cnnctl.drafting.sources import DataRequest, find_data
 
 
 def chosen(path="set", **options):

@@ -8,7 +8,7 @@ import pytest
 
 from cnnctl.network.pretrained.terms import UNKNOWN, backbone_terms
 from cnnctl.tasks.recipes import backbones
-from tests.init.test_transfer import write_photos
+from tests.drafting.test_transfer import write_photos
 from tests.pretrained import write_dinov2_folder, write_timm_folder
 
 

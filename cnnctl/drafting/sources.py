@@ -32,9 +32,9 @@ from cnnctl.data.masks.formats.yolo import is_description
 from cnnctl.data.opening import read_side
 from cnnctl.data.tables.numbers import Notation
 from cnnctl.data.tables.source import TargetCells
-from cnnctl.init.draft import Draft, Fields
-from cnnctl.init.table_source import describe_table
-from cnnctl.init.targets import as_numbers_if_possible, settle_task
+from cnnctl.drafting.draft import Draft, Fields
+from cnnctl.drafting.table_source import describe_table
+from cnnctl.drafting.targets import as_numbers_if_possible, settle_task
 from cnnctl.tasks import TaskName, task_named
 from cnnctl.tasks.choice import task_for_header, task_for_pictures, task_for_values
 

@@ -19,9 +19,9 @@ from cnnctl.data.tables.suspects import Suspects, find_suspects, sample_columns
 from cnnctl.data.tables.table import Table
 from cnnctl.data.tables.totals import without_totals
 from cnnctl.data.tables.uses import Uses, choose_uses, label_columns
-from cnnctl.init.dates import choose_dates
-from cnnctl.init.draft import Draft, Fields
-from cnnctl.init.targets import (
+from cnnctl.drafting.dates import choose_dates
+from cnnctl.drafting.draft import Draft, Fields
+from cnnctl.drafting.targets import (
     ask_for_target,
     describe_targets,
     settle_task,

@@ -12,7 +12,7 @@ from cnnctl.data.collection import letter_words
 from cnnctl.data.discover.manifest_file import manifest_columns
 from cnnctl.data.tables.numbers import MISSING_LABELS, MISSING_NUMBERS, Notation, parse_column
 from cnnctl.data.tables.table import Table
-from cnnctl.init.draft import Draft, Fields
+from cnnctl.drafting.draft import Draft, Fields
 from cnnctl.tasks import TaskName, task_named
 from cnnctl.tasks.choice import Choice, task_for_values
 

@@ -9,7 +9,7 @@ from PIL import Image
 import cnnctl
 from cnnctl.api import init as job
 from cnnctl.cli.main import main
-from cnnctl.init import trials
+from cnnctl.drafting import trials
 from cnnctl.tasks.choice import task_for_values
 from cnnctl.tasks.recipes import backbones, tables
 from tests.project import slashed

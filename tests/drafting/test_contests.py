@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cnnctl.api import init as job
-from cnnctl.init import trials
+from cnnctl.drafting import trials
 from cnnctl.tasks.recipes import signals, tables
 from cnnctl.tasks.recipes.settings import Preset
 from tests.project import arrays

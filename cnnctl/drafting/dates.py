@@ -7,7 +7,7 @@ from cnnctl.data.collection import letter_words
 from cnnctl.data.tables.dates import DateReader, are_compact_dates, are_dates
 from cnnctl.data.tables.suspects import Suspects
 from cnnctl.data.tables.table import Table
-from cnnctl.init.draft import Draft
+from cnnctl.drafting.draft import Draft
 
 
 def choose_dates(

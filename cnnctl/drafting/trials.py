@@ -27,10 +27,10 @@ from cnnctl.data.opening import open_source
 from cnnctl.data.shortcuts.search import ShortcutError
 from cnnctl.data.splits.split import Split
 from cnnctl.data.splits.splitter import Fold
+from cnnctl.drafting.draft import Draft
+from cnnctl.drafting.runner import TrialRunner, make_folds
+from cnnctl.drafting.table_source import leave_out_giveaways
 from cnnctl.inference.spec import Model
-from cnnctl.init.draft import Draft
-from cnnctl.init.runner import TrialRunner, make_folds
-from cnnctl.init.table_source import leave_out_giveaways
 from cnnctl.metrics.base import MetricState
 from cnnctl.metrics.evaluation import Evaluator
 from cnnctl.metrics.scores import Scores
