@@ -12,6 +12,8 @@ from starlette.routing import Route
 from cnnctl.core.errors import InputError
 from cnnctl.core.machine import format_bytes
 from cnnctl.core.reporter import Reporter
+from cnnctl.core.text import listing
+from cnnctl.data.tables.formats.delimiter import DELIMITERS
 from cnnctl.serving import limits
 from cnnctl.serving.batcher import Batcher
 from cnnctl.serving.bodies import media_type, parse_body, parse_form
@@ -21,6 +23,7 @@ from cnnctl.serving.limits import MALFORMED, RefusedError, Reservation
 from cnnctl.serving.model import Options, Row, ServedModel
 from cnnctl.serving.responses import MAX_MESSAGE_CHARACTERS, app_with_page, json_response, refusal
 
+OPTIONS = ("probabilities", "explain", "class", "original", "delimiter")
 FLAGS = {"": True, "true": True, "1": True, "false": False, "0": False}
 MAX_BYTES_PARSED_IN_LOOP = 20_000
 """A longer body is parsed on another thread, so that it does not hold up the event loop."""
@@ -99,6 +102,7 @@ class PredictEndpoint:
     ) -> Sequence[Inputs]:
         """Receive the body, and return its inputs."""
         reader, kind = self._model.reader, media_type(request.headers)
+        delimiter = request.query_params.get("delimiter", ",")
         chunks = self._chunks(request, reservation)
         async with asyncio.timeout(limits.UPLOAD_SECONDS):
             if kind == "multipart/form-data":
@@ -107,7 +111,7 @@ class PredictEndpoint:
             body = b"".join([chunk async for chunk in chunks])
 
         def parse() -> Sequence[Inputs]:
-            return reader.read(parse_body(body, kind, reader.max_inputs), reporter)
+            return reader.read(parse_body(body, kind, reader.max_inputs), reporter, delimiter)
 
         return parse() if len(body) <= MAX_BYTES_PARSED_IN_LOOP else await asyncio.to_thread(parse)
 
@@ -128,9 +132,13 @@ class PredictEndpoint:
     def _options(self, query: dict[str, str]) -> Options:
         """Parse the query string, refusing options that are unknown or do not suit the model."""
         label = query.pop("class", None)
+        if query.pop("delimiter", ",") not in DELIMITERS:
+            raise RefusedError(
+                MALFORMED, "delimiter: use a comma, a semicolon, a tab, a space or |"
+            )
         for key, value in query.items():
-            if key not in ("probabilities", "explain", "original"):
-                message = f"found the option {key!r}; use probabilities, explain, class or original"
+            if key not in OPTIONS:
+                message = f"found the option {key!r}; use {listing(OPTIONS)}"
                 raise RefusedError(MALFORMED, message)
             if value.lower() not in FLAGS:
                 raise RefusedError(MALFORMED, f"{key}: found {value!r}; use true or false")

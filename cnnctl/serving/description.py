@@ -5,6 +5,7 @@ from typing import Any
 
 from cnnctl.core.version import VERSION
 from cnnctl.data.tables.column import MISSING_CATEGORY, Column
+from cnnctl.data.tables.formats.delimiter import DELIMITERS
 from cnnctl.data.tables.numbers import Notation
 from cnnctl.inference.predictor import column_names
 from cnnctl.serving import limits
@@ -125,6 +126,9 @@ def _parameters(model: dict[str, Any]) -> list[Schema]:
         found.append(("explain", "Adds each picture under its heat map or mask.", switch))
     if "pictures" in model["takes"]:
         found.append(("original", "Adds each picture, upright and shrunk, as a PNG.", switch))
+    if "rows" in model["takes"]:
+        text = "For rows from a CSV file, its delimiter, which bears on what 1,234 means."
+        found.append(("delimiter", text, TEXT | {"enum": DELIMITERS}))
     if names := model["explained_outputs"]:
         found.append(("class", "With explain, what the heat is for.", TEXT | {"enum": names}))
     return [

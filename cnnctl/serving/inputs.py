@@ -104,6 +104,8 @@ class Rows(Inputs):
     """The rows of a table."""
 
     cells: Cells
+    delimiter: str
+    """That of the CSV file which they come from. It bears on what a number such as 1,234 means."""
 
     @property
     def nbytes(self) -> int:
@@ -111,7 +113,7 @@ class Rows(Inputs):
 
     def open(self, preprocessing: Preprocessing, reporter: Reporter) -> InputStream:
         assert preprocessing.layout is not None
-        table = table_of(self.cells, preprocessing.layout, reporter)
+        table = table_of(self.cells, preprocessing.layout, self.delimiter, reporter)
         return InputStream(preprocessing, table, None, reporter)
 
     def joined(self, others: Sequence[Self]) -> Inputs:
@@ -147,7 +149,7 @@ class InputReader:
             each.name for each in preprocessing.columns if each.categories is not None
         }
 
-    def read(self, body: Body, reporter: Reporter) -> Sequence[Inputs]:
+    def read(self, body: Body, reporter: Reporter, delimiter: str = ",") -> Sequence[Inputs]:
         """Return a body's inputs in order, in the pieces in which they are predicted."""
         if isinstance(body, Uploads):
             return self._pictures(body)
@@ -157,7 +159,7 @@ class InputReader:
         first = body[0]
         is_nested = type(first) is list and bool(first) and type(first[0]) is list
         if self.layout and not (self.takes_arrays and (is_nested or type(first) in (int, float))):
-            return [self._rows(body)]
+            return [self._rows(body, delimiter)]
         with suppress(ValueError, TypeError, OverflowError):
             whole = np.array(body, np.float64)
             if not (self.preprocessing.series and np.isnan(whole).any()):
@@ -184,7 +186,7 @@ class InputReader:
             )
         return pieces
 
-    def _rows(self, rows: list[Any]) -> Rows:
+    def _rows(self, rows: list[Any], delimiter: str) -> Rows:
         """Wrap a request's rows. They may share a batch unless a number or date comes as text."""
         assert self.layout is not None
         cells = cells_of(rows, self.layout)
@@ -194,7 +196,7 @@ class InputReader:
             if name not in self._categorical
         )
         is_joinable = not has_notation and self.preprocessing.white is None
-        return Rows(len(rows), tuple(cells) if is_joinable else None, cells)
+        return Rows(len(rows), tuple(cells) if is_joinable else None, cells, delimiter)
 
     def _array(self, array: Array) -> Arrays:
         """Wrap a request's array. It may share a batch, unless its pixel scale needs checking."""

@@ -1,6 +1,7 @@
 """Turning a request's JSON objects or lists into a table, which is then read as a file is."""
 
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,7 @@ def _by_position(rows: list[list[Any]], layout: TableLayout) -> Cells:
     return {name: columns[name] for name in layout.features}
 
 
-def table_of(cells: Cells, layout: TableLayout, reporter: Reporter) -> Table:
+def table_of(cells: Cells, layout: TableLayout, delimiter: str, reporter: Reporter) -> Table:
     """Make a table whose line numbers are the inputs' positions in the request."""
     features = set(layout.features)
     for name, values in cells.items():
@@ -83,6 +84,7 @@ def table_of(cells: Cells, layout: TableLayout, reporter: Reporter) -> Table:
     columns = list(map(series_of, cells.values()))
     block = Block.of(np.arange(len(columns[0])), columns)
     records = records_of_frame(Path(ORIGIN), list(cells), block)
+    records = replace(records, file=replace(records.file, delimiter=delimiter))
     table = record_table(records, reporter, layout.expected_schema)
     present = set(table.names)
     for name in layout.features:

@@ -150,11 +150,11 @@ def test_rows_are_typed_or_dropped_and_text_stays_text(project, browser):
         weight.fill("40")
         assert "input has changed" in page.inner_text("article")
 
-        bad = table.replace("7;;", "7;heavy;").encode()
+        bad = table.replace("12,5;0,25", "12;1").replace("7;;", "7;1,250;").encode()
         drop(page, {"new.csv": table.encode(), "z.csv": bad}, "3 answers, 1 file without one")
         _, *rows, refused = saved_rows(page)
         assert [each["id"] for each in rows] == ['\'=1;"a"\nb', "7"]
         for found, each in zip(rows, wanted, strict=True):
             assert float(found["confidence"]) == pytest.approx(each["confidence"], abs=1e-6)
-        assert refused["why no answer"].startswith("row 2: column 'weight' holds 'heavy'")
+        assert refused["why no answer"].startswith("row 2: column 'weight' holds '1,250'")
         assert not page.locator("img").count()

@@ -40,7 +40,7 @@ function takeHeader(rows) {
 }
 
 async function answerTable({ name, file }) {
-  const rows = await rowsOf(file);
+  const { rows, delimiter } = await rowsOf(file);
   const header = takeHeader(rows);
   const cells = rows.map((row) => header && new Map(header.map((column, index) => [column, row[index]])));
   const inputs = rows.map((row, index) => (!takesRows ? row.map(asNumber) : header ? Object.fromEntries(cells[index]) : row));
@@ -48,7 +48,7 @@ async function answerTable({ name, file }) {
   const answers = [];
   for (let start = 0; start < rows.length; start += step) {
     const rowName = (index) => `row ${start + Number(index) + 1}`;
-    const reply = await ask(JSON.stringify({ inputs: inputs.slice(start, start + step) }));
+    const reply = await ask(JSON.stringify({ inputs: inputs.slice(start, start + step) }), { delimiter });
     if (reply.error) throw new Error(reply.error.replace(/^(?:inputs\W+)?input (\d+)/, (_, index) => rowName(index)));
     for (const notice of reply.notices ?? []) remark(`${name}: ${plainly(notice)}`);
     for (const [index, row] of reply.predictions.entries()) {

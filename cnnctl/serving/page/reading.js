@@ -56,7 +56,7 @@ function split(content, delimiter) {
   return rows;
 }
 
-/** Return a CSV file's rows. Its delimiter is the first that gives all of them the same width. */
+/** Return a CSV file's `rows`, and its `delimiter`: the first that gives all rows the same width. */
 export async function rowsOf(file) {
   const content = decoded(new Uint8Array(await file.arrayBuffer()));
   const firstLine = content.trimStart().match(/.*/)[0];
@@ -66,7 +66,7 @@ export async function rowsOf(file) {
     const rows = split(content, delimiter);
     if (!rows || (present.length > 1 && rows[0]?.length === 1)) continue;
     const odd = rows.findIndex((row) => row.length !== rows[0].length);
-    if (odd < 0) return rows;
+    if (odd < 0) return { rows, delimiter };
     fault = `Line ${odd + 1} has ${rows[odd].length} cells, but the first has ${rows[0].length}.`;
   }
   throw new Error(fault);

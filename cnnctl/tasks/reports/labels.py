@@ -65,7 +65,7 @@ class LabelReport(Report):
 
     def sections(self, review: Review) -> list[Section]:
         results = review.measured.results
-        wrong = np.count_nonzero(results.errors)
+        wrong = int(np.count_nonzero(results.errors))
         note = "Where the model is sure and wrong, check the label too." if wrong else "None."
         worst = results.worst(WORST_SAMPLES)
         mistakes = self.gallery(review, "Most confident mistakes", note, worst, wrong)
