@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cnnctl.api.audit import audit
     from cnnctl.api.compare import compare
     from cnnctl.api.label import label
+    from cnnctl.api.quantize import quantize
     from cnnctl.api.serve import serve
     from cnnctl.api.tune import tune
 
@@ -23,6 +24,7 @@ __all__ = [
     "compare",
     "label",
     "load",
+    "quantize",
     "serve",
     "train",
     "tune",

@@ -20,6 +20,7 @@ from cnnctl.cli.init import init
 from cnnctl.cli.label import label
 from cnnctl.cli.predict import predict
 from cnnctl.cli.profile import profile
+from cnnctl.cli.quantize import quantize
 from cnnctl.cli.schema import schema
 from cnnctl.cli.serve import serve
 from cnnctl.cli.summary import summary
@@ -31,7 +32,7 @@ from cnnctl.training.interrupts import unwinding_on_sigterm
 
 COMMANDS = (
     *(label, init, audit, train, tune, evaluate, compare),
-    *(predict, explain, serve, export, summary, profile, check, schema),
+    *(predict, explain, serve, quantize, export, summary, profile, check, schema),
 )
 BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 OBJECTS_BETWEEN_COLLECTIONS = 100_000

@@ -63,6 +63,8 @@ class Layer(StrictModel):
     takes_global_mean: ClassVar[bool] = False
     scales_with_parameters: ClassVar[bool] = False
     """Whether multiplying its `weight` and `bias` by a factor multiplies its output likewise."""
+    takes_int8: ClassVar[bool] = False
+    """Whether `quantize` may round its `weight` to 8 bits."""
     measured_samples: ClassVar[int] = 0
     """How many training samples `measure` needs, or 0 if its arrays do not depend on the data."""
 

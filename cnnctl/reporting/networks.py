@@ -1,10 +1,12 @@
-"""The results of `summary`, `profile`, `check` and `export` as text."""
+"""The results of `summary`, `profile`, `check`, `quantize` and `export` as text."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from cnnctl.core.machine import format_bytes
+from cnnctl.core.text import format_number, listing
 from cnnctl.figures.tables import format_count, format_table, printable
+from cnnctl.metrics.scores import SCORES, format_score
 
 MAX_METADATA = 200
 """`export` prints this many characters of each metadata entry."""
@@ -86,6 +88,21 @@ def format_check(report: Mapping[str, Any]) -> str:
     if not report["agreement"]:
         blocks.append("No fast back end was compared, since the reference is in use.")
     return "\n\n".join([*blocks, "All checks passed." if report["passed"] else "A check FAILED."])
+
+
+def format_quantization(result: Mapping[str, Any]) -> str:
+    """Write both models' scores, sizes and speeds, and what became of the layers."""
+    key = result["score"]
+    rows = [["", f"{result['split']} {SCORES[key].title}", "size", "ms a sample"]]
+    for name in ("before", "after"):
+        score, size, speed = (result[name][each] for each in (key, "bytes", "predict_ms"))
+        rows.append([name, format_score(key, score), format_bytes(size), format_number(speed)])
+    lines = [f"Wrote {result['output']}.", f"Layers that run in int8: {len(result['int8'])}."]
+    if stored := result["int8_weights"]:
+        lines.append(f"Layers with 8-bit weights that run faster in float32: {len(stored)}.")
+    if kept := result["float32"]:
+        lines.append(f"Left in float32, since they lose too much: {listing(kept, len(kept))}.")
+    return "\n".join([format_table(rows), "", *lines])
 
 
 def format_export(result: Mapping[str, Any]) -> str:

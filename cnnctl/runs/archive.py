@@ -34,11 +34,13 @@ class Archive(NamedTuple):
     arrays: dict[str, Array]
 
 
-def write_archive(path: Path, meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+def write_archive(
+    path: Path, meta: Mapping[str, Any], arrays: Mapping[str, Array], compressed: bool = False
+) -> None:
     text = json.dumps({"format": FORMAT, "version": VERSION, **meta})
     members: dict[str, Any] = {"meta": np.array(text), **arrays}
     with replace_atomically(path) as file:
-        np.savez(file, **members)
+        (np.savez_compressed if compressed else np.savez)(file, **members)
 
 
 class OpenArchive(Mapping[str, Array]):

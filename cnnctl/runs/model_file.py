@@ -18,6 +18,14 @@ from cnnctl.inference.spec import Model, ModelSpec
 from cnnctl.network.config import NetworkConfig
 from cnnctl.network.network import Network, Weights, build_network
 from cnnctl.network.parameters import copy_array
+from cnnctl.network.quantized import (
+    INPUT_SCALE,
+    STEP,
+    quantized_prefixes,
+    restore_weights,
+    weight_levels,
+    with_steps,
+)
 from cnnctl.program.primitives import LossKind
 from cnnctl.runs.archive import REMEDY, open_archive, write_archive
 from cnnctl.tasks import TaskName, task_named
@@ -26,6 +34,8 @@ from cnnctl.tasks.base import Task
 MODEL_NAME = "model.npz"
 GAUSSIAN_ARRAYS = {"scale": 1, "mean": 1, "centres": 2, "axes": 2}
 """The arrays that are stored for each of the detector's feature outputs, with their dimensions."""
+MAX_COMPRESSED_BYTES = 10_000_000
+"""A quantised model is also compressed, unless that would slow its loading noticeably."""
 
 
 class StoredObjective(LenientModel):
@@ -126,7 +136,11 @@ def save_model(model: Model, path: Path) -> None:
     arrays, detector = model.spec.network.name_arrays(model.weights), model.spec.detector
     for index, gaussians in enumerate(detector.gaussians if detector else ()):
         arrays |= {f"familiarity.{index}.{key}": getattr(gaussians, key) for key in GAUSSIAN_ARRAYS}
-    write_archive(path, describe(model.spec), arrays)
+    if quantized := quantized_prefixes(arrays):
+        arrays |= {f"{each}weight": weight_levels(arrays, each) for each in quantized}
+        arrays |= {key: arrays[key].astype(np.float16) for key in arrays if key.endswith(".axes")}
+    is_small = sum(each.nbytes for each in arrays.values()) <= MAX_COMPRESSED_BYTES
+    write_archive(path, describe(model.spec), arrays, compressed=bool(quantized) and is_small)
 
 
 def model_path(path: Path) -> Path:
@@ -170,9 +184,10 @@ def _spec(meta: Meta, arrays: Mapping[str, Array]) -> ModelSpec:
     """Rebuild a model's spec, with its out-of-distribution detector, from a file's content."""
     task, preprocessing = meta.task, meta.preprocessing
     outputs = task.objective.output_layers
+    network = build_network(meta.network.layers, preprocessing.input_shape, outputs=outputs)
     spec = ModelSpec(
         config=meta.network,
-        network=build_network(meta.network.layers, preprocessing.input_shape, outputs=outputs),
+        network=with_steps(network, set(arrays)),
         preprocessing=preprocessing,
         postprocessing=task.postprocessing(preprocessing, meta.threshold, meta.miss_cost),
         objective=task.objective(**meta.objective.model_dump(exclude={"task"})),
@@ -220,11 +235,13 @@ def _gaussians(
 def checked_weights(network: Network, arrays: Mapping[str, Array]) -> Weights:
     """Return the network's weights from named arrays, which must all be there and hold numbers."""
     weights = network.zeros()
-    for name, view in network.name_arrays(weights).items():
+    views = network.name_arrays(weights)
+    for name, view in views.items():
         array = arrays.get(name)
         if array is not None:
             _check_values(array, name)
         copy_array(array, view, name)
+    restore_weights(views)
     return weights
 
 
@@ -235,3 +252,5 @@ def _check_values(array: Array, name: str) -> None:
         raise InputError("holds values that are not finite numbers in float32", place=name)
     if name.endswith("running_var") and array.min(initial=0) < 0:
         raise InputError("holds a negative variance", place=name)
+    if name.endswith((STEP, INPUT_SCALE)) and array.min(initial=1) <= 0:
+        raise InputError("holds a scale that is not positive", place=name)

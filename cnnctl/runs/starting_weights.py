@@ -18,6 +18,7 @@ from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.layers.activations import DropoutLayer
 from cnnctl.network.layers.linear import Dense
 from cnnctl.network.network import Weights
+from cnnctl.network.quantized import quantized_prefixes
 from cnnctl.runs.archive import read_archive
 from cnnctl.runs.model_file import checked_weights, model_path, read_meta
 from cnnctl.training.plan import Plan
@@ -39,6 +40,8 @@ def starting_weights(plan: Plan, reporter: Reporter) -> Weights:
         return measured_weights(spec, plan.train, seed)
     path = model_path(Path(spec.config.weights))
     meta, arrays = read_archive(path)
+    if quantized_prefixes(arrays):
+        raise InputError("is quantised; start from the model that it was made from", file=path)
     fresh = network.name_arrays(network.initialize(seed))
     if unused := [name for name in arrays if name.startswith("layers.") and name not in fresh]:
         reporter.notice(f"{path}: this network has no place for {listing(unused, 4)}.")

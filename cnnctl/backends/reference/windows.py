@@ -91,7 +91,7 @@ def convolve(call: Any, step: Step) -> Array:
     bias = np.zeros(call.filters, call.output.dtype) if call.bias is None else call.bias
     scale = 1 if call.scale is None else call.scale
     if call.int8:
-        return _int8_products(call) * scale + scale_and_shift(call, bias)
+        return np.asarray(_int8_products(call) * scale + scale_and_shift(call, bias))
     source = _input_map(_rounded(call, call.input), call.window)
     weight = _matrices(call, _rounded(call, call.weight.reshape(-1, call.filters) * scale))
     result = np.zeros_like(_output_map(call.output, call.window))

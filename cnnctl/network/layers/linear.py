@@ -1,21 +1,28 @@
 """Convolutions and dense layers, which share their forward and two backward operations."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import model_validator
 
-from cnnctl.core.arrays import Shape
+from cnnctl.core.arrays import Array, Shape
 from cnnctl.network.graph import Node, Site, Size, Value
 from cnnctl.network.layer import Layer, OnnxBuilder
 from cnnctl.network.layers.activations import ActivationName, then_activate
 from cnnctl.network.layers.geometry import Padding, Sizes, onnx_window, slide
 from cnnctl.network.layers.normalization import BatchNorm, NormSettings
 from cnnctl.network.parameters import Parameter
+from cnnctl.network.quantized import INPUT_SCALE, STEP, weight_levels, weight_units
 from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import Convolution, Convolve, ConvolveBack, Sums, WeightGradient
 from cnnctl.program.window import Window
+
+ONNX_FLOAT = 1
+"""The number by which ONNX names float32."""
 
 
 class Linear(Layer):
@@ -30,6 +37,7 @@ class Linear(Layer):
 
     keeps_places_apart = False
     scales_with_parameters = True
+    takes_int8 = True
 
     @model_validator(mode="before")
     @classmethod
@@ -70,11 +78,10 @@ class Linear(Layer):
         convolution = self.geometry(scope.node.site)[0]
         shared, filters, output = vars(convolution), convolution.filters, scope.new_output()
         weight, bias = scope.arrays["weight"], scope.arrays.get("bias")
-        scope.forward(
-            Convolve(
-                input=source, output=output, channels=filters, weight=weight, bias=bias, **shared
-            )
-        )
+        forward = Convolve(input=source, output=output, channels=filters, weight=weight, **shared)
+        if scale := scope.arrays.get(INPUT_SCALE):
+            forward = replace(forward, int8=True, input_scale=scale, weight_step=scope.arrays[STEP])
+        scope.forward(replace(forward, bias=bias))
 
         def to_source(gradient: Buffer, result: Buffer) -> ConvolveBack:
             channels = convolution.input_channels
@@ -91,6 +98,23 @@ class Linear(Layer):
         scope.record(output, to_source, source)
         scope.record(output, to_weight, weight)
         return scope.record(output, to_bias, bias) if bias else output
+
+
+def _onnx_constants(graph: OnnxBuilder, node: Node, arrange: Callable[[Array], Array]) -> list[str]:
+    """Add a layer's weight, in the order that `arrange` gives it, and any bias.
+
+    A quantised weight is stored as integers, which a runtime scales when it loads the file.
+    """
+    arrays = graph.arrays(node)
+    if STEP in arrays:
+        levels = weight_levels(arrays)
+        weight = graph.add("Cast", graph.constant("weight", arrange(levels), "int8"), to=ONNX_FLOAT)
+        for unit in weight_units(arrays):
+            unit = np.array(unit, ndmin=levels.ndim)
+            weight = graph.add("Mul", weight, graph.constant("unit", arrange(unit)))
+    else:
+        weight = graph.constant("weight", arrange(arrays["weight"]))
+    return [weight, graph.constant("bias", arrays["bias"])] if "bias" in arrays else [weight]
 
 
 class Conv(Linear):
@@ -138,10 +162,11 @@ class Conv(Linear):
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
         window, axes = self.geometry(node.site)[0].window, len(node.site.shape) - 1
-        arrays = graph.arrays(node)
-        weight = arrays["weight"].transpose(3, 2, 0, 1)
-        arrays["weight"] = weight if axes == 2 else weight[:, :, 0]
-        constants = [graph.constant(*each) for each in arrays.items()]
+        constants = _onnx_constants(
+            graph,
+            node,
+            lambda each: (each if axes == 2 else each[0]).transpose(-1, -2, *range(axes)),
+        )
         dilations = [window.dilation_y, window.dilation_x][-axes:]
         geometry = onnx_window(window, axes) | {"dilations": dilations}
         return graph.add("Conv", source, *constants, group=self.groups, **geometry)
@@ -167,5 +192,5 @@ class Dense(Linear):
         return convolution, (inputs, self.units), (self.units,)
 
     def to_onnx(self, graph: OnnxBuilder, node: Node, source: str) -> str:
-        constants = [graph.constant(*each) for each in graph.arrays(node).items()]
+        constants = _onnx_constants(graph, node, np.asarray)
         return graph.add("Gemm", graph.flatten(source, node.site.shape), *constants)
