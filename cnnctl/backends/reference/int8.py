@@ -3,6 +3,8 @@
 The arithmetic is float32 in the same order as in the kernels, so both find the same integers.
 """
 
+from functools import reduce
+
 import numpy as np
 
 from cnnctl.core.arrays import Array
@@ -31,5 +33,5 @@ def weight_steps(weight: Array) -> Array:
     padded = np.pad(weight.astype(np.float32), [(0, -len(weight) % 8), (0, 0)])
     octets = padded.reshape(-1, 2, 2, 2, weight.shape[1])
     terms = [octets[:, half, :, term] for half in range(2) for term in range(2)]
-    sums = [sum(np.maximum(sign * each, 0) for each in terms) for sign in (1, -1)]
+    sums = [reduce(np.add, [np.maximum(sign * each, 0) for each in terms]) for sign in (1, -1)]
     return np.asarray(np.max(sums, axis=(0, 1, 2), initial=TINY) / WEIGHT_LEVELS)
