@@ -25,6 +25,9 @@ from contextlib import contextmanager, suppress
 from http.client import HTTPException
 from pathlib import Path
 
+import psutil
+from PIL import Image
+
 from benchmarks.commands import CNNCTL
 from cnnctl.data.images.folders import all_files, is_image_name
 
@@ -42,7 +45,11 @@ def unsorted(folder: Path, place: Path, seed: int, count: int | None = None) -> 
     for index in range(count or len(files)):
         file = files[index % len(files)]
         truth[name := f"photos/{seed}-{index}{file.suffix}"] = file.parent.name
-        shutil.copyfile(file, place / name)
+        if margin := index // len(files):  # A repeat must differ, or the cache would know it.
+            with Image.open(file) as picture:
+                picture.crop((margin, 0, *picture.size)).save(place / name)
+        else:
+            shutil.copyfile(file, place / name)
     return truth
 
 
@@ -104,21 +111,26 @@ def speed(folder: Path, options: list[str]) -> None:
 
     with tempfile.TemporaryDirectory() as place:
         truth, start = unsorted(folder, Path(place), 0, MANY), time.perf_counter()
-        with labelling(Path(place), options, {"XDG_CACHE_HOME": place} | downloads()) as (_, ask):
+        with labelling(Path(place), options, {"XDG_CACHE_HOME": place} | downloads()) as (job, ask):
             ask("/groups")
-            print(f"first screen: {time.perf_counter() - start:.1f} s")
+            print(f"first screen: {spent(job, start)}", flush=True)
             answer_queue(ask, truth, 20)
             waits = {"while features come": []}
             while (status := ask("/status"))["looked_at"] < status["pictures"]:
                 waits["while features come"].append(click(ask, truth))
                 time.sleep(1)
-            print(f"all features: {time.perf_counter() - start:.0f} s")
+            print(f"all features: {spent(job, start)}")
             for count in (500, MANY - 100):
                 ask("/labels", dict(list(truth.items())[:count]))
                 waits[f"with {count} labels"] = [click(ask, truth) for _ in range(10)]
     for when, seconds in waits.items():
         median, most = statistics.median(seconds), max(seconds)
         print(f"a label and new suggestions, {when}: {median:.3f} s, at most {most:.3f} s")
+
+
+def spent(process, start: float) -> str:
+    working = sum(psutil.Process(process.pid).cpu_times()[:2])
+    return f"{time.perf_counter() - start:.1f} s, and {working:.1f} s of processor time"
 
 
 def downloads() -> dict[str, str]:

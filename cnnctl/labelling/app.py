@@ -4,12 +4,14 @@ import asyncio
 import io
 import json
 import threading
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from PIL import Image
 from starlette.applications import Starlette
+from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -17,7 +19,6 @@ from starlette.routing import Route
 from cnnctl.core.errors import RunError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.images.pictures import preview
-from cnnctl.data.labels import natural_key
 from cnnctl.labelling.session import Session
 from cnnctl.serving import limits
 from cnnctl.serving.limits import MALFORMED, RefusedError
@@ -26,66 +27,54 @@ from cnnctl.serving.responses import HEADERS, app_with_page, json_response, refu
 USUAL_COUNT = 10
 THUMBNAIL_SIDE, MAX_SIDE = 400, 8192
 NOT_FOUND, CONFLICT = 404, 409
-BODY = 'send JSON such as {"labels": {"a.jpg": "cat"}}'
 
 
 def make_app(session: Session, reporter: Reporter) -> Starlette:
     """Return the application."""
-    lock, sort_key = threading.Lock(), cache(natural_key)
+    lock = threading.Lock()
+    jobs: dict[str, Callable[[QueryParams, bytes], Any]] = {
+        "/queue": lambda query, _: session.queue(_number(query, "count", USUAL_COUNT)),
+        "/items": lambda query, _: {
+            "items": session.items(query.getlist("input") or session.names)
+        },
+        "/labels": lambda _, body: {"saved": session.save(*_changes(body))},
+        "/status": lambda *_: session.status(),
+        "/groups": lambda *_: {"sections": session.groups()},
+        "/sure": lambda *_: {"sections": session.sure()},
+        "/copies": lambda *_: {"sections": session.copies()},
+    }
 
-    def route(
-        path: str, answer: Callable[[Request, bytes], Response], method: str = "GET"
-    ) -> Route:
-        async def respond(request: Request) -> Response:
-            try:
-                _require_own_page(request)
-                return await asyncio.to_thread(answer, request, await _body(request))
-            except RunError as error:  # The disk is full, or a spreadsheet holds the file.
-                return refusal(RefusedError(CONFLICT, str(error)), reporter)
-            except Exception as error:
-                return refusal(error, reporter)
+    def answer(path: str, query: QueryParams, body: bytes) -> Response:
+        if path == "/picture":  # Decoding takes long, and need not wait for its turn.
+            return _picture(session.worker.paths, query)
+        with lock:
+            session.file.refresh()
+            return json_response(jobs[path](query, body))
 
-        return Route(path, respond, methods=[method])
-
-    def job(work: Callable[[Request, bytes], Any]) -> Callable[[Request, bytes], Response]:
-        """Make a use of the session wait for its turn, and see the file as it is now."""
-
-        def answer(request: Request, body: bytes) -> Response:
-            with lock:
-                session.file.refresh()
-                return json_response(work(request, body))
-
-        return answer
-
-    def items(request: Request, _: bytes) -> Any:
-        names = session.worker.paths.keys() | session.file.rows.keys()
-        if wanted := request.query_params.getlist("input"):
-            names.intersection_update(wanted)
-        return {"items": session.items(sorted(names, key=sort_key))}
-
-    def save(_: Request, body: bytes) -> Any:
-        labels, skipped = _changes(body)
-        session.save(labels, skipped)
-        return {"saved": len(labels)}
-
-    def picture(request: Request, _: bytes) -> Response:
-        if not (path := session.worker.paths.get(request.query_params.get("input", ""))):
-            raise RefusedError(NOT_FOUND, "input: is not among the pictures; /items lists them")
-        pixels = preview(str(path), min(_number(request, "side", THUMBNAIL_SIDE), MAX_SIDE))
-        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=92)
-        return Response(file.getvalue(), 200, HEADERS, "image/jpeg")
+    async def respond(request: Request) -> Response:
+        try:
+            _require_own_page(request)
+            body = await _body(request)
+            return await asyncio.to_thread(answer, request.url.path, request.query_params, body)
+        except RunError as error:  # The disk is full, or a spreadsheet holds the file.
+            return refusal(RefusedError(CONFLICT, str(error)), reporter)
+        except Exception as error:
+            return refusal(error, reporter)
 
     routes = [
-        route("/queue", job(lambda asked, _: session.queue(_number(asked, "count", USUAL_COUNT)))),
-        route("/items", job(items)),
-        route("/labels", job(save), "POST"),
-        route("/status", job(lambda *_: session.status())),
-        route("/groups", job(lambda *_: {"sections": session.groups()})),
-        route("/sure", job(lambda *_: {"sections": session.sure()})),
-        route("/copies", job(lambda *_: {"sections": session.copies()})),
-        route("/picture", picture),
+        Route(path, respond, methods=["POST" if path == "/labels" else "GET"])
+        for path in (*jobs, "/picture")
     ]
     return app_with_page("cnnctl.labelling", routes, "`cnnctl label --help`")
+
+
+def _picture(paths: Mapping[str, Path], query: QueryParams) -> Response:
+    """Return a listed picture as an upright JPEG, which any browser can show."""
+    if not (path := paths.get(query.get("input", ""))):
+        raise RefusedError(NOT_FOUND, "input: is not among the pictures; /items lists them")
+    pixels = preview(str(path), min(_number(query, "side", THUMBNAIL_SIDE), MAX_SIDE))
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=92)
+    return Response(file.getvalue(), 200, HEADERS, "image/jpeg")
 
 
 def _require_own_page(request: Request) -> None:
@@ -105,8 +94,8 @@ async def _body(request: Request) -> bytes:
     return bytes(body)
 
 
-def _number(request: Request, key: str, default: int) -> int:
-    text = request.query_params.get(key, str(default))
+def _number(query: QueryParams, key: str, default: int) -> int:
+    text = query.get(key, str(default))
     if not (text.isdecimal() and len(text) < 10 and int(text)):
         raise RefusedError(MALFORMED, f"{key}: found {text[:20]!r}; give a whole number from 1")
     return int(text)
@@ -114,12 +103,8 @@ def _number(request: Request, key: str, default: int) -> int:
 
 def _changes(body: bytes) -> tuple[dict[str, object], list[str]]:
     """Return the labels in a request's body, and the pictures that it skips."""
-    try:
+    with suppress(ValueError, RecursionError):
         match json.loads(body):
-            case {"labels": dict(labels), **others} if others.keys() <= {"skipped"}:
-                skipped = others.get("skipped", [])
-                if isinstance(skipped, list):
-                    return labels, list(map(str, skipped))
-    except (ValueError, RecursionError):
-        pass
-    raise RefusedError(MALFORMED, BODY)
+            case {"labels": dict(labels), **rest} if isinstance(rest.get("skipped", []), list):
+                return labels, list(map(str, rest.get("skipped", [])))
+    raise RefusedError(MALFORMED, 'send JSON such as {"labels": {"a.jpg": "cat"}}')

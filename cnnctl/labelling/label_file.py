@@ -89,7 +89,7 @@ class LabelFile:
         self._adopt(rows, stamp(self.path))
 
     def _adopt(self, rows: Rows, now: Stamp) -> None:
-        names = {cell: _label_in(cell) for cell in {row["label"] for row in rows.values()}}
+        names = {cell: label_in(cell) for cell in {row["label"] for row in rows.values()}}
         labels = {image: names[row["label"]] for image, row in rows.items()}
         self.labels = {image: name for image, name in labels.items() if name not in MISSING_LABELS}
         self.rows, self._stamp = rows, now
@@ -122,7 +122,7 @@ class LabelFile:
         return rows
 
 
-def _label_in(cell: str) -> str:
+def label_in(cell: str) -> str:
     """Return the label that `label_cell` would write as this cell."""
     return label_name(cell[1:] if label_cell(cell[1:]) == cell else cell)
 

@@ -10,7 +10,7 @@ from cnnctl.config.source import ConfigSource
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
-from cnnctl.labelling.label_file import LabelFile, Rows, label_cell
+from cnnctl.labelling.label_file import LabelFile, Rows, label_cell, label_in
 
 ONLY_PICTURES = "label reviews only picture files with one class each; audit takes any data"
 
@@ -62,9 +62,10 @@ def review(source: ConfigSource, file: LabelFile, backend: Backend, reporter: Re
     if not file.rows:
         file.write(rows)
     elif file.rows.keys().isdisjoint(rows):
-        raise InputError("labels other pictures; name another file with -o", file=file.path)
+        message = "has the path of none of the config's pictures; name another file with -o"
+        raise InputError(message, file=file.path)
     suspects = {
-        names[index]: Doubt(str(data.label(index)), suggested, chance)
+        names[index]: Doubt(label_in(rows[names[index]]["label"]), label_in(suggested), chance)
         for index, suggested, chance in findings.suspects
     }
     return Review(names, suspects, [[names[at] for at in each.samples] for each in findings.copies])

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -14,6 +14,7 @@ from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.archives import on_disk
 from cnnctl.data.discover.name_matching import find_names
+from cnnctl.data.labels import natural_key
 from cnnctl.labelling import random_picks
 from cnnctl.labelling.features import FeatureWorker, Points
 from cnnctl.labelling.label_file import LabelFile, checked_label, with_labels
@@ -24,7 +25,7 @@ from cnnctl.metrics.intervals import wilson_interval
 GROUP_SIZE = 6
 SURE = 0.8
 """A suggestion is offered for confirming from this confidence on."""
-SURE_AT_ONCE = 36
+SURE_AT_ONCE = 24
 MAX_COPY_SETS = 200
 MAX_LOOKED_AT_FIRST = 500
 """So many labelled pictures are looked at before the others, so that suggestions come soon."""
@@ -66,8 +67,8 @@ class Session:
         self, file: LabelFile, worker: FeatureWorker, classes: Sequence[str], review: Review | None
     ) -> None:
         self.file, self.worker, self._classes, self._review = file, worker, classes, review
-        self._shuffled = sorted(worker.paths, key=random_picks.lot)
-        self._test_order = random_picks.candidates(self._shuffled)
+        self.names = sorted(worker.paths, key=natural_key)
+        self._test_order = random_picks.candidates(self.names)
         self._suspects = dict(review.suspects) if review else {}
         self._skipped: set[str] = set()
         self._given: dict[str, str | None] = {}
@@ -75,8 +76,11 @@ class Session:
         self._learnt_from: tuple[Points, dict[str, str]] | None = None
         self._suggestions: dict[str, Suggestion] = {}
 
-    def save(self, labels: Mapping[str, object], skipped: Collection[str] = ()) -> None:
-        """Put labels on the disk, all or none. None takes one back. `skipped` are asked no more."""
+    def save(self, labels: Mapping[str, object], skipped: Collection[str] = ()) -> int:
+        """Put all these labels on the disk or none, and return how many. None takes one back.
+
+        The `skipped` pictures are asked no more in this session.
+        """
         changes: dict[str, str | None] = {}
         for name in (*labels, *skipped):
             if name not in self.worker.paths and name not in self.file.rows:
@@ -92,6 +96,7 @@ class Session:
         if changes:
             self.file.write(rows)
         self._given |= changes
+        return len(changes)
 
     def items(self, names: Iterable[str]) -> list[Item]:
         """Return what is known of these pictures."""
@@ -119,7 +124,7 @@ class Session:
         ]
         typical = [members[0] for members in self._clusters() if labels.keys().isdisjoint(members)]
         unsure = sorted(
-            self._shuffled, key=lambda name: suggestions.get(name, NO_SUGGESTION).margin
+            self.worker.paths, key=lambda name: suggestions.get(name, NO_SUGGESTION).margin
         )
         wanted = round(random_picks.TEST_SHARE * (len(labels) + count))
         missing = wanted - len(self._fair_sample(self.file.rows))
@@ -140,13 +145,14 @@ class Session:
         return [{"items": self.items(names)} for names in shown if names]
 
     def sure(self) -> list[Section]:
-        """Return a screenful of the surest suggestions, by class."""
+        """Return a screenful of the surest suggestions, of the class that has most."""
         items = self.items(self._confirmable(self.worker.points.names))
-        sure = [item for item in items if (item["confidence"] or 0) >= SURE]
-        by_class = defaultdict(list)
-        for item in sorted(sure, key=lambda item: -item["confidence"])[:SURE_AT_ONCE]:
-            by_class[item["suggested"]].append(item)
-        return [{"label": label, "items": own} for label, own in by_class.items()]
+        items = [item for item in items if (item["confidence"] or 0) >= SURE]
+        items.sort(key=lambda item: -item["confidence"])
+        return [
+            {"label": label, "items": [i for i in items if i["suggested"] == label][:SURE_AT_ONCE]}
+            for label, _ in Counter(item["suggested"] for item in items).most_common(1)
+        ]
 
     def copies(self) -> list[Section]:
         """Return the sets of copies that the review found."""

@@ -12,7 +12,7 @@ import cnnctl
 from cnnctl.inference.forward import ForwardPass
 from cnnctl.labelling import features, random_picks
 from cnnctl.network.pretrained.backbone import open_backbone
-from tests.labelling.photos import TINTS, labelling, on_disk, write_config, write_photos
+from tests.labelling.photos import labelling, on_disk, write_config, write_photos
 from tests.pretrained import write_dinov2_folder
 
 
@@ -32,9 +32,9 @@ def test_the_queue_teaches_the_classes_and_only_answers_are_labels():
         assert {name: item["suggested"] for name, item in client.items().items()} == truth
         saved = on_disk()
         assert len(saved) == 15 and saved.items() <= truth.items()
-        sure = client.get("/sure")["sections"]
-        assert {truth[each["items"][0]["input"]] for each in sure} == set(TINTS)
-        assert all(random_picks.lot(i["input"]) > 0.2 for each in sure for i in each["items"])
+        (sure,) = client.get("/sure")["sections"]
+        assert {truth[item["input"]] for item in sure["items"]} == {sure["label"]}
+        assert all(random_picks.lot(item["input"]) > 0.2 for item in sure["items"])
         assert (status := client.get("/status"))["right"] == status["judged"] >= 3
         client.save({(name := min(saved)): None})
         assert name not in on_disk() and name in client.queue(60)
@@ -193,6 +193,6 @@ def test_a_review_asks_audits_suspects_first_and_keeps_the_split(project):
     assert on_disk()[wrong] == "red" and len(on_disk()) == len(truth) + 7
     assert held_out() == set(tested)
     Path("more.csv").write_text("image,label\nother.png,red\n")
-    assert "labels other pictures" in project.refusal(
+    assert "none of the config's" in project.refusal(
         "label", "net.json", "-o", "more.csv", "--port=0"
     )

@@ -59,7 +59,7 @@ def test_groups_keys_selection_undo_and_confirming(browser):
         open_view(page, "Sure")
         sure = shown(page)
         page.keyboard.press("s")
-        page.get_by_role("button", name="Confirm all").click()
+        page.get_by_role("button", name="Confirm these").click()
         labels = labelled(page, count + len(sure) - 1)
         assert sure[0] not in labels and labels.items() <= truth.items()
         assert "Suggestions match" in page.inner_text("#quality")

@@ -9,7 +9,7 @@ const GOLDEN_ANGLE = 137.5;
 const VIEWS = {
   groups: {
     title: "Groups",
-    task: "Each row holds alike pictures. Name the row. If a picture does not belong, first select it and give it its own class, or skip it.",
+    task: "Name each group of similar pictures. If one does not belong, first select it, and skip it or give it its own class.",
     empty: "Every group has a label. Go on with the questions.",
     more: "Go on to the questions",
   },
@@ -21,9 +21,8 @@ const VIEWS = {
   },
   sure: {
     title: "Sure",
-    task: "The model is sure of these. Correct any that is wrong, then confirm the rest.",
+    task: "The model is sure of these. First correct or skip any that is wrong.",
     empty: "No suggestion is sure enough. Answer more questions first.",
-    more: "Confirm all of these",
   },
   copies: {
     title: "Copies",
@@ -171,7 +170,6 @@ async function undo() {
 
 async function goOn() {
   if (view === "groups") return show("queue");
-  if (view === "sure") return accept(waiting());
   if (view === "queue") return change(waiting(), (tile) => tile.label ?? undefined);
   listed += PAGE;
   return show("items", current);
@@ -207,13 +205,13 @@ function sectionElement({ items, label }, index) {
   if (view === "groups") {
     const input = make("input", { placeholder: "What are these?", ariaLabel: `Name of group ${index + 1}`, required: true, autocomplete: "off" });
     input.setAttribute("list", "names");
-    form.append(input, make("button", {}, "Name the row"));
+    form.append(input, make("button", {}, "Name the group"));
     onSubmit(form, async () => {
       await change(waiting(own), () => classNamed(input.value));
       tiles[current]?.element.closest("section").querySelector("input")?.focus();
     });
   } else if (view === "sure") {
-    form.append(make("h2", {}, label), make("button", {}, "Confirm the rest"));
+    form.append(make("h2", {}, label), make("button", { className: "primary", title: "C" }, "Confirm these"));
     onSubmit(form, () => accept(waiting(own)));
   } else if (view === "copies") {
     form.append(make("h2", {}, new Set(items.map((item) => item.label)).size > 1 ? "Labels differed" : "Labels agreed"));
@@ -264,6 +262,7 @@ async function refreshStatus() {
   classes = [...new Set([...classes, ...used.map(({ name }) => name)])];
   drawFacts();
   drawClasses();
+  drawTiles();
 }
 
 // Moving and selecting
@@ -344,7 +343,6 @@ function drawView() {
   $("sections").className = view;
   $("filter").hidden = view !== "items";
   $("more").textContent = more;
-  $("more").className = view === "sure" ? "primary" : "";
   $("more").hidden = !more || (view === "items" ? tiles.length < listed : !tiles.length && view !== "groups");
 }
 
@@ -386,8 +384,8 @@ function drawFacts() {
   Object.assign($("labelled"), { max: pictures, value: labelled });
   $("looking").textContent = seen < pictures ? `The model has looked at ${thousands(seen)} so far. You can begin.` : "";
   $("quality").textContent = [
-    judged && `Suggestions match ${right} of ${judged} random pictures: ${percent(interval[0])} to ${percent(interval[1])} right.`,
-    !status.is_review && (tested ? `${thousands(tested)} are kept for a fair test.` : "Nothing can test a model yet: answer some questions."),
+    judged && `Suggestions match ${right} of ${judged} random pictures, so expect ${percent(interval[0])} to ${percent(interval[1])} right.`,
+    !status.is_review && (tested ? `Kept for a fair test: ${thousands(tested)}.` : "Nothing can test a model yet: answer some questions."),
   ].filter(Boolean).join(" ");
   const warnings = status.notices.filter((text) => !dismissed.has(text)).map((text) => warning(text));
   const lost = Object.keys(status.lost).length;
@@ -455,8 +453,12 @@ document.onkeydown = (event) => {
 
 onSubmit($("new"), async () => {
   const name = classNamed($("name").value);
-  if (name) await give(name);
+  // Somebody who only lists the classes does not mean to label the outlined picture.
+  if (classes.includes(name) || tiles.some((tile) => tile.isSelected)) await give(name);
+  else if (name) classes.push(name);
   $("name").value = "";
+  drawClasses();
+  moveTo(current);
 });
 for (const [id, job] of Object.entries({ undo, skip, accept, clear: unlabel, more: goOn, help: KEYS["?"] })) {
   $(id).onclick = () => inTurn(() => job());
