@@ -95,7 +95,7 @@ def quality(folder: Path, tries: int, options: list[str]) -> None:
                         found[count].append(
                             (statistics.mean(right), status["right"] / status["judged"])
                         )
-    print("labels  right in the rest (least)  as the page estimates")
+    print("labels  right in the rest (least)  right in random picks")
     for count, pairs in found.items():
         right, told = zip(*pairs, strict=True)
         mean, estimate = statistics.mean(right), statistics.mean(told)

@@ -18,6 +18,7 @@ from cnnctl.core.strict import StrictModel
 from cnnctl.core.text import listing
 from cnnctl.data.labels import factorize, in_natural_order, label_name
 from cnnctl.data.masks.coding import MaskCoding
+from cnnctl.data.tables.csv_writer import as_typed
 
 MAX_CLASSES = 100_000
 LABEL_SEPARATORS = re.compile(r"[;|,]")
@@ -90,7 +91,7 @@ class RawTargets:
             names, codes = self.distinct
         else:
             cells, codes = self.distinct
-            names = [cell.removesuffix(LABEL_END) for cell in cells]
+            names = [as_typed(cell.removesuffix(LABEL_END)) for cell in cells]
         return [renames.get(name, name) for name in names], codes
 
     @property

@@ -11,6 +11,7 @@ from cnnctl.core.text import listing
 from cnnctl.data.collection import TRAIN_ONLY
 from cnnctl.data.config import SourceConfig
 from cnnctl.data.discover.label_columns import find_file_column, obvious_labels
+from cnnctl.data.discover.manifest_file import manifest_columns
 from cnnctl.data.normalization import flat_picture
 from cnnctl.data.shortcuts.search import ShortcutError
 from cnnctl.data.tables.dialect import ExpectedSchema, open_table
@@ -72,7 +73,8 @@ def describe_table(
         draft.explain("split", f'none is tested on, since every row says "{TRAIN_ONLY}"')
     inputs = [position for position in inputs if position not in marking]
     if found:
-        if inputs:
+        used = {"split"} if manifest_columns(table.path) else set()
+        if inputs := [position for position in inputs if table.names[position] not in used]:
             draft.explain("ignored", f"{listing(_keys(table, inputs))} (the images are the input)")
         return
     if packed and flat_picture((len(packed),)):

@@ -13,7 +13,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.core.shared_files import Stamp, stamp
 from cnnctl.data.archives import in_archive
 from cnnctl.data.labels import label_name
-from cnnctl.data.tables.csv_writer import FORMULA_MARKS, without_formula
+from cnnctl.data.tables.csv_writer import FORMULA_MARKS, as_typed, without_formula
 from cnnctl.data.tables.formats.text import scan_text
 from cnnctl.data.tables.numbers import MISSING_LABELS
 
@@ -37,11 +37,6 @@ def checked_label(label: object, place: str) -> str:
             place=place,
         )
     return name
-
-
-def label_cell(label: str | None) -> str:
-    """Return the cell for a label, which a spreadsheet will not run as a formula."""
-    return without_formula(label or "")
 
 
 class LabelFile:
@@ -89,7 +84,9 @@ class LabelFile:
         self._adopt(rows, stamp(self.path))
 
     def _adopt(self, rows: Rows, now: Stamp) -> None:
-        names = {cell: label_in(cell) for cell in {row["label"] for row in rows.values()}}
+        names = {
+            cell: as_typed(label_name(cell)) for cell in {row["label"] for row in rows.values()}
+        }
         labels = {image: names[row["label"]] for image, row in rows.items()}
         self.labels = {image: name for image, name in labels.items() if name not in MISSING_LABELS}
         self.rows, self._stamp = rows, now
@@ -122,16 +119,14 @@ class LabelFile:
         return rows
 
 
-def label_in(cell: str) -> str:
-    """Return the label that `label_cell` would write as this cell."""
-    return label_name(cell[1:] if label_cell(cell[1:]) == cell else cell)
-
-
 def with_labels(rows: Rows, labels: Mapping[str, str | None]) -> Rows:
     """Return the rows with these changes. A row that then says nothing of its picture is gone."""
     rows = dict(rows)
     for image, label in labels.items():
-        rows[image] = row = rows.get(image, {}) | {"image": image, "label": label_cell(label)}
+        rows[image] = row = rows.get(image, {}) | {
+            "image": image,
+            "label": without_formula(label or ""),
+        }
         if not any(cell for column, cell in row.items() if column not in ("image", "split")):
             del rows[image]
     return rows

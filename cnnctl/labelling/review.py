@@ -10,7 +10,8 @@ from cnnctl.config.source import ConfigSource
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import cache_folder
 from cnnctl.core.reporter import Reporter
-from cnnctl.labelling.label_file import LabelFile, Rows, label_cell, label_in
+from cnnctl.data.tables.csv_writer import without_formula
+from cnnctl.labelling.label_file import LabelFile, Rows
 
 ONLY_PICTURES = "label reviews only picture files with one class each; audit takes any data"
 
@@ -54,7 +55,7 @@ def review(source: ConfigSource, file: LabelFile, backend: Backend, reporter: Re
     has_groups = bool(config.data.train.group or config.data.train.group_pattern)
     rows: Rows = {}
     for index, name in enumerate(names):
-        rows[name] = {"image": name, "label": label_cell(str(data.label(index)))}
+        rows[name] = {"image": name, "label": without_formula(str(data.label(index)))}
         if has_groups:
             rows[name]["group"] = f"group {data.group_ids[index]}"
         if len(data.splits) > 1:
@@ -65,7 +66,7 @@ def review(source: ConfigSource, file: LabelFile, backend: Backend, reporter: Re
         message = "has the path of none of the config's pictures; name another file with -o"
         raise InputError(message, file=file.path)
     suspects = {
-        names[index]: Doubt(label_in(rows[names[index]]["label"]), label_in(suggested), chance)
+        names[index]: Doubt(str(data.label(index)), suggested, chance)
         for index, suggested, chance in findings.suspects
     }
     return Review(names, suspects, [[names[at] for at in each.samples] for each in findings.copies])

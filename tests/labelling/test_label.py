@@ -60,14 +60,15 @@ def test_the_estimate_does_not_see_the_labels_that_it_is_judged_by():
 
 
 def test_only_the_start_of_the_random_order_is_tested_on(project):
-    truth = write_photos(90)
+    truth = {name: f"={label}" for name, label in write_photos(90).items()}
     order = random_picks.candidates(truth)
     options = ("--backbone", "none", "--effort", "quick", "--threads", "1")
     with labelling() as client:
         client.save({name: truth[name] for name in truth.keys() - set(order)})
         client.save({order[3]: truth[order[3]]})
         assert not held_out()
-        project.run("init", "labels.csv", "-o", "untested.json", *options)
+        printed = project.run("init", "labels.csv", "-o", "untested.json", *options).output
+        assert "=red" in printed and "'=red" not in printed
         assert json.loads(Path("untested.json").read_text())["data"]["train_rate"] == 1
         assert client.get("/queue?count=4")["without_hint"][:2] == order[:2]
         client.save({order[0]: truth[order[0]], order[2]: truth[order[2]]}, skipped=[order[1]])

@@ -62,7 +62,7 @@ def test_groups_keys_selection_undo_and_confirming(browser):
         page.get_by_role("button", name="Confirm these").click()
         labels = labelled(page, count + len(sure) - 1)
         assert sure[0] not in labels and labels.items() <= truth.items()
-        assert "Suggestions match" in page.inner_text("#quality")
+        assert "Suggestions are right on" in page.inner_text("#quality")
 
 
 def test_a_review_corrects_a_suspect_and_shows_copies(browser):

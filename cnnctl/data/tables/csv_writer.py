@@ -43,5 +43,10 @@ def without_formula(cell: str) -> str:
     return cell
 
 
+def as_typed(cell: str) -> str:
+    """Undo `without_formula`."""
+    return cell[1:] if without_formula(cell[1:]) == cell else cell
+
+
 def _quoted(cell: str) -> str:
     return '"' + cell.replace('"', '""') + '"' if any(map(cell.count, NEEDS_QUOTES)) else cell
