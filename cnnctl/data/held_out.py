@@ -191,16 +191,24 @@ def load_to_score(
     if fingerprints.colours.size and not history.fingerprints.colours.size:
         fingerprints = as_in_format_2(fingerprints, samples.store)
     split = SampleRelations([fingerprints], history).marked(split, 0, np.zeros(0, int), reporter)
-    if split.unknown_classes and (classes := split.targets.strata) is not None:
-        if not (is_known := classes < preprocessing.targets.outputs).any():
-            unknown = listing(list(split.unknown_classes))
-            raise InputError(
-                f"has only labels that the model does not know: {unknown}; "
-                f"the model has {listing(preprocessing.targets.names, 30)}",
-                file=source.inputs,
-            )
-        return split.select(is_known)
-    return split
+    return _of_known_classes(split, preprocessing.targets.names, source.inputs)
+
+
+def _of_known_classes(split: Split, known: list[str], file: str) -> Split:
+    """Leave out the samples of other classes, unless the data seems to name all of them anew."""
+    if not split.unknown_classes or (classes := split.targets.strata) is None:
+        return split
+    names = [*known, *split.unknown_classes]
+    found = [names[index] for index in np.unique(classes).tolist()]
+    # Labels that count from 1 where the model's count from 0 would all be scored wrongly.
+    are_renumbered = len(found) == len(known) and all(name.lstrip("-").isdigit() for name in names)
+    if are_renumbered or set(found).isdisjoint(known):
+        raise InputError(
+            f"has labels that the model does not know. The data has {listing(found, 30)}; "
+            f"the model has {listing(known, 30)}",
+            file=file,
+        )
+    return split.select(classes < len(known))
 
 
 def _is_same_file(given: SourceConfig, known: SourceConfig) -> bool:

@@ -51,7 +51,7 @@ def fit_intervals(model: Model, fitted: Fitted, context: Context) -> list[list[f
 
 def _errors(model: Model, plan: Plan, split: Split | None, context: Context) -> list[Array]:
     """Return the errors on the samples of a split that have not leaked from training."""
-    if split and split.leaked is not None and split is not plan.train:
+    if split and split.leaked is not None:
         split = split.select(~split.leaked)
     if not split:
         return []
