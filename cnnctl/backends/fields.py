@@ -47,8 +47,8 @@ SHARED_HEADER = f"""#pragma once
 typedef {ELEMENT_TYPES[ELEMENT]} Element;
 #define VOID_PIXEL {primitives.VOID}
 #define CLASS_PRIOR ({primitives.CLASS_PRIOR}f)
-#define SIDE_PRIOR {primitives.SIDE_PRIOR}f
-#define MAX_SIDE {primitives.MAX_SIDE}f
+#define SIDE_BINS {primitives.SIDE_BINS}
+#define BIN_WIDTH {primitives.BIN_WIDTH}f
 #define QUINTIC {{{"f, ".join(map(str, primitives.QUINTIC))}f}}
 """ + "".join(f"enum {{ {', '.join(each).upper()} }};\n" for each in CHOICES.values())
 

@@ -26,10 +26,10 @@ Integers = Annotated[Buffer, "int32_t *"]
 Precise = Annotated[float, "double"]  # It is a double in C, since its distance from 1 matters.
 
 NORM_EPSILON = 1e-5
-CLASS_PRIOR, SIDE_PRIOR = -4.6, 1.5
-"""A detector whose outputs are 0 gives each class 1%, and a box of about four cells a side."""
-MAX_SIDE = 8.0
-"""A `BoxLoss` caps the argument of sinh here, far beyond any tile, so that it never overflows."""
+CLASS_PRIOR = -4.6
+"""This is added to a detector's class logits, so that each class starts at 1%."""
+SIDE_BINS, BIN_WIDTH = 14, 0.42
+"""A detector's bin k stands for a distance of sinh(k × `BIN_WIDTH`) cells, which is up to 117."""
 AUGMENTATION_SIZE = 12
 """The number of columns in the `settings` of an `Augment`."""
 MIXING_SIZE = 7
@@ -455,14 +455,17 @@ class MaskLoss(Primitive):
 class BoxLoss(Primitive):
     """The `Loss` of a detector, whose `input` is a map of cells with `channels` values each.
 
-    A cell has a logit for each class, to which `CLASS_PRIOR` is added, and then four values x. The
-    distances to the left, top, right and bottom of its box are sinh(x + `SIDE_PRIOR`) cells.
+    A cell has a logit for each class, and then `SIDE_BINS` logits for its distance to each of the
+    left, top, right and bottom of its box. A distance is sinh(`BIN_WIDTH` × the expected bin).
 
     A cell's `target` is a class, a heat, a weight and the four true distances. The class's wanted
     probability q is the heat times the IoU of the two boxes, which counts as a constant, and that
     of every other class is 0. A cell whose class is negative is left out. A sample's loss is
+    `factor` times the sum over its cells of
 
-        `factor` × Σ (Σ (p − q)² × binary cross entropy + weight × (1 − generalised IoU)).
+        Σ (p − q)² × binary cross entropy + weight × (1 − generalised IoU + Σ entropy / 16),
+
+    where a side's entropy is the cross entropy with the two bins around its true distance.
     """
 
     input: Buffer

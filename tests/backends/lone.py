@@ -121,9 +121,9 @@ def random_cell_targets(random, count):
 def _box_trials(step, random):
     for cells, classes in (1, 2), (50, 3), (33, 16), (900, 21):
         loss = primitives.BoxLoss(
-            **_maps(cells * (classes + 4), "input", "gradient"),
+            **_maps(cells * (classes + 4 * primitives.SIDE_BINS), "input", "gradient"),
             target=Buffer(7 * cells),
-            channels=classes + 4,
+            channels=classes + 4 * primitives.SIDE_BINS,
             losses=Buffer(1),
             mean=vector(1),
             factor=0.1,

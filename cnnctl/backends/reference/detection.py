@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from cnnctl.backends.reference.pointwise import log_softmax
 from cnnctl.core.arrays import Array
-from cnnctl.program.primitives import CLASS_PRIOR, MAX_SIDE, SIDE_PRIOR
+from cnnctl.program.primitives import BIN_WIDTH, CLASS_PRIOR, SIDE_BINS
 from cnnctl.program.program import Step
 
 MIN_LENGTH = 1e-3
+ENTROPY_WEIGHT = 1 / 16
 
 
 def _area(sides: Array) -> tuple[Array, Array]:
@@ -30,23 +32,37 @@ def _overlaps(sides: Array, true: Array) -> tuple[Array, Array, Array]:
     return iou, iou + filled - 1, slope
 
 
+def _compare_boxes(logits: Array, true: Array) -> tuple[Array, Array, Array]:
+    """Return each cell's IoU, its box's loss, and the gradient of that loss."""
+    bins = np.arange(SIDE_BINS, dtype=logits.dtype)
+    logarithms = log_softmax(logits.reshape(-1, 4, SIDE_BINS))
+    given = np.exp(logarithms)
+    expected = given @ bins
+    iou, generalised, slope = _overlaps(np.sinh(BIN_WIDTH * expected), true)
+    slope = slope * BIN_WIDTH * np.cosh(BIN_WIDTH * expected)
+    place = (np.arcsinh(true) / BIN_WIDTH).clip(0, SIDE_BINS - 1)
+    wanted = np.maximum(0, 1 - abs(bins - place[..., None]))
+    loss = 1 - generalised - ENTROPY_WEIGHT * (wanted * logarithms).sum(axis=(1, 2))[:, None]
+    of_overlap = slope[..., None] * given * (bins - expected[..., None])
+    return iou, loss, (ENTROPY_WEIGHT * (given - wanted) - of_overlap).reshape(logits.shape)
+
+
 def box_loss(call: Any, step: Step) -> None:
-    """Compute a `BoxLoss`: quality focal loss (Li et al., 2020) plus a loss on the boxes."""
-    classes, cells = call.channels - 4, call.input.shape[1] // call.channels
-    logits, raw = np.split(call.input.reshape(-1, call.channels), [classes], axis=1)
+    """Compute a `BoxLoss`, which is the generalised focal loss of Li et al. (2020)."""
+    classes, cells = call.channels - 4 * SIDE_BINS, call.input.shape[1] // call.channels
+    logits, sides = np.split(call.input.reshape(-1, call.channels), [classes], axis=1)
     label, heat, weight, true = np.split(call.target.reshape(-1, 7), [1, 2, 3], axis=1)
-    raw = (raw + SIDE_PRIOR).clip(-MAX_SIDE, MAX_SIDE)
-    iou, generalised, slope = _overlaps(np.sinh(raw), true)
+    iou, box_losses, of_sides = _compare_boxes(sides, true)
 
     logits = logits + CLASS_PRIOR
     softplus = np.logaddexp(0, logits)
     probability, wanted = np.exp(logits - softplus), (label == np.arange(classes)) * heat * iou
     error, entropy = (probability - wanted) * (label >= 0), softplus - wanted * logits
-    losses = (error**2 * entropy).sum(axis=1, keepdims=True) + weight * (1 - generalised)
+    losses = (error**2 * entropy).sum(axis=1, keepdims=True) + weight * box_losses
     count = step.global_rows or max(step.rows, 1)
     call.losses[...] = call.factor * losses.reshape(-1, cells).sum(axis=1, keepdims=True)
     call.mean[...] = call.losses.sum(dtype=np.float64) / count
     if call.gradient is not None:
         of_logits = error**3 + 2 * error * probability * (1 - probability) * entropy
-        gradient = np.hstack([of_logits, -weight * slope * np.cosh(raw)])
+        gradient = np.hstack([of_logits, weight * of_sides])
         call.gradient[...] = call.factor / count * gradient.reshape(call.gradient.shape)

@@ -1,11 +1,13 @@
 """The base class of layouts. A layout reads one way of arranging pictures and annotations."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import ClassVar
 
 from cnnctl.data.collection import Annotation
 from cnnctl.data.discover.listing import Listing
 from cnnctl.data.discover.manifest import Manifest
+from cnnctl.data.masks.mask import DrawnShape
 
 
 class NearMissError(Exception):
@@ -37,3 +39,12 @@ class Layout(ABC):
     def overrules(self, own: Manifest, masked: Manifest) -> bool:
         """Return whether to prefer this layout's labels (`own`) to another layout's masks."""
         return False
+
+
+def are_outlines(shapes: Iterable[DrawnShape], listing: Listing) -> bool:
+    """Return whether drawn shapes give masks: if most are outlines, or any is and masks are asked.
+
+    Exports for detection often hold a few outlines among their boxes.
+    """
+    flags = [not shape.is_box for shape in shapes]
+    return 2 * sum(flags) >= max(len(flags), 1) if "boxes" in listing.query.wanted else any(flags)

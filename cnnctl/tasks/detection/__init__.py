@@ -14,8 +14,8 @@ from cnnctl.data.targets import Targets
 from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.objective import closing_node
 from cnnctl.tasks.base import Task, lazy
-from cnnctl.tasks.detection.batches import MosaicBatches, TileTargets
-from cnnctl.tasks.detection.decoding import SIDES, output_channels
+from cnnctl.tasks.detection.batches import ColdTargets, MosaicBatches
+from cnnctl.tasks.detection.decoding import BOX_CHANNELS, output_channels
 from cnnctl.tasks.detection.evaluation import BoxEvaluator
 from cnnctl.tasks.detection.label_check import BoxCheck
 from cnnctl.tasks.detection.metrics import BoxMetrics
@@ -65,7 +65,7 @@ class Detection(Task):
         if shape[2:] != (output_channels(classes),):
             raise nodes[-1].site.error(
                 f"the network ends in {format_shape(shape)}, but a detector ends in a map with a "
-                f"channel for each class ({classes:,}) and {SIDES} for "
+                f"channel for each class ({classes:,}) and {BOX_CHANNELS} for "
                 f'the box; end it in {{"type": "conv", "filters": {output_channels(classes)}, '
                 '"kernel": 1}'
             )
@@ -73,11 +73,11 @@ class Detection(Task):
             raise closing.site.error(f"{closing.layer.type} would distort the boxes; remove it")
 
     def output_count(self, output_shape: Shape) -> int:
-        return max(1, output_shape[-1] - SIDES)
+        return max(1, output_shape[-1] - BOX_CHANNELS)
 
     def random_targets(self, spec: ModelSpec, count: int, random: "np.random.Generator") -> Targets:
         """Return one box for each tile."""
         tile = spec.network.input_shape
         corners = random.random((count, 1, 4)) / 2 + [0, 0, 0.5, 0.5]
         boxes = np.fromiter((Boxes.of(each, 0).moved(tile[1::-1]) for each in corners), object)
-        return TileTargets(boxes, spec.network.output_shape, tile)
+        return ColdTargets(boxes, spec.network.output_shape, tile)

@@ -54,6 +54,19 @@ class TileTargets(Targets):
         return np.stack([cell_targets(boxes, self.grid, self.tile) for boxes in self.values[rows]])
 
 
+class ColdTargets(TileTargets):
+    """Targets without heat, for `check`.
+
+    The gradient holds the IoU in a class's target constant, so only without that term does it
+    equal the finite differences of the loss.
+    """
+
+    def batch(self, rows: Array | slice) -> Array:
+        targets = super().batch(rows)
+        targets[..., 1] = 0
+        return targets
+
+
 @dataclass(frozen=True)
 class TileDraw:
     """Draws the tiles of some pictures."""

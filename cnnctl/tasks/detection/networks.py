@@ -80,7 +80,7 @@ def _projection(stages: list[str]) -> list[Fields]:
 
 def _conv(filters: int, kernel: int = 3, **fields: Any) -> Fields:
     shape = {"filters": filters, "kernel": kernel} | ({"padding": 1} if kernel > 1 else {})
-    return {"type": "conv", **fields, **shape, "batch_norm": True, "activation": "relu"}
+    return {"type": "conv", **fields, **shape, "batch_norm": True, "activation": "silu"}
 
 
 def _residual(filters: int) -> Fields:

@@ -99,7 +99,7 @@ def test_training_searches_each_picture_once_and_leaves_leaks_out(project, monke
     layers = [
         {"type": "conv", "filters": 8, "kernel": 8, "stride": 8},
         {"type": "relu"},
-        {"type": "conv", "filters": 6, "kernel": 3, "padding": "same"},
+        {"type": "conv", "filters": 58, "kernel": 3, "padding": "same"},
     ]
     config = {
         "task": "detection",

@@ -12,7 +12,7 @@ from cnnctl.backends.select import select_backend
 from cnnctl.config.whole import Config
 from cnnctl.inference.onnx.convert import metadata, to_onnx
 from cnnctl.inference.spec import Model
-from cnnctl.program.primitives import SIDE_PRIOR
+from cnnctl.program.primitives import BIN_WIDTH, SIDE_BINS
 from cnnctl.runs.model_file import save_model
 from cnnctl.runs.setup import build_spec
 from cnnctl.runs.without_data import spec_without_data
@@ -27,7 +27,7 @@ BLUE = {"label": "blue", "left": 48, "top": 24, "right": 64, "bottom": 32}
 
 
 def random_detector(cell=CELL, zoom="fit"):
-    layers = [{"type": "conv", "filters": 6, "kernel": cell, "stride": cell}]
+    layers = [{"type": "conv", "filters": 58, "kernel": cell, "stride": cell}]
     network = {"input": [SIDE, SIDE, 3], "layers": layers}
     config = Config.model_validate({"task": "detection", "network": network})
     form = spec_without_data(config).preprocessing
@@ -43,7 +43,8 @@ def save_detector(path, zoom="fit"):
     """Its box is a cell, and its classes are the excess of red and of blue over green."""
     model = random_detector(zoom=zoom)
     weight, bias = model.spec.network.name_arrays(model.weights).values()
-    weight[:], bias[2:] = 0, np.arcsinh(0.5) - SIDE_PRIOR
+    shares = np.maximum(1 - abs(np.arange(SIDE_BINS) - np.arcsinh(0.5) / BIN_WIDTH), 1e-12)
+    weight[:], bias[2:] = 0, np.tile(np.log(shares), 4)
     weight[..., :2] = np.array([[2.2, 0], [-2.2, -2], [0, 2]]) / CELL**2
     save_model(model, Path(path))
 

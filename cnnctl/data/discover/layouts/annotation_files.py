@@ -7,7 +7,7 @@ listing's `named_masks` are the files that the user gave with `--masks`.
 import re
 
 from cnnctl.core.text import listing as listed
-from cnnctl.data.discover.layout import Layout, NearMissError
+from cnnctl.data.discover.layout import Layout, NearMissError, are_outlines
 from cnnctl.data.discover.listing import (
     Listing,
     basename,
@@ -49,7 +49,7 @@ class AnnotationFiles(Layout):
         masks_in = {name: read_annotations(listing.root / name) for name in files}
         every_mask = (mask for own in masks_in.values() for mask in own.values())
         shapes = (shape for mask in every_mask for shape in mask.shapes or ())
-        manifest = Manifest(listing.root, [], has_outlines=not all(each.is_box for each in shapes))
+        manifest = Manifest(listing.root, [], has_outlines=are_outlines(shapes, listing))
         for split, own in by_split(files, str).items():
             rows = [row for name in own for row in _rows(listing, name, masks_in[name], photos)]
             if len({row.image for row in rows}) < len(rows) and len(own) > 1:

@@ -13,7 +13,7 @@ from typing import Any
 from cnnctl.core.arrays import thinned
 from cnnctl.core.errors import InputError
 from cnnctl.data.collection import SplitName
-from cnnctl.data.discover.layout import Layout, NearMissError
+from cnnctl.data.discover.layout import Layout, NearMissError, are_outlines
 from cnnctl.data.discover.listing import Listing, below, common_folder, inside, joined, parent, stem
 from cnnctl.data.discover.manifest import Manifest, Row
 from cnnctl.data.discover.mask_detection import find_masks
@@ -47,7 +47,7 @@ class Yolo(Layout):
             description = read_description(path)
         if "kpt_shape" in description:
             raise NearMissError(f"{path} describes key points, which cannot be learnt")
-        manifest = Manifest(listing.root, [], has_outlines=not all(each.is_box for each in shapes))
+        manifest = Manifest(listing.root, [], has_outlines=are_outlines(shapes, listing))
         listed = {}
         if path and listing.named_masks is None:
             listed = _listed_splits(listing, description, home, manifest)

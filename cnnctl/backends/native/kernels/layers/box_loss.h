@@ -1,10 +1,11 @@
-// A detector's loss: quality focal loss on each cell's classes, and generalised IoU on its box.
+// A detector's loss: quality focal loss on each cell's classes, and two losses on its box.
 #pragma once
 
 #include "loss.h"
 
 #define MIN_LENGTH 1e-3f
-enum { SIDES = 4, CELLS_IN_TASK = 256 };
+#define ENTROPY_WEIGHT (1.f / 16)
+enum { SIDES = 4, BOX_CHANNELS = SIDES * SIDE_BINS, CELLS_IN_TASK = 256 };
 
 typedef struct {
     Element label, heat, weight, sides[SIDES];
@@ -36,29 +37,57 @@ static Area area_of(const Element *sides) {
     return (Area){wide * high, {across, down, across, down}};
 }
 
-// Returns the IoU of a cell's box. It adds the box's loss to `loss`, and writes its gradient.
-static float compare_boxes(const Element *raw, const CellTarget *target, float *loss,
-                           Vector *gradient) {
-    Vector capped = at_most(splat(MAX_SIDE), at_least(splat(-MAX_SIDE), load(raw) + SIDE_PRIOR));
-    Vector rising = exponential(capped) / 2, falling = exponential(-capped) / 2;
-    Element sides[SIDES], inner[SIDES], outer[SIDES];
+// Returns the IoU. It adds 1 less the generalised IoU to `loss`, and writes the slopes of that.
+static float overlap(const Element *sides, const Element *true_sides, float *loss, float *slopes) {
+    Element inner[SIDES], outer[SIDES];
     for (int side = 0; side < SIDES; side++) {
-        sides[side] = rising[side] - falling[side];
-        inner[side] = sides[side] < target->sides[side] ? sides[side] : target->sides[side];
-        outer[side] = sides[side] < target->sides[side] ? target->sides[side] : sides[side];
+        inner[side] = sides[side] < true_sides[side] ? sides[side] : true_sides[side];
+        outer[side] = sides[side] < true_sides[side] ? true_sides[side] : sides[side];
     }
     Area own = area_of(sides), shared = area_of(inner), hull = area_of(outer);
-    float both = own.value + area_of(target->sides).value - shared.value;
+    float both = own.value + area_of(true_sides).value - shared.value;
     float iou = shared.value / both, filled = both / hull.value;
-    *loss += target->weight * (2 - iou - filled);
+    *loss += 2 - iou - filled;
     for (int side = 0; side < SIDES; side++) {
-        bool is_inside = sides[side] < target->sides[side];
+        bool is_inside = sides[side] < true_sides[side];
         float of_shared = is_inside ? shared.slopes[side] : 0;
         float of_hull = is_inside ? 0 : hull.slopes[side], of_both = own.slopes[side] - of_shared;
-        float slope =
-            (of_shared - iou * of_both) / both + (of_both - filled * of_hull) / hull.value;
-        (*gradient)[side] = -target->weight * slope * (rising[side] + falling[side]);
+        slopes[side] =
+            (iou * of_both - of_shared) / both + (filled * of_hull - of_both) / hull.value;
     }
+    return iou;
+}
+
+// Returns the IoU of a cell's box. It adds the box's loss to `loss`, and writes its gradient.
+static float compare_boxes(const Element *logits, const CellTarget *target, float *loss,
+                           Element *gradient) {
+    float given[SIDES][SIDE_BINS], expected[SIDES] = {0}, slopes[SIDES], own_loss = 0;
+    Element sides[SIDES];
+    for (int side = 0; side < SIDES; side++, logits += SIDE_BINS) {
+        float highest = logits[0], total = 0;
+        for (int bin = 1; bin < SIDE_BINS; bin++)
+            highest = logits[bin] > highest ? logits[bin] : highest;
+        for (int bin = 0; bin < SIDE_BINS; bin++)
+            total += given[side][bin] = expf(logits[bin] - highest);
+        float place = asinhf(target->sides[side]) / BIN_WIDTH, shift = highest + logf(total);
+        place = place < 0 ? 0 : place > SIDE_BINS - 1 ? SIDE_BINS - 1 : place;
+        for (int bin = 0; bin < SIDE_BINS; bin++) {
+            float gap = fabsf((float)bin - place), wanted = gap < 1 ? 1 - gap : 0;
+            given[side][bin] /= total;
+            expected[side] += given[side][bin] * (float)bin;
+            own_loss -= ENTROPY_WEIGHT * wanted * (logits[bin] - shift);
+            gradient[side * SIDE_BINS + bin] = ENTROPY_WEIGHT * (given[side][bin] - wanted);
+        }
+        sides[side] = sinhf(BIN_WIDTH * expected[side]);
+    }
+    float iou = overlap(sides, target->sides, &own_loss, slopes);
+    for (int side = 0; side < SIDES; side++) {
+        float slope = slopes[side] * BIN_WIDTH * coshf(BIN_WIDTH * expected[side]);
+        for (int bin = 0; bin < SIDE_BINS; bin++)
+            gradient[side * SIDE_BINS + bin] +=
+                slope * given[side][bin] * ((float)bin - expected[side]);
+    }
+    *loss += target->weight * own_loss;
     return iou;
 }
 
@@ -66,7 +95,8 @@ static void box_loss_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Job *job = context;
     const Call *call = job->call;
-    int64_t classes = call->channels - SIDES, start = task % row_cell_tasks(call) * CELLS_IN_TASK;
+    int64_t classes = call->channels - BOX_CHANNELS,
+            start = task % row_cell_tasks(call) * CELLS_IN_TASK;
     int64_t first = task / row_cell_tasks(call) * row_pixels(call) + start;
     int64_t end = first + smaller(CELLS_IN_TASK, row_pixels(call) - start);
     float factor = (float)(call->factor / batch_rows(job->step)), box_losses = 0;
@@ -74,11 +104,11 @@ static void box_loss_task(const void *context, int64_t task, int thread) {
     for (int64_t cell = first; cell < end; cell++) {
         const CellTarget *target = (const CellTarget *)call->target + cell;
         int64_t at = cell * call->channels;
-        Vector of_sides = splat(0);
+        Element of_box[BOX_CHANNELS] = {0};
         float quality = 0;
         if (target->heat != 0 || target->weight != 0)
             quality = target->heat *
-                      compare_boxes(call->input + at + classes, target, &box_losses, &of_sides);
+                      compare_boxes(call->input + at + classes, target, &box_losses, of_box);
         for (int64_t column = 0; column < classes; column += LANES) {
             Vector logits = first_lanes(load(call->input + at + column), classes - column, 0);
             logits += CLASS_PRIOR;
@@ -92,8 +122,8 @@ static void box_loss_task(const void *context, int64_t task, int thread) {
                             factor * error * (error * error + 2 * given * (1 - given) * entropy),
                             classes - column);
         }
-        if (call->gradient)
-            store_up_to(call->gradient + at + classes, factor * of_sides, SIDES);
+        for (int64_t column = 0; call->gradient && column < BOX_CHANNELS; column++)
+            call->gradient[at + classes + column] = factor * target->weight * of_box[column];
     }
     call->shared[task] = box_losses + sum_of_lanes(class_losses)[0];
 }
