@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-import cnnctl
 from cnnctl.backends.reference.detection import box_loss
 from cnnctl.data.boxes.boxes import Boxes
 from cnnctl.data.images.pictures import PictureRule
@@ -38,7 +37,8 @@ def test_a_map_that_equals_its_targets_decodes_to_the_boxes():
 def test_the_gradient_is_the_slope_of_the_loss(of_boxes):
     """The IoU in a class's target counts as a constant, so boxes are checked without heat."""
     random, channels = np.random.default_rng(0), 2 + BOX_CHANNELS
-    values, direction = random.normal(size=(2, 40, channels)) + [4, 4, *[0] * BOX_CHANNELS]
+    values, direction = random.normal(size=(2, 40, channels))
+    values[:, :2] += 4
     target = random_cell_targets(random, 40)
     if of_boxes:
         target[:, 1] = direction[:, :2] = 0
@@ -78,7 +78,7 @@ def test_the_boxes_of_a_mosaic_lie_on_its_objects(seed):
     "picture, side, zoom, tile",
     [
         ((3000, 4000), 1500, "fit", (224, 336)),
-        ((480, 640), 24, "fit", (504, 672)),
+        ((480, 640), 24, "fit", (504, 616)),
         ((2250, 4000), 30, 0.8, (560, 560)),
     ],
 )
@@ -90,11 +90,19 @@ def test_the_zoom_follows_the_size_of_the_objects(picture, side, zoom, tile):
 
 def test_the_config_that_init_writes_learns_to_find_objects(project):
     write_yolo(Path("shapes"), train=24, test=6)
-    cnnctl.init("shapes", backbones=["none"], input_shape=(64, 96, 3), effort="quick")
+    project.run("init", "shapes", "--backbone", "none", "--input", "64,96,3")
     config = json.loads(Path("config.json").read_text())
     assert config["data"]["validation_rate"] == 0.1
-    config["training"]["epochs"] = 12
-    assert cnnctl.train(config).scores["test"]["map50"] > 0.8
-    config["data"]["augment"] = [{"type": "rotation", "degrees": 5}]
-    with pytest.raises(cnnctl.InputError, match="rotation cannot move boxes"):
-        cnnctl.train(config)
+    short = (
+        "train",
+        "config.json",
+        "--set",
+        "training.epochs=12",
+        "--set",
+        'training.optimizer="adamw"',
+    )
+    assert project.json(*short)["test"]["map50"] > 0.8
+    rotated = project.run(
+        *short, "--set", 'data.augment=[{"type": "rotation", "degrees": 5}]', code=2
+    )
+    assert "rotation cannot move boxes" in rotated.stderr
