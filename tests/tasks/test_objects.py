@@ -103,6 +103,7 @@ def test_borders_lie_where_the_masks_tell_neighbours_apart(tmp_path, form):
         layers = {"numbers": [left + 2 * right], "files": [left, right]}.get(form, [left | right])
         mask = saved(tmp_path, *layers)
     assert touching_classes([mask], coding) == ([] if form in ("apart", "joined") else [1])
+    assert touching_classes([mask], coding.model_copy(update={"min_areas": [4, 4]})) == []
     coding = coding.model_copy(update={"borders": [1]})
     areas = [each[1] for each in find(with_borders(mask, coding, mask.size), coding)]
     assert areas == ([460] if form == "joined" else sorted([left.sum(), right.sum()]))

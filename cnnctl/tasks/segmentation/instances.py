@@ -104,6 +104,8 @@ def _min_area(areas: Array) -> int:
 
 def touching_classes(masks: Sequence[Mask], coding: MaskCoding) -> list[int]:
     """Return the classes whose objects touch often enough for the network to learn borders."""
+    if None not in coding.min_areas:
+        return []  # In a scene without background, a thin gap is something that stands in front.
     labels = {label: least for label, least in enumerate(coding.min_areas) if least}
     touching, count, border_pixels, pixels = np.zeros((4, len(coding.classes)))
     for objects in _survey(masks, coding):
