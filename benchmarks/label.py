@@ -93,12 +93,12 @@ def quality(folder: Path, tries: int, options: list[str]) -> None:
                         right = [item["suggested"] == truth[item["input"]] for item in rest]
                         status = ask("/status")
                         found[count].append(
-                            (statistics.mean(right), status["right"] / status["judged"])
+                            (statistics.mean(right), status["right"], status["judged"])
                         )
-    print("labels  right in the rest (least)  right in random picks")
+    print("labels  right in the rest (least)  as the page estimates")
     for count, pairs in found.items():
-        right, told = zip(*pairs, strict=True)
-        mean, estimate = statistics.mean(right), statistics.mean(told)
+        right, matched, judged = zip(*pairs, strict=True)
+        mean, estimate = statistics.mean(right), sum(matched) / max(1, sum(judged))
         print(f"{count:6}  {mean:17.1%} ({min(right):5.1%})  {estimate:21.1%}")
 
 

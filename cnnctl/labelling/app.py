@@ -105,6 +105,8 @@ def _changes(body: bytes) -> tuple[dict[str, object], list[str]]:
     """Return the labels in a request's body, and the pictures that it skips."""
     with suppress(ValueError, RecursionError):
         match json.loads(body):
-            case {"labels": dict(labels), **rest} if isinstance(rest.get("skipped", []), list):
-                return labels, list(map(str, rest.get("skipped", [])))
+            case {"labels": dict(labels), "skipped": list(skipped)}:
+                return labels, list(map(str, skipped))
+            case {"labels": dict(labels), **others} if not others:
+                return labels, []
     raise RefusedError(MALFORMED, 'send JSON such as {"labels": {"a.jpg": "cat"}}')

@@ -17,15 +17,17 @@ from cnnctl.data.discover.name_matching import find_names
 from cnnctl.data.labels import natural_key
 from cnnctl.labelling import random_picks
 from cnnctl.labelling.features import FeatureWorker, Points
-from cnnctl.labelling.label_file import LabelFile, checked_label, with_labels
+from cnnctl.labelling.label_file import LabelFile, Rows, checked_label, with_labels
 from cnnctl.labelling.learner import clusters, guess
 from cnnctl.labelling.review import Review
 from cnnctl.metrics.intervals import wilson_interval
 
 GROUP_SIZE = 6
-SURE = 0.8
+SURE = 0.9
 """A suggestion is offered for confirming from this confidence on."""
 SURE_AT_ONCE = 24
+USUAL_MARGINS = (0.02, 1)
+"""The quantiles between which the margins of the open pictures are taken to lie."""
 MAX_COPY_SETS = 200
 MAX_LOOKED_AT_FIRST = 500
 """So many labelled pictures are looked at before the others, so that suggestions come soon."""
@@ -161,12 +163,7 @@ class Session:
 
     def status(self) -> dict[str, Any]:
         """Return the counts, and how many suggestions are right among the random picks."""
-        labels, suggestions, worker = self.file.labels, self._learn(), self.worker
-        judged = [
-            suggested == labels[name]
-            for name in self._fair_sample(self.file.rows) & labels.keys()
-            if (suggested := suggestions.get(name, NO_SUGGESTION).label)
-        ]
+        labels, worker, judged = self.file.labels, self.worker, self._judge()
         counts = dict.fromkeys(self._classes, 0) | Counter(labels.values())
         unreadable = dict(worker.unreadable)
         return {
@@ -186,6 +183,21 @@ class Session:
             "notices": [*worker.lines, *map(str, filter(None, [worker.failure]))],
         }
 
+    def _judge(self) -> list[bool]:
+        """Return whether the suggestion is right, for random picks that are like the open pictures.
+
+        Answering takes the hardest pictures away, and confirming the easiest. So only those picks
+        count whose margins lie among the margins of what is left.
+        """
+        labels = self.file.labels
+        made = {name: each for name, each in self._learn().items() if each.label}
+        margins = [made[name].margin for name in self._confirmable(made)]
+        low, high = np.quantile(margins, USUAL_MARGINS) if margins else (0, math.inf)
+        picks = self._fair_sample(self.file.rows) & made.keys() & labels.keys()
+        return [
+            made[name].label == labels[name] for name in picks if low <= made[name].margin <= high
+        ]
+
     def _open(self, names: Iterable[str]) -> list[str]:
         """Return those of the pictures that still wait for a label."""
         closed = {*self.file.labels, *self._skipped, *list(self.worker.unreadable)}
@@ -196,7 +208,7 @@ class Session:
         tested = set(self._test_order)
         return [name for name in self._open(names) if name not in tested]
 
-    def _fair_sample(self, rows: random_picks.Rows) -> set[str]:
+    def _fair_sample(self, rows: Rows) -> set[str]:
         passed = self._skipped.union(list(self.worker.unreadable))
         return random_picks.fair_sample(rows, self._test_order, passed)
 

@@ -35,7 +35,7 @@ def test_the_queue_teaches_the_classes_and_only_answers_are_labels():
         (sure,) = client.get("/sure")["sections"]
         assert {truth[item["input"]] for item in sure["items"]} == {sure["label"]}
         assert all(random_picks.lot(item["input"]) > 0.2 for item in sure["items"])
-        assert (status := client.get("/status"))["right"] == status["judged"] >= 3
+        assert (status := client.get("/status"))["right"] == status["judged"] > 0
         client.save({(name := min(saved)): None})
         assert name not in on_disk() and name in client.queue(60)
     assert {name: Path(name).read_bytes() for name in truth} == before
@@ -57,6 +57,17 @@ def test_the_estimate_does_not_see_the_labels_that_it_is_judged_by():
     with labelling() as client:
         client.save({name: random.choice(list("abcdef")) for name in names})
         assert (status := client.get("/status"))["right"] < status["judged"] / 2
+
+
+def test_the_estimate_is_for_the_pictures_that_are_left():
+    truth, random = write_photos(90), np.random.default_rng(0)
+    for name in (hard := list(truth)[:45]):
+        Image.fromarray(random.integers(50, 100, (16, 16, 3), np.uint8)).save(name)
+    with labelling() as client:
+        client.save({name: truth[name] for name in (*hard, *random_picks.candidates(truth))})
+        assert (status := client.get("/status"))["right"] == status["judged"] > 0
+        client.save(truth)
+        assert (status := client.get("/status"))["right"] < status["judged"]
 
 
 def test_only_the_start_of_the_random_order_is_tested_on(project):

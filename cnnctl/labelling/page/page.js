@@ -384,7 +384,7 @@ function drawFacts() {
   Object.assign($("labelled"), { max: pictures, value: labelled });
   $("looking").textContent = seen < pictures ? `The model has looked at ${thousands(seen)} so far. You can begin.` : "";
   $("quality").textContent = [
-    judged && `Suggestions are right on ${right} of ${judged} random pictures, so on ${percent(interval[0])} to ${percent(interval[1])} of all.`,
+    judged && `Suggestions are right on ${right} of ${judged} random pictures like those left: expect ${percent(interval[0])} to ${percent(interval[1])}.`,
     !status.is_review && (tested ? `Kept for a fair test: ${thousands(tested)}.` : "Nothing can test a model yet: answer some questions."),
   ].filter(Boolean).join(" ");
   const warnings = status.notices.filter((text) => !dismissed.has(text)).map((text) => warning(text));
