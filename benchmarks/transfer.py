@@ -108,7 +108,7 @@ def compare_onnx(photos: Path, _runs: int, folder: Path) -> None:
     for name, config in configs.items():
         short = ["training.epochs=null", "training.iterations=10"]
         model = load_model(path := cnnctl.train(config, folder / name, overrides=short).model)
-        export(model, exported := path.with_suffix(".onnx"))
+        export(path, exported := path.with_suffix(".onnx"))
         onnx.checker.check_model(exported, full_check=True)
         task, (history, held_out) = task_of(model.spec), read_provenance(path)
         part = load_to_score(

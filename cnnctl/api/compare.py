@@ -25,18 +25,21 @@ TEST_KEYS = ("difference", "interval", "p_value", "adjusted_p_value", "verdict",
 
 
 def compare(
-    *runs: Any, data: PathLike | None = None, backend: str = "auto", threads: int | None = None
+    *runs: PathLike | Sequence[PathLike],
+    data: PathLike | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
 ) -> dict[str, Any]:
     """Compare run folders, model files or results of `train` with the first of them.
 
     It gives what `cnnctl compare --json` prints. `data` says where the held-out data is now.
     """
     given = runs[0] if len(runs) == 1 and isinstance(runs[0], list | tuple) else runs
-    paths: list[Any] = [getattr(each, "run", each) for each in given]
-    if not all(isinstance(path, str | os.PathLike) for path in paths):
+    paths = [Path(each) for each in given if isinstance(each, str | os.PathLike)]
+    if len(paths) < len(given):
         raise InputError("must be run folders, model files or results of train", place="runs")
     engine = open_backend(backend, threads)
-    result = compare_runs(list(map(Path, paths)), optional_path(data), engine, Warner())
+    result = compare_runs(paths, optional_path(data), engine, Warner())
     warn(cautions(result))
     return result
 

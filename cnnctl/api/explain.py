@@ -1,10 +1,15 @@
-"""`explain`: writes each image with an explanation, such as a heat map, drawn over it."""
+"""`explain`: draws a heat map or the like over each image, or ranks a table's columns."""
 
 import itertools
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from cnnctl.api.api import open_backend
+from cnnctl.api.importance import has_columns, importances
+from cnnctl.api.loaded_model import PathLike
+from cnnctl.api.warner import Warner
 from cnnctl.backends.base import Backend
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import clear_partials, make_folder, replace_atomically
@@ -16,6 +21,8 @@ from cnnctl.data.stream import InputStream
 from cnnctl.figures.overlays import original
 from cnnctl.figures.tables import printable
 from cnnctl.inference.spec import Model, ModelSpec
+from cnnctl.runs.model_file import load_model
+from cnnctl.runs.provenance import read_provenance
 from cnnctl.tasks import task_of
 from cnnctl.tasks.explainers import Explainer
 
@@ -23,7 +30,74 @@ MAX_STEM_CHARACTERS = 50
 """Each character may take 4 of the 255 bytes that a file's name can have."""
 
 
-def open_images(spec: ModelSpec, images: Sequence[Path], reporter: Reporter) -> InputStream:
+class Explained(NamedTuple):
+    """What `explain` has found, both as the JSON and as the table that the command can print."""
+
+    result: dict[str, Any]
+    header: list[str]
+    rows: list[dict[str, Any]]
+    failures: Sequence[InputError] = ()
+    """The error of each image that could not be read."""
+
+
+def explain(
+    model: PathLike,
+    inputs: PathLike | Sequence[PathLike] = (),
+    out: PathLike = "explanations",
+    *,
+    label: str | None = None,
+    layer: str | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """Show what a model's answers rest on: parts of images, or a table's columns.
+
+    `inputs` are the paths of images, of folders of them, or of one table. Pictures are written
+    into `out`, and `label` is the class to explain. It gives what `cnnctl explain --json` prints.
+    """
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    if not isinstance(given, Sequence) or not all(isinstance(p, str | os.PathLike) for p in given):
+        raise InputError("must be paths; save pictures or a frame as files first", place="inputs")
+    paths, engine = list(map(Path, given)), open_backend(backend, threads)
+    name = None if label is None else str(label)
+    explained = run_explain(Path(model), paths, Path(out), name, layer, engine, Warner())
+    if explained.failures:
+        raise explained.failures[0]
+    return explained.result
+
+
+def run_explain(
+    path: Path,
+    inputs: Sequence[Path],
+    folder: Path,
+    label: str | None,
+    layer: str | None,
+    backend: Backend,
+    reporter: Reporter,
+) -> Explained:
+    """Rank the columns if the model at `path` reads a table, and otherwise explain each image."""
+    model = load_model(path)
+    if has_columns(model.spec):
+        if inputs[1:] or label or layer:
+            raise InputError("a model of a table takes one TABLE, and no --class or --layer")
+        table = next(iter(inputs), None)
+        ranked = importances(model, read_provenance(path), table, backend, reporter)
+        ranks = [{"column": name, "importance": value} for name, value in ranked.items()]
+        return Explained({"columns": ranks}, ["column", "importance"], ranks)
+    explainer = task_of(model.spec).explainer(model, backend, layer)
+    if not inputs:
+        raise InputError("name the images to explain, or a folder of them")
+    chosen = explainer.chosen_output(label, "--class")
+    images, rows = _open_images(model.spec, inputs, reporter), []
+    reporter.status(f"Looking at {explainer.layer}, a map of {list(explainer.shape[:2])}.")
+    for row in _write_explanations(model, backend, explainer, chosen, images, folder):
+        rows.append(row)
+        reporter.progress("Explaining", len(rows), images.total or 0)
+    result = {"layer": explainer.layer, "explanations": rows}
+    return Explained(result, ["input", *explainer.columns, "output"], rows, images.failures)
+
+
+def _open_images(spec: ModelSpec, images: Sequence[Path], reporter: Reporter) -> InputStream:
     """Open image files and folders of them, refusing any other kind of input."""
     for path in images:
         if not is_image_name(path.name) and kind_of(on_disk(path, reporter)) != "images":
@@ -31,7 +105,7 @@ def open_images(spec: ModelSpec, images: Sequence[Path], reporter: Reporter) -> 
     return InputStream(spec.preprocessing, images, None, reporter)
 
 
-def write_explanations(
+def _write_explanations(
     model: Model,
     backend: Backend,
     explainer: Explainer,

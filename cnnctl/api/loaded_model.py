@@ -3,11 +3,13 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
+from copy import copy
+from functools import cached_property, partial
+from importlib import import_module
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Union
+from typing import TYPE_CHECKING, Any, Literal, Union
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,7 +29,7 @@ from cnnctl.data.in_memory import DataWriter, as_numbers, has_names, is_frame
 from cnnctl.data.stream import InputStream
 from cnnctl.data.tables.formats.records import open_frame
 from cnnctl.data.tables.source import TableLayout
-from cnnctl.inference.predictor import DEFAULT_MAX_MEMORY, Predictions
+from cnnctl.inference.predictor import DEFAULT_MAX_MEMORY, Columns, Options, Predictions, Predictor
 from cnnctl.runs.model_file import load_model
 from cnnctl.tasks import task_of
 
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 Inputs = Union[ArrayLike, PathLike, "Image", bytes, Sequence[Union[PathLike, "Image", bytes]]]
 
+EMBEDDING = "embedding output"
 NO_OBJECTS = "only a model that detects or segments finds objects; use predict"
 
 
@@ -84,6 +87,55 @@ class LoadedModel:
         return np.concatenate(
             batches or [np.empty((0, *self._spec.postprocessing.shape), np.float32)]
         )
+
+    def predict_frame(
+        self,
+        inputs: Any,
+        *,
+        probabilities: bool = False,
+        objects: bool = False,
+        counts: bool = False,
+        min_area: int | None = None,
+        interval: float | None = None,
+        id_column: str | None = None,
+        library: Literal["polars", "pandas"] | None = None,
+    ) -> Any:
+        """Return the table that `cnnctl predict` prints with these options, as a frame.
+
+        It is a polars frame by default. For pandas inputs it is a pandas frame, with their index.
+        """
+        is_pandas = hasattr(inputs, "iloc") and is_frame(inputs)
+        library = library or ("pandas" if is_pandas else "polars")
+        if library not in ("polars", "pandas"):
+            raise InputError(f"found {library!r}; use polars or pandas", place="library")
+        predictor = copy(self._predictor)  # It shares the compiled network, but not the options.
+        predictor.use_options(Options(probabilities, objects, counts, min_area, interval=interval))
+
+        def read(predictions: Predictions) -> Columns:
+            return {name: cells.copy() for name, cells in predictor.table(predictions).items()}
+
+        tables = self._read(inputs, read, predictor=predictor, id_column=id_column)
+        columns = {name: _joined([table[name] for table in tables]) for name in predictor.header()}
+        frame = import_module(library).DataFrame(columns)
+        if is_pandas and library == "pandas" and not objects and len(frame) == len(inputs):
+            frame.index = inputs.index
+        return frame
+
+    def embed(self, inputs: Inputs) -> Array:
+        """Return a float32 row of features for each sample, for searching, clustering or plots.
+
+        They are what the last dense layer reads, or an autoencoder's bottleneck. A network that
+        gives maps sees the whole picture at its input's size, and gives its widest map's means.
+        """
+        rows = self._read(inputs, lambda each: each.outputs[EMBEDDING].copy(), None, self._embedder)
+        return np.concatenate(rows) if rows else np.empty((0, 0), np.float32)
+
+    @cached_property
+    def _embedder(self) -> Predictor:
+        network = self._spec.network
+        outputs = {EMBEDDING: task_of(self._spec).embedding(network)}
+        model = self._model.with_spec(network=network.with_outputs(outputs), detector=None)
+        return Predictor(model, self._backend, self._tta)
 
     def predict_intervals(self, inputs: Inputs, level: float = 0.9) -> tuple[Array, Array]:
         """Return the lower and upper bounds between which this share of true values lie."""
@@ -220,20 +272,25 @@ class LoadedModel:
         return self._read(inputs, lambda predictions: read(predictions.outputs), result)
 
     def _read(
-        self, inputs: Inputs, read: Callable[[Predictions], Any], result: str | None = None
+        self,
+        inputs: Inputs,
+        read: Callable[[Predictions], Any],
+        result: str | None = None,
+        predictor: Predictor | None = None,
+        id_column: str | None = None,
     ) -> list[Any]:
         """Predict on the inputs, and return what `read` makes of each batch."""
-        warner = Warner()
+        warner, predictor = Warner(), predictor or self._predictor
         layout = None if type(inputs) is np.ndarray else self._layout_for(inputs)
         given = (
             layout.open_records(open_frame(inputs, warner), warner)
             if layout
             else _paths_or_array(inputs)
         )
-        stream = InputStream(self._spec.preprocessing, given, None, warner)
+        stream = InputStream(self._spec.preprocessing, given, id_column, warner)
         with self._lock:
-            self._predictor.memory = self.max_memory
-            batches = list(map(read, self._predictor.predict(stream, result)))
+            predictor.memory = self.max_memory
+            batches = list(map(read, predictor.predict(stream, result)))
         if stream.failures:
             raise stream.failures[0]
         return batches
@@ -241,6 +298,12 @@ class LoadedModel:
 
 def optional_path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path)
+
+
+def _joined(batches: list[Array]) -> Array | list[Any]:
+    """Return a column's batches as one. Text becomes a list, in which frames recognise it."""
+    column = np.concatenate(batches or [np.empty(0, object)])
+    return column.tolist() if column.dtype == object else column
 
 
 def _paths_or_array(inputs: Any) -> Sequence[Path | PictureSource] | Array:

@@ -4,6 +4,7 @@ A `Setup` is a config with its data loaded, and its `plan` is what the training 
 MPI every process, or rank, runs this code, and only the one that `leads` writes files.
 """
 
+import html
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,10 @@ from cnnctl.training.state import TrainState
 
 @dataclass(frozen=True)
 class TrainResult:
-    """What a run has made. The scores are the saved model's, or None for a split that it lacks."""
+    """What a run has made. The scores are the saved model's, or None for a split that it lacks.
+
+    Wherever a path is wanted, it stands for its `run` folder. A notebook shows it as its report.
+    """
 
     run: Path
     model: Path
@@ -59,6 +63,17 @@ class TrainResult:
     """Each fold's test `scores`, with their `mean` and standard `deviation`."""
     shortcuts: list[dict[str, Any]] = field(default_factory=list)
     """Spurious cues that predict the target by themselves: each one's name (`by`) and `score`."""
+
+    def __fspath__(self) -> str:
+        return str(self.run)
+
+    def _repr_html_(self) -> str | None:
+        """Return the report in a frame, which keeps its styles apart from the notebook's."""
+        if not self.report.exists():
+            return None
+        page = html.escape(self.report.read_text(encoding="utf-8"))
+        style = "width: 100%; height: 80vh; border: 0"
+        return f'<iframe title="Report" sandbox style="{style}" srcdoc="{page}"></iframe>'
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ ENDING_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class TuneResult:
-    """What `tune` has tried and written."""
+    """What `tune` has tried and written. Wherever a path is wanted, it stands for its `config`."""
 
     config: Path
     """The file that was written."""
@@ -38,6 +38,9 @@ class TuneResult:
     share: float | None
     """The share of its config's steps that each trial took."""
     seconds: float
+
+    def __fspath__(self) -> str:
+        return str(self.config)
 
 
 def tune(

@@ -22,6 +22,5 @@ def export(model: Path, output: Path, threshold: float | None, as_json: bool) ->
     """
     from cnnctl.api import export as job
     from cnnctl.reporting.networks import format_export
-    from cnnctl.runs.model_file import load_model
 
-    print_result(job.export(load_model(model, threshold), output), as_json, format_export)
+    print_result(job.export(model, output, threshold=threshold), as_json, format_export)

@@ -103,63 +103,28 @@ def _parse_shape(_context: object, _option: object, text: str | None) -> tuple[i
 def init(
     data: Path | None,
     output: Path,
-    targets: tuple[str, ...],
-    task: TaskName | None,
-    test: Path | None,
-    masks: Path | None,
-    test_masks: Path | None,
-    boxes: Path | None,
-    test_boxes: Path | None,
-    void: tuple[str, ...],
     shape: tuple[int, ...] | None,
     effort: Literal["quick", "normal", "best"],
     backbones: tuple[str, ...],
     allow_shortcuts: bool,
-    manifest: Path | None,
     example: str | None,
     backend: str,
     threads: int | None,
     as_json: bool,
-    **reading: Any,
+    **about_data: Any,
 ) -> None:
     """Look at data and write a config for it.
 
     DATA is a folder of images, a manifest, a data.yaml, a table, or arrays. No file is ever
     overwritten.
     """
-    if example is None and data is None:
-        raise click.UsageError("give DATA, or --example shapes to try cnnctl without any")
-    annotations = masks or test_masks or boxes or test_boxes or void
-    if example is not None and (
-        data or targets or task or test or shape or annotations or backbones
-    ):
-        raise click.UsageError("--example brings its own data; give it only -o")
-
-    from cnnctl.api import init as job
+    from cnnctl.api.init import Request, write_config
     from cnnctl.cli.console import Console
-    from cnnctl.drafting.sources import DataRequest
 
+    request = Request(data, example, about_data, shape, effort, backbones, allow_shortcuts)
     with Console() as console:
-        engine = console.backend(backend, threads)
-        if data is None:
-            result = job.init_example(str(example), effort, output, engine, console)
-        else:
-            given = DataRequest(
-                data,
-                list(targets),
-                task,
-                test,
-                masks,
-                test_masks,
-                void,
-                reading,
-                manifest,
-                boxes,
-                test_boxes,
-            )
-            request = job.Request(given, shape, effort, backbones, allow_shortcuts)
-            result = job.init(request, output, engine, console)
-    print_result(result, as_json, _format_result)
+        result = write_config(request, output, console.backend(backend, threads), console)
+    print_result(vars(result), as_json, _format_result)
 
 
 def _format_result(result: Mapping[str, Any]) -> str:

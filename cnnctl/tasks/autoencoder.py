@@ -16,7 +16,7 @@ from cnnctl.data.targets import Targets
 from cnnctl.inference.postprocessing import Outputs
 from cnnctl.metrics.base import SampleResults
 from cnnctl.network.builder import Builder
-from cnnctl.network.network import OUTPUT, Network
+from cnnctl.network.network import OUTPUT, Network, Output
 from cnnctl.network.objective import Objective
 from cnnctl.program.buffers import Buffer
 from cnnctl.tasks.base import Task, lazy
@@ -144,6 +144,11 @@ class Autoencoder(Task):
             )
             raise InputError(message, place="task")
         return super().solver(training)
+
+    def embedding(self, network: Network) -> Output:
+        """Return the bottleneck, which is the smallest value that a layer with weights reads."""
+        read = [node.inputs[0] for node in network.nodes if node.flops]
+        return Output(min(read, key=lambda value: value.size, default=network.input))
 
     def check_plan(self, plan: Plan) -> None:
         """Refuse a last activation whose range does not cover the normalised inputs."""

@@ -30,6 +30,7 @@ from cnnctl.inference.predictor import Predictor
 from cnnctl.inference.spec import Model, ModelSpec
 from cnnctl.metrics.base import Metrics
 from cnnctl.metrics.evaluation import Evaluator
+from cnnctl.network.network import Network, Output
 from cnnctl.network.objective import Objective, check_output
 from cnnctl.program.primitives import LossKind
 from cnnctl.tasks.label_checks.base import LabelCheck
@@ -134,6 +135,17 @@ class Task:
     def explainer(self, model: Model, backend: Backend, layer: str | None = None) -> "Explainer":
         """Return what `explain` and `serve` draw with, or raise the reason why there is none."""
         raise InputError(f"the task {self.name} has no class or target to explain")
+
+    def embedding(self, network: Network) -> Output:
+        """Return the features that sum a sample up: those that the last dense layer reads.
+
+        A network that ends in a map gives the means of its widest map, which has seen the most.
+        """
+        weighted = [node for node in network.nodes if node.flops]
+        if not weighted or weighted[-1].layer.is_dense:
+            return Output(weighted[-1].inputs[0] if weighted else network.input)
+        maps = (node.inputs[0] for node in reversed(weighted))
+        return Output(max(maps, key=lambda value: value.shape[-1]), is_pooled=True)
 
     def check_keys(self, data: DataConfig, training: TrainingConfig) -> None:
         """Refuse the config keys that only other tasks take."""
