@@ -160,8 +160,10 @@ def _data_request(request: Request, folder: Path, reporter: Reporter) -> DataReq
         if request.data is None:
             raise InputError("give DATA, or --example shapes to try cnnctl without any")
         return DataRequest(request.data, targets, reading=reading, manifest=manifest, **about)
-    if any([request.data, targets, request.input_shape, request.backbones, *about.values()]):
-        raise InputError("--example brings its own data; give it only -o")
+    if any([request.data, targets, request.input_shape, *about.values()]):
+        raise InputError(
+            "--example brings its own data; give it no DATA, and no option that describes data"
+        )
     path, targets = write_example(request.example, folder)
     reporter.status(f"Wrote {path}")
     return DataRequest(path, targets, manifest=manifest)

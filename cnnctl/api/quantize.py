@@ -35,14 +35,14 @@ TIMED_SAMPLES, TIMED_RUNS = 8, 3
 
 
 def quantize(
-    run: Any, out: PathLike | None = None, *, backend: str = "auto", threads: int | None = None
+    run: PathLike, out: PathLike | None = None, *, backend: str = "auto", threads: int | None = None
 ) -> dict[str, Any]:
     """Write the model of a run folder, or of a result of `train`, in 8 bits.
 
     It gives what `cnnctl quantize --json` prints. By default the file goes into the run folder.
     """
     engine = open_backend(backend, threads)
-    return quantize_run(Path(getattr(run, "run", run)), optional_path(out), engine, Warner())
+    return quantize_run(Path(run), optional_path(out), engine, Warner())
 
 
 def quantize_run(

@@ -31,7 +31,7 @@ def _parse_shape(_context: object, _option: object, text: str | None) -> tuple[i
 @click.command()
 @click.argument("data", type=PATH, required=False)
 @click.option(
-    "-o", "--output", type=PATH, default="config.json", show_default=True, help="The new config."
+    "-o", "--output", type=PATH, default="config.json", show_default=True, help="The file to write."
 )
 @click.option(
     "--target",
@@ -44,38 +44,47 @@ def _parse_shape(_context: object, _option: object, text: str | None) -> tuple[i
 @click.option(
     "--task",
     type=click.Choice(get_args(TaskName)),
-    help="What to learn.  [default: told from the targets]",
+    help="What to learn.  [default: judged from the data]",
 )
-@click.option("--test", type=PATH, metavar="DATA", help="Data to test on.  [default: a fifth]")
 @click.option(
-    "--masks", type=PATH, help="To segment: a folder of masks or LabelMe files, or a COCO file."
+    "--test",
+    type=PATH,
+    metavar="DATA",
+    help="Separate data to test on.  [default: the data's own test part, or else a fifth of it]",
 )
-@click.option("--test-masks", type=PATH, help="Those of --test.")
+@click.option(
+    "--masks",
+    type=PATH,
+    help="The outlines to learn: a folder of masks or LabelMe files, or a COCO file.",
+)
+@click.option("--test-masks", type=PATH, help="The masks of the pictures in --test.")
 @click.option(
     "--boxes",
     type=PATH,
-    help="To detect: a folder of YOLO, VOC or LabelMe files, or a COCO, Label Studio or CSV file.",
+    help="The boxes to learn: a folder of YOLO, VOC or LabelMe files, or a COCO, Label Studio or "
+    "CSV file.",
 )
-@click.option("--test-boxes", type=PATH, help="Those of --test.")
+@click.option("--test-boxes", type=PATH, help="The boxes of the pictures in --test.")
 @click.option(
     "--void",
     multiple=True,
     metavar="VALUE",
-    help="A mask value or colour that is neither learnt nor scored. Repeatable.",
+    help="A mask value or colour that marks pixels to ignore in training and scoring. Repeatable.",
 )
 @click.option(
     "--input",
     "shape",
     callback=_parse_shape,
     metavar="SHAPE",
-    help="A sample's shape, as in 150,1 or 64,64,3.  [default: told from the data]",
+    help="A sample's shape, channels last, as in 150,1 or 64,64,3. Pictures are then learnt with "
+    "no pretrained network, unless --backbone names one.  [default: judged from the data]",
 )
 @click.option(
     "--effort",
     type=click.Choice(["quick", "normal", "best"]),
     default="normal",
     show_default=True,
-    help="How much time trying and training may take.",
+    help="How long to search for a network and to train it. More effort usually scores better.",
 )
 @click.option(
     "--backbone",
@@ -83,12 +92,12 @@ def _parse_shape(_context: object, _option: object, text: str | None) -> tuple[i
     multiple=True,
     metavar="NAME",
     help="Try only this pretrained network, from Hugging Face or a folder. Repeatable. "
-    "`none` uses no pretrained network.",
+    "`none` uses no pretrained network.  [default: chosen by trials]",
 )
 @click.option(
     "--allow-shortcuts",
     is_flag=True,
-    help="Go on although a column, the files' format or their size gives the target away.",
+    help="Go on even if a column, the files' format or their size gives the answer away.",
 )
 @click.option(
     "--manifest",
@@ -96,7 +105,11 @@ def _parse_shape(_context: object, _option: object, text: str | None) -> tuple[i
     metavar="FILE",
     help="Also write a table of the pictures that were found, to check or to correct.",
 )
-@click.option("--example", metavar="NAME", help="Make data to try: shapes, spirals or throws.")
+@click.option(
+    "--example",
+    metavar="NAME",
+    help="Make data to try, and a config for it: shapes, spirals or throws.",
+)
 @table_options
 @backend_options
 @json_option
@@ -115,8 +128,9 @@ def init(
 ) -> None:
     """Look at data and write a config for it.
 
-    DATA is a folder of images, a manifest, a data.yaml, a table, or arrays. No file is ever
-    overwritten.
+    DATA is a folder of pictures, a manifest (a table that lists pictures), a data.yaml, a table,
+    or arrays. It tries a few networks on the training part, and writes the best one's config for
+    `cnnctl train`. No file is ever overwritten.
     """
     from cnnctl.api.init import Request, write_config
     from cnnctl.cli.console import Console
