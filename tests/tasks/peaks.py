@@ -1,4 +1,4 @@
-"""A toy task, which docs/architecture.md explains: find the peaks in a signal.
+"""A toy task, which docs/background/architecture.md explains: find the peaks in a signal.
 
 Its targets are ragged, its network has two outputs with a loss each, and it has its own predictor.
 """
