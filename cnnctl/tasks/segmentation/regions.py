@@ -49,7 +49,7 @@ def find_runs(*layers: Array) -> Runs:
     for layer in layers:
         is_start[:, 1:] |= layer[:, 1:] != layer[:, :-1]
     starts = np.flatnonzero(is_start)
-    return Runs(starts, np.diff(starts, append=is_start.size), is_start.shape[1])
+    return Runs(starts, np.diff(starts, append=is_start.size), layers[0].shape[1])
 
 
 def components(*layers: Array) -> tuple[Runs, Array]:

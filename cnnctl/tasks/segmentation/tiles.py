@@ -1,6 +1,5 @@
 """Splits whose samples are tiles of pictures, and whose targets are the tiles' masks."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,16 +12,15 @@ import numpy as np
 from cnnctl.core.arrays import Array
 from cnnctl.core.parallel import map_ahead
 from cnnctl.core.randomness import uniform
-from cnnctl.data.images.pictures import decode
-from cnnctl.data.images.reader import picture_rule
 from cnnctl.data.preprocessing import Preprocessing
 from cnnctl.data.splits.split import Origin, Split, evenly_spaced
-from cnnctl.data.store import Store, room_for
+from cnnctl.data.store import Store
 from cnnctl.data.targets import Targets
 from cnnctl.program.primitives import VOID
 from cnnctl.tasks.segmentation.instances import with_borders
 from cnnctl.tasks.segmentation.targets import masks_of
-from cnnctl.tasks.tiling.geometry import cut, starts, zoomed_size
+from cnnctl.tasks.tiling.geometry import cut, starts
+from cnnctl.tasks.tiling.zoomed import ZoomedPictures
 
 LANDMARKS = 64
 """How many places of each class are remembered in a picture, for crops to be aimed at."""
@@ -46,38 +44,30 @@ class Scenes:
 
     def __init__(self, pictures: Split, input_spec: Preprocessing, spill: Path) -> None:
         """Prepare the scenes. Those that do not fit in memory go to a file in `spill`."""
-        self.rule = picture_rule(input_spec, "the pictures")
-        self._paths = pictures.names(slice(None))
         self._masks = masks_of(pictures)
         self._coding = input_spec.targets.masks or self._masks.coding
-        self._spill = spill
-        self.sizes = [
-            zoomed_size(m.size, input_spec.zoom, input_spec.input_shape) for m in self._masks.values
-        ]
+        sizes = (mask.size for mask in self._masks.values)
+        self._pictures = ZoomedPictures(pictures, sizes, input_spec, spill)
+        self.rule, self.sizes = self._pictures.rule, self._pictures.sizes
 
     def __getitem__(self, position: int) -> Scene:
         return self._all[position]
 
     @cached_property
     def _all(self) -> list[Scene]:
-        areas, channels = [math.prod(size) for size in self.sizes], self.rule.shape[2]
-        ends = np.cumsum(areas).tolist()
-        pixels = room_for((ends[-1], channels), self.rule.dtype, self._spill)
-        masks = room_for((ends[-1],), np.dtype(np.uint8), self._spill)
-        counts = self._masks.pixel_counts
+        masks, counts = self._pictures.room(np.dtype(np.uint8)), self._masks.pixel_counts
         commonest = counts.sum(axis=0).argmax()
 
-        def read(position: int) -> Scene:
-            size = self.sizes[position]
-            own = slice(ends[position] - areas[position], ends[position])
-            picture, mask = pixels[own].reshape(*size, channels), masks[own].reshape(size)
-            picture[:] = decode(self._paths[position], replace(self.rule, shape=picture.shape))[0]
-            mask[:] = with_borders(self._masks.values[position], self._coding, size)
+        def read(position: int) -> Array:
+            """Fill in a mask, and return its landmarks."""
+            mask = masks[position]
+            mask[:] = with_borders(self._masks.values[position], self._coding, mask.shape)
             is_held = counts[position, self._coding.channel_classes] > 0
             rarer = np.setdiff1d(np.flatnonzero(is_held), commonest).tolist()
-            return Scene(picture, mask, _landmarks(mask, rarer))
+            return _landmarks(mask, rarer)
 
-        return list(map_ahead(read, range(len(areas))))
+        landmarks = list(map_ahead(read, range(len(masks))))
+        return [Scene(self._pictures[n], mask, landmarks[n]) for n, mask in enumerate(masks)]
 
 
 def _landmarks(mask: Array, classes: Sequence[int]) -> Array:
