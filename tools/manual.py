@@ -67,7 +67,8 @@ def option_rows(command: click.Command, context: click.Context) -> Iterator[list
             usage, text = record
             usage, _, listed = usage.partition(" [")
             if listed:
-                text = f"One of {', '.join(map(code, listed.rstrip(']').split('|')))}. {text}"
+                names = map(code, listed.rstrip("]").split("|"))
+                text = f"{text} Choices: {', '.join(names)}."
             yield [", ".join(map(code, usage.split(", "))), text]
 
 
