@@ -16,9 +16,9 @@ from cnnctl.core.errors import RunError
 def check(
     config: Path, overrides: tuple[str, ...], backend: str, threads: int | None, as_json: bool
 ) -> None:
-    """Check a network's gradients, and the fast back end.
+    """Check that a config's network is computed correctly on this machine.
 
-    Gradients are compared with finite differences, and the back end with the reference.
+    Gradients are compared with finite differences, and the fast back end with a plain one.
     """
     from cnnctl.api import check as job
     from cnnctl.cli.console import Console

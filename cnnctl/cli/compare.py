@@ -19,7 +19,7 @@ def compare(
 ) -> None:
     """Say how runs differ, and whether their scores differ by more than chance.
 
-    Each run is tested against the first, on the samples that both held out.
+    Each run is tested against the first, on the samples that neither was trained on.
     """
     from cnnctl.api.compare import compare_runs
     from cnnctl.cli.console import Console

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     "--masks",
     "--boxes",
     type=PATH,
-    help="The targets, masks or boxes, if DATA holds only inputs.",
+    help="The true targets, masks or boxes, if DATA holds only inputs.",
 )
 @table_options
 @model_options
@@ -38,7 +38,8 @@ def evaluate(
 ) -> None:
     """Score a model on labelled data.
 
-    If DATA has parts, its test part is scored. Without DATA, the part that training held out is.
+    MODEL is a run folder or a model file. If DATA has a test part, only that is scored. Without
+    DATA, it scores the samples that the run kept out of training.
     """
     from cnnctl.api import evaluate as job
     from cnnctl.cli.console import Console

@@ -20,13 +20,19 @@ from cnnctl.cli.options import PATH, backend_options, json_option, print_result,
     default="explanations",
     show_default=True,
     metavar="DIR",
-    help="The folder for the pictures.",
+    help="The folder to write the pictures to.",
 )
 @click.option(
-    "--class", "label", metavar="LABEL", help="The class or target.  [default: the predicted class]"
+    "--class",
+    "label",
+    metavar="LABEL",
+    help="The class or target to explain.  [default: the predicted class]",
 )
 @click.option(
-    "--layer", metavar="NAME", help="The map to look at, as in layers.4.  [default: the last]"
+    "--layer",
+    metavar="NAME",
+    help="The layer to look at, as `cnnctl summary` names it. An earlier one shows finer detail.  "
+    "[default: the last that gives a map]",
 )
 @backend_options
 @json_option
@@ -43,7 +49,8 @@ def explain(
     """Show what the model's answers rest on: parts of images, or a table's columns.
 
     Yellow marks what speaks most for the class, by Grad-CAM, or what an anomaly detector finds
-    most unusual. A segmenter shows its mask. Prints a CSV row for each picture that it writes.
+    most unusual. A model that segments shows its mask, and a detector its boxes. Prints a CSV row
+    for each picture that it writes.
 
     For a model of a table, prints each column's importance: how much the loss rises when that
     column is shuffled, on the rows of TABLE that were not trained on, or on the run's test part.

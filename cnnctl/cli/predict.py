@@ -36,9 +36,10 @@ if TYPE_CHECKING:
     "--output",
     type=PATH,
     metavar="PATH",
-    help="A .csv or .npy file to write, a folder for masks, or the place for --format.",
+    help="A .csv or .npy file to write, a folder for masks, or the place for --format.  "
+    "[default: print the table]",
 )
-@click.option("--probabilities", is_flag=True, help="Add a column for each class.")
+@click.option("--probabilities", is_flag=True, help="Add a column with each class's probability.")
 @click.option(
     "--objects", is_flag=True, help="Print a row for each object in a mask: its area and place."
 )
@@ -47,16 +48,18 @@ if TYPE_CHECKING:
     "--min-area",
     type=click.IntRange(min=0),
     metavar="N",
-    help="The fewest pixels of an object in a mask.  [default: learnt from the training masks]",
+    help="Ignore objects in a mask that have fewer pixels.  [default: learnt from the training masks]",
 )
-@click.option("--draw", type=PATH, metavar="DIR", help="Write each picture with its boxes drawn.")
+@click.option(
+    "--draw", type=PATH, metavar="DIR", help="Write each picture into DIR with its boxes drawn."
+)
 @click.option(
     "--format",
     type=click.Choice(["yolo", "coco"]),
     help="Write the boxes for a labelling tool, to the folder (yolo) or .json file (coco) of -o.",
 )
 @click.option(
-    "--sort", type=PATH, metavar="DIR", help="Copy each picture into a folder for its class."
+    "--sort", type=PATH, metavar="DIR", help="Copy each picture into DIR/<its predicted class>."
 )
 @click.option(
     "--interval",
@@ -64,7 +67,12 @@ if TYPE_CHECKING:
     metavar="SHARE",
     help="Add `lower` and `upper`, between which this share of true values lie, such as 0.9.",
 )
-@click.option("--id", "id_column", metavar="COLUMN", help="The column that names a table's rows.")
+@click.option(
+    "--id",
+    "id_column",
+    metavar="COLUMN",
+    help="The column that names a table's rows in the output.  [default: their numbers]",
+)
 @click.option(
     "--max-memory",
     type=parse_size,
@@ -92,8 +100,8 @@ def predict(
 ) -> None:
     """Predict on arrays, tables, images or folders of images.
 
-    Prints CSV, a row for each sample in input order, or for each object that a detector finds.
-    Inputs may be larger than memory.
+    MODEL is a run folder or a model file. Prints CSV, with a row for each sample in input order,
+    or for each object that a detector finds. Inputs may be larger than memory.
     """
     from cnnctl.cli.console import Console
     from cnnctl.data.stream import InputStream

@@ -25,14 +25,19 @@ OBJECTS_BETWEEN_COLLECTIONS = 2000
     help="Where to listen; 0.0.0.0 lets other machines in.",
 )
 @click.option(
-    "--port", type=int, default=8000, show_default=True, metavar="N", help="0 takes a free one."
+    "--port",
+    type=int,
+    default=8000,
+    show_default=True,
+    metavar="N",
+    help="The port to listen on; 0 takes a free one.",
 )
 @click.option(
     "--allow-host",
     "allow_hosts",
     multiple=True,
     metavar="NAME",
-    help="A name besides localhost to answer to, as behind a proxy. Repeatable.",
+    help="A host name to answer to besides localhost, as behind a proxy. Repeatable.",
 )
 @click.option(
     "--max-body",
@@ -40,7 +45,7 @@ OBJECTS_BETWEEN_COLLECTIONS = 2000
     metavar="SIZE",
     default="64MB",
     show_default=True,
-    help="The largest request to take.",
+    help="The largest request to accept.",
 )
 @model_options
 def serve(

@@ -16,7 +16,10 @@ from cnnctl.core.errors import InputError
 def summary(
     path: Path, overrides: tuple[str, ...], backend: str, threads: int | None, as_json: bool
 ) -> None:
-    """Show each layer's shape, parameters, FLOPs and memory."""
+    """Show each layer's shape, parameters, FLOPs and memory.
+
+    FLOPs measure the arithmetic for one sample; a multiplication with its addition counts as two.
+    """
     from cnnctl.api.summary import is_model, summarize
     from cnnctl.backends.select import select_backend
     from cnnctl.cli.console import Console

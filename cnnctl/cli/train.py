@@ -9,9 +9,11 @@ from cnnctl.cli.options import PATH, backend_options, json_option, print_result,
 
 @click.command()
 @click.argument("config", type=PATH)
-@click.option("--out", type=PATH, metavar="DIR", help="The run folder.  [default: runs/<config>]")
+@click.option(
+    "--out", type=PATH, metavar="DIR", help="The run folder to write.  [default: runs/<config>]"
+)
 @set_option
-@click.option("--resume", is_flag=True, help="Continue the run in --out from its checkpoint.")
+@click.option("--resume", is_flag=True, help="Continue the run in --out from where it stopped.")
 @backend_options
 @json_option
 def train(
@@ -25,8 +27,9 @@ def train(
 ) -> None:
     """Train a network and write a run folder.
 
-    Ctrl-C stops after the current step and keeps the model so far. Under mpiexec or srun, the
-    ranks train one model together.
+    CONFIG is a JSON file, such as `cnnctl init` writes. The folder gets the model, its scores and
+    a report. Ctrl-C stops after the current step and keeps the model so far. Under mpiexec or
+    srun, the processes train one model together.
     """
     from dataclasses import asdict
     from functools import partial

@@ -15,7 +15,7 @@ from cnnctl.cli.options import PATH, backend_options, json_option, print_result,
     type=float,
     default=10,
     metavar="N",
-    help="The most time that it takes; 0.5 is half a minute.  [default: 10]",
+    help="How long to search at most; 0.5 is half a minute.  [default: 10]",
 )
 @click.option(
     "-o",
@@ -37,9 +37,10 @@ def tune(
     threads: int | None,
     as_json: bool,
 ) -> None:
-    """Search for better settings inside the training part.
+    """Search for better training settings, and write them as a new config.
 
-    Ctrl-C stops it and keeps the best config so far. The same command continues the search.
+    It never looks at the test part. Ctrl-C stops it and keeps the best config so far, and the same
+    command continues the search.
     """
     started = time.monotonic()
     from dataclasses import asdict

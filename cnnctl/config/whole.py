@@ -19,12 +19,15 @@ class Config(StrictModel):
     schema_address: str | None = Field(default=None, alias="$schema", exclude_if=lambda _: True)
     """Where an editor finds this schema; cnnctl ignores it."""
     task: TaskName = "classification"
-    """What is predicted: one class per sample, numbers, the input itself, any number of labels,
-    whether a sample is unlike the good ones, or a class for each pixel."""
+    """What is predicted: one class for each sample (`classification`), numbers (`regression`), the
+    input itself (`autoencoder`), any number of labels (`multilabel`), whether a sample is unlike
+    the good ones (`anomaly`), a class for each pixel (`segmentation`), or a box for each object
+    (`detection`)."""
     data: DataConfig | None = None
-    """The data. Only `profile`, `summary` and `check` can do without."""
+    """Where the data is, and how it is split. Only `profile`, `summary` and `check` can do
+    without."""
     network: NetworkConfig
-    """The network."""
+    """The layers of the network, and any pretrained one that it builds on."""
     training: TrainingConfig = Field(default_factory=TrainingConfig)
     """The length of training, its optimizer and its loss. All of it has defaults."""
 

@@ -33,16 +33,18 @@ class SourceConfig(StrictModel):
     """Where samples and their targets are, and how to read them."""
 
     inputs: str = Field(min_length=1)
-    """An .npy, .npz or idx file, a table, or a folder of images or idx files."""
+    """The samples: a folder of pictures, a manifest, a table, an .npy, .npz, .ts or idx file, a
+    folder of such arrays, or a zip of any of these."""
     targets: str | None = None
-    """A file with one target per sample, in the order of an array's rows."""
+    """A file with one target (the answer to learn) for each of an array's rows, in their order."""
     masks: str | None = Field(default=None, min_length=1, exclude_if=operator.not_)
     """The masks to segment by: a folder with a mask or LabelMe file per picture, or a COCO file."""
     boxes: str | None = Field(default=None, min_length=1, exclude_if=operator.not_)
     """The objects to detect: a folder with a YOLO, Pascal VOC or LabelMe file per picture, or one
     COCO, Label Studio or CSV file. Default: found in `inputs`."""
     target: ColumnKey | list[ColumnKey] | None = None
-    """A table's target: a column's name, its position (negative from the end), or a list."""
+    """The column to predict, by its name or its position from 0 (negative counts from the end), or
+    a list of such columns."""
     file: ColumnKey | None = None
     """The column that names each row's image."""
     folder: str | None = None
@@ -52,13 +54,17 @@ class SourceConfig(StrictModel):
     text: list[ColumnKey] = Field(default=[])
     """Columns to read as categories although they hold numbers."""
     dates: list[ColumnKey] = Field(default=[])
-    """Columns whose calendar is an input, though they are the `time` or numbers like 20241231."""
+    """Date columns whose calendar is to be an input, even though they are the `time` column or hold
+    numbers such as 20241231."""
     day_first: bool | None = None
     """Whether 01/02/2024 is the first of February. Default: detected."""
     missing_targets: MissingTargets = "stop"
-    """Whether rows without a target stop the run, are dropped, or have `NA` as their class."""
+    """What happens to rows without a target and pictures without annotations: they `stop` the run,
+    or `drop` leaves them out, or `class` gives a row the class `NA` and takes a picture as
+    background."""
     group: ColumnKey | None = None
-    """A column, or an array in the .npz, whose equal values stay on one side of each split."""
+    """A column, or an array in the .npz, that names each sample's group, such as its patient. A
+    group is never divided between training and testing."""
     time: ColumnKey | None = None
     """A column of dates or times: the earliest rows are trained on, and the latest are tested."""
     split_column: ColumnKey | None = None
@@ -74,7 +80,7 @@ class SourceConfig(StrictModel):
     header: bool | None = None
     """Whether a table's first row names its columns. Default: detected."""
     skip_rows: int | None = Field(default=None, ge=0)
-    """Lines above the table, such as a title. Default: detected."""
+    """The number of lines to skip above the table, such as a title. Default: detected."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a table's numbers. Default: detected."""
     encoding: str | None = None
@@ -117,49 +123,63 @@ class DataConfig(StrictModel):
     """The data, how it is split, and how it is prepared."""
 
     train: Source
-    """The training data: a path, or an object that says more. It may bring its own test part."""
+    """The training data, as a path or as an object with the keys of a source. If it has a test part
+    of its own, that is used."""
     test: Source | None = None
     """Data that is only scored. Default: what `train_rate` leaves of `train`."""
     validation: Source | None = None
-    """Data for choosing, as by early stopping. Default: `validation_rate` of the training part."""
+    """Data on which choices such as when to stop are made. Default: `validation_rate` of the
+    training part."""
     train_rate: float | None = Field(default=None, gt=0, le=1)
-    """The share of `train` that is trained on. Default 0.8, or 1 when a test part is given."""
+    """The share of `train` that is trained on; the rest is the test part. Default: 0.8, or 1 when a
+    test part is given."""
     validation_rate: float | None = Field(default=None, ge=0, lt=1)
-    """The share of the training part set aside for choosing. Default 0.1 where needed, else 0."""
+    """The share of the training part that becomes the validation part. Default: 0.1 where a setting
+    needs one, and otherwise 0."""
     split: Literal["stratified", "random", "ordered", "group"] | None = None
-    """How rows are split. Default: by group if there are any, stratified for classes."""
+    """How samples are divided into parts. `stratified` keeps each class's share, `group` keeps each
+    group whole, and `ordered` trains on the first rows and tests on the last. Default: `ordered`
+    with a `time`, `group` with groups, `stratified` for classes, and otherwise `random`."""
     split_seed: int = Field(default=0, ge=0)
-    """The seed of the split, apart from training's so that variants meet the same test part."""
+    """The seed of the split. It is apart from `training.seed`, so that variants of a config are
+    tested on the same samples."""
     folds: int | None = Field(default=None, ge=2, le=1000)
-    """Cross-validate: train this many times, each time testing on another share of `train`."""
+    """Cross-validation: train this many times, each time testing on another share of `train`, and
+    then train the model to keep on all of it. Default: a single split."""
     allow_leaks: list[Leak] = Field(default=[])
-    """Ways in which the test part may resemble the training part, which are otherwise prevented."""
+    """The checks to switch off, of those that keep a score honest. `groups`, `time` and
+    `split_column` let the split ignore what looks like one of those, `serial` lets a serial number
+    be an input, `near_copies` lets near copies lie in different parts, and `shortcuts` trains
+    although something irrelevant gives the target away."""
     positive: str | int | None = None
-    """The one of two classes that a threshold, precision, recall, F1 and ROC AUC refer to.
-    Default: the one whose label names a fault, or else the rarer, which takes no threshold."""
+    """With two classes, the one that a threshold, precision, recall, F1 and ROC AUC refer to.
+    Default: the one whose label names a fault, or else the rarer one. In that last case, a
+    threshold needs this key."""
     labels: dict[str, str | int] = Field(default={})
-    """New names for labels; labels given the same name merge."""
+    """New names for labels, as in `{"dent": "faulty"}`. Labels with the same new name become one
+    class."""
     void: list[int | str] | None = Field(default=None, exclude_if=lambda marks: marks is None)
     """Mask values, colours as `#rrggbb` or names of shapes that are neither learnt nor scored.
     Default: 255, where the other values are class numbers."""
     borders: list[int | str] = Field(default=[], exclude_if=lambda names: not names)
-    """Classes whose touching objects `predict --objects` is to tell apart, as the masks do. The
-    network's last layer needs one more filter for each, with which it learns where they touch."""
+    """The classes whose touching objects `predict --objects` should tell apart, as the masks do.
+    The last layer needs one more filter for each, with which it learns where objects touch."""
     zoom: Zoom = Field(default=1.0, exclude_if=lambda zoom: zoom == 1)
     """The factor by which segmentation and detection resize pictures before they are cut into
     tiles of the input's size, or `fit` to stretch each to one tile."""
     normalize: Literal["standard", "unit", "none"] = "standard"
-    """`standard` gives each channel or feature mean 0 and deviation 1, `unit` scales pixels to
-    0–1, and `none` leaves values as stored."""
+    """How inputs are scaled. `standard` gives each channel or feature a mean of 0 and a standard
+    deviation of 1, `unit` scales pixels to 0–1, and `none` leaves values as they are stored."""
     channels: ChannelOrder | None = None
-    """Whether arrays and flat rows hold their channels first or last, where shapes cannot tell."""
+    """Whether arrays and flat rows hold their channels first or last. Default: judged from the
+    shapes."""
     resize: Resize = "stretch"
     """How a picture takes the input's size: stretched, padded with black, or its centre cropped."""
     lengths: Lengths = "stretch"
     """How a short series of a .ts file takes the input's length: stretched, or padded with its
     last value. A longer one always shrinks."""
     skip_unreadable: bool = False
-    """Leave out images that cannot be read, listing them, instead of stopping."""
+    """Whether images that cannot be read are listed and left out. Otherwise they stop the run."""
     cache: str | None = None
     """The folder for decoded images. Default: `cnnctl` in the user's cache folder."""
     augment: list[Augmentation] = Field(default=[], max_length=32)

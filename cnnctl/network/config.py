@@ -21,40 +21,45 @@ class Companion(StrictModel):
     pretrained: str = Field(min_length=1)
     """The backbone's Hugging Face name or folder."""
     features: list[str] | None = Field(default=None, min_length=1, max_length=25)
-    """The backbone's stages that the head gets. Default: the last."""
+    """The stages of the backbone whose outputs go to `layers`. Default: the last."""
     pooling: list[PoolingName] | None = Field(default=None, min_length=1)
-    """How each of them becomes flat. Default: the token if there is one, or else the mean."""
+    """How each of those stages becomes a flat vector, as for `network.pooling`."""
 
 
 class NetworkConfig(StrictModel):
     """The layers, and the shape of what goes into them."""
 
     input: Annotated[list[Size], Field(min_length=1, max_length=3)] | None = None
-    """[features], [length, channels] or [height, width, channels]. Default: the data's shape, or
-    the one that a pretrained network was trained on."""
+    """The shape of one sample: [features], [length, channels] or [height, width, channels].
+    Default: the data's shape, or the one that the pretrained network was trained on."""
     pretrained: str | None = Field(default=None, min_length=1)
-    """A backbone to put before `layers`: a Hugging Face name such as `timm/resnet18.a1_in1k`, or a
-    folder with such a model's config.json and model.safetensors."""
+    """A pretrained network, or backbone, to put before `layers`: a Hugging Face name such as
+    `timm/resnet18.a1_in1k`, or a folder with such a model's config.json and model.safetensors.
+    Default: none."""
     features: list[str] | None = Field(default=None, min_length=1, max_length=25)
-    """The backbone's stages that the head gets, pooled and joined. Default: the last."""
+    """The stages of the backbone whose outputs are pooled, joined and given to `layers`. Default:
+    the last."""
     pooling: list[PoolingName] | None = Field(default=None, min_length=1)
-    """How each of them becomes flat: a transformer's class `token`, each channel's `mean` or `max`,
-    or a `grid` of 3×3 means. Default: the token if there is one, or else the mean."""
+    """How each of those stages becomes a flat vector: by a transformer's class `token`, each
+    channel's `mean` or `max`, or a `grid` of 3×3 means. Default: the token if there is one, or else
+    the mean."""
     beside: list[Companion] | None = Field(default=None, min_length=1, max_length=4)
-    """More frozen backbones, whose features are joined to those of `pretrained`. Layers may instead
-    read their stages as maps, by names such as `2/stages.1`, in which `pretrained` is number 1."""
+    """Up to four more frozen backbones, whose features are joined to those of `pretrained`. Layers
+    may instead read their stages as maps, by names such as `2/stages.1`, where `pretrained` is
+    number 1."""
     freeze: bool | int | str | None = None
-    """What of the backbone does not learn: all (true, the default), none (false), or all
-    up to and including a stage, given by its name (`"layer3"`) or its number from 1."""
+    """How much of the backbone does not learn: all (true), none (false), or all up to and including
+    a stage, given by its name (`"layer3"`) or its number from 1. Default: true."""
     freeze_batch_norm: bool | None = None
     """Whether the backbone's batch norms stay as they are even where it learns. Default: true."""
     trunk_rate_scale: float | None = Field(default=None, gt=0)
-    """The pretrained backbone's learning rate, as a multiple of the head's. Default: what brings
-    it down to 0.0001, or to 0.001 with `sgd`."""
+    """The backbone's learning rate, as a multiple of that of `layers`. Default: what brings it down
+    to 0.0001, or to 0.001 with `sgd`."""
     layers: list[AnyLayer] = Field(min_length=1)
     """The layers, from input to output. After a backbone the default is one dense layer."""
     weights: str | None = None
-    """A model file whose weights training starts from."""
+    """A model file or run folder whose weights training starts from. If its classes differ, the
+    last layer starts anew. Default: random weights."""
 
     @model_validator(mode="before")
     @classmethod

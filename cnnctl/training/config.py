@@ -33,38 +33,47 @@ class TrainingConfig(StrictModel):
     """How the network learns."""
 
     solver: Literal["gradient", "ridge"] = "gradient"
-    """`ridge` solves the last dense layer in closed form, and leaves the others as they start."""
+    """How the weights are found. `gradient` improves them step by step. `ridge` computes the last
+    dense layer's in one pass, by ridge regression, and leaves the other layers as they start."""
     epochs: int | None = Field(default=None, ge=1, le=MAX_EPOCHS)
     """How many times each training sample is visited. Default: 10."""
     iterations: int | None = Field(default=None, ge=1, le=MAX_STEPS)
     """How many steps to take, in the place of `epochs`."""
     batch_size: int = Field(default=64, ge=1, le=MAX_BATCH)
-    """The samples in one step, over all MPI ranks."""
+    """The number of samples in one step. Under MPI, it counts those of all ranks together."""
     seed: int = Field(default=0, ge=0)
-    """Decides the first weights, the order of samples, dropout and augmentation."""
+    """The seed that decides the first weights, the order of samples, dropout and augmentation."""
     precision: Precision = "float32"
-    """What the multiplications use while it learns; `auto` is bfloat16 where that is faster.
-    Weights are stored, and held-out data is scored, in float32."""
+    """The number format of the multiplications in training. `auto` is bfloat16 where that is
+    faster. Weights are stored, and held-out data is scored, in float32."""
     loss: Loss = Field(default_factory=LossConfig)
-    """The loss: its name, or an object with `type` and more."""
+    """The measure of error that training reduces, as a name or as an object with a `type`. Default:
+    the task's own."""
     optimizer: AnyOptimizer = Field(default_factory=Adam)
-    """The optimizer: its name, or an object with `type` and more. Default: Adam at 0.001."""
+    """The rule for updating the weights, as a name or as an object with a `type`. Default:
+    `adam`."""
     schedule: AnySchedule = Field(default_factory=Constant)
-    """How the learning rate changes: a name, or an object with `type` and more."""
+    """How the learning rate changes, as a name or as an object with a `type`. Default:
+    `constant`."""
     clip_norm: float | None = Field(default=None, gt=0)
-    """Scales down a gradient whose norm, over all parameters, is larger than this."""
+    """The largest norm of the gradient, over all parameters; a larger one is scaled down. Default:
+    no limit."""
     average: bool | Annotated[float, Field(gt=0, lt=1)] = False
-    """Score and save a moving average of the weights: the share of it that each step keeps, or
-    true for 0.99."""
+    """Scores and saves a moving average of the weights. Give the share of the average that each
+    step keeps, or true for 0.99."""
     early_stopping: EarlyStopping | None = None
-    """Stop when the validation score no longer improves, as in `{"patience": 5}`."""
+    """Stops when the validation score no longer improves, as in `{"patience": 5}`. Default: all
+    epochs are trained."""
     calibrate: bool = True
-    """Whether to scale the last layer so that confidence matches the validation part's accuracy."""
+    """Whether to scale the last layer after training, so that the model's confidence matches how
+    often it is right on samples that it has not learnt from."""
     threshold: Annotated[float, Field(gt=0, lt=1)] | RecallThreshold | CostThreshold | None = None
-    """The probability from which the positive class is chosen, or a goal to find it for:
-    `{"recall": 0.95}` or `{"miss_cost": 10}`."""
+    """The probability from which the positive class, each label or a detected object is chosen.
+    With two classes it may be a goal to find the threshold for: `{"recall": 0.95}` or
+    `{"miss_cost": 10}`. Default: the likeliest class wins, a label needs 0.5, and a detector finds
+    its own."""
     false_alarm_rate: float | None = Field(default=None, gt=0, lt=1)
-    """The share of good samples that the threshold of `anomaly` may flag. Default: 0.05."""
+    """For `anomaly`, the share of good samples that may be flagged as faulty. Default: 0.05."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -21,13 +21,18 @@ class LossConfig(StrictModel):
     """The loss that training minimises, as a mean over the batch."""
 
     type: LossKind | None = None
-    """Default: cross entropy for classes, its binary form for multilabel, else squared error."""
+    """The kind of loss. `squared_error` is half the sum over the outputs, and `mean_squared_error`
+    is their mean. Default: `cross_entropy` for classification and segmentation,
+    `binary_cross_entropy` for multilabel and detection, and otherwise `mean_squared_error`."""
     label_smoothing: float = Field(default=0, ge=0, lt=1)
     """The share of each target that a cross entropy spreads over all classes."""
     class_weights: Literal["balanced"] | dict[str, Weight] | list[Weight] | None = None
-    """Weights by label (1 if left out), or in the classes' order, or inverse to frequency."""
+    """How much each class counts: an object by label (1 if left out), a list in the classes' order,
+    or `balanced`, by which rare classes count more. For multilabel they weigh the positive term.
+    Unlike in PyTorch, the sum is divided by the batch size and not by the weights. Default: all
+    count alike."""
     delta: float = Field(default=1, gt=0)
-    """The error, in deviations of the target, past which the `huber` loss is linear."""
+    """The error, in standard deviations of the target, past which the `huber` loss is linear."""
     dice: float = Field(default=1, ge=0, le=1e9, exclude_if=lambda weight: weight == 1)
     """The weight of the soft Dice loss that segmentation adds to the cross entropy."""
 

@@ -32,7 +32,7 @@ class Optimizer(StrictModel):
     learning_rate: float = Field(default=0.001, gt=0)
     """The size of a step; under a schedule, its peak."""
     weight_decay: float = Field(default=0.0, ge=0)
-    """Pulls conv and dense weights toward zero."""
+    """How strongly conv and dense weights are pulled toward zero, which curbs overfitting."""
     decay_all: bool = False
     """Whether weight decay also pulls biases and batch norm's parameters."""
 
@@ -54,7 +54,7 @@ class Sgd(Optimizer):
     momentum: Decay = 0.0
     """The share of the last step's velocity that carries over."""
     nesterov: bool = False
-    """Whether to look ahead along the velocity."""
+    """Whether to use Nesterov's momentum, which looks ahead along the velocity."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -76,7 +76,7 @@ class AdamFamily(Optimizer):
     betas: list[Decay] = Field(default=[0.9, 0.999], min_length=2, max_length=2)
     """The decay rates of the running means of the gradient and of its square."""
     epsilon: float = Field(default=1e-8, ge=1e-30)
-    """Added to the divisor of each step."""
+    """A small number that is added to the divisor of each step, to avoid dividing by zero."""
 
     @property
     def moments(self) -> tuple[str, ...]:
@@ -109,7 +109,10 @@ class AdamW(AdamFamily):
 
 
 class Muon(AdamFamily):
-    """Steps along each hidden weight's orthogonalised momentum; the rest learns by AdamW."""
+    """Steps along each hidden weight's orthogonalised momentum; the rest learns by AdamW.
+
+    It usually needs fewer epochs than `adamw`, but each step takes longer.
+    """
 
     type: Literal["muon"]
     """The kind of optimizer."""
@@ -133,7 +136,7 @@ class RmsProp(Optimizer):
     momentum: Decay = 0.0
     """The share of the last step's velocity that carries over."""
     epsilon: float = Field(default=1e-8, ge=1e-30)
-    """Added to the divisor of each step."""
+    """A small number that is added to the divisor of each step, to avoid dividing by zero."""
 
     @property
     def moments(self) -> tuple[str, ...]:

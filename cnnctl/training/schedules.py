@@ -43,7 +43,7 @@ class WarmedUp(StrictModel):
     warmup_epochs: float = Field(default=0, ge=0, le=1e9)
     """The epochs, or the part of one, over which the rate rises to its peak."""
     warmup_steps: int = Field(default=0, ge=0)
-    """The same, counted in steps."""
+    """The steps over which the rate rises to its peak, in the place of `warmup_epochs`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -63,14 +63,14 @@ class WarmedUp(StrictModel):
 
 
 class Constant(WarmedUp):
-    """The same rate throughout."""
+    """Keeps the same learning rate throughout."""
 
     type: Literal["constant"] = "constant"
     """The kind of schedule."""
 
 
 class Cosine(WarmedUp):
-    """Falls along half a cosine, a little at each step."""
+    """Lowers the learning rate along half a cosine, a little at each step."""
 
     type: Literal["cosine"]
     """The kind of schedule."""
@@ -84,7 +84,7 @@ class Cosine(WarmedUp):
 
 
 class Stepped(WarmedUp):
-    """Drops by a factor after given epochs."""
+    """Lowers the learning rate by a factor after given epochs."""
 
     type: Literal["step"]
     """The kind of schedule."""
@@ -111,7 +111,7 @@ class Stepped(WarmedUp):
 
 
 class Plateau(WarmedUp):
-    """Drops by a factor whenever the validation loss stops falling."""
+    """Lowers the learning rate by a factor whenever the validation loss stops falling."""
 
     type: Literal["plateau"]
     """The kind of schedule."""
@@ -124,7 +124,10 @@ class Plateau(WarmedUp):
 
 
 class OneCycle(StrictModel):
-    """Rises to the peak and falls to almost nothing, each along half a cosine."""
+    """Rises to the peak and falls to almost nothing, each along half a cosine.
+
+    Unlike PyTorch's, it leaves the momentum as it is.
+    """
 
     type: Literal["one_cycle"]
     """The kind of schedule."""

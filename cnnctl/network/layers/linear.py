@@ -128,7 +128,8 @@ class Conv(Linear):
     stride: Sizes = 1
     """The step between one output's window and the next."""
     padding: Padding = 0
-    """The zeros added on each side, or "same" for an output of the input's size over the stride."""
+    """The zeros added on each side, or "same" for an output of the input's size over the stride.
+    If that takes an odd number of zeros, the extra one goes at the end, as in Keras."""
     dilation: Sizes = 1
     """The step between neighbouring elements of the kernel."""
     groups: Size = 1
