@@ -89,7 +89,8 @@ def run_explain(
         raise InputError("name the images to explain, or a folder of them")
     chosen = explainer.chosen_output(label, "--class")
     images, rows = _open_images(model.spec, inputs, reporter), []
-    reporter.status(f"Looking at {explainer.layer}, a map of {list(explainer.shape[:2])}.")
+    grid = " × ".join(map(str, explainer.shape[:2]))
+    reporter.status(f"Drawing what {explainer.layer} sees, on a grid of {grid}.")
     for row in _write_explanations(model, backend, explainer, chosen, images, folder):
         rows.append(row)
         reporter.progress("Explaining", len(rows), images.total or 0)

@@ -123,7 +123,7 @@ class Trainer:
         summary = summarize_folds([result.test for result in results if result.test])
         if self.ranks.leads:
             write_folds(folder.path / FOLDS, summary)
-        self.reporter.status("The model to keep, from all folds together")
+        self.reporter.status("Training the model to keep, on all folds together")
         whole = whole.model_copy(update={"folds": None, "train_rate": 1.0})
         resumed = resumed_run(folder.path / CHECKPOINT, first) if first else None
         final = config.model_copy(update={"data": whole})

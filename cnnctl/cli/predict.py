@@ -48,7 +48,8 @@ if TYPE_CHECKING:
     "--min-area",
     type=click.IntRange(min=0),
     metavar="N",
-    help="Ignore objects in a mask that have fewer pixels.  [default: learnt from the training masks]",
+    help="Ignore objects in a mask that have fewer pixels.  "
+    "[default: learnt from the training masks]",
 )
 @click.option(
     "--draw", type=PATH, metavar="DIR", help="Write each picture into DIR with its boxes drawn."

@@ -158,7 +158,8 @@ def _image_samples(
             file=images.folder,
         )
     if len(shape) == 3 and not tiling and (not found.is_uniform or found.shape != shape):
-        reporter.status(f"{images}: images are made {format_shape(shape)} by {config.resize!r}")
+        cut = {"stretch": "", "pad": " and padded", "crop": " and cropped"}[config.resize]
+        reporter.status(f"{images}: images are resized{cut} to {format_shape(shape)}")
 
     def decoded(white: float | None) -> tuple[InputSpec, SampleSet]:
         spec = InputSpec(

@@ -124,7 +124,7 @@ def load_dataset(
         collection, config, target_reader, coding, input_shape, resizes, reporter, resumed
     )
     if repeats_are_the_data(source.fingerprints.cells):
-        reporter.notice("with so few different inputs, each can occur in every part")
+        reporter.notice("few inputs differ, so equal ones may be both trained and tested on")
     earlier = _with_group_rules(earlier, config, opened)
     relations = _relations_to_split_by(source, config, earlier, resumed)
     classes, times, hashes = source.strata, source.times(), source.content_hashes

@@ -31,7 +31,7 @@ def overview(
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.items())
     where = "" if splits["train"].array is not None else ", read from the disk as needed"
     shape = format_shape(preprocessing.input_shape)
-    each = "each with its annotations" if preprocessing.zoom else f"each {shape}{where}"
+    each = "each with its annotations" if preprocessing.zoom else f"each of shape {shape}{where}"
     lines: list[str] = [Status(f"samples: {sizes}, {each}")]
     lines += target_reader.describe(coding, {name: split.targets for name, split in splits.items()})
     lines += _shared_samples(splits, numbers, relations)

@@ -105,9 +105,9 @@ def caveats(headline: Headline) -> list[str]:
         )
     elif headline.with_leaks is not None:
         sentences.append(
-            f"The {_name(headline)} of {format_score(key, headline.value)} leaves out "
-            f"{counted(headline.leaked, 'leaked sample')}: the model has learnt from them, from "
-            f"near copies or from others of their groups. With them the {SCORES[key].title} is "
+            f"The data has {counted(headline.leaked, 'leaked sample')}: the model has learnt from "
+            f"them, from near copies or from others of their groups. The {_name(headline)} of "
+            f"{format_score(key, headline.value)} leaves them out; with them it is "
             f"{format_score(key, headline.with_leaks)}."
         )
     if unknown := headline.unknown_classes:

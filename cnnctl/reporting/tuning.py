@@ -17,6 +17,7 @@ def format_tuning(result: Mapping[str, Any]) -> str:
         return f"Wrote {path}, with the settings unchanged."
     states = Counter(trial["state"] for trial in result["history"])
     counts = ", ".join(f"{count:,} {state}" for state, count in sorted(states.items()))
+    counts = counts.replace("pruned", "given up early")
     trials = {"as given": original} | ({"tuned": best} if best["changes"] else {})
     scores = {name: trial["scores"] for name, trial in trials.items() if trial["scores"]}
     lines = [

@@ -67,7 +67,7 @@ def train(state: TrainState, plan: Plan, context: Context) -> Trained:
         fresh = _calibrate(Model(calibrated.spec, weights), fitted, context)
         again = head.final_evaluator(fresh, context).evaluate(scored, reporter)
         if again.scores["loss"] < on_train.scores["loss"]:
-            reporter.status("Batch norm's statistics lagged; recomputed them for the model.")
+            reporter.status("Measured batch norm's statistics anew for the final weights.")
             model, on_train = _save(fresh, fitted, context), again
     evaluator = head.final_evaluator(model, context)
     held_out = {name: evaluator.evaluate(split, reporter) for name, split in splits.items()}

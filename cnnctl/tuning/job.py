@@ -118,7 +118,7 @@ class TuningJob:
             if kept is trial:
                 whose = "the best so far" if trial.changes else "the config as it is"
                 loss = format_number(trial.loss)
-                reporter.status(f"Trial {trial.number}: left-out loss {loss}, {whose}")
+                reporter.status(f"Trial {trial.number}: loss {loss} on left-out samples, {whose}")
             reporter.progress("Tuning", int(100 * min(1, runner.spent / budget)), 100)
             if runner.spent >= budget or runner.interrupts.number:
                 return

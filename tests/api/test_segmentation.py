@@ -76,7 +76,7 @@ def test_copies_of_training_pictures_are_left_out_of_the_headline(project):
     result = project.train()["test"]
     assert (result["samples"], result["leaked"], result["clean"]["samples"]) == (3, 1, 2)
     assert result["mean_iou_interval"] and result["clean"]["mean_iou_interval"] is None
-    assert "leaves out 1 leaked sample" in project.run("evaluate", "run").stdout
+    assert "has 1 leaked sample" in project.run("evaluate", "run").stdout
 
 
 def test_a_resumed_run_draws_the_same_crops(project):

@@ -195,7 +195,7 @@ def series_samples(file: SeriesFile, spec: InputSpec, reporter: Reporter) -> Arr
             )
         rule = SeriesRule(lengths="stretch", were_unequal=False, means=[0.0] * channels)
     if others and not rule.were_unequal:
-        reporter.notice(f"{file}: {others:,} series made {length:,} long by {rule.lengths!r}")
+        reporter.notice(f"{file}: {others:,} series were brought to the model's length, {length:,}")
     if gaps:
         reporter.notice(f"{file}: {counted(gaps, 'missing value')} filled in")
     return np.stack([fit_series(series, length, rule) for series in file.series])

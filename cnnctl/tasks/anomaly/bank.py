@@ -120,7 +120,7 @@ def _candidates(plan: Plan, reporter: Reporter) -> Split:
     most = max(2, MAX_VALUES // (node.output.size * node.parameters["bank"].shape[1]))
     if len(train) <= most:
         return train
-    reporter.status(f"The bank is chosen from {most:,} samples; the others are only scored.")
+    reporter.status(f"What is good is learnt from {most:,} samples; the rest are only scored.")
     return train.select(spread_over_groups(train.group_ids, most))
 
 
@@ -140,7 +140,7 @@ def _fill_bank(
     patches = np.ascontiguousarray(node.layer.patches(node.site, maps).reshape(-1, width))
     search = PatchSearch(patches, plan.spec, context.backend, context.ranks)
     bank = choose_coreset(search, node.layer.size, plan.training.seed, reporter)
-    reporter.status(f"The bank holds {len(bank):,} of {len(patches):,} good patches.")
+    reporter.status(f"Stored {len(bank):,} of {len(patches):,} good patches to compare with.")
     folds = _folds(candidates, bank // places, reporter).repeat(places)
     left_out, count = np.zeros(len(folds), np.float32), folds.max() + 1
     for fold in range(count):

@@ -66,7 +66,7 @@ class AnomalyRecipe(Recipe):
             training={"false_alarm_rate": DEFAULT_FALSE_ALARM_RATE},
             reasons={
                 "network": patches,
-                "training": f"a bank of {size:,} of them, from good samples; no gradients",
+                "training": f"{size:,} of them, from good samples, are stored to compare with",
                 "threshold": f"for {DEFAULT_FALSE_ALARM_RATE:.0%} false alarms on {source}",
             },
         )

@@ -145,5 +145,5 @@ def best_candidate(
     chosen = best if least < (1 - lead) * first_loss else first
     listed = "; ".join(f"{name} {loss:.3g}" for name, (_, loss) in losses.items())
     too_close = "" if chosen is best else " (too close to tell, so the first stays)"
-    trials.explain("tried", f"left-out loss of {listed}{too_close}")
+    trials.explain("tried", f"error on left-out samples (less is better): {listed}{too_close}")
     return chosen

@@ -68,13 +68,14 @@ def choose(trials: Trials, base: Candidate, backbones: Sequence[Backbone]) -> Ca
     if best.candidate.shape != base.shape:
         trials.explain("input", f"{format_shape(best.candidate.shape)} (shrunk to fit the effort)")
     stages = "; ".join(
-        f"stages {', '.join(each['features'])}, by {', '.join(each['pooling'])}"
+        f"{', '.join(each['features'])} (pooled by {', '.join(each['pooling'])})"
         for each in (network, *network.get("beside", []))
     )
     return best.candidate.updated(
         reasons={
-            "network": f"{best.title}, frozen, which had the least error: {stages}",
-            "training": "a last layer by ridge regression, calibrated on left-out samples",
+            "network": f"{best.title}, which had the least error\n"
+            f"it is pretrained and stays as it is (frozen); its features are read at {stages}",
+            "training": "only a last layer learns, in a single pass (ridge regression)",
         }
     )
 

@@ -66,13 +66,14 @@ def trained_plainly(
     """Return the candidate with a network that AdamW trains from scratch."""
     training = preset.training(len(base.dataset.train), stack.multiplications)
     schedule = preset.schedule.replace("_", "-")
-    how = f"{training['epochs']:,} epochs of AdamW on a {schedule} schedule"
+    epochs = training["epochs"]
+    how = f"{epochs:,} epochs (passes over the data) of AdamW on a {schedule} schedule"
     candidate = with_layers(base, stack.layers, stack.description)
     return candidate.updated(training=training, reasons={"training": how})
 
 
 def solved_by_ridge(base: Candidate, layers: list[Fields], description: str) -> Candidate:
     """Return the candidate with these fixed layers and a dense one that is found in closed form."""
-    how = "ridge regression, with the penalty that does best on left-out samples"
+    how = "only a last layer learns, in a single pass (ridge regression)"
     candidate = with_layers(base, [*layers, {"type": "dense"}], description)
     return candidate.updated(training={"solver": "ridge"}, reasons={"training": how})

@@ -76,7 +76,7 @@ def _stretch_or_pad(
     data = base.data | {"lengths": "pad"}
     padding = replace(base, data=data, dataset=trials.load(base.shape, data=data))
     padded = trials.leave_one_out(_rocket(padding, features))
-    losses = f"left-out loss {stretched['loss']:.3g} if stretched, {padded['loss']:.3g} if padded"
+    losses = f"error {stretched['loss']:.3g} if stretched, {padded['loss']:.3g} if padded"
     if padded["loss"] < stretched["loss"]:
         trials.explain("lengths", f"pad the short series ({losses})")
         return padding, padded

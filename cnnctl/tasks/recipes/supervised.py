@@ -139,5 +139,5 @@ def with_calibration_split(candidate: Candidate) -> Candidate:
     if is_provided or not has_enough or candidate.group_count < MIN_GROUPS_TO_CALIBRATE:
         return candidate
     rate = rounded(min(CALIBRATION_RATE, ENOUGH_TO_CALIBRATE / candidate.group_count), digits=1)
-    reason = f"calibrated on {100 * rate:g}% of the training part, set aside"
+    reason = f"{100 * rate:g}% of the training part is set aside, to make confidences true"
     return candidate.updated(data={"validation_rate": rate}, reasons={"confidence": reason})

@@ -69,7 +69,7 @@ class RidgeSolver(Solver):
         if state.step:
             reporter.status("The run already ended.")
         else:
-            reporter.status(f"Solved the last layer, with a penalty of {left_out.penalty:.3g}.")
+            reporter.status("Fitted the last layer in a single pass, so there are no epochs.")
             evaluator = plan.evaluator(Model(plan.spec, weights), context)
             scores = {name: evaluator.scores(split) for name, split in plan.splits.items()}
             history = [history_row(plan, 1, 1, 0.0, scores)]
