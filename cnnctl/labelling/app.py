@@ -34,9 +34,7 @@ def make_app(session: Session, reporter: Reporter) -> Starlette:
     lock = threading.Lock()
     jobs: dict[str, Callable[[QueryParams, bytes], Any]] = {
         "/queue": lambda query, _: session.queue(_number(query, "count", USUAL_COUNT)),
-        "/items": lambda query, _: {
-            "items": session.items(query.getlist("input") or session.names)
-        },
+        "/items": lambda query, _: session.listing(query.getlist("input") or session.names),
         "/labels": lambda _, body: {"saved": session.save(*_changes(body))},
         "/status": lambda *_: session.status(),
         "/groups": lambda *_: {"sections": session.groups()},

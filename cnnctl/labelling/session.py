@@ -4,7 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -112,8 +112,13 @@ class Session:
             items.append(item | {"confidence": confidence and round(confidence, 4)})
         return items
 
+    def listing(self, names: Sequence[str]) -> dict[str, Any]:
+        """Return the `items`, and those to show `without_hint`, since a hint would sway a test."""
+        tested = set(self._open(self._test_order))
+        return {"items": self.items(names), "without_hint": [n for n in names if n in tested]}
+
     def queue(self, count: int) -> dict[str, Any]:
-        """Return the `items` that are most worth labelling, and those to show `without_hint`.
+        """List the pictures that are most worth labelling.
 
         Suspects come first. Some random picks follow, then a typical picture of each cluster that
         has no label (Hacohen et al., 2022), and then the pictures with the least margin.
@@ -136,9 +141,9 @@ class Session:
             self._open([*at_random, *typical, *unsure]),
             suspects,
         )
-        names = list(islice((n for n in dict.fromkeys(order) if n not in self._skipped), count))
-        tested = set(self._open(self._test_order))
-        return {"items": self.items(names), "without_hint": [n for n in names if n in tested]}
+        return self.listing(
+            [name for name in dict.fromkeys(order) if name not in self._skipped][:count]
+        )
 
     def groups(self) -> list[Section]:
         """Return a few typical pictures of each cluster that has no label yet."""

@@ -81,6 +81,7 @@ def test_only_the_start_of_the_random_order_is_tested_on(project):
         printed = project.run("init", "labels.csv", "-o", "untested.json", *options).output
         assert "=red" in printed and "'=red" not in printed
         assert json.loads(Path("untested.json").read_text())["data"]["train_rate"] == 1
+        assert set(client.get("/items")["without_hint"]) == set(order) - {order[3]}
         assert client.get("/queue?count=4")["without_hint"][:2] == order[:2]
         client.save({order[0]: truth[order[0]], order[2]: truth[order[2]]}, skipped=[order[1]])
         assert held_out() == {order[0], order[2], order[3]} and order[1] not in client.queue(90)

@@ -178,15 +178,13 @@ async function goOn() {
 // Loading a screen
 
 async function sectionsOf(name) {
-  if (name === "queue") {
-    const { items, without_hint: blind } = await ask(`queue?count=${QUESTIONS}`);
-    return [{ items: items.map((item) => ({ ...item, isBlind: blind.includes(item.input) })) }];
-  }
-  if (name !== "items") return (await ask(name)).sections;
-  const [kind, wanted] = [$("filter").value.slice(0, 1), $("filter").value.slice(1)];
-  const fits = { "": () => true, "-": (item) => !item.label, "=": (item) => item.label === wanted };
-  const items = (await ask("items")).items.filter(fits[kind]);
-  return [{ items: items.slice(0, listed) }];
+  if (name !== "queue" && name !== "items") return (await ask(name)).sections;
+  const answer = await ask(name === "queue" ? `queue?count=${QUESTIONS}` : name);
+  const blind = new Set(answer.without_hint);
+  const items = answer.items.map((item) => ({ ...item, isBlind: blind.has(item.input) }));
+  const filter = name === "items" ? $("filter").value : "";
+  const fits = { "": () => true, "-": (item) => !item.label, "=": (item) => item.label === filter.slice(1) };
+  return [{ items: items.filter(fits[filter.slice(0, 1)]).slice(0, listed) }];
 }
 
 async function show(name, position = 0) {
@@ -305,7 +303,8 @@ function tint(element, name) {
 }
 
 function hintOf(tile) {
-  const isShown = !tile.isBlind && !tile.isDone && view !== "groups" && tile.suggested !== tile.label;
+  const isIdle = tile.label && view !== "queue" && tile.confidence < 0.5;
+  const isShown = !isIdle && !tile.isBlind && !tile.isDone && view !== "groups" && tile.suggested !== tile.label;
   return isShown && tile.suggested;
 }
 
@@ -318,7 +317,7 @@ function drawTiles() {
     element.classList.toggle("skipped", Boolean(tile.isSkipped));
     element.ariaSelected = String(Boolean(tile.isSelected));
     element.tabIndex = index === current ? 0 : -1;
-    const note = tile.isSkipped ? "skipped" : tile.isBlind ? "for the test: no hint" : "";
+    const note = tile.isSkipped ? "skipped" : tile.isBlind ? "test: no hint" : "";
     label.textContent = tile.label ? `${tile.isDone ? "✓ " : ""}${tile.label}` : note;
     label.hidden = !label.textContent;
     hint.hidden = !hintOf(tile);
@@ -384,7 +383,7 @@ function drawFacts() {
   Object.assign($("labelled"), { max: pictures, value: labelled });
   $("looking").textContent = seen < pictures ? `The model has looked at ${thousands(seen)} so far. You can begin.` : "";
   $("quality").textContent = [
-    judged && `Suggestions are right on ${right} of ${judged} random pictures like those left: expect ${percent(interval[0])} to ${percent(interval[1])}.`,
+    judged && labelled < pictures && `Suggestions are right on ${right} of ${judged} random pictures like those left: expect ${percent(interval[0])} to ${percent(interval[1])}.`,
     !status.is_review && (tested ? `Kept for a fair test: ${thousands(tested)}.` : "Nothing can test a model yet: answer some questions."),
   ].filter(Boolean).join(" ");
   const warnings = status.notices.filter((text) => !dismissed.has(text)).map((text) => warning(text));
