@@ -191,7 +191,7 @@ class Mosaic(Transform):
     """For detection: rescales each picture, and fills the rest of its tile with other pictures."""
 
     type: Literal["mosaic"]
-    scale: float = Field(default=1.5, ge=1, le=10)
+    scale: float = Field(default=1.4, ge=1, le=10)
     """The largest factor by which a picture is enlarged or shrunk."""
     tiles: int | None = Field(default=None, ge=1, le=10_000_000)
     """The number of tiles in an epoch. Behind a frozen backbone they are drawn only once, so that

@@ -14,7 +14,7 @@ from cnnctl.data.targets import Targets
 from cnnctl.inference.spec import ModelSpec
 from cnnctl.network.objective import closing_node
 from cnnctl.tasks.base import Task, lazy
-from cnnctl.tasks.detection.batches import ColdTargets, MosaicBatches
+from cnnctl.tasks.detection.batches import MosaicBatches
 from cnnctl.tasks.detection.decoding import BOX_CHANNELS, output_channels
 from cnnctl.tasks.detection.evaluation import BoxEvaluator
 from cnnctl.tasks.detection.label_check import BoxCheck
@@ -24,6 +24,7 @@ from cnnctl.tasks.detection.postprocessing import BoxPostprocessing
 from cnnctl.tasks.detection.predictor import BoxPredictor
 from cnnctl.tasks.detection.targets import BoxReader
 from cnnctl.tasks.detection.threshold import ThresholdSolver
+from cnnctl.tasks.detection.tiles import ColdTargets
 from cnnctl.tasks.label_checks.base import LabelCheck
 from cnnctl.training.config import TrainingConfig
 from cnnctl.training.plan import Plan

@@ -1,23 +1,20 @@
 """Training a detector on mosaics, and scoring the finished model on whole pictures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
-from cnnctl.core.arrays import Array, Shape
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.augment import Augmenter, Flip, Mosaic, RandomFactor, mirrors
 from cnnctl.data.splits.split import Origin, Split, evenly_spaced
-from cnnctl.data.store import Store
-from cnnctl.data.targets import Targets
 from cnnctl.network.network import Network, Weights
 from cnnctl.tasks.detection.evaluation import PictureHead
-from cnnctl.tasks.detection.mosaics import Mosaics, Piece
-from cnnctl.tasks.detection.objective import cell_targets
+from cnnctl.tasks.detection.mosaics import Mosaics
 from cnnctl.tasks.detection.targets import boxes_of
+from cnnctl.tasks.detection.tiles import Blank, StoredSplit, TileDraw, TileSplit
 from cnnctl.tasks.tiling.frozen_maps import on_stored_maps
 from cnnctl.tasks.tiling.geometry import starts
 from cnnctl.tasks.tiling.zoomed import ZoomedPictures
@@ -28,95 +25,9 @@ from cnnctl.training.plan import Plan
 
 WATCHED_TILES = 8
 """An epoch reports the loss on this many tiles of each held-out split."""
+RESCALED_SHARE = 0.85
+"""The share of the epochs that rescale stored maps. The rest learn boxes without its rounding."""
 PLAIN = Mosaic(type="mosaic", scale=1)
-
-
-class Tiles(Store):
-    """Renders each tile when it is asked for."""
-
-    def __init__(self, mosaics: Mosaics, plans: Sequence[Sequence[Piece]]) -> None:
-        super().__init__(len(plans), mosaics.rule.shape, mosaics.rule.dtype)
-        self.mosaics = mosaics
-        self.plans = plans
-
-    def take(self, rows: Array) -> Array:
-        return np.stack([self.mosaics.render(self.plans[row]) for row in rows])
-
-
-@dataclass(frozen=True, eq=False)
-class TileTargets(Targets):
-    """The `Boxes` of tiles, which the loss reads as a target for each cell of the `grid`."""
-
-    grid: Shape
-    tile: Shape
-
-    def batch(self, rows: Array | slice) -> Array:
-        return np.stack([cell_targets(boxes, self.grid, self.tile) for boxes in self.values[rows]])
-
-
-class ColdTargets(TileTargets):
-    """Targets without heat, for `check`.
-
-    The gradient holds the IoU in a class's target constant, so only without that term does it
-    equal the finite differences of the loss.
-    """
-
-    def batch(self, rows: Array | slice) -> Array:
-        targets = super().batch(rows)
-        targets[..., 1] = 0
-        return targets
-
-
-@dataclass(frozen=True)
-class TileDraw:
-    """Draws the tiles of some pictures."""
-
-    pictures: Split
-    mosaics: Mosaics
-    grid: Shape
-    count: int
-    scale: float
-    mirrors: Sequence[tuple[int, int]]
-    seed: int
-
-    def split(self, epoch: int) -> "TileSplit":
-        """Return an epoch's tiles. They go through the pictures in rounds, each with a mirroring.
-
-        The very first round keeps the pictures' own scale, at which the model will be used.
-        """
-        random = np.random.default_rng([self.seed, epoch])
-        order = np.argsort(random.exponential(size=len(self.pictures)) / self._priorities())
-        rounds, places = np.divmod(np.arange(self.count), len(order))
-        rounds += epoch * (rounds[-1] + 1)
-        plans = []
-        for number, picture in zip(rounds.tolist(), order[places].tolist(), strict=True):
-            mirror = self.mirrors[(number + picture) % len(self.mirrors)]
-            plans.append(self.mosaics.plan(picture, mirror, self.scale if number else 1, random))
-        boxes = np.fromiter(map(self.mosaics.objects, plans), object)
-        return TileSplit(
-            Tiles(self.mosaics, plans),
-            np.arange(self.count, dtype=np.int32),
-            TileTargets(boxes, self.grid, self.mosaics.rule.shape),
-            origin=Origin(self.pictures, order[places]),
-            draw=self,
-        )
-
-    def _priorities(self) -> Array:
-        """Return a weight for each picture, by which those with rare objects tend to come first."""
-        classes = [boxes.classes[~boxes.ignored] for boxes in self.mosaics.boxes]
-        counts = np.bincount(np.concatenate(classes))
-        shares = np.array([(1 / counts[each]).sum() for each in classes])
-        return np.asarray(np.sqrt(shares + 0.1 * shares.mean() + 1e-9))
-
-
-@dataclass(frozen=True, eq=False)
-class TileSplit(Split):
-    """Tiles of some pictures. Each epoch draws new ones, unless their frozen maps are stored."""
-
-    draw: TileDraw | None = None
-
-    def in_epoch(self, epoch: int) -> "TileSplit":
-        return self.draw.split(epoch) if self.draw and epoch and not self.maps else self
 
 
 class MosaicBatches(Batches):
@@ -157,7 +68,15 @@ class MosaicBatches(Batches):
         """Return the layers to train. Frozen ones run ahead, unless tones change at each step."""
         if plan.augmenter or not (cut := self.cut(plan.spec.network)):
             return PictureHead(plan)
-        return PictureHead(plan, on_stored_maps(plan, weights, *cut, context), weights)
+        head, rest = on_stored_maps(plan, weights, *cut, context), cut[1]
+        train = StoredSplit(
+            **{each.name: getattr(head.train, each.name) for each in fields(head.train)},
+            shapes=[value.shape for value in rest.given],
+            rescaled_epochs=round(RESCALED_SHARE * plan.length.epochs),
+        )
+        if not any(rest.input in node.inputs for node in rest.nodes):
+            train = replace(train, store=Blank(len(train), rest.input_shape, train.dtype))
+        return PictureHead(plan, replace(head, train=train), weights)
 
 
 def _within(pictures: Split, tiles: Split) -> Origin:

@@ -21,7 +21,7 @@ MIN_VISIBLE = 0.3
 """An object with less than this share inside a tile is neither to be found nor background."""
 AIMED_SHARE = 0.8
 """The share of crops that are put around an object, which chance seldom meets in large pictures."""
-MAX_STRETCH = 1.15
+MAX_STRETCH = 1.25
 """The height and the width are rescaled by factors that differ by at most this much."""
 MIN_PIECE = 8
 
@@ -60,8 +60,7 @@ class Mosaics:
     ) -> list[Piece]:
         """Return a tile of this picture, rescaled by up to `jitter` either way, among others."""
         tile = np.array(self.rule.shape[:2])
-        stretch = min(jitter, MAX_STRETCH) ** random.uniform(-0.5, 0.5, 2)
-        scale = jitter ** random.uniform(-1, 1) * stretch
+        scale = random_scale(jitter, random)
         seam = np.minimum(self.pictures.sizes[picture] * scale, tile).astype(int).clip(1)
         pieces = []
         for quarter in product((False, True), repeat=2):
@@ -110,13 +109,23 @@ class Mosaics:
         return Boxes.joined([self._objects_in(piece) for piece in pieces])
 
     def _objects_in(self, piece: Piece) -> Boxes:
-        whole = self.boxes[piece.picture].moved(shift=-piece.start[::-1])
-        cut = whole.clipped(*piece.size)
-        visible = areas(cut.corners) / np.maximum(areas(whole.corners), 1e-9)
-        cut = replace(cut, ignored=cut.ignored | (visible < MIN_VISIBLE)).select(visible > 0)
+        cut = visible_part(self.boxes[piece.picture].moved(shift=-piece.start[::-1]), piece.size)
         scale = piece.tile_size / piece.size * piece.mirror
         shift = piece.tile_start + piece.tile_size * (scale < 0)
         return cut.moved(scale[::-1], shift[::-1])
+
+
+def random_scale(jitter: float, random: np.random.Generator) -> Array:
+    """Return a factor for the height and a like one for the width, of up to `jitter` either way."""
+    stretch = min(jitter, MAX_STRETCH) ** random.uniform(-0.5, 0.5, 2)
+    return np.asarray(jitter ** random.uniform(-1, 1) * stretch)
+
+
+def visible_part(boxes: Boxes, size: Array) -> Boxes:
+    """Return the boxes cut to a picture of this height and width, ignoring those mostly outside."""
+    cut = boxes.clipped(*size)
+    visible = areas(cut.corners) / np.maximum(areas(boxes.corners), 1e-9)
+    return replace(cut, ignored=cut.ignored | (visible < MIN_VISIBLE)).select(visible > 0)
 
 
 def _slices(start: Array, size: Array) -> tuple[slice, ...]:

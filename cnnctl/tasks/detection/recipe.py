@@ -23,25 +23,29 @@ from cnnctl.tasks.recipes import backbones
 from cnnctl.tasks.recipes.backbones import CONVNEXT, DINOV2, EFFICIENTNET
 from cnnctl.tasks.recipes.base import Candidate, Fields, Recipe, Trials
 from cnnctl.tasks.recipes.costs import FLOAT32_FACTOR, TRAINING_FACTOR, forward_cost, network_of
-from cnnctl.tasks.recipes.settings import MUON
 
 BUDGETS = {"quick": 35e12, "normal": 175e12, "best": 700e12}
 LONGEST_SIDES = {"quick": 448, "normal": 560, "best": 728}
 """The largest side, as the root of an area, at which a picture is seen whole."""
 CHOICES = ((DINOV2, CONVNEXT), (CONVNEXT,), (EFFICIENTNET,))
 """The backbones to build on, from the most accurate to the cheapest."""
-SMALL_SIDES = (32, 28, 24, 20)
+SMALL_SIDES = (48, 40, 32, 28, 24, 20)
 """The sides in pixels at which small objects may be seen, from the best to the cheapest."""
 LAST_SMALL_SIDES = (17, 14)
-FIXED_SHARE = 0.7
+FIXED_SHARE = 0.6
 """The share of the budget that the backbones and the final scores may take."""
 ENOUGH_TILES = {"quick": 250, "normal": 700, "best": 1400}
 """A backbone is affordable if it can run on this many tiles, or twice on each picture."""
-MAX_ROUNDS = 12
+MAX_ROUNDS = 4
 """More views of each picture than this add little."""
 MAX_STORED_VALUES = 6e9
 """The frozen maps take a byte for each value, in memory or in a temporary file."""
-BATCH_SIZE = 4
+TRAINING = {
+    "batch_size": 4,
+    "optimizer": {"type": "muon", "learning_rate": 0.007, "weight_decay": 0.1},
+    "schedule": {"type": "one_cycle", "rise": 0.05},
+    "precision": "auto",
+}
 MIN_EPOCHS, MAX_EPOCHS = 3, 30
 VALIDATION_RATE, VALIDATION_PICTURES = 0.1, 50
 """The threshold is chosen on this share of the training pictures, or on this many if fewer."""
@@ -98,7 +102,7 @@ class _Design:
         """Return the epochs that the budget leaves for so many tiles, and the whole run's cost."""
         frozen, head, _ = self._costs
         fixed, epoch = self._scoring_cost + tiles * frozen, tiles * TRAINING_FACTOR * head
-        most = MAX_EPOCHS * (1 if frozen else MAX_ROUNDS)
+        most = MAX_EPOCHS * (1 if frozen else 10)
         epochs = min(max(round((self.budget - fixed) / epoch), MIN_EPOCHS), most)
         return epochs, fixed + epochs * epoch
 
@@ -162,7 +166,7 @@ def _candidate(design: _Design, data: Fields, tiles: int) -> Candidate:
         design.dataset,
         data | {"augment": augment},
         design.network,
-        {"epochs": epochs, "batch_size": BATCH_SIZE, **MUON, "precision": "auto"},
+        {"epochs": epochs, **TRAINING},
         {
             "input": f"{format_shape(design.network['input'])}: {seen}, so that a small object "
             f"has about {small:.0f} pixels",
