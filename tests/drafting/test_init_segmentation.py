@@ -91,6 +91,16 @@ def test_thin_lines_get_a_unet_at_full_size_and_no_flip_that_swaps_classes(proje
     assert config["data"]["augment"][0]["direction"] == "vertical"
 
 
+def test_large_pictures_shrink_only_as_far_as_their_objects_allow(project):
+    write_scenes(count=4, sizes=[(400, 900)])
+    for path in Path("set/masks").iterdir():
+        mask = np.zeros((400, 900), np.uint8)
+        mask[20:52, 50:82] = mask[220:252, 600:632] = mask[5, ::50] = 1
+        Image.fromarray(mask).save(path)
+    config, choices = init(project, "set", "--backbone=none")
+    assert config["data"]["zoom"] == 0.5 and "about 16 pixels" in choices["input"]
+
+
 @pytest.mark.parametrize("head_start", [-1, 1])
 def test_the_trials_decide_and_see_no_test_picture(project, monkeypatch, tmp_path, head_start):
     monkeypatch.setattr(recipe, "BACKBONE", write_dinov2_folder(tmp_path))

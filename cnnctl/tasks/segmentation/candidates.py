@@ -61,7 +61,8 @@ def decoder(
 ) -> Candidate | None:
     """Return a decoder on the frozen backbone, at the largest zoom whose fixed cost is in budget.
 
-    It gives up mirror images before it gives up any of the pictures' own detail.
+    It gives up mirror images before it gives up any of the pictures' own detail, and there is
+    none if the budget allows only a zoom that loses the small objects.
     """
     preprocessing = dataset.preprocessing
     standard = backbone.pixel_standard
@@ -76,7 +77,7 @@ def decoder(
     one_flip = "horizontal" if traits.flips == "both" else traits.flips
     side = math.sqrt(math.prod(traits.size))
     zoom = rounded(min(max(BEST_ZOOM, USUAL_SIDE / side), MAX_ZOOM), digits=3)
-    while side * zoom >= MIN_SIDE:
+    while side * zoom >= MIN_SIDE and zoom >= traits.min_zoom:
         size = zoomed_size(traits.size, zoom, ())
         tile = stated or (*_backbone_tile(size), 3)
         fits = traits.is_varied and tile[0] >= size[0] and tile[1] >= size[1]

@@ -1,5 +1,7 @@
 """What the training masks show of a data set, from which `init` chooses sizes and flips."""
 
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from cnnctl.core.arrays import Array, Shape
 from cnnctl.data.masks.mask import resized_mask
 from cnnctl.data.splits.split import Split, evenly_spaced
+from cnnctl.tasks.segmentation.regions import components, merged
 from cnnctl.tasks.segmentation.targets import masks_of
 
 MIN_SURVEYED = 4
@@ -19,6 +22,9 @@ LOPSIDED = 0.3
 """Two halves differ if this share of pixels would have to change class to make them alike."""
 SIDED = 0.05
 """A class with under this share in one half, such as a left lung, changes when mirrored."""
+MIN_OBJECT_SIDE = 16
+MIN_OBJECTS = 5
+"""A class with fewer objects in the surveyed masks says too little of their size."""
 FLIPS = {(False, True): "horizontal", (True, False): "vertical", (True, True): "both"}
 """The direction of the flips, by whether the masks are symmetric downwards and across."""
 
@@ -34,6 +40,13 @@ class MaskTraits(NamedTuple):
     """Whether all classes but the commonest are thin, as vessels, cracks and membranes are."""
     flips: str | None
     """The direction of a flip after which a picture is just as likely."""
+    small: float
+    """The root of the area of a typical object in the class with the smallest ones, in pixels."""
+
+    @property
+    def min_zoom(self) -> float:
+        """The zoom below which the small objects would be lost."""
+        return min(1.0, MIN_OBJECT_SIDE / self.small)
 
 
 def mask_traits(train: Split) -> MaskTraits:
@@ -50,7 +63,20 @@ def mask_traits(train: Split) -> MaskTraits:
     down, across = (_is_symmetric(surveyed, axis, is_usual) for axis in (0, 1))
     flips = FLIPS.get((down, across))
     is_thin = _are_thin(surveyed, classes=len(is_usual))
-    return MaskTraits(tuple(map(int, size)), bool(is_varied), is_thin, flips)
+    small = min(_object_sides(surveyed, classes=len(is_usual)), default=float(size.min()))
+    return MaskTraits(tuple(map(int, size)), bool(is_varied), is_thin, flips, small)
+
+
+def _object_sides(masks: list[Array], classes: int) -> Iterator[float]:
+    """Yield the side of each class's typical object: half of its pixels lie in smaller ones."""
+    found = []
+    for mask in masks:
+        runs, ids = components(mask)
+        found.append(merged(runs.as_regions(runs.read(mask)), ids)[0])
+    regions = np.concatenate(found)
+    for label in range(classes):
+        if len(areas := regions["area"][regions["label"] == label]) >= MIN_OBJECTS:
+            yield math.sqrt(np.quantile(areas, 0.5, weights=areas, method="inverted_cdf"))
 
 
 def _are_thin(masks: list[Array], classes: int) -> bool:

@@ -14,8 +14,9 @@ from cnnctl.tasks.recipes.settings import rounded
 from cnnctl.tasks.segmentation import candidates
 from cnnctl.tasks.segmentation.candidates import PATCH, fixed_cost, tile_cost, tile_count
 from cnnctl.tasks.segmentation.instances import touching_classes
-from cnnctl.tasks.segmentation.mask_traits import mask_traits
+from cnnctl.tasks.segmentation.mask_traits import MaskTraits, mask_traits
 from cnnctl.tasks.segmentation.targets import masks_of
+from cnnctl.tasks.tiling.geometry import zoomed_size
 
 BACKBONE = backbones.DINOV2
 BUDGET_PER_ROOT = 16.5e12
@@ -46,7 +47,7 @@ class SegmentationRecipe(Recipe):
 
     def choose(self, trials: Trials) -> Candidate:
         search = _Search(trials, _with_borders(trials.load(trials.stated_shape), trials))
-        return _with_length(search.best(), search.budget - trials.spent)
+        return _with_length(search.best(), search.budget - trials.spent, search.traits)
 
 
 class _Search:
@@ -56,7 +57,7 @@ class _Search:
         self._trials = trials
         self._dataset = dataset
         self._named = _named_backbone(trials, dataset)
-        self._traits = mask_traits(dataset.train)
+        self.traits = mask_traits(dataset.train)
         megapixels = masks_of(dataset.train).pixel_counts.sum() / 1e6
         usual = min(BUDGET_PER_ROOT * math.sqrt(megapixels), MAX_BUDGET)
         self.budget: float = EFFORT_FACTORS[trials.effort] * usual
@@ -80,7 +81,7 @@ class _Search:
             return unet
         allowed = BACKBONE_SHARE * (self.budget - 4 * self._trial_cost)
         decoder = candidates.decoder(
-            self._dataset, self._traits, backbone, trials.stated_shape, allowed
+            self._dataset, self.traits, backbone, trials.stated_shape, allowed
         )
         if decoder is None:
             trials.explain("not tried", "a pretrained backbone, which needs a higher --effort")
@@ -90,13 +91,14 @@ class _Search:
         return decoder if score > to_beat else unet
 
     def _unet(self) -> Candidate:
-        """Return a U-Net at the pictures' own size, unless that leaves too few epochs."""
-        traits = self._traits
+        """Return a U-Net at the pictures' own size, or smaller for more epochs if objects allow."""
+        traits = self.traits
         full = candidates.unet(self._dataset, traits, 1.0, self._trials.stated_shape)
         epochs = self.budget / (tile_cost(full) * tile_count(full, self._dataset.train))
         if traits.is_thin or epochs >= MIN_EPOCHS or max(traits.size) <= max(full.shape):
             return full
         zoom = max(math.sqrt(epochs / MIN_EPOCHS), max(full.shape) / max(traits.size), 0.01)
+        zoom = max(zoom, traits.min_zoom)
         return candidates.unet(self._dataset, traits, round(zoom, 2), self._trials.stated_shape)
 
     def _against_backbone(self, unet: Candidate) -> str | None:
@@ -105,9 +107,9 @@ class _Search:
         stated = self._trials.stated_shape
         reasons = {
             "as --backbone allows none": not self._trials.backbones.allows_any,
-            "whose patches are too coarse for such thin regions": self._traits.is_thin,
+            "whose patches are too coarse for such thin regions": self.traits.is_thin,
             "which knows only pictures of 8 bits": not has_8_bits,
-            "on such small pictures": min(self._traits.size) < 2 * backbones.THUMBNAIL_SIDE,
+            "on such small pictures": min(self.traits.size) < 2 * backbones.THUMBNAIL_SIDE,
             "with so few pictures to judge it on": unet.group_count < MIN_GROUPS_TO_TRY,
             f"which takes colour tiles in steps of {PATCH}": stated
             and (stated[2] != 3 or stated[0] % PATCH or stated[1] % PATCH),
@@ -120,7 +122,7 @@ class _Search:
 
     def _try(self, candidate: Candidate, steps: int) -> float:
         """Train a candidate on a few pictures, and return its mean IoU on a few others."""
-        share = min(1, TRIAL_PICTURE_PIXELS / math.prod(self._traits.size))
+        share = min(1, TRIAL_PICTURE_PIXELS / math.prod(self.traits.size))
         training, held_out = (
             replace(self._dataset.train, rows=rows).spread(max(2, round(share * count)))
             for rows, count in zip(self._trials.folds(candidate)[0], TRIAL_PICTURES, strict=True)
@@ -167,7 +169,7 @@ def _named_backbone(trials: Trials, dataset: Dataset) -> Backbone | None:
     return fitting[0]
 
 
-def _with_length(candidate: Candidate, budget: float) -> Candidate:
+def _with_length(candidate: Candidate, budget: float, traits: MaskTraits) -> Candidate:
     """Return the candidate with as many steps as the budget allows, and with its reasons."""
     tiles = tile_count(candidate, candidate.dataset.train)
     per_epoch = math.ceil(tiles / candidate.training["batch_size"])
@@ -180,6 +182,9 @@ def _with_length(candidate: Candidate, budget: float) -> Candidate:
     zoom = candidate.data.get("zoom", 1)
     sizes = {"fit": "stretched to one tile", 1: "at their own size"}
     size = sizes.get(zoom, f"at {zoom} times their size")
+    shrunk = zoomed_size(traits.size, zoom, candidate.shape)[0] / traits.size[0]
+    if shrunk < 1:
+        size += f", so that a small object has about {shrunk * traits.small:.0f} pixels"
     steps = [step["type"] for step in candidate.data.get("augment", [])]
     return replace(
         candidate,
