@@ -1,6 +1,5 @@
 """`explain`: draws a heat map or the like over each image, or ranks a table's columns."""
 
-import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from cnnctl.api.loaded_model import PathLike
 from cnnctl.api.warner import Warner
 from cnnctl.backends.base import Backend
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import clear_partials, make_folder, replace_atomically
+from cnnctl.core.files import clear_partials, make_folder, numbered, replace_atomically
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.archives import on_disk
 from cnnctl.data.images.folders import is_image_name
@@ -135,6 +134,5 @@ def _write_explanations(
 def _free_path(folder: Path, stem: str) -> Path:
     """Return a path that is not taken yet, since images in different folders often share a name."""
     make_folder(folder)
-    endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
-    paths = (folder / f"{stem}{ending}.png" for ending in endings)
+    paths = (folder / f"{name}.png" for name in numbered(stem))
     return next(path for path in paths if not path.exists())

@@ -1,8 +1,10 @@
 """Writes files so that a crash or a full disk never leaves half of one."""
 
+import itertools
 import os
 import re
 import time
+import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -81,6 +83,16 @@ def patiently(action: Callable[[], Result], seconds: float | None = None) -> Res
             return action()
         time.sleep(RETRY_SECONDS)
     return action()
+
+
+def folded(name: str | Path) -> str:
+    """Return a name as many disks compare it, ignoring case and how accents are encoded."""
+    return unicodedata.normalize("NFC", str(name)).casefold()
+
+
+def numbered(name: str) -> Iterator[str]:
+    """Yield a name, and then `name-2`, `name-3` and so on, for finding one that is free."""
+    return itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
 
 
 def allowed_name(name: str) -> str:

@@ -1,12 +1,11 @@
 """The folder that a run writes, which no other run may touch."""
 
-import itertools
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import clear_partials
+from cnnctl.core.files import clear_partials, numbered
 from cnnctl.core.shared_files import holding
 from cnnctl.runs.model_file import MODEL_NAME
 from cnnctl.runs.provenance import FINGERPRINTS
@@ -85,13 +84,12 @@ class RunFolder:
 
     def _create_numbered(self) -> None:
         """Create the folder, adding -2, -3 and so on to its name while that is taken."""
-        first = self.path
-        first.parent.mkdir(exist_ok=True)
-        for number in itertools.count(2):
+        self.path.parent.mkdir(exist_ok=True)
+        for name in numbered(self.path.name):
+            self.path = self.path.with_name(name)
             with suppress(FileExistsError):
                 self.path.mkdir()
                 return
-            self.path = first.with_name(f"{first.name}-{number}")
 
     def _require_free(self) -> None:
         found = [name for name in RUN_FILES if self.has(name)]

@@ -1,15 +1,12 @@
 """`predict --sort`: copying pictures into a folder for each predicted class."""
 
 import filecmp
-import itertools
 import os
 import shutil
-import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
 
 from cnnctl.core.errors import InputError
-from cnnctl.core.files import FORBIDDEN_ON_WINDOWS, replace_atomically
+from cnnctl.core.files import FORBIDDEN_ON_WINDOWS, folded, numbered, replace_atomically
 from cnnctl.data.stream import InputStream
 from cnnctl.inference.predictor import Predictions
 from cnnctl.inference.spec import ModelSpec
@@ -55,7 +52,7 @@ class Sorter:
         if not file.is_file():
             raise InputError(f"is part of a larger file, so {OPTION} cannot copy it", file=file)
         folder.mkdir(parents=True, exist_ok=True)
-        for stem in _numbered(file.stem):
+        for stem in numbered(file.stem):
             copy = folder / f"{stem}{file.suffix}"
             if not os.path.lexists(copy):
                 with file.open("rb") as source, replace_atomically(copy) as target:
@@ -74,16 +71,9 @@ def folder_names(classes: list[str]) -> dict[str, str]:
         allowed = FORBIDDEN_ON_WINDOWS.sub("_", name[:MAX_NAME_CHARACTERS]) or "_"
         return f"_{allowed[1:]}" if allowed.startswith(".") else allowed
 
-    def key(name: str) -> str:
-        return unicodedata.normalize("NFC", name).casefold()
-
     names, taken = {}, set()
     # Classes whose names need no change come first, so that they keep them.
     for label in sorted(dict.fromkeys(classes), key=lambda label: safe(label) != label):
-        names[label] = next(name for name in _numbered(safe(label)) if key(name) not in taken)
-        taken.add(key(names[label]))
+        names[label] = next(name for name in numbered(safe(label)) if folded(name) not in taken)
+        taken.add(folded(names[label]))
     return names
-
-
-def _numbered(name: str) -> Iterator[str]:
-    return itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))

@@ -18,7 +18,6 @@ import numpy as np
 from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Shape
 from cnnctl.core.errors import InputError
-from cnnctl.core.ranks import ALONE, Ranks
 from cnnctl.core.text import listing
 from cnnctl.data.augment import Augmenter, Mosaic
 from cnnctl.data.config import DataConfig
@@ -122,11 +121,9 @@ class Task:
             fit_intervals=self.fit_intervals,
         )
 
-    def make_evaluator(
-        self, model: Model, backend: Backend, ranks: Ranks = ALONE, tta: bool = False
-    ) -> Evaluator:
+    def make_evaluator(self, model: Model, backend: Backend, tta: bool = False) -> Evaluator:
         """Return what scores a finished model on samples as they are loaded."""
-        return self.evaluator(model, self.metrics, backend, ranks, tta)
+        return self.evaluator(model, self.metrics, backend, tta=tta)
 
     def label_check(self) -> LabelCheck:
         """Return what `audit` checks the targets with. The default says that there are none."""

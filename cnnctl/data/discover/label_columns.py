@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cnnctl.core.errors import InputError
+from cnnctl.core.files import folded
 from cnnctl.core.text import listing
 from cnnctl.data.collection import SplitName, letter_words, split_of
 from cnnctl.data.discover.name_matching import names_picture, readings, without_zeros
-from cnnctl.data.images.folders import entries, folded, is_image_name
+from cnnctl.data.images.folders import entries, is_image_name
 from cnnctl.data.tables.numbers import is_number
 from cnnctl.data.tables.suspects import ID_WORDS, SUBJECT_WORDS
 from cnnctl.data.tables.table import Table

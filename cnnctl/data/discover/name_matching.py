@@ -8,10 +8,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from cnnctl.core.errors import InputError
+from cnnctl.core.files import folded
 from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import counted, listing
 from cnnctl.data.collection import split_of
-from cnnctl.data.images.folders import ImageFiles, find_images, folded, is_image_name
+from cnnctl.data.images.folders import ImageFiles, find_images, is_image_name
 from cnnctl.data.labels import natural_key
 
 Parts = tuple[str, ...]

@@ -9,9 +9,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
+from cnnctl.core.files import folded
 from cnnctl.data.discover.listing import below, common_folder, parent, stem
 from cnnctl.data.discover.names import MASK_AFFIX, MASK_FOLDER, PICTURE_FOLDER
-from cnnctl.data.images.folders import SUFFIXES, folded
+from cnnctl.data.images.folders import SUFFIXES
 from cnnctl.data.scans.pictures import NIFTI
 
 Pairs = dict[str, list[str]]

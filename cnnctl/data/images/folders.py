@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -103,8 +102,3 @@ def find_images(folder: Path, reporter: Reporter) -> ImageFiles:
             f"{listing(others, 3)}"
         )
     return ImageFiles(folder, images)
-
-
-def folded(name: str) -> str:
-    """Return a name in a form that ignores letter case and how accents are encoded."""
-    return unicodedata.normalize("NFC", name).casefold()

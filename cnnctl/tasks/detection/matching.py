@@ -5,7 +5,7 @@ with one exception. COCO ranks only 100 finds of each class in a picture, so a p
 score 0.25 on a photo of 400 cars. That limit is lifted where there are more true objects than it.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -160,9 +160,3 @@ def class_mean(
     """Return the mean average precision over the classes that have objects, or else 0."""
     each = np.array([one.average_precision(at, weights) for at in levels for one in rankings])
     return float(np.nansum(each) / max(np.isfinite(each).sum(), 1))
-
-
-def mean_average_precision(true: Sequence[Boxes], found: Sequence[Boxes]) -> dict[str, float]:
-    """Return `map50` and `map`, given each picture's boxes."""
-    rankings = Ranking.of_each_class(map(Matching.of, true, found)).values()
-    return {key: class_mean(rankings, levels) for key, levels in LEVELS_OF_SCORES.items()}

@@ -12,10 +12,10 @@ WIDEST_FADE = 64
 USUAL_SIDE, SIDE_STEP = 256, 16
 
 
-def usual_tile(size: Shape, side: int = USUAL_SIDE, step: int = SIDE_STEP) -> Shape:
+def usual_tile(size: Shape, side: int = USUAL_SIDE) -> Shape:
     """Return a tile near a square of this side, in whole steps. Narrow pictures get a long one."""
     longest = max(side, min(2 * side, side * side // min(size[:2])))
-    return tuple(-(-min(each, longest) // step) * step for each in size[:2])
+    return tuple(-(-min(each, longest) // SIDE_STEP) * SIDE_STEP for each in size[:2])
 
 
 def zoomed_size(size: Shape, zoom: Zoom | None, tile: Shape) -> Shape:

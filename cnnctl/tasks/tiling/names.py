@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from cnnctl.core.files import allowed_name
+from cnnctl.core.files import allowed_name, folded
 
 
 def output_stems(inputs: Sequence[str], stems: Sequence[str]) -> list[Path]:
@@ -19,7 +19,7 @@ def output_stems(inputs: Sequence[str], stems: Sequence[str]) -> list[Path]:
     if max(_uses({whole: Path(stem.name) for whole, stem in pairs}).values()) == 1:
         return [Path(stem.name) for _, stem in pairs]
     uses = _uses(dict(pairs))
-    return [stem if uses[_key(stem)] == 1 else whole for whole, stem in pairs]
+    return [stem if uses[folded(stem)] == 1 else whole for whole, stem in pairs]
 
 
 def below_shared_folder(paths: Sequence[str]) -> list[Path]:
@@ -31,9 +31,4 @@ def below_shared_folder(paths: Sequence[str]) -> list[Path]:
 
 
 def _uses(names: dict[Path, Path]) -> Counter[str]:
-    return Counter(map(_key, names.values()))
-
-
-def _key(name: Path) -> str:
-    """Return a name as disks compare it, many of which take `A` and `a` for the same."""
-    return str(name).casefold()
+    return Counter(map(folded, names.values()))

@@ -6,7 +6,12 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from cnnctl.data.boxes.boxes import Boxes
-from cnnctl.tasks.detection.matching import mean_average_precision
+from cnnctl.tasks.detection.matching import LEVELS_OF_SCORES, Matching, Ranking, class_mean
+
+
+def mean_average_precision(true, found):
+    rankings = Ranking.of_each_class(map(Matching.of, true, found)).values()
+    return {key: class_mean(rankings, levels) for key, levels in LEVELS_OF_SCORES.items()}
 
 
 def scene(random: np.random.Generator) -> tuple[Boxes, Boxes]:

@@ -14,9 +14,10 @@ from cnnctl.reporting.run import draw_run
 from cnnctl.tasks.detection import Detection
 from cnnctl.tasks.detection.comparison import BoxComparison
 from cnnctl.tasks.detection.finder import Finder
-from cnnctl.tasks.detection.matching import Matching, mean_average_precision
+from cnnctl.tasks.detection.matching import Matching
 from cnnctl.tasks.detection.threshold import best_threshold
 from tests.tasks.detection.scenes import write_yolo
+from tests.tasks.detection.test_matching import mean_average_precision
 from tests.tasks.detection.test_predict import save_detector, squares
 
 
