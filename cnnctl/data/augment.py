@@ -245,6 +245,17 @@ def mirrors(steps: Sequence[Transform | Blend]) -> list[tuple[int, int]]:
     return list(product(ys, xs))
 
 
+def mirrors_to_average(steps: Sequence[Flip | PadCrop]) -> list[tuple[int, int]]:
+    """Return the mirror images that `--tta` averages a tile over, refusing a model with none."""
+    if len(ways := mirrors(steps)) == 1:
+        raise InputError(
+            "the model records no flips to average over; remove it, or train with `flip` in "
+            "data.augment",
+            place="--tta",
+        )
+    return ways
+
+
 def views(steps: Sequence[Flip | PadCrop], shape: Shape) -> Array:
     """Return float32 [views, 12] for test-time augmentation: mirror images and diagonal shifts."""
     # Views shift half as far as training did, which the network saw often and which hides little.

@@ -13,7 +13,7 @@ from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.reporter import Reporter
-from cnnctl.data.augment import mirrors
+from cnnctl.data.augment import mirrors_to_average
 from cnnctl.data.boxes.boxes import Boxes, areas
 from cnnctl.inference.forward import ForwardPass
 from cnnctl.inference.predictor import OVERFLOW
@@ -38,13 +38,7 @@ class Finder:
         self.forward = ForwardPass(model, backend, shares_weights=True)
         self._shape = model.spec.network.input_shape
         self._map_shape = model.spec.network.output_shape
-        self._mirrors = mirrors(model.spec.augment) if tta else [(1, 1)]
-        if tta and len(self._mirrors) == 1:
-            raise InputError(
-                "the model records no flips to average over; remove it, or train with `flip` in "
-                "data.augment",
-                place="--tta",
-            )
+        self._mirrors = mirrors_to_average(model.spec.augment) if tta else [(1, 1)]
 
     def find(
         self, picture: Picture, min_confidence: float, reporter: Reporter | None = None

@@ -14,6 +14,7 @@ from cnnctl.tasks.detection.decoding import output_channels
 from cnnctl.tasks.recipes.backbones import useful_stages
 from cnnctl.tasks.recipes.base import Fields
 from cnnctl.tasks.recipes.costs import network_of
+from cnnctl.tasks.recipes.networks import skip_connection
 
 FINE_STRIDE = 8
 COARSE_WIDTH, FINE_WIDTH = 128, 64
@@ -40,11 +41,11 @@ def detector(backbones: Sequence[Backbone], tile: Shape, classes: int) -> Fields
         _residual(COARSE_WIDTH) | {"name": "coarse"},
         _conv(COARSE_WIDTH, stride=2),
         {"type": "repeat", "times": 2, "layers": [_residual(COARSE_WIDTH)]},
-        *_up_to("coarse"),
+        *skip_connection("coarse"),
         _conv(COARSE_WIDTH, 1),
         _residual(COARSE_WIDTH),
         _conv(FINE_WIDTH, 1),
-        *_up_to(FINE),
+        *skip_connection(FINE),
         _conv(FINE_WIDTH),
         _residual(FINE_WIDTH),
         {"type": "conv", "filters": output_channels(classes), "kernel": 1},
@@ -85,10 +86,3 @@ def _conv(filters: int, kernel: int = 3, **fields: Any) -> Fields:
 
 def _residual(filters: int) -> Fields:
     return {"type": "residual", "layers": [_conv(filters)]}
-
-
-def _up_to(name: str) -> list[Fields]:
-    return [
-        {"type": "upsample", "like": name, "mode": "bilinear"},
-        {"type": "concat", "with": [name]},
-    ]

@@ -172,3 +172,11 @@ def signal_network(shape: Shape, outputs: int, is_regression: bool) -> LayerStac
         stack.global_mean_pool()
     stack.dense(outputs)
     return stack
+
+
+def skip_connection(name: str) -> list[Fields]:
+    """Return the layers that upsample to the size of the layer `name`, and concatenate it."""
+    return [
+        {"type": "upsample", "like": name, "mode": "bilinear"},
+        {"type": "concat", "with": [name]},
+    ]

@@ -14,6 +14,7 @@ from cnnctl.network.graph import INPUT
 from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.tasks.recipes.base import Candidate, Fields
 from cnnctl.tasks.recipes.costs import FLOAT32_FACTOR, TRAINING_FACTOR, forward_cost, network_of
+from cnnctl.tasks.recipes.networks import skip_connection
 from cnnctl.tasks.recipes.settings import MUON, rounded
 from cnnctl.tasks.segmentation.batches import MIN_TILES
 from cnnctl.tasks.segmentation.mask_traits import MaskTraits
@@ -167,7 +168,7 @@ def _unet_layers(tile: Shape, classes: int) -> list[Fields]:
         layers.append({"type": "max_pool", "size": 2})
     layers += [_conv(lowest), _conv(lowest)]
     for level, width in reversed(list(enumerate(upper))):
-        layers += [_conv(width, 1), *_up_to(f"level{level}"), _conv(width), _conv(width)]
+        layers += [_conv(width, 1), *skip_connection(f"level{level}"), _conv(width), _conv(width)]
     return [*layers, {"type": "conv", "filters": classes, "kernel": 1}]
 
 
@@ -183,10 +184,10 @@ def _decoder_layers(classes: int) -> list[Fields]:
         _conv(192, 1),
         _conv(192),
         _conv(64, 1),
-        *_up_to("quarter"),
+        *skip_connection("quarter"),
         _conv(64),
         _conv(32),
-        *_up_to("half"),
+        *skip_connection("half"),
         _conv(32),
         {"type": "conv", "filters": classes, "kernel": 1},
         {"type": "upsample", "like": INPUT, "mode": "bilinear"},
@@ -196,11 +197,3 @@ def _decoder_layers(classes: int) -> list[Fields]:
 def _conv(filters: int, kernel: int = 3, **fields: Any) -> Fields:
     shape = {"filters": filters, "kernel": kernel} | ({"padding": 1} if kernel > 1 else {})
     return {"type": "conv", **fields, **shape, "batch_norm": True, "activation": "relu"}
-
-
-def _up_to(name: str) -> list[Fields]:
-    """Return a skip connection: upsample to the size of the layer `name`, and concatenate it."""
-    return [
-        {"type": "upsample", "like": name, "mode": "bilinear"},
-        {"type": "concat", "with": [name]},
-    ]

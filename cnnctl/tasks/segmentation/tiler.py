@@ -12,7 +12,7 @@ import numpy as np
 from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.data.augment import mirrors
+from cnnctl.data.augment import mirrors_to_average
 from cnnctl.inference.forward import ForwardPass
 from cnnctl.inference.predictor import BYTES_PER_OUTPUT, DEFAULT_MAX_MEMORY, OVERFLOW
 from cnnctl.inference.spec import Model
@@ -56,13 +56,7 @@ class Tiler:
         coding = model.spec.targets.masks
         self._borders = coding.borders if coding else []
         self._classes = np.array(coding.channel_classes if coding else [], np.uint8)
-        self._mirrors = mirrors(model.spec.augment) if tta else [(1, 1)]
-        if tta and len(self._mirrors) == 1:
-            raise InputError(
-                "the model records no flips to average over; remove it, or train with `flip` in "
-                "data.augment",
-                place="--tta",
-            )
+        self._mirrors = mirrors_to_average(model.spec.augment) if tta else [(1, 1)]
 
     def bands(self, picture: Picture, observe: Observer | None = None) -> Iterator[Array]:
         """Yield the mask at the picture's own size, some rows at a time.

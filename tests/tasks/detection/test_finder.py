@@ -27,7 +27,7 @@ def find(monkeypatch):
     monkeypatch.setattr(finder, "decode", painted_boxes)
     identity = SimpleNamespace(run=lambda tiles: {finder.OUTPUT: tiles})
     monkeypatch.setattr(finder, "ForwardPass", lambda *_, **__: identity)
-    monkeypatch.setattr(finder, "mirrors", lambda _: [(1, 1), (1, -1), (-1, 1)])
+    monkeypatch.setattr(finder, "mirrors_to_average", lambda _: [(1, 1), (1, -1), (-1, 1)])
     spec = SimpleNamespace(network=SimpleNamespace(input_shape=TILE, output_shape=TILE), augment=())
 
     def find(pixels, size=None, tta=False):
