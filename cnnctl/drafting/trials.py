@@ -18,6 +18,7 @@ from cnnctl.core.reporter import Reporter
 from cnnctl.data.arrays.files import ArrayFile
 from cnnctl.data.collection import TableRows
 from cnnctl.data.config import DataConfig
+from cnnctl.data.discover.manifest_file import manifest_columns
 from cnnctl.data.images.folders import ImageFiles
 from cnnctl.data.images.image_sets import UnreadableImagesError
 from cnnctl.data.kinds import kind_of
@@ -79,7 +80,8 @@ class DraftTrials(Trials):
     def inputs(self) -> ArrayFile | ImageFiles | TableRows | None:
         """Return the training inputs before decoding, or None for a table that names no images."""
         source = self._data_config().train
-        if source.file is None and kind_of(Path(source.inputs)) == "table":
+        path = Path(source.inputs)
+        if source.file is None and kind_of(path) == "table" and not manifest_columns(path):
             return None
         return (
             open_source(source, self._draft.task_object.targets, Reporter()).splits["train"].inputs

@@ -90,6 +90,16 @@ def test_only_the_start_of_the_random_order_is_tested_on(project):
         assert held_out() == {order[0], order[2], order[3], order[5]}
 
 
+def test_init_tries_a_backbone_on_labelled_photos(project, monkeypatch):
+    truth, backbone = write_photos(30), write_dinov2_folder("backbone")
+    monkeypatch.setattr("cnnctl.tasks.recipes.backbones.BACKBONES", (backbone,))
+    monkeypatch.setattr("cnnctl.tasks.recipes.backbones.PHOTO_SIDE", 16)
+    with labelling() as client:
+        client.answer(truth, 4)
+    project.run("init", "labels.csv", "--effort", "quick", "--threads", "1")
+    assert "pretrained" in json.loads(Path("config.json").read_text())["network"]
+
+
 def test_it_goes_on_from_a_spreadsheets_file_and_takes_in_new_photos():
     truth = write_photos(12)
     lines = ["image;note;label;split", "photos\\0.png;é;red;val", "1.png;;green;", "gone.png;;red;"]
