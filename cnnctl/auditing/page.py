@@ -12,6 +12,7 @@ from cnnctl.auditing.summary import (
     describe_samples,
     format_chance,
     format_label,
+    format_suggestion,
 )
 from cnnctl.core.arrays import Array
 from cnnctl.core.text import listing
@@ -38,7 +39,9 @@ def write_audit_page(
 
     def suspects(found: list[Suspect], limit: int) -> tuple[int, list[Card]]:
         return len(found), [
-            _card(data, sample, suggested=format_label(suggested), chance=format_chance(chance))
+            _card(
+                data, sample, suggested=format_suggestion(suggested), chance=format_chance(chance)
+            )
             for sample, suggested, chance in found[:limit]
         ]
 

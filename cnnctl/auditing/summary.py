@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cnnctl.auditing.findings import Findings
-from cnnctl.core.text import counted, listing
+from cnnctl.core.text import counted, format_number, listing
 from cnnctl.figures.tables import format_table, printable
 
 MAX_PRINTED = 5
@@ -61,6 +61,13 @@ def format_label(label: Any, limit: int = 10) -> str:
     return f"{label:.15g}" if isinstance(label, float) else "" if label is None else label
 
 
+def format_suggestion(label: Any) -> str:
+    """Return a suggested label as text. A number is an estimate, and so has few digits."""
+    if isinstance(label, list):
+        return format_label(list(map(format_suggestion, label)))
+    return format_number(label) if isinstance(label, float) else format_label(label)
+
+
 def format_chance(chance: float) -> str:
     """Return a percentage from 1% to 99%, since no such estimate is certain."""
     return f"{min(max(chance, 0.01), 0.99):.0%}"
@@ -79,7 +86,8 @@ def format_audit(result: Result) -> str:
         rows = [
             [
                 short_name(each["input"]),
-                *(format_label(each[key]) for key in ("label", "suggested")),
+                format_label(each["label"]),
+                format_suggestion(each["suggested"]),
                 format_chance(each["chance"]),
             ]
             for each in suspects

@@ -19,10 +19,15 @@ from cnnctl.cli.options import PATH, backend_options, json_option
     default="labels.csv",
     show_default=True,
     metavar="FILE",
-    help="The manifest that the labels go to. It goes on from one that exists.",
+    help="The manifest that the labels go to. If it exists, labelling continues it.",
 )
 @click.option(
-    "--port", type=int, default=8000, show_default=True, metavar="N", help="0 takes a free one."
+    "--port",
+    type=int,
+    default=8000,
+    show_default=True,
+    metavar="N",
+    help="The port to listen on; 0 takes a free one.",
 )
 @backend_options
 @json_option
