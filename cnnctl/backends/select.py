@@ -5,7 +5,8 @@ from typing import get_args
 from cnnctl.backends.base import Backend
 from cnnctl.core.errors import InputError
 from cnnctl.core.extras import install_line
-from cnnctl.core.machine import usable_cores
+from cnnctl.core.machine import physical_cores
+from cnnctl.core.parallel import limit_workers
 from cnnctl.program.precision import Precision
 
 MAX_THREADS = 256
@@ -14,15 +15,20 @@ MAX_THREADS = 256
 def select_backend(
     name: str = "auto", threads: int | None = None, precision: Precision = "float32"
 ) -> Backend:
-    """Return the named back end. `auto` means `native`, since `cuda` is still experimental."""
+    """Return the named back end. `auto` means `native`, since `cuda` is still experimental.
+
+    `threads` also limits how many pictures this process decodes at once.
+    """
     if precision not in get_args(Precision):
         raise InputError(f"found {precision!r}; use float32, bfloat16 or auto", place="--precision")
-    return _named_backend(name, threads).with_precision(precision)
+    backend = _named_backend(name, threads).with_precision(precision)
+    limit_workers(threads)
+    return backend
 
 
 def _named_backend(name: str, threads: int | None) -> Backend:
     if threads is None:
-        threads = min(usable_cores(), MAX_THREADS)
+        threads = min(physical_cores(), MAX_THREADS)
     if not 1 <= threads <= MAX_THREADS:
         raise InputError(f"found {threads}; use 1 to {MAX_THREADS}", place="--threads")
     if name == "reference":

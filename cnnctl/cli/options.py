@@ -82,7 +82,10 @@ def table_options(command: Command) -> Command:
 def backend_options(command: Command) -> Command:
     """Add `--backend` and `--threads`."""
     threads = click.option(
-        "--threads", type=int, metavar="N", help="Threads to use.  [default: all usable cores]"
+        "--threads",
+        type=int,
+        metavar="N",
+        help="Threads that compute, and that decode pictures.  [default: one per physical core]",
     )
     backend = click.option(
         "--backend",

@@ -16,6 +16,7 @@ from pathlib import Path
 SURE_BYTES = 1 << 28
 """Every machine is assumed to have this much memory, so that a small job need not check."""
 PROCESS = Path("/proc/self")
+PROCESSORS = Path("/sys/devices/system/cpu")
 
 
 def allowed_cores(process: int = 0) -> set[int]:
@@ -27,6 +28,19 @@ def allowed_cores(process: int = 0) -> set[int]:
 def usable_cores() -> int:
     """Return how many cores the CPU affinity and the control groups' quotas allow."""
     return min([len(allowed_cores()), *map(math.ceil, core_limits())])
+
+
+def physical_cores() -> int:
+    """Return the usable cores, counting the hardware threads of one core as one."""
+    if sys.platform == "linux":
+        siblings = {
+            _read(PROCESSORS / f"cpu{core}/topology/thread_siblings_list") or core
+            for core in allowed_cores()
+        }
+        return min(len(siblings), usable_cores())
+    import psutil
+
+    return psutil.cpu_count(logical=False) or usable_cores()
 
 
 def usable_memory() -> int:

@@ -11,9 +11,17 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 MAX_WORKERS = 32
 
+_limit = MAX_WORKERS
+
+
+def limit_workers(threads: int | None) -> None:
+    """Set how many workers this process may use from now on. None allows one on every core."""
+    global _limit
+    _limit = min(threads or MAX_WORKERS, MAX_WORKERS)
+
 
 def worker_count() -> int:
-    return min(usable_cores(), MAX_WORKERS)
+    return min(usable_cores(), _limit)
 
 
 def map_ahead(
@@ -21,6 +29,9 @@ def map_ahead(
 ) -> Iterator[Result]:
     """Yield `function(item)` in order, while threads or `executor` work a few items ahead."""
     workers = worker_count()
+    if workers == 1:
+        yield from map(function, items)
+        return
     executor = executor or ThreadPoolExecutor(workers)
     pending: deque[Future[Result]] = deque()
     try:

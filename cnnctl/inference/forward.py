@@ -1,5 +1,6 @@
 """The forward pass, which compiles a network for a back end and runs it outside of training."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ import numpy as np
 from cnnctl.backends.base import Backend
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
+from cnnctl.core.parallel import map_ahead
 from cnnctl.core.ranks import ALONE, Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.augment import views
@@ -26,6 +28,9 @@ from cnnctl.program.program import Program, Step
 
 BATCH_MEMORY = 128_000_000
 """The bytes that a batch of a split may take by default."""
+THREADS_PER_BUDGET = 4
+"""Each so many threads add a batch's memory again, since all need samples to work on."""
+MAX_BUDGETS = 8
 ENOUGH_ROWS = 256
 """A larger batch is no faster, unless it has fewer than `ENOUGH_VALUES` input values in all."""
 ENOUGH_VALUES = 2**16
@@ -55,9 +60,10 @@ class ForwardPass:
     ) -> None:
         """Prepare the pass. `tta` averages outputs over the flips and shifts that training used.
 
-        A batch takes at most `memory`, counting the `bytes_per_output` that the caller needs for
-        each output value. `cache` is a folder in which `collect` keeps its results. A pass that
-        `shares_weights` reads them in place, which saves memory but rules out `load`.
+        On a few threads a batch takes at most `memory`, counting the `bytes_per_output` that the
+        caller needs for each output value. `cache` is a folder in which `collect` keeps its
+        results. A pass that `shares_weights` reads them in place, which saves memory but rules out
+        `load`.
         """
         self.model = model
         self.backend = backend
@@ -65,7 +71,7 @@ class ForwardPass:
         """Room is made for this many samples at once, so that growing batches need no new plan."""
         self._with_loss = with_loss
         self._views = _test_time_views(model.spec) if tta else None
-        self._memory = memory
+        self._memory = memory * min(math.ceil(backend.threads / THREADS_PER_BUDGET), MAX_BUDGETS)
         self._bytes_per_output = bytes_per_output
         self.cache = cache
         self._shares_weights = shares_weights
@@ -129,7 +135,9 @@ class ForwardPass:
             return self._complete(outputs, np.arange(len(split)), split, ranks, reporter)
         setting = f"{self.backend.name} {self.backend.precision} {split.dtype}"
         cache = FeatureCache(self.cache, self.model, setting, reporter)
-        identities = digests(sample for chunk in split.store.chunks(split.rows) for sample in chunk)
+        identities = np.concatenate(
+            [digests([]), *map_ahead(digests, split.store.chunks(split.rows))]
+        )
         missing = cache.read(identities, outputs)
         cache.write(identities, self._complete(outputs, missing, split, ranks, reporter), missing)
         return outputs

@@ -12,7 +12,7 @@ from cnnctl.backends.select import MAX_THREADS
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
 from cnnctl.core.extras import install_line
-from cnnctl.core.machine import allowed_cores, usable_cores
+from cnnctl.core.machine import allowed_cores, physical_cores
 from cnnctl.core.ranks import Ranks
 
 # Each launcher's variables for the number of ranks and for this one. Slurm's SLURM_NTASKS will
@@ -93,7 +93,7 @@ class MpiRanks(Ranks):
         """Return this rank's share of the cores that it has in common with other ranks."""
         core_set = f"{socket.gethostname()} {sorted(allowed_cores())}"
         core_sets = self.gather(np.array([zlib.crc32(core_set.encode())]))
-        share = usable_cores() // int((core_sets == core_sets[self.rank]).sum())
+        share = physical_cores() // int((core_sets == core_sets[self.rank]).sum())
         return min(max(share, 1), MAX_THREADS)
 
     def abort(self, exit_code: int) -> None:

@@ -1,11 +1,14 @@
 """Limits read from made-up trees of files, laid out as Linux documents them."""
 
+import threading
 from types import SimpleNamespace
 
 import pytest
 
+from cnnctl.backends.select import select_backend
 from cnnctl.core import machine
 from cnnctl.core.machine import usable_cores, usable_memory
+from cnnctl.core.parallel import map_ahead, worker_count
 
 UNLIMITED = 2**63 - 4096
 JOB = "slurm/uid_7/job_42"
@@ -91,3 +94,24 @@ def test_a_container_sees_its_own_group_at_the_top(limits, group, top, memory):
 
 def test_a_system_without_control_groups_has_the_whole_machine(limits):
     assert (usable_cores(), usable_memory()) == (64, 1_000_000)
+
+
+def test_the_default_is_a_thread_for_each_physical_core(limits, tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "PROCESSORS", tmp_path)
+    monkeypatch.setattr("sys.platform", "linux")
+    # The first 48 hardware threads are pairs, as on Intel's hybrid processors.
+    siblings = {
+        f"cpu{core}/topology/thread_siblings_list": f"{core & ~1}-{core | 1}" if core < 48 else core
+        for core in range(64)
+    }
+    limits(["0::/"], [], siblings)
+    assert select_backend().threads == 24 + 16
+
+
+def test_workers_obey_the_threads_that_were_asked_for(limits):
+    select_backend(threads=1)
+    assert set(map_ahead(lambda _: threading.get_ident(), range(9))) == {threading.get_ident()}
+    select_backend(threads=3)
+    assert worker_count() == 3
+    select_backend()
+    assert worker_count() == 32

@@ -204,7 +204,7 @@ class _EntryWriter:
         all_paths = self._images.paths()
         paths = [all_paths[index] for index in changed]
         copied = 0
-        for decoded in decode_all(paths, self._rule, may_fork=True, with_hashes=True):
+        for decoded in decode_all(paths, self._rule, with_hashes=True):
             indices = [changed[index] for index in decoded.indices]
             new.failures.update({changed[i]: fault for i, fault in decoded.failures.items()})
             new.levels.update({changed[i]: level for i, level in decoded.levels.items()})

@@ -50,13 +50,14 @@ class DecodedChunk:
 
 
 def decode_all(
-    sources: Sequence[PictureSource], rule: PictureRule, may_fork: bool, with_hashes: bool = False
+    sources: Sequence[PictureSource], rule: PictureRule, with_hashes: bool = False
 ) -> Iterator[DecodedChunk]:
     """Decode pictures in chunks, a few for each core ahead of the caller."""
     workers = worker_count()
     even_share = len(sources) // (MIN_CHUNKS_PER_WORKER * workers)
     size = max(1, min(MAX_CHUNK_BYTES // math.prod(rule.shape), MAX_CHUNK_FILES, even_share))
-    executor = _executor(workers, may_fork and len(sources) >= FILES_WORTH_PROCESSES)
+    are_files = all(isinstance(source, str) for source in sources)
+    executor = _executor(workers, are_files and len(sources) >= FILES_WORTH_PROCESSES)
     chunks = ((start, sources[start : start + size]) for start in range(0, len(sources), size))
     try:
         yield from map_ahead(partial(_decode_chunk, rule, with_hashes), chunks, executor)

@@ -49,7 +49,7 @@ class PictureReader:
         A picture that cannot be read is skipped, and its error is added to `failures`.
         """
         with_gaps: dict[int, Level] = {}
-        for decoded in decode_all(sources, self.rule, may_fork=False):
+        for decoded in decode_all(sources, self.rule):
             faults = decoded.failures | scale_faults(decoded.indices, decoded.levels, self._spec)
             for index in sorted(faults):
                 failures.append(InputError(faults[index], file=in_archive(str(sources[index]))))
