@@ -42,3 +42,15 @@ def run(program: object, first: int, end: int, step: Step, seconds: Array = ...,
 
 def burn(variant: str, repeats: int, /) -> float:
     """The FLOP/s of multiply-adds alone on the calling thread."""
+
+def cache_bytes() -> int:
+    """The size of a core's second-level cache, as far as blocks are sized for it."""
+
+def simulate(program: object, simulation: Array, /) -> None:
+    """Make the program's threads imagined ones. engine/thread_pool.h describes the 2 doubles."""
+
+def thread_seconds() -> float:
+    """The processor time that the calling thread has used, by the clock that times its tasks."""
+
+def barrier_seconds() -> float:
+    """Measure what it costs to hand tasks to two threads and to wait for them."""

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from cnnctl.backends.native import _engine
 from cnnctl.program.buffers import Buffer
 from cnnctl.program.primitives import (
     Convolution,
@@ -22,9 +23,9 @@ from cnnctl.program.primitives import (
 )
 from cnnctl.program.program import Program
 
-CACHED_VALUES = 2**15
+CACHED_VALUES = _engine.cache_bytes() // 32
 """The size of map to aim for, at which a layer's input, output and scratch fit a core's cache."""
-MAX_PIECE_VALUES = 2**17
+MAX_PIECE_VALUES = 4 * CACHED_VALUES
 """The size to which a piece's map may grow so that large weights are fetched less often."""
 MIN_WEIGHT_REUSE = 48
 """How many pixels must use a weight that does not fit the cache, each time it is fetched."""
@@ -105,7 +106,8 @@ def _min_rows(primitive: Primitive, largest: int) -> int:
     if isinstance(primitive, WeightGradient):
         # Each piece writes a gradient of its own, which must cost less than two maps.
         return -(-weights * (4 if tiled else 1) // (2 * largest))
-    if weights <= 2 * CACHED_VALUES:
+    tiled = tiled and primitive.window.stride_y == 1
+    if weights * (4 if tiled else 1) <= 2 * CACHED_VALUES:
         return 1
     return -(-MIN_WEIGHT_REUSE * (16 if tiled else 1) // primitive.window.output_pixels)
 

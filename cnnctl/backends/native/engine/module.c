@@ -10,6 +10,7 @@
 typedef struct {
     Program program;
     Py_buffer (*views)[OPERAND_COUNT + 1]; // per instruction; the last holds the samples
+    Py_buffer simulation;
     bool busy;
 } Holder;
 
@@ -114,6 +115,7 @@ static void release(PyObject *capsule) {
     for (int64_t index = 0; holder->views && index < holder->program.count; index++)
         for (int each = 0; each <= OPERAND_COUNT; each++)
             PyBuffer_Release(&holder->views[index][each]);
+    PyBuffer_Release(&holder->simulation);
     free(holder->views);
     free(holder->program.instructions);
     free(holder);
@@ -267,6 +269,34 @@ static PyObject *burn(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return PyFloat_FromDouble(rate);
 }
 
+static PyObject *simulate(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *capsule;
+    Py_buffer simulation;
+    if (!PyArg_ParseTuple(arguments, "Ow*", &capsule, &simulation))
+        return NULL;
+    Holder *holder = idle_holder(capsule);
+    if (!holder || simulation.len != sizeof(Simulation)) {
+        PyBuffer_Release(&simulation);
+        return holder ? PyErr_Format(PyExc_ValueError, "a simulation of the wrong size") : NULL;
+    }
+    PyBuffer_Release(&holder->simulation);
+    holder->simulation = simulation;
+    thread_pool_simulate(holder->program.pool, simulation.buf);
+    return none();
+}
+
+static PyObject *cache_size(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    return PyLong_FromLongLong(cache_bytes());
+}
+
+static PyObject *cpu_seconds(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    return PyFloat_FromDouble(thread_seconds());
+}
+
+static PyObject *barrier_seconds(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    return PyFloat_FromDouble(measure_barrier());
+}
+
 static PyMethodDef functions[] = {
     {"variants", variants, METH_NOARGS, NULL},
     {"gains_by_bfloat16", gains, METH_O, NULL},
@@ -276,6 +306,10 @@ static PyMethodDef functions[] = {
     {"pack", pack, METH_O, NULL},
     {"run", run, METH_VARARGS, NULL},
     {"burn", burn, METH_VARARGS, NULL},
+    {"cache_bytes", cache_size, METH_NOARGS, NULL},
+    {"simulate", simulate, METH_VARARGS, NULL},
+    {"thread_seconds", cpu_seconds, METH_NOARGS, NULL},
+    {"barrier_seconds", barrier_seconds, METH_NOARGS, NULL},
     {0},
 };
 

@@ -65,6 +65,9 @@ double seconds_now(void) {
     return (double)ticks.QuadPart / (double)per_second.QuadPart;
 }
 
+// Windows counts a thread's time in ticks of 16 ms, which are far longer than a task.
+double thread_seconds(void) { return seconds_now(); }
+
 #else
 #include <pthread.h>
 #include <sched.h>
@@ -142,11 +145,14 @@ int64_t process_generation(void) { return generation; }
 void *allocate_aligned(size_t alignment, size_t size) { return aligned_alloc(alignment, size); }
 void free_aligned(void *memory) { free(memory); }
 
-double seconds_now(void) {
+static double read_clock(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
+
+double seconds_now(void) { return read_clock(CLOCK_MONOTONIC); }
+double thread_seconds(void) { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
 #endif
 
 Thread *thread_start(void (*function)(void *), void *argument) {
@@ -159,3 +165,30 @@ Thread *thread_start(void (*function)(void *), void *argument) {
     free(thread);
     return NULL;
 }
+
+enum { SMALL_CACHE = 1 << 19, LARGE_CACHE = 1 << 20 };
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+// Intel's and AMD's processors list their caches in the same form, under different leaves.
+static int64_t ask_for_cache(void) {
+    static const unsigned leaves[] = {4, 0x8000001d};
+    for (int maker = 0; maker < 2; maker++) {
+        for (unsigned index = 0; index < 4; index++) {
+            unsigned kind = 0, shape = 0, sets = 0, unused;
+            __get_cpuid_count(leaves[maker], index, &kind, &shape, &sets, &unused);
+            int64_t level = kind >> 5 & 7, ways = (shape >> 22) + 1, line = (shape & 0xfff) + 1;
+            if (level == 2)
+                return ways * line * (sets + 1) < LARGE_CACHE ? SMALL_CACHE : LARGE_CACHE;
+        }
+    }
+    return LARGE_CACHE;
+}
+#else
+static int64_t ask_for_cache(void) { return LARGE_CACHE; }
+#endif
+
+static int64_t cache;
+__attribute__((constructor)) static void find_cache(void) { cache = ask_for_cache(); }
+int64_t cache_bytes(void) { return cache; }

@@ -26,4 +26,10 @@ int64_t process_generation(void);
 void *allocate_aligned(size_t alignment, size_t size);
 void free_aligned(void *memory);
 
+// The bytes of a core's second-level cache that blocks are sized for: 512 KB or 1 MB. The cores of
+// a hybrid processor all have at least the latter, so the answer does not depend on which is asked.
+int64_t cache_bytes(void);
+
 double seconds_now(void);
+// The processor time that the calling thread has used.
+double thread_seconds(void);

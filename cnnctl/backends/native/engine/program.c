@@ -1,5 +1,6 @@
 #include "program.h"
 
+#include <float.h>
 #include <stdlib.h>
 
 enum { FASTEST_PACE = 64 }; // more lines at once than this would stall the kernel
@@ -12,14 +13,14 @@ typedef struct {
 } Stream;
 
 // These two time what lies between them, if there is a place for the result.
-static void start_timing(double *seconds, int64_t index) {
+static void start_timing(const Step *step, double *seconds, int64_t index) {
     if (seconds)
-        seconds[index] -= seconds_now();
+        seconds[index] -= thread_pool_clock(step->pool);
 }
 
-static void stop_timing(double *seconds, int64_t index) {
+static void stop_timing(const Step *step, double *seconds, int64_t index) {
     if (seconds)
-        seconds[index] += seconds_now();
+        seconds[index] += thread_pool_clock(step->pool);
 }
 
 static bool packs_each_step(const Call *call) { return call->algorithm->pack && !call->constant; }
@@ -88,9 +89,9 @@ static void run_piece(const void *context, int64_t piece, int thread) {
             upcoming = list_upcoming(stream, index, piece, thread);
             call.upcoming = &upcoming;
         }
-        start_timing(stream->seconds, thread * stream->count + index);
+        start_timing(stream->step, stream->seconds, thread * stream->count + index);
         call.algorithm->run(&call, &step);
-        stop_timing(stream->seconds, thread * stream->count + index);
+        stop_timing(stream->step, stream->seconds, thread * stream->count + index);
         if (call.upcoming && step.rows == rows && instruction->looks != upcoming.looks)
             instruction->looks = upcoming.looks;
     }
@@ -100,9 +101,18 @@ static void run_piece(const void *context, int64_t piece, int thread) {
 static void pack_in_stream(const void *context, int64_t index, int thread) {
     const Stream *stream = context;
     Call call = placed_call(&stream->instructions[index], 0, thread);
-    start_timing(stream->seconds, thread * stream->count + index);
+    start_timing(stream->step, stream->seconds, thread * stream->count + index);
     pack_changed(&call, NULL);
-    stop_timing(stream->seconds, thread * stream->count + index);
+    stop_timing(stream->step, stream->seconds, thread * stream->count + index);
+}
+
+// Divides the time that a stream took among its instructions, by what the threads spent on each.
+static void share_time(const Stream *stream, int64_t threads, double taken, double *seconds) {
+    double spent = DBL_MIN;
+    for (int64_t index = 0; index < threads * stream->count; index++)
+        spent += stream->seconds[index];
+    for (int64_t index = 0; index < threads * stream->count; index++)
+        seconds[index % stream->count] += stream->seconds[index] / spent * taken;
 }
 
 static void run_stream(const Program *program, int64_t first, const Step *step, double *seconds) {
@@ -116,16 +126,17 @@ static void run_stream(const Program *program, int64_t first, const Step *step, 
         changed += packs_each_step(&instructions[index].call);
     Stream stream = {instructions + first, count, step,
                      seconds ? calloc(threads * count, sizeof(double)) : NULL};
+    double start = seconds ? thread_pool_clock(step->pool) : 0;
     if (changed)
         parallel_for(changed > 1 ? step->pool : NULL, count, pack_in_stream, &stream);
     parallel_for(step->pool, pieces, run_piece, &stream);
-    for (int64_t index = 0; stream.seconds && index < threads * count; index++)
-        seconds[first + index % count] += stream.seconds[index] / (double)threads;
+    if (stream.seconds)
+        share_time(&stream, threads, thread_pool_clock(step->pool) - start, seconds + first);
     free(stream.seconds);
     for (int64_t index = first; index < end; index++) {
-        start_timing(seconds, index);
+        start_timing(step, seconds, index);
         program->variant->collect(&instructions[index].call, step, pieces);
-        stop_timing(seconds, index);
+        stop_timing(step, seconds, index);
     }
 }
 
@@ -152,10 +163,10 @@ bool program_run(const Program *program, int64_t first, int64_t end, Step step, 
             index = instruction->stream_end - 1;
             continue;
         }
-        start_timing(seconds, index);
+        start_timing(&step, seconds, index);
         pack_changed(&instruction->call, step.pool);
         instruction->call.algorithm->run(&instruction->call, &step);
-        stop_timing(seconds, index);
+        stop_timing(&step, seconds, index);
     }
     restore_denormals(flags);
     return !bad_index;

@@ -10,7 +10,7 @@
 
 // Maps that small are in cache already.
 static bool outgrows_cache(const Call *call) {
-    return call->needs.input + call->needs.output + call->needs.gradient > 1 << 20;
+    return call->needs.input + call->needs.output + call->needs.gradient > cache_bytes();
 }
 
 static void expect(Lookahead *ahead, const Call *call, const Element *map, int64_t first,
@@ -38,6 +38,14 @@ static void expect_block(Lookahead *ahead, const Call *call, const Block *block)
 
 static void set_pace(Lookahead *ahead, int64_t calls) {
     ahead->pace = round_up(divide_up(ahead->lines, larger(calls, 1)), 4);
+}
+
+// Fetches a single span of `count` elements, in so many calls.
+static Lookahead expect_span(const Element *first, int64_t count, int64_t calls) {
+    Lookahead ahead = {.current = {(const char *)first, (const char *)(first + count)},
+                       .lines = divide_up(count, LINE)};
+    set_pace(&ahead, calls);
+    return ahead;
 }
 
 INLINE void look_ahead(Lookahead *ahead) {

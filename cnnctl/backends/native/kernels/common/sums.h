@@ -144,6 +144,6 @@ static void merge_slots(const Call *call, const Step *step, int64_t slots) {
         return;
     }
     int64_t groups = divide_up(call->channels, LINE);
-    Merge merge = {call, slots, LINE * items_per_task(call, groups, 100.0 * (double)slots, groups)};
+    Merge merge = {call, slots, LINE * items_per_task(call, groups, 400.0 * (double)slots, groups)};
     parallel_for(step->pool, divide_up(call->channels, merge.span), merge_channels, &merge);
 }

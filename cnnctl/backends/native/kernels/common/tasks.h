@@ -7,7 +7,8 @@
 #include "vector.h"
 
 enum {
-    TASK_CYCLES = 20000, // less work than this is not worth handing to another thread
+    TASK_CYCLES = 20000,      // less work than this is not worth handing to another thread
+    SHORT_TASK_CYCLES = 4000, // once work is shared anyway, this much is worth a further thread
     TASKS_PER_THREAD = 6,
     BLOCK_ELEMENTS = 16384, // what a task writes stays in the second-level cache for its epilogue
 };
@@ -34,7 +35,9 @@ static Element *local_memory(const Call *call, int thread) {
 static int64_t wanted_tasks(const Call *call, double cycles) {
     int64_t most = call->threads == 1 ? 1 : call->threads * TASKS_PER_THREAD;
     int64_t tasks = larger(1, (int64_t)fmin((double)most, cycles / TASK_CYCLES));
-    return tasks > call->threads ? tasks - tasks % call->threads : tasks;
+    if (tasks > call->threads)
+        return tasks - tasks % call->threads;
+    return tasks > 1 ? smaller(call->threads, (int64_t)(cycles / SHORT_TASK_CYCLES)) : 1;
 }
 
 // How many of `count` items one task takes, given the cycles of each and a limit.

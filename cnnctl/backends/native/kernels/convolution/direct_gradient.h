@@ -25,7 +25,7 @@ static int64_t row_units(const Call *call) { return divide_up(weight_rows(call),
 // Maps that come from memory are best taken in small pieces, which stay in the first-level cache
 // while the next is fetched. That pays while the sums, read again for each, stay in the second.
 static int64_t matmul_gradient_pixels(const Call *call) {
-    return outgrows_cache(call) && call->needs.output <= 1 << 20 ? 32 : DEPTH_BLOCK;
+    return outgrows_cache(call) && call->needs.output <= cache_bytes() ? 32 : DEPTH_BLOCK;
 }
 
 static GradientJob direct_gradient_job(const Call *call, const Step *step, int64_t rows) {

@@ -5,8 +5,7 @@
 #include "direct_gradient.h"
 #include "winograd_tiles.h"
 
-// Enough tiles to reuse each weight well, and few enough for the transforms to stay in cache.
-enum { TILES_AT_ONCE = 24 };
+enum { TILES_PER_TASK = 24 }; // enough to reuse each weight well
 
 typedef struct {
     Job job;
@@ -17,9 +16,9 @@ static TileJob winograd_job(const Call *call, const Step *step, int64_t rows) {
     Tiling tiling = find_tiling(call);
     int64_t tiles = call->capacity * image_tiles(&tiling);
     int64_t most =
-        larger(TILES_AT_ONCE, BLOCK_ELEMENTS / (tiling.size * tiling.size * tiling.outputs));
+        larger(TILES_PER_TASK, BLOCK_ELEMENTS / (tiling.size * tiling.size * tiling.outputs));
     int64_t wanted = larger(items_per_task(call, tiles, tile_cycles(&tiling), most),
-                            smaller(TILES_AT_ONCE, divide_up(tiles, call->threads)));
+                            smaller(TILES_PER_TASK, divide_up(tiles, call->threads)));
     Cut cut = cut_maps(tiling.down, tiling.across, wanted, tiling.window.dilation_y);
     cut = (Cut){tiling.window.output_height, tiling.window.output_width, cut.images,
                 cut.band * tiling.size, cut.bands};
@@ -43,6 +42,12 @@ static int64_t widest_row(const Tiling *tiling) {
     return larger(input_row(tiling), whole_vectors(tiling->outputs));
 }
 
+// Up to 48, in whole register tiles, and few enough for their transforms to take half the cache.
+static int64_t tiles_at_once(const Tiling *tiling) {
+    int64_t tile_bytes = tiling->positions * widest_row(tiling) * (int64_t)sizeof(Element);
+    return 12 * larger(1, smaller(4, cache_bytes() / 2 / tile_bytes / 12));
+}
+
 static int64_t packed_position_elements(const Tiling *tiling) {
     return position_elements(tiling->inputs / tiling->terms, whole_vectors(tiling->outputs));
 }
@@ -59,8 +64,8 @@ static void plan_tiles(Call *call, const Tiling *tiling) {
     (call->back ? plan_back : plan_forward)(call,
                                             tiling->positions * packed_position_elements(tiling));
     NEED(call, shared, kernel_elements(tiling));
-    need_local(call,
-               (tiling->positions + 1) * position_elements(TILES_AT_ONCE, widest_row(tiling)));
+    need_local(call, (tiling->positions + 1) *
+                         position_elements(tiles_at_once(tiling), widest_row(tiling)));
 }
 
 static void plan_winograd(Call *call) {
@@ -173,8 +178,8 @@ typedef struct {
     int64_t first, end, span;
 } TileRange;
 
-static int64_t tile_span(int64_t count) {
-    return smaller(TILES_AT_ONCE, round_up(divide_up(count, divide_up(count, TILES_AT_ONCE)), 4));
+static int64_t tile_span(const Tiling *tiling, int64_t count) {
+    return round_up(divide_up(count, divide_up(count, tiles_at_once(tiling))), 4);
 }
 
 static TileRange block_tiles(const TileJob *work, const Block *block) {
@@ -183,7 +188,7 @@ static TileRange block_tiles(const TileJob *work, const Block *block) {
     int64_t count = block->images *
                     tiles_along(block->height, tiling->size, tiling->window.dilation_y) *
                     tiling->across;
-    return (TileRange){first, first + count, tile_span(count)};
+    return (TileRange){first, first + count, tile_span(tiling, count)};
 }
 
 static void winograd_task(const void *context, int64_t task, int thread) {

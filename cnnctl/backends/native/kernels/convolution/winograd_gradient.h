@@ -1,4 +1,5 @@
-// The weight gradient adds up in the Winograd domain, a slot per task, and comes back only once.
+// Each task adds up its tiles' share of the weight gradient in the Winograd domain, and turns that
+// into taps only once.
 #pragma once
 
 #include "winograd.h"
@@ -16,21 +17,25 @@ static GradientJob winograd_gradient_job(const Call *call, const Step *step, int
     Tiling tiling = find_tiling(call);
     int64_t tiles = call->capacity * image_tiles(&tiling);
     Cut cut = cut_maps(1, 1, smaller(gradient_tiles(&tiling), divide_up(tiles, call->threads)), 1);
-    int64_t slots = gradient_slots(call, block_count(&cut, tiles),
-                                   tiling.positions * weight_position_elements(&tiling),
-                                   10 * (double)tiles * tile_cycles(&tiling));
+    int64_t blocks = block_count(&cut, tiles);
+    double cycles = (double)tiles * tile_cycles(&tiling);
+    // A slot that keeps a thread from idling may cost far more than one that only evens out work.
+    int64_t slots =
+        larger(gradient_slots(call, blocks, call->size, cycles / 2),
+               smaller(call->threads, gradient_slots(call, blocks, call->size, 20 * cycles)));
     return (GradientJob){{call, step, cut, rows * image_tiles(&tiling)}, slots, 1};
 }
 
+// `local` holds the sums, then the transformed inputs and output gradients of a few tiles.
 static void plan_winograd_gradient(Call *call) {
     plan_weight_gradient(call);
     Tiling tiling = find_tiling(call);
     GradientJob work = winograd_gradient_job(call, NULL, call->capacity);
-    NEED(call, shared,
-         work.slots * slot_stride(tiling.positions * weight_position_elements(&tiling)));
-    need_local(call, 2 * tiling.positions *
-                         position_elements(divide_up(work.job.cut.images, tiling.terms),
-                                           widest_row(&tiling)));
+    if (work.slots > 1)
+        NEED(call, shared, work.slots * slot_stride(call->size));
+    int64_t rows = divide_up(work.job.cut.images, tiling.terms);
+    need_local(call, tiling.positions * (weight_position_elements(&tiling) +
+                                         2 * position_elements(rows, widest_row(&tiling))));
 }
 
 // sums[position] (+)= inputs[position]ᵀ gradients[position], over `tiles`.
@@ -57,12 +62,6 @@ static void multiply_transposed(const Tiling *tiling, Domain inputs, Domain grad
     }
 }
 
-static Domain gradient_slot(const Call *call, const Tiling *tiling, int64_t slot) {
-    int64_t stride = weight_position_elements(tiling);
-    return (Domain){call->shared + slot * slot_stride(tiling->positions * stride), stride,
-                    whole_vectors(tiling->outputs), FLOATS};
-}
-
 static void winograd_gradient_task(const void *context, int64_t slot, int thread) {
     const GradientJob *work = context;
     const Call *call = work->job.call;
@@ -70,8 +69,11 @@ static void winograd_gradient_task(const void *context, int64_t slot, int thread
     int64_t at_once = work->job.cut.images, start = part_start(work->job.images, work->slots, slot);
     int64_t end = part_start(work->job.images, work->slots, slot + 1);
     int64_t output_row = whole_vectors(tiling.outputs), rows = divide_up(at_once, tiling.terms);
-    Domain inputs = {local_memory(call, thread), position_elements(rows, input_row(&tiling)),
-                     input_row(&tiling), row_pairing(&tiling)};
+    Domain sums = {local_memory(call, thread), weight_position_elements(&tiling), output_row,
+                   FLOATS};
+    Domain inputs = {sums.values + tiling.positions * sums.position_stride,
+                     position_elements(rows, input_row(&tiling)), input_row(&tiling),
+                     row_pairing(&tiling)};
     Domain gradients = {inputs.values + tiling.positions * inputs.position_stride,
                         position_elements(rows, output_row), output_row, inputs.form};
     for (int64_t first = start; first < end; first += at_once) {
@@ -83,34 +85,20 @@ static void winograd_gradient_task(const void *context, int64_t slot, int thread
         transform_pieces(call, &tiling, first, count, &ahead, inputs);
         transform_gradients(&tiling, call->gradient,
                             (Tiles){first, count, 0, tiling.outputs, &ahead}, gradients);
-        multiply_transposed(&tiling, inputs, gradients, gradient_slot(call, &tiling, slot),
-                            tiling.inputs, tiling.outputs, count, first > start, &ahead);
+        multiply_transposed(&tiling, inputs, gradients, sums, tiling.inputs, tiling.outputs, count,
+                            first > start, &ahead);
     }
-}
-
-static void restore_weights_task(const void *context, int64_t task, int thread) {
-    (void)thread;
-    const TileJob *work = context;
-    const Call *call = work->job.call;
-    Block rows = job_block(&work->job, task);
-    const Tiling *tiling = &work->tiling;
-    Element *taps = call->output + rows.first_pixel * call->filters;
-    Domain sums = gradient_slot(call, tiling, 0);
-    sums.values += rows.first_pixel * sums.row_stride;
-    for (int64_t piece = 0; piece < tiling->pieces;
-         piece++, sums.values += tiling->channels * sums.row_stride)
-        restore_weights(call, sums, rows.pixels, call->filters,
-                        find_taps(tiling, piece, taps, tiling->channels * call->filters), false);
+    Element *taps = work->slots > 1 ? call->shared + slot * slot_stride(call->size) : call->output;
+    for (int64_t piece = 0; piece < tiling.pieces;
+         piece++, sums.values += tiling.channels * sums.row_stride)
+        restore_weights(call, sums, tiling.channels, call->filters,
+                        find_taps(&tiling, piece, taps, tiling.channels * call->filters), false);
 }
 
 static void run_winograd_gradient(const Call *call, const Step *step) {
     GradientJob work = winograd_gradient_job(call, step, step->rows);
     work.slots = smaller(work.slots, work.job.images);
     parallel_for(step->pool, work.slots, winograd_gradient_task, &work);
-    TileJob rows = weight_rows_job(call);
     if (work.slots != 1)
-        add_slots(call, step->pool, work.slots,
-                  rows.tiling.positions * weight_position_elements(&rows.tiling), call->shared);
-    parallel_for(step->pool, block_count(&rows.job.cut, rows.job.images), restore_weights_task,
-                 &rows);
+        add_slots(call, step->pool, work.slots, call->size, call->output);
 }

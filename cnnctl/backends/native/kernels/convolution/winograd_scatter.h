@@ -25,7 +25,7 @@ static bool suits_tile_scatter(const Call *call) {
 static Cut cut_tile_scatter(const Call *call, const Tiling *tiling) {
     int64_t pixels = input_pixels(&call->window);
     int64_t most =
-        larger(BLOCK_ELEMENTS / (pixels * call->channels), TILES_AT_ONCE / image_tiles(tiling));
+        larger(BLOCK_ELEMENTS / (pixels * call->channels), TILES_PER_TASK / image_tiles(tiling));
     return cut_maps(1, pixels,
                     pixels * items_per_task(call, call->capacity, image_cycles(tiling), most), 1);
 }
@@ -94,7 +94,7 @@ static void tile_scatter_task(const void *context, int64_t task, int thread) {
     clear_elements(output, block.pixels * call->channels);
 
     int64_t tiles = block.images * image_tiles(tiling), first = block.image * image_tiles(tiling),
-            end = first + tiles, span = tile_span(tiles);
+            end = first + tiles, span = tile_span(tiling, tiles);
     int64_t image_values = output_pixels(&call->window) * call->filters;
     Lookahead ahead = {0};
     expect(&ahead, call, call->input, next.image * image_values,

@@ -6,19 +6,29 @@
 #include "winograd_gradient.h"
 
 enum {
-    SLAB = 32,        // elements in a row
-    GROUP_TILES = 64, // the most in a task, whose sums must stay in cache
+    SLAB = 32,            // elements in a row
+    MIN_GROUP_TILES = 12, // with fewer, transforming the weights would cost too much
     GRADIENT_ROUND_TILES = 128,
     MOST_NARROW_WEIGHTS = 128 * 192, // per position
 };
+
+// The most tiles in a task. Its sums, a slab of inputs and one of weights must stay in cache.
+static int64_t group_tiles(void) { return cache_bytes() / 16384; }
 
 static bool has_wide_weights(const Tiling *tiling) {
     return tiling->inputs * tiling->outputs > MOST_NARROW_WEIGHTS;
 }
 
+// For the weight gradient, threads exchange either all the transformed tiles or a gradient each.
+static bool has_few_tiles(const Call *call, const Tiling *tiling) {
+    int64_t tiles = call->capacity * image_tiles(tiling);
+    return call->gradient && (call->threads - 1) * tiling->inputs * tiling->outputs >
+                                 tiles * (tiling->inputs + tiling->outputs);
+}
+
 static bool suits_wide(const Call *call) {
     Tiling tiling = find_tiling(call);
-    return has_wide_weights(&tiling) && suits_winograd(call);
+    return (has_wide_weights(&tiling) || has_few_tiles(call, &tiling)) && suits_winograd(call);
 }
 
 // One round of tiles. `shared` holds their inputs and then, for the weight gradient, their output
@@ -37,7 +47,7 @@ static int64_t slab_depth(const Round *round) {
 static int64_t tiles_per_round(const Call *call, const Tiling *tiling) {
     int64_t tiles = call->capacity * image_tiles(tiling);
     // Each slab is a task, so many threads need several groups of tiles in a round.
-    int64_t most = GROUP_TILES * divide_up(2 * call->threads, divide_up(tiling->outputs, SLAB));
+    int64_t most = group_tiles() * divide_up(2 * call->threads, divide_up(tiling->outputs, SLAB));
     return divide_up(tiles, divide_up(tiles, most));
 }
 
@@ -59,25 +69,53 @@ static int64_t piece_slabs(const Round *round) {
 static int64_t input_slabs(const Round *round) { return round->tiling.pieces * piece_slabs(round); }
 static int64_t output_slabs(const Tiling *tiling) { return divide_up(tiling->outputs, SLAB); }
 
-static void transform_slab(const void *context, int64_t slab, int thread) {
+// Into how many parts to cut each of `count` equal tasks, so that the threads get as many each.
+static int64_t parts_for_threads(const Call *call, int64_t count, int64_t least, int64_t most) {
+    int64_t parts = round_up(count * least, call->threads) / count;
+    return larger(least, smaller(parts, most));
+}
+
+static int64_t round_slabs(const Round *round) {
+    return input_slabs(round) + (round->call->gradient ? output_slabs(&round->tiling) : 0);
+}
+
+// The tiles that one task transforms. They are an even number, since they may be stored as pairs.
+static int64_t transform_span(const Round *round) {
+    int64_t tasks = wanted_tasks(round->call, (double)(round_slabs(round) * round->count) * 250);
+    return round_up(divide_up(round->count, divide_up(tasks, round_slabs(round))), 2);
+}
+
+static void transform_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Round *round = context;
     const Tiling *tiling = &round->tiling;
+    int64_t slab = task % round_slabs(round), span = transform_span(round),
+            first = task / round_slabs(round) * span;
     bool is_input = slab < input_slabs(round);
     int64_t channel =
         (is_input ? slab % piece_slabs(round) : slab - input_slabs(round)) * slab_depth(round);
     Tiles tiles = {
-        round->first, round->count, channel,
+        round->first + first, smaller(span, round->count - first), channel,
         smaller(slab_depth(round), (is_input ? tiling->channels : tiling->outputs) - channel),
         NULL};
+    Domain to = find_slab(round, slab);
+    to.values = domain_row(to, first);
     if (is_input)
-        transform_inputs(tiling, round->call->input, slab / piece_slabs(round), tiles,
-                         find_slab(round, slab));
+        transform_inputs(tiling, round->call->input, slab / piece_slabs(round), tiles, to);
     else
-        transform_gradients(tiling, round->call->gradient, tiles, find_slab(round, slab));
+        transform_gradients(tiling, round->call->gradient, tiles, to);
 }
 
-static int64_t tile_groups(int64_t tiles) { return divide_up(tiles, GROUP_TILES); }
+static void transform_round(const Round *round, ThreadPool *pool) {
+    int64_t spans = divide_up(round->count, transform_span(round));
+    parallel_for(pool, spans * round_slabs(round), transform_task, round);
+}
+
+static int64_t tile_groups(const Round *round) {
+    return parts_for_threads(round->call, output_slabs(&round->tiling),
+                             divide_up(round->count, group_tiles()),
+                             round->count / MIN_GROUP_TILES);
+}
 
 static void plan_wide(Call *call) {
     Tiling tiling = find_tiling(call);
@@ -85,7 +123,7 @@ static void plan_wide(Call *call) {
     Round round = {call, tiling, 0, tiles_per_round(call, &tiling)};
     NEED(call, shared, input_slabs(&round) * tiling.positions * slab_stride(&round));
     need_local(call, tiling.positions *
-                         (position_elements(SLAB, SLAB) + position_elements(GROUP_TILES, SLAB)));
+                         (position_elements(SLAB, SLAB) + position_elements(group_tiles(), SLAB)));
     plan_late_epilogue(call, output_pixels(&tiling.window));
 }
 
@@ -98,10 +136,11 @@ static void wide_task(const void *context, int64_t task, int thread) {
     const Round *round = context;
     const Call *call = round->call;
     const Tiling *tiling = &round->tiling;
-    int64_t groups = tile_groups(round->count),
-            first = part_start(round->count, groups, task % groups);
-    int64_t count = part_start(round->count, groups, task % groups + 1) - first;
-    int64_t output = task / groups * SLAB, width = panel_width(tiling->outputs, output, SLAB);
+    int64_t groups = tile_groups(round), group = task / output_slabs(tiling),
+            first = part_start(round->count, groups, group);
+    int64_t count = part_start(round->count, groups, group + 1) - first;
+    int64_t output = task % output_slabs(tiling) * SLAB,
+            width = panel_width(tiling->outputs, output, SLAB);
     Domain weights = {local_memory(call, thread), position_elements(SLAB, SLAB), width,
                       row_pairing(tiling)};
     Domain sums = {weights.values + tiling->positions * weights.position_stride,
@@ -122,8 +161,12 @@ static void wide_task(const void *context, int64_t task, int thread) {
         transform_weights(find_taps(tiling, piece, taps, tap_elements(tiling)), depth, width,
                           weights);
         for (int64_t position = 0; position < tiling->positions; position++) {
+            product.left = inputs.values + position * inputs.position_stride + first * SLAB;
+            // Slabs follow each other, so this also reaches the first position of the next.
+            Lookahead ahead = expect_span(product.left + inputs.position_stride, count * SLAB,
+                                          tile_count(count, width, 1));
+            product.ahead = &ahead;
             for (int64_t column = 0; column < width; column += PANEL) {
-                product.left = inputs.values + position * inputs.position_stride + first * SLAB;
                 product.columns = smaller(PANEL, width - column);
                 product.right = weights.values + position * weights.position_stride + column;
                 product.result = sums.values + position * sums.position_stride + column;
@@ -143,8 +186,8 @@ static void run_wide(const Call *call, const Step *step) {
             span = tiles_per_round(call, &round.tiling);
     for (; round.first < tiles; round.first += span) {
         round.count = smaller(span, tiles - round.first);
-        parallel_for(step->pool, input_slabs(&round), transform_slab, &round);
-        parallel_for(step->pool, output_slabs(&round.tiling) * tile_groups(round.count), wide_task,
+        transform_round(&round, step->pool);
+        parallel_for(step->pool, output_slabs(&round.tiling) * tile_groups(&round), wide_task,
                      &round);
     }
     finish_late(call, step, output_pixels(&round.tiling.window));
@@ -159,24 +202,32 @@ static void plan_wide_gradient(Call *call) {
     plan_weight_gradient(call);
     Tiling tiling = find_tiling(call);
     Round round = {call, tiling, 0, tiles_per_gradient_round(call, &tiling)};
-    NEED(call, shared,
-         (input_slabs(&round) + output_slabs(&tiling)) * tiling.positions * slab_stride(&round));
+    NEED(call, shared, round_slabs(&round) * tiling.positions * slab_stride(&round));
     need_local(call, tiling.positions * position_elements(SLAB, SLAB));
+}
+
+// A task takes an output slab with an input slab, or with a part of its channels.
+static int64_t slab_parts(const Round *round) {
+    return parts_for_threads(round->call, input_slabs(round) * output_slabs(&round->tiling), 1, 4);
 }
 
 static void wide_gradient_task(const void *context, int64_t task, int thread) {
     const Round *round = context;
     const Call *call = round->call;
     const Tiling *tiling = &round->tiling;
-    int64_t input = task / output_slabs(tiling), output = task % output_slabs(tiling);
+    int64_t parts = slab_parts(round), pair = task / parts;
+    int64_t input = pair / output_slabs(tiling), output = pair % output_slabs(tiling);
     int64_t piece = input / piece_slabs(round), channel = input % piece_slabs(round) * SLAB;
-    int64_t rows = smaller(SLAB, tiling->channels - channel),
+    int64_t depth = smaller(SLAB, tiling->channels - channel),
+            first = part_start(depth, parts, task % parts);
+    int64_t rows = part_start(depth, parts, task % parts + 1) - first,
             columns = smaller(SLAB, tiling->outputs - output * SLAB);
+    Domain inputs = find_slab(round, input);
+    inputs.values += first;
     Domain sums = {local_memory(call, thread), position_elements(SLAB, SLAB), SLAB, FLOATS};
-    multiply_transposed(tiling, find_slab(round, input),
-                        find_slab(round, input_slabs(round) + output), sums, rows, columns,
-                        round->count, false, NULL);
-    Element *taps = call->output + channel * call->filters + output * SLAB;
+    multiply_transposed(tiling, inputs, find_slab(round, input_slabs(round) + output), sums, rows,
+                        columns, round->count, false, NULL);
+    Element *taps = call->output + (channel + first) * call->filters + output * SLAB;
     restore_weights(call, sums, rows, columns,
                     find_taps(tiling, piece, taps, tiling->channels * call->filters),
                     round->first > 0);
@@ -186,12 +237,12 @@ static void run_wide_gradient(const Call *call, const Step *step) {
     Round round = {.call = call, .tiling = find_tiling(call)};
     int64_t tiles = step->rows * image_tiles(&round.tiling),
             span = tiles_per_gradient_round(call, &round.tiling);
-    int64_t inputs = input_slabs(&round), outputs = output_slabs(&round.tiling);
+    int64_t tasks = input_slabs(&round) * output_slabs(&round.tiling) * slab_parts(&round);
     if (!tiles)
         clear_elements(call->output, weight_rows(call) * call->filters);
     for (; round.first < tiles; round.first += span) {
         round.count = smaller(span, tiles - round.first);
-        parallel_for(step->pool, inputs + outputs, transform_slab, &round);
-        parallel_for(step->pool, inputs * outputs, wide_gradient_task, &round);
+        transform_round(&round, step->pool);
+        parallel_for(step->pool, tasks, wide_gradient_task, &round);
     }
 }

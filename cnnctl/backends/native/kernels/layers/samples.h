@@ -135,7 +135,15 @@ INLINE Vector interpolate(const Call *call, const Element *picture, float y, flo
     return total;
 }
 
-static void augment_sample(const Call *shared, int64_t row) {
+// Each task takes a band of one picture, or a few whole ones.
+static Job picture_job(const Call *call, const Step *step, int64_t channels) {
+    const Window *window = &call->window;
+    return (Job){call, step,
+                 cut_output(call, window->input_height, window->input_width, channels, 12),
+                 step->rows};
+}
+
+static void augment_band(const Call *shared, int64_t row, int64_t top, int64_t end) {
     const Call copy = *shared, *call = &copy;
     const Augmentation how = ((const Augmentation *)call->settings)[row];
     int64_t height = call->window.input_height, width = call->window.input_width,
@@ -143,9 +151,9 @@ static void augment_sample(const Call *shared, int64_t row) {
     for (int64_t channel = 0; channel < channels; channel += LANES) {
         int64_t first = row * height * width * channels + channel;
         const Element *picture = call->input + first;
-        Element *to = call->output + first;
+        Element *to = call->output + first + top * width * channels;
         Vector fill = load(call->fill + channel);
-        for (int64_t line = 0; line < height; line++) {
+        for (int64_t line = top; line < end; line++) {
             for (int64_t column = 0; column < width; column++, to += channels) {
                 float y = (float)line, x = (float)column;
                 Vector value =
@@ -164,10 +172,10 @@ static void augment_task(const void *context, int64_t task, int thread) {
     const Job *job = context;
     Block rows = job_block(job, task);
     for (int64_t row = rows.image; row < rows.image + rows.images; row++)
-        augment_sample(job->call, row);
+        augment_band(job->call, row, rows.top, rows.top + rows.height);
 }
 
 static void run_augment(const Call *call, const Step *step) {
-    Job job = sample_job(call, step, 8);
+    Job job = picture_job(call, step, call->channels);
     run_blocks(&job, augment_task);
 }
