@@ -1,6 +1,7 @@
 """Running cnnctl in a process of its own, as a user does."""
 
 import json
+import platform
 import subprocess
 import sys
 import tempfile
@@ -22,3 +23,13 @@ def train(config, *overrides, options=(), launcher=(), environment=None, quiet=T
     if done.returncode:
         sys.exit(done.stderr or done.returncode)
     return json.loads(done.stdout)
+
+
+def processor() -> str:
+    """The processor's name. Virtual machines give vague ones, so Linux adds family and model."""
+    path = Path("/proc/cpuinfo")
+    lines = path.read_text().splitlines() if path.exists() else []
+    facts = {name.strip(): value.strip() for name, _, value in (x.partition(":") for x in lines)}
+    if "model name" not in facts:
+        return platform.processor() or platform.machine()
+    return f"{facts['model name']} (family {facts.get('cpu family')}, model {facts.get('model')})"

@@ -1,6 +1,8 @@
 """The networks that the speed benchmarks run, as configs without data."""
 
 from benchmarks.backbones import NAMES
+from cnnctl.tasks.recipes.settings import MUON
+from cnnctl.tasks.segmentation.candidates import _unet_layers
 
 
 def layer(kind, **fields):
@@ -95,6 +97,12 @@ def u_net(shape, batch_size, widths, classes):
         layers += [layer("concat", **{"with": [f"down{width}"]}), normed(width), normed(width)]
     network = {"input": shape, "layers": [*layers, conv(classes, 1), layer("softmax")]}
     return config(shape, batch_size) | {"task": "segmentation", "network": network}
+
+
+def starting_u_net(shape, classes):
+    """The U-Net that `init` writes, with its batch size and optimizer."""
+    network = {"input": shape, "layers": _unet_layers(shape, classes)}
+    return {"task": "segmentation", "network": network, "training": {"batch_size": 4, **MUON}}
 
 
 MOBILE_STEPS = [(32, 1), (64, 2), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1)]
@@ -207,4 +215,6 @@ OTHER_NETS = {
 
 BACKBONES = {name: fine_tuning(name) for name in NAMES}
 
-NETWORKS = MLP | CONV_NETS | OTHER_NETS | BACKBONES
+STARTING_NETS = {"init_unet": starting_u_net([192, 192, 3], classes=2)}
+
+NETWORKS = MLP | CONV_NETS | OTHER_NETS | BACKBONES | STARTING_NETS

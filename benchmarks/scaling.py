@@ -1,6 +1,7 @@
 """Memory, and how training time changes with threads, company and data. Runs on Linux.
 
-python -m benchmarks.scaling
+python -m benchmarks.scaling              # all of it
+python -m benchmarks.scaling projections  # or some by name
 """
 
 import json
@@ -14,10 +15,24 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.commands import processor
 from benchmarks.contenders import Contender, take_turn
-from benchmarks.networks import CONV_NETS
+from benchmarks.everyday.materials import Materials
+from benchmarks.networks import CONV_NETS, NETWORKS
+from cnnctl.api.profile import simulate
+from cnnctl.backends.native.simulation import SimulatedBackend
+from cnnctl.backends.select import select_backend
+from cnnctl.config.source import read_config
+from cnnctl.core.parallel import limit_workers
+from cnnctl.core.reporter import Reporter
+from cnnctl.data.stream import InputStream
+from cnnctl.inference.predictor import Predictor
+from cnnctl.runs.model_file import load_model
 
 THREADS = 2
+MANY_CORES = 16
+PROJECTED = ("vgg", "resnet20", "resnet18", "init_unet")
+PHOTOS = {"dinov2": 64, "resnet18": 128, "small": 2000}
 
 
 def write_config(folder, network, samples):
@@ -84,6 +99,60 @@ def threads():
         )
 
 
+def projected_step(config, threads):
+    return simulate(config, select_backend("native", threads), Reporter(), 1)["projected_speedup"]
+
+
+def simulation():
+    """Holds the simulation against real threads."""
+    for network in PROJECTED:
+        contenders = [Contender("cnnctl_step", network, count).ready() for count in (1, THREADS)]
+        turns = [[take_turn([each])[0] for each in contenders] for _ in range(5)]
+        for contender in contenders:
+            contender.close()
+        measured = statistics.median(one / several for one, several in turns)
+        projected = projected_step(read_config(NETWORKS[network]).config, THREADS)
+        print(f"{THREADS} cores, {network}: projected {projected:.2f}×, measured {measured:.2f}×")
+
+
+def decoding_seconds():
+    """The processor time of the other threads, and of the processes that have ended."""
+    times = os.times()
+    return time.process_time() - time.thread_time() + times.children_user + times.children_system
+
+
+def projected_folder(model, photos, threads):
+    """The seconds of `predict` on a folder, once the model is ready.
+
+    Decoding is taken to spread evenly over the cores, but not to overlap the engine.
+    """
+    backend = SimulatedBackend(threads)
+    predictor, seconds = Predictor(model, backend), []
+    limit_workers(THREADS)  # so that this thread does not decode
+    for _ in range(2):
+        own, others = backend.clock(), decoding_seconds()
+        for predictions in predictor.predict(InputStream(model.spec.preprocessing, [photos])):
+            predictions.columns()
+        own, others = backend.clock() - own, decoding_seconds() - others
+        seconds.append(own + others / threads)
+    return seconds[-1]
+
+
+def projections():
+    for network in PROJECTED:
+        speedup = projected_step(read_config(NETWORKS[network]).config, MANY_CORES)
+        print(f"projected for {MANY_CORES} cores, a step of {network}: {speedup:.1f}×", flush=True)
+
+
+def folders():
+    with tempfile.TemporaryDirectory() as name:
+        materials = Materials(Path(name), photos=Materials(Path(name)).photos(16))
+        for network, count in PHOTOS.items():
+            model, photos = load_model(materials.model(network)), materials.photos(count)
+            one, many = (projected_folder(model, photos, threads) for threads in (1, MANY_CORES))
+            print(f"projected for {MANY_CORES} cores, {network} on a folder: {one / many:.1f}×")
+
+
 def company():
     """Means, because a run that waits its turn has a few very slow steps."""
     for network in ("lenet", "resnet20"):
@@ -107,6 +176,7 @@ def samples():
 
 if __name__ == "__main__":
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
-    for measure in (memory, threads, company, samples):
+    print(processor())
+    for measure in (memory, threads, simulation, projections, folders, company, samples):
         if measure.__name__ in sys.argv or len(sys.argv) == 1:
             measure()

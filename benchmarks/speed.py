@@ -14,6 +14,7 @@ import os
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks.commands import processor
 from benchmarks.contenders import race
 from benchmarks.networks import BACKBONES, CONV_NETS, MLP, OTHER_NETS
 from cnnctl.backends.select import select_backend
@@ -94,6 +95,7 @@ def main():
     os.environ.update(HOLD_TO_AVX2 if options.variant else {})
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(COMPILED / (options.variant or "native"))
 
+    print(processor())
     print(
         f"{options.precision}, {options.variant or 'any instructions'}, {options.threads} threads\n"
     )

@@ -11,6 +11,7 @@ import numpy as np
 
 from cnnctl.backends.base import Backend
 from cnnctl.config.whole import Config
+from cnnctl.core.errors import InputError
 from cnnctl.core.machine import peak_memory
 from cnnctl.core.ranks import Ranks
 from cnnctl.core.reporter import Reporter
@@ -44,13 +45,20 @@ NON_LAYER_TITLES = {
 
 def profile(config: Config, backend: Backend, reporter: Reporter, seconds: float) -> dict[str, Any]:
     """Time training and prediction. Each figure is a median over about `seconds`."""
-    config.task_object.solver(config.training).require_gradients()
     backend = backend.with_precision(config.training.precision)
-    plan = prepare(config, reporter).plan if config.data else random_plan(config, backend)
+    return _profile(config, _plan_to_time(config, backend, reporter), backend, seconds)
+
+
+def _plan_to_time(config: Config, backend: Backend, reporter: Reporter) -> Plan:
+    config.task_object.solver(config.training).require_gradients()
+    return prepare(config, reporter).plan if config.data else random_plan(config, backend)
+
+
+def _profile(config: Config, plan: Plan, backend: Backend, seconds: float) -> dict[str, Any]:
     with np.errstate(all="ignore"):
         step_seconds, steps, layers = _time_training(plan, backend, seconds)
     peak_bytes = peak_memory()
-    predict_seconds = _time_prediction(plan, backend, seconds / 2)
+    predict_seconds = statistics.median(_sample(_timed_prediction(plan, backend), seconds / 2))
     peak = backend.peak_flops()
     return {
         "backend": backend.name,
@@ -65,6 +73,32 @@ def profile(config: Config, backend: Backend, reporter: Reporter, seconds: float
         "peak_gflops": peak and peak / 1e9,
         "bottleneck": bottleneck(layers, peak and peak / 1e9),
         "layers": layers,
+    }
+
+
+def simulate(
+    config: Config, backend: Backend, reporter: Reporter, seconds: float
+) -> dict[str, Any]:
+    """Profile on as many imagined cores as the back end has threads, and compare with one core."""
+    if backend.name != "native":
+        raise InputError(f"the {backend.name} back end has no cores to imagine", place="--simulate")
+    from cnnctl.backends.native.simulation import SimulatedBackend
+
+    many, one = (
+        SimulatedBackend(threads).with_precision(config.training.precision)
+        for threads in (backend.threads, 1)
+    )
+    plan = _plan_to_time(config, many, reporter)
+    report = _profile(config, plan, many, seconds)
+    with np.errstate(all="ignore"):
+        steps = [TimedTraining(plan, each).time_step for each in (one, many)]
+        step_speedup = _median_ratio(steps, seconds)
+    return report | {
+        "barrier_us": many.barrier_seconds * 1e6,
+        "projected_speedup": step_speedup,
+        "projected_predict_speedup": _median_ratio(
+            [_timed_prediction(plan, each) for each in (one, many)], seconds / 2
+        ),
     }
 
 
@@ -86,7 +120,7 @@ class TimedTraining:
     """Training that is timed and then thrown away. Short last batches are taken but not timed."""
 
     def __init__(self, plan: Plan, backend: Backend) -> None:
-        self._plan = plan
+        self._plan, self._clock = plan, backend.clock
         training = plan.training
         self.stepper = Stepper(plan, backend, Ranks())
         self.stepper.runner.load(plan.spec.network.initialize(training.seed))
@@ -94,16 +128,16 @@ class TimedTraining:
 
     def time_step(self) -> float:
         self._skip_short_batch()
-        start = time.perf_counter()
+        start = self._clock()
         self.stepper.advance(self._rate())
-        return time.perf_counter() - start
+        return self._clock() - start
 
     def time_primitives(self) -> list[float]:
         """Return the seconds of each operation of a step, and last those of loading its batch."""
         self._skip_short_batch()
-        start = time.perf_counter()
+        start = self._clock()
         step = self.stepper.stage(self._rate())
-        staging = time.perf_counter() - start
+        staging = self._clock() - start
         seconds = self.stepper.runner.executable.time(step)
         self.stepper.account(step)
         return [*seconds, staging]
@@ -141,18 +175,24 @@ def _time_training(
     return statistics.median(steps), len(steps), rows
 
 
-def _time_prediction(plan: Plan, backend: Backend, seconds: float) -> float:
-    """Return the median seconds of predicting one batch."""
+def _timed_prediction(plan: Plan, backend: Backend) -> Callable[[], float]:
+    """Return a function that predicts one batch, and gives the seconds that it took."""
     weights = plan.spec.network.initialize(plan.training.seed)
     forward = ForwardPass(Model(plan.spec, weights), backend, shares_weights=True)
     samples = plan.train.take(slice(plan.batch_size))
 
     def time_batch() -> float:
-        start = time.perf_counter()
+        start = backend.clock()
         forward.run(samples)
-        return time.perf_counter() - start
+        return backend.clock() - start
 
-    return statistics.median(_sample(time_batch, seconds))
+    return time_batch
+
+
+def _median_ratio(measures: Sequence[Callable[[], float]], seconds: float) -> float:
+    """Divide the first measure by the second. They take turns, since a machine's speed drifts."""
+    first, second = np.median(_sample(lambda: [each() for each in measures], seconds), axis=0)
+    return float(first / second)
 
 
 def _sample(

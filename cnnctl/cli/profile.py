@@ -34,6 +34,12 @@ if TYPE_CHECKING:
     show_default=True,
     help="About how long to time steps for.",
 )
+@click.option(
+    "--simulate",
+    is_flag=True,
+    help="Project the times on as many cores as --threads, from tasks timed on one. "
+    "It leaves out that real cores share the memory's bandwidth.",
+)
 @set_option
 @precision_option
 @backend_options
@@ -42,6 +48,7 @@ def profile(
     config: Path,
     sort: str,
     seconds: float,
+    simulate: bool,
     overrides: tuple[str, ...],
     precision: "Precision | None",
     backend: str,
@@ -62,7 +69,9 @@ def profile(
     source = read_config(config, [*overrides, *asked])
     with Console() as console, source.blamed():
         chosen = console.backend(backend, threads, source.config.training.precision)
-        report = job.profile(source.config, chosen, console, seconds)
+        report = (job.simulate if simulate else job.profile)(
+            source.config, chosen, console, seconds
+        )
     if sort == "time":
         report["layers"].sort(key=lambda row: -row["total_ms"])
     elif sort == "name":

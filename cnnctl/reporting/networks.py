@@ -67,7 +67,15 @@ def format_profile(report: Mapping[str, Any]) -> str:
     method = f"Medians of {report['steps']:,} steps, in batches of {size:,} of {inputs}"
     method += f", in {report['precision']}:"
     table = format_table(rows, left=(0, 1, 9))
-    return f"{table}\n\n{method}\n{format_table(totals)}\n\n{report['bottleneck']}"
+    text = f"{table}\n\n{method}\n{format_table(totals)}\n\n{report['bottleneck']}"
+    if "projected_speedup" in report:
+        text += (
+            f"\nThese times are projected for {report['threads']} cores, on which a step would be "
+            f"{report['projected_speedup']:.1f}× as fast as on one, and prediction "
+            f"{report['projected_predict_speedup']:.1f}×. Real cores gain less, since they share "
+            "the memory's bandwidth."
+        )
+    return text
 
 
 def format_check(report: Mapping[str, Any]) -> str:

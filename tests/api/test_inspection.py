@@ -64,6 +64,12 @@ def test_profile_has_a_row_for_every_layer_and_for_the_rest_of_a_step(project, b
     assert min(report["step_ms"], report["predict_ms"], report["peak_memory"]) > 0
 
 
+def test_profile_projects_for_more_cores_than_the_machine_has(project, bare):
+    report = project.json("profile", bare, *BRIEFLY, "--threads", 16, "--simulate")
+    assert report["threads"] == 16
+    assert min(report["projected_speedup"], report["projected_predict_speedup"]) > 0
+
+
 def test_profile_uses_the_data_sorts_its_rows_and_writes_nothing(project):
     project.config(pictures(), NORM_NET, data={"augment": AUGMENT}, schedule="cosine", epochs=1)
     report = project.json("profile", "net.json", *BRIEFLY, "--sort", "time")

@@ -9,6 +9,7 @@ import pytest
 
 from cnnctl.backends.native.backend import NativeBackend
 from cnnctl.backends.native.recomputing import recompute
+from cnnctl.backends.native.simulation import SimulatedBackend
 from cnnctl.backends.native.streaming import choose_streams
 from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.program.buffers import Buffer
@@ -131,7 +132,19 @@ def test_new_weights_replace_the_packed_ones():
     assert_close(executable.read("outputs")[: STREAMED.rows], 0.1)
 
 
-@pytest.mark.parametrize("threads", [2, 64])
+@pytest.mark.parametrize("threads", [3, 16])
+def test_few_samples_on_many_threads_match_the_reference_and_the_simulation(threads):
+    layers = [conv(filters, 3, padding=1, **NORMED) for filters in (40, 70, 64)]
+    case = Case((12, 14, 3), [*layers, dense(10)], ClassObjective("cross_entropy"), rows=2)
+    real, simulated, expected = (
+        case.run(each, case.training()).read("gradients")
+        for each in (NativeBackend(threads), SimulatedBackend(threads), EXACT)
+    )
+    assert_close(real, expected)
+    assert np.array_equal(real, simulated)
+
+
+@pytest.mark.parametrize("threads", [2, 7, 64])
 def test_results_do_not_depend_on_which_thread_takes_a_task(threads):
     executable = STREAMED.run(NativeBackend(threads), STREAMED.training())
     first = executable.read("gradients").copy()

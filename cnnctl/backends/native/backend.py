@@ -43,9 +43,12 @@ class NativeBackend(Backend):
         return self._layout(program).footprint()
 
     def compile(self, program: Program) -> Executable:
-        return NativeExecutable(self._layout(program), self.variant)
+        return self._build(program)
 
     def compile_around(self, program: Program, parameters: Array) -> Executable:
+        return self._build(program, parameters)
+
+    def _build(self, program: Program, parameters: Array | None = None) -> "NativeExecutable":
         return NativeExecutable(self._layout(program), self.variant, parameters)
 
     def _layout(self, program: Program) -> NativeLayout:
@@ -124,6 +127,10 @@ class NativeExecutable(HostExecutable):
             # The last array has no slack behind it, so it is copied.
             own[0][: len(borrowed)] = borrowed
         return own
+
+    def simulate(self, simulation: Array) -> None:
+        """Run on imagined cores from now on; simulation.py says how."""
+        _engine.simulate(self._handle, simulation)
 
     def bind(self, port: str, samples: Array) -> None:
         buffer = self._layout.program.ports[port]
