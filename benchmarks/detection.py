@@ -4,8 +4,8 @@
     python -m benchmarks.detection memory MODEL PICTURE   # runs on Linux
 
 `speed` goes from the picture's pixels at the input's size to final boxes, in float32. The two take
-turns, and the best time of each counts. `memory` runs `cnnctl predict --counts --draw` on a JPEG that
-repeats the picture; a model that predicts in tiles is the harder case.
+turns, and the best time of each counts. `memory` runs `cnnctl predict --counts --draw` on a JPEG
+that repeats the picture; a model that predicts in tiles is the harder case.
 """
 
 import argparse

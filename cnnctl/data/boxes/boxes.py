@@ -65,7 +65,8 @@ class Boxes:
 
 def areas(corners: Array) -> Array:
     """Return the area of each box."""
-    return (corners[..., 2] - corners[..., 0]) * (corners[..., 3] - corners[..., 1])
+    area: Array = (corners[..., 2] - corners[..., 0]) * (corners[..., 3] - corners[..., 1])
+    return area
 
 
 def intersections(first: Array, second: Array) -> Array:
@@ -73,10 +74,12 @@ def intersections(first: Array, second: Array) -> Array:
     first = first[:, None]
     width = np.minimum(first[..., 2], second[:, 2]) - np.maximum(first[..., 0], second[:, 0])
     height = np.minimum(first[..., 3], second[:, 3]) - np.maximum(first[..., 1], second[:, 1])
-    return width.clip(0) * height.clip(0)
+    shared: Array = width.clip(0) * height.clip(0)
+    return shared
 
 
 def ious(first: Array, second: Array) -> Array:
     """Return the intersection over union (IoU) of each `first` box with each `second` one."""
     shared = intersections(first, second)
-    return shared / np.maximum(areas(first)[:, None] + areas(second) - shared, 1e-9)
+    ratios: Array = shared / np.maximum(areas(first)[:, None] + areas(second) - shared, 1e-9)
+    return ratios

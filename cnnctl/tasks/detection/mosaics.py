@@ -62,7 +62,7 @@ class Mosaics:
         tile = np.array(self.rule.shape[:2])
         scale = random_scale(jitter, random)
         seam = np.minimum(self.pictures.sizes[picture] * scale, tile).astype(int).clip(1)
-        pieces = []
+        pieces: list[Piece] = []
         for quarter in product((False, True), repeat=2):
             start, size = np.where(quarter, seam, 0), np.where(quarter, tile - seam, seam)
             if pieces and size.min() < MIN_PIECE:
