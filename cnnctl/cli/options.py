@@ -33,28 +33,33 @@ class NamedPath(click.Path):
 PATH = NamedPath(path_type=Path, readable=False)
 """Click does not check that the path exists, so that all faults of files are worded alike."""
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the result as one JSON object, for scripts."
+)
 set_option = click.option(
     "--set",
     "overrides",
     multiple=True,
     metavar="KEY=VALUE",
-    help="Override a config value, as in training.epochs=3. Repeatable.",
+    help="Change a config value for this call, as in training.epochs=3. Repeatable.",
 )
 tta_option = click.option(
-    "--tta", is_flag=True, help="Average over the flips and shifts that training used."
+    "--tta",
+    is_flag=True,
+    help="Average each answer over the flips and shifts that training used. This is slower, and "
+    "often a little more accurate.",
 )
 threshold_option = click.option(
     "--threshold",
     type=float,
     metavar="P",
-    help="The probability from which the positive class or a label is chosen, or the score above "
-    "which a sample is anomalous.  [default: the model's own]",
+    help="The probability from which the positive class, each label or a detected object is "
+    "chosen, or the score above which a sample is anomalous.  [default: the model's own]",
 )
 precision_option = click.option(
     "--precision",
     type=click.Choice(["float32", "bfloat16", "auto"]),
-    help="The precision of multiplications; auto is bfloat16 where that is faster.  "
+    help="The number format of multiplications; auto is bfloat16 where that is faster.  "
     "[default: float32, or a config's training.precision]",
 )
 
@@ -85,13 +90,15 @@ def backend_options(command: Command) -> Command:
         "--threads",
         type=int,
         metavar="N",
-        help="Threads that compute, and that decode pictures.  [default: one per physical core]",
+        help="How many threads compute, and how many decode pictures.  "
+        "[default: one for each physical core]",
     )
     backend = click.option(
         "--backend",
         type=click.Choice(["auto", "reference", "native", "cuda"]),
         default="auto",
-        help="The back end to compute with.  [default: auto, the fastest here]",
+        help="What computes: native uses the processor, cuda an NVIDIA GPU, and reference is slow "
+        "and plain, for checking.  [default: auto, the fastest here]",
     )
     return backend(threads(command))
 

@@ -57,7 +57,9 @@ def profile(
 ) -> None:
     """Time real training steps, layer by layer.
 
-    A config without data is timed on random inputs. Nothing is written.
+    A config without data is timed on random inputs. Nothing is written. GFLOP/s counts the work
+    of a direct convolution, so a faster method can pass 100% of the peak. Layers that run as one
+    are timed under the first of them.
     """
     from cnnctl.api import profile as job
     from cnnctl.cli.console import Console
