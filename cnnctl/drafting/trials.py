@@ -66,6 +66,7 @@ class DraftTrials(Trials):
         self.effort = effort
         self.stated_shape = stated_shape
         self.backbones = backbones
+        self.has_bfloat16 = backend.gains_by_bfloat16
         self.reporter = draft.reporter
         self._draft = draft
         self._runner = TrialRunner(backend, Reporter(draft.reporter), one_thread=True)

@@ -21,10 +21,12 @@ from cnnctl.tasks.detection.sizing import BoxSizes, Sizing
 from cnnctl.tasks.detection.targets import boxes_of
 from cnnctl.tasks.recipes import backbones
 from cnnctl.tasks.recipes.backbones import CONVNEXT, DINOV2, EFFICIENTNET
-from cnnctl.tasks.recipes.base import Candidate, Fields, Recipe, Trials
+from cnnctl.tasks.recipes.base import Candidate, Effort, Fields, Recipe, Trials
 from cnnctl.tasks.recipes.costs import FLOAT32_FACTOR, TRAINING_FACTOR, forward_cost, network_of
 
-BUDGETS = {"quick": 35e12, "normal": 175e12, "best": 700e12}
+BUDGETS = {"quick": 30e12, "normal": 130e12, "best": 520e12}
+BFLOAT16_GAIN = 2
+"""A processor with bfloat16 does this many times the work in the same time, and so is given it."""
 LONGEST_SIDES = {"quick": 448, "normal": 560, "best": 728}
 """The largest side, as the root of an area, at which a picture is seen whole."""
 CHOICES = ((DINOV2, CONVNEXT), (CONVNEXT,), (EFFICIENTNET,))
@@ -32,13 +34,13 @@ CHOICES = ((DINOV2, CONVNEXT), (CONVNEXT,), (EFFICIENTNET,))
 SMALL_SIDES = (48, 40, 32, 28, 24, 20)
 """The sides in pixels at which small objects may be seen, from the best to the cheapest."""
 LAST_SMALL_SIDES = (17, 14)
-FIXED_SHARE = 0.6
+FIXED_SHARE = 0.65
 """The share of the budget that the backbones and the final scores may take."""
-ENOUGH_TILES = {"quick": 250, "normal": 700, "best": 1400}
+ENOUGH_TILES = {"quick": 250, "normal": 650, "best": 900}
 """A backbone is affordable if it can run on this many tiles, or twice on each picture."""
 MAX_ROUNDS = 4
 """More views of each picture than this add little."""
-MAX_STORED_VALUES = 6e9
+MAX_STORED_VALUES = 4e9
 """The frozen maps take a byte for each value, in memory or in a temporary file."""
 TRAINING = {
     "batch_size": 4,
@@ -46,7 +48,10 @@ TRAINING = {
     "schedule": {"type": "one_cycle", "rise": 0.05},
     "precision": "auto",
 }
-MIN_EPOCHS, MAX_EPOCHS = 3, 30
+MIN_EPOCHS = 3
+MAX_EPOCHS = {"quick": 10, "normal": 24, "best": 100}
+SCRATCH_FACTOR = 10
+"""A network without a backbone gets this many times as many epochs."""
 VALIDATION_RATE, VALIDATION_PICTURES = 0.1, 50
 """The threshold is chosen on this share of the training pictures, or on this many if fewer."""
 MIN_TO_VALIDATE = 20
@@ -61,6 +66,7 @@ class _Design:
     dataset: Dataset
     backbones: Sequence[Backbone]
     sizing: Sizing
+    effort: Effort
     budget: float
 
     @cached_property
@@ -73,9 +79,10 @@ class _Design:
     def _costs(self) -> tuple[float, float, int]:
         """A tile's forward cost in the frozen layers and in the others, and the values between."""
         network = network_of(self.network)
-        if cut := network.split_maps():
-            return *map(forward_cost, cut), sum(value.size for value in cut[1].given)  # type: ignore[return-value]
-        return 0, forward_cost(network), 0
+        if not (cut := network.split_maps()):
+            return 0, forward_cost(network), 0
+        frozen, head = cut
+        return forward_cost(frozen), forward_cost(head), sum(value.size for value in head.given)
 
     @cached_property
     def cover(self) -> int:
@@ -102,7 +109,7 @@ class _Design:
         """Return the epochs that the budget leaves for so many tiles, and the whole run's cost."""
         frozen, head, _ = self._costs
         fixed, epoch = self._scoring_cost + tiles * frozen, tiles * TRAINING_FACTOR * head
-        most = MAX_EPOCHS * (1 if frozen else 10)
+        most = MAX_EPOCHS[self.effort] * (1 if frozen else SCRATCH_FACTOR)
         epochs = min(max(round((self.budget - fixed) / epoch), MIN_EPOCHS), most)
         return epochs, fixed + epochs * epoch
 
@@ -133,12 +140,13 @@ def _designs(trials: Trials, dataset: Dataset) -> Iterator[_Design]:
     if not any(map(len, targets.values)):
         raise InputError("the training pictures have no boxes to learn from")
     sizes, longest = BoxSizes.of(targets), LONGEST_SIDES[trials.effort]
+    budget = BUDGETS[trials.effort] * (BFLOAT16_GAIN if trials.has_bfloat16 else 1)
     chosen: Sequence[Backbone] = ()
 
     def at(sides: Sequence[int]) -> Iterator[_Design]:
         sizings = (sizes.sizing(side, longest, trials.stated_shape) for side in sides)
         for sizing in dict.fromkeys(sizings):
-            yield _Design(dataset, chosen, sizing, BUDGETS[trials.effort])
+            yield _Design(dataset, chosen, sizing, trials.effort, budget)
 
     if named := trials.backbones.named:
         backbones.require_pictures(dataset.preprocessing, trials.stated_shape)

@@ -78,6 +78,8 @@ class Trials(ABC):
     stated_shape: Shape | None
     """The shape that `--input` gives."""
     backbones: BackboneOption
+    has_bfloat16: bool
+    """Whether this processor has bfloat16, with which it trains about twice as fast."""
     reporter: Reporter
 
     @property
