@@ -40,7 +40,7 @@ ENOUGH_TILES = {"quick": 250, "normal": 650, "best": 900}
 """A backbone is affordable if it can run on this many tiles, or twice on each picture."""
 MAX_ROUNDS = 4
 """More views of each picture than this add little."""
-MAX_STORED_VALUES = 4e9
+MAX_STORED_VALUES = {"quick": 2e9, "normal": 4e9, "best": 12e9}
 """The frozen maps take a byte for each value, in memory or in a temporary file."""
 TRAINING = {
     "batch_size": 4,
@@ -103,7 +103,8 @@ class _Design:
         if not frozen:
             return self.cover
         spare = FIXED_SHARE * self.budget - self._scoring_cost
-        return int(min(spare / frozen, MAX_STORED_VALUES / values, MAX_ROUNDS * self.cover))
+        stored = MAX_STORED_VALUES[self.effort] / values
+        return int(min(spare / frozen, stored, MAX_ROUNDS * self.cover))
 
     def length(self, tiles: int) -> tuple[int, float]:
         """Return the epochs that the budget leaves for so many tiles, and the whole run's cost."""
