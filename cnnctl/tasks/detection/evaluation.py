@@ -1,13 +1,16 @@
 """Running a finished detector over whole pictures to score it, each picture only once."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from cnnctl.backends.base import Backend
+from cnnctl.core.arrays import Shape
 from cnnctl.core.ranks import ALONE, Ranks
 from cnnctl.core.reporter import Reporter
 from cnnctl.data.boxes.boxes import Boxes
+from cnnctl.data.config import Zoom
 from cnnctl.data.splits.split import Split
 from cnnctl.inference.spec import Model
 from cnnctl.metrics.base import Measurement, Metrics
@@ -16,6 +19,8 @@ from cnnctl.network.network import Weights
 from cnnctl.tasks.detection.finder import Finder
 from cnnctl.tasks.detection.matching import Matching
 from cnnctl.tasks.detection.metrics import BoxMetrics, BoxResults
+from cnnctl.tasks.detection.targets import boxes_of
+from cnnctl.tasks.tiling.geometry import zoomed_size
 from cnnctl.tasks.tiling.pictures import open_picture
 from cnnctl.training.context import Context
 from cnnctl.training.head import Head
@@ -23,8 +28,14 @@ from cnnctl.training.plan import Plan
 
 MIN_CONFIDENCE = 0.001
 """The mean average precision ranks the finds down to this confidence."""
-TRAINING_PICTURES = 12
-"""The final scores on the training split are of this many pictures."""
+SCORED_TILES, MIN_SCORED = 12, 3
+
+
+def scored_training(pictures: Split, zoom: Zoom | None, tile: Shape) -> Split:
+    """Return the few training pictures that the final scores are of, fewer if they are large."""
+    size = zoomed_size(tuple(np.median(boxes_of(pictures).sizes, axis=0)), zoom, tile)
+    tiles = max(1, math.prod(size) // math.prod(tile[:2]))
+    return pictures.spread(max(MIN_SCORED, SCORED_TILES // tiles))
 
 
 class BoxEvaluator(Evaluator):
@@ -89,7 +100,8 @@ class PictureHead(Head):
     def final_splits(self, is_stopped: bool) -> dict[str, Split]:
         splits = self.whole.splits
         pictures = {name: tiles.origin.split for name, tiles in splits.items() if tiles.origin}
-        return pictures | {"train": pictures["train"].spread(TRAINING_PICTURES)}
+        form = self.whole.spec.preprocessing
+        return pictures | {"train": scored_training(pictures["train"], form.zoom, form.input_shape)}
 
     def final_evaluator(self, model: Model, context: Context) -> BoxEvaluator:
         evaluator = BoxEvaluator(

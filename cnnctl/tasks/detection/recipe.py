@@ -15,7 +15,7 @@ from cnnctl.core.text import counted
 from cnnctl.data.loading import Dataset
 from cnnctl.network.pretrained.backbone import Backbone
 from cnnctl.tasks.detection.batches import WATCHED_TILES
-from cnnctl.tasks.detection.evaluation import TRAINING_PICTURES
+from cnnctl.tasks.detection.evaluation import scored_training
 from cnnctl.tasks.detection.networks import detector
 from cnnctl.tasks.detection.sizing import BoxSizes, Sizing
 from cnnctl.tasks.detection.targets import boxes_of
@@ -92,7 +92,7 @@ class _Design:
     @cached_property
     def _scoring_cost(self) -> float:
         dataset, (frozen, head, _) = self.dataset, self._costs
-        scored = dataset.train.spread(TRAINING_PICTURES), dataset.validation, dataset.test
+        scored = scored_training(dataset.train, *self.sizing[:2]), dataset.validation, dataset.test
         tiles = sum(self.sizing.tile_count(boxes_of(split)) for split in scored if split)
         return FLOAT32_FACTOR * tiles * (frozen + head) + 2 * WATCHED_TILES * frozen
 
