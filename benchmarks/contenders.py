@@ -20,7 +20,9 @@ from benchmarks.peers import PEERS
 from cnnctl.api.profile import TimedTraining, random_plan
 from cnnctl.backends.select import select_backend
 from cnnctl.config.source import read_config
+from cnnctl.core.reporter import Reporter
 from cnnctl.inference.predictor import Predictor
+from cnnctl.inference.quantization import Quantizer
 from cnnctl.inference.spec import Model
 
 TURN_SECONDS = 0.25
@@ -52,8 +54,11 @@ def cnnctl_step(plan, backend):
     return timed.time_step
 
 
-def cnnctl_predict(plan, backend, rows=None):
-    forward = Predictor(Model(plan.spec, first_weights(plan.spec)), backend).forward
+def cnnctl_predict(plan, backend, rows=None, int8=False):
+    model = Model(plan.spec, first_weights(plan.spec))
+    if int8:
+        model = Quantizer(model, plan.train.spread(2), backend, Reporter()).within(np.inf).model
+    forward = Predictor(model, backend).forward
     samples = plan.train.take(slice(rows or plan.batch_size))
     return timed(lambda: forward.run(samples))
 

@@ -6,6 +6,7 @@ Each function gives a call that does one batch. Peers get it ready made; cnnctl 
 import io
 import os
 import sys
+from contextlib import redirect_stdout
 from functools import partial
 
 from cnnctl.tasks.segmentation.objective import MaskObjective
@@ -76,9 +77,9 @@ def onnx_predict(plan, threads, rows=None):
     return lambda: session.run(None, {"batch": batch})
 
 
-def openvino_request(model, threads, precision):
-    # OpenVINO imports its converter if it can, and that import sends a usage event to its makers.
-    sys.modules["openvino.tools.ovc"] = None
+def openvino_request(model, threads, precision, change=lambda graph: graph):
+    # OpenVINO's converter and NNCF send usage events to their makers, if they can import these.
+    sys.modules["openvino.tools.ovc"] = sys.modules["openvino_telemetry"] = None
     import openvino
 
     settings = {
@@ -89,7 +90,8 @@ def openvino_request(model, threads, precision):
         "ENABLE_HYPER_THREADING": True,
     }
     core = openvino.Core()
-    return core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
+    graph = change(core.read_model(model))
+    return core.compile_model(graph, "CPU", settings).create_infer_request()
 
 
 def openvino_predict(plan, threads, rows=None, precision="float32"):
@@ -98,4 +100,31 @@ def openvino_predict(plan, threads, rows=None, precision="float32"):
     return lambda: request.infer(batch, share_inputs=True, share_outputs=True)
 
 
-PEERS = {each.__name__: each for each in (torch_step, onnx_predict, openvino_predict)}
+def openvino_int8_predict(plan, threads, rows=None):
+    model, batch = exported(plan, rows)
+
+    def quantize(graph):
+        import nncf
+
+        nncf.disable_logging()
+        is_transformer = plan.spec.backbone and plan.spec.backbone.architecture.token_norm
+        kind = nncf.ModelType.TRANSFORMER if is_transformer else None
+        # Correcting the biases would take long, and changes no speed.
+        quick = nncf.AdvancedQuantizationParameters(disable_bias_correction=True)
+        with redirect_stdout(io.StringIO()):  # The parent reads times from there.
+            return nncf.quantize(
+                graph,
+                nncf.Dataset([batch]),
+                subset_size=1,
+                model_type=kind,
+                advanced_parameters=quick,
+            )
+
+    request = openvino_request(model, threads, "float32", quantize)
+    return lambda: request.infer(batch, share_inputs=True, share_outputs=True)
+
+
+PEERS = {
+    each.__name__: each
+    for each in (torch_step, onnx_predict, openvino_predict, openvino_int8_predict)
+}
