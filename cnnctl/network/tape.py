@@ -124,6 +124,10 @@ class Scope:
             tape.parameter_gradients[array] = ports["gradients"].view(*span)
         return array
 
+    def has_state(self, name: str) -> bool:
+        """Tell whether this layer, or a part of it, has such an array that does not learn."""
+        return f"{self.node.path}.{name}" in self._tape.state.parameters
+
     def new_output(self) -> Buffer:
         return Buffer(self.node.output.size)
 

@@ -35,7 +35,7 @@ def in_bfloat16(program: Program) -> Program:
 
 
 def in_int8(program: Program) -> Program:
-    """Return a copy of the program in which fixed convolutions that gain by it use int8."""
+    """Return a copy of the program in which attention and fixed convolutions use int8 to gain."""
     return _changed(program, _quantized)
 
 
@@ -50,7 +50,14 @@ def gains_by_int8(convolution: Convolution) -> bool:
     )
 
 
+def attention_in_int8(attention: Attention) -> Attention:
+    """Return it in int8, if its heads fill whole pairs of vectors on every processor."""
+    return replace(attention, int8=attention.channels // attention.heads % 32 == 0)
+
+
 def _quantized(primitive: Primitive) -> Primitive:
+    if isinstance(primitive, Attention):
+        return attention_in_int8(primitive)
     if isinstance(primitive, Convolve) and primitive.weight.constant and not primitive.total:
         return replace(primitive, int8=primitive.int8 or gains_by_int8(primitive))
     return primitive

@@ -316,6 +316,8 @@ class Attention(Producer):
     heads: int
     bfloat16: bool = False
     """Whether a back end may round the factors of its products; the reference does not."""
+    int8: bool = False
+    """Whether both products are in 8 bits. A head's size must then be a multiple of 32."""
 
     def flops(self) -> int:
         return 4 * self.output.size**2 // self.channels

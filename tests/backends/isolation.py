@@ -8,7 +8,14 @@ from cnnctl.backends.base import dtype_of
 from cnnctl.backends.reference.backend import ReferenceBackend
 from cnnctl.network.layers.geometry import make_window
 from cnnctl.program.buffers import Buffer
-from cnnctl.program.primitives import ClipFactor, Convolution, Convolve, Primitive, Update
+from cnnctl.program.primitives import (
+    Attention,
+    ClipFactor,
+    Convolution,
+    Convolve,
+    Primitive,
+    Update,
+)
 from cnnctl.program.program import Program, Step
 from cnnctl.program.window import Window
 from tests.engine import assert_close
@@ -168,6 +175,15 @@ def int8_trials():
         }
         primitive = int8_convolution(window, channels, filters, activation=activation, **more)
         yield random_trial(primitive, Step(3), random, given)
+
+
+def int8_attention_trials():
+    random = np.random.default_rng(0)
+    for tokens, heads, depth in (5, 1, 32), (67, 2, 64), (130, 1, 96):
+        channels = heads * depth
+        ends = {"input": Buffer(3 * tokens * channels), "output": Buffer(tokens * channels)}
+        primitive = Attention(**ends, channels=channels, heads=heads, int8=True)
+        yield random_trial(primitive, Step(2), random)
 
 
 def update_trials(size=70_001):

@@ -11,10 +11,16 @@ from cnnctl.backends.select import select_backend
 from cnnctl.program.primitives import Convolve
 from cnnctl.program.program import Step
 from cnnctl.program.window import Window
-from tests.backends.isolation import EXACT, int8_convolution, int8_trials, random_trial
+from tests.backends.isolation import (
+    EXACT,
+    int8_attention_trials,
+    int8_convolution,
+    int8_trials,
+    random_trial,
+)
 from tests.cases import LARGE
 
-BACKENDS = [NativeBackend(threads, name) for name in _engine.variants() for threads in (1, 3)]
+BACKENDS = [NativeBackend(threads, name) for name in _engine.variants() for threads in (1, 2)]
 
 
 @pytest.mark.parametrize("trial", list(int8_trials()))
@@ -24,6 +30,17 @@ def test_kernels_round_as_the_reference_does(trial):
         trial.check(trial.run(backend))
     exact = replace(trial, primitive=replace(trial.primitive, int8=False)).run(EXACT)["output"]
     assert 0 < np.linalg.norm(trial.after["output"] - exact) < 0.06 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("trial", list(int8_attention_trials()))
+def test_attention_rounds_as_the_reference_does(trial):
+    """Its rougher exponential moves a few shares by a step, so the match is close but not exact."""
+    exact = replace(trial, primitive=replace(trial.primitive, int8=False)).run(EXACT)["output"]
+    expected = trial.after["output"]
+    rounding = np.linalg.norm(expected - exact)
+    assert 0 < rounding < 0.03 * np.linalg.norm(exact[:2])
+    for backend in BACKENDS:
+        assert np.linalg.norm(trial.run(backend)["output"] - expected) < 0.4 * rounding
 
 
 def test_the_largest_factors_do_not_overflow():

@@ -18,8 +18,15 @@ from cnnctl.backends.base import dtype_of
 from cnnctl.backends.fields import native_header
 from cnnctl.backends.native import _engine
 from cnnctl.backends.native.layout import describe
+from cnnctl.program.primitives import Attention
 from tests.backends.branches import branch_trials
-from tests.backends.isolation import case_trials, int8_trials, rounded_trials, update_trials
+from tests.backends.isolation import (
+    case_trials,
+    int8_attention_trials,
+    int8_trials,
+    rounded_trials,
+    update_trials,
+)
 from tests.backends.lone import lone_trials
 from tests.cases import FEEDS, LARGE, LAYERS, LOSSES, random_cases
 
@@ -49,7 +56,13 @@ def trials():
     collect()
     of_cases = (trial for case in cases for trial in case_trials(case))
     rounded = (trial for case in LARGE.values() for trial in rounded_trials(case))
-    made = [*int8_trials(), *update_trials(), *branch_trials(), *lone_trials()]
+    made = [
+        *int8_trials(),
+        *int8_attention_trials(),
+        *update_trials(),
+        *branch_trials(),
+        *lone_trials(),
+    ]
     return [*rounded, *made, *of_cases]
 
 
@@ -96,7 +109,10 @@ def check(trials, *command):
                 answers.read(expected.size * dtype.itemsize), dtype
             ).reshape(expected.shape)
         # Which algorithm ran is not known here, so bfloat16 gets the loosest one's bound.
-        trial.check(found, 0.05 if getattr(trial.primitive, "bfloat16", False) else 1e-4)
+        is_loose = getattr(trial.primitive, "bfloat16", False) or (
+            isinstance(trial.primitive, Attention) and trial.primitive.int8
+        )
+        trial.check(found, 0.05 if is_loose else 1e-4)
 
 
 def check_variants(folder, trials, compiler, *flags):
@@ -127,7 +143,9 @@ def test_the_other_architecture_under_emulation(tmp_path, trials):
         pytest.skip(f"qemu-{other} is not installed")
     runner = build(tmp_path, f"{other}-linux-gnu-gcc", "-O3", "-static")
     check(trials, f"qemu-{other}", runner, "0")
-    check(list(int8_trials()), f"qemu-{other}", runner, "1")  # Arm's has no dot product.
+    check(
+        [*int8_trials(), *int8_attention_trials()], f"qemu-{other}", runner, "1"
+    )  # Arm's has no dot product.
 
 
 def test_clang(tmp_path, trials):

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from cnnctl.backends.reference.int8 import PATCH_LEVELS, rounded_patches, rounded_weight
 from cnnctl.backends.reference.pointwise import probabilities
 from cnnctl.core.arrays import Array
 from cnnctl.program.program import Step
@@ -20,8 +21,21 @@ def _attention_weights(queries: Array, keys: Array) -> Array:
     return probabilities(queries @ keys.swapaxes(2, 3) * keys.shape[3] ** -0.5)
 
 
+def _attention_in_int8(queries: Array, keys: Array, values: Array) -> Array:
+    """Attend with one head. Keys and shares are the left sides of the products."""
+    scores = (rounded_patches(keys) @ rounded_weight(queries.T)).T * keys.shape[1] ** -0.5
+    # The running sum is rounded, so that the many shares below half a step still count.
+    sums = np.cumsum(PATCH_LEVELS * np.exp(scores - scores.max(axis=1, keepdims=True)), axis=1)
+    return np.asarray(np.diff(np.rint(sums), prepend=0) @ rounded_weight(values) / sums[:, -1:])
+
+
 def attention(call: Any, step: Step) -> Array:
     queries, keys, values = _split(call.input, 3, call.heads, call.channels)
+    if call.int8:
+        each_head = np.vectorize(
+            _attention_in_int8, [values.dtype], signature="(t,d),(t,d),(t,d)->(t,d)"
+        )
+        return np.asarray(each_head(queries, keys, values) if len(keys) else keys).swapaxes(1, 2)
     return np.asarray(_attention_weights(queries, keys) @ values).swapaxes(1, 2)
 
 

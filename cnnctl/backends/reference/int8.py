@@ -1,4 +1,4 @@
-"""How the factors of an int8 convolution are rounded: each patch and each filter on its own scale.
+"""How the factors of a product in int8 are rounded: each row and each column on its own scale.
 
 The arithmetic is float32 in the same order as in the kernels, so both find the same integers.
 """
@@ -20,6 +20,12 @@ def rounded_patches(patches: Array) -> Array:
     span = patches.max(-1, keepdims=True, initial=0) - patches.min(-1, keepdims=True, initial=0)
     span += TINY
     return np.asarray(np.rint(patches * (PATCH_LEVELS / span)) * (span / PATCH_LEVELS))
+
+
+def rounded_weight(weight: Array, steps: Array | None = None) -> Array:
+    """Round each column of a [terms, filters] weight to its step, by default the finest."""
+    steps = weight_steps(weight) if steps is None else steps.astype(np.float32)
+    return np.asarray(np.rint(weight.astype(np.float32) * (1 / steps)) * steps)
 
 
 def weight_steps(weight: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnctl.backends.reference.int8 import rounded_patches, weight_steps
+from cnnctl.backends.reference.int8 import rounded_patches, rounded_weight
 from cnnctl.backends.reference.pointwise import scale_and_shift
 from cnnctl.core.arrays import Array
 from cnnctl.program.program import Step
@@ -81,10 +81,10 @@ def _int8_products(call: Any) -> Array:
     for tap, inputs, outputs in _taps(window):
         patches[(*outputs, tap)] = source[inputs] * scale
     weight = call.weight.astype(np.float32).reshape(-1, channels, call.filters) / scale[:, None]
-    weight = weight.reshape(-1, call.filters)
-    steps = weight_steps(weight) if call.weight_step is None else call.weight_step
-    levels = np.rint(weight / steps.astype(np.float32)).astype(call.output.dtype)
-    return np.asarray(rounded_patches(patches.reshape(*places, len(weight))) @ levels * steps)
+    weight = rounded_weight(weight.reshape(-1, call.filters), call.weight_step)
+    return np.asarray(
+        rounded_patches(patches.reshape(*places, len(weight))) @ weight.astype(call.output.dtype)
+    )
 
 
 def convolve(call: Any, step: Step) -> Array:

@@ -15,8 +15,10 @@ from cnnctl.network.layers.geometry import make_window, spatial_shape
 from cnnctl.network.layers.linear import Conv
 from cnnctl.network.layers.resampling import emit_pool
 from cnnctl.network.parameters import Parameter
+from cnnctl.network.quantized import INPUT_SCALE
 from cnnctl.network.tape import Scope
 from cnnctl.program.buffers import Buffer
+from cnnctl.program.precision import attention_in_int8
 from cnnctl.program.primitives import Attention, AttentionBack, Pointwise, Sums
 from cnnctl.program.window import Window
 
@@ -148,9 +150,9 @@ class SelfAttention(Layer):
 
     def emit(self, scope: Scope, source: Buffer) -> Buffer:
         output, heads = scope.new_output(), self.heads
-        scope.forward(
-            Attention(input=source, output=output, channels=scope.channels // 3, heads=heads)
-        )
+        forward = Attention(input=source, output=output, channels=scope.channels // 3, heads=heads)
+        is_quantized = scope.has_state(f"qkv.{INPUT_SCALE}")
+        scope.forward(attention_in_int8(forward) if is_quantized else forward)
 
         def backward(gradient: Buffer, result: Buffer) -> AttentionBack:
             return AttentionBack(

@@ -7,7 +7,7 @@
 #include "convolution/few_filters.h"
 #include "convolution/int8.h"
 #include "convolution/winograd_scatter.h"
-#include "layers/attention.h"
+#include "layers/attention_int8.h"
 #include "layers/box_loss.h"
 #include "layers/branches.h"
 #include "layers/layer_norm.h"
@@ -24,6 +24,8 @@
 // clang-format off
 static const Algorithm algorithms[] = {
     {"Convolve", "int8", suits_int8, plan_int8, run_int8_dots, pack_int8},
+    {"Attention", "int8", suits_int8_attention, plan_int8_attention, run_int8_attention_dots, NULL},
+
     {"Convolve", "int8", suits_int8, plan_int8, run_int8, pack_int8},
     {"Convolve", "matmul", suits_matmul, plan_matmul, run_matmul, pack_matmul},
     {"Convolve", "depthwise runs", suits_runs, plan_runs, run_runs, pack_runs},
@@ -48,6 +50,7 @@ static const Algorithm algorithms[] = {
     {"WeightGradient", "winograd", suits_winograd, plan_winograd_gradient, run_winograd_gradient, NULL},
     {"WeightGradient", "direct", NULL, plan_direct_gradient, run_direct_gradient, NULL},
 
+    {"Attention", "int8", suits_int8_attention, plan_int8_attention, run_int8_attention, NULL},
     {"Attention", "", NULL, plan_attention, run_attention, NULL},
     {"AttentionBack", "", NULL, plan_attention, run_attention, NULL},
     {"Augment", "", NULL, plan_augment, run_augment, NULL},
@@ -82,5 +85,5 @@ static const Algorithm algorithms[] = {
 };
 // clang-format on
 
-// The first row needs the dot product instruction, so processors that lack it start at the second.
-#define VARIANT(name, has_dots) {name, algorithms + !(has_dots), burn, collect_pieces}
+// The first two rows need the dot product instruction, so processors that lack it skip them.
+#define VARIANT(name, has_dots) {name, algorithms + ((has_dots) ? 0 : 2), burn, collect_pieces}

@@ -22,6 +22,14 @@ INLINE Vector power_of_two(Vector x) {
     return (((fit * r + 0.24022242f) * r + 0.693146978f) * r + 1) * (Vector)((Bits)biased << 23);
 }
 
+// The same to about 1e-4, for results that are rounded to 8 bits.
+INLINE Vector rough_power_of_two(Vector x) {
+    const float rounder = 0x1.8p23f + 127;
+    Vector biased = x + rounder, r = x - (biased - rounder);
+    return (((0.0550891f * r + 0.2426071f) * r + 0.6932764f) * r + 0.9999288f) *
+           (Vector)((Bits)biased << 23);
+}
+
 // 1 + exp(-x), which is all that a sigmoid needs, so the cheaper power serves.
 INLINE Vector sigmoid_divisor(Vector x) {
     return 1 + power_of_two(at_most(splat(126), at_least(splat(-126), x * -1.44269504f)));

@@ -1,20 +1,17 @@
-// Convolutions without groups, in 8 bits. Each output pixel's patch is rounded to bytes on a scale
-// of its own, and so is each filter. backends/reference/int8.py defines the rounding.
+// Convolutions without groups, in 8 bits. Each output pixel's patch is a row of the left side.
 #pragma once
 
 #include "frame.h"
+#include "int8_factors.h"
 #include "matmul.h"
 
-enum {
-    PATCH_LEVELS = 254, // with its zero rounded too, a patch then fits in a byte
-    WEIGHT_LEVELS = 126,
-    STRIP = 48, // the rows of a panel whose sums are turned into floats together
-};
+enum { STRIP = 24 }; // the rows of a panel whose sums are turned into floats together
 
-static bool suits_int8(const Call *call) { return call->int8 && !call->total && !call->saved; }
+static bool suits_int8(const Call *call) {
+    return call->int8 && call->groups == 1 && !call->total && !call->saved;
+}
 
-// The elements that a patch's bytes fill, in whole pairs.
-static int64_t byte_steps(const Call *call) { return 2 * divide_up(weight_rows(call), 8); }
+static int64_t byte_steps(const Call *call) { return byte_depth(weight_rows(call)); }
 
 // Patches are rounded four vectors at a time, and have zeros up to there.
 static int64_t padded_patch(const Call *call) { return round_up(weight_rows(call), 4 * LANES); }
@@ -33,11 +30,6 @@ static ByteWeights byte_weights(const Call *call) {
     return (ByteWeights){steps, totals, input_scales, input_scales + padded_patch(call)};
 }
 
-// A patch's byte b stands for (b - zero) * step.
-typedef struct {
-    float zero, step;
-} PatchScale;
-
 static void plan_int8(Call *call) {
     plan_forward(call, 2 * bias_elements(call) + padded_patch(call) +
                            matrix_elements(byte_steps(call), call->filters));
@@ -46,35 +38,8 @@ static void plan_int8(Call *call) {
     SplitJob split = matmul_job(call, NULL, call->capacity);
     need_local(call, STRIP * PANEL + padded_patch(call) +
                          block_pixels(&split.job.cut) *
-                             (padded_patch(call) / 4 + ELEMENTS_IN(PatchScale)));
+                             (byte_stride(weight_rows(call)) + ELEMENTS_IN(RowScale)));
     plan_epilogue(call, output_pixels(&call->window), 0);
-}
-
-// One row of the weights for a vector of filters, as the scaled input needs it.
-INLINE Vector scaled_weights(const Call *call, const Element *input_scales, int64_t row,
-                             int64_t filter) {
-    if (row >= weight_rows(call))
-        return splat(0);
-    Vector weights = load(call->weight + row * call->filters + filter);
-    return call->input_scale ? weights / input_scales[row] : weights;
-}
-
-// The finest step at which no sum of four products overflows 16 bits.
-static Vector find_steps(const Call *call, const Element *input_scales, int64_t filter) {
-    Vector largest = splat(1e-30f);
-    for (int64_t pair = 0; pair < 2 * byte_steps(call); pair += 4) {
-        for (int64_t first = 2 * pair; first < 2 * pair + 4; first += 2) {
-            Vector above = splat(0), below = splat(0);
-            for (int term = 0; term < 4; term++) {
-                int64_t row = first + term % 2 + term / 2 * 4;
-                Vector weights = scaled_weights(call, input_scales, row, filter);
-                above += at_least(splat(0), weights);
-                below -= at_most(splat(0), weights);
-            }
-            largest = at_least(largest, at_least(above, below));
-        }
-    }
-    return largest / (float)WEIGHT_LEVELS;
 }
 
 static void pack_filters(const void *context, int64_t task, int thread) {
@@ -82,23 +47,12 @@ static void pack_filters(const void *context, int64_t task, int thread) {
     const Call *call = context;
     ByteWeights packed = byte_weights(call);
     int64_t filter = task * LANES, column = filter - filter % PANEL, depth = byte_steps(call);
-    int64_t width = panel_width(call->filters, column, PANEL);
-    Vector steps = call->weight_step ? load(call->weight_step + filter)
-                                     : find_steps(call, packed.input_scales, filter);
-    Element *to = packed.panels + column * depth + filter - column;
-    Bits totals = {0};
-    for (int64_t row = 0; row < 4 * depth; row += 4, to += width) {
-        Bits bytes = {0};
-        UNROLLED
-        for (int term = 0; term < 4; term++) {
-            Vector weights = scaled_weights(call, packed.input_scales, row + term, filter);
-            Bits levels = (Bits)nearest_integers(weights / steps);
-            totals += levels;
-            bytes |= (levels & 0xff) << 8 * term;
-        }
-        store(to, (Vector)bytes);
-    }
-    store(packed.totals + filter, __builtin_convertvector((Mask)totals, Vector));
+    Columns columns = {call->weight + filter, call->filters, weight_rows(call),
+                       call->input_scale ? packed.input_scales : NULL};
+    Vector steps = call->weight_step ? load(call->weight_step + filter) : find_steps(&columns);
+    store(packed.totals + filter,
+          round_columns(&columns, steps, packed.panels + column * depth + filter - column,
+                        panel_width(call->filters, column, PANEL)));
     store(packed.steps + filter, call->scale ? steps * load(call->scale + filter) : steps);
 }
 
@@ -131,37 +85,11 @@ static void copy_patch(const Call *call, int64_t pixel, Element *to) {
     }
 }
 
-// Rounds `count` values, which fill whole vectors, and writes whole vectors of bytes.
-INLINE PatchScale round_patch(const Element *from, const Element *scales, int64_t count,
-                              int32_t offset, Element *to) {
-    Vector low = splat(0), high = splat(0), zeros = splat(0);
-    for (int64_t at = 0; at < count; at += 2 * LANES) {
-        Vector first = load(from + at) * load(scales + at),
-               second = load(from + at + LANES) * load(scales + at + LANES);
-        low = at_most(low, at_most(first, second));
-        high = at_least(high, at_least(first, second));
-        zeros += (first + second) * 0; // NaN if any value is, so that divergence stays visible
-    }
-    float below = largest_lane(-low)[0], range = largest_lane(high)[0] + below + 1e-30f;
-    Vector inverse = splat(PATCH_LEVELS / range);
-    int32_t zero = (int32_t)((uint32_t)nearest_integers(below * inverse)[0] + (uint32_t)offset);
-    for (int64_t at = 0; at < count; at += 4 * LANES, to += LANES) {
-        Mask levels[4] = {{0}};
-        UNROLLED
-        for (int each = 0; each < 4; each++)
-            if (each < 2 || at + 2 * LANES < count)
-                levels[each] = nearest_integers(load(from + at + each * LANES) *
-                                                load(scales + at + each * LANES) * inverse);
-        store(to, as_bytes(levels, zero));
-    }
-    return (PatchScale){(float)zero, range * (1.f / PATCH_LEVELS) + sum_of_lanes(zeros)[0]};
-}
-
-// `patch` is scratch space. Each patch's bytes take a quarter of its padded size.
-static void round_patches(const Call *call, const Block *block, int32_t offset, Element *patch,
-                          Element *bytes, PatchScale *scales) {
+// `patch` is scratch space.
+static void round_patches(const Call *call, const Block *block, Method method, Element *patch,
+                          Element *bytes, RowScale *scales) {
     int64_t depth = weight_rows(call), count = round_up(depth, 2 * LANES),
-            stride = padded_patch(call) / 4;
+            stride = byte_stride(weight_rows(call));
     const Element *input_scales = byte_weights(call).input_scales;
     bool in_place = suits_matmul(call) && depth == count;
     clear_elements(patch + depth, count - depth);
@@ -169,15 +97,15 @@ static void round_patches(const Call *call, const Block *block, int32_t offset, 
         int64_t pixel = block->first_pixel + row;
         if (!in_place)
             copy_patch(call, pixel, patch);
-        scales[row] = round_patch(in_place ? call->input + pixel * depth : patch, input_scales,
-                                  count, offset, bytes + row * stride);
+        scales[row] = round_row(in_place ? call->input + pixel * depth : patch, input_scales, count,
+                                method, bytes + row * stride);
     }
 }
 
 // A strip of integer sums, which starts at this pixel and filter of the output.
 typedef struct {
     const Product *product;
-    const PatchScale *scales;
+    const RowScale *scales;
     int64_t pixel, filter;
 } Strip;
 
@@ -192,10 +120,9 @@ INLINE void store_strip_with(const Call *call, const Strip *strip, const int64_t
     int64_t columns = vectors ? vectors * LANES : strip->product->columns;
     float slope = (float)call->slope;
     for (int64_t row = strip->product->rows, index = 0; row; row--, at += filters, sums += PANEL) {
-        PatchScale scale = strip->scales[index++];
+        RowScale scale = strip->scales[index++];
         for (int64_t lane = 0; lane < columns; lane += LANES) {
-            Vector sum = __builtin_convertvector((Mask)load(sums + lane), Vector);
-            Vector value = (sum - scale.zero * load(totals + lane)) * scale.step;
+            Vector value = scaled_sums(sums + lane, scale, load(totals + lane));
             value = value * load(steps + lane) + load(bias + lane);
             if (addend)
                 value += load(addend + at + lane);
@@ -211,20 +138,29 @@ static void store_strip(const Call *call, const Strip *strip) {
         store_strip_with(call, strip, IDENTITY, PANEL_VECTORS);
     else if (is_whole && call->activation == GELU)
         store_strip_with(call, strip, GELU, PANEL_VECTORS);
+    else if (is_whole && call->activation == SILU)
+        store_strip_with(call, strip, SILU, PANEL_VECTORS);
     else
         store_strip_with(call, strip, call->activation, 0);
 }
 
-static void int8_task(const SplitJob *split, int64_t task, int thread, Method method) {
+typedef struct {
+    SplitJob split;
+    Method method;
+} ByteJob;
+
+static void int8_task(const void *context, int64_t task, int thread) {
+    const SplitJob *split = context;
+    Method method = ((const ByteJob *)context)->method;
     const Call *call = split->job.call;
     int64_t blocks = block_count(&split->job.cut, split->job.images), part = task / blocks;
     Block block = job_block(&split->job, task % blocks);
-    int64_t depth = byte_steps(call), stride = padded_patch(call) / 4,
+    int64_t depth = byte_steps(call), stride = byte_stride(weight_rows(call)),
             panels = divide_up(call->filters, PANEL);
     Element *sums = local_memory(call, thread), *patch = sums + STRIP * PANEL,
             *bytes = patch + padded_patch(call);
-    PatchScale *scales = (PatchScale *)(bytes + block.pixels * stride);
-    round_patches(call, &block, method == BYTE_DOTS ? DOT_OFFSET : 0, patch, bytes, scales);
+    RowScale *scales = (RowScale *)(bytes + block.pixels * stride);
+    round_patches(call, &block, method, patch, bytes, scales);
 
     Product product = {.row_stride = stride,
                        .run_length = depth,
@@ -246,24 +182,14 @@ static void int8_task(const SplitJob *split, int64_t task, int thread, Method me
     }
 }
 
-static void byte_pairs_task(const void *context, int64_t task, int thread) {
-    int8_task(context, task, thread, BYTE_PAIRS);
+static void run_int8_by(Method method, const Call *call, const Step *step) {
+    ByteJob job = {matmul_job(call, step, step->rows), method};
+    int64_t blocks = block_count(&job.split.job.cut, job.split.job.images);
+    parallel_for(step->pool, blocks * job.split.parts, int8_task, &job);
 }
 
-static void byte_dots_task(const void *context, int64_t task, int thread) {
-    int8_task(context, task, thread, BYTE_DOTS);
-}
-
-static void run_int8_with(const Call *call, const Step *step, Task *task) {
-    SplitJob split = matmul_job(call, step, step->rows);
-    parallel_for(step->pool, block_count(&split.job.cut, split.job.images) * split.parts, task,
-                 &split);
-}
-
-static void run_int8(const Call *call, const Step *step) {
-    run_int8_with(call, step, byte_pairs_task);
-}
+static void run_int8(const Call *call, const Step *step) { run_int8_by(BYTE_PAIRS, call, step); }
 
 static void run_int8_dots(const Call *call, const Step *step) {
-    run_int8_with(call, step, byte_dots_task);
+    run_int8_by(BYTE_DOTS, call, step);
 }

@@ -70,10 +70,10 @@ INLINE Vector splat_bytes(const char *from) {
     return (Vector)(bits + (Bits){0});
 }
 
-// Adds the terms that lie `at` bytes along each row of the left side.
-INLINE void add_to_tile(Tile sums, const char *const *left, int64_t at, const Element *right,
-                        int64_t right_stride, const int rows, const int vectors,
-                        const Method method) {
+// Adds the terms that lie `at` bytes along each row of the left side. The next are `step` further.
+INLINE void add_to_tile(Tile sums, const char *const *left, int64_t at, int64_t step,
+                        const Element *right, int64_t right_stride, const int rows,
+                        const int vectors, const Method method) {
     Vector columns[PANEL_VECTORS], next_columns[PANEL_VECTORS];
     UNROLLED
     for (int vector = 0; vector < vectors; vector++) {
@@ -83,8 +83,9 @@ INLINE void add_to_tile(Tile sums, const char *const *left, int64_t at, const El
     }
     UNROLLED
     for (int row = 0; row < rows; row++) {
-        Vector factor = splat_bytes(left[row] + at),
-               next = method == BYTE_PAIRS ? splat_bytes(left[row] + at + 4) : splat(0);
+        Vector factor = method == ONE_FLOAT ? splat(*(const Element *)(left[row] + at))
+                                            : splat_bytes(left[row] + at),
+               next = method == BYTE_PAIRS ? splat_bytes(left[row] + at + step) : splat(0);
         UNROLLED
         for (int vector = 0; vector < vectors; vector++) {
             Vector *sum = &sums[row][vector];
@@ -134,7 +135,7 @@ INLINE void multiply_tile(const Product *product, int64_t first, const int rows,
         int64_t at = !plain && product->run_offsets ? product->run_offsets[run] * bytes : 0;
         const int64_t end = at + product->run_length * step;
         do {
-            add_to_tile(sums, left, at, right, right_stride, rows, vectors, method);
+            add_to_tile(sums, left, at, step, right, right_stride, rows, vectors, method);
             at = opaque(at + taken * step);
             right += taken * right_stride;
         } while (at != end);

@@ -236,13 +236,16 @@ static void attention_back_task(const void *context, int64_t task, int thread) {
     }
 }
 
-static void run_attention(const Call *call, const Step *step) {
-    parallel_for(step->pool, step->rows * call->heads,
-                 call->source ? attention_back_task : attention_task, call);
+static void run_heads(const Call *call, const Step *step, Task *task) {
+    parallel_for(step->pool, step->rows * call->heads, task, call);
     if (call->activation == IDENTITY && !call->addend && !call->total)
         return;
     // The products have not clamped, so the whole epilogue is a pass over the output.
     Call epilogue = *call;
     epilogue.input = call->output;
     run_pointwise(&epilogue, step);
+}
+
+static void run_attention(const Call *call, const Step *step) {
+    run_heads(call, step, call->source ? attention_back_task : attention_task);
 }
