@@ -132,7 +132,7 @@ def backbone_pass(
     weights = network.flatten(backbone.arrays(network, reporter.notice))
     model = Model(_feature_spec(config, network, preprocessing), weights)
     # This is the precision in which `init` runs backbones, so the two share their cached features.
-    return ForwardPass(model, backend.with_precision("auto"), cache=cache)
+    return ForwardPass(model, backend.for_backbone("auto"), cache=cache)
 
 
 def _describe_without_backbone(

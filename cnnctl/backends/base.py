@@ -87,6 +87,7 @@ class Backend(ABC):
     precision: Precision | Literal["int8"] = "float32"
     """The precision in use, for which `with_precision` has already resolved `auto`."""
     gains_by_bfloat16 = False
+    gains_by_int8 = False
 
     def with_precision(self, precision: Precision | Literal["int8"]) -> Self:
         """Return a copy that runs at this precision. `auto` means bfloat16 where that is faster.
@@ -97,6 +98,11 @@ class Backend(ABC):
         best: Precision = "bfloat16" if self.gains_by_bfloat16 else "float32"
         changed.precision = best if precision == "auto" else precision
         return changed
+
+    def for_backbone(self, precision: Precision) -> Self:
+        """Return a copy for a frozen backbone. There `auto` means int8 where that is faster."""
+        is_int8 = precision == "auto" and self.gains_by_int8
+        return self.with_precision("int8" if is_int8 else precision)
 
     def rounded(self, program: Program) -> Program:
         """Return the program as it runs at this back end's precision."""

@@ -171,8 +171,8 @@ class DraftTrials(Trials):
         trunk = Network(plan.spec.network.nodes[:-1])
         self._runner.spent += forward_cost(trunk) * len(split)
         model = Model(plan.spec, starting_weights(plan, Reporter()))
-        backend = self._runner.backend.with_precision(plan.training.precision)
-        return feature_extractor(plan, model, trunk, backend).collect(split, reporter=self.reporter)
+        extractor = feature_extractor(plan, model, trunk, self._runner.backend)
+        return extractor.collect(split, reporter=self.reporter)
 
     def _train(self, plan: Plan) -> Evaluator:
         head, weights = self._runner.start(plan)

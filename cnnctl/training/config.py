@@ -45,7 +45,8 @@ class TrainingConfig(StrictModel):
     """The seed that decides the first weights, the order of samples, dropout and augmentation."""
     precision: Precision = "float32"
     """The number format of the multiplications in training. `auto` is bfloat16 where that is
-    faster. Weights are stored, and held-out data is scored, in float32."""
+    faster, and int8 for a frozen backbone. Weights are stored, and held-out data is scored, in
+    float32."""
     loss: Loss = Field(default_factory=LossConfig)
     """The measure of error that training reduces, as a name or as an object with a `type`. Default:
     the task's own."""

@@ -81,8 +81,7 @@ def head_on_features(
 ) -> Head:
     """Run the `frozen` layers once on every split, and return the head for the `rest`."""
     model, splits = Model(plan.spec, weights), {}
-    backend = context.backend.with_precision(plan.training.precision)
-    extractor = feature_extractor(plan, model, frozen, backend)
+    extractor = feature_extractor(plan, model, frozen, context.backend)
     for name, split in plan.splits.items():
         # Held-out scores must be those that `evaluate` gives, in the back end's own precision.
         if name != "train" and extractor.backend.precision != context.backend.precision:
@@ -94,9 +93,14 @@ def head_on_features(
 
 
 def feature_extractor(plan: Plan, model: Model, frozen: Network, backend: Backend) -> ForwardPass:
-    """Return the pass through a model's frozen layers. Only a backbone's is worth caching."""
-    cache = plan.cache if plan.spec.backbone else None
-    return ForwardPass(model.subnetwork(frozen), backend, cache=cache)
+    """Return the pass through a model's frozen layers, at the precision of training.
+
+    Only a backbone's is worth caching.
+    """
+    model, precision = model.subnetwork(frozen), plan.training.precision
+    if plan.spec.backbone:
+        return ForwardPass(model, backend.for_backbone(precision), cache=plan.cache)
+    return ForwardPass(model, backend.with_precision(precision))
 
 
 def _as_split(features: Array, split: Split) -> Split:

@@ -64,6 +64,17 @@ def test_nan_stays_in_its_own_sample_and_zeros_give_zeros():
         assert output[0] == 0 and np.isnan(output).tolist() == [False, True, False]
 
 
+def test_a_backbone_runs_in_int8_only_if_asked_and_faster():
+    def chosen(backend, precision="auto"):
+        return backend.for_backbone(precision).precision
+
+    for backend in BACKENDS:
+        is_plain = backend.variant == _engine.variants()[-1]
+        assert chosen(backend) == ("float32" if is_plain else "int8")
+        assert chosen(backend, "bfloat16") == "bfloat16"
+    assert chosen(EXACT) == "float32"
+
+
 def test_only_fixed_layers_that_gain_are_rounded():
     def rounded(program):
         primitives = select_backend("reference", 1).with_precision("int8").rounded(program)

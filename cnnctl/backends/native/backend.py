@@ -35,6 +35,7 @@ class NativeBackend(Backend):
         self.threads = threads
         self.variant = variant or _engine.variants()[0]
         self.gains_by_bfloat16 = _engine.gains_by_bfloat16(self.variant)
+        self.gains_by_int8 = self.variant not in ("baseline", "neon")
 
     def describe(self) -> str:
         return f"native ({self.variant}), {self.threads} thread{'s' * (self.threads > 1)}"

@@ -84,9 +84,7 @@ def on_stored_maps(
 ) -> Plan:
     """Run the `frozen` layers on every split, and return the plan that trains the `rest`."""
     assert plan.cache is not None
-    # The maps are stored in 8 bits, so products in 8 bits lose little more.
-    precision = plan.training.precision
-    backend = context.backend.with_precision("int8" if precision == "auto" else precision)
+    backend = context.backend.for_backbone(plan.training.precision)
     extractor = MapExtractor(Model(plan.spec, weights), frozen, rest.given, plan.train, backend)
     splits: dict[str, Any] = {
         name: replace(tiles, maps=extractor.maps_of(tiles, plan.cache, context.reporter))
