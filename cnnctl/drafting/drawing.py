@@ -21,7 +21,7 @@ LEAVES = {
     "willow": (0.2, -0.2, 0, 0.0),
     "holly": (0.62, 0.0, 8, 0.4),
 }
-"""Each leaf's width, its lean towards the tip, and its teeth's rate and depth (lobes if negative)."""
+"""Each leaf's width, lean towards the tip, and rate and depth of teeth, or of lobes if below 0."""
 PILLS = ("tablet", "capsule")
 
 
@@ -67,7 +67,7 @@ class Canvas:
 
 
 def leaf(random: Random, kind: str, spots: int = 0, autumn: bool = False) -> Image.Image:
-    """Return a green leaf on paper, or a brown one on the ground."""
+    """Return a green leaf on paper, or a brown and torn one on the ground."""
     canvas = Canvas(random, (120, 100, 75) if autumn else (228, 222, 208))
     if autumn:
         canvas.pixels *= 1 + 0.4 * canvas.noise(14)
@@ -78,6 +78,8 @@ def leaf(random: Random, kind: str, spots: int = 0, autumn: bool = False) -> Ima
     teeth = 1 - abs(depth) * ((depth < 0) + np.sign(depth) * abs(np.sin(rate * place)))
     body = np.clip(1 - place**2, 0, 1) ** 0.7 * (1 + lean * place)
     blade = np.minimum(width * length * body * teeth - across, length - abs(along))
+    if autumn:
+        blade = np.minimum(blade, 5 + 12 * canvas.noise(12))
     red = random.uniform(150, 220) if autumn else random.uniform(50, 120)
     canvas.lay(blade, (red, random.uniform(110, 160), 45) + 14 * canvas.noise(10))
     canvas.paint(np.minimum(blade - 1, 0.4 - (along - across) % 9), (200, 210, 130), 0.5)

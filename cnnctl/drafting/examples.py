@@ -70,7 +70,7 @@ def _trees(random: Random) -> Files:
     for index in range(20):
         for tree in TREES:
             yield f"trees/{tree}/{index}.jpg", drawing.leaf(random, tree)
-    for index in range(20, 60):
+    for index in range(20, 45):
         for tree in drawing.LEAVES:
             yield f"autumn/{tree}/{index}.jpg", drawing.leaf(random, tree, autumn=True)
 
@@ -151,8 +151,7 @@ EXAMPLES = {
 def write_example(name: str, folder: Path) -> tuple[Path, list[str]]:
     """Write an example's data into `folder`, and give its path and target columns."""
     if name not in EXAMPLES:
-        known = listing(list(EXAMPLES), len(EXAMPLES))
-        raise InputError(f"found {name!r}; there are {known}", place="--example")
+        raise InputError(f"found {name!r}; there are {listing(list(EXAMPLES))}", place="--example")
     example = EXAMPLES[name]
     files = dict(example.files(Random(name)))
     for path in dict.fromkeys(folder / Path(inner).parts[0] for inner in files):
