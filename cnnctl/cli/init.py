@@ -108,7 +108,9 @@ def _parse_shape(_context: object, _option: object, text: str | None) -> tuple[i
 @click.option(
     "--example",
     metavar="NAME",
-    help="Make data to try, and a config for it: shapes, spirals or throws.",
+    help="Make data to try, and a config for it: shapes, trees or blight (class folders), "
+    "washers (faults), pills (boxes), cells (masks), throws (a table), motors (signals) or spirals "
+    "(arrays). The photos of `leaves` have no labels, and so get no config.",
 )
 @table_options
 @backend_options
@@ -134,7 +136,13 @@ def init(
     """
     from cnnctl.api.init import Request, write_config
     from cnnctl.cli.console import Console
+    from cnnctl.drafting.examples import UNLABELLED, write_example
 
+    if example == UNLABELLED and data is None:
+        path, _ = write_example(UNLABELLED, output.parent)
+        text = f"Wrote {path}, which has no labels yet:\n  cnnctl label {quoted(str(path))}"
+        print_result({"data": path}, as_json, lambda _: text)
+        return
     request = Request(data, example, about_data, shape, effort, backbones, allow_shortcuts)
     with Console() as console:
         result = write_config(request, output, console.backend(backend, threads), console)

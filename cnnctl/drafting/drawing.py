@@ -103,14 +103,14 @@ def washer(random: Random, fault: str = "good") -> Image.Image:
     canvas.lay(ring, (185, 190, 196) + sheen + 4 * np.sin(2 * radius) + 6 * canvas.noise(24))
     if fault == "scratch":
         line = np.minimum(0.6 - abs(along + across / 3 - 34), random.uniform(6, 18) - abs(across))
-        canvas.paint(np.minimum(ring, line), 60, random.uniform(0.2, 0.7))
+        canvas.paint(np.minimum(ring, line), 60, 0.04 + 0.6 * random.random() ** 3)
     return canvas.photo()
 
 
 def pills(random: Random) -> tuple[Image.Image, list[tuple[int, Array]]]:
     """Return a tray of pills, and each pill's index into `PILLS` with the pixels that it covers."""
     canvas, objects = Canvas(random, (110, 150, 175)), []
-    for along, across in canvas.scatter(random.randint(3, 14), 27):
+    for along, across in canvas.scatter(random.randint(6, 24), 27):
         is_capsule = random.random() < 0.5
         if is_capsule:
             shape = 7 - np.hypot(np.maximum(abs(along) - 8, 0), across)

@@ -20,6 +20,8 @@ SHAPES_PER_CLASS = 400
 SHAPE_SIDE = 24
 SIGNAL_LENGTH = 128
 TREES = ("birch", "oak", "willow")
+UNLABELLED = "leaves"
+"""This example is for `label`, and no config can be written for it."""
 
 Files = Iterator[tuple[str, bytes | Image.Image]]
 """Each file's path and its content."""
@@ -138,7 +140,7 @@ EXAMPLES = {
     "shapes": Example("shapes", _shapes),
     "spirals": Example("spirals.npz", _spirals),
     "throws": Example("throws.csv", _throws, ("distance",)),
-    "leaves": Example("leaves", _leaves),
+    UNLABELLED: Example("leaves", _leaves),
     "trees": Example("trees", _trees),
     "blight": Example("blight", _blight),
     "washers": Example("washers", _washers),

@@ -27,8 +27,9 @@ SHOWN_FOLDERS = 12
 SHOWN_ROWS = 4
 OTHER_LABEL_SUFFIXES = (".xml", ".mat", ".pkl", ".yaml", ".yml", ".arff", ".feather")
 CHOICES = (
-    "Label the pictures, with a folder for each class or in a manifest; or give --task anomaly to "
-    "learn what is usual and flag the rest; or --task autoencoder to learn to reproduce them"
+    "Label the pictures, with `cnnctl label`, a folder for each class or a manifest; or give "
+    "--task anomaly to learn what is usual and flag the rest; or --task autoencoder to learn to "
+    "reproduce them"
 )
 
 
