@@ -104,6 +104,6 @@ def test_a_reader_can_follow_the_guide(guide, project, servers):
         elif language == "python":
             exec(text, {})
         elif language == "sh":
-            for line in text.splitlines():
+            for line in text.replace("\\\n", "").splitlines():
                 run_command(line, project, servers)
     assert list(Path("runs").glob("*/model.npz"))

@@ -150,7 +150,7 @@ def predict(
             console.notice(f"Copied {counted(sorter.copied, 'new picture')} into {sort}.")
         if output:
             flagged = f"; {unfamiliar:,} of the inputs are unfamiliar" if unfamiliar else ""
-            console.notice(f"Wrote {done:,} predictions to {output}{flagged}.")
+            console.notice(f"Wrote the answers for {counted(done, 'input')} to {output}{flagged}.")
     if output and as_json:
         print_result({"output": output, "samples": done}, as_json, str)
     report_unreadable(stream.failures, "of the inputs could not be read and have no row")

@@ -108,8 +108,10 @@ def _open_pictures(
     found = discover(
         Query(target_reader.annotations, source, like.targets if like else ()), reporter
     )
-    found.report(reporter)
     tables = found.manifest.tables
+    # A file of labels names its unused pictures itself, and other files beside it do not matter.
+    if not (tables and Path(source.inputs).is_file()):
+        found.report(reporter)
     if not found.manifest.annotations and not source.masks:
         _refuse_table_keys(source)
     opened = _open_label_tables(found.manifest, target_reader.cells, reporter, like)

@@ -109,7 +109,7 @@ def _pills(random: Random) -> Files:
         yield f"pills/images/{index}.jpg", photo
         yield f"pills/labels/{index}.txt", "".join(lines).encode()
     for index in range(3):
-        yield f"new-pills/{index}.jpg", drawing.pills(random)[0]
+        yield f"new-pills/{index}.jpg", drawing.pills(random)[0].resize((320, 320))
 
 
 def _cells(random: Random) -> Files:

@@ -142,8 +142,8 @@ def _with_borders(dataset: Dataset, trials: Trials) -> Dataset:
     masks, targets = masks_of(dataset.train), dataset.preprocessing.targets
     if not (borders := touching_classes(list(masks.values), masks.coding)):
         return dataset
-    names = listing([targets.names[label] for label in borders])
-    trials.explain("borders", f"learnt between touching objects of {names}, to count them apart")
+    names = listing([f"“{targets.names[label]}”" for label in borders])
+    trials.explain("borders", f"learnt for {names}, so that touching ones are counted apart")
     coding = masks.coding.model_copy(update={"borders": borders})
     targets = targets.model_copy(update={"masks": coding})
     preprocessing = dataset.preprocessing.model_copy(update={"targets": targets})
