@@ -83,12 +83,15 @@ def small_and_offline(monkeypatch):
 def run_command(line, project, servers):
     program, *arguments = shlex.split(re.sub(r"--backbone \S+", "", line))
     if program == "cnnctl":
-        project.run(*arguments, *SHORTER.get(arguments[0], []))
+        threads = [] if arguments[0] == "export" else ["--threads", "1"]
+        project.run(*arguments, *SHORTER.get(arguments[0], []), *threads)
         if arguments[0] == "label":
             label_leaves(servers[-1].url)
     elif program == "curl":
         line = line.replace(USUAL_URL, servers[-1].url)
-        assert json.loads(subprocess.check_output(f"{line} --noproxy '*'", shell=True))["predictions"]
+        assert json.loads(subprocess.check_output(f"{line} --noproxy '*'", shell=True))[
+            "predictions"
+        ]
     else:
         subprocess.run(line, shell=True, check=True)
 

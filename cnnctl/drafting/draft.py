@@ -52,9 +52,16 @@ class Draft:
         return {
             "task": self.task,
             "data": sources | self.data | candidate.data,
-            "network": candidate.network,
+            "network": _for_any_classes(candidate.network),
             "training": candidate.training,
         }
+
+
+def _for_any_classes(network: Fields) -> Fields:
+    """Leave a last dense layer's size to the data, so that the config survives a new class."""
+    *hidden, last = network.get("layers") or [{}]
+    is_plain = last.keys() == {"type", "units"}
+    return network | {"layers": [*hidden, {"type": "dense"}]} if is_plain else network
 
 
 def _written(source: Fields, folder: Path) -> Fields | str:
