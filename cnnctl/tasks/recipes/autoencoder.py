@@ -26,7 +26,7 @@ class AutoencoderRecipe(Recipe):
             _add_convolutions(stack, base.shape, code)
         else:
             _add_dense_layers(stack, base.shape, code)
-        return trained_plainly(base, stack)
+        return trained_plainly(base, stack, trials.effort)
 
 
 def _add_dense_layers(stack: LayerStack, shape: Shape, code: int) -> None:

@@ -39,7 +39,8 @@ def choose(trials: Trials, base: Candidate) -> Candidate:
     elif are_many:
         chosen = _whitened(trials, base)
     else:
-        chosen = trained_plainly(base, image_network(base.shape, outputs, is_regression=False))
+        stack = image_network(base.shape, outputs, is_regression=False)
+        chosen = trained_plainly(base, stack, trials.effort)
     if chosen.training["epochs"] == 1:  # No picture is seen twice, so augmentation is of no use.
         return chosen
     padding = min(chosen.shape[:2]) // (16 if are_many else 14)

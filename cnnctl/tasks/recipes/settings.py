@@ -3,11 +3,13 @@
 import math
 from typing import NamedTuple
 
-from cnnctl.tasks.recipes.base import Candidate, Fields
+from cnnctl.tasks.recipes.base import Candidate, Effort, Fields
 from cnnctl.tasks.recipes.networks import LayerStack
 
 MAX_FORWARD_MULTIPLICATIONS = 12e12
 """What the forward passes of a whole run may cost, which takes a few minutes on two cores."""
+QUICK_MULTIPLICATIONS = 0.4e12
+"""A quick run goes beyond the usual epochs only while its forward passes cost less than this."""
 MIN_EPOCHS = 3
 USUAL_EPOCHS = 30
 MAX_EPOCHS = 2000
@@ -22,9 +24,12 @@ class Preset(NamedTuple):
     weight_decay: float
     schedule: str = "cosine"
 
-    def training(self, count: int, multiplications: int) -> Fields:
+    def training(self, count: int, multiplications: int, effort: Effort = "normal") -> Fields:
         """Return the `training` section for `count` samples, given one sample's forward cost."""
-        wanted = max(USUAL_EPOCHS, self.steps / math.ceil(count / batch_size(count)))
+        wanted = self.steps / math.ceil(count / batch_size(count))
+        if effort == "quick":
+            wanted = min(wanted, QUICK_MULTIPLICATIONS / (multiplications * count))
+        wanted = max(USUAL_EPOCHS, wanted)
         epochs = min(wanted, MAX_EPOCHS, MAX_FORWARD_MULTIPLICATIONS / (multiplications * count))
         rates = {"learning_rate": self.learning_rate, "weight_decay": self.weight_decay}
         return {
@@ -61,10 +66,10 @@ def with_layers(base: Candidate, layers: list[Fields], description: str) -> Cand
 
 
 def trained_plainly(
-    base: Candidate, stack: LayerStack, preset: Preset = FOR_CONVOLUTIONS
+    base: Candidate, stack: LayerStack, effort: Effort = "normal", preset: Preset = FOR_CONVOLUTIONS
 ) -> Candidate:
     """Return the candidate with a network that AdamW trains from scratch."""
-    training = preset.training(len(base.dataset.train), stack.multiplications)
+    training = preset.training(len(base.dataset.train), stack.multiplications, effort)
     schedule = preset.schedule.replace("_", "-")
     epochs = training["epochs"]
     how = f"{epochs:,} epochs (passes over the data) of AdamW on a {schedule} schedule"

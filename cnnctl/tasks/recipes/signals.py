@@ -33,7 +33,7 @@ def choose(trials: Trials, base: Candidate, is_regression: bool) -> Candidate:
     features = _affordable_features(trials, base)
     if count > MAX_SIGNALS_TO_SOLVE or features < MIN_FEATURES:
         trials.explain("tried", "nothing else: the set is too large for random convolutions")
-        return trained_plainly(base, stack)
+        return trained_plainly(base, stack, trials.effort)
     scores = trials.leave_one_out(_rocket(base, features))
     if (rule := base.dataset.preprocessing.series) and rule.were_unequal:
         base, scores = _stretch_or_pad(trials, base, features, scores)
@@ -42,7 +42,7 @@ def choose(trials: Trials, base: Candidate, is_regression: bool) -> Candidate:
         # Unlike random convolutions, these two see where a thing lies and how large it is.
         linear = solved_by_ridge(base, [], "a linear model")
         losses["a linear model"] = linear, trials.leave_one_out(linear)["loss"]
-        network = trained_plainly(base, stack)
+        network = trained_plainly(base, stack, trials.effort)
         passes = network.training["epochs"] * count * len(trials.folds(base))
         is_affordable = passes * stack.multiplications <= TRIAL_BUDGETS[trials.effort]
         if count >= MIN_FOR_NETWORK and is_affordable:

@@ -18,6 +18,7 @@ from cnnctl.training.calibration import MIN_TO_CALIBRATE
 
 MAX_PHOTOS = 30_000
 MAX_THUMBNAILS = 5000
+MAX_GREY_THUMBNAILS = 2000
 """Beyond these numbers, a whole network learns better than a frozen backbone for the cost."""
 IMBALANCE_TO_WEIGH = 10
 """The commonest class is weighed down if it has this many times the samples of the next."""
@@ -82,7 +83,8 @@ class RegressionRecipe(SupervisedRecipe):
 
     def for_pictures(self, trials: Trials, base: Candidate) -> Candidate:
         outputs = base.dataset.preprocessing.targets.outputs
-        return trained_plainly(base, image_network(base.shape, outputs, is_regression=True))
+        stack = image_network(base.shape, outputs, is_regression=True)
+        return trained_plainly(base, stack, trials.effort)
 
 
 class LabelRecipe(SupervisedRecipe):
@@ -94,8 +96,9 @@ class LabelRecipe(SupervisedRecipe):
         return with_calibration_split(super().choose(trials))
 
     def suits_backbone(self, survey: ImageSurvey, count: int) -> bool:
-        are_thumbnails = min(survey.shape[:2]) >= backbones.THUMBNAIL_SIDE and survey.shape[2] == 3
-        return (are_thumbnails and count <= MAX_THUMBNAILS) or super().suits_backbone(survey, count)
+        are_thumbnails = min(survey.shape[:2]) >= backbones.THUMBNAIL_SIDE
+        most = MAX_THUMBNAILS if survey.shape[2] == 3 else MAX_GREY_THUMBNAILS
+        return (are_thumbnails and count <= most) or super().suits_backbone(survey, count)
 
     def fine_tunes(self, trials: Trials, base: Candidate) -> bool:
         return pictures.backbone_to_fine_tune(trials, base) is not None

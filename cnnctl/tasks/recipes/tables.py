@@ -70,7 +70,7 @@ def _stack(base: Candidate, dropout: float = 0) -> LayerStack:
 
 def _hidden_layers(base: Candidate, preset: Preset) -> Candidate:
     dropout = DROPOUT if preset.weight_decay >= DECAY_FOR_DROPOUT else 0
-    return trained_plainly(base, _stack(base, dropout), preset)
+    return trained_plainly(base, _stack(base, dropout), preset=preset)
 
 
 def _logistic_regression(base: Candidate, penalty: float) -> Candidate:
