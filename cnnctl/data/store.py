@@ -97,6 +97,17 @@ class WidenedStore(Store):
         return self._narrow.take(rows).astype(self.dtype)
 
 
+class MirroredStore(Store):
+    """Another store's samples of this `shape`, mirrored from left to right as they are fetched."""
+
+    def __init__(self, original: Store, shape: Shape) -> None:
+        super().__init__(original.count, shape, original.dtype)
+        self._original = original
+
+    def take(self, rows: Array) -> Array:
+        return self._original.take(rows).reshape(-1, *self.shape)[..., ::-1, :].copy()
+
+
 class DiskStore(Store):
     """Rows of equal size in a file, which it keeps open. `convert` makes samples of them."""
 

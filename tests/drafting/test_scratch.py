@@ -71,6 +71,12 @@ def test_plenty_of_pictures_of_any_shape_get_muon(project, shape):
     assert (config["network"]["layers"][0]["type"] == "whiten") == (shape[2] < 6)
 
 
+def test_a_quick_run_on_few_pictures_is_far_shorter(project):
+    data = noise(16, 48, 48, 1), np.arange(16) % 2
+    quick, normal = (init(project, *data, f"--effort={effort}") for effort in ("quick", "normal"))
+    assert 3 * quick["training"]["epochs"] < normal["training"]["epochs"]
+
+
 def test_colour_thumbnails_are_fine_tuned_if_a_backbone_is_allowed(project):
     data = noise(30, 32, 32, 3), np.arange(30) % 2
     assert "pretrained" not in init(project, *data, "--backbone=none")["network"]

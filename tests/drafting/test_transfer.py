@@ -9,7 +9,7 @@ from PIL import Image
 
 from cnnctl.inference import feature_cache
 from cnnctl.inference.forward import ForwardPass
-from cnnctl.tasks.recipes import backbones
+from cnnctl.tasks.recipes import backbones, linear_probe
 from tests.pretrained import write_timm_folder
 from tests.project import arrays
 
@@ -23,6 +23,7 @@ def backbone(tmp_path_factory):
 def offline(project, backbone, monkeypatch):
     """One backbone can be had, and no other."""
     monkeypatch.setattr(backbones, "BACKBONES", (backbone, str(Path("absent").resolve())))
+    monkeypatch.setattr(backbones, "LARGE", str(Path("large").resolve()))
 
 
 @pytest.fixture
@@ -38,12 +39,12 @@ def computed(monkeypatch):
     return counts
 
 
-def write_photos(count=30, side=32):
+def write_photos(count=30, side=32, tint=100):
     """Noise, which is redder in one class."""
     random = np.random.default_rng(0)
     for index in range(count):
         pixels = random.integers(150, size=(side, side, 3), dtype=np.uint8)
-        pixels[..., 0] += 100 * (index % 2)
+        pixels[..., 0] += tint * (index % 2)
         Path(f"set/{index % 2}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(f"set/{index % 2}/{index}.png")
 
@@ -59,7 +60,10 @@ def written(name="config.json"):
     return json.loads(Path(name).read_text())
 
 
-def test_init_reads_only_the_training_part_and_train_only_the_rest(project, backbone, computed):
+def test_init_reads_only_the_training_part_and_train_only_the_rest(
+    project, backbone, computed, monkeypatch
+):
+    monkeypatch.setitem(linear_probe.GOOD_ENOUGH, "normal", 9)
     write_photos()
     result = project.run("init", "set")
     assert "on 24 left-out samples" in result.stdout
@@ -76,6 +80,40 @@ def test_init_reads_only_the_training_part_and_train_only_the_rest(project, back
     assert computed[2:] == [24, 6]
     first, again = arrays("runs/config/model.npz"), arrays("again/model.npz")
     assert all(np.allclose(first[name], again[name], atol=1e-3) for name in first)
+
+
+@pytest.mark.parametrize(("are_labels_true", "tried"), [(True, 2), (False, 4)])
+def test_more_backbones_are_tried_only_while_much_is_left_to_gain(
+    project, backbone, monkeypatch, are_labels_true, tried
+):
+    monkeypatch.setitem(linear_probe.GOOD_ENOUGH, "normal", 0.7)
+    monkeypatch.setattr(backbones, "BACKBONES", (backbone,) * 3)
+    monkeypatch.setattr(backbones, "LARGE", backbone)
+    write_photos(20, tint=100 * are_labels_true)
+    lines = project.json("init", "set")["choices"]["tried"]
+    assert lines.count(", frozen, at") == tried
+    assert ("mirror images" in lines) != are_labels_true
+
+
+@pytest.mark.parametrize("is_side_the_label", [True, False])
+def test_mirror_images_are_learnt_from_only_if_they_keep_their_label(
+    project, computed, is_side_the_label
+):
+    random = np.random.default_rng(0)
+    for index in range(30):
+        pixels = random.integers(100, size=(32, 32), dtype=np.uint8)
+        label = index % 2
+        if is_side_the_label:
+            pixels[:, 16 * label : 16 * label + 16] += 150
+        else:  # Each is unlike the others, so that twice as many pictures teach more.
+            top, left = 16 * label + random.integers(9), random.integers(25)
+            pixels[top : top + 8, left : left + 8] += 150
+        Path(f"set/{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(f"set/{label}/{index}.png")
+    project.run("init", "set")
+    assert ("augment" in written()["data"]) != is_side_the_label
+    assert project.json("train", "config.json")["test"]["accuracy"] > 0.8
+    assert computed == [24, 24, 6]
 
 
 def test_other_weights_miss_the_cache_and_old_entries_make_room(project, computed, monkeypatch):

@@ -57,6 +57,15 @@ def test_a_lone_dense_layer_is_solved_and_resumes(project, task):
     assert_same_run("run", "again")
 
 
+def test_a_flip_makes_the_fit_the_same_for_mirror_images(project):
+    x, y = pictures()
+    project.config((x, y), [DENSE], solver="ridge")
+    project.train('data.augment=[{"type": "flip"}]')
+    weight = arrays("run/model.npz")["layers.0.weight"].reshape(*x.shape[1:3], -1)
+    assert weight.any()
+    np.testing.assert_allclose(weight, weight[:, ::-1], atol=1e-4 * abs(weight).max())
+
+
 def test_layers_before_the_last_stay_as_they_start(project):
     project.config(pictures(), [CONV | {"activation": "relu"}, DENSE])
     result = project.train(*RIDGE, "data.folds=2")
@@ -69,7 +78,7 @@ def test_layers_before_the_last_stay_as_they_start(project):
 @pytest.mark.parametrize(
     ("setting", "place"),
     [
-        ('data.augment=[{"type": "flip"}]', "data.augment"),
+        ('data.augment=[{"type": "pad_crop", "padding": 1}]', "data.augment"),
         ('network.layers=[{"type": "dense", "bias": false}]', "network.layers[0]"),
     ],
 )

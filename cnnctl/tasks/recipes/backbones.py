@@ -18,6 +18,8 @@ DINOV2 = "facebook/dinov2-small"
 CONVNEXT = "timm/convnext_tiny.in12k_ft_in1k"
 BACKBONES = (EFFICIENTNET, DINOV2, CONVNEXT)
 """These are tried frozen, in this order. The first is cheap enough for any data set."""
+LARGE = "facebook/dinov2-base"
+"""This one is downloaded and tried only if the others leave much to gain."""
 OPTION = "--backbone"
 NO_BACKBONE = "none"
 PHOTO_SIDE = 100
@@ -62,6 +64,14 @@ class BackboneOption:
         if failure:
             self._reporter.notice(f"Only the networks at hand are tried, since {failure.message}.")
         return found
+
+    def large(self) -> list[Backbone]:
+        """Return the large backbone, if the user named none and it can be had."""
+        try:
+            return [] if self.named else [download(LARGE, self._reporter)]
+        except InputError as error:
+            self._reporter.notice(f"{LARGE} is not tried, since {error.message}.")
+            return []
 
 
 def _resolved(name: str) -> str:

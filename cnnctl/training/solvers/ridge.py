@@ -5,6 +5,7 @@ model's description (its spec), the settings and the data splits. The link is th
 a softmax or a sigmoid. Left-out outputs come from leave-one-group-out validation.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,9 @@ from cnnctl.core.errors import InputError, RunError
 from cnnctl.core.machine import format_bytes, usable_memory
 from cnnctl.core.ranks import ALONE, Ranks
 from cnnctl.core.text import listing
+from cnnctl.data.augment import Flip
 from cnnctl.data.splits.split import Split
+from cnnctl.data.store import MirroredStore
 from cnnctl.inference.spec import Model, ModelSpec
 from cnnctl.metrics.scores import Scores
 from cnnctl.network.layers.linear import Dense
@@ -52,20 +55,23 @@ class RidgeSolver(Solver):
 
     def check(self, plan: Plan) -> None:
         remedy, thaws = f"remove this, {USE_GRADIENTS}", plan.spec.config.freeze not in (None, True)
+        steps = plan.augmenter.steps if plan.augmenter else []
+        changes = any(not isinstance(s, Flip) or s.direction != "horizontal" for s in steps)
         faults = {
-            "data.augment": (plan.augmenter, f"sees each sample once, as it is; {remedy}"),
+            "data.augment": (changes, f"can add only a horizontal flip; {remedy}"),
             "network.freeze": (thaws, f"leaves the backbone as it is; {remedy}"),
         }
         refuse_settings("the ridge solver", faults)
 
     def fit(self, state: TrainState, plan: Plan, context: Context) -> Fitted:
         head, reporter = ridge_head(plan, state.weights, context), context.reporter
+        mirrors = [_mirrored_head(plan, state.weights, context)] if plan.augmenter else []
         state, plan = head.narrowed(state), head.plan
         if unused := plan.training.unused:
             reporter.notice(
                 f"The ridge solver takes no steps, so has no use for {listing(unused)}."
             )
-        weights, left_out = solve_head(head, context.ranks)
+        weights, left_out = solve_head(head, context.ranks, mirrors)
         if state.step:
             reporter.status("The run already ended.")
         else:
@@ -85,6 +91,7 @@ def ridge_head(plan: Plan, weights: Weights, context: Context) -> Head:
     nodes = plan.spec.network.nodes
     cut = sum(node.is_frozen for node in nodes)
     samples, width = sum(map(len, plan.splits.values())), nodes[cut].inputs[0].size
+    samples += len(plan.train) if plan.augmenter else 0
     needed = np.float32().nbytes * samples * width
     needed += np.float64().nbytes * MATRICES_HELD * min(samples, width) ** 2
     if needed > usable_memory():
@@ -98,17 +105,31 @@ def ridge_head(plan: Plan, weights: Weights, context: Context) -> Head:
     return head_on_features(plan, weights, Network(nodes[:cut]), Network(nodes[cut:]), context)
 
 
-def solve_head(head: Head, ranks: Ranks = ALONE) -> tuple[Weights, LeftOut]:
-    """Return the head's calibrated weights, and its outputs for groups that were left out."""
+def _mirrored_head(plan: Plan, weights: Weights, context: Context) -> Head:
+    """Return the head whose only samples are the mirror images of the training split."""
+    train = replace(
+        plan.train, store=MirroredStore(plan.train.store, plan.spec.network.input_shape)
+    )
+    return ridge_head(replace(plan, train=train, validation=None, test=None), weights, context)
+
+
+def solve_head(
+    head: Head, ranks: Ranks = ALONE, mirrors: Sequence[Head] = ()
+) -> tuple[Weights, LeftOut]:
+    """Return the head's calibrated weights, and its outputs for groups that were left out.
+
+    It also learns from the training samples of `mirrors`, which are left out with their originals.
+    """
     spec, train, validation = head.plan.spec, head.plan.train, head.plan.validation
-    features, targets = _features(head, train), train.targets.values
+    views = [_features(each, each.plan.train) for each in (head, *mirrors)]
+    features, targets = np.concatenate(views) if mirrors else views[0], train.targets.values
     if not np.isfinite([features.min(), features.max()]).all():
         raise RunError("the layers before the last give values that are not finite numbers")
     frozen = [node for node in head.whole.spec.network.nodes if node.is_frozen]
     emphasis = emphasis_of(Network(frozen)) if spec.backbone else 1.0
     classes = spec.targets.outputs
-    groups = train.stretches(to_leave_out=True)
-    weight, bias, left_out = solve(features, targets, groups, emphasis, ranks, classes)
+    weight, bias, left_out = solve(features, *repeated(train, len(views)), emphasis, ranks, classes)
+    left_out = of_originals(left_out, len(train))
     outputs, wanted = left_out.outputs, targets[left_out.positions]
     # Starting weights may have learnt from the training split, which leaving out cannot undo.
     if spec.config.weights and validation and len(validation) >= MIN_TO_CALIBRATE:
@@ -117,6 +138,20 @@ def solve_head(head: Head, ranks: Ranks = ALONE) -> tuple[Weights, LeftOut]:
     path = spec.network.nodes[0].path
     arrays = {f"{path}.weight": scale * weight, f"{path}.bias": scale * bias + offsets}
     return spec.network.flatten(arrays), left_out
+
+
+def repeated(split: Split, views: int) -> tuple[Array, Array]:
+    """Return the targets and the groups to leave out, once for each view of the samples."""
+    groups = split.stretches(to_leave_out=True)
+    if not np.ptp(groups):  # With only one group, each sample is left out with its own views.
+        groups = np.arange(len(groups))
+    return np.concatenate([split.targets.values] * views), np.tile(groups, views)
+
+
+def of_originals(left_out: LeftOut, count: int) -> LeftOut:
+    """Keep the outputs of the first `count` samples, which are those that are not mirrored."""
+    kept = left_out.positions < count
+    return left_out._replace(positions=left_out.positions[kept], outputs=left_out.outputs[kept])
 
 
 def _features(head: Head, split: Split) -> Array:
