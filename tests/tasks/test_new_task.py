@@ -1,27 +1,23 @@
 """A task that the package does not know works in the commands, given only its name."""
 
+import contextlib
 import csv
 import json
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.project import ROOT, assert_same_run
+from tests.project import Project, assert_same_run
+from tests.serving.client import serving
 
 WITH_PEAKS = f"""
 import typing, cnnctl.tasks
 cnnctl.tasks.__path__.append({str(Path(__file__).parent)!r})
 cnnctl.tasks.TaskName = typing.Literal[cnnctl.tasks.TaskName, "peaks"]
-"""
-COMMAND = "from cnnctl.cli.main import main; main()"
-SERVE = f"""
-import json, pathlib, sys
-sys.path.append({str(ROOT)!r})
-from tests.serving.client import serving
-with serving("run") as client:
-    assert client.call("GET", "/").status == 200
-    print(json.dumps(client.predict(pathlib.Path("some.npy").read_bytes())))
 """
 LAYERS = [
     {"type": "conv", "filters": 8, "kernel": 3, "padding": 1, "activation": "relu", "name": "body"},
@@ -31,8 +27,29 @@ LAYERS = [
 ]
 
 
+def run_command(folder, arguments, code):
+    os.environ["XDG_CACHE_HOME"] = str(folder / ".cache")
+    with contextlib.chdir(folder):
+        result = Project().run(*arguments, code=code)
+    return result.stdout, result.stderr
+
+
+def ask_server(model, upload):
+    with serving(model) as client:
+        assert client.call("GET", "/").status == 200
+        return client.predict(upload.read_bytes())
+
+
+@pytest.fixture(scope="module")
+def process():
+    """A process of its own, since the task must be named before the commands are imported."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, initializer=exec, initargs=(WITH_PEAKS,)) as pool:
+        yield pool
+
+
 @pytest.fixture
-def run(project):
+def run(project, process):
     """Write signals with 0 to 3 peaks, and return a function that runs a command."""
     random = np.random.default_rng(0)
     places = [np.sort(random.choice(16, index % 4, replace=False)) for index in range(300)]
@@ -43,14 +60,15 @@ def run(project):
     project.config((signals, cells), LAYERS, "peaks", epochs=20, schedule="constant")
 
     def run(*arguments, code=0):
-        assert project.start(*arguments, script=WITH_PEAKS + COMMAND).wait() == code, errors()
-        return Path("out.txt").read_text()
+        stdout, stderr = process.submit(run_command, Path.cwd(), arguments, code).result()
+        Path("err.txt").write_text(stderr, encoding="utf-8")
+        return stdout
 
     return run
 
 
 def errors():
-    return Path("err.txt").read_text()
+    return Path("err.txt").read_text(encoding="utf-8")
 
 
 def test_it_trains_evaluates_and_predicts(run):
@@ -89,12 +107,12 @@ def test_the_commands_that_read_a_config_work_or_say_why_not(run):
     assert json.loads(Path("tuned.json").read_text())["task"] == "peaks"
 
 
-def test_it_is_served(run, project):
+def test_it_is_served(run, process):
     run("train", "net.json", "--out", "run")
     signals, cells = np.load("data.npz").values()
     np.save("some.npy", signals[:8])
-    assert project.start(script=WITH_PEAKS + SERVE).wait() == 0, errors()
-    assert [row["peaks"] for row in json.loads(Path("out.txt").read_text())] == list(cells[:8])
+    rows = process.submit(ask_server, Path("run").resolve(), Path("some.npy").resolve()).result()
+    assert [row["peaks"] for row in rows] == list(cells[:8])
 
 
 def test_it_resumes_exactly_and_notices_other_targets(run):
