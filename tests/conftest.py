@@ -1,7 +1,22 @@
+import gc
+import os
+
 import pytest
 
+from cnnctl.cli.main import BLAS_THREADS
 from tests.browsers import browser  # noqa: F401 (a fixture)
 from tests.project import Project
+
+
+def pytest_configure():
+    """Give NumPy and PyTorch one thread each, since more only wait on the tests' small arrays."""
+    for name in (*BLAS_THREADS, "OMP_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from going through every imported library again and again."""
+    gc.freeze()
 
 
 @pytest.fixture
@@ -10,4 +25,6 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
     monkeypatch.setattr("cnnctl.api.train.draw_run", lambda *arguments: None)
+    if "PYTEST_XDIST_WORKER" in os.environ:  # The other cores are busy with other tests.
+        monkeypatch.setattr("cnnctl.backends.select.physical_cores", lambda: 1)
     return Project()

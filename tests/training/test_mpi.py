@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from cnnctl.core.machine import physical_cores
 from cnnctl.training.mpi import LAUNCHERS, binding_notice, find_launch
 from tests.pretrained import write_timm_folder
 from tests.project import (
@@ -141,7 +142,7 @@ def test_ranks_train_the_model_that_one_process_does(project, launch, ranks):
     assert_close_runs("run", "alone")
     for key in ("train", "validation", "test", "threshold"):
         assert flat(result[key]) == pytest.approx(flat(alone[key]), abs=1e-4)
-    assert result["ranks"] == ranks and result["threads"] == max(1, alone["threads"] // ranks)
+    assert result["ranks"] == ranks and result["threads"] == max(1, physical_cores() // ranks)
     assert stderr().count("epoch 1/2") == 1
 
 
