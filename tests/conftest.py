@@ -3,15 +3,8 @@ import os
 
 import pytest
 
-from cnnctl.cli.main import BLAS_THREADS
 from tests.browsers import browser  # noqa: F401 (a fixture)
 from tests.project import Project
-
-
-def pytest_configure():
-    """Give NumPy and PyTorch one thread each, since more only wait on the tests' small arrays."""
-    for name in (*BLAS_THREADS, "OMP_NUM_THREADS"):
-        os.environ.setdefault(name, "1")
 
 
 def pytest_collection_finish():
