@@ -38,8 +38,9 @@ ENGINE = [
     *(NATIVE / "engine" / name for name in ("call.c", "platform.c", "thread_pool.c", "program.c")),
 ]
 VARIANTS = sorted(NATIVE.glob("variants/*.c"))
-WIDE_VARIANTS = {"avx512bf16": "avx512_bfloat16", "avx512": "avx512", "avx2": "avx2"}
-"""The file of each variant beside the baseline."""
+FILES = {"avx512bf16": "avx512_bfloat16", "avx512": "avx512", "avx2": "avx2", "": "baseline"}
+"""How the names of variants begin, and the file that has them. The first that fits counts."""
+SANITIZERS = "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
 FLAGS = ["-std=gnu11", "-pthread", "-ffp-contract=fast", "-Wall", "-Wextra", "-Werror"]
 THREADS = 3  # as in runner.c
 
@@ -66,14 +67,14 @@ def trials():
     return [*rounded, *made, *of_cases]
 
 
-def build(folder, compiler, *flags, without=()):
-    """The baseline stands in for the variants that are left out, to save compiling them."""
+def build(folder, compiler, *flags, files=("baseline",)):
+    """Compile only these files of variants, to save time. The first stands in for the others."""
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")
     (folder / "fields.h").write_text(native_header())
-    left_out = [WIDE_VARIANTS[name] for name in without]
+    left_out = [stem for stem in FILES.values() if stem not in files]
     absent = [*left_out, *(f"{stem}_vnni" for stem in left_out)]
-    flags += tuple(f"-D{name}_variant=baseline_variant" for name in absent)
+    flags += tuple(f"-D{name}_variant={files[0]}_variant" for name in absent)
     sources = [path for path in VARIANTS if path.stem not in left_out] + ENGINE
 
     def run(*arguments):
@@ -115,33 +116,40 @@ def check(trials, *command):
         trial.check(found, 0.05 if is_loose else 1e-4)
 
 
-def check_variants(folder, trials, compiler, *flags):
+def distinct_variants():
+    """The variant with bfloat16 has all the code of plain AVX-512 but for that type's imitation,
+    which the narrower variants run."""
     usable = _engine.variants()
-    # The variant with bfloat16 has all the code of plain AVX-512 but for that type's imitation,
-    # which the narrower variants run.
-    tried = [name for name in usable if name != "avx512" or "avx512bf16" not in usable]
-    runner = build(
-        folder, compiler, "-O1", "-DUNROLLED=", *flags, without=WIDE_VARIANTS.keys() - tried
-    )
-    for name in tried:
-        check(trials, runner, str(usable.index(name)))
+    return [name for name in usable if name != "avx512" or "avx512bf16" not in usable]
 
 
-def test_clean_under_address_and_undefined_behaviour_sanitizers(tmp_path, trials):
-    flags = "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
-    check_variants(tmp_path, trials, "cc", *flags)
+def check_variants(folder, trials, names, compiler, *flags):
+    if not names:
+        pytest.skip("this processor runs only one variant")
+    files = [next(FILES[start] for start in FILES if name.startswith(start)) for name in names]
+    runner = build(folder, compiler, "-O1", "-DUNROLLED=", *flags, files=files)
+    for name in names:
+        check(trials, runner, str(_engine.variants().index(name)))
+
+
+def test_the_best_variant_under_sanitizers(tmp_path, trials):
+    check_variants(tmp_path, trials, distinct_variants()[:1], "cc", *SANITIZERS)
+
+
+def test_the_narrower_variants_under_sanitizers(tmp_path, trials):
+    check_variants(tmp_path, trials, distinct_variants()[1:], "cc", *SANITIZERS)
 
 
 def test_sixteen_lanes_without_avx512(tmp_path, trials):
     flags = "-O1", "-DUNROLLED=", "-DTEST_SIXTEEN_LANES", "-Wno-psabi"
-    check(trials, build(tmp_path, "cc", *flags, without=WIDE_VARIANTS), "0")
+    check(trials, build(tmp_path, "cc", *flags), "0")
 
 
 def test_the_other_architecture_under_emulation(tmp_path, trials):
     other = "aarch64" if platform.machine() == "x86_64" else "x86_64"
     if not shutil.which(f"qemu-{other}"):
         pytest.skip(f"qemu-{other} is not installed")
-    runner = build(tmp_path, f"{other}-linux-gnu-gcc", "-O3", "-static")
+    runner = build(tmp_path, f"{other}-linux-gnu-gcc", "-O3", "-static", files=[*FILES.values()])
     check(trials, f"qemu-{other}", runner, "0")
     check(
         [*int8_trials(), *int8_attention_trials()], f"qemu-{other}", runner, "1"
@@ -149,4 +157,4 @@ def test_the_other_architecture_under_emulation(tmp_path, trials):
 
 
 def test_clang(tmp_path, trials):
-    check_variants(tmp_path, trials, "clang", "-O2")
+    check_variants(tmp_path, trials, distinct_variants(), "clang", "-O2")
