@@ -42,10 +42,11 @@ static int64_t widest_row(const Tiling *tiling) {
     return larger(input_row(tiling), whole_vectors(tiling->outputs));
 }
 
-// Up to 48, in whole register tiles, and few enough for their transforms to take half the cache.
+// A number of whole register tiles. Thin layers take more, while their transforms are small.
 static int64_t tiles_at_once(const Tiling *tiling) {
     int64_t tile_bytes = tiling->positions * widest_row(tiling) * (int64_t)sizeof(Element);
-    return 12 * larger(1, smaller(4, cache_bytes() / 2 / tile_bytes / 12));
+    int64_t usual = cache_bytes() * TILES_PER_TASK >> 20, fitting = cache_bytes() / 4 / tile_bytes;
+    return larger(usual, smaller(2 * TILES_PER_TASK, fitting - fitting % 12));
 }
 
 static int64_t packed_position_elements(const Tiling *tiling) {

@@ -19,11 +19,12 @@ static bool has_wide_weights(const Tiling *tiling) {
     return tiling->inputs * tiling->outputs > MOST_NARROW_WEIGHTS;
 }
 
-// For the weight gradient, threads exchange either all the transformed tiles or a gradient each.
+// For the weight gradient, threads exchange either all the transformed tiles or sums of their own.
+// Measured, a tile's value costs half as much again as a sum.
 static bool has_few_tiles(const Call *call, const Tiling *tiling) {
-    int64_t tiles = call->capacity * image_tiles(tiling);
-    return call->gradient && (call->threads - 1) * tiling->inputs * tiling->outputs >
-                                 tiles * (tiling->inputs + tiling->outputs);
+    int64_t values = call->capacity * image_tiles(tiling) * (tiling->inputs + tiling->outputs);
+    int64_t sums = (call->threads - 1) * tiling->inputs * tiling->outputs;
+    return call->gradient && 2 * sums > 3 * values;
 }
 
 static bool suits_wide(const Call *call) {
