@@ -20,7 +20,7 @@ from cnnctl.inference.spec import Model
 from cnnctl.metrics.scores import Scores
 from cnnctl.reporting.headline import headline_of
 from cnnctl.runs.archive import read_archive
-from cnnctl.runs.folder import CHECKPOINT, CONFIG
+from cnnctl.runs.folder import CHECKPOINT, CONFIG, fold_name
 from cnnctl.runs.model_file import MODEL_NAME, load_model, model_path, save_model
 from cnnctl.runs.resume import as_it_began, resumed_run
 from cnnctl.runs.setup import Setup, prepare
@@ -90,10 +90,12 @@ def _setup_of(file: Path, reporter: Reporter) -> Setup:
     """Load a run's data again, split as it was."""
     checkpoint = file.with_name(CHECKPOINT)
     if file.name != MODEL_NAME or not (checkpoint.exists() and file.with_name(CONFIG).exists()):
-        message = "is not the model of a run folder, whose training data is needed; name the folder"
+        message = f"needs its run folder, whose {CHECKPOINT} and {CONFIG} lead to the training data"
         raise InputError(message, file=file)
     config, earlier = as_it_began(read_config(file.with_name(CONFIG)).config, checkpoint)
     if config.data and config.data.folds:  # The model that is kept has learnt from all folds.
+        if not file.with_name(fold_name(0)).exists():
+            raise InputError("is only one fold; name the run folder around it", file=file.parent)
         whole = config.data.model_copy(update={"folds": None, "train_rate": 1.0})
         config = config.model_copy(update={"data": whole})
     quiet = Reporter(progress_to=reporter)  # Training has given the notices about this data.

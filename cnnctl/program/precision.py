@@ -27,6 +27,7 @@ INT8_TERMS = range(64, 2**17)
 """Shorter sums gain too little to pay for the rounding, and longer ones could overflow."""
 MIN_INT8_CHANNELS = 32
 """A convolution with fewer inputs or filters is dominated by the rounding of its patches."""
+WIDE_CHANNELS = 256
 
 
 def in_bfloat16(program: Program) -> Program:
@@ -40,13 +41,13 @@ def in_int8(program: Program) -> Program:
 
 
 def gains_by_int8(convolution: Convolution) -> bool:
-    """Tell whether it is faster in int8. Overlapping patches are better left to Winograd."""
+    """Tell whether it is faster in int8. Winograd's method beats it on all but wide maps."""
     window, channels = convolution.window, convolution.input_channels
     return (
         convolution.groups == 1
         and window.taps * channels in INT8_TERMS
         and min(channels, convolution.filters) >= MIN_INT8_CHANNELS
-        and (window.taps == 1 or window.stride_y * window.stride_x > 1)
+        and (window.taps == 1 or window.stride_y * window.stride_x > 1 or channels >= WIDE_CHANNELS)
     )
 
 

@@ -82,6 +82,13 @@ def test_a_layer_that_loses_too_much_stays_in_float32(regression):
     assert "lose too much: layers.2." in text and "test RMSE" in text
 
 
+def test_of_a_run_with_folds_it_takes_the_model_that_is_kept(project):
+    project.config(data={"folds": 2}, epochs=1)
+    project.train(options=ONE_THREAD)
+    assert project.json("quantize", "run", *ONE_THREAD)["split"] == "train"
+    assert "one fold" in project.run("quantize", "run/fold-2", code=2).stderr
+
+
 def test_it_needs_the_run_and_its_data_and_spares_other_files(regression):
     result = cnnctl.quantize("run", "small.npz", threads=1)
     assert result["after"]["rmse"] == pytest.approx(result["before"]["rmse"], 0.02)
