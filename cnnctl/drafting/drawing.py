@@ -35,7 +35,8 @@ class Canvas:
     def noise(self, grains: int) -> Array:
         """Return values from -1 to 1 that change about `grains` times along each side."""
         coarse = Image.frombytes("L", (grains, grains), self.random.randbytes(grains**2))
-        return np.asarray(coarse.resize((SIDE, SIDE)))[..., None] / 127.5 - 1
+        values: Array = np.asarray(coarse.resize((SIDE, SIDE))) / 127.5 - 1
+        return values[..., None]
 
     def axes(self, x: float, y: float) -> tuple[Array, Array]:
         """Return each pixel's place along and across a random direction, counted from x and y."""

@@ -130,7 +130,7 @@ def _motors(random: Random) -> Files:
         for state in ["fine", "loose", "worn"] * count:
             turns = random.random() + random.uniform(3, 5) * np.linspace(0, 1, SIGNAL_LENGTH)
             wobble, knocks = np.sin(4 * np.pi * turns), np.exp(-12 * (2.4 * turns % 1))
-            fault = {"fine": 0, "loose": wobble / 2, "worn": 2 * knocks}[state]
+            fault = {"fine": 0 * turns, "loose": wobble / 2, "worn": 2 * knocks}[state]
             values = np.sin(2 * np.pi * turns) + random.uniform(0.3, 1) * fault
             lines.append(",".join([state, *(f"{random.gauss(each, 0.1):.2f}" for each in values)]))
         yield name, "\n".join(lines).encode()
