@@ -13,7 +13,7 @@ from cnnctl.core.arrays import Array
 from cnnctl.data.targets import Targets
 from cnnctl.inference.postprocessing import Outputs
 from cnnctl.metrics.base import Measurement, Metrics, MetricState, SampleResults
-from cnnctl.metrics.intervals import bootstrap_interval
+from cnnctl.metrics.intervals import bootstrap_interval, wilson_interval
 from cnnctl.metrics.scores import Scores
 from cnnctl.tasks.detection.matching import (
     IOU_LEVELS,
@@ -79,6 +79,10 @@ class BoxMetrics(Metrics[BoxResults]):
             sums=np.eye(blocks.max() + 1),
             groups=np.arange(blocks.max() + 1),
         )
+        if interval:
+            # Resampling a flawless part shows no doubt, yet a few objects prove little.
+            low, high = wilson_interval(scores["map50"], scores["objects"])
+            interval = [min(interval[0], low), max(interval[1], high)]
         return scores | {"map50_interval": interval}
 
     def details(self, measured: Measurement[BoxResults]) -> Scores:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import cnnctl
 from cnnctl.data.boxes.boxes import Boxes
@@ -59,6 +60,20 @@ def test_compare_tells_a_better_detector_from_a_lucky_one() -> None:
     assert lucky.p_value > 0.05 > 100 * better.p_value
     true, found = [each.true for each in first.truth], [each.found for each in first.truth]
     assert better.first == pytest.approx(mean_average_precision(true, found)["map50"])
+
+
+def test_a_flawless_score_on_few_objects_has_a_wide_interval(project) -> None:
+    save_detector("model.npz")
+    lines = ["image,label,left,top,right,bottom"]
+    for number in range(3):
+        greys = np.random.default_rng(number).integers(256, size=(32, 32), dtype=np.uint8)
+        picture = Image.fromarray(greys).convert("RGB")
+        picture.paste("red", box := (8 * number, 8, 8 * number + 8, 16))
+        picture.save(f"{'abc'[number]}.png")
+        lines.append(f"{'abc'[number]}.png,red,{','.join(map(str, box))}")
+    Path("boxes.csv").write_text("\n".join(lines))
+    scores = cnnctl.load("model.npz").evaluate("boxes.csv")
+    assert scores["map50"] == 1 and scores["map50_interval"] == pytest.approx([0.44, 1], abs=0.01)
 
 
 def test_a_wrong_class_is_one_confusion_and_two_count_errors(project) -> None:
