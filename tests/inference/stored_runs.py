@@ -50,7 +50,8 @@ def restore(stored):
 def decisions(model, inputs):
     """What each of these methods gives, for those that the model's task has."""
     found = {"classes": model.classes, "threshold": model.threshold}
-    for method in ("predict_labels", "unfamiliar", "anomaly_scores"):
+    methods = "predict_labels", "predict_objects", "predict_counts", "unfamiliar", "anomaly_scores"
+    for method in methods:
         try:
             answer = getattr(model, method)(inputs)
         except cnnctl.InputError:

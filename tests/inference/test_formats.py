@@ -47,7 +47,11 @@ def assert_holds(found, expected):
 def test_a_stored_model_answers_as_it_did(project, stored):
     model = cnnctl.load(shutil.copy(run_in(stored) / "model.npz", "."))
     with np.load(stored / "expected.npz") as expected:
-        np.testing.assert_allclose(model.predict(data_in(stored)), expected["outputs"], atol=1e-5)
+        if "outputs" in expected:  # A detector's objects are among its decisions.
+            # In int8, a last bit may round a value to the next integer on another processor.
+            error = 1e-3 if stored.name == "quantized" else 1e-5
+            outputs = model.predict(data_in(stored))
+            np.testing.assert_allclose(outputs, expected["outputs"], atol=error)
         if "loss" in expected:
             assert model.evaluate(data_in(stored))["loss"] == pytest.approx(expected["loss"], 1e-4)
     assert_holds(decisions(model, data_in(stored)), expected_of(stored)["decisions"])

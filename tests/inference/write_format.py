@@ -1,6 +1,7 @@
-"""Store small runs in the current format: python -m tests.inference.write_format.
+"""Store small runs in the current format: python -m tests.inference.write_format CASE...
 
-Do this once for each new format. What a release has written must never change.
+Do this once for each new format, with the cases that it stores in a new way.
+What a release has written must never change.
 """
 
 import contextlib
@@ -9,6 +10,7 @@ import json
 import re
 import shutil
 import signal
+import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -21,6 +23,7 @@ from cnnctl.training.stepper import Stepper
 from tests.inference.stored_runs import STEPS, config_in, data_in, decisions, restore, resume
 from tests.project import AUGMENT, CONV, MLP, NORM_NET, arrays, meta, pictures
 from tests.scenes import SMALL_UNET, write_scenes
+from tests.tasks.detection.scenes import write_yolo
 from tests.waves import write_waves
 
 FORMATS = Path(__file__).resolve().parent
@@ -217,9 +220,37 @@ def readings(random):
     return "anomaly", {"train": source}, [{"type": "nearest", "size": 32}], {}
 
 
+def boxes(random):
+    """A detector that has learnt just enough to find some objects."""
+    write_yolo(Path("data"), train=8, test=2, size=(16, 32), cell=16)
+    layers = [
+        CONV | {"filters": 8, "kernel": 8, "stride": 4, "padding": 2, "batch_norm": True},
+        CONV | {"filters": 8, "batch_norm": True, "activation": "gelu"},
+        {"type": "conv", "filters": 58, "kernel": 1},
+    ]
+    optimizer = {"type": "adamw", "learning_rate": 0.02}
+    training = {"epochs": 80, "optimizer": optimizer}
+    return "detection", {"train": "data"}, {"input": [16, 32, 3], "layers": layers}, training
+
+
+def quantized(random):
+    """The quantised model takes the trained one's place, so this run cannot resume."""
+    x, y = pictures(30)
+    np.savez_compressed("data.npz", x=x, y=y)
+    relu = {"activation": "relu"}
+    layers = [
+        CONV | relu | {"filters": 32, "stride": 2},
+        CONV | relu | {"filters": 64, "stride": 2, "batch_norm": True},
+        {"type": "dense", "units": 64} | relu,
+        {"type": "dense"},
+    ]
+    return "classification", {"train": "data.npz"}, layers, {"optimizer": SGD}
+
+
 CASES = (
     *(pixels, table, amounts, photos, tags, deep, signals, graph),
     *(ridge, series, folds, profiles, topics, scenes, faults, readings),
+    *(boxes, quantized),
 )
 
 
@@ -251,11 +282,16 @@ def train():
 def store(case):
     write_case(case)
     train()
+    if case is quantized:
+        cnnctl.quantize("run", backend="reference")
+        Path("run/model-int8.npz").replace("run/model.npz")
+        Path("run/checkpoint.npz").unlink()
     number = meta(next(Path("run").rglob("model.npz")))["format"]
     target = FORMATS / f"format-{number}" / case.__name__
     if not target.exists():
         unneeded = shutil.ignore_patterns("curves.png", "report.html", ".*")
         shutil.copytree(".", target, ignore=unneeded)
+    return target
 
 
 def record(stored):
@@ -265,8 +301,9 @@ def record(stored):
     if Path("run/model.npz").exists():
         model, inputs = cnnctl.load("run", backend="reference"), data_in(Path())
         found = {"decisions": decisions(model, inputs), "held_out": model.evaluate()}
-        values = {"outputs": model.predict(inputs)}
-    if config_in(stored)["task"] != "anomaly":
+        if config_in(stored)["task"] != "detection":
+            values = {"outputs": model.predict(inputs)}
+    if any(Path("run").rglob("checkpoint.npz")):
         found["resumed"] = resume("reference")
         values |= arrays("run/checkpoint.npz")
     if not (stored / "expected.json").exists():
@@ -281,14 +318,16 @@ def empty_folder():
         yield
 
 
-def main():
-    for case in CASES:
+def main(names):
+    cases = {case.__name__: case for case in CASES}
+    if not names or set(names) - set(cases):
+        sys.exit(f"name cases among {', '.join(cases)}")
+    for name in names:
         with empty_folder():
-            store(case)
-    for stored in sorted(FORMATS.glob("format-*/*")):
+            stored = store(cases[name])
         with empty_folder():
             record(stored)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])
