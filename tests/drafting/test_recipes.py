@@ -79,7 +79,7 @@ def test_statistics_that_lag_after_a_longer_run_are_mended(project, monkeypatch)
     monkeypatch.setattr("cnnctl.training.solvers.gradient.SETTLING_STEPS", 0)
     x, y = blobs()
     project.config((x + 100, y), [{"type": "batch_norm"}, *MLP], data={"normalize": "none"})
-    assert "recomputed" in project.run("train", "net.json", "--out", "run").stderr
+    assert "statistics anew" in project.run("train", "net.json", "--out", "run").stderr
     assert project.json("evaluate", "run")["accuracy"] > 0.9
 
 

@@ -140,4 +140,4 @@ def test_a_tuned_transformer_stands_alone_and_explains_itself(project, dinov2):
     shutil.rmtree("copy")
     assert project.json("evaluate", "run")["loss"] == pytest.approx(result["test"]["loss"], 1e-4)
     Image.fromarray(np.uint8(PICTURES[0] > 0) * 255).save("a.png")
-    assert "a map of [4, 5]" in project.run("explain", "run", "a.png").stderr
+    assert "a grid of 4 × 5" in project.run("explain", "run", "a.png").stderr

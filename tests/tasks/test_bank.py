@@ -110,6 +110,6 @@ def test_the_threshold_keeps_its_rate_on_new_groups_when_only_some_samples_fit(
     data = {"train": {"inputs": "old.csv", "group": "patient"}, "train_rate": 1}
     config = {"task": "anomaly", "data": data, "network": {"layers": [{"type": "nearest"}]}}
     Path("net.json").write_text(json.dumps(config), "utf-8")
-    assert "chosen from 200 samples" in project.run("train", "net.json", "--out", "run").stderr
+    assert "from 200 good samples" in project.run("train", "net.json", "--out", "run").stderr
     answers = project.json("predict", "run", "new.csv")["predictions"]
     assert np.mean([each["anomalous"] for each in answers]) < 0.15
