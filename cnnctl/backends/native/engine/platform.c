@@ -192,3 +192,15 @@ static int64_t ask_for_cache(void) { return LARGE_CACHE; }
 static int64_t cache;
 __attribute__((constructor)) static void find_cache(void) { cache = ask_for_cache(); }
 int64_t cache_bytes(void) { return cache; }
+
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+
+enum { DOT_PRODUCT = 1 << 20 }; // HWCAP_ASIMDDP, which old headers lack
+
+bool has_arm_dot_product(void) { return getauxval(AT_HWCAP) & DOT_PRODUCT; }
+#elif defined(__aarch64__) && defined(__APPLE__)
+bool has_arm_dot_product(void) { return true; }
+#else
+bool has_arm_dot_product(void) { return false; }
+#endif

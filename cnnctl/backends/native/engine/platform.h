@@ -30,6 +30,9 @@ void free_aligned(void *memory);
 // a hybrid processor all have at least the latter, so the answer does not depend on which is asked.
 int64_t cache_bytes(void);
 
+// Whether this is an Arm processor that has the dot product of bytes.
+bool has_arm_dot_product(void);
+
 double seconds_now(void);
 // The processor time that the calling thread has used.
 double thread_seconds(void);

@@ -1,6 +1,7 @@
 // Which variants this processor can run. The compiler's own `__builtin_cpu_supports` needs a
 // library that cross compilers lack.
 #include "../engine/call.h"
+#include "../engine/platform.h"
 
 extern const Variant avx512_bfloat16_variant, avx512_vnni_variant, avx512_variant,
     avx2_vnni_variant, avx2_variant, neon_dot_variant, baseline_variant;
@@ -56,18 +57,10 @@ static void list_variants(const Variant **list) {
     *list = &baseline_variant;
 }
 #else
-#if defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-
-enum { DOT_PRODUCT = 1 << 20 }; // HWCAP_ASIMDDP, which old headers lack
-#endif
-
 static void list_variants(const Variant **list) {
-#if defined(__aarch64__) && defined(__linux__)
-    if (getauxval(AT_HWCAP) & DOT_PRODUCT)
+#if defined(__aarch64__)
+    if (has_arm_dot_product())
         *list++ = &neon_dot_variant;
-#elif defined(__aarch64__) && defined(__APPLE__)
-    *list++ = &neon_dot_variant;
 #endif
     *list = &baseline_variant;
 }
