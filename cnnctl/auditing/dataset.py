@@ -167,6 +167,6 @@ def _refused_leaks(config: Config, data: DataConfig, opened: OpenedSource) -> It
         filled = with_defaults(
             data, config.task_object.targets, given, has_groups, config.training.needs_validation
         )
-        refuse_leaks(filled, opened.table, opened.layout, has_groups)
+        refuse_leaks(filled, opened.table, opened.layout, has_groups, "test" in given)
     except InputError as error:
         yield f"train would refuse this: {error}"

@@ -113,7 +113,7 @@ def load_dataset(
     has_groups = collection.groups is not None
     config = with_defaults(config, target_reader, given, has_groups, needs_validation)
     if opened.table and layout:
-        refuse_leaks(config, opened.table, layout, has_groups)
+        refuse_leaks(config, opened.table, layout, has_groups, "test" in given)
     targets = [each.collection.targets for each in given.values() if each.collection.targets]
     kept = resumed and target_reader.resumed_coding(resumed.preprocessing.targets)
     coding = kept or target_reader.coding(config, targets, reporter)

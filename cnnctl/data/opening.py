@@ -141,6 +141,8 @@ def _open_label_tables(
         if not is_shared:
             own_split = {split: whole.splits[whole.split_for(split)]}
             splits |= whole.splits if split == "train" else own_split
+        elif source.split_column is not None:
+            splits |= whole.splits
         elif isinstance((rows := whole.splits["train"]).inputs, ImageFiles):
             own = set(samples.images.names)
             splits[split] = rows.select(np.array([name in own for name in rows.inputs.names]))

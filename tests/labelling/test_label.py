@@ -100,6 +100,21 @@ def test_init_tries_a_backbone_on_labelled_photos(project, monkeypatch):
     assert "pretrained" in json.loads(Path("config.json").read_text())["network"]
 
 
+@pytest.mark.parametrize("keys", [{}, {"split_column": "split"}])
+def test_a_threshold_is_chosen_on_the_training_rows_of_the_labels(project, keys):
+    truth = write_photos(45)
+    with labelling() as client:
+        client.save({name: "red" if label == "red" else "other" for name, label in truth.items()})
+    config = {
+        "task": "classification",
+        "data": {"train": {"inputs": "labels.csv", **keys}, "positive": "red"},
+        "network": {"layers": [{"type": "dense"}]},
+        "training": {"epochs": 1, "threshold": {"miss_cost": 3}},
+    }
+    result = cnnctl.train(config, out="run", threads=1)
+    assert result.test["samples"] == len(held_out()) > 0 < result.validation["samples"]
+
+
 def test_it_goes_on_from_a_spreadsheets_file_and_takes_in_new_photos():
     truth = write_photos(12)
     lines = ["image;note;label;split", "photos\\0.png;é;red;val", "1.png;;green;", "gone.png;;red;"]

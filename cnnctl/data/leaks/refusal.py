@@ -14,10 +14,13 @@ from cnnctl.data.tables.suspects import find_suspects, sample_columns
 from cnnctl.data.tables.table import Table
 
 
-def refuse_leaks(config: DataConfig, table: Table, layout: TableLayout, has_groups: bool) -> None:
+def refuse_leaks(
+    config: DataConfig, table: Table, layout: TableLayout, has_groups: bool, has_test: bool
+) -> None:
     """Raise an error that says what to add to `config`, if the table would leak.
 
     `config` must have its defaults filled in. `layout` names the input and target columns.
+    `has_test` says that the test part is given, by `data.test` or by the training source itself.
     """
     source, names = config.train, table.names
     marking = {names[table.position(key)] for key in source.marking_columns.values()}
@@ -33,7 +36,7 @@ def refuse_leaks(config: DataConfig, table: Table, layout: TableLayout, has_grou
 
     leaks: dict[Leak, str] = {}
     is_assigned = config.is_split and source.split_column is None
-    if found.split_column is not None and is_assigned and not config.test and not config.folds:
+    if found.split_column is not None and is_assigned and not has_test and not config.folds:
         column = key(found.split_column)
         leaks["split_column"] = (
             f'column {column} gives the table\'s own split; add "split_column": {column}'
