@@ -27,12 +27,17 @@ def open_view(page, title):
 def test_groups_keys_selection_undo_and_confirming(browser):
     truth = write_photos(90)
     with labelling(classes=list(TINTS)) as client, visiting(browser, client.url) as page:
-        page.get_by_label("Name of group 1", exact=True).fill(MARKUP)
-        group = shown(page, "section:first-child figure")
-        page.keyboard.press("Enter")
+        page.get_by_role("button", name="Skip").click()
+        page.locator("figure.skipped").wait_for()
+        for name in ("slip", MARKUP):
+            page.get_by_label("Name of group 1", exact=True).fill(name)
+            page.keyboard.press("Enter")
+            page.get_by_label(f"Rename {name}").wait_for()
+            page.locator("section:nth-child(2) input:focus").wait_for()
+        group = shown(page, "section:first-child figure")[1:]
         count = len(group)
         assert labelled(page, count) == dict.fromkeys(group, MARKUP)
-        assert page.inner_text(".label") == f"✓ {MARKUP}"
+        assert page.inner_text(".labelled .label") == f"✓ {MARKUP}"
 
         page.get_by_label(f"Rename {MARKUP}").click()
         page.keyboard.type("odd\n")

@@ -16,7 +16,7 @@ const VIEWS = {
   queue: {
     title: "Questions",
     task: "These teach the model most. Press a class or its number, or Enter to accept a suggestion.",
-    empty: "Nothing is left to ask.",
+    empty: "Nothing is left to ask. Stop cnnctl with Ctrl-C, and train a model on the labels.",
     more: "Skip the rest of these",
   },
   sure: {
@@ -204,8 +204,11 @@ function sectionElement({ items, label }, index) {
     const input = make("input", { placeholder: "What are these?", ariaLabel: `Name of group ${index + 1}`, required: true, autocomplete: "off" });
     input.setAttribute("list", "names");
     form.append(input, make("button", {}, "Name the group"));
+    let name = "";
     onSubmit(form, async () => {
-      await change(waiting(own), () => classNamed(input.value));
+      // A second name corrects the first.
+      const members = own.filter((tile) => !tile.isDone || tile.label === name);
+      await change(members, () => (name = classNamed(input.value)));
       tiles[current]?.element.closest("section").querySelector("input")?.focus();
     });
   } else if (view === "sure") {
