@@ -7,7 +7,7 @@ import numpy as np
 
 from cnnctl.core.arrays import Array
 from cnnctl.core.errors import InputError
-from cnnctl.core.text import counted, listing
+from cnnctl.core.text import counted
 from cnnctl.data.collection import letter_words
 from cnnctl.data.discover.manifest_file import manifest_columns
 from cnnctl.data.tables.numbers import MISSING_LABELS, MISSING_NUMBERS, Notation, parse_column
@@ -38,7 +38,7 @@ def target_positions(table: Table, typed: list[str]) -> list[int]:
 def ask_for_target(table: Table, columns: list[list[str]]) -> str:
     """Return a request for `--target` that shows each column's first values."""
     lines = [
-        f"  {name}: {listing([cell[:20] for cell in list(dict.fromkeys(cells))[:4]])}"
+        f"  {name}: {' | '.join(cell[:20] for cell in list(dict.fromkeys(cells))[:4])}"
         for name, cells in zip(table.names, columns, strict=False)
     ]
     if len(lines) > 60:

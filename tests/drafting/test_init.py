@@ -89,7 +89,7 @@ def test_a_table_without_a_target_lists_its_columns():
     write_table("t.csv", size=[1, 2], kind=["a", "b"])
     result = run("t.csv")
     assert result.exit_code == 2 and not Path("config.json").exists()
-    assert "--target" in result.stderr and "kind: a, b" in result.stderr
+    assert "--target" in result.stderr and "kind: a | b" in result.stderr
 
 
 def test_nothing_is_overwritten():

@@ -8,6 +8,7 @@ from pathlib import Path
 from cnnctl.core.errors import InputError
 from cnnctl.core.files import clear_partials, make_folder, replace_atomically
 from cnnctl.core.outputs import is_written, record_output, require_replaceable
+from cnnctl.core.reporter import Reporter
 from cnnctl.core.text import listing
 from cnnctl.data.boxes.writing import CLASSES_FILE, Annotated, coco_file, yolo_classes, yolo_labels
 from cnnctl.data.images.pictures import PictureRule, preview
@@ -41,6 +42,7 @@ class BoxFiles:
             self._summary = place / CLASSES_FILE
         self._names = dict(zip(self.paths, below_shared_folder(self.paths), strict=True))
         self._annotated: dict[str, Annotated] = {}
+        self._places = {"drawn pictures": draw, "boxes": place}
         if self._summary in self._labels.values():
             message = f"a picture's labels would replace {CLASSES_FILE}; rename it, or use coco"
             raise InputError(message, place="--format")
@@ -57,12 +59,15 @@ class BoxFiles:
             name = self._names[picture.name].as_posix()
             self._annotated[name] = picture._replace(name=name)
 
-    def finish(self) -> None:
-        """Write the file that all the pictures share."""
+    def finish(self, reporter: Reporter) -> None:
+        """Write the file that all the pictures share, and say where everything went."""
         if self._summary and self._labels:
             _write(self._summary, yolo_classes(self._classes))
         elif self._summary:
             _write(self._summary, coco_file(list(self._annotated.values()), self._classes))
+        for what, place in self._places.items():
+            if place:
+                reporter.status(f"Wrote the {what} to {place}.")
 
     def _drawn(self, picture: Annotated) -> bytes:
         from PIL import Image

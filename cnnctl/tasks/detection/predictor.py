@@ -89,7 +89,7 @@ class BoxPredictor(Predictor):
                 files.add(found)
             yield self._predictions(found)
         if files:
-            files.finish()
+            files.finish(reporter)
 
     def predict_batch(self, batch: Batch) -> Predictions:
         raise InputError("objects are found in a whole picture; send an image file")

@@ -109,7 +109,8 @@ def test_a_large_picture_is_searched_in_tiles_and_filled_with_grey():
 
 def test_yolo_files_are_replaced_only_until_they_are_corrected(project):
     command = "predict", "model.npz", "new", "--format=yolo", "-o", "labels"
-    project.run(*command), project.run(*command)
+    project.run(*command)
+    assert "Wrote the boxes to labels." in project.run(*command).stderr
     assert Path("labels/classes.txt").read_text() == "red\nblue\n"
     expected = [[0, 0.375, 0.375, 0.25, 0.25], [1, 0.875, 0.875, 0.25, 0.25]]
     np.testing.assert_allclose(np.loadtxt("labels/a/x.txt"), expected)
