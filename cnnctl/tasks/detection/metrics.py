@@ -71,7 +71,7 @@ class BoxMetrics(Metrics[BoxResults]):
         """Return the scores of whole pictures, which have no loss, with the headline's interval."""
         results, blocks = measured.results, blocks_of(measured.split.stretches())
         rankings = Ranking.of_each_class(results.matchings)
-        scores: Scores = {"loss": None} | self._with_classes(rankings, results.tables)
+        scores: Scores = {"loss": None, **self._with_classes(rankings, results.tables)}
         if not rankings:  # Pictures without objects show only how often something is found.
             return scores | {"false_alarm_rate": float(np.mean(results.errors > 0))}
         interval = bootstrap_interval(
