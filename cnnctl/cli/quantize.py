@@ -17,7 +17,7 @@ def quantize(
 ) -> None:
     """Make a model smaller and faster, with 8-bit numbers.
 
-    It is calibrated on the run's training data, and layers that would lose too much stay in
+    It is calibrated on the run's training data, and layers that would lose too much still run in
     float32. Both models are scored and timed. The new file works wherever a model does.
     """
     from cnnctl.api.quantize import quantize_run

@@ -4,7 +4,6 @@ Outlying input channels are scaled down, and their weights up, as in SmoothQuant
 2023). Each bias makes up for the mean effect of rounding (Nagel et al., 2019).
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +33,8 @@ MIN_RELATIVE_RMS = 0.25
 """A channel counts as at least this large, since one that is quiet here may fire on other data."""
 
 Arrays = dict[str, Array]
+Layers = dict[Node, Arrays]
+"""Some layers, each with the rounded arrays that replace its own."""
 
 
 class Quantized(NamedTuple):
@@ -43,9 +44,9 @@ class Quantized(NamedTuple):
     int8: list[str]
     """The layers with 8-bit weights and products."""
     int8_weights: list[str]
-    """The layers that store 8-bit weights, but multiply faster in float32."""
+    """The layers that store 8-bit weights, but multiply in float32 to be faster or more exact."""
     float32: list[str]
-    """The layers that would lose too much."""
+    """The layers that would lose too much even by rounding only their weights."""
     error: float
     """The RMS change of the raw outputs, relative to their standard deviation."""
 
@@ -63,28 +64,54 @@ class Quantizer:
         self._backend, self._reporter = backend, reporter
         self._arrays = model.spec.network.name_arrays(model.weights)
         self._exact = self._raw_outputs(model, samples)
-        self._rounded = self._calibrate(_large_layers(model.spec.network))
+        moments = self._calibrate(_large_layers(model.spec.network)).items()
+        self._stored = {node: _rounded_layer(node, self._arrays, each) for node, each in moments}
+        self._multiplied = {
+            node: _rounded_layer(node, self._arrays, each, in_int8=True)
+            for node, each in moments
+            if isinstance(node.layer, Linear) and gains_by_int8(node.layer.geometry(node.site)[0])
+        }
 
     def within(self, tolerance: float) -> Quantized:
-        """Return the model whose raw outputs change by at most this share of their deviation."""
+        """Return the model whose raw outputs change by at most this share of their deviation.
+
+        Weights are rounded first, since that makes the file small and loses little. What is left of
+        the tolerance goes to products in int8, which also round each layer's inputs.
+        """
         shape = self._model.spec.network.output_shape
         variance = self._exact.reshape(-1, shape[-1]).var(axis=0, dtype=np.float64).mean() + TINY
-        allowed, chosen = tolerance**2 * variance, list(self._rounded)
-        errors: dict[Node, float] = {}
-        while (error := self._squared_error(chosen, len(self._samples))) > allowed and chosen:
-            errors = errors or self._errors_of_layers()
-            # The errors add up roughly. The layers that err most for their size go first.
-            chosen.sort(key=lambda node: errors[node] / node.parameter_count)
-            totals = np.cumsum([errors[node] + TINY for node in chosen])
-            chosen = chosen[: np.searchsorted(totals / totals[-1], allowed / error)]
-        paths: dict[str, list[str]] = {"int8": [], "int8_weights": [], "float32": []}
-        for node, arrays in self._rounded.items():
-            form = "int8" if INPUT_SCALE in arrays else "int8_weights"
-            paths[form if node in chosen else "float32"].append(node.path)
-        return Quantized(self._with(chosen), **paths, error=float(np.sqrt(error / variance)))
+        allowed = tolerance**2 * variance
+        stored, error = self._most_of(self._stored, allowed, base={}, base_error=0)
+        candidates = {node: arrays for node, arrays in self._multiplied.items() if node in stored}
+        multiplied, error = self._most_of(candidates, allowed, stored, error)
+        return Quantized(
+            self._with(stored | multiplied),
+            int8=[node.path for node in multiplied],
+            int8_weights=[node.path for node in stored if node not in multiplied],
+            float32=[node.path for node in self._stored if node not in stored],
+            error=float(np.sqrt(error / variance)),
+        )
 
-    def _calibrate(self, nodes: list[Node]) -> dict[Node, Arrays]:
-        """Measure the mean and the mean square of each layer's inputs, and round its arrays."""
+    def _most_of(
+        self, candidates: Layers, allowed: float, base: Layers, base_error: float
+    ) -> tuple[Layers, float]:
+        """Return the candidates that can join the `base`, and the squared error of them all."""
+        chosen = candidates
+        errors: dict[Node, float] = {}
+        while chosen:
+            if (error := self._squared_error(base | chosen, len(self._samples))) <= allowed:
+                return chosen, error
+            errors = errors or self._errors_of(candidates)
+            # The errors add up roughly. The layers that err most for their size go first.
+            ranked = sorted(chosen, key=lambda node: errors[node] / node.parameter_count)
+            totals = np.cumsum([errors[node] + TINY for node in ranked])
+            share = (allowed - base_error) / (error - base_error)
+            kept = ranked[: np.searchsorted(totals / totals[-1], share)]
+            chosen = {node: arrays for node, arrays in chosen.items() if node in kept}
+        return {}, base_error
+
+    def _calibrate(self, nodes: list[Node]) -> dict[Node, Array]:
+        """Measure the mean and the mean square of each layer's inputs."""
         inputs = {node.path: Output(node.inputs[0]) for node in nodes}
         network = self._model.spec.network.with_outputs(inputs)
         forward = ForwardPass(self._model.subnetwork(network), self._backend, shares_weights=True)
@@ -97,27 +124,27 @@ class Quantizer:
                 found = np.array([values.mean(axis=0), np.square(values).mean(axis=0)], float)
                 moments[node] = moments[node] + share * found
             self._reporter.progress("Calibrating", positions.stop, len(self._samples))
-        return {node: _rounded_layer(node, self._arrays, *moments[node]) for node in nodes}
+        return moments
 
-    def _errors_of_layers(self) -> dict[Node, float]:
+    def _errors_of(self, layers: Layers) -> dict[Node, float]:
         count, errors = max(1, int(RANKING_SHARE * len(self._samples))), {}
-        for node in self._rounded:
-            errors[node] = self._squared_error([node], count)
-            self._reporter.progress("Trying each layer", len(errors), len(self._rounded))
+        for node, arrays in layers.items():
+            errors[node] = self._squared_error({node: arrays}, count)
+            self._reporter.progress("Trying each layer", len(errors), len(layers))
         return errors
 
-    def _squared_error(self, nodes: Iterable[Node], count: int) -> float:
+    def _squared_error(self, layers: Layers, count: int) -> float:
         """Return the mean squared change that rounding these layers makes on `count` samples."""
         positions = np.arange(count) * len(self._samples) // count
-        outputs = self._raw_outputs(self._with(nodes), self._samples.select(positions))
+        outputs = self._raw_outputs(self._with(layers), self._samples.select(positions))
         return float(np.square(outputs - self._exact[positions]).mean(dtype=np.float64))
 
-    def _with(self, nodes: Iterable[Node]) -> Model:
+    def _with(self, layers: Layers) -> Model:
         """Return the model with these layers rounded."""
         arrays = self._arrays | {
             f"{node.path}.{name}": array
-            for node in nodes
-            for name, array in self._rounded[node].items()
+            for node, own in layers.items()
+            for name, array in own.items()
         }
         network = with_steps(self._model.spec.network, arrays)
         weights = network.flatten(arrays)
@@ -139,13 +166,14 @@ def _large_layers(network: Network) -> list[Node]:
     return [node for node in nodes if node not in small]
 
 
-def _rounded_layer(node: Node, arrays: Arrays, mean: Array, square: Array) -> Arrays:
+def _rounded_layer(node: Node, arrays: Arrays, moments: Array, in_int8: bool = False) -> Arrays:
     """Return a layer's new arrays, with its weight as integers, given its inputs' moments."""
     assert isinstance(node.layer, Linear)
     convolution, weight = node.layer.geometry(node.site)[0], arrays[f"{node.path}.weight"]
     filters, groups = convolution.filters, convolution.groups
+    mean, square = moments
     by_tap = weight.reshape(-1, *weight.shape[-2:])
-    if gains_by_int8(convolution):
+    if in_int8:
         relative = by_tap / (np.sqrt(np.square(by_tap).mean(axis=(0, 1))) + TINY)
         scale = np.sqrt(
             _relative_rms(np.square(relative).mean(axis=(0, 2))) / _relative_rms(square)

@@ -107,7 +107,7 @@ def format_quantization(result: Mapping[str, Any]) -> str:
         rows.append([name, format_score(key, score), format_bytes(size), format_number(speed)])
     lines = [f"Wrote {result['output']}.", f"Layers that run in int8: {len(result['int8'])}."]
     if stored := result["int8_weights"]:
-        lines.append(f"Layers with 8-bit weights that run faster in float32: {len(stored)}.")
+        lines.append(f"Layers with 8-bit weights that run in float32: {len(stored)}.")
     if kept := result["float32"]:
         lines.append(f"Left in float32, since they lose too much: {listing(kept, len(kept))}.")
     return "\n".join([format_table(rows), "", *lines])

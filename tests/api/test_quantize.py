@@ -82,6 +82,17 @@ def test_a_layer_that_loses_too_much_stays_in_float32(regression):
     assert "lose too much: layers.2." in text and "test RMSE" in text
 
 
+def test_a_layer_whose_inputs_lose_too_much_still_stores_8_bits(regression):
+    # A huge input that the layer ignores leaves no steps for its other inputs.
+    found = arrays("run/model.npz")
+    found["layers.1.bias"][0], found["layers.2.weight"][0] = 1e5, 0
+    rewrite("run/model.npz", **found)
+    model, samples = load_model(Path("run")), Split.of(np.float32(blobs(200)[0]))
+    rounded = Quantizer(model, samples, select_backend(threads=1), Reporter()).within(0.05)
+    assert (rounded.int8, rounded.float32) == (["layers.1"], [])
+    assert "layers.2" in rounded.int8_weights and 0 < rounded.error <= 0.05
+
+
 def test_of_a_run_with_folds_it_takes_the_model_that_is_kept(project):
     project.config(data={"folds": 2}, epochs=1)
     project.train(options=ONE_THREAD)
