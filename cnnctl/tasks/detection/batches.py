@@ -57,8 +57,8 @@ class MosaicBatches(Batches):
 
     def announce(self, plan: Plan, reporter: Reporter) -> None:
         reporter.status(
-            f"An epoch has {len(plan.train):,} tiles, and reports the loss on a few held-out ones. "
-            "The final scores are of all held-out pictures."
+            f"An epoch has {len(plan.train):,} mosaics of the pictures. The final scores are of "
+            "all held-out pictures, and of a few from the training part."
         )
 
     def cut(self, network: Network) -> tuple[Network, Network] | None:

@@ -180,8 +180,8 @@ def _candidate(design: _Design, data: Fields, tiles: int) -> Candidate:
             "input": f"{format_shape(design.network['input'])}: {seen}, so that a small object "
             f"has about {small:.0f} pixels",
             "network": f"a detector on {titles}, frozen" if titles else "a detector from scratch",
-            "training": f"{counted(epochs, 'epoch')} of Muon over {counted(tiles, 'tile')}",
-            "augmentation": "rescaled mosaics"
+            "training": f"{counted(epochs, 'epoch')} of Muon over {counted(tiles, 'mosaic')}",
+            "augmentation": "mosaics (rescaled pictures, side by side)"
             + (f', never mirrored because of the class "{handed}"' if handed else ", and flips"),
         },
         cost=cost if titles else None,
