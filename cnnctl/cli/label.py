@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from cnnctl.cli.options import PATH, backend_options, json_option
+from cnnctl.cli.options import PATH, backend_options, json_option, port_option
 
 
 @click.command()
@@ -21,14 +21,7 @@ from cnnctl.cli.options import PATH, backend_options, json_option
     metavar="FILE",
     help="The manifest that the labels go to. If it exists, labelling continues it.",
 )
-@click.option(
-    "--port",
-    type=int,
-    default=8000,
-    show_default=True,
-    metavar="N",
-    help="The port to listen on; 0 takes a free one.",
-)
+@port_option
 @backend_options
 @json_option
 def label(

@@ -33,6 +33,14 @@ class NamedPath(click.Path):
 PATH = NamedPath(path_type=Path, readable=False)
 """Click does not check that the path exists, so that all faults of files are worded alike."""
 
+port_option = click.option(
+    "--port",
+    type=int,
+    default=8000,
+    show_default=True,
+    metavar="N",
+    help="The port to listen on; 0 takes a free one.",
+)
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as one JSON object, for scripts."
 )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cnnctl.cli.options import PATH, model_options, parse_size
+from cnnctl.cli.options import PATH, model_options, parse_size, port_option
 
 if TYPE_CHECKING:
     from cnnctl.program.precision import Precision
@@ -24,14 +24,7 @@ OBJECTS_BETWEEN_COLLECTIONS = 2000
     metavar="ADDRESS",
     help="Where to listen; 0.0.0.0 lets other machines in.",
 )
-@click.option(
-    "--port",
-    type=int,
-    default=8000,
-    show_default=True,
-    metavar="N",
-    help="The port to listen on; 0 takes a free one.",
-)
+@port_option
 @click.option(
     "--allow-host",
     "allow_hosts",

@@ -22,9 +22,9 @@ def _attention_weights(queries: Array, keys: Array) -> Array:
 
 
 def _attention_in_int8(queries: Array, keys: Array, values: Array) -> Array:
-    """Attend with one head. Keys and shares are the left sides of the products."""
+    """Attend with one head. Keys and attention weights are rounded as a layer's inputs are."""
     scores = (rounded_patches(keys) @ rounded_weight(queries.T)).T * keys.shape[1] ** -0.5
-    # The running sum is rounded, so that the many shares below half a step still count.
+    # The running sum is rounded, so that the many weights below half a step still count.
     sums = np.cumsum(PATCH_LEVELS * np.exp(scores - scores.max(axis=1, keepdims=True)), axis=1)
     return np.asarray(np.diff(np.rint(sums), prepend=0) @ rounded_weight(values) / sums[:, -1:])
 

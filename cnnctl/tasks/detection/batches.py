@@ -51,9 +51,13 @@ class MosaicBatches(Batches):
                 few = pictures.spread(WATCHED_TILES)
                 tiles = _tiles(plan, few, PLAIN.model_copy(update={"tiles": len(few)}))
                 splits[name] = replace(tiles, origin=_within(pictures, tiles))
-        tones = [step for step in steps if isinstance(step, RandomFactor)]
+        colour_jitter = [step for step in steps if isinstance(step, RandomFactor)]
         shape, seed = plan.spec.network.input_shape, plan.training.seed
-        return replace(plan, augmenter=Augmenter(tones, shape, seed) if tones else None, **splits)
+        return replace(
+            plan,
+            augmenter=Augmenter(colour_jitter, shape, seed) if colour_jitter else None,
+            **splits,
+        )
 
     def announce(self, plan: Plan, reporter: Reporter) -> None:
         reporter.status(
@@ -65,7 +69,7 @@ class MosaicBatches(Batches):
         return network.split_maps()
 
     def head(self, plan: Plan, weights: Weights, context: Context) -> Head:
-        """Return the layers to train. Frozen ones run ahead, unless tones change at each step."""
+        """Return the layers to train. Frozen ones run ahead, unless there is colour jitter."""
         if plan.augmenter or not (cut := self.cut(plan.spec.network)):
             return PictureHead(plan)
         head, rest = on_stored_maps(plan, weights, *cut, context), cut[1]

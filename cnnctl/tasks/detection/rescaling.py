@@ -18,19 +18,19 @@ from cnnctl.data.store import Store
 from cnnctl.tasks.detection.mosaics import random_scale, visible_part
 
 
-class Window(NamedTuple):
+class Viewport(NamedTuple):
     """The part of a tile that is stretched over a new one, as (y, x) in shares of its sides."""
 
     start: Array
     size: Array
 
     @classmethod
-    def drawn(cls, jitter: float, random: np.random.Generator) -> "Window":
+    def drawn(cls, jitter: float, random: np.random.Generator) -> "Viewport":
         size = random_scale(jitter, random)
         return cls(random.random(2) * (1 - size), size)
 
     def resample(self, values: Array) -> Array:
-        """Return a map of the same shape that shows this window, by nearest neighbour."""
+        """Return a map of the same shape that shows this viewport, by nearest neighbour."""
         rows, columns = (
             np.floor(start * length + size * (np.arange(length) + 0.5)).astype(int) % length
             for start, size, length in zip(self.start, self.size, values.shape[:2], strict=True)
@@ -47,17 +47,19 @@ class Window(NamedTuple):
 
 
 class Rescaled(Store):
-    """Another store's rows, each of which holds maps of these `shapes`, seen through a window."""
+    """Another store's rows, each of which holds maps of these `shapes`, seen through a viewport."""
 
-    def __init__(self, store: Store, shapes: Sequence[Shape], windows: Sequence[Window]) -> None:
+    def __init__(
+        self, store: Store, shapes: Sequence[Shape], viewports: Sequence[Viewport]
+    ) -> None:
         super().__init__(store.count, store.shape, store.dtype)
         self._store = store
         self._shapes = shapes
-        self._windows = windows
+        self._viewports = viewports
 
     def take(self, rows: Array) -> Array:
         samples, ends = self._store.take(rows), np.cumsum(list(map(math.prod, self._shapes)))
         for row, sample in zip(rows, samples.reshape(len(rows), -1), strict=True):
             for values, shape in zip(np.split(sample, ends[:-1]), self._shapes, strict=True):
-                values[:] = self._windows[row].resample(values.reshape(shape)).ravel()
+                values[:] = self._viewports[row].resample(values.reshape(shape)).ravel()
         return samples

@@ -12,7 +12,7 @@ from cnnctl.data.store import Store
 from cnnctl.data.targets import Targets
 from cnnctl.tasks.detection.mosaics import Mosaics, Piece
 from cnnctl.tasks.detection.objective import cell_targets
-from cnnctl.tasks.detection.rescaling import Rescaled, Window
+from cnnctl.tasks.detection.rescaling import Rescaled, Viewport
 
 
 class Tiles(Store):
@@ -122,13 +122,13 @@ class StoredSplit(TileSplit):
         if epoch >= self.rescaled_epochs or not self.maps:
             return self
         random, tile = np.random.default_rng([self.draw.seed, epoch, 1]), self.store.shape
-        windows = [Window.drawn(self.draw.scale, random) for _ in range(self.store.count)]
-        boxes = map(Window.objects, windows, self.all_targets.values, repeat(tile))
+        viewports = [Viewport.drawn(self.draw.scale, random) for _ in range(self.store.count)]
+        boxes = map(Viewport.objects, viewports, self.all_targets.values, repeat(tile))
         is_blank = isinstance(self.store, Blank)
-        pixels = self.store if is_blank else Rescaled(self.store, [tile], windows)
+        pixels = self.store if is_blank else Rescaled(self.store, [tile], viewports)
         return replace(
             self,
             store=pixels,
-            maps=self.maps._replace(store=Rescaled(self.maps.store, self.shapes, windows)),
+            maps=self.maps._replace(store=Rescaled(self.maps.store, self.shapes, viewports)),
             all_targets=replace(self.all_targets, values=np.fromiter(boxes, object)),
         )

@@ -15,7 +15,7 @@ from cnnctl.program.program import Step
 from cnnctl.tasks.detection.decoding import BOX_CHANNELS, decode
 from cnnctl.tasks.detection.mosaics import Mosaics
 from cnnctl.tasks.detection.objective import cell_targets
-from cnnctl.tasks.detection.rescaling import Window
+from cnnctl.tasks.detection.rescaling import Viewport
 from cnnctl.tasks.detection.sizing import BoxSizes
 from cnnctl.tasks.detection.targets import BoxTargets
 from tests.backends.lone import random_cell_targets
@@ -74,12 +74,12 @@ def test_the_boxes_of_a_mosaic_lie_on_its_objects(seed):
         marked[top:bottom, left:right] = True
     assert np.mean(marked != (mosaics.render(pieces)[..., 0] > 127)) < 0.01
 
-    tile, window = mosaics.render(pieces).repeat(4, 0).repeat(4, 1), Window.drawn(2, random)
+    tile, viewport = mosaics.render(pieces).repeat(4, 0).repeat(4, 1), Viewport.drawn(2, random)
     marked = np.zeros(tile.shape[:2], bool)
-    rescaled = window.objects(mosaics.objects(pieces).moved((4, 4)), tile.shape)
+    rescaled = viewport.objects(mosaics.objects(pieces).moved((4, 4)), tile.shape)
     for left, top, right, bottom in rescaled.corners.round().astype(int):
         marked[top:bottom, left:right] = True
-    assert np.mean(marked != (window.resample(tile)[..., 0] > 127)) < 0.04
+    assert np.mean(marked != (viewport.resample(tile)[..., 0] > 127)) < 0.04
 
 
 @pytest.mark.parametrize(
